@@ -1,0 +1,42 @@
+"""Learn when a cheap model should hand an input to an expensive one.
+
+The names in `__all__` are the whole public Python API; docs/api.md describes them. Each is imported on first use,
+so that a deployed router never loads torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "errors": ["InputError"],
+    "protocol.confidence": ["confidence_statistics"],
+    "protocol.operating_point": ["OperatingRule"],
+    "runs.settings": [
+        "Fit",
+        "HeadSettings",
+        "LoggerSettings",
+        "ObjectiveSettings",
+        "OptimizerSettings",
+        "TrainerSettings",
+    ],
+    "training.metrics": ["EventMacroF1", "RoutedAccuracy", "Score25"],
+    "training.objectives": ["Objective", "TrainingRows"],
+    "workflows.evaluation": ["evaluate"],
+    "workflows.executors": ["Executor"],
+    "workflows.outside_results": ["score", "summarize"],
+    "workflows.training": ["train"],
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,35 @@
+"""The inputs of a head, and how the few that are not plain arrays are laid out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+STORED = ("image", "text", "hidden", "confidence", "output", "features")
+DERIVED = ("length", "category")  # made from the table of rows, and used only on request
+STANDARDISED = ("hidden", "confidence", "features", "length")
+MAX_IMAGE_SLOTS = 2
+MAX_CATEGORIES = 256
+
+
+def join_slots(images: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """`(n, slots, width)` features and `(n, slots)` flags as one row each: the slots, zero if empty, then the flags."""
+    kept = np.where(valid[..., None] != 0, images, 0)
+    return np.hstack([kept.reshape(len(images), -1), (valid != 0).astype(kept.dtype)])
+
+
+def length_feature(characters: np.ndarray) -> np.ndarray:
+    return np.log1p(np.asarray(characters, dtype=np.float64)).astype(np.float32).reshape(-1, 1)
+
+
+def category_feature(categories: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """One-hot over the training split's categories; all zero for any other."""
+    column = {name: index for index, name in enumerate(known)}
+    return np.eye(len(known) + 1, len(known), dtype=np.uint8)[[column.get(name, -1) for name in categories]]
+
+
+def confidence_feature(statistics: np.ndarray, flagged: bool) -> np.ndarray:
+    """`(n, k)` statistics as a branch. If `flagged`, a row without them (NaN) is zeros, and a last column tells."""
+    if not flagged:
+        return statistics.astype(np.float32)
+    valid = ~np.isnan(statistics).any(axis=1, keepdims=True)
+    return np.hstack([np.where(valid, statistics, 0), valid]).astype(np.float32)

@@ -1,0 +1,102 @@
+"""What the two models did on each row, the four states, and the two metrics."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from router_heads.errors import InputError
+
+STATES = ("both_correct", "rescue", "harm", "both_wrong")
+BOTH_CORRECT, RESCUE, HARM, BOTH_WRONG = range(4)
+MISSING = -1
+TIE = 1e-12
+
+
+def _columns(values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values, dtype=np.float64)
+    return array[:, None] if array.ndim == 1 else array
+
+
+class Outcomes:
+    """Both models' results on `n` rows, each array `(n,)` or `(n, events)`.
+
+    Without `truth`, `small` and `large` are correctness in 0-1 and the metric is accuracy. With `truth` (0 or 1),
+    they are event predictions (0, 1, or -1 for none) and the metric is event macro-F1.
+
+    Both metrics are functions of sums over rows. `small_counts` and `large_counts` hold each row's terms, so that
+    any set of calls, any budget and any resample costs one sum.
+    """
+
+    def __init__(self, small: ArrayLike, large: ArrayLike, truth: ArrayLike | None = None) -> None:
+        self.small, self.large = _columns(small), _columns(large)
+        self.truth = None if truth is None else _columns(truth)
+        shapes = [array.shape for array in (self.small, self.large, self.truth) if array is not None]
+        if len(set(shapes)) > 1 or self.small.ndim != 2 or not self.small.size:
+            raise InputError(f"Outcomes need one shape, (rows,) or (rows, events), with a row or more; got {shapes}.")
+        for name, array in (("small", self.small), ("large", self.large)):
+            if self.truth is None:
+                _require((array >= 0) & (array <= 1), f"The {name} model's correctness must be in 0-1")
+            else:
+                _require(np.isin(array, (MISSING, 0, 1)), f"The {name} model's predictions must be 0, 1 or -1 (none)")
+        if self.truth is not None:
+            _require(np.isin(self.truth, (0, 1)), "Event truths must be 0 or 1")
+
+    def __len__(self) -> int:
+        return len(self.small)
+
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        return Outcomes(self.small[rows], self.large[rows], None if self.truth is None else self.truth[rows])
+
+    @property
+    def metric_name(self) -> str:
+        return "accuracy" if self.truth is None else "macro_f1"
+
+    @property
+    def binary(self) -> bool:
+        """Whether the metric is the mean of one 0 or 1 per row."""
+        return self.truth is None and bool(np.isin((self.small_counts, self.large_counts), (0, 1)).all())
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """The targets `q`, `(n, 4)`. A grade counts as the chance of being right, independently for each model."""
+        small, large = (x if self.truth is None else 1.0 * (x == self.truth) for x in (self.small, self.large))
+        terms = (small * large, (1 - small) * large, small * (1 - large), (1 - small) * (1 - large))
+        return np.stack([term.mean(axis=1) for term in terms], axis=1)
+
+    @property
+    def gain(self) -> np.ndarray:
+        return self.states[:, RESCUE] - self.states[:, HARM]
+
+    def _counts(self, answers: np.ndarray) -> np.ndarray:
+        if self.truth is None:
+            return np.column_stack([answers.mean(axis=1), np.ones(len(self))])
+        positive = answers == 1
+        return np.hstack([2 * positive * self.truth, positive + self.truth])  # 2TP, then 2TP + FP + FN
+
+    @cached_property
+    def small_counts(self) -> np.ndarray:
+        return self._counts(self.small)
+
+    @cached_property
+    def large_counts(self) -> np.ndarray:
+        return self._counts(self.large)
+
+    def counts(self, calls: ArrayLike) -> np.ndarray:
+        """Each row's terms when `calls` (one flag per row, or one for all) go to the large model."""
+        return np.where(np.asarray(calls, dtype=bool)[..., None], self.large_counts, self.small_counts)
+
+    def metric(self, calls: ArrayLike) -> float:
+        return float(metric_of_totals(self.counts(calls).sum(axis=0)))
+
+
+def metric_of_totals(totals: np.ndarray) -> np.ndarray:
+    """The metric from summed counts `(..., numerators + denominators)`; an empty denominator scores 0."""
+    half = totals.shape[-1] // 2
+    top, bottom = totals[..., :half], totals[..., half:]
+    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0).mean(axis=-1)
+
+
+def _require(valid: np.ndarray, rule: str) -> None:
+    if not valid.all():
+        raise InputError(f"{rule}; row {int(np.argmin(valid.all(axis=1)))} (counted from 0) is not.")

@@ -1,0 +1,84 @@
+"""One scorer through the protocol: thresholds from validation, carried to test unchanged."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from router_heads.protocol.cost import Costs
+from router_heads.protocol.curves import area, checked_scores, exact_curve, score25
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.outcomes import TIE, Outcomes
+from router_heads.protocol.policies import Curve, Policy, fit_policies, policy_curve
+
+UNDERFILLED = 0.5
+
+
+@dataclass(frozen=True)
+class Transfer:
+    policies: list[Policy]
+    budget: int
+    rule_met: bool
+    validation: Curve
+    validation_score25: float
+    test: Curve | None = None
+    test_ranked: np.ndarray | None = None  # the metric at exact budgets on test: a diagnostic
+    test_calls: np.ndarray | None = None  # each test row's decision at the operating point
+
+    @classmethod
+    def fit(
+        cls,
+        scores: ArrayLike,
+        outcomes: Outcomes,
+        rule: OperatingRule = OperatingRule(),  # noqa: B008
+        costs: Costs | None = None,
+        row_costs: np.ndarray | None = None,
+    ) -> "Transfer":
+        policies = fit_policies(checked_scores(scores, len(outcomes)))
+        curve = policy_curve(scores, outcomes, policies, row_costs)
+        budget, met = rule.choose(curve, costs.per_input(curve.call, curve.spend) if costs else None)
+        return cls(policies, budget, met, curve, score25(scores, outcomes))
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies[self.budget]
+
+    def to_test(self, scores: ArrayLike, outcomes: Outcomes, row_costs: np.ndarray | None = None) -> "Transfer":
+        values = checked_scores(scores, len(outcomes))
+        curve = policy_curve(values, outcomes, self.policies, row_costs)
+        return replace(
+            self, test=curve, test_ranked=exact_curve(values, outcomes), test_calls=self.policy.calls(values)
+        )
+
+    def figures(self) -> dict[str, Any]:
+        """The figures under the names of `runs.csv`. Those of test are NaN until it is opened."""
+        test, ranked = self.test, self.test_ranked
+        return {
+            "validation_score25": self.validation_score25,
+            "test_fixed_score25": area(test.metric) if test else np.nan,
+            "test_ranked_score25": np.nan if ranked is None else area(ranked),
+            "validation_metric": float(self.validation.metric[self.budget]),
+            "test_metric": float(test.metric[self.budget]) if test else np.nan,
+            "validation_call": float(self.validation.call[self.budget]),
+            "test_call": float(test.call[self.budget]) if test else np.nan,
+            "threshold": self.policy.threshold,
+            "operator": self.policy.operator,
+            "nominal_budget": self.budget,
+        }
+
+    def notes(self) -> list[str]:
+        """What a reader of the operating point must be told."""
+        notes = []
+        for split, curve in (("validation", self.validation), ("test", self.test)):
+            for model, end in (("small", 0), ("large", 100)):
+                if curve and curve.metric[self.budget] < curve.metric[end] - TIE:
+                    notes.append(f"the operating point loses to the {model} model alone on {split}")
+        if not self.validation.call[self.budget]:
+            notes.append("the operating point calls nobody on validation")
+        budgets = np.array([5, 10, 15, 20, 25, self.budget])
+        if (self.validation.call[budgets] < UNDERFILLED * budgets / 100).any():
+            notes.append("tied scores or few rows leave a budget less than half filled")
+        if not self.rule_met:
+            notes.append("no policy meets the rule's limit on validation, so the nearest is used")
+        return notes

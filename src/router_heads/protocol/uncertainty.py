@@ -1,0 +1,91 @@
+"""What the choice of test rows leaves uncertain, and the gap-recovery figures of the routing literature."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from router_heads.protocol.outcomes import TIE, Outcomes, metric_of_totals
+
+RESAMPLES = 2000
+
+
+class Difference(NamedTuple):
+    """One router's metric minus another's, with its 95% interval and, for 0/1 outcomes, a sign test."""
+
+    value: float
+    low: float
+    high: float
+    wins: int | None = None
+    losses: int | None = None
+    p: float | None = None
+
+    @property
+    def is_gain(self) -> bool:
+        signs_agree = self.p is None or (self.p < 0.05 and (self.wins or 0) > (self.losses or 0))
+        return self.low > TIE and signs_agree
+
+    @property
+    def is_loss(self) -> bool:
+        return Difference(-self.value, -self.high, -self.low, self.losses, self.wins, self.p).is_gain
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value; on two classifiers' disagreements, McNemar's test."""
+    from scipy.special import bdtr
+
+    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))) if wins + losses else 1.0
+
+
+def resampled_totals(units: np.ndarray, seed: int = 0, resamples: int = RESAMPLES) -> np.ndarray:
+    """Column sums `(resamples, k)` over bootstrap resamples of the rows of `units`, `(n, k)`.
+
+    Equal rows are drawn together, from a multinomial. That is the same distribution, it does not depend on the rows'
+    order, and 0/1 outcomes cost the same at any size.
+    """
+    distinct, counts = np.unique(units, axis=0, return_counts=True)
+    generator = np.random.default_rng(seed)
+    parts = np.array_split(np.arange(resamples), 1 + resamples * len(distinct) // 4_000_000)
+    return np.vstack([generator.multinomial(len(units), counts / len(units), len(part)) @ distinct for part in parts])
+
+
+def _by_group(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    if groups is None:
+        return values
+    codes = np.unique(groups, return_inverse=True)[1]
+    return np.column_stack([np.bincount(codes, column) for column in values.T])
+
+
+def paired_difference(
+    outcomes: Outcomes, ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], groups: np.ndarray | None = None
+) -> Difference:
+    """Compare two routers on the same rows. Each is a list of call flags, one per seed, and seeds are averaged.
+
+    Groups, if given, are resampled whole. The sign test needs one set of decisions, so it takes the first of each.
+    """
+    sides = [[outcomes.counts(calls) for calls in side] for side in (ours, theirs)]
+    wins = losses = p = None
+    if outcomes.binary:
+        net = _by_group(sides[0][0] - sides[1][0], groups)[:, 0]
+        wins, losses = int((net > 0).sum()), int((net < 0).sum())
+        p = sign_test(wins, losses)
+    if outcomes.truth is None:  # accuracy is linear, so seeds can be averaged row by row
+        sides = [[np.mean(side, axis=0)] for side in sides]
+    units = _by_group(np.hstack([*sides[0], *sides[1]]), groups)
+    totals = np.vstack([units.sum(axis=0), resampled_totals(units)])
+    metrics = metric_of_totals(totals.reshape(len(totals), len(sides[0]) + len(sides[1]), -1))
+    gaps = metrics[:, : len(sides[0])].mean(axis=1) - metrics[:, len(sides[0]) :].mean(axis=1)
+    low, high = np.percentile(gaps[1:], [2.5, 97.5])
+    return Difference(float(gaps[0]), float(low), float(high), wins, losses, p)
+
+
+def apgr(call: np.ndarray, metric: np.ndarray) -> float:
+    """The average share of the gap recovered, for a curve from no calls to all. A random router has 0.5."""
+    return float((np.trapezoid(metric, call) - metric[0]) / (metric[-1] - metric[0]))
+
+
+def cpt(call: np.ndarray, metric: np.ndarray, share: float) -> float:
+    """The call rate at which the curve first recovers `share` of the gap, interpolated between its points."""
+    recovered = (metric - metric[0]) / (metric[-1] - metric[0])
+    first = int((recovered >= share - TIE).argmax())
+    return float(np.interp(share, recovered[first - 1 : first + 1], call[first - 1 : first + 1])) if first else 0.0

@@ -1,0 +1,1 @@
+"""How anything that we keep is named, written whole and checked when it is read."""

@@ -1,0 +1,117 @@
+"""Files and folders that appear whole or not at all."""
+
+import ctypes
+import errno
+import os
+import shutil
+import socket
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def _private_prefix() -> str:
+    return f".partial-{socket.gethostname()}-"
+
+
+def _private_path(beside: Path) -> Path:
+    beside.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(beside.parent)
+    return beside.parent / f"{_private_prefix()}{os.getpid()}-{uuid.uuid4().hex[:8]}"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Clear what killed processes of this host left half written. Other hosts' workers may be alive."""
+    if os.name != "posix":
+        return
+    prefix = _private_prefix()
+    for path in folder.glob(prefix + "*"):
+        try:
+            pid, _ = path.name.removeprefix(prefix).split("-")
+            os.kill(int(pid), 0)
+        except ProcessLookupError:
+            _remove(path)
+        except (ValueError, OverflowError, PermissionError):
+            continue
+
+
+def _flush(path: Path) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _naming(target: Path) -> Iterator[None]:
+    """A full disk raises with no file name, and a private name would tell the user nothing."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or ".partial-" in str(error.filename)):
+            raise OSError(error.errno, os.strerror(error.errno), str(target)) from error
+        raise
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    private = _private_path(path)
+    try:
+        with _naming(path):
+            private.write_bytes(content.encode() if isinstance(content, str) else content)
+            _flush(private)
+            os.replace(private, path)
+    finally:
+        _remove(private)
+
+
+def _swap(new: Path, old: Path) -> None:
+    """Exchange two folders; in one step where the system can."""
+    if sys.platform == "linux":
+        at_cwd, exchange = -100, 2
+        renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+        if renameat2 and renameat2(at_cwd, os.fsencode(new), at_cwd, os.fsencode(old), exchange) == 0:
+            return
+    # Not a `.partial-` name: if we are killed between the renames, no clean-up removes the user's folder.
+    aside = old.with_name(f".replaced-{uuid.uuid4().hex[:8]}-{old.name}")
+    os.rename(old, aside)
+    try:
+        os.rename(new, old)
+    except BaseException:
+        os.rename(aside, old)
+        raise
+    os.rename(aside, new)
+
+
+@contextmanager
+def building(folder: Path, *, replace: bool = False) -> Iterator[Path]:
+    """Yield a private folder that becomes `folder` when the block ends.
+
+    Without `replace`, FileExistsError tells that another writer was first; its folder is left alone.
+    """
+    folder = folder.resolve()
+    private = _private_path(folder)
+    try:
+        with _naming(folder):
+            private.mkdir()
+            yield private
+            for path in private.rglob("*"):
+                if path.is_file():
+                    _flush(path)
+            try:
+                os.rename(private, folder)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+                if not replace:
+                    raise FileExistsError(errno.EEXIST, "Already exists", str(folder)) from None
+                _swap(private, folder)
+    finally:
+        _remove(private)

@@ -1,0 +1,79 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the suite runs one process per core
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ROUTER_HEADS_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the public model logs are not beside this checkout")
+    return SHARED
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words):
+        assert self.status == 2, self.out + self.err
+        assert "Traceback" not in self.err
+        for word in words:
+            assert word in self.err
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, which spares each test the import of torch."""
+    import logging
+
+    from router_heads.cli.main import main
+
+    def run(*arguments):
+        status = 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code or 0
+        finally:
+            log = logging.getLogger("router_heads")
+            log.handlers.clear()
+            log.propagate = True
+        return Finished(status, *capsys.readouterr())
+
+    return run
+
+
+def run_python(*arguments, **options):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
