@@ -1,0 +1,1 @@
+"""The stored pair and the bundled ones."""

@@ -1,0 +1,1 @@
+"""Settings, run identity, the run store and W&B tracking."""

@@ -1,0 +1,96 @@
+"""One finished fit on disk. It holds no time and no path, so the same fit is the same bytes."""
+
+import io
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import load_file, save
+
+from router_heads.protocol.selection import Cell
+from router_heads.runs.identity import Identity
+from router_heads.storage.atomic import building
+from router_heads.storage.digests import digest, verified
+from router_heads.storage.documents import Format, to_json
+
+RECORD = "record.json"
+RUN_FORMAT = Format("router-heads run", 1, "Repeat the train command to fit it again.")
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What training hands to the store."""
+
+    epoch: int  # counted from 1
+    validation_score25: float
+    chosen: dict[str, Any]  # the objective's parameters that were chosen on validation
+    history: list[dict[str, float]]
+    weights: dict[str, np.ndarray]
+    validation_logits: np.ndarray
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.record = record = RUN_FORMAT.read(folder / RECORD)
+        self.cell = Cell(*(record[name] for name in Cell._fields))
+        self.run_id: str = record["run_id"]
+        self.fingerprint: str = record["fingerprint"]
+
+    def _file(self, name: str) -> Path:
+        return verified(self.folder / name, self.record["files"][name], RUN_FORMAT.remedy)
+
+    def verify(self) -> "Run":
+        for name in self.record["files"]:
+            self._file(name)
+        return self
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return dict(json.loads(self._file("settings.json").read_bytes()))
+
+    def history(self) -> pd.DataFrame:
+        return pd.read_csv(self._file("history.csv"))
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return load_file(self._file("weights.safetensors"))
+
+    def validation_logits(self) -> np.ndarray:
+        return np.load(self._file("validation_logits.npy"), allow_pickle=False)
+
+
+def write_run(
+    folder: Path, identity: Identity, task: str, settings: dict[str, Any], trained: Trained, *, replace: bool
+) -> bool:
+    """Store a run. False if another worker stored it first; that one is kept."""
+    logits = io.BytesIO()
+    np.save(logits, trained.validation_logits, allow_pickle=False)
+    files = {
+        "settings.json": to_json(settings).encode(),
+        "history.csv": pd.DataFrame(trained.history).to_csv(index=False, lineterminator="\n").encode(),
+        "weights.safetensors": save(trained.weights),
+        "validation_logits.npy": logits.getvalue(),
+    }
+    record = {
+        "task": task,
+        **identity.cell._asdict(),
+        "run_id": identity.run_id,
+        "fingerprint": identity.fingerprint,
+        "epoch": trained.epoch,
+        "epochs": len(trained.history),
+        "validation_score25": trained.validation_score25,
+        "chosen": trained.chosen,
+        "files": {name: digest(content) for name, content in files.items()},
+    }
+    try:
+        with building(folder, replace=replace) as private:
+            for name, content in files.items():
+                (private / name).write_bytes(content)
+            RUN_FORMAT.write(private / RECORD, record)
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,87 @@
+"""A study's folder. Every fact is a file of its own, so workers need no lock and share no index."""
+
+import uuid
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from router_heads.errors import DamagedError
+from router_heads.pairs.catalog import BUNDLED, find_pair
+from router_heads.pairs.pair import Pair
+from router_heads.protocol.selection import Cell
+from router_heads.runs.identity import Identity
+from router_heads.runs.run import Run
+from router_heads.storage.digests import digest
+from router_heads.storage.documents import Format
+from router_heads.storage.names import checked_name
+
+PLAN_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")
+LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
+OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an opening of the test split.")
+
+
+class Study:
+    def __init__(self, name: str = "default", output_dir: str | Path = "outputs") -> None:
+        self.name = checked_name("study", str(name))
+        self.folder = Path(output_dir) / self.name
+        self.results = self.folder / "results"
+
+    def run_folder(self, identity: Identity) -> Path:
+        cell = identity.cell
+        return self.folder / "runs" / cell.pair / cell.objective / f"{cell.seed}-{identity.run_id}"
+
+    def runs(self) -> tuple[list[Run], list[str]]:
+        """The whole runs, and a message for each damaged one."""
+        whole, damaged = [], []
+        for folder in sorted(self.folder.glob("runs/*/*/[0-9]*-*/")):
+            try:
+                run = Run(folder).verify()
+            except DamagedError as error:
+                damaged.append(str(error))
+                continue
+            if folder == self.run_folder(Identity(run.cell, run.run_id, run.fingerprint)):
+                whole.append(run)
+            else:
+                damaged.append(f"{folder} is a renamed or copied run of {run.cell}.")
+        return sorted(whole, key=lambda run: run.cell), damaged
+
+    def record_plan(self, identities: Iterable[Identity]) -> None:
+        cells = sorted([*identity.cell, identity.run_id, identity.fingerprint] for identity in identities)
+        PLAN_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", {"cells": cells})
+
+    def planned(self) -> set[Identity]:
+        rows = (row for path in self.folder.glob("plans/*.json") for row in PLAN_FORMAT.read(path)["cells"])
+        return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
+
+    def record_location(self, pair: Pair) -> None:
+        folder = pair.folder.resolve()
+        if folder.is_relative_to(BUNDLED.resolve()):
+            folder = Path(pair.name)
+        elif folder.is_relative_to(Path.cwd()):
+            folder = folder.relative_to(Path.cwd())
+        LOCATION_FORMAT.write(self.folder / "pairs" / f"{pair.name}.json", {"location": folder.as_posix()})
+
+    def pair(self, name: str) -> Pair:
+        """The pair where training last found it or, if it has moved, wherever its name leads."""
+        note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
+        location = LOCATION_FORMAT.read(note)["location"] if note.exists() else name
+        return find_pair(location if Path(location).exists() else name)
+
+    def log_test_opening(self, pair: Pair, by: str, in_force: dict[str, Any]) -> None:
+        now = datetime.now(UTC)
+        entry = {"time": now.isoformat(timespec="seconds"), "by": by, "study": self.name, "pair": pair.name}
+        entry |= {"test_fingerprint": pair.split_fingerprint("test"), **in_force}
+        name = f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}.json"
+        OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
+
+    def test_openings(self, *, other_studies: bool = False) -> list[dict[str, Any]]:
+        """Oldest first. An entry that cannot be read has only `damaged`, its message."""
+        openings = []
+        for path in sorted(self.folder.parent.glob("*/test_access/*.json"), key=lambda path: path.name):
+            if (path.parent.parent != self.folder) == other_studies:
+                try:
+                    openings.append(OPENING_FORMAT.read(path))
+                except DamagedError as error:
+                    openings.append({"damaged": str(error)})
+        return openings

@@ -1,0 +1,66 @@
+"""The protocol's metrics for torchmetrics. These classes only gather rows; the maths is in `protocol`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from router_heads.protocol.curves import area, exact_curve
+from router_heads.protocol.outcomes import Outcomes
+
+
+class _Gathering(Metric):
+    higher_is_better = True
+    is_differentiable = False
+    full_state_update = False
+    _STATES = ("routing", "small", "large", "truth")
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in self._STATES:
+            self.add_state(name, default=[], dist_reduce_fx="cat")
+
+    def _gather(self, *values: Tensor | None) -> None:
+        for name, value in zip(self._STATES, values, strict=False):
+            if value is not None:
+                getattr(self, name).append(value.detach().double())
+
+    def _gathered(self) -> tuple[np.ndarray, Outcomes]:
+        states = (getattr(self, name) for name in self._STATES)
+        routing, *outcomes = (dim_zero_cat(state).cpu().numpy() for state in states if len(state))
+        return routing, Outcomes(*outcomes)
+
+
+class _Routed(_Gathering):
+    def compute(self) -> Tensor:
+        calls, outcomes = self._gathered()
+        return torch.tensor(outcomes.metric(calls), dtype=torch.float64)
+
+
+class RoutedAccuracy(_Routed):
+    """The mean correctness of the answer that is used."""
+
+    def update(self, calls: Tensor, small: Tensor, large: Tensor) -> None:
+        self._gather(calls, small, large)
+
+
+class EventMacroF1(_Routed):
+    """`small` and `large` are predictions `(rows, events)`: 1, 0, or -1 for none."""
+
+    def update(self, calls: Tensor, small: Tensor, large: Tensor, truth: Tensor) -> None:
+        self._gather(calls, small, large, truth)
+
+
+class Score25(_Gathering):
+    """The mean metric over exact budgets of 0-25%: accuracy or, given `truth`, event macro-F1."""
+
+    def __init__(self, up_to: int = 25) -> None:
+        super().__init__()
+        self.up_to = up_to
+
+    def update(self, scores: Tensor, small: Tensor, large: Tensor, truth: Tensor | None = None) -> None:
+        self._gather(scores, small, large, truth)
+
+    def compute(self) -> Tensor:
+        return torch.tensor(area(exact_curve(*self._gathered(), self.up_to), self.up_to), dtype=torch.float64)

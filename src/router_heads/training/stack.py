@@ -1,0 +1,136 @@
+"""Many heads as one module: the same function as `Head`, arranged so that all of them take a step together.
+
+Shapes: T heads, S seeds, B rows in a batch, W the branch width, H the hidden width, d a branch's features. Heads are
+ordered by seed, and those of a seed see the same batch. Every parameter's first dimension runs over heads, and no
+operation mixes two of them, so a head neither sees its neighbours nor suffers from one that diverges.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from router_heads.training.head import Layout
+from router_heads.training.matmul import project
+
+NORM_EPS = 1e-5
+FOLD_BELOW = 0.75  # of the branch width; beyond it, folding costs more arithmetic than it saves
+
+State = dict[str, Tensor]
+
+
+class Stack(nn.Module):
+    def __init__(self, layout: Layout, states: Sequence[State], seeds: Sequence[int], *, bf16: bool = False) -> None:
+        super().__init__()
+        self.layout, self.seeds, self.bf16 = layout, list(seeds), bf16
+        self.outputs = [len(state["out.bias"]) for state in states]
+        self.narrow = [name for name, width in layout.inputs if width < FOLD_BELOW * layout.branch_width]
+        self.wide = [name for name, _ in layout.inputs if name not in self.narrow]
+        parts = [self._parts(state, seed) for state, seed in zip(states, seeds, strict=True)]
+        keys = dict.fromkeys(key for part in parts for key in part)
+        self._owners = {key: [head for head, part in enumerate(parts) if key in part] for key in keys}
+        self.weights = nn.ParameterDict({key: torch.stack([parts[h][key] for h in self._owners[key]]) for key in keys})
+
+    def _parts(self, state: State, seed: int) -> State:
+        """One head's weights under the stack's names. Unused outputs are zero and get no gradient."""
+        padding = max(self.outputs) - len(state["out.bias"])
+        parts = {
+            "mix_bias": state["mix.bias"][:, None],
+            "out_weight": F.pad(state["out.weight"], (0, 0, 0, padding)),
+            "out_bias": F.pad(state["out.bias"], (0, padding))[:, None],
+        }
+        mixes = state["mix.weight"].split(self.layout.branch_width, dim=1)
+        for (name, _), mix in zip(self.layout.inputs, mixes, strict=True):
+            weight, bias = state[f"branches.{name}.linear.weight"], state[f"branches.{name}.linear.bias"]
+            if name in self.narrow:
+                parts[f"{name}_affine"] = torch.cat([weight.T, bias[None]])
+            else:
+                parts[f"{name}_weight_{seed}"], parts[f"{name}_bias"] = weight, bias
+            parts[f"{name}_scale"] = state[f"branches.{name}.norm.weight"][None]
+            parts[f"{name}_shift"] = state[f"branches.{name}.norm.bias"][None]
+            parts[f"{name}_mix"] = mix
+        return parts
+
+    @torch.no_grad()
+    def state(self, head: int) -> State:
+        """A copy of one head's weights under `Head`'s names."""
+        own = {key: self.weights[key][owners.index(head)] for key, owners in self._owners.items() if head in owners}
+        state = {
+            "mix.weight": torch.cat([own[f"{name}_mix"] for name, _ in self.layout.inputs], dim=1),
+            "mix.bias": own["mix_bias"][:, 0],
+            "out.weight": own["out_weight"][: self.outputs[head]],
+            "out.bias": own["out_bias"][: self.outputs[head], 0],
+        }
+        for name, _ in self.layout.inputs:
+            if name in self.narrow:
+                weight, bias = own[f"{name}_affine"][:-1].T, own[f"{name}_affine"][-1]
+            else:
+                weight, bias = own[f"{name}_weight_{self.seeds[head]}"], own[f"{name}_bias"]
+            state[f"branches.{name}.linear.weight"], state[f"branches.{name}.linear.bias"] = weight, bias
+            state[f"branches.{name}.norm.weight"] = own[f"{name}_scale"][0]
+            state[f"branches.{name}.norm.bias"] = own[f"{name}_shift"][0]
+        return {key: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for key, value in state.items()}
+
+    @torch.no_grad()
+    def keep(self, heads: Sequence[int], optimizer: torch.optim.Optimizer) -> None:
+        """Drop every other head, with its optimiser state."""
+        for key, owners in list(self._owners.items()):
+            old = self.weights[key]
+            moments = optimizer.state.pop(old)
+            if not (rows := [row for row, head in enumerate(owners) if head in heads]):
+                del self.weights[key], self._owners[key]
+                continue
+            self._owners[key] = [heads.index(owners[row]) for row in rows]
+            self.weights[key] = new = nn.Parameter(old[rows])
+            optimizer.state[new] = {name: value[rows] if value.ndim else value for name, value in moments.items()}
+        optimizer.param_groups[0]["params"] = list(self.parameters())
+        self.seeds, self.outputs = [self.seeds[h] for h in heads], [self.outputs[h] for h in heads]
+
+    def _folded(self, name: str, x: Tensor) -> tuple[Tensor, Tensor]:
+        """A narrow branch `(T, d + 1, B)`, its last row ones, without the W numbers per row that it expands to.
+
+        Linear and LayerNorm give `scale * (A x) / sigma + shift`, where A is the linear map with its mean output
+        removed and `sigma**2 = x' (A'A / W) x + eps`. So the mix can be applied to A once per step, not to every
+        row. Returns the mixed map `(T, d + 1, H)` and `x / sigma`.
+        """
+        affine = self.weights[f"{name}_affine"]
+        centred = affine - affine.mean(-1, keepdim=True)
+        gram = torch.bmm(centred, centred.mT) / self.layout.branch_width
+        variance = (torch.bmm(gram, x) * x).sum(1, keepdim=True)
+        mixed = torch.bmm(centred * self.weights[f"{name}_scale"], self.weights[f"{name}_mix"].mT)
+        return mixed, x * (variance.clamp_min(0) + NORM_EPS).rsqrt()
+
+    def _projected(self, name: str, x: Tensor) -> Tensor:
+        """A wide branch `(S, B, d)` through Linear and LayerNorm, `(T, B, W)`: one product for all heads of a seed."""
+        seeds = dict.fromkeys(self.seeds)
+        parts = [
+            project(rows, self.weights[f"{name}_weight_{seed}"].flatten(0, 1), bf16=self.bf16)
+            for seed, rows in zip(seeds, x.expand(len(seeds), -1, -1), strict=True)
+        ]
+        y = torch.cat(parts, dim=1).unflatten(1, (len(self.seeds), -1)) + self.weights[f"{name}_bias"]
+        normal = F.layer_norm(y, y.shape[-1:], eps=NORM_EPS).transpose(0, 1)
+        return torch.addcmul(self.weights[f"{name}_shift"], normal, self.weights[f"{name}_scale"])
+
+    @property
+    def streams(self) -> list[int]:
+        """For each head, the position of its seed's batch."""
+        return [stream for stream, (_, heads) in enumerate(groupby(self.seeds)) for _ in heads]
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        """Logits `(T, B, outputs)` from standardised features: `(S, B, d)`, or `(1, B, d)` for all heads alike."""
+        mixed = self.weights["mix_bias"]
+        if self.narrow:
+            maps, inputs = [], []
+            for name in self.narrow:
+                x = F.pad(features[name].mT, (0, 0, 0, 1), value=1.0)
+                x = x[self.streams] if len(x) > 1 else x.expand(len(self.seeds), -1, -1)
+                branch_map, scaled = self._folded(name, x)
+                maps.append(branch_map)
+                inputs.append(scaled)
+                mixed = torch.baddbmm(mixed, self.weights[f"{name}_mix"], self.weights[f"{name}_shift"].mT)
+            mixed = torch.baddbmm(mixed, torch.cat(maps, dim=1).mT, torch.cat(inputs, dim=1))
+        for name in self.wide:
+            mixed = torch.baddbmm(mixed, self.weights[f"{name}_mix"], self._projected(name, features[name]).mT)
+        return torch.baddbmm(self.weights["out_bias"], self.weights["out_weight"], F.gelu(mixed)).mT
