@@ -1,0 +1,26 @@
+defaults:
+  - quiet_hydra
+  - _self_
+  - logger: wandb_offline
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+study: default
+output_dir: outputs
+split: test  # `validation` stops before test
+
+# Part of the study, as in objectives=[gain,error]. null: all of it.
+pairs: null
+objectives: null
+seeds: null
+
+operating_point:
+  rule: published  # or best, max_calls, max_cost, min_quality, price
+  value: null  # the rule's limit or price
+
+cost:
+  unit: null  # null: the pair's first
+  small: null  # a number replaces the pair's own
+  large: null
+  encoder: null
+  head: null

@@ -1,0 +1,1 @@
+_target_: hydra_plugins.router_heads_sweep.GroupingLauncher

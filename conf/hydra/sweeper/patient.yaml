@@ -1,0 +1,3 @@
+_target_: hydra_plugins.router_heads_sweep.PatientSweeper
+max_batch_size: null
+params: null

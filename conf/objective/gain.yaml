@@ -1,0 +1,3 @@
+# Squared error to rescue minus harm.
+name: gain
+_target_: router_heads.training.objectives.GainMSE

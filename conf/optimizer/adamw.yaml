@@ -1,0 +1,2 @@
+lr: 0.003
+weight_decay: 0.01

@@ -1,0 +1,23 @@
+defaults:
+  - quiet_hydra
+  - _self_
+  - objective: four_difference
+  - head: default
+  - optimizer: adamw
+  - trainer: default
+  - logger: wandb_offline
+  - executor: local
+  - sweep: null  # a file of sweeps/
+  - override hydra/launcher: grouping
+  - override hydra/sweeper: patient
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+pair: items_linear_probe  # a name or a path
+seed: 2026
+study: default
+output_dir: outputs
+force: false  # fit again what is already finished
+
+# A pair's own head, optimizer and trainer settings, as in `my_pair: {optimizer: {lr: 0.001}}`. Overrides win.
+per_pair: {}

@@ -1,0 +1,88 @@
+"""Step 2: fit the small models and the probe, measure costs, and write the eight bundled pairs."""
+
+import argparse
+import shutil
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from router_heads.export.measuring import measure_call
+from router_heads.pairs.catalog import BUNDLED
+from router_heads.pairs.pair import Description
+from router_heads.pairs.writing import SplitData, write_pair
+from router_heads.training.head import Head, Layout
+
+from . import tasks
+from .images import DEBIAN_FOLDER, SPLIT_ROWS, probe_images, router_images, specialist_images
+from .models import PatchEncoder, as_input, cnn_specialist, linear_specialist
+from .siglip import MODEL, Siglip, read_embeddings
+
+CREDIT = "Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando Research, 2017); MIT licence"
+
+
+def _head_cost(split: SplitData) -> dict[str, float]:
+    layout = Layout(tuple((name, array.shape[1]) for name, array in split.features.items()), 128, 128)
+    row = {name: torch.zeros(1, width) for name, width in layout.inputs}
+    return measure_call(partial(Head(layout, 4).initialise(0), row))
+
+
+def _large_answers(data: Path, work: Path) -> dict[str, np.ndarray]:
+    embeddings = read_embeddings(work, "router")
+    probe = make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=np.logspace(-3, 1, 5), cv=4, max_iter=1000))
+    probe.fit(read_embeddings(work, "probe"), probe_images(data).labels)
+    return {"probe": probe.predict(embeddings), "zeroshot": (embeddings @ read_embeddings(work, "classes").T).argmax(1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER)
+    parser.add_argument("--work", type=Path, required=True, help="the folder that step 1 filled")
+    args = parser.parse_args()
+    images, others = router_images(args.data), specialist_images(args.data)
+    large = _large_answers(args.data, args.work)
+    small, encoder = {"linear": linear_specialist(others), "cnn": cnn_specialist(others)}, PatchEncoder(others)
+    x = as_input(images.pixels)
+    measured = {name: measure_call(partial(model, x[:1])) for name, model in (small | {"encoder": encoder}).items()}
+    measured["large"] = measure_call(partial(Siglip(onednn=False).embed_images, images.pixels[:1]), repeats=16)
+
+    shared = BUNDLED / "arrays"
+    shutil.rmtree(shared, ignore_errors=True)
+    shared.mkdir(parents=True)
+    parts = dict(zip(SPLIT_ROWS, np.split(np.arange(len(x)), np.cumsum(list(SPLIT_ROWS.values()))), strict=False))
+    for make, (name, model), (mode, predicted) in product((tasks.items, tasks.shelves), small.items(), large.items()):
+        probabilities = model(x).double().softmax(1).numpy()
+        features = {"image": encoder(x).numpy()} | ({"hidden": model[:-1](x).numpy()} if name == "cnn" else {})
+        splits = {
+            split: make(
+                tasks.Answers(
+                    i, images.labels[i], probabilities[i], predicted[i], {k: v[i] for k, v in features.items()}
+                )
+            )
+            for split, i in parts.items()
+        }
+        count, head = tasks.SHELF_ITEMS if make is tasks.shelves else 1, _head_cost(splits["train"])
+        per_image = {"small": measured[name], "large": measured["large"], "encoder": measured["encoder"]}
+        about = Description(
+            task=make.__name__,
+            small=f"{name} specialist",
+            large=f"{MODEL}, {'linear probe' if mode == 'probe' else 'zero-shot'}",
+            encoders={"image": {"kind": "arrays", "name": "Fashion-MNIST patch encoder"}},
+            costs={u: {part: count * cost[u] for part, cost in per_image.items()} | {"head": head[u]} for u in head},
+            source={"credit": CREDIT},
+        )
+        if make is tasks.shelves:
+            about = replace(about, events=list(tasks.EVENTS))
+        else:
+            about = replace(about, recipes={"confidence": "probabilities", "output": "probabilities"})
+        print(write_pair(BUNDLED / f"{about.task}_{name}_{mode}", about, splits, replace=True, shared=shared).name)
+
+
+if __name__ == "__main__":
+    main()

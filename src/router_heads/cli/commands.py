@@ -1,0 +1,31 @@
+"""What the commands that take ordinary flags have in common."""
+
+import argparse
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Run = Callable[[argparse.Namespace], None]
+
+
+def add_command(commands: Any, name: str, summary: str, run: Run) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_study_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--study", default="default", metavar="NAME")
+    parser.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
+
+
+def answer(
+    options: argparse.Namespace, result: dict[str, Any], words: Callable[[dict[str, Any]], Iterable[Any]]
+) -> None:
+    from router_heads.reports.text_table import show
+    from router_heads.storage.documents import to_json
+
+    if options.json:
+        print(to_json(result), end="")
+    else:
+        show(words(result))

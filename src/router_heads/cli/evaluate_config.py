@@ -1,0 +1,41 @@
+"""The `evaluate` command."""
+
+from typing import Any
+
+from omegaconf import DictConfig
+
+from router_heads.cli.hydra_app import as_dict, refuse_other_keys
+from router_heads.errors import InputError
+
+_KEYS = {"study", "output_dir", "split", "pairs", "objectives", "seeds", "operating_point", "cost", "logger"}
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def run(config: DictConfig) -> None:
+    from router_heads.protocol.operating_point import OperatingRule
+    from router_heads.runs.settings import LoggerSettings
+    from router_heads.workflows.evaluation import evaluate
+
+    values = as_dict(config)
+    refuse_other_keys(values, _KEYS)
+    for group in ("operating_point", "cost"):
+        if not isinstance(values[group], dict):
+            raise InputError(f"{group} is a group of keys; run evaluate with --cfg job to see them.")
+    refuse_other_keys(values["operating_point"], {"rule", "value"}, "operating_point.")
+    costs = {name: value for name, value in values["cost"].items() if value is not None}
+    evaluate(
+        str(values["study"]),
+        output_dir=str(values["output_dir"]),
+        split=values["split"],
+        pairs=[str(name) for name in _listed(values["pairs"])],
+        objectives=[str(name) for name in _listed(values["objectives"])],
+        seeds=_listed(values["seeds"]),
+        rule=OperatingRule(**values["operating_point"]),
+        cost_unit=costs.pop("unit", None),
+        costs=costs,
+        logger=LoggerSettings.of(values["logger"]),
+        show=True,
+    )

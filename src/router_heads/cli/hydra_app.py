@@ -1,0 +1,119 @@
+"""Starts a Hydra command, with users' config folders ahead of ours and with errors as short messages."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from router_heads.errors import InputError, unknown
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]  # a wheel, or the checkout
+CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
+_NAME_KEYS = ("pair", "study", "output_dir", "pairs")
+
+
+class SweepsSource(FileConfigSource):
+    """Serves a `sweeps/` folder as the config group `sweep`."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "sweeps"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        return super().load_config(config_path.removeprefix("sweep/"))
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.startswith("sweep/") and super().is_config(config_path.removeprefix("sweep/"))
+
+    def available(self) -> bool:
+        return Path(self.path).is_dir()
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in ("", "sweep")
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if config_path == "sweep" and results_filter != ObjectType.GROUP:
+            return sorted(path.stem for path in Path(self.path).glob("*.yaml"))
+        return ["sweep"] if config_path == "" and results_filter != ObjectType.CONFIG else []
+
+
+class UsersFirst(SearchPathPlugin):
+    """Left to Hydra, a built-in file would silently win over the user's file of the same name."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--config-dir", "-cd", type=Path)
+        folders = [("sweeps", ROOT / "sweeps"), ("sweeps", Path("sweeps")), ("file", Path("conf"))]
+        for scheme, folder in [*folders, ("file", parser.parse_known_args()[0].config_dir)]:
+            if folder and folder.is_dir():
+                search_path.prepend("router-heads", f"{scheme}://{folder.resolve()}")
+
+
+def _quoted(argument: str) -> str:
+    """Names and paths stay text: Hydra's grammar would read `007` as 7 and refuse `café`."""
+    key, _, value = argument.partition("=")
+    if key not in _NAME_KEYS or not value or value == "null" or re.match(r"['\"$]|choice\(", value):
+        return argument
+    as_list = key == "pairs"
+    whole = key == "output_dir" or Path(value).exists()
+    items = [value] if whole else (value.strip("[]") if as_list else value).split(",")
+    if any(item.strip().startswith(("'", '"')) for item in items):
+        return argument
+    text = ",".join("'" + item.strip().replace("'", "\\'") + "'" for item in items)
+    return f"{key}=[{text}]" if as_list else f"{key}={text}"
+
+
+def short(error: Exception) -> InputError:
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        return unknown(group, name, error.options)
+    text = str(error).strip()
+    if key := re.match(r"Could not override '(.+?)'\.\nTo append", text):
+        return InputError(f"Unknown key {key[1]!r}. Run the command with --cfg job to see the keys.")
+    if text.startswith("Ambiguous value for argument"):
+        return InputError(f"{text.splitlines()[0]}: add -m to sweep over the values, or write a list as [a,b].")
+    lines = [line for line in text.split("\n\n")[0].splitlines() if not line.startswith("See http")]
+    return InputError("Cannot read the settings: " + " ".join(" ".join(lines).split()))
+
+
+def as_dict(config: DictConfig) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(
+        OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]), resolve=True
+    )
+    return dict(values)
+
+
+def refuse_other_keys(values: dict[str, Any], known: set[str], prefix: str = "") -> None:
+    for key in values.keys() - known:
+        raise unknown("key", f"{prefix}{key}", sorted(prefix + name for name in known))
+
+
+def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str]) -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here, not to Hydra's printer
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for users' own objectives
+    Plugins.instance().register(SweepsSource)
+    Plugins.instance().register(UsersFirst)
+    before, sys.argv = sys.argv, [f"router-heads {config_name}", *map(_quoted, arguments)]
+    try:
+        hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(task)()
+    except CONFIG_ERRORS as error:
+        raise short(error) from None
+    finally:
+        sys.argv = before

@@ -1,0 +1,68 @@
+"""The `router-heads` command. Nothing heavy is imported until a command needs it."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import NoReturn
+
+from router_heads import __version__
+from router_heads.cli import analysis_commands
+from router_heads.errors import InputError
+
+_HYDRA_COMMANDS = {
+    "train": "fit router heads; takes Hydra overrides, and -m sweeps",
+    "evaluate": "select on validation, then test, then report; takes Hydra overrides",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    about = "Learn when a cheap model should hand an input to an expensive one."
+    parser = argparse.ArgumentParser("router-heads", description=about)
+    parser.add_argument("--version", action="version", version=f"router-heads {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _HYDRA_COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    for group in (analysis_commands,):
+        group.register(commands)
+    return parser
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if not arguments or arguments[0] not in _HYDRA_COMMANDS:
+        options = _parser().parse_args(arguments)
+        options.run(options)
+        return
+    from router_heads.cli import evaluate_config, hydra_app, sweeps
+
+    hydra_app.run(arguments[0], sweeps.run_job if arguments[0] == "train" else evaluate_config.run, arguments[1:])
+
+
+def _stop(message: object, status: int) -> NoReturn:
+    from router_heads.reports.text_table import printable
+
+    print(printable(str(message)), file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if not (log := logging.getLogger("router_heads")).handlers:
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+        log.propagate = False
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that `finally` blocks run
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except InputError as error:
+        _stop(f"Error: {error}", 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + 13)
+    except OSError as error:
+        _stop(f"Error: {error}. Finished work is kept; mend this and repeat the command.", 2)
+    except KeyboardInterrupt:
+        _stop("Interrupted. Finished work is kept; repeat the command to go on.", 128 + signal.SIGINT)

@@ -1,0 +1,1 @@
+"""Selection on validation, then scorers and their test results."""

@@ -1,0 +1,107 @@
+"""Every scorer of one pair through the protocol: first on validation, then, if it is opened, on test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from router_heads.evaluation.pricing import Pricing
+from router_heads.evaluation.scorers import Scorer
+from router_heads.pairs.pair import Pair, Split
+from router_heads.protocol.cost import Costs
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.policies import Curve
+from router_heads.protocol.selection import Spread
+from router_heads.protocol.transfer import Transfer
+
+
+@dataclass
+class Result:
+    scorer: Scorer
+    costs: Costs | None
+    transfer: Transfer
+
+    def curve(self, split: str) -> Curve:
+        curve: Curve = getattr(self.transfer, split)
+        return curve
+
+    def cost_curve(self, split: str) -> np.ndarray:
+        curve = self.curve(split)
+        return self.costs.per_input(curve.call, curve.spend) if self.costs else np.full(len(curve.call), np.nan)
+
+    def figures(self) -> dict[str, Any]:
+        costs = {
+            f"{split}_cost": self.cost_curve(split)[self.transfer.budget] if getattr(self.transfer, split) else np.nan
+            for split in ("validation", "test")
+        }
+        return self.transfer.figures() | costs
+
+
+@dataclass(frozen=True)
+class Family:
+    """One router over its seeds. The seed that is best on validation comes first: it is the one that is exported."""
+
+    name: str
+    results: list[Result]
+
+    @classmethod
+    def of(cls, name: str, results: Sequence[Result]) -> "Family":
+        top = max(result.transfer.validation_score25 for result in results)
+        return cls(name, sorted(results, key=lambda result: result.transfer.validation_score25 < top - TIE))
+
+    @property
+    def kind(self) -> str:
+        return self.results[0].scorer.kind
+
+    def spread(self, figure: str) -> Spread:
+        return Spread.of(result.figures()[figure] for result in self.results)
+
+    def mean(self, figure: str) -> float:
+        return self.spread(figure).mean
+
+    def curves(self, split: str, part: str) -> np.ndarray:
+        """`(seeds, budgets)` of `call`, `metric` or `cost`."""
+        return np.array(
+            [r.cost_curve(split) if part == "cost" else getattr(r.curve(split), part) for r in self.results]
+        )
+
+    def test_calls(self) -> list[np.ndarray]:
+        return [np.asarray(result.transfer.test_calls) for result in self.results]
+
+
+@dataclass
+class PairResults:
+    pair: Pair
+    pricing: Pricing
+    rule: OperatingRule
+    results: list[Result] = field(default_factory=list)
+    families: dict[str, Family] = field(default_factory=dict)
+    objective: str = ""  # the selected objective, or the pair's own best if it has no run of that
+    featured: str = ""  # the family that the pair's answer is about
+    test: Split | None = None
+
+    def add(self, scorer: Scorer) -> Result:
+        validation, costs = self.pair.validation, self.pricing.of(scorer)
+        prices = self.pricing.row_costs(validation)
+        transfer = Transfer.fit(scorer.score(validation), validation.outcomes, self.rule, costs, prices)
+        self.results.append(Result(scorer, costs, transfer))
+        return self.results[-1]
+
+    def carry_to(self, test: Split) -> None:
+        self.test, prices = test, self.pricing.row_costs(test)
+        for result in self.results:
+            result.transfer = result.transfer.to_test(result.scorer.score(test), test.outcomes, prices)
+
+    @property
+    def split(self) -> Split:
+        """The latest split that has been opened."""
+        return self.test or self.pair.validation
+
+    @property
+    def router(self) -> Family:
+        return self.families[self.featured]
+
+    def alone(self, model: str) -> float:
+        return self.split.outcomes.metric(model == "large")

@@ -1,0 +1,64 @@
+"""Scorers: anything with a name that gives each row a score. Evaluation treats them all alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from router_heads.pairs.pair import Pair, Split
+from router_heads.runs.run import Run
+from router_heads.runs.settings import HeadSettings
+from router_heads.training.catalog import stored_definition
+from router_heads.training.head import Head, Layout
+from router_heads.training.objectives import Objective
+from router_heads.training.scoring import load_head, logits_of, scores_of
+
+
+class Checkpoint:
+    """A run's kept weights, with the objective that scores them."""
+
+    def __init__(self, run: Run, pair: Pair) -> None:
+        self.run = run
+        self.layout = Layout.of(pair, HeadSettings.of(run.settings["head"]))
+        self.objective = stored_definition(run.settings["objective"]).build(**run.record["chosen"])
+        self._logits = {"validation": run.validation_logits()}
+
+    def head(self) -> Head:
+        return load_head(self.layout, self.run.weights())
+
+    def scores(self, split: Split, objective: Objective | None = None) -> np.ndarray:
+        if split.name not in self._logits:
+            self._logits[split.name] = logits_of(self.head(), split)
+        return scores_of(objective or self.objective, self._logits[split.name])
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    kind: str  # head, control, baseline or average
+    score: Callable[[Split], np.ndarray]
+    checkpoints: tuple[Checkpoint, ...] = ()
+    branches: tuple[str, ...] = ()  # the features that it reads, which decide what it costs
+
+
+def _branches(checkpoints: Sequence[Checkpoint]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for checkpoint in checkpoints for name, _ in checkpoint.layout.inputs))
+
+
+def head_scorer(checkpoint: Checkpoint) -> Scorer:
+    return Scorer(checkpoint.run.cell.objective, "head", checkpoint.scores, (checkpoint,), _branches([checkpoint]))
+
+
+def control_scorers(checkpoint: Checkpoint) -> list[Scorer]:
+    return [
+        Scorer(name, "control", partial(checkpoint.scores, objective=other), (checkpoint,), _branches([checkpoint]))
+        for name, other in checkpoint.objective.controls().items()
+    ]
+
+
+def average_scorer(name: str, checkpoints: Sequence[Checkpoint]) -> Scorer:
+    def score(split: Split) -> np.ndarray:
+        return np.mean([checkpoint.scores(split) for checkpoint in checkpoints], axis=0)
+
+    return Scorer(name, "average", score, tuple(checkpoints), _branches(checkpoints))

@@ -1,0 +1,84 @@
+"""A study's evaluation, in two steps: everything that validation decides, and then test."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from router_heads.evaluation.baselines import protocol_baselines
+from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
+from router_heads.evaluation.pair_results import Family, PairResults, Result
+from router_heads.evaluation.pricing import CostSettings, Pricing
+from router_heads.evaluation.scorers import Checkpoint, average_scorer, control_scorers, head_scorer
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.selection import Cell, Selection
+from router_heads.runs.study import Study
+from router_heads.storage.digests import digest
+from router_heads.storage.documents import Format
+
+SELECTION_FORMAT = Format("router-heads selection", 1, "Evaluate again.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is fixed before test is opened."""
+
+    scope: Scope = field(default_factory=Scope)
+    rule: OperatingRule = field(default_factory=OperatingRule)
+    cost: CostSettings = field(default_factory=CostSettings)
+
+
+@dataclass
+class StudyResults:
+    study: Study
+    plan: Plan
+    inventory: Inventory
+    selection: Selection
+    pairs: dict[str, PairResults] = field(default_factory=dict)
+    heads: dict[Cell, Result] = field(default_factory=dict)
+    split: str = "validation"
+
+    def in_force(self) -> dict[str, Any]:
+        """What an opening of test is logged with, so that a later one can tell what has changed."""
+        runs = sorted((run.cell.pair, run.run_id) for run in self.inventory.runs.values())
+        scope = {name: sorted(values) for name, values in asdict(self.plan.scope).items()}
+        rule = {"scope": scope, "operating_point": asdict(self.plan.rule)}
+        return {"selected": self.selection.selected, "fits": len(runs), "fits_digest": digest(runs), "rule": rule}
+
+    def write_selection(self) -> None:
+        pairs = {name: {"objective": part.objective, "router": part.featured} for name, part in self.pairs.items()}
+        body = {**self.in_force(), "compared_on": self.selection.grid._asdict(), "pairs": pairs}
+        SELECTION_FORMAT.write(self.study.folder / "selection.json", body)
+
+    def open_test(self) -> None:
+        for part in self.pairs.values():
+            part.carry_to(part.pair.open_test(lambda p: self.study.log_test_opening(p, "evaluate", self.in_force())))
+        self.split = "test"
+
+
+def _add_pair(results: StudyResults, name: str) -> None:
+    pair, selection = results.inventory.pairs[name], results.selection
+    part = results.pairs[name] = PairResults(pair, Pricing.for_pair(pair, results.plan.cost), results.plan.rule)
+    cells = [cell for cell in results.inventory.runs if cell.pair == name]
+    for cell in cells:
+        checkpoint = Checkpoint(results.inventory.runs[cell], pair)
+        results.heads[cell] = part.add(head_scorer(checkpoint))
+        for control in control_scorers(checkpoint):
+            part.add(control)
+    for objective in sorted({cell.objective for cell in cells}):
+        part.families[objective] = Family.of(objective, [results.heads[c] for c in selection.cells(name, objective)])
+    part.objective = part.featured = selection.objective_for(name)
+
+    seeds = [results.heads[cell].scorer.checkpoints[0] for cell in selection.cells(name, part.objective)]
+    others = [average_scorer(f"{part.objective} (average)", seeds)] * (len(seeds) > 1) + protocol_baselines(pair)
+    by_name: dict[str, list[Result]] = {}
+    for scorer in others:
+        by_name.setdefault(scorer.name, []).append(part.add(scorer))
+    for label, members in by_name.items():
+        part.families[label] = Family.of(label, members)
+
+
+def on_validation(study: Study, plan: Plan) -> StudyResults:
+    inventory = take_inventory(study, plan.scope)
+    results = StudyResults(study, plan, inventory, inventory.select())
+    for name in inventory.pairs:
+        _add_pair(results, name)
+    return results

@@ -1,0 +1,1 @@
+"""Writes a deployable router, and measures what one costs."""

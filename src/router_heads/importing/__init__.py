@@ -1,0 +1,1 @@
+"""Users' files, and the pair that is made from them."""

@@ -1,0 +1,1 @@
+"""Results as terminal tables, files, plots and a page."""

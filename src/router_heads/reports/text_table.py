@@ -1,0 +1,86 @@
+"""A table of finished text, and its terminal, Markdown and LaTeX forms. Cells stay text in each of them."""
+
+import math
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+NOT_AVAILABLE = "n/a"
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}", "−": "$-$"}
+_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"} | {character: "\\" + character for character in "&%$#_{}"}
+
+
+def printable(text: str) -> str:
+    """Without control characters, which a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", _one_line(text))
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+
+
+def number(value: float | None, form: str = ".4f") -> str:
+    return NOT_AVAILABLE if value is None or math.isnan(value) else format(value, form)
+
+
+def spread(value: Mapping[str, float | None], form: str = ".4f") -> str:
+    sd = number(value["sd"], form)
+    return number(value["mean"], form) + ("" if sd == NOT_AVAILABLE else f" ± {sd}")
+
+
+@dataclass(frozen=True)
+class TextTable:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    labels: int = 1  # how many columns on the left hold names, not numbers
+
+    def markdown(self) -> str:
+        rule = ["---" if index < self.labels else "---:" for index in range(len(self.header))]
+        header, *rows = ([markdown_text(cell) for cell in row] for row in (self.header, *self.rows))
+        lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        return f"## {markdown_text(self.title)}\n\n{lines}\n\n{markdown_text(self.note)}".rstrip() + "\n"
+
+    def latex(self) -> str:
+        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (self.header, *self.rows))
+        columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
+        lines = [
+            r"\begin{table*}",
+            r"\centering\footnotesize",
+            rf"\caption{{{latex_text(f'{self.title}. {self.note}')}}}",
+        ]
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join([*lines, r"\end{tabular}", r"\end{table*}", ""])
+
+
+def show(parts: Iterable[TextTable | str]) -> None:
+    """Print tables and paragraphs. A narrow terminal folds cells; it never cuts a figure short."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 170, highlight=False)
+    for part in parts:
+        if isinstance(part, str):
+            console.print(Text(printable(part)), soft_wrap=True)
+            continue
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index, name in enumerate(part.header):
+            table.add_column(Text(printable(name)), justify="left" if index < part.labels else "right", overflow="fold")
+        for row in part.rows:
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        console.print(Text(f"\n{printable(part.title)}", style="bold"), table, sep="\n")
+        console.print(Text(printable(part.note) + "\n" * bool(part.note), style="dim"), soft_wrap=True)

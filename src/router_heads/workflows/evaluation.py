@@ -1,0 +1,53 @@
+"""Evaluates a study."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from router_heads.errors import unknown
+from router_heads.evaluation.findings import collect
+from router_heads.evaluation.inventory import Scope
+from router_heads.evaluation.pricing import CostSettings
+from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.reports import text_table
+from router_heads.reports.files import write_results
+from router_heads.reports.result_tables import terminal_parts
+from router_heads.reports.wandb_panels import log_evaluation
+from router_heads.runs.settings import LoggerSettings
+from router_heads.runs.study import Study
+from router_heads.runs.tracking import Tracker
+
+
+def evaluate(
+    study: str = "default",
+    *,
+    output_dir: str | Path = "outputs",
+    split: str = "test",
+    pairs: Collection[str] = (),
+    objectives: Collection[str] = (),
+    seeds: Collection[int] = (),
+    rule: OperatingRule | None = None,
+    cost_unit: str | None = None,
+    costs: Mapping[str, float] | None = None,
+    logger: LoggerSettings | None = None,
+    show: bool = False,
+) -> dict[str, Any]:
+    """Select on validation and write that down; then, unless `split` is validation, open test.
+
+    Writes the study's `results/` and returns what `summary.json` holds.
+    """
+    if split not in ("validation", "test"):
+        raise unknown("split", split, ("validation", "test"))
+    store = Study(study, output_dir)
+    scope = Scope([Path(pair).name for pair in pairs], list(objectives), list(seeds))
+    results = on_validation(store, Plan(scope, rule or OperatingRule(), CostSettings(cost_unit, costs or {})))
+    results.write_selection()
+    if split == "test":
+        results.open_test()
+    findings = collect(results)
+    write_results(findings, store.results)
+    log_evaluation(findings, Tracker(store, logger or LoggerSettings()))
+    if show:
+        text_table.show([*terminal_parts(findings), f"Results: {store.results}"])
+    return findings.summary

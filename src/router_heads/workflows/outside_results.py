@@ -1,0 +1,98 @@
+"""The protocol on anyone's scores, and its selection on anyone's fits."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from router_heads.errors import InputError, listing
+from router_heads.evaluation.summary import FIGURES, summarise
+from router_heads.importing.tables.reading import read_table
+from router_heads.importing.tables.table import Table
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.outcomes import Outcomes
+from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, Standing, select
+from router_heads.protocol.transfer import Transfer
+from router_heads.storage.documents import plain
+
+Source = str | Path | pd.DataFrame
+_BASELINES = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")
+
+
+def _scores(source: Source) -> tuple[np.ndarray, Outcomes]:
+    table = read_table(source, ("score", "small_correct", "large_correct"))
+    outcomes = Outcomes(table.strict_outcomes("small_correct"), table.strict_outcomes("large_correct"))
+    return table.numbers("score"), outcomes
+
+
+def score(validation: Source, test: Source | None = None, *, rule: OperatingRule | None = None) -> dict[str, Any]:
+    """Fit thresholds on one table of `score`, `small_correct` and `large_correct`, and carry them to another."""
+    transfer = Transfer.fit(*_scores(validation), rule or OperatingRule())
+    if test is not None:
+        transfer = transfer.to_test(*_scores(test))
+    alone = {
+        f"{model}_{split}_metric": curve.metric[end] if curve else None
+        for split, curve in (("validation", transfer.validation), ("test", transfer.test))
+        for model, end in (("small", 0), ("large", 100))
+    }
+    return dict(plain(transfer.figures() | alone | {"notes": transfer.notes()}))
+
+
+def _shares(table: Table, name: str, *, required: bool = False) -> np.ndarray:
+    if not required and table.find(name) is None:
+        return np.full(len(table), np.nan)
+    values = table.numbers(name, blank=not required)
+    table.refuse((values < 0) | (values > 1), name, "is not on the 0-1 scale")
+    return values
+
+
+def _row_of_each(table: Table, keys: list[Any]) -> dict[Any, int]:
+    rows: dict[Any, int] = {}
+    for row, key in enumerate(keys):
+        if rows.setdefault(key, row) != row:
+            raise InputError(f"{table.place(row)}: {key} stands twice, also in row {table.lines[rows[key]]}.")
+    return rows
+
+
+def _cells(table: Table) -> tuple[list[Cell], dict[str, str]]:
+    seeds = table.numbers("seed")
+    table.refuse(seeds % 1 != 0, "seed", "is not a whole number")
+    variants = table.texts("variant") if table.find("variant") else [""] * len(table)
+    columns = (
+        table.labels("pair"),
+        table.labels("objective"),
+        map(int, seeds),
+        (v or DEFAULT_VARIANT for v in variants),
+    )
+    cells = [Cell(*row) for row in zip(*columns, strict=True)]
+    tasks: dict[str, str] = {}
+    for row, (cell, task) in enumerate(zip(cells, table.labels("task"), strict=True)):
+        if tasks.setdefault(cell.pair, task) != task:
+            raise InputError(f"{table.place(row)}: the pair {cell.pair!r} is in {tasks[cell.pair]!r} and {task!r}.")
+    return cells, tasks
+
+
+def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
+    """Aggregate a table of fits, select an objective and, given each pair's baselines, count its wins."""
+    table = read_table(runs, ("task", "pair", "objective", "seed", "validation_score25"))
+    cells, tasks = _cells(table)
+    _row_of_each(table, cells)
+    figures = {
+        name: dict(zip(cells, _shares(table, name, required=name == FIGURES[0]), strict=True)) for name in FIGURES
+    }
+    selection = select(figures["validation_score25"], tasks)
+    standings = {}
+    if baselines is not None:
+        other = read_table(baselines, ("pair", *_BASELINES))
+        rows = _row_of_each(other, list(other.labels("pair")))
+        if absent := [pair for pair in selection.grid.pairs if pair not in rows]:
+            raise InputError(f"{other.source} has no row for the pairs {listing(absent)}.")
+        values = np.column_stack([_shares(other, name, required=name in _BASELINES[:2]) for name in _BASELINES])
+        for pair in selection.grid.pairs:
+            fits = selection.cells(pair, selection.selected)
+            means = [np.mean([figures[name][cell] for cell in fits]) for name in ("test_metric", "test_call")]
+            if np.isnan(means).any():
+                raise InputError(f"{table.source}: the counts need test_metric and test_call of {listing(fits)}.")
+            standings[pair] = Standing(*means, *values[rows[pair]])
+    return dict(plain(summarise(selection, figures, standings)))
