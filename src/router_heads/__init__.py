@@ -24,6 +24,8 @@ _PUBLIC = {
     "training.metrics": ["EventMacroF1", "RoutedAccuracy", "Score25"],
     "training.objectives": ["Objective", "TrainingRows"],
     "workflows.evaluation": ["evaluate"],
+    "importing.settings": ["ImportSettings"],
+    "workflows.importing": ["import_pair", "import_paper", "inspect_pair"],
     "workflows.executors": ["Executor"],
     "workflows.outside_results": ["score", "summarize"],
     "workflows.training": ["train"],

@@ -1,6 +1,7 @@
 """A user's table. It knows where each row came from, so that every refusal names the file, row and column."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -197,3 +198,17 @@ def stack_tables(tables: Sequence[Table]) -> Table:
         np.concatenate([table.lines for table in tables]),
         any(table.semicolons for table in tables),
     )
+
+
+def _answer(text: str) -> object:
+    folded = " ".join(text.casefold().split())
+    if folded in ("true", "false"):
+        return float(folded == "true")
+    # `007` is a code, not the number 7.
+    return float(folded) if re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})(\.\d*)?", folded, re.ASCII) else folded
+
+
+def same_answers(said: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Whether two columns of text agree, apart from case, spacing and the spelling of a number."""
+    meaning = {text: _answer(text) for text in {*said, *truth}}
+    return np.array([meaning[a] == meaning[b] for a, b in zip(said, truth, strict=True)])

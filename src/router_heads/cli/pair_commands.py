@@ -1,0 +1,107 @@
+"""The commands that make and show pairs."""
+
+import argparse
+import shlex
+from dataclasses import fields
+from typing import Any
+
+from router_heads.cli.commands import add_command, answer
+from router_heads.errors import InputError
+
+_BRANCH_PREFIXES = ("image=", "text=", "hidden=", "confidence=", "output=", "features=")
+# Each group's flags as (name, metavar, help, options).
+_MANY: dict[str, Any] = {"action": "append"}
+_FLAGS: dict[str, list[tuple[str, str, str, dict[str, Any]]]] = {
+    "outcomes": [
+        ("small", "NAME", "the small model's outcome column, or the model; repeat for events", _MANY),
+        ("large", "NAME", "the same for the large model", _MANY),
+        ("label", "COLUMN", "the true answer; --small and --large are then predictions", _MANY),
+        ("outcome", "COLUMN", "the outcome column in each model's own file", {}),
+        ("metric", "NAME", "accuracy or macro_f1 (default: macro_f1 for several labels)", {}),
+        ("filter", "NAME", "which of lm-evaluation-harness's filters", {}),
+        ("sheet", "NAME", "which sheet of a workbook", {}),
+    ],
+    "inputs": [
+        ("id", "COLUMN", "joins files, and names rows", {}),
+        ("text", "COLUMN", "repeat to join several columns", _MANY),
+        ("image", "COLUMN", "paths, bytes or base64; give it twice for two images", _MANY),
+        ("image-root", "DIR", "where image paths start (default: the table's folder)", {}),
+        ("category", "COLUMN", "a subject or topic that is known before answering", {}),
+        ("inputs", "FILE", "a separate table of inputs, joined on the id", {}),
+    ],
+    "features": [
+        ("encoder", "NAME", "hashing, a Hugging Face model or folder, or module:function", {}),
+        ("image-encoder", "NAME", "another encoder for the images", {}),
+        ("max-tokens", "N", "the most that a text encoder reads (default: 256)", {"type": int}),
+        ("confidence", "COLUMN", "the small model's highest probability", {}),
+        ("probabilities", "SOURCE", "its class probabilities: columns (p_*), a column of lists, or a .npy file", _MANY),
+        ("hidden", "SOURCE", "its hidden features, given in the same ways", _MANY),
+        ("features", "[BRANCH=]SOURCE", "ready-made features; an array's rows follow the (small model's) log", _MANY),
+    ],
+    "splits": [
+        ("group", "COLUMN", "rows that must stay in one split", {}),
+        ("split", "COLUMN", "your own train, validation, calibration and test", {}),
+        ("time", "COLUMN", "split by date: train on the oldest, test on the newest", {}),
+        ("fractions", "SHARE", "train, validation and test (default: 0.6 0.2 0.2)", {"type": float, "nargs": 3}),
+        ("calibration", "FRACTION", "reserve a fourth split, for guarantees", {"type": float}),
+        ("seed", "N", "of the splits (default: 0)", {"type": int}),
+    ],
+    "costs": [
+        ("small-cost", "COST", "a number, or a column", {}),
+        ("large-cost", "COST", "a number, or a column", {}),
+        ("encoder-cost", "COST", "a number", {"type": float}),
+        ("head-cost", "COST", "a number", {"type": float}),
+        ("cost-unit", "UNIT", "such as USD, ms or GFLOPs", {}),
+    ],
+}
+
+
+def _import(options: argparse.Namespace) -> None:
+    from router_heads.importing.settings import ImportSettings
+    from router_heads.reports.pair_text import pair_parts
+    from router_heads.workflows.importing import import_pair, import_paper
+
+    if options.paper:
+        if options.name or len(options.files) != 1:
+            raise InputError("--paper takes the release's one folder and no --name: its pairs have their own names.")
+        result = import_paper(options.files[0], force=options.force)
+        answer(options, result, lambda found: [part for pair in found["pairs"] for part in pair_parts(pair)])
+        return
+    if not options.name:
+        raise InputError("Give the pair a name with --name.")
+    given = {spec.name: value for spec in fields(ImportSettings) if (value := getattr(options, spec.name)) is not None}
+    features: dict[str, list[str]] = {}
+    for value in given.pop("features", []):
+        branch, source = value.split("=", 1) if value.startswith(_BRANCH_PREFIXES) else ("features", value)
+        features.setdefault(branch, []).append(source)
+    result = import_pair(options.files, options.name, ImportSettings(**given, features=features))
+    following = shlex.join(
+        ["router-heads", "train", "sweep=five_seeds", f"pair={options.name}", f"study={options.name}"]
+    )
+    answer(options, result, lambda pair: [*pair_parts(pair), f"Next: {following}"])
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from router_heads.reports.pair_text import pair_parts
+    from router_heads.workflows.importing import inspect_pair
+
+    answer(options, inspect_pair(options.name), pair_parts)
+
+
+def register(commands: Any) -> None:
+    parser = add_command(commands, "import", "make a pair from the logs of two models", _import)
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="wide tables, or the small model's file and the large one's"
+    )
+    parser.add_argument("--name", help="the pair is written to pairs/NAME")
+    parser.add_argument("--task", help="pairs of one task are averaged together (default: the name)")
+    parser.add_argument("--drop-bad-rows", action="store_true", help="drop, count and list rows that would be refused")
+    parser.add_argument("--force", action="store_true", help="replace a pair that holds other data")
+    parser.add_argument("--paper", action="store_true", help="FILE is the folder of the paper's release")
+    for title, flags in _FLAGS.items():
+        group = parser.add_argument_group(title)
+        for name, metavar, words, extra in flags:
+            group.add_argument(f"--{name}", metavar=metavar, help=words, **extra)
+
+    inspect = add_command(commands, "inspect", "show what a pair holds", _inspect)
+    inspect.add_argument("name", metavar="NAME", help="a pair's name or folder")

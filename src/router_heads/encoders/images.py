@@ -1,0 +1,59 @@
+"""Opens images, wherever a table or a caller keeps them."""
+
+import base64
+import io
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from router_heads.errors import InputError
+from router_heads.storage.digests import digest
+from router_heads.storage.documents import require_file
+
+MAX_IMAGE_BYTES = 256 << 20
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # not those that start other programs, such as EPS
+_BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,|(?=/9j/|iVBOR|R0lGOD|UklGR))([A-Za-z0-9+/=\s]{40,})")
+
+
+def _content(source: Any, root: Path) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    if isinstance(source, str) and (inline := _BASE64.fullmatch(source)):
+        return base64.b64decode(inline[1])
+    path = root / source
+    if not path.exists():
+        path = root / str(source).replace("\\", "/")  # a table written on Windows
+    require_file(path, MAX_IMAGE_BYTES)
+    return path.read_bytes()
+
+
+def open_image(source: Any, root: Path = Path()) -> Image.Image:
+    """Upright RGB, on white where it is transparent, from a path, bytes, base64 or a PIL image."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            image = (
+                source
+                if isinstance(source, Image.Image)
+                else Image.open(io.BytesIO(_content(source, root)), formats=_FORMATS)
+            )
+            image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I;16"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
+    except InputError:
+        raise
+    except Exception as error:  # Pillow raises many kinds for a broken file
+        cause = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else str(error)[:150]
+        raise InputError(f"The image {str(source)[:80]!r} cannot be read: {cause}.") from None
+
+
+def image_key(image: Image.Image) -> str:
+    """Equal for equal pixels, whatever the file is called."""
+    return digest([image.size, digest(image.tobytes())])

@@ -1,0 +1,35 @@
+"""Randomly initialised Hugging Face models, saved to folders, so that no test downloads one."""
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "add", "and", "riddle", "fact", "same", *map(str, range(200))]
+SIZE = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+TEXT, IMAGE = (
+    {"vocab_size": len(WORDS), "max_position_embeddings": 32, **SIZE},
+    {"image_size": 16, "patch_size": 8, **SIZE},
+)
+
+
+def save_model(kind, folder, seed=0):
+    torch.manual_seed(seed)
+    model = {
+        "text": lambda: transformers.BertModel(transformers.BertConfig(**TEXT)),
+        "image": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**IMAGE)),
+        "both": lambda: transformers.SiglipModel(transformers.SiglipConfig(text_config=TEXT, vision_config=IMAGE)),
+    }[kind]()
+    model.save_pretrained(folder)
+    if kind != "image":
+        transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained(folder)
+    if kind != "text":
+        transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(folder)
+    return str(folder)
+
+
+def save_images(count):
+    names = [f"image {index}.png" for index in range(count)]
+    for index, name in enumerate(names):
+        Image.fromarray(np.random.default_rng(index).integers(0, 255, (20, 20, 3), dtype=np.uint8)).save(name)
+    return names

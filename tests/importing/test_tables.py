@@ -1,0 +1,146 @@
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from router_heads import InputError
+from router_heads.importing.dates import read_times
+from router_heads.importing.tables.reading import read_table
+from router_heads.storage.documents import parse_json
+from tests.logs import all_rows, imported, make_log
+
+
+def _text(transform=lambda text: text, encoding="utf-8", **options):
+    return lambda log, path: path.write_bytes(transform(log.to_csv(index=False, **options)).encode(encoding))
+
+
+def _workbook(log, path):
+    with pd.ExcelWriter(path.open("wb"), engine="openpyxl") as book:
+        pd.DataFrame({"Read me": ["The log is on the next sheet"]}).to_excel(book, sheet_name="About", index=False)
+        log.to_excel(book, sheet_name="Log", index=False, startrow=2, startcol=1)
+        book.sheets["Log"]["A1"] = "Evaluation of two models"
+
+
+SAVED = {
+    "bom": _text(encoding="utf-8-sig"),
+    "utf-16 with tabs": _text(encoding="utf-16", sep="\t"),
+    "utf-16 without a mark": _text(encoding="utf-16-le"),
+    "windows-1252": _text(encoding="cp1252"),
+    "crlf": _text(lambda text: text.replace("\n", "\r\n")),
+    "decimal commas": _text(sep=";", decimal=","),
+    "sep line": _text(lambda text: "sep=|\n" + text, sep="|"),
+    "title and blank rows": _text(lambda text: "Results,,,,,\nExported,2026-01-01\n\n" + text + ",,,,,\n\n"),
+    "header case": lambda log, path: log.rename(columns=lambda name: f" {name.upper()} ").to_csv(path, index=False),
+    "spaces": lambda log, path: log.map(lambda cell: f" {cell}\u00a0").to_csv(path, index=False),
+    "words": _text(lambda text: text.replace("True", "yes").replace("False", "FALSE")),
+    "floats": _text(lambda text: text.replace("True", "1.0").replace("False", "0")),
+    "percent": lambda log, path: log.assign(conf=log.conf.map("{:.0%}".format)).to_csv(path, index=False),
+    "decomposed accents": _text(lambda text: text.replace("é", "e\u0301")),
+    "shuffled": lambda log, path: log.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv(path, index=False),
+    "xlsx": _workbook,
+    "parquet": lambda log, path: log.to_parquet(path),
+    "jsonl": lambda log, path: log.to_json(path, orient="records", lines=True),
+    "json": lambda log, path: log.to_json(path, orient="records", indent=1),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_pair(form):
+    log, path = make_log(), Path("my log, été.dat")
+    SAVED[form](log, path)
+    assert imported(path, confidence="conf")["splits"] == imported(log, "clean", confidence="conf")["splits"]
+    assert all_rows().loc["007", "confidence"] == log.conf[7]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a,b\n1,2,3\n", "row 2: 3 cells under a header of 2"),
+        ('a,b\n1,"open\n2,3\n', "row 2.* quote is left open"),
+        ('a,b\n"x\ny",2\n1,two\n', "row 4, column 'b': 'two' is not a finite number"),
+        ('a,b\n1,"1,234"\n', "row 2, column 'b'.* decimal or a thousands"),
+        ("a;b\n1;1.234\n", "decimal or a thousands"),
+        ("a,b,b\n1,2,3\n", "more than one column called 'b'"),
+        ("a,b\n", "no rows"),
+        ("", "is empty"),
+        ('{"b": 1}\n{"b": \n', "row 2: not valid JSON"),
+        ('{"b": 1, "b": 2}\n', "stands twice"),
+        ('{"b": ' + "[" * 100_000, "nested more than 64"),
+        (b"\x80\x04pickle", "pickle"),
+        (b"PK\x03\x04cut short", "not a whole xlsx"),
+        (b"PAR1cut short", "not a whole Parquet"),
+        ("a,b\né,1\n".encode() + b"\xe9,2\n", "line 3.* mixes encodings"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_is_ambiguous_or_broken_is_refused_with_its_place(content, words):
+    Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(InputError, match=f"t.csv.*{words}"):
+        read_table("t.csv", ["a", "b"]).numbers("b")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.234,5", "0,25", "1,234"], [1234.5, 0.25, 1.234]),
+        (["1,234.5", "$0.25", "1,234"], [1234.5, 0.25, 1234]),
+        (["−1e-3", "12 %", "1 000"], [-0.001, 0.12, 1000]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, values):
+    assert read_table(pd.DataFrame({"x": cells})).numbers("x").tolist() == values
+
+
+def test_dates_are_ordered_or_refused():
+    def order(*cells):
+        return read_times(read_table(pd.DataFrame({"when": cells})), "when").argsort().tolist()
+
+    assert order("01/02/2026", "13/01/2026", "2026-01-20") == [1, 2, 0]
+    assert order("01/02/2026", "01/13/2026", "5 Jan 2026") == [0, 2, 1]
+    assert order("2026-01-01T10:00+05:00", "2026-01-01T08:00Z") == [0, 1]
+    for cells, words in (
+        (("01/02/2026", "03/04/2026"), "day could come first"),
+        (("2026-01-01", "soon"), "not a date"),
+    ):
+        with pytest.raises(InputError, match=words):
+            order(*cells)
+
+
+def test_a_workbook_that_expands_hugely_is_refused_unread():
+    with zipfile.ZipFile("big.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b" " * (40 << 20))
+    with pytest.raises(InputError, match="would expand to"):
+        read_table("big.xlsx")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_cells_survive_any_dialect(seed):
+    rng = np.random.default_rng(seed)
+    alphabet = [*"ab1,;\t|\"'\n é€{[#=", "None", "007"]
+    cells = [["x" + "".join(rng.choice(alphabet, rng.integers(6))) + "y" for _ in range(3)] for _ in range(8)]
+    options = {"sep": rng.choice(list(",;\t|")), "encoding": rng.choice(["utf-8", "utf-16", "cp1252"])}
+    pd.DataFrame(cells, columns=["id", "b", "c"]).to_csv("t.csv", index=False, **options)
+    table = read_table("t.csv")
+    assert np.column_stack([table.texts(name) for name in ("id", "b", "c")]).tolist() == cells
+
+
+@pytest.mark.parametrize("form", ["crlf", "utf-16 with tabs", "xlsx", "parquet", "jsonl"])
+def test_a_damaged_file_is_read_or_refused_and_never_crashes(form):
+    SAVED[form](make_log(12), path := Path("log"))
+    whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for _ in range(60):
+        damaged = bytearray(whole[: rng.integers(1, len(whole))] if rng.random() < 0.3 else whole)
+        for at in rng.integers(len(damaged), size=3):
+            damaged[at] = rng.integers(256)
+        path.write_bytes(damaged)
+        try:
+            assert set(read_table(path).strict_outcomes("small")) <= {0, 1}
+        except InputError:
+            refused += 1
+    assert refused
+
+
+def test_brackets_inside_strings_are_no_nesting():
+    assert parse_json('["' + '[{\\"' * 100 + '"]', "x") == ['[{"' * 100]
