@@ -22,7 +22,42 @@ def _summarize(options: argparse.Namespace) -> None:
     answer(options, summarize(options.runs, options.baselines), selection_parts)
 
 
+def _price(text: str) -> tuple[str, float]:
+    model, _, cost = text.rpartition("=")
+    try:
+        return model, float(cost)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not MODEL=NUMBER") from None
+
+
+def _ceiling(options: argparse.Namespace) -> None:
+    from router_heads.reports.ceiling_text import ceiling_parts
+    from router_heads.workflows.ceiling import ceiling
+
+    report = ceiling(
+        options.analyze,
+        options.trinity_per_query,
+        deterministic=options.deterministic,
+        models=options.models,
+        costs=dict(options.cost),
+        drop_bad_rows=options.drop_bad_rows,
+        seed=options.seed,
+    )
+    answer(options, report, ceiling_parts)
+
+
 def register(commands: Any) -> None:
+    ceiling = add_command(commands, "ceiling", "tell whether any router could beat the best single model", _ceiling)
+    ceiling.add_argument(
+        "--analyze", required=True, nargs="+", metavar="MATRIX", help="a JSON matrix, tables or a pair"
+    )
+    ceiling.add_argument("--trinity-per-query", metavar="FILE", help="a router's outcomes, as JSON {id: 0 or 1}")
+    ceiling.add_argument("--deterministic", action="store_true", help="a model always gives the same answer")
+    ceiling.add_argument("--models", nargs="+", default=[], metavar="NAME", help="only these, in this order")
+    ceiling.add_argument("--cost", type=_price, action="append", default=[], metavar="MODEL=NUMBER", help="per input")
+    ceiling.add_argument("--drop-bad-rows", action="store_true", help="leave out a table's incomplete queries")
+    ceiling.add_argument("--seed", type=int, default=0, help="of the resampling")
+
     score = add_command(commands, "score", "apply the protocol to your own scores", _score)
     score.add_argument("--validation", required=True, metavar="FILE", help="score, small_correct, large_correct")
     score.add_argument("--test", metavar="FILE", help="the same columns")

@@ -49,7 +49,7 @@ class SweepsSource(FileConfigSource):
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         if config_path == "sweep" and results_filter != ObjectType.GROUP:
-            return sorted(path.stem for path in Path(self.path).glob("*.yaml"))
+            return sorted(path.stem for path in Path(self.path).glob("*.yaml") if not path.stem.startswith("wandb_"))
         return ["sweep"] if config_path == "" and results_filter != ObjectType.CONFIG else []
 
 

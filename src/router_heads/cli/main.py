@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from router_heads import __version__
-from router_heads.cli import analysis_commands, pair_commands
+from router_heads.cli import analysis_commands, pair_commands, study_commands
 from router_heads.errors import InputError
 
 _HYDRA_COMMANDS = {
@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
-    for group in (pair_commands, analysis_commands):
+    for group in (pair_commands, analysis_commands, study_commands):
         group.register(commands)
     return parser
 

@@ -42,3 +42,13 @@ class EncoderLoader:
             return HashingEncoder()
         model = self._pretrained(str(choice))
         return TextEncoder(model, max_tokens) if modality == "text" else ImageEncoder(model)
+
+    def recorded(self, identity: dict[str, Any], modality: str, choice: EncoderChoice | None = None) -> Encoder:
+        """The encoder that a pair or a router recorded. `choice` says where it is now, and must be the same one."""
+        encoder = self.load(choice or identity["name"], modality, identity.get("max_tokens", MAX_TOKENS))
+        if not encoder.matches(identity):
+            raise InputError(
+                f"The {modality} encoder {encoder.identity['name']!r} is not the one that made the training features, "
+                f"{identity['name']!r}: its weights or preprocessing differ."
+            )
+        return encoder

@@ -18,6 +18,7 @@ from router_heads.protocol.selection import Spread, Standing
 from router_heads.storage.documents import plain
 
 RESULTS_VERSION = 1
+HINDSIGHT = "ceiling (exact budgets)"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _curve_rows(part: PairResults) -> pd.DataFrame:
             {"router": name, "call": call.mean(0), "metric": metric.mean(0), "metric_sd": sd, "cost": cost.mean(0)}
         )
     hindsight = exact_curve(split.outcomes.gain, split.outcomes)
-    frames.append({"router": "hindsight (exact budgets)", "call": BUDGETS / 100, "metric": hindsight})
+    frames.append({"router": HINDSIGHT, "call": BUDGETS / 100, "metric": hindsight})
     return pd.concat(pd.DataFrame({"pair": part.pair.name, "split": split.name, "budget": BUDGETS} | f) for f in frames)
 
 

@@ -41,7 +41,7 @@ def _part_name(log: Log) -> str:
     return re.sub(r"^(.*_)?samples_|_\d{4}-\d\d-\d\dT.*$", "", log.path.stem) if "eval" in log.format else log.path.stem
 
 
-def _stacked(logs: Sequence[Log]) -> Log:
+def stacked(logs: Sequence[Log]) -> Log:
     if len(logs) == 1:
         return logs[0]
     tables = [log.table.with_column(FILE_COLUMN, [_part_name(log)] * len(log.table)) for log in logs]
@@ -53,7 +53,7 @@ def _stacked(logs: Sequence[Log]) -> Log:
     return replace(logs[0], table=stack_tables(tables), category=logs[0].category or by_file, outcomes=outcomes)
 
 
-def _column_for(log: Log, wanted: Names) -> list[str]:
+def model_columns(log: Log, wanted: Names) -> list[str]:
     """A model may be named by a part of its column's name, as `mixtral` for `mistralai/mixtral-8x7b-chat`."""
     if _has(log.table, wanted):
         return [log.table.require(name) for name in columns_of(log.table, wanted)]
@@ -79,7 +79,7 @@ def _default_columns(log: Log) -> tuple[list[str], list[str]] | None:
 def _wide(logs: Sequence[Log], settings: ImportSettings) -> tuple[Side, Side] | None:
     first = logs[0]
     if settings.small or settings.large:
-        small, large = _column_for(first, settings.small), _column_for(first, settings.large)
+        small, large = model_columns(first, settings.small), model_columns(first, settings.large)
     else:
         small, large = _default_columns(first) or ([], [])
     if not (small and large) or (small == large and len(logs) > 1):
@@ -89,7 +89,7 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> tuple[Side, Side] | 
     for log in logs:
         for column in (*small, *large):
             log.table.require(column)
-    log = _stacked(logs)
+    log = stacked(logs)
     sides = [
         Side(c[0] if len(c) == 1 else n, log, c, log.cost_column(c[0])) for n, c in (("small", small), ("large", large))
     ]
@@ -111,7 +111,7 @@ def logs_by_model(logs: Sequence[Log]) -> dict[str, list[Log]]:
     return found
 
 
-def _named_model(wanted: str, models: dict[str, list[Log]]) -> str:
+def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
     aliases = {model: {name_key(model), *(name_key(log.path.stem) for log in own)} for model, own in models.items()}
     exact = [model for model in models if name_key(wanted) in aliases[model]]
     found = exact or [model for model in models if any(name_key(wanted) in alias for alias in aliases[model])]
@@ -122,7 +122,7 @@ def _named_model(wanted: str, models: dict[str, list[Log]]) -> str:
 
 
 def own_side(model: str, logs: Sequence[Log], wanted: Names, settings: ImportSettings) -> Side:
-    log = _stacked(logs)
+    log = stacked(logs)
     if _has(log.table, wanted):
         columns = columns_of(log.table, wanted)
     elif settings.outcome or settings.label:
@@ -146,11 +146,11 @@ def find_sides(logs: Sequence[Log], settings: ImportSettings) -> tuple[Side, Sid
         models = {f"{name} ({next(iter(models))})": [log] for name, log in zip(("small", "large"), logs, strict=True)}
     chosen = list(models)
     if settings.small and not (len(chosen) == 2 and _has(models[chosen[0]][0].table, settings.small)):
-        wanted = [_column_for(logs[0], value) for value in (settings.small, settings.large)]
+        wanted = [model_columns(logs[0], value) for value in (settings.small, settings.large)]
         if len(chosen) == 1 and any(wanted):  # one of two columns is misspelt
             for name in columns_of(logs[0].table, settings.large if wanted[0] else settings.small):
                 logs[0].table.require(name)
-        chosen = [_named_model(names(value)[0], models) for value in (settings.small, settings.large)]
+        chosen = [named_model(names(value)[0], models) for value in (settings.small, settings.large)]
     elif settings.small:
         for name in columns_of(table := models[chosen[1]][0].table, settings.large):
             table.require(name)

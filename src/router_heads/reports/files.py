@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from router_heads.evaluation.findings import Findings
+from router_heads.reports.page import render_page
+from router_heads.reports.plots import pair_plots
 from router_heads.reports.result_tables import router_table, study_tables
 from router_heads.storage.atomic import building
 from router_heads.storage.documents import to_json
@@ -28,7 +30,14 @@ def write_results(findings: Findings, folder: Path) -> None:
     files["summary.json"] = to_json(findings.summary)
     files["tables.md"] = "\n".join(table.markdown() for table in tables)
     files["tables.tex"] = "% Needs \\usepackage{booktabs}.\n" + "\n".join(table.latex() for table in tables)
+    plots = {pair: pair_plots(findings, pair) for pair in findings.summary["pairs"]}
+    files["report.html"] = render_page(findings, plots)
     with building(folder, replace=True) as private:
+        (private / "plots").mkdir()
+        for pair, own in plots.items():
+            for plot in own:
+                (private / "plots" / f"{pair}-{plot.name}.svg").write_bytes(plot.svg)
+                (private / "plots" / f"{pair}-{plot.name}.png").write_bytes(plot.png)
         for name, text in files.items():
             (private / name).write_text(text, encoding="utf-8")
         for theirs in folder.glob("*"):  # what the user has put there stays

@@ -49,5 +49,5 @@ def evaluate(
     write_results(findings, store.results)
     log_evaluation(findings, Tracker(store, logger or LoggerSettings()))
     if show:
-        text_table.show([*terminal_parts(findings), f"Results: {store.results}"])
+        text_table.show([*terminal_parts(findings), f"Report: {store.results / 'report.html'}"])
     return findings.summary

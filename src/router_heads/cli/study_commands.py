@@ -1,0 +1,42 @@
+"""Commands that go with a study: its costs and its dashboard."""
+
+import argparse
+from typing import Any
+
+from router_heads.cli.commands import add_command, add_study_flags, answer
+
+
+def _measured_lines(result: dict[str, Any]) -> list[str]:
+    parts = {name: result[name] for name in ("encoder", "head") if result[name]}
+    lines = [f"{name}: {cost['GFLOPs']:.4g} GFLOPs, {cost['ms']:.3g} ms at batch one" for name, cost in parts.items()]
+    lines += [
+        f"The {branch} features were ready-made, so their encoder is not counted." for branch in result["ready_made"]
+    ]
+    overrides = " ".join(f"cost.{name}={cost['ms']:.3g}" for name, cost in parts.items())
+    return [*lines, f"To use them, add to evaluate: cost.unit=ms {overrides} cost.small=MS cost.large=MS"]
+
+
+def _measure(options: argparse.Namespace) -> None:
+    from router_heads.workflows.measuring import measure
+
+    answer(options, measure(options.pair), _measured_lines)
+
+
+def _dashboard(options: argparse.Namespace) -> None:
+    from router_heads.workflows.dashboard import dashboard
+
+    settings = {name: getattr(options, name) for name in ("output_dir", "project", "entity", "dry_run")}
+    verb = "Would upload" if options.dry_run else "Uploaded"
+    result = dashboard(options.study, **settings)
+    answer(options, result, lambda r: [f"{verb} {r['runs']} runs. Dashboard: {r['url'] or ', '.join(r['sections'])}"])
+
+
+def register(commands: Any) -> None:
+    measure = add_command(commands, "measure", "time a pair's encoder and head, and count their FLOPs", _measure)
+    measure.add_argument("pair", metavar="PAIR", help="a pair's name or folder")
+
+    dashboard = add_command(commands, "dashboard", "upload offline W&B runs and build the dashboard", _dashboard)
+    add_study_flags(dashboard)
+    dashboard.add_argument("--project", default="router-heads")
+    dashboard.add_argument("--entity", help="default: that of your W&B login")
+    dashboard.add_argument("--dry-run", action="store_true", help="build the dashboard and send nothing")

@@ -1,0 +1,133 @@
+"""The oracle ceiling of a pool of models, from outcomes `(queries, models, samples)`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import comb
+
+import numpy as np
+
+RESAMPLES = 2000
+EXACT_SPLITS = 1000  # K up to 12 is enumerated
+SAMPLED_SPLITS = 256
+CHUNK = 4_000_000  # numbers in one temporary array
+
+
+@dataclass(frozen=True)
+class Pool:
+    outcomes: np.ndarray
+    seed: int = 0
+    draws: int = 4000  # at most; the splits of all queries at once over which the best single model is cross-fitted
+
+    @cached_property
+    def p(self) -> np.ndarray:
+        return np.asarray(self.outcomes.mean(axis=2, dtype=np.float64))
+
+    @property
+    def k(self) -> int:
+        return int(self.outcomes.shape[2])
+
+    @property
+    def exact(self) -> bool:
+        return comb(self.k, self.k // 2) <= EXACT_SPLITS
+
+    def _chosen_sums(self, rows: slice, masks: np.ndarray) -> np.ndarray:
+        """Successes in the choosing half, `(queries, splits, models)`, for masks `(queries or 1, splits, K)`."""
+        return masks.astype(np.float32) @ self.outcomes[rows].astype(np.float32).transpose(0, 2, 1)
+
+    def _random_masks(self, generator: np.random.Generator, queries: int, splits: int) -> np.ndarray:
+        half = np.broadcast_to(np.arange(self.k) < self.k // 2, (queries, splits, self.k))
+        return generator.permuted(half, axis=2)
+
+    def _slices(self, splits: int) -> list[slice]:
+        step = max(1, CHUNK // (splits * max(self.outcomes.shape[1:])))
+        return [slice(start, start + step) for start in range(0, len(self.p), step)]
+
+    @cached_property
+    def per_query_oracle(self) -> np.ndarray:
+        """`(2, queries)`: the held-out score of the model chosen per query, ties to the first and then averaged."""
+        k, half = self.k, self.k // 2
+        if k == 1:
+            return np.stack([self.p.max(axis=1)] * 2)
+        generator, parts = np.random.default_rng([self.seed, 0]), []
+        every = np.array([[np.isin(range(k), c) for c in combinations(range(k), half)]]) if self.exact else None
+        for rows in self._slices(comb(k, half) if self.exact else SAMPLED_SPLITS):
+            p = self.p[rows, None]
+            sums = self._chosen_sums(
+                rows, self._random_masks(generator, len(p), SAMPLED_SPLITS) if every is None else every
+            )
+            # Centring changes nothing when splits are enumerated. When they are sampled, it makes a model that is
+            # always chosen score exactly its p, so that sampling noise cannot pass for headroom.
+            held_out = p - (sums - sums.mean(axis=1, keepdims=True, dtype=np.float64)) / (k - half)
+            first = np.take_along_axis(held_out, sums.argmax(axis=2)[..., None], axis=2)[..., 0]
+            tied = sums == sums.max(axis=2, keepdims=True)
+            parts.append([first.mean(axis=1), ((held_out * tied).sum(axis=2) / tied.sum(axis=2)).mean(axis=1)])
+        return np.hstack(parts)
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        """Choosing-half successes `(queries, draws, models)`, each query split on its own in each draw."""
+        count = min(self.draws, max(64, 2 * CHUNK // self.outcomes[:, 0].size // max(1, self.p.shape[1] // self.k)))
+        generator = np.random.default_rng([self.seed, 1])
+        parts = (
+            self._chosen_sums(r, self._random_masks(generator, len(self.p[r]), count)) for r in self._slices(count)
+        )
+        return np.concatenate(list(parts))
+
+    def _single_crossfit(self, means: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """From each model's mean `(..., models)` and its choosing-half successes `(..., draws, models)`."""
+        luck = (sums - sums.mean(axis=-2, keepdims=True)) / (len(self.p) * (self.k - self.k // 2))
+        chosen = np.round(sums, 6).argmax(axis=-1)[..., None]
+        return np.take_along_axis(means[..., None, :] - luck, chosen, axis=-1)[..., 0].mean(axis=-1)
+
+    def _figures(self, weights: np.ndarray, crossfit: np.ndarray | None) -> dict[str, np.ndarray]:
+        """For query weights `(..., queries)` that sum to 1."""
+        votes = self.p >= 0.5
+        best, vote_best = (weights @ self.p).max(axis=-1), (weights @ votes).max(axis=-1)
+        single = best if crossfit is None else crossfit
+        oracle, averaged = (np.maximum(weights @ values, single) for values in self.per_query_oracle)
+        clairvoyant, vote_oracle = weights @ (1 - (1 - self.p).prod(axis=1)), weights @ votes.any(axis=1)
+        return {
+            "best_single": best,
+            "best_single_crossfit": single,
+            "routing_oracle": oracle,
+            "routing_oracle_ties_averaged": averaged,
+            "routing_oracle_naive": weights @ self.p.max(axis=1),
+            "routing_headroom": oracle - single,
+            "routing_headroom_naive": weights @ self.p.max(axis=1) - best,
+            "clairvoyant_any": clairvoyant,
+            "unroutable_noise": clairvoyant - oracle,
+            "vote_oracle": vote_oracle,
+            "vote_best_single": vote_best,
+            "routing_headroom_thresh": vote_oracle - vote_best,
+            "disagreement_rate": weights @ (votes.any(axis=1) & ~votes.all(axis=1)),
+        }
+
+    def figures(self) -> dict[str, float]:
+        crossfit = None
+        if self.k > 1:
+            crossfit = self._single_crossfit(self.p.mean(axis=0), self._draws.sum(axis=0, dtype=np.float64))
+        uniform = np.full(len(self.p), 1 / len(self.p))
+        return {name: float(value) for name, value in self._figures(uniform, crossfit).items()}
+
+    def intervals(self, resamples: int = RESAMPLES) -> dict[str, tuple[float, float]]:
+        """95% percentile intervals over resampled queries.
+
+        A query drawn w times is w queries, each split on its own. Its luck in a split is therefore scaled by sqrt(w),
+        which gives the sum over those copies its exact mean and covariance in one matrix product.
+        """
+        queries, models = self.p.shape
+        generator, parts = np.random.default_rng([self.seed, 2]), []
+        expected = self.p * (self.k // 2)
+        luck = (self._draws[:, :256] - expected[:, None]).reshape(queries, -1) if self.k > 1 else np.empty((0, 0))
+        step = max(1, CHUNK // max(queries, luck.shape[1]))
+        for start in range(0, resamples, step):
+            drawn = generator.integers(queries, size=(min(step, resamples - start), queries))
+            counts = np.array([np.bincount(row, minlength=queries) for row in drawn], dtype=np.float64)
+            crossfit = None
+            if self.k > 1:
+                sums = (counts @ expected)[:, None] + (np.sqrt(counts) @ luck).reshape(len(counts), -1, models)
+                crossfit = self._single_crossfit(counts @ self.p / queries, sums)
+            parts.append(self._figures(counts / queries, crossfit))
+        bounds = {name: np.percentile(np.concatenate([part[name] for part in parts]), [2.5, 97.5]) for name in parts[0]}
+        return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}

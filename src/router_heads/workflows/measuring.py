@@ -1,0 +1,44 @@
+"""What a pair's encoders and head cost on this machine."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from router_heads.encoders.loading import EncoderLoader
+from router_heads.export.measuring import measure_call
+from router_heads.pairs.catalog import find_pair
+from router_heads.pairs.pair import Pair
+from router_heads.runs.settings import HeadSettings
+from router_heads.training.head import Head, Layout
+
+_SAMPLE = "The baker sold 24 loaves on Monday and twice as many on the next day. How many did she sell in all? "
+
+
+def _sample(pair: Pair, modality: str) -> Any:
+    if modality == "image":
+        return Image.new("RGB", (640, 480), "grey")
+    shared = sum(map(len, pair.about.encoders["text"]["boilerplate"].values()))
+    length = max(1, int(np.median(np.asarray(pair.train.column("length")))) - shared)
+    return (_SAMPLE * (1 + length // len(_SAMPLE)))[:length]
+
+
+def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int = 32) -> dict[str, Any]:
+    """GFLOPs and batch-one milliseconds of the head and of the encoders, for a text of the pair's median length."""
+    found, loader = find_pair(pair), EncoderLoader()
+    layout = Layout.of(found, head or HeadSettings())
+    row = {name: torch.zeros(1, width) for name, width in layout.inputs}
+    parts, unmeasured = [], []
+    for branch in (name for name in row if name in ("text", "image", "features")):
+        identity = found.about.encoders.get(branch, {})
+        if identity.get("kind", "arrays") == "arrays":
+            unmeasured.append(branch)
+        else:
+            inputs = [_sample(found, branch)] * identity.get("slots", 1)
+            parts.append(measure_call(partial(loader.recorded(identity, branch), inputs), repeats))
+    own = measure_call(partial(Head(layout, 4).initialise(0), row), repeats)
+    encoder = {unit: sum(part[unit] for part in parts) for unit in own} if parts else None
+    return {"pair": found.name, "head": own, "encoder": encoder, "ready_made": unmeasured}
