@@ -1,0 +1,88 @@
+"""What the product is compared with: one fit at a time, in ordinary Lightning and in plain PyTorch.
+
+Both get the product's head, losses and Score25, features that are standardised once for all fits, and fused AdamW.
+They keep the best weights in memory and write nothing.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset
+
+from router_heads.pairs.pair import Pair
+from router_heads.protocol.branches import STANDARDISED
+from router_heads.protocol.curves import score25
+from router_heads.runs.settings import HeadSettings
+from router_heads.training.head import Branch, Head, Layout
+from router_heads.training.objectives import Objective, TrainingRows
+
+BATCH = 256
+
+
+class Data:
+    def __init__(self, pair: Pair) -> None:
+        self.layout, self.outcomes = Layout.of(pair, HeadSettings()), pair.validation.outcomes
+        self.rows = TrainingRows(torch.tensor(pair.train.outcomes.states))
+        self.train, self.validation = (
+            {name: torch.from_numpy(np.array(split.features(name), dtype=np.float32)) for name in pair.branches}
+            for split in (pair.train, pair.validation)
+        )
+        for name in self.train.keys() & set(STANDARDISED):
+            mean, sd = self.train[name].mean(0), self.train[name].std(0, correction=0).clamp_min(1e-6)
+            for split in (self.train, self.validation):
+                split[name].sub_(mean).div_(sd)
+
+
+class OneFit(LightningModule):
+    def __init__(self, data: Data, objective: Objective, seed: int) -> None:
+        super().__init__()
+        self.data, self.objective, self.best = data, objective, -1.0
+        self.head = Head(data.layout, objective.outputs).initialise(seed)
+        for branch in self.head.modules():
+            if isinstance(branch, Branch):
+                branch.standardised = False
+        self.logits: list[Tensor] = []
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.head.parameters(), 0.003, weight_decay=0.01, fused=True)
+
+    def training_step(self, batch: Any, index: int) -> Tensor:
+        return self.objective.loss(self.head(dict(zip(self.data.train, batch, strict=False))), batch[-1]).mean()
+
+    def validation_step(self, batch: Any, index: int) -> None:
+        self.logits.append(self.head(dict(zip(self.data.train, batch, strict=True))))
+
+    def on_validation_epoch_end(self) -> None:
+        value, self.logits = score25(self.objective(torch.cat(self.logits)).numpy(), self.data.outcomes), []
+        if value > self.best:
+            self.best, self.kept = value, copy.deepcopy(self.head.state_dict())
+
+
+def lightning_fit(data: Data, objective: Objective, seed: int, epochs: int) -> float:
+    module, rows = (
+        OneFit(data, objective, seed),
+        TensorDataset(*data.train.values(), objective.target(data.rows).float()),
+    )
+    train = DataLoader(rows, BATCH, shuffle=True, generator=torch.Generator().manual_seed(seed))
+    validation = DataLoader(TensorDataset(*data.validation.values()), 4 * BATCH)
+    Trainer(accelerator="cpu", max_epochs=epochs, barebones=True).fit(module, train, validation)
+    return module.best
+
+
+def torch_fit(data: Data, objective: Objective, seed: int, epochs: int) -> float:
+    module, target = OneFit(data, objective, seed), objective.target(data.rows).float()
+    head, optimizer, generator = module.head, module.configure_optimizers(), torch.Generator().manual_seed(seed)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(target), generator=generator).split(BATCH):
+            optimizer.zero_grad()
+            logits = head({name: x.index_select(0, rows) for name, x in data.train.items()})
+            objective.loss(logits, target[rows]).mean().backward()
+            optimizer.step()
+        with torch.inference_mode():
+            module.logits = [head(data.validation)]
+            module.on_validation_epoch_end()
+    return module.best
