@@ -14,6 +14,9 @@ pairs: null
 objectives: null
 seeds: null
 
+# Beside confidence and a random router, which are always there. baselines=[] saves their fitting time.
+baselines: [margin, entropy, category, length, ridge, knn, boosting]
+
 operating_point:
   rule: published  # or best, max_calls, max_cost, min_quality, price
   value: null  # the rule's limit or price

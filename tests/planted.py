@@ -55,7 +55,7 @@ def fit_all(pair, objectives=("four_difference",), seeds=(0,), study="default", 
 def evaluate_quietly(study="default", **options):
     from router_heads import LoggerSettings, evaluate
 
-    return evaluate(study, logger=LoggerSettings("none"), **options)
+    return evaluate(study, logger=LoggerSettings("none"), **{"baselines": ()} | options)
 
 
 def results_table(name, study="default"):

@@ -10,6 +10,11 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
+    "deploy.cascade": ["Cascade"],
+    "deploy.router": ["Router"],
+    "protocol.guarantees": ["Guarantee"],
+    "workflows.exporting": ["export_router"],
+    "workflows.routing": ["route"],
     "errors": ["InputError"],
     "protocol.confidence": ["confidence_statistics"],
     "protocol.operating_point": ["OperatingRule"],

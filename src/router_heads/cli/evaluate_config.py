@@ -7,7 +7,18 @@ from omegaconf import DictConfig
 from router_heads.cli.hydra_app import as_dict, refuse_other_keys
 from router_heads.errors import InputError
 
-_KEYS = {"study", "output_dir", "split", "pairs", "objectives", "seeds", "operating_point", "cost", "logger"}
+_KEYS = {
+    "study",
+    "output_dir",
+    "split",
+    "pairs",
+    "objectives",
+    "seeds",
+    "operating_point",
+    "cost",
+    "baselines",
+    "logger",
+}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -36,6 +47,7 @@ def run(config: DictConfig) -> None:
         rule=OperatingRule(**values["operating_point"]),
         cost_unit=costs.pop("unit", None),
         costs=costs,
+        baselines=[str(name) for name in _listed(values["baselines"])],
         logger=LoggerSettings.of(values["logger"]),
         show=True,
     )

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from router_heads import __version__
-from router_heads.cli import analysis_commands, pair_commands, study_commands
+from router_heads.cli import analysis_commands, pair_commands, router_commands, study_commands
 from router_heads.errors import InputError
+from router_heads.storage.text import printable
 
 _HYDRA_COMMANDS = {
     "train": "fit router heads; takes Hydra overrides, and -m sweeps",
@@ -26,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
-    for group in (pair_commands, analysis_commands, study_commands):
+    for group in (pair_commands, analysis_commands, router_commands, study_commands):
         group.register(commands)
     return parser
 
@@ -42,8 +43,6 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _stop(message: object, status: int) -> NoReturn:
-    from router_heads.reports.text_table import printable
-
     print(printable(str(message)), file=sys.stderr)
     sys.exit(status)
 

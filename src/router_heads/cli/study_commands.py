@@ -10,7 +10,8 @@ def _measured_lines(result: dict[str, Any]) -> list[str]:
     parts = {name: result[name] for name in ("encoder", "head") if result[name]}
     lines = [f"{name}: {cost['GFLOPs']:.4g} GFLOPs, {cost['ms']:.3g} ms at batch one" for name, cost in parts.items()]
     lines += [
-        f"The {branch} features were ready-made, so their encoder is not counted." for branch in result["ready_made"]
+        f"The {branch} features come from an encoder of your own, which is not counted."
+        for branch in result["not_measured"]
     ]
     overrides = " ".join(f"cost.{name}={cost['ms']:.3g}" for name, cost in parts.items())
     return [*lines, f"To use them, add to evaluate: cost.unit=ms {overrides} cost.small=MS cost.large=MS"]

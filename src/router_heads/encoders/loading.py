@@ -12,6 +12,7 @@ from router_heads.errors import InputError
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 MAX_TOKENS = 256
+_FUNCTION = re.compile(r"[\w.]+:\w+")
 
 EncoderChoice = str | Callable[..., Any]
 
@@ -29,7 +30,7 @@ class EncoderLoader:
 
     def modalities(self, choice: EncoderChoice) -> set[str] | None:
         """None for a function, which does not tell."""
-        if callable(choice) or re.fullmatch(r"[\w.]+:\w+", choice):
+        if callable(choice) or _FUNCTION.fullmatch(choice):
             return None
         return {"text"} if choice == "hashing" else self._pretrained(choice).modalities
 
@@ -45,6 +46,11 @@ class EncoderLoader:
 
     def recorded(self, identity: dict[str, Any], modality: str, choice: EncoderChoice | None = None) -> Encoder:
         """The encoder that a pair or a router recorded. `choice` says where it is now, and must be the same one."""
+        if choice is None and (identity["kind"] == "function" or _FUNCTION.fullmatch(identity["name"])):
+            # A stored file never makes us import code.
+            raise InputError(
+                f"The {modality} encoder is your own function, {identity['name']}. Pass it as the encoder."
+            )
         encoder = self.load(choice or identity["name"], modality, identity.get("max_tokens", MAX_TOKENS))
         if not encoder.matches(identity):
             raise InputError(

@@ -115,7 +115,12 @@ def _pair_summary(part: PairResults, answer: Answer | None) -> dict[str, Any]:
     pair, results = part.pair, part.router.results
     counted = Counter(note for result in results for note in result.transfer.notes())
     notes = [note + f" ({count} of {len(results)} seeds)" * (len(results) > 1) for note, count in counted.items()]
-    about = {"task": pair.about.task, "metric": pair.metric, "small": pair.about.small, "large": pair.about.large}
+    about: dict[str, Any] = {
+        "task": pair.about.task,
+        "metric": pair.metric,
+        "small": pair.about.small,
+        "large": pair.about.large,
+    }
     about |= {"small_alone": part.alone("small"), "large_alone": part.alone("large"), "rows": len(part.split)}
     about |= {"objective": part.objective, "router": part.featured, "cost_unit": part.pricing.unit}
     return about | {"notes": notes, "warnings": pair.about.warnings} | (answer.summary() if answer else {})
@@ -130,7 +135,7 @@ def collect(results: StudyResults) -> Findings:
     summary = {"format_version": RESULTS_VERSION, "study": results.study.name, "split": results.split}
     summary |= summarise(selection, figures, standings)
     summary |= {
-        "operating_point": str(results.plan.rule),
+        "operating_point": str(results.rule),
         "left_out": results.inventory.left_out,
         "pairs": {part.pair.name: _pair_summary(part, answer) for part, answer in answers},
         "test_access": access_history(results),

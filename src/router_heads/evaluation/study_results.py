@@ -1,9 +1,11 @@
 """A study's evaluation, in two steps: everything that validation decides, and then test."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from router_heads.evaluation.baselines import protocol_baselines
+from router_heads.errors import InputError, listing, unknown
+from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
 from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
 from router_heads.evaluation.pair_results import Family, PairResults, Result
 from router_heads.evaluation.pricing import CostSettings, Pricing
@@ -22,8 +24,9 @@ class Plan:
     """All that is fixed before test is opened."""
 
     scope: Scope = field(default_factory=Scope)
-    rule: OperatingRule = field(default_factory=OperatingRule)
+    rule: OperatingRule | None = None  # the published one
     cost: CostSettings = field(default_factory=CostSettings)
+    baselines: Collection[str] = OPTIONAL
 
 
 @dataclass
@@ -36,11 +39,15 @@ class StudyResults:
     heads: dict[Cell, Result] = field(default_factory=dict)
     split: str = "validation"
 
+    @property
+    def rule(self) -> OperatingRule:
+        return self.plan.rule or OperatingRule()
+
     def in_force(self) -> dict[str, Any]:
         """What an opening of test is logged with, so that a later one can tell what has changed."""
         runs = sorted((run.cell.pair, run.run_id) for run in self.inventory.runs.values())
         scope = {name: sorted(values) for name, values in asdict(self.plan.scope).items()}
-        rule = {"scope": scope, "operating_point": asdict(self.plan.rule)}
+        rule = {"scope": scope, "operating_point": asdict(self.rule)}
         return {"selected": self.selection.selected, "fits": len(runs), "fits_digest": digest(runs), "rule": rule}
 
     def write_selection(self) -> None:
@@ -54,9 +61,13 @@ class StudyResults:
         self.split = "test"
 
 
+def average_name(objective: str) -> str:
+    return f"{objective} (average)"
+
+
 def _add_pair(results: StudyResults, name: str) -> None:
     pair, selection = results.inventory.pairs[name], results.selection
-    part = results.pairs[name] = PairResults(pair, Pricing.for_pair(pair, results.plan.cost), results.plan.rule)
+    part = results.pairs[name] = PairResults(pair, Pricing.for_pair(pair, results.plan.cost), results.rule)
     cells = [cell for cell in results.inventory.runs if cell.pair == name]
     for cell in cells:
         checkpoint = Checkpoint(results.inventory.runs[cell], pair)
@@ -68,7 +79,8 @@ def _add_pair(results: StudyResults, name: str) -> None:
     part.objective = part.featured = selection.objective_for(name)
 
     seeds = [results.heads[cell].scorer.checkpoints[0] for cell in selection.cells(name, part.objective)]
-    others = [average_scorer(f"{part.objective} (average)", seeds)] * (len(seeds) > 1) + protocol_baselines(pair)
+    others = [average_scorer(average_name(part.objective), seeds)] * (len(seeds) > 1)
+    others += baseline_scorers(pair, results.plan.baselines)
     by_name: dict[str, list[Result]] = {}
     for scorer in others:
         by_name.setdefault(scorer.name, []).append(part.add(scorer))
@@ -76,9 +88,17 @@ def _add_pair(results: StudyResults, name: str) -> None:
         part.families[label] = Family.of(label, members)
 
 
-def on_validation(study: Study, plan: Plan) -> StudyResults:
+def on_validation(study: Study, plan: Plan, only: str | None = None) -> StudyResults:
+    """Selection always reads the whole scope. `only` limits the scoring to one pair; '' is a study's single one."""
     inventory = take_inventory(study, plan.scope)
     results = StudyResults(study, plan, inventory, inventory.select())
-    for name in inventory.pairs:
+    names = [only] if only else list(inventory.pairs)
+    if only == "" and len(names) > 1:
+        raise InputError(f"The study has several pairs; choose one of {listing(names, 30)} with --pair.")
+    for name in names:
+        if name not in inventory.pairs:
+            raise InputError(
+                "\n".join([str(unknown("pair with usable runs", name, inventory.pairs)), *inventory.left_out])
+            )
         _add_pair(results, name)
     return results

@@ -1,5 +1,6 @@
 """The inputs of a head, and how the few that are not plain arrays are laid out."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,14 @@ DERIVED = ("length", "category")  # made from the table of rows, and used only o
 STANDARDISED = ("hidden", "confidence", "features", "length")
 MAX_IMAGE_SLOTS = 2
 MAX_CATEGORIES = 256
+
+
+def clean_text(text: str) -> str:
+    """One form for a text however it was saved, so that import and deployment encode the same characters."""
+    text = text.strip().replace("\r\n", "\n").replace("\r", "\n")
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip("\ufeff\u200b").strip()
 
 
 def join_slots(images: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -24,7 +33,8 @@ def length_feature(characters: np.ndarray) -> np.ndarray:
 def category_feature(categories: Sequence[str], known: Sequence[str]) -> np.ndarray:
     """One-hot over the training split's categories; all zero for any other."""
     column = {name: index for index, name in enumerate(known)}
-    return np.eye(len(known) + 1, len(known), dtype=np.uint8)[[column.get(name, -1) for name in categories]]
+    columns = np.array([column.get(name, -1) for name in categories], dtype=int)
+    return (columns[:, None] == np.arange(len(known))).view(np.uint8)
 
 
 def confidence_feature(statistics: np.ndarray, flagged: bool) -> np.ndarray:

@@ -22,6 +22,11 @@ class Policy:
             return np.full(np.shape(scores), self.operator == "always")
         return scores >= self.threshold if self.operator == "ge" else scores > self.threshold
 
+    def __str__(self) -> str:
+        if self.threshold is None:
+            return f"{self.operator} call"
+        return f"call when the score is {'at least' if self.operator == 'ge' else 'above'} {self.threshold:.6g}"
+
 
 NEVER, ALWAYS = Policy("never"), Policy("always")
 
@@ -48,6 +53,18 @@ def fit_policies(scores: ArrayLike) -> list[Policy]:
     """One policy for each budget 0...100."""
     ascending = np.sort(checked_scores(scores))
     return [top_policy(ascending, int(most)) for most in budget_calls(len(ascending))]
+
+
+def with_slack(policy: Policy, ascending: np.ndarray, round_off: float) -> Policy:
+    """Move a threshold off the score that it sits on, so that round-off cannot flip the inputs that have that score.
+
+    It moves at most half way to the next of the sorted scores, so their decisions stay the same.
+    """
+    if policy.threshold is None:
+        return policy
+    direction = -1 if policy.operator == "ge" else 1
+    gaps = direction * (ascending - policy.threshold)
+    return Policy(policy.operator, policy.threshold + direction * float(np.min(gaps[gaps > 0] / 2, initial=round_off)))
 
 
 def count_calls(ascending: np.ndarray, policies: Sequence[Policy]) -> np.ndarray:

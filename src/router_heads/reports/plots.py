@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from router_heads.evaluation.findings import HINDSIGHT, Findings
-from router_heads.reports.text_table import printable
+from router_heads.storage.text import printable
 
 BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#8a8a8a", "#333333"
 OTHERS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from router_heads.protocol.policies import Policy
 from router_heads.protocol.selection import Cell
 from router_heads.reports.text_table import TextTable, number, spread
 
@@ -92,12 +93,8 @@ def score_parts(figures: dict[str, Any]) -> list[TextTable | str]:
         row("Small model alone", "small_{}_metric"),
         row("Large model alone", "large_{}_metric"),
     ]
-    policy = f"Operating point: budget {figures['nominal_budget']}%, {policy_words(figures)}."
+    policy = (
+        f"Operating point: budget {figures['nominal_budget']}%, {Policy(figures['operator'], figures['threshold'])}."
+    )
     table = TextTable("Scores", ["", "Validation", "Test"], rows, EXACT_BUDGET)
     return [table, policy, *(f"Note: {note}." for note in figures["notes"])]
-
-
-def policy_words(policy: dict[str, Any]) -> str:
-    if policy["threshold"] is None:
-        return f"{policy['operator']} call"
-    return f"call when the score is {'at least' if policy['operator'] == 'ge' else 'above'} {policy['threshold']:.6g}"

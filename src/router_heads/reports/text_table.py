@@ -1,11 +1,12 @@
 """A table of finished text, and its terminal, Markdown and LaTeX forms. Cells stay text in each of them."""
 
 import math
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+from router_heads.storage.text import markdown_text, one_line, printable
 
 NOT_AVAILABLE = "n/a"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -13,21 +14,8 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†
 _LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"} | {character: "\\" + character for character in "&%$#_{}"}
 
 
-def printable(text: str) -> str:
-    """Without control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(printable(text).split())
-
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", _one_line(text))
-
-
 def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+    return "".join(_LATEX.get(character, character) for character in one_line(text))
 
 
 def number(value: float | None, form: str = ".4f") -> str:

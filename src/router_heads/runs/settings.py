@@ -28,7 +28,8 @@ class Section:
     def __post_init__(self) -> None:
         for spec in fields(self):
             value, name = getattr(self, spec.name), f"{self.key}.{spec.name}"
-            among, least, kind = spec.metadata["among"], spec.metadata["least"], type(spec.default)
+            among, least = spec.metadata["among"], spec.metadata["least"]
+            kind: type[Any] = type(spec.default)
             if kind is tuple:
                 items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
                 value = tuple(item for item in among if item in items)

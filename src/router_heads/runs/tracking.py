@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class Tracker:
     def __init__(self, study: Study, settings: LoggerSettings) -> None:
         self.study, self.settings = study, settings
-        self._mode = settings.mode
+        self._mode: Any = settings.mode
 
     def _record(self, fill: Callable[[Any, Any], None], **init: Any) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

@@ -11,9 +11,10 @@ from typing import Any
 from router_heads.errors import InputError, unknown
 from router_heads.runs.settings import ObjectiveSettings
 from router_heads.storage.digests import digest
+from router_heads.training.more_objectives import MORE
 from router_heads.training.objectives import PUBLISHED, Objective
 
-BUILT_IN = PUBLISHED
+BUILT_IN = PUBLISHED | MORE
 # Other routers stand under these names in the same tables.
 RESERVED = (
     "confidence",
@@ -22,7 +23,6 @@ RESERVED = (
     "category",
     "length",
     "ridge",
-    "logistic",
     "knn",
     "boosting",
     "random",
@@ -51,7 +51,7 @@ def _import_class(path: str) -> type[Objective]:
 
 
 @cache
-def _source_digest(kind: type[Objective]) -> str:
+def _source_digest(kind: Any) -> str:
     """Of the whole modules that define a user's class, since it may call their other functions."""
     own = [base for base in kind.__mro__ if issubclass(base, Objective) and not is_ours(base)]
     try:
@@ -86,7 +86,7 @@ class Definition:
     def training_key(self) -> Hashable:
         """Equal for objectives that train identically. A user's class may override helpers, so it stands alone."""
         trained = {key: value for key, value in self.parameters.items() if key not in self.kind.score_parameters}
-        methods = (self.kind.target, self.kind.loss, self.kind.outputs) if is_ours(self.kind) else self.kind
+        methods: Any = (self.kind.target, self.kind.loss, self.kind.outputs) if is_ours(self.kind) else self.kind
         return methods, json.dumps(trained, sort_keys=True)
 
 
@@ -95,7 +95,7 @@ def define(settings: ObjectiveSettings) -> Definition:
         raise InputError(f"The name {settings.name!r} belongs to a built-in router. Give the objective another.")
     if settings.target is None and settings.name not in BUILT_IN:
         raise unknown("objective", settings.name, BUILT_IN)
-    kind = _import_class(settings.target) if settings.target else BUILT_IN[settings.name]
+    kind: Any = _import_class(settings.target) if settings.target else BUILT_IN[settings.name]
     arguments = inspect.signature(kind).parameters.values()
     defaults = {a.name: a.default for a in arguments if a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL)}
     for key in settings.parameters.keys() - defaults.keys():

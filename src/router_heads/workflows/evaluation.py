@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import unknown
+from router_heads.evaluation.baselines import OPTIONAL
 from router_heads.evaluation.findings import collect
 from router_heads.evaluation.inventory import Scope
 from router_heads.evaluation.pricing import CostSettings
@@ -30,6 +31,7 @@ def evaluate(
     rule: OperatingRule | None = None,
     cost_unit: str | None = None,
     costs: Mapping[str, float] | None = None,
+    baselines: Collection[str] = OPTIONAL,
     logger: LoggerSettings | None = None,
     show: bool = False,
 ) -> dict[str, Any]:
@@ -41,7 +43,9 @@ def evaluate(
         raise unknown("split", split, ("validation", "test"))
     store = Study(study, output_dir)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), list(seeds))
-    results = on_validation(store, Plan(scope, rule or OperatingRule(), CostSettings(cost_unit, costs or {})))
+    results = on_validation(
+        store, Plan(scope, rule or OperatingRule(), CostSettings(cost_unit, costs or {}), baselines)
+    )
     results.write_selection()
     if split == "test":
         results.open_test()

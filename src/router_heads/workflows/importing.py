@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from router_heads.pairs.writing import require_replaceable, write_pair
 from router_heads.storage.documents import plain
 from router_heads.storage.names import checked_name
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 
 
 def inspect_pair(pair: str | Path) -> dict[str, Any]:

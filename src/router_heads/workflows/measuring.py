@@ -34,11 +34,11 @@ def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int 
     parts, unmeasured = [], []
     for branch in (name for name in row if name in ("text", "image", "features")):
         identity = found.about.encoders.get(branch, {})
-        if identity.get("kind", "arrays") == "arrays":
+        if identity.get("kind") not in ("hashing", "huggingface"):
             unmeasured.append(branch)
         else:
             inputs = [_sample(found, branch)] * identity.get("slots", 1)
             parts.append(measure_call(partial(loader.recorded(identity, branch), inputs), repeats))
     own = measure_call(partial(Head(layout, 4).initialise(0), row), repeats)
     encoder = {unit: sum(part[unit] for part in parts) for unit in own} if parts else None
-    return {"pair": found.name, "head": own, "encoder": encoder, "ready_made": unmeasured}
+    return {"pair": found.name, "head": own, "encoder": encoder, "not_measured": unmeasured}

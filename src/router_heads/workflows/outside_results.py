@@ -1,7 +1,7 @@
 """The protocol on anyone's scores, and its selection on anyone's fits."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, Standing, sel
 from router_heads.protocol.transfer import Transfer
 from router_heads.storage.documents import plain
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 _BASELINES = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")
 
 
@@ -82,7 +82,7 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
         name: dict(zip(cells, _shares(table, name, required=name == FIGURES[0]), strict=True)) for name in FIGURES
     }
     selection = select(figures["validation_score25"], tasks)
-    standings = {}
+    standings: dict[str, Standing] = {}
     if baselines is not None:
         other = read_table(baselines, ("pair", *_BASELINES))
         rows = _row_of_each(other, list(other.labels("pair")))

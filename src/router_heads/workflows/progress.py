@@ -40,10 +40,11 @@ class SweepProgress:
         self.expected[job.identity] = best_epoch + job.fit.trainer.patience
         self._show()
 
-    def end(self, job: "Job") -> None:
-        self.epochs[job.identity] += 1
-        self.expected[job.identity] = self.epochs[job.identity]
-        self.ended.append(self.epochs[job.identity])
+    def end(self, *jobs: "Job") -> None:
+        for job in jobs:
+            self.epochs[job.identity] += 1
+            self.expected[job.identity] = self.epochs[job.identity]
+            self.ended.append(self.epochs[job.identity])
         self._show()
 
     def _show(self) -> None:

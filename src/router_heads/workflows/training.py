@@ -158,6 +158,5 @@ def train(
                 if isinstance(outcome, Exception):
                     outcome = SweepResult(failures=[Failure.of(job.identity.cell, outcome) for job in groups[index]])
                 result.add(outcome)
-                for job in groups[index]:
-                    display.end(job)
+                display.end(*groups[index])
     return result

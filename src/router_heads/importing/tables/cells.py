@@ -3,11 +3,12 @@
 import json
 import math
 import re
-import unicodedata
 from datetime import date, datetime
 from typing import Any
 
 import numpy as np
+
+from router_heads.protocol.branches import clean_text
 
 BLANKS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "<na>"})
 _YES = "true t yes y correct right pass passed ✓ ✔ wahr vrai verdadero vero verdadeiro waar ja oui sí si"
@@ -27,12 +28,7 @@ def name_key(name: str) -> str:
 def cell_text(value: Any) -> str:
     """One spelling for a value, whichever format held it: a workbook's 7.0 is JSON's 7 and a CSV's "7"."""
     if isinstance(value, str):
-        text = value.strip()
-        if "\r" in text:
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if text.isascii():
-            return text
-        return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip("\ufeff\u200b").strip()
+        return clean_text(value)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if value is None or (isinstance(value, float) and math.isnan(value)):

@@ -44,7 +44,7 @@ def _table(rows: Iterable[Row], source: str, hints: Collection[str], semicolons:
         raise InputError(f"{source} is empty.")
     at = _header_position(top, hints)
     header = top[at][1]
-    width, lines, body = len(header), [], []
+    width, lines, body = len(header), list[int](), list[list[str]]()
     require_size(source, 1, width)
     for line, cells in chain(top[at + 1 :], rows):
         if len(cells) != width:

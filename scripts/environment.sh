@@ -1,0 +1,9 @@
+# Sourced from the project's root: makes .venv, installs the project if it has changed, and puts it on the PATH.
+[ -x .venv/bin/python ] || python3 -m venv .venv
+export PATH="$PWD/.venv/bin:$PATH"
+wanted=$(cat pyproject.toml constraints.txt | cksum)
+if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
+    echo "Installing into .venv; this takes a few minutes." >&2
+    pip install --quiet -c constraints.txt -e ".[dev]"
+    echo "$wanted" > .venv/installed
+fi

@@ -1,0 +1,1 @@
+"""Runs an exported router, with neither torch nor Hydra."""

@@ -1,0 +1,23 @@
+"""The ONNX graph from features to score."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnxruntime
+
+CHUNK_ROWS = 4096
+
+
+class Graph:
+    def __init__(self, content: bytes, threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        self.content = content
+        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+    def __call__(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        rows = len(next(iter(arrays.values())))
+        if rows == 1:
+            return np.asarray(self._session.run(None, arrays)[0])
+        chunks = ({name: a[at : at + CHUNK_ROWS] for name, a in arrays.items()} for at in range(0, rows, CHUNK_ROWS))
+        return np.concatenate([np.empty(0), *(self._session.run(None, chunk)[0] for chunk in chunks)])

@@ -1,0 +1,114 @@
+"""An exported router. It decides each input alone, and never by ranking a batch."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from router_heads.deploy.folder import read_router, write_router
+from router_heads.deploy.graph import Graph
+from router_heads.deploy.inputs import Inputs
+from router_heads.errors import InputError
+from router_heads.protocol.curves import checked_scores
+from router_heads.protocol.drift import Drift, DriftMonitor, expected_range
+from router_heads.protocol.policies import Policy, count_calls, fit_policies, with_slack
+
+FEWEST_RECENT = 100
+_UNSEEN_DECISIONS = 256  # the monitor takes them in batches, which keeps a single decision quick
+
+
+class Decision(NamedTuple):
+    """A float and a bool for one input; two arrays for a batch."""
+
+    score: Any
+    call: Any
+
+
+def _checked_budget(percent: float) -> int:
+    if percent not in range(101):
+        raise InputError(f"A budget is a whole percentage from 0 to 100, such as 20; got {percent!r}.")
+    return int(percent)
+
+
+class Router:
+    def __init__(self, document: dict[str, Any], graph: Graph, inputs: Inputs) -> None:
+        self.card, self._graph, self._inputs = document, graph, inputs
+        policy = document["policy"]
+        self._policy = Policy(policy["operator"], policy["threshold"])
+        self._monitor = DriftMonitor(*expected_range(policy["call"], document["reference_rows"]))
+        self._unseen: list[np.ndarray] = []
+        self._lock = threading.Lock()
+
+    @classmethod
+    def load(cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1) -> "Router":
+        """Encoders load when raw inputs first need them. Pass one that has moved or is your own function."""
+        document, graph = read_router(Path(folder))
+        return cls(document, Graph(graph, threads), Inputs(document, encoder, image_encoder))
+
+    def save(self, folder: str | Path) -> None:
+        write_router(Path(folder), self.card, self._graph.content)
+
+    @property
+    def guarantee(self) -> str | None:
+        return self.card["guarantee"]["statement"] if self.card["guarantee"] else None
+
+    def decide(
+        self,
+        features: Mapping[str, ArrayLike] | None = None,
+        *,
+        text: Any = None,
+        image: Any = None,
+        probabilities: ArrayLike | None = None,
+        confidence: ArrayLike | None = None,
+        category: Any = None,
+        length: ArrayLike | None = None,
+    ) -> Decision:
+        """Decide for one input or a batch. A branch that is not in `features` is made from the raw arguments."""
+        raw = {"text": text, "image": image, "probabilities": probabilities, "confidence": confidence}
+        arrays, single = self._inputs.arrays(features, raw | {"category": category, "length": length})
+        scores = self._graph(arrays)
+        if np.isnan(scores).any():
+            raise InputError(f"The features of input {int(np.isnan(scores).argmax())} are too large to give a score.")
+        calls = self._policy.calls(scores)
+        with self._lock:
+            self._unseen.append(calls.copy())
+            if len(self._unseen) * len(calls) >= _UNSEEN_DECISIONS:
+                self._catch_up()
+        return Decision(float(scores[0]), bool(calls[0])) if single else Decision(scores, calls)
+
+    def _catch_up(self) -> None:
+        if self._unseen:
+            self._monitor.observe(np.concatenate(self._unseen))
+            self._unseen.clear()
+
+    def drift(self) -> Drift:
+        """Whether the call rate of this object's decisions has left what its threshold was fitted to give."""
+        with self._lock:
+            self._catch_up()
+            return self._monitor.status()
+
+    def _changed(self, percent: float, chosen_as: str, **parts: Any) -> "Router":
+        document: dict[str, Any] = self.card | parts | {"guarantee": None, "measured": {}}
+        policy = document["budgets"][_checked_budget(percent)] | {"chosen_as": chosen_as}
+        return Router(document | {"policy": policy}, self._graph, self._inputs)
+
+    def with_budget(self, percent: int) -> "Router":
+        """The same router at another budget. It has no guarantee."""
+        return self._changed(percent, f"the policy of the {percent}% budget")
+
+    def refitted(self, scores: ArrayLike, percent: int) -> "Router":
+        """The same router with thresholds from the scores of recent inputs, which need no labels. No guarantee."""
+        ascending = np.sort(checked_scores(scores))
+        if len(ascending) < FEWEST_RECENT:
+            raise InputError(f"Refitting needs the scores of {FEWEST_RECENT} inputs or more; got {len(ascending)}.")
+        policies = [with_slack(policy, ascending, self.card["round_off"]) for policy in fit_policies(ascending)]
+        rates = count_calls(ascending, policies) / len(ascending)
+        budgets = [
+            {"budget": budget, **vars(policy), "call": float(rate), "metric": None, "cost": None}
+            for budget, (policy, rate) in enumerate(zip(policies, rates, strict=True))
+        ]
+        words = f"refitted to {percent}% of {len(ascending):,} recent inputs"
+        return self._changed(percent, words, budgets=budgets, reference_rows=len(ascending), agreement={})

@@ -1,0 +1,108 @@
+"""The rows that a guarantee rests on: one from each group, and none that chose an epoch or an objective."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from router_heads.deploy.inputs import RAW, Inputs
+from router_heads.errors import InputError
+from router_heads.export.document import Export
+from router_heads.export.tracing import CHUNK_ROWS, graph_inputs
+from router_heads.importing.arrays import read_arrays
+from router_heads.importing.formats import Log
+from router_heads.importing.new_inputs import read_new_inputs
+from router_heads.importing.tables.table import same_answers
+from router_heads.protocol.outcomes import Outcomes
+from router_heads.storage.digests import seeded_hashes
+
+Sample = tuple[np.ndarray, Outcomes | None]
+
+
+def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """By a hash of the id, so that no outcome and no order has a say."""
+    order = np.argsort(seeded_hashes(ids, 1), kind="stable")
+    return order[~pd.Series(groups[order]).duplicated().to_numpy()]
+
+
+def from_split(export: Export, *, outcomes: bool) -> Sample:
+    pair = export.pair
+    if "calibration" not in pair.sizes:
+        raise InputError(
+            f"The pair {pair.name!r} has no calibration split. Import it with --calibration 0.2, or give a file of "
+            "fresh rows with --calibration FILE."
+        )
+    split, rows = pair.calibration, np.arange(len(pair.calibration))
+    if (groups := split.column("group")) is not None:
+        used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
+        rows = _one_per_group(groups, np.asarray(split.column("id")))
+        rows = rows[[groups[row] not in used for row in rows]]
+    return export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None
+
+
+def _sketch(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    """Four random projections of each row: close for two rows only if they are the same input."""
+    joined = np.nan_to_num(np.hstack(list(arrays.values())), nan=-1.0)
+    return joined @ np.random.default_rng(0).normal(size=(joined.shape[1], 4))
+
+
+def _refuse_used_rows(export: Export, path: Path, arrays: dict[str, np.ndarray], ids: np.ndarray | None) -> None:
+    sketch = _sketch(arrays)
+    for split in (export.pair.validation, export.pair.train):
+        chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(split), CHUNK_ROWS))
+        known = np.vstack([_sketch(graph_inputs(split, list(arrays), rows)) for rows in chunks])
+        seen = KDTree(np.unique(known, axis=0)).query(sketch)[0] <= 1e-4 * np.abs(known).mean()
+        if ids is not None:  # an input may come again; the same row may not
+            seen &= pd.Series(ids).isin(split.column("id")).to_numpy()
+        if seen.any():
+            raise InputError(
+                f"{seen.sum():,} rows of {path} are in the pair's {split.name} split. A guarantee needs fresh rows."
+            )
+
+
+def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Outcomes:
+    usual = [("small_correct", "large_correct"), ("small", "large")]
+    arrays = read_arrays(path) if path.suffix.lower() == ".npz" else {}
+    for small, large in usual:
+        if small in arrays and large in arrays:
+            return Outcomes(arrays[small], arrays[large])
+    own = recorded.get("small", []), recorded.get("large", [])
+    labels = recorded.get("label", [])
+    if log and own[0] != own[1] and all(map(log.table.find, [*own[0], *own[1], *labels])):
+
+        def correct(column: str, event: int) -> np.ndarray:
+            table = log.table
+            return (
+                same_answers(table.labels(column), table.labels(labels[event]))
+                if labels
+                else table.strict_outcomes(column)
+            )
+
+        small_right, large_right = (np.column_stack([correct(c, e) for e, c in enumerate(side)]) for side in own)
+        return Outcomes(small_right, large_right)
+    for names in usual:
+        if log and all(map(log.table.find, names)):
+            return Outcomes(*map(log.table.strict_outcomes, names))
+    raise InputError(f"{path} needs both models' outcomes, as `small_correct` and `large_correct`.")
+
+
+def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes: bool) -> Sample:
+    document = export.document()
+    recorded = document["about"]["columns"]
+    arguments, log = read_new_inputs(path, list(export.widths), recorded, {})
+    arrays, _ = Inputs(document, **encoders).arrays(arguments.get("features"), dict.fromkeys(RAW) | arguments)
+    scores = export.graph(arrays)
+    id_column = log and log.table.find(*recorded.get("id", []))
+    ids = log.table.labels(id_column) if log and id_column else None
+    _refuse_used_rows(export, path, arrays, ids)
+    names = np.arange(len(scores)).astype(str) if ids is None else ids
+    group_column = log and log.table.find(*recorded.get("group", []), "group")
+    if recorded.get("group") and not group_column:
+        raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
+    rows = _one_per_group(log.table.labels(group_column) if log and group_column else names, names)
+    found = _outcomes(path, log, recorded) if outcomes else None
+    if found and len(found) != len(scores):
+        raise InputError(f"{path} has {len(scores):,} inputs and {len(found):,} outcomes.")
+    return scores[rows], found.take(rows) if found else None

@@ -1,0 +1,71 @@
+"""Tells when a running call rate has left its expected range, however often one looks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+FALSE_ALARMS = 0.05  # half for the range, which validation only estimates, and half for all looks together
+RANGE_LEVEL = FALSE_ALARMS / 4  # of each end
+_ODDS = np.array([1.2, 1.5, 2.0, 4.0, 10.0])
+_CHUNK = 4096
+
+
+class Drift(NamedTuple):
+    drifted: bool  # stays true once it is
+    decisions: int
+    call_rate: float
+    expected: tuple[float, float]
+
+
+class DriftMonitor:
+    """Likelihood ratios against the ends of the range, mixed over sizes of change and over the moment it began.
+
+    While the true rate is in the range, the mixture is a supermartingale that starts at 1. By Ville's inequality it
+    ever reaches 2 / FALSE_ALARMS with probability at most FALSE_ALARMS / 2.
+    """
+
+    def __init__(self, low: float, high: float) -> None:
+        self.expected = (low, high)
+        ends = np.repeat([high, low], len(_ODDS))
+        odds = np.concatenate([_ODDS, 1 / _ODDS])
+        self._if_kept = -np.log1p(ends * (odds - 1))
+        self._if_called = self._if_kept + np.log(odds)
+        self._evidence = np.full(len(odds), -np.inf)
+        self._decisions = self._calls = 0
+        self._drifted = False
+
+    def observe(self, calls: np.ndarray) -> None:
+        for start in range(0, len(calls), _CHUNK):
+            part = np.asarray(calls[start : start + _CHUNK], dtype=bool)
+            steps = np.where(part[:, None], self._if_called, self._if_kept)
+            moments = self._decisions + np.arange(1.0, len(part) + 1)
+            # 1 / log2(t + 1) - 1 / log2(t + 2): it sums to 1, and falls slowly enough to catch a late change.
+            prior = np.log(np.log(2) * np.log1p(1 / (moments + 1)) / (np.log(moments + 1) * np.log(moments + 2)))
+            sums = steps.cumsum(axis=0)
+            begun = np.logaddexp.accumulate(prior[:, None] - (sums - steps), axis=0)
+            evidence = sums + np.logaddexp(self._evidence, begun)
+            mixture = np.logaddexp.reduce(evidence, axis=1) - np.log(steps.shape[1])
+            self._drifted |= bool(mixture.max() >= np.log(2 / FALSE_ALARMS))
+            self._evidence = evidence[-1]
+            self._decisions, self._calls = self._decisions + len(part), self._calls + int(part.sum())
+
+    def status(self) -> Drift:
+        rate = self._calls / self._decisions if self._decisions else np.nan
+        return Drift(self._drifted, self._decisions, rate, self.expected)
+
+
+def expected_range(call: float, rows: int) -> tuple[float, float]:
+    """Where the true call rate lies, given its share among `rows` independent rows.
+
+    The Chernoff bound on the binomial, which needs no SciPy in a deployment and is a little wider than the exact one.
+    """
+
+    def end(outer: float) -> float:
+        inner = call
+        for _ in range(40 * (inner != outer)):
+            p = (inner + outer) / 2
+            divergence = sum(a * np.log(a / b) for a, b in ((call, p), (1 - call, 1 - p)) if a > 0)
+            inner, outer = (p, outer) if rows * divergence < -np.log(RANGE_LEVEL) else (inner, p)
+        return outer
+
+    return end(0.0), end(1.0)

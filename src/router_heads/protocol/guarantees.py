@@ -1,0 +1,84 @@
+"""Thresholds with exact finite-sample guarantees, for new inputs that are drawn like the calibration rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr, betaincinv
+
+from router_heads.errors import InputError, unknown
+from router_heads.protocol.outcomes import HARM, Outcomes
+from router_heads.protocol.policies import Policy
+
+CLAIMS = {
+    "calls": "the call rate is at most {:.3g}%",
+    "accuracy": "the accuracy is at most {:.3g} points below the large model's",
+    "harm": "harmful calls are at most {:.3g}% of all inputs",
+}
+
+
+def upper_rate(hits: float, rows: int, delta: float) -> float:
+    """The Clopper-Pearson bound: the true rate is above it with probability at most `delta`."""
+    return 1.0 if hits >= rows else float(betaincinv(hits + 1, rows - hits, 1 - delta))
+
+
+def lower_rate(hits: float, rows: int, delta: float) -> float:
+    return 1 - upper_rate(rows - hits, rows, delta)
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """With confidence 1 - `delta`, the claim of this `kind` holds for `limit`, a share in 0-1."""
+
+    kind: str
+    limit: float
+    delta: float = 0.05
+
+    def __post_init__(self) -> None:
+        if self.kind not in CLAIMS:
+            raise unknown("guarantee", self.kind, CLAIMS)
+        if not (0 < self.limit < 1 and 0 < self.delta < 1):
+            raise InputError(f"A guarantee's limit and delta lie between 0 and 1; got {self.limit} and {self.delta}.")
+
+    def __str__(self) -> str:
+        return f"with {100 * (1 - self.delta):.4g}% confidence, {CLAIMS[self.kind].format(100 * self.limit)}"
+
+    @property
+    def _level(self) -> float:
+        return self.delta / 2 if self.kind == "accuracy" else self.delta  # that one bounds two rates
+
+    def require_rows(self, rows: int) -> None:
+        """With fewer rows, even a flawless sample would not show the claim."""
+        if rows < (fewest := math.ceil(math.log(self._level) / math.log1p(-self.limit))):
+            raise InputError(
+                f"To show that {self}, calibration needs at least {fewest:,} independent rows, and about "
+                f"{10 * fewest:,} for a threshold that is not overcautious. It has {rows:,}."
+            )
+
+    def call_cap(self, scores: np.ndarray) -> Policy:
+        """More than `limit` lies above the (k + 1)-th highest of n scores with chance P(Binomial(n, limit) <= k)."""
+        self.require_rows(rows := len(scores))
+        admitted = int((bdtr(np.arange(rows), rows, self.limit) <= self.delta).sum())
+        return Policy("gt", float(np.sort(scores)[rows - max(admitted, 1)]))
+
+    def certified(self, policies: Sequence[Policy], scores: np.ndarray, outcomes: Outcomes) -> list[int]:
+        """Learn-then-Test: which of `policies`, ordered from never to always without these rows, keep the claim.
+
+        They are tested in a fixed order, from the safe end, up to the first failure; so all that pass hold together.
+        """
+        self.require_rows(rows := len(scores))
+        # A grade becomes 0 or 1 by a draw with that mean, which keeps the binomial bounds exact.
+        lots = np.random.default_rng(0).random(rows)
+        harmed, gained, lost = (x > lots for x in (outcomes.states[:, HARM], outcomes.gain, -outcomes.gain))
+        order = list(range(len(policies)))[:: -1 if self.kind == "accuracy" else 1]
+        for passed, index in enumerate(order):
+            calls = policies[index].calls(scores)
+            if self.kind == "harm":
+                bound = upper_rate((harmed & calls).sum(), rows, self._level)
+            else:
+                missed, spared = (gained & ~calls).sum(), (lost & ~calls).sum()
+                bound = upper_rate(missed, rows, self._level) - lower_rate(spared, rows, self._level)
+            if bound > self.limit and passed:  # the safe end has no risk at all
+                return sorted(order[:passed])
+        return sorted(order)

@@ -1,0 +1,108 @@
+"""Objectives beside the five published ones."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from router_heads.errors import InputError
+from router_heads.protocol.outcomes import BOTH_CORRECT, BOTH_WRONG, HARM, RESCUE
+from router_heads.training.objectives import FourStateCE, Objective, TrainingRows
+
+
+def _not_negative(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < float("inf"):
+        raise ValueError(f"{name} must be a number, 0 or more; got {value!r}.")
+    return value
+
+
+class ThreeState(FourStateCE):
+    """Unchanged, rescue and harm."""
+
+    outputs = 3
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        q = rows.states
+        return torch.stack([q[:, BOTH_CORRECT] + q[:, BOTH_WRONG], q[:, RESCUE], q[:, HARM]], dim=1)
+
+    def score(self, logits: Tensor) -> Tensor:
+        p = logits.softmax(-1)
+        return p[:, RESCUE] - p[:, HARM]
+
+
+class NormalisedDifference(FourStateCE):
+    """The difference over the two models' expected errors to the power `alpha`, which validation chooses if unset."""
+
+    score_parameters = ("alpha",)
+
+    def __init__(self, alpha: float | None = None) -> None:
+        super().__init__()
+        self.alpha = None if alpha is None else _not_negative("alpha", alpha)
+
+    def choices(self) -> list[dict[str, Any]]:
+        return [{"alpha": alpha} for alpha in ((0.0, 0.25, 0.5, 0.75, 1.0) if self.alpha is None else (self.alpha,))]
+
+    def score(self, logits: Tensor) -> Tensor:
+        p = logits.softmax(-1)
+        errors = p[:, RESCUE] + p[:, HARM] + 2 * p[:, BOTH_WRONG] + 1e-8
+        return (p[:, RESCUE] - p[:, HARM]) / errors ** (self.alpha or 0.0)
+
+
+class WeightedHarm(FourStateCE):
+    """A harm counts `harm_weight` times as much as a rescue."""
+
+    score_parameters = ("harm_weight",)
+
+    def __init__(self, harm_weight: float = 2.0) -> None:
+        super().__init__()
+        self.harm_weight = _not_negative("harm_weight", harm_weight)
+
+    def score(self, logits: Tensor) -> Tensor:
+        p = logits.softmax(-1)
+        return p[:, RESCUE] - self.harm_weight * p[:, HARM]
+
+
+class Deferral(Objective):
+    """The post-hoc deferral loss. `price` is what a call costs, in units of one error."""
+
+    def __init__(self, price: float = 0.0) -> None:
+        super().__init__()
+        self.price = _not_negative("price", price)
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        return rows.states[:, [RESCUE, HARM]] + rows.states[:, [BOTH_WRONG]]  # each model's error
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        r = logits[:, 0]
+        return target[:, 0] * F.softplus(-r) + (target[:, 1] + self.price) * F.softplus(r)
+
+    def score(self, logits: Tensor) -> Tensor:
+        return logits[:, 0]
+
+
+class GainPerCost(Objective):
+    """Expected gain over expected cost. A call's cost is known only after it, so the head predicts that too."""
+
+    outputs = 2
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        if rows.cost is None or not rows.cost.mean() > 0:
+            raise InputError("gain_per_cost needs per-row costs. Import the pair with --large-cost COLUMN.")
+        return torch.stack([rows.states[:, RESCUE] - rows.states[:, HARM], rows.cost / rows.cost.mean()], dim=1)
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        # The Poisson loss is least where exp(output) is the mean cost, and it allows a cost of 0.
+        return (logits[:, 0] - target[:, 0]).square() + logits[:, 1].exp() - target[:, 1] * logits[:, 1]
+
+    def score(self, logits: Tensor) -> Tensor:
+        return logits[:, 0] * (-logits[:, 1]).exp()
+
+
+MORE: dict[str, type[Objective]] = {
+    "three_state": ThreeState,
+    "normalised_difference": NormalisedDifference,
+    "weighted_harm": WeightedHarm,
+    "deferral": Deferral,
+    "gain_per_cost": GainPerCost,
+}

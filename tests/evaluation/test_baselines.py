@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
+from router_heads.pairs.catalog import find_pair
+from router_heads.protocol.curves import score25
+from router_heads.protocol.transfer import Transfer
+from tests.logs import imported, make_log
+from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
+
+
+def _scores(pair, wanted=OPTIONAL):
+    return {scorer.name: scorer.score(pair.validation) for scorer in baseline_scorers(pair, wanted)}
+
+
+def test_regressions_find_a_planted_signal_and_absent_columns_give_no_baseline():
+    pair = planted_pair("pairs/p")
+    scores, outcomes = _scores(pair), pair.validation.outcomes
+    assert list(scores) == ["confidence", "category", "ridge", "knn", "boosting", "random"]
+    ideal = score25(pair.validation.features("hidden")[:, 0], outcomes)
+    assert all(score25(scores[name], outcomes) > ideal - 0.035 for name in ("ridge", "knn", "boosting"))
+
+
+def test_simple_baselines_by_hand_and_discrete_ones_fill_their_budgets():
+    p = np.random.default_rng(0).dirichlet([1] * 3, 500)
+    imported(make_log(500), probabilities=p)
+    pair = find_pair("p")
+    scores, train, validation = (
+        _scores(pair, ["category", "length", "margin", "entropy"]),
+        pair.train.rows(),
+        pair.validation.rows(),
+    )
+    rates = (train["large_0"] - train["small_0"]).groupby(train["category"]).mean()
+    assert scores["category"] == pytest.approx(validation["category"].map(rates).to_numpy(), abs=1e-6)
+    assert np.abs(scores["length"]) == pytest.approx(validation["length"].to_numpy())
+    own = np.sort(p[validation["id"].astype(int)], axis=1)
+    assert scores["margin"] == pytest.approx(own[:, 1] - own[:, 2])
+    assert scores["entropy"] == pytest.approx(-(own * np.log(own)).sum(axis=1))
+    for name in ("category", "length"):
+        assert Transfer.fit(scores[name], pair.validation.outcomes).validation.call == pytest.approx(
+            np.arange(101) / 100
+        )
+
+
+def test_baselines_are_reported_but_never_selected_and_ignore_test_rows():
+    tables = []
+    for test_seed in (1, 2):
+        planted_pair("pairs/p", test_seed=test_seed)
+        fit_all("p", lr=0.0)
+        assert evaluate_quietly(baselines=OPTIONAL)["selected"] == "four_difference"
+        tables.append(results_table("routers").set_index("router").filter(like="validation"))
+    assert tables[0].equals(tables[1])
+    assert tables[0]["validation_score25"].idxmax() in ("ridge", "knn", "boosting")

@@ -1,0 +1,48 @@
+"""Every `bash` and `python` example runs, each page in an empty folder. A block headed by a path is a file."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import router_heads
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SCRIPTS = {"train.py": "train", "evaluate.py": "evaluate", "scripts/oracle_ceiling.py": "ceiling"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(page, cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    names = {}
+    for language, code in BLOCK.findall(page.read_text()):
+        if file := re.match(r"# (\S+\.(py|yaml))\n", code):
+            Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(code, names)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                program, command, *rest = shlex.split(line, comments=True)
+                cli(SCRIPTS[command] if program == "python" else command, *rest).ok()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_public_name_exists_and_is_listed():
+    listed = (ROOT / "docs/api.md").read_text()
+    for name in router_heads.__all__:
+        assert callable(getattr(router_heads, name))
+        assert re.search(rf"`{name}[`(]", listed)
