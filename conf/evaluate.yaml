@@ -18,7 +18,8 @@ seeds: null
 baselines: [margin, entropy, category, length, ridge, knn, boosting]
 
 operating_point:
-  rule: published  # or best, max_calls, max_cost, min_quality, price
+  # published, best, max_calls, max_cost, min_quality or price. null: published, and best for the recommended router.
+  rule: null
   value: null  # the rule's limit or price
 
 cost:

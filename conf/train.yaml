@@ -1,10 +1,10 @@
 defaults:
   - quiet_hydra
   - _self_
-  - objective: four_difference
   - head: default
   - optimizer: adamw
   - trainer: default
+  - objective: four_difference  # after the groups above, which an objective may adjust
   - logger: wandb_offline
   - executor: local
   - sweep: null  # a file of sweeps/

@@ -15,6 +15,7 @@ _PUBLIC = {
     "protocol.guarantees": ["Guarantee"],
     "workflows.exporting": ["export_router"],
     "workflows.routing": ["route"],
+    "runs.recipe": ["recommended_fits"],
     "errors": ["InputError"],
     "protocol.confidence": ["confidence_statistics"],
     "protocol.operating_point": ["OperatingRule"],

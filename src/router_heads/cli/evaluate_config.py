@@ -35,7 +35,9 @@ def run(config: DictConfig) -> None:
     for group in ("operating_point", "cost"):
         if not isinstance(values[group], dict):
             raise InputError(f"{group} is a group of keys; run evaluate with --cfg job to see them.")
-    refuse_other_keys(values["operating_point"], {"rule", "value"}, "operating_point.")
+    refuse_other_keys(point := values["operating_point"], {"rule", "value"}, "operating_point.")
+    if point["rule"] is None and point["value"] is not None:
+        raise InputError("operating_point.value needs an operating_point.rule.")
     costs = {name: value for name, value in values["cost"].items() if value is not None}
     evaluate(
         str(values["study"]),
@@ -44,7 +46,7 @@ def run(config: DictConfig) -> None:
         pairs=[str(name) for name in _listed(values["pairs"])],
         objectives=[str(name) for name in _listed(values["objectives"])],
         seeds=_listed(values["seeds"]),
-        rule=OperatingRule(**values["operating_point"]),
+        rule=None if point["rule"] is None else OperatingRule(**point),
         cost_unit=costs.pop("unit", None),
         costs=costs,
         baselines=[str(name) for name in _listed(values["baselines"])],

@@ -76,7 +76,7 @@ def _import(options: argparse.Namespace) -> None:
         features.setdefault(branch, []).append(source)
     result = import_pair(options.files, options.name, ImportSettings(**given, features=features))
     following = shlex.join(
-        ["router-heads", "train", "sweep=five_seeds", f"pair={options.name}", f"study={options.name}"]
+        ["router-heads", "train", "sweep=recommended", f"pair={options.name}", f"study={options.name}"]
     )
     answer(options, result, lambda pair: [*pair_parts(pair), f"Next: {following}"])
 

@@ -9,9 +9,13 @@ from router_heads.errors import InputError, listing, unknown
 from router_heads.protocol import branches
 from router_heads.protocol.confidence import confidence_statistics
 
-TOP_PROBABILITY = "max_probability"  # the one input of a confidence router; NaN where there is none
+TOP_PROBABILITY = "max_probability"  # the input of a score that uses confidence itself; NaN where there is none
 RAW = ("text", "image", "probabilities", "confidence", "category", "length")
 _ARGUMENTS = {"text": "text=", "image": "image=", "category": "category=", "length": "text= or length="}
+
+
+def input_type(name: str) -> type:
+    return np.float64 if name == TOP_PROBABILITY else np.float32
 
 
 def _numbers(name: str, value: Any, dtype: type = np.float32) -> np.ndarray:
@@ -121,7 +125,7 @@ class Inputs:
         return "probabilities=" if self.recipes.get(name) == "probabilities" else f"features={{{name!r}: array}}"
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
-        array, width = _numbers(name, value, np.float64 if name == TOP_PROBABILITY else np.float32), self.widths[name]
+        array, width = _numbers(name, value, input_type(name)), self.widths[name]
         slots = self.recipes.get("image_slots") or self.identities.get("image", {}).get("slots", 1)
         if name == "image" and array.ndim > 1 and array.shape[-2:] == (slots, width / slots - 1):
             slotted = array.reshape(-1, *array.shape[-2:])  # an empty slot is all zeros
@@ -144,6 +148,10 @@ class Inputs:
             raise unknown("branch", name, self.widths)
         if wanted := self.widths.keys() - given.keys():
             given = {**self._derived(wanted, raw), **given}
+            if TOP_PROBABILITY in wanted - given.keys() and "confidence" in given.keys() & self.recipes.keys():
+                branch = np.atleast_1d(_numbers("confidence", given["confidence"]))  # its first column is that
+                absent = (branch[..., -1:] == 0) & (self.recipes["confidence"] == "flagged")
+                given[TOP_PROBABILITY] = np.where(absent, np.nan, branch[..., :1])
             for name in (name for name in self.widths if name not in given):
                 raise InputError(f"This router needs the {name} branch: pass {self.how_to_pass(name)}.")
         arrays = {name: self._checked(name, given[name]) for name in self.widths}

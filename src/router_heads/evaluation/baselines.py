@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import unknown
-from router_heads.evaluation.scorers import Scorer
+from router_heads.evaluation.scorers import Scorer, confidence_scorer
 from router_heads.pairs.pair import Pair, Split
 from router_heads.protocol.branches import STANDARDISED
 from router_heads.protocol.confidence import confidence_scores
@@ -129,10 +129,6 @@ class _Regressions:
 
 def _random(draw: int) -> Score:
     return lambda split: np.random.default_rng([draw, split.name == "test"]).random(len(split))
-
-
-def confidence_scorer(pair: Pair) -> Scorer | None:
-    return Scorer("confidence", "baseline", _statistic("confidence")) if "confidence" in pair.columns else None
 
 
 def baseline_scorers(pair: Pair, wanted: Collection[str]) -> list[Scorer]:

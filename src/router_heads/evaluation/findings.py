@@ -135,7 +135,7 @@ def collect(results: StudyResults) -> Findings:
     summary = {"format_version": RESULTS_VERSION, "study": results.study.name, "split": results.split}
     summary |= summarise(selection, figures, standings)
     summary |= {
-        "operating_point": str(results.rule),
+        "operating_point": " or ".join(sorted({str(part.router.results[0].rule) for part in parts})),
         "left_out": results.inventory.left_out,
         "pairs": {part.pair.name: _pair_summary(part, answer) for part, answer in answers},
         "test_access": access_history(results),

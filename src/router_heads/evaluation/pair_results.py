@@ -21,6 +21,7 @@ from router_heads.protocol.transfer import Transfer
 class Result:
     scorer: Scorer
     costs: Costs | None
+    rule: OperatingRule
     transfer: Transfer
 
     def curve(self, split: str) -> Curve:
@@ -82,11 +83,11 @@ class PairResults:
     featured: str = ""  # the family that the pair's answer is about
     test: Split | None = None
 
-    def add(self, scorer: Scorer) -> Result:
+    def add(self, scorer: Scorer, rule: OperatingRule | None = None) -> Result:
         validation, costs = self.pair.validation, self.pricing.of(scorer)
-        prices = self.pricing.row_costs(validation)
-        transfer = Transfer.fit(scorer.score(validation), validation.outcomes, self.rule, costs, prices)
-        self.results.append(Result(scorer, costs, transfer))
+        prices, rule = self.pricing.row_costs(validation), rule or self.rule
+        transfer = Transfer.fit(scorer.score(validation), validation.outcomes, rule, costs, prices)
+        self.results.append(Result(scorer, costs, rule, transfer))
         return self.results[-1]
 
     def carry_to(self, test: Split) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from router_heads.pairs.pair import Pair, Split
+from router_heads.protocol.confidence import confidence_scores
 from router_heads.runs.run import Run
 from router_heads.runs.settings import HeadSettings
 from router_heads.training.catalog import stored_definition
@@ -40,6 +41,7 @@ class Scorer:
     score: Callable[[Split], np.ndarray]
     checkpoints: tuple[Checkpoint, ...] = ()
     branches: tuple[str, ...] = ()  # the features that it reads, which decide what it costs
+    confidence_weight: float = 0.0  # the share of the confidence score that is added to the heads' mean
 
 
 def _branches(checkpoints: Sequence[Checkpoint]) -> tuple[str, ...]:
@@ -57,8 +59,19 @@ def control_scorers(checkpoint: Checkpoint) -> list[Scorer]:
     ]
 
 
-def average_scorer(name: str, checkpoints: Sequence[Checkpoint]) -> Scorer:
-    def score(split: Split) -> np.ndarray:
-        return np.mean([checkpoint.scores(split) for checkpoint in checkpoints], axis=0)
+def _confidence(split: Split) -> np.ndarray:
+    return confidence_scores(np.asarray(split.column("confidence")))
 
-    return Scorer(name, "average", score, tuple(checkpoints), _branches(checkpoints))
+
+def confidence_scorer(pair: Pair) -> Scorer | None:
+    return (
+        Scorer("confidence", "baseline", _confidence, confidence_weight=1.0) if "confidence" in pair.columns else None
+    )
+
+
+def average_scorer(name: str, checkpoints: Sequence[Checkpoint], confidence_weight: float = 0.0) -> Scorer:
+    def score(split: Split) -> np.ndarray:
+        mean = np.mean([checkpoint.scores(split) for checkpoint in checkpoints], axis=0)
+        return mean + confidence_weight * _confidence(split) if confidence_weight else mean
+
+    return Scorer(name, "average", score, tuple(checkpoints), _branches(checkpoints), confidence_weight)

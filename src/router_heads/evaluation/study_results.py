@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from router_heads.errors import InputError, listing, unknown
+from router_heads.evaluation import recommended
 from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
 from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
 from router_heads.evaluation.pair_results import Family, PairResults, Result
@@ -12,6 +13,7 @@ from router_heads.evaluation.pricing import CostSettings, Pricing
 from router_heads.evaluation.scorers import Checkpoint, average_scorer, control_scorers, head_scorer
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.selection import Cell, Selection
+from router_heads.runs.recipe import MEMBERS
 from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
@@ -24,7 +26,7 @@ class Plan:
     """All that is fixed before test is opened."""
 
     scope: Scope = field(default_factory=Scope)
-    rule: OperatingRule | None = None  # the published one
+    rule: OperatingRule | None = None  # the published one, and its own for the recommended router
     cost: CostSettings = field(default_factory=CostSettings)
     baselines: Collection[str] = OPTIONAL
 
@@ -86,6 +88,12 @@ def _add_pair(results: StudyResults, name: str) -> None:
         by_name.setdefault(scorer.name, []).append(part.add(scorer))
     for label, members in by_name.items():
         part.families[label] = Family.of(label, members)
+
+    unfinished = any(cell.pair == name and cell.objective in MEMBERS for cell in results.inventory.planned - set(cells))
+    if MEMBERS.keys() <= part.families.keys() and not unfinished:
+        heads = [results.heads[c].scorer.checkpoints[0] for member in MEMBERS for c in selection.cells(name, member)]
+        chosen = part.add(recommended.recommended_scorer(pair, heads), results.plan.rule or recommended.RULE)
+        part.featured, part.families[recommended.NAME] = recommended.NAME, Family(recommended.NAME, [chosen])
 
 
 def on_validation(study: Study, plan: Plan, only: str | None = None) -> StudyResults:

@@ -28,7 +28,7 @@ class Export:
         self.ascending, self.validation_scores = np.sort(exact), traced
         self.round_off = max(2 * float(np.abs(exact - traced).max()), LEAST_ROUND_OFF)
         self.policies = [with_slack(policy, self.ascending, self.round_off) for policy in result.transfer.policies]
-        self.set_budget(result.transfer.budget, f"{part.rule} on validation")
+        self.set_budget(result.transfer.budget, f"{result.rule} on validation")
 
     def scores(self, split: Split) -> np.ndarray:
         return graph_scores(self.graph, split, list(self.widths))

@@ -9,44 +9,40 @@ import torch
 from torch import Tensor, nn
 
 from router_heads.deploy.graph import Graph
-from router_heads.deploy.inputs import TOP_PROBABILITY
+from router_heads.deploy.inputs import TOP_PROBABILITY, input_type
 from router_heads.errors import InputError
 from router_heads.evaluation.scorers import Scorer
 from router_heads.pairs.pair import Split
-from router_heads.training.head import Head
-from router_heads.training.objectives import Objective
 
 CHUNK_ROWS = 4096
 
 
-class _Heads(nn.Module):
-    def __init__(self, members: Sequence[tuple[Head, Objective]], names: Sequence[str]) -> None:
+def input_widths(scorer: Scorer) -> dict[str, int]:
+    widths = {name: width for checkpoint in scorer.checkpoints for name, width in checkpoint.layout.inputs}
+    return widths | ({TOP_PROBABILITY: 1} if scorer.confidence_weight else {})
+
+
+class _Score(nn.Module):
+    def __init__(self, scorer: Scorer) -> None:
         super().__init__()
-        self.names = names
-        self.heads = nn.ModuleList(head.float() for head, _ in members)
-        self.objectives = nn.ModuleList(objective for _, objective in members)
+        self.names, self.confidence_weight = list(input_widths(scorer)), scorer.confidence_weight
+        self.heads = nn.ModuleList(checkpoint.head().float() for checkpoint in scorer.checkpoints)
+        self.objectives = nn.ModuleList(checkpoint.objective for checkpoint in scorer.checkpoints)
 
     def forward(self, *arrays: Tensor) -> Tensor:
         features = dict(zip(self.names, arrays, strict=True))
         scores = [objective(head(features)) for head, objective in zip(self.heads, self.objectives, strict=True)]
-        return torch.stack(scores).mean(0) if len(scores) > 1 else scores[0]
+        if len(scores) > 1:
+            scores = [torch.stack(scores).mean(0)]
+        if self.confidence_weight:
+            top = features[TOP_PROBABILITY][:, 0]
+            scores.append(self.confidence_weight * torch.where(top >= 0, -top, 1.0))  # NaN: no confidence
+        return sum(scores[1:], scores[0])
 
 
-class _Confidence(nn.Module):
-    def forward(self, *arrays: Tensor) -> Tensor:
-        return torch.where(arrays[0][:, 0] >= 0, -arrays[0][:, 0], 1.0)
-
-
-def input_widths(scorer: Scorer) -> dict[str, int]:
-    return {name: width for c in scorer.checkpoints for name, width in c.layout.inputs} or {TOP_PROBABILITY: 1}
-
-
-def trace(members: Sequence[tuple[Head, Objective]], widths: dict[str, int]) -> Graph:
-    """The mean score of the members; with none, the confidence score."""
-    module = _Heads(members, list(widths)) if members else _Confidence()
-    example = tuple(
-        torch.zeros(2, width, dtype=torch.float32 if members else torch.float64) for width in widths.values()
-    )
+def trace_scorer(scorer: Scorer) -> Graph:
+    module, widths = _Score(scorer), input_widths(scorer)
+    example = tuple(torch.from_numpy(np.zeros((2, width), input_type(name))) for name, width in widths.items())
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
@@ -69,14 +65,11 @@ def trace(members: Sequence[tuple[Head, Objective]], widths: dict[str, int]) -> 
         raise InputError(f"The objective's score cannot run as an ONNX graph: {str(error)[:400]}") from error
 
 
-def trace_scorer(scorer: Scorer) -> Graph:
-    return trace([(checkpoint.head(), checkpoint.objective) for checkpoint in scorer.checkpoints], input_widths(scorer))
-
-
 def graph_inputs(split: Split, names: Sequence[str], rows: slice) -> dict[str, np.ndarray]:
-    if TOP_PROBABILITY in names:
-        return {TOP_PROBABILITY: np.asarray(split.column("confidence"), dtype=np.float64)[rows, None]}
-    return {name: np.asarray(split.features(name)[rows], dtype=np.float32) for name in names}
+    def array(name: str) -> np.ndarray:
+        return np.asarray(split.column("confidence"))[:, None] if name == TOP_PROBABILITY else split.features(name)
+
+    return {name: np.asarray(array(name)[rows], dtype=input_type(name)) for name in names}
 
 
 def graph_scores(graph: Graph, split: Split, names: Sequence[str]) -> np.ndarray:

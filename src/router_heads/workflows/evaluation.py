@@ -43,9 +43,7 @@ def evaluate(
         raise unknown("split", split, ("validation", "test"))
     store = Study(study, output_dir)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), list(seeds))
-    results = on_validation(
-        store, Plan(scope, rule or OperatingRule(), CostSettings(cost_unit, costs or {}), baselines)
-    )
+    results = on_validation(store, Plan(scope, rule, CostSettings(cost_unit, costs or {}), baselines))
     results.write_selection()
     if split == "test":
         results.open_test()

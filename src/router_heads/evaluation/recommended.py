@@ -1,0 +1,26 @@
+"""The recommended router of a pair, from its training and validation rows alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from router_heads.evaluation.scorers import Checkpoint, Scorer, average_scorer, confidence_scorer
+from router_heads.pairs.pair import Pair
+from router_heads.protocol.curves import area, exact_curve
+from router_heads.protocol.operating_point import OperatingRule
+
+NAME = "recommended"
+RULE = OperatingRule("best")
+CONFIDENCE_WEIGHT = 0.2
+# Low confidence is a reason to call only if the large model is about as good as the small one, or better.
+LEAST_GAIN = -0.02
+
+
+def recommended_scorer(pair: Pair, heads: Sequence[Checkpoint]) -> Scorer:
+    """The heads' mean, pulled towards confidence; or confidence itself, if validation prefers it on both counts."""
+    confidence, validation = confidence_scorer(pair), pair.validation
+    pulled = confidence is not None and pair.train.outcomes.gain.mean() > LEAST_GAIN
+    average = average_scorer(NAME, heads, CONFIDENCE_WEIGHT * pulled)
+    if confidence is None:
+        return average
+    ours, theirs = (exact_curve(scorer.score(validation), validation.outcomes) for scorer in (average, confidence))
+    return replace(confidence, name=NAME) if all(area(theirs, b) > area(ours, b) for b in (25, 100)) else average

@@ -1,0 +1,25 @@
+"""The heads of the recommended recipe. `conf/objective/recipe_*.yaml` says the same to Hydra."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from router_heads.runs.settings import Fit, HeadSettings, ObjectiveSettings, OptimizerSettings, TrainerSettings
+
+_CHEAP = ("length", "category")
+MEMBERS = {
+    "recipe_wide": (HeadSettings(extra=_CHEAP), OptimizerSettings()),
+    "recipe_narrow": (HeadSettings(32, 64, extra=_CHEAP), OptimizerSettings(weight_decay=3.0)),
+}
+
+
+def recommended_fits(pair: str | Path, seeds: Iterable[int] = range(2026, 2031)) -> list[Fit]:
+    """What `sweep=recommended` trains."""
+    target, trainer = (
+        "router_heads.training.objectives.FourDifference",
+        TrainerSettings(patience=5, criterion_budget=100),
+    )
+    return [
+        Fit(pair, ObjectiveSettings(name, target), seed, head, optimizer, trainer)
+        for seed in seeds
+        for name, (head, optimizer) in MEMBERS.items()
+    ]
