@@ -1,6 +1,8 @@
 """Runs one group of jobs through one Lightning Trainer."""
 
+import ctypes
 import logging
+import platform
 import signal
 import threading
 import warnings
@@ -34,6 +36,14 @@ def load_data(job: Job) -> PairData:
         raise InputError(f"The pair {pair.name!r} changed while the sweep ran. Repeat the command.")
     dtype = torch.float64 if settings.precision == "64" else torch.float32
     return PairData(pair, job.layout, settings.batch_size, dtype, device)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large temporary back to the system, and faulting it in again took a fifth of every step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 256 << 20)
 
 
 @contextmanager
@@ -98,6 +108,7 @@ def fit_group(
         fit.best_weights = {}
 
     stop = StopEarly(end, lambda fit: on_epoch(fit.job, fit.best_epoch))
+    _keep_freed_memory()
     with _lightning(jobs[0].fit.trainer.threads):
         trainer = Trainer(
             accelerator=data.like.device.type,

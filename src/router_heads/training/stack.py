@@ -50,7 +50,7 @@ class Stack(nn.Module):
                 parts[f"{name}_weight_{seed}"], parts[f"{name}_bias"] = weight, bias
             parts[f"{name}_scale"] = state[f"branches.{name}.norm.weight"][None]
             parts[f"{name}_shift"] = state[f"branches.{name}.norm.bias"][None]
-            parts[f"{name}_mix"] = mix
+            parts[f"{name}_mix"] = mix.T
         return parts
 
     @torch.no_grad()
@@ -58,7 +58,7 @@ class Stack(nn.Module):
         """A copy of one head's weights under `Head`'s names."""
         own = {key: self.weights[key][owners.index(head)] for key, owners in self._owners.items() if head in owners}
         state = {
-            "mix.weight": torch.cat([own[f"{name}_mix"] for name, _ in self.layout.inputs], dim=1),
+            "mix.weight": torch.cat([own[f"{name}_mix"].T for name, _ in self.layout.inputs], dim=1),
             "mix.bias": own["mix_bias"][:, 0],
             "out.weight": own["out_weight"][: self.outputs[head]],
             "out.bias": own["out_bias"][: self.outputs[head], 0],
@@ -88,19 +88,20 @@ class Stack(nn.Module):
         optimizer.param_groups[0]["params"] = list(self.parameters())
         self.seeds, self.outputs = [self.seeds[h] for h in heads], [self.outputs[h] for h in heads]
 
-    def _folded(self, name: str, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _folded(self, name: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A narrow branch `(T, d + 1, B)`, its last row ones, without the W numbers per row that it expands to.
 
         Linear and LayerNorm give `scale * (A x) / sigma + shift`, where A is the linear map with its mean output
         removed and `sigma**2 = x' (A'A / W) x + eps`. So the mix can be applied to A once per step, not to every
-        row. Returns the mixed map `(T, d + 1, H)` and `x / sigma`.
+        row. Returns the mixed map `(T, d + 1, H)`, the mixed shift `(T, 1, H)` and `x / sigma`.
         """
         affine = self.weights[f"{name}_affine"]
         centred = affine - affine.mean(-1, keepdim=True)
         gram = torch.bmm(centred, centred.mT) / self.layout.branch_width
         variance = (torch.bmm(gram, x) * x).sum(1, keepdim=True)
-        mixed = torch.bmm(centred * self.weights[f"{name}_scale"], self.weights[f"{name}_mix"].mT)
-        return mixed, x * (variance.clamp_min(0) + NORM_EPS).rsqrt()
+        expanded = torch.cat([centred * self.weights[f"{name}_scale"], self.weights[f"{name}_shift"]], dim=1)
+        mixed, shift = torch.bmm(expanded, self.weights[f"{name}_mix"]).split([x.shape[1], 1], dim=1)
+        return mixed, shift, x * (variance.clamp_min(0) + NORM_EPS).rsqrt()
 
     def _projected(self, name: str, x: Tensor) -> Tensor:
         """A wide branch `(S, B, d)` through Linear and LayerNorm, `(T, B, W)`: one product for all heads of a seed."""
@@ -126,11 +127,11 @@ class Stack(nn.Module):
             for name in self.narrow:
                 x = F.pad(features[name].mT, (0, 0, 0, 1), value=1.0)
                 x = x[self.streams] if len(x) > 1 else x.expand(len(self.seeds), -1, -1)
-                branch_map, scaled = self._folded(name, x)
+                branch_map, shift, scaled = self._folded(name, x)
                 maps.append(branch_map)
                 inputs.append(scaled)
-                mixed = torch.baddbmm(mixed, self.weights[f"{name}_mix"], self.weights[f"{name}_shift"].mT)
+                mixed = mixed + shift.mT
             mixed = torch.baddbmm(mixed, torch.cat(maps, dim=1).mT, torch.cat(inputs, dim=1))
         for name in self.wide:
-            mixed = torch.baddbmm(mixed, self.weights[f"{name}_mix"], self._projected(name, features[name]).mT)
+            mixed = torch.baddbmm(mixed, self.weights[f"{name}_mix"].mT, self._projected(name, features[name]).mT)
         return torch.baddbmm(self.weights["out_bias"], self.weights["out_weight"], F.gelu(mixed)).mT
