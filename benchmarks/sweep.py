@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module="pytorch_lightning")
+    warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
     bundled, rate, cases = find_pair(DEFAULT_PAIR), best_matmul_rate(), {}
     for side in SIDES.values():  # lazy imports and first-call costs, for every side alike
         side(bundled.folder, 1, SEEDS[:1])

@@ -1,5 +1,6 @@
 """From what a caller passes to the arrays that the graph takes. What does not fit is refused by name."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from router_heads.protocol.confidence import confidence_statistics
 
 TOP_PROBABILITY = "max_probability"  # the input of a score that uses confidence itself; NaN where there is none
 RAW = ("text", "image", "probabilities", "confidence", "category", "length")
+_KNOWN = frozenset((*branches.STORED, *branches.DERIVED, TOP_PROBABILITY))
 _ARGUMENTS = {"text": "text=", "image": "image=", "category": "category=", "length": "text= or length="}
 
 
@@ -19,6 +21,8 @@ def input_type(name: str) -> type:
 
 
 def _numbers(name: str, value: Any, dtype: type = np.float32) -> np.ndarray:
+    if type(value) is np.ndarray and value.dtype == dtype:
+        return value
     try:
         with np.errstate(over="ignore"):
             return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value, dtype=dtype)
@@ -37,6 +41,7 @@ class Inputs:
         self.widths: dict[str, int] = document["inputs"]
         self.recipes, self.categories = document["recipes"], document["categories"]
         self.identities = {name: found for name, found in document["encoders"].items() if found["kind"] != "arrays"}
+        self._slots = self.recipes.get("image_slots") or self.identities.get("image", {}).get("slots", 1)
         self._encoders: dict[str, Any] = {}
         self._loader: Any = None
         for modality, choice in (("text" if "text" in self.identities else "image", encoder), ("image", image_encoder)):
@@ -126,13 +131,13 @@ class Inputs:
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
         array, width = _numbers(name, value, input_type(name)), self.widths[name]
-        slots = self.recipes.get("image_slots") or self.identities.get("image", {}).get("slots", 1)
-        if name == "image" and array.ndim > 1 and array.shape[-2:] == (slots, width / slots - 1):
+        if name == "image" and array.shape[-2:] == (self._slots, width / self._slots - 1):
             slotted = array.reshape(-1, *array.shape[-2:])  # an empty slot is all zeros
             array = branches.join_slots(slotted, (slotted != 0).any(axis=2)).reshape(*array.shape[:-2], width)
         if array.ndim not in (1, 2) or array.shape[-1] != width:
             raise InputError(f"The {name} branch must have shape ({width},) or (inputs, {width}); got {array.shape}.")
-        if name != TOP_PROBABILITY and not np.isfinite(array).all():
+        # The dot product is the quickest test; it can also overflow, so the exact one has the last word.
+        if name != TOP_PROBABILITY and not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
             row = int(np.isfinite(array).reshape(-1, width).all(axis=1).argmin())
             raise InputError(f"The {name} branch of input {row} (counted from 0) holds NaN or an infinite value.")
         return array
@@ -144,7 +149,7 @@ class Inputs:
             raise InputError(
                 f"Pass raw inputs by name, as in text=..., or features as a dict of {listing(self.widths)}."
             )
-        for name in given.keys() - {*self.widths, *branches.STORED, *branches.DERIVED}:
+        for name in given.keys() - _KNOWN:
             raise unknown("branch", name, self.widths)
         if wanted := self.widths.keys() - given.keys():
             given = {**self._derived(wanted, raw), **given}

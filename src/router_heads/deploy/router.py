@@ -1,5 +1,6 @@
 """An exported router. It decides each input alone, and never by ranking a batch."""
 
+import math
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -70,7 +71,7 @@ class Router:
         raw = {"text": text, "image": image, "probabilities": probabilities, "confidence": confidence}
         arrays, single = self._inputs.arrays(features, raw | {"category": category, "length": length})
         scores = self._graph(arrays)
-        if np.isnan(scores).any():
+        if math.isnan(scores[0]) if single else np.isnan(scores).any():
             raise InputError(f"The features of input {int(np.isnan(scores).argmax())} are too large to give a score.")
         calls = self._policy.calls(scores)
         with self._lock:
