@@ -32,7 +32,7 @@ def test_summarize_reproduces_the_paper(cli, shared):
 
 
 def test_summarize_refuses_a_repeated_cell_and_says_when_there_is_one_seed(cli):
-    Path("runs.csv").write_text(HEADER + "t,p,gain,1,0.5\nt,p,gain,1,0.6\n")
+    Path("runs.csv").write_text(HEADER + "t,p,gain,1,0.5\nt,p,gain.,1,0.6\n")
     cli("summarize", "runs.csv").refused("row 3", "p / gain / seed 1", "twice")
     Path("runs.csv").write_text(HEADER + "t,p,gain,1,0.5\nt,p,[/error],1,0.6\n")
     out = cli("summarize", "runs.csv").ok().out

@@ -38,6 +38,11 @@ SAVED = {
     "floats": _text(lambda text: text.replace("True", "1.0").replace("False", "0")),
     "percent": lambda log, path: log.assign(conf=log.conf.map("{:.0%}".format)).to_csv(path, index=False),
     "decomposed accents": _text(lambda text: text.replace("é", "e\u0301")),
+    "ids as floats": lambda log, path: log.assign(id=log.id + ".0").to_csv(path, index=False),
+    "a category typed otherwise": _text(
+        lambda text: text.replace(",sums,", ",Sums.,", 2).replace(",facts,", ",ｆacts,", 1)
+    ),
+    "padding after a text": _text(lambda text: text.replace("please", "please\0", 3)),
     "shuffled": lambda log, path: log.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv(path, index=False),
     "xlsx": _workbook,
     "parquet": lambda log, path: log.to_parquet(path),

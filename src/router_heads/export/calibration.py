@@ -14,7 +14,7 @@ from router_heads.export.tracing import CHUNK_ROWS, graph_inputs
 from router_heads.importing.arrays import read_arrays
 from router_heads.importing.formats import Log
 from router_heads.importing.new_inputs import read_new_inputs
-from router_heads.importing.tables.table import same_answers
+from router_heads.importing.tables.table import Table, same_answers
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes
 
@@ -95,7 +95,7 @@ def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes:
     arrays, _ = Inputs(document, **encoders).arrays(arguments.get("features"), dict.fromkeys(RAW) | arguments)
     scores = export.graph(arrays)
     id_column = log and log.table.find(*recorded.get("id", []))
-    ids = log.table.labels(id_column) if log and id_column else None
+    ids = log.table.labels(id_column, Table.ids) if log and id_column else None
     _refuse_used_rows(export, path, arrays, ids)
     names = np.arange(len(scores)).astype(str) if ids is None else ids
     group_column = log and log.table.find(*recorded.get("group", []), "group")

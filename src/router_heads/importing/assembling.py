@@ -186,7 +186,7 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
     id_hashes = seeded_hashes(ids, 0)
     links = [
         link
-        for link in (inputs, joined.ids, joined.texts(settings.group) if settings.group else None)
+        for link in (inputs, joined.ids, joined.holder(settings.group).ids(settings.group) if settings.group else None)
         if link is not None
     ]
     units = splitting.Units.of(id_hashes, links)
@@ -194,7 +194,7 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
     rows: dict[str, Any] = {"id": ids, **outcome_columns(outcomes), **given.statistics, **costs.columns}
     strata = [outcomes.states.argmax(axis=1)]
     if work.category:
-        rows["category"] = joined.texts(work.category)
+        rows["category"] = joined.holder(work.category).names(work.category)
         strata.append(seeded_hashes(rows["category"], 0))
     if units.sizes.max() > 1:
         rows["group"] = ids[units.leaders][units.of_row]

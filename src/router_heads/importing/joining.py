@@ -80,7 +80,7 @@ class _Keyed:
             column = log.text[0]
         if column is None:
             return None
-        ids = table.texts(column)
+        ids = table.ids(column)
         if table.find(FILE_COLUMN) and "eval" in log.format:  # the harnesses count from 0 in each task
             ids = np.where(ids == "", "", table.texts(FILE_COLUMN) + "/" + ids)
         return cls(table, column, ids)

@@ -40,7 +40,8 @@ def _queries(log: Log, *, wide: bool) -> np.ndarray:
     )
     if column:
         by_task = table.find(FILE_COLUMN) and "eval" in log.format
-        return table.texts(FILE_COLUMN) + "/" + table.labels(column) if by_task else table.labels(column)
+        ids = table.labels(column, Table.ids)
+        return table.texts(FILE_COLUMN) + "/" + ids if by_task else ids
     if not wide:
         raise InputError(f"{table.source} needs a column `query` or `id`.")
     return np.array([table.place(row) for row in range(len(table))], dtype=object)
@@ -55,7 +56,7 @@ def _entries(table: Table, queries: np.ndarray, model: str, column: str, drop: b
         )
     sample = table.find(*_SAMPLES)
     return pd.DataFrame(
-        {"query": queries, "model": model, "sample": table.labels(sample) if sample else "", "value": values}
+        {"query": queries, "model": model, "sample": table.labels(sample, Table.ids) if sample else "", "value": values}
     )
 
 

@@ -103,7 +103,7 @@ def logs_by_model(logs: Sequence[Log]) -> dict[str, list[Log]]:
     by_folder = len(folders) > 1 and len({_part_name(log) for log in logs}) < len(logs)
     for log in logs:
         if log.table.find("model"):
-            column = log.table.labels("model")
+            column = log.table.labels("model", Table.names)
             for model in dict.fromkeys(column):
                 found.setdefault(model, []).append(replace(log, table=log.table.take(np.flatnonzero(column == model))))
         else:

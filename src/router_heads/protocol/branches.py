@@ -14,10 +14,15 @@ MAX_CATEGORIES = 256
 
 def clean_text(text: str) -> str:
     """One form for a text however it was saved, so that import and deployment encode the same characters."""
-    text = text.strip().replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\0", "").strip().replace("\r\n", "\n").replace("\r", "\n")
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip("\ufeff\u200b").strip()
+
+
+def spelling_key(name: str) -> str:
+    """Equal for names that differ only as typing does: in case, spacing, letter width or a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def join_slots(images: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -32,8 +37,9 @@ def length_feature(characters: np.ndarray) -> np.ndarray:
 
 def category_feature(categories: Sequence[str], known: Sequence[str]) -> np.ndarray:
     """One-hot over the training split's categories; all zero for any other."""
-    column = {name: index for index, name in enumerate(known)}
-    columns = np.array([column.get(name, -1) for name in categories], dtype=int)
+    by_key = {spelling_key(name): index for index, name in enumerate(known)}
+    column = {name: by_key.get(spelling_key(name), -1) for name in set(categories)}
+    columns = np.array([column[name] for name in categories], dtype=int)
     return (columns[:, None] == np.arange(len(known))).view(np.uint8)
 
 

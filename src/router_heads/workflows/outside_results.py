@@ -60,14 +60,14 @@ def _cells(table: Table) -> tuple[list[Cell], dict[str, str]]:
     table.refuse(seeds % 1 != 0, "seed", "is not a whole number")
     variants = table.texts("variant") if table.find("variant") else [""] * len(table)
     columns = (
-        table.labels("pair"),
-        table.labels("objective"),
+        table.labels("pair", Table.names),
+        table.labels("objective", Table.names),
         map(int, seeds),
         (v or DEFAULT_VARIANT for v in variants),
     )
     cells = [Cell(*row) for row in zip(*columns, strict=True)]
     tasks: dict[str, str] = {}
-    for row, (cell, task) in enumerate(zip(cells, table.labels("task"), strict=True)):
+    for row, (cell, task) in enumerate(zip(cells, table.labels("task", Table.names), strict=True)):
         if tasks.setdefault(cell.pair, task) != task:
             raise InputError(f"{table.place(row)}: the pair {cell.pair!r} is in {tasks[cell.pair]!r} and {task!r}.")
     return cells, tasks
@@ -85,7 +85,7 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
     standings: dict[str, Standing] = {}
     if baselines is not None:
         other = read_table(baselines, ("pair", *_BASELINES))
-        rows = _row_of_each(other, list(other.labels("pair")))
+        rows = _row_of_each(other, list(other.labels("pair", Table.names)))
         if absent := [pair for pair in selection.grid.pairs if pair not in rows]:
             raise InputError(f"{other.source} has no row for the pairs {listing(absent)}.")
         values = np.column_stack([_shares(other, name, required=name in _BASELINES[:2]) for name in _BASELINES])

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from datetime import date, datetime
 from typing import Any
 
@@ -42,7 +43,7 @@ def cell_text(value: Any) -> str:
 
 def bare_number(text: str) -> str:
     """Without currency, a spreadsheet's leading apostrophe, and typographic minus signs and spaces."""
-    text = re.sub(r"[$€£¥]|^'", "", text.casefold().replace("−", "-").replace("–", "-"))
+    text = re.sub(r"[$€£¥]|^'", "", unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("–", "-"))
     return re.sub(r"\s", " ", text).strip()
 
 

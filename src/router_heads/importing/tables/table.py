@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,7 +22,9 @@ from router_heads.importing.tables.cells import (
     name_key,
     parse_number,
 )
+from router_heads.protocol.branches import spelling_key
 
+_WHOLE = re.compile(r"(\d+(\.0+)?)?")
 MAX_COLUMNS = 20_000
 MAX_CELLS = 2_000_000_000
 
@@ -98,6 +102,21 @@ class Table:
         values = column.astype(object).where(column.notna(), None).tolist()
         return np.array([cell_text(value) for value in values], dtype=object)
 
+    def names(self, name: str) -> np.ndarray:
+        """Texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
+        counts, usual = Counter(texts := self.texts(name)), dict[str, str]()
+        spelt = {
+            text: usual.setdefault(spelling_key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))
+        }
+        return np.array([spelt[text] for text in texts], dtype=object)
+
+    def ids(self, name: str) -> np.ndarray:
+        """Texts that identify rows. A column of whole numbers may have been saved as floats: `7.0` is then `7`."""
+        texts = self.texts(name)
+        if all(_WHOLE.fullmatch(text) for text in texts):
+            return np.array([unicodedata.normalize("NFKC", text.partition(".")[0]) for text in texts], dtype=object)
+        return texts
+
     def _decimal_mark(self, column: str, bare: list[str], codes: np.ndarray) -> str:
         """Read off the values that leave no doubt; `1,234` alone could be either."""
         clear = [text for text in bare if not AMBIGUOUS.fullmatch(text)]
@@ -153,9 +172,9 @@ class Table:
         self.refuse(np.isnan(values := self.outcomes(name)), name, NOT_AN_OUTCOME)
         return values
 
-    def labels(self, name: str) -> np.ndarray:
-        """Texts, none of them blank."""
-        self.refuse((values := self.texts(name)) == "", name, "is not allowed here")
+    def labels(self, name: str, read: Callable[["Table", str], np.ndarray] = texts) -> np.ndarray:
+        """Texts, or `names` or `ids`, none of them blank."""
+        self.refuse((values := read(self, name)) == "", name, "is not allowed here")
         return values
 
     def vectors(self, name: str) -> np.ndarray:

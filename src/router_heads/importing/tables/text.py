@@ -42,7 +42,7 @@ def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
             text = raw.decode("cp1252")
         except UnicodeDecodeError:
             raise broken from None
-    if "\0" in text[:4096]:
+    if text.count("\0", 0, 4096) > len(text[:4096]) / 50:
         raise InputError(f"{path} is not a text file. Readable tables are CSV, TSV, xlsx, Parquet and JSON Lines.")
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     return text.lstrip("\ufeff").removesuffix("\x1a")
