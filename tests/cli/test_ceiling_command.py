@@ -93,3 +93,11 @@ def test_nothing_missing_is_scored_zero(cli):
     assert cli("ceiling", "--analyze", "long.csv", "--drop-bad-rows", "--json").json["n_queries"] == 79
     Path("router.json").write_text(json.dumps({f"q{n}": 1 for n in range(79)}))
     cli("ceiling", "--analyze", EXAMPLE, "--trinity-per-query", "router.json").refused("no outcome", "'q79'")
+
+
+def test_guessed_model_columns_are_said_and_probabilities_are_never_models(cli):
+    pd.DataFrame({"a": [0, 1], "b": [1, 0], "p0": [0.2, 0.9], "p1": [0.8, 0.1]}).to_csv("wide.csv", index=False)
+    assert "these are not: 'p0', 'p1'" in cli("ceiling", "--analyze", "wide.csv").out
+    assert cli("ceiling", "--analyze", "wide.csv", "--models", "a,p0", "--json").json["models"] == ["a", "p0"]
+    pd.read_csv("wide.csv")[["p0", "p1"]].to_csv("graded.csv", index=False)
+    cli("ceiling", "--analyze", "graded.csv").refused("no 0/1 columns")

@@ -87,6 +87,7 @@ def test_a_finished_run_is_skipped_whatever_the_path_or_grouping_and_force_refit
         ("optimizer.lr=fast", "optimizer.lr must be a number"),
         ("seed=1,2", "add -m"),
         ("seed=-1", "seed"),
+        ("--pair=p", "write pair=VALUE"),
         ("study=../up", "cannot be a folder's name"),
         ("head.branches=[image]", "no branch 'image'"),
         ("optimizer.lr=1e30", "diverged"),
@@ -96,6 +97,7 @@ def test_a_mistake_gets_a_short_message(cli, override, words):
     done = cli("train", *QUICK, override)
     done.refused(words)
     assert len(done.err) < 600
+    assert done.err.startswith("Error: ")
     assert not runs()
 
 

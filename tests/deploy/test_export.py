@@ -222,3 +222,18 @@ def test_a_users_own_encoder_must_be_passed_and_must_match():
         Router.load("router").decide(text="a", confidence=0.4)
     with pytest.raises(InputError, match="is not the one"):
         Router.load("router", encoder=Counting(weight=2))
+
+
+def test_route_names_what_a_file_lacks_joins_arrays_and_warns_of_new_categories(cli):
+    log, hidden = make_log(), np.random.default_rng(0).normal(size=(120, 3))
+    imported(log, hidden=hidden)
+    fit_all("p", head=HeadSettings(extra=("category",)))
+    export_router("router")
+    log.replace({"category": {"sums": "SUMS", "facts": "fcats"}}).to_csv("new.csv", index=False)
+    np.save("hidden.npy", hidden)
+    cli("route", "router", "new.csv").refused("lacks the hidden branch", "--hidden")
+    done = cli("route", "router", "new.csv", "--hidden", "hidden.npy", "--json")
+    assert "no category 'fcats'," in done.err
+    rows = np.flatnonzero(log["category"] == "sums")
+    expected = Router.load("router").decide({"hidden": hidden[rows]}, text=log["prompt"][rows], category="sums").score
+    assert [done.json["decisions"][row]["score"] for row in rows] == pytest.approx(expected, abs=1e-6)

@@ -76,7 +76,7 @@ def test_time_splits_in_order_and_a_shift_is_warned_of():
     warnings = " ".join(imported(log[::-1], time="day")["warnings"])
     assert all_rows()["split"].tolist() == ["train"] * 300 + ["validation"] * 100 + ["test"] * 100
     assert "100.0% of validation" in warnings
-    assert "validation split has 0 rescues" in warnings
+    assert "validation split has 0 rescue" in warnings
 
 
 def test_a_split_column_without_validation_keeps_its_test_rows():
@@ -176,3 +176,13 @@ def test_the_command_prints_one_json_object_and_inspect_agrees(cli):
     assert "Both correct" in cli("inspect", "mine").out
     cli(*command[:3], "../out").refused("cannot be a folder's name")
     assert json.loads(Path("pairs/mine/manifest.json").read_text())["about"]["encoders"]["text"]["kind"] == "hashing"
+
+
+def test_predictions_are_not_silently_taken_for_outcomes():
+    log = make_log().assign(label=np.arange(120) % 2, digit=np.arange(120) % 3, word="cat")
+    assert "import again with --label" in imported(log)["warnings"][0]
+    assert (
+        "No prediction of the large model" in imported(log, label="label", small="digit", large="word")["warnings"][0]
+    )
+    with pytest.raises(InputError, match="'2' is not an outcome.* --label"):
+        imported(log, small="digit", large="large", drop_bad_rows=True)

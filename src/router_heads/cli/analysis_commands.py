@@ -38,7 +38,7 @@ def _ceiling(options: argparse.Namespace) -> None:
         options.analyze,
         options.trinity_per_query,
         deterministic=options.deterministic,
-        models=options.models,
+        models=options.models[0].split(",") if len(options.models) == 1 else options.models,
         costs=dict(options.cost),
         drop_bad_rows=options.drop_bad_rows,
         seed=options.seed,

@@ -11,11 +11,13 @@ from typing import Any
 import hydra
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -26,6 +28,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]  # a wheel, or the checkout
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
 _NAME_KEYS = ("pair", "study", "output_dir", "pairs")
+_USUAL_KEYS = (*_NAME_KEYS, "objective", "seed", "sweep", "split")
 
 
 class SweepsSource(FileConfigSource):
@@ -105,6 +108,19 @@ def refuse_other_keys(values: dict[str, Any], known: set[str], prefix: str = "")
 
 
 def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str]) -> None:
+    for flag in {argument.partition("=")[0] for argument in arguments} & {f"--{key}" for key in _USUAL_KEYS}:
+        raise InputError(f"{config_name} takes Hydra overrides: write {flag[2:]}=VALUE, not {flag}.")
+    mistakes: list[Exception] = []
+
+    def guarded(config: DictConfig) -> None:
+        """Outside a sweep, keep a mistake from Hydra, which would print a line of its own about it."""
+        try:
+            task(config)
+        except (InputError, OSError) as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise
+            mistakes.append(error)
+
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here, not to Hydra's printer
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for users' own objectives
@@ -112,8 +128,10 @@ def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str
     Plugins.instance().register(UsersFirst)
     before, sys.argv = sys.argv, [f"router-heads {config_name}", *map(_quoted, arguments)]
     try:
-        hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(task)()
+        hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(guarded)()
     except CONFIG_ERRORS as error:
         raise short(error) from None
     finally:
         sys.argv = before
+    if mistakes:
+        raise mistakes[0]

@@ -95,7 +95,7 @@ def register(commands: Any) -> None:
     route.add_argument("input", metavar="INPUT", help="a table, a .txt file with a text a line, or a .npz of features")
     route.add_argument("--budget", type=int, metavar="PERCENT", help="in place of the router's default policy")
     for role in _COLUMNS:
-        route.add_argument(f"--{role}", action="append", metavar="COLUMN", help="default: as the pair was imported")
+        route.add_argument(f"--{role}", action="append", metavar="COLUMN", help="as in import; default: the pair's")
     for parser in (export, route):
         parser.add_argument("--encoder", metavar="NAME", help="where the pair's encoder is, if it moved or is your own")
         parser.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")

@@ -6,8 +6,12 @@ from router_heads.protocol.policies import Policy
 from router_heads.storage.text import markdown_text
 
 
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
 def _measured(split: str, found: dict[str, Any], about: dict[str, Any]) -> str:
-    cost = "" if found.get("cost") is None else f" and {1000 * found['cost']:,.4g} {about['cost_unit']}"
+    cost = "" if found.get("cost") is None else f" and {_amount(1000 * found['cost'])} {about['cost_unit']}"
     return (
         f"On {split}: {1000 * found['call']:.0f} calls{cost} per 1,000 inputs; {about['metric']} {found['metric']:.4f} "
         f"(small alone {found['small']:.4f}, large alone {found['large']:.4f})."
@@ -20,7 +24,7 @@ def card_lines(document: dict[str, Any]) -> list[str]:
     lines = [
         f"Router {about['router']} for the pair {about['pair']}: {about['small']} -> {about['large']}.",
         f"Inputs: {inputs}.",
-        *(f"The {branch} encoder is {identity['name']}." for branch, identity in document["encoders"].items()),
+        *(f"The {branch} features come from {identity['name']}." for branch, identity in document["encoders"].items()),
         f"Policy: {Policy(policy['operator'], policy['threshold'])}. It is {policy['chosen_as']}.",
         *(_measured(split, found, about) for split, found in document["measured"].items()),
     ]
@@ -33,8 +37,8 @@ def card_lines(document: dict[str, Any]) -> list[str]:
         lines.append("Validation chose this router, so its figures there are optimistic.")
     for split, check in document["agreement"].items():
         lines.append(
-            f"Over all budgets, the graph decides as evaluation does on all {check['rows']:,} {split} rows but "
-            f"{check['differing']} within round-off of a threshold."
+            f"{split.capitalize()} rows that any budget decides otherwise than evaluation, through round-off: "
+            f"{check['differing']} of {check['rows']:,}."
         )
     return lines + [f"Warning: {warning}" for warning in about["warnings"]]
 

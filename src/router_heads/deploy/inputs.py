@@ -1,5 +1,6 @@
 """From what a caller passes to the arrays that the graph takes. What does not fit is refused by name."""
 
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +11,18 @@ from router_heads.errors import InputError, listing, unknown
 from router_heads.protocol import branches
 from router_heads.protocol.confidence import confidence_statistics
 
+log = logging.getLogger(__name__)
+MOST_WARNINGS = 100
 TOP_PROBABILITY = "max_probability"  # the input of a score that uses confidence itself; NaN where there is none
 RAW = ("text", "image", "probabilities", "confidence", "category", "length")
 _KNOWN = frozenset((*branches.STORED, *branches.DERIVED, TOP_PROBABILITY))
 _ARGUMENTS = {"text": "text=", "image": "image=", "category": "category=", "length": "text= or length="}
+
+
+class MissingBranchError(InputError):
+    def __init__(self, branch: str, how: str) -> None:
+        super().__init__(f"This router needs the {branch} branch: pass {how}.")
+        self.branch, self.how = branch, how
 
 
 def input_type(name: str) -> type:
@@ -44,13 +53,16 @@ class Inputs:
         self._slots = self.recipes.get("image_slots") or self.identities.get("image", {}).get("slots", 1)
         self._encoders: dict[str, Any] = {}
         self._loader: Any = None
+        self._new_categories: set[str] = set()
         for modality, choice in (("text" if "text" in self.identities else "image", encoder), ("image", image_encoder)):
             if choice is not None:
                 self._encoder(modality, choice)
 
     def _encoder(self, modality: str, choice: Any = None) -> Any:
         if modality not in self.identities:
-            raise InputError(f"This router has no {modality} encoder; it takes the features {listing(self.widths)}.")
+            raise InputError(
+                f"This router has no {modality} encoder. Pass {{branch: array}} for {listing(self.widths)}."
+            )
         if modality not in self._encoders:
             from router_heads.encoders.loading import EncoderLoader
 
@@ -107,15 +119,23 @@ class Inputs:
                 made["confidence"] = rows if top.ndim > 1 else rows[0]
         return made
 
+    def _from_category(self, category: Any) -> np.ndarray:
+        single = isinstance(category, str) or not np.iterable(category)
+        names = [branches.clean_text(str(name)) for name in _items(category, single)]
+        rows = branches.category_feature(names, self.categories)
+        new = {name for name, row in zip(names, rows, strict=True) if not row.any()} - self._new_categories
+        if new and len(self._new_categories) < MOST_WARNINGS:
+            self._new_categories |= new
+            log.warning("Training had no category %s, so such inputs are scored as having none.", listing(sorted(new)))
+        return rows[0] if single else rows
+
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
         made = self._from_confidence(raw["probabilities"], raw["confidence"])
         if raw["length"] is not None:
             rows = branches.length_feature(lengths := _numbers("length", raw["length"]))
             made["length"] = rows if lengths.ndim else rows[0]
-        if raw["category"] is not None:
-            single = isinstance(raw["category"], str) or not np.iterable(raw["category"])
-            names = [branches.clean_text(str(name)) for name in _items(raw["category"], single)]
-            made["category"] = branches.category_feature(names, self.categories)[0 if single else slice(None)]
+        if raw["category"] is not None and "category" in wanted:
+            made["category"] = self._from_category(raw["category"])
         if raw["text"] is not None:
             made = self._from_text(raw["text"], wanted) | made
         if raw["image"] is not None and "image" in wanted:
@@ -158,9 +178,11 @@ class Inputs:
                 absent = (branch[..., -1:] == 0) & (self.recipes["confidence"] == "flagged")
                 given[TOP_PROBABILITY] = np.where(absent, np.nan, branch[..., :1])
             for name in (name for name in self.widths if name not in given):
-                raise InputError(f"This router needs the {name} branch: pass {self.how_to_pass(name)}.")
+                raise MissingBranchError(name, self.how_to_pass(name))
         arrays = {name: self._checked(name, given[name]) for name in self.widths}
         single = all(array.ndim == 1 for array in arrays.values())
+        if not single and "category" in arrays and arrays["category"].ndim == 1:  # one category for a whole batch
+            arrays["category"] = np.tile(arrays["category"], (max(len(a) for a in arrays.values() if a.ndim > 1), 1))
         arrays = {name: array[None] if array.ndim == 1 else array for name, array in arrays.items()}
         if len({len(array) for array in arrays.values()}) > 1:
             raise InputError(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from router_heads.errors import InputError, unknown
+from router_heads.errors import InputError, listing, unknown
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.selection import Cell, Selection, select
 from router_heads.runs.run import Run
@@ -49,7 +49,8 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
     runs, damaged = study.runs()
     plans = study.planned()
     if not runs:
-        advice = f"Train first: python train.py study={study.name}"
+        others = sorted(path.parent.name for path in study.folder.parent.glob("*/runs") if path.parent != study.folder)
+        advice = "Train first" + (f", or choose one of the studies {listing(others)}." if others else ".")
         raise InputError("\n".join([f"{study.folder} has no finished runs. {advice}", *damaged]))
     scope.check([run.cell for run in runs] + [plan.cell for plan in plans])
     found = Inventory(left_out=damaged)

@@ -10,7 +10,6 @@ import pandas as pd
 
 from router_heads.errors import InputError
 from router_heads.importing import splitting
-from router_heads.importing.arrays import row_hashes
 from router_heads.importing.checks import escalation_warning, pair_warnings
 from router_heads.importing.costs import CostReader
 from router_heads.importing.dates import read_times
@@ -20,14 +19,12 @@ from router_heads.importing.given_features import GivenFeatures, refuse_leak
 from router_heads.importing.inputs import joined_text
 from router_heads.importing.joining import join
 from router_heads.importing.outcomes import OutcomeReader
+from router_heads.importing.row_identity import input_hashes, unique_ids
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.sides import FILE_COLUMN, columns_of, find_sides
 from router_heads.pairs.pair import SPLITS, Description
 from router_heads.pairs.writing import SplitData, outcome_columns
-from router_heads.protocol.outcomes import Outcomes
-from router_heads.storage.digests import mixed_hashes, seeded_hashes
-
-IDENTIFYING_WIDTH = 8  # narrower features may be equal for different inputs
+from router_heads.storage.digests import seeded_hashes
 
 
 @dataclass(frozen=True)
@@ -35,13 +32,6 @@ class Assembled:
     about: Description
     splits: dict[str, SplitData]
     report: dict[str, Any]  # about this import, not about the pair
-
-
-def _combined(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    hashes = np.zeros(rows, np.uint64)
-    for part in parts:
-        hashes = mixed_hashes(hashes, 0) ^ part
-    return hashes
 
 
 class _Assembly:
@@ -92,39 +82,39 @@ class _Assembly:
         if joined.rejects.without_large:
             self.warnings.append(escalation_warning(joined.rejects.without_large))
 
-    def input_hashes(self, texts: np.ndarray | None, given: GivenFeatures) -> np.ndarray | None:
-        """Equal for duplicate inputs. An image that is not loaded still counts, by its name."""
-        joined, parts = self.joined, []
-        if texts is not None:
-            parts.append(seeded_hashes((" ".join(text.casefold().split()) for text in texts), 0))
+    def _image_names(self) -> list[np.ndarray]:
+        """An image that is not loaded still tells inputs apart, by its name."""
+        joined = self.joined
         named = [found for table in (joined.inputs, joined.small) if table and (found := table.find(*IMAGES))]
-        for column in [KEY_COLUMN.format(name) for name in self.images] or named[:1]:
-            parts.append(seeded_hashes(joined.texts(column), 0))
-        wide = {name: rows for name, rows in given.features.items() if rows.shape[1] >= IDENTIFYING_WIDTH}
-        parts += [row_hashes(wide[name]) for name in ("text", "image", "features") if name in wide]
-        if not parts and "hidden" in wide:
-            parts.append(row_hashes(wide["hidden"]))
-        return _combined(parts, len(joined)) if parts else None
+        return [joined.texts(column) for column in [KEY_COLUMN.format(name) for name in self.images] or named[:1]]
 
-    def ids(self, inputs: np.ndarray | None, outcomes: Outcomes, given: GivenFeatures) -> np.ndarray:
-        """The user's ids, or ids made from content. Repeats are numbered in an order that ignores the file's."""
-        ids = self.joined.ids
-        if ids is not None and not pd.Series(ids).duplicated().any():
-            return ids
-        features = _combined([row_hashes(rows) for rows in given.features.values()], len(outcomes))
-        if ids is None:
-            ids = np.array(
-                [f"{value:016x}" for value in (features if inputs is None else inputs).tolist()], dtype=object
-            )
-        content = [features, row_hashes(np.hstack([outcomes.small, outcomes.large]))]
-        content += [
-            seeded_hashes(self.joined.texts(name), 0) for name in filter(None, [self.category, self.settings.group])
-        ]
-        order = np.argsort(_combined(content + ([] if inputs is None else [inputs]), len(ids)), kind="stable")
-        repeats = pd.Series(ids[order], index=order).groupby(ids[order]).cumcount().sort_index().tolist()
-        return np.array([f"{name}#{n + 1}" if n else name for name, n in zip(ids, repeats, strict=True)], dtype=object)
+    def placed_rows(self, texts: np.ndarray | None, given: GivenFeatures) -> tuple[pd.DataFrame, np.ndarray]:
+        """The pair's table of rows, and each row's split."""
+        joined, group, outcomes = self.joined, self.settings.group, self.reader.read()
+        categories = [joined.holder(self.category).names(self.category)] if self.category else []
+        groups = [joined.holder(group).ids(group)] if group else []
+        inputs = input_hashes(texts, self._image_names(), given.features)
+        ids = unique_ids(joined.ids, inputs, outcomes, given.features, categories + groups)
+        id_hashes = seeded_hashes(ids, 0)
+        units = splitting.Units.of(id_hashes, [link for link in (inputs, joined.ids, *groups) if link is not None])
 
-    def splits(self, units: splitting.Units, strata: list[np.ndarray]) -> np.ndarray:
+        rows: dict[str, Any] = {"id": ids, **outcome_columns(outcomes), **given.statistics}
+        if categories:
+            rows["category"] = categories[0]
+        if units.sizes.max() > 1:
+            rows["group"] = ids[units.leaders][units.of_row]
+        if texts is not None:
+            rows["length"] = np.array([len(text) for text in texts])
+        rows["input_key"] = id_hashes if inputs is None else inputs
+        if 0 < (graded := int((~np.isin(outcomes.states, (0, 1))).any(axis=1).sum())) <= 2 and not self.reader.events:
+            self.warnings.append(f"{graded} rows have graded outcomes and all others 0 or 1. Is one a row of totals?")
+        self.warnings += self.reader.doubts(outcomes)
+        if "confidence" not in given.features and joined.small.find("confidence"):
+            self.notes.append("The column 'confidence' is not used; pass --confidence if it is the small model's.")
+        strata = [outcomes.states.argmax(axis=1), *(seeded_hashes(column, 0) for column in categories)]
+        return pd.DataFrame(rows), self._splits(units, strata)
+
+    def _splits(self, units: splitting.Units, strata: list[np.ndarray]) -> np.ndarray:
         joined, settings = self.joined, self.settings
         shares = settings.fractions, settings.calibration
         if settings.time:
@@ -170,7 +160,7 @@ class _Assembly:
 def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Assembled:
     work = _Assembly(sources, settings)
     work.drop_unusable()
-    joined, texts, outcomes = work.joined, work.texts(), work.reader.read()
+    joined, texts = work.joined, work.texts()
     given = GivenFeatures(joined, len(work.small.log.table), work.forbidden).read(settings)
     modalities = ["text"] * (texts is not None) + ["image"] * bool(work.images)
     if twice := set(modalities) & given.features.keys():
@@ -181,27 +171,7 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
             "or give --confidence, --probabilities, --hidden or --features."
         )
     costs = CostReader(joined, work.small, work.large, settings)
-    inputs = work.input_hashes(texts, given)
-    ids = work.ids(inputs, outcomes, given)
-    id_hashes = seeded_hashes(ids, 0)
-    links = [
-        link
-        for link in (inputs, joined.ids, joined.holder(settings.group).ids(settings.group) if settings.group else None)
-        if link is not None
-    ]
-    units = splitting.Units.of(id_hashes, links)
-
-    rows: dict[str, Any] = {"id": ids, **outcome_columns(outcomes), **given.statistics, **costs.columns}
-    strata = [outcomes.states.argmax(axis=1)]
-    if work.category:
-        rows["category"] = joined.holder(work.category).names(work.category)
-        strata.append(seeded_hashes(rows["category"], 0))
-    if units.sizes.max() > 1:
-        rows["group"] = ids[units.leaders][units.of_row]
-    if texts is not None:
-        rows["length"] = np.array([len(text) for text in texts])
-    rows["input_key"] = id_hashes if inputs is None else inputs
-    assigned = work.splits(units, strata)
+    rows, assigned = work.placed_rows(texts, given)
 
     encoding = Encoding(settings)
     for modality, encoder in encoding.encoders(modalities).items():
@@ -209,10 +179,8 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
             encoding.add_images(encoder, joined, work.images)
         elif texts is not None:
             encoding.add_texts(encoder, texts)
-    frame, features = pd.DataFrame(rows), given.features | encoding.features
+    frame, features = rows.assign(**costs.columns), given.features | encoding.features
     splits = {split: SplitData(frame[assigned == index], features) for index, split in enumerate(SPLITS)}
-    if 0 < (graded := int((~np.isin(outcomes.states, (0, 1))).any(axis=1).sum())) <= 2 and not work.reader.events:
-        work.warnings.append(f"{graded} rows have graded outcomes and all others 0 or 1. Is one a row of totals?")
     dropped = joined.rejects.rows
     about = Description(
         task=settings.task or name,
@@ -221,7 +189,7 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
         events=work.reader.events,
         encoders=encoding.identities,
         costs=costs.components(assigned != splitting.TEST),
-        row_cost_unit=costs.unit if "large_cost" in rows else None,
+        row_cost_unit=costs.unit if "large_cost" in frame else None,
         recipes=given.recipes,
         source={
             "format": work.small.log.format,

@@ -27,7 +27,7 @@ def pair_warnings(splits: Mapping[str, SplitData]) -> list[str]:
         rescues, harms = (q[:, RESCUE] > 0).sum(), (q[:, HARM] > 0).sum()
         if min(rescues, harms) < FEWEST_CASES:
             warnings.append(
-                f"The {name} split has {rescues} rescues and {harms} harms: too few to choose a threshold reliably "
+                f"The {name} split has {rescues} rescue(s) and {harms} harm(s): too few to choose a threshold reliably "
                 f"(aim for {FEWEST_CASES} of each)."
             )
     train, validation = (q[:, 0] + q[:, HARM] for q in states.values())

@@ -26,9 +26,11 @@ class Matrix:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not 2 <= len(self.models) <= MAX_MODELS or self.outcomes.shape[2] > MAX_SAMPLES:
+        if len(self.models) < 2:
+            raise InputError(f"{self.benchmark}: a ceiling needs two models or more, and found {listing(self.models)}.")
+        if len(self.models) > MAX_MODELS or self.outcomes.shape[2] > MAX_SAMPLES:
             raise InputError(
-                f"{self.benchmark}: a ceiling needs 2 to {MAX_MODELS} models and at most {MAX_SAMPLES} samples; there "
+                f"{self.benchmark}: a ceiling takes at most {MAX_MODELS} models and {MAX_SAMPLES} samples; there "
                 f"are {self.outcomes.shape[2]} samples of {listing(self.models)}."
             )
 

@@ -60,7 +60,9 @@ def _entries(table: Table, queries: np.ndarray, model: str, column: str, drop: b
     )
 
 
-def _collect(logs: Sequence[Log], wanted: Sequence[str], drop: bool) -> tuple[pd.DataFrame, dict[str, float]]:
+def _collect(
+    logs: Sequence[Log], wanted: Sequence[str], drop: bool, notes: list[str]
+) -> tuple[pd.DataFrame, dict[str, float]]:
     """One row for each query, model and sample, and each model's mean cost where the files have it."""
     by_model, first = logs_by_model(logs), logs[0]
     wide = not first.table.find("model") and (len(logs) == 1 or not first.outcomes)
@@ -68,7 +70,9 @@ def _collect(logs: Sequence[Log], wanted: Sequence[str], drop: bool) -> tuple[pd
         log = stacked(logs)
         binary, queries = outcome_like(log.table), _queries(log, wide=True)
         columns = [(model_columns(log, name) or [log.table.require(name)])[0] for name in wanted]
-        columns = columns or log.models or (binary if len(binary) > 1 else outcome_like(log.table, graded=True))
+        if not (columns := columns or log.models) and (columns := binary):
+            others = listing([name for name in log.table.columns if name not in columns], 20)
+            notes.append(f"Every 0/1 column is taken as a model, and these are not: {others}. --models chooses.")
         parts = [(column, log, column, log.cost_column(column), queries) for column in columns]
     else:
         sides = [
@@ -77,7 +81,10 @@ def _collect(logs: Sequence[Log], wanted: Sequence[str], drop: bool) -> tuple[pd
         ]
         parts = [(s.model, s.log, s.columns[0], s.log.table.find("cost"), _queries(s.log, wide=False)) for s in sides]
     if not parts:
-        raise InputError(f"{first.table.source} has no columns of outcomes. Name them with --models.")
+        raise InputError(
+            f"{first.table.source} has no 0/1 columns. Name graded ones with --models; "
+            "for predictions, import a pair first."
+        )
     entries = pd.concat(_entries(log.table, queries, model, column, drop) for model, log, column, _, queries in parts)
     return entries, {
         model: float(np.nanmean(log.table.numbers(cost, blank=True))) for model, log, _, cost, _ in parts if cost
@@ -86,7 +93,7 @@ def _collect(logs: Sequence[Log], wanted: Sequence[str], drop: bool) -> tuple[pd
 
 def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool) -> Matrix:
     logs = read_logs(sources, [*wanted, *_SAMPLES], None)
-    entries, costs = _collect(logs, wanted, drop)
+    entries, costs = _collect(logs, wanted, drop, notes := list[str]())
     source, models, total = logs[0].table.source, list(entries["model"].unique()), entries["query"].nunique()
     entries = entries.dropna(subset="value")
     for query, model in entries[entries.duplicated(["query", "model", "sample"])][["query", "model"]].to_numpy()[:1]:
@@ -113,5 +120,5 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool) -
     outcomes = entries["value"].to_numpy()[np.lexsort(keys)].reshape(len(ids), len(models), k)
     if k > 1 and (graded := ~np.isin(outcomes, (0, 1)).all(axis=(1, 2))).any():
         raise InputError(f"{source}: the query {ids[graded.argmax()]!r} has samples other than 0 and 1.")
-    notes = [f"{total - len(ids)} incomplete queries were left out."] * (total > len(ids))
+    notes += [f"{total - len(ids)} incomplete queries were left out."] * (total > len(ids))
     return Matrix(list(ids), models, outcomes, logs[0].path.stem, costs=costs, notes=notes)

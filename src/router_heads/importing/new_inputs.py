@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.importing.arrays import is_array_file, matching_columns, read_arrays
+from router_heads.importing.arrays import checked_array, is_array_file, matching_columns, read_arrays
 from router_heads.importing.formats import Log, read_logs
 from router_heads.importing.inputs import image_sources, joined_text
 from router_heads.importing.tables.table import Table
@@ -58,6 +58,11 @@ def table_arguments(log: Log, needed: list[str], recorded: Columns, named: Colum
             return own
         return usual.get(role) or ([role] if table.find(role) else [])
 
+    def numbers(role: str) -> np.ndarray | None:
+        if named.get(role) and is_array_file(named[role][0]):
+            return checked_array(named[role][0], role, len(table))
+        return np.hstack([table.vectors(name) for name in found]) if (found := columns(role)) else None
+
     arguments: dict[str, Any] = {"features": {}}
     if {"text", "length"} & set(needed) and (found := columns("text")):
         cells = table.frame[table.require(found[0])]
@@ -71,13 +76,13 @@ def table_arguments(log: Log, needed: list[str], recorded: Columns, named: Colum
         arguments["image"] = list(zip(*slots, strict=True))
     if "category" in needed and (found := columns("category")):
         arguments["category"] = list(table.texts(found[0]))
-    if found := columns("probabilities"):
-        arguments["probabilities"] = np.hstack([table.vectors(name) for name in found])
+    if (probabilities := numbers("probabilities")) is not None:
+        arguments["probabilities"] = probabilities
     elif found := columns("confidence"):
         arguments["confidence"] = table.numbers(found[0], blank=True)
     for branch in ("hidden", "output", "features"):
-        if branch in needed and (found := columns(branch)):
-            arguments["features"][branch] = np.hstack([table.vectors(name) for name in found])
+        if branch in needed and (array := numbers(branch)) is not None:
+            arguments["features"][branch] = array
     return arguments
 
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, listing
+from router_heads.importing.formats import LABELS, OUTCOMES
 from router_heads.importing.joining import Joined
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.sides import Side, columns_of
+from router_heads.importing.tables.cells import BLANKS
 from router_heads.importing.tables.table import NOT_AN_OUTCOME, Table, same_answers
 from router_heads.protocol.outcomes import MISSING, Outcomes
 
@@ -27,7 +29,15 @@ class OutcomeReader:
 
     def _unusable(self, table: Table, column: str, *, blank_allowed: bool = False) -> tuple[np.ndarray, str]:
         if not self.labels:
-            return np.isnan(table.outcomes(column)), NOT_AN_OUTCOME
+            bad = np.isnan(table.outcomes(column))
+            if (
+                bad.any()
+                and (filled := bad & ~np.isin(np.char.lower(table.texts(column).astype("U8")), list(BLANKS))).mean()
+                > 0.2
+            ):
+                rule = f"{NOT_AN_OUTCOME}. If the column holds predictions, name the true answers with --label"
+                table.refuse(filled, column, rule)  # too many to be stray cells, so not to be dropped either
+            return bad, NOT_AN_OUTCOME
         if not self.f1:
             return table.texts(column) == "", "is no answer"
         values, unreadable = table.parse(column, words=True)
@@ -46,6 +56,20 @@ class OutcomeReader:
             blank = np.all([joined.large.texts(column) == "" for column in self.columns["large"]], axis=0)
             rule = "is one of a row with no prediction at all (write `null` for a model that gave none)"
             joined.drop(joined.large, blank, self.columns["large"][0], rule, without_large=True)
+
+    def doubts(self, outcomes: Outcomes) -> list[str]:
+        """Warnings about columns that may have been read as something that they are not."""
+        if self.labels:
+            never = [model for model in self.columns if not self.f1 and not getattr(outcomes, model).any()]
+            return [f"No prediction of the {model} model equals its label. Are both written alike?" for model in never]
+        table, named = self.joined.small, " ".join(self.columns["small"]).casefold()
+        label = table.find(*LABELS)
+        if label and not any(word in named for word in OUTCOMES) and np.isin(table.outcomes(label), (0, 1)).all():
+            return [
+                f"{listing(self.columns['small'] + self.columns['large'])} are read as right or wrong, and the column "
+                f"{label!r} is not used. If they are predictions of it, import again with --label."
+            ]
+        return []
 
     def read(self) -> Outcomes:
         def answers(model: str) -> np.ndarray:

@@ -36,7 +36,7 @@ class ImportSettings:
     confidence: str | None = None
     probabilities: Any = None
     hidden: Any = None
-    features: Mapping[str, Any] = field(default_factory=dict)  # by branch
+    features: Any = field(default_factory=dict)  # by branch, or one source for the branch `features`
     encoder: EncoderChoice | None = None
     image_encoder: EncoderChoice | None = None
     max_tokens: int = MAX_TOKENS
@@ -59,6 +59,8 @@ class ImportSettings:
     force: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.features, Mapping):
+            object.__setattr__(self, "features", {"features": self.features})
         if len(self.fractions) != 3 or not min(self.fractions) > 0 or not abs(sum(self.fractions) - 1) < 1e-6:
             raise InputError(f"--fractions takes three positive shares that sum to 1; got {list(self.fractions)}.")
         if not 0 <= self.calibration < 1:

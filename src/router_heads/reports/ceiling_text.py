@@ -30,7 +30,7 @@ def _pair_table(pairs: list[dict[str, Any]]) -> TextTable:
     ]
     note = (
         f"{len(rows)} of {len(pairs)} pairs. The cost is the small model's plus the calls that a perfect router makes. "
-        "Train an efficient pair: no other has a higher ceiling for less. Costs come from the log or from --cost."
+        "Train an efficient pair: no other has a higher ceiling for less. That needs a cost for every model (--cost)."
     )
     return TextTable(
         "Pairs by headroom",

@@ -45,6 +45,6 @@ def ceiling(
             raise InputError(f"The cost of {name!r} must be a finite number, 0 or more; got {cost}.")
         matrix.costs[name] = cost
     if matrix.costs and (unpriced := [name for name in matrix.models if name not in matrix.costs]):
-        matrix.notes.append(f"Costs are not used, since {', '.join(unpriced)} have none.")
+        matrix.notes.append(f"Costs are not used, since there is none for {', '.join(unpriced)}.")
     answers = None if router is None else read_router(Path(router), matrix.ids)
     return dict(plain(ceiling_report(matrix, answers, deterministic=deterministic, seed=seed % 2**63)))
