@@ -17,9 +17,8 @@ FEWEST_UNITS = 30
 
 
 def _points(gap: Difference, other: str) -> str:
-    sign = -1 if gap.value < 0 else 1
-    low, high = sorted(100 * sign * bound + 0.0 for bound in (gap.low, gap.high))
-    return f"{100 * abs(gap.value):.1f} points {'below' if sign < 0 else 'above'} {other} ({low:.1f} to {high:.1f})"
+    side, form = ("below", "+z.1f") if gap.value < 0 else ("above", "z.1f")
+    return f"{100 * abs(gap.value):.1f} points {side} {other} ({100 * gap.low:{form}} to {100 * gap.high:{form}})"
 
 
 @dataclass

@@ -42,7 +42,7 @@ def _short(text: str, most: int = 26) -> str:
 
 
 def _axes(title: str, x: str, y: str) -> Axes:
-    axes = Figure(figsize=(5.2, 4.6)).add_axes((0.15, 0.33, 0.81, 0.59), xlabel=x, ylabel=y)
+    axes = Figure(figsize=(5.2, 4.6)).add_axes((0.17, 0.33, 0.78, 0.59), xlabel=x, ylabel=y)
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     return axes
 

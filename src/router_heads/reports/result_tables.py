@@ -79,7 +79,7 @@ def interval_table(findings: Findings) -> TextTable:
         if gap is None:
             return [NOT_AVAILABLE] * 2
         signs = NOT_AVAILABLE if gap["p"] is None else f"{gap['wins']}:{gap['losses']}, p = {gap['p']:.2g}"
-        return [f"{100 * gap['value']:+.1f} ({100 * gap['low']:.1f} to {100 * gap['high']:.1f})", signs]
+        return [f"{100 * gap['value']:+z.1f} ({100 * gap['low']:z.1f} to {100 * gap['high']:z.1f})", signs]
 
     rows = [
         [
