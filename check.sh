@@ -7,4 +7,4 @@ ruff check .
 ruff format --check .
 lint-imports
 mypy
-pytest -n 2 -q "$@"
+pytest -n 2 --dist worksteal -q "$@"

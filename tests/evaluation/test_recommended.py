@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from router_heads import LoggerSettings, Router, export_router, recommended_fits, train
+from router_heads import LoggerSettings, OperatingRule, Router, export_router, recommended_fits, train
 from router_heads.evaluation.scorers import Checkpoint
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
@@ -27,6 +27,7 @@ def test_the_sweep_is_the_recipe_and_its_export_is_the_heads_mean_pulled_towards
     raw = router.decide(text=rows["prompt"], category=rows["category"], confidence=rows["conf"])
     stored = router.decide({name: pair.validation.features(name) for name in (*pair.branches, "length", "category")})
     np.testing.assert_allclose([raw.score, stored.score], [expected] * 2, atol=1e-5)
+    assert evaluate_quietly(rule=OperatingRule("published"))["test_access"]["changed_after_first"]
     shutil.rmtree(runs[0].folder)
     assert evaluate_quietly(split="validation")["pairs"]["p"]["router"] != "recommended"  # not from nine heads
 

@@ -50,6 +50,8 @@ class StudyResults:
         runs = sorted((run.cell.pair, run.run_id) for run in self.inventory.runs.values())
         scope = {name: sorted(values) for name, values in asdict(self.plan.scope).items()}
         rule = {"scope": scope, "operating_point": asdict(self.rule)}
+        if any(cell.objective in MEMBERS for cell in self.inventory.runs):
+            rule["recommended_operating_point"] = asdict(self.plan.rule or recommended.RULE)
         return {"selected": self.selection.selected, "fits": len(runs), "fits_digest": digest(runs), "rule": rule}
 
     def write_selection(self) -> None:

@@ -39,7 +39,7 @@ def load_data(job: Job) -> PairData:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each large temporary back to the system, and faulting it in again took a fifth of every step."""
+    """glibc hands each large temporary back to the system, and faulting it in again costs a fifth of every step."""
     if platform.libc_ver()[0] == "glibc":
         libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(mmap_threshold, 32 << 20)
