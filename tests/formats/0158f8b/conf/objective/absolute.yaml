@@ -1,0 +1,3 @@
+name: absolute
+_target_: absolute.AbsoluteGain
+scale: 2.0
