@@ -11,7 +11,7 @@ from router_heads.importing import splitting
 from router_heads.importing.settings import ImportSettings
 from router_heads.pairs.catalog import BUNDLED, IMPORTED, find_pair, pair_names
 from router_heads.pairs.pair import SPLITS, Pair
-from router_heads.pairs.writing import SplitData, outcomes_of, write_pair
+from router_heads.pairs.writing import SplitData, write_pair
 from router_heads.storage.digests import seeded_hashes
 from router_heads.workflows.importing import import_pair
 
@@ -49,9 +49,7 @@ def resplit(pair: Pair, seed: int, *, develop: bool) -> Pair:
     rows = pd.concat([part.rows() for part in parts], ignore_index=True)
     features = {name: np.concatenate([part.features(name) for part in parts]) for name in pair.branches}
     units = splitting.Units.of(seeded_hashes(rows["id"], 0), [rows["group"].to_numpy()] if "group" in rows else [])
-    strata = [outcomes_of(rows).states.argmax(axis=1)] + (
-        [seeded_hashes(rows["category"], 0)] if "category" in rows else []
-    )
+    strata = [seeded_hashes(rows["category"], 0)] if "category" in rows else []
     assigned = splitting.random_splits(units, strata, (0.6, 0.2, 0.2), 0, seed)
     splits = {name: SplitData(rows[assigned == index], features) for index, name in enumerate(SPLITS)}
     name = f"{pair.name}-{'develop' if develop else 'split'}{seed}"

@@ -177,7 +177,7 @@ def test_a_calibration_file_counts_groups_once_and_may_not_repeat_validation():
     assert (card["guarantee"]["rows"], "test" in card["measured"]) == (300, False)
     assert card["policy"]["call"] < 0.5
     log[200:].to_csv("used.csv", index=False)
-    with pytest.raises(InputError, match="are in the pair's validation split"):
+    with pytest.raises(InputError, match="are in the pair's train or validation split"):
         export_router("router", guarantee=guarantee, calibration="used.csv")
 
 

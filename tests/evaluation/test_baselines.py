@@ -32,7 +32,6 @@ def test_simple_baselines_by_hand_and_discrete_ones_fill_their_budgets():
     )
     rates = (train["large_0"] - train["small_0"]).groupby(train["category"]).mean()
     assert scores["category"] == pytest.approx(validation["category"].map(rates).to_numpy(), abs=1e-6)
-    assert np.abs(scores["length"]) == pytest.approx(validation["length"].to_numpy())
     own = np.sort(p[validation["id"].astype(int)], axis=1)
     assert scores["margin"] == pytest.approx(own[:, 1] - own[:, 2])
     assert scores["entropy"] == pytest.approx(-(own * np.log(own)).sum(axis=1))
@@ -40,6 +39,17 @@ def test_simple_baselines_by_hand_and_discrete_ones_fill_their_budgets():
         assert Transfer.fit(scores[name], pair.validation.outcomes).validation.call == pytest.approx(
             np.arange(101) / 100
         )
+
+
+@pytest.mark.parametrize(("rescued", "direction"), [("long", 1), ("short", -1)])
+def test_length_calls_first_the_side_that_training_rows_gain_on(rescued, direction):
+    log = make_log(300)
+    is_long = log.index % 2 == 0
+    log["prompt"] += np.where(is_long, " and then some more words" * 3, "")
+    imported(log.assign(small=is_long != (rescued == "long"), large=True))
+    pair = find_pair("p")
+    lengths = pair.validation.column("length")
+    assert _scores(pair, ["length"])["length"] == pytest.approx(direction * lengths, abs=1e-6)
 
 
 def test_baselines_are_reported_but_never_selected_and_ignore_test_rows():

@@ -47,6 +47,7 @@ def test_confidence_is_recommended_where_validation_prefers_it(cli):
         "train", "sweep=recommended", "pair=p", "seed=0", "optimizer.lr=0", "head.without=[confidence]", "logger=none"
     ).ok()
     evaluate_quietly()
-    assert results_table("routers").set_index("router").loc["recommended", "test_metric"] == 1
+    metrics = results_table("routers").set_index("router")["validation_metric"]
+    assert metrics["recommended"] == metrics["confidence"] == 1
     assert export_router("router")["inputs"] == {"max_probability": 1}
     assert Router.load("router").decide(confidence=[0.1, 0.9]).call.tolist() == [True, False]

@@ -43,11 +43,12 @@ def test_without_ids_the_pair_still_ignores_row_order():
     assert imported(log, confidence="conf")["splits"] == imported(log[::-1], confidence="conf")["splits"]
 
 
-def test_splits_are_seeded_stratified_and_of_the_sizes_asked_for():
+def test_splits_are_seeded_stratified_by_category_and_of_the_sizes_asked_for():
     log = make_log(1000)
     splits = imported(log)["splits"]
     assert [split["rows"] for split in splits.values()] == [600, 200, 200]
-    assert np.abs(np.array(splits["train"]["states"]) - 3 * np.array(splits["validation"]["states"])).max() <= 4
+    by_category = pd.crosstab(all_rows()["category"], all_rows()["split"])
+    assert (by_category["train"] - 3 * by_category["validation"]).abs().max() <= 4
     first = all_rows()["split"]
     imported(log, seed=1)
     assert 0.4 < (all_rows()["split"] != first).mean() < 0.7

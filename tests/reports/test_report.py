@@ -136,3 +136,26 @@ def test_measured_flops_are_the_heads_multiplications():
     measured = measure("p", repeats=2)
     assert measured["head"]["GFLOPs"] == pytest.approx(2 * (16 * 128 + 128 * 128 + 128 * 4) / 1e9)
     assert measured["encoder"]["GFLOPs"] > 2 * 6 * 16 * 16 / 1e9  # at least one token through its six matrices
+
+
+def test_control_characters_reach_neither_the_report_nor_the_terminal(cli):
+    text = "a\x1b]0;title\x07\x9b2J\u202eb"
+    log = make_log(300).rename(columns={"small": text}).replace({"category": {"sums": text}})
+    log.assign(id=text + log["id"]).to_csv("log.csv", index=False)
+    names = [f"--{flag}={text}" for flag in ("small", "task", "cost-unit")]
+    commands = [
+        ("import", "log.csv", "--name=p", "--large=large", "--large-cost=1", "--encoder=hashing", *names),
+        ("ceiling", "--analyze", "p"),
+        ("train", "pair=p", "logger=none", "trainer.max_epochs=1", f"output_dir={text}"),
+        ("evaluate", "logger=none", "baselines=[category]", f"output_dir={text}"),
+        ("export", "--out", "router", "--output-dir", text),
+        ("route", "router", "log.csv"),
+    ]
+    done = [cli(*command).ok() for command in commands]
+    next(Path(text).rglob("history.csv")).write_text("damaged")
+    done += [cli(*commands[2]).ok(), cli("inspect", text), cli("inspect", "p", text)]
+    files = [path for path in Path(text, "default/results").rglob("*.*") if path.suffix != ".png"]
+    written = {path.name: path.read_text() for path in (*files, Path("router/card.md"))}
+    assert "]0;title" in written["report.html"]
+    for name, output in [*written.items(), *enumerate(one.out + one.err for one in done)]:
+        assert not set(output) & set("\x1b\x07\x9b\u202e"), name

@@ -182,6 +182,6 @@ def test_a_changed_pair_cannot_be_exported_from_its_old_runs(cli):
 def test_folders_are_replaced_also_where_they_cannot_be_exchanged(monkeypatch):
     monkeypatch.setattr(atomic.sys, "platform", "other")
     for text in ("old", "new"):
-        with atomic.building(Path("folder"), replace=True) as private:
+        with atomic.building(Path("folder"), replacing=["old"]) as private:
             (private / text).write_text(text)
     assert (os.listdir(), files_under("folder")) == (["folder"], {"new": b"new"})

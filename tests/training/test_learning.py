@@ -104,3 +104,13 @@ def test_cuda_gives_the_cpus_fit():
     planted_pair("pairs/p", wide=100)
     cpu, cuda = (fit_all("p", study=device, precision="64", accelerator=device)[0] for device in ("cpu", "cuda"))
     np.testing.assert_allclose(cpu.validation_logits(), cuda.validation_logits(), atol=1e-6)
+
+
+def test_a_float32_fit_with_a_wide_branch_moves_every_weight_as_the_float64_fit_does():
+    """In float32 a wide branch takes another matrix product, with a gradient of its own."""
+    pair = planted_pair("pairs/p", wide=100)
+    (single,), (double,) = (fit_all("p", precision=precision, max_epochs=1) for precision in ("32", "64"))
+    start = Head(Layout.of(pair, HeadSettings()), 4).initialise(0).state_dict()
+    for name, weights in double.weights().items():
+        moved = np.linalg.norm(weights - start[name].numpy())
+        assert np.linalg.norm(single.weights()[name] - weights) < 0.01 * moved, name

@@ -4,7 +4,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from router_heads.cli.hydra_app import as_dict, refuse_other_keys
+from router_heads.cli.hydra_app import as_dict, refuse_other_keys, text_of
 from router_heads.errors import InputError
 
 _KEYS = {
@@ -40,8 +40,8 @@ def run(config: DictConfig) -> None:
         raise InputError("operating_point.value needs an operating_point.rule.")
     costs = {name: value for name, value in values["cost"].items() if value is not None}
     evaluate(
-        str(values["study"]),
-        output_dir=str(values["output_dir"]),
+        text_of(values, "study"),
+        output_dir=text_of(values, "output_dir"),
         split=values["split"],
         pairs=[str(name) for name in _listed(values["pairs"])],
         objectives=[str(name) for name in _listed(values["objectives"])],

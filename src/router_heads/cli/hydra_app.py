@@ -102,6 +102,14 @@ def as_dict(config: DictConfig) -> dict[str, Any]:
     return dict(values)
 
 
+def text_of(values: dict[str, Any], key: str, prefix: str = "") -> str:
+    """A name or a path. YAML may have read it as a number."""
+    value = values.get(key)
+    if value is None or isinstance(value, dict | list):
+        raise InputError(f"{prefix}{key} must be a name or a path; got {'null' if value is None else value}.")
+    return str(value)
+
+
 def refuse_other_keys(values: dict[str, Any], known: set[str], prefix: str = "") -> None:
     for key in values.keys() - known:
         raise unknown("key", f"{prefix}{key}", sorted(prefix + name for name in known))

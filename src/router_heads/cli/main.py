@@ -20,9 +20,19 @@ _HYDRA_COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 def _parser() -> argparse.ArgumentParser:
     about = "Learn when a cheap model should hand an input to an expensive one."
-    parser = argparse.ArgumentParser("router-heads", description=about)
+    parser = _Parser("router-heads", description=about)
     parser.add_argument("--version", action="version", version=f"router-heads {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _HYDRA_COMMANDS.items():
@@ -49,7 +59,9 @@ def _stop(message: object, status: int) -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if not (log := logging.getLogger("router_heads")).handlers:
-        log.addHandler(logging.StreamHandler())
+        handler = logging.StreamHandler()
+        handler.setFormatter(_PrintableFormatter())
+        log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False
     if threading.current_thread() is threading.main_thread():

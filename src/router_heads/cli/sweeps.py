@@ -14,6 +14,7 @@ from router_heads.cli.hydra_app import CONFIG_ERRORS, as_dict, short
 from router_heads.cli.train_config import Destination, read_job
 from router_heads.errors import InputError
 from router_heads.runs.settings import Fit
+from router_heads.storage.text import printable
 
 Failures = list[tuple[str, str]]
 
@@ -52,7 +53,8 @@ def _train(jobs: Sequence[tuple[Fit, Destination]]) -> Failures:
         failures += [(failure.fit, failure.message) for failure in result.failures]
         if result.fitted or result.skipped:
             counts = f"{len(result.fitted)} fitted, {len(result.skipped)} skipped as already finished"
-            print(f"{Path(to.output_dir, to.study)}: {counts}, {len(result.failures)} failed.\n{_next_steps(to)}")
+            print(printable(f"{Path(to.output_dir, to.study)}: {counts}, {len(result.failures)} failed."))
+            print(printable(_next_steps(to)))
     return failures
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from router_heads.cli.hydra_app import refuse_other_keys
+from router_heads.cli.hydra_app import refuse_other_keys, text_of
 from router_heads.errors import InputError
 from router_heads.runs.settings import (
     Fit,
@@ -53,13 +53,13 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         raise InputError(f"The settings lack {sorted(absent)}.")
     values = _with_pairs_own(values, overrides)
     objective = dict(values["objective"])
-    if "name" not in objective:
+    if objective.get("name") is None:
         raise InputError("The objective's YAML file needs a `name`.")
     if not isinstance(values["force"], bool):
         raise InputError(f"force must be true or false; got {values['force']!r}.")
     refuse_other_keys(values["executor"], {spec.name for spec in fields(Executor)}, "executor.")
     fit = Fit(
-        str(values["pair"]),
+        text_of(values, "pair"),
         ObjectiveSettings(str(objective.pop("name")), objective.pop("_target_", None), objective),
         values["seed"],
         HeadSettings.of(values["head"]),
@@ -67,4 +67,4 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         TrainerSettings.of(values["trainer"]),
     )
     logger, executor = LoggerSettings.of(values["logger"]), Executor(**values["executor"])
-    return fit, Destination(str(values["study"]), str(values["output_dir"]), values["force"], logger, executor)
+    return fit, Destination(text_of(values, "study"), text_of(values, "output_dir"), values["force"], logger, executor)

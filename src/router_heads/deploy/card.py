@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from router_heads.deploy.inputs import text_columns
+from router_heads.errors import listing
 from router_heads.protocol.policies import Policy
 from router_heads.storage.text import markdown_text
+
+TITLE = "# Router card"
 
 
 def _amount(value: float) -> str:
@@ -18,12 +22,20 @@ def _measured(split: str, found: dict[str, Any], about: dict[str, Any]) -> str:
     )
 
 
+def _text_lines(document: dict[str, Any]) -> list[str]:
+    columns = text_columns(document)
+    if len(columns) < 2:
+        return []
+    return [f"The text is {listing(columns)}, in this order, joined by line breaks."]
+
+
 def card_lines(document: dict[str, Any]) -> list[str]:
     about, policy = document["about"], document["policy"]
     inputs = ", ".join(f"{name} ({width})" for name, width in document["inputs"].items())
     lines = [
         f"Router {about['router']} for the pair {about['pair']}: {about['small']} -> {about['large']}.",
         f"Inputs: {inputs}.",
+        *_text_lines(document),
         *(f"The {branch} features come from {identity['name']}." for branch, identity in document["encoders"].items()),
         f"Policy: {Policy(policy['operator'], policy['threshold'])}. It is {policy['chosen_as']}.",
         *(_measured(split, found, about) for split, found in document["measured"].items()),
@@ -52,6 +64,4 @@ def card_text(document: dict[str, Any]) -> str:
     ]
     table = ["| Budget | Call rate | Metric | Cost per input |", "| ---: | ---: | ---: | ---: |", *rows]
     facts = [f"- {markdown_text(line)}" for line in card_lines(document)]
-    return "\n".join(
-        ["# Router card", "", *facts, "", "Other budgets, on the rows that set their thresholds:", "", *table, ""]
-    )
+    return "\n".join([TITLE, "", *facts, "", "Other budgets, on the rows that set their thresholds:", "", *table, ""])

@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from router_heads.deploy.inputs import text_columns
 from router_heads.deploy.router import Router
+from router_heads.errors import InputError, listing
+from router_heads.protocol.branches import is_one_prompt
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +34,22 @@ class Cascade:
     large: Callable[[Any], Any]
     inputs: Callable[[Any, Any], Mapping[str, Any]] = _as_text
 
+    def __post_init__(self) -> None:
+        columns = text_columns(self.router.card)
+        if self.inputs is _as_text and not is_one_prompt(columns):
+            raise InputError(
+                f"This router was trained on the text of {listing(columns)}, and a cascade would give it the query "
+                "alone. Pass inputs=, which joins the parts by line breaks, as in "
+                "inputs=lambda query, answer: {'text': query + '\\n' + answer}."
+            )
+
     def __call__(self, query: Any) -> Answer:
         first = self.small(query)
         score, call = self.router.decide(**self.inputs(query, first))
+        if not isinstance(call, bool):
+            if len(call) != 1:
+                raise InputError(f"A cascade takes one input at a time, and the router was given {len(call)}.")
+            score, call = float(score[0]), bool(call[0])
         if not call:
             return Answer(first, "small", score)
         try:

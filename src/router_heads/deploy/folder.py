@@ -3,18 +3,28 @@
 from pathlib import Path
 from typing import Any
 
-from router_heads.deploy.card import card_text
+from router_heads.deploy.card import TITLE, card_text
 from router_heads.errors import InputError
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format, plain
 
-DOCUMENT, GRAPH, CARD = "router.json", "router.onnx", "card.md"
+FILES = DOCUMENT, GRAPH, CARD = "router.json", "router.onnx", "card.md"
 ROUTER_FORMAT = Format("router-heads router", 1, "Export the router again, or restore it from a copy.")
 
 
+def _is_ours(folder: Path) -> bool:
+    """Either the document or the card shows it, so that a damaged router can be replaced."""
+    if not all(path.name in FILES and path.is_file() for path in folder.iterdir()):
+        return False
+    card = folder / CARD
+    if card.exists() and card.read_bytes().startswith(TITLE.encode()):
+        return True
+    return ROUTER_FORMAT.names(folder / DOCUMENT)
+
+
 def require_replaceable(folder: Path) -> None:
-    if folder.is_file() or (folder.is_dir() and {path.name for path in folder.iterdir()} - {DOCUMENT, GRAPH, CARD}):
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _is_ours(folder)):
         raise InputError(f"{folder} holds files other than a router's. Choose a new or empty folder.")
     if folder.resolve() == Path.cwd():
         raise InputError("A router needs a folder of its own, not the working directory.")
@@ -22,7 +32,7 @@ def require_replaceable(folder: Path) -> None:
 
 def write_router(folder: Path, document: dict[str, Any], graph: bytes) -> None:
     require_replaceable(folder)
-    with building(folder, replace=True) as private:
+    with building(folder, replacing=FILES) as private:
         (private / GRAPH).write_bytes(graph)
         (private / CARD).write_text(card_text(plain(document)), encoding="utf-8")
         ROUTER_FORMAT.write(private / DOCUMENT, document | {"graph_digest": digest(graph)})

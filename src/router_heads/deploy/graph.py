@@ -12,8 +12,11 @@ class Graph:
     def __init__(self, content: bytes, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
-        self.content = content
+        self.content, self.threads = content, threads
         self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
+        return Graph, (self.content, self.threads)
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         rows = len(next(iter(arrays.values())))

@@ -39,8 +39,32 @@ def _numbers(name: str, value: Any, dtype: type = np.float32) -> np.ndarray:
         raise InputError(f"{name} must be numbers, the same count for every input.") from None
 
 
+def _is_single(name: str, value: Any) -> bool:
+    """Whether a raw argument is one input. A batch is a sequence, and not whatever else can be iterated over."""
+    is_table = hasattr(value, "columns") or getattr(value, "ndim", 1) > 1
+    if is_table or isinstance(value, Mapping | set | frozenset | bytes | bytearray):
+        raise InputError(f"{name}= takes one value or a list with one for each input; got a {type(value).__name__}.")
+    return isinstance(value, str) or not np.iterable(value)
+
+
 def _items(value: Any, single: bool) -> list[Any]:
     return [value] if single else list(value)
+
+
+def _category_name(value: Any) -> str:
+    """A missing category is a blank one, as at import."""
+    if value is None or str(value) == "<NA>" or (isinstance(value, float | np.floating) and math.isnan(value)):
+        return ""
+    if not isinstance(value, str) and np.iterable(value):
+        raise InputError(f"category= takes a name for each input; one is a {type(value).__name__}.")
+    return branches.clean_text(str(value))
+
+
+def text_columns(document: Mapping[str, Any]) -> list[str]:
+    """The columns that the router's text was joined from; none if it reads no text."""
+    if not document["inputs"].keys() & {"text", "length"}:
+        return []
+    return list(document["about"]["columns"].get("text", []))
 
 
 class Inputs:
@@ -54,11 +78,17 @@ class Inputs:
         self._encoders: dict[str, Any] = {}
         self._loader: Any = None
         self._new_categories: set[str] = set()
+        self._choices: dict[str, Any] = {}
         for modality, choice in (("text" if "text" in self.identities else "image", encoder), ("image", image_encoder)):
             if choice is not None:
-                self._encoder(modality, choice)
+                self._choices[modality] = choice
+                self._encoder(modality)
 
-    def _encoder(self, modality: str, choice: Any = None) -> Any:
+    def __getstate__(self) -> dict[str, Any]:
+        """Loaded encoders stay behind. A copy loads its own when it first needs them."""
+        return vars(self) | {"_encoders": {}, "_loader": None}
+
+    def _encoder(self, modality: str) -> Any:
         if modality not in self.identities:
             raise InputError(
                 f"This router has no {modality} encoder. Pass {{branch: array}} for {listing(self.widths)}."
@@ -67,6 +97,7 @@ class Inputs:
             from router_heads.encoders.loading import EncoderLoader
 
             self._loader = self._loader or EncoderLoader()
+            choice = self._choices.get(modality)
             self._encoders[modality] = self._loader.recorded(self.identities[modality], modality, choice)
         return self._encoders[modality]
 
@@ -76,9 +107,13 @@ class Inputs:
         return np.concatenate([encoder([prepare(item) for item in batch]) for batch in batches])
 
     def _from_text(self, text: Any, wanted: set[str]) -> dict[str, np.ndarray]:
-        texts = _items(text, single := isinstance(text, str) or not np.iterable(text))
-        if not all(isinstance(item, str) for item in texts):
-            raise InputError("text= takes a string or a list of strings. Pass features as {'text': array}.")
+        single = _is_single("text", text)
+        texts = _items(text, single)
+        others = [type(item).__name__ for item in texts if not isinstance(item, str)]
+        if others:
+            raise InputError(
+                f"text= takes a string or a list of strings; got a {others[0]}. Pass features as {{'text': array}}."
+            )
         texts, made = [branches.clean_text(item) for item in texts], {}
         if "length" in wanted:
             made["length"] = branches.length_feature(np.array([len(item) for item in texts]))
@@ -120,8 +155,8 @@ class Inputs:
         return made
 
     def _from_category(self, category: Any) -> np.ndarray:
-        single = isinstance(category, str) or not np.iterable(category)
-        names = [branches.clean_text(str(name)) for name in _items(category, single)]
+        single = _is_single("category", category)
+        names = [_category_name(name) for name in _items(category, single)]
         rows = branches.category_feature(names, self.categories)
         new = {name for name, row in zip(names, rows, strict=True) if not row.any()} - self._new_categories
         if new and len(self._new_categories) < MOST_WARNINGS:

@@ -36,10 +36,12 @@ def _checked_budget(percent: float) -> int:
 
 class Router:
     def __init__(self, document: dict[str, Any], graph: Graph, inputs: Inputs) -> None:
-        self.card, self._graph, self._inputs = document, graph, inputs
+        self.card = {key: value for key, value in document.items() if key != "drift"}
+        self._graph, self._inputs = graph, inputs
         policy = document["policy"]
         self._policy = Policy(policy["operator"], policy["threshold"])
         self._monitor = DriftMonitor(*expected_range(policy["call"], document["reference_rows"]))
+        self._monitor.restore(document.get("drift", {}))
         self._unseen: list[np.ndarray] = []
         self._lock = threading.Lock()
 
@@ -49,8 +51,18 @@ class Router:
         document, graph = read_router(Path(folder))
         return cls(document, Graph(graph, threads), Inputs(document, encoder, image_encoder))
 
+    def _document(self) -> dict[str, Any]:
+        with self._lock:
+            self._catch_up()
+            state = self._monitor.state()
+        return self.card | {"drift": state} if state else self.card
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any], Graph, Inputs]]:
+        return type(self), (self._document(), self._graph, self._inputs)
+
     def save(self, folder: str | Path) -> None:
-        write_router(Path(folder), self.card, self._graph.content)
+        """Write the router with what `drift` has seen, so that a loaded one goes on from there."""
+        write_router(Path(folder), self._document(), self._graph.content)
 
     @property
     def guarantee(self) -> str | None:

@@ -7,24 +7,36 @@ from router_heads.evaluation.study_results import StudyResults
 _WATCHED = {"fits_digest": "the fits", "rule": "the rule", "selected": "the selected objective"}
 
 
+def _changes(results: StudyResults, ours: list[dict[str, Any]], tests: set[str]) -> list[str]:
+    """What differs between any two openings, or between one of them and this evaluation."""
+    now = results.in_force()
+    changed = [words for key, words in _WATCHED.items() if any(entry.get(key, now[key]) != now[key] for entry in ours)]
+    if any(entry["test_fingerprint"] not in tests for entry in ours):
+        changed.append("the test rows")
+    return changed
+
+
 def access_history(results: StudyResults) -> dict[str, Any]:
     tests = {part.pair.split_fingerprint("test") for part in results.pairs.values()}
     openings = results.study.test_openings()
-    ours = [entry for entry in openings if entry.get("test_fingerprint") in tests]
+    damaged = [entry["damaged"] for entry in openings if "damaged" in entry]
+    # By name too: a pair that was split anew has rows of its earlier test split in every split.
+    ours = [entry for entry in openings if entry.get("test_fingerprint") in tests or entry.get("pair") in results.pairs]
     others = results.study.test_openings(other_studies=True)
     studies = sorted({entry["study"] for entry in others if entry.get("test_fingerprint") in tests})
-    now = results.in_force()
-    changed = [words for key, words in _WATCHED.items() if ours and ours[0].get(key, now[key]) != now[key]]
-    if not ours:
-        statement = "This study has not opened the test split."
-    elif changed:
+    changed = _changes(results, ours, tests)
+    if changed:
         statement = (
             f"Test was first opened at {ours[0]['time']}, and {' and '.join(changed)} changed after that: "
             "test figures are not from an untouched test set."
         )
-    else:
+    elif damaged:
+        statement = "The log of openings is damaged, so it cannot tell what changed after test was first opened."
+    elif ours:
         statement = f"Test was first opened at {ours[0]['time']}; neither the fits nor the rule changed after that."
+    else:
+        statement = "This study has not opened the test split."
     if studies:
         statement += f" The same test rows were also opened by the studies {', '.join(studies)}."
-    statement += "".join(f" {entry['damaged']}" for entry in openings if "damaged" in entry)
+    statement = " ".join([statement, *damaged])
     return {"statement": statement, "changed_after_first": bool(changed), "other_studies": studies, "openings": ours}

@@ -19,7 +19,6 @@ OPTIONAL = ("margin", "entropy", "category", "length", "ridge", "knn", "boosting
 RANDOM_DRAWS = 20
 MOST_ROWS = 20_000  # to fit on; rows are stored in hash order, so the first are a random sample
 NEIGHBOURS = (10, 30, 100, 300)
-CHUNK_ROWS = 4096
 
 Score = Callable[[Split], np.ndarray]
 
@@ -86,8 +85,7 @@ class _Regressions:
 
         def score(split: Split) -> np.ndarray:
             if split.name not in done:
-                chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(split), CHUNK_ROWS))
-                done[split.name] = np.concatenate([predict(self._matrix(split, rows)) for rows in chunks])
+                done[split.name] = np.concatenate([predict(self._matrix(split, rows)) for rows in split.chunks()])
             return done[split.name]
 
         return score

@@ -14,6 +14,7 @@ from router_heads.evaluation.study_results import StudyResults
 from router_heads.evaluation.summary import FIGURES, summarise
 from router_heads.protocol.curves import BUDGETS, exact_curve
 from router_heads.protocol.outcomes import HARM, RESCUE
+from router_heads.protocol.scarcity import scarcity_warnings
 from router_heads.protocol.selection import Spread, Standing
 from router_heads.storage.documents import plain
 
@@ -111,6 +112,12 @@ def _history_rows(part: PairResults) -> pd.DataFrame:
     )
 
 
+def _warnings(part: PairResults) -> list[str]:
+    if part.test is None:
+        return part.pair.warnings
+    return part.pair.warnings + scarcity_warnings("test", part.test.outcomes, part.pair.about.events)
+
+
 def _pair_summary(part: PairResults, answer: Answer | None) -> dict[str, Any]:
     pair, results = part.pair, part.router.results
     counted = Counter(note for result in results for note in result.transfer.notes())
@@ -123,7 +130,7 @@ def _pair_summary(part: PairResults, answer: Answer | None) -> dict[str, Any]:
     }
     about |= {"small_alone": part.alone("small"), "large_alone": part.alone("large"), "rows": len(part.split)}
     about |= {"objective": part.objective, "router": part.featured, "cost_unit": part.pricing.unit}
-    return about | {"notes": notes, "warnings": pair.about.warnings} | (answer.summary() if answer else {})
+    return about | {"notes": notes, "warnings": _warnings(part)} | (answer.summary() if answer else {})
 
 
 def collect(results: StudyResults) -> Findings:

@@ -36,6 +36,7 @@ class Scope:
 class Inventory:
     runs: dict[Cell, Run] = field(default_factory=dict)
     pairs: dict[str, Pair] = field(default_factory=dict)
+    stale: list[Run] = field(default_factory=list)  # of a pair or an objective that has changed
     planned: set[Cell] = field(default_factory=set)
     left_out: list[str] = field(default_factory=list)  # stale or damaged runs, each with its reason
 
@@ -72,6 +73,7 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
             outdated.add(run.cell)
             stored_definition(run.settings["objective"])
         except InputError as error:
+            found.stale.append(run)
             stale.setdefault(str(error), []).append(run.cell)
         else:
             found.runs[run.cell], found.pairs[pair.name] = run, pair

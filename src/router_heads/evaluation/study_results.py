@@ -1,12 +1,13 @@
 """A study's evaluation, in two steps: everything that validation decides, and then test."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from router_heads.errors import InputError, listing, unknown
+from router_heads.errors import unknown
 from router_heads.evaluation import recommended
 from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
+from router_heads.evaluation.choice import Choice, PairChoice, fits_digest
 from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
 from router_heads.evaluation.pair_results import Family, PairResults, Result
 from router_heads.evaluation.pricing import CostSettings, Pricing
@@ -15,10 +16,6 @@ from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.selection import Cell, Selection
 from router_heads.runs.recipe import MEMBERS
 from router_heads.runs.study import Study
-from router_heads.storage.digests import digest
-from router_heads.storage.documents import Format
-
-SELECTION_FORMAT = Format("router-heads selection", 1, "Evaluate again.")
 
 
 @dataclass(frozen=True)
@@ -47,17 +44,31 @@ class StudyResults:
 
     def in_force(self) -> dict[str, Any]:
         """What an opening of test is logged with, so that a later one can tell what has changed."""
-        runs = sorted((run.cell.pair, run.run_id) for run in self.inventory.runs.values())
+        runs = self.inventory.runs.values()
         scope = {name: sorted(values) for name, values in asdict(self.plan.scope).items()}
         rule = {"scope": scope, "operating_point": asdict(self.rule)}
         if any(cell.objective in MEMBERS for cell in self.inventory.runs):
             rule["recommended_operating_point"] = asdict(self.plan.rule or recommended.RULE)
-        return {"selected": self.selection.selected, "fits": len(runs), "fits_digest": digest(runs), "rule": rule}
+        if self.rule.rule == "max_cost" and self.plan.cost != CostSettings():
+            rule["cost"] = asdict(self.plan.cost)
+        return {"selected": self.selection.selected, "fits": len(runs), "fits_digest": fits_digest(runs), "rule": rule}
+
+    def _run_ids(self, pair: str, objectives: Iterable[str]) -> list[str]:
+        cells = (cell for objective in objectives for cell in self.selection.cells(pair, objective))
+        return [self.inventory.runs[cell].run_id for cell in cells]
+
+    def choice(self) -> Choice:
+        pairs = {}
+        for name, part in self.pairs.items():
+            if part.featured == recommended.NAME:
+                router_runs = self._run_ids(name, MEMBERS)
+            else:
+                router_runs = [part.router.results[0].scorer.checkpoints[0].run.run_id]
+            pairs[name] = PairChoice(part.objective, part.featured, router_runs, self._run_ids(name, [part.objective]))
+        return Choice(self.in_force(), self.selection.grid._asdict(), pairs, self.plan.cost)
 
     def write_selection(self) -> None:
-        pairs = {name: {"objective": part.objective, "router": part.featured} for name, part in self.pairs.items()}
-        body = {**self.in_force(), "compared_on": self.selection.grid._asdict(), "pairs": pairs}
-        SELECTION_FORMAT.write(self.study.folder / "selection.json", body)
+        self.choice().write(self.study)
 
     def open_test(self) -> None:
         for part in self.pairs.values():
@@ -99,16 +110,11 @@ def _add_pair(results: StudyResults, name: str) -> None:
 
 
 def on_validation(study: Study, plan: Plan, only: str | None = None) -> StudyResults:
-    """Selection always reads the whole scope. `only` limits the scoring to one pair; '' is a study's single one."""
+    """Selection always reads the whole scope. `only` limits the scoring to one pair."""
     inventory = take_inventory(study, plan.scope)
     results = StudyResults(study, plan, inventory, inventory.select())
-    names = [only] if only else list(inventory.pairs)
-    if only == "" and len(names) > 1:
-        raise InputError(f"The study has several pairs; choose one of {listing(names, 30)} with --pair.")
-    for name in names:
-        if name not in inventory.pairs:
-            raise InputError(
-                "\n".join([str(unknown("pair with usable runs", name, inventory.pairs)), *inventory.left_out])
-            )
+    if only is not None and only not in inventory.pairs:
+        raise unknown("pair with usable runs", only, inventory.pairs)
+    for name in inventory.pairs if only is None else [only]:
         _add_pair(results, name)
     return results

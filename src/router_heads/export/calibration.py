@@ -1,16 +1,15 @@
 """The rows that a guarantee rests on: one from each group, and none that chose an epoch or an objective."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from router_heads.deploy.inputs import RAW, Inputs
 from router_heads.errors import InputError
 from router_heads.export.document import Export
-from router_heads.export.tracing import CHUNK_ROWS, graph_inputs
+from router_heads.export.overlap import Rows
 from router_heads.importing.arrays import read_arrays
 from router_heads.importing.formats import Log
 from router_heads.importing.new_inputs import read_new_inputs
@@ -18,7 +17,11 @@ from router_heads.importing.tables.table import Table, same_answers
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes
 
-Sample = tuple[np.ndarray, Outcomes | None]
+
+class Sample(NamedTuple):
+    scores: np.ndarray
+    outcomes: Outcomes | None
+    has_test_rows: bool = False
 
 
 def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -39,27 +42,16 @@ def from_split(export: Export, *, outcomes: bool) -> Sample:
         used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
         rows = _one_per_group(groups, np.asarray(split.column("id")))
         rows = rows[[groups[row] not in used for row in rows]]
-    return export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None
+    return Sample(export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None)
 
 
-def _sketch(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    """Four random projections of each row: close for two rows only if they are the same input."""
-    joined = np.nan_to_num(np.hstack(list(arrays.values())), nan=-1.0)
-    return joined @ np.random.default_rng(0).normal(size=(joined.shape[1], 4))
-
-
-def _refuse_used_rows(export: Export, path: Path, arrays: dict[str, np.ndarray], ids: np.ndarray | None) -> None:
-    sketch = _sketch(arrays)
-    for split in (export.pair.validation, export.pair.train):
-        chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(split), CHUNK_ROWS))
-        known = np.vstack([_sketch(graph_inputs(split, list(arrays), rows)) for rows in chunks])
-        seen = KDTree(np.unique(known, axis=0)).query(sketch)[0] <= 1e-4 * np.abs(known).mean()
-        if ids is not None:  # an input may come again; the same row may not
-            seen &= pd.Series(ids).isin(split.column("id")).to_numpy()
-        if seen.any():
-            raise InputError(
-                f"{seen.sum():,} rows of {path} are in the pair's {split.name} split. A guarantee needs fresh rows."
-            )
+def _refuse_used_rows(rows: Rows, path: Path) -> None:
+    overlap = rows.overlap(("train", "validation"))
+    if overlap:
+        raise InputError(
+            f"{overlap.found:,} rows of {path} are in the pair's train or validation split, where the log's own "
+            f"repeats explain about {overlap.explained:,.0f}. A guarantee needs fresh rows."
+        )
 
 
 def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Outcomes:
@@ -96,13 +88,16 @@ def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes:
     scores = export.graph(arrays)
     id_column = log and log.table.find(*recorded.get("id", []))
     ids = log.table.labels(id_column, Table.ids) if log and id_column else None
-    _refuse_used_rows(export, path, arrays, ids)
     names = np.arange(len(scores)).astype(str) if ids is None else ids
     group_column = log and log.table.find(*recorded.get("group", []), "group")
     if recorded.get("group") and not group_column:
         raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
     rows = _one_per_group(log.table.labels(group_column) if log and group_column else names, names)
+    compared = Rows(
+        export.pair, {name: array[rows] for name, array in arrays.items()}, None if ids is None else ids[rows]
+    )
+    _refuse_used_rows(compared, path)
     found = _outcomes(path, log, recorded) if outcomes else None
     if found and len(found) != len(scores):
         raise InputError(f"{path} has {len(scores):,} inputs and {len(found):,} outcomes.")
-    return scores[rows], found.take(rows) if found else None
+    return Sample(scores[rows], found.take(rows) if found else None, bool(compared.overlap(["test"])))

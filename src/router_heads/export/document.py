@@ -23,6 +23,7 @@ class Export:
         self.graph, self.widths = trace_scorer(result.scorer), input_widths(result.scorer)
         self.measured: dict[str, Any] = {}
         self.agreement: dict[str, Any] = {}
+        self.warnings = list(self.pair.warnings)
         self.guarantee: dict[str, Any] | None = None
         exact, traced = self._both_scores(self.pair.validation)
         self.ascending, self.validation_scores = np.sort(exact), traced
@@ -94,7 +95,7 @@ class Export:
         }
         described |= {"small": about.small, "large": about.large, "cost_unit": self.part.pricing.unit}
         return {
-            "about": described | {"warnings": about.warnings, "columns": about.source.get("columns", {})},
+            "about": described | {"warnings": self.warnings, "columns": about.source.get("columns", {})},
             "inputs": self.widths,
             "encoders": {branch: identity for branch, identity in about.encoders.items() if branch in self.widths},
             "recipes": about.recipes,

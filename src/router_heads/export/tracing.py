@@ -14,8 +14,6 @@ from router_heads.errors import InputError
 from router_heads.evaluation.scorers import Scorer
 from router_heads.pairs.pair import Split
 
-CHUNK_ROWS = 4096
-
 
 def input_widths(scorer: Scorer) -> dict[str, int]:
     widths = {name: width for checkpoint in scorer.checkpoints for name, width in checkpoint.layout.inputs}
@@ -73,5 +71,4 @@ def graph_inputs(split: Split, names: Sequence[str], rows: slice) -> dict[str, n
 
 
 def graph_scores(graph: Graph, split: Split, names: Sequence[str]) -> np.ndarray:
-    chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(split), CHUNK_ROWS))
-    return np.concatenate([graph(graph_inputs(split, names, rows)) for rows in chunks])
+    return np.concatenate([graph(graph_inputs(split, names, rows)) for rows in split.chunks()])

@@ -19,10 +19,11 @@ from router_heads.importing.given_features import GivenFeatures, refuse_leak
 from router_heads.importing.inputs import joined_text
 from router_heads.importing.joining import join
 from router_heads.importing.outcomes import OutcomeReader
-from router_heads.importing.row_identity import input_hashes, unique_ids
+from router_heads.importing.row_identity import RowIdentity, input_hashes
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.sides import FILE_COLUMN, columns_of, find_sides
 from router_heads.pairs.pair import SPLITS, Description
+from router_heads.pairs.provenance import BLIND_SPLIT, CARVED_NOTE
 from router_heads.pairs.writing import SplitData, outcome_columns
 from router_heads.storage.digests import seeded_hashes
 
@@ -35,8 +36,8 @@ class Assembled:
 
 
 class _Assembly:
-    def __init__(self, sources: Sequence[Any], settings: ImportSettings) -> None:
-        self.settings = settings
+    def __init__(self, sources: Sequence[Any], settings: ImportSettings, by_outcome: bool) -> None:
+        self.settings, self.by_outcome = settings, by_outcome
         logs = read_logs(sources, settings.hints, settings.sheet, settings.filter)
         inputs = None if settings.inputs is None else read_logs([settings.inputs], settings.hints, None)[0]
         if inputs and len(logs) > 2:  # it may lie in the same folder as the models' files
@@ -94,7 +95,9 @@ class _Assembly:
         categories = [joined.holder(self.category).names(self.category)] if self.category else []
         groups = [joined.holder(group).ids(group)] if group else []
         inputs = input_hashes(texts, self._image_names(), given.features)
-        ids = unique_ids(joined.ids, inputs, outcomes, given.features, categories + groups)
+        placements = [joined.texts(column) for column in (self.settings.split, self.settings.time) if column]
+        identity = RowIdentity(len(joined), joined.ids, inputs, given.features, categories + groups, placements)
+        ids = identity.former_ids(outcomes) if self.by_outcome else identity.unique_ids(outcomes)
         id_hashes = seeded_hashes(ids, 0)
         units = splitting.Units.of(id_hashes, [link for link in (inputs, joined.ids, *groups) if link is not None])
 
@@ -111,7 +114,9 @@ class _Assembly:
         self.warnings += self.reader.doubts(outcomes)
         if "confidence" not in given.features and joined.small.find("confidence"):
             self.notes.append("The column 'confidence' is not used; pass --confidence if it is the small model's.")
-        strata = [outcomes.states.argmax(axis=1), *(seeded_hashes(column, 0) for column in categories)]
+        strata = [seeded_hashes(column, 0) for column in categories]
+        if self.by_outcome:
+            strata.insert(0, outcomes.states.argmax(axis=1))
         return pd.DataFrame(rows), self._splits(units, strata)
 
     def _splits(self, units: splitting.Units, strata: list[np.ndarray]) -> np.ndarray:
@@ -130,7 +135,7 @@ class _Assembly:
             own = splitting.own_splits(joined.holder(settings.split), settings.split)
             splits = splitting.completed_splits(own, units, strata, *shares, settings.seed)
             if (splits != own).any():
-                self.notes.append("Validation or calibration rows that the split column lacks were taken from train.")
+                self.notes.append(CARVED_NOTE)
             if spanning := units.spanning(own):
                 self.warnings.append(
                     f"Your split separates {spanning} sets of duplicate inputs or groups, so results may be flattered."
@@ -157,8 +162,9 @@ class _Assembly:
         return {role: found for role, found in (columns | {k: [v] for k, v in single.items() if v}).items() if found}
 
 
-def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Assembled:
-    work = _Assembly(sources, settings)
+def assemble(sources: Sequence[Any], name: str, settings: ImportSettings, *, by_outcome: bool = False) -> Assembled:
+    """`by_outcome` splits as release 0.1 did. It serves only to recognise a stored pair of that release."""
+    work = _Assembly(sources, settings, by_outcome)
     work.drop_unusable()
     joined, texts = work.joined, work.texts()
     given = GivenFeatures(joined, len(work.small.log.table), work.forbidden).read(settings)
@@ -182,6 +188,14 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
     frame, features = rows.assign(**costs.columns), given.features | encoding.features
     splits = {split: SplitData(frame[assigned == index], features) for index, split in enumerate(SPLITS)}
     dropped = joined.rejects.rows
+    source: dict[str, Any] = {
+        "format": work.small.log.format,
+        "columns": work.understood(given),
+        "dropped": dict(Counter(row["reason"] for row in dropped)),
+        "notes": work.notes,
+    }
+    if not by_outcome:
+        source[BLIND_SPLIT] = True
     about = Description(
         task=settings.task or name,
         small=work.small.model,
@@ -191,12 +205,7 @@ def assemble(sources: Sequence[Any], name: str, settings: ImportSettings) -> Ass
         costs=costs.components(assigned != splitting.TEST),
         row_cost_unit=costs.unit if "large_cost" in frame else None,
         recipes=given.recipes,
-        source={
-            "format": work.small.log.format,
-            "columns": work.understood(given),
-            "dropped": dict(Counter(row["reason"] for row in dropped)),
-            "notes": work.notes,
-        },
-        warnings=work.warnings + encoding.warnings + pair_warnings(splits),
+        source=source,
+        warnings=work.warnings + encoding.warnings + pair_warnings(splits, work.reader.events),
     )
     return Assembled(about, splits, {"encoding": encoding.counts, "dropped_rows": dropped})

@@ -1,14 +1,14 @@
 """Warnings about a pair that is valid but may mislead. They read no test outcome."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from router_heads.importing.arrays import Picked, row_hashes
 from router_heads.pairs.writing import SplitData, outcomes_of
-from router_heads.protocol.outcomes import HARM, RESCUE
+from router_heads.protocol.outcomes import HARM, Outcomes
+from router_heads.protocol.scarcity import FEWEST_CASES, case_counts, scarcity_warnings
 
-FEWEST_CASES = 20
 SHIFT, SHIFT_Z = 0.05, 3.0
 SAMPLE_ROWS = 20_000
 
@@ -20,16 +20,23 @@ def escalation_warning(dropped: int) -> str:
     )
 
 
-def pair_warnings(splits: Mapping[str, SplitData]) -> list[str]:
-    states = {name: outcomes_of(splits[name].rows).states for name in ("train", "validation")}
-    warnings = []
-    for name, q in states.items():
-        rescues, harms = (q[:, RESCUE] > 0).sum(), (q[:, HARM] > 0).sum()
-        if min(rescues, harms) < FEWEST_CASES:
-            warnings.append(
-                f"The {name} split has {rescues} rescue(s) and {harms} harm(s): too few to choose a threshold reliably "
-                f"(aim for {FEWEST_CASES} of each)."
-            )
+def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[str]:
+    """From the rates in train and validation, which have warnings of their own if they are short of cases."""
+    counts = np.array([case_counts(outcomes) for outcomes in known.values()])
+    expected = counts.sum(axis=0).min() * test_rows / sum(map(len, known.values()))
+    if counts.min() < FEWEST_CASES or expected >= FEWEST_CASES:
+        return []
+    return [
+        f"At the rates of train and validation, the test split has only about {expected:.0f} row(s) of the rarest "
+        f"among rescues, harms and events: too few to judge a router reliably (aim for {FEWEST_CASES})."
+    ]
+
+
+def pair_warnings(splits: Mapping[str, SplitData], events: Sequence[str]) -> list[str]:
+    known = {name: outcomes_of(splits[name].rows) for name in ("train", "validation")}
+    warnings = [text for name, outcomes in known.items() for text in scarcity_warnings(name, outcomes, events)]
+    warnings += _small_test_warnings(known, len(splits["test"].rows))
+    states = {name: outcomes.states for name, outcomes in known.items()}
     train, validation = (q[:, 0] + q[:, HARM] for q in states.values())
     error = np.sqrt(train.var() / len(train) + validation.var() / len(validation))
     if abs(train.mean() - validation.mean()) > max(SHIFT, SHIFT_Z * error):

@@ -11,6 +11,7 @@ from router_heads.errors import InputError, listing, unknown
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.reading import read_table
 from router_heads.importing.tables.table import Table, same_answers
+from router_heads.protocol.branches import QUESTION_PARTS
 
 IDS = ("id", "sample_id", "question_id", "query_id", "doc_id", "uid", "index")
 TEXTS = ("prompt", "question", "text", "input", "query")
@@ -117,7 +118,7 @@ def recognise(table: Table, wanted_filter: str | None = None) -> Log:
         log.format, log.models = "RouterBench", models
     elif table.find("index") and table.find("prediction") and table.find("question") and table.find("hit", "score"):
         log.format, log.id, log.outcomes = "VLMEvalKit", table.find("index"), _present(table, "hit", "score")
-        log.text = _present(table, "hint", "question", *"ABCDEFGH")
+        log.text = _present(table, *QUESTION_PARTS)
     else:
         log.outcomes = _present(table, *OUTCOMES)
         if table.find("prompt") and not log.id and not log.outcomes and len(models := outcome_like(table)) > 1:

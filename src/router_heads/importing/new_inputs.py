@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, listing
 from router_heads.importing.arrays import checked_array, is_array_file, matching_columns, read_arrays
 from router_heads.importing.formats import Log, read_logs
 from router_heads.importing.inputs import image_sources, joined_text
 from router_heads.importing.tables.table import Table
 from router_heads.importing.tables.text import read_text
-from router_heads.protocol.branches import DERIVED, STORED
+from router_heads.protocol.branches import DERIVED, STORED, is_one_prompt
 
 Columns = Mapping[str, list[str]]
 _RAW_ARRAYS = ("probabilities", "length")
@@ -45,6 +45,15 @@ def _image(source: tuple[Any, Path] | None) -> Any:
     return folder / value if isinstance(value, str) and len(value) < 250 and not value.startswith("data:") else value
 
 
+def _require_prompt_alone(source: object, recorded: list[str], absent: list[str]) -> None:
+    """A prompt under another name stands in for the pair's prompt, but not for a text of several parts or an answer."""
+    if not is_one_prompt(recorded):
+        raise InputError(
+            f"This router was trained on the text of {listing(recorded)}, and {source} has no column "
+            f"{listing(absent)}. Give a table with those columns; `route` takes other names with --text."
+        )
+
+
 def table_arguments(log: Log, needed: list[str], recorded: Columns, named: Columns) -> dict[str, Any]:
     """Columns are those that the user names, or else those that the pair was imported from, or else the usual ones."""
     table: Table = log.table
@@ -56,6 +65,8 @@ def table_arguments(log: Log, needed: list[str], recorded: Columns, named: Colum
         own = recorded.get(role, [])
         if own and all(map(table.find, own)):
             return own
+        if role == "text":
+            _require_prompt_alone(table.source, own, [name for name in own if not table.find(name)])
         return usual.get(role) or ([role] if table.find(role) else [])
 
     def numbers(role: str) -> np.ndarray | None:
@@ -93,6 +104,9 @@ def read_new_inputs(
     if is_array_file(path):
         return _from_arrays(path, needed), None
     if path.suffix.lower() == ".txt":
+        parts = recorded.get("text", [])
+        if len(parts) > 1 and {"text", "length"} & set(needed):
+            _require_prompt_alone(path, parts, parts)
         return {"text": [line for line in read_text(path).split("\n") if line.strip()]}, None
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file of inputs.")

@@ -109,6 +109,6 @@ def paper_pairs(root: Path) -> Iterator[tuple[str, Description, dict[str, SplitD
                 costs=PUBLISHED_COSTS.get(name, {}),
                 recipes={"image_slots": 2},
                 source={"format": "the paper's release", "credit": credit},
-                warnings=pair_warnings(splits),
+                warnings=pair_warnings(splits, events),
             )
             yield name, about, splits

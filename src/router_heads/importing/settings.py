@@ -7,6 +7,7 @@ from typing import Any
 
 from router_heads.encoders.loading import MAX_TOKENS, EncoderChoice
 from router_heads.errors import InputError, unknown
+from router_heads.storage.documents import python_value
 
 Names = str | Sequence[str]
 
@@ -59,6 +60,10 @@ class ImportSettings:
     force: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("seed", "max_tokens", "calibration", "small_cost", "large_cost", "encoder_cost", "head_cost"):
+            object.__setattr__(self, name, python_value(getattr(self, name)))
+        if isinstance(self.seed, bool) or not isinstance(self.seed, int):
+            raise InputError(f"The seed must be a whole number; got {self.seed!r}.")
         if not isinstance(self.features, Mapping):
             object.__setattr__(self, "features", {"features": self.features})
         if len(self.fractions) != 3 or not min(self.fractions) > 0 or not abs(sum(self.fractions) - 1) < 1e-6:

@@ -1,4 +1,8 @@
-"""Assigns rows to splits. Rows that belong together form a unit, and nothing here depends on the rows' order."""
+"""Assigns rows to splits. Rows that belong together form a unit, and nothing here depends on the rows' order.
+
+Strata must be inputs, such as the category. Strata of outcomes would copy each category's chance surplus of rescues
+into every split, and a router that reads the category would then find it on test.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,7 +70,7 @@ def _stratified(
     """A split for each of the units `among`, and -1 for the others."""
     lots, splits = mixed_hashes(units.hashes, seed), np.full(len(units.sizes), -1)
     among = among[np.argsort(lots[among], kind="stable")]
-    # Calibration is a plain random draw: its guarantees assume that, and stratifying by outcome is not one.
+    # Calibration is a plain random draw: its guarantees assume that.
     reserved = np.cumsum(units.sizes[among]) - units.sizes[among] / 2 < calibration * len(units.of_row)
     splits[among[reserved]], among = CALIBRATION, among[~reserved]
     keys = [mixed_hashes(stratum[units.leaders[among]], seed) for stratum in reversed(strata)]

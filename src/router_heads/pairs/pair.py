@@ -1,6 +1,7 @@
 """A stored pair. Splits open one at a time, and each file is checked against the manifest when it is first read."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from router_heads.errors import DamagedError, InputError
+from router_heads.pairs.provenance import split_warnings
 from router_heads.protocol.branches import category_feature, length_feature
 from router_heads.protocol.cost import Costs
 from router_heads.protocol.outcomes import Outcomes
@@ -20,6 +22,7 @@ from router_heads.storage.documents import Format
 MANIFEST = "manifest.json"
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again, or restore it from a copy.")
 SPLITS = ("train", "validation", "calibration", "test")
+CHUNK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,19 @@ class Split:
             raise DamagedError(f"{self.pair.folder / MANIFEST} points outside the pair: {entry['path']}.")
         return verified(path, entry["digest"], PAIR_FORMAT.remedy)
 
+    def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[slice]:
+        return (slice(start, start + rows) for start in range(0, len(self), rows))
+
+    def damage(self) -> list[str]:
+        """A message for each file that is not what was written. It reads bytes, and no outcome."""
+        messages = []
+        for part in self._entry["files"]:
+            try:
+                self._file(part)
+            except DamagedError as error:
+                messages.append(str(error))
+        return messages
+
     @cached_property
     def _table(self) -> pq.ParquetFile:
         return pq.ParquetFile(self._file("rows"))
@@ -87,6 +103,18 @@ class Split:
         return self._features[branch]
 
 
+class SealedSplit(Split):
+    """A split's inputs, for checks that must not see its outcomes."""
+
+    def column(self, name: str) -> np.ndarray | None:
+        if re.fullmatch(r"(small|large|truth)_\d+", name):
+            raise RuntimeError(f"The outcomes of {self.name} are sealed.")
+        return super().column(name)
+
+    def rows(self) -> pd.DataFrame:
+        raise RuntimeError(f"The outcomes of {self.name} are sealed.")
+
+
 class Pair:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -109,6 +137,10 @@ class Pair:
         return digest([self.split_fingerprint("train"), self.split_fingerprint("validation")])
 
     @property
+    def warnings(self) -> list[str]:
+        return self.about.warnings + split_warnings(self.about.source)
+
+    @property
     def derived_branches(self) -> dict[str, int]:
         widths = {"length": int("length" in self.columns), "category": len(self.categories)}
         return {name: width for name, width in widths.items() if width}
@@ -129,6 +161,11 @@ class Pair:
     @cached_property
     def calibration(self) -> Split:
         return self._split("calibration")
+
+    def sealed_splits(self) -> list[SealedSplit]:
+        """Every split that is there. A user may keep the folders of test and calibration elsewhere."""
+        present = [name for name in self.sizes if name in ("train", "validation") or (self.folder / name).exists()]
+        return [SealedSplit(self, name) for name in present]
 
     def open_test(self, log: Callable[["Pair"], object]) -> Split:
         """The test split, after `log` has recorded the opening."""

@@ -1,7 +1,7 @@
 """Writes a pair: rows in a seeded hash order, features a chunk at a time, and the folder whole or not at all."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -118,10 +118,26 @@ def _check(splits: Mapping[str, SplitData]) -> dict[str, int]:
     return {branch: widths[branch] for branch in STORED if branch in widths}
 
 
+def _is_pair(folder: Path) -> bool:
+    """Either the manifest or the rows beside it show it, so that a damaged pair can be replaced."""
+    manifest = folder / MANIFEST
+    return PAIR_FORMAT.names(manifest) or (manifest.is_file() and (folder / "train" / "rows.parquet").is_file())
+
+
 def require_replaceable(folder: Path) -> None:
     checked_name("pair", folder.name)
-    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.iterdir())):
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _is_pair(folder)):
         raise InputError(f"{folder} exists and is not a pair. Choose another name.")
+
+
+def _written_files(folder: Path, splits: Collection[str], branches: Collection[str]) -> list[str]:
+    """The files of the pair in `folder`. If its manifest cannot tell, those of these splits and branches."""
+    try:
+        entries = Pair(folder).manifest["splits"].values()
+    except InputError:
+        names = ["rows.parquet", *(f"{branch}.npy" for branch in branches)]
+        return [MANIFEST, *(f"{split}/{name}" for split in splits for name in names)]
+    return [MANIFEST, *(file["path"] for entry in entries for file in entry["files"].values())]
 
 
 def _categories(rows: pd.DataFrame) -> list[str]:
@@ -148,7 +164,7 @@ def write_pair(
     splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
     outcomes = [outcomes_of(data.rows) for data in splits.values()]
     states = np.round(sum(part.states.sum(axis=0) for part in outcomes), 6)
-    with building(folder, replace=True) as private:
+    with building(folder, replacing=_written_files(folder, splits, branches)) as private:
         entries = {name: _write_split(private, name, data, shared) for name, data in splits.items()}
         if not replace and (folder / MANIFEST).exists():
             old = Pair(folder)

@@ -1,5 +1,6 @@
 """The inputs of a head, and how the few that are not plain arrays are laid out."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -10,6 +11,9 @@ DERIVED = ("length", "category")  # made from the table of rows, and used only o
 STANDARDISED = ("hidden", "confidence", "features", "length")
 MAX_IMAGE_SLOTS = 2
 MAX_CATEGORIES = 256
+QUESTION_PARTS = ("hint", "question", *"ABCDEFGH")  # columns that are one multiple-choice prompt; any may be absent
+_PROMPT_WORDS = re.compile("prompt|question|query|input|choice|option")
+_ANSWER_WORDS = re.compile("answer|response|completion|output|prediction|reply")
 
 
 def clean_text(text: str) -> str:
@@ -18,6 +22,14 @@ def clean_text(text: str) -> str:
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).strip("\ufeff\u200b").strip()
+
+
+def is_one_prompt(columns: Sequence[str]) -> bool:
+    """Whether a text that was joined from these columns is what the models were asked, and nothing more."""
+    if len(columns) == 1:
+        name = columns[0].casefold()
+        return bool(_PROMPT_WORDS.search(name)) or not _ANSWER_WORDS.search(name)
+    return {name.casefold() for name in columns} <= {name.casefold() for name in QUESTION_PARTS}
 
 
 def spelling_key(name: str) -> str:

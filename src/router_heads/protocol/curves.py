@@ -8,6 +8,7 @@ from router_heads.protocol.outcomes import Outcomes, metric_of_totals
 
 BUDGETS = np.arange(101)
 AREA_STEP = 5
+AREA_ENDS = tuple(range(AREA_STEP, 101, AREA_STEP))
 
 
 def checked_scores(scores: ArrayLike, rows: int | None = None) -> np.ndarray:

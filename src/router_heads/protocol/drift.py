@@ -1,6 +1,7 @@
 """Tells when a running call rate has left its expected range, however often one looks."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,16 @@ class DriftMonitor:
             self._drifted |= bool(mixture.max() >= np.log(2 / FALSE_ALARMS))
             self._evidence = evidence[-1]
             self._decisions, self._calls = self._decisions + len(part), self._calls + int(part.sum())
+
+    def state(self) -> dict[str, Any]:
+        """What it has seen, in JSON's types. There is none before the first decision."""
+        seen = {"decisions": self._decisions, "calls": self._calls, "drifted": self._drifted}
+        return seen | {"evidence": self._evidence.tolist()} if self._decisions else {}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        if state:
+            self._decisions, self._calls, self._drifted = state["decisions"], state["calls"], state["drifted"]
+            self._evidence = np.array(state["evidence"], dtype=np.float64)
 
     def status(self) -> Drift:
         rate = self._calls / self._decisions if self._decisions else np.nan

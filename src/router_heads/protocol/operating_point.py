@@ -28,6 +28,8 @@ class OperatingRule:
     value: float | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.value, np.generic):
+            object.__setattr__(self, "value", self.value.item())
         if self.rule not in RULES:
             raise unknown("operating-point rule", self.rule, RULES)
         if ("{}" in RULES[self.rule]) != (self.value is not None):

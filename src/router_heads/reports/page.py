@@ -10,6 +10,7 @@ from router_heads.evaluation.findings import Findings
 from router_heads.reports.plots import Plot
 from router_heads.reports.result_tables import SD_SCOPE, access_table, category_table, router_table, study_tables
 from router_heads.reports.selection_tables import selection_lines
+from router_heads.storage.text import printable
 
 
 def render_page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
@@ -17,7 +18,7 @@ def render_page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8"))
     summary = findings.summary
-    return template.render(
+    page = template.render(
         summary=summary,
         plots=plots,
         pair_tables={pair: [router_table(findings, pair), category_table(findings, pair)] for pair in summary["pairs"]},
@@ -26,3 +27,4 @@ def render_page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
         sd_scope=SD_SCOPE,
         access=access_table(findings),
     )
+    return printable(page)

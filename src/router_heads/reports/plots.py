@@ -17,6 +17,7 @@ from router_heads.storage.text import printable
 BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#8a8a8a", "#333333"
 OTHERS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)
 OTHER_BASELINES = 2
+PLOT_NAMES = ("calls", "cost", "learning")
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "svg.hashsalt": "router-heads",

@@ -87,7 +87,7 @@ def write_run(
         "files": {name: digest(content) for name, content in files.items()},
     }
     try:
-        with building(folder, replace=replace) as private:
+        with building(folder, replacing=[RECORD, *files] if replace else None) as private:
             for name, content in files.items():
                 (private / name).write_bytes(content)
             RUN_FORMAT.write(private / RECORD, record)

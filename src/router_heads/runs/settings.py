@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Self
 
 from router_heads.errors import InputError, unknown
 from router_heads.protocol.branches import DERIVED, STORED
-from router_heads.protocol.curves import AREA_STEP
+from router_heads.protocol.curves import AREA_ENDS
+from router_heads.storage.documents import python_value
 
 
 def _setting(default: Any, *, least: float = 0, among: tuple[Any, ...] = (), result: bool = True) -> Any:
@@ -27,13 +28,17 @@ class Section:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            value, name = getattr(self, spec.name), f"{self.key}.{spec.name}"
+            value, name = python_value(getattr(self, spec.name)), f"{self.key}.{spec.name}"
             among, least = spec.metadata["among"], spec.metadata["least"]
             kind: type[Any] = type(spec.default)
             if kind is tuple:
                 items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
                 value = tuple(item for item in among if item in items)
             elif kind is str:
+                if isinstance(value, bool) or not isinstance(value, str | int | None):
+                    raise InputError(f"{name} must be a name; got {value!r}.")
+                if value is None and not among:
+                    value = spec.default
                 items = [value := str(value)]
             else:
                 number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
@@ -88,7 +93,7 @@ class TrainerSettings(Section):
     batch_size: int = _setting(256, least=1)
     max_epochs: int = _setting(50, least=1)
     patience: int = _setting(8, least=1)
-    criterion_budget: int = _setting(25, among=tuple(range(AREA_STEP, 101, AREA_STEP)))
+    criterion_budget: int = _setting(25, among=AREA_ENDS)
     precision: str = _setting("32", among=("32", "64", "bf16"))
     accelerator: str = _setting("auto", among=("auto", "cpu", "cuda", "gpu"), result=False)
     threads: int = _setting(0, result=False)  # 0: torch's choice
@@ -112,6 +117,9 @@ class ObjectiveSettings:
     target: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", {key: python_value(value) for key, value in self.parameters.items()})
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -123,6 +131,9 @@ class Fit:
     head: HeadSettings = field(default_factory=HeadSettings)
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seed", python_value(self.seed))
 
     @property
     def objective_settings(self) -> ObjectiveSettings:

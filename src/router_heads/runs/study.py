@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from router_heads.errors import DamagedError
+from router_heads.errors import DamagedError, InputError
 from router_heads.pairs.catalog import BUNDLED, find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.selection import Cell
@@ -23,6 +23,8 @@ OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an o
 
 class Study:
     def __init__(self, name: str = "default", output_dir: str | Path = "outputs") -> None:
+        if name is None:
+            raise InputError("The study needs a name; got None.")
         self.name = checked_name("study", str(name))
         self.folder = Path(output_dir) / self.name
         self.results = self.folder / "results"

@@ -7,9 +7,11 @@ import shutil
 import socket
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from router_heads.errors import InputError
 
 
 def _private_prefix() -> str:
@@ -90,11 +92,32 @@ def _swap(new: Path, old: Path) -> None:
     os.rename(aside, new)
 
 
+def _carry_over(old: Path, new: Path, ours: Collection[Path]) -> None:
+    """Put all that `old` holds, apart from `ours`, into `new` too. Links keep a large or growing file as it is."""
+    for path in old.iterdir():
+        target = new / path.name
+        if path in ours and not path.is_dir():
+            continue
+        if path.is_dir() and not path.is_symlink() and not target.is_file():
+            target.mkdir(exist_ok=True)
+            _carry_over(path, target, ours)
+            if any(own.parent == path for own in ours) and not any(target.iterdir()):
+                target.rmdir()
+        elif target.exists():
+            raise InputError(f"{path} was not written by router-heads, and is in the way of a file that is. Move it.")
+        else:
+            try:
+                os.link(path, target, follow_symlinks=False)
+            except (OSError, NotImplementedError):
+                shutil.copy2(path, target, follow_symlinks=False)
+
+
 @contextmanager
-def building(folder: Path, *, replace: bool = False) -> Iterator[Path]:
+def building(folder: Path, *, replacing: Collection[str] | None = None) -> Iterator[Path]:
     """Yield a private folder that becomes `folder` when the block ends.
 
-    Without `replace`, FileExistsError tells that another writer was first; its folder is left alone.
+    `replacing` lists the files that we wrote there before, relative to the folder. Any other file stays. Without it,
+    FileExistsError tells that another writer was first; its folder is left alone.
     """
     folder = folder.resolve()
     private = _private_path(folder)
@@ -110,8 +133,9 @@ def building(folder: Path, *, replace: bool = False) -> Iterator[Path]:
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise
-                if not replace:
+                if replacing is None:
                     raise FileExistsError(errno.EEXIST, "Already exists", str(folder)) from None
+                _carry_over(folder, private, {folder / name for name in replacing})
                 _swap(private, folder)
     finally:
         _remove(private)

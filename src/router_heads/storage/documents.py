@@ -54,6 +54,11 @@ def parse_json(text: str, where: str) -> Any:
         raise InputError(f"{where}: not valid JSON ({error}).") from None
 
 
+def python_value(value: Any) -> Any:
+    """A NumPy scalar as the int, float or str that it holds. Anything else stays as it is."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def plain(value: Any) -> Any:
     """`value` in JSON's own types. NaN and infinities, which JSON lacks, become null."""
     if isinstance(value, dict):
@@ -82,6 +87,13 @@ class Format:
     def write(self, path: Path, body: dict[str, Any]) -> None:
         document = plain({"format": self.name, "format_version": self.version, **body})
         write_file(path, to_json({**document, "checksum": digest(document)}))
+
+    def names(self, path: Path) -> bool:
+        """Whether a file says that it is of this kind, whatever its version and however damaged the rest is."""
+        if not path.is_file():
+            return False
+        with open(path, "rb") as file:
+            return json.dumps(self.name).encode() in file.read(200)
 
     def read(self, path: Path) -> dict[str, Any]:
         try:

@@ -6,7 +6,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from router_heads.protocol.curves import area, exact_curve
+from router_heads.errors import InputError
+from router_heads.protocol.curves import AREA_ENDS, area, exact_curve
 from router_heads.protocol.outcomes import Outcomes
 
 
@@ -53,11 +54,13 @@ class EventMacroF1(_Routed):
 
 
 class Score25(_Gathering):
-    """The mean metric over exact budgets of 0-25%: accuracy or, given `truth`, event macro-F1."""
+    """The mean metric over exact budgets of 0, 5, ..., `up_to` percent: accuracy or, given `truth`, event macro-F1."""
 
     def __init__(self, up_to: int = 25) -> None:
         super().__init__()
-        self.up_to = up_to
+        if up_to not in AREA_ENDS:
+            raise InputError(f"Score25's up_to must be one of 5, 10, ..., 100, the budgets of its area; got {up_to!r}.")
+        self.up_to = int(up_to)
 
     def update(self, scores: Tensor, small: Tensor, large: Tensor, truth: Tensor | None = None) -> None:
         self._gather(scores, small, large, truth)

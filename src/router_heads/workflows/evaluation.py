@@ -18,6 +18,7 @@ from router_heads.reports.wandb_panels import log_evaluation
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
+from router_heads.storage.documents import python_value
 
 
 def evaluate(
@@ -42,8 +43,9 @@ def evaluate(
     if split not in ("validation", "test"):
         raise unknown("split", split, ("validation", "test"))
     store = Study(study, output_dir)
-    scope = Scope([Path(pair).name for pair in pairs], list(objectives), list(seeds))
-    results = on_validation(store, Plan(scope, rule, CostSettings(cost_unit, costs or {}), baselines))
+    scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
+    cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
+    results = on_validation(store, Plan(scope, rule, cost, baselines))
     results.write_selection()
     if split == "test":
         results.open_test()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ class Executor:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise unknown("executor.kind", self.kind, KINDS)
-        if not isinstance(self.workers, int) or self.workers < 1:
+        if not isinstance(self.workers, Integral) or self.workers < 1:
             raise InputError(f"executor.workers must be a whole number, 1 or more; got {self.workers!r}.")
 
     def map(

@@ -1,30 +1,31 @@
 """Exports a router from a study."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from router_heads.deploy.folder import require_replaceable, write_router
-from router_heads.errors import InputError, unknown
-from router_heads.evaluation.pair_results import Result
-from router_heads.evaluation.study_results import Plan, StudyResults, average_name, on_validation
+from router_heads.errors import InputError
 from router_heads.export import calibration as samples
+from router_heads.export.choosing import choose
 from router_heads.export.document import Export
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
 from router_heads.storage.documents import plain
 
+_CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
 
-def _chosen(results: StudyResults, run: str | None, average: bool) -> Result:
-    (part,) = results.pairs.values()
-    if run is not None:
-        by_id = {results.inventory.runs[cell].run_id: result for cell, result in results.heads.items()}
-        if (run_id := Path(run).name.rpartition("-")[2]) not in by_id:  # an id, or a run's folder
-            raise unknown(f"run of {part.pair.name}", run, by_id)
-        return by_id[run_id]
-    if average and average_name(part.objective) not in part.families:
-        raise InputError(f"An average needs two seeds or more of {part.objective} on {part.pair.name}.")
-    return (part.families[average_name(part.objective)] if average else part.router).results[0]
+
+def _calibrate(export: Export, guarantee: Guarantee, file: str | Path | None, encoders: dict[str, Any]) -> bool:
+    """Set the guaranteed policy, and tell whether test rows had a say in it."""
+    labelled = guarantee.kind != "calls"
+    if file:
+        sample = samples.from_file(export, Path(file), encoders, outcomes=labelled)
+    else:
+        sample = samples.from_split(export, outcomes=labelled)
+    export.set_guarantee(guarantee, sample.scores, sample.outcomes)
+    return sample.has_test_rows
 
 
 def export_router(
@@ -41,7 +42,7 @@ def export_router(
     encoder: Any = None,
     image_encoder: Any = None,
 ) -> dict[str, Any]:
-    """Write the router that the pair's answer is about, a named run, or the seeds' average. Returns its card.
+    """Write the router that the last report described, a named run, or the seeds' average. Returns its card.
 
     The card has test figures only if the study has already opened this test split; that opening is logged too.
     """
@@ -51,24 +52,24 @@ def export_router(
         )
     require_replaceable(Path(out))
     store = Study(study, output_dir)
-    results = on_validation(store, Plan(rule=rule, baselines=()), only=Path(pair).name if pair else "")
-    (part,) = results.pairs.values()
-    if guarantee and part.pair.metric != "accuracy":
+    chosen = choose(store, Path(pair).name if pair else None, run, average, rule)
+    found, in_force, saw_test = chosen.part.pair, chosen.in_force, False
+    if guarantee and found.metric != "accuracy":
         raise InputError(
             "Guarantees are for accuracy pairs: macro-F1 is no mean over rows, so the bounds do not apply."
         )
-    export = Export(part, _chosen(results, run, average))
+    export = Export(chosen.part, chosen.result)
     if guarantee:
-        labelled, encoders = guarantee.kind != "calls", {"encoder": encoder, "image_encoder": image_encoder}
-        if calibration:
-            export.set_guarantee(guarantee, *samples.from_file(export, Path(calibration), encoders, outcomes=labelled))
-        else:
-            export.set_guarantee(guarantee, *samples.from_split(export, outcomes=labelled))
-    elif not export.result.transfer.rule_met:
-        raise InputError(f"No policy is {rule} on validation. `evaluate` shows what the budgets reach.")
-    export.check_on(part.pair.validation)
-    if any(entry.get("test_fingerprint") == part.pair.split_fingerprint("test") for entry in store.test_openings()):
-        export.check_on(part.pair.open_test(lambda found: store.log_test_opening(found, "export", results.in_force())))
+        saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})
+        in_force = in_force | {"rule": in_force["rule"] | {"guarantee": asdict(guarantee)}}
+    elif not chosen.result.transfer.rule_met:
+        raise InputError(f"No policy is {chosen.result.rule} on validation. `evaluate` shows what the budgets reach.")
+    export.check_on(found.validation)
+    if saw_test:
+        store.log_test_opening(found, "export", in_force)
+        export.warnings.append(_CALIBRATED_ON_TEST)
+    elif any(entry.get("test_fingerprint") == found.split_fingerprint("test") for entry in store.test_openings()):
+        export.check_on(found.open_test(lambda pair: store.log_test_opening(pair, "export", in_force)))
     document = plain(export.document())
     write_router(Path(out), document, export.graph.content)
     return dict(document)

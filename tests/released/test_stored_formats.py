@@ -1,0 +1,94 @@
+"""What each format version stored still opens whole. The folders of tests/formats are never rewritten."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from router_heads import HeadSettings, Router, export_router, inspect_pair
+from tests.conftest import ROOT, files_under
+from tests.planted import evaluate_quietly, fit_all, results_table
+
+
+def _unpacked(name):
+    shutil.copytree(ROOT / "tests/formats" / name, ".", dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.fixture
+def expected(monkeypatch):
+    """The working directory of a user of commit 0158f8b."""
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "absolute", raising=False)
+    return _unpacked("0158f8b")
+
+
+def test_a_stored_pair_study_and_router_open():
+    expected = _unpacked("1")
+    assert inspect_pair("p")["states"] == expected["states"]
+
+    (stored,) = Path("outputs/default/runs").glob("*/*/*")
+    (run,) = fit_all("p", head=HeadSettings(4, 4, extra=("length", "category")))
+    assert run.folder == stored  # its identity has not changed
+    summary = evaluate_quietly()
+    assert (summary["left_out"], summary["missing"], len(summary["test_access"]["openings"])) == ([], [], 3)
+    assert results_table("runs").iloc[0][list(expected["run"])].to_dict() == pytest.approx(expected["run"])
+
+    export_router("again")
+    old, new = (Router.load(name).decide(**expected["inputs"]) for name in ("router", "again"))
+    assert [*old.score, *new.score] == pytest.approx(expected["scores"] * 2, abs=1e-6)
+    assert old.call.tolist() == expected["calls"]
+
+
+def test_a_stored_study_with_a_users_objective_fits_nothing_again_and_gives_its_figures(expected, cli):
+    assert "0 fitted, 4 skipped" in cli(*expected["train"].split()).ok().out
+    summary = evaluate_quietly()
+    assert (summary["selected"], summary["left_out"], summary["missing"]) == (expected["best"], [], [])
+    runs = results_table("runs").astype({"run_id": str}).set_index("run_id")
+    for run_id, figures in expected["runs"].items():
+        assert runs.loc[run_id, list(figures)].to_dict() == pytest.approx(figures, abs=1e-9)
+
+
+@pytest.mark.parametrize("objective", ["absolute", "gain"])
+def test_stored_routers_and_new_exports_of_their_runs_give_the_stored_scores(expected, objective):
+    stored = expected["routers"][objective]
+    export_router("again", run=stored["run_id"])
+    for folder in (f"routers/{objective}", "again"):
+        decision = Router.load(folder).decide(**expected["inputs"])
+        assert decision.score == pytest.approx(stored["scores"], abs=1e-6)
+        assert decision.call.tolist() == stored["calls"]
+
+
+@pytest.mark.parametrize("more_fits", [False, True])
+def test_export_ships_what_a_stored_selection_chose(expected, more_fits):
+    assert expected["last_reported"] != expected["best"]
+    if more_fits:
+        fit_all("text", ["gain"], [7], lr=0.03)
+    (run,) = export_router("routers/gain")["about"]["runs"]
+    assert run["run_id"] == expected["routers"][expected["last_reported"]]["run_id"]
+
+
+@pytest.mark.parametrize("name", ["text", "nameless", "timed", "carved"])
+def test_repeating_an_old_import_keeps_its_pair_and_force_splits_anew(expected, name, cli):
+    command, before = expected["imports"][name].split(), files_under(f"pairs/{name}")
+    again = cli(*command, "--json").json
+    assert (again["states"], files_under(f"pairs/{name}")) == (expected["states"][name], before)
+    assert "--force splits anew" in again["notes"][-1]
+    cli(*command, "--fractions", "0.5", "0.3", "0.2").refused("holds other data")
+    renewed = cli(*command, "--force", "--json").json
+    assert renewed["states"] == expected["states"][name]
+    assert not any("old way" in warning for warning in renewed["warnings"])
+    assert name == "timed" or renewed["splits"] != again["splits"]
+    assert cli(*command, "--json").json["splits"] == renewed["splits"]
+
+
+def test_pairs_that_were_split_by_outcome_are_warned_of_everywhere(expected, cli):
+    warned = {name: "old way" in cli("inspect", name).ok().out for name in [*expected["imports"], "items_cnn_probe"]}
+    assert warned == {"text": True, "nameless": True, "timed": False, "carved": True, "items_cnn_probe": False}
+    printed = cli("evaluate", "logger=none", "baselines=[]").ok().out
+    page = Path("outputs/default/results/report.html").read_text()
+    for text in (printed, page, " ".join(export_router("router")["about"]["warnings"])):
+        assert "split the old way" in text
+        assert "repeat its import command with --force" in text
