@@ -7,7 +7,7 @@ so that a deployed router never loads torch.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PUBLIC = {
     "deploy.cascade": ["Cascade"],
