@@ -40,12 +40,25 @@ def planted_pair(folder, seed=0, sizes=SIZES, test_seed=None, events=0, wide=0, 
     return write_pair(Path(folder), description, splits, replace=True)
 
 
-def fit_all(pair, objectives=("four_difference",), seeds=(0,), study="default", lr=0.003, head=None, **trainer):
+def fit_all(
+    pair,
+    objectives=("four_difference",),
+    seeds=(0,),
+    study="default",
+    lr=0.003,
+    weight_decay=0.01,
+    head=None,
+    **trainer,
+):
     """Train a small grid without W&B and return its runs."""
     from router_heads import Fit, HeadSettings, LoggerSettings, OptimizerSettings, TrainerSettings, train
     from router_heads.runs.run import Run
 
-    settings = head or HeadSettings(), OptimizerSettings(lr=lr), TrainerSettings(**{"max_epochs": 4} | trainer)
+    settings = (
+        head or HeadSettings(),
+        OptimizerSettings(lr, weight_decay),
+        TrainerSettings(**{"max_epochs": 4} | trainer),
+    )
     fits = [Fit(pair, objective, seed, *settings) for objective in objectives for seed in seeds]
     result = train(fits, study=study, logger=LoggerSettings("none"), progress=False)
     assert not result.failures

@@ -8,7 +8,7 @@ from router_heads import Guarantee, InputError
 from router_heads.protocol.drift import DriftMonitor, expected_range
 from router_heads.protocol.guarantees import lower_rate, upper_rate
 from router_heads.protocol.outcomes import Outcomes
-from router_heads.protocol.policies import fit_policies, policy_curve
+from router_heads.protocol.policies import ALWAYS, NEVER, Policy, fit_policies, policy_curve, with_slack
 
 DRAWS, ROWS, ALLOWED = 1000, 500, 73
 LIMITS = {"calls": 0.2, "accuracy": 0.04, "harm": 0.04}
@@ -61,6 +61,20 @@ def test_too_few_rows_are_refused_with_the_number_needed():
     with pytest.raises(InputError, match="at least 59 independent rows"):  # 0.95 ** 59 < 0.05 < 0.95 ** 58
         Guarantee("calls", 0.05).call_cap(np.arange(58.0))
     assert Guarantee("calls", 0.05).call_cap(np.arange(59.0)).calls(np.arange(59.0)).sum() == 0
+
+
+def test_the_accuracy_guarantee_spends_half_of_delta_on_each_of_its_two_bounds():
+    """9 missed rescues in 500 rows are below 3.3% with 95% confidence, and not with 97.5%."""
+    assert stats.beta.ppf(0.95, 10, 491) < 0.033 < stats.beta.ppf(0.975, 10, 491)
+    outcomes = Outcomes(np.arange(500) >= 9, np.ones(500))
+    assert Guarantee("accuracy", 0.033).certified([NEVER, ALWAYS], np.zeros(500), outcomes) == [1]
+    assert Guarantee("accuracy", 0.035).certified([NEVER, ALWAYS], np.zeros(500), outcomes) == [0, 1]
+
+
+@pytest.mark.parametrize(("operator", "called"), [("ge", True), ("gt", False)])
+def test_round_off_does_not_move_a_score_across_the_threshold_that_it_ties_with(operator, called):
+    policy = with_slack(Policy(operator, 0.5), np.array([0.1, 0.5, 0.5, 0.9]), round_off=1e-6)
+    assert policy.calls(np.array([0.1, 0.5 - 1e-7, 0.5 + 1e-7, 0.9])).tolist() == [False, called, called, True]
 
 
 def _drifts(rng, rates, validation_rows):

@@ -44,20 +44,24 @@ def test_losses_and_scores_are_the_protocols():
 
 def test_a_fit_equals_a_plain_pytorch_loop():
     pair = planted_pair("pairs/p", wide=100)
-    (run,) = fit_all("p", seeds=[3], precision="64", max_epochs=3)
+    (run,) = fit_all("p", seeds=[3], weight_decay=0.5, precision="64", max_epochs=3)
     head = Head(Layout.of(pair, HeadSettings()), 4).initialise(3).double()
     x = {name: torch.tensor(pair.train.features(name)).double() for name in pair.branches}
     for name in ("hidden", "confidence"):
         head.branches[name].mean, head.branches[name].sd = x[name].mean(0), x[name].std(0, correction=0)
     optimizer, q = (
-        torch.optim.AdamW(head.parameters(), 0.003, weight_decay=0.01),
+        torch.optim.AdamW(head.parameters(), 0.003, weight_decay=0.5),
         torch.tensor(pair.train.outcomes.states),
     )
     for epoch in range(run.record["epoch"]):
-        for rows in torch.tensor(data.batch_order(len(q), 3, epoch)).split(256):
+        total = 0.0
+        for rows in torch.tensor(np.random.default_rng([3, epoch]).permutation(len(q))).split(256):
             optimizer.zero_grad()
-            F.cross_entropy(head({name: values[rows] for name, values in x.items()}), q[rows]).backward()
+            loss = F.cross_entropy(head({name: values[rows] for name, values in x.items()}), q[rows])
+            loss.backward()
             optimizer.step()
+            total += loss.item() * len(rows)
+        assert run.history()["train_loss"][epoch] == pytest.approx(total / len(q), abs=1e-9)
     for name, weights in head.state_dict().items():
         np.testing.assert_allclose(run.weights()[name], weights, atol=1e-9, rtol=0)
 

@@ -48,6 +48,14 @@ def test_they_learn_a_planted_signal_and_alpha_is_the_best_on_validation():
     assert run.record["chosen"] == {"alpha": np.argmax(np.round(values, 12)) / 4}
 
 
+def test_alpha_is_that_of_the_kept_epoch_and_not_of_the_last():
+    validation = planted_pair("pairs/p", wide=100).validation
+    kind = MORE["normalised_difference"]
+    for run in fit_all("p", ["normalised_difference"], range(6), lr=0.03, max_epochs=12):
+        values = [score25(scores_of(kind(a / 4), run.validation_logits()), validation.outcomes) for a in range(5)]
+        assert run.record["chosen"] == {"alpha": np.argmax(np.round(values, 12)) / 4}
+
+
 def test_gain_per_cost_prefers_the_cheaper_rescue_and_needs_costs():
     log = make_log(600).assign(small=False, large=True, price=lambda log: np.where(log.category == "sums", 1.0, 5.0))
     imported(log, large_cost="price")
