@@ -37,6 +37,16 @@ def test_training_rows_are_refused_under_new_ids_and_among_fresh_ones():
         _export(pd.concat([log[500:], used[:2]]))
 
 
+def test_copies_of_a_few_fresh_rows_count_once_or_are_refused():
+    log = make_log(550)
+    imported(log[:500])
+    fit_all("p")
+    copies = pd.concat([log[500:]] * 10).assign(first_id=lambda rows: rows["id"], id=range(1000, 1500))
+    with pytest.raises(InputError, match="An input stands 10 times in file.csv"):
+        _export(copies)
+    assert _export(copies.rename(columns={"first_id": "group"}))["guarantee"]["rows"] == 50
+
+
 def test_fresh_rows_of_a_confidence_only_pair_are_accepted_though_ids_and_confidences_recur():
     imported(make_log(600).drop(columns=["prompt", "category"]), confidence="conf")
     fit_all("p")
@@ -68,7 +78,7 @@ def test_fresh_draws_pass_and_copies_are_caught_where_the_inputs_can_show_it(kin
     }[kind]
     imported(make_log(3000)[["id", "small", "large"]], features=draw(3000))
     pair, ids = find_pair("p"), np.array([f"{row:03d}" for row in range(400)], dtype=object)
-    fresh = [Rows(pair, {"features": draw(400).astype(np.float32)}, ids).overlap(USED) for _ in range(10)]
-    assert fresh == [None] * 10
+    fresh = [Rows(pair, {"features": draw(400).astype(np.float32)}, ids) for _ in range(10)]
+    assert [(rows.overlap(USED), rows.copies()) for rows in fresh] == [(None, None)] * 10
     copied = Rows(pair, {"features": np.array(pair.train.features("features")[:1000])}, None).overlap(USED)
     assert (copied is None) == (kind == "rounded confidences")

@@ -52,6 +52,10 @@ def test_a_router_of_two_texts_gets_both_or_refuses(router):
     assert "'prompt', 'answer', in this order" in Path("router/card.md").read_text()
     with pytest.raises(InputError, match="trained on the text of 'prompt', 'answer'"):
         Cascade(router, str, str)
+    with pytest.raises(InputError, match="inputs= must return a dict.* a str"):
+        Cascade(router, str, str, lambda query, answer: query + answer)("a")
+    with pytest.raises(InputError, match="category branch.* inputs="):
+        Cascade(router, str, str, lambda query, answer: {"text": query + answer})("a")
     LOG.to_csv("both.csv", index=False)
     LOG.drop(columns="answer").to_csv("one.csv", index=False)
     Path("one.txt").write_text("Add 1 and 2\n")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from router_heads.deploy.inputs import text_columns
+from router_heads.deploy.inputs import MissingBranchError, text_columns
 from router_heads.deploy.router import Router
 from router_heads.errors import InputError, listing
 from router_heads.protocol.branches import is_one_prompt
@@ -39,13 +39,20 @@ class Cascade:
         if self.inputs is _as_text and not is_one_prompt(columns):
             raise InputError(
                 f"This router was trained on the text of {listing(columns)}, and a cascade would give it the query "
-                "alone. Pass inputs=, which joins the parts by line breaks, as in "
+                "alone. Pass inputs=, which joins those parts by line breaks. For a prompt and its answer: "
                 "inputs=lambda query, answer: {'text': query + '\\n' + answer}."
             )
 
     def __call__(self, query: Any) -> Answer:
         first = self.small(query)
-        score, call = self.router.decide(**self.inputs(query, first))
+        arguments = self.inputs(query, first)
+        if not isinstance(arguments, Mapping):
+            kind = type(arguments).__name__
+            raise InputError(f"A cascade's inputs= must return a dict, such as {{'text': ...}}; it gave a {kind}.")
+        try:
+            score, call = self.router.decide(**arguments)
+        except MissingBranchError as error:
+            raise InputError(f"{error} A cascade gets these from its inputs=(query, small_answer).") from None
         if not isinstance(call, bool):
             if len(call) != 1:
                 raise InputError(f"A cascade takes one input at a time, and the router was given {len(call)}.")

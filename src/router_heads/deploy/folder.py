@@ -24,7 +24,9 @@ def _is_ours(folder: Path) -> bool:
 
 
 def require_replaceable(folder: Path) -> None:
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _is_ours(folder)):
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and a router needs a folder. Choose a new or empty one.")
+    if folder.is_dir() and any(folder.iterdir()) and not _is_ours(folder):
         raise InputError(f"{folder} holds files other than a router's. Choose a new or empty folder.")
     if folder.resolve() == Path.cwd():
         raise InputError("A router needs a folder of its own, not the working directory.")

@@ -109,11 +109,10 @@ class Inputs:
     def _from_text(self, text: Any, wanted: set[str]) -> dict[str, np.ndarray]:
         single = _is_single("text", text)
         texts = _items(text, single)
-        others = [type(item).__name__ for item in texts if not isinstance(item, str)]
-        if others:
-            raise InputError(
-                f"text= takes a string or a list of strings; got a {others[0]}. Pass features as {{'text': array}}."
-            )
+        wrong = next((row for row, item in enumerate(texts) if not isinstance(item, str)), None)
+        if wrong is not None:
+            kind = type(texts[wrong]).__name__
+            raise InputError(f"text= takes a string for each input, and input {wrong} (counted from 0) is a {kind}.")
         texts, made = [branches.clean_text(item) for item in texts], {}
         if "length" in wanted:
             made["length"] = branches.length_feature(np.array([len(item) for item in texts]))
@@ -167,7 +166,10 @@ class Inputs:
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
         made = self._from_confidence(raw["probabilities"], raw["confidence"])
         if raw["length"] is not None:
-            rows = branches.length_feature(lengths := _numbers("length", raw["length"]))
+            lengths = _numbers("length", raw["length"])
+            if (lengths < 0).any():
+                raise InputError("length= counts a text's characters, and cannot be negative.")
+            rows = branches.length_feature(lengths)
             made["length"] = rows if lengths.ndim else rows[0]
         if raw["category"] is not None and "category" in wanted:
             made["category"] = self._from_category(raw["category"])

@@ -52,6 +52,12 @@ def _refuse_used_rows(rows: Rows, path: Path) -> None:
             f"{overlap.found:,} rows of {path} are in the pair's train or validation split, where the log's own "
             f"repeats explain about {overlap.explained:,.0f}. A guarantee needs fresh rows."
         )
+    copies = rows.copies()
+    if copies:
+        raise InputError(
+            f"An input stands {copies:.3g} times in {path} on average, far more often than in the pair's log, and "
+            "copies are no independent evidence. Remove them, or give them one value in a column `group`."
+        )
 
 
 def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Outcomes:
@@ -77,7 +83,7 @@ def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Ou
     for names in usual:
         if log and all(map(log.table.find, names)):
             return Outcomes(*map(log.table.strict_outcomes, names))
-    raise InputError(f"{path} needs both models' outcomes, as `small_correct` and `large_correct`.")
+    raise InputError(f"{path} needs both models' outcomes, in the pair's own columns or as `small` and `large`.")
 
 
 def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes: bool) -> Sample:

@@ -34,6 +34,14 @@ def _neighbours(known: np.ndarray, rows: np.ndarray, radius: float) -> np.ndarra
     return (np.append(counts, 0)[nearest] * (distances <= radius)).sum(axis=1)
 
 
+def _chance_of_equal(rows: np.ndarray, radius: float) -> float:
+    """That two different rows, drawn at random, have the same input."""
+    distinct, counts = np.unique(rows, axis=0, return_counts=True)
+    tree = KDTree(distinct)
+    equal = tree.count_neighbors(tree, radius, weights=counts.astype(float)) - len(rows)
+    return float(equal / max(1, len(rows) * (len(rows) - 1)))
+
+
 @dataclass(frozen=True)
 class Overlap:
     found: int  # rows of the file
@@ -50,6 +58,13 @@ class Rows:
         self.split_of = np.repeat([split.name for split in splits], [len(split) for split in splits])
         self.file, self.file_ids = _sketch(arrays), ids
         self.size = float(np.abs(self.log).mean())
+
+    def copies(self) -> float | None:
+        """How many times a row's input stands in the file, on average. None if the log's own repeats explain it."""
+        radius, others = TOLERANCES[-1] * self.size, len(self.file) - 1
+        twins = others * _chance_of_equal(self.file, radius)
+        explained = others * _chance_of_equal(self.log, radius)
+        return 1 + twins if twins > 3 * explained + 0.5 else None
 
     def overlap(self, splits: Collection[str]) -> Overlap | None:
         """None if the log's own repeats explain what the file shares with these splits."""
@@ -82,11 +97,7 @@ class Rows:
         found = int((np.linalg.norm(ours - theirs, axis=1) <= radius).sum())
         if not found:
             return None
-        # Rows are stored in hash order, so a row and the one some places before it are a random two.
-        rows = self.log[inside][:20_000]
-        shifts = range(1, min(len(rows), 200))
-        equal = sum(int((np.linalg.norm(rows - np.roll(rows, shift, 0), axis=1) <= radius).sum()) for shift in shifts)
-        chance = upper_rate(equal, len(rows) * len(shifts), 0.5)
+        chance = _chance_of_equal(self.log[inside], radius)
         if lower_rate(found, len(theirs), LEVEL) <= chance:
             return None
         return Overlap(found, len(theirs) * chance)

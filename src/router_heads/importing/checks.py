@@ -26,9 +26,10 @@ def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[
     expected = counts.sum(axis=0).min() * test_rows / sum(map(len, known.values()))
     if counts.min() < FEWEST_CASES or expected >= FEWEST_CASES:
         return []
+    rarest = {0: "a rescue", 1: "a harm"}.get(int(counts.sum(axis=0).argmin()), "its rarest event")
     return [
-        f"At the rates of train and validation, the test split has only about {expected:.0f} row(s) of the rarest "
-        f"among rescues, harms and events: too few to judge a router reliably (aim for {FEWEST_CASES})."
+        f"At the rates of train and validation, the test split has only about {expected:.0f} row(s) with "
+        f"{rarest}: too few to judge a router reliably (aim for {FEWEST_CASES})."
     ]
 
 

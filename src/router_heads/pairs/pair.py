@@ -20,7 +20,7 @@ from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
 
 MANIFEST = "manifest.json"
-PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again, or restore it from a copy.")
+PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 SPLITS = ("train", "validation", "calibration", "test")
 CHUNK_ROWS = 4096
 
