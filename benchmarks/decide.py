@@ -11,14 +11,13 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+
 from benchmarks.generated import SHAPES, generated_pair
 from router_heads.deploy.router import Router
 from router_heads.evaluation.scorers import Checkpoint
 from router_heads.export.measuring import latency_ms
 from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings
-from router_heads.training.head import Head
-from router_heads.training.objectives import Objective
 from router_heads.workflows.exporting import export_router
 from router_heads.workflows.training import train
 
@@ -26,7 +25,7 @@ REPEATS = 3000
 
 
 @torch.inference_mode()
-def _torch_decision(head: Head, objective: Objective, row: dict[str, np.ndarray]) -> bool:
+def _torch_decision(head: torch.nn.Module, objective: torch.nn.Module, row: dict[str, np.ndarray]) -> bool:
     return bool(objective(head({name: torch.from_numpy(values)[None] for name, values in row.items()})) > 0)
 
 
@@ -41,7 +40,9 @@ def main() -> None:
             row = {branch: np.array(pair.validation.features(branch)[0]) for branch in pair.branches}
             one, two = (latency_ms(partial(Router.load("router", threads=n).decide, row), REPEATS) for n in (1, 2))
             torch.set_num_threads(1)
-            theirs = latency_ms(partial(_torch_decision, checkpoint.head().float(), checkpoint.objective, row), REPEATS)
+            theirs = latency_ms(
+                partial(_torch_decision, checkpoint.network().float(), checkpoint.objective, row), REPEATS
+            )
             print(f"| {name} | {one:.3f} ms | {two:.3f} ms | {theirs:.3f} ms | {theirs / one:.1f}× |")
 
 

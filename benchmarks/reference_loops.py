@@ -17,7 +17,7 @@ from router_heads.pairs.pair import Pair
 from router_heads.protocol.branches import STANDARDISED
 from router_heads.protocol.curves import score25
 from router_heads.runs.settings import HeadSettings
-from router_heads.training.head import Branch, Head, Layout
+from router_heads.training.networks.building import build_head
 from router_heads.training.objectives import Objective, TrainingRows
 
 BATCH = 256
@@ -25,7 +25,7 @@ BATCH = 256
 
 class Data:
     def __init__(self, pair: Pair) -> None:
-        self.layout, self.outcomes = Layout.of(pair, HeadSettings()), pair.validation.outcomes
+        self.inputs, self.outcomes = pair.branches, pair.validation.outcomes
         self.rows = TrainingRows(torch.tensor(pair.train.outcomes.states))
         self.train, self.validation = (
             {name: torch.from_numpy(np.array(split.features(name), dtype=np.float32)) for name in pair.branches}
@@ -41,10 +41,7 @@ class OneFit(LightningModule):
     def __init__(self, data: Data, objective: Objective, seed: int) -> None:
         super().__init__()
         self.data, self.objective, self.best = data, objective, -1.0
-        self.head = Head(data.layout, objective.outputs).initialise(seed)
-        for branch in self.head.modules():
-            if isinstance(branch, Branch):
-                branch.standardised = False
+        self.head = build_head(HeadSettings(), data.inputs, objective.outputs, seed)
         self.logits: list[Tensor] = []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

@@ -19,14 +19,12 @@ CHUNK = 50_000
 EPOCH = """
 import time
 import router_heads as rh
-from router_heads.pairs.catalog import find_pair
-from router_heads.training.fitting import fit_group, load_data
-from router_heads.training.jobs import Job
+from pytorch_lightning.loggers import CSVLogger
 from router_heads.training.objectives import PUBLISHED
-jobs = [Job.of(rh.Fit("p", name, trainer=rh.TrainerSettings(max_epochs=2)), find_pair("p")) for name in PUBLISHED]
 marks = {}
-mark = lambda epoch: lambda *_: marks.setdefault(epoch, time.time())
-fit_group(jobs, load_data(jobs[0]), mark(2), mark(1))
+CSVLogger.log_metrics = lambda self, metrics, step: marks.setdefault(metrics["epoch"] + 1, time.time())
+fits = [rh.Fit("p", name, trainer=rh.TrainerSettings(max_epochs=2)) for name in PUBLISHED]
+rh.train(fits, logger=rh.LoggerSettings("none", others=[CSVLogger]), progress=False)
 open("epoch", "w").write(str(marks[2] - marks[1]))
 """
 

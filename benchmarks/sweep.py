@@ -29,7 +29,7 @@ from router_heads.pairs.catalog import DEFAULT_PAIR, find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings
-from router_heads.training.matmul import ONEDNN, onednn_linear
+from router_heads.training.grouped.matmul import has_onednn, onednn_linear
 from router_heads.training.objectives import PUBLISHED
 from router_heads.workflows.training import train
 
@@ -40,9 +40,11 @@ EPOCHS = {"bundled": 15, "cub": 5, "nlvr2": 1}
 def best_matmul_rate() -> float:
     """FLOP/s in float32: the best of two back ends on three shapes."""
     rates = []
-    backends: list[Callable[..., Any]] = [torch.nn.functional.linear] + [onednn_linear] * ONEDNN
+    backends: list[Callable[..., Any]] = [torch.nn.functional.linear]
+    if has_onednn():
+        backends.append(onednn_linear)
     for (m, k, n), backend in product(((256, 2048, 512), (1024, 1024, 1024), (2048, 768, 3072)), backends):
-        rates.append(2000 * m * k * n / latency_ms(partial(backend, torch.randn(m, k), torch.randn(n, k)), 5))
+        rates.append(2000 * m * k * n / latency_ms(partial(backend, torch.randn(m, k), torch.randn(n, k)), 30))
     return max(rates)
 
 
@@ -84,6 +86,7 @@ def compare(pair: Pair, epochs: int, rate: float) -> dict[str, Any]:
         seconds[name] = time.perf_counter() - start
         print(f"{pair.name}, {name}: {seconds[name]:.1f} s", file=sys.stderr)
     speedups = {f"speedup_over_{name}": seconds[name] / seconds["product"] for name in ("lightning", "torch_loop")}
+    speedups["times_the_floor"] = seconds["product"] / seconds["floor"]
     return {"epochs": epochs, "seconds": seconds, **speedups, "mean_validation_score25": scores}
 
 
@@ -106,11 +109,11 @@ def main() -> None:
         print(json.dumps(cases["bundled"] | {"threads": torch.get_num_threads(), "gflops": rate / 1e9, "cases": cases}))
         return
     print(f"{torch.get_num_threads()} threads; the best float32 matmul rate is {rate / 1e9:.0f} GFLOP/s")
-    print("| Pair | Epochs | (a) Lightning | (b) Loop | (c) Floor | Product | Over (a) | Over (b) |")
+    print("| Pair | Epochs | (a) Lightning | (b) Loop | (c) Floor | Product | Over (a) | Over (b) | Times (c) |")
     for name, case in cases.items():
         times = " | ".join(f"{case['seconds'][side]:.1f} s" for side in ("lightning", "torch_loop", "floor", "product"))
         ratios = f"{case['speedup_over_lightning']:.1f}× | {case['speedup_over_torch_loop']:.1f}×"
-        print(f"| {name} | {case['epochs']} | {times} | {ratios} |")
+        print(f"| {name} | {case['epochs']} | {times} | {ratios} | {case['times_the_floor']:.2f} |")
 
 
 if __name__ == "__main__":

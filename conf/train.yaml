@@ -1,15 +1,16 @@
 defaults:
   - quiet_hydra
+  - grouping_hydra
   - _self_
   - head: default
   - optimizer: adamw
+  - scheduler: none
+  - callbacks: none
   - trainer: default
   - objective: four_difference  # after the groups above, which an objective may adjust
   - logger: wandb_offline
   - executor: local
   - sweep: null  # a file of sweeps/
-  - override hydra/launcher: grouping
-  - override hydra/sweeper: patient
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -16,6 +16,7 @@ SHARED = ROOT.parent / "shared" / "data"
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb data"))
     monkeypatch.setenv("ROUTER_HEADS_CACHE", str(tmp_path / "cache"))
 
 

@@ -61,7 +61,7 @@ def fit_all(
     )
     fits = [Fit(pair, objective, seed, *settings) for objective in objectives for seed in seeds]
     result = train(fits, study=study, logger=LoggerSettings("none"), progress=False)
-    assert not result.failures
+    assert not result.failures, result.failures
     return sorted(map(Run, result.fitted + result.skipped), key=lambda run: run.cell)
 
 

@@ -10,10 +10,7 @@ from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _PRELOADED = "cli.main cli.sweeps workflows.training workflows.importing workflows.exporting workflows.evaluation"
-_CONTEXT.set_forkserver_preload(
-    [f"router_heads.{name}" for name in _PRELOADED.split()]
-    + ["onnxscript", "torch._dynamo", "torch.onnx._internal.exporter._compat"]
-)
+_CONTEXT.set_forkserver_preload([f"router_heads.{name}" for name in _PRELOADED.split()] + ["torch._dynamo"])
 
 
 def _obey_permissions():

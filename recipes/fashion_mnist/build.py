@@ -17,7 +17,7 @@ from router_heads.export.measuring import measure_call
 from router_heads.pairs.catalog import BUNDLED
 from router_heads.pairs.pair import Description
 from router_heads.pairs.writing import SplitData, write_pair
-from router_heads.training.head import Head, Layout
+from router_heads.training.networks.heads import PaperHead
 
 from . import tasks
 from .images import DEBIAN_FOLDER, SPLIT_ROWS, probe_images, router_images, specialist_images
@@ -28,9 +28,9 @@ CREDIT = "Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando 
 
 
 def _head_cost(split: SplitData) -> dict[str, float]:
-    layout = Layout(tuple((name, array.shape[1]) for name, array in split.features.items()), 128, 128)
-    row = {name: torch.zeros(1, width) for name, width in layout.inputs}
-    return measure_call(partial(Head(layout, 4).initialise(0), row))
+    inputs = {name: array.shape[1] for name, array in split.features.items()}
+    row = {name: torch.zeros(1, width) for name, width in inputs.items()}
+    return measure_call(partial(PaperHead(inputs, 4), row))
 
 
 def _large_answers(data: Path, work: Path) -> dict[str, np.ndarray]:

@@ -1,35 +1,65 @@
 """The sweeper and launcher of router-heads. Hydra loads plugins only from this namespace, in every application."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
-from hydra._internal.core_plugins.basic_launcher import BasicLauncher
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
+from hydra.errors import HydraException
+from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
 
 
-class PatientSweeper(BasicSweeper):
-    """Hydra's grid, without composing every job twice and without stopping at the first failure."""
+class PatientSweeper(Sweeper):
+    """A grid, as Hydra's own, but without composing every job twice and without stopping at the first failure."""
+
+    def __init__(self, max_batch_size: int | None = None, params: dict[str, str] | None = None) -> None:
+        self.max_batch_size, self.params = max_batch_size, params or {}
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.hydra_context, self.config = hydra_context, config
+        self.launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=hydra_context, task_function=task_function, config=config
+        )
+
+    def _grid(self, arguments: list[str]) -> list[list[str]]:
+        assert self.hydra_context is not None
+        parser = OverridesParser.create(config_loader=self.hydra_context.config_loader)
+        axes: dict[str, list[str]] = {}
+        for override in parser.parse_overrides([f"{key}={value}" for key, value in self.params.items()] + arguments):
+            key = override.get_key_element()
+            if not override.is_sweep_override():
+                axes[key] = [f"{key}={override.get_value_element_as_str()}"]
+            elif override.is_discrete_sweep():
+                axes[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]
+            else:
+                raise HydraException(f"{override.input_line} is no list of values. To search it, use sweep=optuna.")
+        return [list(job) for job in product(*axes.values())]
 
     def sweep(self, arguments: list[str]) -> Any:
-        from router_heads.cli.sweeps import report_jobs
+        from router_heads.cli.sweeps import raise_failures
 
-        assert self.hydra_context is not None
         assert self.launcher is not None
-        parser = OverridesParser.create(config_loader=self.hydra_context.config_loader)
-        (jobs,) = self.split_arguments(parser.parse_overrides(self._parse_config() + arguments), None)
-        report_jobs(self.launcher.launch(jobs, initial_job_idx=0))
+        jobs = self._grid(arguments)
+        size = self.max_batch_size if self.max_batch_size and self.max_batch_size > 0 else len(jobs)
+        returns: list[JobReturn] = []
+        for start in range(0, len(jobs), size):
+            returns += self.launcher.launch(jobs[start : start + size], initial_job_idx=start)
+        raise_failures(returns)
+        return returns
 
 
-class GroupingLauncher(BasicLauncher):
-    """Hands all jobs of a sweep to one call of `train`, which groups them."""
+class GroupingLauncher(Launcher):
+    """Hands all jobs of a batch to one call of `train`, which groups them. Each returns its validation Score25."""
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.hydra_context, self.config = hydra_context, config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from router_heads.cli.sweeps import run_sweep
+        from router_heads.cli.sweeps import run_batch
 
-        assert self.hydra_context is not None
-        assert self.config is not None
-        loader, master = self.hydra_context.config_loader, self.config
-        run_sweep(job_overrides, lambda overrides: loader.load_sweep_config(master, overrides))
-        return []
+        return run_batch(self.hydra_context, self.config, job_overrides, initial_job_idx)

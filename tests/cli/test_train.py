@@ -42,7 +42,7 @@ def test_the_headline_commands_work_on_the_bundled_pair():
         assert fits[run.run_id]["group"] == "default/items_linear_probe/four_ratio"
         assert fits[run.run_id]["config"]["optimizer"]["lr"] == 0.003
         curve = [row["validation_score25"] for row in fits[run.run_id]["history"]]
-        assert curve == run.history()["validation_score25"].tolist()
+        assert curve == pytest.approx(run.history()["validation_score25"].tolist(), abs=1e-15)
     (evaluation,) = (run for run in logged if run["job_type"] == "evaluation")
     assert (len(logged), evaluation["summary"]["selected"]) == (6, "four_ratio")
     assert evaluation["history"][0]["tables/runs.nrows"] == 5

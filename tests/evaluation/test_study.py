@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import torch
 
-from router_heads import HeadSettings, InputError, score, summarize
-from router_heads.training.head import Head, Layout
+from router_heads import InputError, score, summarize
+from router_heads.training.networks.heads import PaperHead
 from router_heads.training.objectives import PUBLISHED
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
@@ -35,11 +35,14 @@ def test_results_agree_with_score_and_summarize():
     pair = planted_pair("pairs/p")
     runs = fit_all("p", ["four_difference", "gain"], [0, 1])
     summary = evaluate_quietly()
-    head = Head(Layout.of(pair, HeadSettings()), 4)
-    head.load_state_dict({name: torch.tensor(values) for name, values in runs[0].weights().items()})
+    head, weights = PaperHead(pair.branches, 4), runs[0].weights()
+    head.load_state_dict({name: torch.tensor(weights[name]) for name in head.state_dict()})
+
+    def standardised(split, name):
+        return torch.tensor((split.features(name) - weights[f"branches.{name}.mean"]) / weights[f"branches.{name}.sd"])
 
     def table(split):
-        logits = head({name: torch.tensor(split.features(name)) for name in pair.branches}).detach()
+        logits = head({name: standardised(split, name) for name in pair.branches}).detach()
         columns = {"small_correct": split.column("small_0"), "large_correct": split.column("large_0")}
         return pd.DataFrame(columns | {"score": logits[:, 1] - logits[:, 2]})
 

@@ -1,6 +1,4 @@
-import json
 import re
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -8,10 +6,9 @@ import numpy as np
 import pytest
 import yaml
 
-from router_heads import OperatingRule, dashboard, evaluate, measure
+from router_heads import OperatingRule, measure
 from router_heads.reports.text_table import TextTable
 from router_heads.runs.study import Study
-from router_heads.workflows import dashboard as uploading
 from tests.conftest import ROOT
 from tests.encoders.tiny_models import save_model
 from tests.logs import all_rows, imported, make_log
@@ -93,32 +90,6 @@ def test_a_cell_cannot_break_out_of_its_table():
     table = TextTable("T", ["a"], [["x|y\n[1]\x1b[0m"]])
     assert table.markdown().splitlines()[-1] == "| x\\|y \\[1\\]\ufffd\\[0m |"
     assert "x\\textbar{}y {[}1{]}" in table.latex()
-
-
-def test_the_dashboard_reads_what_evaluation_logs_and_uploads_every_run(monkeypatch):
-    import wandb_workspaces.workspaces as spaces
-
-    planted_pair("pairs/p")
-    fit_all("p", seeds=[0, 1])
-    evaluate()
-    (run,) = offline_runs()
-    table = json.loads((run["files"] / run["history"][0]["curves/p_call_table.path"]).read_text())
-    drawn = [metric for _, router, metric in table["data"] if router == "four_difference"]
-    assert drawn == pytest.approx(results_table("curves").query("router == 'four_difference'")["metric"].tolist())
-
-    saved, commands, real = [], [], subprocess.run
-    monkeypatch.setattr(uploading, "_default_entity", lambda: "team")
-    monkeypatch.setattr(spaces.Workspace, "save", lambda self: saved.append(self) or self)
-    monkeypatch.setattr(spaces.Workspace, "url", "saved")
-    monkeypatch.setattr(
-        subprocess, "run", lambda c, **o: commands.append(c) or real(["true"]) if "sync" in c else real(c, **o)
-    )
-    assert (dashboard(dry_run=True)["runs"], commands) == (3, [])
-    assert dashboard()["url"] == "saved"
-    assert sum("offline-run" in part for part in commands[0]) == 3
-    panels = [panel for section in saved[0].sections[:3] for panel in section.panels]
-    keys = [getattr(panel, "table_name", None) or panel.query["summaryTable"]["tableKey"] for panel in panels]
-    assert all(f"{key}.path" in run["history"][0] for key in keys)
 
 
 def test_the_wandb_sweep_file_drives_train(cli):

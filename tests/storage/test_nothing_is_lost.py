@@ -22,6 +22,7 @@ SWEEP = ("train", "-m", "pair=p", "objective=gain,four_ratio", "seed=0,1,2,3", "
 SWEEP += ("trainer.max_epochs=6", "trainer.patience=2", "trainer.max_group_size=3")
 IMPORT = ("import", "log.csv", "--name", "p", "--encoder", "hashing", "--force")
 EXPORT = ("export", "--out", "router")
+BOTH_PATHS = pytest.mark.parametrize("path", ["trainer.grouped=true", "trainer.grouped=false"])
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals and resource limits")
 
 
@@ -64,10 +65,11 @@ def reference(cli):
     return {run.run_id: run for run in Study("whole").runs()[0]}
 
 
-def test_a_killed_sweep_keeps_its_finished_runs_and_resumes(cli, reference):
-    for _ in _kills(SWEEP, lambda: shutil.rmtree("outputs/default", ignore_errors=True)):
+@BOTH_PATHS
+def test_a_killed_sweep_keeps_its_finished_runs_and_resumes(cli, reference, path):
+    for _ in _kills((*SWEEP, path), lambda: shutil.rmtree("outputs/default", ignore_errors=True)):
         finished = _same_runs("default", reference)
-        assert f"{finished} skipped" in cli(*SWEEP).ok().out
+        assert f"{finished} skipped" in cli(*SWEEP, path).ok().out
         assert _same_runs("default", reference) == 8
         assert not list(Path("outputs/default/runs").rglob(".partial-*"))
 
@@ -109,9 +111,10 @@ def test_a_killed_export_leaves_the_old_router_or_the_new_one(cli):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_a_sweep_with_a_status_that_is_not_zero(cli, number):
+@BOTH_PATHS
+def test_a_signal_stops_a_sweep_with_a_status_that_is_not_zero(cli, number, path):
     planted_pair("pairs/p")
-    running = Command(*SWEEP[:5], "logger=none", "trainer.max_epochs=2,100000", "trainer.patience=100000")
+    running = Command("train", "-m", "trainer.max_epochs=2,100000", *SWEEP[2:6], "trainer.patience=100000", path)
     assert (
         running.stop_when(lambda: len(list(Path().glob("outputs/default/runs/p/*/[0-9]*"))) == 8, number)
         == 128 + number

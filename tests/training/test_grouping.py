@@ -6,7 +6,8 @@ import pytest
 from router_heads import Fit, LoggerSettings, ObjectiveSettings, TrainerSettings, train
 from router_heads.runs.run import Run
 from router_heads.training.data import WINDOW_ROWS, batch_order
-from router_heads.training.jobs import Job, group_jobs
+from router_heads.training.grouped.planning import group_jobs, trajectory
+from router_heads.training.jobs import Job
 from router_heads.training.objectives import PUBLISHED, GainMSE
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
@@ -59,7 +60,7 @@ def test_groups_share_the_four_state_trajectory_and_respect_memory():
         fits = (Fit("p", o, seed, trainer=TrainerSettings(**trainer)) for o in PUBLISHED for seed in range(5))
         found = group_jobs([Job.of(fit, pair) for fit in fits], at_least)
         assert sum(map(len, found)) == 25
-        return [len({job.trajectory for job in group}) for group in found]
+        return [len({trajectory(job) for job in group}) for group in found]
 
     assert groups() == [20]
     assert groups(at_least=2) == [10, 10]

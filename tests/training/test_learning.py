@@ -5,10 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from router_heads import EventMacroF1, HeadSettings, RoutedAccuracy, Score25, TrainingRows
+from router_heads import EventMacroF1, RoutedAccuracy, Score25, TrainingRows
 from router_heads.protocol.curves import score25
-from router_heads.training import data
-from router_heads.training.head import Head, Layout
+from router_heads.training.grouped import data, matmul
+from router_heads.training.networks.heads import PaperHead
+from router_heads.training.networks.scaling import mean_and_sd
 from router_heads.training.objectives import PUBLISHED
 from tests.conftest import files_under
 from tests.planted import fit_all, planted_pair
@@ -42,13 +43,15 @@ def test_losses_and_scores_are_the_protocols():
     assert PUBLISHED["error"]()(torch.tensor([[20.0], [21.0]])).unique().numel() == 2  # float32 would tie them
 
 
-def test_a_fit_equals_a_plain_pytorch_loop():
+@pytest.mark.parametrize("grouped", [True, False])
+def test_a_fit_equals_a_plain_pytorch_loop(grouped):
     pair = planted_pair("pairs/p", wide=100)
-    (run,) = fit_all("p", seeds=[3], weight_decay=0.5, precision="64", max_epochs=3)
-    head = Head(Layout.of(pair, HeadSettings()), 4).initialise(3).double()
+    (run,) = fit_all("p", seeds=[3], weight_decay=0.5, precision="64", max_epochs=3, grouped=grouped)
+    torch.manual_seed(3)
+    head = PaperHead(pair.branches, 4).double()
     x = {name: torch.tensor(pair.train.features(name)).double() for name in pair.branches}
     for name in ("hidden", "confidence"):
-        head.branches[name].mean, head.branches[name].sd = x[name].mean(0), x[name].std(0, correction=0)
+        x[name] = (x[name] - x[name].mean(0)) / x[name].std(0, correction=0)
     optimizer, q = (
         torch.optim.AdamW(head.parameters(), 0.003, weight_decay=0.5),
         torch.tensor(pair.train.outcomes.states),
@@ -66,13 +69,14 @@ def test_a_fit_equals_a_plain_pytorch_loop():
         np.testing.assert_allclose(run.weights()[name], weights, atol=1e-9, rtol=0)
 
 
-def test_the_earliest_best_epoch_is_kept_and_patience_stops_the_fit():
+@pytest.mark.parametrize("grouped", [True, False])
+def test_the_earliest_best_epoch_is_kept_and_patience_stops_the_fit(grouped):
     planted_pair("pairs/p")
-    for run in fit_all("p", ["gain", "four_ratio"], [0, 1], max_epochs=50, patience=3):
+    for run in fit_all("p", ["gain", "four_ratio"], [0, 1], max_epochs=50, patience=3, grouped=grouped):
         history = run.history()["validation_score25"].round(11)
         assert run.record["epoch"] == history.argmax() + 1 == len(history) - 3
         assert run.record["validation_score25"] == pytest.approx(history.max())
-    (frozen,) = fit_all("p", lr=0.0, max_epochs=50, patience=2)
+    (frozen,) = fit_all("p", lr=0.0, max_epochs=50, patience=2, grouped=grouped)
     assert (frozen.record["epoch"], frozen.record["epochs"]) == (1, 3)
 
 
@@ -89,7 +93,7 @@ def test_runs_repeat_bit_for_bit_without_test_files_and_when_streamed(monkeypatc
 
 def test_standardisation_uses_the_population_sd_with_a_floor():
     array = np.column_stack([1e6 + np.arange(4.0), np.full(4, 7.0)])
-    assert np.concatenate(data.mean_and_sd(array)) == pytest.approx([1e6 + 1.5, 7, 1.25**0.5, 1e-6], rel=1e-12)
+    assert np.concatenate(mean_and_sd(array)) == pytest.approx([1e6 + 1.5, 7, 1.25**0.5, 1e-6], rel=1e-12)
 
 
 def test_torchmetrics_gather_batches_and_keep_float64():
@@ -110,11 +114,14 @@ def test_cuda_gives_the_cpus_fit():
     np.testing.assert_allclose(cpu.validation_logits(), cuda.validation_logits(), atol=1e-6)
 
 
-def test_a_float32_fit_with_a_wide_branch_moves_every_weight_as_the_float64_fit_does():
-    """In float32 a wide branch takes another matrix product, with a gradient of its own."""
+@pytest.mark.parametrize("onednn", sorted({False, matmul.has_onednn()}))
+def test_a_float32_fit_with_a_wide_branch_moves_every_weight_as_the_float64_fit_does(onednn, monkeypatch):
+    """In float32 a wide branch may take another matrix product, with a gradient of its own."""
+    monkeypatch.setattr(matmul, "ONEDNN", onednn)
     pair = planted_pair("pairs/p", wide=100)
     (single,), (double,) = (fit_all("p", precision=precision, max_epochs=1) for precision in ("32", "64"))
-    start = Head(Layout.of(pair, HeadSettings()), 4).initialise(0).state_dict()
-    for name, weights in double.weights().items():
-        moved = np.linalg.norm(weights - start[name].numpy())
+    torch.manual_seed(0)
+    for name, start in PaperHead(pair.branches, 4).state_dict().items():
+        weights = double.weights()[name]
+        moved = np.linalg.norm(weights - start.numpy())
         assert np.linalg.norm(single.weights()[name] - weights) < 0.01 * moved, name

@@ -8,7 +8,7 @@ from router_heads.pairs.catalog import find_pair
 from router_heads.protocol.curves import area, exact_curve, score25
 from router_heads.training.catalog import BUILT_IN, define
 from router_heads.training.more_objectives import MORE
-from router_heads.training.scoring import scores_of
+from router_heads.training.networks.scoring import scores_of
 from tests.conftest import ROOT
 from tests.logs import imported, make_log
 from tests.planted import fit_all, planted_pair

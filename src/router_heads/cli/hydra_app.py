@@ -1,7 +1,6 @@
 """Starts a Hydra command, with users' config folders ahead of ours and with errors as short messages."""
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -9,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -23,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from router_heads.errors import InputError, unknown
+from router_heads.storage.process import environment
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]  # a wheel, or the checkout
@@ -31,18 +30,24 @@ _NAME_KEYS = ("pair", "study", "output_dir", "pairs")
 _USUAL_KEYS = (*_NAME_KEYS, "objective", "seed", "sweep", "split")
 
 
-class SweepsSource(FileConfigSource):
+class SweepsSource(ConfigSource):
     """Serves a `sweeps/` folder as the config group `sweep`."""
 
     @staticmethod
     def scheme() -> str:
         return "sweeps"
 
+    def _file(self, config_path: str) -> Path:
+        return Path(self.path, config_path.removeprefix("sweep/").removesuffix(".yaml") + ".yaml")
+
     def load_config(self, config_path: str) -> ConfigResult:
-        return super().load_config(config_path.removeprefix("sweep/"))
+        text = self._file(config_path).read_text(encoding="utf-8")
+        package = re.match(r"(?:\s*#.*\n)*?\s*#\s*@package\s+(\S+)", text)
+        header = {"package": package[1] if package else None}
+        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(text), header)
 
     def is_config(self, config_path: str) -> bool:
-        return config_path.startswith("sweep/") and super().is_config(config_path.removeprefix("sweep/"))
+        return config_path.startswith("sweep/") and self._file(config_path).is_file()
 
     def available(self) -> bool:
         return Path(self.path).is_dir()
@@ -80,6 +85,15 @@ def _quoted(argument: str) -> str:
         return argument
     text = ",".join("'" + item.strip().replace("'", "\\'") + "'" for item in items)
     return f"{key}=[{text}]" if as_list else f"{key}={text}"
+
+
+def _maximising(arguments: list[str]) -> list[str]:
+    """A job returns its validation Score25, which Optuna would minimise by default."""
+    if "hydra/sweeper=optuna" not in arguments:
+        return arguments
+    at = arguments.index("hydra/sweeper=optuna")
+    is_set = any("hydra.sweeper.direction=" in argument for argument in arguments)
+    return arguments if is_set else [*arguments[:at], "hydra.sweeper.direction=maximize", *arguments[at:]]
 
 
 def short(error: Exception) -> InputError:
@@ -120,23 +134,22 @@ def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str
         raise InputError(f"{config_name} takes Hydra overrides: write {flag[2:]}=VALUE, not {flag}.")
     mistakes: list[Exception] = []
 
-    def guarded(config: DictConfig) -> None:
+    def guarded(config: DictConfig) -> Any:
         """Outside a sweep, keep a mistake from Hydra, which would print a line of its own about it."""
         try:
-            task(config)
+            return task(config)
         except (InputError, OSError) as error:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 raise
             mistakes.append(error)
+            return None
 
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here, not to Hydra's printer
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # for users' own objectives
     Plugins.instance().register(SweepsSource)
     Plugins.instance().register(UsersFirst)
-    before, sys.argv = sys.argv, [f"router-heads {config_name}", *map(_quoted, arguments)]
+    before, sys.argv = sys.argv, [f"router-heads {config_name}", *map(_quoted, _maximising(arguments))]
     try:
-        hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(guarded)()
+        with environment(HYDRA_FULL_ERROR="1"):  # so that errors come here, not to Hydra's printer
+            hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(guarded)()
     except CONFIG_ERRORS as error:
         raise short(error) from None
     finally:

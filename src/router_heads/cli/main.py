@@ -1,17 +1,21 @@
 """The `router-heads` command. Nothing heavy is imported until a command needs it."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from router_heads import __version__
 from router_heads.cli import analysis_commands, pair_commands, router_commands, study_commands
 from router_heads.errors import InputError
+from router_heads.storage.process import importing_from_working_directory
 from router_heads.storage.text import printable
 
 _HYDRA_COMMANDS = {
@@ -57,6 +61,20 @@ def _stop(message: object, status: int) -> NoReturn:
     sys.exit(status)
 
 
+@contextmanager
+def _few_collections(arguments: list[str]) -> Iterator[None]:
+    """Importing torch and the rest makes a million lasting objects, and searching them for garbage takes seconds."""
+    before = gc.get_threshold()
+    gc.set_threshold(100_000, *before[1:])
+    atexit.unregister(gc.freeze)
+    if arguments[:1] != ["train"]:  # where a user's callback may have left a file for the last search to close
+        atexit.register(gc.freeze)  # nor need the interpreter search them as it ends
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     if not (log := logging.getLogger("router_heads")).handlers:
         handler = logging.StreamHandler()
@@ -66,8 +84,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         log.propagate = False
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that `finally` blocks run
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with _few_collections(arguments), importing_from_working_directory():
+            _dispatch(arguments)
     except InputError as error:
         _stop(f"Error: {error}", 2)
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""Commands that go with a study: its costs and its dashboard."""
+"""Commands that go with a study: its variants, its costs and its dashboard."""
 
 import argparse
 from typing import Any
@@ -23,21 +23,35 @@ def _measure(options: argparse.Namespace) -> None:
     answer(options, measure(options.pair), _measured_lines)
 
 
+def _compare(options: argparse.Namespace) -> None:
+    from router_heads.reports.comparison_text import comparison_parts
+    from router_heads.workflows.comparing import compare
+
+    answer(options, compare(options.studies, output_dir=options.output_dir, pairs=options.pair), comparison_parts)
+
+
 def _dashboard(options: argparse.Namespace) -> None:
     from router_heads.workflows.dashboard import dashboard
 
     settings = {name: getattr(options, name) for name in ("output_dir", "project", "entity", "dry_run")}
     verb = "Would upload" if options.dry_run else "Uploaded"
     result = dashboard(options.study, **settings)
-    answer(options, result, lambda r: [f"{verb} {r['runs']} runs. Dashboard: {r['url'] or ', '.join(r['sections'])}"])
+    place = "/".join(filter(None, (result["entity"], result["project"])))
+    shown = result["url"] or ", ".join(result["sections"])
+    answer(options, result, lambda found: [f"{verb} {found['runs']} runs to {place}. Dashboard: {shown}"])
 
 
 def register(commands: Any) -> None:
+    compare = add_command(commands, "compare", "set studies and their variants side by side", _compare)
+    compare.add_argument("studies", nargs="*", default=["default"], metavar="STUDY", help="default: default")
+    compare.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
+    compare.add_argument("--pair", action="append", default=[], metavar="NAME", help="only this pair; may be repeated")
+
     measure = add_command(commands, "measure", "time a pair's encoder and head, and count their FLOPs", _measure)
     measure.add_argument("pair", metavar="PAIR", help="a pair's name or folder")
 
     dashboard = add_command(commands, "dashboard", "upload offline W&B runs and build the dashboard", _dashboard)
     add_study_flags(dashboard)
-    dashboard.add_argument("--project", default="router-heads")
-    dashboard.add_argument("--entity", help="default: that of your W&B login")
+    dashboard.add_argument("--project", help="default: the one used in training, or else router-heads")
+    dashboard.add_argument("--entity", help="default: the one used in training, or else that of your W&B login")
     dashboard.add_argument("--dry-run", action="store_true", help="build the dashboard and send nothing")

@@ -1,32 +1,48 @@
-"""The `train` command: one job, or all jobs of a sweep."""
+"""The `train` command: one job, or a batch of a sweep's jobs."""
 
-import re
+import logging
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobReturn
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
 from omegaconf import DictConfig
 
+from router_heads.cli.composing import Composer, as_current_job
 from router_heads.cli.hydra_app import CONFIG_ERRORS, as_dict, short
 from router_heads.cli.train_config import Destination, read_job
 from router_heads.errors import InputError
 from router_heads.runs.settings import Fit
 from router_heads.storage.text import printable
 
-Failures = list[tuple[str, str]]
+log = logging.getLogger(__name__)
 
 
-def _raise_for(failures: Failures, jobs: int) -> None:
-    """List every failure, those with the same cause together."""
+class JobFailedError(InputError):
+    def __init__(self, job: str, cause: str) -> None:
+        super().__init__(job, cause)
+        self.job, self.cause = job, cause
+
+    def __str__(self) -> str:
+        return f"{self.job}: {self.cause}"
+
+
+def raise_failures(returns: Sequence[JobReturn]) -> None:
+    """List every failure, those with the same cause together. Hydra would report only the first."""
     causes: dict[str, list[str]] = {}
-    for job, message in failures:
-        causes.setdefault(message, []).append(job)
+    for job in returns:
+        try:
+            _ = job.return_value
+        except JobFailedError as error:
+            causes.setdefault(error.cause, []).append(error.job)
+        except Exception as error:
+            causes.setdefault(str(error), []).append(" ".join(job.overrides or ()))
     if causes:
         blocks = ["".join(f"  {name}\n" for name in names) + f"    {message}" for message, names in causes.items()]
-        raise InputError(f"{len(failures)} of {jobs} jobs failed:\n" + "\n".join(blocks))
+        raise InputError(f"{sum(map(len, causes.values()))} of {len(returns)} jobs failed:\n" + "\n".join(blocks))
 
 
 def _next_steps(to: Destination) -> str:
@@ -42,56 +58,64 @@ def _next_steps(to: Destination) -> str:
     return "\n".join(lines[: 1 if to.logger.mode == "none" else 2])
 
 
-def _train(jobs: Sequence[tuple[Fit, Destination]]) -> Failures:
-    failures: Failures = []
-    while jobs:
+def _train(jobs: dict[int, tuple[Fit, Destination]], *, quiet: bool = False) -> dict[int, float | InputError]:
+    """Each job's validation Score25, or its failure."""
+    ends: dict[int, float | InputError] = {}
+    while len(ends) < len(jobs):
         from router_heads.workflows.training import train
 
-        to = jobs[0][1]
-        result = train([fit for fit, other in jobs if other == to], **vars(to))
-        jobs = [job for job in jobs if job[1] != to]
-        failures += [(failure.fit, failure.message) for failure in result.failures]
-        if result.fitted or result.skipped:
+        to = next(other for number, (_, other) in jobs.items() if number not in ends)
+        numbers = [number for number, (_, other) in jobs.items() if other == to]
+        result = train([jobs[number][0] for number in numbers], **vars(to))
+        for number, score in zip(numbers, result.scores, strict=True):
+            ends[number] = score if isinstance(score, float) else JobFailedError(score.fit, score.message)
+        if (result.fitted or result.skipped) and not quiet:
             counts = f"{len(result.fitted)} fitted, {len(result.skipped)} skipped as already finished"
             print(printable(f"{Path(to.output_dir, to.study)}: {counts}, {len(result.failures)} failed."))
             print(printable(_next_steps(to)))
-    return failures
+    return ends
 
 
-def run_job(config: DictConfig) -> None:
-    """Hydra's task function: a plain run, or one job of a stock launcher."""
-    for job, message in _train([read_job(as_dict(config), list(HydraConfig.get().overrides.task))]):
-        raise InputError(f"{job}: {message}")
+def run_job(config: DictConfig) -> float:
+    """Hydra's task function: a plain run, or one job of a stock launcher. Returns the validation Score25."""
+    end = _train({0: read_job(as_dict(config), list(HydraConfig.get().overrides.task))})[0]
+    if isinstance(end, InputError):
+        raise end
+    return end
 
 
-def run_sweep(jobs: Sequence[Sequence[str]], compose: Callable[[list[str]], DictConfig]) -> None:
-    composed: dict[tuple[str, ...], DictConfig] = {}
-    ready, failures = [], []
-    for overrides in jobs:
-        # Composing takes longer than a small fit, so jobs that differ only in these plain values share one.
-        plain = [m for o in overrides if (m := re.fullmatch(r"(seed)=(\d+)|(pair)='([^'\\$]*)'", o))]
-        rest = tuple(o for o in overrides if o not in [match[0] for match in plain])
-        key = (*rest, *(match[1] or match[3] for match in plain))
+def run_batch(
+    context: HydraContext, master: DictConfig, jobs: Sequence[Sequence[str]], first_number: int
+) -> list[JobReturn]:
+    composer = Composer(context, master)
+    configs: dict[int, DictConfig] = {}
+    ready: dict[int, tuple[Fit, Destination]] = {}
+    ends: dict[int, float | InputError] = {}
+    for number, overrides in enumerate(jobs, first_number):
         try:
-            if key not in composed:
-                composed[key] = compose(list(rest))
-            config = composed[key]
-            for match in plain:
-                config[match[1] or match[3]] = int(match[2]) if match[1] else match[4]
-            ready.append(read_job(as_dict(config), overrides))
+            configs[number] = composer.config_of(overrides, number)
+            with as_current_job(configs[number]):
+                ready[number] = read_job(as_dict(configs[number]), overrides)
+                context.callbacks.on_job_start(config=configs[number], task_function=run_job)
         except InputError as error:
-            failures.append((" ".join(overrides), str(error)))
+            ends[number] = JobFailedError(" ".join(overrides), str(error))
         except CONFIG_ERRORS as error:
-            failures.append((" ".join(overrides), str(short(error))))
-    _raise_for(failures + _train(ready), len(jobs))
-
-
-def report_jobs(returns: Sequence[JobReturn]) -> None:
-    """For stock launchers, of whose failures Hydra would report only the first."""
-    failures = []
-    for job in returns:
-        try:
-            _ = job.return_value
-        except Exception as error:
-            failures.append((" ".join(job.overrides or ()), str(error)))
-    _raise_for(failures, len(returns))
+            ends[number] = JobFailedError(" ".join(overrides), str(short(error)))
+    is_search = "direction" in master.hydra.sweeper or "optim" in master.hydra.sweeper
+    if first_number == 0 and "minimize" in str(master.hydra.sweeper.get("direction")):
+        log.warning("This search looks for the lowest Score25. For the best, set hydra.sweeper.direction=maximize.")
+    if is_search:  # such a sweeper writes its result there
+        Path(master.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
+    ends |= _train(ready, quiet=is_search)
+    returns = []
+    for number, overrides in enumerate(jobs, first_number):
+        end = ends[number]
+        job = JobReturn(list(overrides), status=JobStatus.COMPLETED if isinstance(end, float) else JobStatus.FAILED)
+        job.return_value = end
+        if number in ready:
+            context.callbacks.on_job_end(config=configs[number], job_return=job)
+        if is_search:
+            figure = f"validation Score25 {end:.4f}" if isinstance(end, float) else "failed"
+            print(printable(f"Trial {number}: {figure} with {' '.join(overrides)}"))
+        returns.append(job)
+    return returns

@@ -7,6 +7,7 @@ from typing import Any
 
 from router_heads.cli.hydra_app import refuse_other_keys, text_of
 from router_heads.errors import InputError
+from router_heads.runs.component import components_in
 from router_heads.runs.settings import (
     Fit,
     HeadSettings,
@@ -14,10 +15,12 @@ from router_heads.runs.settings import (
     ObjectiveSettings,
     OptimizerSettings,
     TrainerSettings,
+    scheduler_in,
 )
 from router_heads.workflows.executors import Executor
 
 _SECTIONS = {"head", "optimizer", "trainer"}
+_OPTIONAL = {"scheduler", "callbacks"}  # a user's own train.yaml may lack them
 _KEYS = {"pair", "objective", "seed", "study", "output_dir", "force", "logger", "executor", "per_pair", *_SECTIONS}
 
 
@@ -39,16 +42,16 @@ def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str]) -> dict[st
     own = {str(key): value for key, value in (values["per_pair"] or {}).items()}.get(name) or {}
     if not isinstance(own, dict) or not all(isinstance(section, dict) for section in own.values()):
         raise InputError(f"per_pair.{name} must hold groups of settings, as in per_pair.{name}.optimizer.lr=0.01.")
-    refuse_other_keys(own, _SECTIONS, f"per_pair.{name}.")
+    refuse_other_keys(own, _SECTIONS | _OPTIONAL, f"per_pair.{name}.")
     return values | {
-        section: values[section] | {k: v for k, v in settings.items() if f"{section}.{k}" not in explicit}
+        section: (values.get(section) or {}) | {k: v for k, v in settings.items() if f"{section}.{k}" not in explicit}
         for section, settings in own.items()
         if section not in explicit
     }
 
 
 def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Destination]:
-    refuse_other_keys(values, _KEYS)
+    refuse_other_keys(values, _KEYS | _OPTIONAL)
     if absent := _KEYS - values.keys():
         raise InputError(f"The settings lack {sorted(absent)}.")
     values = _with_pairs_own(values, overrides)
@@ -65,6 +68,8 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         HeadSettings.of(values["head"]),
         OptimizerSettings.of(values["optimizer"]),
         TrainerSettings.of(values["trainer"]),
+        scheduler_in(values.get("scheduler")),
+        components_in("callbacks", values.get("callbacks")),
     )
     logger, executor = LoggerSettings.of(values["logger"]), Executor(**values["executor"])
     return fit, Destination(text_of(values, "study"), text_of(values, "output_dir"), values["force"], logger, executor)

@@ -14,12 +14,15 @@ class Graph:
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         self.content, self.threads = content, threads
         self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        self._names = [entry.name for entry in self._session.get_inputs()]
 
     def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
         return Graph, (self.content, self.threads)
 
     def __call__(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         rows = len(next(iter(arrays.values())))
+        if len(arrays) > len(self._names):  # a user's head need not read every branch
+            arrays = {name: arrays[name] for name in self._names}
         if rows == 1:
             return np.asarray(self._session.run(None, arrays)[0])
         chunks = ({name: a[at : at + CHUNK_ROWS] for name, a in arrays.items()} for at in range(0, rows, CHUNK_ROWS))

@@ -2,8 +2,6 @@
 
 import importlib
 import inspect
-import os
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +11,7 @@ import numpy as np
 from router_heads.encoders.base import Encoder
 from router_heads.errors import InputError
 from router_heads.storage.digests import digest
+from router_heads.storage.process import importing_from_working_directory
 
 PROBE_VALUES = 64
 
@@ -28,10 +27,9 @@ def _probes(modality: str) -> list[Any]:
 
 def import_function(path: str) -> Callable[..., Any]:
     module, _, name = path.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     try:
-        function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+        with importing_from_working_directory():
+            function: Callable[..., Any] = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, SyntaxError) as error:
         raise InputError(f"The encoder {path!r} cannot be imported: {error}.") from None
     return function

@@ -13,7 +13,7 @@ from router_heads.protocol.branches import STANDARDISED
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.curves import area, exact_curve
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
-from router_heads.training.data import mean_and_sd
+from router_heads.training.networks.scaling import mean_and_sd
 
 OPTIONAL = ("margin", "entropy", "category", "length", "ridge", "knn", "boosting")
 RANDOM_DRAWS = 20

@@ -8,7 +8,7 @@ from router_heads.pairs.pair import Pair
 from router_heads.protocol.selection import Cell, Selection, select
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study
-from router_heads.training.catalog import stored_definition
+from router_heads.training.staleness import require_current
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Scope:
 class Inventory:
     runs: dict[Cell, Run] = field(default_factory=dict)
     pairs: dict[str, Pair] = field(default_factory=dict)
-    stale: list[Run] = field(default_factory=list)  # of a pair or an objective that has changed
+    stale: list[Run] = field(default_factory=list)  # of a pair, an objective or a head that has changed
     planned: set[Cell] = field(default_factory=set)
     left_out: list[str] = field(default_factory=list)  # stale or damaged runs, each with its reason
 
@@ -71,7 +71,7 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
             if run.fingerprint != pair.fingerprint:
                 raise InputError(f"The pair {pair.name} has changed since they were fitted.")
             outdated.add(run.cell)
-            stored_definition(run.settings["objective"])
+            require_current(run.settings)
         except InputError as error:
             found.stale.append(run)
             stale.setdefault(str(error), []).append(run.cell)

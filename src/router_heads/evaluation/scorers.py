@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 
 from router_heads.pairs.pair import Pair, Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.runs.run import Run
-from router_heads.runs.settings import HeadSettings
-from router_heads.training.catalog import stored_definition
-from router_heads.training.head import Head, Layout
-from router_heads.training.objectives import Objective
-from router_heads.training.scoring import load_head, logits_of, scores_of
+from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
+from router_heads.training.networks.stored import StoredFit
 
 
 class Checkpoint:
@@ -21,16 +21,21 @@ class Checkpoint:
 
     def __init__(self, run: Run, pair: Pair) -> None:
         self.run = run
-        self.layout = Layout.of(pair, HeadSettings.of(run.settings["head"]))
-        self.objective = stored_definition(run.settings["objective"]).build(**run.record["chosen"])
+        self.stored = StoredFit(run.settings, run.record["chosen"], pair)
+        self.objective = self.stored.objective(self._weights() if self.stored.has_own_weights else {})
         self._logits = {"validation": run.validation_logits()}
 
-    def head(self) -> Head:
-        return load_head(self.layout, self.run.weights())
+    def _weights(self) -> dict[str, torch.Tensor]:
+        return {name: torch.tensor(array) for name, array in self.run.weights().items()}
 
-    def scores(self, split: Split, objective: Objective | None = None) -> np.ndarray:
+    def network(self) -> Any:
+        """The scaling and the head, as one `nn.Sequential`."""
+        return self.stored.network(self._weights(), outputs=self._logits["validation"].shape[1])
+
+    def scores(self, split: Split, objective: nn.Module | None = None) -> np.ndarray:
         if split.name not in self._logits:
-            self._logits[split.name] = logits_of(self.head(), split)
+            scaling, head = self.network()
+            self._logits[split.name] = logits_of(head, exact_inputs(scaling, split))
         return scores_of(objective or self.objective, self._logits[split.name])
 
 
@@ -45,7 +50,7 @@ class Scorer:
 
 
 def _branches(checkpoints: Sequence[Checkpoint]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for checkpoint in checkpoints for name, _ in checkpoint.layout.inputs))
+    return tuple(dict.fromkeys(name for checkpoint in checkpoints for name in checkpoint.stored.inputs))
 
 
 def head_scorer(checkpoint: Checkpoint) -> Scorer:

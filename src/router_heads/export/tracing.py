@@ -1,10 +1,13 @@
 """A scorer as one ONNX graph, traced from the same head and objective that were trained and evaluated."""
 
+import io
 import logging
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
@@ -13,10 +16,11 @@ from router_heads.deploy.inputs import TOP_PROBABILITY, input_type
 from router_heads.errors import InputError
 from router_heads.evaluation.scorers import Scorer
 from router_heads.pairs.pair import Split
+from router_heads.storage.process import log_level
 
 
 def input_widths(scorer: Scorer) -> dict[str, int]:
-    widths = {name: width for checkpoint in scorer.checkpoints for name, width in checkpoint.layout.inputs}
+    widths = {name: width for checkpoint in scorer.checkpoints for name, width in checkpoint.stored.inputs.items()}
     return widths | ({TOP_PROBABILITY: 1} if scorer.confidence_weight else {})
 
 
@@ -24,7 +28,7 @@ class _Score(nn.Module):
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()
         self.names, self.confidence_weight = list(input_widths(scorer)), scorer.confidence_weight
-        self.heads = nn.ModuleList(checkpoint.head().float() for checkpoint in scorer.checkpoints)
+        self.heads = nn.ModuleList(checkpoint.network().float() for checkpoint in scorer.checkpoints)
         self.objectives = nn.ModuleList(checkpoint.objective for checkpoint in scorer.checkpoints)
 
     def forward(self, *arrays: Tensor) -> Tensor:
@@ -38,29 +42,56 @@ class _Score(nn.Module):
         return sum(scores[1:], scores[0])
 
 
+def _recorded(module: _Score, example: tuple[Tensor, ...]) -> onnx.ModelProto:
+    """With torch's older exporter, which starts seconds sooner. It cannot see a branch on values; our code has none."""
+    content = io.BytesIO()
+    rows = {name: {0: "rows"} for name in (*module.names, "score")}
+    torch.onnx.export(
+        module,
+        example,
+        content,  # type: ignore[arg-type]
+        input_names=module.names,
+        output_names=["score"],
+        dynamic_axes=rows,
+        opset_version=20,
+        dynamo=False,
+    )
+    return onnx.load_from_string(content.getvalue())
+
+
+def _captured(module: _Score, example: tuple[Tensor, ...]) -> onnx.ModelProto:
+    program = torch.onnx.export(
+        module,
+        example,
+        input_names=module.names,
+        output_names=["score"],
+        dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in example),),
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model_proto
+
+
+def _graph(model: onnx.ModelProto) -> Graph:
+    for part in (model.graph, *model.graph.node, *model.graph.value_info):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+        part.doc_string = ""
+    return Graph(model.SerializeToString())
+
+
 def trace_scorer(scorer: Scorer) -> Graph:
-    module, widths = _Score(scorer), input_widths(scorer)
+    module, widths = _Score(scorer).eval(), input_widths(scorer)
     example = tuple(torch.from_numpy(np.zeros((2, width), input_type(name))) for name, width in widths.items())
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            program = torch.onnx.export(
-                module.eval(),
-                example,
-                input_names=list(widths),
-                output_names=["score"],
-                dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in widths),),
-                dynamo=True,
-                verbose=False,
-            )
-        assert program is not None
-        model = program.model_proto
-        for part in (model.graph, *model.graph.node, *model.graph.value_info):
-            del part.metadata_props[:]  # stack traces, with this machine's paths
-        return Graph(model.SerializeToString())
-    except Exception as error:
-        raise InputError(f"The objective's score cannot run as an ONNX graph: {str(error)[:400]}") from error
+    with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
+        warnings.simplefilter("ignore")
+        if all(checkpoint.stored.is_built_in for checkpoint in scorer.checkpoints):
+            with suppress(Exception):  # torch has deprecated that exporter
+                return _graph(_recorded(module, example))
+        try:
+            return _graph(_captured(module, example))
+        except Exception as error:
+            raise InputError(f"The head and its score cannot run as an ONNX graph: {str(error)[:400]}") from error
 
 
 def graph_inputs(split: Split, names: Sequence[str], rows: slice) -> dict[str, np.ndarray]:

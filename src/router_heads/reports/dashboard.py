@@ -38,7 +38,7 @@ def build_workspace(entity: str, project: str, study: str, pairs: Sequence[str])
     return spaces.Workspace(
         entity=entity,
         project=project,
-        name=f"router-heads {study}",
+        name=f"router-heads {study}".replace("+", " plus "),  # W&B takes the sign for an emoji
         sections=[spaces.Section(name=name, panels=content, is_open=True) for name, content in sections.items()],
         runset_settings=runs,
     )

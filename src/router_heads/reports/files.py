@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from router_heads.errors import InputError
 from router_heads.evaluation.findings import Findings
 from router_heads.reports.page import render_page
 from router_heads.reports.plots import PLOT_NAMES, pair_plots
@@ -15,6 +16,8 @@ from router_heads.reports.result_tables import router_table, study_tables
 from router_heads.storage.atomic import building
 from router_heads.storage.documents import to_json
 from router_heads.storage.text import printable
+
+_TABLES = ("runs", "controls", "pairs", "objectives", "routers", "curves", "categories")
 
 
 def _inert(value: Any) -> Any:
@@ -47,6 +50,22 @@ def _says(path: Path, words: bytes) -> bool:
 
 def _plot_file(pair: str, name: str, kind: str) -> str:
     return f"plots/{pair}-{name}.{kind}"
+
+
+def read_results(folder: Path) -> Findings:
+    """The findings as `write_results` left them."""
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        paths = [folder / f"{name}.csv" for name in _TABLES]
+        tables = {path.stem: _read_table(path) for path in paths if path.read_text(encoding="utf-8").strip()}
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} is not as evaluation wrote it ({error}). Evaluate again.") from None
+    return Findings(summary, tables)
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    texts = dict.fromkeys(("task", "pair", "objective", "router", "variant", "run_id", "category"), str)
+    return pd.read_csv(path, converters=texts, float_precision="round_trip")
 
 
 def write_results(findings: Findings, folder: Path) -> None:

@@ -13,7 +13,9 @@ def curve_key(pair: str, against: str) -> str:
 def log_evaluation(findings: Findings, tracker: Tracker) -> None:
     summary = findings.summary
 
-    def fill(wandb: Any, run: Any) -> None:
+    def fill(run: Any) -> None:
+        import wandb
+
         tables = {name: frame for name, frame in findings.tables.items() if name not in ("curves", "histories")}
         logged = {f"tables/{name}": wandb.Table(dataframe=frame) for name, frame in tables.items() if len(frame)}
         for pair, about in summary["pairs"].items():
@@ -29,5 +31,10 @@ def log_evaluation(findings: Findings, tracker: Tracker) -> None:
 
     config = {key: summary[key] for key in ("study", "split", "operating_point")}
     tracker.log(
-        fill, name=f"evaluation-{summary['split']}", group=summary["study"], job_type="evaluation", config=config
+        fill,
+        summary,
+        name=f"evaluation-{summary['split']}",
+        group=summary["study"],
+        job_type="evaluation",
+        config=config,
     )

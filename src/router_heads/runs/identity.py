@@ -7,8 +7,8 @@ from typing import Any
 from router_heads.errors import InputError
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.selection import DEFAULT_VARIANT, Cell
-from router_heads.runs.settings import Fit
 from router_heads.storage.digests import digest
+from router_heads.storage.documents import python_value
 from router_heads.storage.names import checked_name
 
 
@@ -19,18 +19,24 @@ class Identity:
     fingerprint: str  # of the pair's training and validation splits
 
 
-def _text(value: Any) -> str:
+def value_text(value: Any) -> str:
     return f"[{','.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
 
 
-def identify(fit: Fit, pair: Pair, objective_changes: Mapping[str, Any]) -> Identity:
-    """`objective_changes` holds what sets the objective apart from the built-in one of its name."""
-    if not isinstance(fit.seed, int) or isinstance(fit.seed, bool) or not 0 <= fit.seed < 2**63:
-        raise InputError(f"The seed must be a whole number, 0 or more; got {fit.seed!r}.")
-    name = checked_name("objective", fit.objective_settings.name)
-    changes = {f"objective.{key}": value for key, value in objective_changes.items()}
-    for section in fit.sections:
-        changes |= section.changes()
-    variant = " ".join(f"{key}={_text(value)}" for key, value in sorted(changes.items())) or DEFAULT_VARIANT
-    run_id = digest([pair.fingerprint, name, fit.seed, changes])[:12]
-    return Identity(Cell(checked_name("pair", pair.name), name, fit.seed, variant), run_id, pair.fingerprint)
+def variant_text(changes: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value_text(value)}" for key, value in sorted(changes.items()))
+
+
+def checked_seed(seed: Any) -> int:
+    seed = python_value(seed)
+    if not isinstance(seed, int) or isinstance(seed, bool) or not 0 <= seed < 2**63:
+        raise InputError(f"The seed must be a whole number, 0 or more; got {seed!r}.")
+    return seed
+
+
+def identify(pair: Pair, objective: str, seed: int, changes: Mapping[str, Any]) -> Identity:
+    """`changes` holds each result-changing setting that differs from its default, under its config key."""
+    seed, objective = checked_seed(seed), checked_name("objective", objective)
+    run_id = digest([pair.fingerprint, objective, seed, changes])[:12]
+    cell = Cell(checked_name("pair", pair.name), objective, seed, variant_text(changes) or DEFAULT_VARIANT)
+    return Identity(cell, run_id, pair.fingerprint)

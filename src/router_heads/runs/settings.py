@@ -5,13 +5,14 @@ A run's identity holds only the settings that differ from these defaults, so a d
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from router_heads.errors import InputError, unknown
 from router_heads.protocol.branches import DERIVED, STORED
 from router_heads.protocol.curves import AREA_ENDS
+from router_heads.runs.component import Component, arguments_in, class_path, components_in, stored_value
 from router_heads.storage.documents import python_value
 
 
@@ -20,49 +21,65 @@ def _setting(default: Any, *, least: float = 0, among: tuple[Any, ...] = (), res
     return field(default=default, metadata={"least": least, "among": among, "result": result})
 
 
+def _checked(name: str, value: Any, spec: Field[Any]) -> Any:
+    """The value in the type of its default, so that `1` and `1.0` are the same run."""
+    among, least = spec.metadata["among"], spec.metadata["least"]
+    kind: type[Any] = type(spec.default)
+    if kind is tuple:
+        items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+        value = tuple(item for item in among if item in items)
+    elif kind is bool:
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false; got {value!r}.")
+        items = []
+    elif kind is str:
+        if isinstance(value, bool) or not isinstance(value, str | int | None):
+            raise InputError(f"{name} must be a name; got {value!r}.")
+        value = spec.default if value is None and not among else str(value)
+        items = [value]
+    else:
+        number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        if not number or value < least or kind(value) != value:
+            noun = "a whole number" if kind is int else "a number"
+            raise InputError(f"{name} must be {noun}, {least} or more; got {value!r}.")
+        value = kind(value)
+        items = [value]
+    for item in items:
+        if among and item not in among:
+            raise unknown(name, item, among)
+    return value
+
+
 @dataclass(frozen=True)
 class Section:
-    """One config group. Values take the type of their default, so that `1` and `1.0` are the same run."""
+    """One config group."""
 
     key: ClassVar[str]
 
-    def __post_init__(self) -> None:
-        for spec in fields(self):
-            value, name = python_value(getattr(self, spec.name)), f"{self.key}.{spec.name}"
-            among, least = spec.metadata["among"], spec.metadata["least"]
-            kind: type[Any] = type(spec.default)
-            if kind is tuple:
-                items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-                value = tuple(item for item in among if item in items)
-            elif kind is str:
-                if isinstance(value, bool) or not isinstance(value, str | int | None):
-                    raise InputError(f"{name} must be a name; got {value!r}.")
-                if value is None and not among:
-                    value = spec.default
-                items = [value := str(value)]
-            else:
-                number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-                if not number or value < least or kind(value) != value:
-                    noun = "a whole number" if kind is int else "a number"
-                    raise InputError(f"{name} must be {noun}, {least} or more; got {value!r}.")
-                items = [value := kind(value)]
-            for item in items:
-                if among and item not in among:
-                    raise unknown(name, item, among)
-            object.__setattr__(self, spec.name, value)
+    @classmethod
+    def _settings(cls) -> dict[str, Field[Any]]:
+        return {spec.name: spec for spec in fields(cls) if spec.metadata}
 
     @classmethod
-    def of(cls, values: Any) -> Self:
+    def _split(cls, values: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A config's keys that are settings of ours, and the others."""
         if not isinstance(values, Mapping):
             raise InputError(f"{cls.key} must be a group of settings; got {values!r}.")
-        names = [spec.name for spec in fields(cls)]
-        for name in values.keys() - set(names):
-            raise unknown("key", f"{cls.key}.{name}", [f"{cls.key}.{known}" for known in names])
-        return cls(**values)
+        ours = {name: value for name, value in values.items() if name in cls._settings()}
+        return ours, {name: value for name, value in arguments_in(values).items() if name not in ours}
+
+    def _may_be_unset(self, name: str) -> bool:
+        return False
+
+    def __post_init__(self) -> None:
+        for name, spec in self._settings().items():
+            value = python_value(getattr(self, name))
+            if value is not None or not self._may_be_unset(name):
+                object.__setattr__(self, name, _checked(f"{self.key}.{name}", value, spec))
 
     def results(self) -> dict[str, Any]:
         """The result-changing settings."""
-        return {spec.name: getattr(self, spec.name) for spec in fields(self) if spec.metadata["result"]}
+        return {name: getattr(self, name) for name, spec in self._settings().items() if spec.metadata["result"]}
 
     def changes(self) -> dict[str, Any]:
         """The result-changing settings that differ from their defaults."""
@@ -71,24 +88,97 @@ class Section:
 
 
 @dataclass(frozen=True)
-class HeadSettings(Section):
-    key = "head"
-    branch_width: int = _setting(128, least=2)
-    hidden_width: int = _setting(128, least=1)
-    branches: tuple[str, ...] = _setting((), among=STORED + DERIVED)  # empty: all that the pair stores
-    without: tuple[str, ...] = _setting((), among=STORED + DERIVED)
-    extra: tuple[str, ...] = _setting((), among=DERIVED)  # added where the pair has them
+class ClassSection(Section):
+    """A config group that builds a class. Its `ARGUMENTS` go to any class that takes them; None leaves one out."""
+
+    _default_target: ClassVar[str]
+    _other_paths: ClassVar[tuple[str, ...]]  # to that same class
+    ARGUMENTS: ClassVar[tuple[str, ...]]
+    target: Any = field(default=None, kw_only=True)
+    parameters: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
+
+    def _may_be_unset(self, name: str) -> bool:
+        return self.target is not None and name in self.ARGUMENTS
+
+    def __post_init__(self) -> None:
+        target = None if self.target is None else class_path(self.target)
+        object.__setattr__(self, "target", None if target in self._default_paths() else target)
+        parameters = stored_value(self.key, self.parameters)
+        for name in parameters.keys() & set(self.ARGUMENTS):
+            object.__setattr__(self, name, parameters.pop(name))
+        object.__setattr__(self, "parameters", parameters)
+        super().__post_init__()
+
+    @classmethod
+    def _default_paths(cls) -> set[str | None]:
+        return {None, cls._default_target, *cls._other_paths}
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        """From these settings, a class, a component or a config. Another class keeps its own defaults."""
+        if isinstance(values, cls):
+            return values
+        if isinstance(values, Component | type):
+            component = Component.of(cls.key, values)
+            values = {"_target_": component.target, **component.parameters}
+        ours, parameters = cls._split(values)
+        target = values.get("_target_")
+        if target is not None and class_path(target) not in cls._default_paths():
+            ours = dict.fromkeys(cls.ARGUMENTS) | ours
+        return cls(**ours, target=target, parameters=parameters)
+
+    def component(self) -> tuple[Component, dict[str, Any]]:
+        """The class with its arguments, and those of them that nobody asked for, which a class need not take."""
+        given = {name: getattr(self, name) for name in self.ARGUMENTS if getattr(self, name) is not None}
+        optional = {name: value for name, value in given.items() if value == self._settings()[name].default}
+        return Component(self.target or self._default_target, {**given, **self.parameters}), optional
 
 
 @dataclass(frozen=True)
-class OptimizerSettings(Section):
+class HeadSettings(ClassSection):
+    """The network and its inputs.
+
+    Args:
+        branch_width, hidden_width: The widths of the paper's head.
+        branches: Use only these; by default, all that the pair stores.
+        without: Leave these branches out.
+        extra: Add `length` or `category` where the pair has them.
+        target: Another `nn.Module`, as a class or its import path. It is built as `Head(inputs, outputs, ...)`.
+        parameters: Its further arguments.
+    """
+
+    key = "head"
+    _default_target = "router_heads.PaperHead"
+    _other_paths = ("router_heads.training.networks.heads.PaperHead",)
+    ARGUMENTS = ("branch_width", "hidden_width")
+    branch_width: int = _setting(128, least=2)
+    hidden_width: int = _setting(128, least=1)
+    branches: tuple[str, ...] = _setting((), among=STORED + DERIVED)
+    without: tuple[str, ...] = _setting((), among=STORED + DERIVED)
+    extra: tuple[str, ...] = _setting((), among=DERIVED)
+
+
+@dataclass(frozen=True)
+class OptimizerSettings(ClassSection):
+    """AdamW, or the optimiser that `target` names. `parameters` holds its further arguments."""
+
     key = "optimizer"
+    _default_target = "torch.optim.AdamW"
+    _other_paths = ("torch.optim.adamw.AdamW",)
+    ARGUMENTS = ("lr", "weight_decay")
     lr: float = _setting(0.003)
     weight_decay: float = _setting(0.01)
 
 
+# Keys of Lightning's Trainer that change what it shows or writes, and never a fit.
+_DISPLAY_KEYS = {"enable_progress_bar", "enable_model_summary", "enable_checkpointing", "log_every_n_steps"}
+_DISPLAY_KEYS |= {"profiler", "default_root_dir", "detect_anomaly", "devices"}
+
+
 @dataclass(frozen=True)
 class TrainerSettings(Section):
+    """The loop of a fit. `parameters` holds further arguments of Lightning's Trainer, such as `gradient_clip_val`."""
+
     key = "trainer"
     batch_size: int = _setting(256, least=1)
     max_epochs: int = _setting(50, least=1)
@@ -99,31 +189,108 @@ class TrainerSettings(Section):
     threads: int = _setting(0, result=False)  # 0: torch's choice
     group_memory_mb: int = _setting(1024, least=1, result=False)
     max_group_size: int = _setting(32, least=1, result=False)
+    grouped: bool = _setting(True, result=False)
+    parameters: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
+
+    def __post_init__(self) -> None:
+        parameters = stored_value(self.key, self.parameters)
+        for name in parameters.keys() & self._settings().keys():
+            object.__setattr__(self, name, parameters.pop(name))
+        object.__setattr__(self, "parameters", {name: value for name, value in parameters.items() if value is not None})
+        lightnings = {"32-true": "32", "64-true": "64", "bf16-mixed": "bf16"}
+        object.__setattr__(self, "precision", lightnings.get(str(self.precision), self.precision))
+        super().__post_init__()
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        if isinstance(values, cls):
+            return values
+        ours, parameters = cls._split(values)
+        return cls(**ours, parameters=parameters)
+
+    def results(self) -> dict[str, Any]:
+        further = {name: value for name, value in self.parameters.items() if name not in _DISPLAY_KEYS}
+        return super().results() | further
+
+    def changes(self) -> dict[str, Any]:
+        defaults = TrainerSettings().results()
+        return {f"trainer.{name}": value for name, value in self.results().items() if value != defaults.get(name)}
 
 
 @dataclass(frozen=True)
 class LoggerSettings(Section):
+    """Where curves go.
+
+    Args:
+        mode: Of W&B: `offline`, `online` or `none`.
+        project, entity: Of W&B.
+        others: Lightning loggers beside it, each a class or a `Component`.
+    """
+
     key = "logger"
     mode: str = _setting("offline", among=("offline", "online", "none"))
     project: str = _setting("router-heads")
     entity: str = _setting("")
+    others: Any = field(default=(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "others", components_in(self.key, self.others))
+        super().__post_init__()
+
+    @classmethod
+    def of(cls, values: Any) -> Self:
+        """A config holds W&B's keys, named entries with a `_target_` each, or both. Or it is one such entry."""
+        if isinstance(values, cls):
+            return values
+        ours, entries = cls._split(values)
+        if values.get("_target_"):
+            named = {
+                name: entry for name, entry in entries.items() if isinstance(entry, Mapping) and "_target_" in entry
+            }
+            own = {name: value for name, value in values.items() if name not in named}
+            return cls("none", others=[own, *named.values()])
+        for name, entry in entries.items():
+            if not isinstance(entry, Mapping | None):
+                raise unknown("key", f"logger.{name}", [f"logger.{known}" for known in cls._settings()])
+        if entries and not ours:
+            ours = {"mode": "none"}
+        return cls(**ours, others=entries)
 
 
 @dataclass(frozen=True)
 class ObjectiveSettings:
-    """`target` is the class's import path; a built-in objective needs only its name."""
+    """`target` is the class or its import path; a built-in objective needs only its name."""
 
     name: str
-    target: str | None = None
+    target: Any = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.target is not None:
+            object.__setattr__(self, "target", class_path(self.target))
         object.__setattr__(self, "parameters", {key: python_value(value) for key, value in self.parameters.items()})
+
+
+def scheduler_in(value: Any) -> Component | None:
+    """An empty config group, or one whose `_target_` is null, is no scheduler."""
+    if value is None or (isinstance(value, Mapping) and all(item is None for item in value.values())):
+        return None
+    return Component.of("scheduler", value)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """One head to train."""
+    """One head to train. Each group of settings may also be a dict, written as its Hydra config is.
+
+    Args:
+        pair: A pair's name or folder.
+        objective: A built-in objective's name, or `ObjectiveSettings`.
+        seed: Of the first weights, the order of batches and whatever else is random in the fit.
+        head, optimizer, trainer: Their settings.
+        scheduler: A learning-rate scheduler, as a `Component`. Its parameters may include Lightning's `interval`,
+            `frequency` and `monitor`.
+        callbacks: Lightning callbacks, each a class or a `Component`.
+    """
 
     pair: str | Path
     objective: str | ObjectiveSettings = "four_difference"
@@ -131,14 +298,21 @@ class Fit:
     head: HeadSettings = field(default_factory=HeadSettings)
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    scheduler: Component | None = None
+    callbacks: tuple[Component, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "seed", python_value(self.seed))
+        settled = {
+            "seed": python_value(self.seed),
+            "head": HeadSettings.of(self.head),
+            "optimizer": OptimizerSettings.of(self.optimizer),
+            "trainer": TrainerSettings.of(self.trainer),
+            "scheduler": scheduler_in(self.scheduler),
+            "callbacks": components_in("callbacks", self.callbacks),
+        }
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
 
     @property
     def objective_settings(self) -> ObjectiveSettings:
         return ObjectiveSettings(self.objective) if isinstance(self.objective, str) else self.objective
-
-    @property
-    def sections(self) -> tuple[Section, ...]:
-        return self.head, self.optimizer, self.trainer

@@ -33,6 +33,10 @@ class Study:
         cell = identity.cell
         return self.folder / "runs" / cell.pair / cell.objective / f"{cell.seed}-{identity.run_id}"
 
+    def log_folder(self, identity: Identity) -> Path:
+        """For what a fit's loggers and callbacks write."""
+        return self.folder / "logs" / self.run_folder(identity).relative_to(self.folder / "runs")
+
     def runs(self) -> tuple[list[Run], list[str]]:
         """The whole runs, and a message for each damaged one."""
         whole, damaged = [], []

@@ -1,1 +1,9 @@
-"""The head, the objectives and the loop that fits many heads at once."""
+"""Fits router heads. Three files define a fit; read them in this order.
+
+1. `module.py`: the LightningModule, which `objectives.py` fills in.
+2. `data.py`: the datamodule that all objectives share.
+3. `callbacks.py`: validation Score25, the kept epoch and early stopping.
+
+`fitting.py` puts them into a Trainer. `grouped/` gives the same fits faster, many at a time. `networks/` has the heads
+and the scores, which evaluation and export use without importing Lightning.
+"""

@@ -1,89 +1,99 @@
-"""Per-fit validation, kept weights and early stopping. They run in this order at the end of each epoch.
+"""Validation Score25, the kept epoch and early stopping. They act in this order at the end of each epoch.
 
-Lightning's own would serve one fit per Trainer, compare in float32, and accept NaN as a best value.
+Lightning's own checkpoint and stop would compare in float32 and accept NaN as a best value.
 """
 
-import math
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
-from router_heads.errors import InputError
-from router_heads.protocol.outcomes import TIE, Outcomes
-from router_heads.training.group import FitGroup, FitState
+from router_heads.runs.settings import TrainerSettings
+from router_heads.training.data import Batch
 from router_heads.training.metrics import Score25
+from router_heads.training.record import FitRecord
+from router_heads.training.state import scorers_of, weights_of
 
-
-class DivergedError(InputError):
-    def __init__(self, epoch: int) -> None:
-        super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. Lower optimizer.lr.")
+if TYPE_CHECKING:
+    from router_heads.training.module import Objective
 
 
 class RecordValidation(Callback):
-    def __init__(self, outcomes: Outcomes) -> None:
-        self.outcomes = [torch.tensor(x) for x in (outcomes.small, outcomes.large, outcomes.truth) if x is not None]
-        self.metrics: dict[int, Score25] = {}
+    """Logs `train_loss`, `validation_score25` and `criterion`, and adds them to the module's history.
 
-    def _area(self, scores: Tensor, up_to: int) -> float:
-        if up_to not in self.metrics:
-            self.metrics[up_to] = Score25(up_to)
-        metric = self.metrics[up_to]
-        metric.reset()
-        metric.update(scores, *self.outcomes)
-        return float(metric.compute())
+    Args:
+        criterion_budget: The criterion is the validation area up to this budget; 25 is Score25.
+    """
 
-    def _record(self, fit: FitState, epoch: int, loss: float, logits: Tensor) -> None:
-        scores = [objective(logits).cpu() for _, objective in fit.choices]
-        if not (math.isfinite(loss) and logits.isfinite().all() and all(s.isfinite().all() for s in scores)):
-            raise DivergedError(epoch)
-        budget = fit.job.fit.trainer.criterion_budget
-        values = [self._area(s, budget) for s in scores]
-        fit.choice = next(index for index, value in enumerate(values) if value >= max(values) - TIE)
-        value = values[fit.choice]
-        score25 = value if budget == 25 else self._area(scores[fit.choice], 25)
-        fit.history.append({"epoch": epoch, "train_loss": loss, "validation_score25": score25, "criterion": value})
+    def __init__(self, criterion_budget: int = 25) -> None:
+        self.budget = TrainerSettings(criterion_budget=criterion_budget).criterion_budget
+        self._losses: list[Tensor] = []
+        self._rows_seen = 0
+        self._logits: list[Tensor] = []
+        self._rows: list[Tensor] = []
 
-    @torch.no_grad()
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        group = cast(FitGroup, pl_module)
-        logits = torch.cat(group.validation_logits, dim=1)
-        losses = (group.loss_sums / len(group.data.pair.train)).tolist()
-        for fit in group.fits:
-            try:
-                own = logits[fit.head, :, : fit.objective.outputs]
-                self._record(fit, trainer.current_epoch + 1, losses[fit.head], own)
-            except Exception as error:
-                fit.failure = error
+    def on_train_start(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+        if trainer.global_step == 0:  # a new fit, and not a resumed one
+            module.fit_record = FitRecord(module.fit_record.data)
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        self._losses, self._rows_seen = [], 0
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
+        if outputs and "loss" in outputs:
+            mean = outputs["loss"].detach() * trainer.accumulate_grad_batches  # which Lightning has divided it by
+            self._losses.append(mean.cpu().double() * len(batch.rows))
+            self._rows_seen += len(batch.rows)
+
+    def on_validation_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        self._logits, self._rows = [], []
+
+    def on_validation_batch_end(  # type: ignore[override]
+        self, trainer: Trainer, module: "Objective", outputs: Any, batch: Batch, index: int
+    ) -> None:
+        has_logits = isinstance(outputs, Mapping) and "logits" in outputs  # a subclass's step may return anything
+        logits = outputs["logits"] if has_logits else module.head_logits(batch.features)
+        self._logits.append(logits.cpu())
+        self._rows.append(batch.rows.cpu())
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+        if trainer.sanity_checking:
+            return
+        outcomes = trainer.datamodule.pair.validation.outcomes.take(torch.cat(self._rows).numpy())  # type: ignore[attr-defined]
+        truths = [torch.tensor(x) for x in (outcomes.small, outcomes.large, outcomes.truth) if x is not None]
+
+        def area(scores: Tensor, up_to: int) -> float:
+            metric = Score25(up_to, sync_on_compute=False)
+            metric.update(scores, *truths)
+            return float(metric.compute())
+
+        record = module.fit_record if trainer.state.fn == "fit" else FitRecord()
+        loss = float(sum(self._losses)) / self._rows_seen if self._rows_seen else None
+        row = record.add(
+            trainer.current_epoch + 1, loss, torch.cat(self._logits), scorers_of(module), area, self.budget
+        )
+        dtype = torch.float32 if module.device.type == "mps" else torch.float64
+        for name, value in row.items():
+            if name != "epoch" and value is not None:
+                module.log(name, torch.tensor(value, dtype=dtype), prog_bar=name != "criterion")
 
 
 class KeepBest(Callback):
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        group = cast(FitGroup, pl_module)
-        for fit in group.fits:
-            if fit.failure is None and (value := fit.history[-1]["criterion"]) > fit.best_value + TIE:
-                fit.best_value, fit.best_epoch, fit.best_choice = value, len(fit.history), fit.choice
-                fit.best_weights = group.stack.state(fit.head)
+    """Keeps the weights of the earliest epoch with the best criterion. They are what a run stores."""
+
+    def on_validation_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and module.fit_record.has_improved:
+            module.fit_record.keep(weights_of(module))
 
 
 class StopEarly(Callback):
-    """Hands over each fit as it ends, so that it is stored while its neighbours train on."""
+    """Ends a fit when `patience` epochs have passed since the kept one."""
 
-    def __init__(self, on_end: Callable[[FitState], None], on_epoch: Callable[[FitState], None]) -> None:
-        self.on_end, self.on_epoch = on_end, on_epoch
+    def __init__(self, patience: int = 8) -> None:
+        self.patience = TrainerSettings(patience=patience).patience
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        group = cast(FitGroup, pl_module)
-        ended = []
-        for fit in group.fits:
-            settings, epochs = fit.job.fit.trainer, len(fit.history)
-            if fit.failure or epochs >= settings.max_epochs or epochs - fit.best_epoch >= settings.patience:
-                ended.append(fit)
-                self.on_end(fit)
-            else:
-                self.on_epoch(fit)
-        if ended:
-            group.retire(ended)
-            trainer.should_stop = not group.fits
+    def on_train_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+        if module.fit_record.has_stalled(self.patience):
+            trainer.should_stop = True

@@ -1,23 +1,53 @@
-"""The datamodule: batches cut from a pair's training and validation arrays. It never opens another split."""
+"""The datamodule: batches cut from a pair's training and validation rows. It never opens another split."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
+from router_heads.errors import InputError
+from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pair import Pair, Split
-from router_heads.protocol.branches import STANDARDISED
-from router_heads.training.head import Layout
-from router_heads.training.objectives import TrainingRows
+from router_heads.runs.identity import checked_seed
+from router_heads.runs.settings import Fit, TrainerSettings
 
-SD_FLOOR = 1e-6
-RESIDENT_BYTES = 512 << 20  # a larger split streams from its memory maps
+if TYPE_CHECKING:
+    from router_heads.training.module import Objective
+
 VALIDATION_BATCH = 512
 BLOCK_ROWS, WINDOW_ROWS = 512, 1 << 18
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """What a target may be made from, in float64."""
+
+    states: Tensor  # (rows, 4): both correct, rescue, harm, both wrong
+    cost: Tensor | None = None  # (rows,): the price of calling the large model, where the pair has it
+
+
+class Batch(NamedTuple):
+    features: dict[str, Tensor]  # (rows, width) for each branch
+    rows: Tensor  # (rows,): their positions in the split
+
+
+class Batches:
+    """Stands in for a DataLoader, which would gather row by row."""
+
+    def __init__(self, count: int, make: Callable[[], Iterator[Batch]]) -> None:
+        self.count, self.make = count, make
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.make()
 
 
 def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
@@ -36,95 +66,55 @@ def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
     return order
 
 
-def mean_and_sd(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and floored population SD of each column, a chunk at a time."""
-    step = max(1, (1 << 18) // array.shape[1])
-    origin = array[0].astype(np.float64)  # sums about a row of the data do not cancel
-    total, squares = np.zeros_like(origin), np.zeros_like(origin)
-    for start in range(0, len(array), step):
-        chunk = array[start : start + step] - origin
-        total += chunk.sum(axis=0)
-        squares += np.einsum("ij,ij->j", chunk, chunk)
-    offset = total / len(array)
-    return origin + offset, np.sqrt(np.maximum(squares / len(array) - offset**2, 0)).clip(SD_FLOOR)
+class PairDataModule(LightningDataModule):
+    """A pair, for any objective.
 
+    Args:
+        pair: A pair's name or folder.
+        batch_size: Of training.
+        seed: Of the batches' order and the head's first weights. By default that of `seed_everything`, or else 2026.
+        branches: Those that a batch holds; by default all, with `length` and `category` where the pair has them.
+    """
 
-class Batch(NamedTuple):
-    features: dict[str, Tensor]  # (seeds, rows, width), standardised
-    rows: Tensor  # (seeds, rows)
-
-
-@dataclass
-class Batches:
-    """Stands in for a DataLoader, which would gather row by row."""
-
-    count: int
-    make: Callable[[], Iterator[Batch]]
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __iter__(self) -> Iterator[Batch]:
-        return self.make()
-
-
-class _Features:
-    def __init__(self, split: Split, layout: Layout, scaling: dict[str, Tensor], like: Tensor) -> None:
-        self.scaling, self.like = {key: value.to(like) for key, value in scaling.items()}, like
-        self.arrays = {name: split.features(name) for name, _ in layout.inputs}
-        self.resident = None
-        if sum(array.size for array in self.arrays.values()) * like.element_size() <= RESIDENT_BYTES:
-            self.resident = {name: self._ready(name, np.array(array)) for name, array in self.arrays.items()}
-
-    def _ready(self, name: str, raw: np.ndarray) -> Tensor:
-        x = torch.from_numpy(raw).to(self.like)
-        if name in STANDARDISED:
-            x.sub_(self.scaling[f"branches.{name}.mean"]).div_(self.scaling[f"branches.{name}.sd"])
-        return x
-
-    def cut(self, rows: np.ndarray) -> Batch:
-        index = torch.from_numpy(rows).to(self.like.device)
-        if self.resident is None:
-            return Batch({name: self._ready(name, np.asarray(a)[rows]) for name, a in self.arrays.items()}, index)
-        flat = index.flatten()
-        return Batch(
-            {name: x.index_select(0, flat).unflatten(0, rows.shape) for name, x in self.resident.items()}, index
-        )
-
-
-class PairData(LightningDataModule):
-    """One pair's features, loaded once for any number of groups. `seeds` are the batch orders still in use."""
-
-    def __init__(self, pair: Pair, layout: Layout, batch_size: int, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, pair: str | Path | Pair, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
+    ) -> None:
         super().__init__()
-        self.pair, self.layout, self.batch_size = pair, layout, batch_size
-        self.like = torch.empty(0, dtype=dtype, device=device)
-        self.seeds: Sequence[int] = ()
-        self.scaling: dict[str, Tensor] = {}
-        for name, _ in layout.inputs:
-            if name in STANDARDISED:
-                for part, values in zip(("mean", "sd"), mean_and_sd(pair.train.features(name)), strict=True):
-                    self.scaling[f"branches.{name}.{part}"] = torch.from_numpy(values).to(dtype)
-        self._train = _Features(pair.train, layout, self.scaling, self.like)
-        self._validation = _Features(pair.validation, layout, self.scaling, self.like)
+        self.pair = pair if isinstance(pair, Pair) else find_pair(pair)
+        self.batch_size = TrainerSettings(batch_size).batch_size
+        self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
+        self.branches = list(branches or self.pair.branches | self.pair.derived_branches)
 
-    def training_rows(self) -> TrainingRows:
-        cost = self.pair.train.column("large_cost")
-        return TrainingRows(torch.tensor(self.pair.train.outcomes.states), None if cost is None else torch.tensor(cost))
+    def description(self) -> dict[str, Any]:
+        """What a fitted module remembers of its data."""
+        place = {"pair": str(self.pair.folder.resolve()), "fingerprint": self.pair.fingerprint}
+        return place | {"seed": self.seed, "batch_size": self.batch_size}
+
+    def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
+        train = self.pair.train
+        cost = train.column("large_cost")
+        rows = TrainingRows(torch.tensor(train.outcomes.states), None if cost is None else torch.tensor(cost))
+        targets = objective.target(rows).detach()
+        if len(targets) != len(train):
+            raise InputError(f"{type(objective).__name__}: target() must give one entry for each row.")
+        return targets.to(dtype) if targets.is_floating_point() else targets
+
+    def _batch(self, split: Split, rows: np.ndarray) -> Batch:
+        features = {name: torch.from_numpy(np.asarray(split.features(name))[rows]).float() for name in self.branches}
+        return Batch(features, torch.from_numpy(rows))
 
     def train_dataloader(self) -> Batches:
-        rows = len(self.pair.train)
-        starts = range(0, rows, self.batch_size)
+        train = self.pair.train
+        starts = range(0, len(train), self.batch_size)
 
         def epoch() -> Iterator[Batch]:
-            number = self.trainer.current_epoch if self.trainer else 0
-            orders = np.stack([batch_order(rows, seed, number) for seed in self.seeds])
+            order = batch_order(len(train), self.seed, self.trainer.current_epoch if self.trainer else 0)
             for start in starts:
-                yield self._train.cut(np.ascontiguousarray(orders[:, start : start + self.batch_size]))
+                yield self._batch(train, order[start : start + self.batch_size])
 
         return Batches(len(starts), epoch)
 
     def val_dataloader(self) -> Batches:
-        rows = len(self.pair.validation)
-        parts = np.array_split(np.arange(rows), -(-rows // VALIDATION_BATCH))
-        return Batches(len(parts), lambda: (self._validation.cut(part[None]) for part in parts))
+        validation = self.pair.validation
+        parts = np.array_split(np.arange(len(validation)), -(-len(validation) // VALIDATION_BATCH))
+        return Batches(len(parts), lambda: (self._batch(validation, rows) for rows in parts))

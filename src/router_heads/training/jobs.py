@@ -1,14 +1,54 @@
-"""From fits to jobs, and from jobs to the groups that train together."""
+"""From a fit to a job: its classes imported, its arguments checked, and its identity known."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from pytorch_lightning import Callback, Trainer
+from torch import Tensor
+
+from router_heads.errors import InputError, unknown
 from router_heads.pairs.pair import Pair
-from router_heads.runs.identity import Identity, identify
-from router_heads.runs.settings import Fit
+from router_heads.protocol.curves import score25
+from router_heads.runs.classes import Builder, import_class, keyword_defaults
+from router_heads.runs.component import Component
+from router_heads.runs.identity import Identity, identify, variant_text
+from router_heads.runs.run import Trained
+from router_heads.runs.settings import Fit, TrainerSettings
 from router_heads.training.catalog import Definition, define
-from router_heads.training.head import Layout
+from router_heads.training.networks.building import head_inputs
+from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
+from router_heads.training.networks.stored import StoredFit
+from router_heads.training.parts import Parts
+from router_heads.training.record import FitRecord
+
+_OWN_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
+
+
+def _check_trainer_keys(settings: TrainerSettings) -> None:
+    known = {*keyword_defaults(Trainer), *vars(settings)} - {"parameters"}
+    for name, value in settings.parameters.items():
+        if name in _OWN_GROUPS:
+            raise InputError(f"trainer.{name} has a config group of its own: write {_OWN_GROUPS[name]}...")
+        if name not in known:
+            raise unknown("key", f"trainer.{name}", [f"trainer.{key}" for key in sorted(known)])
+        one_device = value == 1 or (name == "devices" and isinstance(value, list) and len(value) == 1)
+        if name in ("devices", "num_nodes", "strategy") and not one_device:
+            raise InputError(f"trainer.{name}={value}: a fit runs on one device. Spread fits with executor=.")
+
+
+def _callback(component: Component) -> Builder:
+    kind = import_class("callback", component.target)
+    if isinstance(kind, type) and not issubclass(kind, Callback):
+        raise InputError(f"The callback {component.target} is not a subclass of pytorch_lightning.Callback.")
+    return Builder.of("callback", component)
+
+
+def _callbacks_change(callbacks: list[Builder]) -> dict[str, Any]:
+    """A callback can change anything, so each is part of a run's identity."""
+    texts = [f"{c.name}({variant_text(c.changed)})" if c.changed else c.name for c in callbacks]
+    return {"callbacks": texts} if texts else {}
 
 
 @dataclass(frozen=True)
@@ -17,62 +57,42 @@ class Job:
 
     fit: Fit
     objective: Definition
-    layout: Layout
+    callbacks: list[Builder]
+    inputs: dict[str, int]  # each branch that the head reads, and its width
     identity: Identity
+    settings: dict[str, Any]  # as the run stores them
+    task: str
     pair_folder: str
     rows: int
 
     @classmethod
-    def of(cls, fit: Fit, pair: Pair) -> "Job":
+    def of(cls, fit: Fit, pair: Pair, own_trainer: str | None = None) -> "Job":
+        """`own_trainer` names the set-up of a user's Trainer, whose settings we do not know."""
         objective = define(fit.objective_settings)
-        identity = identify(fit, pair, objective.changes)
-        return cls(fit, objective, Layout.of(pair, fit.head), identity, str(pair.folder.resolve()), len(pair.train))
+        parts = Parts(fit.head, fit.optimizer, fit.scheduler)
+        callbacks = [_callback(component) for component in fit.callbacks]
+        _check_trainer_keys(fit.trainer)
+        changes = {f"objective.{key}": value for key, value in objective.changes.items()}
+        changes |= parts.changes() | fit.trainer.changes() | _callbacks_change(callbacks)
+        trainer = fit.trainer.results()
+        if own_trainer is not None:
+            changes["trainer"] = own_trainer
+            trainer = {"batch_size": fit.trainer.batch_size, "variant": own_trainer}
+        identity = identify(pair, objective.name, fit.seed, changes)
+        settings = {"pair": pair.name, "seed": fit.seed, "objective": objective.settings()}
+        settings |= parts.settings() | {"trainer": trainer}
+        if callbacks:
+            settings["callbacks"] = [callback.settings() for callback in callbacks]
+        inputs, folder = head_inputs(pair, fit.head), str(pair.folder.resolve())
+        return cls(fit, objective, callbacks, inputs, identity, settings, pair.about.task, folder, len(pair.train))
 
-    def settings(self) -> dict[str, Any]:
-        sections = {section.key: section.results() for section in self.fit.sections}
-        cell = self.identity.cell
-        return {"pair": cell.pair, "seed": cell.seed, "objective": self.objective.settings(), **sections}
-
-    @property
-    def data_key(self) -> Hashable:
-        trainer = self.fit.trainer
-        return self.pair_folder, self.layout, trainer.batch_size, trainer.precision, trainer.accelerator
-
-    @property
-    def trajectory(self) -> Hashable:
-        """Within a group, jobs with equal trajectories have the same weights after every step."""
-        return self.fit.seed, self.objective.training_key
-
-
-def _trajectories_that_fit(job: Job) -> int:
-    layout, trainer = job.layout, job.fit.trainer
-    features, joined = sum(width for _, width in layout.inputs), len(layout.inputs) * layout.branch_width
-    weights = features * layout.branch_width + joined * layout.hidden_width
-    activations = max(trainer.batch_size, 512) * (6 * joined + 4 * layout.hidden_width + features)
-    # Weights, gradient, two moments, two kept copies, and as much again while stopped heads are dropped.
-    need = (8 if trainer.precision == "64" else 4) * (8 * weights + activations) + 8 * job.rows
-    return max(1, min(trainer.max_group_size, (trainer.group_memory_mb << 20) // need))
-
-
-def _by(key: Any, jobs: Iterable[Job]) -> list[list[Job]]:
-    found: dict[Hashable, list[Job]] = {}
-    for job in jobs:
-        found.setdefault(key(job), []).append(job)
-    return list(found.values())
-
-
-def group_jobs(jobs: Iterable[Job], at_least: int = 1) -> list[list[Job]]:
-    """Groups that share data and optimiser settings, each within the memory setting; `at_least` if there is the work.
-
-    The sizes come from the settings and never from free memory, so the same command makes the same groups.
-    """
-    families = _by(lambda job: (job.data_key, job.fit.optimizer, job.fit.trainer.threads), jobs)
-    groups = []
-    for family in families:
-        trajectories = _by(lambda job: job.trajectory, sorted(family, key=lambda job: job.fit.seed))
-        count = len(trajectories)
-        parts = max(-(-count // min(map(_trajectories_that_fit, family))), min(count, -(-at_least // len(families))))
-        for part in range(parts):
-            share = trajectories[count * part // parts : count * (part + 1) // parts]
-            groups.append([job for trajectory in share for job in trajectory])
-    return groups
+    def trained(self, record: FitRecord, pair: Pair, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
+        """The kept epoch, scored as evaluation will score it. `inputs` are validation's, if the caller has them."""
+        if not record.best_weights:
+            raise InputError("The fit never ran a validation pass, so it has no epoch to keep.")
+        stored = StoredFit(self.settings, record.best_chosen, pair)
+        scaling, head = stored.network(record.best_weights, outputs)
+        logits = logits_of(head, inputs or exact_inputs(scaling, pair.validation))
+        value = score25(scores_of(stored.objective(record.best_weights), logits), pair.validation.outcomes)
+        weights: dict[str, np.ndarray] = {name: tensor.numpy() for name, tensor in record.best_weights.items()}
+        return Trained(record.best_epoch, value, record.best_chosen, record.history, weights, logits)

@@ -1,5 +1,7 @@
 """The protocol's metrics for torchmetrics. These classes only gather rows; the maths is in `protocol`."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,8 +19,9 @@ class _Gathering(Metric):
     full_state_update = False
     _STATES = ("routing", "small", "large", "truth")
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        """`options` are those of every torchmetrics `Metric`."""
+        super().__init__(**options)
         for name in self._STATES:
             self.add_state(name, default=[], dist_reduce_fx="cat")
 
@@ -56,8 +59,8 @@ class EventMacroF1(_Routed):
 class Score25(_Gathering):
     """The mean metric over exact budgets of 0, 5, ..., `up_to` percent: accuracy or, given `truth`, event macro-F1."""
 
-    def __init__(self, up_to: int = 25) -> None:
-        super().__init__()
+    def __init__(self, up_to: int = 25, **options: Any) -> None:
+        super().__init__(**options)
         if up_to not in AREA_ENDS:
             raise InputError(f"Score25's up_to must be one of 5, 10, ..., 100, the budgets of its area; got {up_to!r}.")
         self.up_to = int(up_to)

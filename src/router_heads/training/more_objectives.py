@@ -8,7 +8,10 @@ from torch import Tensor
 
 from router_heads.errors import InputError
 from router_heads.protocol.outcomes import BOTH_CORRECT, BOTH_WRONG, HARM, RESCUE
-from router_heads.training.objectives import FourStateCE, Objective, TrainingRows
+from router_heads.training.data import TrainingRows
+from router_heads.training.module import Objective
+from router_heads.training.networks import scores
+from router_heads.training.objectives import FourStateCE
 
 
 def _not_negative(name: str, value: float) -> float:
@@ -27,8 +30,7 @@ class ThreeState(FourStateCE):
         return torch.stack([q[:, BOTH_CORRECT] + q[:, BOTH_WRONG], q[:, RESCUE], q[:, HARM]], dim=1)
 
     def score(self, logits: Tensor) -> Tensor:
-        p = logits.softmax(-1)
-        return p[:, RESCUE] - p[:, HARM]
+        return scores.difference(logits)
 
 
 class NormalisedDifference(FourStateCE):
@@ -44,9 +46,7 @@ class NormalisedDifference(FourStateCE):
         return [{"alpha": alpha} for alpha in ((0.0, 0.25, 0.5, 0.75, 1.0) if self.alpha is None else (self.alpha,))]
 
     def score(self, logits: Tensor) -> Tensor:
-        p = logits.softmax(-1)
-        errors = p[:, RESCUE] + p[:, HARM] + 2 * p[:, BOTH_WRONG] + 1e-8
-        return (p[:, RESCUE] - p[:, HARM]) / errors ** (self.alpha or 0.0)
+        return scores.normalised_difference(logits, self.alpha)
 
 
 class WeightedHarm(FourStateCE):
@@ -59,8 +59,7 @@ class WeightedHarm(FourStateCE):
         self.harm_weight = _not_negative("harm_weight", harm_weight)
 
     def score(self, logits: Tensor) -> Tensor:
-        p = logits.softmax(-1)
-        return p[:, RESCUE] - self.harm_weight * p[:, HARM]
+        return scores.weighted_difference(logits, self.harm_weight)
 
 
 class Deferral(Objective):
@@ -78,7 +77,7 @@ class Deferral(Objective):
         return target[:, 0] * F.softplus(-r) + (target[:, 1] + self.price) * F.softplus(r)
 
     def score(self, logits: Tensor) -> Tensor:
-        return logits[:, 0]
+        return scores.output(logits)
 
 
 class GainPerCost(Objective):
@@ -96,7 +95,7 @@ class GainPerCost(Objective):
         return (logits[:, 0] - target[:, 0]).square() + logits[:, 1].exp() - target[:, 1] * logits[:, 1]
 
     def score(self, logits: Tensor) -> Tensor:
-        return logits[:, 0] * (-logits[:, 1]).exp()
+        return scores.gain_over_cost(logits)
 
 
 MORE: dict[str, type[Objective]] = {

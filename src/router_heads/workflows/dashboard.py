@@ -2,53 +2,120 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, listing
 from router_heads.reports.dashboard import build_workspace
+from router_heads.reports.files import read_results
+from router_heads.reports.wandb_panels import log_evaluation
+from router_heads.runs.run import Run
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
+from router_heads.runs.wandb_files import LocalRun, local_runs
+
+BATCH = 100
+
+
+class _Fallback(str):
+    """A default that gives way to what the study's runs were logged with."""
 
 
 def _default_entity() -> str:
     import wandb
 
     try:
-        return str(wandb.Api().default_entity)
+        return str(wandb.Api().default_entity or "")
     except Exception as error:
         raise InputError(f"W&B cannot be reached or has no login; run `wandb login`. ({str(error)[:200]})") from None
+
+
+def _used_in_training(logged: Sequence[LocalRun], what: str) -> str:
+    names = sorted({getattr(run, what) for run in logged if run.fit} - {""})
+    if len(names) > 1:
+        raise InputError(
+            f"The study's fits were logged to more than one {what}, {listing(names)}. Choose with --{what}."
+        )
+    return names[0] if names else ""
+
+
+def _catch_up(study: Study, runs: Sequence[Run], logged: Sequence[LocalRun], settings: LoggerSettings) -> None:
+    """Log offline what the dashboard would lack: runs with no whole log, and those that went to another project.
+
+    An evaluation's tables lie outside its run's folder, so in a copy of the study they are made again from `results/`.
+    """
+
+    def serves(run: LocalRun) -> bool:
+        if run.is_online:
+            return run.project == settings.project
+        return run.is_uploaded or run.is_whole
+
+    tracker, present = Tracker(study, settings), {run.fit for run in logged if serves(run)}
+    for run in runs:
+        if (run.cell.pair, run.run_id) not in present:
+            tracker.log_fit(run, again=True)
+    evaluations = [run for run in logged if run.job_type == "evaluation"]
+    if (study.results / "summary.json").exists() and not (evaluations and serves(evaluations[-1])):
+        log_evaluation(read_results(study.results), tracker)
+    if tracker.mode == "none":
+        raise InputError(f"W&B could not log the runs of {study.folder}; its message is above.")
+
+
+def _upload(waiting: Sequence[LocalRun], project: str, entity: str) -> None:
+    """`wandb sync` exits with 0 whatever became of a run. Only the marker that it leaves beside each tells."""
+    command = [sys.executable, "-m", "wandb", "sync", f"--project={project}", f"--entity={entity}"]
+    for start in range(0, len(waiting), BATCH):
+        folders = [str(run.folder.resolve()) for run in waiting[start : start + BATCH]]
+        subprocess.run(command + folders, stdin=subprocess.DEVNULL, stdout=2, check=False)
+    failed = [run.folder.name for run in waiting if not run.is_uploaded]
+    if failed:
+        raise InputError(
+            f"{len(failed)} of {len(waiting)} runs were not uploaded to {entity}/{project}: {listing(failed, 3)}. "
+            "W&B's message is above. They are kept; repeat the command to try them again."
+        )
 
 
 def dashboard(
     study: str = "default",
     *,
     output_dir: str | Path = "outputs",
-    project: str = LoggerSettings().project,
+    project: str | None = _Fallback(LoggerSettings().project),
     entity: str | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """With `dry_run`, build everything and send nothing."""
+    """Upload what is not yet in W&B, and save a workspace for the study.
+
+    Args:
+        study, output_dir: Where the study is.
+        project: By default the one used in training, or else `router-heads`.
+        entity: By default the one used in training, or else that of the W&B login.
+        dry_run: Build everything and send nothing.
+
+    Returns:
+        `runs`, the number uploaded; `project` and `entity`; the dashboard's `sections` and its `url`.
+    """
     store = Study(study, output_dir)
-    if not (runs := store.runs()[0]):
+    runs, logged = store.runs()[0], local_runs(store)
+    if not runs:
         raise InputError(f"{store.folder} has no finished runs.")
+    if not project or isinstance(project, _Fallback):
+        project = _used_in_training(logged, "project") or LoggerSettings().project
+    entity = entity or _used_in_training(logged, "entity")
     if not dry_run:
         own = _default_entity()  # also with an entity, so that a missing login is found before any work
         entity = entity or own
-    workspace = build_workspace(entity or "ENTITY", project, study, sorted({run.cell.pair for run in runs}))
-    tracker = Tracker(store, LoggerSettings(project=project))
-    for run in runs:  # those that were trained with logger=none
-        tracker.log_fit(run)
-    waiting = [path for path in sorted(store.folder.glob("wandb/offline-run-*")) if not any(path.glob("*.synced"))]
-    result = {"runs": len(waiting), "sections": [section.name for section in workspace.sections], "url": None}
+        if not entity:
+            raise InputError("The W&B login has no default entity. Name one with --entity.")
+    workspace = build_workspace(entity or "ENTITY", project, store.name, sorted({run.cell.pair for run in runs}))
+    _catch_up(store, runs, logged, LoggerSettings(project=project, entity=entity))
+    waiting = [run for run in local_runs(store) if run.is_whole and not run.is_uploaded]
+    sections = [section.name for section in workspace.sections]
+    result = {"runs": len(waiting), "project": project, "entity": entity or None, "sections": sections, "url": None}
     if dry_run:
         return result
-    for start in range(0, len(waiting), 100):
-        command = [sys.executable, "-m", "wandb", "sync", f"--project={project}", f"--entity={entity}"]
-        folders = [str(path.resolve()) for path in waiting[start : start + 100]]
-        if subprocess.run(command + folders, stdout=2, check=False).returncode:
-            raise InputError("`wandb sync` failed; its message is above. The offline runs are kept.")
+    _upload(waiting, project, entity)
     try:
         return result | {"url": workspace.save().url}
     except Exception as error:

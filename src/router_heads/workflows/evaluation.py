@@ -51,7 +51,7 @@ def evaluate(
         results.open_test()
     findings = collect(results)
     write_results(findings, store.results)
-    log_evaluation(findings, Tracker(store, logger or LoggerSettings()))
+    log_evaluation(findings, Tracker(store, LoggerSettings.of(logger or LoggerSettings())))
     if show:
         text_table.show([*terminal_parts(findings), f"Report: {store.results / 'report.html'}"])
     return findings.summary

@@ -13,7 +13,7 @@ from router_heads.export.measuring import measure_call
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import HeadSettings
-from router_heads.training.head import Head, Layout
+from router_heads.training.networks.building import build_head, head_inputs
 
 _SAMPLE = "The baker sold 24 loaves on Monday and twice as many on the next day. How many did she sell in all? "
 
@@ -29,8 +29,9 @@ def _sample(pair: Pair, modality: str) -> Any:
 def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int = 32) -> dict[str, Any]:
     """GFLOPs and batch-one milliseconds of the head and of the encoders, for a text of the pair's median length."""
     found, loader = find_pair(pair), EncoderLoader()
-    layout = Layout.of(found, head or HeadSettings())
-    row = {name: torch.zeros(1, width) for name, width in layout.inputs}
+    settings = HeadSettings.of(head or HeadSettings())
+    widths = head_inputs(found, settings)
+    row = {name: torch.zeros(1, width) for name, width in widths.items()}
     parts, unmeasured = [], []
     for branch in (name for name in row if name in ("text", "image", "features")):
         identity = found.about.encoders.get(branch, {})
@@ -39,6 +40,6 @@ def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int 
         else:
             inputs = [_sample(found, branch)] * identity.get("slots", 1)
             parts.append(measure_call(partial(loader.recorded(identity, branch), inputs), repeats))
-    own = measure_call(partial(Head(layout, 4).initialise(0), row), repeats)
+    own = measure_call(partial(build_head(settings, widths, outputs=4, seed=0).eval(), row), repeats)
     encoder = {unit: sum(part[unit] for part in parts) for unit in own} if parts else None
     return {"pair": found.name, "head": own, "encoder": encoder, "not_measured": unmeasured}

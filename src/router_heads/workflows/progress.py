@@ -42,7 +42,7 @@ class SweepProgress:
 
     def end(self, *jobs: "Job") -> None:
         for job in jobs:
-            self.epochs[job.identity] += 1
+            self.epochs[job.identity] = max(1, self.epochs[job.identity])
             self.expected[job.identity] = self.epochs[job.identity]
             self.ended.append(self.epochs[job.identity])
         self._show()

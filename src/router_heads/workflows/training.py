@@ -1,116 +1,120 @@
 """Trains a list of fits into a study."""
 
 import logging
-import traceback
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from router_heads.errors import DamagedError, InputError
+import torch
+
+from router_heads.errors import DamagedError, InputError, listing
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pair import Pair
-from router_heads.runs.identity import Identity
-from router_heads.runs.run import Run, Trained, write_run
+from router_heads.runs.loggers import check_logger
+from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
-from router_heads.training.data import PairData
-from router_heads.training.fitting import fit_group, load_data
-from router_heads.training.jobs import Job, group_jobs
+from router_heads.storage.process import importing_from_working_directory
+from router_heads.training.grouped.eligibility import what_groups_lack
+from router_heads.training.grouped.planning import group_jobs
+from router_heads.training.jobs import Job
 from router_heads.workflows.executors import Executor
 from router_heads.workflows.progress import SweepProgress
+from router_heads.workflows.worker import Ends, Failure, Stored, Task, Worker
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Failure:
-    fit: str
-    message: str
-
-    @classmethod
-    def of(cls, fit: object, error: BaseException) -> "Failure":
-        if isinstance(error, InputError | OSError):
-            return cls(str(fit), str(error))
-        place = "".join(f" ({at.filename}, line {at.lineno})" for at in traceback.extract_tb(error.__traceback__)[-1:])
-        return cls(str(fit), f"{type(error).__name__}: {error}{place}")
-
-
 @dataclass
 class SweepResult:
-    """The folders of the runs that were fitted and of those that were already there, and what failed."""
+    """The folders of the runs that were fitted and of those that were already there, and what failed.
+
+    `scores` has one entry for each fit, in the order given: its validation Score25, or its failure.
+    """
 
     fitted: list[Path] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-
-    def add(self, other: "SweepResult") -> None:
-        self.fitted += other.fitted
-        self.skipped += other.skipped
-        self.failures += other.failures
+    scores: list[float | Failure] = field(default_factory=list)
 
 
-@dataclass
-class _Worker:
-    """Fits groups and stores their runs. It is sent whole to other processes."""
-
-    study: Study
-    tracker: Tracker
-    replace: set[Identity]
-    loaded: dict[Hashable, PairData] = field(default_factory=dict)
-
-    def __call__(self, group: Sequence[Job], progress: SweepProgress | None = None) -> SweepResult:
-        result = SweepResult()
-        waiting = {job.identity: job for job in group}
-
-        def end(job: Job, outcome: Trained | Exception) -> None:
-            if isinstance(outcome, Exception):
-                result.failures.append(Failure.of(job.identity.cell, outcome))
-            else:
-                folder, task = self.study.run_folder(job.identity), self.loaded[job.data_key].pair.about.task
-                if write_run(folder, job.identity, task, job.settings(), outcome, replace=job.identity in self.replace):
-                    result.fitted.append(folder)
-                    self.tracker.log_fit(Run(folder), again=True)
-                else:
-                    result.skipped.append(folder)
-            del waiting[job.identity]
-            if progress:
-                progress.end(job)
-
-        try:
-            if (key := group[0].data_key) not in self.loaded:
-                self.loaded.clear()
-                self.loaded[key] = load_data(group[0])
-            fit_group(group, self.loaded[key], end, progress.epoch if progress else lambda job, epoch: None)
-        except OSError:
-            raise  # a full disk would fail every later fit too
-        except Exception as error:
-            rest = list(waiting.values())
-            if key in self.loaded and len({job.trajectory for job in rest}) > 1:
-                for job in rest:  # one objective may have raised for all; alone, only its own fits fail
-                    result.add(self([job], progress))
-            else:
-                for job in rest:
-                    end(job, error)
-        return result
+def _result(resolved: Sequence[Job | Failure], ends: Ends) -> SweepResult:
+    result = SweepResult(failures=[entry for entry in resolved if isinstance(entry, Failure)])
+    for end in ends.values():
+        if isinstance(end, Failure):
+            result.failures.append(end)
+        else:
+            (result.fitted if end.is_new else result.skipped).append(end.folder)
+    for entry in resolved:
+        end = entry if isinstance(entry, Failure) else ends[entry.identity]
+        result.scores.append(end if isinstance(end, Failure) else end.validation_score25)
+    return result
 
 
-def _resolve(fits: Iterable[Fit], result: SweepResult) -> tuple[list[Job], list[Pair]]:
-    pairs: dict[str, Pair] = {}
-    jobs: dict[Identity, Job] = {}
-    for fit in fits:
-        try:
-            pair = pairs.get(str(fit.pair)) or find_pair(fit.pair)
-            for other in pairs.values():
-                if other is not pair and other.name == pair.name and other.folder.resolve() != pair.folder.resolve():
-                    raise InputError(f"{pair.folder} and {other.folder} have the same name. Rename one.")
-            job = Job.of(fit, pair)
+def _job(fit: Fit, pairs: dict[str, Pair]) -> Job | Failure:
+    """`pairs` gathers those of the fits that are sound."""
+    try:
+        pair = pairs.get(str(fit.pair)) or find_pair(fit.pair)
+        for other in pairs.values():
+            if other is not pair and other.name == pair.name and other.folder.resolve() != pair.folder.resolve():
+                raise InputError(f"{pair.folder} and {other.folder} have the same name. Rename one.")
+        job = Job.of(fit, pair)
+        with torch.random.fork_rng(devices=[]):
             job.objective.build()
-            pairs[str(fit.pair)] = pair
-            jobs.setdefault(job.identity, job)
-        except Exception as error:
-            result.failures.append(Failure.of(f"{fit.pair} / {fit.objective_settings.name} / seed {fit.seed}", error))
-    return list(jobs.values()), list(pairs.values())
+    except Exception as error:
+        return Failure.of(f"{fit.pair} / {fit.objective_settings.name} / seed {fit.seed}", error)
+    pairs[str(fit.pair)] = pair
+    return job
+
+
+def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> Ends:
+    """The ends of the jobs that need no fit. The worker is told which of the others have a run to replace."""
+    ends: Ends = {}
+    for job in jobs:
+        folder = worker.study.run_folder(job.identity)
+        if not folder.exists():
+            continue
+        try:
+            run = Run(folder).verify()
+            if not force:
+                worker.tracker.log_fit(run)
+                ends[job.identity] = Stored(folder, run.record["validation_score25"], is_new=False)
+        except DamagedError as error:
+            log.warning("Fitting %s again: %s", job.identity.cell, error)
+        except InputError as error:
+            ends[job.identity] = Failure.of(job.identity.cell, error)
+        if job.identity not in ends:
+            worker.replace.add(job.identity)
+    return ends
+
+
+def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[Task]:
+    """Groups first, and then each fit that asks for something that groups lack."""
+    lacks = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
+    plain = [job for job in jobs if lacks[job.identity]]
+    if plain:
+        objectives = listing(dict.fromkeys(job.objective.name for job in plain))
+        reasons = ", ".join(dict.fromkeys(reason for job in plain for reason in lacks[job.identity]))
+        log.info("%d of %d fits (%s) take the plain path, one by one: %s.", len(plain), len(jobs), objectives, reasons)
+    groups = group_jobs([job for job in jobs if not lacks[job.identity]], at_least)
+    return [Task(group, grouped=True) for group in groups] + [Task([job], grouped=False) for job in plain]
+
+
+def _fit(jobs: Sequence[Job], worker: Worker, executor: Executor, progress: bool) -> Ends:
+    ends: Ends = {}
+    tasks = _tasks(jobs, worker.tracker.settings, 1 if executor.kind == "local" else executor.workers)
+    with SweepProgress(jobs, show=progress) as display:
+        if executor.kind == "local":
+            for task in tasks:
+                ends |= worker(task, display)
+        elif tasks:
+            for index, outcome in executor.map(worker, tasks, worker.study.folder / "submitit"):
+                if isinstance(outcome, Exception):
+                    outcome = {job.identity: Failure.of(job.identity.cell, outcome) for job in tasks[index].jobs}
+                ends |= outcome
+                display.end(*tasks[index].jobs)
+    return ends
 
 
 def train(
@@ -124,39 +128,19 @@ def train(
     progress: bool = True,
 ) -> SweepResult:
     """Fit whatever the study does not hold yet. A fit that fails is listed in the result, and the others go on."""
-    store, result, executor = Study(study, output_dir), SweepResult(), executor or Executor()
-    jobs, pairs = _resolve(fits, result)
-    if not jobs:
-        return result
-    store.record_plan(job.identity for job in jobs)
-    for pair in pairs:
-        store.record_location(pair)
-
-    worker, wanted = _Worker(store, Tracker(store, logger or LoggerSettings()), set()), []
-    for job in jobs:
-        if (folder := store.run_folder(job.identity)).exists():
-            try:
-                run = Run(folder).verify()
-                if not force:
-                    worker.tracker.log_fit(run)
-                    result.skipped.append(folder)
-                    continue
-            except DamagedError as error:
-                log.warning("Fitting %s again: %s", job.identity.cell, error)
-            except InputError as error:
-                result.failures.append(Failure.of(job.identity.cell, error))
-                continue
-            worker.replace.add(job.identity)
-        wanted.append(job)
-
-    with SweepProgress(wanted, show=progress) as display:
-        if executor.kind == "local":
-            for group in group_jobs(wanted):
-                result.add(worker(group, display))
-        elif groups := group_jobs(wanted, executor.workers):
-            for index, outcome in executor.map(worker, groups, store.folder / "submitit"):
-                if isinstance(outcome, Exception):
-                    outcome = SweepResult(failures=[Failure.of(job.identity.cell, outcome) for job in groups[index]])
-                result.add(outcome)
-                display.end(*groups[index])
-    return result
+    store, logger = Study(study, output_dir), LoggerSettings.of(logger or LoggerSettings())
+    with importing_from_working_directory():
+        for component in logger.others:
+            check_logger(component)
+        pairs: dict[str, Pair] = {}
+        resolved = [_job(fit, pairs) for fit in fits]
+        jobs = {job.identity: job for job in resolved if isinstance(job, Job)}
+        if not jobs:
+            return _result(resolved, {})
+        store.record_plan(jobs)
+        for pair in pairs.values():
+            store.record_location(pair)
+        worker = Worker(store, Tracker(store, logger))
+        ends = _already_there(jobs.values(), worker, force)
+        wanted = [job for identity, job in jobs.items() if identity not in ends]
+        return _result(resolved, ends | _fit(wanted, worker, executor or Executor(), progress))

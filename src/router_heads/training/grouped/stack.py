@@ -1,4 +1,4 @@
-"""Many heads as one module: the same function as `Head`, arranged so that all of them take a step together.
+"""Many heads as one module: the same function as `PaperHead`, arranged so that all of them take a step together.
 
 Shapes: T heads, S seeds, B rows in a batch, W the branch width, H the hidden width, d a branch's features. Heads are
 ordered by seed, and those of a seed see the same batch. Every parameter's first dimension runs over heads, and no
@@ -12,8 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from router_heads.training.head import Layout
-from router_heads.training.matmul import project
+from router_heads.training.grouped.matmul import project
 
 NORM_EPS = 1e-5
 FOLD_BELOW = 0.75  # of the branch width; beyond it, folding costs more arithmetic than it saves
@@ -22,12 +21,20 @@ State = dict[str, Tensor]
 
 
 class Stack(nn.Module):
-    def __init__(self, layout: Layout, states: Sequence[State], seeds: Sequence[int], *, bf16: bool = False) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, int],
+        branch_width: int,
+        states: Sequence[State],
+        seeds: Sequence[int],
+        *,
+        bf16: bool = False,
+    ) -> None:
         super().__init__()
-        self.layout, self.seeds, self.bf16 = layout, list(seeds), bf16
+        self.inputs, self.branch_width, self.seeds, self.bf16 = inputs, branch_width, list(seeds), bf16
         self.outputs = [len(state["out.bias"]) for state in states]
-        self.narrow = [name for name, width in layout.inputs if width < FOLD_BELOW * layout.branch_width]
-        self.wide = [name for name, _ in layout.inputs if name not in self.narrow]
+        self.narrow = [name for name, width in inputs.items() if width < FOLD_BELOW * branch_width]
+        self.wide = [name for name in inputs if name not in self.narrow]
         parts = [self._parts(state, seed) for state, seed in zip(states, seeds, strict=True)]
         keys = dict.fromkeys(key for part in parts for key in part)
         self._owners = {key: [head for head, part in enumerate(parts) if key in part] for key in keys}
@@ -41,8 +48,8 @@ class Stack(nn.Module):
             "out_weight": F.pad(state["out.weight"], (0, 0, 0, padding)),
             "out_bias": F.pad(state["out.bias"], (0, padding))[:, None],
         }
-        mixes = state["mix.weight"].split(self.layout.branch_width, dim=1)
-        for (name, _), mix in zip(self.layout.inputs, mixes, strict=True):
+        mixes = state["mix.weight"].split(self.branch_width, dim=1)
+        for name, mix in zip(self.inputs, mixes, strict=True):
             weight, bias = state[f"branches.{name}.linear.weight"], state[f"branches.{name}.linear.bias"]
             if name in self.narrow:
                 parts[f"{name}_affine"] = torch.cat([weight.T, bias[None]])
@@ -55,15 +62,15 @@ class Stack(nn.Module):
 
     @torch.no_grad()
     def state(self, head: int) -> State:
-        """A copy of one head's weights under `Head`'s names."""
+        """A copy of one head's weights under `PaperHead`'s names."""
         own = {key: self.weights[key][owners.index(head)] for key, owners in self._owners.items() if head in owners}
         state = {
-            "mix.weight": torch.cat([own[f"{name}_mix"].T for name, _ in self.layout.inputs], dim=1),
+            "mix.weight": torch.cat([own[f"{name}_mix"].T for name in self.inputs], dim=1),
             "mix.bias": own["mix_bias"][:, 0],
             "out.weight": own["out_weight"][: self.outputs[head]],
             "out.bias": own["out_bias"][: self.outputs[head], 0],
         }
-        for name, _ in self.layout.inputs:
+        for name in self.inputs:
             if name in self.narrow:
                 weight, bias = own[f"{name}_affine"][:-1].T, own[f"{name}_affine"][-1]
             else:
@@ -88,6 +95,13 @@ class Stack(nn.Module):
         optimizer.param_groups[0]["params"] = list(self.parameters())
         self.seeds, self.outputs = [self.seeds[h] for h in heads], [self.outputs[h] for h in heads]
 
+    def release(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+        """Free the memory for the next group now. A Trainer's reference cycles would hold it for much longer."""
+        for optimizer in optimizers:
+            optimizer.state.clear()
+        for weight in self.parameters():
+            weight.data, weight.grad = weight.new_empty(0), None
+
     def _folded(self, name: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A narrow branch `(T, d + 1, B)`, its last row ones, without the W numbers per row that it expands to.
 
@@ -97,22 +111,24 @@ class Stack(nn.Module):
         """
         affine = self.weights[f"{name}_affine"]
         centred = affine - affine.mean(-1, keepdim=True)
-        gram = torch.bmm(centred, centred.mT) / self.layout.branch_width
+        gram = torch.bmm(centred, centred.mT) / self.branch_width
         variance = (torch.bmm(gram, x) * x).sum(1, keepdim=True)
         expanded = torch.cat([centred * self.weights[f"{name}_scale"], self.weights[f"{name}_shift"]], dim=1)
         mixed, shift = torch.bmm(expanded, self.weights[f"{name}_mix"]).split([x.shape[1], 1], dim=1)
         return mixed, shift, x * (variance.clamp_min(0) + NORM_EPS).rsqrt()
 
-    def _projected(self, name: str, x: Tensor) -> Tensor:
-        """A wide branch `(S, B, d)` through Linear and LayerNorm, `(T, B, W)`: one product for all heads of a seed."""
+    def _normalised(self, name: str, x: Tensor) -> Tensor:
+        """A wide branch `(S, B, d)` through Linear and LayerNorm, but for its scale and shift: `(T, W, B)`.
+
+        One product serves all heads of a seed.
+        """
         seeds = dict.fromkeys(self.seeds)
         parts = [
             project(rows, self.weights[f"{name}_weight_{seed}"].flatten(0, 1), bf16=self.bf16)
             for seed, rows in zip(seeds, x.expand(len(seeds), -1, -1), strict=True)
         ]
-        y = torch.cat(parts, dim=1).unflatten(1, (len(self.seeds), -1)) + self.weights[f"{name}_bias"]
-        normal = F.layer_norm(y, y.shape[-1:], eps=NORM_EPS).transpose(0, 1)
-        return torch.addcmul(self.weights[f"{name}_shift"], normal, self.weights[f"{name}_scale"])
+        y = torch.cat(parts, dim=1).add_(self.weights[f"{name}_bias"].flatten()).unflatten(1, (len(self.seeds), -1))
+        return F.layer_norm(y, y.shape[-1:], eps=NORM_EPS).permute(1, 2, 0)
 
     @property
     def streams(self) -> list[int]:
@@ -122,6 +138,8 @@ class Stack(nn.Module):
     def forward(self, features: Mapping[str, Tensor]) -> Tensor:
         """Logits `(T, B, outputs)` from standardised features: `(S, B, d)`, or `(1, B, d)` for all heads alike."""
         mixed = self.weights["mix_bias"]
+        for name in self.wide:  # LayerNorm's shift here and its scale below are applied to the mix, not to every row
+            mixed = mixed + torch.bmm(self.weights[f"{name}_shift"], self.weights[f"{name}_mix"]).mT
         if self.narrow:
             maps, inputs = [], []
             for name in self.narrow:
@@ -133,5 +151,6 @@ class Stack(nn.Module):
                 mixed = mixed + shift.mT
             mixed = torch.baddbmm(mixed, torch.cat(maps, dim=1).mT, torch.cat(inputs, dim=1))
         for name in self.wide:
-            mixed = torch.baddbmm(mixed, self.weights[f"{name}_mix"].mT, self._projected(name, features[name]).mT)
+            scaled_mix = self.weights[f"{name}_mix"] * self.weights[f"{name}_scale"].mT
+            mixed = torch.baddbmm(mixed, scaled_mix.mT, self._normalised(name, features[name]))
         return torch.baddbmm(self.weights["out_bias"], self.weights["out_weight"], F.gelu(mixed)).mT

@@ -1,0 +1,34 @@
+"""A comparison of studies as one table."""
+
+from typing import Any
+
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
+from router_heads.runs.identity import value_text
+
+_TEST = {"test_fixed_score25": "Test Score25", "test_metric": "Test metric", "test_call": "Test calls"}
+_NOTE = (
+    "Mean ± SD over seeds, best on validation first. Test figures stand only where a study's last report has them; "
+    "choose by validation."
+)
+
+
+def _setting(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else value_text(value)
+
+
+def comparison_parts(comparison: dict[str, Any]) -> list[TextTable | str]:
+    keys, rows = comparison["differing"], []
+    figures = list(_TEST) if any(row["test_metric"] for row in comparison["rows"]) else []
+    for row in comparison["rows"]:
+        cells = [row["study"], row["pair"], row["objective"]]
+        cells += [_setting(row["settings"].get(key)) for key in keys]
+        cells += [str(len(row["seeds"])), spread(row["validation_score25"])]
+        for figure in figures:
+            form = ".1%" if figure == "test_call" else ".4f"
+            cells.append(spread(row[figure], form) if row[figure] else NOT_AVAILABLE)
+        rows.append(cells)
+    labels = ["Study", "Pair", "Objective", *keys]
+    header = [*labels, "Seeds", "Validation Score25", *(_TEST[figure] for figure in figures)]
+    return [TextTable("Variants", header, rows, _NOTE, len(labels)), *comparison["notes"]]

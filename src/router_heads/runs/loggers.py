@@ -1,0 +1,74 @@
+"""The Lightning loggers of one fit: W&B and any others that the user names."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pytorch_lightning.loggers import Logger, WandbLogger
+
+from router_heads.errors import InputError
+from router_heads.runs.classes import Builder, import_class, keyword_defaults
+from router_heads.runs.component import Component
+from router_heads.runs.identity import Identity
+from router_heads.runs.run import Run
+from router_heads.runs.tracking import LiveFit, Tracker
+
+
+class _Wandb(Logger):
+    """Lightning's own shares one run among all that are open, and lets a W&B failure end the fit."""
+
+    name, version = "wandb", None
+
+    def __init__(self, live: LiveFit) -> None:
+        super().__init__()
+        self.live = live
+
+    @property
+    def experiment(self) -> Any:
+        return self.live.run
+
+    def log_hyperparams(self, params: Any, *arguments: Any, **keywords: Any) -> None:
+        """The run has the fit's settings from its start."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        epoch = {"epoch": int(metrics["epoch"]) + 1} if "epoch" in metrics else {}  # from 1, as in a run's history
+        self.live.log({**metrics, **epoch})
+
+
+def check_logger(component: Component) -> Builder:
+    kind = import_class("logger", component.target)
+    if isinstance(kind, type) and not issubclass(kind, Logger):
+        raise InputError(f"The logger {component.target} is not a subclass of pytorch_lightning.loggers.Logger.")
+    return Builder.of("logger", component, identified=False)
+
+
+def _other(component: Component, tracker: Tracker, identity: Identity) -> Logger:
+    """Unless it is told otherwise, it writes to the fit's own folder under the study's `logs/`."""
+    folder, kind = tracker.study.log_folder(identity), import_class("logger", component.target)
+    place = {"save_dir": str(folder.parents[2]), "name": "/".join(folder.parts[-3:-1]), "version": folder.name}
+    if kind is WandbLogger:  # whose version is a run's id, which may not be used twice
+        place = {"save_dir": str(tracker.study.folder), "name": "/".join(folder.parts[-3:])}
+    unset = keyword_defaults(kind).keys() - component.parameters.keys()
+    return check_logger(component).build(**{name: value for name, value in place.items() if name in unset})
+
+
+class FitLoggers:
+    def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: dict[str, Any]) -> None:
+        self.others = [_other(component, tracker, identity) for component in tracker.settings.others]
+        for logger in self.others:
+            logger.log_hyperparams(settings)
+        self.live = LiveFit(tracker, identity, task, settings) if tracker.mode != "none" else None
+
+    def all(self) -> list[Logger]:
+        """Others come first: Lightning's callbacks write beside the first logger."""
+        return [*self.others, _Wandb(self.live)] if self.live else list(self.others)
+
+    def close(self, stored: Run | None) -> None:
+        """`stored` is None for a fit that failed or was interrupted."""
+        if self.live:
+            self.live.finish(stored)
+        for logger in self.others:
+            logger.finalize("success" if stored else "failed")
+            if isinstance(logger, WandbLogger):  # it leaves its run open, and the next fit would log into it
+                with suppress(Exception):
+                    logger.experiment.finish()

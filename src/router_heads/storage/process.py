@@ -1,0 +1,50 @@
+"""Changes to process-wide state that last for one block. A library call leaves the process as it found it."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def environment(**defaults: str | None) -> Iterator[None]:
+    """Set the variables that the user has not. None sets nothing, and only undoes what the block sets."""
+    before = {name: os.environ.get(name) for name in defaults}
+    for name, value in defaults.items():
+        if value is not None:
+            os.environ.setdefault(name, value)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def log_level(level: int, *names: str) -> Iterator[None]:
+    before = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in before:
+        logger.setLevel(level)
+    try:
+        yield
+    finally:
+        for logger, own in before.items():
+            logger.setLevel(own)
+
+
+@contextmanager
+def importing_from_working_directory() -> Iterator[None]:
+    """So that users' own classes and functions are found, as they would be by a script there."""
+    folder = os.getcwd()
+    added = folder not in sys.path
+    if added:
+        sys.path.append(folder)
+    try:
+        yield
+    finally:
+        if added and folder in sys.path:
+            sys.path.remove(folder)

@@ -1,0 +1,34 @@
+"""What a Lightning checkpoint needs beside the weights, so that `load_from_checkpoint` and `ckpt_path` work."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from router_heads.training.networks.building import new_head
+from router_heads.training.networks.scaling import Scaling
+from router_heads.training.parts import Parts
+from router_heads.training.record import FitRecord
+from router_heads.training.state import arguments_of
+
+if TYPE_CHECKING:
+    from router_heads.training.module import Objective
+
+KEY = "router_heads"
+
+
+def add_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
+    """Only plain values and tensors, so that the checkpoint loads with `weights_only`."""
+    checkpoint["hyper_parameters"] = arguments_of(module) | dict(checkpoint.get("hyper_parameters", {}))
+    checkpoint[KEY] = {
+        "parts": asdict(module.fit_parts),
+        "inputs": module.head_scaling.inputs,
+        "record": dict(vars(module.fit_record)),
+    }
+
+
+def restore_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
+    saved = checkpoint[KEY]
+    module.fit_record = FitRecord(**saved["record"])
+    if not hasattr(module, "head_scaling"):
+        module.fit_parts = Parts.from_dict(saved["parts"])
+        module.head_scaling = Scaling(saved["inputs"])
+        module.head = new_head(module, module.fit_parts.head, saved["inputs"], seed=0)

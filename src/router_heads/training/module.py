@@ -1,0 +1,118 @@
+"""The LightningModule of one fit: a head, the loss that trains it, and the score that ranks its outputs."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from pytorch_lightning import Callback, LightningModule
+from torch import Tensor, nn
+
+from router_heads.errors import InputError
+from router_heads.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
+from router_heads.training import checkpoints
+from router_heads.training.callbacks import KeepBest, RecordValidation
+from router_heads.training.data import Batch, PairDataModule, TrainingRows
+from router_heads.training.networks.building import head_inputs, new_head
+from router_heads.training.networks.scaling import Scaling
+from router_heads.training.parts import Parts
+from router_heads.training.record import FitRecord
+
+
+class Objective(LightningModule):
+    """A router head with its training. A subclass sets `outputs` and defines `target`, `loss` and `score`.
+
+    It may override any of Lightning's hooks too. The constructor's arguments are the keys of the objective's YAML file.
+    """
+
+    outputs: int = 1
+    # Arguments that change the score but not training: fits that differ only in these share one trajectory.
+    score_parameters: ClassVar[tuple[str, ...]] = ()
+    head: nn.Module  # built when a fit begins, since its widths are the pair's
+    head_scaling: Scaling
+    training_targets: Tensor
+    constructor_call: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """Notes the constructor's arguments, so that a subclass is stored and rebuilt with no code of its own."""
+        module = super().__new__(cls)
+        object.__setattr__(module, "constructor_call", (arguments, keywords))
+        return module
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fit_parts = Parts()
+        self.fit_record = FitRecord()
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        """`(rows, ...)`, computed once for the whole training split."""
+        raise NotImplementedError
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """The loss of each row of one batch, `(rows,)`, from logits `(rows, outputs)`."""
+        raise NotImplementedError
+
+    def score(self, logits: Tensor) -> Tensor:
+        """`(rows,)` from float64 logits; higher means call. Each row's score depends on that row alone."""
+        raise NotImplementedError
+
+    def choices(self) -> list[dict[str, Any]]:
+        """Values of `score_parameters` among which validation chooses, together with the epoch."""
+        return [{}]
+
+    def controls(self) -> dict[str, "Objective"]:
+        """Other objectives whose scores can be read off this one's checkpoint."""
+        return {}
+
+    def using(self, *, head: Any = None, optimizer: Any = None, scheduler: Any = None) -> Self:
+        """Choose another head, optimiser or scheduler, each as `Fit` takes it. Returns this module."""
+        self.fit_parts = Parts(
+            self.fit_parts.head if head is None else HeadSettings.of(head),
+            self.fit_parts.optimizer if optimizer is None else OptimizerSettings.of(optimizer),
+            scheduler_in(scheduler) or self.fit_parts.scheduler,
+        )
+        return self
+
+    def configure_model(self) -> None:
+        """Build the head for the datamodule's pair, and work out every training row's target."""
+        try:
+            data = getattr(self.trainer, "datamodule", None)
+        except RuntimeError:  # `load_from_checkpoint` has no Trainer, and the checkpoint gives the head
+            return
+        if not isinstance(data, PairDataModule):
+            raise InputError("An objective is fitted on a pair: pass datamodule=PairDataModule(pair) to the Trainer.")
+        inputs = head_inputs(data.pair, self.fit_parts.head)
+        dtype = torch.float64 if self.trainer.precision == "64-true" else torch.float32
+        with torch.device("cpu"):
+            if not hasattr(self, "head_scaling"):
+                self.head_scaling = Scaling.fitted(data.pair.train, inputs).to(dtype)
+                self.head = new_head(self, self.fit_parts.head, inputs, data.seed)
+            self.head_scaling.require(inputs)
+            self.register_buffer("training_targets", data.targets(self, dtype), persistent=False)
+        if self.trainer.state.fn == "fit":
+            self.fit_record.data = data.description()
+
+    def configure_optimizers(self) -> Any:
+        return self.fit_parts.optimizers(self.parameters())
+
+    def configure_callbacks(self) -> list[Callback]:
+        present = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [kind() for kind in (RecordValidation, KeepBest) if not any(isinstance(c, kind) for c in present)]
+
+    def head_logits(self, features: Mapping[str, Tensor]) -> Tensor:
+        """`(rows, outputs)` from a pair's features, `(rows, width)` for each branch."""
+        return self.head(self.head_scaling(features))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return self.score(logits.double())
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self.loss(self.head_logits(batch.features), self.training_targets[batch.rows]).mean()
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        return {"logits": self.head_logits(batch.features)}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.add_fit(self, checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.restore_fit(self, checkpoint)

@@ -1,0 +1,84 @@
+"""The built-in heads.
+
+A head is any `nn.Module` that is built as `Head(inputs, outputs, ...)`, where `inputs` maps each branch to its width.
+It takes `{branch: (rows, width)}`, already standardised, and returns logits `(rows, outputs)`.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+
+class Branch(nn.Module):
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(features, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.linear(x))
+
+
+class Branches(nn.ModuleDict):
+    """Each branch through Linear and LayerNorm, and the results side by side."""
+
+    def __init__(self, inputs: Mapping[str, int], width: int) -> None:
+        super().__init__({name: Branch(features, width) for name, features in inputs.items()})
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([branch(features[name]) for name, branch in self.items()], dim=-1)
+
+
+class PaperHead(nn.Module):
+    """The published head: the branches, then Linear, GELU and Linear."""
+
+    def __init__(
+        self, inputs: Mapping[str, int], outputs: int, branch_width: int = 128, hidden_width: int = 128
+    ) -> None:
+        super().__init__()
+        self.branches = Branches(inputs, branch_width)
+        self.mix = nn.Linear(len(inputs) * branch_width, hidden_width)
+        self.out = nn.Linear(hidden_width, outputs)
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        return self.out(nn.functional.gelu(self.mix(self.branches(features))))
+
+
+class LinearHead(nn.Module):
+    """One Linear over all branches."""
+
+    def __init__(self, inputs: Mapping[str, int], outputs: int) -> None:
+        super().__init__()
+        self.names = list(inputs)
+        self.out = nn.Linear(sum(inputs.values()), outputs)
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        return self.out(torch.cat([features[name] for name in self.names], dim=-1))
+
+
+class DeepHead(nn.Module):
+    """The branches, then `depth` hidden layers, with dropout before each Linear."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, int],
+        outputs: int,
+        branch_width: int = 128,
+        hidden_width: int = 128,
+        depth: int = 2,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__()
+        if depth < 1:
+            raise ValueError(f"depth must be 1 or more; got {depth}.")
+        self.branches = Branches(inputs, branch_width)
+        self.layers = nn.Sequential()
+        width = len(inputs) * branch_width
+        for _ in range(depth):
+            self.layers.extend([nn.Dropout(dropout), nn.Linear(width, hidden_width), nn.GELU()])
+            width = hidden_width
+        self.layers.extend([nn.Dropout(dropout), nn.Linear(width, outputs)])
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        return self.layers(self.branches(features))

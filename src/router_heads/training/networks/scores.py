@@ -1,0 +1,73 @@
+"""The built-in objectives' scores: from float64 logits `(rows, outputs)` to `(rows,)`, where higher means call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from router_heads.protocol.outcomes import BOTH_WRONG, HARM, RESCUE
+
+
+def output(logits: Tensor) -> Tensor:
+    return logits[:, 0]
+
+
+def probability(logits: Tensor) -> Tensor:
+    return torch.sigmoid(logits[:, 0])
+
+
+def difference(logits: Tensor) -> Tensor:
+    p = logits.softmax(-1)
+    return p[:, RESCUE] - p[:, HARM]
+
+
+def log_ratio(logits: Tensor) -> Tensor:
+    return logits[:, RESCUE] - logits[:, HARM]
+
+
+def normalised_difference(logits: Tensor, alpha: float | None) -> Tensor:
+    p = logits.softmax(-1)
+    errors = p[:, RESCUE] + p[:, HARM] + 2 * p[:, BOTH_WRONG] + 1e-8
+    return (p[:, RESCUE] - p[:, HARM]) / errors ** (alpha or 0.0)
+
+
+def weighted_difference(logits: Tensor, harm_weight: float) -> Tensor:
+    p = logits.softmax(-1)
+    return p[:, RESCUE] - harm_weight * p[:, HARM]
+
+
+def gain_over_cost(logits: Tensor) -> Tensor:
+    return logits[:, 0] * (-logits[:, 1]).exp()
+
+
+# By the name of the objective's class, as a run stores it: its score, and the arguments that the score takes.
+_BY_CLASS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    "FourDifference": (difference, ()),
+    "FourRatio": (log_ratio, ()),
+    "GainMSE": (output, ()),
+    "ErrorBCE": (probability, ()),
+    "RouteBCE": (probability, ()),
+    "ThreeState": (difference, ()),
+    "NormalisedDifference": (normalised_difference, ("alpha",)),
+    "WeightedHarm": (weighted_difference, ("harm_weight",)),
+    "Deferral": (output, ()),
+    "GainPerCost": (gain_over_cost, ()),
+}
+_CONTROLS = {"FourDifference": {"four_ratio": "FourRatio"}, "FourRatio": {"four_difference": "FourDifference"}}
+
+
+class BuiltInScore(nn.Module):
+    """Stands in for a built-in objective where only its score is needed."""
+
+    def __init__(self, class_name: str, parameters: dict[str, Any]) -> None:
+        super().__init__()
+        self.class_name = class_name
+        self.function, names = _BY_CLASS[class_name]
+        self.arguments = {name: parameters[name] for name in names}
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return self.function(logits.double(), **self.arguments)
+
+    def controls(self) -> dict[str, "BuiltInScore"]:
+        return {name: BuiltInScore(other, {}) for name, other in _CONTROLS.get(self.class_name, {}).items()}

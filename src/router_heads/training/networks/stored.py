@@ -1,0 +1,48 @@
+"""The network and the score of a fit, made again from what its run stores."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from router_heads.pairs.pair import Pair
+from router_heads.runs.classes import import_class, is_ours
+from router_heads.runs.settings import HeadSettings
+from router_heads.training.networks.building import build_head, head_inputs
+from router_heads.training.networks.scaling import Scaling
+from router_heads.training.networks.scores import BuiltInScore
+from router_heads.training.networks.weights import load_network, restore_own
+
+
+class StoredFit:
+    def __init__(self, settings: Mapping[str, Any], chosen: Mapping[str, Any], pair: Pair) -> None:
+        """`settings` is a run's `settings.json`, and `chosen` the score parameters that validation chose."""
+        head, objective = dict(settings["head"]), settings["objective"]
+        head |= {"_target_": head.pop("target", None), **head.pop("parameters", {})}
+        head.pop("source", None)
+        self.head_settings = HeadSettings.of(head)
+        self.inputs = head_inputs(pair, self.head_settings)
+        self._target, self._parameters = objective["target"], {**objective["parameters"], **chosen}
+        self.has_own_weights = not is_ours(self._target)
+        self.is_built_in = is_ours(self._target) and not settings["head"].get("source")
+
+    def _users_objective(self) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            return import_class("objective", self._target)(**self._parameters)
+
+    def objective(self, weights: Mapping[str, Tensor]) -> Any:
+        """A module from logits to scores, with `controls()`. Only a user's objective needs the `weights`."""
+        if is_ours(self._target):
+            return BuiltInScore(self._target.rpartition(".")[2], self._parameters)
+        objective = self._users_objective()
+        if hasattr(objective, "head"):  # one that its constructor made is part of the network
+            del objective.head
+        restore_own(objective, weights)
+        return objective.eval().requires_grad_(False)
+
+    def network(self, weights: Mapping[str, Tensor], outputs: int) -> Any:
+        head = None if is_ours(self._target) else getattr(self._users_objective(), "head", None)
+        if head is None:
+            head = build_head(self.head_settings, self.inputs, outputs, seed=0)
+        return load_network(Scaling(self.inputs), head, weights)
