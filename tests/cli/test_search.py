@@ -50,6 +50,7 @@ def test_a_trial_that_fails_is_named_or_passed_over(cli):
     cli(*search).refused("diverged")
     cli(*search, "hydra.sweeper.max_failure_rate=1.0").ok()
     assert _search_result()["best_params"] == {"optimizer.lr": 0.01}
+    cli("train", "sweep=optuna", *QUICK, "hydra.sweeper.n_trials=1", "pair=nope").refused("Every trial")
     cli("train", "-m", *QUICK, "optimizer.lr=interval(0,1)").refused("sweep=optuna")
 
 
@@ -77,7 +78,7 @@ def test_compare_shows_what_differs_and_test_only_where_it_is_open(cli, pair):
     assert untested["test_metric"] is None
     assert best["test_metric"]["mean"] == pytest.approx(results_table("runs", "deep")["test_metric"].mean())
     assert (Study().test_openings(), len(Study("deep").test_openings())) == ([], 1)
-    assert "head.dropout" in cli("compare", "default", "deep").ok().out
+    assert "head.dropout=0.2" in cli("compare", "default", "deep").ok().out
     fit_all("p", ["gain"], [2], study="deep", head={"_target_": "router_heads.DeepHead", "dropout": 0.2})
     assert compare("deep")["rows"][0]["test_metric"] is None  # one of its seeds has no test figure
     cli("compare", "nope").refused("no finished runs")

@@ -77,7 +77,7 @@ def test_a_checkpoint_loads_with_its_parts_and_a_resumed_fit_equals_an_unbroken_
         schedule = rh.Component(torch.optim.lr_scheduler.StepLR, {"step_size": 1, "gamma": 0.5})
         return rh.WeightedHarm(3.0).using(head=rh.LinearHead, scheduler=schedule)
 
-    whole, resumed = new(), new()
+    whole, resumed = new(), rh.WeightedHarm(3.0).using(head=rh.LinearHead, optimizer={"lr": 0.5})
     _fitted(whole, epochs=4)
     path = _fitted(new(), epochs=2).checkpoint_callback.best_model_path
     trainer = _fitted(resumed, epochs=4, resume=path)
@@ -87,7 +87,9 @@ def test_a_checkpoint_loads_with_its_parts_and_a_resumed_fit_equals_an_unbroken_
     assert torch.equal(loaded.head.out.weight, whole.head.out.weight)
     (metrics,) = Trainer(**QUIET).validate(loaded, datamodule=rh.PairDataModule("p"), verbose=False)
     assert metrics["validation_score25"] == pytest.approx(whole.fit_record.history[-1]["validation_score25"])
-    assert rh.save_run(loaded) == rh.save_run(whole)
+    assert rh.save_run(loaded) == rh.save_run(whole) == rh.save_run(resumed)
+    with pytest.raises(rh.InputError, match="has its head already"):
+        loaded.using(head=rh.DeepHead)
 
 
 def test_lightnings_own_callbacks_and_loggers_see_the_score():

@@ -78,6 +78,21 @@ class OwnSteps(GainMSE):
         self.log("mine", 7.0)
 
 
+class Drifting(GainMSE):
+    sign = 1
+
+    def on_train_epoch_start(self):
+        self.sign = -1
+
+    def score(self, logits):
+        return self.sign * logits[:, 0]
+
+
+class Broadcasting(GainMSE):
+    def loss(self, logits, target):
+        return (logits - target).square()
+
+
 class Normed(nn.Module):
     """It has a lazy layer, batch statistics and dropout, and reads only one of its branches."""
 

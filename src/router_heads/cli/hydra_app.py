@@ -152,6 +152,10 @@ def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str
             hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(guarded)()
     except CONFIG_ERRORS as error:
         raise short(error) from None
+    except ValueError as error:
+        if "No trials are completed" not in str(error):  # Optuna's words
+            raise
+        raise InputError("Every trial of the search failed; the causes are above.") from None
     finally:
         sys.argv = before
     if mistakes:

@@ -115,7 +115,7 @@ def run_batch(
         if number in ready:
             context.callbacks.on_job_end(config=configs[number], job_return=job)
         if is_search:
-            figure = f"validation Score25 {end:.4f}" if isinstance(end, float) else "failed"
+            figure = f"validation Score25 {end:.4f}" if isinstance(end, float) else f"failed ({end})"
             print(printable(f"Trial {number}: {figure} with {' '.join(overrides)}"))
         returns.append(job)
     return returns

@@ -65,7 +65,7 @@ def read_results(folder: Path) -> Findings:
 
 def _read_table(path: Path) -> pd.DataFrame:
     texts = dict.fromkeys(("task", "pair", "objective", "router", "variant", "run_id", "category"), str)
-    return pd.read_csv(path, converters=texts, float_precision="round_trip")
+    return pd.read_csv(path, converters=texts)
 
 
 def write_results(findings: Findings, folder: Path) -> None:

@@ -121,6 +121,11 @@ class ClassSection(Section):
         if isinstance(values, Component | type):
             component = Component.of(cls.key, values)
             values = {"_target_": component.target, **component.parameters}
+        if callable(values):
+            raise InputError(
+                f"{cls.key} takes a class, a Component or a dict with a _target_, since each fit builds its own; got a "
+                f"{type(values).__name__}."
+            )
         ours, parameters = cls._split(values)
         target = values.get("_target_")
         if target is not None and class_path(target) not in cls._default_paths():

@@ -10,6 +10,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
+from router_heads.errors import InputError
 from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch
 from router_heads.training.metrics import Score25
@@ -35,6 +36,11 @@ class RecordValidation(Callback):
         self._rows: list[Tensor] = []
 
     def on_train_start(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+        if module.fit_parts.changes_optimisation and not module.optimizer_is_from_parts:
+            raise InputError(
+                f"{type(module).__name__} defines configure_optimizers, so the optimizer and scheduler settings would "
+                "do nothing. Leave them out, or call super().configure_optimizers() there."
+            )
         if trainer.global_step == 0:  # a new fit, and not a resumed one
             module.fit_record = FitRecord(module.fit_record.data)
 

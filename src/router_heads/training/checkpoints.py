@@ -1,6 +1,6 @@
 """What a Lightning checkpoint needs beside the weights, so that `load_from_checkpoint` and `ckpt_path` work."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from router_heads.training.networks.building import new_head
@@ -28,7 +28,10 @@ def add_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
 def restore_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
     saved = checkpoint[KEY]
     module.fit_record = FitRecord(**saved["record"])
-    if not hasattr(module, "head_scaling"):
-        module.fit_parts = Parts.from_dict(saved["parts"])
+    parts = Parts.from_dict(saved["parts"])
+    if hasattr(module, "head_scaling"):  # a resumed fit, whose optimiser Lightning restores too
+        module.fit_parts = replace(parts, head=module.fit_parts.head)
+    else:
+        module.fit_parts = parts
         module.head_scaling = Scaling(saved["inputs"])
         module.head = new_head(module, module.fit_parts.head, saved["inputs"], seed=0)

@@ -42,6 +42,7 @@ class Objective(LightningModule):
         super().__init__()
         self.fit_parts = Parts()
         self.fit_record = FitRecord()
+        self.optimizer_is_from_parts = False
 
     def target(self, rows: TrainingRows) -> Tensor:
         """`(rows, ...)`, computed once for the whole training split."""
@@ -65,6 +66,8 @@ class Objective(LightningModule):
 
     def using(self, *, head: Any = None, optimizer: Any = None, scheduler: Any = None) -> Self:
         """Choose another head, optimiser or scheduler, each as `Fit` takes it. Returns this module."""
+        if head is not None and hasattr(self, "head_scaling"):
+            raise InputError("This module has its head already. Choose another on a new module.")
         self.fit_parts = Parts(
             self.fit_parts.head if head is None else HeadSettings.of(head),
             self.fit_parts.optimizer if optimizer is None else OptimizerSettings.of(optimizer),
@@ -92,6 +95,7 @@ class Objective(LightningModule):
             self.fit_record.data = data.description()
 
     def configure_optimizers(self) -> Any:
+        self.optimizer_is_from_parts = True
         return self.fit_parts.optimizers(self.parameters())
 
     def configure_callbacks(self) -> list[Callback]:
@@ -103,10 +107,21 @@ class Objective(LightningModule):
         return self.head(self.head_scaling(features))
 
     def forward(self, logits: Tensor) -> Tensor:
+        if not isinstance(logits, Tensor):
+            raise InputError("Calling an objective turns logits into scores. For logits, call head_logits(features).")
         return self.score(logits.double())
 
+    def checked_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        losses, rows = self.loss(logits, target), len(logits)
+        if losses.shape == (rows, rows) and rows not in (*logits.shape[1:], *target.shape[1:]):
+            raise InputError(
+                f"{type(self).__name__}: loss() must give one value for each row, and gave one for every two. "
+                f"Logits are (rows, {self.outputs}); take logits[:, 0] before comparing them with a target (rows,)."
+            )
+        return losses
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self.loss(self.head_logits(batch.features), self.training_targets[batch.rows]).mean()
+        return self.checked_loss(self.head_logits(batch.features), self.training_targets[batch.rows]).mean()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         return {"logits": self.head_logits(batch.features)}

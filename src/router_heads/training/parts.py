@@ -26,6 +26,10 @@ class Parts:
         scheduler = Component(**values["scheduler"]) if values["scheduler"] else None
         return cls(HeadSettings(**values["head"]), OptimizerSettings(**values["optimizer"]), scheduler)
 
+    @property
+    def changes_optimisation(self) -> bool:
+        return self.optimizer != OptimizerSettings() or self.scheduler is not None
+
     def optimizer_builder(self) -> Builder:
         component, optional = self.optimizer.component()
         return Builder.of("optimizer", component, supplied=1, optional=optional)

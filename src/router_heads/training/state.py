@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from router_heads.errors import InputError
+from router_heads.runs.classes import is_users
 from router_heads.training.networks.weights import OWN, restore_own
 from router_heads.training.record import Scorer
 
@@ -38,12 +40,27 @@ def weights_of(module: "Objective") -> dict[str, Tensor]:
     return {name: _copy(value) for name, value in network.items()} | own_weights(module)
 
 
+def _rebuilt(module: "Objective", chosen: dict[str, Any]) -> "Objective":
+    with torch.random.fork_rng(devices=[]):
+        copy = type(module)(**arguments_of(module) | chosen)
+    restore_own(copy, own_weights(module))
+    return copy.eval()
+
+
+@torch.no_grad()
+def _require_same_scores(module: "Objective", copy: "Objective") -> None:
+    logits = torch.arange(4.0 * module.outputs).sin().reshape(4, -1)
+    ours, theirs = module(logits.to(module.device)).cpu(), copy(logits)
+    if ours.isfinite().all() and not torch.allclose(ours.double(), theirs.double(), rtol=1e-4, atol=1e-6):
+        raise InputError(
+            f"The score of {type(module).__name__} depends on something that changed during the fit and that a run "
+            "cannot store. Keep such a value in a buffer, with register_buffer."
+        )
+
+
 def scorers_of(module: "Objective") -> list[Scorer]:
     """The objective as evaluation will make it again, on the CPU, for each of its choices."""
-    scorers: list[Scorer] = []
-    for chosen in module.choices():
-        with torch.random.fork_rng(devices=[]):
-            copy = type(module)(**arguments_of(module) | chosen)
-        restore_own(copy, own_weights(module))
-        scorers.append((chosen, copy.eval()))
+    scorers: list[Scorer] = [(chosen, _rebuilt(module, chosen)) for chosen in module.choices()]
+    if is_users(type(module)) and module.device.type != "mps":  # which has no float64
+        _require_same_scores(module, _rebuilt(module, {}))
     return scorers

@@ -47,7 +47,10 @@ def save_run(
         The run's folder.
     """
     if not isinstance(module, Objective) or not module.fit_record.best_weights:
-        raise InputError("save_run takes an objective that has been fitted, with validation, on a PairDataModule.")
+        raise InputError(
+            "save_run takes an objective that has been fitted, with validation, on a PairDataModule. If it defines "
+            "configure_callbacks, that must return those of super() too."
+        )
     record, parts, kind = module.fit_record, module.fit_parts, type(module)
     pair = Pair(Path(record.data["pair"]))
     if pair.fingerprint != record.data["fingerprint"]:

@@ -93,7 +93,7 @@ class FitGroup(LightningModule):
         losses = []
         for (member, streams), own in zip(self._calls, logits.split([len(s) for _, s in self._calls]), strict=True):
             target = member.targets[batch.rows[streams].flatten()]
-            loss = member.objective.loss(own.flatten(0, 1)[:, : member.objective.outputs], target)
+            loss = member.objective.checked_loss(own.flatten(0, 1)[:, : member.objective.outputs], target)
             losses.append(loss.reshape(len(streams), -1).mean(1))
         means = torch.cat(losses)
         self.loss_sums[self._order] += means.detach().double() * batch.rows.shape[1]
