@@ -13,8 +13,8 @@ def has_onednn() -> bool:
     return is_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-# Against the public product, it takes about two thirds of the time for a weight's gradient, and on AMD processors with
-# AVX-512 about half for both. The choice is never made by timing, so that the same command gives the same bits.
+# It takes about two thirds of the public product's time for a weight's gradient, and on some processors half for both
+# products. The choice is never made by timing, so that the same command gives the same bits.
 ONEDNN = has_onednn()
 
 
