@@ -116,11 +116,11 @@ def as_dict(config: DictConfig) -> dict[str, Any]:
     return dict(values)
 
 
-def text_of(values: dict[str, Any], key: str, prefix: str = "") -> str:
+def text_of(values: dict[str, Any], key: str) -> str:
     """A name or a path. YAML may have read it as a number."""
     value = values.get(key)
     if value is None or isinstance(value, dict | list):
-        raise InputError(f"{prefix}{key} must be a name or a path; got {'null' if value is None else value}.")
+        raise InputError(f"{key} must be a name or a path; got {'null' if value is None else value}.")
     return str(value)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from router_heads.cli.hydra_app import refuse_other_keys, text_of
 from router_heads.errors import InputError
-from router_heads.runs.component import components_in
 from router_heads.runs.settings import (
     Fit,
     HeadSettings,
@@ -15,7 +14,6 @@ from router_heads.runs.settings import (
     ObjectiveSettings,
     OptimizerSettings,
     TrainerSettings,
-    scheduler_in,
 )
 from router_heads.workflows.executors import Executor
 
@@ -68,8 +66,8 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         HeadSettings.of(values["head"]),
         OptimizerSettings.of(values["optimizer"]),
         TrainerSettings.of(values["trainer"]),
-        scheduler_in(values.get("scheduler")),
-        components_in("callbacks", values.get("callbacks")),
+        values.get("scheduler"),
+        values.get("callbacks", ()),
     )
     logger, executor = LoggerSettings.of(values["logger"]), Executor(**values["executor"])
     return fit, Destination(text_of(values, "study"), text_of(values, "output_dir"), values["force"], logger, executor)

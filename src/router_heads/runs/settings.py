@@ -4,7 +4,7 @@ A run's identity holds only the settings that differ from these defaults, so a d
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -68,6 +68,13 @@ class Section:
         ours = {name: value for name, value in values.items() if name in cls._settings()}
         return ours, {name: value for name, value in arguments_in(values).items() if name not in ours}
 
+    def _take_own(self, parameters: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        """Set those of the `names` that stand among the `parameters`, and return the others."""
+        others: dict[str, Any] = stored_value(self.key, parameters)
+        for name in others.keys() & set(names):
+            object.__setattr__(self, name, others.pop(name))
+        return others
+
     def _may_be_unset(self, name: str) -> bool:
         return False
 
@@ -84,7 +91,7 @@ class Section:
     def changes(self) -> dict[str, Any]:
         """The result-changing settings that differ from their defaults."""
         defaults = type(self)().results()
-        return {f"{self.key}.{name}": value for name, value in self.results().items() if value != defaults[name]}
+        return {f"{self.key}.{name}": value for name, value in self.results().items() if value != defaults.get(name)}
 
 
 @dataclass(frozen=True)
@@ -103,10 +110,7 @@ class ClassSection(Section):
     def __post_init__(self) -> None:
         target = None if self.target is None else class_path(self.target)
         object.__setattr__(self, "target", None if target in self._default_paths() else target)
-        parameters = stored_value(self.key, self.parameters)
-        for name in parameters.keys() & set(self.ARGUMENTS):
-            object.__setattr__(self, name, parameters.pop(name))
-        object.__setattr__(self, "parameters", parameters)
+        object.__setattr__(self, "parameters", self._take_own(self.parameters, self.ARGUMENTS))
         super().__post_init__()
 
     @classmethod
@@ -198,9 +202,7 @@ class TrainerSettings(Section):
     parameters: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
-        parameters = stored_value(self.key, self.parameters)
-        for name in parameters.keys() & self._settings().keys():
-            object.__setattr__(self, name, parameters.pop(name))
+        parameters = self._take_own(self.parameters, self._settings())
         object.__setattr__(self, "parameters", {name: value for name, value in parameters.items() if value is not None})
         lightnings = {"32-true": "32", "64-true": "64", "bf16-mixed": "bf16"}
         object.__setattr__(self, "precision", lightnings.get(str(self.precision), self.precision))
@@ -216,10 +218,6 @@ class TrainerSettings(Section):
     def results(self) -> dict[str, Any]:
         further = {name: value for name, value in self.parameters.items() if name not in _DISPLAY_KEYS}
         return super().results() | further
-
-    def changes(self) -> dict[str, Any]:
-        defaults = TrainerSettings().results()
-        return {f"trainer.{name}": value for name, value in self.results().items() if value != defaults.get(name)}
 
 
 @dataclass(frozen=True)

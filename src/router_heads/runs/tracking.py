@@ -70,16 +70,15 @@ class Tracker:
                 self.fall_back(error)
         return None
 
-    def log(self, fill: Callable[[Any], None], about: Any, **init: Any) -> bool:
+    def log(self, fill: Callable[[Any], None], about: Any, **init: Any) -> None:
         """Open one W&B run, call `fill(run)` and finish it."""
         while (run := self.open(about, **init)) is not None:
             try:
                 with run:
                     fill(run)
-                return True
+                return
             except Exception as error:
                 self.fall_back(error)
-        return False
 
     def marker(self, identity: Identity) -> Path:
         """It exists once a fit is logged whole."""
