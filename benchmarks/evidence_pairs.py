@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from router_heads.importing import splitting
 from router_heads.importing.settings import ImportSettings
+from router_heads.importing.splits import splitting
 from router_heads.pairs.catalog import BUNDLED, IMPORTED, find_pair, pair_names
-from router_heads.pairs.pair import SPLITS, Pair
+from router_heads.pairs.manifest import SPLITS
+from router_heads.pairs.pair import Pair
 from router_heads.pairs.writing import SplitData, write_pair
 from router_heads.storage.digests import seeded_hashes
 from router_heads.workflows.importing import import_pair

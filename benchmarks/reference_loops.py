@@ -13,8 +13,8 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
+from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.pair import Pair
-from router_heads.protocol.branches import STANDARDISED
 from router_heads.protocol.curves import score25
 from router_heads.runs.settings import HeadSettings
 from router_heads.training.networks.building import build_head

@@ -68,7 +68,7 @@ def _product(folder: Path, epochs: int, seeds: range) -> list[float]:
         result = train(fits, output_dir=outputs, logger=LoggerSettings("none"), progress=False)
         if len(result.fitted) != len(fits):
             raise SystemExit(f"Fits failed: {result.failures}")
-        return [Run(run).record["validation_score25"] for run in result.fitted]
+        return [Run(run).record.validation_score25 for run in result.fitted]
 
 
 SIDES: dict[str, Callable[..., list[float]]] = {

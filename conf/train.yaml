@@ -14,7 +14,9 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-pair: items_linear_probe  # a name or a path
+pair: items_linear_probe  # a name or a path, of a pair or a pool
+small: null  # for a pool, two of its models
+large: null
 seed: 2026
 study: default
 output_dir: outputs

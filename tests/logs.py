@@ -1,12 +1,13 @@
 """Generated logs of two models. Sums are rescued and riddles harmed, so the text tells when to call."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from router_heads import ImportSettings, import_pair
-from router_heads.pairs.catalog import find_pair
+from router_heads.pairs.catalog import find_stored
 
 PROMPTS = {"sums": "Add {} and 17, café style", "riddles": 'A "riddle"; number {}', "facts": "Name fact {},\nplease"}
 
@@ -31,6 +32,10 @@ def imported(logs, name="p", **settings):
 
 
 def all_rows(name="p"):
-    pair = find_pair(name)
+    pair = find_stored(name)
     tables = {split: pd.read_parquet(Path(pair.folder, split, "rows.parquet")) for split in pair.sizes}
     return pd.concat(table.assign(split=split) for split, table in tables.items()).set_index("id").sort_index()
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))

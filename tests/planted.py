@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from router_heads.pairs.pair import Description
+from router_heads.pairs.manifest import Description
 from router_heads.pairs.writing import SplitData, outcome_columns, write_pair
 from router_heads.protocol.outcomes import Outcomes
 

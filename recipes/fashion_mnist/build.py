@@ -15,7 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 from router_heads.export.measuring import measure_call
 from router_heads.pairs.catalog import BUNDLED
-from router_heads.pairs.pair import Description
+from router_heads.pairs.manifest import Description
+from router_heads.pairs.provenance import Provenance
 from router_heads.pairs.writing import SplitData, write_pair
 from router_heads.training.networks.heads import PaperHead
 
@@ -75,7 +76,7 @@ def main() -> None:
             large=f"{MODEL}, {'linear probe' if mode == 'probe' else 'zero-shot'}",
             encoders={"image": {"kind": "arrays", "name": "Fashion-MNIST patch encoder"}},
             costs={u: {part: count * cost[u] for part, cost in per_image.items()} | {"head": head[u]} for u in head},
-            source={"credit": CREDIT},
+            source=Provenance(credit=CREDIT),
         )
         if make is tasks.shelves:
             about = replace(about, events=list(tasks.EVENTS))

@@ -1,7 +1,10 @@
 """Errors whose message is all that the user needs."""
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+MOST_CHOICES = 6
 
 
 class InputError(ValueError):
@@ -10,6 +13,24 @@ class InputError(ValueError):
 
 class DamagedError(InputError):
     """Something that we stored is no longer what we wrote."""
+
+
+class DoubtError(InputError):
+    """The logs can be read in more than one way. Each of the `choices` is flags that would settle it."""
+
+    def __init__(self, cause: str, choices: Sequence[Sequence[str]] = ()) -> None:
+        super().__init__(cause, choices)
+        self.cause, self.choices = cause, choices
+
+    def settled_by(self, command: Sequence[str]) -> str:
+        if not self.choices:
+            return self.cause
+        which = "This settles it:" if len(self.choices) == 1 else "One of these settles it:"
+        lines = [f"  {shlex.join([*command, *flags])}" for flags in self.choices[:MOST_CHOICES]]
+        return "\n".join([f"{self.cause} {which}", *lines])
+
+    def __str__(self) -> str:
+        return self.settled_by([])
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

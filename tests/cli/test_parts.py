@@ -42,7 +42,7 @@ def test_a_head_learns_and_goes_through_evaluation_and_export(cli, pair, overrid
     cli("train", *QUICK, "trainer.max_epochs=10", *overrides).ok()
     (run,) = runs()
     assert {name: run.weights()[name].shape for name in shapes} == shapes
-    assert run.record["validation_score25"] == pytest.approx(run.history()["validation_score25"].max())
+    assert run.record.validation_score25 == pytest.approx(run.history()["validation_score25"].max())
     assert evaluate_quietly()["pairs"]["p"]["route"]
     assert rh.export_router("router")["agreement"]["test"]["differing"] == 0
     scores = rh.Router.load("router").decide({name: pair.validation.features(name) for name in pair.branches}).score

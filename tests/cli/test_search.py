@@ -30,8 +30,8 @@ def test_the_example_search_finds_the_best_trial_and_fits_nothing_twice(cli):
     command = ("train", "sweep=optuna", *QUICK, "hydra.sweeper.n_trials=4")
     assert "Trial 3: validation Score25" in cli(*command).ok().out
     runs = Study().runs()[0]
-    best = max(runs, key=lambda run: run.record["validation_score25"])
-    assert (len(runs), _search_result()["best_value"]) == (4, best.record["validation_score25"])
+    best = max(runs, key=lambda run: run.record.validation_score25)
+    assert (len(runs), _search_result()["best_value"]) == (4, best.record.validation_score25)
     written = [run.folder.stat().st_mtime_ns for run in runs]
     cli(*command).ok()
     assert [run.folder.stat().st_mtime_ns for run in Study().runs()[0]] == written
@@ -73,7 +73,7 @@ def test_compare_shows_what_differs_and_test_only_where_it_is_open(cli, pair):
         "deep",
         {"head": "DeepHead", "head.dropout": 0.2, "optimizer.lr": 0.003},
     )
-    values = [run.record["validation_score25"] for run in slow]
+    values = [run.record.validation_score25 for run in slow]
     assert untested["validation_score25"] == pytest.approx({"mean": np.mean(values), "sd": np.std(values, ddof=1)})
     assert untested["test_metric"] is None
     assert best["test_metric"]["mean"] == pytest.approx(results_table("runs", "deep")["test_metric"].mean())

@@ -8,8 +8,8 @@ import pytest
 from router_heads import Cascade, Guarantee, HeadSettings, InputError, OperatingRule, Router, export_router, route
 from router_heads.runs.study import Study
 from tests.conftest import files_under, run_python
-from tests.encoders.test_encoders import Counting
-from tests.encoders.tiny_models import save_images, save_model
+from tests.features.test_encoders import Counting
+from tests.features.tiny_models import save_images, save_model
 from tests.logs import all_rows, imported, make_log
 from tests.planted import SIZES, evaluate_quietly, fit_all, planted_pair, results_table
 
@@ -209,7 +209,7 @@ def test_raw_inputs_give_the_scores_of_the_stored_features_and_another_encoder_i
     raw = {"text": one.prompt, "image": (one["first"], one.second or None), "category": one.category}
     assert router.decide(**raw, probabilities=p[rows[0]]).score == pytest.approx(stored[0], abs=1e-5)
     save_model("both", "model", seed=1)
-    with pytest.raises(InputError, match="text encoder .* is not the one that made the training features"):
+    with pytest.raises(InputError, match="encoder .* is not the one that made the training features"):
         Router.load("router").decide(**raw, probabilities=p[0])
 
 

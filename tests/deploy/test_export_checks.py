@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from router_heads import Guarantee
+from router_heads.deploy.document import Agreement
 from router_heads.export import calibration
 from router_heads.export.choosing import choose
 from router_heads.export.document import Export
@@ -27,13 +28,13 @@ def export():
 
 def test_groups_count_once_and_those_of_train_not_at_all(export):
     assert len(calibration.from_split(export, outcomes=True).scores) == 50
-    assert export.document()["reference_rows"] == 50
+    assert export.document().reference_rows == 50
 
 
 def test_rows_that_the_exported_thresholds_decide_otherwise_are_counted(export):
     export.policies[90] = ALWAYS
     export.check_on(export.pair.validation)
-    assert export.agreement["validation"] == {"rows": 100, "differing": 10}
+    assert export.agreement["validation"] == Agreement(rows=100, differing=10)
 
 
 def test_a_call_guarantee_never_takes_a_bolder_policy_that_validation_prefers(export):

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from router_heads import Cascade, HeadSettings, InputError, Router, export_router, route
-from router_heads.protocol.branches import is_one_prompt
+from router_heads.features.kinds.text import is_one_prompt
 from tests.conftest import run_python
-from tests.encoders.test_encoders import Counting
+from tests.features.test_encoders import Counting
 from tests.logs import imported, make_log
 from tests.planted import fit_all
 
@@ -34,7 +34,7 @@ def router(exported):
 
 @pytest.mark.parametrize("argument", ["text", "category"])
 @pytest.mark.parametrize(
-    "value", [{"prompt": "a"}, pd.DataFrame({"prompt": ["a"]}), {"a"}, b"a", np.array([["a"]]), [{"role": "user"}]]
+    "value", [{"prompt": "a"}, pd.DataFrame({"prompt": ["a"]}), {"a"}, b"a", np.array([["a"]]), [{"prompt": "a"}]]
 )
 def test_what_is_no_list_of_texts_is_refused_by_its_type(router, argument, value):
     kind = type(value[0] if isinstance(value, list) else value).__name__

@@ -89,7 +89,7 @@ def test_learning_rates_are_variants_and_never_seeds():
     summary = evaluate_quietly(split="validation")
     assert ["lr" not in row["variant"] for row in summary["variants"]] == [row["stands"] for row in summary["variants"]]
     mean = summary["objectives"]["four_difference"]["validation_score25"]["mean"]
-    assert mean == pytest.approx(sum(run.record["validation_score25"] for run in good) / 2)
+    assert mean == pytest.approx(sum(run.record.validation_score25 for run in good) / 2)
     assert len(results_table("runs")) == 4
 
 

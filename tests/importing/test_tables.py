@@ -1,12 +1,17 @@
+import gzip
+import json
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from router_heads import InputError
-from router_heads.importing.dates import read_times
+from router_heads.importing.splits.dates import read_times
+from router_heads.importing.tables import grids, records, text
 from router_heads.importing.tables.reading import read_table
 from router_heads.storage.documents import parse_json
 from tests.logs import all_rows, imported, make_log
@@ -21,6 +26,23 @@ def _workbook(log, path):
         pd.DataFrame({"Read me": ["The log is on the next sheet"]}).to_excel(book, sheet_name="About", index=False)
         log.to_excel(book, sheet_name="Log", index=False, startrow=2, startcol=1)
         book.sheets["Log"]["A1"] = "Evaluation of two models"
+
+
+def _zip(path, members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def _saved_dataset(log, path):
+    """As Hugging Face's `DatasetDict.save_to_disk` lays it out."""
+    for name, part in (("train", log[:100]), ("test", log[100:])):
+        (path / name).mkdir(parents=True)
+        table = pa.Table.from_pandas(part, preserve_index=False)
+        with pa.ipc.new_stream(path / name / "data-00000-of-00001.arrow", table.schema) as stream:
+            stream.write_table(table, max_chunksize=30)
+        for file in ("state.json", "dataset_info.json", "../dataset_dict.json"):
+            (path / name / file).write_text("{}")
 
 
 SAVED = {
@@ -45,6 +67,13 @@ SAVED = {
     "padding after a text": _text(lambda text: text.replace("please", "please\0", 3)),
     "shuffled": lambda log, path: log.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv(path, index=False),
     "xlsx": _workbook,
+    "gzip": lambda log, path: log.to_csv(path, index=False, compression="gzip"),
+    "zip of Parquet": lambda log, path: _zip(path, {"logs/log.parquet": log.to_parquet(), "notes.txt": "Hello"}),
+    "zip of two parts": lambda log, path: _zip(path, {f"{n}.csv": log[n::2].to_csv(index=False) for n in (0, 1)}),
+    "feather": lambda log, path: log.to_feather(path),
+    "saved dataset": _saved_dataset,
+    "json object": lambda log, path: path.write_text(f'{{"version": 1,\n"rows": {log.to_json(orient="records")}}}'),
+    "utf-32": _text(encoding="utf-32"),
     "parquet": lambda log, path: log.to_parquet(path),
     "jsonl": lambda log, path: log.to_json(path, orient="records", lines=True),
     "json": lambda log, path: log.to_json(path, orient="records", indent=1),
@@ -75,6 +104,12 @@ def test_a_file_as_people_save_it_gives_the_clean_pair(form):
         ('{"b": ' + "[" * 100_000, "nested more than 64"),
         (b"\x80\x04pickle", "pickle"),
         (b"PK\x03\x04cut short", "not a whole xlsx"),
+        (b"\x1f\x8bcut short", "not a whole gzip"),
+        (b"ARROW1cut short", "not a whole Arrow"),
+        ('[{"b": 1}, {"b": 2', "row 2: not valid JSON"),
+        ('[{"b": 1} {"b": 2}]', "lacks a comma"),
+        ('[{"b": 1}] 2', "more after"),
+        ('{"a": [{"b": 1}], "c": [{"b": 2}]}', "lists of records under 'a', 'c'"),
         (b"PAR1cut short", "not a whole Parquet"),
         ("a,b\né,1\n".encode() + b"\xe9,2\n", "line 3.* mixes encodings"),
     ],
@@ -131,7 +166,7 @@ def test_any_cells_survive_any_dialect(seed):
     assert np.column_stack([table.texts(name) for name in ("id", "b", "c")]).tolist() == cells
 
 
-@pytest.mark.parametrize("form", ["crlf", "utf-16 with tabs", "xlsx", "parquet", "jsonl"])
+@pytest.mark.parametrize("form", ["crlf", "utf-16 with tabs", "xlsx", "parquet", "jsonl", "json", "gzip", "feather"])
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(form):
     SAVED[form](make_log(12), path := Path("log"))
     whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
@@ -149,3 +184,76 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(form):
 
 def test_brackets_inside_strings_are_no_nesting():
     assert parse_json('["' + '[{\\"' * 100 + '"]', "x") == ['[{"' * 100]
+
+
+def test_a_gzip_file_that_expands_hugely_is_refused():
+    Path("big.csv.gz").write_bytes(gzip.compress(b"a,b\n" + b"1,2\n" * (10 << 20), 6))
+    with pytest.raises(InputError, match="would expand past"):
+        read_table("big.csv.gz")
+
+
+@pytest.mark.parametrize("prompts", [["Add 1; then 2", "a;b"], ["x | y", "cat | dog"], ["Hi, you", 'Say "a", then b']])
+def test_a_file_of_one_column_is_not_cut_at_what_its_prompts_hold(prompts):
+    Path("t.csv").write_text("\n".join(["Prompt", *prompts]))
+    assert read_table("t.csv", ["prompt"]).texts("prompt").tolist() == prompts
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"), [("cp949", ["역사", "수학"]), ("cp1250", ["dějiny", "počty"]), ("cp932", ["歴史", "数学"])]
+)
+def test_a_guessed_encoding_is_said_and_a_named_one_settles_it(encoding, names):
+    log = make_log().assign(category=np.resize(names, 120), prompt=lambda log: "Question " + log.id)
+    log.to_csv("log.csv", index=False, encoding=encoding)
+    assert "If that is wrong, pass --encoding" in imported("log.csv")["notes"][0]
+    assert not imported("log.csv", encoding=encoding)["notes"]
+    assert set(all_rows()["category"]) == set(names)
+    for wrong, words in (("utf-8", "is not in the encoding utf-8"), ("klingon", "Unknown encoding")):
+        with pytest.raises(InputError, match=words):
+            imported("log.csv", encoding=wrong)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet", "csv"])
+def test_a_dotted_path_leads_into_lists_and_objects(form):
+    frame = pd.DataFrame({"reply": [{"choices": [{"text": "a"}, {"text": f"b{n}"}]} for n in range(3)]})
+    writers = {
+        "jsonl": lambda: frame.to_json("t", orient="records", lines=True),
+        "parquet": lambda: frame.to_parquet("t"),
+    }
+    writers.get(form, lambda: frame.assign(n=1).to_csv("t", index=False))()
+    table = read_table("t")
+    assert table.texts("reply.choices.-1.text").tolist() == ["b0", "b1", "b2"]
+    assert table.find("reply.choices.2.text", "reply.other") is None
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(text, "_BLOCK", int(rng.integers(8, 40)))
+    for module in (grids, records):
+        monkeypatch.setattr(module, "BATCH_BYTES", int(rng.integers(100, 900)))
+    cells = ["x" + "".join(rng.choice([*'a,]}"\\\n é'], rng.integers(60))) + "y" for _ in range(30)]
+    rows = [{"id": n, "b": cell} | ({"late": n} if n > 20 else {}) for n, cell in enumerate(cells)]
+    Path("array").write_text(json.dumps(rows, indent=int(rng.integers(2)) or None))
+    Path("lines").write_text("\r\n".join(map(json.dumps, rows)))
+    Path("csv").write_text(pd.DataFrame(rows).to_csv(index=False), newline="\r\n", encoding="utf-8")
+    for name in ("array", "lines", "csv"):
+        table = read_table(name, ["id", "b"])
+        assert table.sample("b", np.array([29, 3])).texts("b").tolist() == [cells[29], cells[3]]
+        assert (table.texts("b").tolist(), np.nansum(table.numbers("late", blank=True))) == (cells, sum(range(21, 30)))
+
+
+def test_a_parquet_column_that_is_not_used_is_never_read(monkeypatch):
+    make_log().assign(trace="x" * 5000).to_parquet("log")
+    read, columns = pq.ParquetFile.read, []
+    monkeypatch.setattr(
+        pq.ParquetFile, "read", lambda file, names, **more: columns.extend(names) or read(file, names, **more)
+    )
+    imported("log")
+    assert "prompt" in columns
+    assert "trace" not in columns
+
+
+def test_running_out_of_memory_is_a_message(cli, monkeypatch):
+    make_log().to_parquet("log")
+    monkeypatch.setattr(pq.ParquetFile, "read", lambda *names, **more: pa.allocate_buffer(1 << 60))
+    cli("import", "log", "--name", "p").refused("ran out of memory")

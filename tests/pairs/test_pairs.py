@@ -5,7 +5,7 @@ import pytest
 
 from router_heads.errors import InputError
 from router_heads.pairs.catalog import BUNDLED, find_pair, pair_names
-from router_heads.pairs.pair import Description
+from router_heads.pairs.manifest import Description
 from router_heads.pairs.writing import SplitData, write_pair
 from tests.conftest import files_under
 from tests.planted import planted_pair, planted_split

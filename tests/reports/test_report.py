@@ -10,7 +10,7 @@ from router_heads import OperatingRule, measure
 from router_heads.reports.text_table import TextTable
 from router_heads.runs.study import Study
 from tests.conftest import ROOT
-from tests.encoders.tiny_models import save_model
+from tests.features.tiny_models import save_model
 from tests.logs import all_rows, imported, make_log
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
 from tests.wandb_files import offline_runs
@@ -99,7 +99,7 @@ def test_the_wandb_sweep_file_drives_train(cli):
     swept = [f"{key}={spec['values'][0]}" for key, spec in sweep["parameters"].items()]
     cli("train", *fixed, *swept, "pair=p", "trainer.max_epochs=1", "logger=wandb_offline").ok()
     (run,), (stored,) = offline_runs("outputs/wandb_sweep"), Study("wandb_sweep").runs()[0]
-    assert run["summary"][sweep["metric"]["name"]] == stored.record["validation_score25"]
+    assert run["summary"][sweep["metric"]["name"]] == stored.record.validation_score25
 
 
 def test_measured_flops_are_the_heads_multiplications():

@@ -52,7 +52,7 @@ def _same_runs(study, reference):
     runs, damaged = Study(study).runs()
     assert not damaged
     for run in runs:
-        assert run.record["epoch"] == reference[run.run_id].record["epoch"]
+        assert run.record.epoch == reference[run.run_id].record.epoch
         for name, weights in reference[run.run_id].weights().items():
             np.testing.assert_allclose(run.weights()[name], weights, atol=1e-9, rtol=0)
     return len(runs)

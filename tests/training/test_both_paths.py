@@ -38,10 +38,10 @@ def test_every_objective_has_the_same_losses_epoch_and_scores_on_both_paths(prec
     assert "plain path" not in caplog.text
     plain = fit_all("p", objectives, [0, 1], study="plain", head=head, grouped=False, **settings)
     assert "22 of 22 fits" in caplog.text
-    assert len({run.record["epochs"] for run in grouped}) > 1  # so heads were dropped on the way
+    assert len({run.record.epochs for run in grouped}) > 1  # so heads were dropped on the way
     for ours, reference in zip(grouped, plain, strict=True):
         for key in ("run_id", "epoch", "epochs", "chosen", "validation_score25"):
-            assert ours.record[key] == reference.record[key], (ours.cell, key)
+            assert getattr(ours.record, key) == getattr(reference.record, key), (ours.cell, key)
         pd.testing.assert_frame_equal(ours.history(), reference.history(), atol=round_off, rtol=0)
         assert ours.weights().keys() == reference.weights().keys()
         logits = ours.validation_logits(), reference.validation_logits()

@@ -28,10 +28,10 @@ def test_in_float64_a_grouped_fit_equals_the_same_fit_alone():
     planted_pair("pairs/p", wide=100)
     settings = {"precision": "64", "max_epochs": 12, "patience": 2}
     grouped = fit_all("p", PUBLISHED, [0, 1, 2], study="grouped", **settings)
-    assert len({run.record["epochs"] for run in grouped}) > 2  # so heads were dropped on the way
+    assert len({run.record.epochs for run in grouped}) > 2  # so heads were dropped on the way
     for run in grouped:
         (alone,) = fit_all("p", [run.cell.objective], [run.cell.seed], study="alone", **settings)
-        assert (alone.run_id, alone.record["epochs"]) == (run.run_id, run.record["epochs"])
+        assert (alone.run_id, alone.record.epochs) == (run.run_id, run.record.epochs)
         for name, weights in alone.weights().items():
             np.testing.assert_allclose(run.weights()[name], weights, atol=1e-9, rtol=0)
     for study in ("grouped", "alone"):
@@ -80,4 +80,4 @@ def test_lower_precision_is_a_variant_of_its_own():
     (full,), (low,) = fit_all("p"), fit_all("p", precision="bf16")
     assert "precision=bf16" in low.cell.variant
     assert not np.array_equal(low.validation_logits(), full.validation_logits())
-    assert low.record["validation_score25"] == pytest.approx(full.record["validation_score25"], abs=0.01)
+    assert low.record.validation_score25 == pytest.approx(full.record.validation_score25, abs=0.01)

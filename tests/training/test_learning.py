@@ -23,7 +23,7 @@ def test_every_objective_learns_a_planted_signal(events):
     ideal = score25(pair.validation.features("hidden")[:, 0], outcomes)
     assert ideal > outcomes.metric(False) + 0.08
     for run in fit_all("p", PUBLISHED, max_epochs=8):
-        assert run.record["validation_score25"] > ideal - 0.015, run.cell
+        assert run.record.validation_score25 > ideal - 0.015, run.cell
 
 
 def test_losses_and_scores_are_the_protocols():
@@ -56,7 +56,7 @@ def test_a_fit_equals_a_plain_pytorch_loop(grouped):
         torch.optim.AdamW(head.parameters(), 0.003, weight_decay=0.5),
         torch.tensor(pair.train.outcomes.states),
     )
-    for epoch in range(run.record["epoch"]):
+    for epoch in range(run.record.epoch):
         total = 0.0
         for rows in torch.tensor(np.random.default_rng([3, epoch]).permutation(len(q))).split(256):
             optimizer.zero_grad()
@@ -74,10 +74,10 @@ def test_the_earliest_best_epoch_is_kept_and_patience_stops_the_fit(grouped):
     planted_pair("pairs/p")
     for run in fit_all("p", ["gain", "four_ratio"], [0, 1], max_epochs=50, patience=3, grouped=grouped):
         history = run.history()["validation_score25"].round(11)
-        assert run.record["epoch"] == history.argmax() + 1 == len(history) - 3
-        assert run.record["validation_score25"] == pytest.approx(history.max())
+        assert run.record.epoch == history.argmax() + 1 == len(history) - 3
+        assert run.record.validation_score25 == pytest.approx(history.max())
     (frozen,) = fit_all("p", lr=0.0, max_epochs=50, patience=2, grouped=grouped)
-    assert (frozen.record["epoch"], frozen.record["epochs"]) == (1, 3)
+    assert (frozen.record.epoch, frozen.record.epochs) == (1, 3)
 
 
 def test_runs_repeat_bit_for_bit_without_test_files_and_when_streamed(monkeypatch):

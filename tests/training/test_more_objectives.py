@@ -42,10 +42,10 @@ def test_they_learn_a_planted_signal_and_alpha_is_the_best_on_validation():
     validation = planted_pair("pairs/p").validation
     ideal = score25(validation.features("hidden")[:, 0], validation.outcomes)
     runs = {run.cell.objective: run for run in fit_all("p", MORE.keys() - {"gain_per_cost"}, max_epochs=8)}
-    assert all(run.record["validation_score25"] > ideal - 0.015 for run in runs.values())
+    assert all(run.record.validation_score25 > ideal - 0.015 for run in runs.values())
     run, kind = runs["normalised_difference"], MORE["normalised_difference"]
     values = [score25(scores_of(kind(alpha / 4), run.validation_logits()), validation.outcomes) for alpha in range(5)]
-    assert run.record["chosen"] == {"alpha": np.argmax(np.round(values, 12)) / 4}
+    assert run.record.chosen == {"alpha": np.argmax(np.round(values, 12)) / 4}
 
 
 def test_alpha_is_that_of_the_kept_epoch_and_not_of_the_last():
@@ -53,7 +53,7 @@ def test_alpha_is_that_of_the_kept_epoch_and_not_of_the_last():
     kind = MORE["normalised_difference"]
     for run in fit_all("p", ["normalised_difference"], range(6), lr=0.03, max_epochs=12):
         values = [score25(scores_of(kind(a / 4), run.validation_logits()), validation.outcomes) for a in range(5)]
-        assert run.record["chosen"] == {"alpha": np.argmax(np.round(values, 12)) / 4}
+        assert run.record.chosen == {"alpha": np.argmax(np.round(values, 12)) / 4}
 
 
 def test_gain_per_cost_prefers_the_cheaper_rescue_and_needs_costs():
@@ -77,4 +77,4 @@ def test_the_criterion_may_be_the_area_to_another_budget_and_a_branch_may_be_lef
     whole = area(exact_curve(run.validation_logits()[:, 0], validation.outcomes), 100)
     assert whole == pytest.approx(run.history()["criterion"].max())
     (blind,) = fit_all("p", ["gain"], head=HeadSettings(without=["hidden"]))
-    assert blind.record["validation_score25"] < run.record["validation_score25"] - 0.05
+    assert blind.record.validation_score25 < run.record.validation_score25 - 0.05

@@ -42,6 +42,7 @@ def _ceiling(options: argparse.Namespace) -> None:
         costs=dict(options.cost),
         drop_bad_rows=options.drop_bad_rows,
         seed=options.seed,
+        encoding=options.encoding,
     )
     answer(options, report, ceiling_parts)
 
@@ -49,13 +50,14 @@ def _ceiling(options: argparse.Namespace) -> None:
 def register(commands: Any) -> None:
     ceiling = add_command(commands, "ceiling", "tell whether any router could beat the best single model", _ceiling)
     ceiling.add_argument(
-        "--analyze", required=True, nargs="+", metavar="MATRIX", help="a JSON matrix, tables or a pair"
+        "--analyze", required=True, nargs="+", metavar="MATRIX", help="a JSON matrix, tables, a pair or a pool"
     )
     ceiling.add_argument("--trinity-per-query", metavar="FILE", help="a router's outcomes, as JSON {id: 0 or 1}")
     ceiling.add_argument("--deterministic", action="store_true", help="a model always gives the same answer")
     ceiling.add_argument("--models", nargs="+", default=[], metavar="NAME", help="only these, in this order")
     ceiling.add_argument("--cost", type=_price, action="append", default=[], metavar="MODEL=NUMBER", help="per input")
     ceiling.add_argument("--drop-bad-rows", action="store_true", help="leave out a table's incomplete queries")
+    ceiling.add_argument("--encoding", metavar="NAME", help="of a table, such as cp1251 (default: detected)")
     ceiling.add_argument("--seed", type=int, default=0, help="of the resampling")
 
     score = add_command(commands, "score", "apply the protocol to your own scores", _score)

@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 def _dispatch(arguments: list[str]) -> None:
     if not arguments or arguments[0] not in _HYDRA_COMMANDS:
         options = _parser().parse_args(arguments)
+        options.command = ["router-heads", *arguments]
         options.run(options)
         return
     from router_heads.cli import evaluate_config, hydra_app, sweeps
@@ -90,6 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _dispatch(arguments)
     except InputError as error:
         _stop(f"Error: {error}", 2)
+    except MemoryError:
+        _stop("Error: this machine ran out of memory. Finished work is kept; free some, or use fewer rows.", 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + 13)

@@ -1,4 +1,4 @@
-"""The commands that make and show pairs."""
+"""The commands that make and show pairs and pools."""
 
 import argparse
 import shlex
@@ -6,12 +6,15 @@ from dataclasses import fields
 from typing import Any
 
 from router_heads.cli.commands import add_command, answer
-from router_heads.errors import InputError
+from router_heads.errors import DoubtError, InputError
 
-_BRANCH_PREFIXES = ("image=", "text=", "hidden=", "confidence=", "output=", "features=")
 # Each group's flags as (name, metavar, help, options).
 _MANY: dict[str, Any] = {"action": "append"}
-_FLAGS: dict[str, list[tuple[str, str, str, dict[str, Any]]]] = {
+_FLAGS: dict[str, list[tuple[str, str | tuple[str, ...], str, dict[str, Any]]]] = {
+    "pools": [
+        ("models", "MODEL", "keep only these; in a wide table, their outcome columns", {"nargs": "+"}),
+        ("logprob-kind", "KIND", "what a log-probability is: first, sum, mean or self-check", {}),
+    ],
     "outcomes": [
         ("small", "NAME", "the small model's outcome column, or the model; repeat for events", _MANY),
         ("large", "NAME", "the same for the large model", _MANY),
@@ -19,11 +22,17 @@ _FLAGS: dict[str, list[tuple[str, str, str, dict[str, Any]]]] = {
         ("outcome", "COLUMN", "the outcome column in each model's own file", {}),
         ("metric", "NAME", "accuracy or macro_f1 (default: macro_f1 for several labels)", {}),
         ("filter", "NAME", "which of lm-evaluation-harness's filters", {}),
+        ("scale", ("LOW", "HIGH"), "outcomes are ratings, from the worst to the best", {"type": float, "nargs": 2}),
+        ("answer", "COLUMN", "the model's answer; for a pair, the small model's becomes an input", {}),
+        ("logprob", "COLUMN", "the same for its log-probability", {}),
+    ],
+    "files": [
         ("sheet", "NAME", "which sheet of a workbook", {}),
+        ("encoding", "NAME", "of text files, such as cp1251 or gbk (default: detected)", {}),
     ],
     "inputs": [
         ("id", "COLUMN", "joins files, and names rows", {}),
-        ("text", "COLUMN", "repeat to join several columns", _MANY),
+        ("text", "COLUMN", "a prompt or a chat; repeat to join several columns", _MANY),
         ("image", "COLUMN", "paths, bytes or base64; give it twice for two images", _MANY),
         ("image-root", "DIR", "where image paths start (default: the table's folder)", {}),
         ("category", "COLUMN", "a subject or topic that is known before answering", {}),
@@ -47,6 +56,8 @@ _FLAGS: dict[str, list[tuple[str, str, str, dict[str, Any]]]] = {
         ("seed", "N", "of the splits (default: 0)", {"type": int}),
     ],
     "costs": [
+        ("cost", "COLUMN", "each model's cost", {}),
+        ("prices", "FILE", "a table of model, and input and output (a million tokens) or call", {}),
         ("small-cost", "COST", "a number, or a column", {}),
         ("large-cost", "COST", "a number, or a column", {}),
         ("encoder-cost", "COST", "a number", {"type": float}),
@@ -56,7 +67,18 @@ _FLAGS: dict[str, list[tuple[str, str, str, dict[str, Any]]]] = {
 }
 
 
+def _training_command(summary: dict[str, Any]) -> str:
+    """For a pool, it pairs the cheapest model, or else the weakest, with the best."""
+    words = ["router-heads", "train", "sweep=recommended", f"pair={summary['name']}"]
+    if "results" in summary:
+        *others, best = sorted(summary["results"].values(), key=lambda model: model["accuracy"])
+        cheapest = min(others, key=lambda model: model["cost"] or 0)
+        words += [f"small={cheapest['short_name']}", f"large={best['short_name']}"]
+    return shlex.join([*words, f"study={summary['name']}"])
+
+
 def _import(options: argparse.Namespace) -> None:
+    from router_heads.features.branches import STORED
     from router_heads.importing.settings import ImportSettings
     from router_heads.reports.pair_text import pair_parts
     from router_heads.workflows.importing import import_pair, import_paper
@@ -72,28 +94,35 @@ def _import(options: argparse.Namespace) -> None:
     given = {spec.name: value for spec in fields(ImportSettings) if (value := getattr(options, spec.name)) is not None}
     features: dict[str, list[str]] = {}
     for value in given.pop("features", []):
-        branch, source = value.split("=", 1) if value.startswith(_BRANCH_PREFIXES) else ("features", value)
+        branch, marked, source = value.partition("=")
+        if not (marked and branch in STORED):
+            branch, source = "features", value
         features.setdefault(branch, []).append(source)
-    result = import_pair(options.files, options.name, ImportSettings(**given, features=features))
-    following = shlex.join(
-        ["router-heads", "train", "sweep=recommended", f"pair={options.name}", f"study={options.name}"]
-    )
-    answer(options, result, lambda pair: [*pair_parts(pair), f"Next: {following}"])
+    try:
+        result = import_pair(options.files, options.name, ImportSettings(**given, features=features))
+    except DoubtError as doubt:
+        raise InputError(doubt.settled_by(options.command)) from None
+    answer(options, result, lambda found: [*pair_parts(found), f"Next: {_training_command(found)}"])
 
 
 def _inspect(options: argparse.Namespace) -> None:
     from router_heads.reports.pair_text import pair_parts
-    from router_heads.workflows.importing import inspect_pair
+    from router_heads.workflows.inspecting import inspect_pair
 
     answer(options, inspect_pair(options.name), pair_parts)
 
 
 def register(commands: Any) -> None:
-    parser = add_command(commands, "import", "make a pair from the logs of two models", _import)
+    parser = add_command(commands, "import", "make a pair or a pool from models' logs", _import)
     parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="wide tables, or the small model's file and the large one's"
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="tables, archives or folders; of two models' files, the small one's first",
     )
     parser.add_argument("--name", help="the pair is written to pairs/NAME")
+    parser.add_argument("--pool", action="store_true", help="keep all models, with their answers and costs")
+    parser.add_argument("--trust-ids", action="store_true", help="join files whose inputs are worded differently")
     parser.add_argument("--task", help="pairs of one task are averaged together (default: the name)")
     parser.add_argument("--drop-bad-rows", action="store_true", help="drop, count and list rows that would be refused")
     parser.add_argument("--force", action="store_true", help="replace a pair that holds other data")
@@ -103,5 +132,5 @@ def register(commands: Any) -> None:
         for name, metavar, words, extra in flags:
             group.add_argument(f"--{name}", metavar=metavar, help=words, **extra)
 
-    inspect = add_command(commands, "inspect", "show what a pair holds", _inspect)
-    inspect.add_argument("name", metavar="NAME", help="a pair's name or folder")
+    inspect = add_command(commands, "inspect", "show what a pair or a pool holds", _inspect)
+    inspect.add_argument("name", metavar="NAME", help="its name or folder")

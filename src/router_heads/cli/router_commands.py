@@ -16,13 +16,15 @@ _GUARANTEES = {
     "accuracy": ("EPSILON", "the accuracy is at most EPSILON below the large model's"),
     "harm": ("H", "harmful calls are at most a share H of all inputs"),
 }
-_COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features")
+_COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
 
 
 def _export(options: argparse.Namespace) -> None:
     from router_heads.deploy.card import card_lines
+    from router_heads.deploy.document import RouterDocument
     from router_heads.protocol.guarantees import Guarantee
     from router_heads.protocol.operating_point import OperatingRule
+    from router_heads.storage.typed import from_json
     from router_heads.workflows.exporting import export_router
 
     values = vars(options)
@@ -36,7 +38,7 @@ def _export(options: argparse.Namespace) -> None:
         guarantee=next(iter(guarantees), None),
         **{name.removesuffix("_id"): values[name] for name in passed},
     )
-    answer(options, card, lambda found: [*card_lines(found), f"Written to {options.out}"])
+    answer(options, card, lambda found: [*card_lines(from_json(RouterDocument, found)), f"Written to {options.out}"])
 
 
 def _decision_lines(result: dict[str, Any]) -> list[str]:
@@ -68,7 +70,9 @@ def _route(options: argparse.Namespace) -> None:
         router = router.with_budget(options.budget)
     answer(
         options,
-        route(router, options.input, {role: getattr(options, role) or [] for role in _COLUMNS}),
+        route(
+            router, options.input, {role: getattr(options, role) or [] for role in _COLUMNS}, encoding=options.encoding
+        ),
         _decision_lines,
     )
 
@@ -96,6 +100,7 @@ def register(commands: Any) -> None:
     route.add_argument("--budget", type=int, metavar="PERCENT", help="in place of the router's default policy")
     for role in _COLUMNS:
         route.add_argument(f"--{role}", action="append", metavar="COLUMN", help="as in import; default: the pair's")
+    route.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
     for parser in (export, route):
         parser.add_argument("--encoder", metavar="NAME", help="where the pair's encoder is, if it moved or is your own")
         parser.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")

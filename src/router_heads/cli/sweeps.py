@@ -1,6 +1,7 @@
 """The `train` command: one job, or a batch of a sweep's jobs."""
 
 import logging
+import math
 import shlex
 import sys
 from collections.abc import Sequence
@@ -106,7 +107,11 @@ def run_batch(
         log.warning("This search looks for the lowest Score25. For the best, set hydra.sweeper.direction=maximize.")
     if is_search:  # such a sweeper writes its result there
         Path(master.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
-    ends |= _train(ready, quiet=is_search)
+    idle = [number for number, (fit, _) in ready.items() if fit.small is not None and fit.small == fit.large]
+    if 0 < len(idle) < len(ready) and not is_search:
+        log.info("%d jobs have one model as both small and large, and are left out.", len(idle))
+        ends |= dict.fromkeys(idle, math.nan)
+    ends |= _train({number: job for number, job in ready.items() if number not in ends}, quiet=is_search)
     returns = []
     for number, overrides in enumerate(jobs, first_number):
         end = ends[number]

@@ -19,6 +19,7 @@ from router_heads.workflows.executors import Executor
 
 _SECTIONS = {"head", "optimizer", "trainer"}
 _OPTIONAL = {"scheduler", "callbacks"}  # a user's own train.yaml may lack them
+_MODELS = ("small", "large")  # and these
 _KEYS = {"pair", "objective", "seed", "study", "output_dir", "force", "logger", "executor", "per_pair", *_SECTIONS}
 
 
@@ -49,7 +50,7 @@ def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str]) -> dict[st
 
 
 def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Destination]:
-    refuse_other_keys(values, _KEYS | _OPTIONAL)
+    refuse_other_keys(values, {*_KEYS, *_OPTIONAL, *_MODELS})
     if absent := _KEYS - values.keys():
         raise InputError(f"The settings lack {sorted(absent)}.")
     values = _with_pairs_own(values, overrides)
@@ -68,6 +69,7 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         TrainerSettings.of(values["trainer"]),
         values.get("scheduler"),
         values.get("callbacks", ()),
+        *(None if values.get(key) is None else text_of(values, key) for key in _MODELS),
     )
     logger, executor = LoggerSettings.of(values["logger"]), Executor(**values["executor"])
     return fit, Destination(text_of(values, "study"), text_of(values, "output_dir"), values["force"], logger, executor)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from router_heads.deploy.inputs import MissingBranchError, text_columns
+from router_heads.deploy.inputs import MissingBranchError
 from router_heads.deploy.router import Router
 from router_heads.errors import InputError, listing
-from router_heads.protocol.branches import is_one_prompt
+from router_heads.features.kinds.text import is_one_prompt
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +22,12 @@ class Answer:
 
 
 def _as_text(query: Any, small_answer: Any) -> Mapping[str, Any]:
-    return {"text": query}
+    return {"text": query, "answer": small_answer}
 
 
 @dataclass(frozen=True)
 class Cascade:
-    """`inputs(query, small_answer)` gives the arguments of `Router.decide`; by default the query is the text."""
+    """`inputs(query, small_answer)` gives the arguments of `Router.decide`; by default the text and the answer."""
 
     router: Router
     small: Callable[[Any], Any]
@@ -35,7 +35,7 @@ class Cascade:
     inputs: Callable[[Any, Any], Mapping[str, Any]] = _as_text
 
     def __post_init__(self) -> None:
-        columns = text_columns(self.router.card)
+        columns = self.router.document.text_columns
         if self.inputs is _as_text and not is_one_prompt(columns):
             raise InputError(
                 f"This router was trained on the text of {listing(columns)}, and a cascade would give it the query "

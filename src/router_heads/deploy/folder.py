@@ -1,13 +1,14 @@
 """An exported router on disk."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from router_heads.deploy.card import TITLE, card_text
+from router_heads.deploy.document import RouterDocument
 from router_heads.errors import InputError
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
-from router_heads.storage.documents import Format, plain
+from router_heads.storage.documents import Format
 
 FILES = DOCUMENT, GRAPH, CARD = "router.json", "router.onnx", "card.md"
 ROUTER_FORMAT = Format("router-heads router", 1, "Export the router again, or restore it from a copy.")
@@ -32,16 +33,16 @@ def require_replaceable(folder: Path) -> None:
         raise InputError("A router needs a folder of its own, not the working directory.")
 
 
-def write_router(folder: Path, document: dict[str, Any], graph: bytes) -> None:
+def write_router(folder: Path, document: RouterDocument, graph: bytes) -> None:
     require_replaceable(folder)
     with building(folder, replacing=FILES) as private:
         (private / GRAPH).write_bytes(graph)
-        (private / CARD).write_text(card_text(plain(document)), encoding="utf-8")
-        ROUTER_FORMAT.write(private / DOCUMENT, document | {"graph_digest": digest(graph)})
+        (private / CARD).write_text(card_text(document), encoding="utf-8")
+        ROUTER_FORMAT.write(private / DOCUMENT, replace(document, graph_digest=digest(graph)))
 
 
-def read_router(folder: Path) -> tuple[dict[str, Any], bytes]:
+def read_router(folder: Path) -> tuple[RouterDocument, bytes]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Write a router there with `router-heads export`.")
-    document = ROUTER_FORMAT.read(folder / DOCUMENT)
-    return document, verified(folder / GRAPH, document["graph_digest"], ROUTER_FORMAT.remedy).read_bytes()
+    document = ROUTER_FORMAT.load(folder / DOCUMENT, RouterDocument)
+    return document, verified(folder / GRAPH, document.graph_digest or "", ROUTER_FORMAT.remedy).read_bytes()

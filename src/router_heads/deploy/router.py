@@ -3,19 +3,24 @@
 import math
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from router_heads.deploy.document import Budget, RouterDocument
 from router_heads.deploy.folder import read_router, write_router
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.inputs import Inputs
 from router_heads.errors import InputError
+from router_heads.features.catalog import ARGUMENTS
 from router_heads.protocol.curves import checked_scores
 from router_heads.protocol.drift import Drift, DriftMonitor, expected_range
-from router_heads.protocol.policies import Policy, count_calls, fit_policies, with_slack
+from router_heads.protocol.policies import count_calls, fit_policies, with_slack
+from router_heads.storage.typed import as_json
 
 FEWEST_RECENT = 100
 _UNSEEN_DECISIONS = 256  # the monitor takes them in batches, which keeps a single decision quick
@@ -35,13 +40,12 @@ def _checked_budget(percent: float) -> int:
 
 
 class Router:
-    def __init__(self, document: dict[str, Any], graph: Graph, inputs: Inputs) -> None:
-        self.card = {key: value for key, value in document.items() if key != "drift"}
+    def __init__(self, document: RouterDocument, graph: Graph, inputs: Inputs) -> None:
+        self.document = replace(document, drift=None)
         self._graph, self._inputs = graph, inputs
-        policy = document["policy"]
-        self._policy = Policy(policy["operator"], policy["threshold"])
-        self._monitor = DriftMonitor(*expected_range(policy["call"], document["reference_rows"]))
-        self._monitor.restore(document.get("drift", {}))
+        self._policy = document.policy.policy
+        self._monitor = DriftMonitor(*expected_range(document.policy.call, document.reference_rows))
+        self._monitor.restore(document.drift or {})
         self._unseen: list[np.ndarray] = []
         self._lock = threading.Lock()
 
@@ -51,22 +55,27 @@ class Router:
         document, graph = read_router(Path(folder))
         return cls(document, Graph(graph, threads), Inputs(document, encoder, image_encoder))
 
-    def _document(self) -> dict[str, Any]:
+    @cached_property
+    def card(self) -> dict[str, Any]:
+        """What `router.json` holds: the router's inputs, policies and measured figures."""
+        return dict(as_json(self.document))
+
+    def _with_drift(self) -> RouterDocument:
         with self._lock:
             self._catch_up()
             state = self._monitor.state()
-        return self.card | {"drift": state} if state else self.card
+        return replace(self.document, drift=state or None)
 
-    def __reduce__(self) -> tuple[type, tuple[dict[str, Any], Graph, Inputs]]:
-        return type(self), (self._document(), self._graph, self._inputs)
+    def __reduce__(self) -> tuple[type, tuple[RouterDocument, Graph, Inputs]]:
+        return type(self), (self._with_drift(), self._graph, self._inputs)
 
     def save(self, folder: str | Path) -> None:
         """Write the router with what `drift` has seen, so that a loaded one goes on from there."""
-        write_router(Path(folder), self._document(), self._graph.content)
+        write_router(Path(folder), self._with_drift(), self._graph.content)
 
     @property
     def guarantee(self) -> str | None:
-        return self.card["guarantee"]["statement"] if self.card["guarantee"] else None
+        return self.document.guarantee.statement if self.document.guarantee else None
 
     def decide(
         self,
@@ -78,10 +87,16 @@ class Router:
         confidence: ArrayLike | None = None,
         category: Any = None,
         length: ArrayLike | None = None,
+        **more: Any,
     ) -> Decision:
-        """Decide for one input or a batch. A branch that is not in `features` is made from the raw arguments."""
+        """Decide for one input or a batch. A branch that is not in `features` is made from the raw arguments.
+
+        `text` is a prompt or a chat's list of messages. `more` are the small model's `answer` and `logprob`.
+        """
+        if not more.keys() <= ARGUMENTS:
+            raise TypeError(f"decide() got an unexpected keyword argument {min(more.keys() - ARGUMENTS)!r}")
         raw = {"text": text, "image": image, "probabilities": probabilities, "confidence": confidence}
-        arrays, single = self._inputs.arrays(features, raw | {"category": category, "length": length})
+        arrays, single = self._inputs.arrays(features, raw | {"category": category, "length": length, **more})
         scores = self._graph(arrays)
         if math.isnan(scores[0]) if single else np.isnan(scores).any():
             raise InputError(f"The features of input {int(np.isnan(scores).argmax())} are too large to give a score.")
@@ -104,9 +119,9 @@ class Router:
             return self._monitor.status()
 
     def _changed(self, percent: float, chosen_as: str, **parts: Any) -> "Router":
-        document: dict[str, Any] = self.card | parts | {"guarantee": None, "measured": {}}
-        policy = document["budgets"][_checked_budget(percent)] | {"chosen_as": chosen_as}
-        return Router(document | {"policy": policy}, self._graph, self._inputs)
+        document = replace(self.document, **parts, guarantee=None, measured={})
+        policy = replace(document.budgets[_checked_budget(percent)], chosen_as=chosen_as)
+        return Router(replace(document, policy=policy), self._graph, self._inputs)
 
     def with_budget(self, percent: int) -> "Router":
         """The same router at another budget. It has no guarantee."""
@@ -117,10 +132,10 @@ class Router:
         ascending = np.sort(checked_scores(scores))
         if len(ascending) < FEWEST_RECENT:
             raise InputError(f"Refitting needs the scores of {FEWEST_RECENT} inputs or more; got {len(ascending)}.")
-        policies = [with_slack(policy, ascending, self.card["round_off"]) for policy in fit_policies(ascending)]
+        policies = [with_slack(policy, ascending, self.document.round_off) for policy in fit_policies(ascending)]
         rates = count_calls(ascending, policies) / len(ascending)
         budgets = [
-            {"budget": budget, **vars(policy), "call": float(rate), "metric": None, "cost": None}
+            Budget(budget, **vars(policy), call=float(rate), metric=None, cost=None)
             for budget, (policy, rate) in enumerate(zip(policies, rates, strict=True))
         ]
         words = f"refitted to {percent}% of {len(ascending):,} recent inputs"

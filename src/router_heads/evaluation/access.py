@@ -3,13 +3,14 @@
 from typing import Any
 
 from router_heads.evaluation.study_results import StudyResults
+from router_heads.storage.typed import as_json
 
 _WATCHED = {"fits_digest": "the fits", "rule": "the rule", "selected": "the selected objective"}
 
 
 def _changes(results: StudyResults, ours: list[dict[str, Any]], tests: set[str]) -> list[str]:
     """What differs between any two openings, or between one of them and this evaluation."""
-    now = results.in_force()
+    now = as_json(results.in_force())
     changed = [words for key, words in _WATCHED.items() if any(entry.get(key, now[key]) != now[key] for entry in ours)]
     if any(entry["test_fingerprint"] not in tests for entry in ours):
         changed.append("the test rows")

@@ -8,8 +8,9 @@ import pandas as pd
 
 from router_heads.errors import unknown
 from router_heads.evaluation.scorers import Scorer, confidence_scorer
-from router_heads.pairs.pair import Pair, Split
-from router_heads.protocol.branches import STANDARDISED
+from router_heads.features.branches import STANDARDISED
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.curves import area, exact_curve
 from router_heads.storage.digests import mixed_hashes, seeded_hashes

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.importing.matrix import Matrix
+from router_heads.importing.matrices.matrix import Matrix
 from router_heads.protocol.ceiling import Pool
 from router_heads.protocol.uncertainty import sign_test
 from router_heads.protocol.verdict import RELIABLE_SAMPLES, ZERO, verdict

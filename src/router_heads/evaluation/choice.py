@@ -1,21 +1,21 @@
 """What an evaluation chose. It is written to `selection.json` before test is opened, and export ships it."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 from router_heads.evaluation import recommended
 from router_heads.evaluation.inventory import Scope
 from router_heads.evaluation.pricing import CostSettings
+from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
+from router_heads.storage.typed import optional
 
 SELECTION = "selection.json"
 SELECTION_FORMAT = Format("router-heads selection", 1, "Evaluate again.")
-_IN_FORCE = ("selected", "fits", "fits_digest", "rule")
 
 
 def fits_digest(runs: Iterable[Run]) -> str:
@@ -33,36 +33,54 @@ class PairChoice:
 
 
 @dataclass(frozen=True)
-class Choice:
-    in_force: dict[str, Any]  # what each opening of test is logged with
-    compared_on: dict[str, Any]
+class Rules:
+    """How the router and its operating point were chosen."""
+
+    scope: Scope
+    operating_point: OperatingRule
+    recommended_operating_point: OperatingRule | None = optional()
+    cost: CostSettings | None = optional()
+    exported_operating_point: OperatingRule | None = optional()
+    guarantee: Guarantee | None = optional()
+
+    def of(self, router: str) -> OperatingRule:
+        if router == recommended.NAME:
+            return self.recommended_operating_point or recommended.RULE
+        return self.operating_point
+
+
+@dataclass(frozen=True)
+class InForce:
+    """What each opening of test is logged with, so that a later one can tell what has changed."""
+
+    selected: str | None
+    fits: int
+    fits_digest: str
+    rule: Rules
+
+
+@dataclass(frozen=True)
+class Compared:
+    pairs: list[str]
+    objectives: list[str]
+    seeds: list[int]
+
+
+@dataclass(frozen=True)
+class Choice(InForce):
+    compared_on: Compared
     pairs: dict[str, PairChoice]
-    cost: CostSettings
+    cost: CostSettings = field(default_factory=CostSettings)
 
     @property
-    def scope(self) -> Scope:
-        return Scope(**self.in_force["rule"]["scope"])
-
-    def rule_of(self, router: str) -> OperatingRule:
-        rules = self.in_force["rule"]
-        if router == recommended.NAME:
-            return OperatingRule(**rules.get("recommended_operating_point", asdict(recommended.RULE)))
-        return OperatingRule(**rules["operating_point"])
+    def in_force(self) -> InForce:
+        return InForce(self.selected, self.fits, self.fits_digest, self.rule)
 
     def write(self, study: Study) -> None:
-        pairs = {name: asdict(chosen) for name, chosen in self.pairs.items()}
-        body = {**self.in_force, "compared_on": self.compared_on, "pairs": pairs, "cost": asdict(self.cost)}
-        SELECTION_FORMAT.write(study.folder / SELECTION, body)
+        SELECTION_FORMAT.write(study.folder / SELECTION, self)
 
     @classmethod
     def read(cls, study: Study) -> "Choice | None":
         """None if the study has not been evaluated."""
-        if not (study.folder / SELECTION).exists():
-            return None
-        body = SELECTION_FORMAT.read(study.folder / SELECTION)
-        return cls(
-            in_force={key: body[key] for key in _IN_FORCE},
-            compared_on=body["compared_on"],
-            pairs={name: PairChoice(**chosen) for name, chosen in body["pairs"].items()},
-            cost=CostSettings(**body.get("cost", {})),
-        )
+        path = study.folder / SELECTION
+        return SELECTION_FORMAT.load(path, cls) if path.exists() else None

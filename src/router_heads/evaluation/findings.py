@@ -42,7 +42,7 @@ def _fit_row(part: PairResults, result: Result) -> dict[str, Any]:
     if result.scorer.kind == "control":
         row["scored_as"] = result.scorer.name
     return row | {
-        "epoch": run.record["epoch"],
+        "epoch": run.record.epoch,
         **result.transfer.figures(),
         "variant": run.cell.variant,
         "run_id": run.run_id,
@@ -107,7 +107,7 @@ def _category_rows(part: PairResults) -> pd.DataFrame:
 def _history_rows(part: PairResults) -> pd.DataFrame:
     runs = (c.run for f in part.families.values() if f.kind == "head" for r in f.results for c in r.scorer.checkpoints)
     return pd.concat(
-        run.history().assign(**run.cell._asdict(), kept=lambda f, run=run: f["epoch"] == run.record["epoch"])
+        run.history().assign(**run.cell._asdict(), kept=lambda f, run=run: f["epoch"] == run.record.epoch)
         for run in runs
     )
 

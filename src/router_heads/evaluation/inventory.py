@@ -42,7 +42,7 @@ class Inventory:
 
     def select(self) -> Selection:
         """From the validation figure in each completion record, and nothing else."""
-        scores = {cell: run.record["validation_score25"] for cell, run in self.runs.items()}
+        scores = {cell: run.record.validation_score25 for cell, run in self.runs.items()}
         return select(scores, {name: pair.about.task for name, pair in self.pairs.items()}, self.planned)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from router_heads.errors import InputError, listing, unknown
 from router_heads.evaluation.scorers import Scorer
-from router_heads.pairs.pair import Pair, Split
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
 from router_heads.protocol.cost import Costs
 
 ENCODED = {"image", "text", "features"}

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from router_heads.pairs.pair import Pair, Split
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.runs.run import Run
 from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
@@ -21,7 +22,7 @@ class Checkpoint:
 
     def __init__(self, run: Run, pair: Pair) -> None:
         self.run = run
-        self.stored = StoredFit(run.settings, run.record["chosen"], pair)
+        self.stored = StoredFit(run.settings, run.record.chosen, pair)
         self.objective = self.stored.objective(self._weights() if self.stored.has_own_weights else {})
         self._logits = {"validation": run.validation_logits()}
 

@@ -1,13 +1,12 @@
 """A study's evaluation, in two steps: everything that validation decides, and then test."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
 
 from router_heads.errors import unknown
 from router_heads.evaluation import recommended
 from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
-from router_heads.evaluation.choice import Choice, PairChoice, fits_digest
+from router_heads.evaluation.choice import Choice, Compared, InForce, PairChoice, Rules, fits_digest
 from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
 from router_heads.evaluation.pair_results import Family, PairResults, Result
 from router_heads.evaluation.pricing import CostSettings, Pricing
@@ -42,16 +41,15 @@ class StudyResults:
     def rule(self) -> OperatingRule:
         return self.plan.rule or OperatingRule()
 
-    def in_force(self) -> dict[str, Any]:
-        """What an opening of test is logged with, so that a later one can tell what has changed."""
+    def in_force(self) -> InForce:
         runs = self.inventory.runs.values()
-        scope = {name: sorted(values) for name, values in asdict(self.plan.scope).items()}
-        rule = {"scope": scope, "operating_point": asdict(self.rule)}
+        scope = Scope(**{name: sorted(values) for name, values in asdict(self.plan.scope).items()})
+        rules = Rules(scope, self.rule)
         if any(cell.objective in MEMBERS for cell in self.inventory.runs):
-            rule["recommended_operating_point"] = asdict(self.plan.rule or recommended.RULE)
+            rules = replace(rules, recommended_operating_point=self.plan.rule or recommended.RULE)
         if self.rule.rule == "max_cost" and self.plan.cost != CostSettings():
-            rule["cost"] = asdict(self.plan.cost)
-        return {"selected": self.selection.selected, "fits": len(runs), "fits_digest": fits_digest(runs), "rule": rule}
+            rules = replace(rules, cost=self.plan.cost)
+        return InForce(self.selection.selected, len(runs), fits_digest(runs), rules)
 
     def _run_ids(self, pair: str, objectives: Iterable[str]) -> list[str]:
         cells = (cell for objective in objectives for cell in self.selection.cells(pair, objective))
@@ -65,7 +63,9 @@ class StudyResults:
             else:
                 router_runs = [part.router.results[0].scorer.checkpoints[0].run.run_id]
             pairs[name] = PairChoice(part.objective, part.featured, router_runs, self._run_ids(name, [part.objective]))
-        return Choice(self.in_force(), self.selection.grid._asdict(), pairs, self.plan.cost)
+        grid = self.selection.grid
+        compared = Compared(list(grid.pairs), list(grid.objectives), list(grid.seeds))
+        return Choice(**vars(self.in_force()), compared_on=compared, pairs=pairs, cost=self.plan.cost)
 
     def write_selection(self) -> None:
         self.choice().write(self.study)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from router_heads.deploy.inputs import RAW, Inputs
+from router_heads.deploy.inputs import Inputs
 from router_heads.errors import InputError
 from router_heads.export.document import Export
 from router_heads.export.overlap import Rows
-from router_heads.importing.arrays import read_arrays
-from router_heads.importing.formats import Log
-from router_heads.importing.new_inputs import read_new_inputs
+from router_heads.importing.inputs.arrays import read_arrays
+from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
+from router_heads.importing.logs.log import Log
 from router_heads.importing.tables.table import Table, same_answers
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes
@@ -88,9 +88,9 @@ def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Ou
 
 def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes: bool) -> Sample:
     document = export.document()
-    recorded = document["about"]["columns"]
-    arguments, log = read_new_inputs(path, list(export.widths), recorded, {})
-    arrays, _ = Inputs(document, **encoders).arrays(arguments.get("features"), dict.fromkeys(RAW) | arguments)
+    recorded = document.about.columns
+    arguments, log = read_new_inputs(path, Wanted(list(export.widths), recorded, document.form), {})
+    arrays, _ = Inputs(document, **encoders).arrays(arguments.get("features"), arguments)
     scores = export.graph(arrays)
     id_column = log and log.table.find(*recorded.get("id", []))
     ids = log.table.labels(id_column, Table.ids) if log and id_column else None

@@ -1,13 +1,12 @@
 """Which router an export ships: the one that the last report described, unless the user names another."""
 
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from router_heads.errors import InputError, listing, unknown
 from router_heads.evaluation import recommended
-from router_heads.evaluation.choice import Choice, PairChoice, fits_digest
+from router_heads.evaluation.choice import Choice, InForce, PairChoice, fits_digest
 from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
 from router_heads.evaluation.pair_results import PairResults, Result
 from router_heads.evaluation.pricing import Pricing
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 class Chosen:
     part: PairResults
     result: Result
-    in_force: dict[str, Any]  # for the log, if export opens test
+    in_force: InForce  # for the log, if export opens test
 
 
 def _find_pair(inventory: Inventory, reported: Choice | None, name: str | None) -> Pair:
@@ -47,10 +46,10 @@ def _selected_now(study: Study, pair: Pair, scope: Scope | None = None) -> Choic
 
 def _with_its_runs(study: Study, pair: Pair, reported: Choice, *, same_fits: bool) -> Choice:
     """A selection of release 0.1 names no runs, so select again among those that it can have meant."""
-    scope, chosen = reported.scope, reported.pairs[pair.name]
+    scope, chosen = reported.rule.scope, reported.pairs[pair.name]
     if not same_fits:
         objectives = list(MEMBERS) if chosen.router == recommended.NAME else [chosen.objective]
-        seeds = reported.compared_on["seeds"] if pair.name in reported.compared_on["pairs"] else scope.seeds
+        seeds = reported.compared_on.seeds if pair.name in reported.compared_on.pairs else scope.seeds
         scope = Scope([pair.name], objectives, seeds)
     try:
         return replace(reported, pairs=_selected_now(study, pair, scope).pairs)
@@ -71,8 +70,8 @@ def _choice_in_force(study: Study, inventory: Inventory, pair: Pair, reported: C
     described = set(reported.pairs[pair.name].router_runs)
     if described & {run.run_id for run in inventory.stale}:
         return _selected_anew(study, pair)
-    in_scope = [run for cell, run in inventory.runs.items() if reported.scope.holds(cell)]
-    same_fits = fits_digest(in_scope) == reported.in_force["fits_digest"]
+    in_scope = [run for cell, run in inventory.runs.items() if reported.rule.scope.holds(cell)]
+    same_fits = fits_digest(in_scope) == reported.fits_digest
     if not same_fits:
         log.warning("The study's fits have changed since the last report. Evaluate again to choose among them all.")
     if not described:
@@ -113,8 +112,8 @@ def choose(study: Study, pair_name: str | None, run: str | None, average: bool, 
     pair = _find_pair(inventory, reported, pair_name)
     choice = _choice_in_force(study, inventory, pair, reported)
     scorer = _scorer(inventory, pair, choice.pairs[pair.name], run, average)
-    in_force, own_rule = choice.in_force, choice.rule_of(scorer.name)
+    in_force, own_rule = choice.in_force, choice.rule.of(scorer.name)
     if rule is not None and rule != own_rule:
-        in_force = in_force | {"rule": in_force["rule"] | {"exported_operating_point": asdict(rule)}}
+        in_force = replace(in_force, rule=replace(in_force.rule, exported_operating_point=rule))
     part = PairResults(pair, Pricing.for_pair(pair, choice.cost), rule or own_rule)
     return Chosen(part, part.add(scorer), in_force)

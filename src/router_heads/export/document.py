@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from router_heads.deploy.document import About, Agreement, Budget, Claim, Measured, RouterDocument, RunName
 from router_heads.errors import InputError
 from router_heads.evaluation.pair_results import PairResults, Result
 from router_heads.export.tracing import graph_scores, input_widths, trace_scorer
-from router_heads.pairs.pair import Split
+from router_heads.pairs.stored import Split
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.outcomes import TIE, Outcomes
 from router_heads.protocol.policies import Policy, policy_curve, with_slack
@@ -21,10 +22,10 @@ class Export:
     def __init__(self, part: PairResults, result: Result) -> None:
         self.part, self.pair, self.result = part, part.pair, result
         self.graph, self.widths = trace_scorer(result.scorer), input_widths(result.scorer)
-        self.measured: dict[str, Any] = {}
-        self.agreement: dict[str, Any] = {}
+        self.measured: dict[str, Measured] = {}
+        self.agreement: dict[str, Agreement] = {}
         self.warnings = list(self.pair.warnings)
-        self.guarantee: dict[str, Any] | None = None
+        self.guarantee: Claim | None = None
         exact, traced = self._both_scores(self.pair.validation)
         self.ascending, self.validation_scores = np.sort(exact), traced
         self.round_off = max(2 * float(np.abs(exact - traced).max()), LEAST_ROUND_OFF)
@@ -59,7 +60,7 @@ class Export:
         index = 0 if guarantee.kind == "accuracy" else int((curve.metric >= curve.metric.max() - TIE).argmax())
         self.policy, self.budget = allowed[index], int(np.ceil(100 * curve.call[index] - 1e-9))
         self.chosen_as = f"the {'cheapest' if guarantee.kind == 'accuracy' else 'best'} policy that keeps the guarantee"
-        self.guarantee = asdict(guarantee) | {"statement": str(guarantee), "rows": len(scores)}
+        self.guarantee = Claim(**asdict(guarantee), statement=str(guarantee), rows=len(scores))
 
     def _figures(self, split: Split, scores: np.ndarray, policies: list[Policy]) -> list[dict[str, Any]]:
         curve, costs = (
@@ -78,33 +79,39 @@ class Export:
         differing = np.zeros(len(split), dtype=bool)
         for fitted, exported in zip(self.result.transfer.policies, self.policies, strict=True):
             differing |= fitted.calls(exact) != exported.calls(traced)
-        self.agreement[split.name] = {"rows": len(split), "differing": int(differing.sum())}
+        self.agreement[split.name] = Agreement(len(split), int(differing.sum()))
         alone = {"small": split.outcomes.metric(False), "large": split.outcomes.metric(True)}
-        self.measured[split.name] = self._figures(split, traced, [self.policy])[0] | alone
+        self.measured[split.name] = Measured(**self._figures(split, traced, [self.policy])[0], **alone)
 
-    def document(self) -> dict[str, Any]:
-        pair, about, validation = self.pair, self.pair.about, self.pair.validation
+    def _about(self) -> About:
+        pair, scorer = self.pair, self.result.scorer
+        return About(
+            pair=pair.name,
+            router=scorer.name,
+            runs=[RunName(*checkpoint.run.cell, checkpoint.run.run_id) for checkpoint in scorer.checkpoints],
+            metric=pair.metric,
+            small=pair.about.small,
+            large=pair.about.large,
+            cost_unit=self.part.pricing.unit,
+            warnings=self.warnings,
+            columns=pair.about.source.columns or {},
+        )
+
+    def document(self) -> RouterDocument:
+        about, validation = self.pair.about, self.pair.validation
         *figures, own = self._figures(validation, self.validation_scores, [*self.policies, self.policy])
         groups = validation.column("group")
-        runs = [{**c.run.cell._asdict(), "run_id": c.run.run_id} for c in self.result.scorer.checkpoints]
-        described: dict[str, Any] = {
-            "pair": pair.name,
-            "router": self.result.scorer.name,
-            "runs": runs,
-            "metric": pair.metric,
-        }
-        described |= {"small": about.small, "large": about.large, "cost_unit": self.part.pricing.unit}
-        return {
-            "about": described | {"warnings": self.warnings, "columns": about.source.get("columns", {})},
-            "inputs": self.widths,
-            "encoders": {branch: identity for branch, identity in about.encoders.items() if branch in self.widths},
-            "recipes": about.recipes,
-            "categories": pair.categories if "category" in self.widths else [],
-            "policy": {"budget": self.budget, **vars(self.policy), **own, "chosen_as": self.chosen_as},
-            "budgets": [{"budget": b, **vars(policy), **figures[b]} for b, policy in enumerate(self.policies)],
-            "reference_rows": len(validation) if groups is None else len(set(groups)),
-            "round_off": self.round_off,
-            "guarantee": self.guarantee,
-            "measured": self.measured,
-            "agreement": self.agreement,
-        }
+        return RouterDocument(
+            about=self._about(),
+            inputs=self.widths,
+            encoders={branch: identity for branch, identity in about.encoders.items() if branch in self.widths},
+            recipes=about.recipes,
+            categories=self.pair.categories if "category" in self.widths else [],
+            policy=Budget(self.budget, **vars(self.policy), **own, chosen_as=self.chosen_as),
+            budgets=[Budget(index, **vars(policy), **figures[index]) for index, policy in enumerate(self.policies)],
+            reference_rows=len(validation) if groups is None else len(set(groups)),
+            round_off=self.round_off,
+            guarantee=self.guarantee,
+            measured=self.measured,
+            agreement=self.agreement,
+        )

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from router_heads.export.tracing import graph_inputs
-from router_heads.pairs.pair import Pair, Split
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
 from router_heads.protocol.guarantees import lower_rate, upper_rate
 
 # Of the features' size. The first allows for an encoder's round-off, and the second tells dense confidences apart.

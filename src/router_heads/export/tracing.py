@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from router_heads.deploy.graph import Graph
-from router_heads.deploy.inputs import TOP_PROBABILITY, input_type
+from router_heads.deploy.inputs import input_type
 from router_heads.errors import InputError
 from router_heads.evaluation.scorers import Scorer
-from router_heads.pairs.pair import Split
+from router_heads.features.kinds.confidence import TOP_PROBABILITY
+from router_heads.pairs.stored import Split
 from router_heads.storage.process import log_level
 
 

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError
-from router_heads.importing.arrays import Slots, checked_array, read_arrays
-from router_heads.importing.checks import pair_warnings
+from router_heads.features.kinds.image import slotted
+from router_heads.features.rows import Rows
+from router_heads.importing.inputs.arrays import checked_array, read_arrays
+from router_heads.importing.results.checks import pair_warnings
 from router_heads.importing.tables.reading import read_table
 from router_heads.importing.tables.table import Table
-from router_heads.pairs.pair import Description
-from router_heads.pairs.writing import Rows, SplitData, outcome_columns
+from router_heads.pairs.manifest import Description
+from router_heads.pairs.provenance import Provenance
+from router_heads.pairs.writing import SplitData, outcome_columns
 from router_heads.protocol.outcomes import MISSING, Outcomes
 
 TASKS = {
@@ -51,7 +54,7 @@ def _features(path: Path, task: str, rows: int) -> dict[str, Rows]:
     valid = arrays.pop("valid")
     if arrays["image"].shape[:-1] != valid.shape:
         raise InputError(f"{path}: image has shape {arrays['image'].shape}, and valid {valid.shape}.")
-    return {**arrays, "image": Slots(arrays["image"], valid)}
+    return {**arrays, "image": slotted(arrays["image"], valid)}
 
 
 def _events(records: Table) -> list[str]:
@@ -108,7 +111,7 @@ def paper_pairs(root: Path) -> Iterator[tuple[str, Description, dict[str, SplitD
                 events,
                 costs=PUBLISHED_COSTS.get(name, {}),
                 recipes={"image_slots": 2},
-                source={"format": "the paper's release", "credit": credit},
+                source=Provenance("the paper's release", credit),
                 warnings=pair_warnings(splits, events),
             )
             yield name, about, splits

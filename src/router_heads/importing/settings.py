@@ -1,14 +1,18 @@
 """What a user tells the importer. Each field is a flag of `router-heads import`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from router_heads.encoders.loading import MAX_TOKENS, EncoderChoice
 from router_heads.errors import InputError, unknown
+from router_heads.features.branches import known_after
+from router_heads.features.encoders.loading import MAX_TOKENS, EncoderChoice
+from router_heads.importing.tables.text import checked_encoding
 from router_heads.storage.documents import python_value
 
+LOGPROB_KINDS = ("first", "sum", "mean", "self-check")
 Names = str | Sequence[str]
 
 
@@ -18,6 +22,9 @@ def names(value: Names) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class ImportSettings:
+    # A pool keeps all models, or those named. A pair has a small and a large one.
+    pool: bool = False
+    models: Names = ()
     # Outcomes: columns (one per event) or models. With `label`, the columns hold predictions.
     small: Names = ()
     large: Names = ()
@@ -25,7 +32,14 @@ class ImportSettings:
     outcome: str | None = None  # the column in each model's own file
     metric: str | None = None
     filter: str | None = None
+    scale: Sequence[float] | None = None  # the worst and the best rating
+    answer: str | None = None
+    logprob: str | None = None
+    logprob_kind: str | None = None
+    # Files
     sheet: str | None = None
+    encoding: str | None = None
+    trust_ids: bool = False
     # Inputs
     id: str | None = None
     text: Names = ()
@@ -51,6 +65,8 @@ class ImportSettings:
     # Costs: a number, or for the two models a column
     small_cost: str | float | None = None
     large_cost: str | float | None = None
+    cost: str | None = None  # the column with each model's
+    prices: Any = None  # a file, a DataFrame or a dict
     encoder_cost: float = 0.0
     head_cost: float = 0.0
     cost_unit: str | None = None
@@ -78,9 +94,41 @@ class ImportSettings:
             raise InputError(f"--max-tokens must be 8 or more; got {self.max_tokens}.")
         if len(names(self.image)) > 2:
             raise InputError("A row can have at most two images.")
+        if self.scale is not None:
+            self._check_scale(self.scale)
+        if self.encoding is not None:
+            checked_encoding(self.encoding)
+        if self.logprob_kind not in (None, *LOGPROB_KINDS):
+            raise unknown("kind of log-probability", self.logprob_kind, LOGPROB_KINDS)
+        if self.pool:
+            self._check_pool()
+        elif self.models or self.logprob_kind:
+            raise InputError("--models and --logprob-kind are for a pool. Add --pool, or use --small and --large.")
+
+    def _check_scale(self, scale: Sequence[float]) -> None:
+        if len(scale) != 2 or not all(map(math.isfinite, scale)) or scale[0] == scale[1]:
+            raise InputError(f"--scale takes the worst rating and the best, such as 1 5; got {list(scale)}.")
+        if self.label:
+            raise InputError("--scale is for ratings and --label for predictions. Give one of them.")
+
+    def _check_pool(self) -> None:
+        if self.small or self.large:
+            raise InputError("A pool has no small or large model. Choose its models with --models.")
+        if self.small_cost is not None or self.large_cost is not None:
+            raise InputError("A pool has no small or large model. Give its costs with --cost or --prices.")
+        if self.metric == "macro_f1":
+            raise InputError("A pool's metric is accuracy. For macro-F1, import a pair.")
+        given = {"confidence": self.confidence, "output": self.probabilities, "hidden": self.hidden, **self.features}
+        late = [branch for branch, source in given.items() if source is not None and known_after(branch)]
+        if late:
+            raise InputError(
+                f"The {late[0]} branch comes from one model's call, and a pool's inputs are known before any. Import "
+                "a pair, or name each model's own columns with --answer and --logprob."
+            )
 
     @property
     def hints(self) -> list[str]:
         single = [self.outcome, self.id, self.category, self.confidence, self.group, self.split, self.time]
-        several = (self.small, self.large, self.label, self.text, self.image)
+        single += [self.answer, self.logprob, self.cost]
+        several = (self.small, self.large, self.label, self.text, self.image, self.models)
         return [name for name in single if name] + [name for value in several for name in names(value)]

@@ -1,10 +1,9 @@
-"""Writes a pair: rows in a seeded hash order, features a chunk at a time, and the folder whole or not at all."""
+"""Writes a pair or pool: rows in a seeded hash order, features in chunks, and the folder whole or not at all."""
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from router_heads.errors import InputError, listing, unknown
-from router_heads.pairs.pair import MANIFEST, PAIR_FORMAT, SPLITS, Description, Pair
-from router_heads.protocol.branches import MAX_CATEGORIES, STORED
+from router_heads.features.branches import STORED
+from router_heads.features.kinds.category import Category
+from router_heads.features.rows import Rows
+from router_heads.pairs.manifest import (
+    MANIFEST,
+    PAIR_FORMAT,
+    SPLITS,
+    Description,
+    FileEntry,
+    Manifest,
+    PoolModel,
+    SplitEntry,
+    is_pool,
+    read_manifest,
+)
+from router_heads.pairs.pair import Pair
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, file_digest, seeded_hashes
@@ -24,13 +37,8 @@ CHUNK_BYTES = 8 << 20
 _NOT_TRAINED_ON = ("small_cost", "input_key")
 
 
-class Rows(Protocol):
-    """A `(rows, width)` array, or something that makes chosen rows of one on demand."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+class OtherDataError(InputError):
+    """The folder holds a pair or pool with other rows or features."""
 
 
 @dataclass(frozen=True)
@@ -78,24 +86,32 @@ def _content_digest(column: pd.Series) -> str:
     return digest((column.to_numpy(np.float64) if numeric else seeded_hashes(column.tolist(), 0)).tobytes())
 
 
-def _write_split(root: Path, name: str, data: SplitData, shared: Path | None) -> dict[str, Any]:
+def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
+    content = {column: found for column, found in column_digests.items() if column not in _NOT_TRAINED_ON}
+    return digest([content, {part: file.digest for part, file in files.items() if part != "rows"}])
+
+
+def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, models: int) -> SplitEntry:
+    """`models` is 0 for a pair."""
     rows = data.rows.iloc[np.argsort(seeded_hashes(data.rows["id"].tolist(), ORDER_SEED), kind="stable")]
     (root / name).mkdir()
-    paths = {"rows": root / name / "rows.parquet"}
-    table = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
-    pq.write_table(table, paths["rows"], compression="zstd")
+    path = root / name / "rows.parquet"
+    pq.write_table(pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata(), path, compression="zstd")
+    files = {"rows": FileEntry(f"{name}/{path.name}", file_digest(path))}
     for branch, source in data.features.items():
-        paths[branch] = root / name / f"{branch}.npy"
-        _write_features(paths[branch], branch, source, rows)
-    files = {part: {"path": f"{name}/{path.name}", "digest": file_digest(path)} for part, path in paths.items()}
-    for branch in data.features if shared else ():
-        assert shared is not None
-        target = shared / f"{name}-{files[branch]['digest'][:12]}.npy"
-        os.replace(paths[branch], target)
-        files[branch]["path"] = f"../{shared.name}/{target.name}"
-    content = {column: _content_digest(rows[column]) for column in rows if column not in _NOT_TRAINED_ON}
-    arrays = {branch: files[branch]["digest"] for branch in data.features}
-    return {"rows": len(rows), "fingerprint": digest([content, arrays]), "files": files}
+        path = root / name / f"{branch}.npy"
+        _write_features(path, branch, source, rows)
+        files[branch] = FileEntry(f"{name}/{path.name}", file_digest(path))
+        if shared:
+            target = shared / f"{name}-{files[branch].digest[:12]}.npy"
+            os.replace(path, target)
+            files[branch] = FileEntry(f"../{shared.name}/{target.name}", files[branch].digest)
+    digests = {column: _content_digest(rows[column]) for column in rows}
+    fingerprint = split_fingerprint(digests, files)
+    if not models:
+        return SplitEntry(len(rows), fingerprint, files)
+    ran = rows[[f"outcome_{at}" for at in range(models)]].notna().to_numpy(np.float64)
+    return SplitEntry(len(rows), fingerprint, files, digests, (ran.T @ ran).astype(int).tolist())
 
 
 def _check(splits: Mapping[str, SplitData]) -> dict[str, int]:
@@ -106,8 +122,9 @@ def _check(splits: Mapping[str, SplitData]) -> dict[str, int]:
     widths = {branch: source.shape[1] for branch, source in splits["train"].features.items()}
     if not widths or not all(widths.values()):
         raise InputError("The pair has no features: give text, images, confidences or feature arrays.")
-    for branch in widths.keys() - set(STORED):
-        raise unknown("branch", branch, STORED)
+    strange = widths.keys() - set(STORED)
+    if strange:
+        raise unknown("branch", min(strange), STORED)
     for name, data in splits.items():
         if name not in SPLITS:
             raise unknown("split", name, SPLITS)
@@ -121,7 +138,11 @@ def _check(splits: Mapping[str, SplitData]) -> dict[str, int]:
 def _is_pair(folder: Path) -> bool:
     """Either the manifest or the rows beside it show it, so that a damaged pair can be replaced."""
     manifest = folder / MANIFEST
-    return PAIR_FORMAT.names(manifest) or (manifest.is_file() and (folder / "train" / "rows.parquet").is_file())
+    return (
+        PAIR_FORMAT.names(manifest)
+        or is_pool(folder)
+        or (manifest.is_file() and (folder / "train" / "rows.parquet").is_file())
+    )
 
 
 def require_replaceable(folder: Path) -> None:
@@ -133,18 +154,60 @@ def require_replaceable(folder: Path) -> None:
 def _written_files(folder: Path, splits: Collection[str], branches: Collection[str]) -> list[str]:
     """The files of the pair in `folder`. If its manifest cannot tell, those of these splits and branches."""
     try:
-        entries = Pair(folder).manifest["splits"].values()
+        entries = read_manifest(folder).splits.values()
     except InputError:
         names = ["rows.parquet", *(f"{branch}.npy" for branch in branches)]
         return [MANIFEST, *(f"{split}/{name}" for split in splits for name in names)]
-    return [MANIFEST, *(file["path"] for entry in entries for file in entry["files"].values())]
+    return [MANIFEST, *(file.path for entry in entries for file in entry.files.values())]
 
 
-def _categories(rows: pd.DataFrame) -> list[str]:
-    if "category" not in rows:
-        return []
-    common = rows["category"].value_counts().sort_index().nlargest(MAX_CATEGORIES)
-    return sorted(common.index) if len(common) > 1 else []
+def _states(splits: Mapping[str, SplitData]) -> list[float]:
+    states = np.round(sum(outcomes_of(data.rows).states.sum(axis=0) for data in splits.values()), 6)
+    return list((states.astype(int) if (states % 1 == 0).all() else states).tolist())
+
+
+def _require_same_data(folder: Path, entries: Mapping[str, SplitEntry]) -> None:
+    old = read_manifest(folder)
+    if {name: e.fingerprint for name, e in old.splits.items()} != {name: e.fingerprint for name, e in entries.items()}:
+        raise OtherDataError(
+            f"The {'pool' if old.models else 'pair'} {folder} exists and holds other data. Choose another name, or "
+            "replace it with --force; its runs then become stale."
+        )
+
+
+def write_rows(
+    folder: Path,
+    about: Description,
+    splits: Mapping[str, SplitData],
+    models: list[PoolModel] | None = None,
+    *,
+    replace: bool = False,
+    shared: Path | None = None,
+) -> None:
+    """Write a pool of these `models`, or else a pair.
+
+    What the folder holds is kept unless `replace` is set, or it has the same rows and features. With `shared`, a
+    sibling folder, equal arrays of several pairs are kept there once.
+    """
+    require_replaceable(folder)
+    branches = _check(splits)
+    splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
+    train = splits["train"].rows
+    with building(folder, replacing=_written_files(folder, splits, branches)) as private:
+        entries = {name: _write_split(private, name, data, shared, len(models or ())) for name, data in splits.items()}
+        if not replace and (folder / MANIFEST).exists():
+            _require_same_data(folder, entries)
+        manifest = Manifest(
+            about=about,
+            metric="accuracy" if models else outcomes_of(train).metric_name,
+            branches=branches,
+            columns=list(train.columns),
+            categories=list(Category().fit(train).known) if "category" in train else [],
+            states=None if models else _states(splits),
+            splits=entries,
+            models=models,
+        )
+        manifest.format.write(private / MANIFEST, manifest)
 
 
 def write_pair(
@@ -155,32 +218,5 @@ def write_pair(
     replace: bool = False,
     shared: Path | None = None,
 ) -> Pair:
-    """Write a pair. With `shared`, a sibling folder, equal arrays of several pairs are kept there once.
-
-    An existing pair is kept unless `replace` is set, or it has the same rows and features as the new one.
-    """
-    require_replaceable(folder)
-    branches = _check(splits)
-    splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
-    outcomes = [outcomes_of(data.rows) for data in splits.values()]
-    states = np.round(sum(part.states.sum(axis=0) for part in outcomes), 6)
-    with building(folder, replacing=_written_files(folder, splits, branches)) as private:
-        entries = {name: _write_split(private, name, data, shared) for name, data in splits.items()}
-        if not replace and (folder / MANIFEST).exists():
-            old = Pair(folder)
-            if {n: old.split_fingerprint(n) for n in old.sizes} != {n: e["fingerprint"] for n, e in entries.items()}:
-                raise InputError(
-                    f"The pair {folder} exists and holds other data. Choose another name, or replace it with --force; "
-                    "its runs then become stale."
-                )
-        manifest = {
-            "about": asdict(about),
-            "metric": outcomes[0].metric_name,
-            "branches": branches,
-            "columns": list(splits["train"].rows.columns),
-            "categories": _categories(splits["train"].rows),
-            "states": states.astype(int) if (states % 1 == 0).all() else states,
-            "splits": entries,
-        }
-        PAIR_FORMAT.write(private / MANIFEST, manifest)
+    write_rows(folder, about, splits, replace=replace, shared=shared)
     return Pair(folder)

@@ -33,19 +33,35 @@ class Trained:
     validation_logits: np.ndarray
 
 
+@dataclass(frozen=True)
+class RunRecord:
+    task: str
+    pair: str
+    objective: str
+    seed: int
+    variant: str
+    run_id: str
+    fingerprint: str
+    epoch: int  # the one that was kept, counted from 1
+    epochs: int
+    validation_score25: float
+    chosen: dict[str, Any]  # the objective's parameters that were chosen on validation
+    files: dict[str, str]  # each one's digest
+
+
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.record = record = RUN_FORMAT.read(folder / RECORD)
-        self.cell = Cell(*(record[name] for name in Cell._fields))
-        self.run_id: str = record["run_id"]
-        self.fingerprint: str = record["fingerprint"]
+        self.record = record = RUN_FORMAT.load(folder / RECORD, RunRecord)
+        self.cell = Cell(record.pair, record.objective, record.seed, record.variant)
+        self.run_id = record.run_id
+        self.fingerprint = record.fingerprint
 
     def _file(self, name: str) -> Path:
-        return verified(self.folder / name, self.record["files"][name], RUN_FORMAT.remedy)
+        return verified(self.folder / name, self.record.files[name], RUN_FORMAT.remedy)
 
     def verify(self) -> "Run":
-        for name in self.record["files"]:
+        for name in self.record.files:
             self._file(name)
         return self
 
@@ -75,17 +91,17 @@ def write_run(
         "weights.safetensors": save(trained.weights),
         "validation_logits.npy": logits.getvalue(),
     }
-    record = {
-        "task": task,
-        **identity.cell._asdict(),
-        "run_id": identity.run_id,
-        "fingerprint": identity.fingerprint,
-        "epoch": trained.epoch,
-        "epochs": len(trained.history),
-        "validation_score25": trained.validation_score25,
-        "chosen": trained.chosen,
-        "files": {name: digest(content) for name, content in files.items()},
-    }
+    record = RunRecord(
+        task,
+        *identity.cell,
+        run_id=identity.run_id,
+        fingerprint=identity.fingerprint,
+        epoch=trained.epoch,
+        epochs=len(trained.history),
+        validation_score25=trained.validation_score25,
+        chosen=trained.chosen,
+        files={name: digest(content) for name, content in files.items()},
+    )
     try:
         with building(folder, replacing=[RECORD, *files] if replace else None) as private:
             for name, content in files.items():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from router_heads.errors import InputError, unknown
-from router_heads.protocol.branches import DERIVED, STORED
+from router_heads.features.branches import DERIVED, STORED
 from router_heads.protocol.curves import AREA_ENDS
 from router_heads.runs.component import Component, arguments_in, class_path, components_in, stored_value
 from router_heads.storage.documents import python_value
@@ -286,13 +286,14 @@ class Fit:
     """One head to train. Each group of settings may also be a dict, written as its Hydra config is.
 
     Args:
-        pair: A pair's name or folder.
+        pair: The name or folder of a pair, or of a pool.
         objective: A built-in objective's name, or `ObjectiveSettings`.
         seed: Of the first weights, the order of batches and whatever else is random in the fit.
         head, optimizer, trainer: Their settings.
         scheduler: A learning-rate scheduler, as a `Component`. Its parameters may include Lightning's `interval`,
             `frequency` and `monitor`.
         callbacks: Lightning callbacks, each a class or a `Component`.
+        small, large: The two models, if `pair` is a pool.
     """
 
     pair: str | Path
@@ -303,6 +304,8 @@ class Fit:
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     scheduler: Component | None = None
     callbacks: tuple[Component, ...] = ()
+    small: str | None = None
+    large: str | None = None
 
     def __post_init__(self) -> None:
         settled = {

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import DamagedError, InputError
-from router_heads.pairs.catalog import BUNDLED, find_pair
+from router_heads.pairs.catalog import BUNDLED, find_pair, pair_of_pool
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.selection import Cell
 from router_heads.runs.identity import Identity
@@ -15,6 +15,7 @@ from router_heads.runs.run import Run
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.names import checked_name
+from router_heads.storage.typed import as_json
 
 PLAN_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")
 LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
@@ -61,7 +62,7 @@ class Study:
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
     def record_location(self, pair: Pair) -> None:
-        folder = pair.folder.resolve()
+        folder = pair.location
         if folder.is_relative_to(BUNDLED.resolve()):
             folder = Path(pair.name)
         elif folder.is_relative_to(Path.cwd()):
@@ -72,12 +73,13 @@ class Study:
         """The pair where training last found it or, if it has moved, wherever its name leads."""
         note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
         location = LOCATION_FORMAT.read(note)["location"] if note.exists() else name
-        return find_pair(location if Path(location).exists() else name)
+        return find_pair(location) if Path(location).exists() else pair_of_pool(location) or find_pair(name)
 
-    def log_test_opening(self, pair: Pair, by: str, in_force: dict[str, Any]) -> None:
+    def log_test_opening(self, pair: Pair, by: str, in_force: object) -> None:
+        """`in_force` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
         entry = {"time": now.isoformat(timespec="seconds"), "by": by, "study": self.name, "pair": pair.name}
-        entry |= {"test_fingerprint": pair.split_fingerprint("test"), **in_force}
+        entry |= {"test_fingerprint": pair.split_fingerprint("test"), **as_json(in_force)}
         name = f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}.json"
         OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
 

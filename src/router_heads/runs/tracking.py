@@ -89,7 +89,7 @@ class Tracker:
         identity = Identity(run.cell, run.run_id, run.fingerprint)
         if self.mode == "none" or (self.marker(identity).exists() and not again):
             return
-        live = LiveFit(self, identity, run.record["task"], run.settings)
+        live = LiveFit(self, identity, run.record.task, run.settings)
         for row in run.history().to_dict("records"):
             live.log(row)
         live.finish(run)
@@ -133,7 +133,7 @@ class LiveFit:
         if stored is None:
             self._attempt(lambda run: run.finish(exit_code=1))
             return
-        kept = {"validation_score25": stored.record["validation_score25"], "kept_epoch": stored.record["epoch"]}
+        kept = {"validation_score25": stored.record.validation_score25, "kept_epoch": stored.record.epoch}
         if self._attempt(lambda run: run.summary.update(kept)) and self._attempt(lambda run: run.finish()):
             try:
                 write_file(self.tracker.marker(self.identity), "")

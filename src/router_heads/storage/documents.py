@@ -3,15 +3,20 @@
 import json
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from router_heads.errors import DamagedError, InputError
 from router_heads.storage.atomic import write_file
 from router_heads.storage.digests import digest
+from router_heads.storage.typed import as_json, from_json
+
+Document = TypeVar("Document")
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 MAX_DEPTH = 64
 MAX_DOCUMENT_BYTES = 64 << 20
@@ -42,6 +47,7 @@ def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+_SKIPPER = json.JSONDecoder()
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
@@ -52,6 +58,14 @@ def parse_json(text: str, where: str) -> Any:
         return _DECODER.decode(text)
     except ValueError as error:
         raise InputError(f"{where}: not valid JSON ({error}).") from None
+
+
+def end_of_json(text: str, start: int) -> int | None:
+    """Where the value that begins at `start` ends; None if no whole value begins there."""
+    try:
+        return _SKIPPER.raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        return None
 
 
 def python_value(value: Any) -> Any:
@@ -83,9 +97,11 @@ class Format:
     name: str
     version: int
     remedy: str
+    migrations: Mapping[int, Migration] = field(default_factory=dict)  # from a version's body to the next one's
 
-    def write(self, path: Path, body: dict[str, Any]) -> None:
-        document = plain({"format": self.name, "format_version": self.version, **body})
+    def write(self, path: Path, body: Any) -> None:
+        """`body` is a dataclass or a dict."""
+        document = plain({"format": self.name, "format_version": self.version, **as_json(body)})
         write_file(path, to_json({**document, "checksum": digest(document)}))
 
     def names(self, path: Path) -> bool:
@@ -96,6 +112,7 @@ class Format:
             return json.dumps(self.name).encode() in file.read(200)
 
     def read(self, path: Path) -> dict[str, Any]:
+        """The body, as the current version would have written it."""
         try:
             require_file(path, MAX_DOCUMENT_BYTES)
             document = parse_json(path.read_bytes().decode("utf-8-sig", errors="replace"), str(path))
@@ -112,4 +129,18 @@ class Format:
         if document.pop("checksum", None) != digest(document):
             raise DamagedError(f"{path} is damaged: it was edited after it was written. {self.remedy}")
         del document["format"], document["format_version"]
+        if not isinstance(version, int) or not all(step in self.migrations for step in range(version, self.version)):
+            raise DamagedError(f"{path} has the format version {version!r}, which no release wrote. {self.remedy}")
+        for step in range(version, self.version):
+            document = self.migrations[step](document)
         return document
+
+    def load(self, path: Path, kind: type[Document]) -> Document:
+        body = self.read(path)
+        try:
+            return from_json(kind, body)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise DamagedError(
+                f"{path} does not hold what this release expects of a {self.name} ({error}). Upgrade router-heads "
+                f"if a later release wrote it. {self.remedy}"
+            ) from None

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from router_heads.errors import InputError
 from router_heads.pairs.catalog import find_pair
-from router_heads.pairs.pair import Pair, Split
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
 from router_heads.runs.identity import checked_seed
 from router_heads.runs.settings import Fit, TrainerSettings
 
@@ -87,7 +88,7 @@ class PairDataModule(LightningDataModule):
 
     def description(self) -> dict[str, Any]:
         """What a fitted module remembers of its data."""
-        place = {"pair": str(self.pair.folder.resolve()), "fingerprint": self.pair.fingerprint}
+        place = {"pair": str(self.pair.location), "fingerprint": self.pair.fingerprint}
         return place | {"seed": self.seed, "batch_size": self.batch_size}
 
     def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:

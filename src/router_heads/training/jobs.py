@@ -62,7 +62,7 @@ class Job:
     identity: Identity
     settings: dict[str, Any]  # as the run stores them
     task: str
-    pair_folder: str
+    pair_location: str
     rows: int
 
     @classmethod
@@ -83,8 +83,8 @@ class Job:
         settings |= parts.settings() | {"trainer": trainer}
         if callbacks:
             settings["callbacks"] = [callback.settings() for callback in callbacks]
-        inputs, folder = head_inputs(pair, fit.head), str(pair.folder.resolve())
-        return cls(fit, objective, callbacks, inputs, identity, settings, pair.about.task, folder, len(pair.train))
+        inputs, location = head_inputs(pair, fit.head), str(pair.location)
+        return cls(fit, objective, callbacks, inputs, identity, settings, pair.about.task, location, len(pair.train))
 
     def trained(self, record: FitRecord, pair: Pair, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
         """The kept epoch, scored as evaluation will score it. `inputs` are validation's, if the caller has them."""

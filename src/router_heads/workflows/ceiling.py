@@ -8,20 +8,41 @@ from typing import Any
 
 from router_heads.errors import InputError, unknown
 from router_heads.evaluation.ceiling_report import ceiling_report
-from router_heads.importing.matrix import Matrix, read_json_matrix, read_router
+from router_heads.importing.matrices.matrix import Matrix, read_json_matrix, read_router
 from router_heads.storage.documents import plain, python_value
 
 
-def _read(sources: Sequence[Any], models: Sequence[str], drop: bool) -> Matrix:
-    path = Path(sources[0]) if len(sources) == 1 and isinstance(sources[0], str | Path) else None
-    if not (path and path.is_file() and (matrix := read_json_matrix(path))):
-        from router_heads.importing.matrix_tables import pair_matrix, table_matrix
-        from router_heads.pairs.catalog import find_pair
+def _is_stored(path: Path) -> bool:
+    """A name that is no file, and does not end as one does, is a pair's or a pool's."""
+    from router_heads.pairs.catalog import stored_folder
 
-        is_pair = path and ((path / "manifest.json").exists() or not (path.exists() or path.suffix[1:].isalpha()))
-        return pair_matrix(find_pair(sources[0])) if is_pair else table_matrix(sources, models, drop=drop)
-    for name in set(models) - set(matrix.models):
-        raise unknown("model", name, matrix.models)
+    if path.exists():
+        return (path / "manifest.json").exists()
+    return not path.suffix[1:].isalpha() or stored_folder(path) is not None
+
+
+def _read_rows(
+    sources: Sequence[Any], path: Path | None, models: Sequence[str], drop: bool, encoding: str | None
+) -> Matrix:
+    from router_heads.importing.matrices.stored import pair_matrix, pool_matrix
+    from router_heads.importing.matrices.tables import table_matrix
+    from router_heads.pairs.catalog import find_stored
+    from router_heads.pairs.pool import Pool
+
+    if not (path and _is_stored(path)):
+        return table_matrix(sources, models, drop=drop, encoding=encoding)
+    found = find_stored(sources[0])
+    return pool_matrix(found, models) if isinstance(found, Pool) else pair_matrix(found)
+
+
+def _read(sources: Sequence[Any], models: Sequence[str], drop: bool, encoding: str | None) -> Matrix:
+    path = Path(sources[0]) if len(sources) == 1 and isinstance(sources[0], str | Path) else None
+    matrix = read_json_matrix(path) if path and path.is_file() else None
+    if matrix is None:
+        return _read_rows(sources, path, models, drop, encoding)
+    strange = set(models) - set(matrix.models)
+    if strange:
+        raise unknown("model", min(strange), matrix.models)
     columns = [matrix.models.index(name) for name in models or matrix.models]
     return replace(matrix, models=list(models or matrix.models), outcomes=matrix.outcomes[:, columns])
 
@@ -35,9 +56,10 @@ def ceiling(
     costs: Mapping[str, float] | None = None,
     drop_bad_rows: bool = False,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
-    """The oracle ceiling of a matrix file, a pair, or one or more tables or DataFrames."""
-    matrix = _read(outcomes if isinstance(outcomes, list | tuple) else [outcomes], models, drop_bad_rows)
+    """The oracle ceiling of a matrix file, a pair, a pool, or one or more tables or DataFrames."""
+    matrix = _read(outcomes if isinstance(outcomes, list | tuple) else [outcomes], models, drop_bad_rows, encoding)
     for name, cost in (costs or {}).items():
         if name not in matrix.models:
             raise unknown("model", name, matrix.models)

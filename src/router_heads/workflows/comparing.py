@@ -64,7 +64,7 @@ def _rows(study: Study, inventory: Inventory) -> list[dict[str, Any]]:
         row: dict[str, Any] = {"study": study.name, "pair": pair, "objective": objective, "variant": variant}
         row["settings"] = _settings(runs[0])
         row["seeds"] = [run.cell.seed for run in runs]
-        row["validation_score25"] = Spread.of(run.record["validation_score25"] for run in runs)._asdict()
+        row["validation_score25"] = Spread.of(run.record.validation_score25 for run in runs)._asdict()
         for figure in _TEST_FIGURES:
             values = [reported.get((pair, run.run_id), {}).get(figure, np.nan) for run in runs]
             row[figure] = None if np.isnan(values).any() else Spread.of(values)._asdict()

@@ -1,6 +1,6 @@
 """Exports a router from a study."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
 from router_heads.storage.documents import plain
+from router_heads.storage.typed import as_json
 
 _CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
 
@@ -61,7 +62,7 @@ def export_router(
     export = Export(chosen.part, chosen.result)
     if guarantee:
         saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})
-        in_force = in_force | {"rule": in_force["rule"] | {"guarantee": asdict(guarantee)}}
+        in_force = replace(in_force, rule=replace(in_force.rule, guarantee=guarantee))
     elif not chosen.result.transfer.rule_met:
         raise InputError(f"No policy is {chosen.result.rule} on validation. `evaluate` shows what the budgets reach.")
     export.check_on(found.validation)
@@ -70,6 +71,6 @@ def export_router(
         export.warnings.append(_CALIBRATED_ON_TEST)
     elif any(entry.get("test_fingerprint") == found.split_fingerprint("test") for entry in store.test_openings()):
         export.check_on(found.open_test(lambda pair: store.log_test_opening(pair, "export", in_force)))
-    document = plain(export.document())
+    document = export.document()
     write_router(Path(out), document, export.graph.content)
-    return dict(document)
+    return dict(plain(as_json(document)))

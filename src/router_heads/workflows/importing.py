@@ -1,81 +1,104 @@
-"""Makes pairs, and tells what one holds."""
+"""Makes pairs and pools."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from router_heads.errors import DamagedError
-from router_heads.importing.assembling import assemble
+from router_heads.errors import DoubtError, InputError
+from router_heads.features.kinds.chat import Chat
+from router_heads.importing.assembling import Assembled, assemble
 from router_heads.importing.paper import paper_pairs
 from router_heads.importing.settings import ImportSettings
-from router_heads.pairs.catalog import IMPORTED, find_pair
-from router_heads.pairs.pair import MANIFEST, Pair
-from router_heads.pairs.provenance import imported_before_blind_splits
-from router_heads.pairs.writing import require_replaceable, write_pair
-from router_heads.storage.documents import plain
+from router_heads.importing.tables.reading import Source
+from router_heads.pairs.catalog import IMPORTED, find_stored
+from router_heads.pairs.manifest import MANIFEST
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.pool import MAX_POOL_NAME_BYTES
+from router_heads.pairs.writing import OtherDataError, require_replaceable, write_pair, write_rows
 from router_heads.storage.names import checked_name
+from router_heads.storage.typed import as_json
+from router_heads.workflows.inspecting import summary_of
 
-Source: TypeAlias = str | Path | pd.DataFrame
-
-
-def _summary(found: Pair) -> dict[str, Any]:
-    splits: dict[str, dict[str, Any]] = {
-        name: {"rows": rows, "fingerprint": found.split_fingerprint(name)} for name, rows in found.sizes.items()
-    }
-    for split in (found.train, found.validation):
-        outcomes = split.outcomes
-        splits[split.name] |= {"states": np.round(outcomes.states.sum(axis=0), 6)}
-        splits[split.name] |= {"small": outcomes.metric(False), "large": outcomes.metric(True)}
-    about = found.about
-    summary: dict[str, Any] = {
-        "name": found.name,
-        "task": about.task,
-        "metric": found.metric,
-        "small": about.small,
-        "large": about.large,
-    }
-    summary |= {"rows": sum(found.sizes.values()), "states": found.manifest["states"], "splits": splits}
-    encoders = {
-        branch: {k: v for k, v in identity.items() if k not in ("boilerplate", "probe")}
-        for branch, identity in about.encoders.items()
-    }
-    rest = {"events": about.events, "branches": found.branches, "encoders": encoders, "costs": about.costs}
-    return dict(plain(summary | rest | about.source | {"warnings": found.warnings}))
+_KEPT = "An earlier release made this pair. It is kept with its splits; --force splits anew."
 
 
-def inspect_pair(pair: str | Path) -> dict[str, Any]:
-    """Check every file. `rows` and `states` count all splits; every other figure is of train and validation."""
-    found = find_pair(pair)
-    splits = found.sealed_splits()
-    damage = [message for split in splits for message in split.damage()]
-    if damage:
-        raise DamagedError("\n".join(damage))
-    summary = _summary(found)
-    for name in sorted(found.sizes.keys() - {split.name for split in splits}):
-        summary["warnings"].append(f"The folder {found.folder / name} is missing, so its rows cannot be used.")
-    return summary
+def _earlier_pair(folder: Path, settings: ImportSettings) -> Pair | None:
+    """The pair in `folder`, if release 0.1 imported it and this command does not ask for a new one."""
+    if settings.force or settings.pool or not (folder / MANIFEST).exists():
+        return None
+    stored = find_stored(folder)
+    return stored if isinstance(stored, Pair) and stored.about.source.before_blind_splits else None
 
 
-def _keeps_its_old_splits(folder: Path, settings: ImportSettings) -> bool:
-    if settings.force or not (folder / MANIFEST).exists():
+def _is_read_otherwise(earlier: Pair, made: Assembled, settings: ImportSettings) -> bool:
+    """Whether other rows can come from the same files and flags, because this release reads them differently."""
+    if sum(earlier.sizes.values()) != sum(len(split.rows) for split in made.splits.values()):
         return False
-    return imported_before_blind_splits(Pair(folder).about.source)
+    before, now = earlier.about.source, made.about.source
+    unnamed = [] if settings.text else ["text"]
+    if not (settings.small or settings.outcome or settings.label):
+        unnamed.append("small")
+    if any((before.columns or {}).get(role) != (now.columns or {}).get(role) for role in unnamed):
+        return True
+    return before.format != now.format or made.about.recipes.get("text") == Chat.name or made.is_corrected
+
+
+def _kept(earlier: Pair, why: str) -> dict[str, Any]:
+    summary = summary_of(earlier)
+    summary["notes"].append(_KEPT)
+    summary["warnings"].append(why)
+    return summary | {"encoding": {}, "dropped_rows": []}
+
+
+def _report(folder: Path, made: Assembled) -> dict[str, Any]:
+    return summary_of(find_stored(folder)) | {"encoding": made.encoding, "dropped_rows": as_json(made.dropped)}
+
+
+def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> dict[str, Any]:
+    """A command that made a pair goes on succeeding over it, and keeps its rows and features."""
+    try:
+        made = assemble(sources, name, settings, by_outcome=True)
+    except DoubtError as doubt:
+        return _kept(earlier, f"This release would not import these logs with these flags. {doubt}")
+    about = replace(made.about, source=earlier.about.source, recipes=earlier.about.recipes)
+    try:
+        write_rows(earlier.folder, about, made.splits)
+    except OtherDataError:
+        if not _is_read_otherwise(earlier, made, settings):
+            raise
+        return _kept(earlier, "This release reads these logs differently, and the kept pair may be misread.")
+    report = _report(earlier.folder, made)
+    report["notes"].append(_KEPT)
+    return report
 
 
 def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSettings | None = None) -> dict[str, Any]:
-    """Write `pairs/<name>/` from files or DataFrames. Returns `inspect_pair`, what was encoded and what was dropped."""
+    """Write a pair, or with `settings.pool` a pool, to `pairs/<name>/`.
+
+    Args:
+        logs: Files, folders or DataFrames.
+        name: Of the pair or pool.
+        settings: The flags of `router-heads import`.
+
+    Returns:
+        What `inspect_pair` returns, with what was encoded and what was dropped.
+    """
     settings, folder = settings or ImportSettings(), IMPORTED / checked_name("pair", name)
+    if settings.pool and len(name.encode()) > MAX_POOL_NAME_BYTES:
+        raise InputError(
+            f"A pool's name has at most {MAX_POOL_NAME_BYTES} bytes, since its pairs' names start with it."
+        )
     require_replaceable(folder)
     sources = [logs] if isinstance(logs, str | Path | pd.DataFrame) else list(logs)
-    kept = _keeps_its_old_splits(folder, settings)
-    made = assemble(sources, name, settings, by_outcome=kept)
-    summary = _summary(write_pair(folder, made.about, made.splits, replace=settings.force))
-    if kept:
-        summary["notes"].append("An earlier release made this pair. It is kept with its splits; --force splits anew.")
-    return summary | made.report
+    earlier = _earlier_pair(folder, settings)
+    if earlier:
+        return _repeat(earlier, sources, name, settings)
+    made = assemble(sources, name, settings)
+    write_rows(folder, made.about, made.splits, made.models, replace=settings.force)
+    return _report(folder, made)
 
 
 def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
@@ -83,4 +106,4 @@ def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
     pairs = (
         write_pair(IMPORTED / name, about, splits, replace=force) for name, about, splits in paper_pairs(Path(release))
     )
-    return {"pairs": [_summary(pair) for pair in pairs]}
+    return {"pairs": [summary_of(pair) for pair in pairs]}

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from router_heads.encoders.loading import EncoderLoader
 from router_heads.export.measuring import measure_call
+from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import HeadSettings

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.catalog import find_pair
 from router_heads.runs.classes import is_users
 from router_heads.runs.run import Run, write_run
 from router_heads.runs.settings import Fit, ObjectiveSettings
@@ -52,11 +52,11 @@ def save_run(
             "configure_callbacks, that must return those of super() too."
         )
     record, parts, kind = module.fit_record, module.fit_parts, type(module)
-    pair = Pair(Path(record.data["pair"]))
+    pair = find_pair(record.data["pair"])
     if pair.fingerprint != record.data["fingerprint"]:
         raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")
     objective = ObjectiveSettings(name or _name_of(kind), kind, arguments_of(module))
-    fit = Fit(pair.folder, objective, record.data["seed"], parts.head, parts.optimizer, scheduler=parts.scheduler)
+    fit = Fit(pair.location, objective, record.data["seed"], parts.head, parts.optimizer, scheduler=parts.scheduler)
     batches = replace(fit.trainer, batch_size=record.data["batch_size"])
     job = Job.of(replace(fit, trainer=batches), pair, own_trainer=variant)
     trained = job.trained(record, pair, module.outputs)

@@ -1,7 +1,7 @@
 """Trains a list of fits into a study."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,19 +52,20 @@ def _result(resolved: Sequence[Job | Failure], ends: Ends) -> SweepResult:
     return result
 
 
-def _job(fit: Fit, pairs: dict[str, Pair]) -> Job | Failure:
+def _job(fit: Fit, pairs: dict[Hashable, Pair]) -> Job | Failure:
     """`pairs` gathers those of the fits that are sound."""
+    key = str(fit.pair), fit.small, fit.large
     try:
-        pair = pairs.get(str(fit.pair)) or find_pair(fit.pair)
+        pair = pairs.get(key) or find_pair(*key)
         for other in pairs.values():
-            if other is not pair and other.name == pair.name and other.folder.resolve() != pair.folder.resolve():
+            if other is not pair and other.name == pair.name and other.location != pair.location:
                 raise InputError(f"{pair.folder} and {other.folder} have the same name. Rename one.")
         job = Job.of(fit, pair)
         with torch.random.fork_rng(devices=[]):
             job.objective.build()
     except Exception as error:
-        return Failure.of(f"{fit.pair} / {fit.objective_settings.name} / seed {fit.seed}", error)
-    pairs[str(fit.pair)] = pair
+        return Failure.of(f"{' '.join(filter(None, key))} / {fit.objective_settings.name} / seed {fit.seed}", error)
+    pairs[key] = pair
     return job
 
 
@@ -79,7 +80,7 @@ def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> Ends:
             run = Run(folder).verify()
             if not force:
                 worker.tracker.log_fit(run)
-                ends[job.identity] = Stored(folder, run.record["validation_score25"], is_new=False)
+                ends[job.identity] = Stored(folder, run.record.validation_score25, is_new=False)
         except DamagedError as error:
             log.warning("Fitting %s again: %s", job.identity.cell, error)
         except InputError as error:
@@ -132,7 +133,7 @@ def train(
     with importing_from_working_directory():
         for component in logger.others:
             check_logger(component)
-        pairs: dict[str, Pair] = {}
+        pairs: dict[Hashable, Pair] = {}
         resolved = [_job(fit, pairs) for fit in fits]
         jobs = {job.identity: job for job in resolved if isinstance(job, Job)}
         if not jobs:

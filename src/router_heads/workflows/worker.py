@@ -8,6 +8,7 @@ from pathlib import Path
 from pytorch_lightning.loggers import Logger
 
 from router_heads.errors import InputError
+from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.runs.identity import Identity
 from router_heads.runs.loggers import FitLoggers
@@ -80,7 +81,7 @@ class _Observer:
             folder, replace = self.worker.study.run_folder(identity), identity in self.worker.replace
             is_new = write_run(folder, identity, job.task, job.settings, outcome, replace=replace)
             run = Run(folder)
-            self.ends[identity] = Stored(folder, run.record["validation_score25"], is_new)
+            self.ends[identity] = Stored(folder, run.record.validation_score25, is_new)
         if identity in self.loggers:
             self.loggers.pop(identity).close(run)
         if self.progress:
@@ -99,7 +100,7 @@ class Worker:
     _loaded: dict[Hashable, GroupData] = field(default_factory=dict)
 
     def _pair(self, job: Job) -> Pair:
-        pair = Pair(Path(job.pair_folder))
+        pair = find_pair(job.pair_location)
         if pair.fingerprint != job.identity.fingerprint:
             raise InputError(f"The pair {pair.name!r} changed while the sweep ran. Repeat the command.")
         return pair

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.protocol.branches import clean_text
+from router_heads.features.spelling import clean_text
 
 BLANKS = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "–", "—", "<na>"})
 _YES = "true t yes y correct right pass passed ✓ ✔ wahr vrai verdadero vero verdadeiro waar ja oui sí si"

@@ -1,46 +1,117 @@
-"""Opens a table by what the file holds, whatever its name ends in."""
+"""From what a user names to files: a folder, an archive or a saved dataset stands for the tables in it."""
 
-import re
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
 
 import pandas as pd
 
-from router_heads.errors import InputError
-from router_heads.importing.tables.grids import read_delimited, read_workbook
-from router_heads.importing.tables.records import read_parquet, read_records
-from router_heads.importing.tables.table import Table
-from router_heads.importing.tables.text import MAX_FILE_BYTES, read_text
+from router_heads.errors import InputError, listing
+from router_heads.importing.tables.archives import GZIP, ZIP, Scratch, member_names, reading_as
+from router_heads.importing.tables.file import Reading, UserFile
+from router_heads.importing.tables.table import Table, stack_tables
+from router_heads.importing.tables.text import MAX_FILE_BYTES
 from router_heads.storage.documents import require_file
 
-_UNREAD = {
-    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as .xlsx or CSV",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"\x80": "a pickle, which could run code when opened. Save it as Parquet or CSV",
-}
+Source: TypeAlias = str | Path | pd.DataFrame
+TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson")
+# Tools leave summaries and copies with these endings beside their tables, so they count only where there is no table.
+OTHERS = (".json", ".arrow", ".feather", ".gz", ".zip")
+MAX_FOLDER_DEPTH = 3
 
 
-def read_table(source: str | Path | pd.DataFrame, hints: Collection[str] = (), sheet: str | None = None) -> Table:
-    """`hints` are column names that help to tell the header from title rows, and the table's sheet from others."""
-    if isinstance(source, pd.DataFrame):
-        frame = source.reset_index() if source.index.name and source.index.name not in source else source
-        return Table.of(frame, "the DataFrame", range(len(frame)))
-    path = Path(source)
+def _visible(name: str) -> bool:
+    return name[0] not in ".~" and name != "__MACOSX"
+
+
+def _chosen(names: list[str], whole: Collection[str]) -> list[str]:
+    for suffixes in (TABLES, whole, OTHERS):
+        found = [name for name in names if PurePosixPath(name).suffix.lower() in suffixes]
+        if found:
+            return found
+    return []
+
+
+def _saved_dataset(folder: Path, reading: Reading) -> Table | None:
+    """What Hugging Face's `save_to_disk` wrote. The name of each part of a `DatasetDict` goes in a column `split`."""
+    if (folder / "dataset_dict.json").is_file():
+        parts = {path.name: _saved_dataset(path, reading) for path in sorted(folder.iterdir()) if path.is_dir()}
+        tables = [
+            table if table.find("split") else table.with_column("split", [name] * len(table))
+            for name, table in parts.items()
+            if table
+        ]
+    elif (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
+        shards = [path for path in sorted(folder.glob("*.arrow")) if not path.name.startswith("cache-")]
+        tables = [UserFile(path, reading).table for path in shards]
+    else:
+        return None
+    return stack_tables(tables) if tables else None
+
+
+def _in_folder(folder: Path, reading: Reading, whole: Collection[str], depth: int) -> list[UserFile]:
+    dataset = _saved_dataset(folder, reading)
+    if dataset:
+        return [UserFile.of_table(folder, dataset)]
+    inside = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
+    names = _chosen([path.name for path in inside if path.is_file()], whole)
+    files = [file for name in names for file in _in_file(folder / name, reading, whole)]
+    if files or depth == MAX_FOLDER_DEPTH:
+        return files
+    return [file for path in inside if path.is_dir() for file in _in_folder(path, reading, whole, depth + 1)]
+
+
+def _in_zip(path: Path, reading: Reading, whole: Collection[str]) -> list[UserFile]:
+    names = member_names(path)
+    if any(name.startswith("xl/") for name in names):
+        return [UserFile(path, reading)]
+    if names and all(name.endswith(".npy") for name in names):
+        raise InputError(
+            f"{path} holds the arrays {listing(name[:-4] for name in names)}, and no table. Give the outcomes as a "
+            "table with a named column for each model, and an array with --features."
+        )
+    visible = [name for name in names if not name.endswith("/") and all(map(_visible, PurePosixPath(name).parts))]
+    members = sorted(_chosen(visible, whole)) or (visible if len(visible) == 1 else [])
+    if not members:
+        raise InputError(f"The archive {path} holds no table; it has {listing(names)}.")
+    scratch = Scratch()
+    files = []
+    for member, stored in zip(members, scratch.unzip(path, str(path), members, MAX_FILE_BYTES), strict=True):
+        files.append(UserFile(Path(f"{path}/{member}"), reading, stored, scratch))
+        files[-1].is_named = len(members) == 1
+    return files
+
+
+def _in_file(path: Path, reading: Reading, whole: Collection[str]) -> list[UserFile]:
     require_file(path, MAX_FILE_BYTES)
-    with open(path, "rb") as file:
-        start = file.read(4)
-    for magic, what in _UNREAD.items():
-        if start.startswith(magic):
-            raise InputError(f"{path} is {what}.")
-    if start in (b"PK\x03\x04", b"PAR1"):
-        try:
-            return read_parquet(path) if start == b"PAR1" else read_workbook(path, hints, sheet)
-        except InputError:
-            raise
-        except Exception as error:  # the libraries raise a dozen kinds for a broken file
-            kind = "Parquet file" if start == b"PAR1" else "xlsx workbook"
-            raise InputError(f"{path} is not a whole {kind} ({str(error)[:150]}).") from None
-    text = read_text(path)
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return read_records(text, str(path))
-    return read_delimited(text, str(path), hints)
+    file = UserFile(path, reading)
+    if file.start.startswith(GZIP):
+        scratch = Scratch()
+        with reading_as("gzip file", str(path)):
+            stored = scratch.gunzip(path, str(path), MAX_FILE_BYTES)
+        file = UserFile(path, reading, stored, scratch)
+        file.path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    elif file.start == ZIP and path.suffix.lower() not in whole:
+        with reading_as("xlsx workbook or zip archive", str(path)):
+            return _in_zip(path, reading, whole)
+    return [file]
+
+
+def open_files(source: Source, reading: Reading, whole: Collection[str] = ()) -> list[UserFile]:
+    """`whole` are the endings of archives that are one log, and are not to be unpacked."""
+    if isinstance(source, pd.DataFrame):
+        return [UserFile.of_frame(source)]
+    if not Path(source).is_dir():
+        return _in_file(Path(source), reading, whole)
+    files = _in_folder(Path(source), reading, whole, 0)
+    if not files:
+        raise InputError(f"The folder {source} holds no table ({', '.join((*TABLES, *whole, *OTHERS))}).")
+    for file in files:
+        file.is_named = False
+    return files
+
+
+def read_table(source: Source, hints: Collection[str] = ()) -> Table:
+    if not isinstance(source, pd.DataFrame):
+        require_file(Path(source), MAX_FILE_BYTES)
+    return stack_tables([file.table for file in open_files(source, Reading(hints))])

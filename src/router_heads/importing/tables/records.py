@@ -1,18 +1,22 @@
-"""JSON Lines, JSON arrays and Parquet: records with named fields. A nested field is called `outer.inner`."""
+"""JSON Lines and JSON arrays: records with named fields. A nested field is called `outer.inner`."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
-
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from router_heads.errors import InputError
+from router_heads.importing.tables.packing import BATCH_BYTES, CELL_BYTES, Packer
 from router_heads.importing.tables.table import Table, require_size
-from router_heads.storage.documents import MAX_DEPTH, parse_json
+from router_heads.importing.tables.text import TextFile
+from router_heads.storage.documents import end_of_json, parse_json
 
-MAX_PARQUET_BYTES = 16 << 30
+_SPACE = re.compile(r"\s*")
+
+
+class Record(NamedTuple):
+    line: int
+    value: Any
+    size: int = 1000  # about how many characters it took
 
 
 def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -23,37 +27,93 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield prefix + key, value
 
 
-def _numbered_records(text: str, source: str) -> Iterator[tuple[int, Any]]:
-    if text.lstrip().startswith("["):
-        yield from enumerate(parse_json(text, source), 1)
-        return
-    for line, content in enumerate(text.split("\n"), 1):  # not splitlines(): JSON strings may hold U+2028
-        if content.strip():
-            yield line, parse_json(content.strip(), f"{source}, row {line}")
+def records_table(records: Iterable[Record], source: str) -> Table:
+    packer, lines, batch, size = Packer(), list[int](), list[dict[str, Any]](), 0
+    names: dict[str, None] = {}
+
+    def pack() -> None:
+        for fields in batch:
+            if not fields.keys() <= names.keys():
+                names.update(dict.fromkeys(fields))
+        require_size(source, len(lines), len(names))
+        packer.add(len(batch), {name: [fields.get(name) for fields in batch] for name in names})
+        batch.clear()
+
+    for record in records:
+        if not isinstance(record.value, dict):
+            raise InputError(f"{source}, row {record.line}: expected a JSON object with named fields.")
+        lines.append(record.line)
+        batch.append(dict(_fields(record.value)))
+        size += record.size + CELL_BYTES * max(len(batch[-1]), len(names))
+        if size > BATCH_BYTES:
+            pack()
+            size = 0
+    pack()
+    return Table.of([(name, packer.column(name)) for name in packer.keys], source, lines)
 
 
-def read_records(text: str, source: str) -> Table:
-    lines, rows, names = [], [], set[str]()
-    for line, record in _numbered_records(text, source):
-        if not isinstance(record, dict):
-            raise InputError(f"{source}, row {line}: expected a JSON object with named fields.")
-        lines.append(line)
-        rows.append(dict(_fields(record)))
-        names.update(rows[-1])
-        require_size(source, len(rows), len(names))
-    return Table.of(pd.DataFrame(rows, dtype=object), source, lines)
+def table_of(values: Iterable[Any], source: str) -> Table:
+    """For records that are already read. Rows count from 1."""
+    return records_table((Record(line, value) for line, value in enumerate(values, 1)), source)
 
 
-def read_parquet(path: Path) -> Table:
-    with pq.ParquetFile(path) as file:
-        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-        require_size(path, file.metadata.num_rows, file.metadata.num_columns)
-        values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
-        if (size := max(8 * values, sum(group.total_byte_size for group in groups))) > MAX_PARQUET_BYTES:
-            raise InputError(f"{path} would expand to {size:,} bytes; the limit is {MAX_PARQUET_BYTES:,}.")
-        table = file.read()
-    for _ in range(MAX_DEPTH):
-        if any(pa.types.is_struct(field.type) for field in table.schema):
-            table = table.flatten()
-    frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    return Table.of(frame, str(path), range(1, len(frame) + 1))
+def line_records(file: TextFile) -> Iterator[Record]:
+    for line, content in enumerate(file.lines(), 1):
+        if content := content.strip():
+            yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
+
+
+class _Window:
+    """The part of a file's text that is being read."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._blocks, self.text, self.at = file.blocks(), "", 0
+
+    def widen(self) -> bool:
+        """At least double what is left, so that a long value is parsed only a few times. False at the file's end."""
+        parts = [self.text[self.at :]]
+        for block in self._blocks:
+            parts.append(block)
+            if sum(map(len, parts)) > 2 * len(parts[0]):
+                break
+        self.text, self.at = "".join(parts), 0
+        return len(parts) > 1
+
+    def next_character(self) -> str:
+        """After any space; empty at the file's end."""
+        while True:
+            space = _SPACE.match(self.text, self.at)
+            self.at = space.end() if space else self.at
+            if self.at < len(self.text) or not self.widen():
+                return self.text[self.at : self.at + 1]
+
+    def take(self, expected: str) -> bool:
+        found = self.next_character() == expected
+        self.at += found
+        return found
+
+    def value_text(self) -> str:
+        """The next value, or all that is left if no whole value follows."""
+        self.next_character()
+        while (end := end_of_json(self.text, self.at)) is None or end == len(self.text):
+            if not self.widen():
+                end = len(self.text)
+                break
+        start, self.at = self.at, end
+        return self.text[start:end]
+
+
+def array_records(file: TextFile) -> Iterator[Record]:
+    """One item at a time, so that the array is never in memory whole."""
+    window, line = _Window(file), 0
+    window.take("[")
+    while not window.take("]"):
+        if line and not window.take(","):
+            raise InputError(
+                f"{file.name}: not valid JSON (after row {line}, the array is cut short or lacks a comma)."
+            )
+        line += 1
+        content = window.value_text()
+        yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
+    if window.next_character():
+        raise InputError(f"{file.name}: not valid JSON (there is more after the array's end).")

@@ -2,17 +2,18 @@
 
 import json
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError, listing
+from router_heads.features.spelling import spelling_key
 from router_heads.importing.tables.cells import (
     AMBIGUOUS,
     BLANKS,
@@ -22,9 +23,10 @@ from router_heads.importing.tables.cells import (
     name_key,
     parse_number,
 )
-from router_heads.protocol.branches import spelling_key
+from router_heads.importing.tables.columns import BLANK, Column, object_array
+from router_heads.importing.tables.nested import at_path
 
-_WHOLE = re.compile(r"(\d+(\.0+)?)?")
+_FIRST_CELLS = 32
 MAX_COLUMNS = 20_000
 MAX_CELLS = 2_000_000_000
 
@@ -39,22 +41,35 @@ def require_size(source: object, rows: int, columns: int) -> None:
 
 @dataclass(frozen=True)
 class Table:
-    frame: pd.DataFrame
+    named: Sequence[tuple[str, Column]]
     sources: tuple[str, ...]
     files: np.ndarray  # each row's position in `sources`
     lines: np.ndarray  # each row's number in its file, as an editor or a spreadsheet shows it
     semicolons: bool = False
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, source: str, lines: Iterable[int], semicolons: bool = False) -> "Table":
-        require_size(source, *frame.shape)
-        if frame.empty:
+    def of(
+        cls, columns: Sequence[tuple[Any, Column]], source: str, lines: Iterable[int], semicolons: bool = False
+    ) -> "Table":
+        numbers = np.fromiter(lines, np.int32)
+        require_size(source, len(numbers), len(columns))
+        if not (columns and len(numbers)):
             raise InputError(f"{source} has no rows of data.")
-        frame = frame.reset_index(drop=True).set_axis([cell_text(name) for name in frame.columns], axis=1)
-        return cls(frame, (source,), np.zeros(len(frame), np.int32), np.fromiter(lines, np.int64), semicolons)
+        named = [(cell_text(name), column) for name, column in columns]
+        return cls(named, (source,), np.zeros(len(numbers), np.int32), numbers, semicolons)
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, source: str) -> "Table":
+        return cls.of([(name, Column.of(series)) for name, series in frame.items()], source, range(len(frame)))
+
+    def kept_with(self, owner: object) -> "Table":
+        """Its columns keep `owner` alive: the temporary folder that they are still to be read from."""
+        for _, column in self.named:
+            column.owner = owner
+        return self
 
     def __len__(self) -> int:
-        return len(self.frame)
+        return len(self.lines)
 
     @property
     def source(self) -> str:
@@ -62,7 +77,7 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        return [name for name in self.frame.columns if name]
+        return [name for name, _ in self.named if name]
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -71,36 +86,82 @@ class Table:
             found.setdefault(name_key(name), []).append(name)
         return found
 
-    def take(self, rows: np.ndarray) -> "Table":
-        frame = self.frame.iloc[rows].reset_index(drop=True)
-        return replace(self, frame=frame, files=self.files[rows], lines=self.lines[rows])
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        """`find` adds the paths into cells that it has followed."""
+        return dict(self.named)
 
-    def with_column(self, name: str, values: Sequence[object] | np.ndarray) -> "Table":
-        return replace(self, frame=self.frame.assign(**{name: values}))
+    def column(self, name: str) -> Column:
+        return self._by_name[self.require(name)]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """A row given as `BLANK` is all blank cells."""
+        named = [(name, column.take(rows)) for name, column in self.named]
+        return replace(self, named=named, files=self.files[rows], lines=self.lines[rows])
+
+    def sample(self, name: str, rows: np.ndarray) -> "Table":
+        """Some rows of one column, which is not kept in memory for them."""
+        cells = self.column(name).sample(rows)
+        return replace(self, named=[(name, Column(lambda: cells))], files=self.files[rows], lines=self.lines[rows])
+
+    def first_cells(self, name: str) -> list[Any]:
+        """The filled ones of a column's first few cells."""
+        cells = self.column(name).sample(np.arange(min(len(self), _FIRST_CELLS))).values.raw.tolist()
+        return [cell for cell in cells if cell is not None and not (isinstance(cell, str) and not cell.strip())]
+
+    def with_column(self, name: str, values: Sequence[Any] | np.ndarray | Column) -> "Table":
+        column = values if isinstance(values, Column) else Column.of(values)
+        return replace(self, named=[*(entry for entry in self.named if entry[0] != name), (name, column)])
 
     def place(self, row: int, column: str | None = None) -> str:
         return f"{self.sources[self.files[row]]}, row {self.lines[row]}" + (f", column {column!r}" if column else "")
 
+    def _own_spelling(self, name: str) -> str | None:
+        alike = self._by_key.get(name_key(name), [])
+        found = [column for column in alike if column == name] or alike
+        if len(found) > 1:
+            raise InputError(f"{self.source} has more than one column called {name!r}. Rename all but one.")
+        return found[0] if found else None
+
+    def _follow(self, path: str) -> str | None:
+        """A path such as `choices.0.text`, if it leads somewhere in the first cells of a column of lists or JSON."""
+        if path in self._by_name:
+            return path
+        steps = path.split(".")
+        for cut in range(len(steps) - 1, 0, -1):
+            outer = self._own_spelling(".".join(steps[:cut]))
+            inner = partial(at_path, steps=steps[cut:])
+            if outer and any(inner(cell) is not None for cell in self.first_cells(outer)):
+                self._by_name[path] = self._by_name[outer].mapped(inner)
+                return path
+        return None
+
     def find(self, *names: str) -> str | None:
         """The table's own spelling of the first of `names` that it has."""
         for name in names:
-            alike = self._by_key.get(name_key(name), [])
-            found = [column for column in alike if column == name] or alike
-            if len(found) > 1:
-                raise InputError(f"{self.source} has more than one column called {name!r}. Rename all but one.")
+            found = self._own_spelling(name) or ("." in name and self._follow(name))
             if found:
-                return found[0]
+                return found
         return None
+
+    def present(self, *names: str) -> list[str]:
+        return [found for name in names if (found := self.find(name))]
+
+    def has(self, *names: str) -> bool:
+        return all(map(self.find, names))
 
     def require(self, name: str) -> str:
         if (found := self.find(name)) is None:
             raise InputError(f"{self.source} has no column {name!r}. Its columns are {listing(self.columns, 30)}.")
         return found
 
+    def mapped(self, name: str, function: Callable[[Any], Any]) -> np.ndarray:
+        """The function of each cell as the file holds it. A blank one is None or ""."""
+        return self.column(name).cells.mapped(function)
+
     def texts(self, name: str) -> np.ndarray:
-        column = self.frame[self.require(name)]
-        values = column.astype(object).where(column.notna(), None).tolist()
-        return np.array([cell_text(value) for value in values], dtype=object)
+        cells = self.column(name).cells
+        return cells.values.texts[cells.codes]
 
     def names(self, name: str) -> np.ndarray:
         """Texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
@@ -108,14 +169,12 @@ class Table:
         spelt = {
             text: usual.setdefault(spelling_key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))
         }
-        return np.array([spelt[text] for text in texts], dtype=object)
+        return object_array([spelt[text] for text in texts])
 
     def ids(self, name: str) -> np.ndarray:
-        """Texts that identify rows. A column of whole numbers may have been saved as floats: `7.0` is then `7`."""
-        texts = self.texts(name)
-        if all(_WHOLE.fullmatch(text) for text in texts):
-            return np.array([unicodedata.normalize("NFKC", text.partition(".")[0]) for text in texts], dtype=object)
-        return texts
+        """Texts that identify rows."""
+        cells = self.column(name).cells
+        return cells.values.ids[cells.codes]
 
     def _decimal_mark(self, column: str, bare: list[str], codes: np.ndarray) -> str:
         """Read off the values that leave no doubt; `1,234` alone could be either."""
@@ -134,13 +193,18 @@ class Table:
 
     def parse(self, name: str, *, words: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The column as float64 and a mask of cells that are no number. Those and blank cells are NaN."""
-        column = self.frame[name := self.require(name)]
-        if pd.api.types.is_numeric_dtype(column):
-            return column.to_numpy(np.float64, na_value=np.nan), np.zeros(len(self), dtype=bool)
-        codes, uniques = pd.factorize(self.texts(name))
+        name = self.require(name)
+        cells = self.column(name).cells
+        if cells.values.is_numeric:
+            numbers = np.where(cells.codes == BLANK, np.nan, cells.values.raw[cells.codes].astype(np.float64))
+            return numbers, np.zeros(len(self), dtype=bool)
+        codes, used = pd.factorize(cells.codes)
+        uniques = cells.values.texts[used]
         if not self.semicolons and not any("_" in text for text in uniques):
             with suppress(ValueError):
-                return uniques.astype(np.float64)[codes], np.zeros(len(self), dtype=bool)
+                return np.where(uniques == "", "nan", uniques).astype(np.float64)[codes], np.zeros(
+                    len(self), dtype=bool
+                )
         bare = [bare_number(text) for text in uniques]
         decimal = self._decimal_mark(name, bare, codes)
         known = dict.fromkeys(BLANKS, np.nan) | (TRUTHS if words else {})
@@ -154,7 +218,7 @@ class Table:
 
     def complaint(self, rows: np.ndarray, name: str, rule: str) -> str:
         row, others = int(rows.argmax()), int(rows.sum()) - 1
-        value = self.take(np.array([row])).texts(name)[0]
+        value = self.sample(name, np.array([row])).texts(name)[0]
         more = f" ({others:,} more {'row is' if others == 1 else 'rows are'} like it)" if others else ""
         return f"{self.place(row, self.require(name))}: {listing([value]) if value else 'a blank cell'} {rule}{more}."
 
@@ -163,9 +227,11 @@ class Table:
         self.refuse(unreadable | np.isinf(values) | (np.isnan(values) & (not blank)), name, "is not a finite number")
         return values
 
-    def outcomes(self, name: str) -> np.ndarray:
-        """Correctness in 0-1; NaN where the cell is blank or says something else."""
-        values, _ = self.parse(name, words=True)
+    def outcomes(self, name: str, scale: Sequence[float] | None = None) -> np.ndarray:
+        """Correctness in 0-1, to which a `scale` maps its two ends. NaN where a cell is blank or no outcome."""
+        values, _ = self.parse(name, words=scale is None)
+        if scale is not None:
+            values = (values - scale[0]) / (scale[1] - scale[0]) + 0.0  # not -0.0
         return np.where((values >= 0) & (values <= 1), values, np.nan)
 
     def strict_outcomes(self, name: str) -> np.ndarray:
@@ -179,7 +245,7 @@ class Table:
 
     def vectors(self, name: str) -> np.ndarray:
         """`(rows, width)` from a column whose cells are lists of numbers, or numbers."""
-        cells = self.frame[self.require(name)].tolist()
+        cells = self.mapped(name, lambda cell: cell).tolist()
         if not any(isinstance(cell, list | np.ndarray) or str(cell).lstrip().startswith("[") for cell in cells):
             return self.numbers(name)[:, None]
         rows: list[np.ndarray] = []
@@ -203,15 +269,16 @@ def stack_tables(tables: Sequence[Table]) -> Table:
     if len(tables) == 1:
         return tables[0]
     spelling: dict[str, str] = {}
-    frames = []
+    owned = []
     for table in tables:
-        names = {name: spelling.setdefault(name_key(name), name) for name in map(table.require, table.columns)}
-        if len(set(names.values())) < len(names):
+        own = {spelling.setdefault(name_key(name), name): table.column(name) for name in table.columns}
+        if len(own) < len(table.columns):
             raise InputError(f"{table.source} has columns whose names differ only in case or spacing.")
-        frames.append(table.frame[list(names)].rename(columns=names))
-    offsets = np.cumsum([0] + [len(table.sources) for table in tables])
+        owned.append(own)
+    sizes = [len(table) for table in tables]
+    offsets = np.cumsum([0] + [len(table.sources) for table in tables], dtype=np.int32)
     return Table(
-        pd.concat(frames, ignore_index=True),
+        [(name, Column.stacked([own.get(name) for own in owned], sizes)) for name in spelling.values()],
         tuple(source for table in tables for source in table.sources),
         np.concatenate([table.files + offset for table, offset in zip(tables, offsets, strict=False)]),
         np.concatenate([table.lines for table in tables]),

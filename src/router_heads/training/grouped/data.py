@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from router_heads.pairs.pair import Pair, Split
-from router_heads.protocol.branches import STANDARDISED
+from router_heads.features.branches import STANDARDISED
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
 from router_heads.training.data import VALIDATION_BATCH, Batch, Batches, PairDataModule, batch_order
 from router_heads.training.jobs import Job
 from router_heads.training.networks.scaling import Scaling

@@ -8,7 +8,7 @@ from router_heads.training.jobs import Job
 def data_key(job: Job) -> Hashable:
     """Equal for jobs that can use one load of the features."""
     trainer = job.fit.trainer
-    return job.pair_folder, tuple(job.inputs), trainer.batch_size, trainer.precision, trainer.accelerator
+    return job.pair_location, tuple(job.inputs), trainer.batch_size, trainer.precision, trainer.accelerator
 
 
 def trajectory(job: Job) -> Hashable:

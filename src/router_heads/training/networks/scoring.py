@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from router_heads.pairs.pair import Split
+from router_heads.pairs.stored import Split
 from router_heads.training.networks.scaling import Scaling
 
 CHUNK_ROWS = 512

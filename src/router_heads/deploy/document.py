@@ -1,0 +1,100 @@
+"""All that a deployment knows about a router, as `router.json` holds it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from router_heads.features.featuriser import FeatureForm
+from router_heads.protocol.policies import Policy
+from router_heads.storage.typed import optional
+
+
+@dataclass(frozen=True)
+class RunName:
+    pair: str
+    objective: str
+    seed: int
+    variant: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class About:
+    pair: str
+    router: str
+    runs: list[RunName]
+    metric: str
+    small: str
+    large: str
+    cost_unit: str | None
+    warnings: list[str]
+    columns: dict[str, list[str]]  # by role, those that the pair was imported from
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A policy, and its figures on the rows that set its threshold."""
+
+    budget: int
+    operator: str
+    threshold: float | None
+    call: float
+    metric: float | None
+    cost: float | None
+    chosen_as: str | None = optional()  # of the policy in force
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.operator, self.threshold)
+
+
+@dataclass(frozen=True)
+class Claim:
+    kind: str
+    limit: float
+    delta: float
+    statement: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Measured:
+    call: float
+    metric: float
+    cost: float | None
+    small: float
+    large: float
+
+
+@dataclass(frozen=True)
+class Agreement:
+    rows: int
+    differing: int
+
+
+@dataclass(frozen=True)
+class RouterDocument:
+    about: About
+    inputs: dict[str, int]  # each branch's width
+    encoders: dict[str, dict[str, Any]]
+    recipes: dict[str, Any]
+    categories: list[str]
+    policy: Budget
+    budgets: list[Budget]
+    reference_rows: int
+    round_off: float
+    guarantee: Claim | None
+    measured: dict[str, Measured]  # by split
+    agreement: dict[str, Agreement]
+    graph_digest: str | None = optional()  # once it is stored
+    drift: dict[str, Any] | None = optional()  # the monitor's own state
+
+    @property
+    def form(self) -> FeatureForm:
+        return FeatureForm(self.encoders, self.recipes, self.categories)
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that the router's text was joined from; none if it reads no text."""
+        if not self.inputs.keys() & {"text", "length"}:
+            return []
+        return self.about.columns.get("text", [])

@@ -1,0 +1,74 @@
+"""Encodes each distinct input once, and keeps its features by content and by encoder identity."""
+
+import errno
+import logging
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from router_heads.errors import InputError
+from router_heads.features.encoders.base import Encoder
+from router_heads.storage.digests import digest
+
+log = logging.getLogger(__name__)
+
+
+def _check(key: str, vector: bytes) -> str:
+    return digest(key.encode() + vector)[:16]
+
+
+def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[int], Any]) -> tuple[np.ndarray, int]:
+    with closing(sqlite3.connect(path, timeout=60)) as store:
+        store.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, vector BLOB, checksum TEXT)")
+        vectors: dict[int, bytes] = {}
+        for row, key in enumerate(keys):
+            found = store.execute("SELECT vector, checksum FROM features WHERE key = ?", (key,)).fetchone()
+            if found and isinstance(found[0], bytes) and found[1] == _check(key, found[0]):
+                vectors[row] = found[0]
+        # Whole batches are committed in order, so a resumed import forms the same batches and gets the same bits.
+        missing = [row for row in range(len(keys)) if row not in vectors]
+        starts, console = range(0, len(missing), encoder.batch_size), Console(stderr=True)
+        if missing:
+            log.info("Encoding %d inputs with %s; %d are cached.", len(missing), encoder.identity["name"], len(vectors))
+        for number, start in enumerate(
+            track(starts, "Encoding", console=console, transient=True, disable=not console.is_terminal), 1
+        ):
+            rows = missing[start : start + encoder.batch_size]
+            features = encoder([item(row) for row in rows]).astype("<f4")
+            if not np.isfinite(features).all():
+                raise InputError(f"The encoder {encoder.identity['name']} gave NaN or an infinite value.")
+            vectors |= {row: vector.tobytes() for row, vector in zip(rows, features, strict=True)}
+            entries = [(keys[row], vectors[row], _check(keys[row], vectors[row])) for row in rows]
+            with store:
+                store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", entries)
+            if not console.is_terminal and len(starts) >= 20 and number % (len(starts) // 10) == 0:
+                log.info("Encoded %d of %d.", start + len(rows), len(missing))
+    if len({len(vector) for vector in vectors.values()}) > 1:
+        raise InputError(f"The encoder {encoder.identity['name']} gives features of more than one width.")
+    joined = b"".join(vectors.pop(row) for row in range(len(keys)))
+    return np.frombuffer(joined, "<f4").reshape(len(keys), -1), len(missing)
+
+
+def encode_cached(encoder: Encoder, keys: Sequence[str], item: Callable[[int], Any]) -> tuple[np.ndarray, int]:
+    """Features for distinct content `keys`, and how many had to be encoded. `item(row)` loads one input."""
+    folder = Path(os.environ.get("ROUTER_HEADS_CACHE") or ".router-heads-cache")
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{digest(encoder.identity['fingerprint'])}.sqlite"
+    try:
+        try:
+            return _encode(path, encoder, keys, item)
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise
+            log.warning("The cache %s is damaged (%s); encoding again.", path, error)
+            path.unlink()
+            return _encode(path, encoder, keys, item)
+    except sqlite3.Error as error:
+        raise OSError(errno.EIO, f"The encoder's cache cannot be used: {error}", str(path)) from None

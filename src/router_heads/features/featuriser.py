@@ -1,0 +1,87 @@
+"""What every featuriser is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from router_heads.errors import InputError
+from router_heads.features.rows import Rows
+
+SMALL = "small"
+Batch = Mapping[str, Any]  # for each argument, a sequence with a value for each input
+
+
+@dataclass(frozen=True)
+class FeatureForm:
+    """The JSON form of fitted featurisers, as a pair's manifest and a router's document hold it."""
+
+    encoders: dict[str, dict[str, Any]] = field(default_factory=dict)  # branch -> identity
+    recipes: dict[str, Any] = field(default_factory=dict)  # each featuriser's own keys
+    categories: list[str] = field(default_factory=list)
+
+
+class Encoders(Protocol):
+    """The frozen encoders: with a cache at import, and as they are in a deployment."""
+
+    def identity(self, modality: str) -> dict[str, Any]: ...
+
+    def encode(self, modality: str, items: Sequence[Any]) -> Rows: ...
+
+
+class Featuriser(ABC):
+    name: ClassVar[str]
+    arguments: ClassVar[tuple[str, ...]]  # its keywords of `Router.decide`, which are also the roles of its columns
+    after: ClassVar[str | None] = None  # the model whose call gives this input; None if it exists before any
+    # Whether `import --features NAME=COLUMN` and `route` simply hand it a column for each argument. Its constructor
+    # then takes no argument, and it is fitted on the train split.
+    reads_columns: ClassVar[bool] = False
+    numeric: ClassVar[tuple[str, ...]] = ()  # the arguments whose columns are numbers; the others are text
+
+    @classmethod
+    def branches(cls) -> tuple[str, ...]:
+        return (cls.name,)
+
+    def fit(self, batch: Batch) -> Self:
+        return self
+
+    @abstractmethod
+    def transform(self, batch: Batch) -> Mapping[str, Rows]:
+        """`(inputs, width)` for each branch."""
+
+    @abstractmethod
+    def store(self, form: FeatureForm) -> None:
+        """Write what `fit` found into the form."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
+        """The featuriser that was stored in the form, if there is one."""
+
+    def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
+        """A caller's arguments as a batch, and whether they were one input."""
+        singles = {name: is_single(name, value) for name, value in given.items()}
+        batch = {name: [value] if singles[name] else list(value) for name, value in given.items()}
+        if len({len(values) for values in batch.values()}) > 1:
+            raise InputError(f"{' and '.join(f'{name}=' for name in batch)} differ in their number of inputs.")
+        return batch, all(singles.values())
+
+
+def is_single(name: str, value: Any) -> bool:
+    """Whether a raw argument is one input. A batch is a sequence, and not whatever else can be iterated over."""
+    is_table = hasattr(value, "columns") or getattr(value, "ndim", 1) > 1
+    if is_table or isinstance(value, Mapping | set | frozenset | bytes | bytearray):
+        raise InputError(f"{name}= takes one value or a list with one for each input; got a {type(value).__name__}.")
+    return isinstance(value, str) or not np.iterable(value)
+
+
+def as_numbers(name: str, value: Any, dtype: type = np.float32) -> np.ndarray:
+    if type(value) is np.ndarray and value.dtype == dtype:
+        return value
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value, dtype=dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, the same count for every input.") from None

@@ -1,0 +1,1 @@
+"""One featuriser a file. `features.catalog` finds them."""

@@ -1,0 +1,74 @@
+"""A subject or topic, one-hot. A category that training did not have is all zeros."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from router_heads.errors import InputError, listing
+from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
+from router_heads.features.spelling import clean_text, spelling_key
+
+log = logging.getLogger(__name__)
+MAX_CATEGORIES = 256
+MOST_WARNINGS = 100
+
+
+def _name(value: Any) -> str:
+    """A missing category is a blank one, as at import."""
+    if value is None or str(value) == "<NA>" or (isinstance(value, float | np.floating) and math.isnan(value)):
+        return ""
+    if not isinstance(value, str) and np.iterable(value):
+        raise InputError(f"category= takes a name for each input; one is a {type(value).__name__}.")
+    return clean_text(str(value))
+
+
+@dataclass(frozen=True)
+class Category(Featuriser):
+    name = "category"
+    arguments = ("category",)
+
+    known: Sequence[str] = ()
+    _warned_of: set[str] = field(default_factory=set)
+
+    def fit(self, batch: Batch) -> Self:
+        """The commonest categories. A lone one tells nothing."""
+        counts: Counter[str] = Counter(batch["category"])
+        common = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
+        return type(self)(sorted(common) if len(common) > 1 else [])
+
+    def _columns(self, names: Sequence[str]) -> dict[str, int]:
+        by_key = {spelling_key(name): index for index, name in enumerate(self.known)}
+        return {name: by_key.get(spelling_key(name), -1) for name in set(names)}
+
+    def transform(self, batch: Batch) -> Mapping[str, np.ndarray]:
+        column = self._columns(batch["category"])
+        columns = np.array([column[name] for name in batch["category"]], dtype=int)
+        return {"category": (columns[:, None] == np.arange(len(self.known))).view(np.uint8)}
+
+    def store(self, form: FeatureForm) -> None:
+        form.categories[:] = self.known
+
+    @classmethod
+    def restore(cls, form: FeatureForm, encoders: Encoders) -> Self:
+        return cls(form.categories)
+
+    def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
+        batch, single = super().as_batch(given)
+        names = [_name(value) for value in batch["category"]]
+        others = set(names).difference(self.known, self._warned_of)
+        if others and len(self._warned_of) < MOST_WARNINGS:
+            self._warn_of([name for name, column in self._columns(sorted(others)).items() if column < 0])
+        return {"category": names}, single
+
+    def _warn_of(self, new: list[str]) -> None:
+        if new:
+            self._warned_of.update(new)
+            log.warning("Training had no category %s, so such inputs are scored as having none.", listing(sorted(new)))
+
+
+FEATURISER = Category

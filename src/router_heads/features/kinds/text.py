@@ -1,0 +1,87 @@
+"""A prompt, through a frozen encoder."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+from router_heads.errors import InputError
+from router_heads.features.encoders.boilerplate import Boilerplate
+from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
+from router_heads.features.messages import is_chat, last_user_text
+from router_heads.features.rows import Rows
+from router_heads.features.spelling import clean_text
+
+QUESTION_PARTS = ("hint", "question", *"ABCDEFGH")  # columns that are one multiple-choice prompt; any may be absent
+_PROMPT_WORDS = re.compile("prompt|question|query|input|choice|option")
+_ANSWER_WORDS = re.compile("answer|response|completion|output|prediction|reply")
+
+
+def is_one_prompt(columns: Sequence[str]) -> bool:
+    """Whether a text that was joined from these columns is what the models were asked, and nothing more."""
+    if len(columns) == 1:
+        name = columns[0].casefold()
+        return bool(_PROMPT_WORDS.search(name)) or not _ANSWER_WORDS.search(name)
+    return {name.casefold() for name in columns} <= {name.casefold() for name in QUESTION_PARTS}
+
+
+@dataclass(frozen=True)
+class Text(Featuriser):
+    """It was fitted on plain prompts, so of a chat it reads the last user turn."""
+
+    name = "text"
+    arguments = ("text",)
+
+    encoders: Encoders
+    boilerplate: Boilerplate = field(default_factory=Boilerplate)
+
+    @classmethod
+    def branches(cls) -> tuple[str, ...]:
+        return ("text",)
+
+    @staticmethod
+    def read_chat(chat: Any) -> str:
+        return last_user_text(chat)
+
+    def _text(self, row: int, item: Any) -> str:
+        if isinstance(item, str):
+            return clean_text(item)
+        if not is_chat(item):
+            raise InputError(
+                f"text= takes a string for each input, and input {row} (counted from 0) is a {type(item).__name__}. "
+                "A chat is a list of messages, each with a role and content."
+            )
+        try:
+            text = self.read_chat(item)
+        except InputError as error:
+            raise InputError(f"text=, input {row} (counted from 0): {error}.") from None
+        if not text:
+            raise InputError(f"text=, input {row} (counted from 0): the chat asks nothing.")
+        return text
+
+    def texts(self, batch: Batch) -> list[str]:
+        return [self._text(row, item) for row, item in enumerate(batch["text"])]
+
+    def fit(self, batch: Batch) -> Self:
+        return replace(self, boilerplate=Boilerplate.find(self.texts(batch)))
+
+    def transform(self, batch: Batch) -> Mapping[str, Rows]:
+        return {"text": self.encoders.encode("text", [self.boilerplate.strip(text) for text in self.texts(batch)])}
+
+    def store(self, form: FeatureForm) -> None:
+        form.encoders["text"] = self.encoders.identity("text") | {"boilerplate": asdict(self.boilerplate)}
+        form.recipes["text"] = self.name
+
+    @classmethod
+    def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
+        if form.recipes.get("text", Text.name) != cls.name:
+            return None
+        return cls(encoders, Boilerplate(**form.encoders.get("text", {}).get("boilerplate", {})))
+
+    def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
+        if is_chat(given["text"]):
+            return {"text": [given["text"]]}, True
+        return super().as_batch(given)
+
+
+FEATURISER = Text

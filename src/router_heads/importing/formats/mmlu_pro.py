@@ -1,0 +1,42 @@
+"""MMLU-Pro's published outputs: a JSON array for each model, often zipped. A `pred` of null is wrong."""
+
+import re
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.table import same_answers
+
+FORMAT = "MMLU-Pro"
+_TEXT, _OUTCOME = "question with options", "pred equals answer"
+
+
+def with_options(question: str, options: Any) -> str:
+    lettered = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options or (), strict=False)]
+    return "\n".join([question, *lettered])
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    table = file.table
+    if not table.has("question_id", "question", "options", "answer", "pred"):
+        return None
+    log = usual_log(file, settings, FORMAT)
+    if log.outcomes:  # already graded
+        return None
+    truth = table.texts("answer")
+    right = np.where(truth == "", np.nan, same_answers(table.texts("pred"), truth))
+    texts = list(map(with_options, table.texts("question"), table.mapped("options", structure)))
+    log.table = table.with_column(_OUTCOME, right).with_column(_TEXT, texts)
+    log.text, log.outcomes = [_TEXT], [_OUTCOME]
+    log.compared = table.present("question")  # the options differ between revisions of the data set
+    log.references = table.present("answer", "answer_index", "cot_content")
+    log.model = (
+        re.sub(r"^model_outputs_|_\d+-?shots?$", "", file.path.stem) if "model_outputs_" in file.path.stem else None
+    )
+    return log

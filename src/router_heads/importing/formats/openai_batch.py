@@ -1,0 +1,94 @@
+"""OpenAI's Batch API: a file of requests, and for each model a file of outputs, joined on `custom_id`.
+
+It holds answers and no outcomes. Those come from `--label`, or from a field that the user has added to each line.
+"""
+
+from collections import Counter
+from typing import Any
+
+from router_heads.errors import InputError
+from router_heads.features.messages import content_text
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.nested import at_path
+from router_heads.importing.tables.table import Table
+
+FORMAT = "OpenAI batch"
+_BODY = "response.body"
+
+
+def _chat(instructions: Any, asked: Any) -> Any:
+    """Of a request to /v1/responses."""
+    if not instructions:
+        return asked
+    turns = [{"role": "user", "content": asked}] if isinstance(asked, str) else list(asked or ())
+    return [{"role": "system", "content": instructions}, *turns]
+
+
+def _requests(file: UserFile, settings: ImportSettings) -> Log:
+    log = usual_log(file, settings, FORMAT)
+    table = log.table
+    log.id, log.is_inputs_only = "custom_id", True
+    log.text = table.present("body.messages", "body.input", "body.prompt")[:1]
+    if table.has("body.input", "body.instructions"):
+        parts = (table.mapped(name, lambda cell: cell) for name in ("body.instructions", "body.input"))
+        log.table = table.with_column("body.input", list(map(_chat, *parts)))
+    return log
+
+
+def _text_parts(output: Any) -> list[dict[str, Any]]:
+    messages = [item for item in output or () if item.get("type") == "message"]
+    return [part for message in messages for part in message["content"] if part.get("type") == "output_text"]
+
+
+def _answer_and_tokens(table: Table) -> tuple[Any, Any, Any]:
+    """Each row's text, its tokens with their log-probabilities, and why it ended."""
+    if not table.find(f"{_BODY}.choices"):
+        parts = table.mapped(f"{_BODY}.output", _text_parts)
+        reason = table.find(f"{_BODY}.incomplete_details.reason", f"{_BODY}.status")
+        return (
+            ["".join(part["text"] for part in own) for own in parts],
+            [[token for part in own for token in part.get("logprobs") or ()] for own in parts],
+            table.texts(reason) if reason else [None] * len(table),
+        )
+    choices = table.mapped(f"{_BODY}.choices", lambda cell: at_path(cell, ["0"]) or {})
+    return (
+        [content_text(at_path(choice, ["message", "content"]) or choice.get("text")) for choice in choices],
+        [at_path(choice, ["logprobs", "content"]) or [] for choice in choices],
+        [choice.get("finish_reason") for choice in choices],
+    )
+
+
+def _outputs(file: UserFile, settings: ImportSettings) -> Log:
+    log = usual_log(file, settings, FORMAT)
+    table = log.table
+    if not table.find(f"{_BODY}.choices", f"{_BODY}.output"):
+        raise InputError(f"{file.name} holds only failed requests, or no answers. Leave it out.")
+    answers, tokens, reasons = _answer_and_tokens(table)
+    table = table.with_column("response_text", answers).with_column("finish_reason", reasons)
+    log.details = {"answer": "response_text"}
+    if any(tokens):
+        table = table.with_column("logprobs", [[token["logprob"] for token in own] or None for own in tokens])
+    for role, names in (("input_tokens", ("prompt", "input")), ("output_tokens", ("completion", "output"))):
+        if found := table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names)):
+            log.details[role] = found
+    log.table, log.id = table, "custom_id"
+    log.model = Counter(filter(None, table.texts(f"{_BODY}.model"))).most_common(1)[0][0]
+    log.doubt = (
+        "a batch's output has answers, and no outcomes. Give the true answers with --inputs FILE --label COLUMN, or "
+        "add a field `correct` to each line"
+    )
+    return log
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    table = file.table
+    if not table.find("custom_id"):
+        return None
+    if table.has("method", "url"):
+        return _requests(file, settings)
+    if table.find("response.status_code", "response.request_id", "error.code"):
+        return _outputs(file, settings)
+    return None

@@ -1,0 +1,13 @@
+"""Any table, by what its columns are called."""
+
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import UserFile
+
+FORMAT = "table"
+TURN = 2
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log:
+    return usual_log(file, settings, FORMAT)

@@ -1,0 +1,72 @@
+"""promptfoo's results, as JSON or JSON Lines: a row for each test, prompt and provider."""
+
+import numpy as np
+import pandas as pd
+
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.repeats import average_repeats
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.nested import at_path
+from router_heads.importing.tables.records import table_of
+from router_heads.importing.tables.table import Table
+from router_heads.storage.digests import digest
+
+FORMAT = "promptfoo"
+_ID, _MODEL = "hash of the prompt and its assertions", "provider's label"
+_PROVIDER_ERROR = "2"  # a `failureReason`; `error` is also set when an assertion fails
+_DETAILS = {
+    "answer": ("response.output",),
+    "logprob": ("response.logProbs",),
+    "finish_reason": ("response.finishReason",),
+    "cost": ("cost", "response.cost"),
+    "input_tokens": ("response.tokenUsage.prompt", "tokenUsage.prompt"),
+    "output_tokens": ("response.tokenUsage.completion", "tokenUsage.completion"),
+}
+
+
+def _texts(table: Table, name: str) -> np.ndarray:
+    return table.texts(name) if table.find(name) else np.full(len(table), "", dtype=object)
+
+
+def _providers(table: Table) -> list[str]:
+    """`promptIdx` counts pairs of provider and prompt, so it tells apart two providers that have one name."""
+    labels = _texts(table, "provider.label")
+    names = np.where(labels == "", table.texts("provider.id"), labels)
+    columns = pd.Series(table.parse("promptIdx")[0])
+    twins = columns.groupby([names, _texts(table, "promptId")]).rank(method="dense").fillna(1).astype(int)
+    return [name if twin == 1 else f"{name} #{twin}" for name, twin in zip(names, twins, strict=True)]
+
+
+def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
+    # Each repeat of a test has a `testIdx` of its own, so that is no id.
+    tests = zip(table.texts("prompt.raw"), _texts(table, "testCase.assert"), strict=True)
+    table = table.with_column(_ID, [digest(test)[:16] for test in tests]).with_column(_MODEL, _providers(table))
+    failed = _texts(table, "failureReason") == _PROVIDER_ERROR
+    unchecked = _texts(table, "gradingResult.reason") == "No assertions"
+    outcomes = table.present("success", "score")
+    for name in outcomes:
+        table = table.with_column(name, np.where(failed | unchecked, np.nan, table.outcomes(name)))
+    log = Log(file.path, table, FORMAT, _ID, ["prompt.raw"], table.find("testCase.metadata.category"))
+    log.model_column = _MODEL
+    log.outcomes = outcomes
+    log.details = {role: found for role, names in _DETAILS.items() if (found := table.find(*names))}
+    log.cost_unit = "USD"
+    if not settings.outcome:
+        log.notes.append("An answer is right if its test passed; --outcome score takes the assertions' mean.")
+    if (failed | unchecked).any():
+        log.notes.append("A provider's error, and a test without assertions, give no outcome.")
+    return average_repeats(log, [_ID, _MODEL])
+
+
+def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
+    rows = at_path(file.document, ["results", "results"])
+    if at_path(rows, ["0", "promptIdx"]) is None:
+        return None
+    return _log(file, table_of(rows, file.name), settings)
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    if not file.table.has("promptIdx", "provider.id", "prompt.raw", "success"):
+        return None
+    return _log(file, file.table, settings)

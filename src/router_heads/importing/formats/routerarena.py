@@ -1,0 +1,29 @@
+"""RouterArena's cached results: a file for each model. `success` says only that the call worked."""
+
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.repeats import average_repeats
+from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import UserFile
+
+FORMAT = "RouterArena"
+_DETAILS = {
+    "answer": "generated_answer",
+    "cost": "evaluation_result.inference_cost",
+    "input_tokens": "token_usage.input_tokens",
+    "output_tokens": "token_usage.output_tokens",
+}
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    table = file.table
+    if not table.has("global_index", "llm_selected", "evaluation_result.score"):
+        return None
+    log = usual_log(file, settings, FORMAT)
+    log.id = table.require("global_index")
+    log.model_column = table.require("llm_selected")
+    log.outcomes = table.present("evaluation_result.score")
+    log.references = table.present("evaluation_result.ground_truth")
+    log.details = {role: name for role, name in _DETAILS.items() if table.find(name)}
+    log.cost_unit = "USD"
+    return average_repeats(log, [log.id, log.model_column]) if table.find("run_number") else log

@@ -1,0 +1,1 @@
+"""From the columns about an input to what the featurisers take."""

@@ -1,0 +1,84 @@
+"""Refuses as an input whatever a router would not know when it decides."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from router_heads.errors import DoubtError, listing
+from router_heads.importing.logs.usual import DETAILS
+from router_heads.importing.long.table import LongTable
+from router_heads.importing.results.details import detail_column, model_spellings
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.cells import name_key
+
+_SHORTEST_NAME = 3  # `a_1` need not be about a model called `a`
+
+
+def _is_about(column: str, name: str) -> bool:
+    """Whether a column's name starts or ends with a model's."""
+    key = re.escape(name_key(name))
+    marks = "|" if len(name) < _SHORTEST_NAME else "|_./:"
+    return bool(re.fullmatch(rf"{key}([{marks}].*)?|.*[{marks}]{key}", name_key(column), re.DOTALL))
+
+
+class Leaks:
+    """A pair's router decides after the small model has answered, and a pool's before any model has."""
+
+    def __init__(self, long: LongTable, labels: list[str], settings: ImportSettings) -> None:
+        self.long, self.is_pool = long, settings.pool
+        first = long.models[0]
+        called = [] if self.is_pool else [first]
+        uncalled = long.models[len(called) :]
+        self._called_names = [name for model in called for name in model_spellings(model)]
+        self._uncalled_names = [name for model in uncalled for name in model_spellings(model)]
+        self._uncalled_names += [name for name in first.log.models if name not in self._called_names]
+        self._columns = {long.holder(name).require(name) for name in labels}
+        self._columns.update(name for log in long.input_logs for name in log.references)
+        if not labels:
+            self._columns.update(first.outcomes, first.log.outcomes, first.log.doubtful)
+        for model in uncalled:
+            if model.log is first.log:
+                self._columns.update(model.outcomes, filter(None, (detail_column(model, role) for role in DETAILS)))
+        if self.is_pool:
+            self._columns.update(filter(None, (settings.answer, settings.logprob, settings.cost)))
+            return
+        self._uncalled_names.append("large")
+        known_before = (settings.small_cost, settings.confidence, *DETAILS["input_tokens"])
+        if long.is_one_table and isinstance(settings.large_cost, str) and settings.large_cost not in known_before:
+            self._columns.update(long.own.present(settings.large_cost))
+
+    def _is_an_uncalled_models(self, column: str) -> bool:
+        """`gpt-4-mini_cost` is the column of `gpt-4-mini`, not of `gpt-4`."""
+        called, uncalled = (
+            max((len(name) for name in names if _is_about(column, name)), default=0)
+            for names in (self._called_names, self._uncalled_names)
+        )
+        return uncalled > called
+
+    def forbids(self, column: str) -> bool:
+        is_listed = any(column == name or column.startswith(f"{name}.") for name in self._columns)
+        return is_listed or self._is_an_uncalled_models(column)
+
+    def refuse(self, use: str, columns: Collection[str]) -> None:
+        leaks = [name for name in columns if self.forbids(name)]
+        if leaks:
+            whose = "a model" if self.is_pool else "the large model"
+            raise DoubtError(
+                f"{listing(leaks)} cannot be used as {use}: a router does not know the label, the outcomes or anything "
+                f"from {whose} when it decides. If a column is known by then, give it a name without the model's."
+            )
+
+    def refuse_if_it_varies(self, use: str, columns: Collection[str]) -> None:
+        """In a pool, a column that differs between models for one input came from their calls."""
+        long = self.long
+        if not self.is_pool or long.is_one_table:
+            return
+        for column in (name for name in columns if long.holder(name) is long.own):
+            ours = long.own.texts(column)
+            for theirs in (table.texts(column) for table in long.tables if table.find(column)):
+                if np.any((ours != theirs) & (theirs != "")):
+                    raise DoubtError(
+                        f"{column!r} cannot be used as {use}: it differs between models for the same input, so a "
+                        "router would not know it before it calls one."
+                    )

@@ -1,0 +1,106 @@
+"""The text, images and category of each input."""
+
+from typing import Any
+
+import numpy as np
+
+from router_heads.errors import InputError
+from router_heads.features.encoders.images import image_key, open_image
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.image import Image
+from router_heads.features.kinds.text import Text, is_one_prompt
+from router_heads.features.rows import Rows
+from router_heads.importing.inputs.cells import holds_chats, image_sources, input_texts, joined_text
+from router_heads.importing.inputs.encoding import CachedEncoders, ImageCell
+from router_heads.importing.inputs.leaks import Leaks
+from router_heads.importing.logs.usual import IMAGES
+from router_heads.importing.long.models import FILE_COLUMN, columns_of
+from router_heads.importing.long.table import LongTable
+from router_heads.importing.settings import ImportSettings
+
+_KEY_COLUMN = "(pixels of {})"
+_BROKEN = "broken"
+
+
+class RawInputs:
+    def __init__(self, long: LongTable, leaks: Leaks, settings: ImportSettings) -> None:
+        self.long, self.settings = long, settings
+        self.text = columns_of(long.input_tables[0], settings.text)
+        if not self.text and "text" not in settings.features:
+            self.text = next((log.text for log in long.input_logs if log.text), [])
+        self.images = columns_of(long.input_tables[0], settings.image)
+        usual = next((log.category for log in long.input_logs if log.category), None)
+        self.category = settings.category or (usual if usual and not leaks.forbids(usual) else None)
+        used = [long.holder(name).require(name) for name in (*self.text, self.category) if name]
+        leaks.refuse("an input", used)
+        leaks.refuse_if_it_varies("an input", [name for name in used if not is_one_prompt([name])])
+        self.is_chat = len(self.text) == 1 and holds_chats(long.holder(self.text[0]), self.text[0])
+
+    @property
+    def modalities(self) -> list[str]:
+        return [name for name, columns in (("text", self.text), ("image", self.images)) if columns]
+
+    def texts(self) -> np.ndarray | None:
+        if not self.text:
+            return None
+        return joined_text([input_texts(self.long.holder(column), column) for column in self.text])
+
+    def categories(self) -> np.ndarray | None:
+        return self.long.holder(self.category).names(self.category) if self.category else None
+
+    def drop_blank_texts(self) -> None:
+        texts = None if self.images else self.texts()
+        if texts is not None:
+            self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is no text")
+
+    def drop_broken_images(self) -> None:
+        """Open every image before any is encoded, and note each one's content beside it. A second may be absent."""
+        long = self.long
+        for column in self.images:
+            table, keys, causes = long.holder(column), [], []
+            known: dict[Any, str] = {}
+            for source in image_sources(table, column, self.settings.image_root):
+                name = source if source and isinstance(source[0], str) else id(source)
+                try:
+                    if source is None and column == self.images[0]:
+                        raise InputError("no image is named")
+                    if source and name not in known:
+                        known[name] = image_key(open_image(*source))
+                    keys.append(known[name] if source else "")
+                except InputError as error:
+                    keys.append(_BROKEN)
+                    causes.append(str(error).rstrip("."))
+            long.own = long.own.with_column(_KEY_COLUMN.format(column), keys)
+            rule = "is a missing or broken image" + (f" ({causes[0]})" if causes and not long.rejects.allowed else "")
+            long.drop(table, np.array(keys) == _BROKEN, column, rule)
+
+    def image_names(self) -> list[np.ndarray]:
+        """An image that is not loaded still tells inputs apart, by its name."""
+        if self.images:
+            return [self.long.texts(_KEY_COLUMN.format(column)) for column in self.images]
+        named = [found for table in self.long.input_tables if (found := table.find(*IMAGES))]
+        return [self.long.texts(column) for column in named[:1]]
+
+    def _image_cells(self, column: str) -> list[ImageCell | None]:
+        keys = self.long.texts(_KEY_COLUMN.format(column))
+        sources = image_sources(self.long.holder(column), column, self.settings.image_root)
+        return [ImageCell(key, *source) if source else None for key, source in zip(keys, sources, strict=True)]
+
+    def features(self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm) -> dict[str, Rows]:
+        made: dict[str, Rows] = {}
+        if texts is not None:
+            text = (Chat if self.is_chat else Text)(encoders).fit({"text": texts})
+            made |= text.transform({"text": texts})
+            text.store(form)
+            encoders.counts["text"]["shared_characters"] = len(text.boilerplate.prefix + text.boilerplate.suffix)
+        if self.images:
+            batch = {"image": list(zip(*map(self._image_cells, self.images), strict=True))}
+            image = Image(encoders).fit(batch)
+            made |= image.transform(batch)
+            image.store(form)
+        return made
+
+    def understood(self) -> dict[str, list[str]]:
+        category = "the file's name" if self.category == FILE_COLUMN else self.category
+        return {"text": self.text, "image": self.images, "category": [category] if category else []}

@@ -1,0 +1,62 @@
+"""Opens the files that a user names, and finds each one's adapter."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+from types import ModuleType
+
+from router_heads.errors import InputError
+from router_heads.importing import formats
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.usual import HINTS
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import Reading, UserFile
+from router_heads.importing.tables.reading import Source, open_files
+
+
+def adapters() -> list[ModuleType]:
+    modules = [import_module(f"{formats.__name__}.{module.name}") for module in iter_modules(formats.__path__)]
+    return sorted(modules, key=lambda module: getattr(module, "TURN", 0))
+
+
+def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings: ImportSettings) -> Log | None:
+    for module in modules:
+        if not hasattr(module, function):
+            continue
+        try:
+            log: Log | None = getattr(module, function)(file, settings)
+        except (KeyError, TypeError, AttributeError, IndexError) as error:  # a field is absent, or of another type
+            raise InputError(
+                f"{file.name} looks like a log of {module.FORMAT}, but is not laid out as one "
+                f"({type(error).__name__}: {str(error)[:100]})."
+            ) from error
+        if log:
+            log.guesses = file.notes
+            log.is_corrected |= bool(log.guesses)
+            return log
+    return None
+
+
+def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequence[str] = ()) -> list[Log]:
+    modules = adapters()
+    reading = Reading([*settings.hints, *hints, *HINTS], settings.sheet, settings.encoding)
+    archives = [module.ARCHIVE for module in modules if hasattr(module, "ARCHIVE")]
+    logs, paths = list[Log](), set[Path]()
+    for source in sources:
+        before = len(logs)
+        files = open_files(source, reading, archives)
+        while files:
+            file = files.pop(0)  # so that a document is let go once it is read
+            if isinstance(source, str | Path) and Path(file.name).resolve() in paths:
+                raise InputError(f"{Path(file.name).resolve()} is given twice.")
+            paths.add(Path(file.name).resolve())
+            log = _ask(modules, "from_file", file, settings)
+            is_summary = not file.is_named and file.path.suffix.lower() == ".json" and file.document is not None
+            if log is None and not is_summary:
+                log = _ask(modules, "from_table", file, settings)
+            if log:
+                logs.append(log)
+        if len(logs) == before:
+            raise InputError(f"{source} holds summaries, and no log with a row for each input.")
+    return logs

@@ -1,0 +1,193 @@
+"""Lines up the models' rows and the inputs' on their ids, and drops or refuses those that do not fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from router_heads.errors import InputError
+from router_heads.importing.inputs.cells import input_texts
+from router_heads.importing.logs.log import Log
+from router_heads.importing.long import agreement
+from router_heads.importing.long.models import FILE_COLUMN, ModelLog, stacked, with_columns_of
+from router_heads.importing.long.table import LongTable, Rejects
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.columns import BLANK
+from router_heads.importing.tables.table import Table, stack_tables
+
+_LACKS = "is an id that {} does not have"
+
+
+def _index(ids: np.ndarray) -> pd.Index:
+    return pd.Index(ids, dtype=object)
+
+
+@dataclass
+class _Keyed:
+    log: Log
+    column: str
+    ids: np.ndarray
+    is_text: bool = False  # the log has no id, and is joined on its text
+
+    @classmethod
+    def of(cls, log: Log, named: str | None) -> "_Keyed | None":
+        table = log.table
+        column = table.require(named) if named else log.id
+        if column is None:
+            return None
+        ids = input_texts(table, column) if column in log.text else table.ids(column)
+        if log.ids_restart and table.find(FILE_COLUMN):
+            ids = np.where(ids == "", "", table.texts(FILE_COLUMN) + "/" + ids)
+        return cls(log, column, ids)
+
+    @classmethod
+    def required(cls, log: Log, named: str | None) -> "_Keyed":
+        keyed = cls.of(log, named)
+        if keyed:
+            return keyed
+        if not log.text:
+            raise InputError(f"{log.table.source} has no id to join on. Name it with --id.")
+        return cls(log, log.text[0], input_texts(log.table, log.text[0]), is_text=True)
+
+    def usable(self, rejects: Rejects) -> np.ndarray:
+        blank = self.ids == ""
+        repeated = _index(self.ids).duplicated(keep=False) & ~blank
+        rejects.add(self.log.table, blank, self.column, "is no id")
+        rejects.add(self.log.table, repeated, self.column, "is a repeated id")
+        return ~(blank | repeated)
+
+    def rows_of(self, ids: np.ndarray, usable: np.ndarray) -> np.ndarray:
+        """The row of each id, or `BLANK`."""
+        return np.append(np.flatnonzero(usable), BLANK)[_index(self.ids[usable]).get_indexer(_index(ids))]
+
+    def lists_the_same_rows(self, other: "_Keyed") -> bool:
+        """Ids may then repeat."""
+        if not np.array_equal(self.ids, other.ids) or (self.ids == "").any():
+            return False
+        ours, theirs = self.log.table, other.log.table
+        shared = [column for column in self.log.text if theirs.find(column)]
+        return all(np.array_equal(input_texts(ours, column), input_texts(theirs, column)) for column in shared)
+
+
+def _common_rows(small: _Keyed, large: _Keyed, rejects: Rejects) -> list[np.ndarray]:
+    """A pair keeps the inputs that both models have."""
+    ours, theirs = small.log.table, large.log.table
+    usable, their_usable = small.usable(rejects), large.usable(rejects)
+    other = large.rows_of(small.ids, their_usable)
+    rejects.add(ours, usable & (other == BLANK), small.column, _LACKS.format(theirs.source), without_large=True)
+    only_theirs = their_usable & (small.rows_of(large.ids, usable) == BLANK)
+    rejects.add(theirs, only_theirs, large.column, _LACKS.format(ours.source))
+    rows = np.flatnonzero(usable & (other != BLANK))
+    if not len(rows):
+        raise InputError(f"{ours.source} and {theirs.source} have no id in common.")
+    return [rows, other[rows]]
+
+
+def _all_rows(logs: Sequence[_Keyed], rejects: Rejects) -> list[np.ndarray]:
+    """A pool keeps every input, in the order in which they first stand."""
+    usable = [keyed.usable(rejects) for keyed in logs]
+    ids = np.concatenate([keyed.ids[good] for keyed, good in zip(logs, usable, strict=True)])
+    if len({keyed.log.table.sources for keyed in logs}) == 1:  # one long table, whose rows were sorted by model
+        places = [
+            (keyed.log.table.lines[good], keyed.log.table.files[good]) for keyed, good in zip(logs, usable, strict=True)
+        ]
+        ids = ids[np.lexsort(np.hstack(places))]
+    ids = _index(ids).unique().to_numpy()
+    rows = [keyed.rows_of(ids, good) for keyed, good in zip(logs, usable, strict=True)]
+    shared = np.sum([own != BLANK for own in rows], axis=0) > 1
+    for keyed, own in zip(logs, rows, strict=True):
+        if not shared[own != BLANK].any():
+            raise InputError(f"{keyed.log.table.source} has no {keyed.column!r} in common with the other models' rows.")
+    return rows
+
+
+def _first_rows(logs: Sequence[_Keyed], rows: Sequence[np.ndarray]) -> tuple[Table, np.ndarray]:
+    """Each input's row in the first log that has it, and its id."""
+    first = logs[0].log
+    owners = np.argmax([own != BLANK for own in rows], axis=0)
+    tables, ids = [], []
+    for at in np.unique(owners):
+        keyed, own = logs[at], rows[at][owners == at]
+        tables.append(with_columns_of(first, keyed.log, keyed.log.table).take(own))
+        ids.append(keyed.ids[own])
+    order = np.argsort(np.argsort(owners, kind="stable"))
+    return stack_tables(tables).take(order), np.concatenate(ids)[order]
+
+
+def _one_table(models: list[ModelLog], settings: ImportSettings) -> LongTable:
+    table, keyed = models[0].log.table, _Keyed.of(models[0].log, settings.id)
+    ids, column = (keyed.ids, keyed.column) if keyed else (None, None)
+    rejects = Rejects(settings.drop_bad_rows)
+    return LongTable(models, [table] * len(models), table, ids, column, np.arange(len(table)), len(table), rejects)
+
+
+def _several_tables(models: list[ModelLog], settings: ImportSettings) -> LongTable:
+    rejects = Rejects(settings.drop_bad_rows)
+    logs = list({id(model.log): model.log for model in models}.values())
+    first, *others = keyed = [_Keyed.required(log, settings.id) for log in logs]
+    if all(map(first.lists_the_same_rows, others)):
+        rows = [np.arange(len(first.ids))] * len(keyed)
+    else:
+        rows = _all_rows(keyed, rejects) if settings.pool else _common_rows(first, others[0], rejects)
+    tables = {id(log): log.table.take(own) for log, own in zip(logs, rows, strict=True)}
+    own, ids = _first_rows(keyed, rows)
+    long = LongTable(
+        models,
+        [tables[id(model.log)] for model in models],
+        own,
+        ids=None if first.is_text else ids,
+        id_column=None if first.is_text else first.column,
+        positions=np.arange(len(own)) if settings.pool else rows[0],
+        inputs_read=len(own) if settings.pool else len(first.ids),
+        rejects=rejects,
+    )
+    if first.is_text:
+        long.notes.append(f"The files have no id, and are joined on {first.column!r}.")
+    for other in others:
+        at = next(at for at, model in enumerate(models) if model.log is other.log)
+        differs = agreement.other_inputs((first.log, long.own), (other.log, long.tables[at]), settings)
+        long.drop(long.tables[at], differs, other.column, agreement.RULE.format(first.log.table.source))
+    return long
+
+
+def _without_copies(requests: Sequence[Log], settings: ImportSettings) -> Log:
+    """Files of inputs as one. Each model may have been sent the same ones."""
+    log = stacked(requests)
+    keyed = _Keyed.required(log, settings.id)
+    codes = pd.factorize(keyed.ids)[0]
+    firsts = np.unique(codes, return_index=True)[1]
+    repeats = np.setdiff1d(np.arange(len(codes)), firsts)
+    if len(repeats):
+        ours, theirs = log.table.take(firsts[codes[repeats]]), log.table.take(repeats)
+        differs = agreement.other_inputs((log, ours), (log, theirs), settings)
+        theirs.refuse(differs, keyed.column, agreement.RULE.format(log.table.sources[0]))
+    return replace(log, table=log.table.take(firsts))
+
+
+def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
+    """A file of inputs may call the id as the logs do, or by a usual name."""
+    column = long.id_column
+    keyed = _Keyed.of(log, settings.id or (column and log.table.find(column)))
+    if keyed is None or long.ids is None or column is None:
+        raise InputError(f"--inputs joins on an id, which {log.table.source} or the logs lack. Name it with --id.")
+    rows = keyed.rows_of(long.ids, keyed.usable(long.rejects))
+    long.described.append((log, log.table.take(rows)))
+    long.drop(long.own, rows == BLANK, column, _LACKS.format(log.table.source))
+    ours = long.models[0].log
+    if ours.compared is None and log.text == ours.text:
+        differs = agreement.other_inputs(long.described[-1], (ours, long.own), settings)
+        long.drop(long.own, differs, column, agreement.RULE.format(log.table.source))
+
+
+def join(models: list[ModelLog], inputs: Log | None, requests: Sequence[Log], settings: ImportSettings) -> LongTable:
+    """`inputs` is the file of `--inputs`, and `requests` are logs that their adapter found to hold only inputs."""
+    is_one_table = all(model.log is models[0].log for model in models)
+    long = _one_table(models, settings) if is_one_table else _several_tables(models, settings)
+    if inputs:
+        _add_inputs(long, inputs, settings)
+    if requests:
+        _add_inputs(long, _without_copies(requests, settings), settings)
+    logs = [*(model.log for model in models), *(log for log, _ in long.described)]
+    long.notes[:0] = dict.fromkeys(note for log in logs for note in (*log.guesses, *log.notes))
+    return long

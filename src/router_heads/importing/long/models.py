@@ -1,0 +1,160 @@
+"""Gathers each model's rows from the logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from router_heads.errors import DoubtError, InputError, listing, unknown
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.metrics import says_wrong
+from router_heads.importing.logs.usual import DETAILS, PREDICTIONS, outcome_like
+from router_heads.importing.settings import ImportSettings, Names, names
+from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.columns import Column
+from router_heads.importing.tables.table import Table, stack_tables
+
+FILE_COLUMN = "(file)"
+_OWN_OUTCOME = "each file's own outcome"
+
+
+@dataclass(frozen=True)
+class ModelLog:
+    """One model's rows. The models of a wide table hold the same `log`."""
+
+    name: str
+    log: Log
+    outcomes: list[str]  # a column for each event
+    is_wide: bool = False
+
+
+def columns_of(table: Table, value: Names) -> list[str]:
+    """`a,b` is two columns, unless one is called that."""
+    return [part for name in names(value) for part in ([name] if table.find(name) else name.split(","))]
+
+
+def has_columns(table: Table, value: Names) -> bool:
+    wanted = columns_of(table, value)
+    return bool(wanted) and table.has(*wanted)
+
+
+def stacked(logs: Sequence[Log], *, by_task: bool = False) -> Log:
+    """Several files as one log, with each row's task in `FILE_COLUMN`. `by_task` adds that to a lone file too."""
+    first = logs[0]
+    if len(logs) == 1 and not by_task:
+        return first
+    tables = [log.table.with_column(FILE_COLUMN, [log.task] * len(log.table)) for log in logs]
+    outcomes = first.outcomes
+    if all(log.outcomes for log in logs) and len({name_key(log.outcomes[0]) for log in logs}) > 1:
+        outcomes = [_OWN_OUTCOME]  # tasks differ in their metric
+        tables = [
+            t.with_column(_OWN_OUTCOME, log.table.column(log.outcomes[0])) for t, log in zip(tables, logs, strict=True)
+        ]
+    tables = [with_columns_of(first, log, table) for log, table in zip(logs, tables, strict=True)]
+    return replace(
+        first,
+        table=stack_tables(tables),
+        category=first.category or (FILE_COLUMN if first.task_is_category else None),
+        outcomes=outcomes,
+        guesses=[guess for log in logs for guess in log.guesses],
+        notes=[note for log in logs for note in log.notes],
+    )
+
+
+def with_columns_of(first: Log, log: Log, table: Table) -> Table:
+    """`table`, which is `log`'s, with its text and answer also under the names that they have in `first`."""
+    alike = list(zip(first.text, log.text, strict=True)) if len(first.text) == len(log.text) else []
+    alike += [(name, log.details[role]) for role, name in first.details.items() if role in log.details]
+    added: dict[str, Column] = {theirs: table.column(ours) for theirs, ours in alike if theirs not in table.columns}
+    for name, column in added.items():
+        if name_key(name) not in map(name_key, table.columns):
+            table = table.with_column(name, column)
+    return table
+
+
+def _file_models(logs: Sequence[Log]) -> list[str]:
+    """The name in the file, or else its folder's where files' names repeat, or else its own. Runs are told apart."""
+    folders = [log.path.resolve().parent for log in logs]
+    repeats = len({log.task for log in logs}) < len(logs)
+    found = []
+    for log, folder in zip(logs, folders, strict=True):
+        if log.model:
+            found.append(log.model)
+        elif repeats and len(set(folders)) > 1:
+            found.append(folder.name)
+        else:
+            found.append(log.run if repeats and log.run else log.path.stem)
+    counts = pd.Series([(name, log.task) for name, log in zip(found, logs, strict=True)]).value_counts()
+    twice = {name for (name, _), count in counts.items() if count > 1}
+    return [f"{name} {log.run}" if name in twice and log.run else name for name, log in zip(found, logs, strict=True)]
+
+
+def logs_by_model(logs: Sequence[Log]) -> dict[str, list[Log]]:
+    found: dict[str, list[Log]] = {}
+    for log, name in zip(logs, _file_models(logs), strict=True):
+        if not log.model_column:
+            found.setdefault(name, []).append(log)
+            continue
+        codes, models = pd.factorize(log.table.labels(log.model_column, Table.names))
+        for code, model in enumerate(models):
+            found.setdefault(model, []).append(replace(log, table=log.table.take(np.flatnonzero(codes == code))))
+    return found
+
+
+def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
+    """By its name or a file's, or a part of one that no other model has."""
+    key = name_key(wanted)
+    own = {model: {name_key(model)} for model in models}
+    files = {model: {name_key(log.path.stem) for log in logs} | own[model] for model, logs in models.items()}
+    folders = {model: {name_key(log.path.resolve().parent.name) for log in logs} for model, logs in models.items()}
+    for found in (
+        [model for model in models if key in own[model]],
+        [model for model in models if key in files[model]],
+        [model for model in models if any(key in alias for alias in files[model])],
+        [model for model in models if any(key in alias for alias in own[model])],
+        [model for model in models if any(key in alias for alias in folders[model])],
+    ):
+        if len(found) == 1:
+            return found[0]
+    alike = [model for model in models if key in name_key(model)]
+    if len(alike) > 1:
+        raise InputError(f"{wanted!r} could be {listing(alike)}. Name one in full.")
+    columns = [name for logs in models.values() for name in logs[0].table.columns]
+    raise unknown("column or model", wanted, dict.fromkeys([*(models if len(models) > 1 else ()), *columns]))
+
+
+def _default_outcome(logs: Sequence[Log], log: Log, settings: ImportSettings) -> str:
+    """A pair takes a plain table's only 0/1 column, unless its name speaks against that."""
+    unsure = next((part for part in logs if not part.outcomes and part.format != "table"), log)
+    if unsure.outcomes:
+        return log.outcomes[0]
+    table, candidates = unsure.table, unsure.doubtful
+    if unsure.format == "table":
+        binary = outcome_like(table, scale=settings.scale)
+        if len(binary) == 1 and not settings.pool and not says_wrong(binary[0]):
+            log.notes.append(f"{binary[0]!r} is the only column of outcomes, and is read as right where it is high.")
+            return binary[0]
+        candidates = binary or outcome_like(table, graded=True)
+    cause = f"{table.source}: {unsure.doubt}. Name its outcome column with --outcome"
+    if not candidates:
+        raise InputError(f"{cause}. It has {listing(table.columns, 30)}.")
+    raise DoubtError(f"{cause}; where lower is right, add --scale 1 0.", [["--outcome", name] for name in candidates])
+
+
+def own_rows(model: str, logs: Sequence[Log], wanted: Names, settings: ImportSettings, *, by_task: bool) -> ModelLog:
+    """A model that has rows of its own. `wanted` may name its outcome columns."""
+    log = stacked(logs, by_task=by_task)
+    if has_columns(log.table, wanted):
+        columns = columns_of(log.table, wanted)
+    elif settings.outcome:
+        columns = [settings.outcome]
+    elif settings.label:
+        columns = [log.table.find(*PREDICTIONS) or log.details.get("answer") or _response(log.table)]
+    else:
+        columns = [_default_outcome(logs, log, settings)]
+    return ModelLog(model, log, [log.table.require(name) for name in columns])
+
+
+def _response(table: Table) -> str:
+    return table.find(*DETAILS["answer"]) or PREDICTIONS[0]

@@ -1,0 +1,62 @@
+"""Warnings about a pair or pool that is valid but may mislead. They read no test outcome."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from router_heads.features.rows import Picked
+from router_heads.importing.inputs.arrays import row_hashes
+from router_heads.pairs.writing import SplitData, outcomes_of
+from router_heads.protocol.outcomes import HARM, Outcomes
+from router_heads.protocol.scarcity import FEWEST_CASES, case_counts, scarcity_warnings
+
+SHIFT, SHIFT_Z = 0.05, 3.0
+SAMPLE_ROWS = 20_000
+
+
+def escalation_warning(dropped: int) -> str:
+    return (
+        f"{dropped:,} rows without the large model's outcome were dropped. If the large model answered only the rows "
+        "that were escalated, the rest are no fair sample, and every figure and threshold from this pair is biased."
+    )
+
+
+def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[str]:
+    """From the rates in train and validation, which have warnings of their own if they are short of cases."""
+    counts = np.array([case_counts(outcomes) for outcomes in known.values()])
+    expected = counts.sum(axis=0).min() * test_rows / sum(map(len, known.values()))
+    if counts.min() < FEWEST_CASES or expected >= FEWEST_CASES:
+        return []
+    rarest = {0: "a rescue", 1: "a harm"}.get(int(counts.sum(axis=0).argmin()), "its rarest event")
+    return [
+        f"At the rates of train and validation, the test split has only about {expected:.0f} row(s) with "
+        f"{rarest}: too few to judge a router reliably (aim for {FEWEST_CASES})."
+    ]
+
+
+def pair_warnings(splits: Mapping[str, SplitData], events: Sequence[str]) -> list[str]:
+    known = {name: outcomes_of(splits[name].rows) for name in ("train", "validation")}
+    warnings = [text for name, outcomes in known.items() for text in scarcity_warnings(name, outcomes, events)]
+    warnings += _small_test_warnings(known, len(splits["test"].rows))
+    states = {name: outcomes.states for name, outcomes in known.items()}
+    train, validation = (q[:, 0] + q[:, HARM] for q in states.values())
+    error = np.sqrt(train.var() / len(train) + validation.var() / len(validation))
+    if abs(train.mean() - validation.mean()) > max(SHIFT, SHIFT_Z * error):
+        warnings.append(
+            f"The small model is right on {train.mean():.1%} of train and {validation.mean():.1%} of validation. If it "
+            "was trained on one of them, thresholds will call another share of new inputs than they promise."
+        )
+    return warnings + feature_warnings(splits["train"])
+
+
+def feature_warnings(data: SplitData) -> list[str]:
+    warnings = []
+    sample = data.rows.index.to_numpy()[:SAMPLE_ROWS]
+    for branch in [name for name in ("text", "image", "features", "hidden") if name in data.features]:
+        distinct = len(np.unique(row_hashes(Picked(data.features[branch], sample))))
+        if distinct < len(sample) / 2:
+            warnings.append(
+                f"Only {distinct:,} of {len(sample):,} training rows have distinct {branch} features, so a router "
+                "cannot tell most rows apart by them. If the rows differ by an image, add it with --image."
+            )
+    return warnings

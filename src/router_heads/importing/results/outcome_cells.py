@@ -1,0 +1,35 @@
+"""What a column of outcomes holds that is no outcome."""
+
+import numpy as np
+
+from router_heads.errors import DoubtError
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.cells import BLANKS
+from router_heads.importing.tables.table import NOT_AN_OUTCOME, Table
+
+MOST_STRAY = 0.2
+
+
+def outcome_rule(settings: ImportSettings) -> str:
+    return "is not a rating from {:g} to {:g}".format(*settings.scale) if settings.scale else NOT_AN_OUTCOME
+
+
+def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: ImportSettings) -> np.ndarray:
+    """The cells that are neither an outcome nor blank. Too many to be slips are refused, and cannot be dropped."""
+    stray = np.isnan(outcomes)
+    if not stray.any():
+        return stray
+    rows = np.flatnonzero(stray)
+    stray[rows] = [text[:8].lower() not in BLANKS for text in table.take(rows).texts(column)]
+    if stray.sum() <= MOST_STRAY * (len(table) - len(rows) + stray.sum()) or stray.sum() == 1 < len(table):
+        return stray
+    complaint = table.complaint(stray, column, outcome_rule(settings))
+    advice = "If the column holds predictions, name the true answers with --label."
+    values, unreadable = table.parse(column)
+    if unreadable[stray].any() or not np.isfinite(values[stray]).all():
+        raise DoubtError(f"{complaint} {advice}")
+    ends = [f"{end:g}" for end in (np.nanmin(values), np.nanmax(values))]
+    raise DoubtError(
+        f"{complaint} {advice} If it holds ratings, give the worst and the best with --scale LOW HIGH.",
+        [["--scale", *ends]] if ends[0] != ends[1] else [],
+    )

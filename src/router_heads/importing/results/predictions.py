@@ -1,0 +1,40 @@
+"""Whether each prediction is the true answer."""
+
+import numpy as np
+
+from router_heads.errors import DoubtError
+from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.table import Table, same_answers
+
+
+def _is_probabilities(cell: object) -> bool:
+    values = structure(cell)
+    return isinstance(values, list) and len(values) > 1 and all(isinstance(value, int | float) for value in values)
+
+
+def _first_class(table: Table, column: str, truth: np.ndarray, classes: int) -> int:
+    """Labels that reach 0, or the number of classes, show where the count starts."""
+    labels = set(truth)
+    fitting = [first for first in (0, 1) if labels <= {str(label) for label in range(first, first + classes)}]
+    if len(fitting) != 1:
+        raise DoubtError(
+            f"{table.source}: {column!r} holds the probabilities of {classes} classes, and the labels do not show "
+            "which class each is. Add a column with the predicted label, and name it with --outcome."
+        )
+    return fitting[0]
+
+
+def right_predictions(table: Table, column: str, truth: np.ndarray) -> np.ndarray:
+    """1 or 0, and NaN for a blank prediction. A list of class probabilities predicts its most probable class."""
+    said = table.texts(column)
+    rows = np.flatnonzero(said != "")
+    right = np.full(len(table), np.nan)
+    answered = table.take(rows)
+    has_lists = len(rows) > 0 and all(map(_is_probabilities, answered.first_cells(column)))
+    if has_lists and not any(map(_is_probabilities, set(truth))):
+        probabilities = answered.vectors(column)
+        first = _first_class(table, column, truth, probabilities.shape[1])
+        right[rows] = (probabilities.argmax(axis=1) + first).astype(str) == truth[rows]
+    else:
+        right[rows] = same_answers(said[rows], truth[rows])
+    return right

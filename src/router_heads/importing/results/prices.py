@@ -1,0 +1,89 @@
+"""A user's price list: what each model charges for a million tokens in and out, and for a call."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from router_heads.errors import InputError, listing
+from router_heads.importing.long.models import ModelLog
+from router_heads.importing.results.details import detail_column, model_spellings, read_amounts
+from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.file import Reading
+from router_heads.importing.tables.reading import open_files
+from router_heads.importing.tables.records import table_of
+from router_heads.importing.tables.table import Table
+
+# For each count, the columns that may price it, and how many of it a price is for.
+_COLUMNS: dict[str, dict[str, float]] = {
+    "input_tokens": {"input": 1e6, "input_cost_per_token": 1},
+    "output_tokens": {"output": 1e6, "output_cost_per_token": 1},
+    "calls": {"call": 1},
+}
+_NAMES = [name for columns in _COLUMNS.values() for name in columns]
+_LAYOUT = "A price list has `model`, and `input` and `output` for a million tokens, or `call` for one call."
+
+
+def _price_table(source: Any) -> Table:
+    """From a table, or from an object that maps each model to its prices."""
+    name, document = "the price list", source
+    if isinstance(source, str | Path | pd.DataFrame):
+        file = open_files(source, Reading(["model", *_NAMES]))[0]
+        name, document = file.name, file.document
+        if document is None or "model" in document:
+            return file.table
+    if not isinstance(document, Mapping) or not all(isinstance(own, Mapping) for own in document.values()):
+        raise InputError(f"{name} cannot be read. {_LAYOUT}")
+    return table_of(
+        ({"model": model} | {key: own[key] for key in _NAMES if key in own} for model, own in document.items()), name
+    )
+
+
+class PriceList:
+    def __init__(self, source: Any) -> None:
+        self.table = _price_table(source)
+        if not self.table.find("model") or not self.table.find(*_NAMES):
+            raise InputError(f"{self.table.source} has the columns {listing(self.table.columns)}. {_LAYOUT}")
+        self.names = self.table.texts("model")
+
+    def row_of(self, model: ModelLog) -> Table | None:
+        """By the model's name or, failing that, by what follows the last `/` in both."""
+        for key in (name_key, lambda name: name_key(name).rpartition("/")[2]):
+            wanted = set(map(key, model_spellings(model)))
+            rows = [row for row, name in enumerate(self.names) if key(name) in wanted]
+            if len(rows) > 1:
+                raise InputError(f"{self.table.source} has {len(rows)} prices for {model.name!r}. Keep one.")
+            if rows:
+                return self.table.take(np.array(rows))
+        return None
+
+    def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
+        """Each row's cost; None if the model is not listed."""
+        row = self.row_of(model)
+        if row is None:
+            return None
+        parts = []
+        for role, columns in _COLUMNS.items():
+            prices = [read_amounts(row, name, blank=True)[0] / per for name, per in columns.items() if row.find(name)]
+            price = next((price for price in prices if not np.isnan(price)), None)
+            if price is not None:
+                parts.append(price * self._counts(model, table, role, blank=blank) if price else np.zeros(len(table)))
+        if not parts:
+            raise InputError(f"{row.place(0)}: {model.name!r} has no price.")
+        return np.sum(parts, axis=0)
+
+    def _counts(self, model: ModelLog, table: Table, role: str, *, blank: bool) -> np.ndarray:
+        if role == "calls":
+            return np.ones(len(table))
+        column = detail_column(model, role)
+        if column is None:
+            raise InputError(
+                f"{self.table.source} prices the tokens of {model.name!r}, and {table.source} has no column "
+                f"{role!r} for it. Add one, or give a price for each call in a column `call`."
+            )
+        return read_amounts(table, column, blank=blank)
+
+    def unlisted(self, model: ModelLog) -> InputError:
+        return InputError(f"{self.table.source} has no price for {model.name!r}. It lists {listing(self.names, 20)}.")

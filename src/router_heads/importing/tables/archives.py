@@ -1,0 +1,87 @@
+"""gzip and zip, within limits. What they hold is unpacked to numbered temporary files, never under its own name."""
+
+import errno
+import gzip
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from backports.zstd import zipfile  # the standard library's, with Zstandard
+
+from router_heads.errors import InputError
+
+MAX_EXPANDED_BYTES = 2 << 30
+MAX_EXPANSION = 200  # times the archive's size; real workbooks stay below 30
+GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+
+
+@contextmanager
+def reading_as(kind: str, name: str) -> Iterator[None]:
+    """The libraries raise a dozen kinds of error for a broken file."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        if (
+            isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL
+        ):  # the disk's fault, not the file's
+            raise
+        raise InputError(f"{name} is not a whole {kind} ({str(error)[:150]}).") from None
+
+
+def _limit(stored: Path, most_bytes: int) -> int:
+    return min(most_bytes, max(32 << 20, MAX_EXPANSION * stored.stat().st_size))
+
+
+def require_modest_archive(stored: Path, name: str, most_bytes: int = MAX_EXPANDED_BYTES) -> None:
+    with zipfile.ZipFile(stored) as archive:
+        expanded = sum(entry.file_size for entry in archive.infolist())
+    limit = _limit(stored, most_bytes)
+    if expanded > limit:
+        raise InputError(f"{name} would expand to {expanded:,} bytes; the limit for a file of its size is {limit:,}.")
+
+
+def member_names(stored: Path) -> list[str]:
+    with zipfile.ZipFile(stored) as archive:
+        return list(dict.fromkeys(archive.namelist()))
+
+
+def read_members(stored: Path, names: list[str]) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(stored) as archive:
+        for name in names:
+            yield name, archive.read(name)
+
+
+class Scratch:
+    """A temporary folder that lasts as long as anything refers to this object."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="router-heads-"))
+        self._files = 0
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def _copy(self, stream: IO[bytes] | gzip.GzipFile, name: str, limit: int) -> Path:
+        self._files += 1
+        path = self.folder / str(self._files)
+        with open(path, "wb") as file:
+            while block := stream.read(1 << 20):
+                if file.tell() + len(block) > limit:
+                    raise InputError(f"{name} would expand past {limit:,} bytes, the limit for a file of its size.")
+                file.write(block)
+        return path
+
+    def gunzip(self, stored: Path, name: str, most_bytes: int) -> Path:
+        with gzip.open(stored) as stream:
+            return self._copy(stream, name, _limit(stored, most_bytes))
+
+    def unzip(self, stored: Path, name: str, members: list[str], most_bytes: int) -> Iterator[Path]:
+        require_modest_archive(stored, name, most_bytes)
+        with zipfile.ZipFile(stored) as archive:
+            for member in members:
+                with archive.open(member) as stream:
+                    yield self._copy(stream, name, most_bytes)

@@ -1,0 +1,83 @@
+"""What `manifest.json` says about a stored pair or pool."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from router_heads.pairs.provenance import Provenance
+from router_heads.storage.documents import Format
+from router_heads.storage.typed import optional
+
+MANIFEST = "manifest.json"
+PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
+POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
+SPLITS = ("train", "validation", "calibration", "test")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the maker of a pair or pool says about it. A pool has no small or large model."""
+
+    task: str
+    small: str = "small"
+    large: str = "large"
+    events: list[str] = field(default_factory=list)
+    encoders: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in `FeatureForm`
+    costs: dict[str, dict[str, float]] = field(default_factory=dict)  # unit -> components
+    row_cost_unit: str | None = None
+    recipes: dict[str, Any] = field(default_factory=dict)  # as in `FeatureForm`
+    source: Provenance = field(default_factory=Provenance)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PoolModel:
+    """Its columns in the table of rows end in its position: `outcome_0`, `cost_0` and so on."""
+
+    name: str
+    rows: int  # with an outcome, in all splits
+    right: float  # the sum of those outcomes
+    cost: float | None  # the mean, outside test
+    row_costs: bool  # whether every row with an outcome has a cost
+    logprob: str | None  # which kind the pool holds
+    read_from: dict[str, str]  # by role, the log's columns
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    path: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class SplitEntry:
+    rows: int
+    fingerprint: str
+    files: dict[str, FileEntry]
+    # Of a pool, so that any two of its models are a pair without reading a row:
+    column_digests: dict[str, str] | None = optional()
+    shared_rows: list[list[int]] | None = optional()  # for each two models, the rows on which both have an outcome
+
+
+@dataclass(frozen=True)
+class Manifest:
+    about: Description
+    metric: str
+    branches: dict[str, int]
+    columns: list[str]
+    categories: list[str]
+    states: list[float] | None  # over all splits; None for a pool
+    splits: dict[str, SplitEntry]
+    models: list[PoolModel] | None = optional()
+
+    @property
+    def format(self) -> Format:
+        return POOL_FORMAT if self.models else PAIR_FORMAT
+
+
+def is_pool(folder: Path) -> bool:
+    return POOL_FORMAT.names(folder / MANIFEST)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return (POOL_FORMAT if is_pool(folder) else PAIR_FORMAT).load(folder / MANIFEST, Manifest)

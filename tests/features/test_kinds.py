@@ -1,0 +1,181 @@
+"""Each kind of input gives the same features at import, in `route` and in `decide`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import router_heads
+from router_heads import Cascade, InputError, Router, export_router, route
+from router_heads.features.kinds.answer import Answer
+from router_heads.features.messages import chat_text, last_user_text
+from router_heads.features.rows import whole
+from router_heads.pairs.catalog import find_pair
+from tests.conftest import run_python
+from tests.logs import all_rows, imported, make_log
+from tests.planted import fit_all
+
+CHAT = [
+    {"role": "developer", "content": "Be brief."},
+    {
+        "role": "user",
+        "content": [{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": "x"}}],
+    },
+    {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": "7", "function": {"name": "look", "arguments": "{}"}}],
+    },
+    {"role": "tool", "content": "A pear"},
+    {"from": "human", "value": "Ripe?"},
+    {"role": "assistant", "content": "Yes."},
+]
+
+
+def test_a_chat_is_its_turns_without_the_answer_that_ends_it():
+    turns = ["system: Be brief.", "user: What is this?\n[image]", "assistant: look({})", "tool: A pear", "user: Ripe?"]
+    assert chat_text(CHAT) == "\n".join(turns)
+    assert last_user_text(CHAT) == chat_text(CHAT[4:]) == "Ripe?"
+
+
+def _chat_log():
+    log = make_log()
+    chats = [[*CHAT[:4], {"role": "user", "content": prompt}, CHAT[5]] for prompt in log.pop("prompt")]
+    return log.assign(messages=chats)
+
+
+SAVED = {
+    "jsonl": lambda log, path: log.to_json(path, orient="records", lines=True),
+    "csv of JSON": lambda log, path: log.assign(messages=log.messages.map(json.dumps)).to_csv(path, index=False),
+    "csv by pandas": lambda log, path: log.to_csv(path, index=False),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_chats_are_read_however_they_were_saved(form):
+    log = _chat_log()
+    SAVED[form](log, "log")
+    plain = log.assign(prompt=log.messages.map(chat_text))
+    assert imported("log")["splits"] == imported(plain, "plain")["splits"]
+
+
+def test_chats_in_parquet_with_a_prompt_alone_are_plain_prompts():
+    log = make_log()
+    log.assign(messages=[[{"role": "user", "content": text}] for text in log.prompt]).drop(columns="prompt").to_parquet(
+        "log"
+    )
+    assert imported("log")["splits"] == imported(log, "plain")["splits"]
+
+
+def _router():
+    fit_all("p", max_epochs=2)
+    export_router("router")
+    validation = find_pair("p").validation
+    router = Router.load("router")
+    stored = router.decide({branch: validation.features(branch) for branch in router.card["inputs"]}).score
+    return router, validation.column("id").astype(int), stored
+
+
+def test_a_chat_router_decides_on_messages_as_it_was_trained():
+    log = _chat_log()
+    imported(log)
+    router, rows, stored = _router()
+    chats = log.messages[rows].tolist()
+    assert router.decide(text=chats).score == pytest.approx(stored, abs=1e-6)
+    assert router.decide(text=chats[0]).score == pytest.approx(stored[0], abs=1e-6)
+    SAVED["csv by pandas"](log.iloc[rows], "new.csv")
+    assert [row["score"] for row in route(router, "new.csv")["decisions"]] == pytest.approx(stored, abs=1e-6)
+    for chat, words in (([CHAT[5]], "asks nothing"), ([CHAT[0], "hello"], "must have a role")):
+        with pytest.raises(InputError, match=words):
+            router.decide(text=chat)
+
+
+def test_a_router_of_plain_prompts_reads_a_chats_last_user_turn():
+    imported(make_log())
+    router, rows, stored = _router()
+    log = _chat_log().iloc[rows]
+    assert router.decide(text=log.messages.tolist()).score == pytest.approx(stored, abs=1e-6)
+    SAVED["jsonl"](log, "new.jsonl")
+    assert [row["score"] for row in route(router, "new.jsonl")["decisions"]] == pytest.approx(stored, abs=1e-6)
+
+
+def test_a_pair_reads_the_small_models_answer_only_when_told_to():
+    log = make_log()
+    log = log.assign(small_response=np.where(log.small, "It is 7.", "Well, if we"), small_logprob=np.log(log.conf))
+    assert set(imported(log)["branches"]) == {"text"}
+    splits = all_rows()["split"]
+    assert set(imported(log, answer="response", logprob="small_logprob")["branches"]) == {"text", "answer"}
+    assert all_rows()["split"].equals(splits)
+    router, rows, stored = _router()
+    new = log.iloc[rows]
+    decided = router.decide(text=new.prompt, answer=new.small_response, logprob=new.small_logprob)
+    assert decided.score == pytest.approx(stored, abs=1e-6)
+    new.to_csv("new.csv", index=False)
+    assert [row["score"] for row in route(router, "new.csv")["decisions"]] == pytest.approx(stored, abs=1e-6)
+    assert "after the small model's call" in Path("router/card.md").read_text()
+    with pytest.raises(InputError, match="needs the answer branch: pass answer="):
+        router.decide(text="Hello")
+    with pytest.raises(InputError, match="pass logprob= too"):
+        Cascade(router, str.upper, str.lower)("Hello")
+    with pytest.raises(TypeError, match="anwser"):
+        router.decide(text="Hello", anwser="Hi")
+
+
+def test_the_answers_measures_are_standardised_and_always_finite():
+    batch = {"logprob": np.array([-np.inf, -2.0, -0.5, 0.0, np.nan])}
+    features = whole(Answer().fit(batch).transform(batch)["answer"])
+    probabilities = np.exp(batch["logprob"][:4])
+    assert features[:4, 0] == pytest.approx((probabilities - probabilities.mean()) / probabilities.std(), abs=1e-6)
+    assert features[4].tolist() == pytest.approx([0, 0, 2])
+
+
+def test_only_the_commonest_categories_are_told_apart_and_import_says_so():
+    summary = imported(make_log(900).assign(category=np.arange(900) // 3))
+    assert len(find_pair("p").categories) == 256
+    assert "Of the 300 categories, a router tells apart the 256 commonest in train." in summary["notes"]
+
+
+NEW_KIND = """
+import numpy as np
+from router_heads.features.featuriser import Featuriser
+
+class Hour(Featuriser):
+    name = "hour"
+    arguments = numeric = ("hour",)
+    reads_columns = True
+
+    def transform(self, batch):
+        return {"hour": np.cos(np.asarray(batch["hour"]) * np.pi / 12)[:, None]}
+
+    def store(self, form):
+        form.recipes["hour"] = {}
+
+    @classmethod
+    def restore(cls, form, encoders):
+        return cls() if "hour" in form.recipes else None
+
+FEATURISER = Hour
+"""
+NEW_FORMAT = """
+from router_heads.importing.logs.log import Log
+
+FORMAT = "mine"
+
+def from_table(file, settings):
+    if file.table.has("asked", "ours", "theirs"):
+        return Log(file.path, file.table, FORMAT, text=["asked"], models={"a": "ours", "b": "theirs"})
+"""
+
+
+def test_a_new_input_and_a_new_format_are_one_file_each():
+    shutil.copytree(Path(router_heads.__file__).parent, "router_heads", ignore=shutil.ignore_patterns("bundled"))
+    Path("router_heads/features/kinds/hour.py").write_text(NEW_KIND)
+    Path("router_heads/importing/formats/mine.py").write_text(NEW_FORMAT)
+    log = make_log().rename(columns={"prompt": "asked", "small": "ours", "large": "theirs"})
+    log.assign(sent=12).to_csv("log.csv", index=False)
+    flags = ["--name", "p", "--encoder", "hashing", "--features", "hour=sent", "--json"]
+    pair = run_python("-m", "router_heads", "import", "log.csv", *flags).json
+    assert (pair["format"], pair["small"], pair["branches"]) == ("mine", "a", {"text": 512, "hour": 1})
+    assert set(np.load("pairs/p/train/hour.npy").ravel()) == {-1}
