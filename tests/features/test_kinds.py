@@ -1,6 +1,7 @@
 """Each kind of input gives the same features at import, in `route` and in `decide`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from router_heads.features.kinds.answer import Answer
 from router_heads.features.messages import chat_text, last_user_text
 from router_heads.features.rows import whole
 from router_heads.pairs.catalog import find_pair
-from tests.conftest import run_python
+from tests.conftest import ROOT, run_python
 from tests.logs import all_rows, imported, make_log
 from tests.planted import fit_all
 
@@ -137,45 +138,29 @@ def test_only_the_commonest_categories_are_told_apart_and_import_says_so():
     assert "Of the 300 categories, a router tells apart the 256 commonest in train." in summary["notes"]
 
 
-NEW_KIND = """
-import numpy as np
-from router_heads.features.featuriser import Featuriser
+NEW_ROUTER = """
+import router_heads as rh
 
-class Hour(Featuriser):
-    name = "hour"
-    arguments = numeric = ("hour",)
-    reads_columns = True
-
-    def transform(self, batch):
-        return {"hour": np.cos(np.asarray(batch["hour"]) * np.pi / 12)[:, None]}
-
-    def store(self, form):
-        form.recipes["hour"] = {}
-
-    @classmethod
-    def restore(cls, form, encoders):
-        return cls() if "hour" in form.recipes else None
-
-FEATURISER = Hour
-"""
-NEW_FORMAT = """
-from router_heads.importing.logs.log import Log
-
-FORMAT = "mine"
-
-def from_table(file, settings):
-    if file.table.has("asked", "ours", "theirs"):
-        return Log(file.path, file.table, FORMAT, text=["asked"], models={"a": "ours", "b": "theirs"})
+settings = rh.ImportSettings(small="small", large="large", encoder="hashing", features={"hour": "sent"})
+pair = rh.import_pair("log.csv", "p", settings)
+assert (pair["format"], pair["branches"]) == ("my tool", {"text": 512, "hour": 1})
+rh.train([rh.Fit("p", trainer=rh.TrainerSettings(max_epochs=1))], logger=rh.LoggerSettings("none"))
+rh.export_router("router")
+router = rh.Router.load("router")
+noon, midnight = (router.decide(text="Hello", hour=hour).score for hour in (12, 0))
+assert noon != midnight
+assert rh.route(router, "new.csv")["decisions"][0]["score"] == noon
 """
 
 
-def test_a_new_input_and_a_new_format_are_one_file_each():
+def test_the_format_and_the_input_that_the_docs_add_are_one_file_each():
+    adapter, featuriser = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL | re.MULTILINE
+    )
     shutil.copytree(Path(router_heads.__file__).parent, "router_heads", ignore=shutil.ignore_patterns("bundled"))
-    Path("router_heads/features/kinds/hour.py").write_text(NEW_KIND)
-    Path("router_heads/importing/formats/mine.py").write_text(NEW_FORMAT)
-    log = make_log().rename(columns={"prompt": "asked", "small": "ours", "large": "theirs"})
-    log.assign(sent=12).to_csv("log.csv", index=False)
-    flags = ["--name", "p", "--encoder", "hashing", "--features", "hour=sent", "--json"]
-    pair = run_python("-m", "router_heads", "import", "log.csv", *flags).json
-    assert (pair["format"], pair["small"], pair["branches"]) == ("mine", "a", {"text": 512, "hour": 1})
-    assert set(np.load("pairs/p/train/hour.npy").ravel()) == {-1}
+    Path("router_heads/importing/formats/mine.py").write_text(adapter)
+    Path("router_heads/features/kinds/hour.py").write_text(featuriser)
+    log = make_log().assign(sent=np.arange(120) % 24).rename(columns={"prompt": "asked"})
+    log.melt(["asked", "sent"], ["small", "large"], "engine", "verdict").to_csv("log.csv", index=False)
+    Path("new.csv").write_text("asked,sent\nHello,12\n")
+    run_python("-c", NEW_ROUTER).ok()

@@ -92,3 +92,20 @@ def test_pairs_that_were_split_by_outcome_are_warned_of_everywhere(expected, cli
     for text in (printed, page, " ".join(export_router("router")["about"]["warnings"])):
         assert "split the old way" in text
         assert "repeat its import command with --force" in text
+
+
+@pytest.mark.parametrize("name", ["chat", "cp1251", "mmmu", "ids", "leak"])
+def test_repeating_an_import_that_is_now_read_otherwise_keeps_its_pair_and_warns(name, cli):
+    stored, cases = _unpacked("0158f8b_misread")[name], ROOT / "tests/importing/cases"
+    words = [cases / word if (cases / word).exists() else word for word in stored["command"]]
+    before = files_under("pairs")
+    again = cli("import", *words, "--name", name, "--encoder", "lengths:encode", "--json").json
+    assert (again["states"], files_under("pairs")) == (stored["states"], before)
+    assert again["warnings"][-1].startswith("This release")
+    assert "--force" in again["notes"][-1]
+
+
+def test_a_stored_pool_and_its_pairs_open():
+    expected = _unpacked("pool_1")
+    assert inspect_pair("pool")["results"] == expected["results"]
+    assert expected["tiny+grand"].items() <= inspect_pair("pool+tiny+grand").items()

@@ -26,6 +26,7 @@ def _check(key: str, vector: bytes) -> str:
 
 def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[int], Any]) -> tuple[np.ndarray, int]:
     with closing(sqlite3.connect(path, timeout=60)) as store:
+        store.execute("PRAGMA synchronous = OFF")  # what a power cut damages is found, and encoded again
         store.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, vector BLOB, checksum TEXT)")
         vectors: dict[int, bytes] = {}
         for row, key in enumerate(keys):

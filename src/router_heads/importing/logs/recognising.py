@@ -9,7 +9,7 @@ from types import ModuleType
 from router_heads.errors import InputError
 from router_heads.importing import formats
 from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import HINTS
+from router_heads.importing.logs.usual import HINTS, TEXTS
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.file import Reading, UserFile
 from router_heads.importing.tables.reading import Source, open_files
@@ -40,7 +40,8 @@ def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings:
 
 def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequence[str] = ()) -> list[Log]:
     modules = adapters()
-    reading = Reading([*settings.hints, *hints, *HINTS], settings.sheet, settings.encoding)
+    named = [*settings.hints, *hints]
+    reading = Reading([*named, *HINTS], settings.sheet, settings.encoding, lone=[*named, *TEXTS])
     archives = [module.ARCHIVE for module in modules if hasattr(module, "ARCHIVE")]
     logs, paths = list[Log](), set[Path]()
     for source in sources:

@@ -101,29 +101,48 @@ def read_parquet(stored: Path, name: str) -> Table:
     return Table.of(columns, name, range(1, metadata.num_rows + 1))
 
 
-def _arrow_fields(stored: Path, is_stream: bool, fields: list[int]) -> pa.Table:
-    """Mapped, so that the other fields are never touched."""
-    opener = pa.ipc.open_stream if is_stream else pa.ipc.open_file
-    table = opener(pa.memory_map(str(stored)), options=pa.ipc.IpcReadOptions(included_fields=fields)).read_all()
-    table.validate(full=True)
-    return table
+def _arrow_reader(stored: Path, fields: list[int]) -> pa.RecordBatchReader | pa.RecordBatchFileReader:
+    """Mapped, so that the other fields are never touched. No fields means all."""
+    file = pa.memory_map(str(stored))
+    opener = pa.ipc.open_stream if file.read_at(4, 0) == ARROW_STREAM else pa.ipc.open_file
+    return opener(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
 
 
-def _arrow_column(stored: Path, is_stream: bool, field: int, steps: Steps) -> pa.ChunkedArray:
-    return _leaf(_arrow_fields(stored, is_stream, [field]), steps)
+def _arrow_batches(stored: Path, field: int) -> Iterator[pa.Table]:
+    reader = _arrow_reader(stored, [field])
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        batch.validate(full=True)
+        yield pa.table(batch)
 
 
-def read_arrow(stored: Path, name: str, *, is_stream: bool) -> Table:
+def _arrow_column(stored: Path, field: int, steps: Steps) -> pa.ChunkedArray:
+    return _leaf(pa.concat_tables(_arrow_batches(stored, field)), steps)
+
+
+def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.ndarray) -> Cells:
+    """A batch at a time, since a compressed one is unpacked in memory."""
+    cells, start = {}, 0
+    with reading_as("Arrow file", name):
+        for batch in _arrow_batches(stored, field):
+            column = _leaf(batch, steps)
+            cells |= {row: column[row - start].as_py() for row in rows.tolist() if 0 <= row - start < len(batch)}
+            start += len(batch)
+            if start > rows.max():
+                break
+        return Cells.of_chunks([[cells[row] for row in rows.tolist()]])
+
+
+def read_arrow(stored: Path, name: str) -> Table:
     """Arrow's file and stream forms, which are also Feather and the shards of a saved Hugging Face dataset."""
-    opener = pa.ipc.open_stream if is_stream else pa.ipc.open_file
-    schema = opener(pa.memory_map(str(stored))).schema
+    schema = _arrow_reader(stored, []).schema
     narrow = next((at for at, field in enumerate(schema) if pa.types.is_primitive(field.type)), 0)
-    rows = len(_arrow_fields(stored, is_stream, [narrow]))
+    rows = sum(map(len, _arrow_batches(stored, narrow)))
     require_size(name, rows, len(schema))
     columns = []
     for at, field in enumerate(schema):
         for steps, kind in _leaves([field]):
-            read = partial(_arrow_column, stored, is_stream, at, steps)
-            load, pick = partial(_loaded, read, "Arrow file", name), partial(_picked, read, "Arrow file", name)
+            load = partial(_loaded, partial(_arrow_column, stored, at, steps), "Arrow file", name)
+            pick = partial(_arrow_cells, stored, name, at, steps)
             columns.append((".".join(steps), Column(load, pick, bulky=pa.types.is_nested(kind))))
     return Table.of(columns, name, range(1, rows + 1))

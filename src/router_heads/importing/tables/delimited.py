@@ -4,10 +4,11 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from router_heads.errors import InputError
+from router_heads.importing.tables.archives import Scratch
 from router_heads.importing.tables.grids import HEADER_WITHIN, Row, count_named, grid_table
 from router_heads.importing.tables.table import Table
 from router_heads.importing.tables.text import TextFile
@@ -15,8 +16,9 @@ from router_heads.importing.tables.text import TextFile
 MAX_CELL_CHARACTERS = 16 << 20
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\uffff"  # no character of any text
-_SNIFFED_CHARACTERS = 2000  # of a line; the sniffer's time grows with the square of its sample
-_SNIFFED_LINES = 10
+_HEADER_CHARACTERS = 10_000
+_SNIFFED_LINES = 500
+_SNIFF = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true)"
 
 
 def _rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]:
@@ -30,35 +32,42 @@ def _rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]
         raise csv.Error(f"row {line}: {error}") from None
 
 
-def _separator(top: list[str], hints: Collection[str]) -> str:
-    """The one that sets known column names apart in the header. Where names do not tell, the sniffer's."""
+def _sniffed(sample: str) -> str:
+    import duckdb
+
+    scratch = Scratch()
+    path = scratch.folder / "sample.csv"
+    path.write_text(sample, encoding="utf-8")
+    with duckdb.connect(config={"threads": 1}) as connection:
+        try:
+            return str(connection.execute(_SNIFF, [str(path)]).fetchall()[0][0])
+        except duckdb.Error:
+            return ","
+
+
+def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) -> str:
+    """The one that sets known column names apart, or else DuckDB's choice. It would cut a lone column of prompts."""
+    lines = list(islice(file.lines(), _SNIFFED_LINES))
+    top = [line[:_HEADER_CHARACTERS] for line in lines if line.strip()][:HEADER_WITHIN]
     named = {
-        (at, separator): count_named((cell.strip().strip('"') for cell in line.split(separator)), hints)
-        for at, line in enumerate(top)
+        separator: max((count_named(line.replace('"', "").split(separator), hints) for line in top), default=0)
         for separator in _SEPARATORS
     }
-    most = max(named.values(), default=0)
-    start = min((at for (at, _), count in named.items() if count == most), default=0)
-    if most:
-        fitting = [
-            separator for separator in _SEPARATORS if named[start, separator] == most and separator in top[start]
-        ]
-    else:
-        start = next((at for at, line in enumerate(top) if set(line) & set(_SEPARATORS)), 0)
-        fitting = [separator for separator in _SEPARATORS if any(separator in line for line in top[start : start + 1])]
-    if len(fitting) > 1:
-        with suppress(csv.Error):
-            sample = "".join(line[:_SNIFFED_CHARACTERS] for line in top[start : start + _SNIFFED_LINES])
-            return csv.Sniffer().sniff(sample, "".join(fitting)).delimiter
-    return fitting[0] if fitting else _NO_SEPARATOR
+    telling = [separator for separator, count in named.items() if count > 1]
+    if len(telling) == 1:
+        return telling[0]
+    if not telling and count_named([line.replace('"', "") for line in top[:1]], lone):
+        return _NO_SEPARATOR
+    quotes = accumulate(line.count('"') for line in lines)
+    closed = [number for number, count in enumerate(quotes, 1) if count % 2 == 0]  # lines that end outside a cell
+    return _sniffed("".join(lines[: max(closed, default=len(lines))]))
 
 
-def read_delimited(file: TextFile, hints: Collection[str]) -> Table:
+def read_delimited(file: TextFile, hints: Collection[str], lone: Collection[str]) -> Table:
+    """A file that starts with one of the `lone` names, alone on its line, has that one column."""
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     declared = re.fullmatch(r'"?sep=(.)"?\n', next(file.lines(), ""))
-    separator = (
-        declared[1] if declared else _separator(list(islice(filter(str.strip, file.lines()), HEADER_WITHIN)), hints)
-    )
+    separator = declared[1] if declared else _separator(file, hints, lone)
 
     def lines() -> Iterator[str]:
         return chain(["\n"], islice(file.lines(), 1, None)) if declared else file.lines()

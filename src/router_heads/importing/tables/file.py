@@ -38,6 +38,7 @@ class Reading:
     hints: Collection[str] = ()
     sheet: str | None = None
     encoding: str | None = None
+    lone: Collection[str] = ()  # names that a file's only column may have
 
 
 class UserFile:
@@ -113,7 +114,7 @@ class UserFile:
             with reading_as("Parquet file", self.name):
                 return arrow.read_parquet(self.stored, self.name).kept_with(self._owner)
         with reading_as("Arrow file", self.name):
-            table = arrow.read_arrow(self.stored, self.name, is_stream=self.start == arrow.ARROW_STREAM)
+            table = arrow.read_arrow(self.stored, self.name)
         return table.kept_with(self._owner)
 
     @cached_property
@@ -123,6 +124,6 @@ class UserFile:
         if self.document is not None:
             return self._document_table(self.document)
         if not self._is_json:
-            return read_delimited(self._text, self._reading.hints)
+            return read_delimited(self._text, self._reading.hints, self._reading.lone)
         records = array_records(self._text) if self._opening.startswith("[") else line_records(self._text)
         return records_table(records, self.name)

@@ -114,4 +114,4 @@ def open_files(source: Source, reading: Reading, whole: Collection[str] = ()) ->
 def read_table(source: Source, hints: Collection[str] = ()) -> Table:
     if not isinstance(source, pd.DataFrame):
         require_file(Path(source), MAX_FILE_BYTES)
-    return stack_tables([file.table for file in open_files(source, Reading(hints))])
+    return stack_tables([file.table for file in open_files(source, Reading(hints, lone=hints))])

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,6 +53,10 @@ class TextFile:
 
     def _lines_outside_utf8(self) -> bytes:
         """A sample for the detector; empty if the file is UTF-8."""
+        with suppress(UnicodeDecodeError), open(self.stored, encoding="utf-8", newline="") as text:
+            while text.read(_BLOCK):
+                pass
+            return b""
         sample, has_utf8 = bytearray(), False
         with open(self.stored, "rb") as file:
             for number, line in enumerate(file, 1):
