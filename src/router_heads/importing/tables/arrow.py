@@ -122,7 +122,7 @@ def _arrow_column(stored: Path, field: int, steps: Steps) -> pa.ChunkedArray:
 
 def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.ndarray) -> Cells:
     """A batch at a time, since a compressed one is unpacked in memory."""
-    cells, start = {}, 0
+    cells, start = dict[int, object](), 0
     with reading_as("Arrow file", name):
         for batch in _arrow_batches(stored, field):
             column = _leaf(batch, steps)
