@@ -212,6 +212,14 @@ def test_a_guessed_encoding_is_said_and_a_named_one_settles_it(encoding, names):
             imported("log.csv", encoding=wrong)
 
 
+@pytest.mark.parametrize("header", [["prompt", "tiny", "grand"], ["Frage", "tiny", "grand"]])
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_the_separator_is_found_with_few_known_names_or_none(header, separator):
+    body = pd.DataFrame([["a, b; c | d", 1, 0]] * 9, columns=header).to_csv(index=False, sep=separator)
+    Path("t.csv").write_text(f"Results, as exported\n{body}   \n")
+    assert read_table("t.csv", ["prompt"]).columns == header
+
+
 @pytest.mark.parametrize("form", ["jsonl", "parquet", "csv"])
 def test_a_dotted_path_leads_into_lists_and_objects(form):
     frame = pd.DataFrame({"reply": [{"choices": [{"text": "a"}, {"text": f"b{n}"}]} for n in range(3)]})

@@ -103,6 +103,9 @@ def test_repeating_an_import_that_is_now_read_otherwise_keeps_its_pair_and_warns
     assert (again["states"], files_under("pairs")) == (stored["states"], before)
     assert again["warnings"][-1].startswith("This release")
     assert "--force" in again["notes"][-1]
+    if name == "cp1251":  # other commands are still refused
+        cli("import", *words, "--name", name, "--text", "large").refused("'large' cannot be used")
+        cli("import", cases / "ratings/log.csv", "--name", name).refused("--scale 1 5")
 
 
 def test_a_stored_pool_and_its_pairs_open():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.features.spelling import clean_text
+from router_heads.features.spelling import clean_text, spelling_key
 
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant", "model": "assistant", "function": "tool"}
 _LISTS = (list, tuple, np.ndarray)
@@ -56,7 +56,7 @@ def _call_text(call: Any) -> str:
 def _turn(message: Any) -> Turn:
     if not isinstance(message, Mapping):
         raise InputError(f"a chat's message must have a role and content, and one is a {type(message).__name__}")
-    role = str(message.get("role") or message.get("from") or "tool").casefold()
+    role = spelling_key(str(message.get("role") or message.get("from") or "tool"))
     content = next((message[key] for key in ("content", "value", "parts", "output") if _filled(message, key)), None)
     parts = [content_text(content)]
     if isinstance(message.get("tool_calls"), _LISTS):

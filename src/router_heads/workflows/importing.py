@@ -1,5 +1,6 @@
 """Makes pairs and pools."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +11,11 @@ import pandas as pd
 from router_heads.errors import DoubtError, InputError
 from router_heads.features.kinds.chat import Chat
 from router_heads.importing.assembling import Assembled, assemble
+from router_heads.importing.inputs.arrays import names_columns
 from router_heads.importing.paper import paper_pairs
-from router_heads.importing.settings import ImportSettings
+from router_heads.importing.results.outcome_cells import NotOutcomesError
+from router_heads.importing.settings import ImportSettings, names
+from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED, find_stored
 from router_heads.pairs.manifest import MANIFEST
@@ -46,6 +50,14 @@ def _is_read_otherwise(earlier: Pair, made: Assembled, settings: ImportSettings)
     return before.format != now.format or made.about.recipes.get("text") == Chat.name or made.is_corrected
 
 
+def _names_its_columns(earlier: Pair, settings: ImportSettings) -> bool:
+    """Whether each input column that the flags name is one that the pair was made from."""
+    recorded = [name_key(name) for columns in (earlier.about.source.columns or {}).values() for name in columns]
+    sources = [settings.text, settings.category, settings.hidden, *settings.features.values()]
+    named = [name for source in sources if source is not None and names_columns(source) for name in names(source)]
+    return all(fnmatch.filter(recorded, name_key(name.split(",")[0])) for name in named)
+
+
 def _kept(earlier: Pair, why: str) -> dict[str, Any]:
     summary = summary_of(earlier)
     summary["notes"].append(_KEPT)
@@ -62,6 +74,8 @@ def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSet
     try:
         made = assemble(sources, name, settings, by_outcome=True)
     except DoubtError as doubt:
+        if isinstance(doubt, NotOutcomesError) or not _names_its_columns(earlier, settings):
+            raise
         return _kept(earlier, f"This release would not import these logs with these flags. {doubt}")
     about = replace(made.about, source=earlier.about.source, recipes=earlier.about.recipes)
     try:

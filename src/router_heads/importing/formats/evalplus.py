@@ -1,9 +1,11 @@
 """EvalPlus: one JSON object, whose `eval` holds each task's attempts. It names neither the model nor the prompt."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from router_heads.features.spelling import spelling_key
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.repeats import average_repeats
 from router_heads.importing.settings import ImportSettings
@@ -11,7 +13,7 @@ from router_heads.importing.tables.file import UserFile
 from router_heads.importing.tables.records import table_of
 
 FORMAT = "EvalPlus"
-_PASSED = ("pass", "success")
+_STATUSES = {"pass": 1.0, "success": 1.0, "fail": 0.0, "failed": 0.0, "timeout": 0.0, "timed out": 0.0}
 _TEXT, _BOTH, _BASE = "problem in the solution", "base and plus pass", "base passes"
 _SIGNATURE = re.compile(r"^def .{0,500}?:[ \t]*$", re.MULTILINE | re.DOTALL)
 _DOCSTRING = re.compile(r"\s*r?(\"\"\"|''').*?\1", re.DOTALL)
@@ -34,15 +36,20 @@ def _attempts(results: Any) -> list[dict[str, Any]]:
     return [{"base_status": base[0], "plus_status": more[0]} for base, more in zip(results["base"], plus, strict=False)]
 
 
+def _passed(status: Any) -> float:
+    """NaN for a status that EvalPlus does not write."""
+    return _STATUSES.get(spelling_key(str(status)), math.nan)
+
+
 def _records(tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for task, results in tasks.items():
         for attempt in _attempts(results):
-            base = attempt["base_status"] in _PASSED
+            base = _passed(attempt["base_status"])
             record = {"task_id": task, _BASE: base}
             if attempt.get("plus_status") is not None:
-                record[_BOTH] = base and attempt["plus_status"] in _PASSED
+                record[_BOTH] = base and base * _passed(attempt["plus_status"])
             if "solution" in attempt:
-                record |= {"solution": attempt["solution"], _TEXT: _problem(attempt["solution"]) or task}
+                record |= {"solution": attempt["solution"], _TEXT: _problem(attempt["solution"] or "") or task}
             yield record
 
 

@@ -61,7 +61,9 @@ def _mean_logprob(cell: Any) -> float:
     if tokens is None or tokens == "" or tokens == []:
         return np.nan
     try:
-        return fmean(at_path(token, ["logprob"]) if isinstance(token, dict) else token for token in tokens)
+        values = [at_path(token, ["logprob"]) if isinstance(token, dict) else token for token in tokens]
+        known = [float(value) for value in values if value is not None]
+        return fmean(known) if known else np.nan
     except (TypeError, ValueError, OverflowError):
         return np.inf
 

@@ -10,6 +10,10 @@ from router_heads.importing.tables.table import NOT_AN_OUTCOME, Table
 MOST_STRAY = 0.2
 
 
+class NotOutcomesError(DoubtError):
+    """A column holds predictions or ratings."""
+
+
 def outcome_rule(settings: ImportSettings) -> str:
     return "is not a rating from {:g} to {:g}".format(*settings.scale) if settings.scale else NOT_AN_OUTCOME
 
@@ -27,9 +31,9 @@ def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: Impor
     advice = "If the column holds predictions, name the true answers with --label."
     values, unreadable = table.parse(column)
     if unreadable[stray].any() or not np.isfinite(values[stray]).all():
-        raise DoubtError(f"{complaint} {advice}")
+        raise NotOutcomesError(f"{complaint} {advice}")
     ends = [f"{end:g}" for end in (np.nanmin(values), np.nanmax(values))]
-    raise DoubtError(
+    raise NotOutcomesError(
         f"{complaint} {advice} If it holds ratings, give the worst and the best with --scale LOW HIGH.",
         [["--scale", *ends]] if ends[0] != ends[1] else [],
     )

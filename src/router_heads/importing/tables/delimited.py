@@ -45,19 +45,21 @@ def _sniffed(sample: str) -> str:
             return ","
 
 
+def _most_named(lines: list[str], separator: str, hints: Collection[str]) -> int:
+    return max((count_named(line.split(separator), hints) for line in lines if separator in line), default=0)
+
+
 def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) -> str:
     """The one that sets known column names apart, or else DuckDB's choice. It would cut a lone column of prompts."""
-    lines = list(islice(file.lines(), _SNIFFED_LINES))
-    top = [line[:_HEADER_CHARACTERS] for line in lines if line.strip()][:HEADER_WITHIN]
-    named = {
-        separator: max((count_named(line.replace('"', "").split(separator), hints) for line in top), default=0)
-        for separator in _SEPARATORS
-    }
-    telling = [separator for separator, count in named.items() if count > 1]
+    lines = list(islice(filter(str.strip, file.lines()), _SNIFFED_LINES))
+    top = [line[:_HEADER_CHARACTERS].replace('"', "") for line in lines[:HEADER_WITHIN]]
+    named = {separator: _most_named(top, separator, hints) for separator in _SEPARATORS}
+    most = max(named.values())
+    if most < 2 and count_named(top[:1], lone):
+        return _NO_SEPARATOR
+    telling = [separator for separator, count in named.items() if count == most]
     if len(telling) == 1:
         return telling[0]
-    if not telling and count_named([line.replace('"', "") for line in top[:1]], lone):
-        return _NO_SEPARATOR
     quotes = accumulate(line.count('"') for line in lines)
     closed = [number for number, count in enumerate(quotes, 1) if count % 2 == 0]  # lines that end outside a cell
     return _sniffed("".join(lines[: max(closed, default=len(lines))]))
