@@ -79,7 +79,7 @@ def _router():
     return router, validation.column("id").astype(int), stored
 
 
-def test_a_chat_router_decides_on_messages_as_it_was_trained():
+def test_a_chat_router_decides_on_messages_as_it_was_trained(caplog):
     log = _chat_log()
     imported(log)
     router, rows, stored = _router()
@@ -88,6 +88,9 @@ def test_a_chat_router_decides_on_messages_as_it_was_trained():
     assert router.decide(text=chats[0]).score == pytest.approx(stored[0], abs=1e-6)
     SAVED["csv by pandas"](log.iloc[rows], "new.csv")
     assert [row["score"] for row in route(router, "new.csv")["decisions"]] == pytest.approx(stored, abs=1e-6)
+    assert "system prompt" not in caplog.text
+    router.decide(text="A bare prompt")
+    assert "trained on chats with a system prompt" in caplog.text
     for chat, words in (([CHAT[5]], "asks nothing"), ([CHAT[0], "hello"], "must have a role")):
         with pytest.raises(InputError, match=words):
             router.decide(text=chat)
@@ -97,7 +100,7 @@ def test_a_router_of_plain_prompts_reads_a_chats_last_user_turn():
     imported(make_log())
     router, rows, stored = _router()
     log = _chat_log().iloc[rows]
-    assert router.decide(text=log.messages.tolist()).score == pytest.approx(stored, abs=1e-6)
+    assert router.decide(text=iter(log.messages)).score == pytest.approx(stored, abs=1e-6)
     SAVED["jsonl"](log, "new.jsonl")
     assert [row["score"] for row in route(router, "new.jsonl")["decisions"]] == pytest.approx(stored, abs=1e-6)
 
@@ -116,7 +119,7 @@ def test_a_pair_reads_the_small_models_answer_only_when_told_to():
     new.to_csv("new.csv", index=False)
     assert [row["score"] for row in route(router, "new.csv")["decisions"]] == pytest.approx(stored, abs=1e-6)
     assert "after the small model's call" in Path("router/card.md").read_text()
-    with pytest.raises(InputError, match="needs the answer branch: pass answer="):
+    with pytest.raises(InputError, match="needs the answer branch: pass answer= and logprob="):
         router.decide(text="Hello")
     with pytest.raises(InputError, match="pass logprob= too"):
         Cascade(router, str.upper, str.lower)("Hello")

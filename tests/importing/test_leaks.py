@@ -15,7 +15,7 @@ def test_the_large_models_columns_are_no_features(column):
         imported(log, small="gpt-4-mini", large="gpt-4", large_cost="bill", features=column)
 
 
-@pytest.mark.parametrize("column", ["gpt-4-mini_cost", "largest_number", "enlarge"])
+@pytest.mark.parametrize("column", ["gpt-4-mini_cost", "gpt-4-mini.logprob", "largest_number", "enlarge", "score"])
 def test_the_small_models_columns_and_the_inputs_are(column):
     log = make_log().rename(columns={"small": "gpt-4-mini", "large": "gpt-4"}).assign(**{column: 1.0})
     assert imported(log, small="gpt-4-mini", large="gpt-4", features=column)["branches"]["features"] == 1

@@ -187,3 +187,15 @@ def test_predictions_are_not_silently_taken_for_outcomes():
     )
     with pytest.raises(InputError, match="'2' is not an outcome.* --label"):
         imported(log, small="digit", large="large", drop_bad_rows=True)
+
+
+def test_predictions_that_miss_by_punctuation_are_warned_of():
+    log = make_log().assign(truth="B", a=np.resize(["B.", "(B)", "b", "C."], 120), b="B")
+    summary = imported(log, label="truth", small="a", large="b")
+    assert "60 predictions of 'a' count as wrong" in summary["warnings"][0]
+
+
+def test_what_only_looks_like_a_chat_is_read_as_it_is():
+    log = make_log().drop(columns="prompt").assign(messages=np.arange(120) % 5)
+    assert set(imported(log, confidence="conf")["branches"]) == {"confidence"}
+    assert imported(log.assign(prompt='[{"from": "port ' + log.id + '", "role": "ship"}]'))["input"] == "text"

@@ -191,3 +191,56 @@ def test_public_logs_are_pools_with_no_other_flag(shared, path, rows, models, ri
     pool = imported(shared / path, pool=True, encoder=lambda texts: np.array([[len(text)] for text in texts]))
     assert (pool["rows"], len(pool["models"])) == (rows, models)
     assert {name: pool["results"][name]["right"] for name in right} == right
+
+
+def test_a_folder_gives_a_pool_every_kind_of_log_and_tells_a_pair_what_it_passed_over():
+    log = long_log()
+    Path("logs").mkdir()
+    log[:240].to_csv("logs/day1.csv", index=False)
+    log[240:].to_csv("logs/day2.csv.gz", index=False)
+    Path("logs/results.json").write_text('{"accuracy": 0.5}')
+    assert imported("logs", pool=True)["models"] == MODELS
+    assert (
+        "'logs/day2.csv.gz' in the same folder are not read" in imported("logs", small="tiny", large="mid")["notes"][0]
+    )
+
+
+def test_the_models_column_may_be_named_or_nested():
+    log = long_log()[[*ABOUT_INPUT, "model", "correct"]]
+    expected = imported(log, pool=True)["splits"]
+    assert imported(log.rename(columns={"model": "engine"}), pool=True, model_column="engine")["splits"] == expected
+    nested = {"model": "request.model", "prompt": "request.prompt", "correct": "eval.passed"}
+    assert imported(log.rename(columns=nested), pool=True)["splits"] == expected
+
+
+def test_a_wide_pool_never_picks_among_a_models_outcomes_or_loses_a_model():
+    log = make_log().assign(small_score=0.5, large_score=0.25)
+    with pytest.raises(InputError, match="(?s)could be a model's outcome.*--outcome score.*--models small large"):
+        imported(log, pool=True)
+    assert imported(log, pool=True, models=["small", "large"])["results"]["large"]["right"] == log.large.sum()
+    assert imported(log, pool=True, outcome="score")["results"]["large"]["right"] == 30
+    log = make_log().assign(third=["error"] * 30 + ["1"] * 90, percent=100, any_correct=1)
+    with pytest.raises(InputError, match="column 'third': 'error' is not an outcome.*--drop-bad-rows"):
+        imported(log, pool=True)
+    pool = imported(log, pool=True, drop_bad_rows=True)
+    assert {name: own["rows"] for name, own in pool["results"].items()} == {"small": 120, "large": 120, "third": 90}
+    assert "'percent', 'any_correct' are not" in pool["notes"][0]
+
+
+def test_arrays_follow_the_first_of_several_frames():
+    log = long_log()
+    frames = [log[:120], log[120:240][::-1], log[240:].sample(frac=1, random_state=0)]
+    imported(frames, pool=True, features=np.arange(120.0))
+    train = find_pair("p", "tiny", "mid").train
+    assert train.features("features").ravel().tolist() == train.column("id").astype(int).tolist()
+
+
+def test_prices_find_prefixed_and_dated_names_and_count_cached_tokens():
+    names = dict(zip(MODELS, ["openai:gpt-4o", "gpt-4o-mini-2024-07-18", "other"], strict=True))
+    log = long_log().replace({"model": names}).assign(cache_read_input_tokens=900)
+    log.loc[300:, "cost"] = np.nan
+    pool = imported(log, pool=True, prices={"gpt-4o": {"input": 2e6}, "openai/gpt-4o-mini": {"input": 1e6}})
+    assert all_rows().loc["000", ["cost_0", "cost_1", "cost_2"]].tolist() == [2000, 1000, 0.75]
+    assert "no price for 'other'" in pool["warnings"][0]
+    assert "'other' has a cost on 60 of its 120 rows" in pool["warnings"][1]
+    assert find_pair("p", "gpt-4o", "other").about.small == "openai:gpt-4o"

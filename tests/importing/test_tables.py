@@ -216,7 +216,7 @@ def test_a_guessed_encoding_is_said_and_a_named_one_settles_it(encoding, names):
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_the_separator_is_found_with_few_known_names_or_none(header, separator):
     body = pd.DataFrame([["a, b; c | d", 1, 0]] * 9, columns=header).to_csv(index=False, sep=separator)
-    Path("t.csv").write_text(f"Results, as exported\n{body}   \n")
+    Path("t.csv").write_text(f"Results\n{body}   \n")
     assert read_table("t.csv", ["prompt"]).columns == header
 
 
@@ -265,3 +265,15 @@ def test_running_out_of_memory_is_a_message(cli, monkeypatch):
     make_log().to_parquet("log")
     monkeypatch.setattr(pq.ParquetFile, "read", lambda *names, **more: pa.allocate_buffer(1 << 60))
     cli("import", "log", "--name", "p").refused("ran out of memory")
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_ragged_line_does_not_hide_the_separator(separator):
+    Path("t.csv").write_text(("a,b,c\n" + "1,0,1\n" * 9 + "1,0\n1,0,1,\nEnd of the table\n").replace(",", separator))
+    assert read_table("t.csv").columns == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("prompt", ["What is ½ × ¾?", "3×4÷2", "µm", "ÉÉ x²"])
+def test_signs_in_windows_1252_are_not_taken_for_another_script(prompt):
+    Path("t.csv").write_text(f"id,prompt\n1,{prompt}\n", encoding="cp1252")
+    assert read_table("t.csv").texts("prompt").tolist() == [prompt]

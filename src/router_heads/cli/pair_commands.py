@@ -20,6 +20,7 @@ _FLAGS: dict[str, list[tuple[str, str | tuple[str, ...], str, dict[str, Any]]]] 
         ("large", "NAME", "the same for the large model", _MANY),
         ("label", "COLUMN", "the true answer; --small and --large are then predictions", _MANY),
         ("outcome", "COLUMN", "the outcome column in each model's own file", {}),
+        ("model-column", "COLUMN", "the one that names each row's model (default: model)", {}),
         ("metric", "NAME", "accuracy or macro_f1 (default: macro_f1 for several labels)", {}),
         ("filter", "NAME", "which of lm-evaluation-harness's filters", {}),
         ("scale", ("LOW", "HIGH"), "outcomes are ratings, from the worst to the best", {"type": float, "nargs": 2}),

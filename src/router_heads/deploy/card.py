@@ -25,6 +25,8 @@ def _input_lines(document: RouterDocument) -> list[str]:
     late = [name for name in document.inputs if known_after(name)]
     if late:
         lines.append(f"It decides after the small model's call, which gives {', '.join(late)}.")
+    if document.text_columns and document.recipes.get("text") == "chat":
+        lines.append("The text is a whole chat: pass its list of messages, with any system prompt.")
     if len(document.text_columns) > 1:
         lines.append(f"The text is {listing(document.text_columns)}, in this order, joined by line breaks.")
     for branch, identity in document.encoders.items():

@@ -1,7 +1,7 @@
 """From what a caller passes to the arrays that the graph takes. What does not fit is refused by name."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ _KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY))
 
 
 class MissingBranchError(InputError):
-    def __init__(self, branch: str, arguments: tuple[str, ...]) -> None:
+    def __init__(self, branch: str, arguments: tuple[str, ...], joiner: str = " or ") -> None:
         """`arguments` are those of `decide` that would give the branch; none if it must come ready-made."""
-        how = " or ".join(f"{name}=" for name in arguments) or f"features={{{branch!r}: array}}"
+        how = joiner.join(f"{name}=" for name in arguments) or f"features={{{branch!r}: array}}"
         super().__init__(f"This router needs the {branch} branch: pass {how}.")
         self.branch, self.arguments = branch, arguments
 
@@ -34,12 +34,14 @@ def input_type(name: str) -> type:
 class Inputs:
     def __init__(self, document: RouterDocument, encoder: Any = None, image_encoder: Any = None) -> None:
         self.widths, self.recipes = document.inputs, document.recipes
+        self._roles = list(document.about.columns)
         self._encoders = RecordedEncoders(document, encoder, image_encoder)
         self._featurisers = [found for kind in KINDS if (found := kind.restore(document.form, self._encoders))]
         self._slots = self.recipes.get("image_slots") or document.encoders.get("image", {}).get("slots", 1)
 
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
         made = {}
+        raw = {name: list(value) if isinstance(value, Iterator) else value for name, value in raw.items()}
         for featuriser in self._featurisers:
             if wanted.isdisjoint(featuriser.branches()):
                 continue
@@ -59,6 +61,12 @@ class Inputs:
         if branch in ("text", "image") and branch not in self._encoders.identities:
             return ()
         return next((found.arguments for found in self._featurisers if branch in found.branches()), ())
+
+    def _missing(self, branch: str) -> MissingBranchError:
+        arguments = self._arguments_for(branch)
+        if any(kind.reads_columns and kind.name == branch for kind in KINDS):
+            return MissingBranchError(branch, tuple(name for name in arguments if name in self._roles), " and ")
+        return MissingBranchError(branch, arguments)
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
         array, width = as_numbers(name, value, input_type(name)), self.widths[name]
@@ -90,7 +98,7 @@ class Inputs:
                 given[TOP_PROBABILITY] = np.where(absent, np.nan, branch[..., :1])
             absent_branches = [name for name in self.widths if name not in given]
             if absent_branches:
-                raise MissingBranchError(absent_branches[0], self._arguments_for(absent_branches[0]))
+                raise self._missing(absent_branches[0])
         arrays = {name: self._checked(name, given[name]) for name in self.widths}
         single = all(array.ndim == 1 for array in arrays.values())
         if not single and "category" in arrays and arrays["category"].ndim == 1:  # one category for a whole batch

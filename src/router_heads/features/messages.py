@@ -21,7 +21,8 @@ class Turn(NamedTuple):
 def is_chat(value: Any) -> bool:
     if not isinstance(value, _LISTS) or not len(value) or not isinstance(value[0], Mapping):
         return False
-    return "role" in value[0] or "from" in value[0]
+    keys = value[0].keys()
+    return {"from", "value"} <= keys or ("role" in keys and not keys.isdisjoint(("content", "parts", "tool_calls")))
 
 
 def content_text(content: Any) -> str:

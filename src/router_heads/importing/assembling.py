@@ -48,10 +48,11 @@ def _require_inputs(long: LongTable, raw: RawInputs, given: GivenFeatures, more:
     if twice:
         raise InputError(f"The {min(twice)} branch is given twice: as a column and as ready-made features.")
     if not (raw.modalities or given.features or more):
-        raise InputError(
-            f"{long.own.source} gives a router nothing to go on. Name the inputs with --text, --image or --inputs, "
-            "or give --confidence, --probabilities, --hidden or --features."
+        advice = long.models[0].log.where_inputs_are or (
+            "Name the inputs with --text, --image or --inputs, or give --confidence, --probabilities, --hidden or "
+            "--features."
         )
+        raise InputError(f"{long.own.source} gives a router nothing to go on. {advice}")
 
 
 def _note_what_is_unused(

@@ -30,6 +30,7 @@ class ImportSettings:
     large: Names = ()
     label: Names = ()
     outcome: str | None = None  # the column in each model's own file
+    model_column: str | None = None  # the one that names each row's model
     metric: str | None = None
     filter: str | None = None
     scale: Sequence[float] | None = None  # the worst and the best rating
@@ -129,6 +130,6 @@ class ImportSettings:
     @property
     def hints(self) -> list[str]:
         single = [self.outcome, self.id, self.category, self.confidence, self.group, self.split, self.time]
-        single += [self.answer, self.logprob, self.cost]
+        single += [self.answer, self.logprob, self.cost, self.model_column]
         several = (self.small, self.large, self.label, self.text, self.image, self.models)
         return [name for name in single if name] + [name for value in several for name in names(value)]

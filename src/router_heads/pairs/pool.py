@@ -23,6 +23,11 @@ _SHORT_NAME = 36
 _MODEL_COLUMN = re.compile(r".+_\d+")
 
 
+def is_without_prefix(short: str, name: str) -> bool:
+    """As `gpt-4o` is `openai/gpt-4o` or `openai:gpt-4o`."""
+    return bool(short) and name.endswith((f"/{short}", f":{short}"))
+
+
 def short_names(names: Sequence[str]) -> list[str]:
     """For folders: without the maker's prefix, and with a hash where that is too long or does not tell them apart."""
     plain = [re.sub(r"[^\w.\-]+", "_", name.rpartition("/")[2], flags=re.ASCII).strip("._") for name in names]
@@ -49,6 +54,7 @@ class Pool(StoredRows):
                 return names.index(wanted)
         folded = [name.casefold() for name in self.model_names]
         alike = [at for at, name in enumerate(folded) if wanted.casefold() == name]
+        alike = alike or [at for at, name in enumerate(folded) if is_without_prefix(wanted.casefold(), name)]
         alike = alike or [at for at, name in enumerate(folded) if wanted.casefold() in name]
         if not alike:
             raise unknown(f"model of the pool {self.name}", wanted, self.model_names)

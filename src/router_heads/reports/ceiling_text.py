@@ -30,8 +30,10 @@ def _pair_table(pairs: list[dict[str, Any]]) -> TextTable:
     ]
     note = (
         f"{len(rows)} of {len(pairs)} pairs. The cost is the small model's plus the calls that a perfect router makes. "
-        "Train an efficient pair: no other has a higher ceiling for less. That needs a cost for every model (--cost)."
+        "Train an efficient pair: no other has a higher ceiling for less."
     )
+    if not any(pair["efficient"] for pair in pairs):
+        note += " That needs a cost for every model (--cost)."
     return TextTable(
         "Pairs by headroom",
         ["Small", "Large", "Headroom", "Ceiling", "Rescue", "Harm", "Cost", "Efficient"],

@@ -52,7 +52,8 @@ def _is_read_otherwise(earlier: Pair, made: Assembled, settings: ImportSettings)
 
 def _names_its_columns(earlier: Pair, settings: ImportSettings) -> bool:
     """Whether each input column that the flags name is one that the pair was made from."""
-    recorded = [name_key(name) for columns in (earlier.about.source.columns or {}).values() for name in columns]
+    roles = earlier.about.source.columns or {}
+    recorded = [name_key(name) for role in roles.keys() - {"small", "large", "label"} for name in roles[role]]
     sources = [settings.text, settings.category, settings.hidden, *settings.features.values()]
     named = [name for source in sources if source is not None and names_columns(source) for name in names(source)]
     return all(fnmatch.filter(recorded, name_key(name.split(",")[0])) for name in named)

@@ -27,7 +27,7 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     if not table.has("question_id", "question", "options", "answer", "pred"):
         return None
     log = usual_log(file, settings, FORMAT)
-    if log.outcomes:  # already graded
+    if log.outcomes or settings.label:  # already graded, or to be graded as the user says
         return None
     truth = table.texts("answer")
     right = np.where(truth == "", np.nan, same_answers(table.texts("pred"), truth))

@@ -74,7 +74,8 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
     for role, names in (("input_tokens", ("prompt", "input")), ("output_tokens", ("completion", "output"))):
         if found := table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names)):
             log.details[role] = found
-    log.table, log.id = table, "custom_id"
+    log.table, log.id, log.model_column = table, "custom_id", None
+    log.where_inputs_are = "The prompts are in the batch's file of requests: name it beside the outputs."
     log.model = Counter(filter(None, table.texts(f"{_BODY}.model"))).most_common(1)[0][0]
     log.doubt = (
         "a batch's output has answers, and no outcomes. Give the true answers with --inputs FILE --label COLUMN, or "

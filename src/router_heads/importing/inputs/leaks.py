@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from router_heads.errors import DoubtError, listing
+from router_heads.importing.logs.metrics import name_words
 from router_heads.importing.logs.usual import DETAILS
 from router_heads.importing.long.table import LongTable
 from router_heads.importing.results.details import detail_column, model_spellings
@@ -22,6 +23,13 @@ def _is_about(column: str, name: str) -> bool:
     return bool(re.fullmatch(rf"{key}([{marks}].*)?|.*[{marks}]{key}", name_key(column), re.DOTALL))
 
 
+def _is_known_cost(column: str, settings: ImportSettings) -> bool:
+    """Whether the column that stands for the large model's cost is known before its call, as the input's size is."""
+    words = name_words(column)
+    is_size = bool(words & {"tokens", "length", "characters"}) and not words & {"output", "completion", "total"}
+    return is_size or column in (settings.small_cost, settings.confidence)
+
+
 class Leaks:
     """A pair's router decides after the small model has answered, and a pool's before any model has."""
 
@@ -36,7 +44,9 @@ class Leaks:
         self._columns = {long.holder(name).require(name) for name in labels}
         self._columns.update(name for log in long.input_logs for name in log.references)
         if not labels:
-            self._columns.update(first.outcomes, first.log.outcomes, first.log.doubtful)
+            self._columns.update(first.outcomes)
+        if self.is_pool or first.log.format != "table":  # a plain table's other `score` may be a confidence
+            self._columns.update(first.log.outcomes, first.log.doubtful)
         for model in uncalled:
             if model.log is first.log:
                 self._columns.update(model.outcomes, filter(None, (detail_column(model, role) for role in DETAILS)))
@@ -44,9 +54,9 @@ class Leaks:
             self._columns.update(filter(None, (settings.answer, settings.logprob, settings.cost)))
             return
         self._uncalled_names.append("large")
-        known_before = (settings.small_cost, settings.confidence, *DETAILS["input_tokens"])
-        if long.is_one_table and isinstance(settings.large_cost, str) and settings.large_cost not in known_before:
-            self._columns.update(long.own.present(settings.large_cost))
+        cost = settings.large_cost
+        if long.is_one_table and isinstance(cost, str) and not _is_known_cost(cost, settings):
+            self._columns.update(long.own.present(cost))
 
     def _is_an_uncalled_models(self, column: str) -> bool:
         """`gpt-4-mini_cost` is the column of `gpt-4-mini`, not of `gpt-4`."""
@@ -57,8 +67,9 @@ class Leaks:
         return uncalled > called
 
     def forbids(self, column: str) -> bool:
-        is_listed = any(column == name or column.startswith(f"{name}.") for name in self._columns)
-        return is_listed or self._is_an_uncalled_models(column)
+        is_path = not any(column in table.columns for table in self.long.input_tables)
+        leads_into_one = is_path and any(column.startswith(f"{name}.") for name in self._columns)
+        return column in self._columns or leads_into_one or self._is_an_uncalled_models(column)
 
     def refuse(self, use: str, columns: Collection[str]) -> None:
         leaks = [name for name in columns if self.forbids(name)]

@@ -17,6 +17,7 @@ class Log:
     text: list[str] = field(default_factory=list)
     category: str | None = None
     references: list[str] = field(default_factory=list)  # the true answer, which no router may read
+    where_inputs_are: str | None = None  # advice, for a format that keeps them elsewhere
     is_inputs_only: bool = False  # the file has no model's results
 
     # Whose rows these are: each row's in a column, the whole file's, or a column of outcomes for each model

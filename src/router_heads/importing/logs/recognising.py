@@ -6,7 +6,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 from types import ModuleType
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, listing
 from router_heads.importing import formats
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.usual import HINTS, TEXTS
@@ -34,6 +34,10 @@ def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings:
         if log:
             log.guesses = file.notes
             log.is_corrected |= bool(log.guesses)
+            if file.passed_over:
+                log.notes.append(f"{listing(file.passed_over)} in the same folder are not read. Name them to add them.")
+            if settings.model_column and not log.is_inputs_only and log.table.find(settings.model_column):
+                log.model_column = log.table.require(settings.model_column)
             return log
     return None
 
@@ -41,12 +45,18 @@ def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings:
 def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequence[str] = ()) -> list[Log]:
     modules = adapters()
     named = [*settings.hints, *hints]
-    reading = Reading([*named, *HINTS], settings.sheet, settings.encoding, lone=[*named, *TEXTS])
-    archives = [module.ARCHIVE for module in modules if hasattr(module, "ARCHIVE")]
+    reading = Reading(
+        hints=[*named, *HINTS],
+        sheet=settings.sheet,
+        encoding=settings.encoding,
+        lone=[*named, *TEXTS],
+        whole=[module.ARCHIVE for module in modules if hasattr(module, "ARCHIVE")],
+        every_kind=settings.pool,
+    )
     logs, paths = list[Log](), set[Path]()
-    for source in sources:
+    for position, source in enumerate(sources):
         before = len(logs)
-        files = open_files(source, reading, archives)
+        files = open_files(source, reading, position)
         while files:
             file = files.pop(0)  # so that a document is let go once it is read
             if isinstance(source, str | Path) and Path(file.name).resolve() in paths:

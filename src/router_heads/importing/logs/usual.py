@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from router_heads.errors import InputError
+from router_heads.features.messages import is_chat
 from router_heads.importing.logs.log import Log
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import Table
 
 IDS = ("id", "sample_id", "question_id", "query_id", "doc_id", "uid", "index")
@@ -54,10 +56,26 @@ _NEVER_OUTCOMES = {name_key(name) for name in (*IDS, *TEXTS, *CATEGORIES, *LABEL
 _SAMPLED_ROWS = 500
 
 
+def _usual_text(table: Table) -> list[str]:
+    """`messages` may also be a count."""
+    column = table.find(*TEXTS)
+    if column is None:
+        return []
+    if name_key(column) == "messages" and not any(is_chat(structure(cell)) for cell in table.first_cells(column)):
+        return []
+    return [column]
+
+
+def _nested(table: Table, *names: str) -> list[str]:
+    """The column with one of these names inside an object, as `request.model`, if there is just one."""
+    found = [column for column in table.columns if "." in column and name_key(column.rpartition(".")[2]) in names]
+    return found if len(found) == 1 else []
+
+
 def usual_log(file: UserFile, settings: ImportSettings, format: str = "table") -> Log:
     """A table read by its columns' names. Adapters start from this."""
     table = file.table
-    log = Log(file.path, table, format, table.find(*IDS), table.present(*TEXTS)[:1], table.find(*CATEGORIES))
+    log = Log(file.path, table, format, table.find(*IDS), _usual_text(table), table.find(*CATEGORIES))
     log.model_column = table.find("model")
     log.outcomes = table.present(*OUTCOMES)
     if settings.pool:
@@ -66,6 +84,9 @@ def usual_log(file: UserFile, settings: ImportSettings, format: str = "table") -
         log.category = log.category or table.find(*_POOL_CATEGORIES)
         log.model_column = log.model_column or table.find(*_POOL_MODELS)
         log.outcomes += table.present(*POOL_OUTCOMES)
+        log.text = log.text or _nested(table, "prompt", "question", "messages")
+        log.model_column = log.model_column or next(iter(_nested(table, "model")), None)
+        log.outcomes = log.outcomes or _nested(table, *OUTCOMES, *POOL_OUTCOMES)
     return log
 
 
@@ -81,9 +102,14 @@ def sampled_outcomes(table: Table, name: str, scale: Sequence[float] | None = No
 
 
 def outcome_like(
-    table: Table, among: Sequence[str] | None = None, *, graded: bool = False, scale: Sequence[float] | None = None
+    table: Table,
+    among: Sequence[str] | None = None,
+    *,
+    graded: bool = False,
+    scale: Sequence[float] | None = None,
+    share: float = 0.9,
 ) -> list[str]:
-    """Columns whose filled cells are nearly all outcomes. A stray cell is refused later, with its row."""
+    """Columns with outcomes in this `share` of their filled cells. A stray cell is refused later, with its row."""
     found = []
     for name in table.columns if among is None else among:
         if name_key(name) in _NEVER_OUTCOMES or re.search(r"\||cost|confidence", name, re.IGNORECASE):
@@ -93,6 +119,6 @@ def outcome_like(
         except InputError:
             continue
         fits = ~np.isnan(values) if graded or scale else np.isin(values, (0, 1))
-        if fits.any() and fits.mean() >= 0.9:
+        if fits.any() and fits.mean() >= share:
             found.append(name)
     return found

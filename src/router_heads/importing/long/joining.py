@@ -128,6 +128,9 @@ def _several_tables(models: list[ModelLog], settings: ImportSettings) -> LongTab
     first, *others = keyed = [_Keyed.required(log, settings.id) for log in logs]
     if all(map(first.lists_the_same_rows, others)):
         rows = [np.arange(len(first.ids))] * len(keyed)
+        repeats = 0 if first.is_text else int(_index(first.ids).duplicated().sum())
+        if repeats:
+            first.log.notes.append(f"{repeats:,} rows repeat an id, for every model alike. Each counts as an input.")
     else:
         rows = _all_rows(keyed, rejects) if settings.pool else _common_rows(first, others[0], rejects)
     tables = {id(log): log.table.take(own) for log, own in zip(logs, rows, strict=True)}

@@ -14,6 +14,7 @@ from router_heads.importing.settings import ImportSettings, Names, names
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.columns import Column
 from router_heads.importing.tables.table import Table, stack_tables
+from router_heads.pairs.pool import is_without_prefix
 
 FILE_COLUMN = "(file)"
 _OWN_OUTCOME = "each file's own outcome"
@@ -111,6 +112,7 @@ def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
     for found in (
         [model for model in models if key in own[model]],
         [model for model in models if key in files[model]],
+        [model for model in models if is_without_prefix(key, name_key(model))],
         [model for model in models if any(key in alias for alias in files[model])],
         [model for model in models if any(key in alias for alias in own[model])],
         [model for model in models if any(key in alias for alias in folders[model])],

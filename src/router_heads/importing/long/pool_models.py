@@ -8,7 +8,7 @@ from router_heads.errors import DoubtError, InputError, listing, unknown
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.metrics import name_words, says_wrong
 from router_heads.importing.logs.usual import outcome_like, sampled_outcomes
-from router_heads.importing.long.models import ModelLog, logs_by_model, named_model, own_rows, stacked
+from router_heads.importing.long.models import FILE_COLUMN, ModelLog, logs_by_model, named_model, own_rows, stacked
 from router_heads.importing.results.details import model_in_column
 from router_heads.importing.settings import ImportSettings, names
 from router_heads.importing.tables.cells import name_key
@@ -17,19 +17,48 @@ MAX_MODELS = 200
 _NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
 _NO_MODEL |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id", "is", "has"}
 _NO_MODEL |= {"response", "answer", "output", "pred", "prediction", "label", "flag"}
+_DERIVED = {"any", "all", "both", "oracle", "majority", "average", "mean", "total"}  # from the models' outcomes
+
+
+def _marked_columns(log: Log, own: list[str], settings: ImportSettings) -> dict[str, str]:
+    """By model, the columns that say that they are outcomes, as `NAME_correct` does. Two for one model are refused."""
+    marked: dict[str, list[str]] = {}
+    for column in own:
+        model = model_in_column(column, settings.outcome)
+        if model:
+            marked.setdefault(model, []).append(column)
+    if len(marked) < 2:
+        return {}
+    bare = [] if settings.outcome else outcome_like(log.table, log.table.present(*marked), graded=True)
+    for model, columns in marked.items():
+        if len(columns) > 1 or bare:
+            choices = [["--outcome", column.replace(model, "", 1).strip("|_./: ")] for column in columns]
+            if bare:
+                choices.append(["--models", *bare])
+            rivals = listing([*bare[:1], *columns])
+            raise DoubtError(f"{log.table.source}: each of {rivals} could be a model's outcome.", choices)
+    return {model: columns[0] for model, columns in marked.items()}
+
+
+def _by_model(columns: list[str]) -> dict[str, str]:
+    found = {model_in_column(column) or column: column for column in columns}
+    return found if len(found) == len(columns) else {column: column for column in columns}
 
 
 def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
-    """By model. Where some columns say that they are outcomes, as `NAME_correct` does, the others are not."""
-    table = log.table
-    marked = {model: column for column in table.columns if (model := model_in_column(column, settings.outcome))}
-    if len(marked) > 1:
+    """By model. Columns that the user names in full are taken as they are."""
+    table, wanted = log.table, names(settings.models)
+    if wanted and table.has(*wanted) and not settings.outcome:
+        return _by_model(table.present(*wanted))
+    own = [name for name in table.columns if not name_words(name) & _DERIVED]
+    marked = _marked_columns(log, own, settings)
+    if marked:
         return marked
     if log.outcomes or settings.outcome or settings.label:
         return {}
     used = {name_key(name) for name in settings.hints}
-    free = [name for name in table.columns if name_key(name) not in used and not name_words(name) & _NO_MODEL]
-    return {column: column for column in outcome_like(table, free, graded=True, scale=settings.scale)}
+    free = [name for name in own if name_key(name) not in used and not name_words(name) & _NO_MODEL]
+    return {column: column for column in outcome_like(table, free, graded=True, scale=settings.scale, share=0.5)}
 
 
 def _refuse_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -> None:
@@ -64,6 +93,13 @@ def _named_columns(log: Log, found: dict[str, str], wanted: list[str]) -> dict[s
     return named
 
 
+def _models_note(log: Log, columns: dict[str, str]) -> str:
+    known = {*columns.values(), log.id, *log.text, log.category, FILE_COLUMN}
+    others = [name for name in log.table.columns if name not in known and not any(model in name for model in columns)]
+    but = f", and {listing(others, 12)} are not" if others else ""
+    return f"Each column of outcomes is taken as a model{but}; --models chooses."
+
+
 def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
     """Files that have the same models are stacked, and others are joined."""
     if any(log.model_column or log.model or (log.outcomes and len(logs) > 1) for log in logs):
@@ -77,7 +113,7 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | Non
         columns = _named_columns(whole, columns, wanted)
     elif not logs[0].models:
         _refuse_guess(whole, columns, settings)
-        whole.notes.append("Each column of outcomes is taken as a model; --models chooses.")
+        whole.notes.append(_models_note(whole, columns))
     shared = {tuple(range(len(logs))): whole}
     models = []
     for model, column in columns.items():
@@ -124,8 +160,9 @@ def pool_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
     if len(models) < 2:
         table = logs[0].table
         raise InputError(
-            f"{table.source}: a pool needs two models or more. Give a file for each, a column `model`, or their "
-            f"outcome columns with --models; ratings also need --scale LOW HIGH. It has {listing(table.columns, 30)}."
+            f"{table.source}: a pool needs two models or more. Give a file for each, the column that names them with "
+            "--model-column, or their outcome columns with --models; ratings also need --scale LOW HIGH. It has "
+            f"{listing(table.columns, 30)}."
         )
     _require_few([model.name for model in models])
     return models

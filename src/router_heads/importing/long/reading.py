@@ -29,5 +29,8 @@ def read_long_table(sources: Sequence[Source], settings: ImportSettings) -> Long
     results = [log for log in logs if not log.is_inputs_only]
     if not results:
         raise InputError("The files hold inputs, and no model's results.")
+    if settings.model_column:
+        for log in results:
+            log.table.require(settings.model_column)
     models = pool_models(results, settings) if settings.pool else pair_models(results, settings)
     return join(models, inputs, requests, settings)

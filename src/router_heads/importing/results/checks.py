@@ -21,6 +21,14 @@ def escalation_warning(dropped: int) -> str:
     )
 
 
+def totals_warnings(outcomes: np.ndarray) -> list[str]:
+    """`outcomes` are `(rows, columns)`, with NaN where one is missing."""
+    graded = int(((outcomes > 0) & (outcomes < 1)).any(axis=1).sum())
+    if not 0 < graded <= 2:
+        return []
+    return [f"{graded} rows have graded outcomes and all others 0 or 1. Is one a row of totals?"]
+
+
 def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[str]:
     """From the rates in train and validation, which have warnings of their own if they are short of cases."""
     counts = np.array([case_counts(outcomes) for outcomes in known.values()])

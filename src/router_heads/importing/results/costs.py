@@ -60,10 +60,14 @@ def _logged_cost(model: ModelLog, table: Table, prices: PriceList | None, settin
 def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | None]:
     prices = None if settings.prices is None else PriceList(settings.prices)
     given = [None] * len(long.models) if settings.pool else [settings.small_cost, settings.large_cost]
-    return [
+    costs = [
         _logged_cost(model, table, prices, settings) if value is None else _given_cost(table, value)
         for model, table, value in zip(long.models, long.tables, given, strict=True)
     ]
+    unlisted = [model.name for model in long.models if prices and prices.row_of(model) is None]
+    if unlisted:
+        long.warnings.append(f"The price list has no price for {listing(unlisted)}, so their own costs are used.")
+    return costs
 
 
 def cost_unit(costs: list[ModelCost | None], settings: ImportSettings) -> str:

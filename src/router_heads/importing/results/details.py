@@ -51,6 +51,16 @@ def read_amounts(table: Table, column: str, *, blank: bool) -> np.ndarray:
     return values
 
 
+def read_tokens(table: Table, column: str, *, blank: bool) -> np.ndarray:
+    """Anthropic's API counts the cached tokens of an input beside `input_tokens`, not in it."""
+    counts = read_amounts(table, column, blank=blank)
+    if column.endswith("input_tokens"):
+        prefix = column.removesuffix("input_tokens")
+        for cached in table.present(f"{prefix}cache_read_input_tokens", f"{prefix}cache_creation_input_tokens"):
+            counts = counts + np.nan_to_num(read_amounts(table, cached, blank=True))
+    return counts
+
+
 def _holds_tokens(table: Table, column: str) -> bool:
     return bool(table.mapped(column, lambda cell: isinstance(structure(cell), list)).any())
 

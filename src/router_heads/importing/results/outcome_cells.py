@@ -7,7 +7,7 @@ from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import BLANKS
 from router_heads.importing.tables.table import NOT_AN_OUTCOME, Table
 
-MOST_STRAY = 0.2
+MOST_STRAY, MOST_WORDS = 0.2, 0.5
 
 
 class NotOutcomesError(DoubtError):
@@ -25,11 +25,15 @@ def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: Impor
         return stray
     rows = np.flatnonzero(stray)
     stray[rows] = [text[:8].lower() not in BLANKS for text in table.take(rows).texts(column)]
-    if stray.sum() <= MOST_STRAY * (len(table) - len(rows) + stray.sum()) or stray.sum() == 1 < len(table):
+    filled = len(table) - len(rows) + stray.sum()
+    share = stray.sum() / max(1, filled if settings.pool else len(table))
+    if share <= MOST_STRAY or stray.sum() == 1 < len(table):
+        return stray
+    values, unreadable = table.parse(column)
+    if share <= MOST_WORDS and unreadable[stray].all():  # such as `error`, where a call failed
         return stray
     complaint = table.complaint(stray, column, outcome_rule(settings))
     advice = "If the column holds predictions, name the true answers with --label."
-    values, unreadable = table.parse(column)
     if unreadable[stray].any() or not np.isfinite(values[stray]).all():
         raise NotOutcomesError(f"{complaint} {advice}")
     ends = [f"{end:g}" for end in (np.nanmin(values), np.nanmax(values))]

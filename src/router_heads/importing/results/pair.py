@@ -9,11 +9,11 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.logs.usual import LABELS, OUTCOMES
 from router_heads.importing.long.table import LongTable
 from router_heads.importing.results.base import Results
-from router_heads.importing.results.checks import escalation_warning, pair_warnings
+from router_heads.importing.results.checks import escalation_warning, pair_warnings, totals_warnings
 from router_heads.importing.results.costs import components, cost_unit, read_costs
 from router_heads.importing.results.details import detail_column
 from router_heads.importing.results.outcome_cells import outcome_rule, stray_cells
-from router_heads.importing.results.predictions import right_predictions
+from router_heads.importing.results.predictions import punctuation_warnings, right_predictions
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.table import Table
 from router_heads.pairs.manifest import Description
@@ -69,10 +69,9 @@ class PairResults(Results):
 
     def _doubts(self, outcomes: Outcomes) -> list[str]:
         """Warnings about columns that may have been read as something that they are not."""
-        doubts = []
-        graded = int((~np.isin(outcomes.states, (0, 1))).any(axis=1).sum())
-        if 0 < graded <= 2 and not self.events:
-            doubts.append(f"{graded} rows have graded outcomes and all others 0 or 1. Is one a row of totals?")
+        doubts = [] if self.events else totals_warnings(self.outcomes)
+        if self.labels and not self.f1:
+            doubts += punctuation_warnings(self.long, self.labels)
         if self.labels:
             never = [role for role in ROLES if not self.f1 and not getattr(outcomes, role).any()]
             return doubts + [

@@ -8,11 +8,11 @@ import numpy as np
 from router_heads.errors import InputError, listing
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.results.base import Results
-from router_heads.importing.results.checks import feature_warnings
+from router_heads.importing.results.checks import feature_warnings, totals_warnings
 from router_heads.importing.results.costs import components, cost_unit, read_costs
-from router_heads.importing.results.details import detail_column, read_amounts, read_logprobs
+from router_heads.importing.results.details import detail_column, read_logprobs, read_tokens
 from router_heads.importing.results.outcome_cells import outcome_rule, stray_cells
-from router_heads.importing.results.predictions import right_predictions
+from router_heads.importing.results.predictions import punctuation_warnings, right_predictions
 from router_heads.importing.tables.table import Table
 from router_heads.pairs.manifest import Description, PoolModel
 from router_heads.pairs.writing import SplitData
@@ -61,11 +61,21 @@ class PoolResults(Results):
                 values, kind = read_logprobs(table, column)
                 self.logprob_kinds[at] = self.settings.logprob_kind or kind
             elif role.endswith("_tokens"):
-                values = read_amounts(table, column, blank=True)
+                values = read_tokens(table, column, blank=True)
             else:
                 values = table.texts(column)
             self.more_columns[f"{role}_{at}"] = values
             self.read_from[at][role] = column
+
+    def _cost_warnings(self) -> list[str]:
+        warnings = []
+        for model, cost, ran in zip(self.long.models, self.costs, self.ran.T, strict=True):
+            known = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
+            if cost and known < ran.sum():
+                warnings.append(
+                    f"{model.name!r} has a cost on {known:,} of its {ran.sum():,} rows; their mean is used."
+                )
+        return warnings
 
     def read(self) -> None:
         long = self.long
@@ -84,6 +94,9 @@ class PoolResults(Results):
         for role, column in (("answer", self.settings.answer), ("logprob", self.settings.logprob)):
             if column and not any(role in found for found in self.read_from):
                 raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
+        long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()
+        if self.labels:
+            long.warnings += punctuation_warnings(long, self.labels)
         if any(self.costs) and cost_unit(self.costs, self.settings) == "units":
             long.notes.append("The costs have no unit; --cost-unit USD names one.")
 

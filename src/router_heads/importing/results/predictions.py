@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from router_heads.errors import DoubtError
+from router_heads.errors import DoubtError, listing
+from router_heads.importing.long.table import LongTable
 from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import Table, same_answers
 
@@ -38,3 +39,20 @@ def right_predictions(table: Table, column: str, truth: np.ndarray) -> np.ndarra
     else:
         right[rows] = same_answers(said[rows], truth[rows])
     return right
+
+
+def punctuation_warnings(long: LongTable, labels: list[str]) -> list[str]:
+    """Of predictions such as `B.` or `(B)`, which are wrong for the label `B`."""
+    warnings = []
+    for model, table in zip(long.models, long.tables, strict=True):
+        for column, label in zip(model.outcomes, labels, strict=True):
+            said, truth = table.texts(column), long.texts(label)
+            bare = np.array([text.lstrip("(*[\"' ").rstrip(".)*]\"'!: ") for text in said], dtype=object)
+            rows = np.flatnonzero(bare != said)
+            near = rows[same_answers(bare[rows], truth[rows]) > same_answers(said[rows], truth[rows])]
+            if len(near):
+                warnings.append(
+                    f"{len(near):,} predictions of {model.name!r} count as wrong and differ from the label only in "
+                    f"punctuation, as {listing([said[near[0]]])} does. If they are right, remove it and import again."
+                )
+    return warnings

@@ -1,5 +1,7 @@
 """A user's price list: what each model charges for a million tokens in and out, and for a call."""
 
+import operator
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,12 +11,13 @@ import pandas as pd
 
 from router_heads.errors import InputError, listing
 from router_heads.importing.long.models import ModelLog
-from router_heads.importing.results.details import detail_column, model_spellings, read_amounts
+from router_heads.importing.results.details import detail_column, model_spellings, read_amounts, read_tokens
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.file import Reading
 from router_heads.importing.tables.reading import open_files
 from router_heads.importing.tables.records import table_of
 from router_heads.importing.tables.table import Table
+from router_heads.pairs.pool import is_without_prefix
 
 # For each count, the columns that may price it, and how many of it a price is for.
 _COLUMNS: dict[str, dict[str, float]] = {
@@ -23,7 +26,13 @@ _COLUMNS: dict[str, dict[str, float]] = {
     "calls": {"call": 1},
 }
 _NAMES = [name for columns in _COLUMNS.values() for name in columns]
+_DATE = r"_(\d{4}_?\d\d_?\d\d|latest)$"
 _LAYOUT = "A price list has `model`, and `input` and `output` for a million tokens, or `call` for one call."
+
+
+def _same_model(listed: str, logged: str) -> bool:
+    same_ending = listed.rpartition("/")[2] == logged.rpartition("/")[2]
+    return same_ending or is_without_prefix(listed, logged) or is_without_prefix(logged, listed)
 
 
 def _price_table(source: Any) -> Table:
@@ -47,14 +56,23 @@ class PriceList:
         if not self.table.find("model") or not self.table.find(*_NAMES):
             raise InputError(f"{self.table.source} has the columns {listing(self.table.columns)}. {_LAYOUT}")
         self.names = self.table.texts("model")
+        self._keys = [name_key(name) for name in self.names]
 
     def row_of(self, model: ModelLog) -> Table | None:
-        """By the model's name or, failing that, by what follows the last `/` in both."""
-        for key in (name_key, lambda name: name_key(name).rpartition("/")[2]):
-            wanted = set(map(key, model_spellings(model)))
-            rows = [row for row, name in enumerate(self.names) if key(name) in wanted]
+        """By the model's name; failing that without a provider's prefix, and then without a date too."""
+        exact = [name_key(name) for name in model_spellings(model)]
+        undated = [re.sub(_DATE, "", name) for name in exact]
+        for wanted, alike in (
+            (exact, operator.eq),
+            (exact, _same_model),
+            (undated, operator.eq),
+            (undated, _same_model),
+        ):
+            rows = [row for row, key in enumerate(self._keys) if any(alike(key, name) for name in wanted)]
             if len(rows) > 1:
-                raise InputError(f"{self.table.source} has {len(rows)} prices for {model.name!r}. Keep one.")
+                raise InputError(
+                    f"{self.table.source} has the prices {listing(self.names[rows])} for {model.name!r}. Keep one."
+                )
             if rows:
                 return self.table.take(np.array(rows))
         return None
@@ -83,7 +101,7 @@ class PriceList:
                 f"{self.table.source} prices the tokens of {model.name!r}, and {table.source} has no column "
                 f"{role!r} for it. Add one, or give a price for each call in a column `call`."
             )
-        return read_amounts(table, column, blank=blank)
+        return read_tokens(table, column, blank=blank)
 
     def unlisted(self, model: ModelLog) -> InputError:
         return InputError(f"{self.table.source} has no price for {model.name!r}. It lists {listing(self.names, 20)}.")

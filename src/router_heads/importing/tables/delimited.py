@@ -18,7 +18,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\uffff"  # no character of any text
 _HEADER_CHARACTERS = 10_000
 _SNIFFED_LINES = 500
-_SNIFF = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true)"
+_SNIFF = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true)"
 
 
 def _rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]:
@@ -33,16 +33,17 @@ def _rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]
 
 
 def _sniffed(sample: str) -> str:
+    """DuckDB takes a table with a ragged line for one column, or gives up. The commonest separator then stands."""
     import duckdb
 
     scratch = Scratch()
     path = scratch.folder / "sample.csv"
     path.write_text(sample, encoding="utf-8")
-    with duckdb.connect(config={"threads": 1}) as connection:
-        try:
-            return str(connection.execute(_SNIFF, [str(path)]).fetchall()[0][0])
-        except duckdb.Error:
-            return ","
+    with duckdb.connect(config={"threads": 1}) as connection, suppress(duckdb.Error):
+        separator, columns = connection.execute(_SNIFF, [str(path)]).fetchall()[0]
+        if columns > 1:
+            return str(separator)
+    return max(_SEPARATORS, key=lambda separator: sum(separator in line for line in sample.split("\n")))
 
 
 def _most_named(lines: list[str], separator: str, hints: Collection[str]) -> int:

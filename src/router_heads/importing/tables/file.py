@@ -14,6 +14,7 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.tables import arrow
 from router_heads.importing.tables.archives import ZIP, reading_as
 from router_heads.importing.tables.delimited import read_delimited
+from router_heads.importing.tables.grids import count_named
 from router_heads.importing.tables.records import array_records, line_records, records_table, table_of
 from router_heads.importing.tables.table import Table
 from router_heads.importing.tables.text import TextFile
@@ -39,6 +40,8 @@ class Reading:
     sheet: str | None = None
     encoding: str | None = None
     lone: Collection[str] = ()  # names that a file's only column may have
+    whole: Collection[str] = ()  # endings of archives that are one log, and are not to be unpacked
+    every_kind: bool = False  # of a folder's files, and not only the first kind that it has
 
 
 class UserFile:
@@ -48,6 +51,7 @@ class UserFile:
         self._reading, self._owner = reading, owner
         self._text = TextFile(self.stored, self.name, reading.encoding)
         self.is_named = True  # by the user, and not only found in a folder
+        self.passed_over: list[str] = []  # files beside it that may be logs too
 
     @classmethod
     def of_table(cls, path: Path, table: Table) -> "UserFile":
@@ -56,10 +60,11 @@ class UserFile:
         return file
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame) -> "UserFile":
+    def of_frame(cls, frame: pd.DataFrame, position: int) -> "UserFile":
         if frame.index.name and frame.index.name not in frame:
             frame = frame.reset_index()
-        return cls.of_table(Path("the DataFrame"), Table.of_frame(frame, "the DataFrame"))
+        name = f"DataFrame {position + 1}" if position else "the DataFrame"
+        return cls.of_table(Path("the DataFrame"), Table.of_frame(frame, name))
 
     @cached_property
     def start(self) -> bytes:
@@ -78,10 +83,14 @@ class UserFile:
     def _is_json(self) -> bool:
         return self.path.suffix.lower() in (".json", *_LINES) or bool(re.match(r'(\[\s*)?\{\s*"', self._opening))
 
+    @property
+    def starts_an_object(self) -> bool:
+        return self._is_text and self._is_json and self._opening.startswith("{")
+
     @cached_property
     def document(self) -> dict[str, Any] | None:
         """The JSON object, if the whole file is one."""
-        if not (self._is_text and self._is_json and self._opening.startswith("{")):
+        if not self.starts_an_object:
             return None
         first, *more = islice(filter(str.strip, self._text.lines()), 2)
         is_lines = self.path.suffix.lower() in _LINES and first.strip() != "{"
@@ -97,7 +106,9 @@ class UserFile:
         """Its one list of records, or else the object as one row."""
         lists = [key for key, value in document.items() if isinstance(value, list) and value]
         records = [key for key in lists if isinstance(document[key][0], dict) and "role" not in document[key][0]]
-        if self.path.suffix.lower() in _LINES or not records:
+        texts = [key for key, value in document.items() if isinstance(value, str)]
+        is_one_row = self.path.suffix.lower() in _LINES or count_named(texts, self._reading.lone)
+        if is_one_row or not records:
             return table_of([document], self.name)
         if len(records) > 1:
             raise InputError(f"{self.name} has lists of records under {listing(records)}. Save the one to read alone.")

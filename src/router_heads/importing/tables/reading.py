@@ -15,7 +15,7 @@ from router_heads.storage.documents import require_file
 
 Source: TypeAlias = str | Path | pd.DataFrame
 TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson")
-# Tools leave summaries and copies with these endings beside their tables, so they count only where there is no table.
+# Tools leave summaries and copies with these endings beside their tables, so a table goes before them.
 OTHERS = (".json", ".arrow", ".feather", ".gz", ".zip")
 MAX_FOLDER_DEPTH = 3
 
@@ -24,12 +24,22 @@ def _visible(name: str) -> bool:
     return name[0] not in ".~" and name != "__MACOSX"
 
 
-def _chosen(names: list[str], whole: Collection[str]) -> list[str]:
-    for suffixes in (TABLES, whole, OTHERS):
-        found = [name for name in names if PurePosixPath(name).suffix.lower() in suffixes]
-        if found:
-            return found
-    return []
+def _by_kind(names: list[str], reading: Reading) -> tuple[list[str], list[str]]:
+    """The names to read, and those of other kinds of logs."""
+    kinds = [
+        [name for name in names if PurePosixPath(name).suffix.lower() in suffixes]
+        for suffixes in (TABLES, reading.whole, OTHERS)
+    ]
+    known = sorted(name for kind in kinds for name in kind)
+    chosen = known if reading.every_kind else next(filter(None, kinds), [])
+    return chosen, [name for name in known if name not in chosen]
+
+
+def _is_summary(path: Path) -> bool:
+    try:
+        return path.suffix.lower() == ".json" and UserFile(path, Reading()).starts_an_object
+    except InputError:
+        return False
 
 
 def _saved_dataset(folder: Path, reading: Reading) -> Table | None:
@@ -49,19 +59,21 @@ def _saved_dataset(folder: Path, reading: Reading) -> Table | None:
     return stack_tables(tables) if tables else None
 
 
-def _in_folder(folder: Path, reading: Reading, whole: Collection[str], depth: int) -> list[UserFile]:
+def _in_folder(folder: Path, reading: Reading, depth: int) -> list[UserFile]:
     dataset = _saved_dataset(folder, reading)
     if dataset:
         return [UserFile.of_table(folder, dataset)]
     inside = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
-    names = _chosen([path.name for path in inside if path.is_file()], whole)
-    files = [file for name in names for file in _in_file(folder / name, reading, whole)]
+    names, others = _by_kind([path.name for path in inside if path.is_file()], reading)
+    files = [file for name in names for file in _in_file(folder / name, reading)]
+    if files:
+        files[0].passed_over = [str(folder / name) for name in others if not _is_summary(folder / name)]
     if files or depth == MAX_FOLDER_DEPTH:
         return files
-    return [file for path in inside if path.is_dir() for file in _in_folder(path, reading, whole, depth + 1)]
+    return [file for path in inside if path.is_dir() for file in _in_folder(path, reading, depth + 1)]
 
 
-def _in_zip(path: Path, reading: Reading, whole: Collection[str]) -> list[UserFile]:
+def _in_zip(path: Path, reading: Reading) -> list[UserFile]:
     names = member_names(path)
     if any(name.startswith("xl/") for name in names):
         return [UserFile(path, reading)]
@@ -71,7 +83,7 @@ def _in_zip(path: Path, reading: Reading, whole: Collection[str]) -> list[UserFi
             "table with a named column for each model, and an array with --features."
         )
     visible = [name for name in names if not name.endswith("/") and all(map(_visible, PurePosixPath(name).parts))]
-    members = sorted(_chosen(visible, whole)) or (visible if len(visible) == 1 else [])
+    members = sorted(_by_kind(visible, reading)[0]) or (visible if len(visible) == 1 else [])
     if not members:
         raise InputError(f"The archive {path} holds no table; it has {listing(names)}.")
     scratch = Scratch()
@@ -82,7 +94,7 @@ def _in_zip(path: Path, reading: Reading, whole: Collection[str]) -> list[UserFi
     return files
 
 
-def _in_file(path: Path, reading: Reading, whole: Collection[str]) -> list[UserFile]:
+def _in_file(path: Path, reading: Reading) -> list[UserFile]:
     require_file(path, MAX_FILE_BYTES)
     file = UserFile(path, reading)
     if file.start.startswith(GZIP):
@@ -91,21 +103,21 @@ def _in_file(path: Path, reading: Reading, whole: Collection[str]) -> list[UserF
             stored = scratch.gunzip(path, str(path), MAX_FILE_BYTES)
         file = UserFile(path, reading, stored, scratch)
         file.path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    elif file.start == ZIP and path.suffix.lower() not in whole:
+    elif file.start == ZIP and path.suffix.lower() not in reading.whole:
         with reading_as("xlsx workbook or zip archive", str(path)):
-            return _in_zip(path, reading, whole)
+            return _in_zip(path, reading)
     return [file]
 
 
-def open_files(source: Source, reading: Reading, whole: Collection[str] = ()) -> list[UserFile]:
-    """`whole` are the endings of archives that are one log, and are not to be unpacked."""
+def open_files(source: Source, reading: Reading, position: int = 0) -> list[UserFile]:
+    """`position`, among the sources, tells DataFrames apart."""
     if isinstance(source, pd.DataFrame):
-        return [UserFile.of_frame(source)]
+        return [UserFile.of_frame(source, position)]
     if not Path(source).is_dir():
-        return _in_file(Path(source), reading, whole)
-    files = _in_folder(Path(source), reading, whole, 0)
+        return _in_file(Path(source), reading)
+    files = _in_folder(Path(source), reading, 0)
     if not files:
-        raise InputError(f"The folder {source} holds no table ({', '.join((*TABLES, *whole, *OTHERS))}).")
+        raise InputError(f"The folder {source} holds no table ({', '.join((*TABLES, *reading.whole, *OTHERS))}).")
     for file in files:
         file.is_named = False
     return files
