@@ -273,6 +273,11 @@ def test_a_ragged_line_does_not_hide_the_separator(separator):
     assert read_table("t.csv").columns == ["a", "b", "c"]
 
 
+def test_decimal_commas_under_unknown_names_are_no_separators():
+    Path("t.csv").write_text("a;b;c\n" + "0,5;0,25;0,75\n" * 9)
+    assert read_table("t.csv").numbers("b").tolist() == [0.25] * 9
+
+
 @pytest.mark.parametrize("prompt", ["What is ½ × ¾?", "3×4÷2", "µm", "ÉÉ x²"])
 def test_signs_in_windows_1252_are_not_taken_for_another_script(prompt):
     Path("t.csv").write_text(f"id,prompt\n1,{prompt}\n", encoding="cp1252")

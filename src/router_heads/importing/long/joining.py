@@ -9,10 +9,12 @@ import pandas as pd
 from router_heads.errors import InputError
 from router_heads.importing.inputs.cells import input_texts
 from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.usual import IDS
 from router_heads.importing.long import agreement
 from router_heads.importing.long.models import FILE_COLUMN, ModelLog, stacked, with_columns_of
 from router_heads.importing.long.table import LongTable, Rejects
 from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.columns import BLANK
 from router_heads.importing.tables.table import Table, stack_tables
 
@@ -169,9 +171,10 @@ def _without_copies(requests: Sequence[Log], settings: ImportSettings) -> Log:
 
 
 def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
-    """A file of inputs may call the id as the logs do, or by a usual name."""
+    """A file of inputs may call the id by a usual name, or as a tool's logs do."""
     column = long.id_column
-    keyed = _Keyed.of(log, settings.id or (column and log.table.find(column)))
+    as_the_logs = log.table.find(column) if column and not (log.id and name_key(column) in IDS) else None
+    keyed = _Keyed.of(log, settings.id or as_the_logs)
     if keyed is None or long.ids is None or column is None:
         raise InputError(f"--inputs joins on an id, which {log.table.source} or the logs lack. Name it with --id.")
     rows = keyed.rows_of(long.ids, keyed.usable(long.rejects))

@@ -38,12 +38,14 @@ def _mean_cost(log: Log, column: str) -> float:
     return float(np.nanmean(log.table.numbers(str(cost), blank=True)))
 
 
-def _default_columns(log: Log, settings: ImportSettings) -> tuple[list[str], list[str]]:
+def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[list[str], list[str]]:
+    log = logs[0]
     for small, large in _USUAL:
         if log.table.has(small, large):
             return [small], [large]
     columns = list(log.models.values())
-    if not columns and not log.outcomes and log.format == "table" and not settings.outcome:
+    has_own_rows = settings.outcome and (log.model_column or len(logs) > 1)
+    if not columns and not log.outcomes and log.format == "table" and not has_own_rows:
         columns = outcome_like(log.table, scale=settings.scale)
     if log.cost_unit and len(columns) > 1:
         columns.sort(key=lambda column: _mean_cost(log, column))
@@ -60,7 +62,7 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | Non
     if settings.small:
         small, large = model_columns(first, settings.small), model_columns(first, settings.large)
     else:
-        small, large = _default_columns(first, settings)
+        small, large = _default_columns(logs, settings)
     if not (small and large) or (small == large and len(logs) > 1):
         return None
     if small == large:

@@ -15,9 +15,13 @@ from router_heads.importing.tables.cells import name_key
 
 MAX_MODELS = 200
 _NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
-_NO_MODEL |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id", "is", "has"}
+_NO_MODEL |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id"}
 _NO_MODEL |= {"response", "answer", "output", "pred", "prediction", "label", "flag"}
 _DERIVED = {"any", "all", "both", "oracle", "majority", "average", "mean", "total"}  # from the models' outcomes
+
+
+def _may_be_a_model(column: str) -> bool:
+    return not (name_words(column) & _NO_MODEL or name_key(column).startswith(("is_", "has_")))
 
 
 def _marked_columns(log: Log, own: list[str], settings: ImportSettings) -> dict[str, str]:
@@ -57,7 +61,7 @@ def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
     if log.outcomes or settings.outcome or settings.label:
         return {}
     used = {name_key(name) for name in settings.hints}
-    free = [name for name in own if name_key(name) not in used and not name_words(name) & _NO_MODEL]
+    free = [name for name in own if name_key(name) not in used and _may_be_a_model(name)]
     return {column: column for column in outcome_like(table, free, graded=True, scale=settings.scale, share=0.5)}
 
 

@@ -50,8 +50,13 @@ def _most_named(lines: list[str], separator: str, hints: Collection[str]) -> int
     return max((count_named(line.split(separator), hints) for line in lines if separator in line), default=0)
 
 
+def _is_regular(lines: list[str], separator: str) -> bool:
+    counts = {line.count(separator) for line in lines}
+    return len(counts) == 1 and 0 not in counts
+
+
 def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) -> str:
-    """The one that sets known column names apart, or else DuckDB's choice. It would cut a lone column of prompts."""
+    """DuckDB's choice, unless known column names or equal lines leave no doubt. It would cut a lone column."""
     lines = list(islice(filter(str.strip, file.lines()), _SNIFFED_LINES))
     top = [line[:_HEADER_CHARACTERS].replace('"', "") for line in lines[:HEADER_WITHIN]]
     named = {separator: _most_named(top, separator, hints) for separator in _SEPARATORS}
@@ -59,6 +64,8 @@ def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) ->
     if most < 2 and count_named(top[:1], lone):
         return _NO_SEPARATOR
     telling = [separator for separator, count in named.items() if count == most]
+    if len(telling) > 1:
+        telling = [separator for separator in telling if _is_regular(top, separator)]
     if len(telling) == 1:
         return telling[0]
     quotes = accumulate(line.count('"') for line in lines)

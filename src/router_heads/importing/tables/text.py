@@ -89,7 +89,7 @@ class TextFile:
             sample, cp_isolation=_LEGACY, threshold=math.inf, preemptive_behaviour=False
         )
         western = next((match for match in matches if WESTERN in match.could_be_from_charset), None)
-        has_words = re.search(rb"[\x80-\xff]{3}", sample)  # and not only lone signs, as in 3×4
+        has_words = re.search(rb"[\x80-\xff]{4}", sample)  # and not only lone signs, as in 3×4
         if western is None or (has_words and western.chaos > _GARBLED and matches[0].chaos < _CLEAN):
             return [match.encoding for match in matches][:1] or [WESTERN]
         others = [match.encoding for match in matches if match is not western and match.chaos <= western.chaos]
