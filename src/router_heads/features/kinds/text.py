@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
 from router_heads.errors import InputError
@@ -43,9 +44,7 @@ class Text(Featuriser):
     def read_chat(chat: Any) -> str:
         return last_user_text(chat)
 
-    def _text(self, row: int, item: Any) -> str:
-        if isinstance(item, str):
-            return clean_text(item)
+    def _chat(self, row: int, item: Any) -> str:
         if not is_chat(item):
             raise InputError(
                 f"text= takes a string for each input, and input {row} (counted from 0) is a {type(item).__name__}. "
@@ -60,13 +59,19 @@ class Text(Featuriser):
         return text
 
     def texts(self, batch: Batch) -> list[str]:
-        return [self._text(row, item) for row, item in enumerate(batch["text"])]
+        """A text that stands many times is held once."""
+        clean = cache(clean_text) if len(batch["text"]) > 1 else clean_text
+        return [
+            clean(item) if isinstance(item, str) else self._chat(row, item) for row, item in enumerate(batch["text"])
+        ]
 
     def fit(self, batch: Batch) -> Self:
         return replace(self, boilerplate=Boilerplate.find(self.texts(batch)))
 
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
-        return {"text": self.encoders.encode("text", [self.boilerplate.strip(text) for text in self.texts(batch)])}
+        texts = self.texts(batch)
+        stripped = {text: self.boilerplate.strip(text) for text in set(texts)}
+        return {"text": self.encoders.encode("text", [stripped[text] for text in texts])}
 
     def store(self, form: FeatureForm) -> None:
         form.encoders["text"] = self.encoders.identity("text") | {"boilerplate": asdict(self.boilerplate)}

@@ -128,6 +128,8 @@ def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.nda
             column = _leaf(batch, steps)
             cells |= {row: column[row - start].as_py() for row in rows.tolist() if 0 <= row - start < len(batch)}
             start += len(batch)
+            del batch, column
+            pa.default_memory_pool().release_unused()  # or the pool would keep the room of every batch
             if start > rows.max():
                 break
         return Cells.of_chunks([[cells[row] for row in rows.tolist()]])
