@@ -4,6 +4,6 @@ export PATH="$PWD/.venv/bin:$PATH"
 wanted=$(cat pyproject.toml constraints.txt | cksum)
 if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
     echo "Installing into .venv; this takes a few minutes." >&2
-    .venv/bin/python -m pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+    .venv/bin/python -m pip install --quiet -c constraints.txt -e ".[dev]"
     echo "$wanted" > .venv/installed
 fi

@@ -41,6 +41,7 @@ _PUBLIC = {
     "importing.settings": ["ImportSettings"],
     "workflows.importing": ["import_pair", "import_paper"],
     "workflows.inspecting": ["inspect_pair"],
+    "workflows.distilling": ["distil"],
     "workflows.ceiling": ["ceiling"],
     "workflows.dashboard": ["dashboard"],
     "workflows.measuring": ["measure"],

@@ -197,7 +197,7 @@ def test_raw_inputs_give_the_scores_of_the_stored_features_and_another_encoder_i
     log.to_csv("log.csv", index=False)
     imported("log.csv", image=["first", "second"], probabilities="p?", encoder=save_model("both", "model"))
     fit_all("p", head=HeadSettings(extra=("length", "category")))
-    export_router("router")
+    assert "held_encoders" not in export_router("router", with_encoder=False)
     router, train = Router.load("router"), Study().pair("p").train
     assert len(router.card["inputs"]) == 6
     stored = router.decide({name: train.features(name) for name in router.card["inputs"]}).score

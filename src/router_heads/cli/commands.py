@@ -1,14 +1,18 @@
 """What the commands that take ordinary flags have in common."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 Run = Callable[[argparse.Namespace], None]
 
 
-def add_command(commands: Any, name: str, summary: str, run: Run) -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+def add_command(
+    commands: Any, name: str, summary: str, run: Run, aliases: Sequence[str] = ()
+) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, aliases=aliases, help=summary, description=summary, allow_abbrev=False
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     parser.set_defaults(run=run)
     return parser

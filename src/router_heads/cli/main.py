@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from router_heads import __version__
-from router_heads.cli import analysis_commands, pair_commands, router_commands, study_commands
+from router_heads.cli import analysis_commands, encoder_commands, pair_commands, router_commands, study_commands
 from router_heads.errors import InputError
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.storage.text import printable
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
-    for group in (pair_commands, analysis_commands, router_commands, study_commands):
+    for group in (pair_commands, encoder_commands, analysis_commands, router_commands, study_commands):
         group.register(commands)
     return parser
 

@@ -31,11 +31,12 @@ def _export(options: argparse.Namespace) -> None:
     rules = [OperatingRule(name, values[name]) for name in _RULES if values[name] is not None]
     limits = {kind: values[f"guarantee_{kind}"] for kind in _GUARANTEES}
     guarantees = [Guarantee(kind, limit, options.delta) for kind, limit in limits.items() if limit is not None]
-    passed = ("study", "pair", "output_dir", "run_id", "average", "calibration", "encoder", "image_encoder")
+    passed = ("study", "pair", "output_dir", "run_id", "average", "calibration", "encoder", "image_encoder", "int8")
     card = export_router(
         options.out,
         rule=OperatingRule("best") if options.best else next(iter(rules), None),
         guarantee=next(iter(guarantees), None),
+        with_encoder=not options.no_encoder,
         **{name.removesuffix("_id"): values[name] for name in passed},
     )
     answer(options, card, lambda found: [*card_lines(from_json(RouterDocument, found)), f"Written to {options.out}"])
@@ -91,6 +92,8 @@ def register(commands: Any) -> None:
         policy.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=words)
     for kind, (metavar, words) in _GUARANTEES.items():
         policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {words}")
+    export.add_argument("--no-encoder", action="store_true", help="leave the encoder out; raw inputs then need torch")
+    export.add_argument("--int8", action="store_true", help="a smaller, faster encoder, with thresholds of its own")
     export.add_argument("--delta", type=float, default=0.05, help="the chance that a guarantee fails (default: 0.05)")
     export.add_argument("--calibration", metavar="FILE", help="fresh rows, in place of the calibration split")
 

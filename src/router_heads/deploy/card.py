@@ -30,7 +30,9 @@ def _input_lines(document: RouterDocument) -> list[str]:
     if len(document.text_columns) > 1:
         lines.append(f"The text is {listing(document.text_columns)}, in this order, joined by line breaks.")
     for branch, identity in document.encoders.items():
-        lines.append(f"The {branch} features come from {identity['name']}.")
+        form = (document.held_encoders or {}).get(branch)
+        held = f", which the router holds as ONNX in {form.precision} ({form.bytes / 2**20:,.1f} MB)" if form else ""
+        lines.append(f"The {branch} features come from {identity['name']}{held}.")
     return lines
 
 
@@ -54,6 +56,13 @@ def card_lines(document: RouterDocument) -> list[str]:
             f"{split.capitalize()} rows that any budget decides otherwise than evaluation, through round-off: "
             f"{check.differing} of {check.rows:,}."
         )
+    for split, raw in (document.encoder_checks or {}).items():
+        lines.append(
+            f"From raw inputs, the held encoder changes {raw.changed:,} of {raw.rows:,} {split} decisions, and no "
+            f"score by more than {raw.largest_score_change:.2g}."
+        )
+    if any(form.precision == "int8" for form in (document.held_encoders or {}).values()):
+        lines.append("The thresholds and figures are of the int8 encoder's own scores.")
     return lines + [f"Warning: {warning}" for warning in about.warnings]
 
 

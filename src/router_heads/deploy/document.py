@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from router_heads.features.encoders.portable import PortableForm
 from router_heads.features.featuriser import FeatureForm
 from router_heads.protocol.policies import Policy
 from router_heads.storage.typed import optional
@@ -68,7 +69,16 @@ class Measured:
 @dataclass(frozen=True)
 class Agreement:
     rows: int
-    differing: int
+    differing: int  # rows that any budget decides otherwise than evaluation
+
+
+@dataclass(frozen=True)
+class EncoderCheck:
+    """Decisions from raw inputs through the held encoders, beside evaluation's from the stored features."""
+
+    rows: int
+    changed: int  # at the router's own policy
+    largest_score_change: float
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,8 @@ class RouterDocument:
     guarantee: Claim | None
     measured: dict[str, Measured]  # by split
     agreement: dict[str, Agreement]
+    held_encoders: dict[str, PortableForm] | None = optional()  # by modality
+    encoder_checks: dict[str, EncoderCheck] | None = optional()  # by split
     graph_digest: str | None = optional()  # once it is stored
     drift: dict[str, Any] | None = optional()  # the monitor's own state
 

@@ -1,6 +1,7 @@
-"""The encoders that a router recorded. Each is loaded when a raw input first needs it."""
+"""The encoders that a router holds or recorded. Each is loaded when a raw input first needs it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,22 @@ import numpy as np
 from router_heads.deploy.document import RouterDocument
 from router_heads.errors import InputError, listing
 from router_heads.features.encoders.base import Encoder
+from router_heads.features.encoders.portable import PortableEncoder
+from router_heads.features.encoders.running import encode_all
+
+log = logging.getLogger(__name__)
 
 
 class RecordedEncoders:
-    def __init__(self, document: RouterDocument, encoder: Any = None, image_encoder: Any = None) -> None:
+    def __init__(
+        self,
+        document: RouterDocument,
+        held: Mapping[str, PortableEncoder],
+        encoder: Any = None,
+        image_encoder: Any = None,
+    ) -> None:
+        """An encoder that the caller passes goes before a held one."""
+        self.held = dict(held)
         self.identities = {name: found for name, found in document.encoders.items() if found["kind"] != "arrays"}
         self._widths = document.inputs
         self._loaded: dict[str, Encoder] = {}
@@ -22,6 +35,8 @@ class RecordedEncoders:
             if choice is not None:
                 self._choices[modality] = choice
                 self._encoder(modality)
+                if modality in held and held[modality].form.precision == "int8":
+                    log.warning("The thresholds were set for the router's own int8 encoder, not for the one passed.")
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded encoders stay behind. A copy loads its own."""
@@ -35,6 +50,8 @@ class RecordedEncoders:
         return self.identities[modality]
 
     def _encoder(self, modality: str) -> Encoder:
+        if modality in self.held and modality not in self._choices:
+            return self.held[modality]
         if modality not in self._loaded:
             identity = self.identity(modality)
             from router_heads.features.encoders.loading import EncoderLoader
@@ -46,10 +63,7 @@ class RecordedEncoders:
     def encode(self, modality: str, items: Sequence[Any]) -> np.ndarray:
         if not items:
             return np.empty((0, self._widths[modality]))
-        encoder = self._encoder(modality)
-        batches = [items[start : start + encoder.batch_size] for start in range(0, len(items), encoder.batch_size)]
-        if modality == "text":
-            return np.concatenate([encoder(batch) for batch in batches])
-        from router_heads.features.encoders.images import open_image
+        return encode_all(self._encoder(modality), modality, items)
 
-        return np.concatenate([encoder([open_image(item) for item in batch]) for batch in batches])
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return self._encoder("text").fill(texts)

@@ -32,11 +32,11 @@ def input_type(name: str) -> type:
 
 
 class Inputs:
-    def __init__(self, document: RouterDocument, encoder: Any = None, image_encoder: Any = None) -> None:
+    def __init__(self, document: RouterDocument, encoders: RecordedEncoders) -> None:
         self.widths, self.recipes = document.inputs, document.recipes
         self._roles = list(document.about.columns)
-        self._encoders = RecordedEncoders(document, encoder, image_encoder)
-        self._featurisers = [found for kind in KINDS if (found := kind.restore(document.form, self._encoders))]
+        self.encoders = encoders
+        self._featurisers = [found for kind in KINDS if (found := kind.restore(document.form, self.encoders))]
         self._slots = self.recipes.get("image_slots") or document.encoders.get("image", {}).get("slots", 1)
 
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -58,7 +58,7 @@ class Inputs:
             return ("probabilities",)
         if branch in ("confidence", "output") and recipe not in (VALUE, FLAGGED):
             return ()
-        if branch in ("text", "image") and branch not in self._encoders.identities:
+        if branch in ("text", "image") and branch not in self.encoders.identities:
             return ()
         return next((found.arguments for found in self._featurisers if branch in found.branches()), ())
 

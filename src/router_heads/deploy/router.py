@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from router_heads.deploy.document import Budget, RouterDocument
-from router_heads.deploy.folder import read_router, write_router
+from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.folder import read_encoders, read_router, write_router
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.inputs import Inputs
 from router_heads.errors import InputError
@@ -51,9 +52,10 @@ class Router:
 
     @classmethod
     def load(cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1) -> "Router":
-        """Encoders load when raw inputs first need them. Pass one that has moved or is your own function."""
+        """Encoders start when raw inputs first need them. Pass one that the router does not hold, if it has moved."""
         document, graph = read_router(Path(folder))
-        return cls(document, Graph(graph, threads), Inputs(document, encoder, image_encoder))
+        encoders = RecordedEncoders(document, read_encoders(Path(folder), document, threads), encoder, image_encoder)
+        return cls(document, Graph(graph, threads), Inputs(document, encoders))
 
     @cached_property
     def card(self) -> dict[str, Any]:
@@ -71,7 +73,7 @@ class Router:
 
     def save(self, folder: str | Path) -> None:
         """Write the router with what `drift` has seen, so that a loaded one goes on from there."""
-        write_router(Path(folder), self._with_drift(), self._graph.content)
+        write_router(Path(folder), self._with_drift(), self._graph.content, self._inputs.encoders.held.values())
 
     @property
     def guarantee(self) -> str | None:
@@ -139,4 +141,6 @@ class Router:
             for budget, (policy, rate) in enumerate(zip(policies, rates, strict=True))
         ]
         words = f"refitted to {percent}% of {len(ascending):,} recent inputs"
-        return self._changed(percent, words, budgets=budgets, reference_rows=len(ascending), agreement={})
+        return self._changed(
+            percent, words, budgets=budgets, reference_rows=len(ascending), agreement={}, encoder_checks=None
+        )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from router_heads.deploy.encoders import RecordedEncoders
 from router_heads.deploy.inputs import Inputs
 from router_heads.errors import InputError
 from router_heads.export.document import Export
@@ -90,8 +91,14 @@ def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes:
     document = export.document()
     recorded = document.about.columns
     arguments, log = read_new_inputs(path, Wanted(list(export.widths), recorded, document.form), {})
-    arrays, _ = Inputs(document, **encoders).arrays(arguments.get("features"), arguments)
+    exact = RecordedEncoders(document, export.held.exact, **encoders)  # whose features can be compared with the pair's
+    arrays, _ = Inputs(document, exact).arrays(arguments.get("features"), arguments)
     scores = export.graph(arrays)
+    if export.held.is_int8:
+        if arguments.get("features", {}).keys() & export.held.encoders.keys():
+            raise InputError(f"With --int8, {path} must hold raw inputs, so that they get the scores that are served.")
+        served = Inputs(document, RecordedEncoders(document, export.held.encoders))
+        scores = export.graph(served.arrays(arguments.get("features"), arguments)[0])
     id_column = log and log.table.find(*recorded.get("id", []))
     ids = log.table.labels(id_column, Table.ids) if log and id_column else None
     names = np.arange(len(scores)).astype(str) if ids is None else ids

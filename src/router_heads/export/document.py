@@ -1,42 +1,97 @@
 """All that a deployment knows about a router, with the checks that its graph decides as evaluation does."""
 
-from dataclasses import asdict
+import logging
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
-from router_heads.deploy.document import About, Agreement, Budget, Claim, Measured, RouterDocument, RunName
+from router_heads.deploy.document import (
+    About,
+    Agreement,
+    Budget,
+    Claim,
+    EncoderCheck,
+    Measured,
+    RouterDocument,
+    RunName,
+)
 from router_heads.errors import InputError
 from router_heads.evaluation.pair_results import PairResults, Result
-from router_heads.export.tracing import graph_scores, input_widths, trace_scorer
-from router_heads.pairs.stored import Split
+from router_heads.export.holding import HeldEncoders
+from router_heads.export.tracing import graph_inputs, graph_scores, input_widths, trace_scorer
+from router_heads.features.featuriser import FeatureForm
+from router_heads.pairs.raw_inputs import NoRawInputsError
+from router_heads.pairs.stored import CHUNK_ROWS, Split
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.outcomes import TIE, Outcomes
 from router_heads.protocol.policies import Policy, policy_curve, with_slack
 
+log = logging.getLogger(__name__)
+CHECKED_ROWS = 200
 MOST_ROUND_OFF = 1e-3  # of the scores' size; more is a faulty graph
 LEAST_ROUND_OFF = 2e-7  # float32's step, for inputs that were stored in it
 
 
 class Export:
-    def __init__(self, part: PairResults, result: Result) -> None:
-        self.part, self.pair, self.result = part, part.pair, result
+    """With an int8 encoder, the policies and figures come from its scores, and not from the stored features'."""
+
+    def __init__(self, part: PairResults, result: Result, held: HeldEncoders | None = None) -> None:
+        self.part, self.pair, self.evaluated = part, part.pair, result
+        self.held = held or HeldEncoders(FeatureForm())
         self.graph, self.widths = trace_scorer(result.scorer), input_widths(result.scorer)
         self.measured: dict[str, Measured] = {}
         self.agreement: dict[str, Agreement] = {}
-        self.warnings = list(self.pair.warnings)
+        self.encoder_checks: dict[str, EncoderCheck] = {}
+        self.warnings = self.pair.warnings + self.held.warnings
         self.guarantee: Claim | None = None
-        exact, traced = self._both_scores(self.pair.validation)
-        self.ascending, self.validation_scores = np.sort(exact), traced
+        self._served: dict[str, tuple[np.ndarray, np.ndarray] | None] = {}
+        validation = self.pair.validation
+        exact, traced = self._both_scores(validation)
         self.round_off = max(2 * float(np.abs(exact - traced).max()), LEAST_ROUND_OFF)
-        self.policies = [with_slack(policy, self.ascending, self.round_off) for policy in result.transfer.policies]
-        self.set_budget(result.transfer.budget, f"{result.rule} on validation")
+        self._head_policies = [
+            with_slack(policy, np.sort(exact), self.round_off) for policy in result.transfer.policies
+        ]
+        self.result, self.validation_scores = result, self.scores(validation)
+        if self.held.is_int8:
+            exact = self.validation_scores
+            self.result = part.add(replace(result.scorer, score=self.scores))
+        elif served := self._from_raw_inputs(validation):
+            rows, scores = served
+            self.round_off = max(self.round_off, min(2 * float(np.abs(exact[rows] - scores).max()), MOST_ROUND_OFF))
+        transfer = self.result.transfer
+        self.policies = [with_slack(policy, np.sort(exact), self.round_off) for policy in transfer.policies]
+        self.set_budget(transfer.budget, f"{result.rule} on validation")
+
+    def _served_scores(self, split: Split, rows: np.ndarray) -> np.ndarray:
+        parts = np.array_split(rows, 1 + len(rows) // CHUNK_ROWS)
+        names = list(self.widths)
+        return np.concatenate(
+            [self.graph(graph_inputs(split, names, part) | self.held.features(split, part)) for part in parts]
+        )
+
+    def _from_raw_inputs(self, split: Split) -> tuple[np.ndarray, np.ndarray] | None:
+        """Rows, and their scores through the held encoders: all for int8, and else a sample if there is one."""
+        if self.held.encoders and split.name not in self._served:
+            rows = np.arange(len(split) if self.held.is_int8 else min(len(split), CHECKED_ROWS))  # stored in hash order
+            log.info("Checking the encoder on %d %s rows.", len(rows), split.name)
+            try:
+                self._served[split.name] = rows, self._served_scores(split, rows)
+            except NoRawInputsError as error:
+                if self.held.is_int8:
+                    raise InputError(f"--int8 sets its thresholds from the raw inputs. {error}") from None
+                self._served[split.name] = None
+                warning = f"The held encoder was checked on built-in inputs only. {error}"
+                self.warnings = list(dict.fromkeys([*self.warnings, warning]))
+        return self._served.get(split.name)
 
     def scores(self, split: Split) -> np.ndarray:
-        return graph_scores(self.graph, split, list(self.widths))
+        """Those that will be served."""
+        served = self._from_raw_inputs(split) if self.held.is_int8 else None
+        return served[1] if served else graph_scores(self.graph, split, list(self.widths))
 
     def _both_scores(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
-        exact, traced = self.result.scorer.score(split), self.scores(split)
+        exact, traced = self.evaluated.scorer.score(split), graph_scores(self.graph, split, list(self.widths))
         if not (error := np.abs(exact - traced).max()) <= MOST_ROUND_OFF * max(1.0, np.abs(exact).max()):
             raise InputError(
                 f"The graph's scores differ from evaluation's by {error:.3g} on {split.name}. A row's score must "
@@ -73,15 +128,26 @@ class Export:
             for row in zip(curve.call, curve.metric, cost, strict=True)
         ]
 
+    def _evaluated_policy(self) -> Policy:
+        """The one in force, as the stored features' scores would have it."""
+        return self.evaluated.transfer.policies[self.budget] if self.held.is_int8 else self.policy
+
     def check_on(self, split: Split) -> None:
         """Measure the policy, and count the rows that any budget decides otherwise than evaluation."""
         exact, traced = self._both_scores(split)
         differing = np.zeros(len(split), dtype=bool)
-        for fitted, exported in zip(self.result.transfer.policies, self.policies, strict=True):
+        for fitted, exported in zip(self.evaluated.transfer.policies, self._head_policies, strict=True):
             differing |= fitted.calls(exact) != exported.calls(traced)
         self.agreement[split.name] = Agreement(len(split), int(differing.sum()))
+        if served := self._from_raw_inputs(split):
+            rows, scores = served
+            evaluated = self._evaluated_policy().calls(exact[rows])
+            changed = int((evaluated != self.policy.calls(scores)).sum())
+            self.encoder_checks[split.name] = EncoderCheck(
+                len(rows), changed, float(np.abs(exact[rows] - scores).max())
+            )
         alone = {"small": split.outcomes.metric(False), "large": split.outcomes.metric(True)}
-        self.measured[split.name] = Measured(**self._figures(split, traced, [self.policy])[0], **alone)
+        self.measured[split.name] = Measured(**self._figures(split, self.scores(split), [self.policy])[0], **alone)
 
     def _about(self) -> About:
         pair, scorer = self.pair, self.result.scorer
@@ -114,4 +180,6 @@ class Export:
             guarantee=self.guarantee,
             measured=self.measured,
             agreement=self.agreement,
+            held_encoders={modality: encoder.form for modality, encoder in self.held.encoders.items()} or None,
+            encoder_checks=self.encoder_checks or None,
         )

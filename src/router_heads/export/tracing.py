@@ -1,13 +1,8 @@
 """A scorer as one ONNX graph, traced from the same head and objective that were trained and evaluated."""
 
-import io
-import logging
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
@@ -15,9 +10,9 @@ from router_heads.deploy.graph import Graph
 from router_heads.deploy.inputs import input_type
 from router_heads.errors import InputError
 from router_heads.evaluation.scorers import Scorer
+from router_heads.features.encoders import tracing
 from router_heads.features.kinds.confidence import TOP_PROBABILITY
 from router_heads.pairs.stored import Split
-from router_heads.storage.process import log_level
 
 
 def input_widths(scorer: Scorer) -> dict[str, int]:
@@ -43,59 +38,18 @@ class _Score(nn.Module):
         return sum(scores[1:], scores[0])
 
 
-def _recorded(module: _Score, example: tuple[Tensor, ...]) -> onnx.ModelProto:
-    """With torch's older exporter, which starts seconds sooner. It cannot see a branch on values; our code has none."""
-    content = io.BytesIO()
-    rows = {name: {0: "rows"} for name in (*module.names, "score")}
-    torch.onnx.export(
-        module,
-        example,
-        content,  # type: ignore[arg-type]
-        input_names=module.names,
-        output_names=["score"],
-        dynamic_axes=rows,
-        opset_version=20,
-        dynamo=False,
-    )
-    return onnx.load_from_string(content.getvalue())
-
-
-def _captured(module: _Score, example: tuple[Tensor, ...]) -> onnx.ModelProto:
-    program = torch.onnx.export(
-        module,
-        example,
-        input_names=module.names,
-        output_names=["score"],
-        dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in example),),
-        dynamo=True,
-        verbose=False,
-    )
-    assert program is not None
-    return program.model_proto
-
-
-def _graph(model: onnx.ModelProto) -> Graph:
-    for part in (model.graph, *model.graph.node, *model.graph.value_info):
-        del part.metadata_props[:]  # stack traces, with this machine's paths
-        part.doc_string = ""
-    return Graph(model.SerializeToString())
-
-
 def trace_scorer(scorer: Scorer) -> Graph:
     module, widths = _Score(scorer).eval(), input_widths(scorer)
     example = tuple(torch.from_numpy(np.zeros((2, width), input_type(name))) for name, width in widths.items())
-    with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
-        warnings.simplefilter("ignore")
-        if all(checkpoint.stored.is_built_in for checkpoint in scorer.checkpoints):
-            with suppress(Exception):  # torch has deprecated that exporter
-                return _graph(_recorded(module, example))
-        try:
-            return _graph(_captured(module, example))
-        except Exception as error:
-            raise InputError(f"The head and its score cannot run as an ONNX graph: {str(error)[:400]}") from error
+    is_ours = all(checkpoint.stored.is_built_in for checkpoint in scorer.checkpoints)
+    exporter = tracing.traced if is_ours else tracing.captured
+    try:
+        return Graph(exporter(module, example, module.names, "score", {0: "rows"}))
+    except Exception as error:
+        raise InputError(f"The head and its score cannot run as an ONNX graph: {str(error)[:400]}") from error
 
 
-def graph_inputs(split: Split, names: Sequence[str], rows: slice) -> dict[str, np.ndarray]:
+def graph_inputs(split: Split, names: Sequence[str], rows: slice | np.ndarray) -> dict[str, np.ndarray]:
     def array(name: str) -> np.ndarray:
         return np.asarray(split.column("confidence"))[:, None] if name == TOP_PROBABILITY else split.features(name)
 

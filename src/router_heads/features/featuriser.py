@@ -30,6 +30,9 @@ class Encoders(Protocol):
 
     def encode(self, modality: str, items: Sequence[Any]) -> Rows: ...
 
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        """Each text's length as a share of the most that the encoder reads."""
+
 
 class Featuriser(ABC):
     name: ClassVar[str]

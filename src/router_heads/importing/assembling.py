@@ -95,8 +95,8 @@ def _provenance(long: LongTable, columns: dict[str, list[str]], settings: Import
     )
 
 
-def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, by_outcome: bool = False) -> Assembled:
-    """`by_outcome` splits as release 0.1 did. It serves only to recognise a stored pair of that release."""
+def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, as_0_1: bool = False) -> Assembled:
+    """`as_0_1` splits and encodes as that release did. It serves only to recognise a pair that it stored."""
     long = read_long_table(sources, settings)
     results = PoolResults(long, settings) if settings.pool else PairResults(long, settings)
     leaks = Leaks(long, results.labels, settings)
@@ -115,11 +115,11 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
     texts, categories = raw.texts(), raw.categories()
     _note_what_is_unused(long, categories, given, settings)
 
-    states = results.pair_outcomes.states.argmax(axis=1) if by_outcome and isinstance(results, PairResults) else None
+    states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairResults) else None
     hashes = input_hashes(texts, raw.image_names(), given.features)
     placed = place(long, hashes, given.features, categories, results.outcomes, settings, states)
 
-    encoders = CachedEncoders(raw.modalities, settings)
+    encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
     features = given.features | raw.features(texts, encoders, form)
     understood = results.understood() | raw.understood() | given.columns
     for found in column_inputs:
@@ -127,13 +127,14 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
         understood |= {argument: [column] for argument, column in found.columns.items()}
 
     rows = _rows(placed, results, given, categories, texts)
-    splits = {split: SplitData(rows[placed.splits == index], features) for index, split in enumerate(SPLITS)}
+    inputs = raw.stored(texts)
+    splits = {split: SplitData(rows[placed.splits == index], features, inputs) for index, split in enumerate(SPLITS)}
     about = Description(
         task=settings.task or name,
         encoders=form.encoders,
         recipes=form.recipes,
         source=_provenance(long, understood, settings),
-        warnings=long.warnings + encoders.warnings,
+        warnings=long.warnings + encoders.warnings + raw.seen_test_warnings(texts, encoders, placed.splits == TEST),
     )
     outside_test = placed.splits != TEST
     about = results.described(about, splits, outside_test)

@@ -9,6 +9,7 @@ from router_heads.storage.documents import Format
 from router_heads.storage.typed import optional
 
 MANIFEST = "manifest.json"
+INPUTS = "inputs"  # the part of a split that holds its raw inputs
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
 SPLITS = ("train", "validation", "calibration", "test")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from router_heads.errors import DamagedError, InputError
 from router_heads.features.kinds.category import Category
 from router_heads.features.kinds.length import Length
-from router_heads.pairs.manifest import MANIFEST, Manifest, read_manifest
+from router_heads.pairs.manifest import INPUTS, MANIFEST, Manifest, read_manifest
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import digest, verified
 
@@ -71,6 +71,13 @@ class Split:
         if name not in self.owner.columns:
             return None
         return self._stored_column(self.owner.stored_names.get(name, name))[self._kept]
+
+    def raw_column(self, name: str) -> np.ndarray | None:
+        """One column of the raw inputs, or None if they were not stored."""
+        if INPUTS not in self._entry.files:
+            return None
+        with pq.ParquetFile(self._file(INPUTS)) as file:
+            return file.read([name])[name].to_numpy()[self._kept] if name in file.schema_arrow.names else None
 
     def rows(self) -> pd.DataFrame:
         return pd.DataFrame({name: self.column(name) for name in self.owner.columns})

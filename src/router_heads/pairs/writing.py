@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from router_heads.features.branches import STORED
 from router_heads.features.kinds.category import Category
 from router_heads.features.rows import Rows
 from router_heads.pairs.manifest import (
+    INPUTS,
     MANIFEST,
     PAIR_FORMAT,
     SPLITS,
@@ -34,6 +36,7 @@ from router_heads.storage.names import checked_name
 
 ORDER_SEED = 0x0DDE5
 CHUNK_BYTES = 8 << 20
+_INPUT_ROWS = 1024
 _NOT_TRAINED_ON = ("small_cost", "input_key")
 
 
@@ -43,10 +46,11 @@ class OtherDataError(InputError):
 
 @dataclass(frozen=True)
 class SplitData:
-    """`rows` has `id` and `outcome_columns`; its index gives each row's position in the `features`."""
+    """`rows` has `id` and `outcome_columns`; its index gives each row's position in the `features` and `inputs`."""
 
     rows: pd.DataFrame
     features: Mapping[str, Rows]
+    inputs: pd.DataFrame | None = None  # the raw ones, which no fit depends on
 
 
 def outcome_columns(outcomes: Outcomes) -> dict[str, np.ndarray]:
@@ -88,7 +92,17 @@ def _content_digest(column: pd.Series) -> str:
 
 def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
     content = {column: found for column, found in column_digests.items() if column not in _NOT_TRAINED_ON}
-    return digest([content, {part: file.digest for part, file in files.items() if part != "rows"}])
+    return digest([content, {part: file.digest for part, file in files.items() if part not in ("rows", INPUTS)}])
+
+
+def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
+    """A part at a time, since a text that many rows share is copied for each."""
+    with ExitStack() as stack:
+        writer = None
+        for start in range(0, len(frame), step):
+            part = pa.Table.from_pandas(frame[start : start + step], preserve_index=False).replace_schema_metadata()
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, part.schema, compression="zstd"))
+            writer.write_table(part)
 
 
 def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, models: int) -> SplitEntry:
@@ -96,8 +110,12 @@ def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, mo
     rows = data.rows.iloc[np.argsort(seeded_hashes(data.rows["id"].tolist(), ORDER_SEED), kind="stable")]
     (root / name).mkdir()
     path = root / name / "rows.parquet"
-    pq.write_table(pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata(), path, compression="zstd")
+    _write_table(path, rows)
     files = {"rows": FileEntry(f"{name}/{path.name}", file_digest(path))}
+    if data.inputs is not None:
+        path = root / name / f"{INPUTS}.parquet"
+        _write_table(path, data.inputs.iloc[rows.index], _INPUT_ROWS)
+        files[INPUTS] = FileEntry(f"{name}/{path.name}", file_digest(path))
     for branch, source in data.features.items():
         path = root / name / f"{branch}.npy"
         _write_features(path, branch, source, rows)
@@ -156,7 +174,7 @@ def _written_files(folder: Path, splits: Collection[str], branches: Collection[s
     try:
         entries = read_manifest(folder).splits.values()
     except InputError:
-        names = ["rows.parquet", *(f"{branch}.npy" for branch in branches)]
+        names = ["rows.parquet", f"{INPUTS}.parquet", *(f"{branch}.npy" for branch in branches)]
         return [MANIFEST, *(f"{split}/{name}" for split in splits for name in names)]
     return [MANIFEST, *(file.path for entry in entries for file in entry.files.values())]
 

@@ -9,6 +9,7 @@ from router_heads.errors import InputError
 from router_heads.export import calibration as samples
 from router_heads.export.choosing import choose
 from router_heads.export.document import Export
+from router_heads.export.holding import hold_encoders
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
@@ -42,15 +43,20 @@ def export_router(
     calibration: str | Path | None = None,
     encoder: Any = None,
     image_encoder: Any = None,
+    with_encoder: bool = True,
+    int8: bool = False,
 ) -> dict[str, Any]:
     """Write the router that the last report described, a named run, or the seeds' average. Returns its card.
 
+    The router holds its encoder as ONNX unless `with_encoder` is false, and with `int8` in a quarter of the size.
     The card has test figures only if the study has already opened this test split; that opening is logged too.
     """
     if (run and average) or (rule and guarantee) or (calibration and not guarantee):
         raise InputError(
             "Choose a run or the average, and a rule or a guarantee; a calibration file needs a guarantee."
         )
+    if int8 and not with_encoder:
+        raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
     require_replaceable(Path(out))
     store = Study(study, output_dir)
     chosen = choose(store, Path(pair).name if pair else None, run, average, rule)
@@ -59,11 +65,15 @@ def export_router(
         raise InputError(
             "Guarantees are for accuracy pairs: macro-F1 is no mean over rows, so the bounds do not apply."
         )
-    export = Export(chosen.part, chosen.result)
+    held = None
+    if with_encoder:
+        choices = {"text": encoder, "image": image_encoder or (None if "text" in found.about.encoders else encoder)}
+        held = hold_encoders(found, chosen.result.scorer.branches, choices, int8=int8)
+    export = Export(chosen.part, chosen.result, held)
     if guarantee:
         saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})
         in_force = replace(in_force, rule=replace(in_force.rule, guarantee=guarantee))
-    elif not chosen.result.transfer.rule_met:
+    elif not export.result.transfer.rule_met:
         raise InputError(f"No policy is {chosen.result.rule} on validation. `evaluate` shows what the budgets reach.")
     export.check_on(found.validation)
     if saw_test:
@@ -72,5 +82,5 @@ def export_router(
     elif any(entry.get("test_fingerprint") == found.split_fingerprint("test") for entry in store.test_openings()):
         export.check_on(found.open_test(lambda pair: store.log_test_opening(pair, "export", in_force)))
     document = export.document()
-    write_router(Path(out), document, export.graph.content)
+    write_router(Path(out), document, export.graph.content, export.held.encoders.values())
     return dict(plain(as_json(document)))

@@ -26,7 +26,7 @@ from router_heads.storage.names import checked_name
 from router_heads.storage.typed import as_json
 from router_heads.workflows.inspecting import summary_of
 
-_KEPT = "An earlier release made this pair. It is kept with its splits; --force splits anew."
+_KEPT = "An earlier release made this pair. It is kept with its vectors and splits; --force splits anew."
 
 
 def _earlier_pair(folder: Path, settings: ImportSettings) -> Pair | None:
@@ -73,14 +73,17 @@ def _report(folder: Path, made: Assembled) -> dict[str, Any]:
 def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> dict[str, Any]:
     """A command that made a pair goes on succeeding over it, and keeps its rows and features."""
     try:
-        made = assemble(sources, name, settings, by_outcome=True)
+        made = assemble(sources, name, settings, as_0_1=True)
     except DoubtError as doubt:
         if isinstance(doubt, NotOutcomesError) or not _names_its_columns(earlier, settings):
             raise
         return _kept(earlier, f"This release would not import these logs with these flags. {doubt}")
+    splits = made.splits
+    if all(identity["kind"] != "huggingface" for identity in made.about.encoders.values()):
+        splits = {name: replace(data, inputs=None) for name, data in splits.items()}  # export would not read them
     about = replace(made.about, source=earlier.about.source, recipes=earlier.about.recipes)
     try:
-        write_rows(earlier.folder, about, made.splits)
+        write_rows(earlier.folder, about, splits)
     except OtherDataError:
         if not _is_read_otherwise(earlier, made, settings):
             raise

@@ -35,7 +35,7 @@ def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int 
     parts, unmeasured = [], []
     for branch in (name for name in row if name in ("text", "image", "features")):
         identity = found.about.encoders.get(branch, {})
-        if identity.get("kind") not in ("hashing", "huggingface"):
+        if identity.get("kind") not in ("hashing", "huggingface", "distilled"):
             unmeasured.append(branch)
         else:
             inputs = [_sample(found, branch)] * identity.get("slots", 1)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from router_heads.features.encoders.tokens import TextSteps
+
 
 class Encoder:
     """Turns texts, or RGB images, into one row of features each."""
@@ -12,13 +14,25 @@ class Encoder:
     batch_size = 32
     # `kind`, `name`, and a `fingerprint` of the weights and the preprocessing. Pairs and routers record it.
     identity: dict[str, Any]
+    steps: TextSteps | None = None  # of one that cuts long texts
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
         raise NotImplementedError
 
-    def seen(self, texts: Sequence[str]) -> list[Any] | None:
-        """For an encoder that truncates, what it keeps of each text and whether it cut it."""
+    def tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        """Before any cut. Only an encoder with `steps` has them."""
+        raise NotImplementedError
+
+    def tokenizer_json(self) -> str | None:
+        """As the tokenizers package stores one; None if it has no such tokenizer."""
         return None
+
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        """Each text's length as a share of the most that is read; above 1, it is cut."""
+        if self.steps is None:
+            return np.zeros(len(texts))
+        parts = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
+        return np.array([len(ids) for part in parts for ids in self.tokens(part)]) / self.steps.max_tokens
 
     def matches(self, recorded: dict[str, Any]) -> bool:
         return bool(recorded.get("fingerprint") == self.identity["fingerprint"])

@@ -15,6 +15,7 @@ from rich.progress import track
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder
+from router_heads.features.rows import Picked
 from router_heads.storage.digests import digest
 
 log = logging.getLogger(__name__)
@@ -73,3 +74,11 @@ def encode_cached(encoder: Encoder, keys: Sequence[str], item: Callable[[int], A
             return _encode(path, encoder, keys, item)
     except sqlite3.Error as error:
         raise OSError(errno.EIO, f"The encoder's cache cannot be used: {error}", str(path)) from None
+
+
+def encode_texts(encoder: Encoder, texts: Sequence[str]) -> tuple[Picked, int]:
+    """A row for each text, and how many different ones had to be encoded."""
+    distinct = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches need little padding
+    vectors, encoded = encode_cached(encoder, [digest(text.encode()) for text in distinct], distinct.__getitem__)
+    row_of = {text: row for row, text in enumerate(distinct)}
+    return Picked(vectors, np.array([row_of[text] for text in texts])), encoded

@@ -10,19 +10,11 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder
+from router_heads.features.encoders.probes import probes
 from router_heads.storage.digests import digest
 from router_heads.storage.process import importing_from_working_directory
 
 PROBE_VALUES = 64
-
-
-def _probes(modality: str) -> list[Any]:
-    if modality == "text":
-        return ["Which of 12 apples is red?", "A longer input: explain, step by step, why the sky is blue."]
-    from PIL import Image
-
-    ramp = np.arange(64 * 64 * 3).reshape(64, 64, 3)
-    return [Image.fromarray((ramp // step % 251).astype(np.uint8)) for step in (1, 50)]
 
 
 def import_function(path: str) -> Callable[..., Any]:
@@ -45,7 +37,7 @@ class CustomEncoder(Encoder):
         source = ""
         with suppress(OSError, TypeError):
             source = inspect.getsource(named)
-        probe = self(_probes(modality))
+        probe = self(probes(modality))
         self.identity = {
             "kind": "function",
             "name": self.name,

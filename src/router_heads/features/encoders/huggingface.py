@@ -1,7 +1,7 @@
 """Any Hugging Face text, image or image-text model, frozen. Features are pooled and scaled to unit length."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,34 +10,48 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder, unit_rows
+from router_heads.features.encoders.tokens import HEAD_SHARE, TextSteps
 from router_heads.storage.digests import digest
 
-HEAD_SHARE = 0.25  # of a text that is too long; the rest comes from its end, where few-shot prompts differ
+ALL_PATCHES = "all patches"
 _IMAGE_STEPS = ("do_", "size", "crop_", "resample", "rescale_", "image_mean", "image_std")
+
+
+def start_transformers(name: str) -> str:
+    """Import the library quietly, and return the name under which the model is recorded."""
+    try:
+        import torch  # noqa: F401
+        import transformers
+    except ImportError:
+        raise InputError(
+            f'The encoder {name!r} needs transformers: pip install ".[encoders]". For text, --encoder hashing '
+            "needs nothing more."
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def weights_digest(weights: Iterable[Any]) -> str:
+    """Sorted by content and not by name: transformers renames parameters between releases."""
+    return digest(sorted(digest(value.cpu().numpy().tobytes()) for value in weights))
 
 
 class Pretrained:
     """One loaded model. An image-text model serves both modalities."""
 
     def __init__(self, name: str) -> None:
-        try:
-            import torch
-            import transformers
-        except ImportError:
-            raise InputError(
-                f'The encoder {name!r} needs transformers: pip install ".[encoders]". For text, --encoder hashing '
-                "needs nothing more."
-            ) from None
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self.name = str(Path(name).resolve()) if Path(name).is_dir() else name
+        self.name = start_transformers(name)
+        import torch
+
+        saved_as = "".join(self.load("AutoConfig").architectures or ())
+        auto_class = "AutoModelForTextEncoding" if saved_as.endswith("T5EncoderModel") else "AutoModel"
         with torch.random.fork_rng(devices=[]):
-            model, report = self.load("AutoModel", dtype=torch.float32, output_loading_info=True)
+            model, report = self.load(auto_class, dtype=torch.float32, output_loading_info=True)
         self.untrained = set(report["missing_keys"])  # such as the pooler of a classification checkpoint
         if any("pooler" not in key for key in self.untrained):
             raise InputError(f"The encoder {name!r} lacks the weights {sorted(self.untrained)[:3]}.")
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.model = model.eval().requires_grad_(False).to(self.device)
+        self.model = model.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
         self.dual = hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
         alone = "image" if model.main_input_name == "pixel_values" else "text"
         self.modalities = {"text", "image"} if self.dual else {alone}
@@ -56,9 +70,7 @@ class Pretrained:
 
     @cached_property
     def _weights(self) -> str:
-        trained = {key: value for key, value in self.model.named_parameters() if key not in self.untrained}
-        # Sorted by content and not by name: transformers renames parameters between releases.
-        return digest(sorted(digest(value.cpu().numpy().tobytes()) for value in trained.values()))
+        return weights_digest(value for key, value in self.model.named_parameters() if key not in self.untrained)
 
 
 def _pooled(output: Any) -> Any:
@@ -66,59 +78,91 @@ def _pooled(output: Any) -> Any:
 
 
 class TextEncoder(Encoder):
-    def __init__(self, pretrained: Pretrained, max_tokens: int) -> None:
-        self.pretrained, self.tokenizer = pretrained, pretrained.load("AutoTokenizer")
-        positions = getattr(pretrained.model.config.get_text_config(), "max_position_embeddings", None)
-        self.max_tokens = min(max_tokens, self.tokenizer.model_max_length, positions or max_tokens)
-        sample = self.tokenizer("A sample: Été, 12 apples!")["input_ids"]
-        preprocessing = [sorted(self.tokenizer.get_vocab().items()), sample, self.max_tokens, HEAD_SHARE]
-        self.identity = pretrained.identity(preprocessing) | {"max_tokens": self.max_tokens}
+    """The mean over the tokens, or an image-text model's own text features."""
 
-    def seen(self, texts: Sequence[str]) -> list[tuple[tuple[int, ...], bool]]:
-        head, kept = max(1, int(HEAD_SHARE * self.max_tokens)), []
-        for ids in self.tokenizer(list(texts), verbose=False)["input_ids"]:
-            cut = len(ids) > self.max_tokens
-            kept.append((tuple(ids[:head] + ids[head - self.max_tokens :] if cut else ids or [0]), cut))
-        return kept
+    steps: TextSteps
+
+    def __init__(self, pretrained: Pretrained, max_tokens: int) -> None:
+        self.model, self._dual = pretrained.model, pretrained.dual
+        self.tokenizer = pretrained.load("AutoTokenizer")
+        positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+        max_tokens = min(max_tokens, self.tokenizer.model_max_length, positions or max_tokens)
+        is_padded = "siglip" in self.model.config.model_type
+        self.steps = TextSteps(max_tokens, pad_with=(self.tokenizer.pad_token_id or 0) if is_padded else None)
+        self.identity = pretrained.identity([*self.vocabulary(), max_tokens, HEAD_SHARE]) | {"max_tokens": max_tokens}
+
+    def vocabulary(self) -> list[Any]:
+        """What tells one tokenizer from another."""
+        return [sorted(self.tokenizer.get_vocab().items()), self.tokenizer("A sample: Été, 12 apples!")["input_ids"]]
+
+    def tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.steps.tokens(lambda batch: self.tokenizer(batch, verbose=False)["input_ids"], texts)
+
+    def tokenizer_json(self) -> str | None:
+        from tokenizers import Tokenizer
+
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        if backend is None:
+            return None
+        copy = Tokenizer.from_str(backend.to_str())
+        copy.no_truncation()
+        copy.no_padding()
+        return str(copy.to_str())
+
+    def vectors(self, ids: Any, mask: Any) -> Any:
+        """From `(texts, tokens)` tensors to `(texts, width)`, of any length."""
+        if self._dual:
+            mask = mask if self.steps.pad_with is None else None
+            return _pooled(self.model.get_text_features(input_ids=ids, attention_mask=mask))
+        stack = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
+        return (stack(input_ids=ids, attention_mask=mask).last_hidden_state * mask[..., None]).sum(1)
 
     def __call__(self, items: Sequence[str]) -> np.ndarray:
         import torch
 
-        model, rows = self.pretrained.model, [ids for ids, _ in self.seen(items)]
-        fixed = "siglip" in model.config.model_type  # trained on full-length padding, with no mask
-        width, pad = self.max_tokens if fixed else max(map(len, rows)), self.tokenizer.pad_token_id or 0
-        ids = torch.tensor([row + (pad,) * (width - len(row)) for row in rows], device=model.device)
+        rows = [self.steps.padded(self.steps.cut(ids)) for ids in self.tokens(items)]
+        width, pad = max(map(len, rows)), self.tokenizer.pad_token_id or 0
+        ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self.model.device)
         mask = (torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]).to(ids)
         with torch.no_grad():
-            if self.pretrained.dual:
-                features = _pooled(model.get_text_features(input_ids=ids, attention_mask=None if fixed else mask))
-            else:
-                stack = model.get_encoder() if model.config.is_encoder_decoder else model
-                features = (stack(input_ids=ids, attention_mask=mask).last_hidden_state * mask[..., None]).sum(1)
-        return unit_rows(features.cpu().numpy())
+            return unit_rows(self.vectors(ids, mask).cpu().numpy())
 
 
 class ImageEncoder(Encoder):
+    """A masked autoencoder sees all of its patches, in order, unless `masked` asks for release 0.1's random few."""
+
     batch_size = 8
 
-    def __init__(self, pretrained: Pretrained) -> None:
-        self.pretrained = pretrained
+    def __init__(self, pretrained: Pretrained, *, masked: bool = False) -> None:
+        self.model, self._pretrained = pretrained.model, pretrained
         self.processor = pretrained.load("AutoImageProcessor")
-        settings = json.loads(self.processor.to_json_string())
-        self.identity = pretrained.identity({k: v for k, v in settings.items() if k.startswith(_IMAGE_STEPS)})
+        self.settings = json.loads(self.processor.to_json_string())
+        steps = {key: value for key, value in self.settings.items() if key.startswith(_IMAGE_STEPS)}
+        self._unmasks = not masked and self.model.config.model_type == "vit_mae"
+        self.identity = pretrained.identity(steps)
+        if self._unmasks:
+            self.model.config.mask_ratio = 0.0
+            self.identity = pretrained.identity([steps, ALL_PATCHES]) | {"pooling": ALL_PATCHES}
+
+    def vectors(self, inputs: Mapping[str, Any]) -> Any:
+        import torch
+
+        if self._pretrained.dual:
+            return _pooled(self.model.get_image_features(**inputs))
+        if self._unmasks:
+            pixels, patch = inputs["pixel_values"], self.model.config.patch_size
+            patches = (pixels.shape[2] // patch) * (pixels.shape[3] // patch)
+            inputs = {**inputs, "noise": torch.arange(patches).to(pixels).expand(pixels.shape[0], -1)}
+        output = self.model(**inputs)
+        features = None if self._pretrained.untrained else getattr(output, "pooler_output", None)
+        if features is None:
+            hidden = output.last_hidden_state
+            features = hidden.mean(1) if hidden.ndim == 3 else hidden.mean((2, 3))
+        return features.flatten(1)
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
         import torch
 
-        model = self.pretrained.model
-        inputs = self.processor(images=list(items), return_tensors="pt").to(model.device)
+        inputs = self.processor(images=list(items), return_tensors="pt").to(self.model.device)
         with torch.no_grad():
-            if self.pretrained.dual:
-                features = _pooled(model.get_image_features(**inputs))
-            else:
-                output = model(**inputs)
-                features = None if self.pretrained.untrained else getattr(output, "pooler_output", None)
-                if features is None:
-                    hidden = output.last_hidden_state
-                    features = hidden.mean(1) if hidden.ndim == 3 else hidden.mean((2, 3))
-        return unit_rows(features.flatten(1).cpu().numpy())
+            return unit_rows(self.vectors(inputs).cpu().numpy())

@@ -19,16 +19,34 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")  # not those tha
 _BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,|(?=/9j/|iVBOR|R0lGOD|UklGR))([A-Za-z0-9+/=\s]{40,})")
 
 
-def _content(source: Any, root: Path) -> bytes:
+def _bytes_or_path(source: Any, root: Path) -> bytes | Path:
     if isinstance(source, bytes):
         return source
     if isinstance(source, str) and (inline := _BASE64.fullmatch(source)):
         return base64.b64decode(inline[1])
     path = root / source
-    if not path.exists():
-        path = root / str(source).replace("\\", "/")  # a table written on Windows
-    require_file(path, MAX_IMAGE_BYTES)
-    return path.read_bytes()
+    return path if path.exists() else root / str(source).replace("\\", "/")  # a table written on Windows
+
+
+def _content(source: Any, root: Path) -> bytes:
+    found = _bytes_or_path(source, root)
+    if isinstance(found, bytes):
+        return found
+    require_file(found, MAX_IMAGE_BYTES)
+    return found.read_bytes()
+
+
+def where_kept(source: Any, root: Path) -> bytes | str:
+    """An image's path, from the working directory if it lies beneath that, or else the bytes of an inline one."""
+    if isinstance(source, Image.Image):
+        content = io.BytesIO()
+        open_image(source).save(content, "PNG")
+        return content.getvalue()
+    found = _bytes_or_path(source, root)
+    if isinstance(found, bytes):
+        return found
+    found = found.resolve()
+    return str(found.relative_to(Path.cwd()) if found.is_relative_to(Path.cwd()) else found)
 
 
 def open_image(source: Any, root: Path = Path()) -> Image.Image:

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder
 from router_heads.features.encoders.custom import CustomEncoder, import_function
+from router_heads.features.encoders.distilled import DistilledEncoder, is_distilled
 from router_heads.features.encoders.hashing import HashingEncoder
-from router_heads.features.encoders.huggingface import ImageEncoder, Pretrained, TextEncoder
+from router_heads.features.encoders.huggingface import ImageEncoder, Pretrained, TextEncoder, start_transformers
+from router_heads.features.encoders.sentence_models import SentenceEncoder, has_own_pooling
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 MAX_TOKENS = 256
@@ -30,19 +33,34 @@ class EncoderLoader:
 
     def modalities(self, choice: EncoderChoice) -> set[str] | None:
         """None for a function, which does not tell."""
-        if callable(choice) or _FUNCTION.fullmatch(choice):
+        if callable(choice) or _FUNCTION.fullmatch(choice := str(choice)):
             return None
-        return {"text"} if choice == "hashing" else self._pretrained(choice).modalities
+        if is_distilled(choice):
+            return {DistilledEncoder(Path(choice)).form.modality}
+        if choice == "hashing" or has_own_pooling(start_transformers(choice)):
+            return {"text"}
+        return self._pretrained(choice).modalities
 
-    def load(self, choice: EncoderChoice, modality: str, max_tokens: int = MAX_TOKENS) -> Encoder:
-        if (modalities := self.modalities(choice)) is None:
+    def load(
+        self, choice: EncoderChoice, modality: str, max_tokens: int = MAX_TOKENS, *, as_0_1: bool = False
+    ) -> Encoder:
+        """`as_0_1` gives release 0.1's vectors: every text model's mean, and a masked autoencoder's random patches."""
+        choice = choice if callable(choice) else str(choice)
+        modalities = self.modalities(choice)
+        if modalities is None or callable(choice):
             return CustomEncoder(choice if callable(choice) else import_function(choice), modality)
         if modality not in modalities:
             raise InputError(f"The encoder {choice!r} does not encode {modality} inputs.")
         if choice == "hashing":
             return HashingEncoder()
-        model = self._pretrained(str(choice))
-        return TextEncoder(model, max_tokens) if modality == "text" else ImageEncoder(model)
+        if is_distilled(choice):
+            return DistilledEncoder(Path(choice))
+        if modality == "image":
+            return ImageEncoder(self._pretrained(choice), masked=as_0_1)
+        name = start_transformers(choice)
+        if not as_0_1 and has_own_pooling(name):
+            return SentenceEncoder(name, max_tokens)
+        return TextEncoder(self._pretrained(choice), max_tokens)
 
     def recorded(self, identity: dict[str, Any], modality: str, choice: EncoderChoice | None = None) -> Encoder:
         """The encoder that a pair or a router recorded. `choice` says where it is now, and must be the same one."""
@@ -51,7 +69,14 @@ class EncoderLoader:
             raise InputError(
                 f"The {modality} encoder is your own function, {identity['name']}. Pass it as the encoder."
             )
-        encoder = self.load(choice or identity["name"], modality, identity.get("max_tokens", MAX_TOKENS))
+        if choice is None and identity["kind"] == "distilled" and not is_distilled(identity["name"]):
+            raise InputError(f"The {modality} encoder is no longer at {identity['name']}. Pass it as the encoder.")
+        encoder = self.load(
+            choice or identity["name"],
+            modality,
+            identity.get("max_tokens", MAX_TOKENS),
+            as_0_1="pooling" not in identity,
+        )
         if not encoder.matches(identity):
             raise InputError(
                 f"The {modality} encoder {encoder.identity['name']!r} is not the one that made the training features, "

@@ -1,17 +1,22 @@
 """A whole chat, with its system prompt and earlier turns, through the text encoder."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
+from router_heads.features.encoders.tokens import HEAD_SHARE
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm
 from router_heads.features.kinds.text import Text
 from router_heads.features.messages import chat_text
 from router_heads.features.rows import Rows
 
 log = logging.getLogger(__name__)
-_SYSTEM = "system: "
+_SYSTEM, _USER = "system: ", "user: "
+_TURN = re.compile("^(system|user|assistant|tool): ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,24 @@ class Chat(Text):
 
     def fit(self, batch: Batch) -> Self:
         return replace(super().fit(batch), always_system=all(text.startswith(_SYSTEM) for text in self.texts(batch)))
+
+    def _ending_in_the_question(self, text: str) -> str:
+        """An encoder keeps a long text's end. The last user turn goes there, or alone if it needs more room."""
+        starts = [match.start() for match in _TURN.finditer(text)]
+        asked = [start for start in starts if text.startswith(_USER, start)]
+        if not asked:
+            return self.boilerplate.strip(text)
+        end = next((start for start in starts if start > asked[-1]), len(text))
+        turn, others = text[asked[-1] : end].strip(), text[: asked[-1]] + text[end:]
+        if self.encoders.fill([turn])[0] > 1 - HEAD_SHARE:
+            return turn
+        return self.boilerplate.strip(f"{others.rstrip()}\n{turn}")
+
+    def prepared(self, texts: list[str]) -> list[str]:
+        stripped = super().prepared(texts)
+        for row in np.flatnonzero(self.encoders.fill(stripped) > 1) if texts else ():
+            stripped[row] = self._ending_in_the_question(texts[row])
+        return stripped
 
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
         texts = self.texts(batch)

@@ -68,10 +68,15 @@ class Text(Featuriser):
     def fit(self, batch: Batch) -> Self:
         return replace(self, boilerplate=Boilerplate.find(self.texts(batch)))
 
+    def prepared(self, texts: list[str]) -> list[str]:
+        """What the encoder is given for each."""
+        return [self.boilerplate.strip(text) for text in texts]
+
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
         texts = self.texts(batch)
-        stripped = {text: self.boilerplate.strip(text) for text in set(texts)}
-        return {"text": self.encoders.encode("text", [stripped[text] for text in texts])}
+        distinct = list(dict.fromkeys(texts))
+        prepared = dict(zip(distinct, self.prepared(distinct), strict=True))
+        return {"text": self.encoders.encode("text", [prepared[text] for text in texts])}
 
     def store(self, form: FeatureForm) -> None:
         form.encoders["text"] = self.encoders.identity("text") | {"boilerplate": asdict(self.boilerplate)}

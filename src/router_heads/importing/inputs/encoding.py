@@ -1,6 +1,8 @@
 """The frozen encoders at import: each distinct text or image is encoded once, and kept in the cache."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError
-from router_heads.features.encoders.cache import encode_cached
+from router_heads.features.encoders.cache import encode_cached, encode_texts
+from router_heads.features.encoders.distilled import DistilledEncoder
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import DEFAULTS, EncoderLoader
 from router_heads.features.rows import Picked, Rows
 from router_heads.importing.settings import ImportSettings
-from router_heads.storage.digests import digest
 
 
 class ImageCell(NamedTuple):
@@ -36,10 +38,12 @@ def _choices(loader: EncoderLoader, modalities: Sequence[str], settings: ImportS
 
 
 class CachedEncoders:
-    def __init__(self, modalities: Sequence[str], settings: ImportSettings) -> None:
+    def __init__(self, modalities: Sequence[str], settings: ImportSettings, *, as_0_1: bool = False) -> None:
         loader = EncoderLoader()
         choices = _choices(loader, modalities, settings)
-        self._encoders = {name: loader.load(choice, name, settings.max_tokens) for name, choice in choices.items()}
+        self._encoders = {
+            name: loader.load(choice, name, settings.max_tokens, as_0_1=as_0_1) for name, choice in choices.items()
+        }
         self.counts: dict[str, dict[str, int]] = {}
         self.warnings: list[str] = []
 
@@ -49,22 +53,30 @@ class CachedEncoders:
     def encode(self, modality: str, items: Sequence[Any]) -> Rows:
         return self._texts(items) if modality == "text" else self._images(items)
 
-    def _count_truncated(self, distinct: Sequence[str], rows: np.ndarray) -> int:
-        batches = (distinct[start : start + 1000] for start in range(0, len(distinct), 1000))
-        seen = [kept for batch in batches for kept in self._encoders["text"].seen(batch) or ()]
-        cut = [tokens for tokens, was_cut in seen if was_cut]
-        if merged := len(cut) - len(set(cut)):
-            self.warnings.append(f"Truncation makes {merged} texts equal to another. Raise --max-tokens.")
-        return int(np.array([was_cut for _, was_cut in seen])[rows].sum()) if seen else 0
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return self._encoders["text"].fill(texts)
+
+    def taught_on(self, modality: str) -> np.ndarray | None:
+        """For a distilled encoder, the hashes of the inputs that it learnt from."""
+        encoder = self._encoders[modality]
+        return encoder.taught_on() if isinstance(encoder, DistilledEncoder) else None
+
+    def _count_truncated(self, texts: Sequence[str]) -> int:
+        encoder = self._encoders["text"]
+        if encoder.steps is None:
+            return 0
+        counts = Counter(texts)
+        cut = list(compress(counts, encoder.fill(list(counts)) > 1))
+        kept = {hash(tuple(encoder.steps.cut(encoder.tokens([text])[0]))) for text in cut}
+        if len(kept) < len(cut):
+            self.warnings.append(f"Truncation makes {len(cut) - len(kept)} texts equal to another. Raise --max-tokens.")
+        return sum(counts[text] for text in cut)
 
     def _texts(self, texts: Sequence[str]) -> Rows:
-        distinct = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches need little padding
-        keys = [digest(text.encode()) for text in distinct]
-        vectors, encoded = encode_cached(self._encoders["text"], keys, distinct.__getitem__)
-        rows = pd.Index(distinct, dtype=object).get_indexer(pd.Index(texts, dtype=object))
-        truncated = self._count_truncated(distinct, rows)
-        self.counts["text"] = {"distinct": len(distinct), "encoded": encoded, "truncated": truncated}
-        return Picked(vectors, rows)
+        rows, encoded = encode_texts(self._encoders["text"], texts)
+        truncated = self._count_truncated(texts)
+        self.counts["text"] = {"distinct": rows.source.shape[0], "encoded": encoded, "truncated": truncated}
+        return rows
 
     def _images(self, images: Sequence[ImageCell]) -> Rows:
         by_key = {image.key: image for image in images}

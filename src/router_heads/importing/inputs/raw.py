@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from router_heads.errors import InputError
-from router_heads.features.encoders.images import image_key, open_image
+from router_heads.features.encoders.images import image_key, open_image, where_kept
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.image import Image
@@ -18,6 +19,7 @@ from router_heads.importing.logs.usual import IMAGES
 from router_heads.importing.long.models import FILE_COLUMN, columns_of
 from router_heads.importing.long.table import LongTable
 from router_heads.importing.settings import ImportSettings
+from router_heads.importing.splits.row_identity import text_hashes
 
 _KEY_COLUMN = "(pixels of {})"
 _BROKEN = "broken"
@@ -100,6 +102,32 @@ class RawInputs:
             made |= image.transform(batch)
             image.store(form)
         return made
+
+    def stored(self, texts: np.ndarray | None) -> pd.DataFrame | None:
+        """As `pairs.raw_inputs` reads them."""
+        columns: dict[str, Any] = {} if texts is None else {"text": texts}
+        for slot, column in enumerate(self.images):
+            cells = self._image_cells(column)
+            places = [where_kept(cell.source, cell.folder) if cell else "" for cell in cells]
+            columns[f"image_{slot}"] = [place if isinstance(place, str) else "" for place in places]
+            columns[f"image_{slot}_bytes"] = [place if isinstance(place, bytes) else b"" for place in places]
+            columns[f"image_{slot}_key"] = [cell.key if cell else "" for cell in cells]
+        return pd.DataFrame(columns, dtype=object) if columns else None
+
+    def seen_test_warnings(self, texts: np.ndarray | None, encoders: CachedEncoders, in_test: np.ndarray) -> list[str]:
+        warnings = []
+        for modality in self.modalities:
+            taught_on = encoders.taught_on(modality)
+            if taught_on is None:
+                continue
+            names = texts if modality == "text" else self.image_names()[0]
+            seen = int(np.isin(text_hashes(np.asarray(names)[in_test]), taught_on).sum())
+            if seen:
+                warnings.append(
+                    f"The {modality} encoder was distilled on the {modality} of {seen:,} test rows, so it may do "
+                    "better there than on new inputs. Distil it from this pair's train split."
+                )
+        return warnings
 
     def understood(self) -> dict[str, list[str]]:
         category = "the file's name" if self.category == FILE_COLUMN else self.category

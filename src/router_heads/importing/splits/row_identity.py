@@ -21,7 +21,7 @@ def _combined(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
     return hashes
 
 
-def _text_hashes(texts: np.ndarray) -> np.ndarray:
+def text_hashes(texts: np.ndarray) -> np.ndarray:
     """Whatever their case and spacing."""
     distinct = {text: at for at, text in enumerate(dict.fromkeys(texts))}
     hashes = seeded_hashes((" ".join(text.casefold().split()) for text in distinct), 0)
@@ -32,7 +32,7 @@ def input_hashes(
     texts: np.ndarray | None, images: Sequence[np.ndarray], given: Mapping[str, Rows]
 ) -> np.ndarray | None:
     """Equal for duplicate inputs; None if nothing tells. `images` are columns that name each image or its content."""
-    parts = [] if texts is None else [_text_hashes(texts)]
+    parts = [] if texts is None else [text_hashes(texts)]
     parts += [seeded_hashes(column, 0) for column in images]
     wide = {name: rows for name, rows in given.items() if rows.shape[1] >= IDENTIFYING_WIDTH}
     parts += [row_hashes(wide[name]) for name in ("text", "image", "features") if name in wide]

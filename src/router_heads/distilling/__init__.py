@@ -1,0 +1,1 @@
+"""Small encoders that learn to give a teacher's vectors, from inputs alone."""

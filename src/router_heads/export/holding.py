@@ -1,0 +1,80 @@
+"""The encoders that an exported router holds, and the features that they will really give."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from router_heads.errors import InputError
+from router_heads.export.encoders import portable, quantised
+from router_heads.features.catalog import KINDS
+from router_heads.features.encoders.loading import EncoderLoader
+from router_heads.features.encoders.portable import PortableEncoder
+from router_heads.features.encoders.running import encode_all
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.rows import whole
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.raw_inputs import raw_inputs
+from router_heads.pairs.stored import Split
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class HeldEncoders:
+    """Serves the featurisers as a deployment's encoders do."""
+
+    form: FeatureForm
+    encoders: dict[str, PortableEncoder] = field(default_factory=dict)
+    exact: dict[str, PortableEncoder] = field(default_factory=dict)  # the same before int8
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_int8(self) -> bool:
+        return any(encoder.form.precision == "int8" for encoder in self.encoders.values())
+
+    def identity(self, modality: str) -> dict[str, Any]:
+        return self.form.encoders[modality]
+
+    def encode(self, modality: str, items: Sequence[Any]) -> np.ndarray:
+        return encode_all(self.encoders[modality], modality, items)
+
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encoders["text"].fill(texts)
+
+    def features(self, split: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Of some rows, from their raw inputs."""
+        made = {}
+        for kind in KINDS:
+            branch = kind.branches()[0]
+            featuriser = kind.restore(self.form, self) if branch in self.encoders else None
+            if featuriser:
+                made[branch] = whole(featuriser.transform({branch: raw_inputs(split, branch, rows)})[branch])
+        return made
+
+
+def hold_encoders(pair: Pair, branches: Collection[str], choices: Mapping[str, Any], *, int8: bool) -> HeldEncoders:
+    """`choices` say, by modality, where an encoder is now. One that cannot be exported is left out, with a warning."""
+    held, loader = HeldEncoders(FeatureForm(pair.about.encoders, pair.about.recipes)), EncoderLoader()
+    for modality, identity in pair.about.encoders.items():
+        if modality not in branches or identity["kind"] in ("hashing", "arrays"):
+            continue
+        try:
+            if identity["kind"] == "function":
+                raise InputError("it is your own function")
+            log.info("Exporting the %s encoder; --no-encoder leaves it out.", modality)
+            found = portable(loader.recorded(identity, modality, choices.get(modality)), modality)
+        except InputError as error:
+            held.warnings.append(
+                f"The router does not hold its {modality} encoder ({str(error).rstrip('.')}). For raw inputs, a "
+                f"deployment needs {identity['name']} and what that runs on."
+            )
+            continue
+        held.exact[modality] = found
+        held.encoders[modality] = (quantised(found) if int8 else None) or found
+    if int8 and not held.is_int8:
+        reason = " ".join(held.warnings) or "This router has none, or one that is already small."
+        raise InputError(f"--int8 needs an exported transformer encoder. {reason}")
+    return held

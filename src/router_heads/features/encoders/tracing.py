@@ -1,0 +1,67 @@
+"""A torch module as an ONNX graph."""
+
+import io
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from router_heads.storage.process import log_level
+
+Axes = Mapping[int, str]  # the axes of each input whose size may vary, and their names
+
+
+def _bytes(model: onnx.ModelProto) -> bytes:
+    for part in (model.graph, *model.graph.node, *model.graph.value_info):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+        part.doc_string = ""
+    return model.SerializeToString()
+
+
+def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
+    """With torch's older exporter, which starts seconds sooner. It is deprecated, and cannot see a branch on values."""
+    content = io.BytesIO()
+    varying = {name: dict(axes) for name in inputs}
+    if 0 in axes:
+        varying[output] = {0: axes[0]}
+    with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module,
+            example,
+            content,  # type: ignore[arg-type]
+            input_names=inputs,
+            output_names=[output],
+            dynamic_axes=varying,
+            opset_version=20,
+            dynamo=False,
+        )
+    return _bytes(onnx.load_from_string(content.getvalue()))
+
+
+def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
+    """The module's `forward` must take its inputs as `*arrays`."""
+    with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            module,
+            example,
+            input_names=inputs,
+            output_names=[output],
+            dynamic_shapes=(tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _ in example),),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    return _bytes(program.model_proto)
+
+
+def traced(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
+    """For our own modules, which have no branch on values."""
+    with suppress(Exception):
+        return recorded(module, example, inputs, output, axes)
+    return captured(module, example, inputs, output, axes)

@@ -1,0 +1,125 @@
+"""Distils an encoder into a small one that `import --encoder` takes."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from router_heads.distilling.fitting import Lesson
+from router_heads.distilling.images import distil_images
+from router_heads.distilling.texts import distil_texts, own_tokenizer
+from router_heads.errors import InputError
+from router_heads.features.encoders.base import Encoder, unit_rows
+from router_heads.features.encoders.boilerplate import Boilerplate
+from router_heads.features.encoders.cache import encode_cached, encode_texts
+from router_heads.features.encoders.distilled import (
+    DistilledDocument,
+    hashes_file,
+    require_replaceable,
+    write_distilled,
+)
+from router_heads.features.encoders.images import image_key, open_image
+from router_heads.features.encoders.loading import DEFAULTS, MAX_TOKENS, EncoderChoice, EncoderLoader
+from router_heads.features.encoders.portable import PortableEncoder
+from router_heads.features.encoders.running import encode_all
+from router_heads.features.rows import whole
+from router_heads.importing.inputs.unlabelled import file_inputs, training_inputs
+from router_heads.importing.settings import Names, names
+from router_heads.importing.splits.row_identity import text_hashes
+from router_heads.pairs.catalog import find_stored, stored_folder
+from router_heads.runs.identity import checked_seed
+from router_heads.storage.digests import digest
+
+log = logging.getLogger(__name__)
+Taught = tuple[PortableEncoder, Lesson, Sequence[Any], Sequence[str]]  # and the inputs, and what names each
+
+
+def _teacher(choice: EncoderChoice | None, recorded: dict[str, Any], modality: str) -> Encoder:
+    """By default the pair's own encoder, if that is a pretrained model."""
+    loader = EncoderLoader()
+    if choice is None and recorded.get("kind") == "huggingface":
+        return loader.recorded(recorded, modality)
+    return loader.load(choice or DEFAULTS[modality], modality, recorded.get("max_tokens", MAX_TOKENS))
+
+
+def _teach(teacher: Encoder, texts: list[str]) -> np.ndarray:
+    return unit_rows(whole(encode_texts(teacher, texts)[0]))
+
+
+def _from_texts(inputs: list[str], teacher: Encoder, recorded: dict[str, Any], seed: int) -> Taught:
+    boilerplate = Boilerplate(**recorded["boilerplate"]) if "boilerplate" in recorded else Boilerplate.find(inputs)
+    texts = sorted({boilerplate.strip(text) for text in inputs} - {""})
+    lesson = Lesson.of(len(texts), partial(_teach, teacher, texts), seed)
+    tokenizer = teacher.tokenizer_json() or own_tokenizer([texts[row] for row in lesson.fitted])
+    max_tokens = teacher.steps.max_tokens if teacher.steps else MAX_TOKENS
+    return distil_texts(texts, lesson, partial(_teach, teacher), tokenizer, max_tokens), lesson, texts, inputs
+
+
+def _from_images(inputs: list[Any], teacher: Encoder, seed: int) -> Taught:
+    by_key = {image_key(open_image(source)): source for source in dict.fromkeys(inputs)}
+    keys = sorted(by_key)
+    sources = [by_key[key] for key in keys]
+    lesson = Lesson.of(
+        len(keys), lambda: unit_rows(encode_cached(teacher, keys, lambda row: open_image(sources[row]))[0]), seed
+    )
+    return distil_images(map(open_image, sources), lesson), lesson, sources, keys
+
+
+def distil(
+    source: str | Path,
+    out: str | Path,
+    *,
+    teacher: EncoderChoice | None = None,
+    text: Names = (),
+    image: str | bool = False,
+    seed: int = 0,
+    encoding: str | None = None,
+) -> dict[str, Any]:
+    """Write a small encoder that imitates a teacher. It reads inputs, and no outcome.
+
+    Args:
+        source: A pair or pool, of which only the train split is read, or a file of inputs.
+        out: The folder to write.
+        teacher: Any encoder that `import` takes. By default the pair's, or else import's default.
+        text: A file's text columns, if they have no usual name.
+        image: True for a pair's images, or a file's column of images.
+        seed: Of the fit, and of the inputs that are held out to judge it.
+        encoding: Of a text file.
+
+    Returns:
+        The teacher, the counts of inputs, the size in bytes, and the mean cosine to the teacher on held-out inputs.
+    """
+    modality, seed, recorded = "image" if image else "text", checked_seed(seed), dict[str, Any]()
+    require_replaceable(Path(out))
+    if Path(source).exists() and stored_folder(source) is None:
+        if image is True:
+            raise InputError(f"Name the column of {source} that holds the images, as in --image picture.")
+        inputs = file_inputs(Path(source), names(text), image or None, encoding)
+    else:
+        if text:
+            raise InputError("--text names a file's columns. A pair or pool has its text already.")
+        stored = find_stored(source)
+        inputs, recorded = training_inputs(stored, modality), stored.about.encoders.get(modality, {})
+    taught_by = _teacher(teacher, recorded, modality)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        taught = _from_images(inputs, taught_by, seed) if image else _from_texts(inputs, taught_by, recorded, seed)
+    student, lesson, items, named = taught
+    taught_on = hashes_file(text_hashes(np.array(named, dtype=object)))
+    document = DistilledDocument(
+        teacher=taught_by.identity["name"],
+        width=lesson.targets.shape[1],
+        inputs=len(items),
+        held_out=len(lesson.held_out),
+        similarity=lesson.similarity(encode_all(student, modality, [items[row] for row in lesson.held_out])),
+        mean_similarity=lesson.similarity(lesson.centre),
+        form=student.form,
+        taught_on=digest(taught_on),
+    )
+    write_distilled(Path(out), document, student, taught_on)
+    figures = ("teacher", "width", "inputs", "held_out", "similarity", "mean_similarity")
+    return {"modality": modality, "bytes": student.form.bytes} | {name: getattr(document, name) for name in figures}

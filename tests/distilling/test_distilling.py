@@ -1,0 +1,86 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from router_heads import InputError, Router, distil, export_router
+from router_heads.features.encoders.hashing import HashingEncoder
+from router_heads.features.encoders.loading import EncoderLoader
+from router_heads.pairs.catalog import find_pair
+from tests.conftest import files_under
+from tests.features.tiny_models import WORDS, save_model
+from tests.logs import all_rows, imported, make_log
+from tests.planted import fit_all
+
+
+def _texts(count, seed):
+    rng = np.random.default_rng(seed)
+    return [" ".join(rng.choice(WORDS[5:45], 6)) for _ in range(count)]
+
+
+def _cosine(student, teacher, inputs):
+    """Apart from the mean vector, which any student can learn."""
+    ours, theirs = (vectors - vectors.mean(axis=0) for vectors in (student(inputs), np.asarray(teacher(inputs))))
+    return np.mean((ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1))
+
+
+def test_a_pairs_encoder_is_distilled_imported_and_exported(cli):
+    log = make_log(300).assign(prompt=_texts(300, 0))
+    imported(log, encoder=save_model("text", "model"))
+    splits = all_rows()["split"]
+    result = cli("distil", "p", "--out", "small", "--json").json
+    assert (result["inputs"], result["held_out"], result["width"]) == (180, 18, 16)
+    assert result["similarity"] > result["mean_similarity"]
+    teacher, student = (EncoderLoader().load(name, "text") for name in ("model", "small"))
+    assert _cosine(student, teacher, _texts(100, 1)) > 0.8
+
+    assert not any("distilled" in warning for warning in imported(log, encoder="small")["warnings"])
+    assert all_rows()["split"].equals(splits)
+    assert any(
+        "distilled on the text of" in text for text in imported(log, "other", encoder="small", seed=1)["warnings"]
+    )
+    fit_all("p", max_epochs=1)
+    assert export_router("router")["held_encoders"]["text"]["precision"] == "float16"
+    shutil.rmtree("small")
+    router, train = Router.load("router"), find_pair("p").train
+    scores = router.decide(text=log.prompt[train.column("id").astype(int)]).score
+    assert scores == pytest.approx(router.decide({"text": train.features("text")}).score, abs=1e-6)
+
+
+def test_distillation_reads_train_inputs_alone_and_repeats_exactly():
+    log = make_log(100).assign(prompt=_texts(100, 0), split=["train"] * 60 + ["validation"] * 20 + ["test"] * 20)
+    imported(log, split="split")
+    shutil.rmtree("pairs/p/test")
+    shutil.rmtree("pairs/p/validation")
+    distil("p", "first", teacher="hashing")
+    log.assign(prompt=_texts(60, 0) + _texts(40, 5), small=False).to_csv("log.csv", index=False)
+    distil("log.csv", "second", teacher="hashing")
+    assert files_under("first") == files_under("second")
+    assert _cosine(EncoderLoader().load("first", "text"), HashingEncoder(), _texts(100, 1)) > 0.5
+
+
+def _colour(images):
+    return np.array([np.asarray(image).mean(axis=(0, 1)) - 128 for image in images])
+
+
+def test_an_image_student_learns_what_its_teacher_sees():
+    colours = np.random.default_rng(0).integers(256, size=(100, 3))
+    images = [Image.new("RGB", (30, 20), tuple(colour)) for colour in colours.tolist()]
+    imported(make_log(60).assign(picture=images[:60]), image="picture", image_encoder=_colour)
+    assert distil("p", "small", teacher=_colour, image=True)["modality"] == "image"
+    assert _cosine(EncoderLoader().load("small", "image"), _colour, images[60:]) > 0.7
+    with pytest.raises(InputError, match="does not encode text"):
+        EncoderLoader().load("small", "text")
+
+
+def test_what_cannot_be_distilled_is_refused_and_harms_nothing(cli):
+    Path("few.txt").write_text("One\nTwo\n")
+    cli("distil", "few.txt", "--out", "small", "--teacher", "hashing").refused("20 different inputs or more; got 2")
+    cli("distill", "items_linear_probe", "--out", "small").refused("is stored without its texts")
+    cli("distil", "few.txt", "--out", "small", "--image").refused("Name the column")
+    Path("mine").mkdir()
+    Path("mine/notes.txt").write_text("Keep")
+    cli("distil", "few.txt", "--out", "mine").refused("Choose a new or empty folder")
+    assert not Path("small").exists()
