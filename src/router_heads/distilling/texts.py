@@ -18,7 +18,7 @@ from router_heads.features.encoders.tokens import TextSteps
 
 MOST_UNSEEN_TOKENS = 32_000  # vocabularies list their commonest tokens first
 OWN_VOCABULARY = 8000
-RARITY = 1e-3  # a token with this share of all tokens has half the weight of a rare one
+RARITY = 0.02  # a token with this share of all tokens has half the weight of a rare one
 RIDGE = 1.0
 EPOCHS, BATCH_SIZE, LEARNING_RATE = 10, 64, 3e-3
 
