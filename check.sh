@@ -6,5 +6,7 @@ source scripts/environment.sh
 ruff check .
 ruff format --check .
 lint-imports
-mypy
+mypy &  # it uses one core, so the tests need not wait for it
+types=$!
 pytest -n 2 --dist worksteal -q "$@"
+wait "$types"

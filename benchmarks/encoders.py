@@ -125,7 +125,9 @@ def speed(log: str) -> None:
     for form, (encoder, options) in forms.items():
         folder = f"routers/{log}, {form}"
         card = _kept(f"{log}, {form}", partial(export_router, folder, study=f"{log}-{encoder}-0", **options))
-        times = json.loads(subprocess.run([sys.executable, "-c", TIMING, folder], capture_output=True, check=True).stdout)
+        times = json.loads(
+            subprocess.run([sys.executable, "-c", TIMING, folder], capture_output=True, check=True).stdout
+        )
         torch_ms = torch_ms or times["mean_ms"]
         size = sum(held["bytes"] for held in card.get("held_encoders", {}).values()) / 2**20
         print(

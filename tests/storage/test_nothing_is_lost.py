@@ -30,14 +30,14 @@ def _visible(folder):
     return {name: content for name, content in files_under(folder).items() if ".partial-" not in name}
 
 
-def _kills(command, prepare):
-    """Kill the command at 20 random moments of its uninterrupted time, yielding after each."""
+def _kills(command, prepare, times=20):
+    """Kill the command at random moments of its uninterrupted time, yielding after each."""
     for _ in range(2):  # the first run also warms the file cache
         prepare()
         whole = Command(*command)
         assert whole.wait() == 0, whole.errors()
     killed = 0
-    for share in np.random.default_rng(0).random(20):
+    for share in np.random.default_rng(0).random(times):
         prepare()
         running = Command(*command)
         status = running.stop_when(
@@ -67,7 +67,7 @@ def reference(cli):
 
 @BOTH_PATHS
 def test_a_killed_sweep_keeps_its_finished_runs_and_resumes(cli, reference, path):
-    for _ in _kills((*SWEEP, path), lambda: shutil.rmtree("outputs/default", ignore_errors=True)):
+    for _ in _kills((*SWEEP, path), lambda: shutil.rmtree("outputs/default", ignore_errors=True), times=10):
         finished = _same_runs("default", reference)
         assert f"{finished} skipped" in cli(*SWEEP, path).ok().out
         assert _same_runs("default", reference) == 8

@@ -30,6 +30,7 @@ from router_heads.protocol.policies import Policy, policy_curve, with_slack
 log = logging.getLogger(__name__)
 CHECKED_ROWS = 200
 MOST_ROUND_OFF = 1e-3  # of the scores' size; more is a faulty graph
+MOST_ENCODER_ERROR = 0.02  # likewise
 LEAST_ROUND_OFF = 2e-7  # float32's step, for inputs that were stored in it
 
 
@@ -49,19 +50,32 @@ class Export:
         validation = self.pair.validation
         exact, traced = self._both_scores(validation)
         self.round_off = max(2 * float(np.abs(exact - traced).max()), LEAST_ROUND_OFF)
-        self._head_policies = [
-            with_slack(policy, np.sort(exact), self.round_off) for policy in result.transfer.policies
-        ]
         self.result, self.validation_scores = result, self.scores(validation)
         if self.held.is_int8:
-            exact = self.validation_scores
             self.result = part.add(replace(result.scorer, score=self.scores))
-        elif served := self._from_raw_inputs(validation):
-            rows, scores = served
-            self.round_off = max(self.round_off, min(2 * float(np.abs(exact[rows] - scores).max()), MOST_ROUND_OFF))
-        transfer = self.result.transfer
-        self.policies = [with_slack(policy, np.sort(exact), self.round_off) for policy in transfer.policies]
-        self.set_budget(transfer.budget, f"{result.rule} on validation")
+        else:
+            self._allow_for_the_encoder(exact)
+        self._stored_features_policies = self._with_slack(result, exact)
+        self.policies = self._with_slack(self.result, self.validation_scores if self.held.is_int8 else exact)
+        self.set_budget(self.result.transfer.budget, f"{result.rule} on validation")
+
+    def _with_slack(self, result: Result, scores: np.ndarray) -> list[Policy]:
+        ascending = np.sort(scores)
+        return [with_slack(policy, ascending, self.round_off) for policy in result.transfer.policies]
+
+    def _allow_for_the_encoder(self, exact: np.ndarray) -> None:
+        """Its round-off adds to the graph's."""
+        served = self._from_raw_inputs(self.pair.validation)
+        if served is None:
+            return
+        rows, scores = served
+        error = float(np.abs(exact[rows] - scores).max())
+        if not error <= MOST_ENCODER_ERROR * max(1.0, np.abs(exact).max()):
+            raise InputError(
+                f"From raw inputs, the exported encoder changes a validation score by {error:.3g}, so it does not do "
+                "what the pair's encoder did. Leave it out with --no-encoder."
+            )
+        self.round_off = max(self.round_off, min(2 * error, MOST_ROUND_OFF))
 
     def _served_scores(self, split: Split, rows: np.ndarray) -> np.ndarray:
         parts = np.array_split(rows, 1 + len(rows) // CHUNK_ROWS)
@@ -136,7 +150,8 @@ class Export:
         """Measure the policy, and count the rows that any budget decides otherwise than evaluation."""
         exact, traced = self._both_scores(split)
         differing = np.zeros(len(split), dtype=bool)
-        for fitted, exported in zip(self.evaluated.transfer.policies, self._head_policies, strict=True):
+        policies = self._stored_features_policies if self.held.is_int8 else self.policies
+        for fitted, exported in zip(self.evaluated.transfer.policies, policies, strict=True):
             differing |= fitted.calls(exact) != exported.calls(traced)
         self.agreement[split.name] = Agreement(len(split), int(differing.sum()))
         if served := self._from_raw_inputs(split):
