@@ -62,7 +62,7 @@ def _import(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
     choice = {"teacher": DEFAULTS["image" if "image" in settings else "text"], "hashing": "hashing"}.get(encoder)
     if choice is None:
         choice = f"students/{name}"
-        figures = distil(f"{log}-teacher-{split}", choice, image="image" in settings)
+        figures = distil(f"{log}-teacher-{split}", choice, image="image" in settings, force=True)
     encoders = {"encoder": "hashing", "image_encoder": choice} if "image" in settings else {"encoder": choice}
     import_pair(files, name, ImportSettings(**settings | encoders, seed=split, force=True))
     return figures

@@ -70,7 +70,7 @@ def log():
     return log
 
 
-def test_int8_gets_thresholds_a_guarantee_and_a_count_from_the_scores_that_are_served(log, monkeypatch):
+def test_int8_gets_thresholds_a_guarantee_and_a_count_from_the_scores_that_are_served(log, monkeypatch, caplog):
     exact = export_router("exact")
     calibrated, set_guarantee = [], Export.set_guarantee
     monkeypatch.setattr(Export, "set_guarantee", lambda *all: calibrated.append(all[2]) or set_guarantee(*all))
@@ -91,6 +91,10 @@ def test_int8_gets_thresholds_a_guarantee_and_a_count_from_the_scores_that_are_s
         )
         assert np.abs(served.score - card["budgets"][budget]["threshold"]).min() <= 1.01 * card["round_off"]
     assert card["measured"]["validation"]["metric"] == pytest.approx(pair.validation.outcomes.metric(served.call))
+
+    assert "Pass raw inputs" not in caplog.text
+    _stored_scores(router, pair.train)
+    assert "Pass raw inputs" in caplog.text
 
     fresh = log.iloc[pair.calibration.column("id").astype(int)]
     fresh.to_csv("fresh.csv", index=False)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from router_heads import InputError, Router, distil, export_router
+from router_heads import Guarantee, InputError, Router, distil, export_router
 from router_heads.features.encoders.hashing import HashingEncoder
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
@@ -43,7 +43,10 @@ def test_a_pairs_encoder_is_distilled_imported_and_exported(cli):
     )
     fit_all("p", max_epochs=1)
     assert export_router("router")["held_encoders"]["text"]["precision"] == "float16"
+    cli("distil", "p", "--out", "small").refused("--force")
     shutil.rmtree("small")
+    cli("export", "--out", "router").refused("holds a text encoder, and the new router would not")
+    cli("export", "--out", "other", "--encoder", "./small").refused("./small: no such folder")
     router, train = Router.load("router"), find_pair("p").train
     scores = router.decide(text=log.prompt[train.column("id").astype(int)]).score
     assert scores == pytest.approx(router.decide({"text": train.features("text")}).score, abs=1e-6)
@@ -59,6 +62,16 @@ def test_distillation_reads_train_inputs_alone_and_repeats_exactly():
     distil("log.csv", "second", teacher="hashing")
     assert files_under("first") == files_under("second")
     assert _cosine(EncoderLoader().load("first", "text"), HashingEncoder(), _texts(100, 1)) > 0.5
+
+
+def test_a_guarantee_warns_of_calibration_rows_that_the_encoder_learnt_from():
+    fresh = make_log(100).assign(prompt=_texts(100, 7))
+    fresh.to_csv("fresh.csv", index=False)
+    distil("fresh.csv", "small", teacher="hashing")
+    imported(make_log().assign(prompt=_texts(120, 0)), encoder="small")
+    fit_all("p", max_epochs=1)
+    card = export_router("router", guarantee=Guarantee("calls", 0.5), calibration="fresh.csv")
+    assert "distilled on 100 of the calibration file's texts" in card["about"]["warnings"][-1]
 
 
 def _colour(images):
@@ -78,7 +91,9 @@ def test_an_image_student_learns_what_its_teacher_sees():
 def test_what_cannot_be_distilled_is_refused_and_harms_nothing(cli):
     Path("few.txt").write_text("One\nTwo\n")
     cli("distil", "few.txt", "--out", "small", "--teacher", "hashing").refused("20 different inputs or more; got 2")
-    cli("distill", "items_linear_probe", "--out", "small").refused("is stored without its texts")
+    cli("distill", "items_linear_probe", "--out", "small").refused("has images and no text")
+    cli("distil", "items_linear_probe", "--out", "small", "--image").refused("is stored without its images")
+    cli("distil", "fwe.txt", "--out", "small").refused("no such file")
     cli("distil", "few.txt", "--out", "small", "--image").refused("Name the column")
     Path("mine").mkdir()
     Path("mine/notes.txt").write_text("Keep")

@@ -1,3 +1,4 @@
+import io
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 
 from router_heads import InputError
 from router_heads.features.encoders.hashing import HashingEncoder
+from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
 from tests.features.tiny_models import save_images, save_model
@@ -56,6 +58,13 @@ def test_a_classifiers_untrained_pooler_is_not_used_and_broken_images_are_named(
     first = imported(log, image="picture", image_encoder=model, drop_bad_rows=True)
     os.environ["ROUTER_HEADS_CACHE"] = "another cache"
     assert imported(log, image="picture", image_encoder=model, drop_bad_rows=True)["splits"] == first["splits"]
+
+
+def test_an_image_may_be_in_memory():
+    (name,) = save_images(1)
+    expected = np.asarray(open_image(name))
+    for source in (expected, io.BytesIO(Path(name).read_bytes())):
+        assert np.array_equal(open_image(source), expected)
 
 
 class Counting:

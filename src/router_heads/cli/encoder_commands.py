@@ -13,14 +13,14 @@ def _lines(result: dict[str, Any], out: str) -> list[str]:
         f"Distilled {result['teacher']} on {result['inputs']:,} inputs into {result['bytes'] / 2**20:,.1f} MB.",
         f"On {result['held_out']:,} that were held out, its cosine to the teacher is {result['similarity']:.3f}; one "
         f"constant vector reaches {result['mean_similarity']:.3f}.",
-        f"Next: repeat your import with {shlex.join([flag, out])} and another --name. The splits stay the same.",
+        f"Next: repeat your import command with all its flags, {shlex.join([flag, out])} and another --name.",
     ]
 
 
 def _distil(options: argparse.Namespace) -> None:
     from router_heads.workflows.distilling import distil
 
-    passed = {name: getattr(options, name) for name in ("teacher", "text", "image", "seed", "encoding")}
+    passed = {name: getattr(options, name) for name in ("teacher", "text", "image", "seed", "encoding", "force")}
     answer(options, distil(options.source, options.out, **passed), lambda result: _lines(result, options.out))
 
 
@@ -35,5 +35,6 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--image", nargs="?", const=True, default=False, metavar="COLUMN", help="distil an image encoder"
     )
+    parser.add_argument("--force", action="store_true", help="replace the encoder in DIR")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")

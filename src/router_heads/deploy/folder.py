@@ -37,6 +37,10 @@ def require_replaceable(folder: Path) -> None:
         raise InputError("A router needs a folder of its own, not the working directory.")
 
 
+def held_modalities(folder: Path) -> list[str]:
+    return [modality for modality, name in portable.GRAPHS.items() if (folder / name).is_file()]
+
+
 def write_router(folder: Path, document: RouterDocument, graph: bytes, encoders: Iterable[PortableEncoder]) -> None:
     require_replaceable(folder)
     with building(folder, replacing=FILES) as private:

@@ -1,5 +1,6 @@
 """From what a caller passes to the arrays that the graph takes. What does not fit is refused by name."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from router_heads.features.kinds.confidence import FLAGGED, PROBABILITIES, TOP_P
 from router_heads.features.kinds.image import join_slots
 from router_heads.features.rows import whole
 
+log = logging.getLogger(__name__)
 _KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY))
 
 
@@ -36,6 +38,7 @@ class Inputs:
         self.widths, self.recipes = document.inputs, document.recipes
         self._roles = list(document.about.columns)
         self.encoders = encoders
+        self._int8 = frozenset(name for name, held in encoders.held.items() if held.form.precision == "int8")
         self._featurisers = [found for kind in KINDS if (found := kind.restore(document.form, self.encoders))]
         self._slots = self.recipes.get("image_slots") or document.encoders.get("image", {}).get("slots", 1)
 
@@ -90,6 +93,9 @@ class Inputs:
             )
         for name in given.keys() - _KNOWN:
             raise unknown("branch", name, self.widths)
+        if not self._int8.isdisjoint(given):
+            log.warning("This router's thresholds are for its own int8 encoder. Pass raw inputs, and not features.")
+            self._int8 = frozenset()
         if wanted := self.widths.keys() - given.keys():
             given = {**self._derived(wanted, raw), **given}
             if TOP_PROBABILITY in wanted - given.keys() and "confidence" in given.keys() & self.recipes.keys():

@@ -14,6 +14,7 @@ from router_heads.export.overlap import Rows
 from router_heads.importing.inputs.arrays import read_arrays
 from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
 from router_heads.importing.logs.log import Log
+from router_heads.importing.splits.row_identity import text_hashes
 from router_heads.importing.tables.table import Table, same_answers
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes
@@ -99,6 +100,13 @@ def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes:
             raise InputError(f"With --int8, {path} must hold raw inputs, so that they get the scores that are served.")
         served = Inputs(document, RecordedEncoders(document, export.held.encoders))
         scores = export.graph(served.arrays(arguments.get("features"), arguments)[0])
+    if "text" in export.held.taught_on and "text" in arguments:
+        seen = np.isin(text_hashes(np.array(arguments["text"], dtype=object)), export.held.taught_on["text"]).sum()
+        if seen:
+            export.warnings.append(
+                f"The encoder was distilled on {seen:,} of the calibration file's texts. The guarantee assumes that "
+                "they are like new inputs, which it has not learnt from."
+            )
     id_column = log and log.table.find(*recorded.get("id", []))
     ids = log.table.labels(id_column, Table.ids) if log and id_column else None
     names = np.arange(len(scores)).astype(str) if ids is None else ids

@@ -10,6 +10,7 @@ import numpy as np
 from router_heads.errors import InputError
 from router_heads.export.encoders import portable, quantised
 from router_heads.features.catalog import KINDS
+from router_heads.features.encoders.distilled import DistilledEncoder
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.features.encoders.running import encode_all
@@ -29,6 +30,8 @@ class HeldEncoders:
     form: FeatureForm
     encoders: dict[str, PortableEncoder] = field(default_factory=dict)
     exact: dict[str, PortableEncoder] = field(default_factory=dict)  # the same before int8
+    taught_on: dict[str, np.ndarray] = field(default_factory=dict)  # of the distilled ones
+    failed: list[str] = field(default_factory=list)  # modalities
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -61,17 +64,23 @@ def hold_encoders(pair: Pair, branches: Collection[str], choices: Mapping[str, A
     for modality, identity in pair.about.encoders.items():
         if modality not in branches or identity["kind"] in ("hashing", "arrays"):
             continue
+        choice = choices.get(modality)
+        encoder = None if choice is None else loader.recorded(identity, modality, choice)
         try:
             if identity["kind"] == "function":
                 raise InputError("it is your own function")
             log.info("Exporting the %s encoder; --no-encoder leaves it out.", modality)
-            found = portable(loader.recorded(identity, modality, choices.get(modality)), modality)
+            encoder = encoder or loader.recorded(identity, modality)
+            found = portable(encoder, modality)
         except InputError as error:
+            held.failed.append(modality)
             held.warnings.append(
                 f"The router does not hold its {modality} encoder ({str(error).rstrip('.')}). For raw inputs, a "
-                f"deployment needs {identity['name']} and what that runs on."
+                "deployment needs the one that made the training features, and what that runs on."
             )
             continue
+        if isinstance(encoder, DistilledEncoder):
+            held.taught_on[modality] = encoder.taught_on()
         held.exact[modality] = found
         held.encoders[modality] = (quantised(found) if int8 else None) or found
     if int8 and not held.is_int8:

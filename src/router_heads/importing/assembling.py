@@ -26,7 +26,7 @@ from router_heads.importing.results.pool import PoolResults
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.splits.placing import Placed, drop_unplaceable, place
 from router_heads.importing.splits.row_identity import input_hashes
-from router_heads.importing.splits.splitting import TEST, TRAIN
+from router_heads.importing.splits.splitting import CALIBRATION, TEST, TRAIN
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.manifest import SPLITS, Description, PoolModel
 from router_heads.pairs.provenance import Provenance
@@ -134,7 +134,9 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
         encoders=form.encoders,
         recipes=form.recipes,
         source=_provenance(long, understood, settings),
-        warnings=long.warnings + encoders.warnings + raw.seen_test_warnings(texts, encoders, placed.splits == TEST),
+        warnings=long.warnings
+        + encoders.warnings
+        + raw.seen_test_warnings(texts, encoders, placed.splits >= CALIBRATION),
     )
     outside_test = placed.splits != TEST
     about = results.described(about, splits, outside_test)

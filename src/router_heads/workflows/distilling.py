@@ -78,6 +78,7 @@ def distil(
     image: str | bool = False,
     seed: int = 0,
     encoding: str | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Write a small encoder that imitates a teacher. It reads inputs, and no outcome.
 
@@ -89,13 +90,15 @@ def distil(
         image: True for a pair's images, or a file's column of images.
         seed: Of the fit, and of the inputs that are held out to judge it.
         encoding: Of a text file.
+        force: Replace a distilled encoder in `out`.
 
     Returns:
         The teacher, the counts of inputs, the size in bytes, and the mean cosine to the teacher on held-out inputs.
     """
     modality, seed, recorded = "image" if image else "text", checked_seed(seed), dict[str, Any]()
-    require_replaceable(Path(out))
-    if Path(source).exists() and stored_folder(source) is None:
+    require_replaceable(Path(out), force=force)
+    is_file = Path(source).exists() or Path(source).suffix[1:].isalpha()
+    if is_file and stored_folder(source) is None:
         if image is True:
             raise InputError(f"Name the column of {source} that holds the images, as in --image picture.")
         inputs = file_inputs(Path(source), names(text), image or None, encoding)
@@ -103,6 +106,8 @@ def distil(
         if text:
             raise InputError("--text names a file's columns. A pair or pool has its text already.")
         stored = find_stored(source)
+        if modality == "text" and "text" not in stored.branches and "image" in stored.about.encoders:
+            raise InputError(f"{stored.name!r} has images and no text. Add --image.")
         inputs, recorded = training_inputs(stored, modality), stored.about.encoders.get(modality, {})
     taught_by = _teacher(teacher, recorded, modality)
     with torch.random.fork_rng(devices=[]):

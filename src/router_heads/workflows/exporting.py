@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from router_heads.deploy.folder import require_replaceable, write_router
+from router_heads.deploy.folder import held_modalities, require_replaceable, write_router
 from router_heads.errors import InputError
 from router_heads.export import calibration as samples
 from router_heads.export.choosing import choose
@@ -69,6 +69,12 @@ def export_router(
     if with_encoder:
         choices = {"text": encoder, "image": image_encoder or (None if "text" in found.about.encoders else encoder)}
         held = hold_encoders(found, chosen.result.scorer.branches, choices, int8=int8)
+        lost = [name for name in held_modalities(Path(out)) if name in held.failed]
+        if lost:
+            raise InputError(
+                f"{out} holds a {lost[0]} encoder, and the new router would not. {' '.join(held.warnings)} Choose "
+                "another folder, or pass --no-encoder."
+            )
     export = Export(chosen.part, chosen.result, held)
     if guarantee:
         saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})

@@ -50,7 +50,12 @@ class DistilledEncoder(PortableEncoder):
         return np.load(verified(self.folder / TAUGHT_ON, self.document.taught_on, ENCODER_FORMAT.remedy))
 
 
-def require_replaceable(folder: Path) -> None:
+def require_replaceable(folder: Path, *, force: bool) -> None:
+    if is_distilled(folder) and not force:
+        raise InputError(
+            f"{folder} holds a distilled encoder, which the pairs that were imported with it need. Choose another "
+            "folder, or replace it with --force."
+        )
     if (
         folder.is_file()
         or folder.resolve() == Path.cwd()
@@ -66,7 +71,7 @@ def hashes_file(hashes: np.ndarray) -> bytes:
 
 
 def write_distilled(folder: Path, document: DistilledDocument, encoder: PortableEncoder, taught_on: bytes) -> None:
-    require_replaceable(folder)
+    require_replaceable(folder, force=True)
     with building(folder, replacing=[DOCUMENT, TAUGHT_ON, *FILES]) as private:
         encoder.write(private)
         (private / TAUGHT_ON).write_bytes(taught_on)

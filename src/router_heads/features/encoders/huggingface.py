@@ -19,13 +19,15 @@ _IMAGE_STEPS = ("do_", "size", "crop_", "resample", "rescale_", "image_mean", "i
 
 def start_transformers(name: str) -> str:
     """Import the library quietly, and return the name under which the model is recorded."""
+    if name.startswith((".", "/")) and not Path(name).is_dir():
+        raise InputError(f"The encoder cannot be loaded from {name}: no such folder.")
     try:
         import torch  # noqa: F401
         import transformers
     except ImportError:
         raise InputError(
             f'The encoder {name!r} needs transformers: pip install ".[encoders]". For text, --encoder hashing '
-            "needs nothing more."
+            "needs nothing more, nor does a router that was exported with its encoder."
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

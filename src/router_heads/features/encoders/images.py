@@ -20,8 +20,8 @@ _BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,|(?=/9j/|iVBOR|R0lGOD|UklGR
 
 
 def _bytes_or_path(source: Any, root: Path) -> bytes | Path:
-    if isinstance(source, bytes):
-        return source
+    if isinstance(source, bytes | io.BytesIO):
+        return source if isinstance(source, bytes) else source.getvalue()
     if isinstance(source, str) and (inline := _BASE64.fullmatch(source)):
         return base64.b64decode(inline[1])
     path = root / source
@@ -50,8 +50,10 @@ def where_kept(source: Any, root: Path) -> bytes | str:
 
 
 def open_image(source: Any, root: Path = Path()) -> Image.Image:
-    """Upright RGB, on white where it is transparent, from a path, bytes, base64 or a PIL image."""
+    """Upright RGB, on white where it is transparent, from a path, bytes, base64, an array or a PIL image."""
     try:
+        if isinstance(source, np.ndarray):
+            source = Image.fromarray(source)
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             image = (

@@ -82,16 +82,18 @@ class PortableEncoder(Encoder):
             from tokenizers import Tokenizer
         except ImportError:
             raise InputError("This router's text encoder needs one more package: pip install tokenizers.") from None
-        return Tokenizer.from_str(self.contents[TOKENIZER].decode())
+        tokenizer = Tokenizer.from_str(self.contents[TOKENIZER].decode())
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
 
     def _tokenize(self, texts: list[str]) -> list[list[int]]:
-        if len(texts) == 1:  # which spares the start of the tokenizer's threads
-            return [self.tokenizer.encode(texts[0]).ids]
-        return [encoding.ids for encoding in self.tokenizer.encode_batch(texts)]
+        return [list(self.tokenizer.encode(text).ids) for text in texts]
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
         assert self.form.text
         return self.form.text.tokens(self._tokenize, texts)
+
+    def tokenizer_json(self) -> str | None:
+        return self.contents[TOKENIZER].decode() if self.form.text else None
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
         text, image = self.form.text, self.form.image

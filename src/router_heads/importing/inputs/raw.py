@@ -124,8 +124,9 @@ class RawInputs:
             seen = int(np.isin(text_hashes(np.asarray(names)[in_test]), taught_on).sum())
             if seen:
                 warnings.append(
-                    f"The {modality} encoder was distilled on the {modality} of {seen:,} test rows, so it may do "
-                    "better there than on new inputs. Distil it from this pair's train split."
+                    f"The {modality} encoder was distilled on the {modality} of {seen:,} test or calibration rows, so "
+                    "it may do better there than on new inputs. Import with the split flags of the pair that it came "
+                    "from, or distil it from this one."
                 )
         return warnings
 
