@@ -7,8 +7,9 @@ import transformers
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from router_heads import Router, export_router
+from router_heads import InputError, Router, export_router
 from router_heads.export.encoders import portable
+from router_heads.features.encoders import huggingface
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.features.encoders.probes import probes
 from router_heads.pairs.catalog import find_pair
@@ -75,12 +76,15 @@ def test_an_encoder_only_t5_loads():
     np.testing.assert_allclose(EncoderLoader().load(name, "text")(TEXTS)[:1], mean / mean.norm(), atol=1e-5)
 
 
-def test_a_masked_autoencoder_gives_the_same_vector_twice():
+def test_a_masked_autoencoder_gives_the_same_vector_twice(monkeypatch):
     name, images = save_model("masked", "model"), probes("image")
     encoder, former = EncoderLoader().load(name, "image"), EncoderLoader().load(name, "image", as_0_1=True)
     assert np.array_equal(encoder(images), encoder(images))
     np.testing.assert_allclose(portable(encoder, "image")(images), encoder(images), atol=1e-5)
     assert not former.matches(encoder.identity)
+    monkeypatch.setattr(huggingface.ImageEncoder, "vectors", lambda *given: torch.rand(1, 4))
+    with pytest.raises(InputError, match="gives another vector each time"):
+        EncoderLoader().load(name, "image")
 
 
 @pytest.mark.parametrize("words", [3, 27], ids=["short", "nearly all that is read"])

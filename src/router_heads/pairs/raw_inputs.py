@@ -22,9 +22,12 @@ class NoRawInputsError(InputError):
 def _column(split: Split, name: str, rows: np.ndarray) -> list[Any]:
     values = split.raw_column(name)
     if values is None:
+        about = split.owner.about
+        advice = "repeating that command adds them and keeps its runs"
+        if about.source.before_blind_splits and all(own["kind"] != "huggingface" for own in about.encoders.values()):
+            advice = "import them again under another name"
         raise NoRawInputsError(
-            f"{split.owner.name!r} is stored without its {name.partition('_')[0]}s. If it was imported from them, "
-            "repeating that command adds them and keeps its runs."
+            f"{split.owner.name!r} is stored without its {name.partition('_')[0]}s. If it was imported from them, {advice}."
         )
     return list(values[rows])
 

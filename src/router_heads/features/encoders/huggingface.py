@@ -10,6 +10,7 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder, unit_rows
+from router_heads.features.encoders.probes import probes
 from router_heads.features.encoders.tokens import HEAD_SHARE, TextSteps
 from router_heads.storage.digests import digest
 
@@ -145,6 +146,18 @@ class ImageEncoder(Encoder):
         if self._unmasks:
             self.model.config.mask_ratio = 0.0
             self.identity = pretrained.identity([steps, ALL_PATCHES]) | {"pooling": ALL_PATCHES}
+        if not masked:
+            self._require_one_vector()
+
+    def _require_one_vector(self) -> None:
+        import torch
+
+        image = probes("image")[1:]
+        with torch.random.fork_rng(devices=[]):
+            if not np.allclose(self(image), self(image), atol=1e-5):
+                raise InputError(
+                    f"The encoder {self._pretrained.name!r} gives another vector each time. Choose another."
+                )
 
     def vectors(self, inputs: Mapping[str, Any]) -> Any:
         import torch

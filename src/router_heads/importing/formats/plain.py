@@ -10,4 +10,6 @@ TURN = 2
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log:
-    return usual_log(file, settings, FORMAT)
+    log = usual_log(file, settings, FORMAT)
+    log.is_plain = True
+    return log

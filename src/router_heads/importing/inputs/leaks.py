@@ -45,7 +45,7 @@ class Leaks:
         self._columns.update(name for log in long.input_logs for name in log.references)
         if not labels:
             self._columns.update(first.outcomes)
-        if self.is_pool or first.log.format != "table":  # a plain table's other `score` may be a confidence
+        if self.is_pool or not first.log.is_plain:  # a plain table's other `score` may be a confidence
             self._columns.update(first.log.outcomes, first.log.doubtful)
         for model in uncalled:
             if model.log is first.log:

@@ -43,6 +43,7 @@ class Log:
     compared: list[str] | None = None  # by default the text
     input_hash: str | None = None  # equal hashes settle it
 
+    is_plain: bool = False  # no tool defines its columns, so their names and cells tell what they mean
     notes: list[str] = field(default_factory=list)
     guesses: list[str] = field(default_factory=list)  # notes on how the file's bytes were read
     is_corrected: bool = False  # release 0.1 gave other cells under the same names, so its pair is kept as it is

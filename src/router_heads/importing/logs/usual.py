@@ -72,7 +72,7 @@ def _nested(table: Table, *names: str) -> list[str]:
     return found if len(found) == 1 else []
 
 
-def usual_log(file: UserFile, settings: ImportSettings, format: str = "table") -> Log:
+def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
     """A table read by its columns' names. Adapters start from this."""
     table = file.table
     log = Log(file.path, table, format, table.find(*IDS), _usual_text(table), table.find(*CATEGORIES))

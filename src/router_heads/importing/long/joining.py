@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from router_heads.errors import InputError
+from router_heads.errors import DoubtError, InputError
 from router_heads.importing.inputs.cells import input_texts
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.usual import IDS
@@ -117,6 +117,13 @@ def _first_rows(logs: Sequence[_Keyed], rows: Sequence[np.ndarray]) -> tuple[Tab
     return stack_tables(tables).take(order), np.concatenate(ids)[order]
 
 
+def _drop_other_inputs(long: LongTable, table: Table, differs: np.ndarray, column: str, other: Log) -> None:
+    rule = agreement.RULE.format(other.table.source)
+    if differs.any() and not long.rejects.allowed:
+        raise DoubtError(table.complaint(differs, column, rule), [["--drop-bad-rows"], ["--trust-ids"]])
+    long.drop(table, differs, column, rule)
+
+
 def _one_table(models: list[ModelLog], settings: ImportSettings) -> LongTable:
     table, keyed = models[0].log.table, _Keyed.of(models[0].log, settings.id)
     ids, column = (keyed.ids, keyed.column) if keyed else (None, None)
@@ -152,7 +159,7 @@ def _several_tables(models: list[ModelLog], settings: ImportSettings) -> LongTab
     for other in others:
         at = next(at for at, model in enumerate(models) if model.log is other.log)
         differs = agreement.other_inputs((first.log, long.own), (other.log, long.tables[at]), settings)
-        long.drop(long.tables[at], differs, other.column, agreement.RULE.format(first.log.table.source))
+        _drop_other_inputs(long, long.tables[at], differs, other.column, first.log)
     return long
 
 
@@ -183,7 +190,7 @@ def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
     ours = long.models[0].log
     if ours.compared is None and log.text == ours.text:
         differs = agreement.other_inputs(long.described[-1], (ours, long.own), settings)
-        long.drop(long.own, differs, column, agreement.RULE.format(log.table.source))
+        _drop_other_inputs(long, long.own, differs, column, log)
 
 
 def join(models: list[ModelLog], inputs: Log | None, requests: Sequence[Log], settings: ImportSettings) -> LongTable:

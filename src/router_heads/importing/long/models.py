@@ -106,15 +106,14 @@ def logs_by_model(logs: Sequence[Log]) -> dict[str, list[Log]]:
 def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
     """By its name or a file's, or a part of one that no other model has."""
     key = name_key(wanted)
-    own = {model: {name_key(model)} for model in models}
-    files = {model: {name_key(log.path.stem) for log in logs} | own[model] for model, logs in models.items()}
+    files = {model: {name_key(log.path.stem) for log in logs} | {name_key(model)} for model, logs in models.items()}
     folders = {model: {name_key(log.path.resolve().parent.name) for log in logs} for model, logs in models.items()}
     for found in (
-        [model for model in models if key in own[model]],
+        [model for model in models if key == name_key(model)],
         [model for model in models if key in files[model]],
         [model for model in models if is_without_prefix(key, name_key(model))],
         [model for model in models if any(key in alias for alias in files[model])],
-        [model for model in models if any(key in alias for alias in own[model])],
+        [model for model in models if key in name_key(model)],
         [model for model in models if any(key in alias for alias in folders[model])],
     ):
         if len(found) == 1:
@@ -128,11 +127,11 @@ def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
 
 def _default_outcome(logs: Sequence[Log], log: Log, settings: ImportSettings) -> str:
     """A pair takes a plain table's only 0/1 column, unless its name speaks against that."""
-    unsure = next((part for part in logs if not part.outcomes and part.format != "table"), log)
+    unsure = next((part for part in logs if not part.outcomes and not part.is_plain), log)
     if unsure.outcomes:
         return log.outcomes[0]
     table, candidates = unsure.table, unsure.doubtful
-    if unsure.format == "table":
+    if unsure.is_plain:
         binary = outcome_like(table, scale=settings.scale)
         if len(binary) == 1 and not settings.pool and not says_wrong(binary[0]):
             log.notes.append(f"{binary[0]!r} is the only column of outcomes, and is read as right where it is high.")

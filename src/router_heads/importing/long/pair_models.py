@@ -45,7 +45,7 @@ def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[lis
             return [small], [large]
     columns = list(log.models.values())
     has_own_rows = settings.outcome and (log.model_column or len(logs) > 1)
-    if not columns and not log.outcomes and log.format == "table" and not has_own_rows:
+    if not columns and not log.outcomes and log.is_plain and not has_own_rows:
         columns = outcome_like(log.table, scale=settings.scale)
     if log.cost_unit and len(columns) > 1:
         columns.sort(key=lambda column: _mean_cost(log, column))

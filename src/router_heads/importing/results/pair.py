@@ -78,7 +78,7 @@ class PairResults(Results):
                 f"No prediction of the {role} model equals its label. Are both written alike?" for role in never
             ]
         table, named = self.long.own, " ".join(self.small.outcomes).casefold()
-        is_guessed = self.small.log.format in ("table", "RouteLLM") and not any(word in named for word in OUTCOMES)
+        is_guessed = self.small.log.is_plain and not any(word in named for word in OUTCOMES)
         label = table.find(*LABELS) if is_guessed else None
         if label and not table.column(label).bulky and np.isin(table.outcomes(label), (0, 1)).all():
             doubts.append(
