@@ -5,9 +5,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from router_heads import HeadSettings, Router, export_router, inspect_pair
+from router_heads.features.encoders.loading import EncoderLoader
 from tests.conftest import ROOT, files_under
 from tests.planted import evaluate_quietly, fit_all, results_table
 
@@ -112,3 +114,11 @@ def test_a_stored_pool_and_its_pairs_open():
     expected = _unpacked("pool_1")
     assert inspect_pair("pool")["results"] == expected["results"]
     assert expected["tiny+grand"].items() <= inspect_pair("pool+tiny+grand").items()
+
+
+def test_a_stored_distilled_encoder_and_a_router_that_holds_its_own_open():
+    expected = _unpacked("encoders_1")
+    assert Router.load("router").decide(text=expected["texts"]).score == pytest.approx(expected["scores"], abs=1e-5)
+    encoder = EncoderLoader().load("encoder", "text")
+    assert encoder.matches(expected)
+    np.testing.assert_allclose(encoder(expected["texts"]), expected["vectors"], atol=1e-5)

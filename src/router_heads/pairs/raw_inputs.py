@@ -26,9 +26,8 @@ def _column(split: Split, name: str, rows: np.ndarray) -> list[Any]:
         advice = "repeating that command adds them and keeps its runs"
         if about.source.before_blind_splits and all(own["kind"] != "huggingface" for own in about.encoders.values()):
             advice = "import them again under another name"
-        raise NoRawInputsError(
-            f"{split.owner.name!r} is stored without its {name.partition('_')[0]}s. If it was imported from them, {advice}."
-        )
+        lacking = f"{split.owner.name!r} is stored without its {name.partition('_')[0]}s"
+        raise NoRawInputsError(f"{lacking}. If it was imported from them, {advice}.")
     return list(values[rows])
 
 
