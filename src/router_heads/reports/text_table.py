@@ -1,6 +1,7 @@
 """A table of finished text, and its terminal, Markdown and LaTeX forms. Cells stay text in each of them."""
 
 import math
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 from router_heads.storage.text import markdown_text, one_line, printable
 
 NOT_AVAILABLE = "n/a"
+WIDEST = 170  # where there is no terminal to ask
+_KEPT_WHOLE = ("  ", "Next:", "Report:")  # lines that hold a command or a path
+_WORD = re.compile(r"(?:`[^`]*`|\S)+")  # a command in backticks counts as one
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}", "−": "$-$"}
 _LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"} | {character: "\\" + character for character in "&%$#_{}"}
@@ -53,17 +57,47 @@ class TextTable:
         return "\n".join([*lines, r"\end{tabular}", r"\end{table*}", ""])
 
 
-def show(parts: Iterable[TextTable | str]) -> None:
-    """Print tables and paragraphs. A narrow terminal folds cells; it never cuts a figure short."""
+def _wrapped_line(line: str, width: int) -> list[str]:
+    from rich.cells import cell_len
+
+    if line.startswith(_KEPT_WHOLE) or cell_len(line) <= width:
+        return [line]
+    indent = "  " if line.startswith("- ") else ""
+    lines: list[str] = []
+    for word in _WORD.findall(line):
+        if not lines:
+            lines.append(word)
+        elif cell_len(f"{lines[-1]} {word}") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(indent + word)
+    return lines
+
+
+def _paragraph(text: str, width: int | None) -> str:
+    if width is None:
+        return printable(text)
+    return "\n".join(part for line in printable(text).split("\n") for part in _wrapped_line(line, width))
+
+
+def show(parts: Iterable[TextTable | str], *, width: int | None = None) -> None:
+    """Print tables and paragraphs. A narrow terminal folds cells; it never cuts a figure short.
+
+    With `width`, tables fit that many columns and paragraphs wrap between words. A line that starts with two spaces,
+    "Next:" or "Report:" stays whole, so that a command or a path can be copied.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 170, highlight=False)
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDEST
+    if width is not None:
+        width = columns = min(width, columns)
+    console = Console(width=columns, highlight=False)
     for part in parts:
         if isinstance(part, str):
-            console.print(Text(printable(part)), soft_wrap=True)
+            console.print(Text(_paragraph(part, width)), soft_wrap=True)
             continue
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, name in enumerate(part.header):
@@ -71,4 +105,5 @@ def show(parts: Iterable[TextTable | str]) -> None:
         for row in part.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.print(Text(f"\n{printable(part.title)}", style="bold"), table, sep="\n")
-        console.print(Text(printable(part.note) + "\n" * bool(part.note), style="dim"), soft_wrap=True)
+        note = f"{part.note}\n" if part.note else ""
+        console.print(Text(_paragraph(note, width), style="dim"), soft_wrap=True)
