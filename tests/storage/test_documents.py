@@ -6,7 +6,7 @@ import pytest
 from router_heads import InputError
 from router_heads.deploy.document import RouterDocument
 from router_heads.deploy.folder import ROUTER_FORMAT
-from router_heads.pairs.manifest import PAIR_FORMAT, Manifest
+from router_heads.pairs.manifest import PAIR_FORMAT, POOL_FORMAT, Manifest
 from router_heads.runs.run import RUN_FORMAT, RunRecord
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
@@ -30,12 +30,13 @@ def test_a_document_is_migrated_through_each_later_version():
     ("pattern", "format", "kind"),
     [
         ("manifest.json", PAIR_FORMAT, Manifest),
+        ("manifest.json", POOL_FORMAT, Manifest),
         ("record.json", RUN_FORMAT, RunRecord),
         ("router.json", ROUTER_FORMAT, RouterDocument),
     ],
 )
 def test_the_types_lose_nothing_of_what_releases_stored(pattern, format, kind):
-    paths = list((ROOT / "tests/formats").rglob(pattern))
+    paths = [path for path in (ROOT / "tests/formats").rglob(pattern) if format.names(path)]
     assert paths
     for path in paths:
         assert as_json(format.load(path, kind)) == format.read(path)
