@@ -1,8 +1,8 @@
-"""What the small model answered: its words, how it ends, its length and its log-probability."""
+"""What a model answered: its words, how it ends, its length, its log-probability and its finish reason."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +16,12 @@ from router_heads.features.spelling import clean_text
 from router_heads.storage.digests import seeded_hashes
 
 # Stored pairs and routers depend on these exact features; other features need another key in the recipe.
-ENDING_CHARACTERS, ENDING_WIDTH = 40, 128
+ENDING_CHARACTERS, ENDING_WIDTH = 40, 256
 SUREST, LEAST_SURE = 1e-8, 1e4  # of minus a log-probability, which may be 0 or infinite
 ROUND_OFF = 1e-3  # by which a logged log-probability may be above 0
+WORDS, ENDING, MEASURES = "words", "ending", "measures"  # the blocks of the branch, in this order
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+_COMPLETE = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "tool_calls", "tool_use", "function_call"}
 
 
 def _ending(text: str) -> np.ndarray:
@@ -33,7 +36,7 @@ def _wording(texts: Sequence[str]) -> np.ndarray:
     return np.hstack([HashingEncoder()(texts), unit_rows(endings)])
 
 
-def _texts(answers: Sequence[Any]) -> list[str]:
+def answer_texts(answers: Sequence[Any]) -> list[str]:
     for row, answer in enumerate(answers):
         if not isinstance(answer, str):
             kind = type(answer).__name__
@@ -41,10 +44,26 @@ def _texts(answers: Sequence[Any]) -> list[str]:
     return [clean_text(answer) for answer in answers]
 
 
+def _logprob_measures(values: Any) -> list[np.ndarray]:
+    logprobs = as_numbers("logprob", values, np.float64)
+    if logprobs.ndim != 1 or (logprobs > ROUND_OFF).any():
+        raise InputError("logprob= takes one log-probability for each input, which is 0 or less.")
+    doubt = np.clip(-logprobs, SUREST, LEAST_SURE)
+    return [np.exp(-doubt), np.log(doubt), np.isnan(logprobs)]
+
+
+def _finish_measures(values: Sequence[Any]) -> list[np.ndarray]:
+    """Whether the answer was cut off, and whether it ended in some other unusual way. Providers' words differ."""
+    reasons = [value.strip().casefold() if isinstance(value, str) else "" for value in values]
+    cut_off = np.array([reason in _CUT_OFF for reason in reasons], dtype=bool)
+    complete = np.array([reason in _COMPLETE for reason in reasons], dtype=bool)
+    return [cut_off, ~cut_off & ~complete]
+
+
 @dataclass(frozen=True)
 class Answer(Featuriser):
     name = "answer"
-    arguments = ("answer", "logprob")
+    arguments = ("answer", "logprob", "finish_reason")
     after = SMALL
     reads_columns = True
     numeric = ("logprob",)
@@ -53,35 +72,46 @@ class Answer(Featuriser):
     means: list[float] = field(default_factory=list)  # of the measures
     deviations: list[float] = field(default_factory=list)
 
-    def _measures(self, batch: Batch) -> np.ndarray:
+    @property
+    def blocks(self) -> dict[str, slice]:
+        """Where each part lies in the branch."""
+        if "answer" not in self.reads:
+            return {MEASURES: slice(0, len(self.means))}
+        end = WIDTH + ENDING_WIDTH
+        return {WORDS: slice(0, WIDTH), ENDING: slice(WIDTH, end), MEASURES: slice(end, end + len(self.means))}
+
+    def _raw_measures(self, batch: Batch) -> np.ndarray:
         """NaN where a log-probability is missing."""
         columns = []
         if "answer" in self.reads:
-            columns.append(np.log1p([len(text) for text in _texts(batch["answer"])]))
+            columns.append(np.log1p([len(text) for text in answer_texts(batch["answer"])]))
         if "logprob" in self.reads:
-            logprobs = as_numbers("logprob", batch["logprob"], np.float64)
-            if logprobs.ndim != 1 or (logprobs > ROUND_OFF).any():
-                raise InputError("logprob= takes one log-probability for each input, which is 0 or less.")
-            doubt = np.clip(-logprobs, SUREST, LEAST_SURE)
-            columns += [np.exp(-doubt), np.log(doubt), np.isnan(logprobs)]
-        return np.column_stack(columns)
+            columns += _logprob_measures(batch["logprob"])
+        if "finish_reason" in self.reads:
+            columns += _finish_measures(batch["finish_reason"])
+        return np.column_stack(columns).astype(np.float64)
 
     def fit(self, batch: Batch) -> Self:
-        reads = [name for name in self.arguments if name in batch]
-        measures = np.ma.masked_invalid(type(self)(reads)._measures(batch))
+        reading = replace(self, reads=[name for name in self.arguments if name in batch])
+        measures = np.ma.masked_invalid(reading._raw_measures(batch))
         deviations = measures.std(axis=0).filled(0)
         scales = np.where(deviations > 1e-9, deviations, 1)
-        return type(self)(reads, measures.mean(axis=0).filled(0).round(9).tolist(), scales.round(9).tolist())
+        means = measures.mean(axis=0).filled(0)
+        return replace(reading, means=means.round(9).tolist(), deviations=scales.round(9).tolist())
 
-    def transform(self, batch: Batch) -> Mapping[str, Rows]:
+    def measures(self, batch: Batch) -> np.ndarray:
+        """The last block alone, which is quick to make."""
         absent = [f"{name}=" for name in self.reads if name not in batch]
         if absent:
             raise InputError(f"This router reads the small model's answer: pass {' and '.join(absent)} too.")
-        measures = np.nan_to_num((self._measures(batch) - self.means) / self.deviations).astype(np.float32)
+        return np.nan_to_num((self._raw_measures(batch) - self.means) / self.deviations).astype(np.float32)
+
+    def transform(self, batch: Batch) -> Mapping[str, Rows]:
+        measures = self.measures(batch)
         if "answer" not in self.reads:
             return {"answer": measures}
-        texts = np.array(_texts(batch["answer"]), dtype=object)
-        shape = len(texts), WIDTH + ENDING_WIDTH + measures.shape[1]
+        texts = np.array(answer_texts(batch["answer"]), dtype=object)
+        shape = len(texts), self.blocks[MEASURES].stop
         return {"answer": Computed(shape, lambda rows: np.hstack([_wording(texts[rows].tolist()), measures[rows]]))}
 
     def store(self, form: FeatureForm) -> None:

@@ -43,6 +43,10 @@ def _named_columns(kind: type[Featuriser], long: LongTable, settings: ImportSett
     for argument, named in (("answer", settings.answer), ("logprob", settings.logprob)):
         if named and argument in kind.arguments and not settings.pool:
             columns[argument] = detail_column(long.models[0], argument, named) or named
+    if "answer" in columns and "finish_reason" in kind.arguments:
+        usual = detail_column(long.models[0], "finish_reason")
+        if usual:
+            columns.setdefault("finish_reason", usual)
     return columns
 
 

@@ -12,6 +12,7 @@ from router_heads.errors import InputError, listing
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.features.catalog import KINDS
 from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.text import Text, is_one_prompt
 from router_heads.importing.inputs.arrays import checked_array, is_array_file, matching_columns, read_arrays
@@ -83,7 +84,7 @@ class _TableArguments:
     def __init__(self, log: Log, wanted: Wanted, named: Columns) -> None:
         self.table, self.wanted, self.named = log.table, wanted, named
         self.usual = {"text": log.text, "category": [log.category] if log.category else []}
-        self.usual |= {role: log.table.present(*DETAILS[role])[:1] for role in ("answer", "logprob")}
+        self.usual |= {role: log.table.present(*DETAILS[role])[:1] for role in Answer.arguments}
 
     def _columns(self, role: str) -> list[str]:
         table, own = self.table, self.wanted.recorded.get(role, [])
