@@ -36,6 +36,7 @@ def _export(options: argparse.Namespace) -> None:
         options.out,
         rule=OperatingRule("best") if options.best else next(iter(rules), None),
         guarantee=next(iter(guarantees), None),
+        baseline=options.baseline,
         with_encoder=not options.no_encoder,
         **{name.removesuffix("_id"): values[name] for name in passed},
     )
@@ -86,6 +87,7 @@ def register(commands: Any) -> None:
     which = export.add_mutually_exclusive_group()
     which.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
     which.add_argument("--average", action="store_true", help="the mean score of the selected objective's seeds")
+    which.add_argument("--baseline", metavar="NAME", help="ridge or category, in place of heads")
     policy = export.add_argument_group("the default policy (one of these)").add_mutually_exclusive_group()
     policy.add_argument("--best", action="store_true", help="the best of all budgets, never and always included")
     for name, (metavar, words) in _RULES.items():

@@ -3,6 +3,7 @@
 from router_heads.deploy.document import About, Measured, RouterDocument
 from router_heads.errors import listing
 from router_heads.features.branches import known_after
+from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.storage.text import markdown_text
 
 TITLE = "# Router card"
@@ -25,6 +26,8 @@ def _input_lines(document: RouterDocument) -> list[str]:
     late = [name for name in document.inputs if known_after(name)]
     if late:
         lines.append(f"It decides after the small model's call, which gives {', '.join(late)}.")
+    if TEXT_HASH in document.inputs:
+        lines.append("A hash of the text breaks ties within a category, so pass the text too. It needs no encoder.")
     if document.text_columns and document.recipes.get("text") == "chat":
         lines.append("The text is a whole chat: pass its list of messages, with any system prompt.")
     if len(document.text_columns) > 1:

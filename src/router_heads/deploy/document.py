@@ -5,6 +5,7 @@ from typing import Any
 
 from router_heads.features.encoders.portable import PortableForm
 from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.protocol.policies import Policy
 from router_heads.storage.typed import optional
 
@@ -105,8 +106,13 @@ class RouterDocument:
         return FeatureForm(self.encoders, self.recipes, self.categories)
 
     @property
+    def branches_to_read(self) -> list[str]:
+        """Those that a file of new inputs must give. A text's hash takes the text."""
+        return [*self.inputs, "text"] if TEXT_HASH in self.inputs else list(self.inputs)
+
+    @property
     def text_columns(self) -> list[str]:
         """The columns that the router's text was joined from; none if it reads no text."""
-        if not self.inputs.keys() & {"text", "length"}:
+        if not self.inputs.keys() & {"text", "length", TEXT_HASH}:
             return []
         return self.about.columns.get("text", [])

@@ -15,10 +15,11 @@ from router_heads.features.catalog import KINDS
 from router_heads.features.featuriser import as_numbers
 from router_heads.features.kinds.confidence import FLAGGED, PROBABILITIES, TOP_PROBABILITY, VALUE
 from router_heads.features.kinds.image import join_slots
+from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.features.rows import whole
 
 log = logging.getLogger(__name__)
-_KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY))
+_KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY, TEXT_HASH))
 
 
 class MissingBranchError(InputError):
@@ -30,7 +31,7 @@ class MissingBranchError(InputError):
 
 
 def input_type(name: str) -> type:
-    return np.float64 if name == TOP_PROBABILITY else np.float32
+    return np.float64 if name in (TOP_PROBABILITY, TEXT_HASH) else np.float32
 
 
 class Inputs:

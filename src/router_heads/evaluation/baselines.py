@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from router_heads.errors import unknown
+from router_heads.evaluation.linear import TIE_BREAK, Linear, row_lots
 from router_heads.evaluation.scorers import Scorer, confidence_scorer
 from router_heads.features.branches import STANDARDISED
+from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.stored import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.curves import area, exact_curve
-from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.training.networks.scaling import mean_and_sd
 
 OPTIONAL = ("margin", "entropy", "category", "length", "ridge", "knn", "boosting")
@@ -24,15 +24,9 @@ NEIGHBOURS = (10, 30, 100, 300)
 Score = Callable[[Split], np.ndarray]
 
 
-def _lots(split: Split) -> np.ndarray:
-    """A number in 0-1 from a seeded hash of each row's input."""
-    keys = split.column("input_key")
-    return mixed_hashes(seeded_hashes(np.asarray(split.column("id")), 0) if keys is None else keys, 0) / 2.0**64
-
-
 def _untied(score: Score) -> Score:
     """A discrete score would leave most budgets underfilled."""
-    return lambda split: np.round(score(split), 6) + 1e-7 * _lots(split)
+    return lambda split: np.round(score(split), 6) + TIE_BREAK * row_lots(split)
 
 
 def _statistic(name: str) -> Score:
@@ -43,10 +37,16 @@ def _statistic(name: str) -> Score:
     return score
 
 
-def _category(pair: Pair) -> Score:
-    gain = pair.train.outcomes.gain
-    rates = pd.Series(gain).groupby(pair.train.column("category")).mean()
-    return _untied(lambda split: rates.reindex(split.column("category"), fill_value=gain.mean()).to_numpy())
+def _category(pair: Pair) -> Scorer:
+    """Each category's mean gain. One that the pair's `category` branch does not tell apart has the mean of all rows."""
+    gain, members = pair.train.outcomes.gain, pair.train.features("category")
+    rows, columns = members.nonzero()
+    counts = np.bincount(columns, minlength=members.shape[1])
+    sums = np.bincount(columns, gain[rows], minlength=members.shape[1])
+    rates = np.where(counts > 0, sums / counts.clip(1), gain.mean())
+    overall = round(float(gain.mean()), 6)
+    table = Linear({"category": rates.round(6) - overall, TEXT_HASH: np.array([TIE_BREAK])}, overall)
+    return Scorer("category", "baseline", table.scores, linear=table)
 
 
 def _length(pair: Pair) -> Score:
@@ -91,12 +91,16 @@ class _Regressions:
 
         return score
 
-    def ridge(self) -> Score:
+    def ridge(self) -> Linear:
         from sklearn.linear_model import RidgeCV
 
         model = RidgeCV(alphas=np.logspace(-2, 4, 13)).fit(self._train, self.gain)
-        predict = self._applied(model.predict)
-        return lambda split: np.round(predict(split), 12)  # equal inputs tie exactly
+        weights, intercept, start = {}, float(model.intercept_), 0
+        for name, (mean, sd) in self._scaling.items():
+            weights[name] = model.coef_[start : start + len(mean)] / sd
+            intercept -= float(mean @ weights[name])
+            start += len(mean)
+        return Linear(weights, intercept)
 
     def knn(self) -> Score:
         from sklearn.neighbors import NearestNeighbors
@@ -130,16 +134,34 @@ def _random(draw: int) -> Score:
     return lambda split: np.random.default_rng([draw, split.name == "test"]).random(len(split))
 
 
+def _optional_scorer(name: str, pair: Pair, regressions: _Regressions) -> Scorer | None:
+    """None if the pair lacks what it reads."""
+    if name in ("margin", "entropy"):
+        return Scorer(name, "baseline", _statistic(name)) if name in pair.columns else None
+    if name == "category":
+        return _category(pair) if name in pair.derived_branches else None
+    if name == "length":
+        return Scorer(name, "baseline", _length(pair)) if name in pair.derived_branches else None
+    if len(pair.train) < 2:
+        return None
+    if name == "ridge":
+        ridge = regressions.ridge()
+        return Scorer(name, "baseline", ridge.scores, branches=regressions.branches, linear=ridge)
+    score = regressions.knn() if name == "knn" else regressions.boosting()
+    return Scorer(name, "baseline", score, branches=regressions.branches)
+
+
+def optional_baseline(pair: Pair, name: str) -> Scorer | None:
+    return _optional_scorer(name, pair, _Regressions(pair))
+
+
 def baseline_scorers(pair: Pair, wanted: Collection[str]) -> list[Scorer]:
     """Confidence and a random router always; of the `wanted` others, those that the pair has the columns for."""
-    for name in set(wanted) - {*OPTIONAL, "confidence", "random"}:
-        raise unknown("baseline", name, OPTIONAL)
-    scorers, regressions = list(filter(None, [confidence_scorer(pair)])), _Regressions(pair)
-    for name in (name for name in OPTIONAL if name in wanted):
-        if name in ("margin", "entropy"):
-            scorers += [Scorer(name, "baseline", _statistic(name))] * (name in pair.columns)
-        elif name in pair.derived_branches:
-            scorers.append(Scorer(name, "baseline", (_category if name == "category" else _length)(pair)))
-        elif hasattr(regressions, name) and len(pair.train) > 1:
-            scorers.append(Scorer(name, "baseline", getattr(regressions, name)(), branches=regressions.branches))
-    return scorers + [Scorer("random", "baseline", _random(draw)) for draw in range(RANDOM_DRAWS)]
+    others = set(wanted) - {*OPTIONAL, "confidence", "random"}
+    if others:
+        raise unknown("baseline", min(others), OPTIONAL)
+    regressions = _Regressions(pair)
+    scorers = [confidence_scorer(pair)]
+    scorers += [_optional_scorer(name, pair, regressions) for name in OPTIONAL if name in wanted]
+    scorers += [Scorer("random", "baseline", _random(draw)) for draw in range(RANDOM_DRAWS)]
+    return [scorer for scorer in scorers if scorer is not None]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from router_heads.evaluation.linear import Linear
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.stored import Split
 from router_heads.protocol.confidence import confidence_scores
@@ -48,6 +49,7 @@ class Scorer:
     checkpoints: tuple[Checkpoint, ...] = ()
     branches: tuple[str, ...] = ()  # the features that it reads, which decide what it costs
     confidence_weight: float = 0.0  # the share of the confidence score that is added to the heads' mean
+    linear: Linear | None = None  # added likewise; the whole score where there are no heads
 
 
 def _branches(checkpoints: Sequence[Checkpoint]) -> tuple[str, ...]:

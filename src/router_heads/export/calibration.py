@@ -91,7 +91,7 @@ def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Ou
 def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes: bool) -> Sample:
     document = export.document()
     recorded = document.about.columns
-    arguments, log = read_new_inputs(path, Wanted(list(export.widths), recorded, document.form), {})
+    arguments, log = read_new_inputs(path, Wanted(document.branches_to_read, recorded, document.form), {})
     exact = RecordedEncoders(document, export.held.exact, **encoders)  # whose features can be compared with the pair's
     arrays, _ = Inputs(document, exact).arrays(arguments.get("features"), arguments)
     scores = export.graph(arrays)

@@ -12,6 +12,7 @@ from router_heads.evaluation.pair_results import PairResults, Result
 from router_heads.evaluation.pricing import Pricing
 from router_heads.evaluation.scorers import Checkpoint, Scorer, average_scorer, head_scorer
 from router_heads.evaluation.study_results import Plan, average_name, on_validation
+from router_heads.export.baselines import served_baseline
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.recipe import MEMBERS
@@ -26,6 +27,7 @@ class Chosen:
     part: PairResults
     result: Result
     in_force: InForce  # for the log, if export opens test
+    warnings: list[str]
 
 
 def _find_pair(inventory: Inventory, reported: Choice | None, name: str | None) -> Pair:
@@ -106,14 +108,25 @@ def _scorer(inventory: Inventory, pair: Pair, chosen: PairChoice, run: str | Non
     return head_scorer(heads[0])
 
 
-def choose(study: Study, pair_name: str | None, run: str | None, average: bool, rule: OperatingRule | None) -> Chosen:
+def choose(
+    study: Study,
+    pair_name: str | None,
+    run: str | None,
+    average: bool,
+    rule: OperatingRule | None,
+    baseline: str | None = None,
+) -> Chosen:
     """The scorer at its operating point. `rule` replaces that of the last report."""
     inventory, reported = take_inventory(study, Scope()), Choice.read(study)
     pair = _find_pair(inventory, reported, pair_name)
     choice = _choice_in_force(study, inventory, pair, reported)
-    scorer = _scorer(inventory, pair, choice.pairs[pair.name], run, average)
+    warnings: list[str] = []
+    if baseline is None:
+        scorer = _scorer(inventory, pair, choice.pairs[pair.name], run, average)
+    else:
+        scorer, warnings = served_baseline(pair, baseline)
     in_force, own_rule = choice.in_force, choice.rule.of(scorer.name)
     if rule is not None and rule != own_rule:
         in_force = replace(in_force, rule=replace(in_force.rule, exported_operating_point=rule))
     part = PairResults(pair, Pricing.for_pair(pair, choice.cost), rule or own_rule)
-    return Chosen(part, part.add(scorer), in_force)
+    return Chosen(part, part.add(scorer), in_force, warnings)

@@ -21,6 +21,7 @@ from router_heads.evaluation.pair_results import PairResults, Result
 from router_heads.export.holding import HeldEncoders
 from router_heads.export.tracing import graph_inputs, graph_scores, input_widths, trace_scorer
 from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.pairs.raw_inputs import NoRawInputsError
 from router_heads.pairs.stored import CHUNK_ROWS, Split
 from router_heads.protocol.guarantees import Guarantee
@@ -32,6 +33,7 @@ CHECKED_ROWS = 200
 MOST_ROUND_OFF = 1e-3  # of the scores' size; more is a faulty graph
 MOST_ENCODER_ERROR = 0.02  # likewise
 LEAST_ROUND_OFF = 2e-7  # float32's step, for inputs that were stored in it
+EXACT_ROUND_OFF = 1e-15  # for a category table, whose inputs are exact and whose scores lie closer than that step
 
 
 class Export:
@@ -49,7 +51,8 @@ class Export:
         self._served: dict[str, tuple[np.ndarray, np.ndarray] | None] = {}
         validation = self.pair.validation
         exact, traced = self._both_scores(validation)
-        self.round_off = max(2 * float(np.abs(exact - traced).max()), LEAST_ROUND_OFF)
+        least = EXACT_ROUND_OFF if TEXT_HASH in self.widths else LEAST_ROUND_OFF
+        self.round_off = max(2 * float(np.abs(exact - traced).max()), least)
         self.result, self.validation_scores = result, self.scores(validation)
         if self.held.is_int8:
             self.result = part.add(replace(result.scorer, score=self.scores))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.inputs import input_type
 from router_heads.errors import InputError
+from router_heads.evaluation.linear import Linear, branch_of
 from router_heads.evaluation.scorers import Scorer
 from router_heads.features.encoders import tracing
 from router_heads.features.kinds.confidence import TOP_PROBABILITY
@@ -17,7 +18,23 @@ from router_heads.pairs.stored import Split
 
 def input_widths(scorer: Scorer) -> dict[str, int]:
     widths = {name: width for checkpoint in scorer.checkpoints for name, width in checkpoint.stored.inputs.items()}
+    if scorer.linear:
+        widths |= scorer.linear.widths
     return widths | ({TOP_PROBABILITY: 1} if scorer.confidence_weight else {})
+
+
+class _Linear(nn.Module):
+    """In float64, since a category table's ties are broken in the seventh decimal."""
+
+    def __init__(self, linear: Linear) -> None:
+        super().__init__()
+        self.names = list(linear.weights)
+        self.weights = nn.Parameter(torch.from_numpy(np.concatenate(list(linear.weights.values())))[:, None])
+        self.intercept = nn.Parameter(torch.tensor([linear.intercept], dtype=torch.float64))
+
+    def forward(self, features: dict[str, Tensor]) -> Tensor:
+        joined = torch.cat([features[name].double() for name in self.names], dim=1)
+        return (joined @ self.weights)[:, 0] + self.intercept
 
 
 class _Score(nn.Module):
@@ -26,12 +43,15 @@ class _Score(nn.Module):
         self.names, self.confidence_weight = list(input_widths(scorer)), scorer.confidence_weight
         self.heads = nn.ModuleList(checkpoint.network().float() for checkpoint in scorer.checkpoints)
         self.objectives = nn.ModuleList(checkpoint.objective for checkpoint in scorer.checkpoints)
+        self.linear = _Linear(scorer.linear) if scorer.linear else None
 
     def forward(self, *arrays: Tensor) -> Tensor:
         features = dict(zip(self.names, arrays, strict=True))
         scores = [objective(head(features)) for head, objective in zip(self.heads, self.objectives, strict=True)]
         if len(scores) > 1:
             scores = [torch.stack(scores).mean(0)]
+        if self.linear is not None:
+            scores.append(self.linear(features))
         if self.confidence_weight:
             top = features[TOP_PROBABILITY][:, 0]
             scores.append(self.confidence_weight * torch.where(top >= 0, -top, 1.0))  # NaN: no confidence
@@ -51,7 +71,7 @@ def trace_scorer(scorer: Scorer) -> Graph:
 
 def graph_inputs(split: Split, names: Sequence[str], rows: slice | np.ndarray) -> dict[str, np.ndarray]:
     def array(name: str) -> np.ndarray:
-        return np.asarray(split.column("confidence"))[:, None] if name == TOP_PROBABILITY else split.features(name)
+        return np.asarray(split.column("confidence"))[:, None] if name == TOP_PROBABILITY else branch_of(split, name)
 
     return {name: np.asarray(array(name)[rows], dtype=input_type(name)) for name in names}
 

@@ -38,6 +38,7 @@ def export_router(
     output_dir: str | Path = "outputs",
     run: str | None = None,
     average: bool = False,
+    baseline: str | None = None,
     rule: OperatingRule | None = None,
     guarantee: Guarantee | None = None,
     calibration: str | Path | None = None,
@@ -46,8 +47,9 @@ def export_router(
     with_encoder: bool = True,
     int8: bool = False,
 ) -> dict[str, Any]:
-    """Write the router that the last report described, a named run, or the seeds' average. Returns its card.
+    """Write the router that the last report described, a named run, the seeds' average or a baseline.
 
+    Returns its card. `baseline` is "ridge" or "category", fitted on the training rows as evaluation fits it.
     The router holds its encoder as ONNX unless `with_encoder` is false, and with `int8` in a quarter of the size.
     The card has test figures only if the study has already opened this test split; that opening is logged too.
     """
@@ -55,11 +57,13 @@ def export_router(
         raise InputError(
             "Choose a run or the average, and a rule or a guarantee; a calibration file needs a guarantee."
         )
+    if baseline is not None and (run or average):
+        raise InputError("A baseline has no runs. Choose a run, the average or a baseline.")
     if int8 and not with_encoder:
         raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
     require_replaceable(Path(out))
     store = Study(study, output_dir)
-    chosen = choose(store, Path(pair).name if pair else None, run, average, rule)
+    chosen = choose(store, Path(pair).name if pair else None, run, average, rule, baseline)
     found, in_force, saw_test = chosen.part.pair, chosen.in_force, False
     if guarantee and found.metric != "accuracy":
         raise InputError(
@@ -76,6 +80,7 @@ def export_router(
                 "another folder, or pass --no-encoder."
             )
     export = Export(chosen.part, chosen.result, held)
+    export.warnings += chosen.warnings
     if guarantee:
         saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})
         in_force = replace(in_force, rule=replace(in_force.rule, guarantee=guarantee))

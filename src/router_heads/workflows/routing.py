@@ -37,7 +37,7 @@ def route(
     """`columns` maps `text`, `image`, `category` and so on to a table's columns, where they are not the pair's."""
     router = router if isinstance(router, Router) else Router.load(router)
     document = router.document
-    wanted = Wanted(list(document.inputs), document.about.columns, document.form)
+    wanted = Wanted(document.branches_to_read, document.about.columns, document.form)
     arguments, log = read_new_inputs(Path(inputs), wanted, columns or {}, encoding)
     try:
         scores, calls = map(np.atleast_1d, router.decide(**arguments))

@@ -1,0 +1,50 @@
+"""A number from a hash of the text, which breaks the ties of a discrete score. No head reads it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.text import Text
+from router_heads.storage.digests import mixed_hashes, seeded_hashes
+
+TEXT_HASH = "text_hash"
+
+
+def lots(input_keys: np.ndarray) -> np.ndarray:
+    """A number in 0-1 for each key."""
+    return mixed_hashes(input_keys, 0) / 2.0**64
+
+
+def text_lots(texts: list[str]) -> np.ndarray:
+    """From the key that import gives an input which is a text alone, whatever its case and spacing."""
+    hashes = seeded_hashes((" ".join(text.casefold().split()) for text in texts), 0)
+    return lots(mixed_hashes(np.zeros_like(hashes), 0) ^ hashes)
+
+
+@dataclass(frozen=True)
+class TextHash(Featuriser):
+    name = TEXT_HASH
+    arguments = ("text",)
+
+    reader: Text
+
+    def transform(self, batch: Batch) -> Mapping[str, np.ndarray]:
+        return {TEXT_HASH: text_lots(self.reader.texts(batch))[:, None]}
+
+    def store(self, form: FeatureForm) -> None:
+        """It has nothing to fit."""
+
+    @classmethod
+    def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
+        reader = Chat.restore(form, encoders) or Text.restore(form, encoders)
+        return None if reader is None else cls(reader)
+
+    def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
+        return self.reader.as_batch(given)
+
+
+FEATURISER = TextHash
