@@ -22,6 +22,8 @@ operating_point:
   rule: null
   value: null  # the rule's limit or price
 
+volume: null  # inputs a month; a number shows the monthly saving
+
 cost:
   unit: null  # null: the pair's first
   small: null  # a number replaces the pair's own

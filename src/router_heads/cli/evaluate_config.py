@@ -16,6 +16,7 @@ _KEYS = {
     "seeds",
     "operating_point",
     "cost",
+    "volume",
     "baselines",
     "logger",
 }
@@ -49,6 +50,7 @@ def run(config: DictConfig) -> None:
         rule=None if point["rule"] is None else OperatingRule(**point),
         cost_unit=costs.pop("unit", None),
         costs=costs,
+        volume=values.get("volume"),
         baselines=[str(name) for name in _listed(values["baselines"])],
         logger=LoggerSettings.of(values["logger"]),
         show=True,

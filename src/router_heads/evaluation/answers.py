@@ -1,12 +1,13 @@
 """One pair's test results as an answer: route or do not, and why."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from router_heads.evaluation.pair_results import Family, PairResults
+from router_heads.evaluation.saving import Saving, amount
 from router_heads.protocol.cost import break_even_large_cost, saving
 from router_heads.protocol.uncertainty import Difference, apgr, cpt, paired_difference
 
@@ -24,6 +25,7 @@ def _points(gap: Difference, other: str) -> str:
 @dataclass
 class Answer:
     part: PairResults
+    volume: float | None = None  # inputs a month
 
     @cached_property
     def groups(self) -> np.ndarray | None:
@@ -87,6 +89,17 @@ class Answer:
             "break_even_over_large": break_even_large_cost(costs.small + overhead, call, 1.0),
         }
 
+    def _saving(self, route: bool) -> dict[str, Any]:
+        if self.cost:
+            saved = Saving.of(self.cost["router"], self.cost["large_alone"], self.cost["unit"], self.volume)
+        else:
+            saved = Saving.of(self.part.router.mean("test_call"), 1.0, None, self.volume)
+        words = saved.words(routed=route)
+        if self.cost and self.better == "small":  # then the large model is not what anyone would run instead
+            extra = 1000 * (self.cost["router"] - self.cost["small_alone"])
+            words += f"; the small model alone costs {amount(extra)} {saved.unit} less per 1,000 than the router"
+        return asdict(saved) | {"words": words}
+
     def _verdict(self) -> tuple[bool, str]:
         gap, call = self.over_better, self.part.router.mean("test_call")
         figures = f"{_points(gap, f'the {self.better} model')} with {call:.0%} of calls"
@@ -132,6 +145,7 @@ class Answer:
         return {
             "route": route,
             "answer": sentence,
+            "saving": self._saving(route),
             "reasons": self._reasons(route),
             "better_model": self.better,
             "resampled": "rows" if self.groups is None else "groups",

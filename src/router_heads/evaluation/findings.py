@@ -133,9 +133,9 @@ def _pair_summary(part: PairResults, answer: Answer | None) -> dict[str, Any]:
     return about | {"notes": notes, "warnings": _warnings(part)} | (answer.summary() if answer else {})
 
 
-def collect(results: StudyResults) -> Findings:
+def collect(results: StudyResults, volume: float | None = None) -> Findings:
     parts, selection = list(results.pairs.values()), results.selection
-    answers = [(part, Answer(part) if part.test else None) for part in parts]
+    answers = [(part, Answer(part, volume) if part.test else None) for part in parts]
     by_fit = {cell: result.transfer.figures() for cell, result in results.heads.items()}
     figures = {name: {cell: values[name] for cell, values in by_fit.items()} for name in FIGURES}
     standings = {name: _standing(results.pairs[name]) for name in selection.grid.pairs if results.split == "test"}

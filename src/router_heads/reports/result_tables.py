@@ -3,7 +3,16 @@
 from typing import Any
 
 from router_heads.evaluation.findings import Findings
-from router_heads.reports.selection_tables import EXACT_BUDGET, HEADINGS, form_of, selection_parts, shown_figures
+from router_heads.reports.selection_tables import (
+    EXACT_BUDGET,
+    HEADINGS,
+    RECOMMENDED,
+    form_of,
+    is_recommended_member,
+    selection_parts,
+    shown_figures,
+    shown_name,
+)
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number, spread
 
 SD_SCOPE = (
@@ -43,22 +52,31 @@ def pair_table(findings: Findings) -> TextTable:
 
 def router_table(findings: Findings, pair: str) -> TextTable:
     figures = shown_figures(findings.tested)
-    header = ["Router", "Kind", *(HEADINGS[name] for name in figures)] + [
-        "APGR",
-        "CPT(50%)",
-        "CPT(80%)",
-    ] * findings.tested
-    rows = [
-        [row["router"], row["kind"], *(_spread(row, name) for name in figures)]
-        + (
-            [number(row["apgr"], ".3f"), number(row["cpt50"], ".0%"), number(row["cpt80"], ".0%")]
-            if findings.tested
-            else []
-        )
-        for _, row in findings.of_pair("routers", pair).iterrows()
-    ]
-    note = f"{EXACT_BUDGET} APGR and CPT are n/a unless the large model is clearly the better one." * findings.tested
+    header = ["Router", "Kind", *(HEADINGS[name] for name in figures)]
+    note, rows = "", []
+    for _, row in findings.of_pair("routers", pair).iterrows():
+        cells = [shown_name(findings.summary, row["router"]), row["kind"], *(_spread(row, name) for name in figures)]
+        if findings.tested:
+            cells += [number(row["apgr"], ".3f"), number(row["cpt50"], ".0%"), number(row["cpt80"], ".0%")]
+        rows.append(cells)
+    if findings.tested:
+        header += ["APGR", "CPT(50%)", "CPT(80%)"]
+        note = f"{EXACT_BUDGET} APGR and CPT are n/a unless the large model is clearly the better one."
     return TextTable(f"Every router of {pair}", header, rows, note, 2)
+
+
+def narrow_router_table(findings: Findings, pair: str) -> TextTable:
+    """Seed means alone, for the terminal."""
+    figures = [name for name in shown_figures(findings.tested) if name != "test_ranked_score25"]
+    header, rows = ["Router", *(HEADINGS[name].replace(" ", "\n") for name in figures)], []
+    for _, row in findings.of_pair("routers", pair).iterrows():
+        cells = [shown_name(findings.summary, row["router"]), *(number(row[name], form_of(name)) for name in figures)]
+        if findings.tested:
+            cells.append(number(row["apgr"], ".3f"))
+        rows.append(cells)
+    if findings.tested:
+        header.append("APGR")
+    return TextTable(f"Every router of {pair}", header, rows, "Score25 is the mean metric at 0-25% of calls.")
 
 
 def control_table(findings: Findings) -> TextTable:
@@ -67,7 +85,9 @@ def control_table(findings: Findings) -> TextTable:
     rows = []
     for (pair, objective, other, variant), fits in both.groupby(["pair", "objective", "scored_as", "variant"]):
         columns = (fits[f"{figure}_own"], fits[figure], fits[figure] - fits[f"{figure}_own"])
-        label = objective + f" ({variant})" * (variant != "default")
+        label = shown_name(findings.summary, objective)
+        if variant != "default":
+            label += f" ({variant})"
         rows.append([pair, label, other, *(spread({"mean": c.mean(), "sd": c.std()}) for c in columns)])
     header = ["Pair", "Checkpoint of", "Scored as", "Own score", "Control", "Difference"]
     note = f"{HEADINGS[figure]} of the same weights under the other four-state score. Controls never enter selection."
@@ -147,7 +167,12 @@ def category_table(findings: Findings, pair: str) -> TextTable:
 
 def access_table(findings: Findings) -> TextTable:
     access = findings.summary["test_access"]
-    rows = [[e["time"], e["pair"], e["by"], e.get("selected", ""), str(e.get("fits", ""))] for e in access["openings"]]
+    rows = []
+    for entry in access["openings"]:
+        selected = entry.get("selected", "")
+        if is_recommended_member(findings.summary, selected):
+            selected = RECOMMENDED
+        rows.append([entry["time"], entry["pair"], entry["by"], selected, str(entry.get("fits", ""))])
     return TextTable("Openings of test", ["Time", "Pair", "By", "Selected", "Fits"], rows, access["statement"], 4)
 
 
@@ -159,17 +184,3 @@ def study_tables(findings: Findings) -> list[TextTable]:
     if findings.tested:
         tables += [interval_table(findings), cost_table(findings), call_table(findings)]
     return [table for table in (*tables, control_table(findings)) if table.rows]
-
-
-def terminal_parts(findings: Findings) -> list[TextTable | str]:
-    summary = findings.summary
-    parts: list[TextTable | str] = [
-        router_table(findings, name) for name in summary["pairs"] if len(summary["pairs"]) == 1
-    ]
-    parts += [table for table in (control_table(findings), pair_table(findings)) if table.rows]
-    parts += [*selection_parts(summary), *(f"Left out: {reason}" for reason in summary["left_out"])]
-    for name, pair in summary["pairs"].items():
-        parts.append(f"\n{name}: {pair.get('answer', 'test has not been opened')}.")
-        parts += [f"  {reason}" for reason in pair.get("reasons", [])]
-        parts += [f"  Note: {note}." for note in pair["notes"]] + [f"  Warning: {text}" for text in pair["warnings"]]
-    return [*parts, "\n" + summary["test_access"]["statement"]]

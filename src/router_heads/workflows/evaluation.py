@@ -9,11 +9,12 @@ from router_heads.evaluation.baselines import OPTIONAL
 from router_heads.evaluation.findings import collect
 from router_heads.evaluation.inventory import Scope
 from router_heads.evaluation.pricing import CostSettings
+from router_heads.evaluation.saving import require_volume
 from router_heads.evaluation.study_results import Plan, on_validation
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.reports import text_table
 from router_heads.reports.files import write_results
-from router_heads.reports.result_tables import terminal_parts
+from router_heads.reports.verdict_text import WIDTH, terminal_parts
 from router_heads.reports.wandb_panels import log_evaluation
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
@@ -32,16 +33,20 @@ def evaluate(
     rule: OperatingRule | None = None,
     cost_unit: str | None = None,
     costs: Mapping[str, float] | None = None,
+    volume: float | None = None,
     baselines: Collection[str] = OPTIONAL,
     logger: LoggerSettings | None = None,
     show: bool = False,
 ) -> dict[str, Any]:
     """Select on validation and write that down; then, unless `split` is validation, open test.
 
-    Writes the study's `results/` and returns what `summary.json` holds.
+    Writes the study's `results/` and returns what `summary.json` holds. With `volume`, the inputs a month, each
+    pair's saving is also given by the month.
     """
     if split not in ("validation", "test"):
         raise unknown("split", split, ("validation", "test"))
+    volume = python_value(volume)
+    require_volume(volume)
     store = Study(study, output_dir)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
@@ -49,9 +54,9 @@ def evaluate(
     results.write_selection()
     if split == "test":
         results.open_test()
-    findings = collect(results)
+    findings = collect(results, volume)
     write_results(findings, store.results)
     log_evaluation(findings, Tracker(store, LoggerSettings.of(logger or LoggerSettings())))
     if show:
-        text_table.show([*terminal_parts(findings), f"Report: {store.results / 'report.html'}"])
+        text_table.show(terminal_parts(results, findings), width=WIDTH)
     return findings.summary

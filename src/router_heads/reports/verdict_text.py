@@ -1,0 +1,119 @@
+"""An evaluation in the terminal: the answers, one table and the next command, and then the reasons."""
+
+import math
+import shlex
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from router_heads.evaluation.findings import Findings
+from router_heads.evaluation.saving import amount
+from router_heads.evaluation.study_results import StudyResults
+from router_heads.protocol.cost import saving
+from router_heads.reports.result_tables import narrow_router_table
+from router_heads.reports.selection_tables import selection_parts
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+
+WIDTH = 80
+_ELSEWHERE = "The report and the CSV files beside it have the full tables."
+
+
+def _sentence(name: str, pair: dict[str, Any]) -> str:
+    if "answer" not in pair:
+        return f"{name}: test has not been opened."
+    return f"{name}: {pair['answer']}; {pair['saving']['words']}."
+
+
+def _title(findings: Findings) -> str:
+    return f"On {findings.summary['split']}, at the operating point"
+
+
+def _options_table(findings: Findings, name: str) -> TextTable:
+    """The ways to serve one pair, on test."""
+    pair, routers = findings.summary["pairs"][name], findings.of_pair("routers", name).set_index("router")
+    cost = pair["cost"] or {}
+    options = [
+        ("Small model alone", pair["small_alone"], 0.0, cost.get("small_alone", math.nan)),
+        ("Large model alone", pair["large_alone"], 1.0, cost.get("large_alone", math.nan)),
+    ]
+    for router, label in ((pair["router"], f"Router {pair['router']}"), ("confidence", "Confidence threshold")):
+        if router in routers.index:
+            figures = routers.loc[router]
+            options.append((label, figures["test_metric"], figures["test_call"], figures["test_cost"]))
+    rows = []
+    for label, metric, call, spent in options:
+        row = [label, number(metric, ".1%"), number(call, ".1%")]
+        if cost:
+            row += [amount(1000 * spent), number(saving(spent, cost["large_alone"]), "z.0%")]
+        rows.append(row)
+    header = ["", "Accuracy" if pair["metric"] == "accuracy" else "Macro-F1", "Large calls"]
+    if cost:
+        header += [f"{cost['unit']} per 1,000", "Saving"]
+    return TextTable(_title(findings), header, rows)
+
+
+def _pairs_table(findings: Findings) -> TextTable:
+    split, rows = findings.summary["split"], []
+    for name, pair in findings.summary["pairs"].items():
+        router = findings.of_pair("routers", name).set_index("router").loc[pair["router"]]
+        figures = [pair["small_alone"], pair["large_alone"], router[f"{split}_metric"], router[f"{split}_call"]]
+        row = [name, *(number(figure, ".1%") for figure in figures)]
+        if findings.tested:
+            saved = pair["saving"]
+            row.append(number(saved["share"], "z.0%") if saved["priced"] else NOT_AVAILABLE)
+        rows.append(row)
+    header = ["Pair", "Small alone", "Large alone", "Routed", "Large calls"]
+    if findings.tested:
+        header.append("Saving")
+    return TextTable(_title(findings), header, rows)
+
+
+def _new_folder() -> str:
+    """So that the command replaces no router, and meets no files of the user's."""
+    names = ("router" if number == 1 else f"router-{number}" for number in count(1))
+    return next(name for name in names if not Path(name).exists())
+
+
+def _flag(name: str, value: str) -> list[str]:
+    return [f"{name}={value}"] if value.startswith("-") else [name, value]
+
+
+def export_command(results: StudyResults, findings: Findings) -> str:
+    """Exports the first pair that is worth routing, or else the first."""
+    pairs, study = findings.summary["pairs"], results.study
+    name = next((name for name, pair in pairs.items() if pair.get("route")), next(iter(pairs)))
+    words = ["router-heads", "export"]
+    if study.name != "default":
+        words += _flag("--study", study.name)
+    if study.folder.parent != Path("outputs"):
+        words += _flag("--output-dir", str(study.folder.parent))
+    if len(pairs) > 1:
+        words += _flag("--pair", name)
+    if not results.pairs[name].router.results[0].transfer.rule_met:  # export would refuse that rule
+        words.append("--best")
+    return shlex.join([*words, "--out", _new_folder()])
+
+
+def _reasons(name: str, pair: dict[str, Any]) -> list[str]:
+    points = [*pair.get("reasons", []), *(f"Note: {note}." for note in pair["notes"])]
+    points += [f"Warning: {warning}" for warning in pair["warnings"]]
+    if not points:
+        return []
+    return [f"\n{name}, with the router {pair['router']}", *(f"- {point}" for point in points)]
+
+
+def terminal_parts(results: StudyResults, findings: Findings) -> list[TextTable | str]:
+    summary = findings.summary
+    pairs = summary["pairs"]
+    only = next(iter(pairs)) if len(pairs) == 1 else None
+    parts: list[TextTable | str] = [_sentence(name, pair) for name, pair in pairs.items()]
+    parts.append(_options_table(findings, only) if only and findings.tested else _pairs_table(findings))
+    parts += [f"Next: {export_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
+    for name, pair in pairs.items():
+        parts += _reasons(name, pair)
+    parts.append(f"\nThe operating point is {summary['operating_point']} on validation.")
+    parts += [f"Left out: {reason}" for reason in summary["left_out"]]
+    if only:
+        parts.append(narrow_router_table(findings, only))
+    parts += selection_parts(summary, narrow=True)
+    return [*parts, "\n" + summary["test_access"]["statement"], _ELSEWHERE]
