@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from router_heads.evaluation.pair_results import Family, PairResults
-from router_heads.evaluation.saving import Saving, amount
+from router_heads.evaluation.saving import Saving
 from router_heads.protocol.cost import break_even_large_cost, saving
 from router_heads.protocol.uncertainty import Difference, apgr, cpt, paired_difference
+from router_heads.storage.text import amount
 
 # "As good with fewer calls" means: at worst this far below the large model, and this share of calls avoided.
 EQUIVALENCE_MARGIN = 0.01

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from router_heads.errors import InputError
 from router_heads.protocol.cost import saving
+from router_heads.storage.text import amount
 
 CALLS = "calls"
 
@@ -16,15 +15,6 @@ def require_volume(volume: object) -> None:
         return
     if isinstance(volume, bool) or not isinstance(volume, int | float) or not 0 < volume < math.inf:
         raise InputError(f"volume is the number of inputs a month, above 0, such as 1000000; got {volume!r}.")
-
-
-def amount(value: float) -> str:
-    """Never with an exponent, since it may be money."""
-    if abs(value) >= 100:
-        return f"{value:,.0f}"
-    if abs(value) >= 0.1 or value == 0:
-        return f"{value:z.2f}"
-    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
 
 
 @dataclass(frozen=True)

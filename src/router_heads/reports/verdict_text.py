@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.evaluation.findings import Findings
-from router_heads.evaluation.saving import amount
 from router_heads.evaluation.study_results import StudyResults
 from router_heads.protocol.cost import saving
 from router_heads.reports.result_tables import narrow_router_table
 from router_heads.reports.selection_tables import selection_parts
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+from router_heads.storage.text import amount
 
 WIDTH = 80
 _ELSEWHERE = "The report and the CSV files beside it have the full tables."

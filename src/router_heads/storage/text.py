@@ -1,6 +1,8 @@
-"""Keeps users' text inert where we print or write it."""
+"""Text as we print or write it: users' own stays inert, and amounts stay readable."""
 
 import re
+
+import numpy as np
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -16,3 +18,12 @@ def one_line(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", one_line(text))
+
+
+def amount(value: float) -> str:
+    """Never with an exponent, since it may be money."""
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    if abs(value) >= 0.1 or value == 0:
+        return f"{value:z.2f}"
+    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
