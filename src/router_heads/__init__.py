@@ -12,6 +12,10 @@ __version__ = "0.2.0"
 _PUBLIC = {
     "deploy.cascade": ["Cascade"],
     "deploy.router": ["Router"],
+    "deploy.plans.router": ["PlanRouter"],
+    "plans.settings": ["SearchSettings"],
+    "workflows.auto": ["auto"],
+    "workflows.searching": ["search"],
     "protocol.guarantees": ["Guarantee"],
     "workflows.exporting": ["export_router"],
     "workflows.routing": ["route"],

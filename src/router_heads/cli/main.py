@@ -13,8 +13,15 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from router_heads import __version__
-from router_heads.cli import analysis_commands, encoder_commands, pair_commands, router_commands, study_commands
-from router_heads.errors import InputError
+from router_heads.cli import (
+    analysis_commands,
+    encoder_commands,
+    pair_commands,
+    plan_commands,
+    router_commands,
+    study_commands,
+)
+from router_heads.errors import DoubtError, InputError
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.storage.text import printable
 
@@ -22,6 +29,7 @@ _HYDRA_COMMANDS = {
     "train": "fit router heads; takes Hydra overrides, and -m sweeps",
     "evaluate": "select on validation, then test, then report; takes Hydra overrides",
 }
+_IMPORTING = ("import", "auto")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser("router-heads", description=about)
     parser.add_argument("--version", action="version", version=f"router-heads {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    plan_commands.register(commands)
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
     for group in (pair_commands, encoder_commands, analysis_commands, router_commands, study_commands):
@@ -49,8 +58,11 @@ def _parser() -> argparse.ArgumentParser:
 def _dispatch(arguments: list[str]) -> None:
     if not arguments or arguments[0] not in _HYDRA_COMMANDS:
         options = _parser().parse_args(arguments)
-        options.command = ["router-heads", *arguments]
-        options.run(options)
+        try:
+            options.run(options)
+        except DoubtError as doubt:
+            command = ["router-heads", *arguments] if arguments[0] in _IMPORTING else []
+            raise InputError(doubt.settled_by(command)) from None
         return
     from router_heads.cli import evaluate_config, hydra_app, sweeps
 

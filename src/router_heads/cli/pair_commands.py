@@ -2,11 +2,15 @@
 
 import argparse
 import shlex
+from collections.abc import Collection
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from router_heads.cli.commands import add_command, answer
-from router_heads.errors import DoubtError, InputError
+from router_heads.errors import InputError
+
+if TYPE_CHECKING:
+    from router_heads.importing.settings import ImportSettings
 
 # Each group's flags as (name, metavar, help, options).
 _MANY: dict[str, Any] = {"action": "append"}
@@ -78,9 +82,22 @@ def _training_command(summary: dict[str, Any]) -> str:
     return shlex.join([*words, f"study={summary['name']}"])
 
 
-def _import(options: argparse.Namespace) -> None:
+def import_settings(options: argparse.Namespace) -> "ImportSettings":
     from router_heads.features.branches import STORED
     from router_heads.importing.settings import ImportSettings
+
+    values = {spec.name: getattr(options, spec.name, None) for spec in fields(ImportSettings)}
+    given = {name: value for name, value in values.items() if value is not None}
+    features: dict[str, list[str]] = {}
+    for value in given.pop("features", []):
+        branch, marked, source = value.partition("=")
+        if not (marked and branch in STORED):
+            branch, source = "features", value
+        features.setdefault(branch, []).append(source)
+    return ImportSettings(**given, features=features)
+
+
+def _import(options: argparse.Namespace) -> None:
     from router_heads.reports.pair_text import pair_parts
     from router_heads.workflows.importing import import_pair, import_paper
 
@@ -92,17 +109,7 @@ def _import(options: argparse.Namespace) -> None:
         return
     if not options.name:
         raise InputError("Give the pair a name with --name.")
-    given = {spec.name: value for spec in fields(ImportSettings) if (value := getattr(options, spec.name)) is not None}
-    features: dict[str, list[str]] = {}
-    for value in given.pop("features", []):
-        branch, marked, source = value.partition("=")
-        if not (marked and branch in STORED):
-            branch, source = "features", value
-        features.setdefault(branch, []).append(source)
-    try:
-        result = import_pair(options.files, options.name, ImportSettings(**given, features=features))
-    except DoubtError as doubt:
-        raise InputError(doubt.settled_by(options.command)) from None
+    result = import_pair(options.files, options.name, import_settings(options))
     answer(options, result, lambda found: [*pair_parts(found), f"Next: {_training_command(found)}"])
 
 
@@ -111,6 +118,20 @@ def _inspect(options: argparse.Namespace) -> None:
     from router_heads.workflows.inspecting import inspect_pair
 
     answer(options, inspect_pair(options.name), pair_parts)
+
+
+def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
+    """The `hidden` ones are left out of the help, and refused with their reason."""
+    parser.add_argument("--trust-ids", action="store_true", help="join files whose inputs are worded differently")
+    parser.add_argument("--task", help="pairs of one task are averaged together (default: the name)")
+    parser.add_argument("--drop-bad-rows", action="store_true", help="drop, count and list rows that would be refused")
+    parser.add_argument("--force", action="store_true", help="replace a pair or pool that holds other data")
+    for title, flags in _FLAGS.items():
+        group = parser.add_argument_group(title)
+        for name, metavar, words, extra in flags:
+            group.add_argument(
+                f"--{name}", metavar=metavar, help=argparse.SUPPRESS if name in hidden else words, **extra
+            )
 
 
 def register(commands: Any) -> None:
@@ -123,15 +144,8 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--name", help="the pair is written to pairs/NAME")
     parser.add_argument("--pool", action="store_true", help="keep all models, with their answers and costs")
-    parser.add_argument("--trust-ids", action="store_true", help="join files whose inputs are worded differently")
-    parser.add_argument("--task", help="pairs of one task are averaged together (default: the name)")
-    parser.add_argument("--drop-bad-rows", action="store_true", help="drop, count and list rows that would be refused")
-    parser.add_argument("--force", action="store_true", help="replace a pair that holds other data")
     parser.add_argument("--paper", action="store_true", help="FILE is the folder of the paper's release")
-    for title, flags in _FLAGS.items():
-        group = parser.add_argument_group(title)
-        for name, metavar, words, extra in flags:
-            group.add_argument(f"--{name}", metavar=metavar, help=words, **extra)
+    add_import_flags(parser)
 
     inspect = add_command(commands, "inspect", "show what a pair or a pool holds", _inspect)
     inspect.add_argument("name", metavar="NAME", help="its name or folder")

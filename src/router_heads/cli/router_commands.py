@@ -1,9 +1,11 @@
 """The commands that export a router and run one."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from router_heads.cli.commands import add_command, add_study_flags, answer
+from router_heads.errors import InputError
 
 _RULES = {
     "max_calls": ("SHARE", "the best policy with at most this call rate on validation, such as 0.2"),
@@ -17,14 +19,21 @@ _GUARANTEES = {
     "harm": ("H", "harmful calls are at most a share H of all inputs"),
 }
 _COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
+_LOG_FLAGS = {"id": "COLUMN", "model_column": "COLUMN", "inputs": "FILE", "prices": "FILE", "sheet": "NAME"}
+_LOG_SWITCHES = ("trust_ids", "drop_bad_rows")
+
+
+def _card_lines(folder: Path) -> list[str]:
+    from router_heads.deploy.card import card_lines
+    from router_heads.deploy.folder import holds_plans, read_plans, read_router
+    from router_heads.deploy.plans.card import plans_card_lines
+
+    return plans_card_lines(read_plans(folder)[0]) if holds_plans(folder) else card_lines(read_router(folder)[0])
 
 
 def _export(options: argparse.Namespace) -> None:
-    from router_heads.deploy.card import card_lines
-    from router_heads.deploy.document import RouterDocument
     from router_heads.protocol.guarantees import Guarantee
     from router_heads.protocol.operating_point import OperatingRule
-    from router_heads.storage.typed import from_json
     from router_heads.workflows.exporting import export_router
 
     values = vars(options)
@@ -37,21 +46,38 @@ def _export(options: argparse.Namespace) -> None:
         rule=OperatingRule("best") if options.best else next(iter(rules), None),
         guarantee=next(iter(guarantees), None),
         baseline=options.baseline,
+        within=options.within,
         with_encoder=not options.no_encoder,
         **{name.removesuffix("_id"): values[name] for name in passed},
     )
-    answer(options, card, lambda found: [*card_lines(from_json(RouterDocument, found)), f"Written to {options.out}"])
+    answer(options, card, lambda _: [*_card_lines(Path(options.out)), f"Written to {options.out}"])
 
 
-def _decision_lines(result: dict[str, Any]) -> list[str]:
+def _pair_lines(result: dict[str, Any]) -> list[str]:
     from router_heads.storage.text import one_line
 
-    rows, drift = result["decisions"], result["drift"]
+    rows = result["decisions"]
     table = "\n".join(
         f"{'large' if row['call'] else 'small'}  {row['score']:10.6f}  {one_line(str(row.get('id', number)))}"
         for number, row in enumerate(rows, 1)
     )
-    lines = ["model       score  input", table, f"{result['calls']:,} of {len(rows):,} inputs go to the large model."]
+    return ["model       score  input", table, f"{result['calls']:,} of {len(rows):,} inputs go to the large model."]
+
+
+def _plan_lines(result: dict[str, Any]) -> list[str]:
+    from router_heads.storage.text import amount, one_line
+
+    rows = result["decisions"]
+    table = "\n".join(f"{one_line(str(row['id']))}  {one_line(' → '.join(row['called']))}" for row in rows)
+    shares = ", ".join(f"{model} {share:.1%}" for model, share in result["shares"].items())
+    lines = ["input  models called; the last one answers", table, f"Of {len(rows):,} inputs, answered by: {shares}."]
+    if result["cost"] is not None:
+        lines.append(f"That costs {amount(1000 * result['cost'])} {result['cost_unit']} per 1,000 inputs.")
+    return lines
+
+
+def _decision_lines(result: dict[str, Any]) -> list[str]:
+    lines, drift = _plan_lines(result) if "plan" in result else _pair_lines(result), result["drift"]
     if result["guarantee"]:
         lines.append(f"Guarantee: {result['guarantee']}.")
     if drift["drifted"]:
@@ -63,26 +89,32 @@ def _route(options: argparse.Namespace) -> None:
     import logging
 
     from router_heads.deploy.router import Router
+    from router_heads.importing.settings import ImportSettings
     from router_heads.workflows.routing import route
 
     router = Router.load(options.folder, encoder=options.encoder, image_encoder=options.image_encoder)
+    had_guarantee = bool(router.guarantee)
     if options.budget is not None:
-        if router.guarantee:
-            logging.getLogger(__name__).warning("--budget changes the threshold, which voids the router's guarantee.")
+        if not isinstance(router, Router):
+            raise InputError("--budget is for a pair's router. For another of a pool's plans, use --within.")
         router = router.with_budget(options.budget)
-    answer(
-        options,
-        route(
-            router, options.input, {role: getattr(options, role) or [] for role in _COLUMNS}, encoding=options.encoding
-        ),
-        _decision_lines,
-    )
+    if options.within is not None:
+        if isinstance(router, Router):
+            raise InputError("--within is for a pool's plans. For a pair's router, use --budget.")
+        router = router.with_tolerance(options.within)
+    if had_guarantee and not router.guarantee:
+        flag = "--within changes the plan" if options.budget is None else "--budget changes the threshold"
+        logging.getLogger(__name__).warning("%s, which voids the router's guarantee.", flag)
+    columns = {role: getattr(options, role) or [] for role in _COLUMNS}
+    settings = ImportSettings(**{name: getattr(options, name) for name in (*_LOG_FLAGS, *_LOG_SWITCHES)})
+    result = route(router, options.input, columns, encoding=options.encoding, settings=settings)
+    answer(options, result, _decision_lines)
 
 
 def register(commands: Any) -> None:
     export = add_command(commands, "export", "write a deployable router", _export)
     add_study_flags(export)
-    export.add_argument("--pair", metavar="NAME", help="needed if the study has several")
+    export.add_argument("--pair", metavar="NAME", help="a pair or a pool; needed if the study has several")
     export.add_argument("--out", required=True, metavar="DIR")
     which = export.add_mutually_exclusive_group()
     which.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
@@ -92,6 +124,7 @@ def register(commands: Any) -> None:
     policy.add_argument("--best", action="store_true", help="the best of all budgets, never and always included")
     for name, (metavar, words) in _RULES.items():
         policy.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=words)
+    policy.add_argument("--within", type=float, metavar="POINTS", help="for a pool, the plan of this tolerance")
     for kind, (metavar, words) in _GUARANTEES.items():
         policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {words}")
     export.add_argument("--no-encoder", action="store_true", help="leave the encoder out; raw inputs then need torch")
@@ -99,10 +132,21 @@ def register(commands: Any) -> None:
     export.add_argument("--delta", type=float, default=0.05, help="the chance that a guarantee fails (default: 0.05)")
     export.add_argument("--calibration", metavar="FILE", help="fresh rows, in place of the calibration split")
 
-    route = add_command(commands, "route", "decide which new inputs go to the large model", _route)
+    route = add_command(commands, "route", "decide which model answers each input of a file", _route)
     route.add_argument("folder", metavar="DIR", help="an exported router")
-    route.add_argument("input", metavar="INPUT", help="a table, a .txt file with a text a line, or a .npz of features")
+    route.add_argument(
+        "input",
+        nargs="+",
+        metavar="INPUT",
+        help="a table, a .txt file with a text a line, or a .npz of features; for a cascade, logs of answers",
+    )
     route.add_argument("--budget", type=int, metavar="PERCENT", help="in place of the router's default policy")
+    plans = route.add_argument_group("for a pool's plans")
+    plans.add_argument("--within", type=float, metavar="POINTS", help="the plan of another tolerance")
+    for name, metavar in _LOG_FLAGS.items():
+        plans.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help="as in import")
+    for name in _LOG_SWITCHES:
+        plans.add_argument(f"--{name.replace('_', '-')}", action="store_true", help="as in import")
     for role in _COLUMNS:
         route.add_argument(f"--{role}", action="append", metavar="COLUMN", help="as in import; default: the pair's")
     route.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")

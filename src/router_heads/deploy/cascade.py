@@ -35,6 +35,8 @@ class Cascade:
     inputs: Callable[[Any, Any], Mapping[str, Any]] = _as_text
 
     def __post_init__(self) -> None:
+        if not isinstance(self.router, Router):
+            raise InputError("A Cascade takes a pair's router. A pool's plan calls its models through its own `run`.")
         columns = self.router.document.text_columns
         if self.inputs is _as_text and not is_one_prompt(columns):
             raise InputError(

@@ -83,6 +83,15 @@ class EncoderCheck:
 
 
 @dataclass(frozen=True)
+class Reads:
+    """What a router takes from its caller."""
+
+    widths: dict[str, int]  # by branch
+    form: FeatureForm
+    roles: list[str]  # of the columns that it was imported from
+
+
+@dataclass(frozen=True)
 class RouterDocument:
     about: About
     inputs: dict[str, int]  # each branch's width
@@ -104,6 +113,10 @@ class RouterDocument:
     @property
     def form(self) -> FeatureForm:
         return FeatureForm(self.encoders, self.recipes, self.categories)
+
+    @property
+    def reads(self) -> Reads:
+        return Reads(self.inputs, self.form, list(self.about.columns))
 
     @property
     def branches_to_read(self) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.deploy.document import RouterDocument
+from router_heads.deploy.document import Reads
 from router_heads.errors import InputError, listing
 from router_heads.features.encoders.base import Encoder
 from router_heads.features.encoders.portable import PortableEncoder
@@ -18,15 +18,15 @@ log = logging.getLogger(__name__)
 class RecordedEncoders:
     def __init__(
         self,
-        document: RouterDocument,
+        reads: Reads,
         held: Mapping[str, PortableEncoder],
         encoder: Any = None,
         image_encoder: Any = None,
     ) -> None:
         """An encoder that the caller passes goes before a held one."""
         self.held = dict(held)
-        self.identities = {name: found for name, found in document.encoders.items() if found["kind"] != "arrays"}
-        self._widths = document.inputs
+        self.identities = {name: found for name, found in reads.form.encoders.items() if found["kind"] != "arrays"}
+        self._widths = reads.widths
         self._loaded: dict[str, Encoder] = {}
         self._loader: Any = None
         self._choices: dict[str, Any] = {}

@@ -1,21 +1,26 @@
 """An exported router on disk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from router_heads.deploy.card import TITLE, card_text
 from router_heads.deploy.document import RouterDocument
+from router_heads.deploy.plans.card import plans_card_text
+from router_heads.deploy.plans.document import PlansDocument
 from router_heads.errors import InputError
 from router_heads.features.encoders import portable
-from router_heads.features.encoders.portable import PortableEncoder
+from router_heads.features.encoders.portable import PortableEncoder, PortableForm
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
 
 DOCUMENT, GRAPH, CARD = "router.json", "router.onnx", "card.md"
 FILES = (DOCUMENT, GRAPH, CARD, *portable.FILES)
-ROUTER_FORMAT = Format("router-heads router", 1, "Export the router again, or restore it from a copy.")
+_REMEDY = "Export the router again, or restore it from a copy."
+ROUTER_FORMAT = Format("router-heads router", 1, _REMEDY)
+PLANS_FORMAT = Format("router-heads router of plans", 1, _REMEDY)
 
 
 def _is_ours(folder: Path) -> bool:
@@ -25,7 +30,7 @@ def _is_ours(folder: Path) -> bool:
     card = folder / CARD
     if card.exists() and card.read_bytes().startswith(TITLE.encode()):
         return True
-    return ROUTER_FORMAT.names(folder / DOCUMENT)
+    return ROUTER_FORMAT.names(folder / DOCUMENT) or holds_plans(folder)
 
 
 def require_replaceable(folder: Path) -> None:
@@ -41,25 +46,49 @@ def held_modalities(folder: Path) -> list[str]:
     return [modality for modality, name in portable.GRAPHS.items() if (folder / name).is_file()]
 
 
-def write_router(folder: Path, document: RouterDocument, graph: bytes, encoders: Iterable[PortableEncoder]) -> None:
+@contextmanager
+def _writing(folder: Path, card: str, graph: bytes | None, encoders: Iterable[PortableEncoder]) -> Iterator[Path]:
+    """Yields where the document goes."""
     require_replaceable(folder)
     with building(folder, replacing=FILES) as private:
-        (private / GRAPH).write_bytes(graph)
+        if graph is not None:
+            (private / GRAPH).write_bytes(graph)
         for encoder in encoders:
             encoder.write(private)
-        (private / CARD).write_text(card_text(document), encoding="utf-8")
-        ROUTER_FORMAT.write(private / DOCUMENT, replace(document, graph_digest=digest(graph)))
+        (private / CARD).write_text(card, encoding="utf-8")
+        yield private / DOCUMENT
+
+
+def write_router(folder: Path, document: RouterDocument, graph: bytes, encoders: Iterable[PortableEncoder]) -> None:
+    with _writing(folder, card_text(document), graph, encoders) as path:
+        ROUTER_FORMAT.write(path, replace(document, graph_digest=digest(graph)))
+
+
+def write_plans(
+    folder: Path, document: PlansDocument, graph: bytes | None, encoders: Iterable[PortableEncoder]
+) -> None:
+    with _writing(folder, plans_card_text(document), graph, encoders) as path:
+        PLANS_FORMAT.write(path, document)
+
+
+def holds_plans(folder: Path) -> bool:
+    return PLANS_FORMAT.names(folder / DOCUMENT)
 
 
 def read_router(folder: Path) -> tuple[RouterDocument, bytes]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Write a router there with `router-heads export`.")
     document = ROUTER_FORMAT.load(folder / DOCUMENT, RouterDocument)
-    return document, verified(folder / GRAPH, document.graph_digest or "", ROUTER_FORMAT.remedy).read_bytes()
+    return document, verified(folder / GRAPH, document.graph_digest or "", _REMEDY).read_bytes()
 
 
-def read_encoders(folder: Path, document: RouterDocument, threads: int) -> dict[str, PortableEncoder]:
-    forms = document.held_encoders or {}
-    return {
-        modality: PortableEncoder.read(folder, form, ROUTER_FORMAT.remedy, threads) for modality, form in forms.items()
-    }
+def read_plans(folder: Path) -> tuple[PlansDocument, bytes | None]:
+    """With the graph of the direct router's heads, if a plan reads them."""
+    document = PLANS_FORMAT.load(folder / DOCUMENT, PlansDocument)
+    if document.heads is None:
+        return document, None
+    return document, verified(folder / GRAPH, document.heads.digest, _REMEDY).read_bytes()
+
+
+def read_encoders(folder: Path, forms: Mapping[str, PortableForm] | None, threads: int) -> dict[str, PortableEncoder]:
+    return {modality: PortableEncoder.read(folder, form, _REMEDY, threads) for modality, form in (forms or {}).items()}

@@ -26,4 +26,5 @@ class Graph:
         if rows == 1:
             return np.asarray(self._session.run(None, arrays)[0])
         chunks = ({name: a[at : at + CHUNK_ROWS] for name, a in arrays.items()} for at in range(0, rows, CHUNK_ROWS))
-        return np.concatenate([np.empty(0), *(self._session.run(None, chunk)[0] for chunk in chunks)])
+        outputs = [self._session.run(None, chunk)[0] for chunk in chunks]
+        return np.concatenate(outputs, dtype=np.float64) if outputs else np.empty(0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.deploy.document import RouterDocument
+from router_heads.deploy.document import Reads
 from router_heads.deploy.encoders import RecordedEncoders
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features.branches import DERIVED, STORED
@@ -35,13 +35,13 @@ def input_type(name: str) -> type:
 
 
 class Inputs:
-    def __init__(self, document: RouterDocument, encoders: RecordedEncoders) -> None:
-        self.widths, self.recipes = document.inputs, document.recipes
-        self._roles = list(document.about.columns)
+    def __init__(self, reads: Reads, encoders: RecordedEncoders) -> None:
+        self.widths, self.recipes = reads.widths, reads.form.recipes
+        self._roles = reads.roles
         self.encoders = encoders
         self._int8 = frozenset(name for name, held in encoders.held.items() if held.form.precision == "int8")
-        self._featurisers = [found for kind in KINDS if (found := kind.restore(document.form, self.encoders))]
-        self._slots = self.recipes.get("image_slots") or document.encoders.get("image", {}).get("slots", 1)
+        self._featurisers = [found for kind in KINDS if (found := kind.restore(reads.form, self.encoders))]
+        self._slots = self.recipes.get("image_slots") or reads.form.encoders.get("image", {}).get("slots", 1)
 
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
         made = {}

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from router_heads.deploy.document import Budget, RouterDocument
 from router_heads.deploy.encoders import RecordedEncoders
-from router_heads.deploy.folder import read_encoders, read_router, write_router
+from router_heads.deploy.folder import holds_plans, read_encoders, read_router, write_router
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.inputs import Inputs
+from router_heads.deploy.plans.router import PlanRouter
 from router_heads.errors import InputError
 from router_heads.features.catalog import ARGUMENTS
 from router_heads.protocol.curves import checked_scores
@@ -51,11 +52,19 @@ class Router:
         self._lock = threading.Lock()
 
     @classmethod
-    def load(cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1) -> "Router":
-        """Encoders start when raw inputs first need them. Pass one that the router does not hold, if it has moved."""
+    def load(
+        cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1
+    ) -> "Router | PlanRouter":
+        """A pair's router or, if the folder holds a pool's plans, a `PlanRouter`.
+
+        Encoders start when raw inputs first need them. Pass one that the router does not hold, if it has moved.
+        """
+        if holds_plans(Path(folder)):
+            return PlanRouter.load(folder, encoder=encoder, image_encoder=image_encoder, threads=threads)
         document, graph = read_router(Path(folder))
-        encoders = RecordedEncoders(document, read_encoders(Path(folder), document, threads), encoder, image_encoder)
-        return cls(document, Graph(graph, threads), Inputs(document, encoders))
+        held = read_encoders(Path(folder), document.held_encoders, threads)
+        encoders = RecordedEncoders(document.reads, held, encoder, image_encoder)
+        return cls(document, Graph(graph, threads), Inputs(document.reads, encoders))
 
     @cached_property
     def card(self) -> dict[str, Any]:

@@ -6,19 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from router_heads.errors import unknown
-from router_heads.evaluation.linear import TIE_BREAK, Linear, row_lots
+from router_heads.evaluation.linear import MOST_ROWS, TIE_BREAK, Linear, row_lots, unit_scaling
 from router_heads.evaluation.scorers import Scorer, confidence_scorer
-from router_heads.features.branches import STANDARDISED
 from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.stored import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.curves import area, exact_curve
-from router_heads.training.networks.scaling import mean_and_sd
 
 OPTIONAL = ("margin", "entropy", "category", "length", "ridge", "knn", "boosting")
 RANDOM_DRAWS = 20
-MOST_ROWS = 20_000  # to fit on; rows are stored in hash order, so the first are a random sample
 NEIGHBOURS = (10, 30, 100, 300)
 
 Score = Callable[[Split], np.ndarray]
@@ -65,14 +62,7 @@ class _Regressions:
 
     @cached_property
     def _scaling(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        scaling = {}
-        for name in self.branches:
-            mean, sd = mean_and_sd(self.pair.train.features(name)[:MOST_ROWS])
-            scaling[name] = (
-                mean,
-                sd * len(sd) ** 0.5 if name in STANDARDISED else np.linalg.norm(sd, axis=0, keepdims=True),
-            )
-        return scaling
+        return {name: unit_scaling(name, self.pair.train.features(name)[:MOST_ROWS]) for name in self.branches}
 
     def _matrix(self, split: Split, rows: slice) -> np.ndarray:
         return np.hstack([(split.features(name)[rows] - mean) / sd for name, (mean, sd) in self._scaling.items()])

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from router_heads.errors import InputError, listing, unknown
+from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.selection import Cell, Selection, select
 from router_heads.runs.run import Run
@@ -63,6 +64,7 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
         except InputError as error:
             found.left_out.append(f"The runs of {name}: {error}")
 
+    pairs = {name: pair for name, pair in pairs.items() if not isinstance(pair, PoolFold)}  # those serve plans
     outdated: set[Cell] = set()
     stale: dict[str, list[Cell]] = {}
     for run in (run for run in runs if run.cell.pair in pairs):

@@ -50,6 +50,7 @@ class Scorer:
     branches: tuple[str, ...] = ()  # the features that it reads, which decide what it costs
     confidence_weight: float = 0.0  # the share of the confidence score that is added to the heads' mean
     linear: Linear | None = None  # added likewise; the whole score where there are no heads
+    heads_weight: float = 1.0  # of the heads' mean
 
 
 def _branches(checkpoints: Sequence[Checkpoint]) -> tuple[str, ...]:
@@ -77,9 +78,20 @@ def confidence_scorer(pair: Pair) -> Scorer | None:
     )
 
 
-def average_scorer(name: str, checkpoints: Sequence[Checkpoint], confidence_weight: float = 0.0) -> Scorer:
+def average_scorer(
+    name: str,
+    checkpoints: Sequence[Checkpoint],
+    confidence_weight: float = 0.0,
+    linear: Linear | None = None,
+    heads_weight: float = 1.0,
+) -> Scorer:
     def score(split: Split) -> np.ndarray:
-        mean = np.mean([checkpoint.scores(split) for checkpoint in checkpoints], axis=0)
-        return mean + confidence_weight * _confidence(split) if confidence_weight else mean
+        total = heads_weight * np.mean([checkpoint.scores(split) for checkpoint in checkpoints], axis=0)
+        if linear is not None:
+            total = total + linear.scores(split)
+        if confidence_weight:
+            total = total + confidence_weight * _confidence(split)
+        return total
 
-    return Scorer(name, "average", score, tuple(checkpoints), _branches(checkpoints), confidence_weight)
+    branches = _branches(checkpoints)
+    return Scorer(name, "average", score, tuple(checkpoints), branches, confidence_weight, linear, heads_weight)

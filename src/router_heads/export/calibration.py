@@ -16,6 +16,7 @@ from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
 from router_heads.importing.logs.log import Log
 from router_heads.importing.splits.row_identity import text_hashes
 from router_heads.importing.tables.table import Table, same_answers
+from router_heads.pairs.stored import StoredRows
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes
 
@@ -32,8 +33,8 @@ def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return order[~pd.Series(groups[order]).duplicated().to_numpy()]
 
 
-def from_split(export: Export, *, outcomes: bool) -> Sample:
-    pair = export.pair
+def independent_rows(pair: StoredRows) -> np.ndarray:
+    """Of the calibration split."""
     if "calibration" not in pair.sizes:
         raise InputError(
             f"The pair {pair.name!r} has no calibration split. Import it with --calibration 0.2, or give a file of "
@@ -44,6 +45,11 @@ def from_split(export: Export, *, outcomes: bool) -> Sample:
         used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
         rows = _one_per_group(groups, np.asarray(split.column("id")))
         rows = rows[[groups[row] not in used for row in rows]]
+    return rows
+
+
+def from_split(export: Export, *, outcomes: bool) -> Sample:
+    rows, split = independent_rows(export.pair), export.pair.calibration
     return Sample(export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None)
 
 
@@ -92,13 +98,15 @@ def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes:
     document = export.document()
     recorded = document.about.columns
     arguments, log = read_new_inputs(path, Wanted(document.branches_to_read, recorded, document.form), {})
-    exact = RecordedEncoders(document, export.held.exact, **encoders)  # whose features can be compared with the pair's
-    arrays, _ = Inputs(document, exact).arrays(arguments.get("features"), arguments)
+    exact = RecordedEncoders(
+        document.reads, export.held.exact, **encoders
+    )  # whose features can be compared with the pair's
+    arrays, _ = Inputs(document.reads, exact).arrays(arguments.get("features"), arguments)
     scores = export.graph(arrays)
     if export.held.is_int8:
         if arguments.get("features", {}).keys() & export.held.encoders.keys():
             raise InputError(f"With --int8, {path} must hold raw inputs, so that they get the scores that are served.")
-        served = Inputs(document, RecordedEncoders(document, export.held.encoders))
+        served = Inputs(document.reads, RecordedEncoders(document.reads, export.held.encoders))
         scores = export.graph(served.arrays(arguments.get("features"), arguments)[0])
     if "text" in export.held.taught_on and "text" in arguments:
         seen = np.isin(text_hashes(np.array(arguments["text"], dtype=object)), export.held.taught_on["text"]).sum()

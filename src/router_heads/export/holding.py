@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from router_heads.deploy.folder import held_modalities
 from router_heads.errors import InputError
 from router_heads.export.encoders import portable, quantised
 from router_heads.features.catalog import KINDS
@@ -16,9 +18,8 @@ from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.features.encoders.running import encode_all
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.rows import whole
-from router_heads.pairs.pair import Pair
 from router_heads.pairs.raw_inputs import raw_inputs
-from router_heads.pairs.stored import Split
+from router_heads.pairs.stored import Split, StoredRows
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,9 @@ class HeldEncoders:
         return made
 
 
-def hold_encoders(pair: Pair, branches: Collection[str], choices: Mapping[str, Any], *, int8: bool) -> HeldEncoders:
+def hold_encoders(
+    pair: StoredRows, branches: Collection[str], choices: Mapping[str, Any], *, int8: bool
+) -> HeldEncoders:
     """`choices` say, by modality, where an encoder is now. One that cannot be exported is left out, with a warning."""
     held, loader = HeldEncoders(FeatureForm(pair.about.encoders, pair.about.recipes)), EncoderLoader()
     for modality, identity in pair.about.encoders.items():
@@ -86,4 +89,19 @@ def hold_encoders(pair: Pair, branches: Collection[str], choices: Mapping[str, A
     if int8 and not held.is_int8:
         reason = " ".join(held.warnings) or "This router has none, or one that is already small."
         raise InputError(f"--int8 needs an exported transformer encoder. {reason}")
+    return held
+
+
+def encoders_for(
+    out: Path, pair: StoredRows, branches: Collection[str], encoder: Any, image_encoder: Any, *, int8: bool = False
+) -> HeldEncoders:
+    """Those of a router that will be written to `out`, where it must not lose one that is there."""
+    choices = {"text": encoder, "image": image_encoder or (None if "text" in pair.about.encoders else encoder)}
+    held = hold_encoders(pair, branches, choices, int8=int8)
+    lost = [name for name in held_modalities(out) if name in held.failed]
+    if lost:
+        raise InputError(
+            f"{out} holds a {lost[0]} encoder, and the new router would not. {' '.join(held.warnings)} Choose "
+            "another folder, or pass --no-encoder."
+        )
     return held

@@ -43,6 +43,7 @@ class _Score(nn.Module):
         self.names, self.confidence_weight = list(input_widths(scorer)), scorer.confidence_weight
         self.heads = nn.ModuleList(checkpoint.network().float() for checkpoint in scorer.checkpoints)
         self.objectives = nn.ModuleList(checkpoint.objective for checkpoint in scorer.checkpoints)
+        self.heads_weight = scorer.heads_weight
         self.linear = _Linear(scorer.linear) if scorer.linear else None
 
     def forward(self, *arrays: Tensor) -> Tensor:
@@ -50,6 +51,8 @@ class _Score(nn.Module):
         scores = [objective(head(features)) for head, objective in zip(self.heads, self.objectives, strict=True)]
         if len(scores) > 1:
             scores = [torch.stack(scores).mean(0)]
+        if self.heads_weight != 1:
+            scores = [self.heads_weight * scores[0]]
         if self.linear is not None:
             scores.append(self.linear(features))
         if self.confidence_weight:

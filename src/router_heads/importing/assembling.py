@@ -29,6 +29,7 @@ from router_heads.importing.splits.row_identity import input_hashes
 from router_heads.importing.splits.splitting import CALIBRATION, TEST, TRAIN
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.manifest import SPLITS, Description, PoolModel
+from router_heads.pairs.pool import MOMENT
 from router_heads.pairs.provenance import Provenance
 from router_heads.pairs.writing import SplitData
 
@@ -127,6 +128,8 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
         understood |= {argument: [column] for argument, column in found.columns.items()}
 
     rows = _rows(placed, results, given, categories, texts)
+    if settings.pool and placed.times is not None:
+        rows[MOMENT] = np.unique(placed.times, return_inverse=True)[1]
     inputs = raw.stored(texts)
     splits = {split: SplitData(rows[placed.splits == index], features, inputs) for index, split in enumerate(SPLITS)}
     about = Description(

@@ -18,6 +18,7 @@ from router_heads.protocol.scarcity import scarcity_warnings
 from router_heads.storage.digests import digest
 
 JOINER = "+"  # a pool's pair is called POOL+SMALL+LARGE
+MOMENT = "moment"  # the column that orders the rows of a pool that was split by time
 MAX_POOL_NAME_BYTES = 44  # which leaves room for two short names in a pair's
 _SHORT_NAME = 36
 _MODEL_COLUMN = re.compile(r".+_\d+")

@@ -37,7 +37,7 @@ from router_heads.storage.names import checked_name
 ORDER_SEED = 0x0DDE5
 CHUNK_BYTES = 8 << 20
 _INPUT_ROWS = 1024
-_NOT_TRAINED_ON = ("small_cost", "input_key")
+_NOT_TRAINED_ON = ("small_cost", "input_key", "moment")
 
 
 class OtherDataError(InputError):

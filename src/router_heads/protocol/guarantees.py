@@ -1,7 +1,7 @@
 """Thresholds with exact finite-sample guarantees, for new inputs that are drawn like the calibration rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,12 @@ CLAIMS = {
     "calls": "the call rate is at most {:.3g}%",
     "accuracy": "the accuracy is at most {:.3g} points below the large model's",
     "harm": "harmful calls are at most {:.3g}% of all inputs",
+}
+
+PLAN_CLAIMS = {
+    "calls": "at most {:.3g}% of the inputs are put to the reference",
+    "accuracy": "the quality is at most {:.3g} points below the reference's",
+    "harm": "at most {:.3g}% of all inputs get a worse answer than the reference's",
 }
 
 
@@ -42,7 +48,10 @@ class Guarantee:
             raise InputError(f"A guarantee's limit and delta lie between 0 and 1; got {self.limit} and {self.delta}.")
 
     def __str__(self) -> str:
-        return f"with {100 * (1 - self.delta):.4g}% confidence, {CLAIMS[self.kind].format(100 * self.limit)}"
+        return self.worded(CLAIMS)
+
+    def worded(self, claims: Mapping[str, str]) -> str:
+        return f"with {100 * (1 - self.delta):.4g}% confidence, {claims[self.kind].format(100 * self.limit)}"
 
     @property
     def _level(self) -> float:
@@ -82,3 +91,13 @@ class Guarantee:
             if bound > self.limit and passed:  # the safe end has no risk at all
                 return sorted(order[:passed])
         return sorted(order)
+
+    def holds_for(self, differences: np.ndarray, calls: np.ndarray) -> bool:
+        """For one plan, from each row's quality minus the reference's, and whether the reference was called."""
+        self.require_rows(rows := len(differences))
+        lots = np.random.default_rng(0).random(rows)
+        lost, won = (-differences > lots).sum(), (differences > lots).sum()
+        bound = upper_rate(calls.sum() if self.kind == "calls" else lost, rows, self._level)
+        if self.kind == "accuracy":
+            bound -= lower_rate(won, rows, self._level)
+        return bound <= self.limit

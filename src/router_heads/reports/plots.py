@@ -1,45 +1,18 @@
-"""One pair's plots. They use matplotlib's objects and not pyplot, so no window and no global state is involved."""
+"""One pair's plots."""
 
-import io
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from router_heads.evaluation.findings import HINDSIGHT, Findings
-from router_heads.storage.text import printable
+from router_heads.reports.figures import BLUE, DARK, GREY, ORANGE, Plot, finished, short_label, styled
 
-BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#8a8a8a", "#333333"
 OTHERS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)
 OTHER_BASELINES = 2
 PLOT_NAMES = ("calls", "cost", "learning")
-_STYLE = {
-    "text.parse_math": False,  # a name with dollar signs stays text
-    "svg.hashsalt": "router-heads",
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "#ececec",
-}
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    caption: str
-    svg: bytes
-    png: bytes
-
-
-def _short(text: str, most: int = 26) -> str:
-    text = printable(text).lstrip("_")  # matplotlib leaves a label with a leading underscore out of the legend
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _axes(title: str, x: str, y: str) -> Axes:
@@ -50,11 +23,7 @@ def _axes(title: str, x: str, y: str) -> Axes:
 
 def _finished(axes: Axes, name: str, caption: str) -> Plot:
     axes.legend(loc="upper center", bbox_to_anchor=(0.44, -0.18), ncols=2, frameon=False, fontsize=8.5)
-    figure, svg, png = axes.figure, io.BytesIO(), io.BytesIO()
-    assert isinstance(figure, Figure)
-    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    figure.savefig(png, format="png", dpi=150)
-    return Plot(name, caption, svg.getvalue(), png.getvalue())
+    return finished(axes, name, caption)
 
 
 def _line(axes: Axes, curve: pd.DataFrame, x: str, colour: str, label: str, width: float, style: str = "-") -> None:
@@ -68,11 +37,13 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
     about, split = findings.summary["pairs"][pair], findings.summary["split"]
     curves = dict(list(findings.of_pair("curves", pair).groupby("router")))
     routers = findings.of_pair("routers", pair).set_index("router")
-    label = "Calls to the large model" if x == "call" else f"Cost per input ({_short(about['cost_unit'])})"
-    axes = _axes(f"{_short(pair, 36)}, on {split}", label, "Accuracy" if about["metric"] == "accuracy" else "Macro-F1")
+    label = "Calls to the large model" if x == "call" else f"Cost per input ({short_label(about['cost_unit'])})"
+    axes = _axes(
+        f"{short_label(pair, 36)}, on {split}", label, "Accuracy" if about["metric"] == "accuracy" else "Macro-F1"
+    )
     for name, colour, width in ((about["router"], BLUE, 2.0), ("confidence", ORANGE, 1.4)):
         if name in curves:
-            _line(axes, curves[name], x, colour, _short(name), width)
+            _line(axes, curves[name], x, colour, short_label(name), width)
             point = routers.loc[name, f"{split}_{x}"], routers.loc[name, f"{split}_metric"]
             axes.plot(*point, "o", color=colour, markeredgecolor="white", markersize=9, zorder=9)
     axes.plot([], [], "o", color=DARK, label="operating point")
@@ -94,13 +65,18 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
 
 
 def _learning(findings: Findings, pair: str) -> Plot:
-    axes = _axes(f"{_short(pair, 30)}, learning curves", "Epoch", "Validation Score25")
+    axes = _axes(f"{short_label(pair, 30)}, learning curves", "Epoch", "Validation Score25")
     for index, (objective, runs) in enumerate(findings.of_pair("histories", pair).groupby("objective")):
         colour, kept = OTHERS[index % len(OTHERS)], runs[runs["kept"]]
         for _, run in runs.groupby("seed"):
             axes.plot(run["epoch"], run["validation_score25"], color=colour, linewidth=0.8, alpha=0.6)
         axes.plot(
-            kept["epoch"], kept["validation_score25"], "o", color=colour, markersize=4, label=_short(str(objective))
+            kept["epoch"],
+            kept["validation_score25"],
+            "o",
+            color=colour,
+            markersize=4,
+            label=short_label(str(objective)),
         )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return _finished(axes, "learning", "One line for each seed. The dot is the epoch that was kept.")
@@ -114,6 +90,5 @@ def _plots(findings: Findings, pair: str) -> Iterator[Plot]:
 
 
 def pair_plots(findings: Findings, pair: str) -> list[Plot]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled():
         return list(_plots(findings, pair))

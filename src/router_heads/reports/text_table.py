@@ -80,7 +80,7 @@ def _paragraph(text: str, width: int | None) -> str:
     return "\n".join(part for line in printable(text).split("\n") for part in _wrapped_line(line, width))
 
 
-def show(parts: Iterable[TextTable | str], *, width: int | None = None) -> None:
+def show(parts: Iterable[TextTable | str], *, width: int | None = None, stderr: bool = False) -> None:
     """Print tables and paragraphs. A narrow terminal folds cells; it never cuts a figure short.
 
     With `width`, tables fit that many columns and paragraphs wrap between words. A line that starts with two spaces,
@@ -94,7 +94,7 @@ def show(parts: Iterable[TextTable | str], *, width: int | None = None) -> None:
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDEST
     if width is not None:
         width = columns = min(width, columns)
-    console = Console(width=columns, highlight=False)
+    console = Console(width=columns, highlight=False, stderr=stderr)
     for part in parts:
         if isinstance(part, str):
             console.print(Text(_paragraph(part, width)), soft_wrap=True)

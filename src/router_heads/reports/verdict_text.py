@@ -1,14 +1,12 @@
 """An evaluation in the terminal: the answers, one table and the next command, and then the reasons."""
 
 import math
-import shlex
-from itertools import count
-from pathlib import Path
 from typing import Any
 
 from router_heads.evaluation.findings import Findings
 from router_heads.evaluation.study_results import StudyResults
 from router_heads.protocol.cost import saving
+from router_heads.reports.commands import export_command
 from router_heads.reports.result_tables import narrow_router_table
 from router_heads.reports.selection_tables import selection_parts
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
@@ -68,30 +66,12 @@ def _pairs_table(findings: Findings) -> TextTable:
     return TextTable(_title(findings), header, rows)
 
 
-def _new_folder() -> str:
-    """So that the command replaces no router, and meets no files of the user's."""
-    names = ("router" if number == 1 else f"router-{number}" for number in count(1))
-    return next(name for name in names if not Path(name).exists())
-
-
-def _flag(name: str, value: str) -> list[str]:
-    return [f"{name}={value}"] if value.startswith("-") else [name, value]
-
-
-def export_command(results: StudyResults, findings: Findings) -> str:
+def _next_command(results: StudyResults, findings: Findings) -> str:
     """Exports the first pair that is worth routing, or else the first."""
-    pairs, study = findings.summary["pairs"], results.study
+    pairs = findings.summary["pairs"]
     name = next((name for name, pair in pairs.items() if pair.get("route")), next(iter(pairs)))
-    words = ["router-heads", "export"]
-    if study.name != "default":
-        words += _flag("--study", study.name)
-    if study.folder.parent != Path("outputs"):
-        words += _flag("--output-dir", str(study.folder.parent))
-    if len(pairs) > 1:
-        words += _flag("--pair", name)
-    if not results.pairs[name].router.results[0].transfer.rule_met:  # export would refuse that rule
-        words.append("--best")
-    return shlex.join([*words, "--out", _new_folder()])
+    is_met = results.pairs[name].router.results[0].transfer.rule_met  # or else export would refuse that rule
+    return export_command(results.study, name if len(pairs) > 1 else None, [] if is_met else ["--best"])
 
 
 def _reasons(name: str, pair: dict[str, Any]) -> list[str]:
@@ -108,7 +88,7 @@ def terminal_parts(results: StudyResults, findings: Findings) -> list[TextTable 
     only = next(iter(pairs)) if len(pairs) == 1 else None
     parts: list[TextTable | str] = [_sentence(name, pair) for name, pair in pairs.items()]
     parts.append(_options_table(findings, only) if only and findings.tested else _pairs_table(findings))
-    parts += [f"Next: {export_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
+    parts += [f"Next: {_next_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
     for name, pair in pairs.items():
         parts += _reasons(name, pair)
     parts.append(f"\nThe operating point is {summary['operating_point']} on validation.")

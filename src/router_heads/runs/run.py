@@ -44,7 +44,7 @@ class RunRecord:
     fingerprint: str
     epoch: int  # the one that was kept, counted from 1
     epochs: int
-    validation_score25: float
+    validation_score25: float  # of a direct router, minus its validation loss
     chosen: dict[str, Any]  # the objective's parameters that were chosen on validation
     files: dict[str, str]  # each one's digest
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import DamagedError, InputError
-from router_heads.pairs.catalog import BUNDLED, find_pair, pair_of_pool
+from router_heads.pairs.catalog import BUNDLED, find_pair, find_pool, pair_of_pool
 from router_heads.pairs.pair import Pair
+from router_heads.pairs.pool import Pool
+from router_heads.pairs.stored import StoredRows
 from router_heads.protocol.selection import Cell
 from router_heads.runs.identity import Identity
 from router_heads.runs.run import Run
@@ -61,7 +63,7 @@ class Study:
         rows = (row for path in self.folder.glob("plans/*.json") for row in PLAN_FORMAT.read(path)["cells"])
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
-    def record_location(self, pair: Pair) -> None:
+    def record_location(self, pair: StoredRows) -> None:
         folder = pair.location
         if folder.is_relative_to(BUNDLED.resolve()):
             folder = Path(pair.name)
@@ -69,13 +71,20 @@ class Study:
             folder = folder.relative_to(Path.cwd())
         LOCATION_FORMAT.write(self.folder / "pairs" / f"{pair.name}.json", {"location": folder.as_posix()})
 
+    def _location(self, name: str) -> str:
+        note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
+        return str(LOCATION_FORMAT.read(note)["location"]) if note.exists() else name
+
     def pair(self, name: str) -> Pair:
         """The pair where training last found it or, if it has moved, wherever its name leads."""
-        note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
-        location = LOCATION_FORMAT.read(note)["location"] if note.exists() else name
+        location = self._location(name)
         return find_pair(location) if Path(location).exists() else pair_of_pool(location) or find_pair(name)
 
-    def log_test_opening(self, pair: Pair, by: str, in_force: object) -> None:
+    def pool(self, name: str) -> Pool:
+        location = self._location(name)
+        return find_pool(location if Path(location).exists() else name)
+
+    def log_test_opening(self, pair: StoredRows, by: str, in_force: object) -> None:
         """`in_force` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
         entry = {"time": now.isoformat(timespec="seconds"), "by": by, "study": self.name, "pair": pair.name}

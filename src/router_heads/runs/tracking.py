@@ -133,7 +133,8 @@ class LiveFit:
         if stored is None:
             self._attempt(lambda run: run.finish(exit_code=1))
             return
-        kept = {"validation_score25": stored.record.validation_score25, "kept_epoch": stored.record.epoch}
+        figure = "criterion" if "pool" in stored.settings else "validation_score25"
+        kept = {figure: stored.record.validation_score25, "kept_epoch": stored.record.epoch}
         if self._attempt(lambda run: run.summary.update(kept)) and self._attempt(lambda run: run.finish()):
             try:
                 write_file(self.tracker.marker(self.identity), "")

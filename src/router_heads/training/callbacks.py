@@ -11,8 +11,9 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from router_heads.errors import InputError
+from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import TrainerSettings
-from router_heads.training.data import Batch
+from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.metrics import Score25
 from router_heads.training.record import FitRecord
 from router_heads.training.state import scorers_of, weights_of
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 class RecordValidation(Callback):
     """Logs `train_loss`, `validation_score25` and `criterion`, and adds them to the module's history.
+
+    A pool has no Score25: the direct router logs `validation_loss`, and its criterion is minus that.
 
     Args:
         criterion_budget: The criterion is the validation area up to this budget; 25 is Score25.
@@ -64,10 +67,8 @@ class RecordValidation(Callback):
         self._logits.append(logits.cpu())
         self._rows.append(batch.rows.cpu())
 
-    def on_validation_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
-        if trainer.sanity_checking:
-            return
-        outcomes = trainer.datamodule.pair.validation.outcomes.take(torch.cat(self._rows).numpy())  # type: ignore[attr-defined]
+    def _add_areas(self, record: FitRecord, epoch: int, loss: float | None, module: "Objective", pair: Pair) -> None:
+        outcomes = pair.validation.outcomes.take(torch.cat(self._rows).numpy())
         truths = [torch.tensor(x) for x in (outcomes.small, outcomes.large, outcomes.truth) if x is not None]
 
         def area(scores: Tensor, up_to: int) -> float:
@@ -75,13 +76,25 @@ class RecordValidation(Callback):
             metric.update(scores, *truths)
             return float(metric.compute())
 
+        record.add(epoch, loss, torch.cat(self._logits), scorers_of(module), area, self.budget)
+
+    def _validation_loss(self, module: "Objective", pair: Pair) -> float:
+        targets = module.target(TrainingRows.of(pair, pair.validation))[torch.cat(self._rows)]
+        logits = torch.cat(self._logits).to(targets.dtype)
+        return float(module.loss(logits, targets).mean())
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+        if trainer.sanity_checking:
+            return
+        pair, epoch = trainer.datamodule.pair, trainer.current_epoch + 1  # type: ignore[attr-defined]
         record = module.fit_record if trainer.state.fn == "fit" else FitRecord()
         loss = float(sum(self._losses)) / self._rows_seen if self._rows_seen else None
-        row = record.add(
-            trainer.current_epoch + 1, loss, torch.cat(self._logits), scorers_of(module), area, self.budget
-        )
+        if module.routes_a_pool:
+            record.add_losses(epoch, loss, self._validation_loss(module, pair))
+        else:
+            self._add_areas(record, epoch, loss, module, pair)
         dtype = torch.float32 if module.device.type == "mps" else torch.float64
-        for name, value in row.items():
+        for name, value in record.history[-1].items():
             if name != "epoch" and value is not None:
                 module.log(name, torch.tensor(value, dtype=dtype), prog_bar=name != "criterion")
 

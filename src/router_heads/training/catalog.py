@@ -10,11 +10,13 @@ from router_heads.errors import InputError, unknown
 from router_heads.runs.classes import import_class, is_users, keyword_defaults, source_digest
 from router_heads.runs.component import class_path
 from router_heads.runs.settings import ObjectiveSettings
+from router_heads.training.direct import Direct
 from router_heads.training.module import Objective
 from router_heads.training.more_objectives import MORE
 from router_heads.training.objectives import PUBLISHED
 
-BUILT_IN = PUBLISHED | MORE
+BUILT_IN = PUBLISHED | MORE  # for pairs
+NAMED = BUILT_IN | {"direct": Direct}
 # Other routers stand under these names in the same tables.
 RESERVED = (
     "confidence",
@@ -74,9 +76,9 @@ class Definition:
 def define(settings: ObjectiveSettings) -> Definition:
     if settings.name in RESERVED and settings.target:
         raise InputError(f"The name {settings.name!r} belongs to a built-in router. Give the objective another.")
-    if settings.target is None and settings.name not in BUILT_IN:
-        raise unknown("objective", settings.name, BUILT_IN)
-    kind: Any = _objective_class(settings.target) if settings.target else BUILT_IN[settings.name]
+    if settings.target is None and settings.name not in NAMED:
+        raise unknown("objective", settings.name, NAMED)
+    kind: Any = _objective_class(settings.target) if settings.target else NAMED[settings.name]
     defaults = keyword_defaults(kind.__init__, skip=1)
     refused = [key for key in settings.parameters if key not in defaults]
     if refused:
@@ -88,6 +90,6 @@ def define(settings: ObjectiveSettings) -> Definition:
     changes = {key: value for key, value in parameters.items() if value != defaults[key]}
     if is_users(kind):
         changes["source"] = source_digest(kind, Objective)
-    elif kind is not BUILT_IN.get(settings.name):
+    elif kind is not NAMED.get(settings.name):
         changes["class"] = kind.__name__
     return Definition(settings.name, kind, parameters, changes)

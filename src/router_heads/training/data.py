@@ -12,8 +12,10 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import find_pair
+from router_heads.pairs.catalog import find_stored, name_two_models
+from router_heads.pairs.folds import REFIT, PoolFold
 from router_heads.pairs.pair import Pair
+from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
 from router_heads.runs.identity import checked_seed
 from router_heads.runs.settings import Fit, TrainerSettings
@@ -31,6 +33,14 @@ class TrainingRows:
 
     states: Tensor  # (rows, 4): both correct, rescue, harm, both wrong
     cost: Tensor | None = None  # (rows,): the price of calling the large model, where the pair has it
+    outcomes: Tensor | None = None  # (rows, models) of a pool, with NaN where one is missing. A pool has no states.
+
+    @classmethod
+    def of(cls, pair: Pair, split: Split) -> "TrainingRows":
+        if isinstance(pair, PoolFold):
+            return cls(torch.empty(len(split), 0), outcomes=torch.tensor(pair.pool.outcomes(split)).double())
+        cost = split.column("large_cost")
+        return cls(torch.tensor(split.outcomes.states), None if cost is None else torch.tensor(cost))
 
 
 class Batch(NamedTuple):
@@ -71,7 +81,7 @@ class PairDataModule(LightningDataModule):
     """A pair, for any objective.
 
     Args:
-        pair: A pair's name or folder.
+        pair: A pair's name or folder. For the direct router a pool's, whose open rows are then cut anew.
         batch_size: Of training.
         seed: Of the batches' order and the head's first weights. By default that of `seed_everything`, or else 2026.
         branches: Those that a batch holds; by default all, with `length` and `category` where the pair has them.
@@ -81,7 +91,8 @@ class PairDataModule(LightningDataModule):
         self, pair: str | Path | Pair, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        self.pair = pair if isinstance(pair, Pair) else find_pair(pair)
+        found = pair if isinstance(pair, Pair) else find_stored(pair)
+        self.pair = PoolFold(found, REFIT) if isinstance(found, Pool) else found
         self.batch_size = TrainerSettings(batch_size).batch_size
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
         self.branches = list(branches or self.pair.branches | self.pair.derived_branches)
@@ -93,9 +104,9 @@ class PairDataModule(LightningDataModule):
 
     def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
         train = self.pair.train
-        cost = train.column("large_cost")
-        rows = TrainingRows(torch.tensor(train.outcomes.states), None if cost is None else torch.tensor(cost))
-        targets = objective.target(rows).detach()
+        if isinstance(self.pair, PoolFold) and not objective.routes_a_pool:
+            raise name_two_models(self.pair.pool, self.pair.pool.name)
+        targets = objective.target(TrainingRows.of(self.pair, train)).detach()
         if len(targets) != len(train):
             raise InputError(f"{type(objective).__name__}: target() must give one entry for each row.")
         return targets.to(dtype) if targets.is_floating_point() else targets

@@ -9,6 +9,7 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from router_heads.errors import InputError, unknown
+from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.curves import score25
 from router_heads.runs.classes import Builder, import_class, keyword_defaults
@@ -81,6 +82,8 @@ class Job:
         identity = identify(pair, objective.name, fit.seed, changes)
         settings = {"pair": pair.name, "seed": fit.seed, "objective": objective.settings()}
         settings |= parts.settings() | {"trainer": trainer}
+        if isinstance(pair, PoolFold):
+            settings |= {"pool": pair.pool.name, "fold": pair.fold}
         if callbacks:
             settings["callbacks"] = [callback.settings() for callback in callbacks]
         inputs, location = head_inputs(pair, fit.head), str(pair.location)
@@ -93,6 +96,9 @@ class Job:
         stored = StoredFit(self.settings, record.best_chosen, pair)
         scaling, head = stored.network(record.best_weights, outputs)
         logits = logits_of(head, inputs or exact_inputs(scaling, pair.validation))
-        value = score25(scores_of(stored.objective(record.best_weights), logits), pair.validation.outcomes)
+        if isinstance(pair, PoolFold):
+            value = record.best_value
+        else:
+            value = score25(scores_of(stored.objective(record.best_weights), logits), pair.validation.outcomes)
         weights: dict[str, np.ndarray] = {name: tensor.numpy() for name, tensor in record.best_weights.items()}
         return Trained(record.best_epoch, value, record.best_chosen, record.history, weights, logits)

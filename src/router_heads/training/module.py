@@ -27,6 +27,7 @@ class Objective(LightningModule):
     outputs: int = 1
     # Arguments that change the score but not training: fits that differ only in these share one trajectory.
     score_parameters: ClassVar[tuple[str, ...]] = ()
+    routes_a_pool: ClassVar[bool] = False
     head: nn.Module  # built when a fit begins, since its widths are the pair's
     head_scaling: Scaling
     training_targets: Tensor

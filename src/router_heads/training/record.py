@@ -53,6 +53,14 @@ class FitRecord:
         )
         return self.history[-1]
 
+    def add_losses(self, epoch: int, loss: float | None, validation_loss: float) -> None:
+        """Record an epoch of a direct router."""
+        if not math.isfinite((loss or 0) + validation_loss):
+            raise DivergedError(epoch)
+        self.history.append(
+            {"epoch": epoch, "train_loss": loss, "validation_loss": validation_loss, "criterion": -validation_loss}
+        )
+
     @property
     def has_improved(self) -> bool:
         return bool(self.history[-1]["criterion"] > self.best_value + TIE)

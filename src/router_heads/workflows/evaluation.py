@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from router_heads.errors import unknown
+from router_heads.errors import InputError, unknown
 from router_heads.evaluation.baselines import OPTIONAL
 from router_heads.evaluation.findings import collect
 from router_heads.evaluation.inventory import Scope
@@ -20,6 +20,8 @@ from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
 from router_heads.storage.documents import python_value
+from router_heads.workflows.plan_evaluation import evaluate_plans
+from router_heads.workflows.searching import pool_meant
 
 
 def evaluate(
@@ -42,12 +44,22 @@ def evaluate(
 
     Writes the study's `results/` and returns what `summary.json` holds. With `volume`, the inputs a month, each
     pair's saving is also given by the month.
+
+    Where `pairs` names a pool, or the study holds nothing else, it tests that pool's plans.
     """
     if split not in ("validation", "test"):
         raise unknown("split", split, ("validation", "test"))
     volume = python_value(volume)
     require_volume(volume)
     store = Study(study, output_dir)
+    pool = pool_meant(store, [Path(pair).name for pair in pairs])
+    if pool:
+        if objectives or seeds or rule or cost_unit or costs:
+            raise InputError(
+                f"{pool.name!r} is a pool, and objectives, seeds, operating_point and cost are for pairs. "
+                "`router-heads search` sets how its plans are chosen."
+            )
+        return evaluate_plans(store, pool, split, volume, show=show)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
     results = on_validation(store, Plan(scope, rule, cost, baselines))

@@ -4,17 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from router_heads.deploy.folder import held_modalities, require_replaceable, write_router
+from router_heads.deploy.folder import require_replaceable, write_router
 from router_heads.errors import InputError
 from router_heads.export import calibration as samples
 from router_heads.export.choosing import choose
 from router_heads.export.document import Export
-from router_heads.export.holding import hold_encoders
+from router_heads.export.holding import encoders_for
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
 from router_heads.storage.documents import plain
 from router_heads.storage.typed import as_json
+from router_heads.workflows.plan_exporting import export_plans
+from router_heads.workflows.searching import pool_meant
 
 _CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
 
@@ -46,12 +48,15 @@ def export_router(
     image_encoder: Any = None,
     with_encoder: bool = True,
     int8: bool = False,
+    within: float | None = None,
 ) -> dict[str, Any]:
     """Write the router that the last report described, a named run, the seeds' average or a baseline.
 
     Returns its card. `baseline` is "ridge" or "category", fitted on the training rows as evaluation fits it.
     The router holds its encoder as ONNX unless `with_encoder` is false, and with `int8` in a quarter of the size.
     The card has test figures only if the study has already opened this test split; that opening is logged too.
+
+    For a pool it writes the plans that were chosen. `within` puts another of their tolerances in force.
     """
     if (run and average) or (rule and guarantee) or (calibration and not guarantee):
         raise InputError(
@@ -63,6 +68,17 @@ def export_router(
         raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
     require_replaceable(Path(out))
     store = Study(study, output_dir)
+    pool = pool_meant(store, [Path(pair).name] if pair else [])
+    if pool:
+        if run or average or baseline or rule or calibration or int8 or (guarantee and within is not None):
+            raise InputError(
+                f"{pool.name!r} is a pool. Its plan is set by --within, or by a guarantee from the calibration split. "
+                "Runs, baselines, rules, calibration files and --int8 are for pairs."
+            )
+        encoders = {"encoder": encoder, "image_encoder": image_encoder} if with_encoder else None
+        return export_plans(Path(out), store, pool, encoders, within=within, guarantee=guarantee)
+    if within is not None:
+        raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, run, average, rule, baseline)
     found, in_force, saw_test = chosen.part.pair, chosen.in_force, False
     if guarantee and found.metric != "accuracy":
@@ -71,14 +87,7 @@ def export_router(
         )
     held = None
     if with_encoder:
-        choices = {"text": encoder, "image": image_encoder or (None if "text" in found.about.encoders else encoder)}
-        held = hold_encoders(found, chosen.result.scorer.branches, choices, int8=int8)
-        lost = [name for name in held_modalities(Path(out)) if name in held.failed]
-        if lost:
-            raise InputError(
-                f"{out} holds a {lost[0]} encoder, and the new router would not. {' '.join(held.warnings)} Choose "
-                "another folder, or pass --no-encoder."
-            )
+        held = encoders_for(Path(out), found, chosen.result.scorer.branches, encoder, image_encoder, int8=int8)
     export = Export(chosen.part, chosen.result, held)
     export.warnings += chosen.warnings
     if guarantee:

@@ -12,7 +12,7 @@ from router_heads.runs.classes import is_users
 from router_heads.runs.run import Run, write_run
 from router_heads.runs.settings import Fit, ObjectiveSettings
 from router_heads.runs.study import Study
-from router_heads.training.catalog import BUILT_IN
+from router_heads.training.catalog import NAMED
 from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
 from router_heads.training.state import arguments_of
@@ -21,7 +21,7 @@ from router_heads.training.state import arguments_of
 def _name_of(kind: type[Objective]) -> str:
     if is_users(kind):
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
-    return next(name for name, built_in in BUILT_IN.items() if built_in is kind)
+    return next(name for name, built_in in NAMED.items() if built_in is kind)
 
 
 def save_run(

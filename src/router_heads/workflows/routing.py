@@ -1,48 +1,62 @@
 """Decisions for a file of new inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from router_heads.deploy.inputs import MissingBranchError
+from router_heads.deploy.plans.router import PlanRouter
 from router_heads.deploy.router import Router
-from router_heads.errors import InputError, listing
-from router_heads.importing.inputs.arrays import is_array_file
-from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
-from router_heads.importing.logs.log import Log
+from router_heads.errors import InputError
+from router_heads.importing.inputs.new_inputs import Wanted, missing_branch, read_new_inputs
+from router_heads.importing.settings import ImportSettings
 from router_heads.storage.documents import plain
 from router_heads.storage.typed import as_json
-
-COLUMN_FLAGS = ("text", "image", "category", "confidence", "probabilities", "hidden", "answer")
-
-
-def _missing(error: MissingBranchError, inputs: str | Path, width: int, log: Log | None) -> InputError:
-    role = error.arguments[0] if error.arguments else error.branch
-    remedy = f"Give a table, and name its column with --{role if role in COLUMN_FLAGS else 'features'}."
-    if is_array_file(inputs):
-        remedy = f"A .npz file needs an array {error.branch!r} of width {width}."
-    has = f" It has the columns {listing(log.table.columns, 20)}." if log else ""
-    return InputError(f"{inputs} lacks the {error.branch} branch, which this router needs.{has} {remedy}")
+from router_heads.workflows.plan_routing import route_plan
 
 
 def route(
-    router: Router | str | Path,
-    inputs: str | Path,
+    router: Router | PlanRouter | str | Path,
+    inputs: str | Path | Sequence[str | Path],
     columns: Mapping[str, list[str]] | None = None,
     *,
     encoding: str | None = None,
+    settings: ImportSettings | None = None,
 ) -> dict[str, Any]:
-    """`columns` maps `text`, `image`, `category` and so on to a table's columns, where they are not the pair's."""
-    router = router if isinstance(router, Router) else Router.load(router)
+    """Decide for each input of a file.
+
+    Args:
+        router: A loaded one, or its folder.
+        inputs: A file. For a plan also a folder or several files, with the answers that the plan reads.
+        columns: Maps `text`, `image`, `category` and so on to a table's columns, where they differ from the import's.
+        encoding: Of a text file.
+        settings: For a plan, how its logs are read: `id`, `model_column`, `inputs`, `prices` and the like.
+
+    Returns:
+        `decisions`, with `score` and `call` from a pair's router, and `id`, `model` and `called` from a plan.
+    """
+    router = router if isinstance(router, Router | PlanRouter) else Router.load(router)
+    sources = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(source) for source in inputs]
+    if isinstance(router, PlanRouter):
+        settings = settings or ImportSettings()
+        settings = replace(settings, pool=True, encoding=encoding or settings.encoding)
+        return route_plan(router, sources, columns or {}, settings)
+    if len(sources) != 1 or settings not in (None, ImportSettings()):
+        raise InputError("A pair's router takes one file, and none of the flags for a pool's plans.")
+    return _route_pair(router, sources[0], columns or {}, encoding)
+
+
+def _route_pair(router: Router, inputs: Path, columns: Mapping[str, list[str]], encoding: str | None) -> dict[str, Any]:
     document = router.document
     wanted = Wanted(document.branches_to_read, document.about.columns, document.form)
-    arguments, log = read_new_inputs(Path(inputs), wanted, columns or {}, encoding)
+    arguments, log = read_new_inputs(inputs, wanted, columns, encoding)
     try:
         scores, calls = map(np.atleast_1d, router.decide(**arguments))
     except MissingBranchError as error:
-        raise _missing(error, inputs, document.inputs[error.branch], log) from None
+        raise missing_branch(error.branch, error.arguments, inputs, document.inputs, log) from None
     except InputError as error:
         raise InputError(f"{inputs}: {error}") from None
     decisions = [{"score": score, "call": call} for score, call in zip(scores.tolist(), calls.tolist(), strict=True)]

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
 from router_heads.errors import DamagedError, InputError, listing
-from router_heads.pairs.catalog import find_pair
+from router_heads.pairs.catalog import find_pair, find_pool
+from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pair import Pair
 from router_heads.runs.loggers import check_logger
 from router_heads.runs.run import Run
@@ -16,6 +19,7 @@ from router_heads.runs.settings import Fit, LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
 from router_heads.storage.process import importing_from_working_directory
+from router_heads.training.catalog import define
 from router_heads.training.grouped.eligibility import what_groups_lack
 from router_heads.training.grouped.planning import group_jobs
 from router_heads.training.jobs import Job
@@ -30,7 +34,8 @@ log = logging.getLogger(__name__)
 class SweepResult:
     """The folders of the runs that were fitted and of those that were already there, and what failed.
 
-    `scores` has one entry for each fit, in the order given: its validation Score25, or its failure.
+    `scores` has one entry for each fit, in the order given: its validation Score25, or its failure. A direct
+    router has a run for each fold, and its score is minus their mean validation loss.
     """
 
     fitted: list[Path] = field(default_factory=list)
@@ -39,34 +44,55 @@ class SweepResult:
     scores: list[float | Failure] = field(default_factory=list)
 
 
-def _result(resolved: Sequence[Job | Failure], ends: Ends) -> SweepResult:
+def _score(jobs: list[Job] | Failure, ends: Ends) -> float | Failure:
+    if isinstance(jobs, Failure):
+        return jobs
+    scores = []
+    for job in jobs:
+        end = ends[job.identity]
+        if isinstance(end, Failure):
+            return end
+        scores.append(end.validation_score25)
+    return fmean(scores)
+
+
+def _result(resolved: Sequence[list[Job] | Failure], ends: Ends) -> SweepResult:
     result = SweepResult(failures=[entry for entry in resolved if isinstance(entry, Failure)])
     for end in ends.values():
         if isinstance(end, Failure):
             result.failures.append(end)
         else:
             (result.fitted if end.is_new else result.skipped).append(end.folder)
-    for entry in resolved:
-        end = entry if isinstance(entry, Failure) else ends[entry.identity]
-        result.scores.append(end if isinstance(end, Failure) else end.validation_score25)
+    result.scores = [_score(jobs, ends) for jobs in resolved]
     return result
 
 
-def _job(fit: Fit, pairs: dict[Hashable, Pair]) -> Job | Failure:
+def _rows_to_fit(fit: Fit, routes_a_pool: bool) -> Sequence[Pair]:
+    """A pair, or every fold of a pool."""
+    if not routes_a_pool:
+        return [find_pair(fit.pair, fit.small, fit.large)]
+    if fit.small is not None or fit.large is not None:
+        raise InputError("The direct router has an output for each model of the pool. Leave out small and large.")
+    return PoolFold.every(find_pool(fit.pair))
+
+
+def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[Pair]]) -> list[Job] | Failure:
     """`pairs` gathers those of the fits that are sound."""
-    key = str(fit.pair), fit.small, fit.large
+    names = str(fit.pair), fit.small, fit.large
     try:
-        pair = pairs.get(key) or find_pair(*key)
-        for other in pairs.values():
-            if other is not pair and other.name == pair.name and other.location != pair.location:
-                raise InputError(f"{pair.folder} and {other.folder} have the same name. Rename one.")
-        job = Job.of(fit, pair)
+        routes_a_pool = define(fit.objective_settings).kind.routes_a_pool
+        key = names, routes_a_pool
+        own = pairs.get(key) or _rows_to_fit(fit, routes_a_pool)
+        for other, *_ in pairs.values():
+            if other.name == own[0].name and other.location != own[0].location:
+                raise InputError(f"{own[0].folder} and {other.folder} have the same name. Rename one.")
+        jobs = [Job.of(fit, pair) for pair in own]
         with torch.random.fork_rng(devices=[]):
-            job.objective.build()
+            jobs[0].objective.build()
     except Exception as error:
-        return Failure.of(f"{' '.join(filter(None, key))} / {fit.objective_settings.name} / seed {fit.seed}", error)
-    pairs[key] = pair
-    return job
+        return Failure.of(f"{' '.join(filter(None, names))} / {fit.objective_settings.name} / seed {fit.seed}", error)
+    pairs[key] = own
+    return jobs
 
 
 def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> Ends:
@@ -94,7 +120,7 @@ def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[T
     """Groups first, and then each fit that asks for something that groups lack."""
     lacks = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
     plain = [job for job in jobs if lacks[job.identity]]
-    if plain:
+    if not all(job.objective.kind.routes_a_pool for job in plain):
         objectives = listing(dict.fromkeys(job.objective.name for job in plain))
         reasons = ", ".join(dict.fromkeys(reason for job in plain for reason in lacks[job.identity]))
         log.info("%d of %d fits (%s) take the plain path, one by one: %s.", len(plain), len(jobs), objectives, reasons)
@@ -133,13 +159,13 @@ def train(
     with importing_from_working_directory():
         for component in logger.others:
             check_logger(component)
-        pairs: dict[Hashable, Pair] = {}
-        resolved = [_job(fit, pairs) for fit in fits]
-        jobs = {job.identity: job for job in resolved if isinstance(job, Job)}
+        pairs: dict[Hashable, Sequence[Pair]] = {}
+        resolved = [_jobs(fit, pairs) for fit in fits]
+        jobs = {job.identity: job for own in resolved if not isinstance(own, Failure) for job in own}
         if not jobs:
             return _result(resolved, {})
         store.record_plan(jobs)
-        for pair in pairs.values():
+        for pair in chain.from_iterable(pairs.values()):
             store.record_location(pair)
         worker = Worker(store, Tracker(store, logger))
         ends = _already_there(jobs.values(), worker, force)

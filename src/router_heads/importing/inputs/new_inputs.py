@@ -1,6 +1,6 @@
 """A file of new inputs as the arguments of a router's `decide`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,19 @@ from router_heads.importing.tables.text import read_text
 
 Columns = Mapping[str, list[str]]
 _RAW_ARRAYS = ("probabilities", "length")
+_COLUMN_FLAGS = ("text", "image", "category", "confidence", "probabilities", "hidden", "answer")
+
+
+def missing_branch(
+    branch: str, arguments: Sequence[str], source: Path, widths: Mapping[str, int], log: Log | None
+) -> InputError:
+    """`arguments` are those of `decide` that would give the branch."""
+    role = arguments[0] if arguments else branch
+    remedy = f"Give a table, and name its column with --{role if role in _COLUMN_FLAGS else 'features'}."
+    if is_array_file(source) and branch in widths:
+        remedy = f"A .npz file needs an array {branch!r} of width {widths[branch]}."
+    has = f" It has the columns {listing(log.table.columns, 20)}." if log else ""
+    return InputError(f"{source} lacks the {branch} branch, which this router needs.{has} {remedy}")
 
 
 def _from_arrays(path: Path, needed: list[str]) -> dict[str, Any]:
@@ -78,7 +91,7 @@ class Wanted:
         return "text" in self.branches or "length" in self.branches
 
 
-class _TableArguments:
+class TableArguments:
     """Columns are those that the user names, or else those that the pair was imported from, or else the usual ones."""
 
     def __init__(self, log: Log, wanted: Wanted, named: Columns) -> None:
@@ -162,4 +175,4 @@ def read_new_inputs(
     log = stacked(
         read_logs([path], settings, [name for names in (*wanted.recorded.values(), *named.values()) for name in names])
     )
-    return _TableArguments(log, wanted, named).read(), log
+    return TableArguments(log, wanted, named).read(), log

@@ -86,7 +86,7 @@ def _common_rows(small: _Keyed, large: _Keyed, rejects: Rejects) -> list[np.ndar
     return [rows, other[rows]]
 
 
-def _all_rows(logs: Sequence[_Keyed], rejects: Rejects) -> list[np.ndarray]:
+def _all_rows(logs: Sequence[_Keyed], rejects: Rejects, *, sparse: bool) -> list[np.ndarray]:
     """A pool keeps every input, in the order in which they first stand."""
     usable = [keyed.usable(rejects) for keyed in logs]
     ids = np.concatenate([keyed.ids[good] for keyed, good in zip(logs, usable, strict=True)])
@@ -99,7 +99,7 @@ def _all_rows(logs: Sequence[_Keyed], rejects: Rejects) -> list[np.ndarray]:
     rows = [keyed.rows_of(ids, good) for keyed, good in zip(logs, usable, strict=True)]
     shared = np.sum([own != BLANK for own in rows], axis=0) > 1
     for keyed, own in zip(logs, rows, strict=True):
-        if not shared[own != BLANK].any():
+        if not (sparse or shared[own != BLANK].any()):
             raise InputError(f"{keyed.log.table.source} has no {keyed.column!r} in common with the other models' rows.")
     return rows
 
@@ -131,7 +131,7 @@ def _one_table(models: list[ModelLog], settings: ImportSettings) -> LongTable:
     return LongTable(models, [table] * len(models), table, ids, column, np.arange(len(table)), len(table), rejects)
 
 
-def _several_tables(models: list[ModelLog], settings: ImportSettings) -> LongTable:
+def _several_tables(models: list[ModelLog], settings: ImportSettings, *, sparse: bool) -> LongTable:
     rejects = Rejects(settings.drop_bad_rows)
     logs = list({id(model.log): model.log for model in models}.values())
     first, *others = keyed = [_Keyed.required(log, settings.id) for log in logs]
@@ -141,7 +141,7 @@ def _several_tables(models: list[ModelLog], settings: ImportSettings) -> LongTab
         if repeats:
             first.log.notes.append(f"{repeats:,} rows repeat an id, for every model alike. Each counts as an input.")
     else:
-        rows = _all_rows(keyed, rejects) if settings.pool else _common_rows(first, others[0], rejects)
+        rows = _all_rows(keyed, rejects, sparse=sparse) if settings.pool else _common_rows(first, others[0], rejects)
     tables = {id(log): log.table.take(own) for log, own in zip(logs, rows, strict=True)}
     own, ids = _first_rows(keyed, rows)
     long = LongTable(
@@ -193,10 +193,20 @@ def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
         _drop_other_inputs(long, long.own, differs, column, log)
 
 
-def join(models: list[ModelLog], inputs: Log | None, requests: Sequence[Log], settings: ImportSettings) -> LongTable:
-    """`inputs` is the file of `--inputs`, and `requests` are logs that their adapter found to hold only inputs."""
+def join(
+    models: list[ModelLog],
+    inputs: Log | None,
+    requests: Sequence[Log],
+    settings: ImportSettings,
+    *,
+    sparse: bool = False,
+) -> LongTable:
+    """`inputs` is the file of `--inputs`, and `requests` are logs that their adapter found to hold only inputs.
+
+    In a `sparse` log, a model need share no input with the others.
+    """
     is_one_table = all(model.log is models[0].log for model in models)
-    long = _one_table(models, settings) if is_one_table else _several_tables(models, settings)
+    long = _one_table(models, settings) if is_one_table else _several_tables(models, settings, sparse=sparse)
     if inputs:
         _add_inputs(long, inputs, settings)
     if requests:

@@ -101,7 +101,8 @@ class PoolResults(Results):
             long.notes.append("The costs have no unit; --cost-unit USD names one.")
 
     def understood(self) -> dict[str, list[str]]:
-        return {"label": self.labels}
+        named = self.settings.model_column
+        return {"label": self.labels, "model": [named] if named else []}
 
     def described(self, about: Description, splits: Mapping[str, SplitData], outside_test: np.ndarray) -> Description:
         about = replace(about, warnings=about.warnings + feature_warnings(splits["train"]))

@@ -23,6 +23,7 @@ class Placed:
     groups: np.ndarray | None  # the id that stands for each row's duplicates or group, if any row has some
     input_keys: np.ndarray
     splits: np.ndarray  # positions in `SPLITS`
+    times: np.ndarray | None
 
 
 def drop_unplaceable(long: LongTable, settings: ImportSettings) -> None:
@@ -30,10 +31,15 @@ def drop_unplaceable(long: LongTable, settings: ImportSettings) -> None:
         long.drop(long.holder(column), long.texts(column) == "", column, "cannot place its row in a split")
 
 
-def _splits(long: LongTable, units: splitting.Units, strata: list[np.ndarray], settings: ImportSettings) -> np.ndarray:
+def _splits(
+    long: LongTable,
+    units: splitting.Units,
+    strata: list[np.ndarray],
+    times: np.ndarray | None,
+    settings: ImportSettings,
+) -> np.ndarray:
     shares = settings.fractions, settings.calibration
-    if settings.time:
-        times = read_times(long.holder(settings.time), settings.time)
+    if times is not None:
         splits = splitting.time_splits(units, times, *shares)
         in_test = splits == splitting.TEST
         late = int((times[~in_test] > times[in_test].min(initial=np.inf)).sum())
@@ -90,7 +96,8 @@ def place(
         ids, strata = identity.former_ids(outcomes), [former_states, *strata]
     id_hashes = seeded_hashes(ids, 0)
     units = splitting.Units.of(id_hashes, [link for link in (inputs, long.ids, *groups) if link is not None])
-    splits = _splits(long, units, strata, settings)
+    times = read_times(long.holder(settings.time), settings.time) if settings.time else None
+    splits = _splits(long, units, strata, times, settings)
     _require_every_split(splits, units, settings)
     leaders = ids[units.leaders][units.of_row] if units.sizes.max() > 1 else None
-    return Placed(ids, leaders, id_hashes if inputs is None else inputs, splits)
+    return Placed(ids, leaders, id_hashes if inputs is None else inputs, splits, times)

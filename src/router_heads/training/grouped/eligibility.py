@@ -54,6 +54,8 @@ def what_groups_lack(job: Job, loggers: Sequence[Component]) -> list[str]:
     """Nothing, if the fit can train in a group."""
     fit = job.fit
     reasons = [] if fit.trainer.grouped else ["trainer.grouped=false"]
+    if job.objective.kind.routes_a_pool:
+        return ["an output for each model"]
     for section in (fit.head, fit.optimizer):
         if section.target:
             reasons.append(f"{section.key}={section.target.rpartition('.')[2]}")

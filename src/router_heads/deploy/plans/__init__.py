@@ -1,0 +1,1 @@
+"""Runs an exported plan over several models."""

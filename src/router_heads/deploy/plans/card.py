@@ -1,0 +1,59 @@
+"""The card of a pool's plans: what the one in force does, what it needs, and what was measured."""
+
+from router_heads.deploy.card import TITLE
+from router_heads.deploy.plans.document import Option, PlanFigures, PlansDocument
+from router_heads.storage.text import amount, markdown_text
+
+OUT_OF_FOLD, TEST = "out_of_fold", "test"
+_WHERE = {OUT_OF_FOLD: "Out of fold", TEST: "On test"}
+
+
+def _figures(found: PlanFigures, unit: str | None) -> str:
+    words = f"{100 * found.difference:+z.1f} points"
+    if found.cost is not None:
+        words += f", {amount(1000 * found.cost)} {unit or 'calls to the reference'} per 1,000 inputs"
+    if found.saving is not None:
+        words += f", a saving of {found.saving:z.0%}"
+    return words
+
+
+def _tolerance(option: Option) -> str:
+    return "" if option.within is None else f", chosen to lose at most {option.within:g} of 100 points"
+
+
+def plans_card_lines(document: PlansDocument) -> list[str]:
+    about, option = document.about, document.option
+    lines = [
+        f"{option.plan.words}.",
+        f"It is a plan for the pool {about.pool}{_tolerance(option)}. The reference is {about.reference}.",
+        f"It needs {document.needs.words}.",
+    ]
+    for model, roles in document.needs.answers.items():
+        if "logprob" in roles:
+            lines.append(f"The log-probability of {model} must be of the log's kind: {about.models[model].logprob}.")
+    for branch, identity in document.encoders.items():
+        if branch in document.inputs:
+            held = ", which the router holds as ONNX" if branch in (document.held_encoders or {}) else ""
+            lines.append(f"Where a plan reads {branch} features, they come from {identity['name']}{held}.")
+    lines += [f"{_WHERE[name]}: {_figures(found, about.cost_unit)}." for name, found in option.measured.items()]
+    if OUT_OF_FOLD in option.measured:
+        lines.append("The plan was chosen out of fold, so its figures there are optimistic.")
+    if document.guarantee:
+        lines.append(
+            f"Guarantee: {document.guarantee.statement}, from {document.guarantee.rows:,} calibration rows. It assumes "
+            "that new inputs are drawn like those rows, and another tolerance voids it."
+        )
+    if document.raw_check:
+        check = document.raw_check
+        lines.append(f"From raw inputs, the held encoder changes the calls of {check.changed} of {check.rows} rows.")
+    return lines + [f"Warning: {warning}" for warning in about.warnings]
+
+
+def plans_card_text(document: PlansDocument) -> str:
+    table = ["| Within | Plan | Measured |", "| ---: | --- | --- |"]
+    for option in document.options:
+        where = TEST if TEST in option.measured else OUT_OF_FOLD
+        measured = f"{_WHERE[where]}: {_figures(option.measured[where], document.about.cost_unit)}"
+        table.append(f"| {option.within:g} | {markdown_text(option.plan.words)} | {markdown_text(measured)} |")
+    facts = [f"- {markdown_text(line)}" for line in plans_card_lines(document)]
+    return "\n".join([TITLE, "", *facts, "", "The plan of each tolerance, in points:", "", *table, ""])

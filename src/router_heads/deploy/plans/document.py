@@ -1,0 +1,120 @@
+"""All that a deployment knows about a pool's plans, as `router.json` holds it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from router_heads.deploy.document import Claim, Reads
+from router_heads.deploy.plans.heads import Heads, branches_behind
+from router_heads.deploy.plans.known import LotSource
+from router_heads.deploy.plans.predictor import Predictor
+from router_heads.errors import unknown
+from router_heads.features.encoders.portable import PortableForm
+from router_heads.features.featuriser import FeatureForm
+from router_heads.protocol.plan import Plan
+from router_heads.storage.typed import optional
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    cost: float | None  # the mean of a call
+    logprob: str | None  # which kind the plans were fitted on
+    columns: dict[str, str]  # by role, the log's
+
+
+@dataclass(frozen=True)
+class AboutPool:
+    pool: str
+    reference: str
+    models: dict[str, ModelFacts]
+    cost_unit: str | None  # None if the pool has no costs
+    columns: dict[str, list[str]]  # by role, those that the pool was imported from
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class PlanFigures:
+    difference: float  # its quality minus the reference's
+    cost: float | None
+    saving: float | None
+
+
+@dataclass(frozen=True)
+class Option:
+    """The plan of one tolerance."""
+
+    within: float | None  # in points; None for the reference alone, which a guarantee may fall back on
+    plan: Plan
+    overhead: float  # what its own encoder and heads cost an input
+    last_share: float  # of the inputs that its last model should answer
+    measured: dict[str, PlanFigures]  # out of fold, and on test once that is open
+
+
+@dataclass(frozen=True)
+class RawCheck:
+    """Decisions from raw inputs through the held encoders, beside those from the stored features."""
+
+    rows: int
+    changed: int  # under any of the plans
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a plan must be given."""
+
+    inputs: list[str]  # arguments of `decide`, or ready-made branches
+    answers: dict[str, list[str]]  # for each model whose answer it reads, which parts
+
+    @property
+    def words(self) -> str:
+        parts = [f"the input's {' and '.join(self.inputs)}"] if self.inputs else []
+        for roles in dict.fromkeys(map(tuple, self.answers.values())):
+            models = [model for model, own in self.answers.items() if tuple(own) == roles]
+            parts.append(f"the {' and '.join(roles)} of {' and '.join(models)}")
+        return "; ".join(parts) or "nothing"
+
+
+def needs_of(plan: Plan, predictor: Predictor, heads: Heads | None, lot: LotSource | None) -> Needs:
+    branches = branches_behind(predictor.sources(plan), heads)
+    if plan.draws_lots and lot:
+        branches.add(lot.branch)
+    inputs = sorted({"text" if branch == "length" else branch for branch in branches})
+    answers = {model: predictor.answers[model].reads if plan.stages else ["answer"] for model in plan.answers_read}
+    return Needs(inputs, answers)
+
+
+@dataclass(frozen=True)
+class PlansDocument:
+    about: AboutPool
+    option: Option  # the one in force
+    options: list[Option]
+    guarantee: Claim | None
+    reference_rows: int
+    inputs: dict[str, int]  # each branch's width
+    encoders: dict[str, dict[str, Any]]
+    recipes: dict[str, Any]
+    categories: list[str]
+    lot: LotSource | None
+    heads: Heads | None
+    predictor: Predictor
+    held_encoders: dict[str, PortableForm] | None = optional()  # by modality
+    raw_check: RawCheck | None = optional()
+    drift: dict[str, Any] | None = optional()  # the monitor's own state
+
+    @property
+    def form(self) -> FeatureForm:
+        return FeatureForm(self.encoders, self.recipes, self.categories)
+
+    @property
+    def reads(self) -> Reads:
+        return Reads(self.inputs, self.form, list(self.about.columns))
+
+    @property
+    def needs(self) -> Needs:
+        return needs_of(self.option.plan, self.predictor, self.heads, self.lot)
+
+    def at(self, within: float) -> "PlansDocument":
+        """With another tolerance in force, and so with no guarantee."""
+        for option in self.options:
+            if option.within == within:
+                return replace(self, option=option, guarantee=None, drift=None)
+        raise unknown("tolerance", within, [f"{option.within:g}" for option in self.options])

@@ -1,0 +1,113 @@
+"""From what a caller passes to what the deciding step knows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.graph import Graph
+from router_heads.deploy.inputs import Inputs, MissingBranchError
+from router_heads.deploy.plans.document import PlansDocument
+from router_heads.deploy.plans.heads import branches_behind
+from router_heads.deploy.plans.known import HEADS, LOT, Columns, lots_of
+from router_heads.errors import InputError
+from router_heads.features.catalog import ARGUMENTS
+from router_heads.features.featuriser import is_single
+from router_heads.features.kinds.answer import Answer
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.image import Image
+from router_heads.features.kinds.text import Text
+from router_heads.features.messages import is_chat
+
+Features = Mapping[str, Any] | None
+
+
+def _count(features: Features, raw: Mapping[str, Any]) -> tuple[int, bool]:
+    """How many inputs a caller means where the plan reads none of them, and whether that is one and no batch."""
+    for name, value in raw.items():
+        is_one = not isinstance(value, list) if name == "image" else is_chat(value) or is_single(name, value)
+        if not is_one:
+            return len(value), False
+    shapes = [np.shape(array) for array in (features or {}).values() if np.ndim(array) > 1]
+    return (shapes[0][0], False) if shapes else (1, True)
+
+
+class PlanInputs:
+    """For the plan in force."""
+
+    def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
+        self.document, self.graph, self.encoders = document, graph, encoders
+        plan, self._lot = document.option.plan, document.lot
+        sources = document.predictor.sources(plan)
+        self._reads_heads = HEADS in sources
+        self._branches = branches_behind(sources, document.heads)
+        if not plan.draws_lots:
+            self._lot = None
+        self._makers: dict[frozenset[str], Inputs] = {}
+
+    def _arrays(self, branches: set[str], features: Features, raw: Mapping[str, Any]) -> tuple[Columns, bool]:
+        key, document = frozenset(branches), self.document
+        if key not in self._makers:
+            widths = {name: width for name, width in document.inputs.items() if name in branches}
+            self._makers[key] = Inputs(replace(document.reads, widths=widths), self.encoders)
+        return self._makers[key].arrays(features, raw)
+
+    def _raw_lots(self, branch: str, raw: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
+        form = self.document.form
+        if branch not in raw:
+            raise MissingBranchError(branch, (branch,))
+        if branch == "text":
+            reader = Chat.restore(form, self.encoders) or Text.restore(form, self.encoders)
+            assert reader
+            batch, single = reader.as_batch(raw)
+            return lots_of(reader.texts(batch)), single
+        from router_heads.features.encoders.images import image_key, open_image
+
+        batch, single = Image.restore(form, self.encoders).as_batch(raw)
+        return lots_of([image_key(open_image(images[0])) for images in batch["image"]]), single
+
+    def read(self, features: Features, raw: Mapping[str, Any], batch: int | None = None) -> tuple[Columns, bool]:
+        """What is known before any call, and whether the caller passed one input and not a batch.
+
+        `batch` is the number of inputs where something else tells it, for a plan that reads nothing of them.
+        """
+        strange = raw.keys() - (ARGUMENTS - set(Answer.arguments))
+        if strange:
+            raise TypeError(f"A plan takes no argument {min(strange)!r}. Answers go in answers={{model: ...}}.")
+        raw, lot = {name: value for name, value in raw.items() if value is not None}, self._lot
+        branches = set(self._branches)
+        if lot and not lot.is_raw:
+            branches.add(lot.branch)
+        inputs: dict[str, np.ndarray] = {}
+        if branches:
+            arrays, single = self._arrays(branches, features, raw)
+            inputs |= arrays
+            count = len(next(iter(arrays.values())))
+        else:
+            count, single = _count(features, raw) if batch is None else (batch, False)
+        if self._reads_heads and self.document.heads and self.graph:
+            inputs[HEADS] = self.document.heads.outputs_for(self.graph, inputs)
+        if lot is None:
+            return inputs | {LOT: np.zeros(count)}, single
+        lots = self._raw_lots(lot.branch, raw)[0] if lot.is_raw else lots_of(inputs[lot.branch])
+        if len(lots) != count:
+            raise InputError(f"{lot.branch}= has {len(lots)} inputs, and the other arguments have {count}.")
+        return inputs | {LOT: lots}, single
+
+    def answer(self, model: str, given: Any, count: int, *, single: bool) -> Columns:
+        """`given` is the answer's text, or a dict with its parts and anything else. In a batch, each is a list."""
+        parts = given if isinstance(given, Mapping) else {"answer": given}
+        columns = {}
+        for role in self.document.needs.answers[model]:
+            if role not in parts:
+                raise InputError(
+                    f"This plan reads the {role} of {model}. Give its answer as a dict with that key; "
+                    f"`auto --without {role}` finds a plan that does without."
+                )
+            values = [parts[role]] if single else parts[role]
+            if is_single(role, values) or len(values) != count:
+                raise InputError(f"The {role} of {model} must be a list with a value for each of the {count} inputs.")
+            columns[role] = np.fromiter(values, dtype=object, count=count)
+        return columns

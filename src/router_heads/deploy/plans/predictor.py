@@ -1,0 +1,122 @@
+"""Predicts each model's quality and cost from what is known so far.
+
+Wide inputs, such as a text's vector or an answer's words, are first reduced to a few signals. A logistic regression
+for each stage then weighs those with the answers' measures and their agreement.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from router_heads.deploy.plans.known import Known
+from router_heads.features.agreement import agree, final_answers
+from router_heads.features.kinds.answer import Answer, answer_texts
+from router_heads.features.rows import whole
+from router_heads.protocol.plan import Plan
+
+_LEAST_RELATIVE_COST = 0.1
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One number, read off a branch of the input or off a block of a model's answer."""
+
+    source: str
+    model: str | None
+    weights: list[float]
+    offset: float
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return np.array(self.weights)
+
+    def of(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(features @ self._weights + self.offset)
+
+
+@dataclass(frozen=True)
+class Stage:
+    called: list[str]
+    signals: list[str]
+    weights: dict[str, list[float]]  # for each model that it predicts, those of `stage_columns` and then the bias
+
+
+@dataclass(frozen=True)
+class CostLine:
+    """A call's cost as a line in the input's characters. Without a slope, the length is not needed."""
+
+    mean: float
+    slope: float = 0.0
+    mean_characters: float = 0.0
+
+    def relative(self, known: Known) -> np.ndarray:
+        """As a multiple of the mean."""
+        if not self.slope:
+            return np.ones(len(known))
+        characters = np.expm1(known.inputs["length"][:, 0].astype(np.float64))
+        return np.maximum(1 + self.slope * (characters - self.mean_characters), _LEAST_RELATIVE_COST)
+
+
+def stage_columns(measures: Sequence[np.ndarray], same: np.ndarray | None, signals: Sequence[np.ndarray]) -> np.ndarray:
+    """`same` tells where two answers agree. Their measures mean something else there, so they stand twice."""
+    columns = list(measures)
+    if same is not None:
+        columns += [same, *(own * same[:, None] for own in measures)]
+    return np.column_stack([*columns, *signals]).astype(np.float64)
+
+
+def logistic(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.asarray(0.5 + 0.5 * np.tanh((columns @ weights[:-1] + weights[-1]) / 2))
+
+
+def answers_agree(known: Known) -> np.ndarray:
+    return agree(*(final_answers(answer_texts(list(own["answer"]))) for own in known.answers.values()))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    answers: dict[str, Answer]  # each model's featuriser
+    signals: dict[str, Signal]
+    stages: list[Stage]
+    costs: dict[str, CostLine]
+
+    def stage(self, called: Sequence[str]) -> Stage:
+        return next(stage for stage in self.stages if stage.called == list(called))
+
+    def _signals(self, stage: Stage, known: Known) -> list[np.ndarray]:
+        signals = [self.signals[name] for name in stage.signals]
+        sources: dict[str | None, Mapping[str, np.ndarray]] = {None: known.inputs}
+        for model in {signal.model for signal in signals if signal.model is not None}:
+            branch = whole(self.answers[model].transform(known.answers[model])["answer"])
+            sources[model] = {name: branch[:, columns] for name, columns in self.answers[model].blocks.items()}
+        return [signal.of(sources[signal.model][signal.source]) for signal in signals]
+
+    def qualities(self, known: Known) -> dict[str, np.ndarray]:
+        stage = self.stage(known.called)
+        measures = [self.answers[model].measures(own) for model, own in known.answers.items()]
+        same = None
+        if len(measures) == 2 and all("answer" in self.answers[model].reads for model in known.called):
+            same = answers_agree(known)
+        columns = stage_columns(measures, same, self._signals(stage, known))
+        return {model: logistic(columns, np.array(weights)) for model, weights in stage.weights.items()}
+
+    def sources(self, plan: Plan) -> set[str]:
+        """What the plan's predictions read of the input."""
+        signals = [self.signals[name] for called in plan.stages for name in self.stage(called).signals]
+        found = {signal.source for signal in signals if signal.model is None}
+        if plan.stages and any(self.costs[model].slope for model in plan.models):
+            found.add("length")
+        return found
+
+    def for_plans(self, plans: Iterable[Plan]) -> "Predictor":
+        """With only what these plans use."""
+        wanted = [called for plan in plans for called in plan.stages]
+        stages = [stage for stage in self.stages if stage.called in wanted]
+        return Predictor(
+            {model: self.answers[model] for stage in stages for model in stage.called},
+            {name: self.signals[name] for stage in stages for name in stage.signals},
+            stages,
+            self.costs,
+        )

@@ -1,0 +1,163 @@
+"""An exported plan over a pool's models."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.folder import read_encoders, read_plans, write_plans
+from router_heads.deploy.graph import Graph
+from router_heads.deploy.plans.deciding import DONE, Ask, Paths, next_calls, replay
+from router_heads.deploy.plans.document import PlansDocument
+from router_heads.deploy.plans.inputs import Features, PlanInputs
+from router_heads.deploy.plans.known import Known
+from router_heads.errors import InputError, listing
+from router_heads.features.featuriser import is_single
+from router_heads.features.kinds.answer import Answer
+from router_heads.protocol.drift import Drift, DriftMonitor, expected_range
+from router_heads.storage.documents import plain
+from router_heads.storage.typed import as_json
+
+
+class Step(NamedTuple):
+    """What to do next: three values for one input, and three arrays for a batch."""
+
+    model: Any
+    call: Any  # true: call the model. False: it has answered, and that answer stands.
+    final: Any  # whether this model's answer is the one to use, whatever it is
+
+
+class Reply(NamedTuple):
+    value: Any  # what `ask` returned for the model whose answer is used
+    model: str
+    called: list[str]
+
+
+def _batch_size(answers: Mapping[str, Any]) -> int | None:
+    """None unless the answers are those of a batch."""
+    for given in answers.values():
+        parts = given if isinstance(given, Mapping) else {"answer": given}
+        for role in parts.keys() & set(Answer.arguments):
+            if not is_single(role, parts[role]):
+                return len(parts[role])
+    return None
+
+
+def card_of(document: PlansDocument) -> dict[str, Any]:
+    card = as_json(replace(document, drift=None))
+    del card["predictor"]
+    return dict(plain(card | {"plan": document.option.plan.words, "needs": as_json(document.needs)}))
+
+
+class PlanRouter:
+    """It decides each input alone. `Router.load` gives one for a folder that holds plans."""
+
+    def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
+        self.document = replace(document, drift=None)
+        self._plan, self._predictor = document.option.plan, document.predictor
+        self._inputs = PlanInputs(self.document, graph, encoders)
+        self._monitor = DriftMonitor(*expected_range(document.option.last_share, document.reference_rows))
+        self._monitor.restore(document.drift or {})
+        self._lock = threading.Lock()
+
+    @classmethod
+    def load(
+        cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1
+    ) -> "PlanRouter":
+        document, graph = read_plans(Path(folder))
+        held = read_encoders(Path(folder), document.held_encoders, threads)
+        encoders = RecordedEncoders(document.reads, held, encoder, image_encoder)
+        return cls(document, None if graph is None else Graph(graph, threads), encoders)
+
+    @cached_property
+    def card(self) -> dict[str, Any]:
+        """The plan in force in words, what it `needs`, and every tolerance's plan with its measured figures."""
+        return card_of(self.document)
+
+    @property
+    def guarantee(self) -> str | None:
+        return self.document.guarantee.statement if self.document.guarantee else None
+
+    def _with_drift(self) -> PlansDocument:
+        with self._lock:
+            return replace(self.document, drift=self._monitor.state() or None)
+
+    def __reduce__(self) -> tuple[type, tuple[PlansDocument, Graph | None, RecordedEncoders]]:
+        return type(self), (self._with_drift(), self._inputs.graph, self._inputs.encoders)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the router with what `drift` has seen, so that a loaded one goes on from there."""
+        graph, held = self._inputs.graph, self._inputs.encoders.held
+        write_plans(Path(folder), self._with_drift(), graph.content if graph else None, held.values())
+
+    def with_tolerance(self, within: float) -> "PlanRouter":
+        """The plan of another exported tolerance, in points. It has no guarantee."""
+        return PlanRouter(self.document.at(within), self._inputs.graph, self._inputs.encoders)
+
+    def drift(self) -> Drift:
+        """Whether the share of inputs that the plan's last model answers has left its expected range."""
+        with self._lock:
+            return self._monitor.status()
+
+    def _observe(self, answered_by: np.ndarray) -> None:
+        with self._lock:
+            self._monitor.observe(answered_by == len(self._plan.models) - 1)
+
+    def _step(self, known: Known) -> Step:
+        calls = next_calls(self._plan, self._predictor, known)
+        call = calls != DONE
+        positions = np.where(call, calls, len(known.called) - 1)
+        models = np.array(self._plan.models, dtype=object)[positions]
+        final = ~call | (positions >= len(self._plan.answers_read))
+        self._observe(positions[final])
+        return Step(models, call, final)
+
+    def decide(self, features: Features = None, *, answers: Mapping[str, Any] | None = None, **inputs: Any) -> Step:
+        """The next step for one input or a batch.
+
+        Args:
+            features: Ready-made branches, as `{branch: array}`.
+            answers: By model, those so far: each a text, or a dict of `answer`, `logprob` and `finish_reason`. In a
+                batch each of those is a list, and all inputs have been put to the same models.
+            inputs: `text`, `image` and `category`, as for `Router.decide`.
+        """
+        answers, read = answers or {}, self._plan.answers_read
+        if not isinstance(answers, Mapping):
+            raise InputError(f"answers= takes a dict by model; got a {type(answers).__name__}.")
+        finals = [model for model in self._plan.models[len(read) :] if model in answers]
+        if finals and _batch_size(answers) is None:
+            return Step(finals[-1], False, True)
+        if answers.keys() != set(read[: len(answers)]):
+            raise InputError(f"answers= has {listing(answers)}. This plan reads, in this order: {listing(read)}.")
+        columns, single = self._inputs.read(features, inputs, _batch_size(answers))
+        known = Known(columns)
+        for model in read[: len(answers)]:
+            known = known.with_answers(model, self._inputs.answer(model, answers[model], len(known), single=single))
+        step = self._step(known)
+        return Step(step.model[0], bool(step.call[0]), bool(step.final[0])) if single else step
+
+    def run(self, ask: Callable[[str], Any], features: Features = None, **inputs: Any) -> Reply:
+        """Take one input through the plan. `ask(model)` calls a model, and returns its answer as `decide` takes it."""
+        columns, single = self._inputs.read(features, inputs)
+        if not single:
+            raise InputError("run takes one input at a time. For a batch, use decide.")
+        known, values = Known(columns), dict[str, Any]()
+        while True:
+            model, call, final = (part[0] for part in self._step(known))
+            if call:
+                values[model] = ask(model)
+            if final:
+                return Reply(values[model], model, list(values))
+            known = known.with_answers(model, self._inputs.answer(model, values[model], 1, single=True))
+
+    def replay(self, ask: Ask, count: int | None, features: Features = None, **inputs: Any) -> Paths:
+        """For `route`, which takes the answers from its file. `count` is the number of inputs there, if it is known."""
+        columns = self._inputs.read(features, inputs, count)[0]
+        paths = replay(self._plan, self._predictor, columns, ask)
+        self._observe(paths.answered_by)
+        return paths

@@ -1,0 +1,123 @@
+"""A pool's chosen plans as all that a deployment knows."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from router_heads.deploy.document import Claim
+from router_heads.deploy.plans.card import OUT_OF_FOLD, TEST
+from router_heads.deploy.plans.document import AboutPool, ModelFacts, Option, PlanFigures, PlansDocument, RawCheck
+from router_heads.deploy.plans.known import HEADS
+from router_heads.errors import InputError
+from router_heads.evaluation.plan_results import Tested
+from router_heads.export.calibration import independent_rows
+from router_heads.export.holding import HeldEncoders
+from router_heads.pairs.pool import Pool
+from router_heads.pairs.raw_inputs import NoRawInputsError
+from router_heads.plans.choice import Chosen, PlanChoice, StoredChoice
+from router_heads.plans.pricing import PRICED, UNPRICED
+from router_heads.plans.replaying import Replayer
+from router_heads.protocol.cost import saving
+from router_heads.protocol.guarantees import PLAN_CLAIMS, Guarantee
+from router_heads.protocol.plan import SINGLE, Plan
+
+CHECKED_ROWS = 100
+MOST_CHANGED = 0.05  # of the checked rows; more is no round-off
+
+
+def read_branches(choice: PlanChoice) -> set[str]:
+    """Those that any of the chosen plans reads as features."""
+    branches = {branch for chosen in choice.chosen for branch in choice.branches(chosen.plan)}
+    if choice.lot and not choice.lot.is_raw:
+        branches.add(choice.lot.branch)
+    return branches
+
+
+def _option(choice: PlanChoice, chosen: Chosen, tested: Tested | None) -> Option:
+    cost = None if choice.pricing.kind == UNPRICED else chosen.cost
+    reference = choice.singles[choice.reference].cost
+    measured = {
+        OUT_OF_FOLD: PlanFigures(chosen.difference, cost, saving(chosen.cost, reference) if reference else None)
+    }
+    if tested:
+        measured[TEST] = PlanFigures(tested.difference.value, tested.test_cost, tested.saving)
+    return Option(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured)
+
+
+def plans_document(pool: Pool, choice: PlanChoice, tested: list[Tested], held: HeldEncoders) -> PlansDocument:
+    """`tested` is empty while test is sealed."""
+    on_test = {own.within: own for own in tested}
+    options = [_option(choice, chosen, on_test.get(chosen.within)) for chosen in choice.chosen]
+    predictor = choice.predictor.for_plans(option.plan for option in options)
+    branches = read_branches(choice)
+    about = AboutPool(
+        pool=pool.name,
+        reference=choice.reference,
+        models={model.name: ModelFacts(model.cost, model.logprob, model.read_from) for model in pool.models},
+        cost_unit=choice.pricing.unit if choice.pricing.kind == PRICED else None,
+        columns=pool.about.source.columns or {},
+        warnings=choice.warnings + held.warnings,
+    )
+    return PlansDocument(
+        about=about,
+        option=next(option for option in options if option.within == choice.settings.within),
+        options=options,
+        guarantee=None,
+        reference_rows=choice.units,
+        inputs={name: width for name, width in (pool.branches | pool.derived_branches).items() if name in branches},
+        encoders=pool.about.encoders,
+        recipes=pool.about.recipes,
+        categories=pool.categories if "category" in branches else [],
+        lot=choice.lot,
+        heads=choice.heads if any(signal.source == HEADS for signal in predictor.signals.values()) else None,
+        predictor=predictor,
+        held_encoders={modality: encoder.form for modality, encoder in held.encoders.items()} or None,
+    )
+
+
+def checked_from_raw(document: PlansDocument, pool: Pool, stored: StoredChoice, held: HeldEncoders) -> PlansDocument:
+    """Counts the validation rows that the held encoders send another way than the stored features do."""
+    if not held.encoders:
+        return document
+    rows = Replayer.of_split(stored, pool, pool.validation).rows
+    rows = rows.take(np.arange(min(len(rows), CHECKED_ROWS)))  # they are stored in hash order
+    try:
+        served = replace(rows, inputs={**rows.inputs, **held.features(pool.validation, rows.positions)})
+    except NoRawInputsError as error:
+        warnings = [*document.about.warnings, f"The held encoder was checked on built-in inputs only. {error}"]
+        return replace(document, about=replace(document.about, warnings=warnings))
+    ours, theirs = Replayer(stored, served), Replayer(stored, rows)
+    changed = np.zeros(len(rows), dtype=bool)
+    for option in document.options:
+        changed |= (ours(option.plan).paths.called != theirs(option.plan).paths.called).any(axis=1)
+    if changed.mean() > MOST_CHANGED:
+        raise InputError(
+            f"From raw inputs, the exported encoder changes the calls of {changed.sum()} of {len(rows)} validation "
+            "rows, so it does not do what the pool's encoder did. Export with --no-encoder."
+        )
+    return replace(document, raw_check=RawCheck(len(rows), int(changed.sum())))
+
+
+def guaranteed(document: PlansDocument, pool: Pool, stored: StoredChoice, guarantee: Guarantee) -> PlansDocument:
+    """Learn-then-Test over the tolerances, from the safe end up to the first that fails."""
+    independent, reference = independent_rows(pool), document.about.reference
+    replayer = Replayer.of_split(stored, pool, pool.calibration)
+    rows = np.isin(replayer.rows.positions, independent)
+    guarantee.require_rows(int(rows.sum()))
+    passed, ladder = None, document.options[::-1]
+    if guarantee.kind != "calls":
+        passed, ladder = Option(None, Plan(SINGLE, [reference]), 0.0, 1.0, {}), document.options
+    for option in ladder:
+        replayed, models = replayer(option.plan), option.plan.models
+        calls = replayed.paths.called @ np.equal(models, reference)
+        differences = replayed.qualities - replayer.rows.outcome(reference)
+        is_safe = models == [reference] and guarantee.kind != "calls"
+        if not (is_safe or guarantee.holds_for(differences[rows], calls[rows])):
+            break
+        passed = option
+    statement = guarantee.worded(PLAN_CLAIMS)
+    if passed is None:
+        raise InputError(f"Even for the cheapest plan, calibration cannot show that {statement}.")
+    return replace(
+        document, option=passed, guarantee=Claim(**asdict(guarantee), statement=statement, rows=int(rows.sum()))
+    )

@@ -1,0 +1,57 @@
+"""Whether two models gave the same answer, however each of them worded it."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+SHORT_CHARACTERS = 100  # a longer answer is taken for reasoning that ends in its result
+_RESULTS = (
+    re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
+    re.compile(r"^####(?!#) *(?=[-$\d])(.+)", re.MULTILINE),
+    re.compile(r"\banswer(?: is\b[: ]*|\W{0,2}:)\s*(.+?)(?:\.\s|\n|$)", re.IGNORECASE),
+)
+_CHOICE = re.compile(r"\W*([A-J])(?:[).:]\W|[).:]?\W*$)")
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+_WORD = re.compile(rf"{_NUMBER.pattern}|\w+|[+/^<>=]")
+_ARTICLES = {"a", "an", "the"}
+_LISTED = re.compile(r"""\[(['"])(.*)\1\]""", re.DOTALL)  # as Python prints a list of one answer
+
+
+def _result(text: str) -> str:
+    for pattern in _RESULTS:
+        found = pattern.findall(text)
+        if found:
+            return str(found[-1])
+    if len(text) <= SHORT_CHARACTERS or _CHOICE.match(text):
+        return text
+    last_line = text.rpartition("\n")[2]
+    numbers = _NUMBER.findall(last_line)
+    return str(numbers[-1]) if numbers else text
+
+
+def _plain(word: str) -> str:
+    if not _NUMBER.fullmatch(word):
+        return word
+    digits = word.replace(",", "")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def final_answer(text: str) -> str:
+    """Without reasoning, case, punctuation and articles. Of a multiple-choice answer, the letter."""
+    listed = _LISTED.fullmatch(text.strip())
+    result = _result(listed[2].replace("\\n", "\n").strip() if listed else text.strip())
+    choice = _CHOICE.match(result)
+    if choice:
+        return choice[1].casefold()
+    words = [_plain(word) for word in _WORD.findall(result.casefold())]
+    return " ".join([word for word in words if word not in _ARTICLES] or words)
+
+
+def final_answers(texts: Sequence[str]) -> np.ndarray:
+    return np.array([final_answer(text) for text in texts], dtype=object)
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of two models' final answers. An empty answer agrees with none."""
+    return np.asarray((first == second) & (first != ""), dtype=bool)

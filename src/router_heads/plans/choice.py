@@ -1,0 +1,121 @@
+"""The plans that the search chose. They are written down before test is opened, and export ships them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from router_heads.deploy.graph import Graph
+from router_heads.deploy.plans.heads import Heads, branches_behind
+from router_heads.deploy.plans.known import LotSource
+from router_heads.deploy.plans.predictor import Predictor
+from router_heads.pairs.pool import Pool
+from router_heads.plans.pricing import Pricing
+from router_heads.plans.settings import SearchSettings
+from router_heads.protocol.plan import Plan
+from router_heads.runs.study import Study
+from router_heads.storage.atomic import building
+from router_heads.storage.digests import digest, verified
+from router_heads.storage.documents import Format
+from router_heads.storage.typed import as_json
+
+DOCUMENT, GRAPH = "choice.json", "heads.onnx"
+CHOICE_FORMAT = Format("router-heads choice of plans", 1, "Repeat the auto or search command.")
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The plan of one tolerance, with its figures out of fold."""
+
+    within: float
+    plan: Plan
+    margin: float  # in standard errors
+    difference: float  # its quality minus the reference's
+    error: float
+    cost: float
+    last_share: float  # of the inputs that its last model answers
+
+
+@dataclass(frozen=True)
+class Single:
+    """A model alone, on the open rows."""
+
+    quality: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class PlanChoice:
+    pool: str
+    pool_digest: str  # of all that the search read of it
+    runs: list[str]  # the ids of the direct router's runs that it read
+    settings: SearchSettings
+    reference: str
+    pricing: Pricing
+    singles: dict[str, Single]
+    chosen: list[Chosen]  # from the strictest tolerance
+    best_direct: Plan | None  # by predicted quality alone, for `router_gap_closed`
+    candidates: int
+    rows: int
+    units: int  # sets of duplicate inputs, or groups
+    notes: list[str]
+    warnings: list[str]
+    lot: LotSource | None
+    heads: Heads | None
+    predictor: Predictor
+
+    def at(self, within: float) -> Chosen:
+        return next(chosen for chosen in self.chosen if chosen.within == within)
+
+    def branches(self, plan: Plan) -> set[str]:
+        """Those that the plan's predictions read."""
+        return branches_behind(self.predictor.sources(plan), self.heads)
+
+    def overhead(self, plan: Plan) -> float:
+        return self.pricing.overhead(plan, self.branches(plan))
+
+
+@dataclass(frozen=True)
+class InForce:
+    """What each opening of test is logged with."""
+
+    selected: str
+    choice_digest: str
+
+
+@dataclass(frozen=True)
+class StoredChoice:
+    choice: PlanChoice
+    graph: Graph | None  # of the heads
+
+    @property
+    def in_force(self) -> InForce:
+        choice = self.choice
+        return InForce(choice.at(choice.settings.within).plan.words, digest(as_json(choice)))
+
+    def write(self, folder: Path) -> None:
+        with building(folder, replacing=(DOCUMENT, GRAPH)) as private:
+            if self.graph:
+                (private / GRAPH).write_bytes(self.graph.content)
+            CHOICE_FORMAT.write(private / DOCUMENT, self.choice)
+
+    @classmethod
+    def read(cls, folder: Path) -> "StoredChoice":
+        choice = CHOICE_FORMAT.load(folder / DOCUMENT, PlanChoice)
+        if choice.heads is None:
+            return cls(choice, None)
+        return cls(choice, Graph(verified(folder / GRAPH, choice.heads.digest, CHOICE_FORMAT.remedy).read_bytes()))
+
+
+def pool_digest(pool: Pool) -> str:
+    return digest([pool.fingerprint, [(model.name, model.cost) for model in pool.models], pool.about.costs])
+
+
+def pool_folder(study: Study, pool: str) -> Path:
+    return study.folder / "pools" / pool
+
+
+def choice_folder(study: Study, pool: str) -> Path:
+    return pool_folder(study, pool) / "choice"
+
+
+def searched_pools(study: Study) -> list[str]:
+    return sorted(path.parents[1].name for path in study.folder.glob(f"pools/*/choice/{DOCUMENT}"))

@@ -1,0 +1,134 @@
+"""Fits the predictor, and gives each row the predictions of a fit that did not see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from router_heads.deploy.plans.known import HEADS, LOT
+from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, logistic, stage_columns
+from router_heads.features.agreement import agree, final_answers
+from router_heads.features.kinds.answer import ENDING, WORDS, Answer, answer_texts
+from router_heads.features.rows import whole
+from router_heads.pairs.folds import Fold
+from router_heads.plans.rows import PoolRows
+from router_heads.plans.signals import FittedSignal, adds_something, outcome_axes, ridge_signals
+
+PENALTY = 10.0  # of the stages, whose columns are standardised
+LEAST_COST_CORRELATION = 0.3  # with the input's length; below it, the mean cost serves
+Qualities = dict[str, np.ndarray]  # by model
+
+
+@dataclass(frozen=True)
+class Predictions:
+    predictor: Predictor
+    out_of_fold: dict[tuple[str, ...], Qualities]  # by the models that have answered
+    refitted: dict[tuple[str, ...], Qualities]  # by the refitted stages, which spread as new inputs' will
+    finals: dict[str, np.ndarray]  # each model's final answers
+
+
+def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:
+    mean = float(costs.mean())
+    if lengths is None or not np.ptp(lengths) or not np.ptp(costs):
+        return CostLine(mean)
+    characters = np.expm1(lengths[:, 0].astype(np.float64))
+    if np.corrcoef(characters, costs)[0, 1] < LEAST_COST_CORRELATION:
+        return CostLine(mean)
+    return CostLine(mean, float(np.polyfit(characters, costs / mean, 1)[0]), float(characters.mean()))
+
+
+def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """With the bias last. A grade is partly right and partly wrong, and half a row of each keeps the bias finite."""
+    mean, deviation = columns.mean(axis=0), columns.std(axis=0)
+    deviation[deviation < 1e-9] = np.inf
+    standard = np.vstack([(columns - mean) / deviation, np.zeros_like(mean)])
+    right = np.append(outcomes, 0.5)
+    shares = np.concatenate([right, 1 - right])
+    used = np.flatnonzero(shares)
+    model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
+    model.fit(standard[used % len(right)], used < len(right), sample_weight=shares[used])
+    weights = model.coef_[0] / deviation
+    return np.append(weights, model.intercept_[0] - mean @ weights)
+
+
+class _Fitting:
+    def __init__(self, rows: PoolRows, folds: Sequence[Fold]) -> None:
+        self.rows, self.folds = rows, folds
+        self.answers = {model: Answer().fit(own) for model, own in rows.answers.items()}
+        self.measures = {model: self.answers[model].measures(own) for model, own in rows.answers.items()}
+        worded = {model: own["answer"] for model, own in rows.answers.items() if "answer" in own}
+        self.finals = {model: final_answers(answer_texts(list(texts))) for model, texts in worded.items()}
+        self.signals: dict[str, FittedSignal] = {}
+
+    def _offer(self, found: Sequence[FittedSignal]) -> None:
+        for fitted in found:
+            if adds_something(fitted, np.empty((len(self.rows), 0)), self.rows.units):
+                self.signals[f"{fitted.signal.source} {len(self.signals)}"] = fitted
+
+    def read_inputs(self, pool_models: Sequence[str]) -> None:
+        """The heads have an output for each of the `pool_models`."""
+        axes = outcome_axes(self.rows.outcomes)
+        targets = self.rows.outcomes @ axes
+        for branch, features in self.rows.inputs.items():
+            if branch not in (LOT, HEADS):
+                self._offer(ridge_signals(branch, None, features, targets, self.folds))
+        if HEADS in self.rows.inputs:
+            weights = np.zeros((len(pool_models), axes.shape[1]))
+            weights[[pool_models.index(model) for model in self.rows.models]] = axes
+            for own, target in zip(weights.T, targets.T, strict=True):
+                signal = Signal(HEADS, None, own.tolist(), 0.0)
+                self._offer([FittedSignal(signal, signal.of(self.rows.inputs[HEADS]), target)])
+
+    def read_wording(self, model: str) -> None:
+        """An answer's wording may tell whether it is right, and whether the dearer models would be."""
+        at, featuriser = self.rows.models.index(model), self.answers[model]
+        targets = np.column_stack([self.rows.outcomes[:, at], self.rows.outcomes[:, at + 1 :].mean(axis=1)])
+        branch = whole(featuriser.transform(self.rows.answers[model])["answer"])
+        for block in (ENDING, WORDS):
+            self._offer(ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, self.folds))
+
+    def columns(self, called: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+        """With each signal that adds to those before it. The simplest come first, so a plan needs the least."""
+        same = None
+        if len(called) == 2 and set(called) <= self.finals.keys():
+            same = agree(*(self.finals[model] for model in called))
+        columns, kept = np.empty((len(self.rows), 0)), []
+        if called:
+            columns = stage_columns([self.measures[model] for model in called], same, [])
+        for name, fitted in self.signals.items():
+            if fitted.signal.model in (None, *called) and adds_something(fitted, columns, self.rows.units):
+                columns = np.column_stack([columns, fitted.values])
+                kept.append(name)
+        return columns, kept
+
+    def out_of_fold(self, columns: np.ndarray, model: str) -> np.ndarray:
+        predicted, outcomes = np.zeros(len(columns)), self.rows.outcome(model)
+        for fold in self.folds:
+            weights = _logistic_weights(columns[fold.fitted], outcomes[fold.fitted])
+            predicted[fold.held_out] = logistic(columns[fold.held_out], weights)
+        return predicted
+
+
+def fit_predictor(rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[str]) -> Predictions:
+    """`rows.models` go from the cheapest to the dearest, as the calls of a cascade do."""
+    fitting = _Fitting(rows, folds)
+    early = [model for model in rows.models[:-1] if model in rows.answers]
+    for model in early:
+        if model in fitting.finals:
+            fitting.read_wording(model)
+    fitting.read_inputs(pool_models)
+    stages, out_of_fold, refitted = [], {}, {}
+    for called in [(), *combinations(early, 1), *combinations(early, 2)]:
+        columns, signals = fitting.columns(called)
+        if not columns.shape[1]:
+            continue
+        models = rows.models[rows.models.index(called[-1]) :] if called else rows.models
+        weights = {model: _logistic_weights(columns, rows.outcome(model)) for model in models}
+        stages.append(Stage(list(called), signals, {model: own.tolist() for model, own in weights.items()}))
+        out_of_fold[called] = {model: fitting.out_of_fold(columns, model) for model in models}
+        refitted[called] = {model: logistic(columns, own) for model, own in weights.items()}
+    costs = {model: _cost_line(rows.cost(model), rows.inputs.get("length")) for model in rows.models}
+    predictor = Predictor(fitting.answers, {name: own.signal for name, own in fitting.signals.items()}, stages, costs)
+    return Predictions(predictor, out_of_fold, refitted, fitting.finals)

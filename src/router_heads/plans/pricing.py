@@ -1,0 +1,47 @@
+"""What a plan is charged: its calls, and its own encoder and heads."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from router_heads.errors import listing
+from router_heads.pairs.pool import Pool
+from router_heads.plans.rows import PoolRows
+from router_heads.protocol.plan import Plan
+
+PRICED, CALLS, UNPRICED = "priced", "calls", "unpriced"
+_HOW = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
+
+
+@dataclass(frozen=True)
+class Pricing:
+    """Without costs, two models are compared by the calls to the reference, and more by their quality alone."""
+
+    kind: str
+    unit: str | None
+    encoder: float = 0.0
+    head: float = 0.0
+    note: str | None = None
+
+    @classmethod
+    def of(cls, pool: Pool, reference: str) -> "Pricing":
+        lacking = [model.name for model in pool.models if model.cost is None]
+        if not lacking:
+            ((unit, parts),) = pool.about.costs.items()
+            return cls(PRICED, unit, parts["encoder"], parts["head"])
+        cause = "The log has no costs" if len(lacking) == len(pool.models) else f"{listing(lacking)} has no cost"
+        if len(pool.models) == 2:
+            return cls(CALLS, "calls", note=f"{cause}, so plans are compared by their calls to {reference}. {_HOW}")
+        return cls(UNPRICED, None, note=f"{cause}, so the plan is chosen by quality alone, with no saving. {_HOW}")
+
+    def applied(self, rows: PoolRows, reference: str) -> PoolRows:
+        if self.kind == PRICED:
+            return rows
+        is_charged = [self.kind == CALLS and model == reference for model in rows.models]
+        return replace(rows, costs=np.tile(np.array(is_charged, dtype=float), (len(rows), 1)))
+
+    def overhead(self, plan: Plan, branches: Collection[str]) -> float:
+        """For each input. `branches` are those that the plan's predictions read."""
+        encoder = self.encoder if {"text", "image"} & set(branches) else 0.0
+        return encoder + self.head if plan.stages else 0.0

@@ -1,0 +1,45 @@
+"""Takes stored rows through chosen plans, by the step that a deployment drives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from router_heads.deploy.plans.deciding import Paths, replay
+from router_heads.deploy.plans.known import HEADS, take
+from router_heads.errors import InputError
+from router_heads.pairs.pool import Pool
+from router_heads.pairs.stored import Split
+from router_heads.plans.choice import StoredChoice
+from router_heads.plans.rows import PoolRows, read_rows
+from router_heads.protocol.plan import Plan
+
+
+@dataclass(frozen=True)
+class Replayed:
+    paths: Paths
+    qualities: np.ndarray  # (rows,)
+    costs: np.ndarray  # (rows,)
+
+
+class Replayer:
+    """Over the complete rows of one split."""
+
+    def __init__(self, stored: StoredChoice, rows: PoolRows) -> None:
+        self.choice = choice = stored.choice
+        if choice.heads and stored.graph:
+            rows = replace(rows, inputs={**rows.inputs, HEADS: choice.heads.outputs_for(stored.graph, rows.inputs)})
+        self.rows = rows
+
+    @classmethod
+    def of_split(cls, stored: StoredChoice, pool: Pool, split: Split) -> "Replayer":
+        choice = stored.choice
+        rows = read_rows(pool, split, choice.settings.without)
+        if not rows.complete.any():
+            raise InputError(f"No {split.name} row of {pool.name!r} has every model's outcome.")
+        return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.complete)), choice.reference))
+
+    def __call__(self, plan: Plan) -> Replayed:
+        rows, own = self.rows, self.rows.of_models(plan.models)
+        paths = replay(plan, self.choice.predictor, rows.inputs, lambda model, some: take(rows.answers[model], some))
+        qualities = own.outcomes[np.arange(len(rows)), paths.answered_by]
+        return Replayed(paths, qualities, (own.costs * paths.called).sum(axis=1) + self.choice.overhead(plan))

@@ -1,0 +1,115 @@
+"""A split of a pool as arrays, with only the inputs that production will have."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from router_heads.deploy.plans.known import LOT, Columns, LotSource, lots_of, take
+from router_heads.errors import unknown
+from router_heads.features.branches import DERIVED, STORED, known_after
+from router_heads.features.kinds.answer import Answer
+from router_heads.pairs.folds import unit_names
+from router_heads.pairs.pool import Pool
+from router_heads.pairs.stored import Split
+
+INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
+_SIMPLEST_FIRST = ("length", "category")
+_RAW_COLUMNS = {"text": "text", "image": "image_0_key"}
+
+
+@dataclass(frozen=True)
+class PoolRows:
+    models: list[str]
+    outcomes: np.ndarray  # (rows, models)
+    costs: np.ndarray  # (rows, models)
+    inputs: Columns  # by branch, with `LOT`
+    answers: dict[str, Columns]  # of the models that have any
+    units: np.ndarray  # equal for duplicate inputs and within a group
+    positions: np.ndarray  # in the split
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def take(self, rows: np.ndarray) -> "PoolRows":
+        return replace(
+            self,
+            outcomes=self.outcomes[rows],
+            costs=self.costs[rows],
+            inputs=take(self.inputs, rows),
+            answers={model: take(own, rows) for model, own in self.answers.items()},
+            units=np.unique(self.units[rows], return_inverse=True)[1],
+            positions=self.positions[rows],
+        )
+
+    def of_models(self, models: list[str]) -> "PoolRows":
+        columns = [self.models.index(model) for model in models]
+        answers = {model: own for model, own in self.answers.items() if model in models}
+        return replace(
+            self, models=models, outcomes=self.outcomes[:, columns], costs=self.costs[:, columns], answers=answers
+        )
+
+    @property
+    def complete(self) -> np.ndarray:
+        """Flags the rows on which every model has an outcome."""
+        return np.asarray(~np.isnan(self.outcomes).any(axis=1))
+
+    def outcome(self, model: str) -> np.ndarray:
+        return self.outcomes[:, self.models.index(model)]
+
+    def cost(self, model: str) -> np.ndarray:
+        return self.costs[:, self.models.index(model)]
+
+
+def left_out(without: Collection[str]) -> set[str]:
+    """A text's length goes with the text."""
+    for name in without:
+        if name not in INPUTS:
+            raise unknown("input", name, INPUTS)
+    return {*without, "length"} if "text" in without else set(without)
+
+
+def usable_branches(pool: Pool, without: Collection[str]) -> list[str]:
+    present = dict.fromkeys([*(name for name in _SIMPLEST_FIRST if name in pool.derived_branches), *pool.branches])
+    return [name for name in present if name not in left_out(without)]
+
+
+def lot_source(pool: Pool, without: Collection[str]) -> LotSource | None:
+    """The raw text or image, or else a ready-made branch."""
+    stored = [name for name in usable_branches(pool, without) if name in pool.branches]
+    for name, column in _RAW_COLUMNS.items():
+        if name in stored and pool.validation.raw_column(column) is not None:
+            return LotSource(name, is_raw=True)
+    return LotSource(stored[0], is_raw=False) if stored else None
+
+
+def _lots(split: Split, source: LotSource | None) -> np.ndarray:
+    if source is None:
+        return np.zeros(len(split))
+    if source.is_raw:
+        return lots_of(np.asarray(split.raw_column(_RAW_COLUMNS[source.branch])))
+    return lots_of(split.features(source.branch))
+
+
+def _costs(pool: Pool, split: Split) -> np.ndarray:
+    """A model's mean stands in where a row has none. NaN for a model without costs."""
+    columns = []
+    for at, model in enumerate(pool.models):
+        mean = np.nan if model.cost is None else model.cost
+        logged = split.column(f"cost_{at}")
+        columns.append(np.full(len(split), mean) if logged is None else np.where(np.isnan(logged), mean, logged))
+    return np.column_stack(columns)
+
+
+def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
+    answers = {}
+    for at, model in enumerate(pool.model_names):
+        roles = [role for role in Answer.arguments if f"{role}_{at}" in pool.columns and role not in without]
+        if roles:
+            answers[model] = {role: np.asarray(split.column(f"{role}_{at}")) for role in roles}
+    inputs = {branch: split.features(branch) for branch in usable_branches(pool, without)}
+    inputs[LOT] = _lots(split, lot_source(pool, without))
+    units = pd.factorize(unit_names(split), sort=True)[0]
+    outcomes, costs = pool.outcomes(split).astype(np.float64), _costs(pool, split)
+    return PoolRows(pool.model_names, outcomes, costs, inputs, dict(answers), units, np.arange(len(split)))

@@ -1,0 +1,148 @@
+"""From a pool's open rows to the plan of each tolerance."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from router_heads.deploy.plans.heads import branches_behind
+from router_heads.deploy.plans.known import HEADS
+from router_heads.errors import InputError, listing
+from router_heads.pairs.folds import Fold, OpenRows, folds_of
+from router_heads.pairs.pool import Pool
+from router_heads.plans.candidates import Candidates
+from router_heads.plans.choice import Chosen, PlanChoice, Single, StoredChoice, pool_digest
+from router_heads.plans.fairness import require_fair
+from router_heads.plans.heads import DirectFits
+from router_heads.plans.predicting import fit_predictor
+from router_heads.plans.pricing import UNPRICED, Pricing
+from router_heads.plans.rows import PoolRows, lot_source, read_rows
+from router_heads.plans.settings import SearchSettings
+from router_heads.plans.tallying import tally
+from router_heads.protocol.choosing import Tally
+from router_heads.protocol.plan import DIRECT, Plan
+
+log = logging.getLogger(__name__)
+MOST_MODELS = 12
+MOST_ROWS = 30_000
+FEWEST_UNITS = 30
+
+
+def _singles(rows: PoolRows) -> dict[str, Single]:
+    return {model: Single(float(rows.outcome(model).mean()), float(rows.cost(model).mean())) for model in rows.models}
+
+
+def best_model(rows: PoolRows) -> str:
+    """Of equals, the cheapest."""
+    order = np.lexsort((np.nan_to_num(rows.costs.mean(axis=0)), -rows.outcomes.mean(axis=0).round(12)))
+    return rows.models[order[0]]
+
+
+def shortlist(singles: dict[str, Single], reference: str) -> list[str]:
+    """The models that lie least below one that costs no more, from the cheapest to the dearest."""
+
+    def shortfall(model: str) -> tuple[bool, float, float]:
+        own = singles[model]
+        best = max(other.quality for other in singles.values() if other.cost <= own.cost)
+        return model != reference, best - own.quality, -own.quality
+
+    kept = sorted(singles, key=shortfall)[:MOST_MODELS]
+    return sorted(kept, key=lambda model: (float(f"{singles[model].cost:.9g}"), singles[model].quality, model))
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Every candidate, out of fold."""
+
+    candidates: Candidates
+    plans: list[Plan]
+    tally: Tally
+
+    def chosen(self, within: float, *, by_quality: bool) -> Chosen:
+        margin = 0.0 if by_quality else self.tally.margin(within / 100)
+        at = self.tally.best() if by_quality else self.tally.choose(within / 100, margin)
+        refitted, whole = self.candidates.refitted(self.plans[at]), self.tally.whole
+        figures = float(whole.differences[at]), float(whole.errors[at]), float(whole.costs[at])
+        return Chosen(within, refitted.plan, margin, *figures, refitted.last_share)
+
+    def best_direct(self) -> Plan | None:
+        if () not in self.candidates.predictions.refitted:
+            return None
+        return self.candidates.refitted(Plan(DIRECT, self.candidates.rows.models, [0.0])).plan
+
+
+def _usable(pool: Pool, rows: PoolRows) -> tuple[PoolRows, list[Fold]]:
+    """The complete rows, or a sample of whole groups if they are many, with their folds."""
+    kept = np.flatnonzero(rows.complete)
+    if len(kept) > MOST_ROWS:
+        drawn = np.random.default_rng(0).permutation(rows.units.max() + 1)[rows.units[kept]]
+        kept = kept[drawn <= np.sort(drawn)[MOST_ROWS]]
+    usable = rows.take(kept)
+    if usable.units.max() + 1 < FEWEST_UNITS:
+        raise InputError(
+            f"Comparing plans takes at least {FEWEST_UNITS} different inputs or groups outside test, and "
+            f"{pool.name!r} has {usable.units.max() + 1}. A clear verdict usually takes a thousand or more."
+        )
+    folds = [replace(fold, fitted=fold.fitted[kept], held_out=fold.held_out[kept]) for fold in folds_of(pool)]
+    return usable, [fold for fold in folds if fold.held_out.any()]
+
+
+def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: Pricing) -> list[str]:
+    notes = [pricing.note] if pricing.note else []
+    if len(rows) >= MOST_ROWS:
+        notes.append(f"Plans were compared on a sample of {len(rows):,} of the {open_rows:,} open rows.")
+    others = [model for model in pool.model_names if model not in rows.models]
+    if others:
+        notes.append(f"The {MOST_MODELS} models that are best for their cost were searched, and not {listing(others)}.")
+    return notes
+
+
+def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
+    """It reads train and validation, and of test only which outcomes are missing."""
+    warnings = require_fair(pool)
+    open_rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
+    if fits:
+        open_rows = replace(open_rows, inputs={**open_rows.inputs, HEADS: fits.out_of_fold()})
+    rows, folds = _usable(pool, open_rows)
+    reference = best_model(rows) if settings.reference is None else pool.model_names[pool.position(settings.reference)]
+    pricing = Pricing.of(pool, reference)
+    rows = pricing.applied(rows, reference)
+    singles = _singles(rows)
+    rows = rows.of_models(shortlist(singles, reference))
+    if settings.direct:
+        rows = replace(rows, answers={})
+
+    log.info("Comparing plans over %d models, out of fold on %d rows.", len(rows.models), len(rows))
+    predictions, lot = fit_predictor(rows, folds, pool.model_names), lot_source(pool, settings.without)
+    reads_heads = any(signal.source == HEADS for signal in predictions.predictor.signals.values())
+    heads, graph = fits.refitted() if fits and reads_heads else (None, None)
+
+    def overhead(plan: Plan) -> float:
+        return pricing.overhead(plan, branches_behind(predictions.predictor.sources(plan), heads))
+
+    candidates = Candidates(rows, predictions, has_lots=lot is not None)
+    counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)
+    compared = Compared(candidates, *tally(candidates, rows.outcome(reference), rows.units, counted, overhead))
+    chosen = [compared.chosen(within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
+    best_direct = compared.best_direct()
+    plans = [own.plan for own in chosen]
+    choice = PlanChoice(
+        pool=pool.name,
+        pool_digest=pool_digest(pool),
+        runs=fits.run_ids if fits else [],
+        settings=settings,
+        reference=reference,
+        pricing=pricing,
+        singles=singles,
+        chosen=chosen,
+        best_direct=best_direct,
+        candidates=len(compared.plans),
+        rows=len(rows),
+        units=int(rows.units.max() + 1),
+        notes=_notes(rows, len(open_rows), pool, pricing),
+        warnings=pool.warnings + warnings,
+        lot=lot,
+        heads=heads,
+        predictor=predictions.predictor.for_plans([*plans, best_direct] if best_direct else plans),
+    )
+    return StoredChoice(choice, graph)

@@ -1,0 +1,43 @@
+"""What a user asks of the search."""
+
+import math
+from dataclasses import dataclass, field
+
+from router_heads.errors import InputError
+from router_heads.plans.rows import left_out
+from router_heads.storage.documents import python_value
+
+TOLERANCES = (0.0, 0.5, 1.0, 2.0, 5.0)
+
+
+def checked_within(within: float) -> float:
+    within = python_value(within)
+    if isinstance(within, bool) or not isinstance(within, int | float) or not (0 <= within <= 100):
+        raise InputError(f"--within takes the points of quality that may be lost, from 0 to 100; got {within!r}.")
+    return math.fabs(within)
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """Each field is a flag of `auto` and `search`.
+
+    Args:
+        within: The points of quality, out of 100, that the plan may lose against the reference.
+        reference: A model's name; by default the best on the train and validation rows.
+        direct: Allow only plans that make one call.
+        without: Inputs that production will not have, such as `category` or `logprob`.
+    """
+
+    within: float = 1.0
+    reference: str | None = None
+    direct: bool = False
+    without: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "within", checked_within(self.within))
+        without = [self.without] if isinstance(self.without, str) else self.without
+        object.__setattr__(self, "without", sorted(left_out(without)))
+
+    @property
+    def tolerances(self) -> list[float]:
+        return sorted({*TOLERANCES, self.within})

@@ -1,0 +1,86 @@
+"""Reduces wide inputs to a few signals, by ridge regressions whose penalties are chosen out of fold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from router_heads.deploy.plans.predictor import Signal
+from router_heads.features.branches import STANDARDISED
+from router_heads.pairs.folds import Fold
+
+PENALTIES = np.logspace(-1, 3, 9)  # for a block whose total variance is 1
+LEAST_EVIDENCE = 2.5  # in standard errors. Of the dozens of signals that are tried, noise passes about one.
+MOST_AXES = 6
+WIDEST = 4096  # a wider branch is read by the heads alone
+
+
+@dataclass(frozen=True)
+class FittedSignal:
+    signal: Signal
+    values: np.ndarray  # out of fold
+    target: np.ndarray
+
+
+def outcome_axes(outcomes: np.ndarray) -> np.ndarray:
+    """`(models, axes)`: first how easy an input is for all models, and then the ways in which they differ most.
+
+    Each axis gets a penalty of its own, so models share what they have in common and a weak contrast is shrunk away.
+    """
+    models = outcomes.shape[1]
+    contrasts = outcomes - outcomes.mean(axis=1, keepdims=True)
+    directions = np.linalg.eigh(np.cov(contrasts.T))[1][:, ::-1]
+    return np.column_stack([np.full(models, models**-0.5), directions[:, : min(models, MOST_AXES) - 1]])
+
+
+def _ridges(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features' mean, and weights `(penalties, width, targets)`. One decomposition serves every penalty."""
+    mean = features.mean(axis=0)
+    centred = features - mean
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    projected = axes.T @ (centred.T @ targets)
+    return mean, axes @ (projected / (variances[:, None] + PENALTIES[:, None, None]))
+
+
+def _scales(features: np.ndarray, source: str) -> np.ndarray:
+    """Factors that give the block a total variance of 1, and 0 for a constant column."""
+    deviations = features.std(axis=0, dtype=np.float64)
+    varies = deviations > 1e-9
+    if source in STANDARDISED:
+        return varies / (np.maximum(deviations, 1e-9) * np.sqrt(max(varies.sum(), 1)))
+    return varies / max(float(np.linalg.norm(deviations)), 1e-9)
+
+
+def ridge_signals(
+    source: str, model: str | None, features: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]
+) -> list[FittedSignal]:
+    """One for each target. It leaves out the target's mean, which would tell a fold's outcomes by their absence."""
+    scales = _scales(features, source)
+    used = np.flatnonzero(scales)
+    if not 0 < len(used) <= WIDEST:
+        return []
+    scaled = features[:, used] * scales[used]
+    predicted = np.zeros((len(PENALTIES), *targets.shape))
+    for fold in folds:
+        mean, weights = _ridges(scaled[fold.fitted], targets[fold.fitted])
+        predicted[:, fold.held_out] = (scaled[fold.held_out] - mean) @ weights
+    best = np.square(predicted - (targets - targets.mean(axis=0))).sum(axis=1).argmin(axis=0)
+    mean, weights = _ridges(scaled, targets)
+    signals = []
+    for at, penalty in enumerate(best):
+        own = np.zeros(features.shape[1])
+        own[used] = weights[penalty, :, at] * scales[used]
+        signal = Signal(source, model, own.tolist(), float(-mean @ weights[penalty, :, at]))
+        signals.append(FittedSignal(signal, predicted[penalty, :, at], targets[:, at]))
+    return signals
+
+
+def adds_something(fitted: FittedSignal, columns: np.ndarray, units: np.ndarray) -> bool:
+    """Whether the signal goes with its target beyond what the `columns` tell, and beyond chance."""
+    design = np.column_stack([np.ones(len(units)), columns])
+    both = np.column_stack([fitted.values, fitted.target])
+    rest = both - design @ np.linalg.lstsq(design, both)[0]
+    if rest[:, 0].std() < 1e-9:
+        return False
+    products = np.bincount(units, rest[:, 0] * rest[:, 1])
+    return bool(products.sum() > LEAST_EVIDENCE * np.linalg.norm(products) > 1e-9)

@@ -1,0 +1,50 @@
+"""The next command to type, as a shell takes it."""
+
+import shlex
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from router_heads.importing.settings import ImportSettings
+from router_heads.runs.study import Study
+
+
+def _new_folder() -> str:
+    """So that the command replaces no router, and meets no files of the user's."""
+    names = ("router" if number == 1 else f"router-{number}" for number in count(1))
+    return next(name for name in names if not Path(name).exists())
+
+
+def _flag(name: str, value: str) -> list[str]:
+    return [f"{name}={value}"] if value.startswith("-") else [name, value]
+
+
+def _path(path: str | Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
+def export_command(study: Study, pair: str | None, flags: Sequence[str] = ()) -> str:
+    words = ["router-heads", "export"]
+    if study.name != "default":
+        words += _flag("--study", study.name)
+    if study.folder.parent != Path("outputs"):
+        words += _flag("--output-dir", str(study.folder.parent))
+    if pair is not None:
+        words += _flag("--pair", pair)
+    return shlex.join([*words, *flags, "--out", _new_folder()])
+
+
+def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
+    """Replays the plan on the logs that it came from."""
+    sources = logs if isinstance(logs, list | tuple) else [logs]
+    words = ["router-heads", "route", _path(router)]
+    words += [_path(source) if isinstance(source, str | Path) else "LOG" for source in sources]
+    for name in ("inputs", "prices", "sheet", "encoding"):
+        value = getattr(settings, name)
+        if isinstance(value, str | Path):
+            words += _flag(f"--{name}", str(value))
+    if settings.trust_ids:
+        words.append("--trust-ids")
+    if settings.drop_bad_rows:
+        words.append("--drop-bad-rows")
+    return shlex.join(words)

@@ -1,0 +1,1 @@
+"""A pool's results, in the terminal and as a page."""

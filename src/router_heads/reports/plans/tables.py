@@ -1,0 +1,139 @@
+"""A pool's results as tables and lines of text."""
+
+from router_heads.deploy.plans.document import needs_of
+from router_heads.evaluation.plan_results import Tested
+from router_heads.evaluation.plan_summary import PlanSummary, gap_words, monthly_words, points
+from router_heads.plans.choice import PlanChoice
+from router_heads.plans.pricing import UNPRICED
+from router_heads.protocol.cost import saving
+from router_heads.protocol.plan import AGREEMENT, CASCADE, DIRECT, MIX, SINGLE
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+from router_heads.storage.text import amount
+
+_JOINERS = {SINGLE: "", MIX: " / ", DIRECT: " | ", CASCADE: " → "}
+_KEYS = {
+    MIX: "A / B: at random.",
+    DIRECT: "A | B: picked from the input.",
+    CASCADE: "A → B: B when A is unsure.",
+    AGREEMENT: "A = B? C: C when they differ.",
+}
+
+
+def short_plan(kind: str, models: list[str]) -> str:
+    if kind == AGREEMENT:
+        return "{} = {}? {}".format(*models)
+    return _JOINERS[kind].join(models)
+
+
+def _key(kinds: set[str]) -> str:
+    return " ".join(words for kind, words in _KEYS.items() if kind in kinds)
+
+
+def _per_1000(cost: float | None) -> str:
+    return NOT_AVAILABLE if cost is None else amount(1000 * cost)
+
+
+def _cost_heading(unit: str | None) -> str:
+    return f"{unit or 'Cost'} per\n1,000"
+
+
+def _within(within: float, own: float) -> str:
+    return f"{within:g} *" if within == own else f"{within:g}"
+
+
+def _quality(tested: Tested) -> str:
+    gap = tested.difference
+    return f"{tested.test_quality:.1%}\n{points(gap.value)} ({points(gap.low)} to {points(gap.high)})"
+
+
+def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
+    """Without costs every tolerance has the same plan, so it stands once."""
+    own = summary.own
+    shown = [own] if own.test_cost is None else summary.savings
+    rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
+    for tested in shown:
+        plan = short_plan(tested.kind, list(tested.shares)) if narrow else tested.plan
+        figures = [_quality(tested), _per_1000(tested.test_cost), number(tested.saving, "z.0%")]
+        rows.append([_within(tested.within, summary.within), plan, *figures])
+    header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving"]
+    note = "* The tolerance that you asked for, in points."
+    if narrow:
+        note += f" {_key({tested.kind for tested in shown})}"
+    return TextTable(f"On {summary.test_rows:,} test rows", header, rows, note.strip(), labels=2)
+
+
+def model_table(summary: PlanSummary) -> TextTable:
+    ordered = sorted(summary.models.items(), key=lambda item: (item[1].cost or 0, item[1].quality))
+    rows = [[model, f"{own.quality:.1%}", _per_1000(own.cost)] for model, own in ordered]
+    return TextTable("Each model alone", ["Model", "Quality", _cost_heading(summary.cost_unit)], rows)
+
+
+def category_table(summary: PlanSummary) -> TextTable:
+    own = summary.own
+
+    def cells(name: str, rows: int, quality: float, reference: float, shares: dict[str, float]) -> list[str]:
+        return [name, f"{rows:,}", *(f"{share:.0%}" for share in shares.values()), f"{quality:.1%}", f"{reference:.1%}"]
+
+    rows = [cells("All inputs", summary.test_rows, own.test_quality, own.reference_quality, own.shares)]
+    for row in summary.categories:
+        rows.append(cells(row.category or "(blank)", row.rows, row.quality, row.reference_quality, row.shares))
+    header = ["Category", "Rows", *own.shares, "Plan's quality", "Reference's"]
+    return TextTable("Who answers what", header, rows, "The share of the test rows whose answer each model gives.")
+
+
+def ceiling_lines(summary: PlanSummary) -> list[str]:
+    ceiling = summary.ceiling
+    lines = [
+        f"The ceiling is {ceiling.quality:.1%}: the best answer to each input. With one answer from each model that "
+        f"includes luck, so no plan reaches it. The best single model on test has {ceiling.best_single:.1%}."
+    ]
+    if ceiling.direct_quality is None:
+        lines.append("The input alone predicted nothing, so there is no direct router to measure against it.")
+    else:
+        closed = number(ceiling.router_gap_closed, "z.0%")
+        lines.append(f"The direct router has {ceiling.direct_quality:.1%}, and its router_gap_closed is {closed}.")
+    return lines
+
+
+def remarks(summary: PlanSummary) -> list[str]:
+    """What a reader should know after the table."""
+    lines = [f"The plan needs {summary.needs.words}."]
+    if summary.monthly:
+        lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
+    if summary.own.over_best_mix and summary.own.test_cost is not None:
+        lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
+    lines.append(f"It was chosen among {summary.candidates:,} plans, out of fold on {summary.open_rows:,} other rows.")
+    return lines + summary.notes
+
+
+def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
+    """The search's own figures, before test is opened."""
+    own, reference = choice.at(choice.settings.within), choice.singles[choice.reference]
+    is_priced = choice.pricing.kind != UNPRICED
+    shown, rows = choice.chosen if is_priced else [own], []
+    for chosen in shown:
+        plan = short_plan(chosen.plan.kind, chosen.plan.models)
+        gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"
+        costs = [_per_1000(chosen.cost if is_priced else None), number(saving(chosen.cost, reference.cost), "z.0%")]
+        rows.append([_within(chosen.within, own.within), plan, gap, *costs])
+    header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
+    note = f"These rows chose the plans, so the figures are optimistic. {_key({row.plan.kind for row in shown})}"
+    title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
+    needs = needs_of(own.plan, choice.predictor, choice.heads, choice.lot)
+    return [
+        f"Chosen among {choice.candidates:,} plans: {own.plan.words}. It needs {needs.words}.",
+        TextTable(title, header, rows, note.strip(), labels=2),
+        *choice.notes,
+        *(f"Warning: {warning}" for warning in choice.warnings),
+    ]
+
+
+def terminal_parts(summary: PlanSummary, next_command: str, report: str) -> list[TextTable | str]:
+    parts: list[TextTable | str] = [summary.sentence, tolerance_table(summary, narrow=True)]
+    parts += [f"Next: {next_command}", f"Report: {report}", ""]
+    parts += [f"- {line}" for line in remarks(summary)]
+    parts += [f"- Warning: {warning}" for warning in summary.warnings]
+    access = summary.test_access
+    if access["changed_after_first"] or access["other_studies"]:
+        parts.append(f"- Warning: {access['statement']}")
+    return parts

@@ -1,0 +1,106 @@
+"""From logs to a verdict, a report and an exported plan, in one process. Each step keeps what it has finished."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from router_heads.deploy.folder import require_replaceable
+from router_heads.evaluation.saving import require_volume
+from router_heads.features.branches import DERIVED, STORED
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.reading import Source
+from router_heads.pairs.catalog import IMPORTED
+from router_heads.pairs.pool import Pool
+from router_heads.plans.fairness import require_fair
+from router_heads.plans.rows import usable_branches
+from router_heads.plans.settings import SearchSettings
+from router_heads.reports import text_table
+from router_heads.reports.commands import route_command
+from router_heads.reports.pair_text import pair_parts
+from router_heads.reports.plans.tables import terminal_parts
+from router_heads.reports.verdict_text import WIDTH
+from router_heads.runs.recipe import direct_fit
+from router_heads.runs.settings import LoggerSettings
+from router_heads.runs.study import Study
+from router_heads.storage.documents import plain, python_value
+from router_heads.storage.typed import as_json
+from router_heads.workflows.importing import import_pair
+from router_heads.workflows.plan_evaluation import report_on_test, report_path
+from router_heads.workflows.plan_exporting import export_plans
+from router_heads.workflows.searching import current_choice
+
+log = logging.getLogger(__name__)
+ROUTERS = Path("routers")
+
+
+def _train_direct_router(study: Study, pool: Pool, settings: SearchSettings, *, progress: bool) -> None:
+    """The search does without it where it cannot be trained."""
+    if not usable_branches(pool, settings.without):
+        return
+    from router_heads.workflows.training import train
+
+    fit = direct_fit(pool.location, [name for name in settings.without if name in (*STORED, *DERIVED)])
+    place = {"study": study.name, "output_dir": study.folder.parent}
+    for failure in train([fit], **place, logger=LoggerSettings("none"), progress=progress).failures[:1]:  # type: ignore[arg-type]
+        log.warning("Going on without the direct router's heads: %s", failure.message)
+
+
+def auto(
+    logs: Source | Sequence[Source],
+    name: str,
+    settings: ImportSettings | None = None,
+    search: SearchSettings | None = None,
+    *,
+    out: str | Path | None = None,
+    study: str | None = None,
+    output_dir: str | Path = "outputs",
+    volume: float | None = None,
+    with_encoder: bool = True,
+    show: bool = False,
+) -> dict[str, Any]:
+    """Import the logs as a pool, train the direct router, choose plans, test them, and export them.
+
+    Args:
+        logs: Files, folders or DataFrames.
+        name: Of the pool.
+        settings: The flags of `import`.
+        search: The tolerance, the reference, and what a plan may use.
+        out: The router's folder; by default `routers/NAME`.
+        study, output_dir: Where the runs, the choice and the report go; by default `outputs/NAME`.
+        volume: Inputs a month, for the monthly saving.
+        with_encoder: Whether the router holds its encoder, where a plan reads one.
+        show: Print the progress and the verdict.
+
+    Returns:
+        What `summary.json` holds, such as `verdict`, `reference` and `savings`, and the paths `router` and `report`.
+    """
+    settings, search = replace(settings or ImportSettings(), pool=True), search or SearchSettings()
+    store, volume = Study(study or name, output_dir), python_value(volume)
+    folder = ROUTERS / name if out is None else Path(out)
+    require_volume(volume)
+    require_replaceable(folder)
+
+    log.info("1 of 5: importing.")
+    imported = import_pair(logs, name, settings)
+    if show:
+        text_table.show(pair_parts(imported), width=WIDTH, stderr=True)
+    pool = Pool(IMPORTED / name)
+    require_fair(pool)
+    if search.reference is not None:
+        pool.position(search.reference)
+    log.info("2 of 5: training the direct router.")
+    _train_direct_router(store, pool, search, progress=show)
+    log.info("3 of 5: choosing plans.")
+    stored = current_choice(store, pool, search)
+    log.info("4 of 5: testing them.")
+    summary = report_on_test(store, pool, stored, "auto", volume)
+    log.info("5 of 5: exporting them to %s.\n", folder)
+    encoders = {"encoder": settings.encoder, "image_encoder": settings.image_encoder} if with_encoder else None
+    card = export_plans(folder, store, pool, encoders, tested=summary.savings)
+
+    summary, report = replace(summary, warnings=card["about"]["warnings"]), report_path(store, pool)
+    if show:
+        text_table.show(terminal_parts(summary, route_command(folder, logs, settings), str(report)), width=WIDTH)
+    return dict(plain(as_json(summary) | {"router": folder, "report": report}))

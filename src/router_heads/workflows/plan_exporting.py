@@ -1,0 +1,62 @@
+"""Exports the plans that a study chose for a pool."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from router_heads.deploy.folder import write_plans
+from router_heads.deploy.plans.router import card_of
+from router_heads.errors import InputError
+from router_heads.evaluation.plan_results import PlanResults, Tested
+from router_heads.export.holding import HeldEncoders, encoders_for
+from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
+from router_heads.features.featuriser import FeatureForm
+from router_heads.pairs.pool import Pool
+from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
+from router_heads.plans.settings import SearchSettings, checked_within
+from router_heads.protocol.guarantees import Guarantee
+from router_heads.runs.study import Study
+from router_heads.workflows.searching import current_choice
+
+
+def _written_choice(study: Study, pool: Pool) -> StoredChoice:
+    if pool.name not in searched_pools(study):
+        return current_choice(study, pool, SearchSettings())
+    stored = StoredChoice.read(choice_folder(study, pool.name))
+    if stored.choice.pool_digest != pool_digest(pool):
+        raise InputError(f"The pool {pool.name!r} has changed since its plans were chosen. Repeat auto or search.")
+    return stored
+
+
+def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> list[Tested]:
+    """Only if the study has already opened these test rows for this choice."""
+    key = pool.split_fingerprint("test"), stored.in_force.choice_digest
+    if any((entry.get("test_fingerprint"), entry.get("choice_digest")) == key for entry in study.test_openings()):
+        return PlanResults(study, pool, stored, "export").tested
+    return []
+
+
+def export_plans(
+    out: Path,
+    study: Study,
+    pool: Pool,
+    encoders: Mapping[str, Any] | None,
+    *,
+    within: float | None = None,
+    guarantee: Guarantee | None = None,
+    tested: list[Tested] | None = None,
+) -> dict[str, Any]:
+    """`encoders` has the arguments of `encoders_for`, or is None to leave them out. Returns the card."""
+    stored = _written_choice(study, pool)
+    held = HeldEncoders(FeatureForm())
+    if encoders is not None:
+        held = encoders_for(out, pool, read_branches(stored.choice), **encoders)
+    document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
+    if within is not None:
+        document = document.at(checked_within(within))
+    if guarantee:
+        document = guaranteed(document, pool, stored, guarantee)
+    document = checked_from_raw(document, pool, stored, held)
+    graph = stored.graph.content if stored.graph and document.heads else None
+    write_plans(out, document, graph, held.encoders.values())
+    return card_of(document)

@@ -1,0 +1,114 @@
+"""Chooses a pool's plans, without opening test."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from router_heads.errors import DamagedError, InputError, listing
+from router_heads.pairs.catalog import find_pool
+from router_heads.pairs.folds import FOLD_NAME, REFIT
+from router_heads.pairs.pool import JOINER, Pool
+from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, searched_pools
+from router_heads.plans.heads import direct_fits
+from router_heads.plans.rows import usable_branches
+from router_heads.plans.search import search_plans
+from router_heads.plans.settings import SearchSettings
+from router_heads.reports import text_table
+from router_heads.reports.plans.tables import choice_parts
+from router_heads.reports.verdict_text import WIDTH
+from router_heads.runs.study import Study
+from router_heads.storage.documents import plain
+from router_heads.storage.typed import as_json
+
+log = logging.getLogger(__name__)
+
+
+def _earlier(study: Study, pool: Pool) -> StoredChoice | None:
+    if pool.name not in searched_pools(study):
+        return None
+    try:
+        return StoredChoice.read(choice_folder(study, pool.name))
+    except DamagedError as error:
+        log.warning("Searching again: %s", error)
+        return None
+
+
+def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
+    """The stored one, unless the pool, the settings or the direct router's runs have changed."""
+    fits, earlier = direct_fits(study, pool, usable_branches(pool, settings.without)), _earlier(study, pool)
+    study.record_location(pool)
+    basis = pool_digest(pool), settings, fits.run_ids if fits else []
+    if earlier and (earlier.choice.pool_digest, earlier.choice.settings, earlier.choice.runs) == basis:
+        return earlier
+    folder = choice_folder(study, pool.name)
+    search_plans(pool, settings, fits).write(folder)
+    return StoredChoice.read(folder)
+
+
+def settings_in_force(study: Study, pool: Pool) -> SearchSettings:
+    if pool.name not in searched_pools(study):
+        return SearchSettings()
+    return StoredChoice.read(choice_folder(study, pool.name)).choice.settings
+
+
+def pool_meant(study: Study, names: Collection[str]) -> Pool | None:
+    """The pool that is named, or else the study's only one if it has no pair's runs."""
+    trained = [path.name for path in study.folder.glob("runs/*/")]
+    refits = [name.removesuffix(JOINER + REFIT) for name in trained]
+    pools = {*searched_pools(study), *(name for name in refits if name not in trained and _is_pool(study, name))}
+    if not names:
+        splits = [name.rpartition(JOINER) for name in trained]
+        if not all(pool in pools and FOLD_NAME.fullmatch(fold) for pool, _, fold in splits):
+            return None
+        names = sorted(pools)
+    if not pools & set(names):
+        return None
+    if len(names) > 1:
+        raise InputError(f"A pool is evaluated and exported alone. Name one of {listing(names)} as the pair.")
+    return study.pool(next(iter(names)))
+
+
+def _is_pool(study: Study, name: str) -> bool:
+    try:
+        study.pool(name)
+    except InputError:
+        return False
+    return True
+
+
+def choice_summary(choice: PlanChoice) -> dict[str, Any]:
+    chosen = [
+        as_json(own) | {"plan": own.plan.words, "kind": own.plan.kind, "models": own.plan.models}
+        for own in choice.chosen
+    ]
+    facts = {
+        name: as_json(getattr(choice, name))
+        for name in ("pool", "reference", "candidates", "rows", "notes", "warnings")
+    }
+    return dict(plain(facts | {"cost_unit": choice.pricing.unit, "chosen": chosen}))
+
+
+def search(
+    pool: str | Path,
+    settings: SearchSettings | None = None,
+    *,
+    study: str = "default",
+    output_dir: str | Path = "outputs",
+    show: bool = False,
+) -> dict[str, Any]:
+    """Choose the plan of each tolerance on out-of-fold scores, and write that down.
+
+    Args:
+        pool: Its name or folder.
+        settings: The tolerance, the reference, and what a plan may use.
+        study, output_dir: Where the choice goes. The study's direct routers for this pool are used.
+        show: Print the choice.
+
+    Returns:
+        `reference`, and in `chosen` each tolerance's plan with its out-of-fold `difference`, `error` and `cost`.
+    """
+    choice = current_choice(Study(study, output_dir), find_pool(pool), settings or SearchSettings()).choice
+    if show:
+        text_table.show(choice_parts(choice), width=WIDTH)
+    return choice_summary(choice)
