@@ -13,6 +13,7 @@ from scipy import stats
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import base_pair, public_logs, resplit
+from benchmarks.markdown import print_table
 from router_heads.evaluation.answers import Answer
 from router_heads.evaluation.study_results import Plan, on_validation
 from router_heads.pairs.catalog import BUNDLED, pair_names
@@ -67,12 +68,6 @@ def _interval(differences: pd.Series) -> str:
     return f"{100 * differences.mean():+.2f} ± {100 * half:.2f}"
 
 
-def _print(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] + ["---:"] * (len(header) - 1), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
-
-
 def _report(frame: pd.DataFrame) -> None:
     rows, gapped = [], []
     for pair, own in frame.groupby("pair", sort=False):
@@ -85,7 +80,9 @@ def _report(frame: pd.DataFrame) -> None:
         recovered = f"{apgr['recommended'].mean():.3f}" if pair in gapped else "n/a"
         versus = [best, _interval(ours - score25[best]), confidence]
         rows.append([str(pair), f"{100 * ours.mean():.2f}", *versus, _interval(over["recommended"]), recovered])
-    _print(["Pair", "Score25", "Best baseline", "Over it", "Over confidence", "Over the better model", "APGR"], rows)
+    print_table(
+        ["Pair", "Score25", "Best baseline", "Over it", "Over confidence", "Over the better model", "APGR"], rows
+    )
 
     score25, apgr = (frame.pivot_table(value, "pair", "router") for value in ("score25", "apgr"))
     rows = []
@@ -99,7 +96,7 @@ def _report(frame: pd.DataFrame) -> None:
                 else ["n/a"] * 2
             )
         rows.append(cells)
-    _print(["Router", "Pairs", "Mean Score25", "Against recommended", "Mean APGR", "Against recommended"], rows)
+    print_table(["Router", "Pairs", "Mean Score25", "Against recommended", "Mean APGR", "Against recommended"], rows)
     print("APGR is defined in every split of:", ", ".join(map(str, gapped)))
 
 

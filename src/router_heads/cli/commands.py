@@ -18,8 +18,9 @@ def add_command(
     return parser
 
 
-def add_study_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--study", default="default", metavar="NAME")
+def add_study_flags(parser: argparse.ArgumentParser, default: str | None = "default") -> None:
+    words = f"the folder of runs and results (default: {default or 'that of --name'})"
+    parser.add_argument("--study", default=default, metavar="NAME", help=words)
     parser.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
 
 

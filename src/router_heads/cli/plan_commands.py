@@ -73,8 +73,7 @@ def register(commands: Any) -> None:
     auto.add_argument("--volume", type=float, metavar="N", help="inputs a month, to show the monthly saving")
     auto.add_argument("--no-encoder", action="store_true", help="leave the encoder out of the router")
     auto.add_argument("--pool", action="store_true", default=True, help=argparse.SUPPRESS)
-    add_study_flags(auto)
-    auto.set_defaults(study=None)
+    add_study_flags(auto, default=None)
     _add_search_flags(auto)
     add_import_flags(auto, _FOR_PAIRS)
 

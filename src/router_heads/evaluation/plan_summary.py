@@ -12,7 +12,7 @@ from router_heads.plans.pricing import CALLS
 from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.plan_verdict import DO_NOT_ROUTE, LEAST_SAVING, PROMISING
 from router_heads.runs.study import Study
-from router_heads.storage.text import amount
+from router_heads.storage.text import amount, percent
 
 _FAIR = "The log is taken for a fair sample of the inputs to come."
 
@@ -64,12 +64,12 @@ def gap_words(gap: Gap) -> str:
 def _comparison(tested: Tested, choice: PlanChoice) -> str:
     reference, gap = choice.reference, gap_words(tested.difference)
     if tested.saving is None:
-        return f"{gap} against {reference}"
+        return f"it is at {gap} against {reference}"
     if choice.pricing.kind == CALLS:
-        return f"{tested.saving:.0%} fewer calls to {reference}, at {gap}"
+        return f"it makes {percent(tested.saving)} fewer calls to {reference}, at {gap}"
     if tested.saving < 0:
-        return f"{-tested.saving:.0%} dearer than {reference}, at {gap}"
-    return f"{tested.saving:.0%} cheaper than {reference}, at {gap}"
+        return f"it is {-tested.saving:.0%} dearer than {reference}, at {gap}"
+    return f"it is {percent(tested.saving)} cheaper than {reference}, at {gap}"
 
 
 def _caveats(tested: Tested) -> list[str]:
@@ -93,7 +93,7 @@ def verdict_sentence(tested: Tested, choice: PlanChoice) -> str:
     plan = tested.plan[0].lower() + tested.plan[1:]
     if tested.verdict == DO_NOT_ROUTE:
         plan = f"the best plan was to {plan}"
-    return "; ".join([f"{label}: {plan}, {_comparison(tested, choice)}", *_caveats(tested)]) + "."
+    return "; ".join([f"{label}: {plan}", _comparison(tested, choice), *_caveats(tested)]) + "."
 
 
 def _monthly(tested: Tested, volume: float | None) -> Monthly | None:

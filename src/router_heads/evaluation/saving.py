@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from router_heads.errors import InputError
 from router_heads.protocol.cost import saving
-from router_heads.storage.text import amount
+from router_heads.storage.text import amount, percent
 
 CALLS = "calls"
 
@@ -38,13 +38,13 @@ class Saving:
     def words(self, *, routed: bool) -> str:
         """A clause to follow the answer. A router that is not advised only would save."""
         if not self.priced:
-            words = f"it {'avoids' if routed else 'would avoid'} {self.share:.0%} of the large model's calls"
+            words = f"it {'avoids' if routed else 'would avoid'} {percent(self.share)} of the large model's calls"
         elif self.per_1000 < 0:
             verb = "costs" if routed else "would cost"
             words = f"it {verb} {amount(-self.per_1000)} {self.unit} more per 1,000 inputs than the large model alone"
         else:
             verb = "saves" if routed else "would save"
-            share = "" if math.isnan(self.share) else f" ({self.share:.0%})"
+            share = "" if math.isnan(self.share) else f" ({percent(self.share)})"
             words = f"it {verb} {amount(self.per_1000)} {self.unit} per 1,000 inputs{share}"
             words += " against the large model alone"
         if self.per_month is not None:

@@ -44,16 +44,28 @@ class Assembled:
     is_corrected: bool  # whether release 0.1 gave other cells for these logs
 
 
-def _require_inputs(long: LongTable, raw: RawInputs, given: GivenFeatures, more: list[ColumnInput]) -> None:
+def _has_answers(long: LongTable, settings: ImportSettings) -> bool:
+    named = {"answer": settings.answer, "logprob": settings.logprob}
+    return any(detail_column(model, role, column) for model in long.models for role, column in named.items())
+
+
+def _require_inputs(
+    long: LongTable, raw: RawInputs, given: GivenFeatures, more: list[ColumnInput], settings: ImportSettings
+) -> None:
     twice = set(raw.modalities) & given.features.keys()
     if twice:
         raise InputError(f"The {min(twice)} branch is given twice: as a column and as ready-made features.")
-    if not (raw.modalities or given.features or more):
-        advice = long.models[0].log.where_inputs_are or (
-            "Name the inputs with --text, --image or --inputs, or give --confidence, --probabilities, --hidden or "
-            "--features."
-        )
-        raise InputError(f"{long.own.source} gives a router nothing to go on. {advice}")
+    if raw.modalities or given.features or more:
+        return
+    advice = long.models[0].log.where_inputs_are
+    if advice is None and settings.pool and _has_answers(long, settings):
+        long.notes.append("No input was found, so plans read only the answers. --text, --image or --inputs names it.")
+        return
+    advice = advice or (
+        "Name the inputs with --text, --image or --inputs, or give --confidence, --probabilities, --hidden or "
+        "--features."
+    )
+    raise InputError(f"{long.own.source} gives a router nothing to go on. {advice}")
 
 
 def _note_what_is_unused(
@@ -111,7 +123,7 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
     form = FeatureForm()
     given = GivenFeatures(long, leaks, form).read(settings)
     column_inputs = read_column_inputs(long, leaks, settings)
-    _require_inputs(long, raw, given, column_inputs)
+    _require_inputs(long, raw, given, column_inputs, settings)
     results.read()
     texts, categories = raw.texts(), raw.categories()
     _note_what_is_unused(long, categories, given, settings)

@@ -132,13 +132,13 @@ def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, mo
     return SplitEntry(len(rows), fingerprint, files, digests, (ran.T @ ran).astype(int).tolist())
 
 
-def _check(splits: Mapping[str, SplitData]) -> dict[str, int]:
-    """The branches' widths, if the splits make a pair."""
+def _check(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[str, int]:
+    """The branches' widths, if the splits make a pair. A pool may have only its models' answers."""
     for name in ("train", "validation", "test"):
         if name not in splits or splits[name].rows.empty:
             raise InputError(f"The {name} split is empty. A pair needs train, validation and test rows.")
     widths = {branch: source.shape[1] for branch, source in splits["train"].features.items()}
-    if not widths or not all(widths.values()):
+    if not (widths or is_pool) or not all(widths.values()):
         raise InputError("The pair has no features: give text, images, confidences or feature arrays.")
     strange = widths.keys() - set(STORED)
     if strange:
@@ -208,7 +208,7 @@ def write_rows(
     sibling folder, equal arrays of several pairs are kept there once.
     """
     require_replaceable(folder)
-    branches = _check(splits)
+    branches = _check(splits, is_pool=bool(models))
     splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
     train = splits["train"].rows
     with building(folder, replacing=_written_files(folder, splits, branches)) as private:

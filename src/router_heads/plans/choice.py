@@ -27,7 +27,6 @@ class Chosen:
 
     within: float
     plan: Plan
-    margin: float  # in standard errors
     difference: float  # its quality minus the reference's
     error: float
     cost: float

@@ -8,16 +8,24 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from router_heads.deploy.plans.known import HEADS, LOT
-from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, logistic, stage_columns
+from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, Topics, logistic, stage_columns
 from router_heads.features.agreement import agree, final_answers
 from router_heads.features.kinds.answer import ENDING, WORDS, Answer, answer_texts
 from router_heads.features.rows import whole
 from router_heads.pairs.folds import Fold
 from router_heads.plans.rows import PoolRows
-from router_heads.plans.signals import FittedSignal, adds_something, outcome_axes, ridge_signals
+from router_heads.plans.signals import (
+    FittedSignal,
+    adds_something,
+    find_topics,
+    outcome_axes,
+    ridge_signals,
+    topic_signals,
+)
 
 PENALTY = 10.0  # of the stages, whose columns are standardised
 LEAST_COST_CORRELATION = 0.3  # with the input's length; below it, the mean cost serves
+CLUSTERED = ("text", "image", "features")
 Qualities = dict[str, np.ndarray]  # by model
 
 
@@ -60,6 +68,7 @@ class _Fitting:
         self.measures = {model: self.answers[model].measures(own) for model, own in rows.answers.items()}
         worded = {model: own["answer"] for model, own in rows.answers.items() if "answer" in own}
         self.finals = {model: final_answers(answer_texts(list(texts))) for model, texts in worded.items()}
+        self.topics: dict[str, Topics] = {}
         self.signals: dict[str, FittedSignal] = {}
 
     def _offer(self, found: Sequence[FittedSignal]) -> None:
@@ -72,6 +81,10 @@ class _Fitting:
         axes = outcome_axes(self.rows.outcomes)
         targets = self.rows.outcomes @ axes
         for branch, features in self.rows.inputs.items():
+            topics = find_topics(features) if branch in CLUSTERED else None
+            if topics:
+                self.topics[branch] = topics
+                self._offer(topic_signals(branch, topics.of(features), targets, self.folds))
             if branch not in (LOT, HEADS):
                 self._offer(ridge_signals(branch, None, features, targets, self.folds))
         if HEADS in self.rows.inputs:
@@ -130,5 +143,6 @@ def fit_predictor(rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[s
         out_of_fold[called] = {model: fitting.out_of_fold(columns, model) for model in models}
         refitted[called] = {model: logistic(columns, own) for model, own in weights.items()}
     costs = {model: _cost_line(rows.cost(model), rows.inputs.get("length")) for model in rows.models}
-    predictor = Predictor(fitting.answers, {name: own.signal for name, own in fitting.signals.items()}, stages, costs)
+    found = {name: own.signal for name, own in fitting.signals.items()}
+    predictor = Predictor(fitting.answers, fitting.topics, found, stages, costs)
     return Predictions(predictor, out_of_fold, refitted, fitting.finals)

@@ -12,14 +12,14 @@ from router_heads.pairs.folds import Fold, OpenRows, folds_of
 from router_heads.pairs.pool import Pool
 from router_heads.plans.candidates import Candidates
 from router_heads.plans.choice import Chosen, PlanChoice, Single, StoredChoice, pool_digest
+from router_heads.plans.estimating import estimate
 from router_heads.plans.fairness import require_fair
 from router_heads.plans.heads import DirectFits
 from router_heads.plans.predicting import fit_predictor
 from router_heads.plans.pricing import UNPRICED, Pricing
 from router_heads.plans.rows import PoolRows, lot_source, read_rows
 from router_heads.plans.settings import SearchSettings
-from router_heads.plans.tallying import tally
-from router_heads.protocol.choosing import Tally
+from router_heads.protocol.choosing import Estimates
 from router_heads.protocol.plan import DIRECT, Plan
 
 log = logging.getLogger(__name__)
@@ -56,14 +56,14 @@ class Compared:
 
     candidates: Candidates
     plans: list[Plan]
-    tally: Tally
+    estimates: Estimates
 
     def chosen(self, within: float, *, by_quality: bool) -> Chosen:
-        margin = 0.0 if by_quality else self.tally.margin(within / 100)
-        at = self.tally.best() if by_quality else self.tally.choose(within / 100, margin)
-        refitted, whole = self.candidates.refitted(self.plans[at]), self.tally.whole
-        figures = float(whole.differences[at]), float(whole.errors[at]), float(whole.costs[at])
-        return Chosen(within, refitted.plan, margin, *figures, refitted.last_share)
+        found = self.estimates
+        at = found.best() if by_quality else found.choose(within / 100)
+        refitted = self.candidates.refitted(self.plans[at])
+        figures = float(found.differences[at]), float(found.errors[at]), float(found.costs[at])
+        return Chosen(within, refitted.plan, *figures, refitted.last_share)
 
     def best_direct(self) -> Plan | None:
         if () not in self.candidates.predictions.refitted:
@@ -112,7 +112,7 @@ def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) 
     if settings.direct:
         rows = replace(rows, answers={})
 
-    log.info("Comparing plans over %d models, out of fold on %d rows.", len(rows.models), len(rows))
+    log.info("Comparing plans over %d models, out of fold on %s rows.", len(rows.models), f"{len(rows):,}")
     predictions, lot = fit_predictor(rows, folds, pool.model_names), lot_source(pool, settings.without)
     reads_heads = any(signal.source == HEADS for signal in predictions.predictor.signals.values())
     heads, graph = fits.refitted() if fits and reads_heads else (None, None)
@@ -122,7 +122,7 @@ def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) 
 
     candidates = Candidates(rows, predictions, has_lots=lot is not None)
     counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)
-    compared = Compared(candidates, *tally(candidates, rows.outcome(reference), rows.units, counted, overhead))
+    compared = Compared(candidates, *estimate(candidates, rows.outcome(reference), rows.units, counted, overhead))
     chosen = [compared.chosen(within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
     best_direct = compared.best_direct()
     plans = [own.plan for own in chosen]

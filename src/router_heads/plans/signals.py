@@ -1,11 +1,12 @@
 """Reduces wide inputs to a few signals, by ridge regressions whose penalties are chosen out of fold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.cluster import KMeans
 
-from router_heads.deploy.plans.predictor import Signal
+from router_heads.deploy.plans.predictor import Signal, Topics
 from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.folds import Fold
 
@@ -13,6 +14,8 @@ PENALTIES = np.logspace(-1, 3, 9)  # for a block whose total variance is 1
 LEAST_EVIDENCE = 2.5  # in standard errors. Of the dozens of signals that are tried, noise passes about one.
 MOST_AXES = 6
 WIDEST = 4096  # a wider branch is read by the heads alone
+TOPICS, LEAST_TOPIC_ROWS, MOST_CLUSTERED_ROWS = 16, 50, 8000
+SHARPNESS = 10  # of the shares in topics, over the mean squared distance of a row to its own
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,21 @@ def ridge_signals(
         signal = Signal(source, model, own.tolist(), float(-mean @ weights[penalty, :, at]))
         signals.append(FittedSignal(signal, predicted[penalty, :, at], targets[:, at]))
     return signals
+
+
+def find_topics(features: np.ndarray) -> Topics | None:
+    """It sees no outcome. None where the rows are too few or too alike."""
+    sample = features[:MOST_CLUSTERED_ROWS].astype(np.float64)  # rows are stored in hash order
+    count = min(TOPICS, len(np.unique(sample, axis=0)) // LEAST_TOPIC_ROWS)
+    if count < 2 or sample.shape[1] > WIDEST:
+        return None
+    clusters = KMeans(count, n_init=3, random_state=0).fit(sample)
+    return Topics(clusters.cluster_centers_.tolist(), SHARPNESS * len(sample) / clusters.inertia_)
+
+
+def topic_signals(source: str, shares: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]) -> list[FittedSignal]:
+    found = ridge_signals("category", None, shares, targets, folds)  # topics are scaled as categories are
+    return [replace(own, signal=replace(own.signal, source=source, by_topics=True)) for own in found]
 
 
 def adds_something(fitted: FittedSignal, columns: np.ndarray, units: np.ndarray) -> bool:

@@ -17,14 +17,15 @@ def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
     """The mean of the rows' differences in quality, with a 95% interval that keeps each unit's rows together.
 
     Two made-up rows, a win and a loss, widen it (Bonett and Price's interval, for 0/1 outcomes). A bootstrap would
-    give a point where the two agree on every row that it saw.
+    give a point where the two agree on every row that it saw. Half a row more on each side allows for the skew where
+    a plan only ever loses.
     """
     codes = np.unique(units, return_inverse=True)[1]
     sums, sizes = np.bincount(codes, differences), np.bincount(codes)
     padded_sums, padded_sizes = np.append(sums, [1, -1]), np.append(sizes, [1, 1])
     centre = padded_sums.sum() / padded_sizes.sum()
     error = np.linalg.norm(padded_sums - centre * padded_sizes) / padded_sizes.sum()
-    reach = float(stdtrit(max(len(sums) - 1, 1), 0.975) * error)
+    reach = float(stdtrit(max(len(sums) - 1, 1), 0.975) * error + 0.5 / padded_sizes.sum())
     value = float(differences.mean())
     low, high = max(min(centre - reach, value), -1.0), min(max(centre + reach, value), 1.0)
     if not np.isin(differences, (-1, 0, 1)).all():

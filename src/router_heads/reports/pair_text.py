@@ -3,7 +3,8 @@
 from typing import Any
 
 from router_heads.errors import listing
-from router_heads.reports.text_table import TextTable, number
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+from router_heads.storage.text import amount
 
 MOST_DROPPED = 20
 _MOST_COLUMNS = 3
@@ -43,7 +44,8 @@ def _input_lines(summary: dict[str, Any]) -> list[str]:
 
 
 def _feature_lines(summary: dict[str, Any]) -> list[str]:
-    lines = ["Features: " + ", ".join(f"{branch} ({width})" for branch, width in summary["branches"].items())]
+    branches = ", ".join(f"{branch} ({width})" for branch, width in summary["branches"].items())
+    lines = [f"Features: {branches or 'none'}"]
     for branch, encoder in summary["encoders"].items():
         counts = summary.get("encoding", {}).get(branch, {})
         details = "".join(f"; {name.replace('_', ' ')}: {count:,}" for name, count in counts.items())
@@ -111,7 +113,7 @@ def _models_table(pool: dict[str, Any]) -> TextTable:
     if pool["cost_unit"]:
         header.append(f"{pool['cost_unit']} per 1,000")
         for row, model in zip(rows, pool["results"].values(), strict=True):
-            row.append(number(None if model["cost"] is None else 1000 * model["cost"], ",.4g"))
+            row.append(NOT_AVAILABLE if model["cost"] is None else amount(1000 * model["cost"]))
     return TextTable("Each model on all of its rows", header, rows, "Compare these with what your own tool reported.")
 
 

@@ -10,7 +10,7 @@ from router_heads.reports.commands import export_command
 from router_heads.reports.result_tables import narrow_router_table
 from router_heads.reports.selection_tables import selection_parts
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
-from router_heads.storage.text import amount
+from router_heads.storage.text import amount, percent
 
 WIDTH = 80
 _ELSEWHERE = "The report and the CSV files beside it have the full tables."
@@ -42,7 +42,7 @@ def _options_table(findings: Findings, name: str) -> TextTable:
     for label, metric, call, spent in options:
         row = [label, number(metric, ".1%"), number(call, ".1%")]
         if cost:
-            row += [amount(1000 * spent), number(saving(spent, cost["large_alone"]), "z.0%")]
+            row += [amount(1000 * spent), percent(saving(spent, cost["large_alone"]))]
         rows.append(row)
     header = ["", "Accuracy" if pair["metric"] == "accuracy" else "Macro-F1", "Large calls"]
     if cost:
@@ -58,7 +58,7 @@ def _pairs_table(findings: Findings) -> TextTable:
         row = [name, *(number(figure, ".1%") for figure in figures)]
         if findings.tested:
             saved = pair["saving"]
-            row.append(number(saved["share"], "z.0%") if saved["priced"] else NOT_AVAILABLE)
+            row.append(percent(saved["share"]) if saved["priced"] else NOT_AVAILABLE)
         rows.append(row)
     header = ["Pair", "Small alone", "Large alone", "Routed", "Large calls"]
     if findings.tested:

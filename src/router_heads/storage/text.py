@@ -20,6 +20,15 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", one_line(text))
 
 
+def percent(share: float | None) -> str:
+    """It reads 100% only if it is, since a saving of everything would be too good to be true."""
+    if share is None or np.isnan(share):
+        return "n/a"
+    if 0.995 <= share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return f"{share:z.0%}"
+
+
 def amount(value: float) -> str:
     """Never with an exponent, since it may be money."""
     if abs(value) >= 100:

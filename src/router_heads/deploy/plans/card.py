@@ -2,7 +2,7 @@
 
 from router_heads.deploy.card import TITLE
 from router_heads.deploy.plans.document import Option, PlanFigures, PlansDocument
-from router_heads.storage.text import amount, markdown_text
+from router_heads.storage.text import amount, markdown_text, percent
 
 OUT_OF_FOLD, TEST = "out_of_fold", "test"
 _WHERE = {OUT_OF_FOLD: "Out of fold", TEST: "On test"}
@@ -13,7 +13,7 @@ def _figures(found: PlanFigures, unit: str | None) -> str:
     if found.cost is not None:
         words += f", {amount(1000 * found.cost)} {unit or 'calls to the reference'} per 1,000 inputs"
     if found.saving is not None:
-        words += f", a saving of {found.saving:z.0%}"
+        words += f", a saving of {percent(found.saving)}"
     return words
 
 
@@ -30,7 +30,9 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
     ]
     for model, roles in document.needs.answers.items():
         if "logprob" in roles:
-            lines.append(f"The log-probability of {model} must be of the log's kind: {about.models[model].logprob}.")
+            kind = about.models[model].logprob
+            named = "" if kind in (None, "unknown") else f" ({kind})"
+            lines.append(f"The log-probability of {model} must be of the kind that the log had{named}.")
     for branch, identity in document.encoders.items():
         if branch in document.inputs:
             held = ", which the router holds as ONNX" if branch in (document.held_encoders or {}) else ""

@@ -20,13 +20,32 @@ _LEAST_RELATIVE_COST = 0.1
 
 
 @dataclass(frozen=True)
+class Topics:
+    """Clusters of a branch's vectors. A log that mixes tasks has a best model for each, which a line finds poorly."""
+
+    centres: list[list[float]]
+    sharpness: float
+
+    @cached_property
+    def _centres(self) -> np.ndarray:
+        return np.array(self.centres)
+
+    def of(self, features: np.ndarray) -> np.ndarray:
+        """`(rows, topics)`: each row's share in each, by a softmax of minus the squared distance."""
+        closeness = self.sharpness * (2 * features @ self._centres.T - np.square(self._centres).sum(axis=1))
+        shares = np.exp(closeness - closeness.max(axis=1, keepdims=True))
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
 class Signal:
-    """One number, read off a branch of the input or off a block of a model's answer."""
+    """One number, read off a branch of the input, off its topics, or off a block of a model's answer."""
 
     source: str
     model: str | None
     weights: list[float]
     offset: float
+    by_topics: bool = False
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -78,6 +97,7 @@ def answers_agree(known: Known) -> np.ndarray:
 @dataclass(frozen=True)
 class Predictor:
     answers: dict[str, Answer]  # each model's featuriser
+    topics: dict[str, Topics]  # by branch
     signals: dict[str, Signal]
     stages: list[Stage]
     costs: dict[str, CostLine]
@@ -91,7 +111,9 @@ class Predictor:
         for model in {signal.model for signal in signals if signal.model is not None}:
             branch = whole(self.answers[model].transform(known.answers[model])["answer"])
             sources[model] = {name: branch[:, columns] for name, columns in self.answers[model].blocks.items()}
-        return [signal.of(sources[signal.model][signal.source]) for signal in signals]
+        clustered = {signal.source for signal in signals if signal.by_topics}
+        topics = {branch: self.topics[branch].of(known.inputs[branch]) for branch in clustered}
+        return [signal.of((topics if signal.by_topics else sources[signal.model])[signal.source]) for signal in signals]
 
     def qualities(self, known: Known) -> dict[str, np.ndarray]:
         stage = self.stage(known.called)
@@ -114,9 +136,11 @@ class Predictor:
         """With only what these plans use."""
         wanted = [called for plan in plans for called in plan.stages]
         stages = [stage for stage in self.stages if stage.called in wanted]
+        signals = {name: self.signals[name] for stage in stages for name in stage.signals}
         return Predictor(
             {model: self.answers[model] for stage in stages for model in stage.called},
-            {name: self.signals[name] for stage in stages for name in stage.signals},
+            {signal.source: self.topics[signal.source] for signal in signals.values() if signal.by_topics},
+            signals,
             stages,
             self.costs,
         )

@@ -159,5 +159,6 @@ class PlanRouter:
         """For `route`, which takes the answers from its file. `count` is the number of inputs there, if it is known."""
         columns = self._inputs.read(features, inputs, count)[0]
         paths = replay(self._plan, self._predictor, columns, ask)
-        self._observe(paths.answered_by)
+        # A file may be sorted by subject, which in its own order would pass for drift.
+        self._observe(np.random.default_rng(0).permutation(paths.answered_by))
         return paths

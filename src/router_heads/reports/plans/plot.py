@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 from matplotlib.transforms import Bbox
 
@@ -12,27 +13,44 @@ from router_heads.evaluation.plan_results import Tested
 from router_heads.evaluation.plan_summary import PlanSummary
 from router_heads.reports.figures import BLUE, DARK, GREY, ORANGE, Plot, finished, short_label, styled
 
-_OFFSETS = [(7, -3, "left"), (-7, -3, "right"), (7, 6, "left"), (7, -12, "left"), (-7, 6, "right"), (-7, -12, "right")]
+_OFFSETS = [(right, up) for up in (-3, 6, -12, 14, -20) for right in (7, -7)]
 _LOG_SCALE_RATIO = 8  # of the dearest cost to the cheapest
 _MOST_LABELS = 20
 
 
 class _Labels:
-    """Each goes on the first side of its point where it covers no earlier one and stays inside the axes."""
+    """Each goes beside its point, inside the axes and clear of earlier ones, where it covers the least of the marks."""
 
-    def __init__(self, axes: Axes) -> None:
-        self.axes, self.placed = axes, list[Bbox]()
+    def __init__(self, axes: Axes, marks: np.ndarray) -> None:
+        self.axes, self.marks, self.placed = axes, axes.transData.transform(marks), list[Bbox]()
+
+    def _label(self, text: str, point: tuple[float, float], offset: tuple[int, int], colour: str) -> Annotation:
+        side = "left" if offset[0] > 0 else "right"
+        return self.axes.annotate(text, point, offset, textcoords="offset points", ha=side, color=colour, fontsize=8)
 
     def add(self, text: str, point: tuple[float, float], colour: str) -> None:
-        frame = self.axes.get_window_extent()
-        for right, up, side in _OFFSETS:
-            label = self.axes.annotate(text, point, (right, up), textcoords="offset points", ha=side, color=colour)
-            label.set_fontsize(8)
-            box = label.get_window_extent()
+        frame, free = self.axes.get_window_extent(), {}
+        for offset in _OFFSETS:
+            trial = self._label(text, point, offset, colour)
+            box = trial.get_window_extent().padded(1)
+            trial.remove()
             if frame.x0 < box.x0 and box.x1 < frame.x1 and not box.count_overlaps(self.placed):
-                self.placed.append(box)
-                return
-            label.remove()
+                free[offset] = box
+        if free:
+            best = min(free, key=lambda offset: free[offset].count_contains(self.marks))
+            self._label(text, point, best, colour)
+            self.placed.append(free[best])
+
+
+def _marks(axes: Axes, places: dict[tuple[float, float], list[Tested]], reference_quality: float) -> np.ndarray:
+    """Points along all that is drawn."""
+    spacing = np.geomspace if axes.get_xscale() == "log" else np.linspace
+    marks = [np.asarray(line.get_xydata()) for line in axes.lines if line.get_transform() is axes.transData]
+    marks.append(np.column_stack([spacing(*axes.get_xlim(), 100), np.full(100, reference_quality)]))
+    for (cost, _), (tested, *_) in places.items():
+        gaps = np.linspace(tested.difference.low, tested.difference.high, 20)
+        marks.append(np.column_stack([np.full(20, cost), reference_quality + gaps]))
+    return np.vstack(marks)
 
 
 def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[Tested]]:
@@ -52,10 +70,10 @@ def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[T
 
 def _cost_and_quality(summary: PlanSummary) -> Plot:
     axes = Figure(figsize=(9, 5.4)).add_axes((0.08, 0.2, 0.9, 0.77), ylabel="Quality on test")
-    axes.set_xlabel(f"{short_label(summary.cost_unit or '')} per 1,000 inputs")
+    axes.set_xlabel(f"Cost of 1,000 inputs, in {short_label(summary.cost_unit or '')}")
     models = {model: (1000 * (own.cost or 0), own.quality) for model, own in summary.models.items()}
     axes.plot(*zip(*models.values(), strict=True), "s", color=DARK, markersize=5, label="each model", zorder=3)
-    segments = [np.linspace(models[cheap], models[dear], 40) for cheap, dear in pairwise(summary.mixed_models)]
+    segments = [np.linspace(models[cheap], models[dear], 80) for cheap, dear in pairwise(summary.mixed_models)]
     if segments:
         axes.plot(*np.vstack(segments).T, color=GREY, linewidth=1.2, label="best random mixes")
     axes.axhline(summary.own.reference_quality, color=GREY, linestyle="--", linewidth=0.8, label="the reference")
@@ -71,7 +89,7 @@ def _cost_and_quality(summary: PlanSummary) -> Plot:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.margins(x=0.08)
     axes.autoscale_view()
-    labels = _Labels(axes)
+    labels = _Labels(axes, _marks(axes, places, summary.own.reference_quality))
     for model in sorted(models, key=lambda name: name not in (summary.reference, *summary.mixed_models))[:_MOST_LABELS]:
         labels.add(short_label(model.rpartition("/")[2] or model), models[model], DARK)
     for place, alike in places.items():

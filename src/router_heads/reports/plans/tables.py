@@ -8,7 +8,7 @@ from router_heads.plans.pricing import UNPRICED
 from router_heads.protocol.cost import saving
 from router_heads.protocol.plan import AGREEMENT, CASCADE, DIRECT, MIX, SINGLE
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
-from router_heads.storage.text import amount
+from router_heads.storage.text import amount, percent
 
 _JOINERS = {SINGLE: "", MIX: " / ", DIRECT: " | ", CASCADE: " → "}
 _KEYS = {
@@ -46,15 +46,21 @@ def _quality(tested: Tested) -> str:
     return f"{tested.test_quality:.1%}\n{points(gap.value)} ({points(gap.low)} to {points(gap.high)})"
 
 
+def _plan_cell(tested: Tested, *, narrow: bool) -> str:
+    plan = short_plan(tested.kind, list(tested.shares)) if narrow else tested.plan
+    if len(tested.shares) == 1:
+        return plan
+    return f"{plan}\nanswering {', '.join(map(percent, tested.shares.values()))}"
+
+
 def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
     """Without costs every tolerance has the same plan, so it stands once."""
     own = summary.own
     shown = [own] if own.test_cost is None else summary.savings
     rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
     for tested in shown:
-        plan = short_plan(tested.kind, list(tested.shares)) if narrow else tested.plan
-        figures = [_quality(tested), _per_1000(tested.test_cost), number(tested.saving, "z.0%")]
-        rows.append([_within(tested.within, summary.within), plan, *figures])
+        figures = [_quality(tested), _per_1000(tested.test_cost), percent(tested.saving)]
+        rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *figures])
     header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving"]
     note = "* The tolerance that you asked for, in points."
     if narrow:
@@ -114,7 +120,7 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     for chosen in shown:
         plan = short_plan(chosen.plan.kind, chosen.plan.models)
         gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"
-        costs = [_per_1000(chosen.cost if is_priced else None), number(saving(chosen.cost, reference.cost), "z.0%")]
+        costs = [_per_1000(chosen.cost if is_priced else None), percent(saving(chosen.cost, reference.cost))]
         rows.append([_within(chosen.within, own.within), plan, gap, *costs])
     header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
     note = f"These rows chose the plans, so the figures are optimistic. {_key({row.plan.kind for row in shown})}"

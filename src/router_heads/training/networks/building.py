@@ -17,6 +17,10 @@ from router_heads.runs.settings import HeadSettings
 def head_inputs(pair: Pair, settings: HeadSettings) -> dict[str, int]:
     """Each branch that the head reads, and its width."""
     widths = pair.branches | pair.derived_branches
+    if not widths:
+        raise InputError(
+            f"{pair.name!r} has no input for a head to read. Import it with --text, --image or --features."
+        )
     absent = [name for name in settings.branches if name not in widths]
     if absent:
         raise InputError(f"The pair {pair.name!r} has no branch {listing(absent)}; it has {listing(widths)}.")

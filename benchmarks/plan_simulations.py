@@ -1,0 +1,85 @@
+"""On invented models: how much the chosen plans truly lose, and how often the verdict is wrongly "route"."""
+
+import argparse
+import contextlib
+import logging
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.markdown import print_table
+from benchmarks.simulated_pools import World, simulated_log
+from router_heads.evaluation.plan_results import PlanResults, Tested
+from router_heads.pairs.catalog import find_pool
+from router_heads.plans.search import search_plans
+from router_heads.plans.settings import TOLERANCES, SearchSettings
+from router_heads.protocol.plan_verdict import PROMISING, ROUTE, SWITCH
+from router_heads.runs.study import Study
+from router_heads.workflows.importing import import_pair
+
+OPEN_ROWS = (400, 1500)
+TRUTH_ROWS = 10_000  # fresh rows, which stand for the truth
+TEST_ROWS = (300, 3000)
+_LADDER, _PRICES = (0.6, 0.7, 0.78, 0.82, 0.85), (1, 3, 10, 30, 100)
+MARGIN_WORLDS = {
+    "Five models from 60% to 85%": World(_LADDER, _PRICES, told_by_input=0.3, told_by_logprob=0.6),
+    "The same, with nothing to learn": World(_LADDER, _PRICES),
+    "Three cheap ones 1–5 points below the best": World((0.8, 0.83, 0.84, 0.85), _PRICES[1:], told_by_logprob=0.4),
+    "Three cheap ones 2 points below, with nothing to learn": World((0.83, 0.83, 0.83, 0.85), (5, 7, 10, 100)),
+}
+VERDICT_WORLDS = {
+    "Noise: four equal models at equal costs": World((0.7,) * 4, (1,) * 4, shared=0),
+    "A cheap model twice the tolerance worse": World((0.83, 0.85), (5, 100)),
+}
+
+
+def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[Tested]:
+    """The plan of each tolerance."""
+    log, settings = simulated_log(world, open_rows, test_rows, draw)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        import_pair(log, "simulated", settings)
+        pool = find_pool("simulated")
+        return PlanResults(Study(), pool, search_plans(pool, SearchSettings(), None), "simulation").tested
+
+
+def _losses(world: World, open_rows: int, draws: int) -> list[str]:
+    found = [tested(world, open_rows, TRUTH_ROWS, draw) for draw in range(draws)]
+    losses = -100 * np.array([[own.difference.value for own in plans] for plans in found])
+    errors = losses.std(axis=0, ddof=1) / np.sqrt(draws)
+    return [f"{loss:z.2f} ± {error:.2f}" for loss, error in zip(losses.mean(axis=0), errors, strict=True)]
+
+
+def _verdicts(world: World, test_rows: int, draws: int) -> list[str]:
+    """Of a worse model, only the plans that use it alone count: a mix may truly be within the tolerance."""
+    counts = Counter[str]()
+    for draw in range(draws):
+        for own in tested(world, OPEN_ROWS[0], test_rows, draw):
+            is_wrong = len(set(world.costs)) == 1 or list(own.shares) == ["m0"]
+            if own.within == 1 and is_wrong:
+                counts[own.verdict] += 1
+    return [str(counts.total()), str(counts[ROUTE] + counts[SWITCH]), str(counts[PROMISING])]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=("margin", "verdict"))
+    parser.add_argument("--draws", type=int, default=200)
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    if args.part == "margin":
+        header = ["Models", "Open rows", *(f"Within {within:g}" for within in TOLERANCES)]
+        cases = [(name, world, rows) for name, world in MARGIN_WORLDS.items() for rows in OPEN_ROWS]
+        print_table(header, ([name, f"{rows:,}", *_losses(world, rows, args.draws)] for name, world, rows in cases))
+    else:
+        header = ["Models", "Test rows", "Plans", "`route` or `switch`", "`promising`"]
+        cases = [(name, world, rows) for name, world in VERDICT_WORLDS.items() for rows in TEST_ROWS]
+        print_table(header, ([name, f"{rows:,}", *_verdicts(world, rows, args.draws)] for name, world, rows in cases))
+
+
+if __name__ == "__main__":
+    main()
