@@ -13,7 +13,7 @@ from router_heads.evaluation.plan_results import Tested
 from router_heads.evaluation.plan_summary import PlanSummary
 from router_heads.reports.figures import BLUE, DARK, GREY, ORANGE, Plot, finished, short_label, styled
 
-_OFFSETS = [(right, up) for up in (-3, 6, -12, 14, -20) for right in (7, -7)]
+_OFFSETS = [(right, up) for up in (-3, 6, -12) for right in (7, -7)]
 _LOG_SCALE_RATIO = 8  # of the dearest cost to the cheapest
 _MOST_LABELS = 20
 

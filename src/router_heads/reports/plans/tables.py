@@ -50,7 +50,7 @@ def _plan_cell(tested: Tested, *, narrow: bool) -> str:
     plan = short_plan(tested.kind, list(tested.shares)) if narrow else tested.plan
     if len(tested.shares) == 1:
         return plan
-    return f"{plan}\nanswering {', '.join(map(percent, tested.shares.values()))}"
+    return f"{plan}\n(answering {', '.join(map(percent, tested.shares.values()))})"
 
 
 def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
