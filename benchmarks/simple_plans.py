@@ -1,10 +1,11 @@
-"""The simple methods that plans are set beside. Each is fitted on the open rows, and measured on test."""
+"""The simple methods that plans are set beside. They are fitted on the open rows, and measured on test."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeCV
 
@@ -84,8 +85,9 @@ def direct_choices(pool: Pool, test: Split) -> dict[str, np.ndarray]:
     outcomes, categories = pool.outcomes(seen), np.asarray(seen.column("category"))
     predicted = tfidf_ridge(np.asarray(seen.raw_column("text")), outcomes, np.asarray(test.raw_column("text")))
     best = {category: outcomes[categories == category].mean(axis=0).argmax() for category in set(categories)}
+    on_test = pd.DataFrame(pool.outcomes(test)).groupby(test.column("category")).mean().mean()
     return {
-        "The best single model": np.full(len(test), outcomes.mean(axis=0).argmax()),
+        "The best single model, picked on test": np.full(len(test), on_test.argmax()),
         "Ridge on TF-IDF": predicted.argmax(axis=1),
         "The best model for each benchmark, which needs its label": np.array(
             [best[category] for category in np.asarray(test.column("category"))]
