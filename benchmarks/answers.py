@@ -59,8 +59,9 @@ def _simple_methods(pair: Pair, pool: Pool) -> dict[str, float]:
 
 def _measured(log: str, data: Path, split: int) -> dict[str, float]:
     (path, answer), name = LOGS[log], f"{log}-{split}"
-    import_pair(data / path, name, ImportSettings(answer=answer, seed=split))
-    import_pair(data / path, f"{name}-pool", ImportSettings(answer=answer, seed=split, pool=True))
+    files = sorted((data / path).glob("*.zip"), reverse=True) or [data / path]  # the small model's first
+    import_pair(files, name, ImportSettings(answer=answer, seed=split))
+    import_pair(files, f"{name}-pool", ImportSettings(answer=answer, seed=split, pool=True))
     found = {"`sweep=recommended` after `import --answer`": _recommended(name, name)}
     print(name, *found.values(), file=sys.stderr)
     return found | _simple_methods(find_pair(name), find_pool(f"{name}-pool"))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import BayesianRidge
 
-from router_heads import LoggerSettings, Router, export_router, recommended_fits, train
+from router_heads import LoggerSettings, Router, export_router, recommended_fits, route, train
 from router_heads.evaluation.answers import Answer
 from router_heads.evaluation.linear import block_ridge, independent_shares, ridge_by_block
 from router_heads.evaluation.study_results import Plan, on_validation
@@ -116,3 +116,16 @@ def test_a_very_wide_branch_is_fitted_through_its_components():
     assert ridge.widths == {"text": 1100, "hidden": 6}
     assert ridge.scores(pair.train).mean() == pytest.approx(pair.train.outcomes.gain.mean())
     assert np.corrcoef(ridge.scores(pair.validation), pair.validation.outcomes.gain)[0, 1] > 0.6
+
+
+def test_route_reads_only_the_small_models_rows_of_a_long_log():
+    wide = _answered(300)
+    shared = wide[["id", "prompt"]]
+    small = shared.assign(model="cheap", correct=wide["small"], response=wide["small_response"])
+    log = pd.concat([shared.assign(model="dear", correct=wide["large"], response="#### 18"), small])
+    imported(log, small="cheap", large="dear", answer="response")
+    _recommended()
+    export_router("router")
+    log.to_csv("long.csv", index=False)
+    small.to_csv("small.csv", index=False)
+    assert route("router", "long.csv")["decisions"] == route("router", "small.csv")["decisions"]

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from rich.cells import cell_len
@@ -49,7 +50,9 @@ def test_the_readme_shows_the_verdict_that_its_example_gives():
 def test_where_nothing_beats_the_reference_it_is_exported_all_the_same(cli):
     log = pool_log("two stages", rows=200)
     log.assign(cost=101 - log["cost"].clip(upper=100)).to_csv("log.csv", index=False)
-    assert cli(*AUTO).ok().out.startswith("Do not route: keep big")
+    shown = cli(*AUTO).ok().out
+    assert shown.startswith("Do not route: keep big")
+    assert "--reference" in shown
     assert Router.load("routers/p").decide(text="anything") == ("big", True, True)
 
 
@@ -123,3 +126,25 @@ def test_a_mistake_is_refused_before_any_training(cli, flags, cause):
     pool_log(rows=60).to_csv("log.csv", index=False)
     cli(*AUTO, *flags).refused(cause)
     assert not Path("outputs/p/runs").exists()
+
+
+def test_a_plan_that_failed_its_test_says_so_wherever_it_goes(cli):
+    log = pool_log("single").assign(split=lambda log: np.where(log.index % 600 < 400, "train", "test"))
+    log.loc[(log["split"] == "test") & (log["model"] == "mid"), "correct"] = False
+    log.to_csv("log.csv", index=False)
+    shown = cli(*AUTO, "--split", "split", "--reference", "big", "--volume", 1000).ok().out
+    assert shown.startswith("Do not route: the best plan was to always use mid")
+    assert "a month" not in shown
+    assert re.search(
+        r"\(-\d+\.\d to -\d+\.\d, over 200 rows\)", Path("routers/p/card.md").read_text().replace("\\", "")
+    )
+    for command in (("export", "--study", "p", "--out", "again"), ("route", "routers/p", "log.csv")):
+        assert 'the verdict on this plan was "do not route"' in " ".join(cli(*command).ok().out.split())
+
+
+def test_the_card_tells_if_the_choice_changed_after_test_was_opened():
+    log = pool_log("two stages", rows=300)
+    auto(log, "p", HASHING)
+    assert "untouched" not in Path("routers/p/card.md").read_text()
+    auto(log, "p", HASHING, SearchSettings(within=3))
+    assert "not from an untouched test set" in Path("routers/p/card.md").read_text()

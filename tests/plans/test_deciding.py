@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from router_heads import Guarantee, InputError, PlanRouter, Router, evaluate, export_router, route
+from router_heads import Guarantee, ImportSettings, InputError, PlanRouter, Router, evaluate, export_router, route
 from tests.conftest import run_python
 from tests.logs import all_rows, write_lines
 from tests.plans.pools import SCENES, pool_log, searched
@@ -177,3 +177,36 @@ def test_export_ships_the_written_choice_and_has_test_figures_only_once_test_is_
     assert export_router("router", within=5)["option"]["measured"]["test"]["cost"] == tested["test_cost"]
     with pytest.raises(InputError, match="are for pairs"):
         export_router("router", baseline="ridge")
+
+
+def test_a_price_list_prices_the_calls_of_a_long_log():
+    rows = _exported("two stages")
+    rows.drop(columns="cost").assign(input_tokens=1e6, output_tokens=0).to_csv("tokens.csv", index=False)
+    Path("prices.csv").write_text("model,input,output\ntiny,2,0\nbig,10,0\n")
+    replayed = route("router", "tokens.csv", settings=ImportSettings(prices="prices.csv"))
+    assert replayed["cost"] == pytest.approx(2 + 10 * replayed["shares"]["big"])
+
+
+@pytest.mark.parametrize(("kind", "model"), [("first", "tiny"), ("mean", "tiny"), ("sum", "big")])
+def test_tokens_logprobs_become_the_kind_that_the_log_had(kind, model):
+    _exported("two stages", {"logprob_kind": kind})
+    answer = {"answer": None, "logprob": [-0.05] * 40}
+    router = Router.load("router")
+    assert router.run(lambda _: answer, text="Add 1 and 17").model == model
+    assert router.decide(text="Add 1 and 17", answers={"tiny": answer}).model == model
+
+
+def test_answers_of_another_shape_are_refused_with_the_right_one():
+    _exported("two stages")
+    router = Router.load("router")
+    with pytest.raises(InputError, match="--logprob-kind"):
+        router.run(lambda _: {"logprob": [-0.1, -0.2]}, text="Add 1 and 17")
+    with pytest.raises(InputError, match="one dict of lists"):
+        router.decide(text=["a", "b"], answers={"tiny": [{"logprob": -0.1}, {"logprob": -0.2}]})
+
+
+def test_a_reply_without_text_is_an_empty_answer():
+    _exported("broken off")
+    router = Router.load("router")
+    steps = [router.decide(text="Add 1 and 17", answers={"tiny": {"answer": text}}) for text in (None, "")]
+    assert steps[0] == steps[1]

@@ -52,6 +52,11 @@ class PlanSummary:
         """At the user's tolerance."""
         return next(tested for tested in self.savings if tested.within == self.within)
 
+    @property
+    def test_warning(self) -> str | None:
+        access = self.test_access
+        return access["statement"] if access["changed_after_first"] or access["other_studies"] else None
+
 
 def points(value: float) -> str:
     return f"{100 * value:+z.1f}".replace("-", "−").replace("+0.0", "0.0")
@@ -76,6 +81,8 @@ def _caveats(tested: Tested) -> list[str]:
     caveats = []
     if tested.verdict == PROMISING:
         caveats.append(f"about {tested.rows_to_settle:,} test rows would settle it")
+    if tested.verdict == DO_NOT_ROUTE and tested.saving is None and tested.difference.value > 0:
+        caveats.append("that gain may be chance")
     if tested.is_gain and tested.saving is not None and tested.saving < LEAST_SAVING:
         caveats.append("the gain comes with almost no saving")
     if tested.over_best_mix and tested.saving is not None and tested.over_best_mix.value <= TIE:
@@ -107,6 +114,19 @@ def monthly_words(monthly: Monthly, unit: str | None) -> str:
     return f"At {monthly.volume:,.0f} inputs a month, the plan {change} {amount(monthly.reference_cost)} {unit}."
 
 
+def _notes(choice: PlanChoice, own: Tested) -> list[str]:
+    notes, reference = list(choice.notes), choice.singles[choice.reference]
+    if own.reference_cost == 0:
+        notes.append(f"{choice.reference} costs nothing in this log, so there is no saving to state.")
+    has_dearer = any(single.cost > reference.cost for single in choice.singles.values())
+    if choice.settings.reference is None and has_dearer and own.verdict == DO_NOT_ROUTE:
+        notes.append(
+            f"The reference is the best model, {choice.reference}. If you use a dearer one today, name it with "
+            "--reference to see what leaving it would save."
+        )
+    return [*notes, _FAIR]
+
+
 def plan_summary(study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None) -> PlanSummary:
     """Opens test."""
     results, choice = PlanResults(study, pool, stored, by), stored.choice
@@ -131,7 +151,7 @@ def plan_summary(study: Study, pool: Pool, stored: StoredChoice, by: str, volume
         mixed_models=results.mixed_models,
         ceiling=results.ceiling,
         categories=results.categories(within),
-        notes=[*choice.notes, _FAIR],
+        notes=_notes(choice, own),
         warnings=choice.warnings,
         test_access=history_of(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
     )

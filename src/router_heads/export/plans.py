@@ -10,6 +10,7 @@ from router_heads.deploy.plans.document import AboutPool, ModelFacts, Option, Pl
 from router_heads.deploy.plans.known import HEADS
 from router_heads.errors import InputError
 from router_heads.evaluation.plan_results import Tested
+from router_heads.evaluation.plan_summary import PlanSummary
 from router_heads.export.calibration import independent_rows
 from router_heads.export.holding import HeldEncoders
 from router_heads.pairs.pool import Pool
@@ -33,21 +34,25 @@ def read_branches(choice: PlanChoice) -> set[str]:
     return branches
 
 
-def _option(choice: PlanChoice, chosen: Chosen, tested: Tested | None) -> Option:
+def _option(choice: PlanChoice, chosen: Chosen, tested: Tested | None, test_rows: int) -> Option:
     cost = None if choice.pricing.kind == UNPRICED else chosen.cost
     reference = choice.singles[choice.reference].cost
     measured = {
         OUT_OF_FOLD: PlanFigures(chosen.difference, cost, saving(chosen.cost, reference) if reference else None)
     }
-    if tested:
-        measured[TEST] = PlanFigures(tested.difference.value, tested.test_cost, tested.saving)
-    return Option(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured)
+    option = Option(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured)
+    if tested is None:
+        return option
+    gap = tested.difference
+    measured[TEST] = PlanFigures(gap.value, tested.test_cost, tested.saving, [gap.low, gap.high], test_rows)
+    return replace(option, verdict=tested.verdict)
 
 
-def plans_document(pool: Pool, choice: PlanChoice, tested: list[Tested], held: HeldEncoders) -> PlansDocument:
-    """`tested` is empty while test is sealed."""
-    on_test = {own.within: own for own in tested}
-    options = [_option(choice, chosen, on_test.get(chosen.within)) for chosen in choice.chosen]
+def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, held: HeldEncoders) -> PlansDocument:
+    """There is no `summary` while test is sealed."""
+    on_test = {own.within: own for own in summary.savings} if summary else {}
+    test_rows = summary.test_rows if summary else 0
+    options = [_option(choice, chosen, on_test.get(chosen.within), test_rows) for chosen in choice.chosen]
     predictor = choice.predictor.for_plans(option.plan for option in options)
     branches = read_branches(choice)
     about = AboutPool(
@@ -57,6 +62,7 @@ def plans_document(pool: Pool, choice: PlanChoice, tested: list[Tested], held: H
         cost_unit=choice.pricing.unit if choice.pricing.kind == PRICED else None,
         columns=pool.about.source.columns or {},
         warnings=choice.warnings + held.warnings,
+        test_warning=summary.test_warning if summary else None,
     )
     return PlansDocument(
         about=about,

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError, unknown
+from router_heads.features import logprobs
 from router_heads.features.branches import known_after
 from router_heads.features.encoders.loading import MAX_TOKENS, EncoderChoice
 from router_heads.importing.tables.text import checked_encoding
 from router_heads.storage.documents import python_value
 
-LOGPROB_KINDS = ("first", "sum", "mean", "self-check")
 Names = str | Sequence[str]
 
 
@@ -99,8 +99,8 @@ class ImportSettings:
             self._check_scale(self.scale)
         if self.encoding is not None:
             checked_encoding(self.encoding)
-        if self.logprob_kind not in (None, *LOGPROB_KINDS):
-            raise unknown("kind of log-probability", self.logprob_kind, LOGPROB_KINDS)
+        if self.logprob_kind not in (None, *logprobs.KINDS):
+            raise unknown("kind of log-probability", self.logprob_kind, logprobs.KINDS)
         if self.pool:
             self._check_pool()
         elif self.models or self.logprob_kind:

@@ -1,5 +1,7 @@
 """Plans are compared only on a fair sample: rows on which every model ran, whatever the input."""
 
+import shlex
+
 import numpy as np
 
 from router_heads.errors import InputError, listing
@@ -22,10 +24,12 @@ def require_fair(pool: Pool) -> list[str]:
     if holes > MOST_HOLES * rows:
         fewest_first = sorted(pool.models, key=lambda model: model.rows)
         lacking = [model.name for model in fewest_first if model.rows < rows]
+        complete = [model.name for model in pool.models if model.rows == rows]
+        otherwise = f", or keep the complete models with --models {shlex.join(complete)}" if len(complete) > 1 else ""
         raise InputError(
             f"{holes:,} of the {rows:,} inputs of {pool.name!r} lack an outcome of {listing(lacking)}. If a model ran "
             "only on some inputs, such as escalated ones, any saving would be biased. Run every model on a random "
-            "sample of the inputs and bring those rows, or keep only the complete models with --models."
+            f"sample of the inputs and bring those rows{otherwise}."
         )
     if holes:
         return [

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from router_heads.features.encoders.loading import names_function
 from router_heads.importing.settings import ImportSettings
 from router_heads.runs.study import Study
 
@@ -43,6 +44,10 @@ def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
         value = getattr(settings, name)
         if isinstance(value, str | Path):
             words += _flag(f"--{name}", str(value))
+    for name in ("encoder", "image_encoder"):
+        value = getattr(settings, name)
+        if isinstance(value, str) and names_function(value):  # a router never imports code unasked
+            words += _flag(f"--{name.replace('_', '-')}", value)
     if settings.trust_ids:
         words.append("--trust-ids")
     if settings.drop_bad_rows:

@@ -98,7 +98,7 @@ def auto(
     summary = report_on_test(store, pool, stored, "auto", volume)
     log.info("5 of 5: exporting them to %s.\n", folder)
     encoders = {"encoder": settings.encoder, "image_encoder": settings.image_encoder} if with_encoder else None
-    card = export_plans(folder, store, pool, encoders, tested=summary.savings)
+    card = export_plans(folder, store, pool, encoders, tested=summary)
 
     summary, report = replace(summary, warnings=card["about"]["warnings"]), report_path(store, pool)
     if show:

@@ -7,7 +7,7 @@ from typing import Any
 from router_heads.deploy.folder import write_plans
 from router_heads.deploy.plans.router import card_of
 from router_heads.errors import InputError
-from router_heads.evaluation.plan_results import PlanResults, Tested
+from router_heads.evaluation.plan_summary import PlanSummary, plan_summary
 from router_heads.export.holding import HeldEncoders, encoders_for
 from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
 from router_heads.features.featuriser import FeatureForm
@@ -28,12 +28,12 @@ def _written_choice(study: Study, pool: Pool) -> StoredChoice:
     return stored
 
 
-def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> list[Tested]:
+def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> PlanSummary | None:
     """Only if the study has already opened these test rows for this choice."""
     key = pool.split_fingerprint("test"), stored.in_force.choice_digest
     if any((entry.get("test_fingerprint"), entry.get("choice_digest")) == key for entry in study.test_openings()):
-        return PlanResults(study, pool, stored, "export").tested
-    return []
+        return plan_summary(study, pool, stored, "export", None)
+    return None
 
 
 def export_plans(
@@ -44,7 +44,7 @@ def export_plans(
     *,
     within: float | None = None,
     guarantee: Guarantee | None = None,
-    tested: list[Tested] | None = None,
+    tested: PlanSummary | None = None,
 ) -> dict[str, Any]:
     """`encoders` has the arguments of `encoders_for`, or is None to leave them out. Returns the card."""
     stored = _written_choice(study, pool)

@@ -52,7 +52,8 @@ def route_plan(router: PlanRouter, sources: Sequence[Path], named: Columns, sett
     try:
         paths = router.replay(ask, count, **arguments)
     except MissingBranchError as error:
-        raise missing_branch(error.branch, error.arguments, source, document.inputs, log.log if log else None) from None
+        present = log.input_columns if log else []
+        raise missing_branch(error.branch, error.arguments, source, document.inputs, present) from None
     models, ids = np.array(paths.models), log.ids if log else range(1, len(paths.called) + 1)
     decisions = [
         {"id": name, "model": models[called][-1].item(), "called": models[called].tolist()}
@@ -66,6 +67,7 @@ def route_plan(router: PlanRouter, sources: Sequence[Path], named: Columns, sett
         "cost_unit": document.about.cost_unit,
         "guarantee": router.guarantee,
         "drift": router.drift()._asdict(),
-        "warnings": document.about.warnings + (log.long.notes if log else []) + notes,
+        "verdict": document.option.verdict,
+        "warnings": document.cautions + (log.long.notes if log else []) + notes,
     }
     return {"decisions": decisions, **plain(summary)}

@@ -51,12 +51,13 @@ def route(
 
 def _route_pair(router: Router, inputs: Path, columns: Mapping[str, list[str]], encoding: str | None) -> dict[str, Any]:
     document = router.document
-    wanted = Wanted(document.branches_to_read, document.about.columns, document.form)
+    wanted = Wanted(document.branches_to_read, document.about.columns, document.form, document.about.small)
     arguments, log = read_new_inputs(inputs, wanted, columns, encoding)
     try:
         scores, calls = map(np.atleast_1d, router.decide(**arguments))
     except MissingBranchError as error:
-        raise missing_branch(error.branch, error.arguments, inputs, document.inputs, log) from None
+        present = log.table.columns if log else []
+        raise missing_branch(error.branch, error.arguments, inputs, document.inputs, present) from None
     except InputError as error:
         raise InputError(f"{inputs}: {error}") from None
     decisions = [{"score": score, "call": call} for score, call in zip(scores.tolist(), calls.tolist(), strict=True)]

@@ -10,6 +10,9 @@ _WHERE = {OUT_OF_FOLD: "Out of fold", TEST: "On test"}
 
 def _figures(found: PlanFigures, unit: str | None) -> str:
     words = f"{100 * found.difference:+z.1f} points"
+    if found.interval:
+        low, high = found.interval
+        words += f" ({100 * low:+z.1f} to {100 * high:+z.1f}, over {found.rows:,} rows)"
     if found.cost is not None:
         words += f", {amount(1000 * found.cost)} {unit or 'calls to the reference'} per 1,000 inputs"
     if found.saving is not None:
@@ -17,8 +20,12 @@ def _figures(found: PlanFigures, unit: str | None) -> str:
     return words
 
 
+def _verdict(option: Option) -> str:
+    return (option.verdict or "not tested").replace("_", " ")
+
+
 def _tolerance(option: Option) -> str:
-    return "" if option.within is None else f", chosen to lose at most {option.within:g} of 100 points"
+    return "" if option.within is None else f", chosen to lose {option.within:g} of 100 points or less, on average"
 
 
 def plans_card_lines(document: PlansDocument) -> list[str]:
@@ -28,6 +35,8 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
         f"It is a plan for the pool {about.pool}{_tolerance(option)}. The reference is {about.reference}.",
         f"It needs {document.needs.words}.",
     ]
+    if option.plan.answers_read:
+        lines.append("The answer of the last model that is called is the one to use.")
     for model, roles in document.needs.answers.items():
         if "logprob" in roles:
             kind = about.models[model].logprob
@@ -38,6 +47,8 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
             held = ", which the router holds as ONNX" if branch in (document.held_encoders or {}) else ""
             lines.append(f"Where a plan reads {branch} features, they come from {identity['name']}{held}.")
     lines += [f"{_WHERE[name]}: {_figures(found, about.cost_unit)}." for name, found in option.measured.items()]
+    if option.verdict:
+        lines.append(f"The verdict on test: {_verdict(option)}.")
     if OUT_OF_FOLD in option.measured:
         lines.append("The plan was chosen out of fold, so its figures there are optimistic.")
     if document.guarantee:
@@ -48,14 +59,15 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
     if document.raw_check:
         check = document.raw_check
         lines.append(f"From raw inputs, the held encoder changes the calls of {check.changed} of {check.rows} rows.")
-    return lines + [f"Warning: {warning}" for warning in about.warnings]
+    return lines + [f"Warning: {warning}" for warning in document.cautions + about.warnings]
 
 
 def plans_card_text(document: PlansDocument) -> str:
-    table = ["| Within | Plan | Measured |", "| ---: | --- | --- |"]
+    table = ["| Within | Plan | Measured | Verdict |", "| ---: | --- | --- | --- |"]
     for option in document.options:
         where = TEST if TEST in option.measured else OUT_OF_FOLD
         measured = f"{_WHERE[where]}: {_figures(option.measured[where], document.about.cost_unit)}"
-        table.append(f"| {option.within:g} | {markdown_text(option.plan.words)} | {markdown_text(measured)} |")
+        cells = [f"{option.within:g}", markdown_text(option.plan.words), markdown_text(measured), _verdict(option)]
+        table.append(f"| {' | '.join(cells)} |")
     facts = [f"- {markdown_text(line)}" for line in plans_card_lines(document)]
     return "\n".join([TITLE, "", *facts, "", "The plan of each tolerance, in points:", "", *table, ""])

@@ -13,6 +13,11 @@ from router_heads.features.featuriser import FeatureForm
 from router_heads.protocol.plan import Plan
 from router_heads.storage.typed import optional
 
+_DOUBTS = {
+    "do_not_route": 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
+    "promising": 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
+}
+
 
 @dataclass(frozen=True)
 class ModelFacts:
@@ -29,6 +34,7 @@ class AboutPool:
     cost_unit: str | None  # None if the pool has no costs
     columns: dict[str, list[str]]  # by role, those that the pool was imported from
     warnings: list[str]
+    test_warning: str | None = None  # if the test rows were not untouched
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class PlanFigures:
     difference: float  # its quality minus the reference's
     cost: float | None
     saving: float | None
+    interval: list[float] | None = optional()  # of the difference, at 95%, on test
+    rows: int | None = optional()
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Option:
     overhead: float  # what its own encoder and heads cost an input
     last_share: float  # of the inputs that its last model should answer
     measured: dict[str, PlanFigures]  # out of fold, and on test once that is open
+    verdict: str | None = None  # on test
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,19 @@ class PlansDocument:
     @property
     def needs(self) -> Needs:
         return needs_of(self.option.plan, self.predictor, self.heads, self.lot)
+
+    @property
+    def cautions(self) -> list[str]:
+        """What whoever uses the plan in force should know of the evidence for it."""
+        cautions: list[str] = []
+        reference = self.about.reference
+        if self.option.plan.models == [reference]:
+            return cautions
+        if self.guarantee is None and self.option.verdict in _DOUBTS:
+            cautions.append(_DOUBTS[self.option.verdict].format(reference))
+        if self.about.test_warning:
+            cautions.append(self.about.test_warning)
+        return cautions
 
     def at(self, within: float) -> "PlansDocument":
         """With another tolerance in force, and so with no guarantee."""

@@ -14,11 +14,12 @@ from router_heads.deploy.plans.heads import branches_behind
 from router_heads.deploy.plans.known import HEADS, LOT, Columns, lots_of
 from router_heads.errors import InputError
 from router_heads.features.catalog import ARGUMENTS
-from router_heads.features.featuriser import is_single
+from router_heads.features.featuriser import as_numbers, is_single
 from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.image import Image
 from router_heads.features.kinds.text import Text
+from router_heads.features.logprobs import FROM_TOKENS
 from router_heads.features.messages import is_chat
 
 Features = Mapping[str, Any] | None
@@ -96,8 +97,22 @@ class PlanInputs:
             raise InputError(f"{lot.branch}= has {len(lots)} inputs, and the other arguments have {count}.")
         return inputs | {LOT: lots}, single
 
+    def _part(self, model: str, role: str, value: Any) -> Any:
+        """One input's. Its tokens' log-probabilities become the one number of the kind that the log had."""
+        if role != "logprob" or is_single(role, value):
+            return value
+        kind = self.document.about.models[model].logprob
+        if kind not in FROM_TOKENS:
+            raise InputError(
+                f"The logprob of {model} is a list, and the log did not say how to make one number of that. Pass the "
+                "number that the log had, or import it with --logprob-kind first, sum or mean."
+            )
+        return FROM_TOKENS[kind](as_numbers(role, value, np.float64).tolist()) if len(value) else None
+
     def answer(self, model: str, given: Any, count: int, *, single: bool) -> Columns:
         """`given` is the answer's text, or a dict with its parts and anything else. In a batch, each is a list."""
+        if isinstance(given, list | tuple) and any(isinstance(one, Mapping) for one in given):
+            raise InputError(f"The answers of {model} are a list of dicts. A batch is one dict of lists.")
         parts = given if isinstance(given, Mapping) else {"answer": given}
         columns = {}
         for role in self.document.needs.answers[model]:
@@ -106,8 +121,10 @@ class PlanInputs:
                     f"This plan reads the {role} of {model}. Give its answer as a dict with that key; "
                     f"`auto --without {role}` finds a plan that does without."
                 )
-            values = [parts[role]] if single else parts[role]
+            values = [self._part(model, role, parts[role])] if single else parts[role]
             if is_single(role, values) or len(values) != count:
                 raise InputError(f"The {role} of {model} must be a list with a value for each of the {count} inputs.")
+            if role == "answer" and isinstance(given, Mapping):
+                values = ["" if text is None else text for text in values]  # as for a reply that only calls a tool
             columns[role] = np.fromiter(values, dtype=object, count=count)
         return columns

@@ -42,9 +42,9 @@ def _batch_size(answers: Mapping[str, Any]) -> int | None:
     """None unless the answers are those of a batch."""
     for given in answers.values():
         parts = given if isinstance(given, Mapping) else {"answer": given}
-        for role in parts.keys() & set(Answer.arguments):
-            if not is_single(role, parts[role]):
-                return len(parts[role])
+        roles = [role for role in Answer.arguments if role in parts]
+        if roles and not any(is_single(role, parts[role]) for role in roles):
+            return len(parts[roles[0]])
     return None
 
 

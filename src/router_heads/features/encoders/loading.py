@@ -20,6 +20,10 @@ _FUNCTION = re.compile(r"[\w.]+:\w+")
 EncoderChoice = str | Callable[..., Any]
 
 
+def names_function(choice: str) -> bool:
+    return bool(_FUNCTION.fullmatch(choice))
+
+
 class EncoderLoader:
     """Loads each model once, also when it serves both modalities."""
 
@@ -33,7 +37,7 @@ class EncoderLoader:
 
     def modalities(self, choice: EncoderChoice) -> set[str] | None:
         """None for a function, which does not tell."""
-        if callable(choice) or _FUNCTION.fullmatch(choice := str(choice)):
+        if callable(choice) or names_function(choice := str(choice)):
             return None
         if is_distilled(choice):
             return {DistilledEncoder(Path(choice)).form.modality}

@@ -1,7 +1,7 @@
 """A file of new inputs as the arguments of a router's `decide`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,14 +31,14 @@ _COLUMN_FLAGS = ("text", "image", "category", "confidence", "probabilities", "hi
 
 
 def missing_branch(
-    branch: str, arguments: Sequence[str], source: Path, widths: Mapping[str, int], log: Log | None
+    branch: str, arguments: Sequence[str], source: Path, widths: Mapping[str, int], columns: Sequence[str]
 ) -> InputError:
     """`arguments` are those of `decide` that would give the branch."""
     role = arguments[0] if arguments else branch
     remedy = f"Give a table, and name its column with --{role if role in _COLUMN_FLAGS else 'features'}."
     if is_array_file(source) and branch in widths:
         remedy = f"A .npz file needs an array {branch!r} of width {widths[branch]}."
-    has = f" It has the columns {listing(log.table.columns, 20)}." if log else ""
+    has = f" It has the columns {listing(columns, 20)}." if columns else ""
     return InputError(f"{source} lacks the {branch} branch, which this router needs.{has} {remedy}")
 
 
@@ -85,6 +85,7 @@ class Wanted:
     branches: list[str]
     recorded: Columns  # by role, the columns that its pair was imported from
     form: FeatureForm
+    small: str | None = None  # a pair's small model
 
     @property
     def reads_text(self) -> bool:
@@ -158,6 +159,22 @@ class TableArguments:
         return arguments
 
 
+def _small_models_rows(log: Log, wanted: Wanted) -> Log:
+    """Of a log with a row for each input and model. A router that reads an answer must read the small model's."""
+    column = log.table.find(*wanted.recorded.get("model", []), "model")
+    if wanted.small is None or column is None:
+        return log
+    models = log.table.texts(column)
+    own = models == wanted.small
+    if own.all() or not own.any():
+        return log
+    if Answer.name not in wanted.branches:
+        note = f"{log.table.source} has rows of several models in {column!r}, and each row is taken for an input."
+        return replace(log, guesses=[*log.guesses, note])
+    note = f"Only the {own.sum():,} rows of {wanted.small!r} are decided, since the router reads its answer."
+    return replace(log, table=log.table.take(np.flatnonzero(own)), guesses=[*log.guesses, note])
+
+
 def read_new_inputs(
     path: Path, wanted: Wanted, named: Columns, encoding: str | None = None
 ) -> tuple[dict[str, Any], Log | None]:
@@ -175,4 +192,5 @@ def read_new_inputs(
     log = stacked(
         read_logs([path], settings, [name for names in (*wanted.recorded.values(), *named.values()) for name in names])
     )
+    log = _small_models_rows(log, wanted)
     return TableArguments(log, wanted, named).read(), log

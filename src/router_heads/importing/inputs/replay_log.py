@@ -90,6 +90,10 @@ class ReplayLog:
         """With a row for each input."""
         return replace(self.long.input_logs[0], table=self.long.input_tables[0])
 
+    @property
+    def input_columns(self) -> list[str]:
+        return [name for name in self.log.table.columns if name != _PRESENT]
+
     def arguments(self) -> dict[str, Any]:
         arguments = TableArguments(self.log, self.wanted, self.named).read()
         if "category" in self.wanted.branches and "category" not in arguments and self.long.own.find(FILE_COLUMN):
@@ -122,9 +126,10 @@ class ReplayLog:
         for role in roles:
             column = self._column(model, role)
             if column is None:
+                columns = [name for name in table.columns if name != _PRESENT]
                 raise InputError(
                     f"The plan reads the {role} of {model!r}, and {table.source} has no column for it, such as "
-                    f"{self.models[model][role]!r}. It has {listing(table.columns, 20)}. A cascade is replayed on a "
+                    f"{self.models[model][role]!r}. It has {listing(columns, 20)}. A cascade is replayed on a "
                     "log of answers; for new inputs, use `run` in Python."
                 )
             found[role] = read_logprobs(table, column)[0] if role == "logprob" else table.texts(column)

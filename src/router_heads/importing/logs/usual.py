@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from router_heads.errors import InputError
+from router_heads.features import logprobs
 from router_heads.features.messages import is_chat
 from router_heads.importing.logs.log import Log
 from router_heads.importing.settings import ImportSettings
@@ -28,24 +29,12 @@ _POOL_CATEGORIES = ("benchmark", "dataset", "topic", "task")
 _POOL_MODELS = ("model_name", "model_id", "llm")
 POOL_OUTCOMES = ("passed", "pass", "right", "solved")
 
-LOGPROB_COLUMNS = {
-    "logprob": "unknown",
-    "log_prob": "unknown",
-    "logprobs": "unknown",
-    "token_logprobs": "unknown",
-    "mean_logprob": "mean",
-    "avg_logprob": "mean",
-    "sum_logprob": "sum",
-    "total_logprob": "sum",
-    "cumulative_logprob": "sum",
-    "first_token_logprob": "first",
-}
 DETAILS = {
     "answer": (
         *("response", "model_response", "completion", "generated_text", "generated_answer", "model_output"),
         *("model_outputs", "output", "reply", *PREDICTIONS),
     ),
-    "logprob": tuple(LOGPROB_COLUMNS),
+    "logprob": tuple(logprobs.COLUMNS),
     "finish_reason": ("finish_reason", "stop_reason"),
     "cost": ("cost", "total_cost", "cost_usd", "inference_cost"),
     "input_tokens": ("input_tokens", "prompt_tokens", "usage.input_tokens", "usage.prompt_tokens"),

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from router_heads.features.kinds.answer import ROUND_OFF
-from router_heads.importing.logs.usual import DETAILS, LOGPROB_COLUMNS, OUTCOMES, POOL_OUTCOMES
+from router_heads.features.logprobs import kind_named_by
+from router_heads.importing.logs.usual import DETAILS, OUTCOMES, POOL_OUTCOMES
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.nested import at_path, structure
@@ -25,7 +26,8 @@ def model_in_column(column: str, word: str | None = None) -> str | None:
 
 
 def model_spellings(model: ModelLog) -> list[str]:
-    return list(dict.fromkeys(filter(None, (model.name, model_in_column(model.outcomes[0])))))
+    spellings = [model.name, *map(model_in_column, model.outcomes[:1])]  # a log that is replayed has no outcomes
+    return list(dict.fromkeys(filter(None, spellings)))
 
 
 def detail_column(model: ModelLog, role: str, named: str | None = None) -> str | None:
@@ -85,7 +87,6 @@ def read_logprobs(table: Table, column: str) -> tuple[np.ndarray, str]:
         unreadable = np.zeros(len(table), dtype=bool)
     else:
         values, unreadable = table.parse(column)
-        kinds = [kind for name, kind in LOGPROB_COLUMNS.items() if name in name_key(column) and kind != "unknown"]
-        kind = kinds[0] if kinds else "unknown"
+        kind = kind_named_by(name_key(column))
     table.refuse(unreadable | (values > ROUND_OFF), column, "is not a log-probability, which is 0 or less")
     return np.minimum(values, 0), kind

@@ -71,7 +71,9 @@ class PoolResults(Results):
         warnings = []
         for model, cost, ran in zip(self.long.models, self.costs, self.ran.T, strict=True):
             known = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
-            if cost and known < ran.sum():
+            if cost and not known:
+                warnings.append(f"{model.name!r} has no cost on any of its rows.")
+            elif cost and known < ran.sum():
                 warnings.append(
                     f"{model.name!r} has a cost on {known:,} of its {ran.sum():,} rows; their mean is used."
                 )

@@ -7,6 +7,7 @@ from router_heads.plans.choice import PlanChoice
 from router_heads.plans.pricing import UNPRICED
 from router_heads.protocol.cost import saving
 from router_heads.protocol.plan import AGREEMENT, CASCADE, DIRECT, MIX, SINGLE
+from router_heads.protocol.plan_verdict import DO_NOT_ROUTE
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, percent
 
@@ -53,15 +54,19 @@ def _plan_cell(tested: Tested, *, narrow: bool) -> str:
     return f"{plan}\n(answering {', '.join(map(percent, tested.shares.values()))})"
 
 
+def _saving_cell(tested: Tested) -> str:
+    return f"{percent(tested.saving)}\n{tested.verdict.replace('_', ' ')}"
+
+
 def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
     """Without costs every tolerance has the same plan, so it stands once."""
     own = summary.own
     shown = [own] if own.test_cost is None else summary.savings
     rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
     for tested in shown:
-        figures = [_quality(tested), _per_1000(tested.test_cost), percent(tested.saving)]
+        figures = [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
         rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *figures])
-    header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving"]
+    header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving,\nverdict"]
     note = "* The tolerance that you asked for, in points."
     if narrow:
         note += f" {_key({tested.kind for tested in shown})}"
@@ -97,14 +102,19 @@ def ceiling_lines(summary: PlanSummary) -> list[str]:
         lines.append("The input alone predicted nothing, so there is no direct router to measure against it.")
     else:
         closed = number(ceiling.router_gap_closed, "z.0%")
-        lines.append(f"The direct router has {ceiling.direct_quality:.1%}, and its router_gap_closed is {closed}.")
+        lines.append(
+            f"The direct router has {ceiling.direct_quality:.1%}. The share of the way from the best model to the "
+            f"ceiling that it goes is {closed}."
+        )
     return lines
 
 
 def remarks(summary: PlanSummary) -> list[str]:
     """What a reader should know after the table."""
     lines = [f"The plan needs {summary.needs.words}."]
-    if summary.monthly:
+    if summary.verdict == DO_NOT_ROUTE and list(summary.own.shares) != [summary.reference]:
+        lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
+    elif summary.monthly:
         lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
     if summary.own.over_best_mix and summary.own.test_cost is not None:
         lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
@@ -139,7 +149,6 @@ def terminal_parts(summary: PlanSummary, next_command: str, report: str) -> list
     parts += [f"Next: {next_command}", f"Report: {report}", ""]
     parts += [f"- {line}" for line in remarks(summary)]
     parts += [f"- Warning: {warning}" for warning in summary.warnings]
-    access = summary.test_access
-    if access["changed_after_first"] or access["other_studies"]:
-        parts.append(f"- Warning: {access['statement']}")
+    if summary.test_warning:
+        parts.append(f"- Warning: {summary.test_warning}")
     return parts

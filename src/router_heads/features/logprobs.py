@@ -1,0 +1,26 @@
+"""The kinds of log-probability that logs hold for an answer."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from statistics import fmean
+
+SELF_CHECK, UNKNOWN = "self-check", "unknown"
+FROM_TOKENS: dict[str, Callable[[Sequence[float]], float]] = {"first": itemgetter(0), "sum": sum, "mean": fmean}
+KINDS = (*FROM_TOKENS, SELF_CHECK)
+COLUMNS = {
+    "logprob": UNKNOWN,
+    "log_prob": UNKNOWN,
+    "logprobs": UNKNOWN,
+    "token_logprobs": UNKNOWN,
+    "mean_logprob": "mean",
+    "avg_logprob": "mean",
+    "sum_logprob": "sum",
+    "total_logprob": "sum",
+    "cumulative_logprob": "sum",
+    "first_token_logprob": "first",
+    "self_check_logprob": SELF_CHECK,
+}
+
+
+def kind_named_by(column: str) -> str:
+    return next((kind for name, kind in COLUMNS.items() if name in column.casefold() and kind != UNKNOWN), UNKNOWN)
