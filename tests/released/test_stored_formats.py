@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from router_heads import HeadSettings, Router, export_router, inspect_pair
+from router_heads import HeadSettings, Router, evaluate, export_router, inspect_pair
 from router_heads.features.encoders.loading import EncoderLoader
 from tests.conftest import ROOT, files_under
 from tests.planted import evaluate_quietly, fit_all, results_table
@@ -122,3 +122,16 @@ def test_a_stored_distilled_encoder_and_a_router_that_holds_its_own_open():
     encoder = EncoderLoader().load("encoder", "text")
     assert encoder.matches(expected)
     np.testing.assert_allclose(encoder(expected["texts"]), expected["vectors"], atol=1e-5)
+
+
+def test_a_stored_choice_of_plans_and_exported_plans_open():
+    expected = _unpacked("plans_1")
+    assert Router.load("direct").decide(text=expected["texts"]).model.tolist() == expected["models"]
+    choice = files_under("outputs/default/pools/p/choice")
+    assert [own["saving"] for own in evaluate()["savings"]] == pytest.approx(expected["savings"])
+    assert files_under("outputs/default/pools/p/choice") == choice
+    export_router("again")
+    for router in map(Router.load, ("cascade", "again")):
+        for (tiny, mid), called in zip(expected["logprobs"], expected["called"], strict=True):
+            answers = {"tiny": {"logprob": tiny}, "mid": {"logprob": mid}}
+            assert router.run(answers.get, category="sums").called == called
