@@ -27,6 +27,31 @@ def shared():
     return SHARED
 
 
+@pytest.fixture
+def upstream():
+    from tests.upstreams import StandIn
+
+    stand_in = StandIn()
+    yield stand_in
+    stand_in.close()
+
+
+@pytest.fixture
+def serve(upstream):
+    from tests.servers import Server
+
+    servers = []
+
+    def start(*arguments, **options):
+        servers.append(Server(*arguments, **options))
+        return servers[-1]
+
+    yield start
+    upstream.release()
+    for server in servers:
+        server.stop()
+
+
 @dataclass
 class Finished:
     status: int

@@ -10,7 +10,8 @@ from typing import Any
 __version__ = "0.2.0"
 
 _PUBLIC = {
-    "deploy.cascade": ["Cascade"],
+    "deploy.cascade": ["AsyncCascade", "Cascade"],
+    "deploy.litellm_classifier": ["LiteLLMClassifier"],
     "deploy.router": ["Router"],
     "deploy.plans.router": ["PlanRouter"],
     "plans.settings": ["SearchSettings"],

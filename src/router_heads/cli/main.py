@@ -19,6 +19,7 @@ from router_heads.cli import (
     pair_commands,
     plan_commands,
     router_commands,
+    serve_commands,
     study_commands,
 )
 from router_heads.errors import DoubtError, InputError
@@ -50,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     plan_commands.register(commands)
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
-    for group in (pair_commands, encoder_commands, analysis_commands, router_commands, study_commands):
+    for group in (pair_commands, encoder_commands, analysis_commands, router_commands, serve_commands, study_commands):
         group.register(commands)
     return parser
 
@@ -78,7 +79,8 @@ def _stop(message: object, status: int) -> NoReturn:
 def _few_collections(arguments: list[str]) -> Iterator[None]:
     """Importing torch and the rest makes a million lasting objects, and searching them for garbage takes seconds."""
     before = gc.get_threshold()
-    gc.set_threshold(100_000, *before[1:])
+    if arguments[:1] != ["serve"]:  # which runs for good, and imports little
+        gc.set_threshold(100_000, *before[1:])
     atexit.unregister(gc.freeze)
     if arguments[:1] != ["train"]:  # where a user's callback may have left a file for the last search to close
         atexit.register(gc.freeze)  # nor need the interpreter search them as it ends

@@ -6,6 +6,7 @@ from typing import Any
 from router_heads.features.encoders.portable import PortableForm
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.protocol.cost import Costs
 from router_heads.protocol.policies import Policy
 from router_heads.storage.typed import optional
 
@@ -30,6 +31,7 @@ class About:
     cost_unit: str | None
     warnings: list[str]
     columns: dict[str, list[str]]  # by role, those that the pair was imported from
+    costs: Costs | None = optional()  # of an input, as evaluation charged them
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """An exported router. It decides each input alone, and never by ranking a batch."""
 
 import math
-import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -17,15 +16,15 @@ from router_heads.deploy.folder import holds_plans, read_encoders, read_router, 
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.inputs import Inputs
 from router_heads.deploy.plans.router import PlanRouter
+from router_heads.deploy.watching import Watch
 from router_heads.errors import InputError
 from router_heads.features.catalog import ARGUMENTS
 from router_heads.protocol.curves import checked_scores
-from router_heads.protocol.drift import Drift, DriftMonitor, expected_range
+from router_heads.protocol.drift import Drift
 from router_heads.protocol.policies import count_calls, fit_policies, with_slack
 from router_heads.storage.typed import as_json
 
 FEWEST_RECENT = 100
-_UNSEEN_DECISIONS = 256  # the monitor takes them in batches, which keeps a single decision quick
 
 
 class Decision(NamedTuple):
@@ -46,10 +45,7 @@ class Router:
         self.document = replace(document, drift=None)
         self._graph, self._inputs = graph, inputs
         self._policy = document.policy.policy
-        self._monitor = DriftMonitor(*expected_range(document.policy.call, document.reference_rows))
-        self._monitor.restore(document.drift or {})
-        self._unseen: list[np.ndarray] = []
-        self._lock = threading.Lock()
+        self._watch = Watch(document.policy.call, document.reference_rows, document.drift)
 
     @classmethod
     def load(
@@ -72,10 +68,7 @@ class Router:
         return dict(as_json(self.document))
 
     def _with_drift(self) -> RouterDocument:
-        with self._lock:
-            self._catch_up()
-            state = self._monitor.state()
-        return replace(self.document, drift=state or None)
+        return replace(self.document, drift=self._watch.state())
 
     def __reduce__(self) -> tuple[type, tuple[RouterDocument, Graph, Inputs]]:
         return type(self), (self._with_drift(), self._graph, self._inputs)
@@ -112,22 +105,12 @@ class Router:
         if math.isnan(scores[0]) if single else np.isnan(scores).any():
             raise InputError(f"The features of input {int(np.isnan(scores).argmax())} are too large to give a score.")
         calls = self._policy.calls(scores)
-        with self._lock:
-            self._unseen.append(calls.copy())
-            if len(self._unseen) * len(calls) >= _UNSEEN_DECISIONS:
-                self._catch_up()
+        self._watch.observe(calls)
         return Decision(float(scores[0]), bool(calls[0])) if single else Decision(scores, calls)
-
-    def _catch_up(self) -> None:
-        if self._unseen:
-            self._monitor.observe(np.concatenate(self._unseen))
-            self._unseen.clear()
 
     def drift(self) -> Drift:
         """Whether the call rate of this object's decisions has left what its threshold was fitted to give."""
-        with self._lock:
-            self._catch_up()
-            return self._monitor.status()
+        return self._watch.status()
 
     def _changed(self, percent: float, chosen_as: str, **parts: Any) -> "Router":
         document = replace(self.document, **parts, guarantee=None, measured={})

@@ -179,6 +179,7 @@ class Export:
             cost_unit=self.part.pricing.unit,
             warnings=self.warnings,
             columns=pair.about.source.columns or {},
+            costs=self.result.costs,
         )
 
     def document(self) -> RouterDocument:

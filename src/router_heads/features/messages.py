@@ -65,6 +65,11 @@ def _turn(message: Any) -> Turn:
     return Turn(_ROLES.get(role, role), clean_text("\n".join(parts)))
 
 
+def message_text(message: Mapping[str, Any]) -> str:
+    """With its calls of tools."""
+    return _turn(message).text
+
+
 def _filled(message: Mapping[str, Any], key: str) -> bool:
     return message.get(key) is not None
 

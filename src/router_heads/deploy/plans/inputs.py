@@ -46,7 +46,12 @@ class PlanInputs:
         self._branches = branches_behind(sources, document.heads)
         if not plan.draws_lots:
             self._lot = None
+        self._needs = document.needs
         self._makers: dict[frozenset[str], Inputs] = {}
+
+    @property
+    def branches(self) -> set[str]:
+        return self._branches | {self._lot.branch} if self._lot else self._branches
 
     def _arrays(self, branches: set[str], features: Features, raw: Mapping[str, Any]) -> tuple[Columns, bool]:
         key, document = frozenset(branches), self.document
@@ -115,7 +120,7 @@ class PlanInputs:
             raise InputError(f"The answers of {model} are a list of dicts. A batch is one dict of lists.")
         parts = given if isinstance(given, Mapping) else {"answer": given}
         columns = {}
-        for role in self.document.needs.answers[model]:
+        for role in self._needs.answers[model]:
             if role not in parts:
                 raise InputError(
                     f"This plan reads the {role} of {model}. Give its answer as a dict with that key; "

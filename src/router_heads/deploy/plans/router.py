@@ -1,7 +1,6 @@
 """An exported plan over a pool's models."""
 
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +15,11 @@ from router_heads.deploy.plans.deciding import DONE, Ask, Paths, next_calls, rep
 from router_heads.deploy.plans.document import PlansDocument
 from router_heads.deploy.plans.inputs import Features, PlanInputs
 from router_heads.deploy.plans.known import Known
+from router_heads.deploy.watching import Watch
 from router_heads.errors import InputError, listing
 from router_heads.features.featuriser import is_single
 from router_heads.features.kinds.answer import Answer
-from router_heads.protocol.drift import Drift, DriftMonitor, expected_range
+from router_heads.protocol.drift import Drift
 from router_heads.storage.documents import plain
 from router_heads.storage.typed import as_json
 
@@ -32,10 +32,18 @@ class Step(NamedTuple):
     final: Any  # whether this model's answer is the one to use, whatever it is
 
 
+# One input's steps. After each but the final one, it is sent that model's answer.
+Walk = Generator[Step, Any, None]
+
+
 class Reply(NamedTuple):
     value: Any  # what `ask` returned for the model whose answer is used
     model: str
     called: list[str]
+
+
+def _first_of(batch: Step) -> Step:
+    return Step(batch.model[0], bool(batch.call[0]), bool(batch.final[0]))
 
 
 def _batch_size(answers: Mapping[str, Any]) -> int | None:
@@ -61,9 +69,7 @@ class PlanRouter:
         self.document = replace(document, drift=None)
         self._plan, self._predictor = document.option.plan, document.predictor
         self._inputs = PlanInputs(self.document, graph, encoders)
-        self._monitor = DriftMonitor(*expected_range(document.option.last_share, document.reference_rows))
-        self._monitor.restore(document.drift or {})
-        self._lock = threading.Lock()
+        self._watch = Watch(document.option.last_share, document.reference_rows, document.drift)
 
     @classmethod
     def load(
@@ -83,9 +89,13 @@ class PlanRouter:
     def guarantee(self) -> str | None:
         return self.document.guarantee.statement if self.document.guarantee else None
 
+    @property
+    def branches(self) -> set[str]:
+        """Those of the input that the plan in force reads."""
+        return self._inputs.branches
+
     def _with_drift(self) -> PlansDocument:
-        with self._lock:
-            return replace(self.document, drift=self._monitor.state() or None)
+        return replace(self.document, drift=self._watch.state())
 
     def __reduce__(self) -> tuple[type, tuple[PlansDocument, Graph | None, RecordedEncoders]]:
         return type(self), (self._with_drift(), self._inputs.graph, self._inputs.encoders)
@@ -101,12 +111,10 @@ class PlanRouter:
 
     def drift(self) -> Drift:
         """Whether the share of inputs that the plan's last model answers has left its expected range."""
-        with self._lock:
-            return self._monitor.status()
+        return self._watch.status()
 
     def _observe(self, answered_by: np.ndarray) -> None:
-        with self._lock:
-            self._monitor.observe(answered_by == len(self._plan.models) - 1)
+        self._watch.observe(answered_by == len(self._plan.models) - 1)
 
     def _step(self, known: Known) -> Step:
         calls = next_calls(self._plan, self._predictor, known)
@@ -139,21 +147,29 @@ class PlanRouter:
         for model in read[: len(answers)]:
             known = known.with_answers(model, self._inputs.answer(model, answers[model], len(known), single=single))
         step = self._step(known)
-        return Step(step.model[0], bool(step.call[0]), bool(step.final[0])) if single else step
+        return _first_of(step) if single else step
 
-    def run(self, ask: Callable[[str], Any], features: Features = None, **inputs: Any) -> Reply:
-        """Take one input through the plan. `ask(model)` calls a model, and returns its answer as `decide` takes it."""
+    def walk(self, features: Features, inputs: Mapping[str, Any]) -> Walk:
+        """The input is encoded once, where `decide` does so at each step."""
         columns, single = self._inputs.read(features, inputs)
         if not single:
             raise InputError("run takes one input at a time. For a batch, use decide.")
-        known, values = Known(columns), dict[str, Any]()
+        known = Known(columns)
         while True:
-            model, call, final = (part[0] for part in self._step(known))
-            if call:
-                values[model] = ask(model)
-            if final:
-                return Reply(values[model], model, list(values))
-            known = known.with_answers(model, self._inputs.answer(model, values[model], 1, single=True))
+            step = _first_of(self._step(known))
+            answer = yield step
+            known = known.with_answers(step.model, self._inputs.answer(step.model, answer, 1, single=True))
+
+    def run(self, ask: Callable[[str], Any], features: Features = None, **inputs: Any) -> Reply:
+        """Take one input through the plan. `ask(model)` calls a model, and returns its answer as `decide` takes it."""
+        walk, values = self.walk(features, inputs), dict[str, Any]()
+        step = next(walk)
+        while True:
+            if step.call:
+                values[step.model] = ask(step.model)
+            if step.final:
+                return Reply(values[step.model], step.model, list(values))
+            step = walk.send(values[step.model])
 
     def replay(self, ask: Ask, count: int | None, features: Features = None, **inputs: Any) -> Paths:
         """For `route`, which takes the answers from its file. `count` is the number of inputs there, if it is known."""

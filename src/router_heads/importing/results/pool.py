@@ -59,7 +59,7 @@ class PoolResults(Results):
                 continue
             if role == "logprob":
                 values, kind = read_logprobs(table, column)
-                self.logprob_kinds[at] = self.settings.logprob_kind or kind
+                self.logprob_kinds[at] = self.settings.logprob_kind or model.log.logprob_kind or kind
             elif role.endswith("_tokens"):
                 values = read_tokens(table, column, blank=True)
             else:

@@ -1,0 +1,115 @@
+"""A pair's router or a pool's plan, as one thing that takes chats step by step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+from router_heads.deploy.chats import ChatReader, Messages
+from router_heads.deploy.plans.router import PlanRouter, Step, Walk
+from router_heads.deploy.router import Router
+from router_heads.errors import InputError
+from router_heads.features import logprobs
+from router_heads.features.branches import known_after
+from router_heads.features.featuriser import is_single
+from router_heads.features.kinds.answer import Answer
+
+BUDGET, WITHIN = "budget", "within"
+
+
+class ChatRouter(ABC):
+    router: Router | PlanRouter
+    reader: ChatReader
+    words: str
+    models: list[str]  # those that it calls, from the cheapest
+    reads: dict[str, list[str]]  # for each model whose answer may be followed by another call, which parts
+    logprob_kinds: dict[str, str | None]
+    reference: str
+    mean_costs: dict[str, float | None]  # of a call, for every model of the log
+    overhead: float
+    cost_unit: str | None
+    roles: dict[str, str]  # other names for its models
+    cautions: list[str]  # about the evidence for it
+    level: str  # what its other policies are chosen by
+
+    @staticmethod
+    def of(router: Router | PlanRouter) -> "ChatRouter":
+        return _OfPlan(router) if isinstance(router, PlanRouter) else _OfPair(router)
+
+    @abstractmethod
+    def at(self, value: float) -> Self:
+        """At another budget or tolerance."""
+
+    @abstractmethod
+    def walk_with(self, arguments: dict[str, Any]) -> Walk:
+        """From the arguments of `decide`."""
+
+    def walk(self, messages: Messages, category: str = "") -> Walk:
+        yield from self.walk_with(self.reader.arguments(messages, category))
+
+
+class _OfPlan(ChatRouter):
+    router: PlanRouter
+    level = WITHIN
+
+    def __init__(self, router: PlanRouter) -> None:
+        document, about = router.document, router.document.about
+        self.router, self.roles, self.cautions = router, {}, document.cautions
+        self.reader = ChatReader(router.branches, document.form, about.columns.get("text", []))
+        self.words, self.models = document.option.plan.words, document.option.plan.models
+        self.reads, self.reference = document.needs.answers, about.reference
+        self.logprob_kinds = {model: own.logprob for model, own in about.models.items()}
+        self.mean_costs = {model: own.cost for model, own in about.models.items()}
+        self.overhead, self.cost_unit = document.option.overhead, about.cost_unit
+
+    def at(self, value: float) -> Self:
+        return type(self)(self.router.with_tolerance(value))
+
+    def walk_with(self, arguments: dict[str, Any]) -> Walk:
+        return self.router.walk(None, arguments)
+
+
+def _one(role: str, value: Any) -> Any:
+    if not is_single(role, value):
+        raise InputError(f"An answer has one {role}, and not a list.")
+    return value
+
+
+class _OfPair(ChatRouter):
+    router: Router
+    level = BUDGET
+
+    def __init__(self, router: Router) -> None:
+        document, about = router.document, router.document.about
+        self.router, self.roles = router, {"small": about.small, "large": about.large}
+        self.cautions = about.warnings
+        before = [name for name in document.inputs if name != Answer.name]
+        self.reader = ChatReader(before, document.form, about.columns.get("text", []))
+        self.models, self.reference = [about.small, about.large], about.large
+        self._constant = {"never": about.small, "always": about.large}.get(document.policy.operator)
+        self.reads = {}
+        if self._constant is None and any(map(known_after, document.inputs)):
+            self.reads[about.small] = document.recipes[Answer.name]["reads"]
+        self.words = f"Send about {document.policy.call:.0%} to {about.large} and the rest to {about.small}"
+        self.logprob_kinds = {about.small: logprobs.kind_named_by("".join(about.columns.get("logprob", [])))}
+        costs, self.cost_unit = about.costs, about.cost_unit if about.costs else None
+        self.mean_costs = {about.small: costs.small if costs else None, about.large: costs.large if costs else None}
+        self.overhead = costs.encoder + costs.head if costs else 0.0
+
+    def at(self, value: float) -> Self:
+        if not value.is_integer():
+            raise InputError(f"A budget is a whole percentage from 0 to 100, such as 20; got {value:g}.")
+        return type(self)(self.router.with_budget(int(value)))
+
+    def walk_with(self, arguments: dict[str, Any]) -> Walk:
+        small, large = self.models
+        if self._constant:
+            yield Step(self._constant, True, True)
+            return
+        if self.reads:
+            answer = yield Step(small, True, False)
+            parts = answer if isinstance(answer, Mapping) else {"answer": answer}
+            arguments = arguments | {role: _one(role, parts.get(role)) for role in self.reads[small]}
+        if self.router.decide(**arguments).call:
+            yield Step(large, True, True)
+        else:
+            yield Step(small, not self.reads, True)

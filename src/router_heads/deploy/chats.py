@@ -1,0 +1,84 @@
+"""From a chat request to the arguments of a router. Nothing that a message names is opened or fetched."""
+
+import base64
+import binascii
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from router_heads.errors import InputError, listing
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.text import is_one_prompt
+from router_heads.features.kinds.text_hash import TEXT_HASH
+
+Messages = Sequence[Mapping[str, Any]]
+_OF_THE_TEXT = {"text", "length", TEXT_HASH}
+_INLINE = re.compile(r"data:[^,]{0,100};base64,")
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "image_url"
+
+
+def _image_bytes(part: Mapping[str, Any]) -> bytes:
+    named = part.get("image_url")
+    url = named.get("url") if isinstance(named, Mapping) else named
+    inline = _INLINE.match(url) if isinstance(url, str) else None
+    if inline is None:
+        raise InputError("an image for routing must come inline, as a data: URL in base64")
+    try:
+        return base64.b64decode(inline.string[inline.end() :])
+    except (binascii.Error, ValueError):
+        raise InputError("an image's data: URL is not valid base64") from None
+
+
+def _parts(message: Mapping[str, Any]) -> list[Any]:
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def _without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    parts = _parts(message)
+    return {**message, "content": [part for part in parts if not _is_image(part)]} if parts else message
+
+
+class ChatReader:
+    def __init__(self, branches: Collection[str], form: FeatureForm, text_columns: Sequence[str]) -> None:
+        """Refuses a router that needs what no request holds. `branches` are those that it reads before any call."""
+        ready_made = {name for name, encoder in form.encoders.items() if encoder["kind"] == "arrays"}
+        encoded = form.encoders.keys() - ready_made
+        lacking = set(branches) - encoded - {"category", "length", TEXT_HASH}
+        if lacking:
+            raise InputError(
+                f"This router needs {listing(sorted(lacking))}, which no chat request can supply. Train one on "
+                "the text, images or category, and on the answers with their log-probabilities."
+            )
+        self.reads_text = not _OF_THE_TEXT.isdisjoint(branches)
+        if self.reads_text and not is_one_prompt(text_columns):
+            raise InputError(
+                f"This router was trained on the text of {listing(text_columns)}, and a request holds only the prompt. "
+                "Import again with the prompt as --text, and any answer as --answer."
+            )
+        self.reads_images, self.reads_category = "image" in branches, "category" in branches
+        self._slots = form.encoders.get("image", {}).get("slots", 1)
+        # Such a log had its images in a column of their own, so its prompts did not mention them.
+        self._hides_images = "image" in form.encoders and form.recipes.get("text") != Chat.name
+
+    def _images(self, messages: Messages) -> tuple[bytes, ...]:
+        """Those of the last message that has any."""
+        for message in reversed(messages):
+            parts = [part for part in _parts(message) if _is_image(part)]
+            if parts:
+                return tuple(map(_image_bytes, parts[: self._slots]))
+        raise InputError("the router reads an image, and the request has none")
+
+    def arguments(self, messages: Messages, category: str) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if self.reads_text:
+            found["text"] = list(map(_without_images, messages)) if self._hides_images else messages
+        if self.reads_images:
+            found["image"] = self._images(messages)
+        if self.reads_category:
+            found["category"] = category
+        return found

@@ -1,0 +1,40 @@
+"""A router as the custom classifier of LiteLLM's complexity router. It needs no import of LiteLLM."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from router_heads.deploy.chat_router import ChatRouter
+from router_heads.deploy.plans.router import PlanRouter
+from router_heads.deploy.router import Router
+from router_heads.errors import InputError, listing, unknown
+
+
+class LiteLLMClassifier:
+    """Names the tier of the model that the router picks. LiteLLM makes one call, so no cascade can be used.
+
+    Args:
+        router: A loaded one, or its folder.
+        tiers: LiteLLM's tier for each model; a pair's may be called `small` and `large`. By default the tiers have
+            the models' own names.
+    """
+
+    def __init__(self, router: Router | PlanRouter | str | Path, tiers: Mapping[str, str] | None = None) -> None:
+        self._router = chat = ChatRouter.of(router if isinstance(router, Router | PlanRouter) else Router.load(router))
+        if chat.reads:
+            raise InputError(
+                f"This router reads the answer of {listing(chat.reads)}, and LiteLLM picks a model before any call. "
+                "Find one with `auto --direct`, or put `router-heads serve` behind LiteLLM."
+            )
+        self._tiers = {model: model for model in chat.models}
+        for name, tier in (tiers or {}).items():
+            if name not in chat.mean_costs and name not in chat.roles:
+                raise unknown("model", name, chat.mean_costs)
+            self._tiers[name if name in chat.mean_costs else chat.roles[name]] = tier
+
+    async def classify(self, context: Any) -> str:
+        """The category is the request's `metadata["category"]`."""
+        walk = self._router.walk(context.structured_messages, str(context.metadata.get("category") or ""))
+        step = await asyncio.to_thread(next, walk)
+        return self._tiers[step.model]

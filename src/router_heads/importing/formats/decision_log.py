@@ -1,0 +1,54 @@
+"""The log of `router-heads serve`: a line for each decision or shadow, with its calls, to which outcomes are added."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from router_heads.errors import InputError
+from router_heads.importing.logs.log import Log
+from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.records import Record, records_table
+from router_heads.importing.tables.table import Table
+
+FORMAT = "router-heads decision log"
+NEWEST_VERSION = 1
+_OF_THE_DECISION = {"router_log", "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
+
+
+def _rows(table: Table, outcome: str) -> Iterator[Record]:
+    """One for each call that gave an answer. A line's own outcome is that of the answer that the client got."""
+    cells = {name: table.mapped(name, lambda cell: cell) for name in table.columns}
+    for row in range(len(table)):
+        line: dict[str, Any] = {name: column[row] for name, column in cells.items()}
+        calls = structure(line["calls"])
+        if not isinstance(calls, list) or not all(isinstance(call, dict) and "model" in call for call in calls):
+            raise InputError(f"{table.place(row)}: `calls` must be a list of objects, each with a `model`.")
+        shared = {name: cell for name, cell in line.items() if name not in _OF_THE_DECISION}
+        by_model = {name: shared.pop(name) for name in list(shared) if name.startswith(f"{outcome}.")}
+        own = shared.pop(outcome, None)
+        for call in calls:
+            if not call.get("error"):
+                given = own if call["model"] == line.get("model") else None
+                named = by_model.get(f"{outcome}.{call['model']}")
+                yield Record(int(table.lines[row]), shared | {outcome: given if named is None else named} | call)
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    if not file.table.has("router_log", "id", "calls"):
+        return None
+    if (file.table.numbers("router_log") > NEWEST_VERSION).any():
+        raise InputError(f"{file.name} was written by a later release of router-heads. Upgrade to read it.")
+    outcome = settings.outcome or "correct"
+    table = records_table(_rows(file.table, outcome), file.name)
+    if not table.find(outcome) or not (settings.label or any(table.texts(outcome))):
+        raise InputError(
+            f"{file.name} is a server's log, and has no outcomes yet. Add `{outcome}` to each of a line's `calls`, or "
+            "to the line itself for the answer that the client got."
+        )
+    log = usual_log(file, settings, FORMAT)
+    log.table, log.id, log.model_column, log.outcomes = table, "id", "model", [outcome]
+    kinds = set(filter(None, table.texts("logprob_kind"))) if table.find("logprob_kind") else set()
+    log.logprob_kind = kinds.pop() if len(kinds) == 1 else None
+    return log

@@ -1,0 +1,1 @@
+"""An exported router behind the OpenAI API. It needs neither torch nor pandas."""

@@ -1,0 +1,99 @@
+"""Starts the server."""
+
+import logging
+import resource
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+
+from router_heads.errors import InputError, listing
+from router_heads.serving.access import is_loopback
+from router_heads.serving.app import application
+from router_heads.serving.connections import BoundedHttp
+from router_heads.serving.reloading import InService
+from router_heads.serving.served import Served
+from router_heads.serving.service import ROUTER, Service
+from router_heads.serving.settings import ServeSettings
+from router_heads.upstreams.upstream import Upstream, key_in
+
+log = logging.getLogger(__name__)
+BACKLOG = 4096
+LAST_SECONDS = 60  # for open requests, when the server is told to stop
+KEEP_ALIVE = 75  # seconds, which is more than clients and load balancers keep an idle connection
+
+
+def _address(settings: ServeSettings) -> tuple[socket.AddressFamily, str]:
+    try:
+        family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise InputError(f"--host {settings.host!r} is no address of this machine.") from None
+    host = str(address[0])
+    if not (is_loopback(host) or settings.key_env or settings.no_key):
+        raise InputError(
+            f"On {settings.host}, anyone who reaches this machine could spend your upstreams' keys. Name the variable "
+            "that holds a key for clients with --key-env, or pass --no-key."
+        )
+    return family, host
+
+
+def _listener(family: socket.AddressFamily, host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        raise InputError(f"Cannot listen on port {port} of {host}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _allow_many_connections() -> None:
+    """Each open request takes two descriptors, and the usual limit is 1,024."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _warn_of(served: Served, settings: ServeSettings) -> None:
+    for caution in served.router.cautions:
+        log.warning("%s", caution)
+    known = {upstream.name for upstream in served.by_model.values()}
+    others = [name for name in served.upstreams if name not in known]
+    if others:
+        log.warning("The router does not know %s, so no routed request is answered there.", listing(others))
+    unpriced = [name for name, upstream in served.upstreams.items() if upstream.price is None]
+    if 0 < len(unpriced) < len(served.upstreams):
+        log.warning("%s has no price, so requests that call it count in no cost or saving.", listing(unpriced))
+    if settings.shadow and not settings.log_text:
+        log.warning("Without --log-text, the shadow's answers are not kept, and so cannot be graded.")
+
+
+def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettings) -> None:
+    """Until it is told to stop."""
+    if ROUTER in upstreams:
+        raise InputError(f"No upstream may be called {ROUTER!r}: that is the model that clients ask for.")
+    family, host = _address(settings)
+    key = key_in(settings.key_env, "this server") if settings.key_env else None
+    service = Service(InService(folder, upstreams, settings), settings, key)
+    served = service.in_service.served
+    _warn_of(served, settings)
+    _allow_many_connections()
+    config = uvicorn.Config(
+        application(service),
+        lifespan="on",
+        http=BoundedHttp,
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_graceful_shutdown=LAST_SECONDS,
+    )
+    with _listener(family, host, settings.port) as listener:
+        shown = f"[{host}]" if family == socket.AF_INET6 else host
+        log.info("%s.", served.router.words)
+        log.info("Serving the model %r at http://%s:%d/v1", ROUTER, shown, listener.getsockname()[1])
+        uvicorn.Server(config).run([listener])

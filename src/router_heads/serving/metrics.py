@@ -1,0 +1,124 @@
+"""What the server has done, for Prometheus and for a health check. Labels are the operator's names and our words."""
+
+import math
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from router_heads.protocol.cost import saving
+from router_heads.serving.record import Record
+from router_heads.serving.reloading import InService
+from router_heads.serving.served import Served
+from router_heads.upstreams.asking import Call
+
+REPLY, SHADOW = "reply", "shadow"  # what a call was for
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
+
+
+def _samples(metric: Counter | Histogram, ending: str) -> list[Any]:
+    return [sample for family in metric.collect() for sample in family.samples if sample.name.endswith(ending)]
+
+
+def _total(metric: Counter | Histogram, ending: str = "_total") -> float:
+    return float(sum(sample.value for sample in _samples(metric, ending)))
+
+
+def _totals_by(counter: Counter, label: str) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for sample in _samples(counter, "_total"):
+        totals[sample.labels[label]] = totals.get(sample.labels[label], 0) + sample.value
+    return totals
+
+
+def _mean(histogram: Histogram) -> float | None:
+    count = _total(histogram, "_count")
+    return _total(histogram, "_sum") / count if count else None
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+class Metrics:
+    def __init__(self, in_service: InService) -> None:
+        self._in_service, self._registry = in_service, CollectorRegistry()
+        self.requests = self._counter("requests", "Requests, by decision and by how they ended.", "decision", "end")
+        self.refusals = self._counter("refusals", "Requests that the server itself refused.", "code")
+        self.calls = self._counter("calls", "Calls to upstreams.", "model", "purpose", "result")
+        self.tokens = self._counter("tokens", "Tokens that upstreams counted.", "model", "direction")
+        self.cost = self._counter("cost", "What the calls cost, where that is known.", "model", "purpose")
+        self.routed_cost = self._counter("routed_cost", "What routed answers cost, with the router's own overhead.")
+        self.reference_cost = self._counter("reference_cost", "What the reference would have cost for those answers.")
+        self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
+        self.shadow_skips = self._counter("shadow_skips", "Requests that were drawn when the shadow was at its cap.")
+        self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
+        self.deciding_seconds = self._histogram("deciding_seconds", "The router's own part of that.")
+        self.call_seconds = self._histogram("call_seconds", "From a call's start to its end.", "model")
+        self.open_requests = self._gauge("open_requests", "Requests that are being answered.")
+        watched = {
+            ("saving", "1 - routed cost / reference cost."): self._saving,
+            ("drifted", "1 once the last model's share has left its range."): lambda: self._drift().drifted,
+            ("last_model_share", "Of the decisions, those for the last model."): lambda: self._drift().call_rate,
+            ("export_refused", "1 while the folder holds what cannot be served."): lambda: bool(in_service.problem),
+        }
+        for (name, words), value in watched.items():
+            self._gauge(name, words).set_function(value)
+
+    def _counter(self, name: str, words: str, *labels: str) -> Counter:
+        return Counter(f"router_{name}", words, labels, registry=self._registry)
+
+    def _histogram(self, name: str, words: str, *labels: str) -> Histogram:
+        return Histogram(f"router_{name}", words, labels, registry=self._registry, buckets=_BUCKETS)
+
+    def _gauge(self, name: str, words: str) -> Gauge:
+        return Gauge(f"router_{name}", words, registry=self._registry)
+
+    def _saving(self) -> float:
+        return saving(_total(self.routed_cost), _total(self.reference_cost))
+
+    def _drift(self) -> Any:
+        return self._in_service.served.router.router.drift()
+
+    def count_call(self, call: Call, served: Served, purpose: str) -> None:
+        model = call.upstream.name
+        self.calls.labels(model, purpose, call.error or "ok").inc()
+        self.call_seconds.labels(model).observe(call.seconds or 0)
+        self.cost.labels(model, purpose).inc(served.cost_of(call) or 0)
+        for direction, name in (("input", "prompt_tokens"), ("output", "completion_tokens")):
+            self.tokens.labels(model, direction).inc(call.usage.get(name, 0))
+
+    def count(self, record: Record, seconds: float) -> None:
+        self.requests.labels(record.decision, record.end).inc()
+        self.request_seconds.observe(seconds)
+        for call in record.calls:
+            self.count_call(call, record.served, REPLY)
+        if record.is_named:
+            return
+        self.deciding_seconds.observe(record.deciding_seconds)
+        cost, reference = record.cost, record.served.reference_cost(record.kept) if record.kept else None
+        if cost is not None and reference is not None:
+            self.routed_cost.inc(cost)
+            self.reference_cost.inc(reference)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def health(self) -> dict[str, Any]:
+        served, drift = self._in_service.served, self._drift()
+        return {
+            "status": "ok",
+            "router": served.version,
+            "plan": served.router.words,
+            "guarantee": served.router.router.guarantee,
+            "export_refused": self._in_service.problem,
+            "requests": {name: int(count) for name, count in _totals_by(self.requests, "decision").items()},
+            "calls": {name: int(count) for name, count in _totals_by(self.calls, "model").items()},
+            "cost": _total(self.routed_cost),
+            "reference_cost": _total(self.reference_cost),
+            "saving": _or_none(self._saving()),
+            "shadow_cost": _totals_by(self.cost, "purpose").get(SHADOW, 0.0),
+            "mean_seconds": _mean(self.request_seconds),
+            "mean_deciding_seconds": _mean(self.deciding_seconds),
+            "drift": drift._asdict() | {"call_rate": _or_none(drift.call_rate)},
+            "log_lines_lost": int(_total(self.lost_lines)),
+        }

@@ -1,0 +1,38 @@
+"""What an operator tells the server. Each field is a flag of `router-heads serve`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from router_heads.errors import InputError
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    host: str
+    port: int
+    key_env: str | None
+    no_key: bool
+    log: Path | None
+    log_text: bool
+    shadow: float
+    shadow_cap: int
+    max_body_mb: float
+    max_requests: int
+    threads: int
+    encoder: str | None
+    image_encoder: str | None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port < 1 << 16:
+            raise InputError(f"--port takes a number from 0 to 65535; got {self.port}.")
+        if not 0 <= self.shadow <= 1:
+            raise InputError(f"--shadow takes a share from 0 to 1, such as 0.05; got {self.shadow}.")
+        if (self.shadow or self.log_text) and self.log is None:
+            raise InputError("--shadow and --log-text write to the log. Add --log FILE.")
+        for name in ("shadow_cap", "max_body_mb", "max_requests", "threads"):
+            if not 0 < getattr(self, name) < 1e9:
+                raise InputError(f"--{name.replace('_', '-')} must be above 0; got {getattr(self, name)}.")
+
+    @property
+    def max_body_bytes(self) -> int:
+        return int(self.max_body_mb * (1 << 20))

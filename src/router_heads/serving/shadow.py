@@ -1,0 +1,69 @@
+"""Asks the other models about a random share of the requests, after the reply."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from contextlib import suppress
+
+from router_heads.serving.log_file import LogFile
+from router_heads.serving.log_lines import shadow_line
+from router_heads.serving.metrics import SHADOW, Metrics
+from router_heads.serving.record import CANCELLED, REFUSED, Record
+from router_heads.serving.settings import ServeSettings
+from router_heads.upstreams.asking import Call, ask
+from router_heads.upstreams.client import CallFailedError, Client
+
+MOST_OPEN = 128  # requests that are drawn and not yet done
+CAP_SECONDS = 3600
+LAST_SECONDS = 10  # for open calls, when the server stops
+
+
+class Shadow:
+    def __init__(self, settings: ServeSettings, client: Client, log: LogFile, metrics: Metrics) -> None:
+        self.settings, self.client, self.log, self.metrics = settings, client, log, metrics
+        self._drawn_at, self._open, self._tasks = deque[float](), 0, set[asyncio.Task[None]]()
+
+    def draw(self) -> bool:
+        """It sees nothing of the request, which makes the sample fair. `follow` must come after a draw."""
+        if random.random() >= self.settings.shadow:
+            return False
+        now = time.monotonic()
+        while self._drawn_at and self._drawn_at[0] < now - CAP_SECONDS:
+            self._drawn_at.popleft()
+        if len(self._drawn_at) >= self.settings.shadow_cap or self._open >= MOST_OPEN:
+            self.metrics.shadow_skips.inc()
+            return False
+        self._drawn_at.append(now)
+        self._open += 1
+        return True
+
+    async def _ask(self, record: Record, call: Call) -> None:
+        with suppress(CallFailedError):  # the call holds its error
+            await ask(self.client, call, record.request.body, record.served.logprob_kinds.get(call.upstream.name))
+
+    async def _complete(self, record: Record) -> None:
+        """Also where the client left: those are the slow requests, and a sample without them would be biased."""
+        answered = {call.upstream.name for call in record.calls if call.answer is not None}
+        calls = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
+        try:
+            await asyncio.gather(*(self._ask(record, call) for call in calls))
+        finally:
+            self._open -= 1
+            for call in calls:
+                call.end(CANCELLED)
+                self.metrics.count_call(call, record.served, SHADOW)
+            if calls:
+                await self.log.append(shadow_line(record, calls, with_text=self.settings.log_text))
+
+    def follow(self, record: Record) -> None:
+        if record.end == REFUSED:
+            self._open -= 1
+            return
+        task = asyncio.create_task(self._complete(record))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*self._tasks, return_exceptions=True), LAST_SECONDS)

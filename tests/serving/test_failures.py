@@ -1,0 +1,97 @@
+"""Upstreams that are slow, failing or cut off, and clients that leave."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.serving.test_api import RIDDLE, SUM
+from tests.upstreams import until
+
+REASONS = {429: "429", 500: "500", 503: "503", 401: "401", 307: "307", "hangs": "timeout", "garbage": None}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failed_call_goes_to_another_model_and_the_reply_says_so(direct, upstream, stream):
+    server = direct("--timeout", 1)
+    for fault, reason in REASONS.items():
+        upstream.faults["tiny"] = fault
+        upstream.seen.clear()
+        headers, reply = server.ask(SUM, stream=stream)
+        assert {part.model for part in (reply if stream else [reply])} == {"big"}
+        assert (headers["x-router-decision"], headers["x-router-model"]) == ("failover", "big")
+        assert headers["x-router-failed"].startswith(f"tiny={reason or ''}")
+        assert upstream.called == ["tiny", "big"]  # and no redirect was followed
+
+
+def test_an_upstream_that_is_down_fails_over(exported, serve, upstream):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = f"big=http://127.0.0.1:{closed.getsockname()[1]}/v1"
+        headers, reply = serve(exported("direct"), *upstream.flags("tiny", "mid"), "--upstream", down).ask(RIDDLE)
+    assert (reply.model, headers["x-router-failed"]) == ("mid", "big=unreachable")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_if_the_last_stage_fails_the_first_answer_is_used_without_a_second_call(cascade, upstream, stream):
+    upstream.faults["big"] = 500
+    assert cascade().text("hard", stream=stream) == "tiny says hello"
+    assert upstream.called == ["tiny", "big"]
+
+
+@pytest.mark.parametrize(("fault", "status"), [(429, 429), (500, 502), ("hangs", 504)])
+def test_if_all_fail_the_error_names_each(direct, upstream, fault, status):
+    upstream.faults = dict.fromkeys(["tiny", "mid", "big"], fault)
+    with pytest.raises(openai.APIStatusError, match=r"tiny \(.*big \(.*mid \(") as raised:
+        direct("--timeout", 0.2).text(SUM)
+    assert raised.value.status_code == status
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_clients_own_error_comes_back_as_it_is(cascade, upstream, stream):
+    upstream.faults["tiny"] = 400
+    with pytest.raises(openai.BadRequestError) as raised:
+        cascade().text("easy", stream=stream)
+    assert raised.value.body == {"message": "tiny refuses; you sent None", "code": "stand-in"}
+    assert upstream.called == ["tiny"]
+
+
+def test_no_other_model_answers_for_a_named_one(direct, upstream):
+    upstream.faults["mid"] = 429
+    with pytest.raises(openai.RateLimitError) as raised:
+        direct().text(SUM, "mid")
+    assert (raised.value.response.headers["retry-after"], upstream.called) == ("0.2", ["mid"])
+
+
+def test_a_stream_that_breaks_ends_in_an_error_and_never_in_another_models_text(direct, upstream):
+    server = direct("--timeout", 1)
+    for fault in ("cut off", "ends early", "error midway", "pauses"):
+        upstream.faults["tiny"] = fault
+        stream = server.ask(SUM, stream=True)[1]
+        assert next(stream).choices[0].delta.content == "tiny"
+        with pytest.raises(openai.APIError, match="tiny broke off"):
+            next(stream)
+    assert set(upstream.called) == {"tiny"}
+    upstream.faults["tiny"] = "empty stream"
+    assert server.text(SUM, stream=True) == "big says hello"
+
+
+def test_a_client_that_leaves_cancels_its_call(direct, upstream):
+    server = direct()
+    upstream.faults = {"tiny": "pauses", "big": "hangs"}
+    server.ask(SUM, stream=True)[1].close()
+    with pytest.raises(openai.APITimeoutError):
+        server.text(RIDDLE, timeout=0.5)
+    until(lambda: sorted(upstream.left) == ["big", "tiny"])
+    assert upstream.called == ["tiny", "big"]
+
+
+def test_open_requests_are_answered_before_the_server_stops(direct, upstream):
+    server, upstream.faults["tiny"] = direct(), "hangs"
+    with ThreadPoolExecutor() as threads:
+        reply = threads.submit(server.text, SUM)
+        until(lambda: upstream.seen)
+        server.process.terminate()
+        threads.submit(lambda: (server.process.poll(), upstream.release()))
+        assert reply.result() == "tiny says hello"
