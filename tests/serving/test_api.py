@@ -1,11 +1,14 @@
 """The server as the official client sees it."""
 
 import json
+import re
 from pathlib import Path
 
 import openai
 import pytest
 
+from router_heads import ImportSettings, SearchSettings, auto
+from tests.conftest import ROOT
 from tests.servers import chat
 from tests.upstreams import Said
 
@@ -169,3 +172,13 @@ def test_metrics_show_calls_cost_saving_latency_and_drift(direct):
     assert found["router_cost_total", "big", "reply"] == pytest.approx(150 * 100, rel=0.02)
     assert (found[("router_saving",)], found[("router_drifted",)]) == (pytest.approx(0), 1)
     assert "secret" not in text
+
+
+def test_the_first_screen_of_the_docs_gives_a_served_answer(serve, upstream, capsys):
+    settings = ImportSettings(encoder="hashing", prices=ROOT / "examples/simulated_prices.csv")
+    auto(ROOT / "examples/simulated_pool.csv", "shop", settings, SearchSettings(within=2), out="router")
+    commands, client = re.findall(r"```(?:sh|py)\n(.*?)```", (ROOT / "docs/serve.md").read_text(), re.DOTALL)[:2]
+    flags = commands.partition("router-heads serve")[2].replace("\\", "")
+    server = serve(*re.sub(r"http://\S+", upstream.url, flags).split())
+    exec(client.replace("http://127.0.0.1:8000", server.url))
+    assert capsys.readouterr().out.endswith("says hello\n")
