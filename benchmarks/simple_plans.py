@@ -26,7 +26,7 @@ class Figures:
 
 def complete_rows(pool: Pool, split: Split) -> PoolRows:
     rows = read_rows(pool, split, without=())
-    return rows.take(np.flatnonzero(rows.complete))
+    return rows.take(np.flatnonzero(rows.fair))
 
 
 def _figures(rows: PoolRows, reference: str, qualities: np.ndarray, costs: np.ndarray) -> Figures:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 Run = Callable[[argparse.Namespace], None]
@@ -22,6 +23,17 @@ def add_study_flags(parser: argparse.ArgumentParser, default: str | None = "defa
     words = f"the folder of runs and results (default: {default or 'that of --name'})"
     parser.add_argument("--study", default=default, metavar="NAME", help=words)
     parser.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
+
+
+def add_upstream_flags(group: Any) -> None:
+    words = "where each model is served"
+    group.add_argument("--upstream", action="extend", nargs="+", default=[], metavar="MODEL=BASE_URL", help=words)
+    add_config_flags(group)
+
+
+def add_config_flags(group: Any) -> None:
+    group.add_argument("--config", type=Path, metavar="FILE", help="YAML, with upstreams' names, keys and prices")
+    group.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="of a call (default: 120)")
 
 
 def answer(

@@ -15,6 +15,7 @@ from typing import NoReturn
 from router_heads import __version__
 from router_heads.cli import (
     analysis_commands,
+    collect_commands,
     encoder_commands,
     pair_commands,
     plan_commands,
@@ -48,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser("router-heads", description=about)
     parser.add_argument("--version", action="version", version=f"router-heads {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    collect_commands.register(commands)
     plan_commands.register(commands)
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -79,7 +81,7 @@ def _stop(message: object, status: int) -> NoReturn:
 def _few_collections(arguments: list[str]) -> Iterator[None]:
     """Importing torch and the rest makes a million lasting objects, and searching them for garbage takes seconds."""
     before = gc.get_threshold()
-    if arguments[:1] != ["serve"]:  # which runs for good, and imports little
+    if arguments[:1] not in (["serve"], ["collect"], ["grade"]):  # which run for long, and import little
         gc.set_threshold(100_000, *before[1:])
     atexit.unregister(gc.freeze)
     if arguments[:1] != ["train"]:  # where a user's callback may have left a file for the last search to close

@@ -56,6 +56,7 @@ _FLAGS: dict[str, list[tuple[str, str | tuple[str, ...], str, dict[str, Any]]]] 
         ("group", "COLUMN", "rows that must stay in one split", {}),
         ("split", "COLUMN", "your own train, validation, calibration and test", {}),
         ("time", "COLUMN", "split by date: train on the oldest, test on the newest", {}),
+        ("fair", "COLUMN", "marks a random sample, which alone chooses and tests (a pool's default: fair)", {}),
         ("fractions", "SHARE", "train, validation and test (default: 0.6 0.2 0.2)", {"type": float, "nargs": 3}),
         ("calibration", "FRACTION", "reserve a fourth split, for guarantees", {"type": float}),
         ("seed", "N", "of the splits (default: 0)", {"type": int}),

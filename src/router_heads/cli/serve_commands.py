@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from router_heads.cli.commands import add_upstream_flags
 from router_heads.errors import InputError
 from router_heads.features.logprobs import KINDS
 
@@ -38,16 +39,7 @@ def register(commands: Any) -> None:
     serve.add_argument("folder", type=Path, metavar="DIR", help="an exported router; a new export there is taken up")
 
     models = serve.add_argument_group("upstreams")
-    models.add_argument(
-        "--upstream",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="MODEL=BASE_URL",
-        help="where each model is served",
-    )
-    models.add_argument("--config", type=Path, metavar="FILE", help="YAML, with their own names, keys and prices")
-    models.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="of a call (default: 120)")
+    add_upstream_flags(models)
     models.add_argument("--logprob-kind", choices=KINDS, help="that of the log, where the router does not know it")
 
     clients = serve.add_argument_group("clients")

@@ -71,7 +71,8 @@ class Answer:
     def cost(self) -> dict[str, Any]:
         """At the operating point. The large model alone pays for no small model and no router."""
         router, confidence = self.part.router, self.part.families.get("confidence")
-        if (costs := router.results[0].costs) is None:
+        costs = router.results[0].costs
+        if costs is None or self.part.pair.unfairness:
             return {}
         prices = self.part.pricing.row_costs(self.part.split)
         large = costs.large if prices is None else float(prices.mean())
@@ -91,6 +92,8 @@ class Answer:
         }
 
     def _saving(self, route: bool) -> dict[str, Any]:
+        if self.part.pair.unfairness:
+            return asdict(Saving.of(np.nan, np.nan, None, None)) | {"words": "no saving can be stated"}
         if self.cost:
             saved = Saving.of(self.cost["router"], self.cost["large_alone"], self.cost["unit"], self.volume)
         else:
@@ -104,6 +107,8 @@ class Answer:
     def _verdict(self) -> tuple[bool, str]:
         gap, call = self.over_better, self.part.router.mean("test_call")
         figures = f"{_points(gap, f'the {self.better} model')} with {call:.0%} of calls"
+        if self.part.pair.unfairness:
+            return False, "cannot tell: the rows on which both models ran are no fair sample"
         if self.units < FEWEST_UNITS:
             return False, f"cannot tell: test has only {self.units} independent rows; the router is {figures}"
         if gap.is_gain:

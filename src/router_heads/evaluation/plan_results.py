@@ -143,6 +143,11 @@ class PlanResults:
     def tested(self) -> list[Tested]:
         return [self._tested(chosen) for chosen in self.choice.chosen]
 
+    @property
+    def own(self) -> Tested:
+        """At the user's tolerance."""
+        return next(tested for tested in self.tested if tested.within == self.choice.settings.within)
+
     @cached_property
     def ceiling(self) -> Ceiling:
         outcomes = self.rows.outcomes

@@ -5,16 +5,15 @@ from typing import Any
 
 from router_heads.deploy.plans.document import Needs, needs_of
 from router_heads.evaluation.access import history_of
+from router_heads.evaluation.learning_curve import LearningCurve, learning_curve
 from router_heads.evaluation.plan_results import CategoryRow, Ceiling, Gap, PlanResults, Point, Tested
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.pricing import CALLS
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan_verdict import DO_NOT_ROUTE, LEAST_SAVING, PROMISING
+from router_heads.protocol.plan_verdict import DO_NOT_ROUTE, LEAST_SAVING, PROMISING, rounded_up
 from router_heads.runs.study import Study
 from router_heads.storage.text import amount, percent
-
-_FAIR = "The log is taken for a fair sample of the inputs to come."
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,8 @@ class PlanSummary:
     cost_unit: str | None  # "calls" for two models without costs
     savings: list[Tested]
     monthly: Monthly | None
+    labels_to_settle: int | None  # of a promising plan: how many more inputs the fair sample needs
+    learning_curve: LearningCurve | None
     needs: Needs
     test_rows: int
     open_rows: int
@@ -124,14 +125,22 @@ def _notes(choice: PlanChoice, own: Tested) -> list[str]:
             f"The reference is the best model, {choice.reference}. If you use a dearer one today, name it with "
             "--reference to see what leaving it would save."
         )
-    return [*notes, _FAIR]
+    return notes
 
 
-def plan_summary(study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None) -> PlanSummary:
+def _labels_to_settle(own: Tested, test_rows: int, sample_rows: int) -> int | None:
+    """New inputs are split as the others were, so only a share of them tests."""
+    if own.rows_to_settle is None:
+        return None
+    return rounded_up((own.rows_to_settle - test_rows) * sample_rows / test_rows)
+
+
+def plan_summary(
+    study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None, *, with_curve: bool = False
+) -> PlanSummary:
     """Opens test."""
     results, choice = PlanResults(study, pool, stored, by), stored.choice
-    within = choice.settings.within
-    own = next(tested for tested in results.tested if tested.within == within)
+    within, own = choice.settings.within, results.own
     watched = {"choice_digest": "the choice of plans"}
     return PlanSummary(
         pool=pool.name,
@@ -143,6 +152,8 @@ def plan_summary(study: Study, pool: Pool, stored: StoredChoice, by: str, volume
         cost_unit=choice.pricing.unit,
         savings=results.tested,
         monthly=_monthly(own, volume),
+        labels_to_settle=_labels_to_settle(own, len(results.rows), pool.fair_sample.rows),
+        learning_curve=learning_curve(pool, results) if with_curve else None,
         needs=needs_of(choice.at(within).plan, choice.predictor, choice.heads, choice.lot),
         test_rows=len(results.rows),
         open_rows=choice.rows,
@@ -151,7 +162,7 @@ def plan_summary(study: Study, pool: Pool, stored: StoredChoice, by: str, volume
         mixed_models=results.mixed_models,
         ceiling=results.ceiling,
         categories=results.categories(within),
-        notes=_notes(choice, own),
+        notes=[*_notes(choice, own), pool.fair_sample.note],
         warnings=choice.warnings,
         test_access=history_of(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
     )

@@ -35,6 +35,8 @@ def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
 
 def independent_rows(pair: StoredRows) -> np.ndarray:
     """Of the calibration split."""
+    if pair.unfairness:
+        raise InputError(f"A guarantee needs a fair sample. {pair.unfairness}")
     if "calibration" not in pair.sizes:
         raise InputError(
             f"The pair {pair.name!r} has no calibration split. Import it with --calibration 0.2, or give a file of "

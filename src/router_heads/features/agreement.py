@@ -18,11 +18,19 @@ _ARTICLES = {"a", "an", "the"}
 _LISTED = re.compile(r"""\[(['"])(.*)\1\]""", re.DOTALL)  # as Python prints a list of one answer
 
 
-def _result(text: str) -> str:
+def stated_result(text: str) -> str | None:
+    """What it marks as its result: in `\\boxed{}`, after `####`, or after "the answer is"."""
     for pattern in _RESULTS:
         found = pattern.findall(text)
         if found:
             return str(found[-1])
+    return None
+
+
+def _result(text: str) -> str:
+    stated = stated_result(text)
+    if stated is not None:
+        return stated
     if len(text) <= SHORT_CHARACTERS or _CHOICE.match(text):
         return text
     last_line = text.rpartition("\n")[2]

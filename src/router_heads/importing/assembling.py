@@ -20,6 +20,7 @@ from router_heads.importing.inputs.raw import RawInputs
 from router_heads.importing.long.reading import read_long_table
 from router_heads.importing.long.table import LongTable, Reject
 from router_heads.importing.results.base import Results
+from router_heads.importing.results.checks import judge_warnings
 from router_heads.importing.results.details import detail_column
 from router_heads.importing.results.pair import PairResults
 from router_heads.importing.results.pool import PoolResults
@@ -125,6 +126,7 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
     column_inputs = read_column_inputs(long, leaks, settings)
     _require_inputs(long, raw, given, column_inputs, settings)
     results.read()
+    long.warnings += judge_warnings(long)
     texts, categories = raw.texts(), raw.categories()
     _note_what_is_unused(long, categories, given, settings)
 

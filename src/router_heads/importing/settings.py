@@ -60,6 +60,7 @@ class ImportSettings:
     group: str | None = None
     split: str | None = None
     time: str | None = None
+    fair: str | None = None  # the column that marks the rows of a fair sample
     fractions: Sequence[float] = (0.6, 0.2, 0.2)
     calibration: float = 0.0
     seed: int = 0
@@ -130,6 +131,6 @@ class ImportSettings:
     @property
     def hints(self) -> list[str]:
         single = [self.outcome, self.id, self.category, self.confidence, self.group, self.split, self.time]
-        single += [self.answer, self.logprob, self.cost, self.model_column]
+        single += [self.answer, self.logprob, self.cost, self.model_column, self.fair]
         several = (self.small, self.large, self.label, self.text, self.image, self.models)
         return [name for name in single if name] + [name for value in several for name in names(value)]

@@ -1,7 +1,7 @@
 """Folds over a pool's train and validation rows together. Like splits, they keep groups whole and see no outcome."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -58,6 +58,9 @@ class Fold:
     fitted: np.ndarray
     held_out: np.ndarray
     counts: bool = True  # false where the held-out rows are no later than the fitted ones, in a split by time
+
+    def take(self, rows: np.ndarray) -> "Fold":
+        return replace(self, fitted=self.fitted[rows], held_out=self.held_out[rows])
 
 
 def unit_names(split: Split) -> np.ndarray:

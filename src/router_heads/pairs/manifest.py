@@ -10,6 +10,7 @@ from router_heads.storage.typed import optional
 
 MANIFEST = "manifest.json"
 INPUTS = "inputs"  # the part of a split that holds its raw inputs
+FAIR = "fair"  # the column that marks a pool's fair sample, if its log had a mark
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
 SPLITS = ("train", "validation", "calibration", "test")
@@ -57,7 +58,7 @@ class SplitEntry:
     files: dict[str, FileEntry]
     # Of a pool, so that any two of its models are a pair without reading a row:
     column_digests: dict[str, str] | None = optional()
-    shared_rows: list[list[int]] | None = optional()  # for each two models, the rows on which both have an outcome
+    shared_rows: list[list[int]] | None = optional()  # for each two models, the rows of their pair
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from router_heads.errors import InputError, listing, unknown
-from router_heads.pairs.manifest import Description, Manifest, PoolModel, SplitEntry
+from router_heads.pairs.fairness import FairSample
+from router_heads.pairs.manifest import FAIR, Description, Manifest, PoolModel, SplitEntry
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.stored import Split, StoredRows
 from router_heads.pairs.writing import split_fingerprint
@@ -63,6 +64,14 @@ class Pool(StoredRows):
             raise InputError(f"{wanted!r} could be {listing(self.model_names[at] for at in alike)}. Name one in full.")
         return alike[0]
 
+    @cached_property
+    def fair_sample(self) -> FairSample:
+        return FairSample.of(self, {model: at for at, model in enumerate(self.model_names)})
+
+    @property
+    def unfairness(self) -> str | None:
+        return self.fair_sample.fault
+
     def outcomes(self, split: Split) -> np.ndarray:
         """`(rows, models)`, with NaN where a model has no outcome."""
         return np.column_stack([np.asarray(split.column(f"outcome_{at}")) for at in range(len(self.models))])
@@ -98,7 +107,7 @@ def _split_entry(entry: SplitEntry, names: dict[str, str], small: int, large: in
 
 
 class _PairOfPool(Pair):
-    """The rows on which both models have an outcome."""
+    """The rows on which both models have an outcome. Outside train, only those of the fair sample."""
 
     def __init__(self, pool: Pool, small: int, large: int) -> None:
         names = {name: name for name in pool.columns if not _MODEL_COLUMN.fullmatch(name)}
@@ -114,8 +123,7 @@ class _PairOfPool(Pair):
         short = short_names(pool.model_names)
         self.name = JOINER.join([pool.name, short[small], short[large]])
         self.stored_names = names
-        self.required_flags = [name for name in (f"ran_{small}", f"ran_{large}") if name in pool.columns]
-        self._left_out = sum(pool.sizes.values()) - sum(self.sizes.values())
+        self._pool, self._positions = pool, {about.small: small, about.large: large}
         empty = [name for name in ("train", "validation", "test") if not self.sizes[name]]
         if empty:
             raise InputError(f"{about.small!r} and {about.large!r} have no {empty[0]} row of {pool.name!r} in common.")
@@ -124,14 +132,23 @@ class _PairOfPool(Pair):
     def location(self) -> Path:
         return self.folder.resolve().with_name(self.name)
 
+    def required_flags(self, split: str) -> list[str]:
+        names = [f"ran_{at}" for at in self._positions.values()]
+        if split != "train":
+            names.append(FAIR)
+        return [name for name in names if name in self._pool.columns]
+
+    @cached_property
+    def _fair_sample(self) -> FairSample:
+        return FairSample.of(self._pool, self._positions)
+
+    @property
+    def unfairness(self) -> str | None:
+        return self._fair_sample.fault
+
     @property
     def warnings(self) -> list[str]:
-        warnings = super().warnings
-        if self._left_out:
-            warnings.append(
-                f"{self._left_out:,} of the pool's inputs lack an outcome of one of these two models, and are left "
-                "out. Unless they are missing at random, every figure and threshold from this pair is biased."
-            )
+        warnings = super().warnings + self._fair_sample.warnings
         for split in (self.train, self.validation):
             warnings += scarcity_warnings(split.name, split.outcomes, [])
         return warnings

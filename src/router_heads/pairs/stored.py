@@ -26,7 +26,7 @@ class Split:
 
     def __init__(self, owner: "StoredRows", name: str, *, sealed: bool = False) -> None:
         self.owner, self.name, self._sealed = owner, name, sealed
-        self._entry = owner.manifest.splits[name]
+        self._entry, self._stored_name = owner.manifest.splits[name], name
         self._features: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
@@ -61,7 +61,7 @@ class Split:
 
     @cached_property
     def _kept(self) -> slice | np.ndarray:
-        flags = [self._stored_column(name) for name in self.owner.required_flags]
+        flags = [self._stored_column(name) for name in self.owner.required_flags(self._stored_name)]
         return np.flatnonzero(np.all(flags, axis=0)) if flags else slice(None)
 
     def column(self, name: str) -> np.ndarray | None:
@@ -117,7 +117,15 @@ class StoredRows:
         self.categories = manifest.categories
         self.sizes = {name: entry.rows for name, entry in manifest.splits.items()}
         self.stored_names: dict[str, str] = {}  # of the columns that the files call otherwise
-        self.required_flags: list[str] = []  # stored columns; a row where one is false is left out
+
+    def required_flags(self, split: str) -> list[str]:
+        """Stored columns. A row where one is false is left out."""
+        return []
+
+    @property
+    def unfairness(self) -> str | None:
+        """Why its rows can carry no saving and no guarantee."""
+        return None
 
     @property
     def location(self) -> Path:

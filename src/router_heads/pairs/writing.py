@@ -16,6 +16,7 @@ from router_heads.features.branches import STORED
 from router_heads.features.kinds.category import Category
 from router_heads.features.rows import Rows
 from router_heads.pairs.manifest import (
+    FAIR,
     INPUTS,
     MANIFEST,
     PAIR_FORMAT,
@@ -129,6 +130,8 @@ def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, mo
     if not models:
         return SplitEntry(len(rows), fingerprint, files)
     ran = rows[[f"outcome_{at}" for at in range(models)]].notna().to_numpy(np.float64)
+    if FAIR in rows and name != "train":
+        ran = ran[rows[FAIR].to_numpy()]
     return SplitEntry(len(rows), fingerprint, files, digests, (ran.T @ ran).astype(int).tolist())
 
 

@@ -1,21 +1,23 @@
-"""Fits the predictor, and gives each row the predictions of a fit that did not see it."""
+"""Fits the predictor on every outcome that is there, and gives each fair row the predictions of a fit without it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from router_heads.deploy.plans.known import HEADS, LOT
+from router_heads.deploy.plans.known import HEADS, LOT, take
 from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, Topics, logistic, stage_columns
 from router_heads.features.agreement import agree, final_answers
 from router_heads.features.kinds.answer import ENDING, WORDS, Answer, answer_texts
 from router_heads.features.rows import whole
 from router_heads.pairs.folds import Fold
+from router_heads.plans.imputing import filled
 from router_heads.plans.rows import PoolRows
 from router_heads.plans.signals import (
     FittedSignal,
+    Memo,
     adds_something,
     find_topics,
     outcome_axes,
@@ -31,6 +33,8 @@ Qualities = dict[str, np.ndarray]  # by model
 
 @dataclass(frozen=True)
 class Predictions:
+    """Of the fair rows."""
+
     predictor: Predictor
     out_of_fold: dict[tuple[str, ...], Qualities]  # by the models that have answered
     refitted: dict[tuple[str, ...], Qualities]  # by the refitted stages, which spread as new inputs' will
@@ -49,6 +53,8 @@ def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:
 
 def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """With the bias last. A grade is partly right and partly wrong, and half a row of each keeps the bias finite."""
+    if not len(columns):
+        return np.zeros(columns.shape[1] + 1)
     mean, deviation = columns.mean(axis=0), columns.std(axis=0)
     deviation[deviation < 1e-9] = np.inf
     standard = np.vstack([(columns - mean) / deviation, np.zeros_like(mean)])
@@ -62,31 +68,42 @@ def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 
 
 class _Fitting:
-    def __init__(self, rows: PoolRows, folds: Sequence[Fold]) -> None:
-        self.rows, self.folds = rows, folds
-        self.answers = {model: Answer().fit(own) for model, own in rows.answers.items()}
+    def __init__(self, rows: PoolRows, folds: Sequence[Fold], memo: Memo | None) -> None:
+        self.rows, self.folds, self.memo = rows, folds, memo
+        self.outcomes = filled(rows.outcomes, rows.fair)
+        self.answers = {model: Answer().fit(take(own, rows.ran([model]))) for model, own in rows.answers.items()}
         self.measures = {model: self.answers[model].measures(own) for model, own in rows.answers.items()}
         worded = {model: own["answer"] for model, own in rows.answers.items() if "answer" in own}
         self.finals = {model: final_answers(answer_texts(list(texts))) for model, texts in worded.items()}
         self.topics: dict[str, Topics] = {}
         self.signals: dict[str, FittedSignal] = {}
 
-    def _offer(self, found: Sequence[FittedSignal]) -> None:
+    def _adds(self, fitted: FittedSignal, columns: np.ndarray, called: Sequence[str]) -> bool:
+        ran = self.rows.ran(called)
+        return adds_something(fitted.take(ran), columns[ran], self.rows.units[ran])
+
+    def _offer(self, found: Iterable[FittedSignal], called: Sequence[str] = ()) -> None:
         for fitted in found:
-            if adds_something(fitted, np.empty((len(self.rows), 0)), self.rows.units):
+            if self._adds(fitted, np.empty((len(self.rows), 0)), called):
                 self.signals[f"{fitted.signal.source} {len(self.signals)}"] = fitted
+
+    def _topics(self, branch: str) -> Topics | None:
+        if branch not in CLUSTERED:
+            return None
+        features = self.rows.inputs[branch]
+        return self.memo.of(find_topics, features) if self.memo else find_topics(features)
 
     def read_inputs(self, pool_models: Sequence[str]) -> None:
         """The heads have an output for each of the `pool_models`."""
-        axes = outcome_axes(self.rows.outcomes)
-        targets = self.rows.outcomes @ axes
+        axes = outcome_axes(self.rows.outcomes[self.rows.fair])
+        targets = self.outcomes @ axes
         for branch, features in self.rows.inputs.items():
-            topics = find_topics(features) if branch in CLUSTERED else None
+            topics = self._topics(branch)
             if topics:
                 self.topics[branch] = topics
                 self._offer(topic_signals(branch, topics.of(features), targets, self.folds))
             if branch not in (LOT, HEADS):
-                self._offer(ridge_signals(branch, None, features, targets, self.folds))
+                self._offer(ridge_signals(branch, None, features, targets, self.folds, self.memo))
         if HEADS in self.rows.inputs:
             weights = np.zeros((len(pool_models), axes.shape[1]))
             weights[[pool_models.index(model) for model in self.rows.models]] = axes
@@ -96,11 +113,13 @@ class _Fitting:
 
     def read_wording(self, model: str) -> None:
         """An answer's wording may tell whether it is right, and whether the dearer models would be."""
-        at, featuriser = self.rows.models.index(model), self.answers[model]
-        targets = np.column_stack([self.rows.outcomes[:, at], self.rows.outcomes[:, at + 1 :].mean(axis=1)])
-        branch = whole(featuriser.transform(self.rows.answers[model])["answer"])
+        at, featuriser, ran = self.rows.models.index(model), self.answers[model], self.rows.ran([model])
+        targets = np.column_stack([self.outcomes[ran, at], self.outcomes[ran, at + 1 :].mean(axis=1)])
+        branch = whole(featuriser.transform(take(self.rows.answers[model], ran))["answer"])
+        folds = [fold.take(ran) for fold in self.folds]
         for block in (ENDING, WORDS):
-            self._offer(ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, self.folds))
+            found = ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, folds, self.memo)
+            self._offer((fitted.spread(ran) for fitted in found), [model])
 
     def columns(self, called: Sequence[str]) -> tuple[np.ndarray, list[str]]:
         """With each signal that adds to those before it. The simplest come first, so a plan needs the least."""
@@ -111,22 +130,31 @@ class _Fitting:
         if called:
             columns = stage_columns([self.measures[model] for model in called], same, [])
         for name, fitted in self.signals.items():
-            if fitted.signal.model in (None, *called) and adds_something(fitted, columns, self.rows.units):
+            if fitted.signal.model in (None, *called) and self._adds(fitted, columns, called):
                 columns = np.column_stack([columns, fitted.values])
                 kept.append(name)
         return columns, kept
 
-    def out_of_fold(self, columns: np.ndarray, model: str) -> np.ndarray:
-        predicted, outcomes = np.zeros(len(columns)), self.rows.outcome(model)
+    def weights(
+        self, columns: np.ndarray, called: Sequence[str], model: str, among: np.ndarray | bool = True
+    ) -> np.ndarray:
+        """From the rows on which this model and those before it ran."""
+        ran = self.rows.ran([*called, model]) & among
+        return _logistic_weights(columns[ran], self.rows.outcome(model)[ran])
+
+    def out_of_fold(self, columns: np.ndarray, called: Sequence[str], model: str) -> np.ndarray:
+        predicted = np.zeros(len(columns))
         for fold in self.folds:
-            weights = _logistic_weights(columns[fold.fitted], outcomes[fold.fitted])
+            weights = self.weights(columns, called, model, fold.fitted)
             predicted[fold.held_out] = logistic(columns[fold.held_out], weights)
         return predicted
 
 
-def fit_predictor(rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[str]) -> Predictions:
+def fit_predictor(
+    rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[str], memo: Memo | None = None
+) -> Predictions:
     """`rows.models` go from the cheapest to the dearest, as the calls of a cascade do."""
-    fitting = _Fitting(rows, folds)
+    fitting, fair = _Fitting(rows, folds, memo), rows.fair
     early = [model for model in rows.models[:-1] if model in rows.answers]
     for model in early:
         if model in fitting.finals:
@@ -138,11 +166,12 @@ def fit_predictor(rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[s
         if not columns.shape[1]:
             continue
         models = rows.models[rows.models.index(called[-1]) :] if called else rows.models
-        weights = {model: _logistic_weights(columns, rows.outcome(model)) for model in models}
+        weights = {model: fitting.weights(columns, called, model) for model in models}
         stages.append(Stage(list(called), signals, {model: own.tolist() for model, own in weights.items()}))
-        out_of_fold[called] = {model: fitting.out_of_fold(columns, model) for model in models}
-        refitted[called] = {model: logistic(columns, own) for model, own in weights.items()}
-    costs = {model: _cost_line(rows.cost(model), rows.inputs.get("length")) for model in rows.models}
+        out_of_fold[called] = {model: fitting.out_of_fold(columns, called, model)[fair] for model in models}
+        refitted[called] = {model: logistic(columns[fair], own) for model, own in weights.items()}
+    lengths = rows.inputs["length"][fair] if "length" in rows.inputs else None
+    costs = {model: _cost_line(rows.cost(model)[fair], lengths) for model in rows.models}
     found = {name: own.signal for name, own in fitting.signals.items()}
     predictor = Predictor(fitting.answers, fitting.topics, found, stages, costs)
-    return Predictions(predictor, out_of_fold, refitted, fitting.finals)
+    return Predictions(predictor, out_of_fold, refitted, {model: own[fair] for model, own in fitting.finals.items()})

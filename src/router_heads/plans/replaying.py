@@ -22,7 +22,7 @@ class Replayed:
 
 
 class Replayer:
-    """Over the complete rows of one split."""
+    """Over the fair rows of one split."""
 
     def __init__(self, stored: StoredChoice, rows: PoolRows) -> None:
         self.choice = choice = stored.choice
@@ -34,9 +34,9 @@ class Replayer:
     def of_split(cls, stored: StoredChoice, pool: Pool, split: Split) -> "Replayer":
         choice = stored.choice
         rows = read_rows(pool, split, choice.settings.without)
-        if not rows.complete.any():
-            raise InputError(f"No {split.name} row of {pool.name!r} has every model's outcome.")
-        return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.complete)), choice.reference))
+        if not rows.fair.any():
+            raise InputError(f"No {split.name} row of {pool.name!r} is fair and has every model's outcome.")
+        return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.fair)), choice.reference))
 
     def __call__(self, plan: Plan) -> Replayed:
         rows, own = self.rows, self.rows.of_models(plan.models)

@@ -1,6 +1,6 @@
 """A split of a pool as arrays, with only the inputs that production will have."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,9 @@ from router_heads.deploy.plans.known import LOT, Columns, LotSource, lots_of, ta
 from router_heads.errors import unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer
+from router_heads.pairs.fairness import flags
 from router_heads.pairs.folds import unit_names
+from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
 
@@ -28,6 +30,7 @@ class PoolRows:
     answers: dict[str, Columns]  # of the models that have any
     units: np.ndarray  # equal for duplicate inputs and within a group
     positions: np.ndarray  # in the split
+    drawn: np.ndarray  # flags the rows that were drawn for the fair sample
 
     def __len__(self) -> int:
         return len(self.units)
@@ -41,19 +44,23 @@ class PoolRows:
             answers={model: take(own, rows) for model, own in self.answers.items()},
             units=np.unique(self.units[rows], return_inverse=True)[1],
             positions=self.positions[rows],
+            drawn=self.drawn[rows],
         )
 
     def of_models(self, models: list[str]) -> "PoolRows":
         columns = [self.models.index(model) for model in models]
         answers = {model: own for model, own in self.answers.items() if model in models}
-        return replace(
-            self, models=models, outcomes=self.outcomes[:, columns], costs=self.costs[:, columns], answers=answers
-        )
+        outcomes, costs = self.outcomes[:, columns], self.costs[:, columns]
+        return replace(self, models=models, outcomes=outcomes, costs=costs, answers=answers, drawn=self.fair)
+
+    def ran(self, models: Sequence[str]) -> np.ndarray:
+        """Flags the rows on which each of these models has an outcome."""
+        return np.asarray(~np.isnan(self.outcomes[:, [self.models.index(model) for model in models]]).any(axis=1))
 
     @property
-    def complete(self) -> np.ndarray:
-        """Flags the rows on which every model has an outcome."""
-        return np.asarray(~np.isnan(self.outcomes).any(axis=1))
+    def fair(self) -> np.ndarray:
+        """Flags the rows that may choose and test."""
+        return np.asarray(self.drawn & self.ran(self.models))
 
     def outcome(self, model: str) -> np.ndarray:
         return self.outcomes[:, self.models.index(model)]
@@ -112,4 +119,5 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
     inputs[LOT] = _lots(split, lot_source(pool, without))
     units = pd.factorize(unit_names(split), sort=True)[0]
     outcomes, costs = pool.outcomes(split).astype(np.float64), _costs(pool, split)
-    return PoolRows(pool.model_names, outcomes, costs, inputs, dict(answers), units, np.arange(len(split)))
+    positions, drawn = np.arange(len(split)), flags(split, FAIR)
+    return PoolRows(pool.model_names, outcomes, costs, inputs, dict(answers), units, positions, drawn)

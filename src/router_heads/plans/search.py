@@ -13,12 +13,12 @@ from router_heads.pairs.pool import Pool
 from router_heads.plans.candidates import Candidates
 from router_heads.plans.choice import Chosen, PlanChoice, Single, StoredChoice, pool_digest
 from router_heads.plans.estimating import estimate
-from router_heads.plans.fairness import require_fair
 from router_heads.plans.heads import DirectFits
 from router_heads.plans.predicting import fit_predictor
 from router_heads.plans.pricing import UNPRICED, Pricing
 from router_heads.plans.rows import PoolRows, lot_source, read_rows
 from router_heads.plans.settings import SearchSettings
+from router_heads.plans.signals import Memo
 from router_heads.protocol.choosing import Estimates
 from router_heads.protocol.plan import DIRECT, Plan
 
@@ -71,20 +71,33 @@ class Compared:
         return self.candidates.refitted(Plan(DIRECT, self.candidates.rows.models, [0.0])).plan
 
 
+def require_fair(pool: Pool) -> None:
+    if pool.unfairness:
+        raise InputError(f"No saving can be stated for {pool.name!r}. {pool.unfairness}")
+
+
+def _sampled(rows: PoolRows, among: np.ndarray, most: int) -> np.ndarray:
+    """The positions of the flagged rows, or of a sample of whole groups if they are many."""
+    kept = np.flatnonzero(among)
+    if len(kept) <= most:
+        return kept
+    lots = np.random.default_rng(0).permutation(rows.units.max() + 1)[rows.units[kept]]
+    return np.asarray(kept[lots <= np.sort(lots)[most]])
+
+
 def _usable(pool: Pool, rows: PoolRows) -> tuple[PoolRows, list[Fold]]:
-    """The complete rows, or a sample of whole groups if they are many, with their folds."""
-    kept = np.flatnonzero(rows.complete)
-    if len(kept) > MOST_ROWS:
-        drawn = np.random.default_rng(0).permutation(rows.units.max() + 1)[rows.units[kept]]
-        kept = kept[drawn <= np.sort(drawn)[MOST_ROWS]]
-    usable = rows.take(kept)
-    if usable.units.max() + 1 < FEWEST_UNITS:
+    """The fair rows, and as many others as there is room for, with their folds."""
+    fair = _sampled(rows, rows.fair, MOST_ROWS)
+    units = len(set(rows.units[fair]))
+    if units < FEWEST_UNITS:
         raise InputError(
-            f"Comparing plans takes at least {FEWEST_UNITS} different inputs or groups outside test, and "
-            f"{pool.name!r} has {usable.units.max() + 1}. A clear verdict usually takes a thousand or more."
+            f"Comparing plans takes a fair sample of at least {FEWEST_UNITS} different inputs or groups outside test, "
+            f"and {pool.name!r} has {units}. A clear verdict usually takes a thousand or more."
         )
-    folds = [replace(fold, fitted=fold.fitted[kept], held_out=fold.held_out[kept]) for fold in folds_of(pool)]
-    return usable, [fold for fold in folds if fold.held_out.any()]
+    others = ~rows.fair & ~np.isnan(rows.outcomes).all(axis=1)
+    kept = np.union1d(fair, _sampled(rows, others, max(MOST_ROWS - len(fair), 0)))
+    folds = [fold.take(kept) for fold in folds_of(pool)]
+    return rows.take(kept), [fold for fold in folds if fold.held_out.any()]
 
 
 def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: Pricing) -> list[str]:
@@ -99,21 +112,33 @@ def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: Pricing) -> list
 
 def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
     """It reads train and validation, and of test only which outcomes are missing."""
-    warnings = require_fair(pool)
+    require_fair(pool)
     open_rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
     if fits:
         open_rows = replace(open_rows, inputs={**open_rows.inputs, HEADS: fits.out_of_fold()})
-    rows, folds = _usable(pool, open_rows)
-    reference = best_model(rows) if settings.reference is None else pool.model_names[pool.position(settings.reference)]
-    pricing = Pricing.of(pool, reference)
-    rows = pricing.applied(rows, reference)
-    singles = _singles(rows)
-    rows = rows.of_models(shortlist(singles, reference))
-    if settings.direct:
-        rows = replace(rows, answers={})
+    log.info("Comparing plans out of fold, on %s rows.", f"{min(open_rows.fair.sum(), MOST_ROWS):,}")
+    return search_rows(pool, open_rows, settings, fits)
 
-    log.info("Comparing plans over %d models, out of fold on %s rows.", len(rows.models), f"{len(rows):,}")
-    predictions, lot = fit_predictor(rows, folds, pool.model_names), lot_source(pool, settings.without)
+
+def search_rows(
+    pool: Pool, open_rows: PoolRows, settings: SearchSettings, fits: DirectFits | None, memo: Memo | None = None
+) -> StoredChoice:
+    """Every outcome trains the predictor, and the fair rows choose."""
+    trained_on, folds = _usable(pool, open_rows)
+    fair = np.flatnonzero(trained_on.fair)
+    if settings.reference is None:
+        reference = best_model(trained_on.take(fair))
+    else:
+        reference = pool.model_names[pool.position(settings.reference)]
+    pricing = Pricing.of(pool, reference)
+    trained_on = pricing.applied(trained_on, reference)
+    singles = _singles(trained_on.take(fair))
+    trained_on = trained_on.of_models(shortlist(singles, reference))
+    if settings.direct:
+        trained_on = replace(trained_on, answers={})
+
+    predictions, rows = fit_predictor(trained_on, folds, pool.model_names, memo), trained_on.take(fair)
+    lot = lot_source(pool, settings.without)
     reads_heads = any(signal.source == HEADS for signal in predictions.predictor.signals.values())
     heads, graph = fits.refitted() if fits and reads_heads else (None, None)
 
@@ -121,7 +146,11 @@ def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) 
         return pricing.overhead(plan, branches_behind(predictions.predictor.sources(plan), heads))
 
     candidates = Candidates(rows, predictions, has_lots=lot is not None)
-    counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)
+    counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)[fair]
+    if not counted.any():
+        raise InputError(
+            f"The fair rows of {pool.name!r} all lie at its start, so none can be predicted from the past."
+        )
     compared = Compared(candidates, *estimate(candidates, rows.outcome(reference), rows.units, counted, overhead))
     chosen = [compared.chosen(within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
     best_direct = compared.best_direct()
@@ -139,8 +168,8 @@ def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) 
         candidates=len(compared.plans),
         rows=len(rows),
         units=int(rows.units.max() + 1),
-        notes=_notes(rows, len(open_rows), pool, pricing),
-        warnings=pool.warnings + warnings,
+        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing),
+        warnings=pool.warnings + pool.fair_sample.warnings,
         lot=lot,
         heads=heads,
         predictor=predictions.predictor.for_plans([*plans, best_direct] if best_direct else plans),

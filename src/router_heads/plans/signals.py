@@ -1,7 +1,8 @@
 """Reduces wide inputs to a few signals, by ridge regressions whose penalties are chosen out of fold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -9,7 +10,9 @@ from sklearn.cluster import KMeans
 from router_heads.deploy.plans.predictor import Signal, Topics
 from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.folds import Fold
+from router_heads.storage.digests import digest
 
+_Result = TypeVar("_Result")
 PENALTIES = np.logspace(-1, 3, 9)  # for a block whose total variance is 1
 LEAST_EVIDENCE = 2.5  # in standard errors. Of the dozens of signals that are tried, noise passes about one.
 MOST_AXES = 6
@@ -24,6 +27,15 @@ class FittedSignal:
     values: np.ndarray  # out of fold
     target: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "FittedSignal":
+        return FittedSignal(self.signal, self.values[rows], self.target[rows])
+
+    def spread(self, flags: np.ndarray) -> "FittedSignal":
+        """From the flagged rows, on which it was fitted, to all. It is 0 on the others."""
+        values, target = np.zeros((2, len(flags)))
+        values[flags], target[flags] = self.values, self.target
+        return FittedSignal(self.signal, values, target)
+
 
 def outcome_axes(outcomes: np.ndarray) -> np.ndarray:
     """`(models, axes)`: first how easy an input is for all models, and then the ways in which they differ most.
@@ -36,11 +48,29 @@ def outcome_axes(outcomes: np.ndarray) -> np.ndarray:
     return np.column_stack([np.full(models, models**-0.5), directions[:, : min(models, MOST_AXES) - 1]])
 
 
-def _ridges(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+class Memo:
+    """Keeps what depends on the features alone, for searches that differ only in their outcomes."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[Callable[[np.ndarray], Any], str], Any] = {}
+
+    def of(self, function: Callable[[np.ndarray], _Result], features: np.ndarray) -> _Result:
+        key = function, digest(features.tobytes())
+        if key not in self._results:
+            self._results[key] = function(features)
+        result: _Result = self._results[key]
+        return result
+
+
+def _decomposition(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.linalg.eigh(centred.T @ centred)
+
+
+def _ridges(features: np.ndarray, targets: np.ndarray, memo: Memo | None) -> tuple[np.ndarray, np.ndarray]:
     """The features' mean, and weights `(penalties, width, targets)`. One decomposition serves every penalty."""
     mean = features.mean(axis=0)
     centred = features - mean
-    variances, axes = np.linalg.eigh(centred.T @ centred)
+    variances, axes = memo.of(_decomposition, centred) if memo else _decomposition(centred)
     projected = axes.T @ (centred.T @ targets)
     return mean, axes @ (projected / (variances[:, None] + PENALTIES[:, None, None]))
 
@@ -55,7 +85,12 @@ def _scales(features: np.ndarray, source: str) -> np.ndarray:
 
 
 def ridge_signals(
-    source: str, model: str | None, features: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]
+    source: str,
+    model: str | None,
+    features: np.ndarray,
+    targets: np.ndarray,
+    folds: Sequence[Fold],
+    memo: Memo | None = None,
 ) -> list[FittedSignal]:
     """One for each target. It leaves out the target's mean, which would tell a fold's outcomes by their absence."""
     scales = _scales(features, source)
@@ -64,11 +99,11 @@ def ridge_signals(
         return []
     scaled = features[:, used] * scales[used]
     predicted = np.zeros((len(PENALTIES), *targets.shape))
-    for fold in folds:
-        mean, weights = _ridges(scaled[fold.fitted], targets[fold.fitted])
+    for fold in (fold for fold in folds if fold.fitted.any()):
+        mean, weights = _ridges(scaled[fold.fitted], targets[fold.fitted], memo)
         predicted[:, fold.held_out] = (scaled[fold.held_out] - mean) @ weights
     best = np.square(predicted - (targets - targets.mean(axis=0))).sum(axis=1).argmin(axis=0)
-    mean, weights = _ridges(scaled, targets)
+    mean, weights = _ridges(scaled, targets, memo)
     signals = []
     for at, penalty in enumerate(best):
         own = np.zeros(features.shape[1])

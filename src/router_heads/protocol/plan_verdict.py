@@ -45,9 +45,14 @@ def plan_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_
     return DO_NOT_ROUTE
 
 
+def rounded_up(count: float) -> int:
+    """To two digits."""
+    step = 10 ** max(int(math.log10(count)) - 1, 0)
+    return int(math.ceil(count / step) * step)
+
+
 def rows_to_settle(gap: Difference, tolerance: float, rows: int) -> int:
     """About how many test rows would lift a promising plan's interval above twice the tolerance."""
     error = (gap.high - gap.low) / 2 / ndtri(0.975)
     needed = rows * ((ndtri(0.975) + ndtri(_POWER)) * error / (gap.value + 2 * tolerance)) ** 2
-    step = 10 ** max(int(math.log10(needed)) - 1, 0)
-    return int(math.ceil(needed / step) * step)
+    return rounded_up(max(needed, rows + 1))

@@ -20,7 +20,7 @@ def _flag(name: str, value: str) -> list[str]:
     return [f"{name}={value}"] if value.startswith("-") else [name, value]
 
 
-def _path(path: str | Path) -> str:
+def as_path(path: str | Path) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
@@ -38,8 +38,8 @@ def export_command(study: Study, pair: str | None, flags: Sequence[str] = ()) ->
 def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
     """Replays the plan on the logs that it came from."""
     sources = logs if isinstance(logs, list | tuple) else [logs]
-    words = ["router-heads", "route", _path(router)]
-    words += [_path(source) if isinstance(source, str | Path) else "LOG" for source in sources]
+    words = ["router-heads", "route", as_path(router)]
+    words += [as_path(source) if isinstance(source, str | Path) else "LOG" for source in sources]
     for name in ("inputs", "prices", "sheet", "encoding"):
         value = getattr(settings, name)
         if isinstance(value, str | Path):

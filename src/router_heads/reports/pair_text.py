@@ -118,8 +118,9 @@ def _models_table(pool: dict[str, Any]) -> TextTable:
 
 
 def _pool_parts(pool: dict[str, Any]) -> list[TextTable | str]:
+    fair = "" if pool["fair_sample"] is None else f", of which {pool['fair_sample']:,} are the fair sample"
     return [
-        f"Pool {pool['name']} (task {pool['task']}): {len(pool['models'])} models on {pool['rows']:,} inputs",
+        f"Pool {pool['name']} (task {pool['task']}): {len(pool['models'])} models on {pool['rows']:,} inputs{fair}",
         *_input_lines(pool),
         *_result_lines(list(pool["results"].values())),
         *_feature_lines(pool),

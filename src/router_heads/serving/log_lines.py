@@ -3,28 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from router_heads.features.kinds.answer import LEAST_SURE
 from router_heads.serving.record import Record
-from router_heads.serving.served import Served
 from router_heads.upstreams.asking import Call
+from router_heads.upstreams.call_fields import call_fields
 
 VERSION = 1
-
-
-def _call(call: Call, served: Served, with_text: bool) -> dict[str, Any]:
-    fields = {
-        "model": call.upstream.name,
-        "error": call.error,
-        "response": call.answer if with_text else None,
-        "logprob": None if call.logprob is None else max(call.logprob, -LEAST_SURE),  # JSON has no infinity
-        "logprob_kind": None if call.logprob is None else call.logprob_kind,
-        "finish_reason": call.finish_reason or None,
-        "input_tokens": call.usage.get("prompt_tokens"),
-        "output_tokens": call.usage.get("completion_tokens"),
-        "cost": served.cost_of(call),
-        "seconds": round(call.seconds or 0, 6),
-    }
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _line(record: Record, fields: dict[str, Any], calls: list[Call], with_text: bool) -> dict[str, Any]:
@@ -39,7 +22,7 @@ def _line(record: Record, fields: dict[str, Any], calls: list[Call], with_text: 
         line["category"] = record.request.category
     if with_text:
         line["messages"] = record.request.messages
-    return line | {"calls": [_call(call, record.served, with_text) for call in calls]}
+    return line | {"calls": [call_fields(call, record.served.cost_of(call), with_text=with_text) for call in calls]}
 
 
 def decision_line(record: Record, *, with_text: bool) -> dict[str, Any]:

@@ -106,9 +106,17 @@ def _in_file(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def read_upstreams(
-    flags: Sequence[str], config: Path | None, *, timeout: float, logprob_kind: str | None = None
+    flags: Sequence[str],
+    config: Path | None,
+    *,
+    timeout: float,
+    logprob_kind: str | None = None,
+    only: str | None = None,
 ) -> dict[str, Upstream]:
-    """A flag, `MODEL=BASE_URL`, gives or replaces the URL of a file's entry. The other arguments are defaults."""
+    """A flag, `MODEL=BASE_URL`, gives or replaces the URL of a file's entry.
+
+    `timeout` and `logprob_kind` are defaults. With `only`, the others need no key.
+    """
     found, flagged = _in_file(config) if config else {}, set[str]()
     for flag in flags:
         name, is_split, url = flag.partition("=")
@@ -118,6 +126,10 @@ def read_upstreams(
             raise InputError(f"--upstream names {name!r} twice.")
         flagged.add(name)
         found.setdefault(name, {})["url"] = url
+    if only is not None:
+        if only not in found:
+            raise unknown("upstream", only, found)
+        found = {only: found[only]}
     defaults: dict[str, Any] = {"url": "", "timeout": _seconds(timeout, "--timeout"), "logprob_kind": logprob_kind}
     upstreams = {name: Upstream(name, **defaults | own) for name, own in found.items()}
     for upstream in upstreams.values():

@@ -13,8 +13,8 @@ from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED
 from router_heads.pairs.pool import Pool
-from router_heads.plans.fairness import require_fair
 from router_heads.plans.rows import usable_branches
+from router_heads.plans.search import require_fair
 from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
 from router_heads.reports.commands import route_command

@@ -49,6 +49,7 @@ def _of_pool(pool: Pool) -> dict[str, Any]:
     return {
         "models": pool.model_names,
         "results": results,
+        "fair_sample": pool.fair_sample.rows if pool.fair_sample.is_marked else None,
         "cost_unit": pool.about.row_cost_unit,
         "splits": _splits(pool),
     }

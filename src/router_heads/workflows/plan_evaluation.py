@@ -22,7 +22,7 @@ def report_path(study: Study, pool: Pool) -> Path:
 
 
 def report_on_test(study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None) -> PlanSummary:
-    summary = plan_summary(study, pool, stored, by, volume)
+    summary = plan_summary(study, pool, stored, by, volume, with_curve=True)
     write_plan_results(summary, report_path(study, pool).parent)
     return summary
 

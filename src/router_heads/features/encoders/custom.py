@@ -17,13 +17,13 @@ from router_heads.storage.process import importing_from_working_directory
 PROBE_VALUES = 64
 
 
-def import_function(path: str) -> Callable[..., Any]:
+def import_function(path: str, what: str = "encoder") -> Callable[..., Any]:
     module, _, name = path.partition(":")
     try:
         with importing_from_working_directory():
             function: Callable[..., Any] = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise InputError(f"The encoder {path!r} cannot be imported: {error}.") from None
+    except (ImportError, AttributeError, SyntaxError, ValueError, TypeError) as error:
+        raise InputError(f"The {what} {path!r} cannot be imported: {error}.") from None
     return function
 
 

@@ -28,7 +28,7 @@ def _bytes_or_path(source: Any, root: Path) -> bytes | Path:
     return path if path.exists() else root / str(source).replace("\\", "/")  # a table written on Windows
 
 
-def _content(source: Any, root: Path) -> bytes:
+def image_bytes(source: Any, root: Path) -> bytes:
     found = _bytes_or_path(source, root)
     if isinstance(found, bytes):
         return found
@@ -59,7 +59,7 @@ def open_image(source: Any, root: Path = Path()) -> Image.Image:
             image = (
                 source
                 if isinstance(source, Image.Image)
-                else Image.open(io.BytesIO(_content(source, root)), formats=_FORMATS)
+                else Image.open(io.BytesIO(image_bytes(source, root)), formats=_FORMATS)
             )
             image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):

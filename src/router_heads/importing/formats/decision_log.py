@@ -17,7 +17,7 @@ NEWEST_VERSION = 1
 _OF_THE_DECISION = {"router_log", "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
 
 
-def _rows(table: Table, outcome: str) -> Iterator[Record]:
+def call_rows(table: Table, outcome: str) -> Iterator[Record]:
     """One for each call that gave an answer. A line's own outcome is that of the answer that the client got."""
     cells = {name: table.mapped(name, lambda cell: cell) for name in table.columns}
     for row in range(len(table)):
@@ -35,20 +35,25 @@ def _rows(table: Table, outcome: str) -> Iterator[Record]:
                 yield Record(int(table.lines[row]), shared | {outcome: given if named is None else named} | call)
 
 
+def is_decision_log(table: Table) -> bool:
+    if not table.has("router_log", "id", "calls"):
+        return False
+    if (table.numbers("router_log") > NEWEST_VERSION).any():
+        raise InputError(f"{table.source} was written by a later release of router-heads. Upgrade to read it.")
+    return True
+
+
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
-    if not file.table.has("router_log", "id", "calls"):
+    if not is_decision_log(file.table):
         return None
-    if (file.table.numbers("router_log") > NEWEST_VERSION).any():
-        raise InputError(f"{file.name} was written by a later release of router-heads. Upgrade to read it.")
     outcome = settings.outcome or "correct"
-    table = records_table(_rows(file.table, outcome), file.name)
+    table = records_table(call_rows(file.table, outcome), file.name)
     if not table.find(outcome) or not (settings.label or any(table.texts(outcome))):
         raise InputError(
-            f"{file.name} is a server's log, and has no outcomes yet. Add `{outcome}` to each of a line's `calls`, or "
-            "to the line itself for the answer that the client got."
+            f"{file.name} is a server's log, and has no outcomes yet. `router-heads grade` adds them. Or add "
+            f"`{outcome}` to each of a line's `calls`, or to the line itself for the answer that the client got."
         )
     log = usual_log(file, settings, FORMAT)
     log.table, log.id, log.model_column, log.outcomes = table, "id", "model", [outcome]
-    kinds = set(filter(None, table.texts("logprob_kind"))) if table.find("logprob_kind") else set()
-    log.logprob_kind = kinds.pop() if len(kinds) == 1 else None
+    log.fair = table.find("fair")
     return log

@@ -31,13 +31,21 @@ class RawInputs:
         self.text = columns_of(long.input_tables[0], settings.text)
         if not self.text and "text" not in settings.features:
             self.text = next((log.text for log in long.input_logs if log.text), [])
-        self.images = columns_of(long.input_tables[0], settings.image)
+        self.images = columns_of(long.input_tables[0], settings.image) or self._logged_images()
         usual = next((log.category for log in long.input_logs if log.category), None)
         self.category = settings.category or (usual if usual and not leaks.forbids(usual) else None)
         used = [long.holder(name).require(name) for name in (*self.text, self.category) if name]
         leaks.refuse("an input", used)
         leaks.refuse_if_it_varies("an input", [name for name in used if not is_one_prompt([name])])
         self.is_chat = len(self.text) == 1 and holds_chats(long.holder(self.text[0]), self.text[0])
+
+    def _logged_images(self) -> list[str]:
+        """`--encoder hashing` promises no download, which the default encoder of images would need."""
+        images = self.long.models[0].log.images
+        if images and self.settings.encoder == "hashing" and self.settings.image_encoder is None:
+            self.long.notes.append("The hashing encoder reads no images, so they are not used; add --image-encoder.")
+            return []
+        return images
 
     @property
     def modalities(self) -> list[str]:

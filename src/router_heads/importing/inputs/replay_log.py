@@ -12,6 +12,7 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.inputs.new_inputs import Columns, TableArguments, Wanted
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.recognising import read_logs
+from router_heads.importing.logs.repeats import first_samples
 from router_heads.importing.long.joining import join
 from router_heads.importing.long.models import FILE_COLUMN, ModelLog, logs_by_model, stacked
 from router_heads.importing.long.table import LongTable
@@ -62,7 +63,7 @@ def _read(paths: Sequence[Path], recorded: Columns, models: ModelColumns, settin
     inputs = None if settings.inputs is None else stacked(read_logs([settings.inputs], settings, hints))
     results = [log for log in logs if not log.is_inputs_only] or logs
     requests = [log for log in logs if log.is_inputs_only and log not in results]
-    return join(_model_logs(results, models), inputs, requests, settings, sparse=True)
+    return join(_model_logs(list(map(first_samples, results)), models), inputs, requests, settings, sparse=True)
 
 
 class ReplayLog:

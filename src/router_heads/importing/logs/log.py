@@ -16,6 +16,8 @@ class Log:
     id: str | None = None
     text: list[str] = field(default_factory=list)
     category: str | None = None
+    images: list[str] = field(default_factory=list)  # that are loaded without a flag
+    fair: str | None = None  # marks the fair sample
     references: list[str] = field(default_factory=list)  # the true answer, which no router may read
     where_inputs_are: str | None = None  # advice, for a format that keeps them elsewhere
     is_inputs_only: bool = False  # the file has no model's results
@@ -24,6 +26,8 @@ class Log:
     model_column: str | None = None
     model: str | None = None
     models: dict[str, str] = field(default_factory=dict)
+    is_cheapest_first: bool = False  # so that of two models, the first is the small one
+    sample: str | None = None  # numbers a model's answers to one input, from 0
     run: str = ""  # tells apart two runs of one task in one folder
 
     # The results, where a row is one model's
@@ -31,7 +35,6 @@ class Log:
     doubtful: list[str] = field(default_factory=list)  # might be outcomes, but only the user knows
     doubt: str = "no column is known to say whether an answer is right"
     details: dict[str, str] = field(default_factory=dict)  # by role, as in `usual.DETAILS`
-    logprob_kind: str | None = None
     cost_unit: str | None = None  # set where the format defines the cost; a pair then takes it unasked
 
     # Where a model has several files

@@ -9,10 +9,12 @@ from types import ModuleType
 from router_heads.errors import InputError, listing
 from router_heads.importing import formats
 from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import HINTS, TEXTS
+from router_heads.importing.logs.usual import HINTS, TEXTS, usual_log
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.file import Reading, UserFile
 from router_heads.importing.tables.reading import Source, open_files
+from router_heads.importing.tables.records import Record, records_table
+from router_heads.importing.tables.text import read_text
 
 
 def adapters() -> list[ModuleType]:
@@ -40,6 +42,22 @@ def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings:
                 log.model_column = log.table.require(settings.model_column)
             return log
     return None
+
+
+def read_as_table(path: Path, settings: ImportSettings) -> Log:
+    """By its columns' names alone, whichever tool wrote it. A .txt file has a prompt a line."""
+    if path.suffix.lower() == ".txt":
+        lines = enumerate(read_text(path, encoding=settings.encoding).split("\n"), 1)
+        prompts = (Record(number, {"prompt": line.strip()}) for number, line in lines if line.strip())
+        files = [UserFile.of_table(path, records_table(prompts, str(path)))]
+    else:
+        hints = [*settings.hints, *HINTS]
+        files = open_files(path, Reading(hints, settings.sheet, settings.encoding, lone=hints))
+    if len(files) > 1:
+        raise InputError(f"{path} holds {listing(file.path.name for file in files)}. Name one file.")
+    log = usual_log(files[0], settings, "table")
+    log.guesses = files[0].notes
+    return log
 
 
 def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequence[str] = ()) -> list[Log]:

@@ -1,6 +1,7 @@
-"""Several attempts of one model at one input count as one row, with the outcome and cost that a call has on average."""
+"""Several attempts of one model at one input count as one row."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -27,3 +28,14 @@ def average_repeats(log: Log, keys: Sequence[str]) -> Log:
         log.table = log.table.with_column(name, means.to_numpy())
     log.notes.append("Where a model tried an input several times, its outcome and cost are means over the attempts.")
     return log
+
+
+def first_samples(log: Log) -> Log:
+    """Where each has an answer of its own. A cascade judges one answer, so it needs that one's outcome and no mean."""
+    if log.sample is None:
+        return log
+    is_first = log.table.numbers(log.sample) == 0
+    if is_first.all():
+        return log
+    note = "Of several samples of an input, the first is used. `ceiling` reads them all."
+    return replace(log, table=log.table.take(np.flatnonzero(is_first)), notes=[*log.notes, note])

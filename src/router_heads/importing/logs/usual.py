@@ -68,6 +68,7 @@ def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
     log.model_column = table.find("model")
     log.outcomes = table.present(*OUTCOMES)
     if settings.pool:
+        log.fair = next(iter(outcome_like(table, table.present("fair"))), None)
         log.id = log.id or table.find(*_POOL_IDS)
         log.text = log.text or table.present(*_POOL_TEXTS)[:1]
         log.category = log.category or table.find(*_POOL_CATEGORIES)

@@ -100,7 +100,7 @@ def pair_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
     if len(logs) == 2 and len(models) == 1:
         models = {f"{role} ({next(iter(models))})": [log] for role, log in zip(("small", "large"), logs, strict=True)}
     chosen = _named_models(logs, models, settings) if settings.small else list(models)
-    if len(set(chosen)) != 2 or (len(logs) == 1 and not settings.small):
+    if len(set(chosen)) != 2 or (len(logs) == 1 and not settings.small and not logs[0].is_cheapest_first):
         options = list(models) if len(models) > 1 else list(logs[0].models) or logs[0].table.columns
         raise InputError(
             f"{logs[0].table.source}: say which two models to use, with --small and --large, or keep all with --pool. "

@@ -16,7 +16,7 @@ from router_heads.importing.tables.cells import name_key
 MAX_MODELS = 200
 _NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
 _NO_MODEL |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id"}
-_NO_MODEL |= {"response", "answer", "output", "pred", "prediction", "label", "flag"}
+_NO_MODEL |= {"response", "answer", "output", "pred", "prediction", "label", "flag", "fair"}
 _DERIVED = {"any", "all", "both", "oracle", "majority", "average", "mean", "total"}  # from the models' outcomes
 
 
@@ -98,7 +98,7 @@ def _named_columns(log: Log, found: dict[str, str], wanted: list[str]) -> dict[s
 
 
 def _models_note(log: Log, columns: dict[str, str]) -> str:
-    known = {*columns.values(), log.id, *log.text, log.category, FILE_COLUMN}
+    known = {*columns.values(), log.id, *log.text, log.category, log.fair, FILE_COLUMN}
     others = [name for name in log.table.columns if name not in known and not any(model in name for model in columns)]
     but = f", and {listing(others, 12)} are not" if others else ""
     return f"Each column of outcomes is taken as a model{but}; --models chooses."

@@ -7,6 +7,8 @@ from pathlib import Path
 from router_heads.errors import InputError
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.recognising import read_logs
+from router_heads.importing.logs.repeats import first_samples
+from router_heads.importing.long.fair_marks import fair_rows
 from router_heads.importing.long.joining import join
 from router_heads.importing.long.models import stacked
 from router_heads.importing.long.pair_models import pair_models
@@ -32,5 +34,8 @@ def read_long_table(sources: Sequence[Source], settings: ImportSettings) -> Long
     if settings.model_column:
         for log in results:
             log.table.require(settings.model_column)
+    results = [first_samples(log) for log in results]
+    if not settings.pool:
+        results = [fair_rows(log, settings) for log in results]
     models = pool_models(results, settings) if settings.pool else pair_models(results, settings)
     return join(models, inputs, requests, settings)

@@ -6,6 +6,8 @@ import numpy as np
 
 from router_heads.errors import InputError, listing
 from router_heads.importing.matrices.matrix import Matrix
+from router_heads.pairs.fairness import flags
+from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import Pool
 from router_heads.protocol.outcomes import BOTH_CORRECT, HARM, RESCUE
@@ -32,17 +34,18 @@ def pair_matrix(pair: Pair) -> Matrix:
 
 
 def pool_matrix(pool: Pool, wanted: Sequence[str]) -> Matrix:
-    """Of the inputs on which all the chosen models have an outcome."""
+    """Of the fair inputs on which all the chosen models have an outcome."""
     positions = list(dict.fromkeys(map(pool.position, wanted))) or list(range(len(pool.models)))
     models = [pool.models[at] for at in positions]
     names = [model.name for model in models]
     outcomes = np.vstack([pool.outcomes(split) for split in (pool.train, pool.validation)])[:, positions]
-    complete = ~np.isnan(outcomes).any(axis=1)
+    drawn = np.concatenate([flags(split, FAIR) for split in (pool.train, pool.validation)])
+    complete = drawn & ~np.isnan(outcomes).any(axis=1)
     if not complete.any():
         raise InputError(f"No input of {pool.name!r} has an outcome of all of {listing(names)}. Choose with --models.")
     notes = _notes(pool)
     if not complete.all():
-        notes.append(f"{(~complete).sum():,} inputs lack some model's outcome, and are left out.")
+        notes.append(f"{(~complete).sum():,} inputs lack some model's outcome or the mark of fair, and are left out.")
     costs = {model.name: model.cost for model in models if model.cost is not None}
     return Matrix(
         _ids(pool)[complete].tolist(), names, outcomes[complete, :, None], pool.name, costs=costs, notes=notes

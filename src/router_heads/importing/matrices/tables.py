@@ -10,6 +10,7 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.recognising import read_logs
 from router_heads.importing.logs.usual import outcome_like
+from router_heads.importing.long.fair_marks import fair_rows
 from router_heads.importing.long.models import FILE_COLUMN, ModelLog, logs_by_model, named_model, own_rows, stacked
 from router_heads.importing.long.pair_models import model_columns
 from router_heads.importing.matrices.matrix import Matrix
@@ -95,7 +96,10 @@ def _collect(
 def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, encoding: str | None) -> Matrix:
     logs = read_logs(sources, ImportSettings(encoding=encoding), [*wanted, *_SAMPLES])
     notes = [guess for log in logs for guess in log.guesses]
-    entries, costs = _collect(logs, wanted, drop, notes)
+    fair = [fair_rows(log, ImportSettings()) for log in logs]
+    if any(len(kept.table) < len(log.table) for kept, log in zip(fair, logs, strict=True)):
+        notes.append("Only the rows of the fair sample are used.")
+    entries, costs = _collect(fair, wanted, drop, notes)
     source, models, total = logs[0].table.source, list(entries["model"].unique()), entries["query"].nunique()
     entries = entries.dropna(subset="value")
     for query, model in entries[entries.duplicated(["query", "model", "sample"])][["query", "model"]].to_numpy()[:1]:

@@ -4,14 +4,28 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from router_heads.errors import listing
 from router_heads.features.rows import Picked
 from router_heads.importing.inputs.arrays import row_hashes
+from router_heads.importing.long.table import LongTable
 from router_heads.pairs.writing import SplitData, outcomes_of
 from router_heads.protocol.outcomes import HARM, Outcomes
 from router_heads.protocol.scarcity import FEWEST_CASES, case_counts, scarcity_warnings
 
 SHIFT, SHIFT_Z = 0.05, 3.0
 SAMPLE_ROWS = 20_000
+
+
+def judge_warnings(long: LongTable) -> list[str]:
+    """`grade` names its judge in `graded_by`."""
+    ways = {way for table in long.tables if table.find("graded_by") for way in table.texts("graded_by")}
+    judges = sorted(way.removeprefix("judge ") for way in ways if way.startswith("judge "))
+    if not judges:
+        return []
+    warning = f"The outcomes are model-labelled, by {listing(judges)}, so quality here is that judge's opinion."
+    if any(model.name in judges for model in long.models):
+        warning += " It graded its own answers too, and may favour them."
+    return [warning]
 
 
 def escalation_warning(dropped: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from router_heads.errors import InputError, listing
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.long.table import LongTable
-from router_heads.importing.results.details import detail_column, read_amounts
+from router_heads.importing.results.details import detail_column, model_spellings, read_amounts
 from router_heads.importing.results.prices import PriceList
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import bare_number, parse_number
@@ -49,7 +49,7 @@ def _logged_cost(model: ModelLog, table: Table, prices: PriceList | None, settin
         unit = model.log.cost_unit or ("USD" if "usd" in column.casefold() else None)
         return ModelCost(read_amounts(table, column, blank=settings.pool), column, unit)
     if prices:
-        raise prices.unlisted(model)
+        raise prices.unlisted(model.name)
     if settings.cost:
         raise InputError(
             f"{table.source} has no {settings.cost!r} for {model.name!r}. It has {listing(table.columns, 30)}."
@@ -64,7 +64,7 @@ def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | No
         _logged_cost(model, table, prices, settings) if value is None else _given_cost(table, value)
         for model, table, value in zip(long.models, long.tables, given, strict=True)
     ]
-    unlisted = [model.name for model in long.models if prices and prices.row_of(model) is None]
+    unlisted = [model.name for model in long.models if prices and prices.row_of(model_spellings(model)) is None]
     if unlisted:
         long.warnings.append(f"The price list has no price for {listing(unlisted)}, so their own costs are used.")
     return costs

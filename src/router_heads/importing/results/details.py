@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.features.kinds.answer import ROUND_OFF
-from router_heads.features.logprobs import kind_named_by
+from router_heads.features.logprobs import KINDS, kind_named_by
 from router_heads.importing.logs.usual import DETAILS, OUTCOMES, POOL_OUTCOMES
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.tables.cells import name_key
@@ -78,6 +78,18 @@ def _mean_logprob(cell: Any) -> float:
         return fmean(known) if known else np.nan
     except (TypeError, ValueError, OverflowError):
         return np.inf
+
+
+def stated_logprob_kind(table: Table) -> str | None:
+    """That of one model's rows, in a column `logprob_kind`."""
+    if not table.find("logprob_kind"):
+        return None
+    stated = table.texts("logprob_kind")
+    kinds = stated[np.isin(stated, KINDS)]
+    if not len(kinds):
+        return None
+    table.refuse(np.isin(stated, KINDS) & (stated != kinds[0]), "logprob_kind", f"is not {kinds[0]!r}, as others are")
+    return str(kinds[0])
 
 
 def read_logprobs(table: Table, column: str) -> tuple[np.ndarray, str]:

@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from router_heads.errors import InputError, listing
+from router_heads.importing.long.fair_marks import fair_inputs
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.results.base import Results
 from router_heads.importing.results.checks import feature_warnings, totals_warnings
 from router_heads.importing.results.costs import components, cost_unit, read_costs
-from router_heads.importing.results.details import detail_column, read_logprobs, read_tokens
+from router_heads.importing.results.details import detail_column, read_logprobs, read_tokens, stated_logprob_kind
 from router_heads.importing.results.outcome_cells import outcome_rule, stray_cells
 from router_heads.importing.results.predictions import punctuation_warnings, right_predictions
 from router_heads.importing.tables.table import Table
-from router_heads.pairs.manifest import Description, PoolModel
+from router_heads.pairs.manifest import FAIR, Description, PoolModel
 from router_heads.pairs.writing import SplitData
 
 
@@ -59,7 +60,7 @@ class PoolResults(Results):
                 continue
             if role == "logprob":
                 values, kind = read_logprobs(table, column)
-                self.logprob_kinds[at] = self.settings.logprob_kind or model.log.logprob_kind or kind
+                self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
             elif role.endswith("_tokens"):
                 values = read_tokens(table, column, blank=True)
             else:
@@ -85,6 +86,9 @@ class PoolResults(Results):
         self.ran = ~np.isnan(self.outcomes)
         self.outcome_columns = {f"outcome_{at}": own for at, own in enumerate(self.outcomes.T)}
         self.more_columns = {f"ran_{at}": ran for at, ran in enumerate(self.ran.T) if not ran.all()}
+        self.fair_column, self.fair = fair_inputs(long, self.settings)
+        if self.fair_column:
+            self.more_columns[FAIR] = self.fair
         self.read_from = [{"outcome": model.outcomes[0]} for model in long.models]
         self.logprob_kinds: dict[int, str] = {}
         self.costs = read_costs(long, self.settings)
@@ -104,7 +108,8 @@ class PoolResults(Results):
 
     def understood(self) -> dict[str, list[str]]:
         named = self.settings.model_column
-        return {"label": self.labels, "model": [named] if named else []}
+        fair = [self.fair_column] if self.fair_column else []
+        return {"label": self.labels, "model": [named] if named else [], "fair": fair}
 
     def described(self, about: Description, splits: Mapping[str, SplitData], outside_test: np.ndarray) -> Description:
         about = replace(about, warnings=about.warnings + feature_warnings(splits["train"]))
@@ -121,7 +126,7 @@ class PoolResults(Results):
                 model.name,
                 rows=int(ran.sum()),
                 right=round(float(self.outcomes[ran, at].sum()), 6),
-                cost=cost.mean(ran & outside_test) if cost else None,
+                cost=cost.mean(ran & outside_test & self.fair) if cost else None,
                 row_costs=cost is not None and not np.isnan(np.asarray(cost.values)[ran]).any(),
                 logprob=self.logprob_kinds.get(at),
                 read_from=self.read_from[at],

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +58,9 @@ class PriceList:
         self.names = self.table.texts("model")
         self._keys = [name_key(name) for name in self.names]
 
-    def row_of(self, model: ModelLog) -> Table | None:
+    def row_of(self, spellings: Sequence[str]) -> Table | None:
         """By the model's name; failing that without a provider's prefix, and then without a date too."""
-        exact = [name_key(name) for name in model_spellings(model)]
+        exact = [name_key(name) for name in spellings]
         undated = [re.sub(_DATE, "", name) for name in exact]
         for wanted, alike in (
             (exact, operator.eq),
@@ -71,26 +71,34 @@ class PriceList:
             rows = [row for row, key in enumerate(self._keys) if any(alike(key, name) for name in wanted)]
             if len(rows) > 1:
                 raise InputError(
-                    f"{self.table.source} has the prices {listing(self.names[rows])} for {model.name!r}. Keep one."
+                    f"{self.table.source} has the prices {listing(self.names[rows])} for {spellings[0]!r}. Keep one."
                 )
             if rows:
                 return self.table.take(np.array(rows))
         return None
 
-    def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
-        """Each row's cost; None if the model is not listed."""
-        row = self.row_of(model)
+    def rates(self, spellings: Sequence[str]) -> dict[str, float] | None:
+        """The price of one of each count that has a price; None if the model is not listed."""
+        row = self.row_of(spellings)
         if row is None:
             return None
-        parts = []
+        rates = {}
         for role, columns in _COLUMNS.items():
             prices = [read_amounts(row, name, blank=True)[0] / per for name, per in columns.items() if row.find(name)]
             price = next((price for price in prices if not np.isnan(price)), None)
             if price is not None:
-                parts.append(price * self._counts(model, table, role, blank=blank) if price else np.zeros(len(table)))
-        if not parts:
-            raise InputError(f"{row.place(0)}: {model.name!r} has no price.")
-        return np.sum(parts, axis=0)
+                rates[role] = float(price)
+        if not rates:
+            raise InputError(f"{row.place(0)}: {spellings[0]!r} has no price.")
+        return rates
+
+    def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
+        """Each row's cost; None if the model is not listed."""
+        rates = self.rates(model_spellings(model))
+        if rates is None:
+            return None
+        parts = [price * self._counts(model, table, role, blank=blank) for role, price in rates.items() if price]
+        return np.asarray(sum(parts, np.zeros(len(table))))
 
     def _counts(self, model: ModelLog, table: Table, role: str, *, blank: bool) -> np.ndarray:
         if role == "calls":
@@ -103,5 +111,5 @@ class PriceList:
             )
         return read_tokens(table, column, blank=blank)
 
-    def unlisted(self, model: ModelLog) -> InputError:
-        return InputError(f"{self.table.source} has no price for {model.name!r}. It lists {listing(self.names, 20)}.")
+    def unlisted(self, model: str) -> InputError:
+        return InputError(f"{self.table.source} has no price for {model!r}. It lists {listing(self.names, 20)}.")

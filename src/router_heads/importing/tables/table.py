@@ -1,5 +1,6 @@
 """A user's table. It knows where each row came from, so that every refusal names the file, row and column."""
 
+import base64
 import json
 import re
 from collections import Counter
@@ -25,6 +26,7 @@ from router_heads.importing.tables.cells import (
 )
 from router_heads.importing.tables.columns import BLANK, Column, object_array
 from router_heads.importing.tables.nested import at_path
+from router_heads.storage.documents import plain
 
 _FIRST_CELLS = 32
 MAX_COLUMNS = 20_000
@@ -37,6 +39,10 @@ def require_size(source: object, rows: int, columns: int) -> None:
             f"{source} has {rows:,} rows and {columns:,} columns; the limits are {MAX_COLUMNS:,} columns and "
             f"{MAX_CELLS:,} cells."
         )
+
+
+def _as_json(cell: Any) -> Any:
+    return base64.b64encode(cell).decode() if isinstance(cell, bytes) else plain(cell)
 
 
 @dataclass(frozen=True)
@@ -158,6 +164,11 @@ class Table:
     def mapped(self, name: str, function: Callable[[Any], Any]) -> np.ndarray:
         """The function of each cell as the file holds it. A blank one is None or ""."""
         return self.column(name).cells.mapped(function)
+
+    def records(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        """Each row's cells in these columns, in JSON's own types. Bytes become base64."""
+        columns = [self.mapped(name, _as_json) for name in names]
+        return [{name: cells[row] for name, cells in zip(names, columns, strict=True)} for row in range(len(self))]
 
     def texts(self, name: str) -> np.ndarray:
         cells = self.column(name).cells

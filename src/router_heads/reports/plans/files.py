@@ -35,6 +35,7 @@ def write_plan_results(summary: PlanSummary, folder: Path) -> None:
         remarks=tables.remarks(summary),
         plot=plot,
         categories=tables.category_table(summary),
+        curve=tables.curve_table(summary),
         models=tables.model_table(summary),
         ceiling=tables.ceiling_lines(summary),
     )

@@ -1,6 +1,7 @@
 """A pool's results as tables and lines of text."""
 
 from router_heads.deploy.plans.document import needs_of
+from router_heads.evaluation.learning_curve import DRAWS
 from router_heads.evaluation.plan_results import Tested
 from router_heads.evaluation.plan_summary import PlanSummary, gap_words, monthly_words, points
 from router_heads.plans.choice import PlanChoice
@@ -92,6 +93,19 @@ def category_table(summary: PlanSummary) -> TextTable:
     return TextTable("Who answers what", header, rows, "The share of the test rows whose answer each model gives.")
 
 
+def curve_table(summary: PlanSummary) -> TextTable | None:
+    curve = summary.learning_curve
+    if curve is None:
+        return None
+    rows = [[f"{own.labels:,}", points(own.difference), percent(own.saving)] for own in curve.points]
+    note = (
+        f"The plan within {summary.within:g} on test, had {curve.model} run on fewer of the rows outside test. Each "
+        f"row but the last is a mean of {DRAWS} searches over the chosen plan's models and inputs. If the saving still "
+        "grows at the end, more labels are likely to pay."
+    )
+    return TextTable("What more labels buy", [f"Labels of {curve.model}", "Points", "Saving"], rows, note, labels=0)
+
+
 def ceiling_lines(summary: PlanSummary) -> list[str]:
     ceiling = summary.ceiling
     lines = [
@@ -116,6 +130,11 @@ def remarks(summary: PlanSummary) -> list[str]:
         lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
     elif summary.monthly:
         lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
+    if summary.labels_to_settle:
+        lines.append(
+            f"To settle the verdict, run every model on about {summary.labels_to_settle:,} more random inputs, of "
+            "which test gets its usual share."
+        )
     if summary.own.over_best_mix and summary.own.test_cost is not None:
         lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
     lines.append(f"It was chosen among {summary.candidates:,} plans, out of fold on {summary.open_rows:,} other rows.")

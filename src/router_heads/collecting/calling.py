@@ -1,0 +1,185 @@
+"""Makes many calls in their order, a few at a time, within the rates and the cap."""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from router_heads.collecting.pacing import Pace, asked_wait, backoff
+from router_heads.collecting.settings import CallSettings
+from router_heads.collecting.spending import Budget, Size, output_limit, priced
+from router_heads.errors import InputError
+from router_heads.storage.text import amount, one_line
+from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
+from router_heads.upstreams.client import BAD_REPLY, CUT_OFF, TIMED_OUT, CallFailedError, Client
+from router_heads.upstreams.completions import Document
+from router_heads.upstreams.upstream import Upstream
+
+log = logging.getLogger(__name__)
+MOST_FAILURES_IN_A_ROW = 20  # of one model, after their retries
+LONGEST_RETRY_AFTER = 600  # seconds
+PROGRESS_SECONDS = 10
+_MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
+
+
+@dataclass(frozen=True)
+class Result:
+    call: Call  # the last try
+    cost: float | None
+    unbilled: float  # the most that the tries without a count of tokens can have cost
+
+
+@dataclass(frozen=True)
+class Job:
+    upstream: Upstream
+    request: Callable[[], Document]  # made late, since it may hold images
+    keep: Callable[[Result], None]
+    logprob_kind: str | None = None
+
+
+def _said(failure: CallFailedError) -> str:
+    if failure.reply is None:
+        return failure.reason
+    return f"{failure.reason}, {one_line(failure.reply.body.decode(errors='replace'))[:300]}"
+
+
+def _lasting_cause(failure: CallFailedError) -> str | None:
+    """Of a failure that every other call to this model would meet."""
+    reply = failure.reply
+    if reply is None:
+        return None
+    if reply.is_about_the_key or b"insufficient_quota" in reply.body:
+        return "refuses the key or the bill; `key_env` in --config names the key's variable"
+    if reply.status == 404 or reply.status < 400:
+        return "is not at that URL, or has another name there"
+    if (asked_wait(reply.retry_after) or 0) > LONGEST_RETRY_AFTER:
+        return f"asks for a pause of {asked_wait(reply.retry_after):,.0f} seconds"
+    return None
+
+
+class Caller:
+    def __init__(self, jobs: Sequence[Job], settings: CallSettings, spent: float) -> None:
+        """`spent` is what earlier runs count towards the cap."""
+        self.jobs, self.settings, self.budget = jobs, settings, Budget(settings.max_cost, spent)
+        self.done = self.failed = 0
+        self.is_capped = False
+        self._paces = {job.upstream.name: Pace(settings.rates.get(job.upstream.name)) for job in jobs}
+        self._failures_in_a_row, self._dearest = Counter[str](), defaultdict[str, float](float)
+        self._without_logprobs: set[str] = set()
+        self._in_order, self._stopped = asyncio.Lock(), asyncio.Event()
+        self._fault: str | None = None
+
+    def _stop(self, upstream: Upstream, cause: str, failure: CallFailedError) -> None:
+        """Open calls are being paid for, so they may end."""
+        self._fault = self._fault or f"{upstream.name} {cause} ({_said(failure)})."
+        self._stopped.set()
+
+    async def _pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stopped.wait(), seconds)
+
+    async def _turn(self, model: str) -> bool:
+        while not self._stopped.is_set():
+            seconds = self._paces[model].wait_or_take()
+            if not seconds:
+                return True
+            await self._pause(seconds)
+        return False
+
+    def _most_cost(self, upstream: Upstream, request: Document) -> float:
+        most = priced(upstream.price, Size.of(request).most_tokens, output_limit(request) or 0) or 0.0
+        return max(most, self._dearest[upstream.name])
+
+    async def _try(self, client: Client, job: Job, request: Document) -> tuple[Call, CallFailedError | None]:
+        name, call = job.upstream.name, Call(job.upstream)
+        try:
+            await ask(client, call, request, None if name in self._without_logprobs else job.logprob_kind)
+        except CallFailedError as failure:
+            if failure.reason != NO_LOGPROBS:
+                return call, failure
+            self._without_logprobs.add(name)
+            return await self._try(client, job, request)
+        return call, None
+
+    def _settle(self, call: Call, most: float) -> Result:
+        price, name = call.upstream.price, call.upstream.name
+        cost = price.of(call.usage) if price and call.is_charged else None
+        unbilled = most if cost is None and (call.is_charged or call.error in _MAY_BE_BILLED) else 0.0
+        self._dearest[name] = max(self._dearest[name], cost or 0)
+        self.budget.settle(most, (cost or 0) + unbilled)
+        return Result(call, cost, unbilled)
+
+    async def _may_retry(self, upstream: Upstream, failure: CallFailedError, failures: int) -> bool:
+        cause = _lasting_cause(failure)
+        if cause:
+            self._stop(upstream, cause, failure)
+            return False
+        wait = asked_wait(failure.reply.retry_after) if failure.reply else None
+        if wait is not None or failure.reason == "429":
+            self._paces[upstream.name].hold(backoff(failures) if wait is None else wait)
+        if failure.is_about_the_request or failures > self.settings.retries:
+            self._failures_in_a_row[upstream.name] += 1
+            if self._failures_in_a_row[upstream.name] == 1:
+                log.warning("A call to %s failed: %s", upstream.name, _said(failure))
+            if self._failures_in_a_row[upstream.name] >= MOST_FAILURES_IN_A_ROW:
+                self._stop(upstream, f"failed {MOST_FAILURES_IN_A_ROW} times in a row", failure)
+            return False
+        if wait is None:
+            await self._pause(backoff(failures))
+        return True
+
+    async def _finish(self, client: Client, job: Job, request: Document, most: float) -> Result | None:
+        """`most` has been set aside. None if the run stopped before any call."""
+        result, unbilled, failures = None, 0.0, 0
+        while await self._turn(job.upstream.name):
+            call, failure = await self._try(client, job, request)
+            result = self._settle(call, most)
+            unbilled += result.unbilled
+            result = Result(call, result.cost, unbilled)
+            if failure is None:
+                self._failures_in_a_row[job.upstream.name] = 0
+                return result
+            failures += 1
+            if not (await self._may_retry(job.upstream, failure, failures) and await self.budget.set_aside(most)):
+                return result
+        self.budget.settle(most, 0)
+        return result
+
+    async def _work(self, client: Client, waiting: Iterator[Job]) -> None:
+        while True:
+            async with self._in_order:
+                job = next(waiting, None)
+                if job is None or self.is_capped or self._stopped.is_set():
+                    return
+                request = job.request()
+                most = self._most_cost(job.upstream, request)
+                if not await self.budget.set_aside(most):
+                    self.is_capped = True
+                    return
+            result = await self._finish(client, job, request, most)
+            if result:
+                job.keep(result)
+                self.done += 1
+                self.failed += result.call.error is not None
+
+    def _progress(self) -> None:
+        spent = f"; {amount(self.budget.spent)} spent in all" if self.budget.spent else ""
+        log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{len(self.jobs):,}", self.failed, spent)
+
+    async def _run(self) -> None:
+        waiting = iter(self.jobs)
+        async with Client() as client:
+            workers = asyncio.gather(*(self._work(client, waiting) for _ in range(self.settings.concurrency)))
+            try:
+                while not (await asyncio.wait([workers], timeout=PROGRESS_SECONDS))[0]:
+                    self._progress()
+                workers.result()
+            finally:
+                workers.cancel()
+
+    def run(self) -> None:
+        asyncio.run(self._run())
+        if self._fault:
+            raise InputError(f"{self._fault} The answers so far are kept; repeat the command to go on.")

@@ -1,0 +1,39 @@
+"""What a dry run expects."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from router_heads.collecting.calling import Job
+from router_heads.collecting.spending import ASSUMED_OUTPUT_TOKENS, Size, output_limit, priced
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For one model's calls that are still to be made. Costs are None without a price."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    most_cost: float | None  # None too if an answer's length has no limit
+
+
+def _estimate(jobs: Sequence[Job], lengths: Sequence[int]) -> Estimate:
+    sizes = [Size.of(job.request()) for job in jobs]
+    price, limit = jobs[0].upstream.price, output_limit(jobs[0].request())
+    length = fmean(lengths) if lengths else min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS)
+    likely, most = fmean(size.likely_tokens for size in sizes), fmean(size.most_tokens for size in sizes)
+    cost, most_cost = priced(price, likely, length), priced(price, most, limit or 0)
+    if price and price.output and limit is None:
+        most_cost = None
+    totals = [None if each is None else len(jobs) * each for each in (cost, most_cost)]
+    return Estimate(len(jobs), round(len(jobs) * likely), round(len(jobs) * length), *totals)
+
+
+def estimates(jobs: Sequence[Job], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
+    """`lengths` has the output tokens of each model's answers so far."""
+    by_model: dict[str, list[Job]] = {}
+    for job in jobs:
+        by_model.setdefault(job.upstream.name, []).append(job)
+    return {model: _estimate(own, lengths.get(model, ())) for model, own in by_model.items()}

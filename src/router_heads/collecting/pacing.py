@@ -1,0 +1,37 @@
+"""When a model may next be called: at its rate, and not before a `Retry-After` has passed."""
+
+import random
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0  # seconds, between tries where the upstream names none
+
+
+def asked_wait(retry_after: str | None) -> float | None:
+    """The header holds seconds or a date."""
+    with suppress(ValueError, TypeError):
+        return max(0.0, float(retry_after or ""))
+    with suppress(ValueError, TypeError):
+        return max(0.0, parsedate_to_datetime(retry_after or "").timestamp() - time.time())
+    return None
+
+
+def backoff(failures: int) -> float:
+    return min(FIRST_WAIT * 2.0 ** min(failures - 1, 10), LONGEST_WAIT) * random.uniform(0.75, 1)
+
+
+class Pace:
+    def __init__(self, per_minute: float | None) -> None:
+        self._gap, self._next = 60 / per_minute if per_minute else 0.0, 0.0
+
+    def hold(self, seconds: float) -> None:
+        self._next = max(self._next, time.monotonic() + seconds)
+
+    def wait_or_take(self) -> float:
+        """The seconds to wait before asking again, or 0 if the turn is the caller's."""
+        now = time.monotonic()
+        if now < self._next:
+            return self._next - now
+        self._next = now + self._gap
+        return 0.0

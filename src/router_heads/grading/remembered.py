@@ -1,0 +1,28 @@
+"""The grades that took a call or a user's function, kept as they come so that a repeat goes on from there."""
+
+from pathlib import Path
+
+from router_heads.grading.answers import Grade
+from router_heads.storage.lines import Journal
+
+
+class Remembered:
+    def __init__(self, out: Path) -> None:
+        self._journal = Journal(out.with_name(f"{out.name}.journal"), "grade_journal", 1)
+        self._is_open = False
+        self.grades = {line["key"]: Grade(line["outcome"], line["by"], line["why_not"]) for line in self._journal.lines}
+
+    def has(self, key: str) -> bool:
+        """What could not be graded is tried again."""
+        return key in self.grades and self.grades[key].outcome is not None
+
+    @property
+    def spent(self) -> float:
+        return float(sum(line["cost"] for line in self._journal.lines))
+
+    def add(self, key: str, grade: Grade, cost: float = 0.0) -> None:
+        if not self._is_open:
+            self._journal.rewrite(self._journal.lines)
+            self._is_open = True
+        self._journal.append({"key": key, **vars(grade), "cost": cost})
+        self.grades[key] = grade

@@ -1,0 +1,124 @@
+"""Whether an answer matches a reference."""
+
+import math
+import re
+from collections.abc import Callable
+from fractions import Fraction
+
+from router_heads.features.agreement import stated_result
+
+EXACT, CHOICE, NUMERIC, CONTAINS = RULES = ("exact", "choice", "numeric", "contains")
+TOLERANCE = 1e-6  # relative
+
+_THINKING = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
+_LETTER = re.compile(r"[\s(\[*]*([A-Ja-j])[\s)\].*]*")
+# A bare `A` or `I` before a word is English.
+_MARKED_LETTER = r"(?:\(([A-Ja-j])\)|\b(?![AI] (?!because|is\b)[a-z]|I')([A-J])\b)"
+_STATED_CHOICE = re.compile(
+    rf"(?:(?i:\b(?:answer|option|choice)(?: is| would be|\W{{0,2}}:)[\s:]*(?:option |choice )?)|\\boxed\{{)"
+    rf"[\s*$\[\"']*(?:\\(?:boxed|text|textbf)\{{)*{_MARKED_LETTER}"
+)
+_OPENING_CHOICE = re.compile(r"[\s*]*(?i:option )?\(?([A-J])(?:[).:*]+(?:\s|$)|\s*\n)")
+_BRACKETED_CHOICE = re.compile(r"\(([A-J])\)")
+_DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
+_NUMBER = re.compile(rf"(?<![\w.])(-?)\$?({_DECIMAL})(?:\s*/\s*(\d+))?")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_ARTICLES = {"a", "an", "the"}
+_MOST_DIGITS = 100  # more would not fit a float
+
+
+def _choice_in(answer: str) -> str | None:
+    """The last that it states, or else the one that it opens with, or else the only one in brackets."""
+    stated = _STATED_CHOICE.findall(answer)
+    if stated:
+        return "".join(stated[-1]).upper()
+    alone = _LETTER.fullmatch(answer) or _OPENING_CHOICE.match(answer)
+    if alone:
+        return alone[1].upper()
+    bracketed = set(_BRACKETED_CHOICE.findall(answer))
+    return str(bracketed.pop()) if len(bracketed) == 1 else None
+
+
+def _plain_numbers(text: str) -> str:
+    return _LATEX_FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\$", "$")
+
+
+def _numbers_in(text: str) -> list[Fraction]:
+    found = _NUMBER.findall(_plain_numbers(text))
+    usable = [parts for parts in found if len("".join(parts)) < _MOST_DIGITS and int(parts[2] or 1)]
+    return [Fraction(sign + digits.replace(",", "")) / int(below or 1) for sign, digits, below in usable]
+
+
+def _number_in(answer: str) -> Fraction | None:
+    """The one that it states as its result, or else its last."""
+    stated = _numbers_in((stated_result(answer) or "").rpartition("=")[2])
+    return stated[0] if stated else next(reversed(_numbers_in(answer)), None)
+
+
+def _reference_number(reference: str) -> Fraction | None:
+    """GSM8K's references end in `#### 18`."""
+    result = _plain_numbers(reference.rpartition("####")[2]).strip().rstrip("%.")
+    return next(iter(_numbers_in(result)), None) if _NUMBER.fullmatch(result) else None
+
+
+def _words(text: str) -> list[str]:
+    """Without case, articles and punctuation, unless nothing else is there. `C++` and `-5` keep their signs."""
+    words = re.findall(
+        r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*|[+*/^<>=](?=\s?[\w(])", text.casefold().replace("**", "")
+    )
+    return [word for word in words if word not in _ARTICLES] or words or text.split()
+
+
+def _exact(answer: str, reference: str) -> bool:
+    return _words(reference) in (_words(answer), _words(stated_result(answer) or ""))
+
+
+def _contains(answer: str, reference: str) -> bool:
+    """As whole words. Chinese, Japanese and Thai have no spaces to tell those by."""
+    said, wanted = " ".join(_words(answer)), " ".join(_words(reference))
+    if re.search(r"[\u0e00-\u0e7f\u3040-\u9fff]", wanted):
+        return wanted in said
+    return f" {wanted} " in f" {said} "
+
+
+def _same_choice(answer: str, reference: str) -> bool | None:
+    wanted = _LETTER.fullmatch(reference)
+    return _choice_in(answer) == wanted[1].upper() if wanted else None
+
+
+def _same_number(answer: str, reference: str) -> bool | None:
+    """Whole numbers must be equal, however large."""
+    said, wanted = _number_in(answer), _reference_number(reference)
+    if wanted is None:
+        return None
+    if said is None or said.denominator == wanted.denominator == 1:
+        return said == wanted
+    return math.isclose(said, wanted, rel_tol=TOLERANCE)
+
+
+_MATCHES: dict[str, Callable[[str, str], bool | None]] = {
+    EXACT: _exact,
+    CHOICE: _same_choice,
+    NUMERIC: _same_number,
+    CONTAINS: _contains,
+}
+
+
+def rule_for(reference: str) -> str:
+    if _LETTER.fullmatch(reference):
+        return CHOICE
+    return EXACT if _reference_number(reference) is None else NUMERIC
+
+
+def without_thinking(answer: str) -> str:
+    return _THINKING.sub("", answer).strip()
+
+
+def matches(answer: str, reference: str, rule: str) -> bool | None:
+    """None if the reference is not of the rule's kind. An answer that gives no choice or number is wrong."""
+    return _MATCHES[rule](without_thinking(answer), reference)
+
+
+def gives_no_result(answer: str, rule: str) -> bool:
+    find = {CHOICE: _choice_in, NUMERIC: _number_in}.get(rule)
+    return find is not None and find(without_thinking(answer)) is None

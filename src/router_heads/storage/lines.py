@@ -1,0 +1,75 @@
+"""Files of JSON Lines that grow a line at a time."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from router_heads.errors import InputError
+from router_heads.storage.atomic import write_file
+from router_heads.storage.documents import parse_json
+
+Line = dict[str, Any]  # JSON
+
+
+def encoded(line: Mapping[str, Any]) -> bytes:
+    """Half of a surrogate pair, which UTF-8 cannot hold, stays the escape that JSON has for it."""
+    return json.dumps(line, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n"
+
+
+def write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
+    write_file(path, b"".join(map(encoded, lines)))
+
+
+@contextmanager
+def only_writer(path: Path) -> Iterator[None]:
+    """Two commands on one file would pay for each call twice."""
+    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another command is writing {path}. Wait for it to end.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Journal:
+    """What was paid for or took long. Each of its lines starts with the key `marker`, whose value is a version."""
+
+    def __init__(self, path: Path, marker: str, version: int) -> None:
+        self.path, self._marker, self._version = path, marker, version
+        self.lines = list(self._read()) if path.exists() else []
+
+    def _read(self) -> Iterator[Line]:
+        opening = f'{{"{self._marker}"'.encode()
+        with open(self.path, "rb") as file:
+            for number, content in enumerate(file, 1):
+                is_torn = not content.endswith((b"\n", b"}")) and opening.startswith(content[: len(opening)])
+                if content.strip() and not is_torn:  # as a full disk or a crash leaves the last line
+                    yield self._parsed(content, f"{self.path}, line {number}")
+
+    def _parsed(self, content: bytes, place: str) -> Line:
+        if f'"{self._marker}"'.encode() not in content:
+            raise InputError(f"{place} was not written by this command, so the file is left alone. Name another.")
+        line = parse_json(content.decode("utf-8-sig", errors="replace"), place)
+        if not isinstance(line, dict) or line.get(self._marker) != self._version:
+            raise InputError(f"{place} was edited, or written by a later release of router-heads.")
+        return line
+
+    def rewrite(self, lines: Iterable[Line]) -> None:
+        """Call it before the first `append`, which would otherwise follow a torn line."""
+        self.lines = list(lines)
+        write_lines(self.path, self.lines)
+
+    def append(self, fields: Mapping[str, Any]) -> None:
+        self.lines.append({self._marker: self._version, **fields})
+        with open(self.path, "ab") as file:
+            file.write(encoded(self.lines[-1]))
+            file.flush()
+            os.fsync(file.fileno())

@@ -1,0 +1,54 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+from router_heads.grading.judge import verdict_in
+from router_heads.grading.rules import matches, rule_for
+
+RIGHT_AND_WRONG = {
+    ("choice", "B"): (
+        ["B", "(b)", "B. Paris", "The answer is (B).", "**Answer:** B", r"\boxed{\text{B}}", "It must be (B), I think"],
+        ["A", "Berlin", "The answer is (B). No, the answer is (C).", "(A) or (B)", "", "<think>answer is B</think>C"],
+    ),
+    ("choice", "A"): (["The answer is A because it is", "answer: A"], ["A cat.", "The answer is A matter of taste"]),
+    ("numeric", "Add them.\n#### 1,250"): (
+        ["1250", "$1,250.00", "5 * 250 = 1250", "The answer is 1250 apples, in 5 boxes.", r"\boxed{1{,}250} or 3"],
+        ["125", "-1250", "1250 is too many; take 12", "I cannot say.", "12,50", "1/0", "9" * 5000],
+    ),
+    ("numeric", "0.5"): (["1/2", r"\frac{1}{2}", ".5", "5e-1", "The answer is 1 - 0.5 = 0.50"], ["0.51", "5"]),
+    ("numeric", "-3"): (["−3", "It is -3."], ["3", "5-3"]),
+    ("numeric", "12345678"): (["12,345,678"], ["12345679"]),
+    ("exact", "The Beatles"): (["beatles.", "**The Beatles**", "The answer is The Beatles."], ["Not the Beatles", ""]),
+    ("exact", "C++"): (["c++"], ["C", "C#"]),
+    ("exact", "?"): (["?"], ["!", ""]),
+    ("contains", "Paris"): (["It is Paris, of course."], ["A comparison"]),
+    ("contains", "東京"): (["首都は東京です"], ["京都"]),
+}
+
+
+@pytest.mark.parametrize(("rule", "reference"), RIGHT_AND_WRONG)
+def test_hand_worked_answers(rule, reference):
+    right, wrong = RIGHT_AND_WRONG[rule, reference]
+    assert [answer for answer in right + wrong if matches(answer, reference, rule)] == right
+    assert rule_for(reference) == rule.replace("contains", "exact")
+
+
+def test_a_reference_of_another_kind_grades_nothing():
+    assert [matches("B", "Paris", rule) for rule in ("choice", "numeric")] == [None, None]
+
+
+def test_only_the_one_word_is_a_judges_verdict():
+    replies = ["CORRECT", " **Incorrect.**\n", "<think>hm</think>correct", "Not correct", 'It says "CORRECT"', ""]
+    assert list(map(verdict_in, replies)) == [1, 0, 1, None, None, None]
+
+
+def test_the_choice_rule_agrees_with_mmlu_pros_own_outcomes(shared):
+    for path in (shared / "mmlu-pro").glob("*.zip"):
+        with zipfile.ZipFile(path) as archive:
+            rows = json.loads(archive.read(f"{path.stem}.json"))
+        same = [
+            matches(row["generated_text"], row["answer"], "choice") == (row["pred"] == row["answer"]) for row in rows
+        ]
+        assert np.mean(same) > 0.98
