@@ -108,6 +108,8 @@ class StandIn:
             return _error(fault, message, **{"Retry-After": "0.2"})
         if fault == "refuses logprobs" and body.get("logprobs"):
             return _error(400, "logprobs are not supported with this model")
+        if fault == "too long":
+            return _error(400, "the request exceeds the available context size")
         if fault == "garbage":
             return web.Response(text="<html>Bad gateway</html>")
         if fault == "hangs":
@@ -140,6 +142,10 @@ class StandIn:
         await response.write(b": waiting\n\n")
         if fault == "empty stream":
             return response
+        if fault == "role alone":
+            await delta({"role": "assistant", "content": ""})
+            await send({"error": {"message": "overloaded"}})
+            return response
         first, *rest = said.text.split(" ")
         await delta({"role": "assistant", "content": first})
         if fault == "pauses":
@@ -151,6 +157,9 @@ class StandIn:
             return response
         if fault == "error midway":
             await send({"error": {"message": "overloaded"}})
+            return response
+        if fault == "error event":
+            await response.write(b'error: {"code": 500}\n\ndata: [DONE]\n\n')
             return response
         for word in rest:
             await delta({"content": f" {word}"})

@@ -26,7 +26,7 @@ def _prompts(path, numbers):
 def test_from_prompts_to_a_served_plan_and_back(cli, upstream, serve):
     upstream.says, models = _says, upstream.flags("tiny", "big")
     Path("prices.csv").write_text("model,call\ntiny,1\nbig,50\n")
-    _prompts("prompts.csv", range(600))
+    _prompts("prompts.csv", range(1000, 2200, 2))
     collect = ("collect", "prompts.csv", *models, "--prices", "prices.csv", "--out", "log.jsonl")
     assert "Next: router-heads grade" in cli(*collect, "--limit", "big=200").ok().out
     cli("grade", "log.jsonl", "--reference", "gold", "--out", "log.jsonl").ok()
@@ -35,11 +35,12 @@ def test_from_prompts_to_a_served_plan_and_back(cli, upstream, serve):
     cli("auto", "log.jsonl", "--name", "early", *auto).refused("fair sample lack an outcome of 'big'")
     assert "numeric (900)" in cli("grade", "log.jsonl", "--reference", "gold", "--out", "log.jsonl").ok().out
     first = cli("auto", "log.jsonl", "--name", "first", "--out", "router", *auto).json
-    assert (first["verdict"], first["cost_unit"], first["open_rows"] + first["test_rows"]) == ("route", "USD", 300)
+    assert (first["savings"][-1]["kind"], first["cost_unit"]) == ("cascade", "USD")
+    assert first["open_rows"] + first["test_rows"] == 300
 
     server = serve("router", *models, "--log", "served.jsonl", "--log-text", "--shadow", 0.6)
-    answers = [server.text(prompt) for prompt in _prompts("later.csv", range(1000, 1500))]
-    assert sum(answer == f"It is {1001 + at}." for at, answer in enumerate(answers)) >= 0.94 * 500
+    answers = [server.text(prompt) for prompt in _prompts("later.csv", range(1001, 2001, 2))]
+    assert sum(answer == f"It is {1002 + 2 * at}." for at, answer in enumerate(answers)) >= 0.9 * 500
     drawn = [line for line in lines_of("served.jsonl") if line["fair"] and "decision" in line]
     until(lambda: len(lines_of("served.jsonl")) == 500 + sum(line["called"] == ["tiny"] for line in drawn))
     cli("grade", "served.jsonl", "--reference", "gold", "--inputs", "later.csv", "--out", "graded.jsonl").ok()

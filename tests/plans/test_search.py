@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.plan_simulations import MARGIN_WORLDS, VERDICT_WORLDS
 from benchmarks.plan_simulations import tested as simulated
-from router_heads import InputError, SearchSettings, evaluate, export_router, search
+from router_heads import InputError, Router, SearchSettings, evaluate, export_router, search
 from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.folds import OpenRows, folds_of
 from router_heads.plans.choice import StoredChoice
@@ -172,3 +172,14 @@ def test_the_chosen_plans_lose_no_more_than_their_tolerance_on_average():
     for alike in list(zip(*draws, strict=True))[1:]:
         assert -100 * np.mean([own.difference.value for own in alike]) <= alike[0].within
     assert np.mean([plans[3].saving for plans in draws]) > 0.4
+
+
+def test_the_least_sure_answers_go_on_although_hard_inputs_are_hard_for_all():
+    rng = np.random.default_rng(0)
+    inputs, hardness = pd.DataFrame({"id": range(3000)}), rng.random(3000)
+    right = hardness < 0.7
+    tiny = inputs.assign(model="tiny", cost=1, correct=right, logprob=-rng.gamma(2, np.where(right, 0.1, 0.6)))
+    searched(pd.concat([tiny, inputs.assign(model="big", cost=100, correct=hardness < 0.85)]), within=5)
+    export_router("router")
+    steps = Router.load("router").decide(answers={"tiny": {"logprob": [-0.01, -2, -5, -50]}})
+    assert steps.model.tolist() == ["tiny", "big", "big", "big"]

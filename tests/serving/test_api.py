@@ -121,8 +121,14 @@ def test_the_decision_alone_calls_no_model(cascade, upstream):
 
     assert decide() == {"model": "tiny", "call": True, "final": False, "needs": ["logprob"]}
     assert decide(answers={"tiny": {"logprob": -0.02}}) == {"model": "tiny", "call": False, "final": True, "needs": []}
-    assert decide(answers={"tiny": {"logprob": -2}})["model"] == "big"
-    for answers in ({"tiny": "text alone"}, {"tiny": {"logprob": "high"}}, {"tiny": {"logprob": {}}}, [1]):
+    assert [decide(answers={"tiny": {"logprob": value}})["model"] for value in (-2, -100, None)] == ["big"] * 3
+    for answers in (
+        {"tiny": "text alone"},
+        {"tiny": {"logprob": "high"}},
+        {"tiny": {"logprob": {}}},
+        [1],
+        {"Tiny": {}},
+    ):
         assert decide(answers=answers)["error"]["type"] == "invalid_request_error"
     assert upstream.seen == []
 

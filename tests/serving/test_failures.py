@@ -1,5 +1,6 @@
 """Upstreams that are slow, failing or cut off, and clients that leave."""
 
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from tests.serving.test_api import RIDDLE, SUM
 from tests.upstreams import until
 
 REASONS = {429: "429", 500: "500", 503: "503", 401: "401", 307: "307", "hangs": "timeout", "garbage": None}
+REASONS |= {404: "404", "too long": "400"}
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -57,6 +59,21 @@ def test_a_clients_own_error_comes_back_as_it_is(cascade, upstream, stream):
     assert upstream.called == ["tiny"]
 
 
+def test_a_prompt_that_is_too_long_for_every_model_gets_their_error(direct, upstream):
+    upstream.faults = dict.fromkeys(["tiny", "mid", "big"], "too long")
+    with pytest.raises(openai.BadRequestError, match="context size"):
+        direct().text(SUM)
+
+
+def test_a_second_interrupt_stops_it_at_once_and_quietly(direct, upstream):
+    server, upstream.faults["tiny"] = direct(), "pauses"
+    with server.ask(SUM, stream=True)[1]:
+        server.process.send_signal(signal.SIGINT)
+        until(lambda: "Ctrl-C again" in server.output)
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(30) == 130
+
+
 def test_no_other_model_answers_for_a_named_one(direct, upstream):
     upstream.faults["mid"] = 429
     with pytest.raises(openai.RateLimitError) as raised:
@@ -66,15 +83,16 @@ def test_no_other_model_answers_for_a_named_one(direct, upstream):
 
 def test_a_stream_that_breaks_ends_in_an_error_and_never_in_another_models_text(direct, upstream):
     server = direct("--timeout", 1)
-    for fault in ("cut off", "ends early", "error midway", "pauses"):
+    for fault in ("cut off", "ends early", "error midway", "error event", "pauses"):
         upstream.faults["tiny"] = fault
         stream = server.ask(SUM, stream=True)[1]
         assert next(stream).choices[0].delta.content == "tiny"
         with pytest.raises(openai.APIError, match="tiny broke off"):
             next(stream)
     assert set(upstream.called) == {"tiny"}
-    upstream.faults["tiny"] = "empty stream"
-    assert server.text(SUM, stream=True) == "big says hello"
+    for fault in ("empty stream", "role alone"):
+        upstream.faults["tiny"] = fault
+        assert server.text(SUM, stream=True) == "big says hello"
 
 
 def test_a_client_that_leaves_cancels_its_call(direct, upstream):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from router_heads import ImportSettings, InputError, import_pair
+from router_heads import ImportSettings, InputError, import_pair, route
 from router_heads.pairs.catalog import find_pool
 from tests.logs import write_lines
 from tests.servers import lines_of
@@ -65,6 +65,7 @@ def test_import_reads_the_log_once_it_has_outcomes(cascade):
     settings = ImportSettings(pool=True, encoder="hashing")
     with pytest.raises(InputError, match="no outcomes yet"):
         import_pair("log.jsonl", "p", settings)
+    assert [row["model"] for row in route("router", "log.jsonl")["decisions"]] == ["big"] * 10 + ["tiny"] * 30
     lines = lines_of("log.jsonl")
     for line in lines:
         for call in line["calls"]:

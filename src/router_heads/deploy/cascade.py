@@ -46,7 +46,9 @@ class _TwoModels:
 
     def __post_init__(self) -> None:
         if not isinstance(self.router, Router):
-            raise InputError("A Cascade takes a pair's router. A pool's plan calls its models through its own `run`.")
+            raise InputError(
+                "A Cascade takes a pair's router, from Router.load(folder). A pool's plan has its own `run`."
+            )
         columns = self.router.document.text_columns
         if self.inputs is _as_text and not is_one_prompt(columns):
             raise InputError(
@@ -119,7 +121,8 @@ class Cascade(_TwoModels):
         router: A pair's.
         small, large: Each takes the query and returns an answer.
         inputs: `inputs(query, small_answer)` gives the arguments of `Router.decide`; by default text and answer.
-        one_call: Decide first, and call only the chosen model. `inputs` then gets None for the answer.
+        one_call: Decide first, and call the small model only if it is chosen or the large one raises. `inputs`
+            then gets None for the answer.
         fall_through: If the small model raises, ask the large one.
     """
 

@@ -27,11 +27,14 @@ class LiteLLMClassifier:
                 f"This router reads the answer of {listing(chat.reads)}, and LiteLLM picks a model before any call. "
                 "Find one with `auto --direct`, or put `router-heads serve` behind LiteLLM."
             )
-        self._tiers = {model: model for model in chat.models}
+        self._tiers = {} if tiers else {model: model for model in chat.models}
         for name, tier in (tiers or {}).items():
             if name not in chat.mean_costs and name not in chat.roles:
                 raise unknown("model", name, chat.mean_costs)
             self._tiers[name if name in chat.mean_costs else chat.roles[name]] = tier
+        lacking = [model for model in chat.models if model not in self._tiers]
+        if lacking:
+            raise InputError(f"The router may pick {listing(lacking)}, for which tiers= has no tier.")
 
     async def classify(self, context: Any) -> str:
         """The category is the request's `metadata["category"]`."""

@@ -1,14 +1,17 @@
 """Fits the predictor on every outcome that is there, and gives each fair row the predictions of a fit without it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 
 from router_heads.deploy.plans.known import HEADS, LOT, take
-from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, Topics, logistic, stage_columns
+from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, Topics, stage_columns
 from router_heads.features.agreement import agree, final_answers
 from router_heads.features.kinds.answer import ENDING, WORDS, Answer, answer_texts
 from router_heads.features.rows import whole
@@ -51,20 +54,24 @@ def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:
     return CostLine(mean, float(np.polyfit(characters, costs / mean, 1)[0]), float(characters.mean()))
 
 
-def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """With the bias last. A grade is partly right and partly wrong, and half a row of each keeps the bias finite."""
-    if not len(columns):
-        return np.zeros(columns.shape[1] + 1)
+def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> list[float]:
+    """With the bias last. `counts` weigh the rows.
+
+    A grade is partly right and partly wrong, and half a row of each keeps the bias finite.
+    """
+    if not counts.any():
+        return [0.0] * (columns.shape[1] + 1)
     mean, deviation = columns.mean(axis=0), columns.std(axis=0)
     deviation[deviation < 1e-9] = np.inf
     standard = np.vstack([(columns - mean) / deviation, np.zeros_like(mean)])
     right = np.append(outcomes, 0.5)
-    shares = np.concatenate([right, 1 - right])
+    shares = np.concatenate([right, 1 - right]) * np.tile(np.append(counts, 1), 2)
     used = np.flatnonzero(shares)
     model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
-    model.fit(standard[used % len(right)], used < len(right), sample_weight=shares[used])
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        model.fit(standard[used % len(right)], used < len(right), sample_weight=shares[used])
     weights = model.coef_[0] / deviation
-    return np.append(weights, model.intercept_[0] - mean @ weights)
+    return [*weights.tolist(), float(model.intercept_[0] - mean @ weights)]
 
 
 class _Fitting:
@@ -135,18 +142,25 @@ class _Fitting:
                 kept.append(name)
         return columns, kept
 
-    def weights(
-        self, columns: np.ndarray, called: Sequence[str], model: str, among: np.ndarray | bool = True
-    ) -> np.ndarray:
-        """From the rows on which this model and those before it ran."""
-        ran = self.rows.ran([*called, model]) & among
-        return _logistic_weights(columns[ran], self.rows.outcome(model)[ran])
+    def stage(self, called: Sequence[str], columns: np.ndarray, signals: list[str], among: np.ndarray) -> Stage:
+        """Each model's part is fitted on those of the flagged rows on which it and the `called` ones ran."""
+        rows, stage = self.rows, Stage(list(called), signals, {}, {})
+        for model in rows.models[rows.models.index(called[-1]) :] if called else rows.models:
+            ran = rows.ran([*called, model]) & among
+            fit = partial(_logistic_weights, columns[ran], rows.outcome(model)[ran])
+            if called and model != called[-1]:
+                right = rows.outcome(called[-1])[ran]
+                stage.weights[model], stage.if_wrong[model] = fit(right), fit(1 - right)
+            else:
+                stage.weights[model] = fit(np.ones(ran.sum()))
+        return stage
 
-    def out_of_fold(self, columns: np.ndarray, called: Sequence[str], model: str) -> np.ndarray:
-        predicted = np.zeros(len(columns))
+    def out_of_fold(self, called: Sequence[str], columns: np.ndarray) -> Qualities:
+        predicted = defaultdict[str, np.ndarray](lambda: np.zeros(len(columns)))
         for fold in self.folds:
-            weights = self.weights(columns, called, model, fold.fitted)
-            predicted[fold.held_out] = logistic(columns[fold.held_out], weights)
+            stage = self.stage(called, columns, [], fold.fitted)
+            for model, own in stage.qualities(columns[fold.held_out]).items():
+                predicted[model][fold.held_out] = own
         return predicted
 
 
@@ -165,11 +179,9 @@ def fit_predictor(
         columns, signals = fitting.columns(called)
         if not columns.shape[1]:
             continue
-        models = rows.models[rows.models.index(called[-1]) :] if called else rows.models
-        weights = {model: fitting.weights(columns, called, model) for model in models}
-        stages.append(Stage(list(called), signals, {model: own.tolist() for model, own in weights.items()}))
-        out_of_fold[called] = {model: fitting.out_of_fold(columns, called, model)[fair] for model in models}
-        refitted[called] = {model: logistic(columns[fair], own) for model, own in weights.items()}
+        stages.append(fitting.stage(called, columns, signals, np.ones(len(rows), dtype=bool)))
+        out_of_fold[called] = {model: own[fair] for model, own in fitting.out_of_fold(called, columns).items()}
+        refitted[called] = stages[-1].qualities(columns[fair])
     lengths = rows.inputs["length"][fair] if "length" in rows.inputs else None
     costs = {model: _cost_line(rows.cost(model)[fair], lengths) for model in rows.models}
     found = {name: own.signal for name, own in fitting.signals.items()}

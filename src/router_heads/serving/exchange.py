@@ -16,18 +16,21 @@ from router_heads.serving.record import ANSWERED, BROKEN, FAILED, REFUSED, UNDEC
 from router_heads.serving.refusals import RefusalError
 from router_heads.serving.replies import DONE, Outlet, event, json_response
 from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
-from router_heads.upstreams.client import TIMED_OUT, CallFailedError, Client, ErrorReply
-from router_heads.upstreams.completions import Document, StreamedAnswer, as_chunks, total_usage
+from router_heads.upstreams.client import CUT_OFF, TIMED_OUT, CallFailedError, Client, ErrorReply
+from router_heads.upstreams.completions import Document, StreamedAnswer, as_chunks, says_something, total_usage
 from router_heads.upstreams.upstream import Upstream
 
 MOST_FAILURES = 3  # after which only an answer that is already there is tried
 
 
+def _retry_after(reply: ErrorReply | None) -> dict[str, str]:
+    wait = reply.retry_after if reply else None
+    return {"retry-after": wait} if wait and wait.isascii() and wait.isprintable() else {}
+
+
 def _as_it_is(reply: ErrorReply, headers: dict[str, str]) -> Response:
-    if reply.retry_after and reply.retry_after.isascii() and reply.retry_after.isprintable():
-        headers["retry-after"] = reply.retry_after
     kind = "application/json" if reply.body.lstrip().startswith((b"{", b"[")) else "text/plain"
-    return Response(reply.body, reply.status, headers, kind)
+    return Response(reply.body, reply.status, headers | _retry_after(reply), kind)
 
 
 def _nobody_answered(failed: list[Call]) -> RefusalError:
@@ -76,7 +79,7 @@ class Exchange:
         try:
             return [await self._follow_plan(), *record.served.fallbacks]
         except CallFailedError as failure:
-            if failure.is_about_the_request:
+            if failure.would_fail_anywhere:
                 raise
             if failure.reason == NO_LOGPROBS:
                 record.departure = NO_LOGPROBS
@@ -113,7 +116,7 @@ class Exchange:
         await self.outlet.whole(json_response(completion, headers=record.headers))
 
     async def _relay(self, call: Call, chunks: AsyncIterator[Document]) -> Document:
-        """Returns the last chunk. Nothing is sent before one has a choice, so until then another model can step in."""
+        """Returns the last chunk. Until one says something nothing is sent, so another model can step in."""
         answer, waiting, chunk = StreamedAnswer(), b"", dict[str, Any]()
         async for chunk in chunks:
             if chunk.get("usage"):
@@ -123,12 +126,14 @@ class Exchange:
                     continue
             answer.add(chunk)
             waiting += event(chunk)
-            if chunk["choices"] and not self.outlet.has_begun:
+            if not self.outlet.has_begun and says_something(chunk):
                 call.is_charged, self.record.kept = True, call
                 await self.outlet.begin_stream(self.record.headers)
             if self.outlet.has_begun:
                 await self.outlet.write(waiting)
                 waiting = b""
+        if not self.outlet.has_begun:
+            raise CallFailedError(CUT_OFF)
         call.answer, call.finish_reason = answer.text, answer.finish_reason
         return chunk
 
@@ -141,7 +146,7 @@ class Exchange:
             async with aclosing(self.client.stream(call.upstream, body)) as chunks:
                 last_chunk = await self._relay(call, chunks)
         except CallFailedError as failure:
-            call.end(failure.reason)
+            call.fail(failure)
             if not self.outlet.has_begun:
                 raise
             message = f"The answer of {call.upstream.name} broke off ({failure.reason})."
@@ -171,7 +176,7 @@ class Exchange:
                 await self._answer_from(upstream)
                 return True
             except CallFailedError as failure:
-                if failure.is_about_the_request:
+                if failure.would_fail_anywhere:
                     raise
         return False
 
@@ -180,8 +185,12 @@ class Exchange:
         await self.outlet.whole(_as_it_is(reply, self.record.headers))
 
     async def _give_up(self) -> None:
+        failed = self.record.failed
+        if failed[-1].reply and all(call.reply and call.reply.is_too_long for call in failed):
+            await self._pass_on(failed[-1].reply)
+            return
         await self.settle(self.record, FAILED)
-        await self.outlet.whole(_nobody_answered(self.record.failed).response(self.record.headers))
+        await self.outlet.whole(_nobody_answered(failed).response(self.record.headers | _retry_after(failed[0].reply)))
 
     async def routed(self) -> None:
         try:

@@ -1,11 +1,14 @@
 """Starts the server."""
 
 import logging
+import os
 import resource
+import signal
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 
 import uvicorn
 
@@ -23,6 +26,15 @@ log = logging.getLogger(__name__)
 BACKLOG = 4096
 LAST_SECONDS = 60  # for open requests, when the server is told to stop
 KEEP_ALIVE = 75  # seconds, which is more than clients and load balancers keep an idle connection
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            os._exit(128 + sig)  # as a kill would, and without a traceback for each open request
+        if self.server_state.tasks:
+            log.info("Waiting up to %d s for the open requests. Ctrl-C again stops at once.", LAST_SECONDS)
+        super().handle_exit(sig, frame)
 
 
 def _address(settings: ServeSettings) -> tuple[socket.AddressFamily, str]:
@@ -64,7 +76,9 @@ def _warn_of(served: Served, settings: ServeSettings) -> None:
         log.warning("The router does not know %s, so no routed request is answered there.", listing(others))
     unpriced = [name for name, upstream in served.upstreams.items() if upstream.price is None]
     if 0 < len(unpriced) < len(served.upstreams):
-        log.warning("%s has no price, so requests that call it count in no cost or saving.", listing(unpriced))
+        log.warning(
+            "There is no price for %s, so requests that go there count in no cost or saving.", listing(unpriced)
+        )
     if settings.shadow and not settings.log_text:
         log.warning("Without --log-text, the shadow's answers are not kept, and so cannot be graded.")
 
@@ -95,5 +109,7 @@ def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettin
     with _listener(family, host, settings.port) as listener:
         shown = f"[{host}]" if family == socket.AF_INET6 else host
         log.info("%s.", served.router.words)
+        if served.router.reader.reads_category:
+            log.info("It reads each request's category from the header x-router-category.")
         log.info("Serving the model %r at http://%s:%d/v1", ROUTER, shown, listener.getsockname()[1])
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])

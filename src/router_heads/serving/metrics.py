@@ -112,6 +112,7 @@ class Metrics:
             "guarantee": served.router.router.guarantee,
             "export_refused": self._in_service.problem,
             "requests": {name: int(count) for name, count in _totals_by(self.requests, "decision").items()},
+            "ends": {name: int(count) for name, count in _totals_by(self.requests, "end").items()},
             "calls": {name: int(count) for name, count in _totals_by(self.calls, "model").items()},
             "cost": _total(self.routed_cost),
             "reference_cost": _total(self.reference_cost),

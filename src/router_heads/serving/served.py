@@ -51,7 +51,7 @@ class Served:
         self.by_model = _matched(router, upstreams)
         lacking = [model for model in router.models if model not in self.by_model]
         if lacking:
-            alias = " They may be called small and large." if router.roles else ""
+            alias = " They may be called small and large." if set(router.roles) - set(router.models) else ""
             raise InputError(
                 f"The router calls {listing(lacking)}, and the upstreams are {listing(upstreams)}. "
                 f"Give each model one with --upstream MODEL=BASE_URL.{alias}"

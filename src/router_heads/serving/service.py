@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
+from router_heads.deploy.plans.router import Step, Walk
 from router_heads.errors import InputError, listing
 from router_heads.serving import notices
 from router_heads.serving.access import require_access
@@ -24,9 +25,11 @@ from router_heads.serving.refusals import RefusalError
 from router_heads.serving.reloading import InService
 from router_heads.serving.replies import Outlet, json_response
 from router_heads.serving.requests import level_asked, read_chat, served_at
+from router_heads.serving.served import Served
 from router_heads.serving.settings import ServeSettings
 from router_heads.serving.shadow import Shadow
 from router_heads.upstreams.client import Client
+from router_heads.upstreams.completions import Document
 from router_heads.upstreams.upstream import Upstream
 
 ROUTER = "router"  # the model that a client asks for
@@ -118,18 +121,30 @@ class Service:
             finally:
                 await self._settle(record, end)  # unless the exchange has done so
 
+    async def _next_step(self, served: Served, walk: Walk, answers: Document) -> Step:
+        """As for a chat, an answer without the log-probability that the plan needs is escalated."""
+        step = await self._decider.step(walk)
+        while not step.final and served.by_model[step.model].name in answers:
+            answer = answers[served.by_model[step.model].name]
+            if (
+                "logprob" in served.router.reads[step.model]
+                and isinstance(answer, dict)
+                and answer.get("logprob", 0) is None
+            ):
+                return Step(served.router.models[-1], True, True)
+            step = await self._decider.step(walk, answer)
+        return step
+
     async def decide(self, request: Request) -> Response:
         """The next step, given the `answers` so far."""
         with self._admitted(request):
             chat, served = await read_chat(request, self.settings.max_body_bytes), self.in_service.served
             served, answers = served_at(served, level_asked(request, served)), chat.body.get("answers") or {}
-            if not isinstance(answers, dict):
-                raise RefusalError(400, "invalid_request", "`answers` must be an object, by model.", "answers")
-            walk = served.router.walk(chat.messages, chat.category)
+            names = [served.by_model[model].name for model in served.router.models]
+            if not isinstance(answers, dict) or not answers.keys() <= set(names):
+                raise RefusalError(400, "invalid_request", f"`answers` takes answers of {listing(names)}.", "answers")
             try:
-                step = await self._decider.step(walk)
-                while not step.final and served.by_model[step.model].name in answers:
-                    step = await self._decider.step(walk, answers[served.by_model[step.model].name])
+                step = await self._next_step(served, served.router.walk(chat.messages, chat.category), answers)
             except InputError as error:
                 raise RefusalError(400, "invalid_request", f"The router cannot decide: {error}") from None
             needs = [] if step.final else served.router.reads[step.model]

@@ -7,7 +7,7 @@ from typing import Any
 
 from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK
 from router_heads.upstreams import completions
-from router_heads.upstreams.client import CallFailedError, Client
+from router_heads.upstreams.client import CallFailedError, Client, ErrorReply
 from router_heads.upstreams.completions import Document
 from router_heads.upstreams.upstream import Upstream
 
@@ -24,6 +24,7 @@ class Call:
     started: float = field(default_factory=time.perf_counter)
     seconds: float | None = None
     error: str | None = None
+    reply: ErrorReply | None = None  # of a call that the upstream refused
     usage: Document = field(default_factory=dict)
     is_charged: bool = False  # whether the model has begun to answer
     completion: Document | None = None  # unless it was streamed
@@ -35,6 +36,10 @@ class Call:
     def end(self, error: str | None = None) -> None:
         if self.seconds is None:
             self.seconds, self.error = time.perf_counter() - self.started, error
+
+    def fail(self, failure: CallFailedError) -> None:
+        self.reply = failure.reply
+        self.end(failure.reason)
 
 
 def _is_about_logprobs(failure: CallFailedError) -> bool:
@@ -72,7 +77,7 @@ async def ask(client: Client, call: Call, request: Mapping[str, Any], logprob_ki
         if adds_logprobs and _is_about_logprobs(failure):
             call.end(NO_LOGPROBS)
             raise CallFailedError(NO_LOGPROBS) from None
-        call.end(failure.reason)
+        call.fail(failure)
         raise
     call.is_charged, call.usage = True, completions.total_usage([completion.get("usage")])
     call.answer, call.finish_reason = completions.answer_text(completion), completions.finish_reason(completion)

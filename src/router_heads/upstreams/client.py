@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ MAX_LINE_BYTES = 4 << 20  # of a stream
 TIMED_OUT, UNREACHABLE, CUT_OFF, BAD_REPLY = "timeout", "unreachable", "cut-off", "bad-reply"
 _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers drop an idle connection
 _OUR_OWN_FAULT = (401, 402, 403, 407)  # the operator's key or bill, since no client's key is forwarded
-_TRY_ELSEWHERE = (408, 429)
+_TRY_ELSEWHERE = (404, 405, 408, 429)  # the URL and the model's name are the operator's too
+_TOO_LONG = re.compile(rb"context[ _](length|size|window)|prompt is too long", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class ErrorReply:
     def is_about_the_request(self) -> bool:
         return 400 <= self.status < 500 and self.status not in (*_OUR_OWN_FAULT, *_TRY_ELSEWHERE)
 
+    @property
+    def is_too_long(self) -> bool:
+        """For this model's context. Another's may be longer."""
+        return self.is_about_the_request and bool(_TOO_LONG.search(self.body))
+
 
 class CallFailedError(Exception):
     def __init__(self, reason: str, reply: ErrorReply | None = None) -> None:
@@ -45,6 +52,10 @@ class CallFailedError(Exception):
     @property
     def is_about_the_request(self) -> bool:
         return self.reply is not None and self.reply.is_about_the_request
+
+    @property
+    def would_fail_anywhere(self) -> bool:
+        return self.reply is not None and self.reply.is_about_the_request and not self.reply.is_too_long
 
 
 @asynccontextmanager
@@ -84,6 +95,8 @@ async def _event(response: aiohttp.ClientResponse) -> bytes | None:
     while line := await response.content.readline():
         if line.startswith(b"data:"):
             lines.append(line[len(b"data:") :].strip())
+        elif line.startswith(b"error:"):  # as some versions of llama.cpp end a stream
+            raise CallFailedError(CUT_OFF)
         elif any(lines) and not line.strip():
             break
     return b"\n".join(lines).strip() or None

@@ -33,6 +33,13 @@ def is_chunk(document: Any) -> bool:
     return _has_choices(document) and all(_is_message(choice.get("delta") or {}) for choice in document["choices"])
 
 
+def says_something(chunk: Document) -> bool:
+    """Many servers open a stream with a chunk that holds only the role."""
+    deltas = [choice.get("delta") or {} for choice in chunk["choices"]]
+    has_content = any(value for delta in deltas for name, value in delta.items() if name != "role")
+    return has_content or any(choice.get("finish_reason") for choice in chunk["choices"])
+
+
 def answer_text(completion: Document) -> str:
     return message_text(completion["choices"][0]["message"])
 

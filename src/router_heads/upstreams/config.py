@@ -90,6 +90,19 @@ _READERS: dict[str, Reader] = {
 }
 
 
+def _entry(value: Any, where: str) -> dict[str, Any]:
+    """It may be just a URL."""
+    given = {"url": value} if isinstance(value, str) else _mapping(value, where)
+    if given.keys() & {"api_key", "key"}:
+        raise InputError(f"{where}: keep the key in an environment variable, and name that as `key_env`.")
+    fields = _fields(given, where, _READERS)
+    if any(fields.get(name, "").startswith("$") for name in ("url", "key_env", "model", "proxy")):
+        raise InputError(f"{where}: `$` is not expanded. `key_env` takes a variable's bare name, and the rest values.")
+    if "self_check" in fields and fields.setdefault("logprob_kind", logprobs.SELF_CHECK) != logprobs.SELF_CHECK:
+        raise InputError(f"{where}: `self_check` is of no use with the logprob_kind {fields['logprob_kind']}.")
+    return fields
+
+
 def _in_file(path: Path) -> dict[str, dict[str, Any]]:
     require_file(path, MAX_CONFIG_BYTES)
     try:
@@ -102,7 +115,7 @@ def _in_file(path: Path) -> dict[str, dict[str, Any]]:
             problem = "a key stands twice"
         raise InputError(f"{path}{place}: not valid YAML ({problem}).") from None
     upstreams = _fields(document, str(path), {"upstreams": _mapping}).get("upstreams", {})
-    return {name: _fields(own, f"{path}: {name}", _READERS) for name, own in upstreams.items()}
+    return {name: _entry(own, f"{path}: {name}") for name, own in upstreams.items()}
 
 
 def read_upstreams(

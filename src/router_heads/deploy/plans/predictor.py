@@ -60,6 +60,15 @@ class Stage:
     called: list[str]
     signals: list[str]
     weights: dict[str, list[float]]  # for each model that it predicts, those of `stage_columns` and then the bias
+    if_wrong: dict[str, list[float]]  # a later model's where the last answer is wrong; `weights` hold where it is right
+
+    def qualities(self, columns: np.ndarray) -> dict[str, np.ndarray]:
+        """One regression on the last answer's doubt would take every model for hopeless where that doubt is great."""
+        found = {model: logistic(columns, np.array(weights)) for model, weights in self.weights.items()}
+        for model, weights in self.if_wrong.items():
+            right = found[self.called[-1]]
+            found[model] = right * found[model] + (1 - right) * logistic(columns, np.array(weights))
+        return found
 
 
 @dataclass(frozen=True)
@@ -121,8 +130,7 @@ class Predictor:
         same = None
         if len(measures) == 2 and all("answer" in self.answers[model].reads for model in known.called):
             same = answers_agree(known)
-        columns = stage_columns(measures, same, self._signals(stage, known))
-        return {model: logistic(columns, np.array(weights)) for model, weights in stage.weights.items()}
+        return stage.qualities(stage_columns(measures, same, self._signals(stage, known)))
 
     def sources(self, plan: Plan) -> set[str]:
         """What the plan's predictions read of the input."""

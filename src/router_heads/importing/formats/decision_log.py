@@ -38,6 +38,7 @@ def call_rows(table: Table, outcome: str) -> Iterator[Record]:
 def is_decision_log(table: Table) -> bool:
     if not table.has("router_log", "id", "calls"):
         return False
+    table.refuse(table.texts("router_log") == "", "router_log", "shows a line that the server did not write")
     if (table.numbers("router_log") > NEWEST_VERSION).any():
         raise InputError(f"{table.source} was written by a later release of router-heads. Upgrade to read it.")
     return True
@@ -48,12 +49,9 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
         return None
     outcome = settings.outcome or "correct"
     table = records_table(call_rows(file.table, outcome), file.name)
-    if not table.find(outcome) or not (settings.label or any(table.texts(outcome))):
-        raise InputError(
-            f"{file.name} is a server's log, and has no outcomes yet. `router-heads grade` adds them. Or add "
-            f"`{outcome}` to each of a line's `calls`, or to the line itself for the answer that the client got."
-        )
     log = usual_log(file, settings, FORMAT)
-    log.table, log.id, log.model_column, log.outcomes = table, "id", "model", [outcome]
+    log.table, log.id, log.model_column = table, "id", "model"
+    log.outcomes = [outcome] if any(table.texts(outcome)) else []
+    log.doubt = "it is a server's log with no outcomes yet, which `router-heads grade` adds"
     log.fair = table.find("fair")
     return log
