@@ -1,4 +1,4 @@
-"""On invented models: how much the chosen plans truly lose, and how often the verdict is wrongly "route"."""
+"""On invented models: what the chosen plans truly lose, wrong verdicts, and how often intervals cover the truth."""
 
 import argparse
 import contextlib
@@ -16,6 +16,7 @@ from benchmarks.markdown import print_table
 from benchmarks.simulated_pools import World, simulated_log
 from router_heads.evaluation.plan_results import PlanResults, Tested
 from router_heads.pairs.catalog import find_pool
+from router_heads.plans.replaying import Replayer
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import TOLERANCES, SearchSettings
 from router_heads.protocol.plan_verdict import PROMISING, ROUTE, SWITCH
@@ -36,6 +37,8 @@ VERDICT_WORLDS = {
     "Noise: four equal models at equal costs": World((0.7,) * 4, (1,) * 4, shared=0),
     "A cheap model twice the tolerance worse": World((0.83, 0.85), (5, 100)),
 }
+SERVED_WORLD = World((0.7, 0.85), (5, 100), told_by_logprob=0.7)
+SERVED_ROWS, DRAWN_SHARE, ESCALATED_SHARE = 3000, 0.25, 0.3
 
 
 def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[Tested]:
@@ -45,6 +48,36 @@ def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[Test
         import_pair(log, "simulated", settings)
         pool = find_pool("simulated")
         return PlanResults(Study(), pool, search_plans(pool, SearchSettings(), None), "simulation").tested
+
+
+def covers(test_rows: int, draw: int, *, drawn_only: bool) -> tuple[bool, float]:
+    """On a served log, whether the interval holds the plan's true difference, and the error of the stated saving.
+
+    The large model ran where the small one was unsure, and on a random share. Unless `drawn_only`, every row that has
+    both outcomes is passed off as fair.
+    """
+    log, settings = simulated_log(SERVED_WORLD, SERVED_ROWS, test_rows + TRUTH_ROWS, draw)
+    is_truth = log.index >= SERVED_ROWS + test_rows
+    drawn = (np.random.default_rng([draw, 1]).random(len(log)) < DRAWN_SHARE) | is_truth
+    ran = drawn | (log["m0_logprob"] < log["m0_logprob"].quantile(ESCALATED_SHARE))
+    log = log.assign(m1_correct=log["m1_correct"].where(ran), fair=drawn if drawn_only else ran)
+    log.loc[is_truth, "split"] = "calibration"
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        import_pair(log, "simulated", settings)
+        pool = find_pool("simulated")
+        stored = search_plans(pool, SearchSettings(within=2, reference="m1"), None)
+        stated = PlanResults(Study(), pool, stored, "simulation").own
+        fresh = Replayer.of_split(stored, pool, pool.calibration)
+        truth = fresh(stored.choice.at(2).plan)
+    difference = (truth.qualities - fresh.rows.outcome("m1")).mean()
+    saving = 1 - truth.costs.mean() / SERVED_WORLD.costs[1]
+    return stated.difference.low <= difference <= stated.difference.high, (stated.saving or 0) - saving
+
+
+def _coverage(test_rows: int, draws: int, *, drawn_only: bool) -> list[str]:
+    share, error = np.mean([covers(test_rows, draw, drawn_only=drawn_only) for draw in range(draws)], axis=0)
+    rows = "The drawn rows" if drawn_only else "All rows with both outcomes"
+    return [rows, f"{test_rows:,}", f"{share:.1%}", f"{100 * error:+z.1f}"]
 
 
 def _losses(world: World, open_rows: int, draws: int) -> list[str]:
@@ -67,7 +100,7 @@ def _verdicts(world: World, test_rows: int, draws: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("margin", "verdict"))
+    parser.add_argument("part", choices=("margin", "verdict", "coverage"))
     parser.add_argument("--draws", type=int, default=200)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -75,6 +108,11 @@ def main() -> None:
         header = ["Models", "Open rows", *(f"Within {within:g}" for within in TOLERANCES)]
         cases = [(name, world, rows) for name, world in MARGIN_WORLDS.items() for rows in OPEN_ROWS]
         print_table(header, ([name, f"{rows:,}", *_losses(world, rows, args.draws)] for name, world, rows in cases))
+    elif args.part == "coverage":
+        header = ["Taken as fair", "Test rows", "Intervals that cover", "Error of the saving, in points"]
+        print_table(
+            header, (_coverage(rows, args.draws, drawn_only=own) for own in (True, False) for rows in (800, 4000))
+        )
     else:
         header = ["Models", "Test rows", "Plans", "`route` or `switch`", "`promising`"]
         cases = [(name, world, rows) for name, world in VERDICT_WORLDS.items() for rows in TEST_ROWS]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 
+from benchmarks.plan_simulations import covers
 from router_heads import Guarantee, ImportSettings, InputError, SearchSettings, auto, evaluate, export_router
 from router_heads.pairs.catalog import find_pair
 from router_heads.plans.imputing import filled
@@ -109,3 +110,11 @@ def test_a_pair_keeps_only_the_rows_that_a_named_column_marks():
     assert imported(log, small="tiny", large="big", fair="fair")["rows"] == log[log["fair"]]["id"].nunique()
     with pytest.raises(InputError, match="neither true nor false"):
         auto(log, "q", ImportSettings(encoder="hashing", fair="category"))
+
+
+def test_intervals_from_the_drawn_rows_cover_the_truth_and_those_from_all_complete_rows_mislead():
+    drawn, complete = (
+        np.mean([covers(2000, draw, drawn_only=own) for draw in range(12)], axis=0) for own in (True, False)
+    )
+    assert drawn[0] >= 10 / 12
+    assert abs(drawn[1]) < 0.03 < abs(complete[1])
