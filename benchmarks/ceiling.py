@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from router_heads.protocol.ceiling import Pool
+from router_heads.protocol.ceiling import SampledOutcomes
 from router_heads.protocol.verdict import verdict
 
 QUERIES, MODELS = 200, 3
@@ -42,7 +42,7 @@ def _simulate(k: int, trials: int) -> str:
     rows, false = [], 0
     for _ in range(trials):
         p = success_rates(generator, QUERIES, MODELS, 1.5)
-        pool = Pool(sample(generator, p, k), draws=64)
+        pool = SampledOutcomes(sample(generator, p, k), draws=64)
         figures, intervals, oracle = pool.figures(), pool.intervals(), p.max(axis=1).mean()
         biases = figures["routing_oracle_naive"] - oracle, figures["routing_oracle"] - oracle
         rows.append(
@@ -53,7 +53,7 @@ def _simulate(k: int, trials: int) -> str:
                 intervals["routing_headroom_naive"][1],
             )
         )
-        same = Pool(sample(generator, success_rates(generator, QUERIES, MODELS, 0), k), draws=64)
+        same = SampledOutcomes(sample(generator, success_rates(generator, QUERIES, MODELS, 0), k), draws=64)
         false += verdict(same.intervals()["routing_headroom"], 0, None, QUERIES, k, False)[0] == "ROUTER_BOUND"
     naive, crossfit, headroom, low, high, naive_high = np.array(rows).T
     covered = [(low <= headroom.mean()) & (headroom.mean() <= high), (low <= truth) & (truth <= high)]
@@ -65,9 +65,8 @@ def _simulate(k: int, trials: int) -> str:
 def _seconds(queries: int, models: int, k: int) -> float:
     generator = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
-        write_matrix(
-            path := Path(folder, "m.json"), sample(generator, success_rates(generator, queries, models, 1.5), k)
-        )
+        path = Path(folder, "m.json")
+        write_matrix(path, sample(generator, success_rates(generator, queries, models, 1.5), k))
         start = time.perf_counter()
         subprocess.run(
             [sys.executable, "-m", "router_heads", "ceiling", "--analyze", path], check=True, capture_output=True

@@ -19,8 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import public_logs
 from router_heads import ImportSettings, LoggerSettings, distil, export_router, import_pair, recommended_fits, train
-from router_heads.evaluation.answers import Answer
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.pair_verdict import PairVerdict
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.features.encoders.loading import DEFAULTS
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.raw_inputs import raw_inputs
@@ -64,7 +64,8 @@ def _import(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
         choice = f"students/{name}"
         figures = distil(f"{log}-teacher-{split}", choice, image="image" in settings, force=True)
     encoders = {"encoder": "hashing", "image_encoder": choice} if "image" in settings else {"encoder": choice}
-    import_pair(files, name, ImportSettings(**settings | encoders, seed=split, force=True))
+    flags: dict[str, Any] = settings | encoders
+    import_pair(files, name, ImportSettings(**flags, seed=split, force=True))
     return figures
 
 
@@ -74,11 +75,11 @@ def _quality(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
     failures = train(recommended_fits(name), study=name, logger=LoggerSettings("none"), progress=False).failures
     if failures:
         raise SystemExit(str(failures))
-    results = on_validation(Study(name), Plan(baselines=()))
+    results = on_validation(Study(name), EvaluationSettings(baselines=()))
     results.write_selection()
     results.open_test()
     part = results.pairs[name]
-    return figures | {"apgr": Answer(part).recovery(part.families["recommended"])["apgr"]}
+    return figures | {"apgr": PairVerdict(part).recovery(part.routers["recommended"])["apgr"]}
 
 
 def quality(data: Path, logs: list[str], encoders: list[str]) -> None:

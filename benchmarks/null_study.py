@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from router_heads.evaluation.answers import Answer
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.pair_verdict import PairVerdict
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.importing.settings import ImportSettings
 from router_heads.runs.recipe import recommended_fits
 from router_heads.runs.settings import LoggerSettings
@@ -63,9 +63,9 @@ def verdict(case: Case, draw: int) -> str:
         result = train(recommended_fits("noise", SEEDS), logger=LoggerSettings("none"), progress=False)
         if result.failures:
             raise SystemExit(str(result.failures))
-        results = on_validation(Study(), Plan(baselines=()))
+        results = on_validation(Study(), EvaluationSettings(baselines=()))
         results.open_test()
-        return str(Answer(results.pairs["noise"]).summary()["answer"]).partition(":")[0]
+        return str(PairVerdict(results.pairs["noise"]).summary()["answer"]).partition(":")[0]
 
 
 def main() -> None:

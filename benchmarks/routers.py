@@ -14,8 +14,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import base_pair, public_logs, resplit
 from benchmarks.markdown import print_table
-from router_heads.evaluation.answers import Answer
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.pair_verdict import PairVerdict
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.pairs.catalog import BUNDLED, pair_names
 from router_heads.pairs.pair import Pair
 from router_heads.runs.recipe import recommended_fits
@@ -37,16 +37,19 @@ def _measure(pair: Pair) -> list[dict[str, Any]]:
     for study, fits in ((f"{pair.name}-heads", singles), (f"{pair.name}-recipe", recommended_fits(pair.name))):
         if failures := train(fits, study=study, logger=LoggerSettings("none"), progress=False).failures:
             raise SystemExit(str(failures))
-        results = on_validation(Study(study), Plan() if fits is singles else Plan(baselines=()))
+        results = on_validation(
+            Study(study), EvaluationSettings() if fits is singles else EvaluationSettings(baselines=())
+        )
         results.write_selection()
         results.open_test()
-        answer = Answer(part := results.pairs[pair.name])
-        for name, family in part.families.items():
-            if family.kind != "average" if fits is singles else name == "recommended":
-                row = {"router": name, "baseline": fits is singles and family.kind == "baseline"}
-                over = family.mean("test_metric") - max(part.alone("small"), part.alone("large"))
-                figures = {"score25": family.mean("test_fixed_score25"), "over_better": over}
-                rows.append(row | figures | {"apgr": answer.recovery(family)["apgr"]})
+        part = results.pairs[pair.name]
+        answer = PairVerdict(part)
+        for name, router in part.routers.items():
+            if router.kind != "average" if fits is singles else name == "recommended":
+                row = {"router": name, "baseline": fits is singles and router.kind == "baseline"}
+                over = router.mean("test_metric") - max(part.alone("small"), part.alone("large"))
+                figures = {"score25": router.mean("test_fixed_score25"), "over_better": over}
+                rows.append(row | figures | {"apgr": answer.recovery(router)["apgr"]})
     return rows
 
 
@@ -54,7 +57,8 @@ def _collect(names: list[str], data: Path, develop: bool) -> pd.DataFrame:
     rows = []
     for name in names:
         for split in range(SPLITS):
-            if not (path := Path("figures", f"{name}-{split}{'-develop' * develop}.json")).exists():
+            path = Path("figures", f"{name}-{split}-develop.json" if develop else f"{name}-{split}.json")
+            if not path.exists():
                 base = base_pair(name, data)
                 write_file(path, to_json(_measure(resplit(base, split, develop=develop) if split or develop else base)))
                 print(path.stem, file=sys.stderr, flush=True)
@@ -75,7 +79,8 @@ def _report(frame: pd.DataFrame) -> None:
             own.pivot(index="split", columns="router", values=v) for v in ("score25", "apgr", "over_better")
         )
         best, ours = score25[own["router"][own["baseline"]].unique()].mean().idxmax(), score25["recommended"]
-        gapped += [pair] * bool(apgr.notna().all(axis=None))
+        if apgr.notna().all(axis=None):
+            gapped.append(pair)
         confidence = _interval(ours - score25["confidence"]) if "confidence" in score25 else "n/a"
         recovered = f"{apgr['recommended'].mean():.3f}" if pair in gapped else "n/a"
         versus = [best, _interval(ours - score25[best]), confidence]

@@ -50,7 +50,9 @@ def main() -> None:
         try:
             _write_log(folder, rows, args.width)
             command = ["-m", "router_heads", "import", "log.csv", "--name", "p", "--features", "features.npy"]
-            seconds, memory = run_measured(command + ["--fractions", "0.96", "0.02", "0.02"] * args.train, folder)
+            if args.train:
+                command += ["--fractions", "0.96", "0.02", "0.02"]
+            seconds, memory = run_measured(command, folder)
             result = {"rows": rows, "features_mb": rows * args.width * 4 / 2**20, "import_s": seconds}
             result |= {"import_us_per_row": 1e6 * seconds / rows, "import_private_mb": memory}
             if args.train:

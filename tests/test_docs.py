@@ -1,5 +1,8 @@
 """Every `bash` and `python` example runs, each page in an empty folder. A block headed by a path is a file."""
 
+import argparse
+import dataclasses
+import inspect
 import re
 import shlex
 import shutil
@@ -8,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import router_heads
+from router_heads.cli import main
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,3 +50,29 @@ def test_every_public_name_exists_and_is_listed():
     for name in router_heads.__all__:
         assert callable(getattr(router_heads, name))
         assert re.search(rf"`{name}[`(]", listed)
+
+
+def test_every_public_name_has_a_docstring_that_names_its_arguments():
+    for name in router_heads.__all__:
+        public = getattr(router_heads, name)
+        assert public.__doc__, name
+        assert not public.__doc__.startswith(f"{name}("), name  # as a dataclass writes its own
+        if inspect.isfunction(public):
+            assert "Returns:" in public.__doc__, name
+        if inspect.isfunction(public) or (dataclasses.is_dataclass(public) and name != "TrainingRows"):
+            assert set(inspect.signature(public).parameters) <= set(re.findall(r"\w+", public.__doc__)), name
+
+
+def test_type_checkers_see_every_public_name():
+    typed = re.findall(r"from router_heads\.(\S+) import (\w+) as", Path(router_heads.__file__).read_text())
+    assert {name: module for module, name in typed} == router_heads._MODULES
+
+
+def test_help_has_an_example_of_every_command_that_its_parser_takes(cli):
+    examples = [shlex.split(line) for line in re.findall(r"\$ router-heads (.*)", cli("--help").ok().out)]
+    parser = main._parser()
+    (commands,) = (action.choices for action in parser._actions if action.dest == argparse.SUPPRESS)
+    assert {words[0] for words in examples} == commands.keys() - {"distill"}
+    for words in examples:
+        if words[0] not in ("train", "evaluate"):
+            assert parser.parse_args(words).run

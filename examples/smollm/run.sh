@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # From prompts to a served plan and back, with SmolLM2-135M and -360M on llama.cpp. It works in the current folder.
 # It needs llama-server on the PATH, and `pip install ".[serve,encoders]" gguf openai`. It downloads 1 GB.
+# The prompts are few, so that it takes minutes on a CPU; a clear verdict needs thousands.
 set -euo pipefail
 here=$(dirname "$0")
 trap 'kill $(jobs -p)' EXIT
@@ -11,7 +12,7 @@ wait_for() {
 
 start_model() {
     [ -f "$1.gguf" ] || python "$here/to_gguf.py" "HuggingFaceTB/SmolLM2-$1-Instruct" "$1.gguf"
-    llama-server --model "$1.gguf" --alias "$1" --port "$2" --ctx-size 2048 --threads 1 > "$1.log" 2>&1 &
+    llama-server --model "$1.gguf" --alias "$1" --ctx-size 512 --port "$2" --parallel 1 --threads 1 > "$1.log" 2>&1 &
     wait_for "$2"
 }
 
@@ -24,16 +25,16 @@ upstreams:  # the prices are made up, in proportion to the models' sizes
 END
 plans=(--encoder hashing --reference 360M --within 5 --out router --force)
 
-python "$here/prompts.py" prompts.csv 500 0
-router-heads collect prompts.csv --config upstreams.yaml --limit 360M=350 --temperature 0 --max-tokens 24 --out log.jsonl
+python "$here/prompts.py" prompts.csv 150 0
+router-heads collect prompts.csv --config upstreams.yaml --limit 360M=110 --temperature 0 --max-tokens 24 --out log.jsonl
 router-heads grade log.jsonl --reference answer --out graded.jsonl
 router-heads auto graded.jsonl --name collected "${plans[@]}"
 
 rm -f served.jsonl
-router-heads serve router --config upstreams.yaml --port 8080 --log served.jsonl --log-text --shadow 0.7 &
+router-heads serve router --config upstreams.yaml --port 8080 --log served.jsonl --log-text --shadow 0.8 &
 server=$!
 wait_for 8080
-python "$here/prompts.py" later.csv 200 1
+python "$here/prompts.py" later.csv 70 1
 python "$here/ask.py" http://127.0.0.1:8080/v1 later.csv
 curl --silent http://127.0.0.1:8080/health
 kill "$server"

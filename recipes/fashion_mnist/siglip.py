@@ -53,7 +53,8 @@ def read_embeddings(work: Path, part: str) -> np.ndarray:
 
 
 def _save(path: Path, array: np.ndarray) -> None:
-    np.save(content := io.BytesIO(), array)
+    content = io.BytesIO()
+    np.save(content, array)
     write_file(path, content.getvalue())
 
 

@@ -5,7 +5,68 @@ so that a deployed router never loads torch.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `_PUBLIC`
+    from router_heads.deploy.cascade import AsyncCascade as AsyncCascade
+    from router_heads.deploy.cascade import Cascade as Cascade
+    from router_heads.deploy.litellm_classifier import LiteLLMClassifier as LiteLLMClassifier
+    from router_heads.deploy.plans.router import PlanRouter as PlanRouter
+    from router_heads.deploy.router import Router as Router
+    from router_heads.errors import InputError as InputError
+    from router_heads.importing.settings import ImportSettings as ImportSettings
+    from router_heads.plans.settings import SearchSettings as SearchSettings
+    from router_heads.protocol.confidence import confidence_statistics as confidence_statistics
+    from router_heads.protocol.guarantees import Guarantee as Guarantee
+    from router_heads.protocol.operating_point import OperatingRule as OperatingRule
+    from router_heads.runs.component import Component as Component
+    from router_heads.runs.recipe import recommended_fits as recommended_fits
+    from router_heads.runs.settings import Fit as Fit
+    from router_heads.runs.settings import HeadSettings as HeadSettings
+    from router_heads.runs.settings import LoggerSettings as LoggerSettings
+    from router_heads.runs.settings import ObjectiveSettings as ObjectiveSettings
+    from router_heads.runs.settings import OptimizerSettings as OptimizerSettings
+    from router_heads.runs.settings import TrainerSettings as TrainerSettings
+    from router_heads.training.callbacks import KeepBest as KeepBest
+    from router_heads.training.callbacks import RecordValidation as RecordValidation
+    from router_heads.training.callbacks import StopEarly as StopEarly
+    from router_heads.training.data import PairDataModule as PairDataModule
+    from router_heads.training.data import TrainingRows as TrainingRows
+    from router_heads.training.metrics import EventMacroF1 as EventMacroF1
+    from router_heads.training.metrics import RoutedAccuracy as RoutedAccuracy
+    from router_heads.training.metrics import Score25 as Score25
+    from router_heads.training.module import Objective as Objective
+    from router_heads.training.more_objectives import Deferral as Deferral
+    from router_heads.training.more_objectives import GainPerCost as GainPerCost
+    from router_heads.training.more_objectives import NormalisedDifference as NormalisedDifference
+    from router_heads.training.more_objectives import ThreeState as ThreeState
+    from router_heads.training.more_objectives import WeightedHarm as WeightedHarm
+    from router_heads.training.networks.heads import DeepHead as DeepHead
+    from router_heads.training.networks.heads import LinearHead as LinearHead
+    from router_heads.training.networks.heads import PaperHead as PaperHead
+    from router_heads.training.objectives import ErrorBCE as ErrorBCE
+    from router_heads.training.objectives import FourDifference as FourDifference
+    from router_heads.training.objectives import FourRatio as FourRatio
+    from router_heads.training.objectives import GainMSE as GainMSE
+    from router_heads.training.objectives import RouteBCE as RouteBCE
+    from router_heads.workflows.auto import auto as auto
+    from router_heads.workflows.ceiling import ceiling as ceiling
+    from router_heads.workflows.comparing import compare as compare
+    from router_heads.workflows.dashboard import dashboard as dashboard
+    from router_heads.workflows.distilling import distil as distil
+    from router_heads.workflows.evaluation import evaluate as evaluate
+    from router_heads.workflows.executors import Executor as Executor
+    from router_heads.workflows.exporting import export_router as export_router
+    from router_heads.workflows.importing import import_pair as import_pair
+    from router_heads.workflows.importing import import_paper as import_paper
+    from router_heads.workflows.inspecting import inspect_pair as inspect_pair
+    from router_heads.workflows.measuring import measure as measure
+    from router_heads.workflows.outside_results import score as score
+    from router_heads.workflows.outside_results import summarize as summarize
+    from router_heads.workflows.own_trainer import save_run as save_run
+    from router_heads.workflows.routing import route as route
+    from router_heads.workflows.searching import search as search
+    from router_heads.workflows.training import train as train
 
 __version__ = "0.2.0"
 
@@ -55,14 +116,18 @@ _PUBLIC = {
     "workflows.training": ["train"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
-__all__ = sorted(_MODULES)
 
 
-def __getattr__(name: str) -> Any:
+def _imported(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
+if not TYPE_CHECKING:  # which would then take any misspelt name for `Any`
+    __all__ = sorted(_MODULES)
+    __getattr__ = _imported
+
+
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*sorted(_MODULES), "__version__"]

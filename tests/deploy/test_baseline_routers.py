@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeCV
 
 from router_heads import Guarantee, InputError, Router, export_router, route
 from router_heads.evaluation.findings import collect
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.runs.study import Study
 from tests.conftest import run_python
 from tests.logs import all_rows, imported, make_log
@@ -33,7 +33,7 @@ def evaluated(tmp_path_factory):
         patch.setenv("ROUTER_HEADS_CACHE", str(folder / "cache"))
         imported(LOG[:600], large_cost="price", calibration=0.2)
         fit_all("p", max_epochs=1)
-        results = on_validation(Study(), Plan(baselines=("ridge", "category")))
+        results = on_validation(Study(), EvaluationSettings(baselines=("ridge", "category")))
         results.write_selection()
         results.open_test()
         for name in ("ridge", "category"):

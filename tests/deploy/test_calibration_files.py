@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from router_heads import Guarantee, InputError, export_router
-from router_heads.export.overlap import Rows
+from router_heads.export.overlap import ComparedRows
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from tests.logs import all_rows, imported, make_log
@@ -78,7 +78,7 @@ def test_fresh_draws_pass_and_copies_are_caught_where_the_inputs_can_show_it(kin
     }[kind]
     imported(make_log(3000)[["id", "small", "large"]], features=draw(3000))
     pair, ids = find_pair("p"), np.array([f"{row:03d}" for row in range(400)], dtype=object)
-    fresh = [Rows(pair, {"features": draw(400).astype(np.float32)}, ids) for _ in range(10)]
+    fresh = [ComparedRows(pair, {"features": draw(400).astype(np.float32)}, ids) for _ in range(10)]
     assert [(rows.overlap(USED), rows.copies()) for rows in fresh] == [(None, None)] * 10
-    copied = Rows(pair, {"features": np.array(pair.train.features("features")[:1000])}, None).overlap(USED)
+    copied = ComparedRows(pair, {"features": np.array(pair.train.features("features")[:1000])}, None).overlap(USED)
     assert (copied is None) == (kind == "rounded confidences")

@@ -38,7 +38,7 @@ def test_rows_that_the_exported_thresholds_decide_otherwise_are_counted(export):
 
 
 def test_a_call_guarantee_never_takes_a_bolder_policy_that_validation_prefers(export):
-    assert export.result.transfer.validation.call[export.budget] > 0.2
+    assert export.result.thresholds.validation.call[export.budget] > 0.2
     scores = export.scores(export.pair.train)
     export.set_guarantee(Guarantee("calls", 0.1), scores, None)
     assert 0 < export.policy.calls(scores).mean() < 0.1

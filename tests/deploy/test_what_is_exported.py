@@ -35,7 +35,7 @@ def test_the_objective_the_rule_and_the_costs_are_those_of_the_report():
     assert card["policy"]["cost"] == pytest.approx(1.5 + 10 * row["validation_call"])
     rules = [entry["rule"] for entry in Study().test_openings()]
     assert rules[0] == rules[1]
-    assert _shipped(rule=OperatingRule("max_calls", 0.0)).transfer.budget == 0
+    assert _shipped(rule=OperatingRule("max_calls", 0.0)).thresholds.budget == 0
 
 
 def test_the_average_is_of_the_reports_seeds_and_any_run_can_be_named(weaker):

@@ -6,9 +6,9 @@ import pytest
 from sklearn.linear_model import BayesianRidge
 
 from router_heads import LoggerSettings, Router, export_router, recommended_fits, route, train
-from router_heads.evaluation.answers import Answer
 from router_heads.evaluation.linear import block_ridge, independent_shares, ridge_by_block
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.pair_verdict import PairVerdict
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from tests.logs import imported, make_log
@@ -28,7 +28,7 @@ def _answered(rows, seed=0, *, telling=True):
 
 def _recommended():
     train(recommended_fits("p", [0]), logger=LoggerSettings("none"), progress=False)
-    results = on_validation(Study(), Plan(baselines=()))
+    results = on_validation(Study(), EvaluationSettings(baselines=()))
     results.open_test()
     return results.pairs["p"]
 
@@ -48,7 +48,7 @@ def test_the_exported_router_makes_evaluations_decisions_from_raw_answers(confid
         inputs["confidence"] = rows["conf"]
     decided = Router.load("router").decide(answer=rows["small_response"], **inputs)
     assert 0 < decided.call.mean() < 1
-    np.testing.assert_array_equal(decided.call, result.transfer.test_calls)
+    np.testing.assert_array_equal(decided.call, result.thresholds.test_calls)
     np.testing.assert_allclose(decided.score, result.scorer.score(part.test), atol=1e-5)
 
 
@@ -72,7 +72,7 @@ def test_answers_of_pure_noise_are_seldom_worth_routing(tmp_path, monkeypatch):
         (tmp_path / str(draw)).mkdir()
         monkeypatch.chdir(tmp_path / str(draw))
         imported(_answered(400, draw, telling=False), answer="response", seed=draw)
-        routed += Answer(_recommended()).summary()["route"]
+        routed += PairVerdict(_recommended()).summary()["route"]
     assert routed <= 2
 
 

@@ -4,7 +4,7 @@ import pytest
 from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
 from router_heads.pairs.catalog import find_pair
 from router_heads.protocol.curves import score25
-from router_heads.protocol.transfer import Transfer
+from router_heads.protocol.thresholds import Thresholds
 from tests.logs import imported, make_log
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
@@ -36,7 +36,7 @@ def test_simple_baselines_by_hand_and_discrete_ones_fill_their_budgets():
     assert scores["margin"] == pytest.approx(own[:, 1] - own[:, 2])
     assert scores["entropy"] == pytest.approx(-(own * np.log(own)).sum(axis=1))
     for name in ("category", "length"):
-        assert Transfer.fit(scores[name], pair.validation.outcomes).validation.call == pytest.approx(
+        assert Thresholds.fit(scores[name], pair.validation.outcomes).validation.call == pytest.approx(
             np.arange(101) / 100
         )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.ceiling import sample, success_rates
-from router_heads.protocol.ceiling import Pool
+from router_heads.protocol.ceiling import SampledOutcomes
 from router_heads.protocol.verdict import verdict
 
 
@@ -22,7 +22,7 @@ def test_cross_fit_figures_agree_with_enumerating_every_split(seed):
     single = np.mean(
         [held[choosing.argmax()] for choosing, held in (np.mean(split, axis=0) for split in product(*halves))]
     )
-    pool = Pool(outcomes)
+    pool = SampledOutcomes(outcomes)
     assert pool.per_query_oracle.mean(axis=1) == pytest.approx([oracle, averaged])
     assert pool.figures()["best_single_crossfit"] == pytest.approx(single, abs=0.01)
     assert pool.figures()["routing_headroom"] == pytest.approx(max(oracle - single, 0), abs=0.01)
@@ -31,20 +31,25 @@ def test_cross_fit_figures_agree_with_enumerating_every_split(seed):
 def test_the_interval_agrees_with_a_plain_bootstrap():
     rng = np.random.default_rng(0)
     outcomes = sample(rng, success_rates(rng, 60, 3, 2), 4)
-    plain = [Pool(outcomes[rng.integers(60, size=60)], draws=64).figures()["routing_headroom"] for _ in range(1000)]
-    assert Pool(outcomes).intervals()["routing_headroom"] == pytest.approx(np.percentile(plain, [2.5, 97.5]), abs=0.012)
+    plain = [
+        SampledOutcomes(outcomes[rng.integers(60, size=60)], draws=64).figures()["routing_headroom"]
+        for _ in range(1000)
+    ]
+    assert SampledOutcomes(outcomes).intervals()["routing_headroom"] == pytest.approx(
+        np.percentile(plain, [2.5, 97.5]), abs=0.012
+    )
 
 
 @pytest.mark.parametrize("k", [5, 20])
 def test_copies_of_one_model_have_no_headroom_even_from_sampling_noise(k):
     outcomes = np.repeat(np.random.default_rng(0).integers(0, 2, (50, 1, k)), 2, axis=1)
-    assert Pool(outcomes).intervals(200)["routing_headroom"] == pytest.approx((0, 0), abs=1e-10)
+    assert SampledOutcomes(outcomes).intervals(200)["routing_headroom"] == pytest.approx((0, 0), abs=1e-10)
 
 
 @pytest.mark.parametrize("k", range(1, 11))
 def test_identical_models_are_seldom_router_bound(k):
     rng = np.random.default_rng(k)
-    pools = (Pool(sample(rng, success_rates(rng, 60, 2, 0), k), draws=32) for _ in range(60))
+    pools = (SampledOutcomes(sample(rng, success_rates(rng, 60, 2, 0), k), draws=32) for _ in range(60))
     labels = [verdict(pool.intervals(300)["routing_headroom"], 0, None, 60, k, False)[0] for pool in pools]
     assert labels.count("ROUTER_BOUND") < 3
 

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from router_heads.protocol.selection import Cell, Standing, count_wins, select
+from router_heads.protocol.selection import Cell, PairFigures, count_wins, select
 
 TASKS = {"a": "x", "b": "x", "c": "y"}
 
@@ -51,5 +51,5 @@ def test_any_partial_grid_is_compared_on_a_complete_block(seed):
 
 
 def test_round_off_is_a_tie_and_absent_confidence_is_not_counted():
-    counts = count_wins([Standing(0.1 + 0.2, 0.1, 0.3, 0.2, np.nan, np.nan)])
+    counts = count_wins([PairFigures(0.1 + 0.2, 0.1, 0.3, 0.2, np.nan, np.nan)])
     assert (counts["above_both_models"], counts["above_confidence"]) == (0, None)

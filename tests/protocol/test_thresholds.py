@@ -9,7 +9,7 @@ from router_heads.protocol.curves import exact_curve, score25
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.policies import Policy
-from router_heads.protocol.transfer import Transfer
+from router_heads.protocol.thresholds import Thresholds
 
 SCORES = [0.9, 0.8, 0.8, 0.8, 0.5, 0.4, 0.3, 0.3, 0.1, 0, *(-n / 10 for n in range(1, 11))]
 STATES = "RRHCRWCHCCCCWCCHCCRC"
@@ -18,11 +18,11 @@ WORKED = Outcomes([state in "CH" for state in STATES], [state in "CR" for state 
 
 def test_the_worked_example():
     assert exact_curve(SCORES, WORKED)[:26:5] == pytest.approx([0.70, 0.75, 0.80, 0.75, 0.75, 0.80])
-    transfer = Transfer.fit(SCORES, WORKED).to_test(SCORES, WORKED)
+    thresholds = Thresholds.fit(SCORES, WORKED).to_test(SCORES, WORKED)
     expected = [("never", None), ("ge", 0.9), ("gt", 0.8), ("gt", 0.8), ("ge", 0.8), ("ge", 0.5)]
-    assert transfer.policies[:26:5] == [Policy(*policy) for policy in expected]
-    assert transfer.validation.metric[:26:5] == pytest.approx([0.70, 0.75, 0.75, 0.75, 0.75, 0.80])
-    figures = transfer.figures()
+    assert thresholds.policies[:26:5] == [Policy(*policy) for policy in expected]
+    assert thresholds.validation.metric[:26:5] == pytest.approx([0.70, 0.75, 0.75, 0.75, 0.75, 0.80])
+    figures = thresholds.figures()
     assert (figures["validation_score25"], figures["test_fixed_score25"]) == pytest.approx((0.76, 0.75))
     assert (figures["nominal_budget"], figures["operator"], figures["threshold"]) == (25, "ge", 0.5)
 
@@ -49,7 +49,7 @@ def test_curves_policies_and_the_operating_point_agree_with_brute_force(seed):
     rng = np.random.default_rng(seed)
     scores, outcomes, metric = _random_case(rng, 3 * (seed % 2))
     test_scores, test_outcomes, test_metric = _random_case(rng, 3 * (seed % 2))
-    transfer = Transfer.fit(scores, outcomes).to_test(test_scores, test_outcomes)
+    thresholds = Thresholds.fit(scores, outcomes).to_test(test_scores, test_outcomes)
     rows, exact, candidates = len(scores), exact_curve(scores, outcomes), []
     order = sorted(range(rows), key=lambda row: (-scores[row], row))
     for budget in range(101):
@@ -58,11 +58,11 @@ def test_curves_policies_and_the_operating_point_agree_with_brute_force(seed):
         threshold = -np.inf if k == rows else np.inf if k == 0 else scores[order[k - 1]]
         decide = np.greater_equal if (scores >= threshold).sum() <= k else np.greater
         calls, test_calls = decide(scores, threshold), decide(test_scores, threshold)
-        assert transfer.validation.call[budget] == calls.mean()
-        assert transfer.test.call[budget] == test_calls.mean()
-        assert transfer.test.metric[budget] == pytest.approx(test_metric(test_calls))
+        assert thresholds.validation.call[budget] == calls.mean()
+        assert thresholds.test.call[budget] == test_calls.mean()
+        assert thresholds.test.metric[budget] == pytest.approx(test_metric(test_calls))
         candidates.append((-round(metric(calls), 11), calls.sum(), budget))
-    assert transfer.budget == min(candidates[1:100])[2]
+    assert thresholds.budget == min(candidates[1:100])[2]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -91,7 +91,7 @@ def test_nan_scores_are_refused():
 
 
 def test_equal_scores_call_nobody_and_say_so():
-    notes = " ".join(Transfer.fit(np.zeros(20), WORKED).notes())
+    notes = " ".join(Thresholds.fit(np.zeros(20), WORKED).notes())
     assert all(words in notes for words in ("calls nobody", "loses to the large model", "less than half filled"))
 
 
@@ -111,15 +111,15 @@ def test_equal_scores_call_nobody_and_say_so():
     ],
 )
 def test_operating_rules_on_the_worked_example(rule, value, budget, met):
-    transfer = Transfer.fit(SCORES, WORKED, OperatingRule(rule, value), Costs(small=1, large=10))
-    assert (transfer.budget, transfer.rule_met) == (budget, met)
+    thresholds = Thresholds.fit(SCORES, WORKED, OperatingRule(rule, value), Costs(small=1, large=10))
+    assert (thresholds.budget, thresholds.rule_met) == (budget, met)
 
 
 def test_never_and_always_can_win_only_when_asked_for():
     scores, ones, zeros = np.arange(200.0), np.ones(200), np.zeros(200)
     for outcomes, published, best in ((Outcomes(ones, zeros), 1, 0), (Outcomes(zeros, ones), 99, 100)):
-        assert Transfer.fit(scores, outcomes).budget == published
-        assert Transfer.fit(scores, outcomes, OperatingRule("best")).budget == best
+        assert Thresholds.fit(scores, outcomes).budget == published
+        assert Thresholds.fit(scores, outcomes, OperatingRule("best")).budget == best
 
 
 def test_confidence_statistics_and_scores():

@@ -10,7 +10,7 @@ import pytest
 from router_heads import Fit, LoggerSettings, Router, TrainerSettings, recommended_fits, train
 from router_heads.evaluation.findings import collect
 from router_heads.evaluation.saving import Saving
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.reports.text_table import show
 from router_heads.reports.verdict_text import terminal_parts
@@ -74,7 +74,7 @@ def test_the_answer_and_its_saving_come_first_and_the_next_command_exports_that_
 
 
 def test_several_pairs_get_a_sentence_each_and_researchers_still_see_the_selection(studies, cli, capsys):
-    results = on_validation(Study(), Plan(rule=OperatingRule("min_quality", 1.0), baselines=()))
+    results = on_validation(Study(), EvaluationSettings(rule=OperatingRule("min_quality", 1.0), baselines=()))
     results.write_selection()
     results.open_test()
     findings = collect(results)

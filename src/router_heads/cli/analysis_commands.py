@@ -36,7 +36,7 @@ def _ceiling(options: argparse.Namespace) -> None:
 
     report = ceiling(
         options.analyze,
-        options.trinity_per_query,
+        options.router_outcomes,
         deterministic=options.deterministic,
         models=options.models[0].split(",") if len(options.models) == 1 else options.models,
         costs=dict(options.cost),
@@ -48,11 +48,13 @@ def _ceiling(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
-    ceiling = add_command(commands, "ceiling", "tell whether any router could beat the best single model", _ceiling)
+    ceiling = add_command(commands, "ceiling", _ceiling)
     ceiling.add_argument(
         "--analyze", required=True, nargs="+", metavar="MATRIX", help="a JSON matrix, tables, a pair or a pool"
     )
-    ceiling.add_argument("--trinity-per-query", metavar="FILE", help="a router's outcomes, as JSON {id: 0 or 1}")
+    ceiling.add_argument(
+        "--router-outcomes", "--trinity-per-query", metavar="FILE", help="a router's outcomes, as JSON {id: 0 or 1}"
+    )
     ceiling.add_argument("--deterministic", action="store_true", help="a model always gives the same answer")
     ceiling.add_argument("--models", nargs="+", default=[], metavar="NAME", help="only these, in this order")
     ceiling.add_argument("--cost", type=_price, action="append", default=[], metavar="MODEL=NUMBER", help="per input")
@@ -60,12 +62,12 @@ def register(commands: Any) -> None:
     ceiling.add_argument("--encoding", metavar="NAME", help="of a table, such as cp1251 (default: detected)")
     ceiling.add_argument("--seed", type=int, default=0, help="of the resampling")
 
-    score = add_command(commands, "score", "apply the protocol to your own scores", _score)
+    score = add_command(commands, "score", _score)
     score.add_argument("--validation", required=True, metavar="FILE", help="score, small_correct, large_correct")
     score.add_argument("--test", metavar="FILE", help="the same columns")
     score.add_argument("--rule", default="published", help="published, best, max_calls, min_quality or price")
     score.add_argument("--value", type=float, help="the rule's limit or price, in 0-1")
 
-    summarize = add_command(commands, "summarize", "aggregate a table of fits and select an objective", _summarize)
+    summarize = add_command(commands, "summarize", _summarize)
     summarize.add_argument("runs", metavar="RUNS", help="task, pair, objective, seed, validation_score25")
     summarize.add_argument("--baselines", metavar="FILE", help="each pair's baselines, as in results/pairs.csv")

@@ -116,7 +116,7 @@ def _add_file_flags(group: Any) -> None:
 
 
 def _register_collect(commands: Any) -> None:
-    collect = add_command(commands, "collect", "ask models for their answers to your prompts", _collect)
+    collect = add_command(commands, "collect", _collect)
     collect.add_argument("prompts", type=Path, metavar="PROMPTS", help="a table, or a .txt file with a prompt a line")
     collect.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl file; a repeat adds to it")
     models = collect.add_argument_group("models")
@@ -137,7 +137,7 @@ def _register_collect(commands: Any) -> None:
 
 
 def _register_grade(commands: Any) -> None:
-    grade = add_command(commands, "grade", "add outcomes to a log of answers", _grade)
+    grade = add_command(commands, "grade", _grade)
     grade.add_argument("log", type=Path, metavar="LOG", help="of collect or serve, or any table with an answer a row")
     grade.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl or .csv file")
     how = grade.add_argument_group("how to grade")

@@ -5,16 +5,24 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from router_heads.cli.overview import ENTRIES, example
+
 Run = Callable[[argparse.Namespace], None]
 
 
 def add_command(
-    commands: Any, name: str, summary: str, run: Run, aliases: Sequence[str] = ()
+    commands: Any, name: str, run: Run, aliases: Sequence[str] = (), *, has_result: bool = True
 ) -> argparse.ArgumentParser:
+    """`overview.py` has its summary and example."""
     parser: argparse.ArgumentParser = commands.add_parser(
-        name, aliases=aliases, help=summary, description=summary, allow_abbrev=False
+        name,
+        aliases=aliases,
+        description=f"{ENTRIES[name].summary}\n\n  $ {example(name)}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    if has_result:
+        parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     parser.set_defaults(run=run)
     return parser
 

@@ -25,7 +25,7 @@ def _distil(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
-    parser = add_command(commands, "distil", "make a small, fast encoder that imitates another", _distil, ["distill"])
+    parser = add_command(commands, "distil", _distil, ["distill"])
     parser.add_argument(
         "source", metavar="SOURCE", help="a pair or pool, whose train split is read, or a file of inputs"
     )

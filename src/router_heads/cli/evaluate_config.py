@@ -36,7 +36,8 @@ def run(config: DictConfig) -> None:
     for group in ("operating_point", "cost"):
         if not isinstance(values[group], dict):
             raise InputError(f"{group} is a group of keys; run evaluate with --cfg job to see them.")
-    refuse_other_keys(point := values["operating_point"], {"rule", "value"}, "operating_point.")
+    point = values["operating_point"]
+    refuse_other_keys(point, {"rule", "value"}, "operating_point.")
     if point["rule"] is None and point["value"] is not None:
         raise InputError("operating_point.value needs an operating_point.rule.")
     costs = {name: value for name, value in values["cost"].items() if value is not None}

@@ -125,12 +125,15 @@ def text_of(values: dict[str, Any], key: str) -> str:
 
 
 def refuse_other_keys(values: dict[str, Any], known: set[str], prefix: str = "") -> None:
-    for key in values.keys() - known:
-        raise unknown("key", f"{prefix}{key}", sorted(prefix + name for name in known))
+    others = values.keys() - known
+    if others:
+        raise unknown("key", f"{prefix}{min(others, key=str)}", sorted(prefix + name for name in known))
 
 
 def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str]) -> None:
-    for flag in {argument.partition("=")[0] for argument in arguments} & {f"--{key}" for key in _USUAL_KEYS}:
+    flags = {argument.partition("=")[0] for argument in arguments} & {f"--{key}" for key in _USUAL_KEYS}
+    if flags:
+        flag = min(flags)
         raise InputError(f"{config_name} takes Hydra overrides: write {flag[2:]}=VALUE, not {flag}.")
     mistakes: list[Exception] = []
 

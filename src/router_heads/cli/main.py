@@ -23,14 +23,22 @@ from router_heads.cli import (
     serve_commands,
     study_commands,
 )
+from router_heads.cli.overview import overview
 from router_heads.errors import DoubtError, InputError
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.storage.text import printable
 
-_HYDRA_COMMANDS = {
-    "train": "fit router heads; takes Hydra overrides, and -m sweeps",
-    "evaluate": "select on validation, then test, then report; takes Hydra overrides",
-}
+_HYDRA_COMMANDS = ("train", "evaluate")
+_GROUPS = (
+    collect_commands,
+    plan_commands,
+    router_commands,
+    serve_commands,
+    pair_commands,
+    analysis_commands,
+    encoder_commands,
+    study_commands,
+)
 _IMPORTING = ("import", "auto")
 
 
@@ -45,15 +53,17 @@ class _PrintableFormatter(logging.Formatter):
 
 
 def _parser() -> argparse.ArgumentParser:
-    about = "Learn when a cheap model should hand an input to an expensive one."
-    parser = _Parser("router-heads", description=about)
+    parser = _Parser(
+        "router-heads",
+        description="Find out when a cheap model should hand an input to an expensive one.",
+        epilog=overview(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"router-heads {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    collect_commands.register(commands)
-    plan_commands.register(commands)
-    for name, summary in _HYDRA_COMMANDS.items():
-        commands.add_parser(name, help=summary)
-    for group in (pair_commands, encoder_commands, analysis_commands, router_commands, serve_commands, study_commands):
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of those below")
+    for name in _HYDRA_COMMANDS:
+        commands.add_parser(name)
+    for group in _GROUPS:
         group.register(commands)
     return parser
 

@@ -136,7 +136,7 @@ def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = 
 
 
 def register(commands: Any) -> None:
-    parser = add_command(commands, "import", "make a pair or a pool from models' logs", _import)
+    parser = add_command(commands, "import", _import)
     parser.add_argument(
         "files",
         nargs="+",
@@ -148,5 +148,5 @@ def register(commands: Any) -> None:
     parser.add_argument("--paper", action="store_true", help="FILE is the folder of the paper's release")
     add_import_flags(parser)
 
-    inspect = add_command(commands, "inspect", "show what a pair or a pool holds", _inspect)
+    inspect = add_command(commands, "inspect", _inspect)
     inspect.add_argument("name", metavar="NAME", help="its name or folder")

@@ -66,7 +66,7 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def register(commands: Any) -> None:
-    auto = add_command(commands, "auto", "from logs to a saving and an exported plan, in one command", _auto)
+    auto = add_command(commands, "auto", _auto)
     auto.add_argument("files", nargs="+", metavar="FILE", help="the models' logs: tables, archives or folders")
     auto.add_argument("--name", required=True, help="of the pool and its study")
     auto.add_argument("--out", metavar="DIR", help="the router's folder (default: routers/NAME)")
@@ -77,7 +77,7 @@ def register(commands: Any) -> None:
     _add_search_flags(auto)
     add_import_flags(auto, _FOR_PAIRS)
 
-    search = add_command(commands, "search", "choose a pool's plans, without opening test", _search)
+    search = add_command(commands, "search", _search)
     search.add_argument("pool", metavar="POOL", help="its name or folder")
     add_study_flags(search)
     _add_search_flags(search)

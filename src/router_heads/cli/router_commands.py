@@ -112,7 +112,7 @@ def _route(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
-    export = add_command(commands, "export", "write a deployable router", _export)
+    export = add_command(commands, "export", _export)
     add_study_flags(export)
     export.add_argument("--pair", metavar="NAME", help="a pair or a pool; needed if the study has several")
     export.add_argument("--out", required=True, metavar="DIR")
@@ -132,7 +132,7 @@ def register(commands: Any) -> None:
     export.add_argument("--delta", type=float, default=0.05, help="the chance that a guarantee fails (default: 0.05)")
     export.add_argument("--calibration", metavar="FILE", help="fresh rows, in place of the calibration split")
 
-    route = add_command(commands, "route", "decide which model answers each input of a file", _route)
+    route = add_command(commands, "route", _route)
     route.add_argument("folder", metavar="DIR", help="an exported router")
     route.add_argument(
         "input",

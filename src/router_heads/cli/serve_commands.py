@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from router_heads.cli.commands import add_upstream_flags
+from router_heads.cli.commands import add_command, add_upstream_flags
 from router_heads.errors import InputError
 from router_heads.features.logprobs import KINDS
 
@@ -33,9 +33,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
-    summary = "serve an exported router behind the OpenAI API"
-    serve = commands.add_parser("serve", help=summary, description=summary, allow_abbrev=False)
-    serve.set_defaults(run=_serve)
+    serve = add_command(commands, "serve", _serve, has_result=False)
     serve.add_argument("folder", type=Path, metavar="DIR", help="an exported router; a new export there is taken up")
 
     models = serve.add_argument_group("upstreams")

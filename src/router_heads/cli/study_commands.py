@@ -42,15 +42,15 @@ def _dashboard(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
-    compare = add_command(commands, "compare", "set studies and their variants side by side", _compare)
+    compare = add_command(commands, "compare", _compare)
     compare.add_argument("studies", nargs="*", default=["default"], metavar="STUDY", help="default: default")
     compare.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
     compare.add_argument("--pair", action="append", default=[], metavar="NAME", help="only this pair; may be repeated")
 
-    measure = add_command(commands, "measure", "time a pair's encoder and head, and count their FLOPs", _measure)
+    measure = add_command(commands, "measure", _measure)
     measure.add_argument("pair", metavar="PAIR", help="a pair's name or folder")
 
-    dashboard = add_command(commands, "dashboard", "upload offline W&B runs and build the dashboard", _dashboard)
+    dashboard = add_command(commands, "dashboard", _dashboard)
     add_study_flags(dashboard)
     dashboard.add_argument("--project", help="default: the one used in training, or else router-heads")
     dashboard.add_argument("--entity", help="default: the one used in training, or else that of your W&B login")

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from router_heads.collecting.calling import Result
+from router_heads.collecting.calling import CallResult
 from router_heads.collecting.prompts import Prompt
 from router_heads.collecting.spending import priced
 from router_heads.errors import InputError, listing
@@ -102,7 +102,7 @@ class AnswerLog:
     def _carried(self, name: str) -> Line:
         return {carried_name(column): cell for column, cell in self._prompts[name].carried.items()}
 
-    def add(self, key: Key, is_fair: bool, result: Result) -> None:
+    def add(self, key: Key, is_fair: bool, result: CallResult) -> None:
         name, model, sample = key
         prompt, unbilled = self._prompts[name], result.unbilled + self.lines.get(key, {}).get("unbilled", 0)
         fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, **prompt.input, **self._carried(name)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from router_heads.collecting.pacing import Pace, asked_wait, backoff
 from router_heads.collecting.settings import CallSettings
-from router_heads.collecting.spending import Budget, Size, output_limit, priced
+from router_heads.collecting.spending import Size, SpendingCap, output_limit, priced
 from router_heads.errors import InputError
 from router_heads.storage.text import amount, one_line
 from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
@@ -25,17 +25,17 @@ _MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
 
 
 @dataclass(frozen=True)
-class Result:
+class CallResult:
     call: Call  # the last try
     cost: float | None
     unbilled: float  # the most that the tries without a count of tokens can have cost
 
 
 @dataclass(frozen=True)
-class Job:
+class CallJob:
     upstream: Upstream
     request: Callable[[], Document]  # made late, since it may hold images
-    keep: Callable[[Result], None]
+    keep: Callable[[CallResult], None]
     logprob_kind: str | None = None
 
 
@@ -60,9 +60,9 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
 
 
 class Caller:
-    def __init__(self, jobs: Sequence[Job], settings: CallSettings, spent: float) -> None:
+    def __init__(self, jobs: Sequence[CallJob], settings: CallSettings, spent: float) -> None:
         """`spent` is what earlier runs count towards the cap."""
-        self.jobs, self.settings, self.budget = jobs, settings, Budget(settings.max_cost, spent)
+        self.jobs, self.settings, self.budget = jobs, settings, SpendingCap(settings.max_cost, spent)
         self.done = self.failed = 0
         self.is_capped = False
         self._paces = {job.upstream.name: Pace(settings.rates.get(job.upstream.name)) for job in jobs}
@@ -92,7 +92,7 @@ class Caller:
         most = priced(upstream.price, Size.of(request).most_tokens, output_limit(request) or 0) or 0.0
         return max(most, self._dearest[upstream.name])
 
-    async def _try(self, client: Client, job: Job, request: Document) -> tuple[Call, CallFailedError | None]:
+    async def _try(self, client: Client, job: CallJob, request: Document) -> tuple[Call, CallFailedError | None]:
         name, call = job.upstream.name, Call(job.upstream)
         try:
             await ask(client, call, request, None if name in self._without_logprobs else job.logprob_kind)
@@ -103,13 +103,13 @@ class Caller:
             return await self._try(client, job, request)
         return call, None
 
-    def _settle(self, call: Call, most: float) -> Result:
+    def _settle(self, call: Call, most: float) -> CallResult:
         price, name = call.upstream.price, call.upstream.name
         cost = price.of(call.usage) if price and call.is_charged else None
         unbilled = most if cost is None and (call.is_charged or call.error in _MAY_BE_BILLED) else 0.0
         self._dearest[name] = max(self._dearest[name], cost or 0)
         self.budget.settle(most, (cost or 0) + unbilled)
-        return Result(call, cost, unbilled)
+        return CallResult(call, cost, unbilled)
 
     async def _may_retry(self, upstream: Upstream, failure: CallFailedError, failures: int) -> bool:
         cause = _lasting_cause(failure)
@@ -130,14 +130,14 @@ class Caller:
             await self._pause(backoff(failures))
         return True
 
-    async def _finish(self, client: Client, job: Job, request: Document, most: float) -> Result | None:
+    async def _finish(self, client: Client, job: CallJob, request: Document, most: float) -> CallResult | None:
         """`most` has been set aside. None if the run stopped before any call."""
         result, unbilled, failures = None, 0.0, 0
         while await self._turn(job.upstream.name):
             call, failure = await self._try(client, job, request)
             result = self._settle(call, most)
             unbilled += result.unbilled
-            result = Result(call, result.cost, unbilled)
+            result = CallResult(call, result.cost, unbilled)
             if failure is None:
                 self._failures_in_a_row[job.upstream.name] = 0
                 return result
@@ -147,7 +147,7 @@ class Caller:
         self.budget.settle(most, 0)
         return result
 
-    async def _work(self, client: Client, waiting: Iterator[Job]) -> None:
+    async def _work(self, client: Client, waiting: Iterator[CallJob]) -> None:
         while True:
             async with self._in_order:
                 job = next(waiting, None)

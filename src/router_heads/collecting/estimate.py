@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from router_heads.collecting.calling import Job
+from router_heads.collecting.calling import CallJob
 from router_heads.collecting.spending import ASSUMED_OUTPUT_TOKENS, Size, output_limit, priced
 
 
@@ -19,7 +19,7 @@ class Estimate:
     most_cost: float | None  # None too if an answer's length has no limit
 
 
-def _estimate(jobs: Sequence[Job], lengths: Sequence[int]) -> Estimate:
+def _estimate(jobs: Sequence[CallJob], lengths: Sequence[int]) -> Estimate:
     sizes = [Size.of(job.request()) for job in jobs]
     price, limit = jobs[0].upstream.price, output_limit(jobs[0].request())
     length = fmean(lengths) if lengths else min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS)
@@ -31,9 +31,9 @@ def _estimate(jobs: Sequence[Job], lengths: Sequence[int]) -> Estimate:
     return Estimate(len(jobs), round(len(jobs) * likely), round(len(jobs) * length), *totals)
 
 
-def estimates(jobs: Sequence[Job], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
+def estimates(jobs: Sequence[CallJob], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
     """`lengths` has the output tokens of each model's answers so far."""
-    by_model: dict[str, list[Job]] = {}
+    by_model: dict[str, list[CallJob]] = {}
     for job in jobs:
         by_model.setdefault(job.upstream.name, []).append(job)
     return {model: _estimate(own, lengths.get(model, ())) for model, own in by_model.items()}

@@ -60,7 +60,7 @@ def _length(value: Any) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-class Budget:
+class SpendingCap:
     """Before a call is made, the most that it can cost is set aside."""
 
     def __init__(self, cap: float | None, spent: float) -> None:

@@ -19,7 +19,7 @@ Model = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Answer:
+class CascadeReply:
     value: Any
     model: str  # "small" or "large"
     score: float  # NaN if the small model failed before there was one
@@ -27,7 +27,7 @@ class Answer:
 
 
 # It yields a model to call, and is sent that model's value or thrown its exception. Last it yields the answer.
-_Steps = Generator[Model | Answer, Any, None]
+_Steps = Generator[Model | CascadeReply, Any, None]
 
 
 def _as_text(query: Any, small_answer: Any) -> Mapping[str, Any]:
@@ -79,7 +79,7 @@ class _TwoModels:
         if not self.fall_through:
             raise error
         log.warning("The small model failed, so the large model is asked: %r", error)
-        yield Answer((yield self.large), "large", score, error)
+        yield CascadeReply((yield self.large), "large", score, error)
 
     def _small_first(self, query: Any) -> _Steps:
         try:
@@ -88,25 +88,25 @@ class _TwoModels:
             yield from self._after_small_failed(error, math.nan)
             return
         score, call = self._decide(query, first)
-        answer = Answer(first, "small", score)
+        answer = CascadeReply(first, "small", score)
         if call:
             try:
-                answer = Answer((yield self.large), "large", score)
+                answer = CascadeReply((yield self.large), "large", score)
             except Exception as error:
                 log.warning("The large model failed, so the small model's answer is used: %r", error)
-                answer = Answer(first, "small", score, error)
+                answer = CascadeReply(first, "small", score, error)
         yield answer
 
     def _one_call(self, query: Any) -> _Steps:
         score, call = self._decide(query, None)
         try:
-            answer = Answer((yield self.large if call else self.small), "large" if call else "small", score)
+            answer = CascadeReply((yield self.large if call else self.small), "large" if call else "small", score)
         except Exception as error:
             if not call:
                 yield from self._after_small_failed(error, score)
                 return
             log.warning("The large model failed, so the small model is asked: %r", error)
-            answer = Answer((yield self.small), "small", score, error)
+            answer = CascadeReply((yield self.small), "small", score, error)
         yield answer
 
     def _steps(self, query: Any) -> _Steps:
@@ -117,6 +117,8 @@ class _TwoModels:
 class Cascade(_TwoModels):
     """Calls the small model, and the large one where the router says so. If that raises, the small answer stands.
 
+    Calling it with a query returns the `value`, its `model` ("small" or "large"), the `score`, and any `error`.
+
     Args:
         router: A pair's.
         small, large: Each takes the query and returns an answer.
@@ -126,10 +128,10 @@ class Cascade(_TwoModels):
         fall_through: If the small model raises, ask the large one.
     """
 
-    def __call__(self, query: Any) -> Answer:
+    def __call__(self, query: Any) -> CascadeReply:
         steps = self._steps(query)
         step = next(steps)
-        while not isinstance(step, Answer):
+        while not isinstance(step, CascadeReply):
             try:
                 value = step(query)
             except Exception as error:
@@ -151,12 +153,17 @@ async def _called(function: Callable[[Any], Any], argument: Any) -> Any:
 
 @dataclass(frozen=True)
 class AsyncCascade(_TwoModels):
-    """A `Cascade` to be awaited. Its models may be async, and the router decides in a thread."""
+    """A `Cascade` to be awaited. The router decides in a thread.
 
-    async def __call__(self, query: Any) -> Answer:
+    Args:
+        router, inputs, one_call, fall_through: As for `Cascade`.
+        small, large: Each takes the query and returns an answer. They may be async; plain ones run in a thread.
+    """
+
+    async def __call__(self, query: Any) -> CascadeReply:
         steps = self._steps(query)
         step = await asyncio.to_thread(next, steps)
-        while not isinstance(step, Answer):
+        while not isinstance(step, CascadeReply):
             try:
                 value = await _called(step, query)
             except Exception as error:

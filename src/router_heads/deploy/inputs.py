@@ -92,8 +92,9 @@ class Inputs:
             raise InputError(
                 f"Pass raw inputs by name, as in text=..., or features as a dict of {listing(self.widths)}."
             )
-        for name in given.keys() - _KNOWN:
-            raise unknown("branch", name, self.widths)
+        others = given.keys() - _KNOWN
+        if others:
+            raise unknown("branch", min(others, key=str), self.widths)
         if not self._int8.isdisjoint(given):
             log.warning("This router's thresholds are for its own int8 encoder. Pass raw inputs, and not features.")
             self._int8 = frozenset()

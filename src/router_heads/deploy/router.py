@@ -41,6 +41,8 @@ def _checked_budget(percent: float) -> int:
 
 
 class Router:
+    """An exported router between a small and a large model. `Router.load` gives one."""
+
     def __init__(self, document: RouterDocument, graph: Graph, inputs: Inputs) -> None:
         self.document = replace(document, drift=None)
         self._graph, self._inputs = graph, inputs
@@ -51,9 +53,15 @@ class Router:
     def load(
         cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1
     ) -> "Router | PlanRouter":
-        """A pair's router or, if the folder holds a pool's plans, a `PlanRouter`.
+        """Open an exported folder. Encoders start when raw inputs first need them.
 
-        Encoders start when raw inputs first need them. Pass one that the router does not hold, if it has moved.
+        Args:
+            folder: What `export` or `auto` wrote.
+            encoder, image_encoder: One that the router does not hold, if it has moved or is your own.
+            threads: Cores for one decision.
+
+        Returns:
+            A pair's router or, if the folder holds a pool's plans, a `PlanRouter`.
         """
         if holds_plans(Path(folder)):
             return PlanRouter.load(folder, encoder=encoder, image_encoder=image_encoder, threads=threads)
@@ -74,11 +82,12 @@ class Router:
         return type(self), (self._with_drift(), self._graph, self._inputs)
 
     def save(self, folder: str | Path) -> None:
-        """Write the router with what `drift` has seen, so that a loaded one goes on from there."""
+        """Write the router to `folder` with what `drift` has seen, so that a loaded one goes on from there."""
         write_router(Path(folder), self._with_drift(), self._graph.content, self._inputs.encoders.held.values())
 
     @property
     def guarantee(self) -> str | None:
+        """The claim in words, or None if it was exported without one."""
         return self.document.guarantee.statement if self.document.guarantee else None
 
     def decide(
@@ -95,7 +104,16 @@ class Router:
     ) -> Decision:
         """Decide for one input or a batch. A branch that is not in `features` is made from the raw arguments.
 
-        `text` is a prompt or a chat's list of messages. `more` are the small model's `answer` and `logprob`.
+        Args:
+            features: Ready-made branches, as `{branch: array}`.
+            text: A prompt, or a chat's list of messages.
+            image: A path, bytes, an array or a PIL image; a tuple for two.
+            probabilities, confidence: The small model's class probabilities, or the highest of them.
+            category, length: The input's category, and its length in characters where there is no text.
+            more: The small model's `answer`, `logprob` and `finish_reason`.
+
+        Returns:
+            The `score`, and whether to `call` the large model.
         """
         if not more.keys() <= ARGUMENTS:
             raise TypeError(f"decide() got an unexpected keyword argument {min(more.keys() - ARGUMENTS)!r}")
@@ -118,11 +136,16 @@ class Router:
         return Router(replace(document, policy=policy), self._graph, self._inputs)
 
     def with_budget(self, percent: int) -> "Router":
-        """The same router at another budget. It has no guarantee."""
+        """The same router, calling about `percent` of the inputs. It has no guarantee."""
         return self._changed(percent, f"the policy of the {percent}% budget")
 
     def refitted(self, scores: ArrayLike, percent: int) -> "Router":
-        """The same router with thresholds from the scores of recent inputs, which need no labels. No guarantee."""
+        """The same router with thresholds from recent inputs, which need no labels. It has no guarantee.
+
+        Args:
+            scores: Those of 100 or more recent inputs.
+            percent: The share of such inputs to call.
+        """
         ascending = np.sort(checked_scores(scores))
         if len(ascending) < FEWEST_RECENT:
             raise InputError(f"Refitting needs the scores of {FEWEST_RECENT} inputs or more; got {len(ascending)}.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.importing.matrices.matrix import Matrix
-from router_heads.protocol.ceiling import Pool
+from router_heads.protocol.ceiling import SampledOutcomes
 from router_heads.protocol.uncertainty import sign_test
 from router_heads.protocol.verdict import RELIABLE_SAMPLES, ZERO, verdict
 
@@ -27,13 +27,13 @@ def _router(outcomes: np.ndarray, best_votes: np.ndarray, figures: dict[str, flo
     return {"accuracy": outcomes.mean(), "router_gap_closed": gap, "mcnemar_vs_best_single": test}
 
 
-def _pairs(matrix: Matrix, pool: Pool, whole: dict[str, float]) -> list[dict[str, Any]]:
+def _pairs(matrix: Matrix, pool: SampledOutcomes, whole: dict[str, float]) -> list[dict[str, Any]]:
     """Every pair, the most headroom first. The cheaper model is the small one or, without costs, the weaker."""
     priced = all(model in matrix.costs for model in matrix.models)
     costs = np.array([matrix.costs[model] if priced else np.nan for model in matrix.models])
     rows = []
     for both in combinations(range(len(matrix.models)), 2):
-        figures = whole if len(costs) == 2 else Pool(pool.outcomes[:, both], pool.seed, draws=64).figures()
+        figures = whole if len(costs) == 2 else SampledOutcomes(pool.outcomes[:, both], pool.seed, draws=64).figures()
         small, large = sorted(both, key=lambda model: costs[model] if priced else pool.p[:, model].mean())
         ours, theirs = pool.p[:, small], pool.p[:, large]
         row: dict[str, Any] = {"small": matrix.models[small], "large": matrix.models[large]}
@@ -49,7 +49,7 @@ def _pairs(matrix: Matrix, pool: Pool, whole: dict[str, float]) -> list[dict[str
 
 def ceiling_report(matrix: Matrix, router: np.ndarray | None, *, deterministic: bool, seed: int) -> dict[str, Any]:
     order = np.lexsort(matrix.outcomes.reshape(len(matrix.ids), -1).T)  # so that the file's order changes no draw
-    pool = Pool(matrix.outcomes[order], seed)
+    pool = SampledOutcomes(matrix.outcomes[order], seed)
     figures, intervals = pool.figures(), pool.intervals()
     means = pool.p.mean(axis=0)
     best = int(np.round(means, 12).argmax())

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from router_heads.evaluation.access import access_history
-from router_heads.evaluation.answers import Answer
 from router_heads.evaluation.pair_results import PairResults, Result
+from router_heads.evaluation.pair_verdict import PairVerdict
 from router_heads.evaluation.study_results import StudyResults
 from router_heads.evaluation.summary import FIGURES, summarise
 from router_heads.protocol.curves import BUDGETS, exact_curve
 from router_heads.protocol.outcomes import HARM, RESCUE
 from router_heads.protocol.scarcity import scarcity_warnings
-from router_heads.protocol.selection import Spread, Standing
+from router_heads.protocol.selection import PairFigures, Spread
 from router_heads.storage.documents import plain
 
 RESULTS_VERSION = 1
@@ -43,7 +43,7 @@ def _fit_row(part: PairResults, result: Result) -> dict[str, Any]:
         row["scored_as"] = result.scorer.name
     return row | {
         "epoch": run.record.epoch,
-        **result.transfer.figures(),
+        **result.thresholds.figures(),
         "variant": run.cell.variant,
         "run_id": run.run_id,
     }
@@ -53,35 +53,35 @@ def _spreads(spreads: dict[str, Spread]) -> dict[str, float]:
     return {f"{name}{end}": value for name, s in spreads.items() for end, value in (("", s.mean), ("_sd", s.sd))}
 
 
-def _standing(part: PairResults) -> Standing:
-    ours, theirs = part.families[part.objective], part.families.get("confidence")
+def _pair_figures(part: PairResults) -> PairFigures:
+    ours, theirs = part.routers[part.objective], part.routers.get("confidence")
     confidence = [theirs.mean(name) if theirs else np.nan for name in ("test_metric", "test_call")]
     alone = [part.alone(model) if part.test else np.nan for model in ("small", "large")]
-    return Standing(ours.mean("test_metric"), ours.mean("test_call"), *alone, *confidence)
+    return PairFigures(ours.mean("test_metric"), ours.mean("test_call"), *alone, *confidence)
 
 
 def _pair_row(part: PairResults) -> dict[str, Any]:
-    family, pair = part.families[part.objective], part.pair
+    router, pair = part.routers[part.objective], part.pair
     names = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")
-    row = {"task": pair.about.task, "pair": pair.name, "objective": part.objective, "seeds": len(family.results)}
-    row |= _spreads({name: family.spread(name) for name in FIGURES})
-    return row | dict(zip(names, _standing(part)[2:], strict=True))
+    row = {"task": pair.about.task, "pair": pair.name, "objective": part.objective, "seeds": len(router.results)}
+    row |= _spreads({name: router.spread(name) for name in FIGURES})
+    return row | dict(zip(names, _pair_figures(part)[2:], strict=True))
 
 
-def _router_rows(part: PairResults, answer: Answer | None) -> list[dict[str, Any]]:
+def _router_rows(part: PairResults, answer: PairVerdict | None) -> list[dict[str, Any]]:
     return [
-        {"pair": part.pair.name, "router": name, "kind": family.kind, "seeds": len(family.results)}
-        | _spreads({figure: family.spread(figure) for figure in (*FIGURES, "validation_cost", "test_cost")})
-        | (answer.recovery(family) if answer else {})
-        for name, family in part.families.items()
+        {"pair": part.pair.name, "router": name, "kind": router.kind, "seeds": len(router.results)}
+        | _spreads({figure: router.spread(figure) for figure in (*FIGURES, "validation_cost", "test_cost")})
+        | (answer.recovery(router) if answer else {})
+        for name, router in part.routers.items()
     ]
 
 
 def _curve_rows(part: PairResults) -> pd.DataFrame:
-    """Each family's policies on the latest split. A point is the mean of each seed's own calls and metric."""
+    """Each router's policies on the latest split. A point is the mean of each seed's own calls and metric."""
     split, frames = part.split, []
-    for name, family in part.families.items():
-        call, metric, cost = (family.curves(split.name, what) for what in ("call", "metric", "cost"))
+    for name, router in part.routers.items():
+        call, metric, cost = (router.curves(split.name, what) for what in ("call", "metric", "cost"))
         sd = metric.std(axis=0, ddof=1) if len(metric) > 1 else np.nan
         frames.append(
             {"router": name, "call": call.mean(0), "metric": metric.mean(0), "metric_sd": sd, "cost": cost.mean(0)}
@@ -96,7 +96,7 @@ def _category_rows(part: PairResults) -> pd.DataFrame:
     if (categories := split.column("category")) is None:
         return pd.DataFrame()
     scores = [(result, result.scorer.score(split)) for result in part.router.results]
-    call = np.mean([result.transfer.policy.calls(values) for result, values in scores], axis=0)
+    call = np.mean([result.thresholds.policy.calls(values) for result, values in scores], axis=0)
     rescue, harm = split.outcomes.states[:, RESCUE], split.outcomes.states[:, HARM]
     sums = {"rows": 1, "rescues": rescue, "harms": harm, "calls": call}
     sums |= {"rescues_called": rescue * call, "harms_called": harm * call}
@@ -105,7 +105,7 @@ def _category_rows(part: PairResults) -> pd.DataFrame:
 
 
 def _history_rows(part: PairResults) -> pd.DataFrame:
-    runs = (c.run for f in part.families.values() if f.kind == "head" for r in f.results for c in r.scorer.checkpoints)
+    runs = (c.run for f in part.routers.values() if f.kind == "head" for r in f.results for c in r.scorer.checkpoints)
     return pd.concat(
         run.history().assign(**run.cell._asdict(), kept=lambda f, run=run: f["epoch"] == run.record.epoch)
         for run in runs
@@ -118,10 +118,12 @@ def _warnings(part: PairResults) -> list[str]:
     return part.pair.warnings + scarcity_warnings("test", part.test.outcomes, part.pair.about.events)
 
 
-def _pair_summary(part: PairResults, answer: Answer | None) -> dict[str, Any]:
+def _pair_summary(part: PairResults, answer: PairVerdict | None) -> dict[str, Any]:
     pair, results = part.pair, part.router.results
-    counted = Counter(note for result in results for note in result.transfer.notes())
-    notes = [note + f" ({count} of {len(results)} seeds)" * (len(results) > 1) for note, count in counted.items()]
+    counted = Counter(note for result in results for note in result.thresholds.notes())
+    notes = list(counted)
+    if len(results) > 1:
+        notes = [f"{note} ({count} of {len(results)} seeds)" for note, count in counted.items()]
     about: dict[str, Any] = {
         "task": pair.about.task,
         "metric": pair.metric,
@@ -135,12 +137,12 @@ def _pair_summary(part: PairResults, answer: Answer | None) -> dict[str, Any]:
 
 def collect(results: StudyResults, volume: float | None = None) -> Findings:
     parts, selection = list(results.pairs.values()), results.selection
-    answers = [(part, Answer(part, volume) if part.test else None) for part in parts]
-    by_fit = {cell: result.transfer.figures() for cell, result in results.heads.items()}
+    answers = [(part, PairVerdict(part, volume) if part.test else None) for part in parts]
+    by_fit = {cell: result.thresholds.figures() for cell, result in results.heads.items()}
     figures = {name: {cell: values[name] for cell, values in by_fit.items()} for name in FIGURES}
-    standings = {name: _standing(results.pairs[name]) for name in selection.grid.pairs if results.split == "test"}
+    by_pair = {name: _pair_figures(results.pairs[name]) for name in selection.grid.pairs if results.split == "test"}
     summary = {"format_version": RESULTS_VERSION, "study": results.study.name, "split": results.split}
-    summary |= summarise(selection, figures, standings)
+    summary |= summarise(selection, figures, by_pair)
     summary |= {
         "operating_point": " or ".join(sorted({str(part.router.results[0].rule) for part in parts})),
         "left_out": results.inventory.left_out,

@@ -29,8 +29,9 @@ class Scope:
     def check(self, cells: Collection[Cell]) -> None:
         for name, wanted in self._filters().items():
             present = {getattr(cell, name) for cell in cells}
-            for value in set(wanted) - present:
-                raise unknown(f"{name} in this study", value, sorted(present))
+            absent = [value for value in wanted if value not in present]
+            if absent:
+                raise unknown(f"{name} in this study", absent[0], sorted(present))
 
 
 @dataclass

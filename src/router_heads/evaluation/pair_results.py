@@ -15,7 +15,7 @@ from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.policies import Curve
 from router_heads.protocol.selection import Spread
-from router_heads.protocol.transfer import Transfer
+from router_heads.protocol.thresholds import Thresholds
 
 
 @dataclass
@@ -23,10 +23,10 @@ class Result:
     scorer: Scorer
     costs: Costs | None
     rule: OperatingRule
-    transfer: Transfer
+    thresholds: Thresholds
 
     def curve(self, split: str) -> Curve:
-        curve: Curve = getattr(self.transfer, split)
+        curve: Curve = getattr(self.thresholds, split)
         return curve
 
     def cost_curve(self, split: str) -> np.ndarray:
@@ -35,23 +35,25 @@ class Result:
 
     def figures(self) -> dict[str, Any]:
         costs = {
-            f"{split}_cost": self.cost_curve(split)[self.transfer.budget] if getattr(self.transfer, split) else np.nan
+            f"{split}_cost": self.cost_curve(split)[self.thresholds.budget]
+            if getattr(self.thresholds, split)
+            else np.nan
             for split in ("validation", "test")
         }
-        return self.transfer.figures() | costs
+        return self.thresholds.figures() | costs
 
 
 @dataclass(frozen=True)
-class Family:
+class RouterSeeds:
     """One router over its seeds. The seed that is best on validation comes first: it is the one that is exported."""
 
     name: str
     results: list[Result]
 
     @classmethod
-    def of(cls, name: str, results: Sequence[Result]) -> "Family":
-        top = max(result.transfer.validation_score25 for result in results)
-        return cls(name, sorted(results, key=lambda result: result.transfer.validation_score25 < top - TIE))
+    def of(cls, name: str, results: Sequence[Result]) -> "RouterSeeds":
+        top = max(result.thresholds.validation_score25 for result in results)
+        return cls(name, sorted(results, key=lambda result: result.thresholds.validation_score25 < top - TIE))
 
     @property
     def kind(self) -> str:
@@ -70,7 +72,7 @@ class Family:
         )
 
     def test_calls(self) -> list[np.ndarray]:
-        return [np.asarray(result.transfer.test_calls) for result in self.results]
+        return [np.asarray(result.thresholds.test_calls) for result in self.results]
 
 
 @dataclass
@@ -79,22 +81,22 @@ class PairResults:
     pricing: Pricing
     rule: OperatingRule
     results: list[Result] = field(default_factory=list)
-    families: dict[str, Family] = field(default_factory=dict)
+    routers: dict[str, RouterSeeds] = field(default_factory=dict)
     objective: str = ""  # the selected objective, or the pair's own best if it has no run of that
-    featured: str = ""  # the family that the pair's answer is about
+    featured: str = ""  # the router that the pair's answer is about
     test: Split | None = None
 
     def add(self, scorer: Scorer, rule: OperatingRule | None = None) -> Result:
         validation, costs = self.pair.validation, self.pricing.of(scorer)
         prices, rule = self.pricing.row_costs(validation), rule or self.rule
-        transfer = Transfer.fit(scorer.score(validation), validation.outcomes, rule, costs, prices)
-        self.results.append(Result(scorer, costs, rule, transfer))
+        thresholds = Thresholds.fit(scorer.score(validation), validation.outcomes, rule, costs, prices)
+        self.results.append(Result(scorer, costs, rule, thresholds))
         return self.results[-1]
 
     def carry_to(self, test: Split) -> None:
         self.test, prices = test, self.pricing.row_costs(test)
         for result in self.results:
-            result.transfer = result.transfer.to_test(result.scorer.score(test), test.outcomes, prices)
+            result.thresholds = result.thresholds.to_test(result.scorer.score(test), test.outcomes, prices)
 
     @property
     def split(self) -> Split:
@@ -102,8 +104,8 @@ class PairResults:
         return self.test or self.pair.validation
 
     @property
-    def router(self) -> Family:
-        return self.families[self.featured]
+    def router(self) -> RouterSeeds:
+        return self.routers[self.featured]
 
     def alone(self, model: str) -> float:
         return self.split.outcomes.metric(model == "large")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from router_heads.deploy.plans.deciding import Paths
 from router_heads.pairs.pool import Pool
-from router_heads.plans.choice import Chosen, StoredChoice
+from router_heads.plans.choice import ChosenPlan, StoredChoice
 from router_heads.plans.pricing import UNPRICED
 from router_heads.plans.replaying import Replayed, Replayer
 from router_heads.protocol.cost import saving
@@ -107,14 +107,14 @@ class PlanResults:
         """Those between which the best mixes lie. Like the plans, they were chosen on the open rows."""
         return frontier(self._open_points)
 
-    def _over_best_mix(self, chosen: Chosen, replayed: Replayed) -> Gap | None:
+    def _over_best_mix(self, chosen: ChosenPlan, replayed: Replayed) -> Gap | None:
         if not chosen.plan.stages and not chosen.plan.answers_read:
             return None
         shares = best_mix(self._open_points, chosen.cost)
         mixed = sum(share * self.rows.outcome(model) for model, share in shares.items())
         return Gap.of(paired_gap(replayed.qualities - mixed, self.rows.units))
 
-    def _tested(self, chosen: Chosen) -> Tested:
+    def _tested(self, chosen: ChosenPlan) -> Tested:
         plan, replayed, tolerance = chosen.plan, self._replayed[chosen.within], chosen.within / 100
         reference, cost = self.singles[self.choice.reference], self._cost(replayed.costs)
         gap = Difference(0.0, 0.0, 0.0)

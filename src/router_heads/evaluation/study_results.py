@@ -8,7 +8,7 @@ from router_heads.evaluation import recommended
 from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
 from router_heads.evaluation.choice import Choice, Compared, InForce, PairChoice, Rules, fits_digest
 from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
-from router_heads.evaluation.pair_results import Family, PairResults, Result
+from router_heads.evaluation.pair_results import PairResults, Result, RouterSeeds
 from router_heads.evaluation.pricing import CostSettings, Pricing
 from router_heads.evaluation.scorers import Checkpoint, average_scorer, control_scorers, head_scorer
 from router_heads.protocol.operating_point import OperatingRule
@@ -18,7 +18,7 @@ from router_heads.runs.study import Study
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationSettings:
     """All that is fixed before test is opened."""
 
     scope: Scope = field(default_factory=Scope)
@@ -30,7 +30,7 @@ class Plan:
 @dataclass
 class StudyResults:
     study: Study
-    plan: Plan
+    settings: EvaluationSettings
     inventory: Inventory
     selection: Selection
     pairs: dict[str, PairResults] = field(default_factory=dict)
@@ -39,16 +39,16 @@ class StudyResults:
 
     @property
     def rule(self) -> OperatingRule:
-        return self.plan.rule or OperatingRule()
+        return self.settings.rule or OperatingRule()
 
     def in_force(self) -> InForce:
         runs = self.inventory.runs.values()
-        scope = Scope(**{name: sorted(values) for name, values in asdict(self.plan.scope).items()})
+        scope = Scope(**{name: sorted(values) for name, values in asdict(self.settings.scope).items()})
         rules = Rules(scope, self.rule)
         if any(cell.objective in MEMBERS for cell in self.inventory.runs):
-            rules = replace(rules, recommended_operating_point=self.plan.rule or recommended.RULE)
-        if self.rule.rule == "max_cost" and self.plan.cost != CostSettings():
-            rules = replace(rules, cost=self.plan.cost)
+            rules = replace(rules, recommended_operating_point=self.settings.rule or recommended.RULE)
+        if self.rule.rule == "max_cost" and self.settings.cost != CostSettings():
+            rules = replace(rules, cost=self.settings.cost)
         return InForce(self.selection.selected, len(runs), fits_digest(runs), rules)
 
     def _run_ids(self, pair: str, objectives: Iterable[str]) -> list[str]:
@@ -65,7 +65,7 @@ class StudyResults:
             pairs[name] = PairChoice(part.objective, part.featured, router_runs, self._run_ids(name, [part.objective]))
         grid = self.selection.grid
         compared = Compared(list(grid.pairs), list(grid.objectives), list(grid.seeds))
-        return Choice(**vars(self.in_force()), compared_on=compared, pairs=pairs, cost=self.plan.cost)
+        return Choice(**vars(self.in_force()), compared_on=compared, pairs=pairs, cost=self.settings.cost)
 
     def write_selection(self) -> None:
         self.choice().write(self.study)
@@ -82,7 +82,7 @@ def average_name(objective: str) -> str:
 
 def _add_pair(results: StudyResults, name: str) -> None:
     pair, selection = results.inventory.pairs[name], results.selection
-    part = results.pairs[name] = PairResults(pair, Pricing.for_pair(pair, results.plan.cost), results.rule)
+    part = results.pairs[name] = PairResults(pair, Pricing.for_pair(pair, results.settings.cost), results.rule)
     cells = [cell for cell in results.inventory.runs if cell.pair == name]
     for cell in cells:
         checkpoint = Checkpoint(results.inventory.runs[cell], pair)
@@ -90,29 +90,31 @@ def _add_pair(results: StudyResults, name: str) -> None:
         for control in control_scorers(checkpoint):
             part.add(control)
     for objective in sorted({cell.objective for cell in cells}):
-        part.families[objective] = Family.of(objective, [results.heads[c] for c in selection.cells(name, objective)])
+        part.routers[objective] = RouterSeeds.of(
+            objective, [results.heads[c] for c in selection.cells(name, objective)]
+        )
     part.objective = part.featured = selection.objective_for(name)
 
     seeds = [results.heads[cell].scorer.checkpoints[0] for cell in selection.cells(name, part.objective)]
-    others = [average_scorer(average_name(part.objective), seeds)] * (len(seeds) > 1)
-    others += baseline_scorers(pair, results.plan.baselines)
+    others = [average_scorer(average_name(part.objective), seeds)] if len(seeds) > 1 else []
+    others += baseline_scorers(pair, results.settings.baselines)
     by_name: dict[str, list[Result]] = {}
     for scorer in others:
         by_name.setdefault(scorer.name, []).append(part.add(scorer))
     for label, members in by_name.items():
-        part.families[label] = Family.of(label, members)
+        part.routers[label] = RouterSeeds.of(label, members)
 
     unfinished = any(cell.pair == name and cell.objective in MEMBERS for cell in results.inventory.planned - set(cells))
-    if MEMBERS.keys() <= part.families.keys() and not unfinished:
+    if MEMBERS.keys() <= part.routers.keys() and not unfinished:
         heads = [results.heads[c].scorer.checkpoints[0] for member in MEMBERS for c in selection.cells(name, member)]
-        chosen = part.add(recommended.recommended_scorer(pair, heads), results.plan.rule or recommended.RULE)
-        part.featured, part.families[recommended.NAME] = recommended.NAME, Family(recommended.NAME, [chosen])
+        chosen = part.add(recommended.recommended_scorer(pair, heads), results.settings.rule or recommended.RULE)
+        part.featured, part.routers[recommended.NAME] = recommended.NAME, RouterSeeds(recommended.NAME, [chosen])
 
 
-def on_validation(study: Study, plan: Plan, only: str | None = None) -> StudyResults:
+def on_validation(study: Study, settings: EvaluationSettings, only: str | None = None) -> StudyResults:
     """Selection always reads the whole scope. `only` limits the scoring to one pair."""
-    inventory = take_inventory(study, plan.scope)
-    results = StudyResults(study, plan, inventory, inventory.select())
+    inventory = take_inventory(study, settings.scope)
+    results = StudyResults(study, settings, inventory, inventory.select())
     if only is not None and only not in inventory.pairs:
         raise unknown("pair with usable runs", only, inventory.pairs)
     for name in inventory.pairs if only is None else [only]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from router_heads.protocol.selection import Cell, Selection, Standing, count_wins
+from router_heads.protocol.selection import Cell, PairFigures, Selection, count_wins
 
 FIGURES = (
     "validation_score25",
@@ -17,9 +17,9 @@ FIGURES = (
 
 
 def summarise(
-    selection: Selection, figures: Mapping[str, Mapping[Cell, float]], standings: Mapping[str, Standing]
+    selection: Selection, figures: Mapping[str, Mapping[Cell, float]], by_pair: Mapping[str, PairFigures]
 ) -> dict[str, Any]:
-    """`figures` maps a figure's name to its value for each fit; `standings` are the selected objective's, by pair."""
+    """`figures` maps a figure's name to its value for each fit; `by_pair` has the selected objective's."""
     grid = selection.grid
     objectives = {
         objective: {name: selection.aggregate(objective, values)._asdict() for name, values in figures.items()}
@@ -41,7 +41,7 @@ def summarise(
     return {
         "selected": selection.selected,
         "objectives": objectives,
-        "counts": count_wins(standings.values()),
+        "counts": count_wins(by_pair.values()),
         "compared_on": grid._asdict(),
         "missing": [cell._asdict() for cell in selection.missing],
         "variants": variants,

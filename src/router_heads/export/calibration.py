@@ -10,7 +10,7 @@ from router_heads.deploy.encoders import RecordedEncoders
 from router_heads.deploy.inputs import Inputs
 from router_heads.errors import InputError
 from router_heads.export.document import Export
-from router_heads.export.overlap import Rows
+from router_heads.export.overlap import ComparedRows
 from router_heads.importing.inputs.arrays import read_arrays
 from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
 from router_heads.importing.logs.log import Log
@@ -55,7 +55,7 @@ def from_split(export: Export, *, outcomes: bool) -> Sample:
     return Sample(export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None)
 
 
-def _refuse_used_rows(rows: Rows, path: Path) -> None:
+def _refuse_used_rows(rows: ComparedRows, path: Path) -> None:
     overlap = rows.overlap(("train", "validation"))
     if overlap:
         raise InputError(
@@ -124,7 +124,7 @@ def from_file(export: Export, path: Path, encoders: dict[str, Any], *, outcomes:
     if recorded.get("group") and not group_column:
         raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
     rows = _one_per_group(log.table.labels(group_column) if log and group_column else names, names)
-    compared = Rows(
+    compared = ComparedRows(
         export.pair, {name: array[rows] for name, array in arrays.items()}, None if ids is None else ids[rows]
     )
     _refuse_used_rows(compared, path)

@@ -11,7 +11,7 @@ from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
 from router_heads.evaluation.pair_results import PairResults, Result
 from router_heads.evaluation.pricing import Pricing
 from router_heads.evaluation.scorers import Checkpoint, Scorer, average_scorer, head_scorer
-from router_heads.evaluation.study_results import Plan, average_name, on_validation
+from router_heads.evaluation.study_results import EvaluationSettings, average_name, on_validation
 from router_heads.export.baselines import served_baseline
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.operating_point import OperatingRule
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenRouter:
     part: PairResults
     result: Result
     in_force: InForce  # for the log, if export opens test
@@ -43,7 +43,7 @@ def _find_pair(inventory: Inventory, reported: Choice | None, name: str | None) 
 
 
 def _selected_now(study: Study, pair: Pair, scope: Scope | None = None) -> Choice:
-    return on_validation(study, Plan(scope or Scope(), baselines=()), only=pair.name).choice()
+    return on_validation(study, EvaluationSettings(scope or Scope(), baselines=()), only=pair.name).choice()
 
 
 def _with_its_runs(study: Study, pair: Pair, reported: Choice, *, same_fits: bool) -> Choice:
@@ -115,7 +115,7 @@ def choose(
     average: bool,
     rule: OperatingRule | None,
     baseline: str | None = None,
-) -> Chosen:
+) -> ChosenRouter:
     """The scorer at its operating point. `rule` replaces that of the last report."""
     inventory, reported = take_inventory(study, Scope()), Choice.read(study)
     pair = _find_pair(inventory, reported, pair_name)
@@ -129,4 +129,4 @@ def choose(
     if rule is not None and rule != own_rule:
         in_force = replace(in_force, rule=replace(in_force.rule, exported_operating_point=rule))
     part = PairResults(pair, Pricing.for_pair(pair, choice.cost), rule or own_rule)
-    return Chosen(part, part.add(scorer), in_force, warnings)
+    return ChosenRouter(part, part.add(scorer), in_force, warnings)

@@ -60,11 +60,11 @@ class Export:
             self._allow_for_the_encoder(exact)
         self._stored_features_policies = self._with_slack(result, exact)
         self.policies = self._with_slack(self.result, self.validation_scores if self.held.is_int8 else exact)
-        self.set_budget(self.result.transfer.budget, f"{result.rule} on validation")
+        self.set_budget(self.result.thresholds.budget, f"{result.rule} on validation")
 
     def _with_slack(self, result: Result, scores: np.ndarray) -> list[Policy]:
         ascending = np.sort(scores)
-        return [with_slack(policy, ascending, self.round_off) for policy in result.transfer.policies]
+        return [with_slack(policy, ascending, self.round_off) for policy in result.thresholds.policies]
 
     def _allow_for_the_encoder(self, exact: np.ndarray) -> None:
         """Its round-off adds to the graph's."""
@@ -147,14 +147,14 @@ class Export:
 
     def _evaluated_policy(self) -> Policy:
         """The one in force, as the stored features' scores would have it."""
-        return self.evaluated.transfer.policies[self.budget] if self.held.is_int8 else self.policy
+        return self.evaluated.thresholds.policies[self.budget] if self.held.is_int8 else self.policy
 
     def check_on(self, split: Split) -> None:
         """Measure the policy, and count the rows that any budget decides otherwise than evaluation."""
         exact, traced = self._both_scores(split)
         differing = np.zeros(len(split), dtype=bool)
         policies = self._stored_features_policies if self.held.is_int8 else self.policies
-        for fitted, exported in zip(self.evaluated.transfer.policies, policies, strict=True):
+        for fitted, exported in zip(self.evaluated.thresholds.policies, policies, strict=True):
             differing |= fitted.calls(exact) != exported.calls(traced)
         self.agreement[split.name] = Agreement(len(split), int(differing.sum()))
         if served := self._from_raw_inputs(split):

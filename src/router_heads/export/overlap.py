@@ -49,7 +49,7 @@ class Overlap:
     explained: float  # how many of them chance would give
 
 
-class Rows:
+class ComparedRows:
     """The inputs of a pair's splits and of a file, ready to be compared."""
 
     def __init__(self, pair: Pair, arrays: dict[str, np.ndarray], ids: np.ndarray | None) -> None:

@@ -15,7 +15,7 @@ from router_heads.export.calibration import independent_rows
 from router_heads.export.holding import HeldEncoders
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.raw_inputs import NoRawInputsError
-from router_heads.plans.choice import Chosen, PlanChoice, StoredChoice
+from router_heads.plans.choice import ChosenPlan, PlanChoice, StoredChoice
 from router_heads.plans.pricing import PRICED, UNPRICED
 from router_heads.plans.replaying import Replayer
 from router_heads.protocol.cost import saving
@@ -34,7 +34,7 @@ def read_branches(choice: PlanChoice) -> set[str]:
     return branches
 
 
-def _option(choice: PlanChoice, chosen: Chosen, tested: Tested | None, test_rows: int) -> Option:
+def _option(choice: PlanChoice, chosen: ChosenPlan, tested: Tested | None, test_rows: int) -> Option:
     cost = None if choice.pricing.kind == UNPRICED else chosen.cost
     reference = choice.singles[choice.reference].cost
     measured = {

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from router_heads.collecting.calling import Job, Result
+from router_heads.collecting.calling import CallJob, CallResult
 from router_heads.collecting.prompts import image_parts
 from router_heads.collecting.settings import CallSettings
 from router_heads.errors import InputError
@@ -53,21 +53,21 @@ class Judge:
     def _key(self, answered: Answered) -> str:
         return digest([self.upstream.model or self.upstream.name, self._request(answered)])
 
-    def _keep(self, key: str, result: Result) -> None:
+    def _keep(self, key: str, result: CallResult) -> None:
         call, why_not = result.call, None
         outcome = verdict_in(call.answer or "")
         if outcome is None:
             why_not = "the call to the judge failed" if call.error else "the judge's reply was no verdict"
         self.remembered.add(key, Grade(outcome, self.name, why_not), (result.cost or 0) + result.unbilled)
 
-    def jobs(self, answers: Sequence[Answered]) -> list[Job]:
+    def jobs(self, answers: Sequence[Answered]) -> list[CallJob]:
         """Equal answers to a prompt get one verdict. The fair rows go first, in case the cap stops the rest."""
         if not any(answered.prompt or answered.references for answered in answers):
             raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
         fair_first = sorted(answers, key=lambda answered: answered.row.get("fair") is not True)
         distinct = {self._key(answered): answered for answered in fair_first}
         return [
-            Job(self.upstream, partial(self._request, answered), partial(self._keep, key))
+            CallJob(self.upstream, partial(self._request, answered), partial(self._keep, key))
             for key, answered in distinct.items()
             if not self.remembered.has(key)
         ]

@@ -19,11 +19,11 @@ from router_heads.importing.inputs.leaks import Leaks
 from router_heads.importing.inputs.raw import RawInputs
 from router_heads.importing.long.reading import read_long_table
 from router_heads.importing.long.table import LongTable, Reject
-from router_heads.importing.results.base import Results
+from router_heads.importing.results.base import ResultReader
 from router_heads.importing.results.checks import judge_warnings
 from router_heads.importing.results.details import detail_column
-from router_heads.importing.results.pair import PairResults
-from router_heads.importing.results.pool import PoolResults
+from router_heads.importing.results.pair import PairReader
+from router_heads.importing.results.pool import PoolReader
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.splits.placing import Placed, drop_unplaceable, place
 from router_heads.importing.splits.row_identity import input_hashes
@@ -87,7 +87,7 @@ def _note_what_is_unused(
 
 
 def _rows(
-    placed: Placed, results: Results, given: GivenFeatures, categories: np.ndarray | None, texts: np.ndarray | None
+    placed: Placed, results: ResultReader, given: GivenFeatures, categories: np.ndarray | None, texts: np.ndarray | None
 ) -> pd.DataFrame:
     rows: dict[str, Any] = {"id": placed.ids, **results.outcome_columns, **given.statistics}
     rows["category"] = categories
@@ -112,7 +112,7 @@ def _provenance(long: LongTable, columns: dict[str, list[str]], settings: Import
 def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, as_0_1: bool = False) -> Assembled:
     """`as_0_1` splits and encodes as that release did. It serves only to recognise a pair that it stored."""
     long = read_long_table(sources, settings)
-    results = PoolResults(long, settings) if settings.pool else PairResults(long, settings)
+    results = PoolReader(long, settings) if settings.pool else PairReader(long, settings)
     leaks = Leaks(long, results.labels, settings)
     raw = RawInputs(long, leaks, settings)
 
@@ -130,7 +130,7 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
     texts, categories = raw.texts(), raw.categories()
     _note_what_is_unused(long, categories, given, settings)
 
-    states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairResults) else None
+    states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairReader) else None
     hashes = input_hashes(texts, raw.image_names(), given.features)
     placed = place(long, hashes, given.features, categories, results.outcomes, settings, states)
 

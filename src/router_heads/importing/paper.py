@@ -50,7 +50,10 @@ def _arrays(path: Path, names: list[str], rows: int) -> dict[str, np.ndarray]:
 
 
 def _features(path: Path, task: str, rows: int) -> dict[str, Rows]:
-    arrays = _arrays(path, ["image", "valid", "hidden", "confidence", "output"] + ["text"] * (task in WITH_TEXT), rows)
+    names = ["image", "valid", "hidden", "confidence", "output"]
+    if task in WITH_TEXT:
+        names.append("text")
+    arrays = _arrays(path, names, rows)
     valid = arrays.pop("valid")
     if arrays["image"].shape[:-1] != valid.shape:
         raise InputError(f"{path}: image has shape {arrays['image'].shape}, and valid {valid.shape}.")
@@ -77,7 +80,8 @@ def _outcomes(records: Table, large: str, events: list[str]) -> Outcomes:
 def _confidences(root: Path, specialist: str, key: str, rows: dict[str, int]) -> dict[str, np.ndarray]:
     """The baseline's confidence, which the release has for validation and test alone."""
     wanted = {f"shared_12_{specialist}_{name}".casefold() for name in (key, LARGE_MODELS[key])}
-    for folder in (path for path in root.glob("pairs/*") if path.name.casefold() in wanted):
+    folder = next((path for path in root.glob("pairs/*") if path.name.casefold() in wanted), None)
+    if folder:
         found = {"train": np.full(rows["train"], np.nan)}
         for split in ("validation", "test"):
             arrays = _arrays(folder / f"{FILES[split]}.npz", ["confidence", "confidence_valid"], rows[split])
@@ -103,7 +107,9 @@ def paper_pairs(root: Path) -> Iterator[tuple[str, Description, dict[str, SplitD
                 rows = {"id": table.labels("sample_id"), **outcome_columns(_outcomes(table, large, events))}
                 rows |= {"confidence": confidences[split]} if confidences else {}
                 splits[split] = SplitData(pd.DataFrame(rows), features[split])
-            credit = "nohi191212/ModelCollaboration" + "; CC BY-NC 4.0" * (task == "construction")
+            credit = "nohi191212/ModelCollaboration"
+            if task == "construction":
+                credit += "; CC BY-NC 4.0"
             about = Description(
                 task,
                 specialist,

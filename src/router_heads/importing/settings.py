@@ -22,6 +22,28 @@ def names(value: Names) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class ImportSettings:
+    """How logs are read. Each field is the flag of `router-heads import` with that name, and all are optional.
+
+    Args:
+        pool, models: Keep all models, or those named, and not a pair.
+        small, large: A pair's models, or their columns of outcomes.
+        label: The column of true answers, where the models' columns hold predictions.
+        outcome, model_column, answer, logprob, cost: Columns, where their names are not the usual ones.
+        metric, filter, scale: `accuracy` or `macro_f1`; lm-evaluation-harness's filter; the worst and best rating.
+        logprob_kind: For a pool, `first`, `sum`, `mean` or `self-check`.
+        sheet, encoding, trust_ids: A workbook's sheet; a text file's encoding; join inputs that are worded differently.
+        id, text, image, image_root, category: The input's columns, and the folder that image paths start from.
+        inputs: A table or DataFrame of inputs, joined on the id.
+        confidence, probabilities, hidden, features: Ready-made features, as columns, arrays or their files.
+        encoder, image_encoder, max_tokens: A name, folder or function; the most tokens that it reads.
+        group, split, time, fair: Columns that keep rows together, give or order the splits, and mark a fair sample.
+        fractions, calibration, seed: The shares of train, validation and test; that of a fourth split; their seed.
+        small_cost, large_cost, encoder_cost, head_cost, cost_unit: Numbers, or for the two models a column.
+        prices: A price list, as a file, a DataFrame or a dict.
+        task: Pairs of one task are averaged together.
+        drop_bad_rows, force: Drop and list rows that would be refused; replace a pair or pool that holds other data.
+    """
+
     # A pool keeps all models, or those named. A pair has a small and a large one.
     pool: bool = False
     models: Names = ()

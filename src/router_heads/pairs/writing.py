@@ -149,9 +149,11 @@ def _check(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[str, int]:
     for name, data in splits.items():
         if name not in SPLITS:
             raise unknown("split", name, SPLITS)
-        if (found := {branch: source.shape[1] for branch, source in data.features.items()}) != widths:
+        found = {branch: source.shape[1] for branch, source in data.features.items()}
+        if found != widths:
             raise InputError(f"The {name} split has the features {found}, and the train split {widths}.")
-        if len(repeated := data.rows["id"][data.rows["id"].duplicated()]):
+        repeated = data.rows["id"][data.rows["id"].duplicated()]
+        if len(repeated):
             raise InputError(f"The {name} split repeats the ids {listing(repeated)}.")
     return {branch: widths[branch] for branch in STORED if branch in widths}
 

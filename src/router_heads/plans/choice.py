@@ -8,7 +8,7 @@ from router_heads.deploy.plans.heads import Heads, branches_behind
 from router_heads.deploy.plans.known import LotSource
 from router_heads.deploy.plans.predictor import Predictor
 from router_heads.pairs.pool import Pool
-from router_heads.plans.pricing import Pricing
+from router_heads.plans.pricing import PlanPricing
 from router_heads.plans.settings import SearchSettings
 from router_heads.protocol.plan import Plan
 from router_heads.runs.study import Study
@@ -22,7 +22,7 @@ CHOICE_FORMAT = Format("router-heads choice of plans", 1, "Repeat the auto or se
 
 
 @dataclass(frozen=True)
-class Chosen:
+class ChosenPlan:
     """The plan of one tolerance, with its figures out of fold."""
 
     within: float
@@ -48,9 +48,9 @@ class PlanChoice:
     runs: list[str]  # the ids of the direct router's runs that it read
     settings: SearchSettings
     reference: str
-    pricing: Pricing
+    pricing: PlanPricing
     singles: dict[str, Single]
-    chosen: list[Chosen]  # from the strictest tolerance
+    chosen: list[ChosenPlan]  # from the strictest tolerance
     best_direct: Plan | None  # by predicted quality alone, for `router_gap_closed`
     candidates: int
     rows: int
@@ -61,7 +61,7 @@ class PlanChoice:
     heads: Heads | None
     predictor: Predictor
 
-    def at(self, within: float) -> Chosen:
+    def at(self, within: float) -> ChosenPlan:
         return next(chosen for chosen in self.chosen if chosen.within == within)
 
     def branches(self, plan: Plan) -> set[str]:
@@ -73,7 +73,7 @@ class PlanChoice:
 
 
 @dataclass(frozen=True)
-class InForce:
+class PlanInForce:
     """What each opening of test is logged with."""
 
     selected: str
@@ -86,9 +86,9 @@ class StoredChoice:
     graph: Graph | None  # of the heads
 
     @property
-    def in_force(self) -> InForce:
+    def in_force(self) -> PlanInForce:
         choice = self.choice
-        return InForce(choice.at(choice.settings.within).plan.words, digest(as_json(choice)))
+        return PlanInForce(choice.at(choice.settings.within).plan.words, digest(as_json(choice)))
 
     def write(self, folder: Path) -> None:
         with building(folder, replacing=(DOCUMENT, GRAPH)) as private:

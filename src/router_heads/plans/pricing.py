@@ -15,7 +15,7 @@ _HOW = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
 
 
 @dataclass(frozen=True)
-class Pricing:
+class PlanPricing:
     """Without costs, two models are compared by the calls to the reference, and more by their quality alone."""
 
     kind: str
@@ -25,7 +25,7 @@ class Pricing:
     note: str | None = None
 
     @classmethod
-    def of(cls, pool: Pool, reference: str) -> "Pricing":
+    def of(cls, pool: Pool, reference: str) -> "PlanPricing":
         lacking = [model.name for model in pool.models if model.cost is None]
         if not lacking:
             ((unit, parts),) = pool.about.costs.items()

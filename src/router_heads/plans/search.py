@@ -11,11 +11,11 @@ from router_heads.errors import InputError, listing
 from router_heads.pairs.folds import Fold, OpenRows, folds_of
 from router_heads.pairs.pool import Pool
 from router_heads.plans.candidates import Candidates
-from router_heads.plans.choice import Chosen, PlanChoice, Single, StoredChoice, pool_digest
+from router_heads.plans.choice import ChosenPlan, PlanChoice, Single, StoredChoice, pool_digest
 from router_heads.plans.estimating import estimate
 from router_heads.plans.heads import DirectFits
 from router_heads.plans.predicting import fit_predictor
-from router_heads.plans.pricing import UNPRICED, Pricing
+from router_heads.plans.pricing import UNPRICED, PlanPricing
 from router_heads.plans.rows import PoolRows, lot_source, read_rows
 from router_heads.plans.settings import SearchSettings
 from router_heads.plans.signals import Memo
@@ -51,19 +51,19 @@ def shortlist(singles: dict[str, Single], reference: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Compared:
+class ComparedPlans:
     """Every candidate, out of fold."""
 
     candidates: Candidates
     plans: list[Plan]
     estimates: Estimates
 
-    def chosen(self, within: float, *, by_quality: bool) -> Chosen:
+    def chosen(self, within: float, *, by_quality: bool) -> ChosenPlan:
         found = self.estimates
         at = found.best() if by_quality else found.choose(within / 100)
         refitted = self.candidates.refitted(self.plans[at])
         figures = float(found.differences[at]), float(found.errors[at]), float(found.costs[at])
-        return Chosen(within, refitted.plan, *figures, refitted.last_share)
+        return ChosenPlan(within, refitted.plan, *figures, refitted.last_share)
 
     def best_direct(self) -> Plan | None:
         if () not in self.candidates.predictions.refitted:
@@ -100,7 +100,7 @@ def _usable(pool: Pool, rows: PoolRows) -> tuple[PoolRows, list[Fold]]:
     return rows.take(kept), [fold for fold in folds if fold.held_out.any()]
 
 
-def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: Pricing) -> list[str]:
+def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: PlanPricing) -> list[str]:
     notes = [pricing.note] if pricing.note else []
     if len(rows) >= MOST_ROWS:
         notes.append(f"Plans were compared on a sample of {len(rows):,} of the {open_rows:,} open rows.")
@@ -130,7 +130,7 @@ def search_rows(
         reference = best_model(trained_on.take(fair))
     else:
         reference = pool.model_names[pool.position(settings.reference)]
-    pricing = Pricing.of(pool, reference)
+    pricing = PlanPricing.of(pool, reference)
     trained_on = pricing.applied(trained_on, reference)
     singles = _singles(trained_on.take(fair))
     trained_on = trained_on.of_models(shortlist(singles, reference))
@@ -151,7 +151,7 @@ def search_rows(
         raise InputError(
             f"The fair rows of {pool.name!r} all lie at its start, so none can be predicted from the past."
         )
-    compared = Compared(candidates, *estimate(candidates, rows.outcome(reference), rows.units, counted, overhead))
+    compared = ComparedPlans(candidates, *estimate(candidates, rows.outcome(reference), rows.units, counted, overhead))
     chosen = [compared.chosen(within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
     best_direct = compared.best_direct()
     plans = [own.plan for own in chosen]

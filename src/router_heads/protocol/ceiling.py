@@ -14,7 +14,7 @@ CHUNK = 4_000_000  # numbers in one temporary array
 
 
 @dataclass(frozen=True)
-class Pool:
+class SampledOutcomes:
     outcomes: np.ndarray
     seed: int = 0
     draws: int = 4000  # at most; the splits of all queries at once over which the best single model is cross-fitted

@@ -9,10 +9,14 @@ ROUNDING = 0.02
 
 
 def confidence_statistics(probabilities: ArrayLike) -> np.ndarray:
-    """Maximum, margin and entropy (nats), `(..., 3)`, of class probabilities `(..., classes)`.
+    """The statistics that a router reads of a classifier's probabilities, in import and deployment alike.
 
-    Import and deployment both call this, so that a router sees the same statistics in both. A single column is the
-    positive class of two. A row may sum to less than 1, as the top few classes do.
+    Args:
+        probabilities: `(..., classes)`. A single column is the positive class of two. A row may sum to less than 1,
+            as the top few classes do.
+
+    Returns:
+        `(..., 3)`: the maximum, the margin and the entropy in nats.
     """
     p = np.atleast_1d(np.asarray(probabilities, dtype=np.float64))
     valid = ((p >= 0) & (p <= 1)).all(axis=-1) & (p.sum(axis=-1) <= 1 + ROUNDING)

@@ -35,7 +35,14 @@ def lower_rate(hits: float, rows: int, delta: float) -> float:
 
 @dataclass(frozen=True)
 class Guarantee:
-    """With confidence 1 - `delta`, the claim of this `kind` holds for `limit`, a share in 0-1."""
+    """A claim that an exported router must meet, shown on calibration rows.
+
+    Args:
+        kind: What is at most `limit`: the share of `calls`, the `accuracy` that is lost against the large model, or
+            the share of inputs on which a call does `harm`.
+        limit: A share from 0 to 1.
+        delta: The chance that the claim fails all the same.
+    """
 
     kind: str
     limit: float
@@ -67,7 +74,8 @@ class Guarantee:
 
     def call_cap(self, scores: np.ndarray) -> Policy:
         """More than `limit` lies above the (k + 1)-th highest of n scores with chance P(Binomial(n, limit) <= k)."""
-        self.require_rows(rows := len(scores))
+        rows = len(scores)
+        self.require_rows(rows)
         admitted = int((bdtr(np.arange(rows), rows, self.limit) <= self.delta).sum())
         return Policy("gt", float(np.sort(scores)[rows - max(admitted, 1)]))
 
@@ -76,7 +84,8 @@ class Guarantee:
 
         They are tested in a fixed order, from the safe end, up to the first failure; so all that pass hold together.
         """
-        self.require_rows(rows := len(scores))
+        rows = len(scores)
+        self.require_rows(rows)
         # A grade becomes 0 or 1 by a draw with that mean, which keeps the binomial bounds exact.
         lots = np.random.default_rng(0).random(rows)
         harmed, gained, lost = (x > lots for x in (outcomes.states[:, HARM], outcomes.gain, -outcomes.gain))
@@ -94,7 +103,8 @@ class Guarantee:
 
     def holds_for(self, differences: np.ndarray, calls: np.ndarray) -> bool:
         """For one plan, from each row's quality minus the reference's, and whether the reference was called."""
-        self.require_rows(rows := len(differences))
+        rows = len(differences)
+        self.require_rows(rows)
         lots = np.random.default_rng(0).random(rows)
         lost, won = (-differences > lots).sum(), (differences > lots).sum()
         bound = upper_rate(calls.sum() if self.kind == "calls" else lost, rows, self._level)

@@ -22,7 +22,12 @@ RULES = {
 
 @dataclass(frozen=True)
 class OperatingRule:
-    """A way to choose the operating point on validation. Rates and metrics are on the 0-1 scale."""
+    """A way to choose the operating point on validation.
+
+    Args:
+        rule: `published`, `best`, `max_calls`, `max_cost`, `min_quality` or `price`; docs/evaluate.md has each.
+        value: The rule's limit or price. Rates and metrics are on the 0-1 scale.
+    """
 
     rule: str = "published"
     value: float | None = None

@@ -147,7 +147,7 @@ def select(scores: Mapping[Cell, float], tasks: Mapping[str, str], planned: Iter
     return Selection(selected, grid, tasks, variants, undecided.missing)
 
 
-class Standing(NamedTuple):
+class PairFigures(NamedTuple):
     """One pair's seed means on test beside its baselines. What is not available is NaN."""
 
     metric: float
@@ -158,9 +158,9 @@ class Standing(NamedTuple):
     confidence_call: float
 
 
-def count_wins(standings: Iterable[Standing]) -> dict[str, int | None]:
+def count_wins(by_pair: Iterable[PairFigures]) -> dict[str, int | None]:
     """The protocol's four counts. A count that no pair has the figures for is None."""
-    metric, call, small, large, their_metric, their_call = np.array(list(standings), dtype=float).reshape(-1, 6).T
+    metric, call, small, large, their_metric, their_call = np.array(list(by_pair), dtype=float).reshape(-1, 6).T
     above, fewer = metric - their_metric, their_call - call
     margins = (above, fewer, np.minimum(above, fewer), metric - np.maximum(small, large))
     counts = {

@@ -63,18 +63,18 @@ def paired_difference(
 
     Groups, if given, are resampled whole. The sign test needs one set of decisions, so it takes the first of each.
     """
-    sides = [[outcomes.counts(calls) for calls in side] for side in (ours, theirs)]
+    our_counts, their_counts = list(map(outcomes.counts, ours)), list(map(outcomes.counts, theirs))
     wins = losses = p = None
     if outcomes.binary:
-        net = _by_group(sides[0][0] - sides[1][0], groups)[:, 0]
+        net = _by_group(our_counts[0] - their_counts[0], groups)[:, 0]
         wins, losses = int((net > 0).sum()), int((net < 0).sum())
         p = sign_test(wins, losses)
     if outcomes.truth is None:  # accuracy is linear, so seeds can be averaged row by row
-        sides = [[np.mean(side, axis=0)] for side in sides]
-    units = _by_group(np.hstack([*sides[0], *sides[1]]), groups)
+        our_counts, their_counts = [np.mean(our_counts, axis=0)], [np.mean(their_counts, axis=0)]
+    units = _by_group(np.hstack([*our_counts, *their_counts]), groups)
     totals = np.vstack([units.sum(axis=0), resampled_totals(units)])
-    metrics = metric_of_totals(totals.reshape(len(totals), len(sides[0]) + len(sides[1]), -1))
-    gaps = metrics[:, : len(sides[0])].mean(axis=1) - metrics[:, len(sides[0]) :].mean(axis=1)
+    metrics = metric_of_totals(totals.reshape(len(totals), len(our_counts) + len(their_counts), -1))
+    gaps = metrics[:, : len(our_counts)].mean(axis=1) - metrics[:, len(our_counts) :].mean(axis=1)
     low, high = np.percentile(gaps[1:], [2.5, 97.5])
     return Difference(float(gaps[0]), float(low), float(high), wins, losses, p)
 

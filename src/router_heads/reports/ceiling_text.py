@@ -24,7 +24,7 @@ def _pair_table(pairs: list[dict[str, Any]]) -> TextTable:
     rows = [
         [pair["small"], pair["large"]]
         + [number(pair[name], ".3f") for name in ("routing_headroom", "routing_oracle", "rescue", "harm")]
-        + [number(pair["oracle_cost"], ".3g"), "yes" * bool(pair["efficient"])]
+        + [number(pair["oracle_cost"], ".3g"), "yes" if pair["efficient"] else ""]
         for rank, pair in enumerate(pairs)
         if rank < MOST_PAIRS or pair["efficient"]
     ]
@@ -49,7 +49,7 @@ def ceiling_parts(report: dict[str, Any]) -> list[TextTable | str]:
         return [name, _FIGURES[name], number(found["point"]), f"{found['ci_lo']:.4f} to {found['ci_hi']:.4f}"]
 
     size = f"{report['n_queries']:,} queries, {len(report['models'])} models, K = {report['k']}"
-    note = "With K = 1 nothing can be held out, and the naive figures stand in." * (report["k"] == 1)
+    note = "With K = 1 nothing can be held out, and the naive figures stand in." if report["k"] == 1 else ""
     parts: list[TextTable | str] = [f"{report['benchmark']}: {size}", *report["input_notes"]]
     parts.append(
         TextTable("Models", ["Model", "Accuracy"], [[m, number(a)] for m, a in report["per_model_accuracy"].items()])

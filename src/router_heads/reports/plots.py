@@ -57,7 +57,8 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         caption += " The ceiling ranks rows by their known outcomes, which no router can."
-        caption += " Of the other baselines, the best on validation are drawn." * bool(len(rest))
+        if len(rest):
+            caption += " Of the other baselines, the best on validation are drawn."
     for model, style in (("small", "--"), ("large", "-.")):
         axes.axhline(about[f"{model}_alone"], color=GREY, linestyle=style, linewidth=0.9, label=f"{model} model alone")
     axes.yaxis.set_major_formatter(PercentFormatter(1))

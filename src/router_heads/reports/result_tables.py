@@ -161,7 +161,9 @@ def category_table(findings: Findings, pair: str) -> TextTable:
         for _, row in frame.head(MOST_CATEGORIES).iterrows()
     ]
     header = ["Category", "Rows", "Calls", "Rescues", "of them called", "Harms", "of them called"]
-    note = "At the operating point, as seed means." + " categories.csv has the rest." * (len(frame) > MOST_CATEGORIES)
+    note = "At the operating point, as seed means."
+    if len(frame) > MOST_CATEGORIES:
+        note += " categories.csv has the rest."
     return TextTable(f"Rescues and harms by category, on {findings.summary['split']}", header, rows, note)
 
 

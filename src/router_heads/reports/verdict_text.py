@@ -70,7 +70,7 @@ def _next_command(results: StudyResults, findings: Findings) -> str:
     """Exports the first pair that is worth routing, or else the first."""
     pairs = findings.summary["pairs"]
     name = next((name for name, pair in pairs.items() if pair.get("route")), next(iter(pairs)))
-    is_met = results.pairs[name].router.results[0].transfer.rule_met  # or else export would refuse that rule
+    is_met = results.pairs[name].router.results[0].thresholds.rule_met  # or else export would refuse that rule
     return export_command(results.study, name if len(pairs) > 1 else None, [] if is_met else ["--best"])
 
 

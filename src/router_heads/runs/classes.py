@@ -129,9 +129,7 @@ class Builder:
 
 def _public_path(kind: Any, path: str) -> str:
     """A class of ours is stored under its public name, which stays wherever the class moves."""
-    return (
-        f"router_heads.{kind.__name__}" if is_ours(kind.__module__) and kind.__name__ in router_heads.__all__ else path
-    )
+    return f"router_heads.{kind.__name__}" if is_ours(kind.__module__) and kind.__name__ in dir(router_heads) else path
 
 
 def _is_default(value: Any, defaults: Mapping[str, Any], name: str) -> bool:

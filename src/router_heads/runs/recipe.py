@@ -19,7 +19,15 @@ def direct_fit(pool: str | Path, without: Iterable[str] = ()) -> Fit:
 
 
 def recommended_fits(pair: str | Path, seeds: Iterable[int] = range(2026, 2031)) -> list[Fit]:
-    """What `sweep=recommended` trains."""
+    """The fits of `sweep=recommended`.
+
+    Args:
+        pair: Its name or folder.
+        seeds: Each of the recipe's objectives is fitted with each.
+
+    Returns:
+        The fits, for `train`.
+    """
     target, trainer = (
         "router_heads.training.objectives.FourDifference",
         TrainerSettings(patience=5, criterion_budget=100),

@@ -169,7 +169,13 @@ class HeadSettings(ClassSection):
 
 @dataclass(frozen=True)
 class OptimizerSettings(ClassSection):
-    """AdamW, or the optimiser that `target` names. `parameters` holds its further arguments."""
+    """The optimiser of a fit.
+
+    Args:
+        lr, weight_decay: Its learning rate and weight decay.
+        target: Another class than AdamW, or its import path.
+        parameters: Its further arguments.
+    """
 
     key = "optimizer"
     _default_target = "torch.optim.AdamW"
@@ -186,7 +192,16 @@ _DISPLAY_KEYS |= {"profiler", "default_root_dir", "detect_anomaly", "devices"}
 
 @dataclass(frozen=True)
 class TrainerSettings(Section):
-    """The loop of a fit. `parameters` holds further arguments of Lightning's Trainer, such as `gradient_clip_val`."""
+    """The loop of a fit.
+
+    Args:
+        batch_size, max_epochs, patience: A fit stops `patience` epochs after its best one.
+        criterion_budget: The best epoch has the highest validation area up to this budget; 25 is Score25.
+        precision: `32`, `64` or `bf16`.
+        accelerator, threads: `auto`, `cpu` or `cuda`; 0 leaves the threads to torch.
+        grouped, group_memory_mb, max_group_size: Whether fits may train together, and how many.
+        parameters: Further arguments of Lightning's Trainer, such as `gradient_clip_val`.
+    """
 
     key = "trainer"
     batch_size: int = _setting(256, least=1)
@@ -262,7 +277,13 @@ class LoggerSettings(Section):
 
 @dataclass(frozen=True)
 class ObjectiveSettings:
-    """`target` is the class or its import path; a built-in objective needs only its name."""
+    """An objective with arguments, or a class of your own.
+
+    Args:
+        name: A built-in objective's, or what the tables call yours.
+        target: The class or its import path. A built-in objective needs none.
+        parameters: Its constructor's arguments.
+    """
 
     name: str
     target: Any = None

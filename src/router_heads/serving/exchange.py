@@ -12,7 +12,7 @@ from router_heads.deploy.plans.router import Step, Walk
 from router_heads.errors import InputError
 from router_heads.serving import notices
 from router_heads.serving.deciding import Decider
-from router_heads.serving.record import ANSWERED, BROKEN, FAILED, REFUSED, UNDECIDED, Record
+from router_heads.serving.record import ANSWERED, BROKEN, FAILED, REFUSED, UNDECIDED, RequestRecord
 from router_heads.serving.refusals import RefusalError
 from router_heads.serving.replies import DONE, Outlet, event, json_response
 from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
@@ -42,11 +42,11 @@ def _nobody_answered(failed: list[Call]) -> RefusalError:
 
 @dataclass(frozen=True)
 class Exchange:
-    record: Record
+    record: RequestRecord
     client: Client
     decider: Decider
     outlet: Outlet
-    settle: Callable[[Record, str], Awaitable[None]]  # logs and counts it, before the reply's last bytes
+    settle: Callable[[RequestRecord, str], Awaitable[None]]  # logs and counts it, before the reply's last bytes
 
     def _new_call(self, upstream: Upstream) -> Call:
         self.record.calls.append(Call(upstream))

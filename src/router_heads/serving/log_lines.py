@@ -3,14 +3,14 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from router_heads.serving.record import Record
+from router_heads.serving.record import RequestRecord
 from router_heads.upstreams.asking import Call
 from router_heads.upstreams.call_fields import call_fields
 
 VERSION = 1
 
 
-def _line(record: Record, fields: dict[str, Any], calls: list[Call], with_text: bool) -> dict[str, Any]:
+def _line(record: RequestRecord, fields: dict[str, Any], calls: list[Call], with_text: bool) -> dict[str, Any]:
     line = {
         "router_log": VERSION,
         "id": record.id,
@@ -25,7 +25,7 @@ def _line(record: Record, fields: dict[str, Any], calls: list[Call], with_text: 
     return line | {"calls": [call_fields(call, record.served.cost_of(call), with_text=with_text) for call in calls]}
 
 
-def decision_line(record: Record, *, with_text: bool) -> dict[str, Any]:
+def decision_line(record: RequestRecord, *, with_text: bool) -> dict[str, Any]:
     fields = {
         "router": record.served.version,
         "decision": record.decision,
@@ -39,5 +39,5 @@ def decision_line(record: Record, *, with_text: bool) -> dict[str, Any]:
     return _line(record, fields, record.calls, with_text)
 
 
-def shadow_line(record: Record, calls: list[Call], *, with_text: bool) -> dict[str, Any]:
+def shadow_line(record: RequestRecord, calls: list[Call], *, with_text: bool) -> dict[str, Any]:
     return _line(record, {"shadow": True}, calls, with_text)

@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from router_heads.protocol.cost import saving
-from router_heads.serving.record import Record
+from router_heads.serving.record import RequestRecord
 from router_heads.serving.reloading import InService
 from router_heads.serving.served import Served
 from router_heads.upstreams.asking import Call
@@ -87,7 +87,7 @@ class Metrics:
         for direction, name in (("input", "prompt_tokens"), ("output", "completion_tokens")):
             self.tokens.labels(model, direction).inc(call.usage.get(name, 0))
 
-    def count(self, record: Record, seconds: float) -> None:
+    def count(self, record: RequestRecord, seconds: float) -> None:
         self.requests.labels(record.decision, record.end).inc()
         self.request_seconds.observe(seconds)
         for call in record.calls:

@@ -20,7 +20,7 @@ def _header_text(name: str) -> str:
 
 
 @dataclass
-class Record:
+class RequestRecord:
     request: ChatRequest
     served: Served
     level: float | None

@@ -20,7 +20,7 @@ from router_heads.serving.exchange import Exchange
 from router_heads.serving.log_file import LogFile
 from router_heads.serving.log_lines import decision_line
 from router_heads.serving.metrics import Metrics
-from router_heads.serving.record import CANCELLED, FAILED, REFUSED, Record
+from router_heads.serving.record import CANCELLED, FAILED, REFUSED, RequestRecord
 from router_heads.serving.refusals import RefusalError
 from router_heads.serving.reloading import InService
 from router_heads.serving.replies import Outlet, json_response
@@ -92,7 +92,7 @@ class Service:
             raise RefusalError(404, "model_not_found", message, "model")
         return found
 
-    async def _settle(self, record: Record, end: str) -> None:
+    async def _settle(self, record: RequestRecord, end: str) -> None:
         if record.end is not None:
             return
         record.end = end
@@ -113,7 +113,7 @@ class Service:
             level = None if upstream else level_asked(request, served)
             served = served_at(served, level)
             is_fair = upstream is None and self._shadow is not None and self._shadow.draw()
-            record = Record(chat, served, level, upstream is not None, is_fair)
+            record = RequestRecord(chat, served, level, upstream is not None, is_fair)
             exchange, end = Exchange(record, self._client, self._decider, Outlet(send), self._settle), FAILED
             try:
                 await _until(request.receive(), exchange.named(upstream) if upstream else exchange.routed())

@@ -9,7 +9,7 @@ from contextlib import suppress
 from router_heads.serving.log_file import LogFile
 from router_heads.serving.log_lines import shadow_line
 from router_heads.serving.metrics import SHADOW, Metrics
-from router_heads.serving.record import CANCELLED, REFUSED, Record
+from router_heads.serving.record import CANCELLED, REFUSED, RequestRecord
 from router_heads.serving.settings import ServeSettings
 from router_heads.upstreams.asking import Call, ask
 from router_heads.upstreams.client import CallFailedError, Client
@@ -38,11 +38,11 @@ class Shadow:
         self._open += 1
         return True
 
-    async def _ask(self, record: Record, call: Call) -> None:
+    async def _ask(self, record: RequestRecord, call: Call) -> None:
         with suppress(CallFailedError):  # the call holds its error
             await ask(self.client, call, record.request.body, record.served.logprob_kinds.get(call.upstream.name))
 
-    async def _complete(self, record: Record) -> None:
+    async def _complete(self, record: RequestRecord) -> None:
         """Also where the client left: those are the slow requests, and a sample without them would be biased."""
         answered = {call.upstream.name for call in record.calls if call.answer is not None}
         calls = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
@@ -56,7 +56,7 @@ class Shadow:
             if calls:
                 await self.log.append(shadow_line(record, calls, with_text=self.settings.log_text))
 
-    def follow(self, record: Record) -> None:
+    def follow(self, record: RequestRecord) -> None:
         if record.end == REFUSED:
             self._open -= 1
             return

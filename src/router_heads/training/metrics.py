@@ -43,21 +43,36 @@ class _Routed(_Gathering):
 
 
 class RoutedAccuracy(_Routed):
-    """The mean correctness of the answer that is used."""
+    """The mean correctness of the answer that is used.
+
+    `update` takes each row's call, and the correctness of `small` and `large`. `options` are those of any
+    torchmetrics metric.
+    """
 
     def update(self, calls: Tensor, small: Tensor, large: Tensor) -> None:
         self._gather(calls, small, large)
 
 
 class EventMacroF1(_Routed):
-    """`small` and `large` are predictions `(rows, events)`: 1, 0, or -1 for none."""
+    """The macro-F1 over events of the predictions that are used.
+
+    `update` takes each row's call, and `small`, `large` and `truth` as `(rows, events)` of 1, 0, or -1 for none.
+    `options` are those of any torchmetrics metric.
+    """
 
     def update(self, calls: Tensor, small: Tensor, large: Tensor, truth: Tensor) -> None:
         self._gather(calls, small, large, truth)
 
 
 class Score25(_Gathering):
-    """The mean metric over exact budgets of 0, 5, ..., `up_to` percent: accuracy or, given `truth`, event macro-F1."""
+    """The mean metric over exact budgets of 0, 5, ... percent of calls: accuracy or, given `truth`, event macro-F1.
+
+    `update` takes each row's score, then `small`, `large` and, for events, `truth`.
+
+    Args:
+        up_to: The highest budget, a multiple of 5.
+        options: Those of any torchmetrics metric.
+    """
 
     def __init__(self, up_to: int = 25, **options: Any) -> None:
         super().__init__(**options)

@@ -21,7 +21,7 @@ def _not_negative(name: str, value: float) -> float:
 
 
 class ThreeState(FourStateCE):
-    """Unchanged, rescue and harm."""
+    """Cross-entropy over unchanged, rescue and harm; the score is p(rescue) - p(harm)."""
 
     outputs = 3
 

@@ -57,12 +57,14 @@ async def _self_check(client: Client, call: Call, messages: list[Any]) -> float 
     except CallFailedError:
         return None
     call.usage = completions.total_usage([call.usage, completion.get("usage")])
-    for first in completions.tokens_of(completion)[:1]:
-        tokens = [first, *completions.alternatives_to(first)]
-        right = [token["logprob"] for token in tokens if str(token.get("token")).strip() == check.token.strip()]
-        if right or len(tokens) > 1:
-            return float(max(right, default=min(token["logprob"] for token in tokens)))
-    return None
+    said = completions.tokens_of(completion)
+    if not said:
+        return None
+    tokens = [said[0], *completions.alternatives_to(said[0])]
+    right = [token["logprob"] for token in tokens if str(token.get("token")).strip() == check.token.strip()]
+    if right:
+        return float(max(right))
+    return float(min(token["logprob"] for token in tokens)) if len(tokens) > 1 else None
 
 
 async def ask(client: Client, call: Call, request: Mapping[str, Any], logprob_kind: str | None = None) -> None:

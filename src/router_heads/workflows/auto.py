@@ -42,9 +42,10 @@ def _train_direct_router(study: Study, pool: Pool, settings: SearchSettings, *, 
     from router_heads.workflows.training import train
 
     fit = direct_fit(pool.location, [name for name in settings.without if name in (*STORED, *DERIVED)])
-    place = {"study": study.name, "output_dir": study.folder.parent}
-    for failure in train([fit], **place, logger=LoggerSettings("none"), progress=progress).failures[:1]:  # type: ignore[arg-type]
-        log.warning("Going on without the direct router's heads: %s", failure.message)
+    quiet = LoggerSettings("none")
+    failures = train([fit], study=study.name, output_dir=study.folder.parent, logger=quiet, progress=progress).failures
+    if failures:
+        log.warning("Going on without the direct router's heads: %s", failures[0].message)
 
 
 def auto(

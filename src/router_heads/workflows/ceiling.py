@@ -58,7 +58,21 @@ def ceiling(
     seed: int = 0,
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """The oracle ceiling of a matrix file, a pair, a pool, or one or more tables or DataFrames."""
+    """Tell whether any router could beat the best single model.
+
+    Args:
+        outcomes: A matrix file, a pair, a pool, or one or more tables or DataFrames.
+        router: A router's outcome for each query, or a JSON file of those, to be set beside the ceiling.
+        deterministic: A model always gives the same answer, so one sample of each is enough.
+        models: Only these, in this order.
+        costs: By model, the cost of an input.
+        drop_bad_rows: Leave out a table's incomplete queries.
+        seed: Of the resampling.
+        encoding: Of a text file.
+
+    Returns:
+        The `verdict`, each estimate with its interval, and `pairs`; docs/ceiling.md has the keys.
+    """
     matrix = _read(outcomes if isinstance(outcomes, list | tuple) else [outcomes], models, drop_bad_rows, encoding)
     for name, cost in (costs or {}).items():
         if name not in matrix.models:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.collecting.answers import AnswerLog, carried_name
-from router_heads.collecting.calling import Caller, Job
+from router_heads.collecting.calling import Caller, CallJob
 from router_heads.collecting.drawing import drawing_order, drawn, fair_sample
 from router_heads.collecting.estimate import estimates
 from router_heads.collecting.models import require_callable, require_named
@@ -141,7 +141,7 @@ class _Collection:
             self.order, {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
         )
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[CallJob]:
         """Prompt by prompt, so that whenever it stops, the models have answered the same ones."""
         jobs = []
         for name in self.order:
@@ -150,7 +150,7 @@ class _Collection:
                 keys = [(name, model, sample) for sample in range(self.settings.samples) if name in self.wanted[model]]
                 for key in (key for key in keys if not self.answers.has_answer(key)):
                     keep = partial(self.answers.add, key, name in self.fair)
-                    jobs.append(Job(upstream, request, keep, upstream.logprob_kind))
+                    jobs.append(CallJob(upstream, request, keep, upstream.logprob_kind))
         return jobs
 
     def estimate(self) -> dict[str, Any]:

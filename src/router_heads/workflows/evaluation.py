@@ -10,7 +10,7 @@ from router_heads.evaluation.findings import collect
 from router_heads.evaluation.inventory import Scope
 from router_heads.evaluation.pricing import CostSettings
 from router_heads.evaluation.saving import require_volume
-from router_heads.evaluation.study_results import Plan, on_validation
+from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.reports import text_table
 from router_heads.reports.files import write_results
@@ -40,12 +40,23 @@ def evaluate(
     logger: LoggerSettings | None = None,
     show: bool = False,
 ) -> dict[str, Any]:
-    """Select on validation and write that down; then, unless `split` is validation, open test.
-
-    Writes the study's `results/` and returns what `summary.json` holds. With `volume`, the inputs a month, each
-    pair's saving is also given by the month.
+    """Select on validation and write that down, then open test and write the study's `results/`.
 
     Where `pairs` names a pool, or the study holds nothing else, it tests that pool's plans.
+
+    Args:
+        study, output_dir: Where the study is.
+        split: `validation` leaves test sealed.
+        pairs, objectives, seeds: Only these; by default all.
+        rule: How the operating point is chosen.
+        cost_unit, costs: Which of a pair's units to use, and costs by part that replace the stored ones.
+        volume: Inputs a month, for the monthly saving.
+        baselines: The names of those to compare with.
+        logger: Where the tables go.
+        show: Print the verdict and the tables.
+
+    Returns:
+        What `summary.json` holds.
     """
     if split not in ("validation", "test"):
         raise unknown("split", split, ("validation", "test"))
@@ -62,7 +73,7 @@ def evaluate(
         return evaluate_plans(store, pool, split, volume, show=show)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
-    results = on_validation(store, Plan(scope, rule, cost, baselines))
+    results = on_validation(store, EvaluationSettings(scope, rule, cost, baselines))
     results.write_selection()
     if split == "test":
         results.open_test()

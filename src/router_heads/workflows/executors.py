@@ -17,9 +17,17 @@ KINDS = ("local", "joblib", "slurm", "submitit_local")
 
 @dataclass(frozen=True)
 class Executor:
+    """Where a sweep's fits run.
+
+    Args:
+        kind: `local`, `joblib`, `slurm`, `submitit_local`.
+        workers: How many run at once.
+        parameters: For submitit's `update_parameters`, such as `slurm_partition`.
+    """
+
     kind: str = "local"
     workers: int = 1
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # for submitit's `update_parameters`
+    parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:

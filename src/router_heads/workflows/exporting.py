@@ -50,13 +50,23 @@ def export_router(
     int8: bool = False,
     within: float | None = None,
 ) -> dict[str, Any]:
-    """Write the router that the last report described, a named run, the seeds' average or a baseline.
+    """Write the router that the last report described, or a pool's chosen plans.
 
-    Returns its card. `baseline` is "ridge" or "category", fitted on the training rows as evaluation fits it.
-    The router holds its encoder as ONNX unless `with_encoder` is false, and with `int8` in a quarter of the size.
     The card has test figures only if the study has already opened this test split; that opening is logged too.
 
-    For a pool it writes the plans that were chosen. `within` puts another of their tolerances in force.
+    Args:
+        out: The router's folder.
+        study, output_dir: Where the study is.
+        pair: A pair or pool, if the study has several.
+        run, average, baseline: In its place a run by its id, the seeds' average, or "ridge" or "category".
+        rule: How its threshold is chosen.
+        guarantee, calibration: A claim that it must meet, and a file of fresh rows in place of the calibration split.
+        encoder, image_encoder: Where the pair's encoders are, if they have moved or are your own.
+        with_encoder, int8: Whether it holds its encoder as ONNX, and whether in a quarter of the size.
+        within: For a pool, another of the chosen tolerances to put in force.
+
+    Returns:
+        The router's card.
     """
     if (run and average) or (rule and guarantee) or (calibration and not guarantee):
         raise InputError(
@@ -93,7 +103,7 @@ def export_router(
     if guarantee:
         saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})
         in_force = replace(in_force, rule=replace(in_force.rule, guarantee=guarantee))
-    elif not export.result.transfer.rule_met:
+    elif not export.result.thresholds.rule_met:
         raise InputError(f"No policy is {chosen.result.rule} on validation. `evaluate` shows what the budgets reach.")
     export.check_on(found.validation)
     if saw_test:

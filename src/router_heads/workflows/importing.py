@@ -120,7 +120,15 @@ def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSett
 
 
 def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
-    """Write both pairs of each specialist in the paper's release."""
+    """Write both pairs of each specialist in the paper's release.
+
+    Args:
+        release: Its folder.
+        force: Replace pairs that hold other data.
+
+    Returns:
+        In `pairs`, what `inspect_pair` returns for each.
+    """
     pairs = (
         write_pair(IMPORTED / name, about, splits, replace=force) for name, about, splits in paper_pairs(Path(release))
     )

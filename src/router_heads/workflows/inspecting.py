@@ -71,7 +71,12 @@ def summary_of(found: Pair | Pool) -> dict[str, Any]:
 def inspect_pair(pair: str | Path) -> dict[str, Any]:
     """Check every file of a pair or pool, and tell what it holds.
 
-    `rows`, `states` and a pool's `results` count all splits; every other figure is of train and validation.
+    Args:
+        pair: Its name or folder.
+
+    Returns:
+        Its models, splits, branches and warnings. `rows`, `states` and a pool's `results` count all splits; every
+        other figure is of train and validation.
     """
     found = find_stored(pair)
     splits = found.sealed_splits()

@@ -27,7 +27,16 @@ def _sample(pair: Pair, modality: str) -> Any:
 
 
 def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int = 32) -> dict[str, Any]:
-    """GFLOPs and batch-one milliseconds of the head and of the encoders, for a text of the pair's median length."""
+    """Measure a decision, for a text of the pair's median length.
+
+    Args:
+        pair: Its name or folder.
+        head: The head to measure; by default the paper's.
+        repeats: Of each timing.
+
+    Returns:
+        The GFLOPs and the milliseconds for one input, of the head and of the encoders.
+    """
     found, loader = find_pair(pair), EncoderLoader()
     settings = HeadSettings.of(head or HeadSettings())
     widths = head_inputs(found, settings)

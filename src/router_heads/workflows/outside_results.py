@@ -12,8 +12,8 @@ from router_heads.importing.tables.reading import read_table
 from router_heads.importing.tables.table import Table
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import Outcomes
-from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, Standing, select
-from router_heads.protocol.transfer import Transfer
+from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, PairFigures, select
+from router_heads.protocol.thresholds import Thresholds
 from router_heads.storage.documents import plain
 
 Source: TypeAlias = str | Path | pd.DataFrame
@@ -27,16 +27,24 @@ def _scores(source: Source) -> tuple[np.ndarray, Outcomes]:
 
 
 def score(validation: Source, test: Source | None = None, *, rule: OperatingRule | None = None) -> dict[str, Any]:
-    """Fit thresholds on one table of `score`, `small_correct` and `large_correct`, and carry them to another."""
-    transfer = Transfer.fit(*_scores(validation), rule or OperatingRule())
+    """Fit thresholds on your own scores, and carry them to test.
+
+    Args:
+        validation, test: Files or DataFrames with `score`, `small_correct` and `large_correct`.
+        rule: How the operating point is chosen.
+
+    Returns:
+        The figures of a row of `runs.csv`, each model's alone, and `notes`.
+    """
+    thresholds = Thresholds.fit(*_scores(validation), rule or OperatingRule())
     if test is not None:
-        transfer = transfer.to_test(*_scores(test))
+        thresholds = thresholds.to_test(*_scores(test))
     alone = {
         f"{model}_{split}_metric": curve.metric[end] if curve else None
-        for split, curve in (("validation", transfer.validation), ("test", transfer.test))
+        for split, curve in (("validation", thresholds.validation), ("test", thresholds.test))
         for model, end in (("small", 0), ("large", 100))
     }
-    return dict(plain(transfer.figures() | alone | {"notes": transfer.notes()}))
+    return dict(plain(thresholds.figures() | alone | {"notes": thresholds.notes()}))
 
 
 def _shares(table: Table, name: str, *, required: bool = False) -> np.ndarray:
@@ -74,7 +82,15 @@ def _cells(table: Table) -> tuple[list[Cell], dict[str, str]]:
 
 
 def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
-    """Aggregate a table of fits, select an objective and, given each pair's baselines, count its wins."""
+    """Aggregate a table of fits, and select an objective.
+
+    Args:
+        runs: A file or DataFrame with `task`, `pair`, `objective`, `seed` and `validation_score25`.
+        baselines: Each pair's, as in `results/pairs.csv`, to count the selected objective's wins.
+
+    Returns:
+        The `selected` objective, each objective's figures, and the `counts` of wins.
+    """
     table = read_table(runs, ("task", "pair", "objective", "seed", "validation_score25"))
     cells, tasks = _cells(table)
     _row_of_each(table, cells)
@@ -82,7 +98,7 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
         name: dict(zip(cells, _shares(table, name, required=name == FIGURES[0]), strict=True)) for name in FIGURES
     }
     selection = select(figures["validation_score25"], tasks)
-    standings: dict[str, Standing] = {}
+    by_pair: dict[str, PairFigures] = {}
     if baselines is not None:
         other = read_table(baselines, ("pair", *_BASELINES))
         rows = _row_of_each(other, list(other.labels("pair", Table.names)))
@@ -94,5 +110,5 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
             means = [np.mean([figures[name][cell] for cell in fits]) for name in ("test_metric", "test_call")]
             if np.isnan(means).any():
                 raise InputError(f"{table.source}: the counts need test_metric and test_call of {listing(fits)}.")
-            standings[pair] = Standing(*means, *values[rows[pair]])
-    return dict(plain(summarise(selection, figures, standings)))
+            by_pair[pair] = PairFigures(*means, *values[rows[pair]])
+    return dict(plain(summarise(selection, figures, by_pair)))

@@ -154,7 +154,19 @@ def train(
     executor: Executor | None = None,
     progress: bool = True,
 ) -> SweepResult:
-    """Fit whatever the study does not hold yet. A fit that fails is listed in the result, and the others go on."""
+    """Fit whatever the study does not hold yet. A fit that fails is listed in the result, and the others go on.
+
+    Args:
+        fits: The heads to train.
+        study, output_dir: Where the runs go.
+        force: Fit finished runs again.
+        logger: Where curves go.
+        executor: Where the fits run.
+        progress: Show it on standard error.
+
+    Returns:
+        The `fitted` and `skipped` runs' folders, the `failures`, and in `scores` each fit's validation Score25.
+    """
     store, logger = Study(study, output_dir), LoggerSettings.of(logger or LoggerSettings())
     with importing_from_working_directory():
         for component in logger.others:

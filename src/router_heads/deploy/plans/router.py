@@ -63,7 +63,7 @@ def card_of(document: PlansDocument) -> dict[str, Any]:
 
 
 class PlanRouter:
-    """It decides each input alone. `Router.load` gives one for a folder that holds plans."""
+    """An exported plan over several models. `Router.load` gives one for a folder that holds plans."""
 
     def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
         self.document = replace(document, drift=None)
@@ -75,6 +75,7 @@ class PlanRouter:
     def load(
         cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1
     ) -> "PlanRouter":
+        """As `Router.load`, for a folder that holds plans."""
         document, graph = read_plans(Path(folder))
         held = read_encoders(Path(folder), document.held_encoders, threads)
         encoders = RecordedEncoders(document.reads, held, encoder, image_encoder)
@@ -87,6 +88,7 @@ class PlanRouter:
 
     @property
     def guarantee(self) -> str | None:
+        """The claim in words, or None if it was exported without one."""
         return self.document.guarantee.statement if self.document.guarantee else None
 
     @property
@@ -101,12 +103,12 @@ class PlanRouter:
         return type(self), (self._with_drift(), self._inputs.graph, self._inputs.encoders)
 
     def save(self, folder: str | Path) -> None:
-        """Write the router with what `drift` has seen, so that a loaded one goes on from there."""
+        """Write the router to `folder` with what `drift` has seen, so that a loaded one goes on from there."""
         graph, held = self._inputs.graph, self._inputs.encoders.held
         write_plans(Path(folder), self._with_drift(), graph.content if graph else None, held.values())
 
     def with_tolerance(self, within: float) -> "PlanRouter":
-        """The plan of another exported tolerance, in points. It has no guarantee."""
+        """The plan of another exported tolerance, `within` so many points. It has no guarantee."""
         return PlanRouter(self.document.at(within), self._inputs.graph, self._inputs.encoders)
 
     def drift(self) -> Drift:
@@ -133,6 +135,9 @@ class PlanRouter:
             answers: By model, those so far: each a text, or a dict of `answer`, `logprob` and `finish_reason`. In a
                 batch each of those is a list, and all inputs have been put to the same models.
             inputs: `text`, `image` and `category`, as for `Router.decide`.
+
+        Returns:
+            A `model`, whether to `call` it or let its answer stand, and whether that answer is `final`.
         """
         answers, read = answers or {}, self._plan.answers_read
         if not isinstance(answers, Mapping):
@@ -161,7 +166,15 @@ class PlanRouter:
             known = known.with_answers(step.model, self._inputs.answer(step.model, answer, 1, single=True))
 
     def run(self, ask: Callable[[str], Any], features: Features = None, **inputs: Any) -> Reply:
-        """Take one input through the plan. `ask(model)` calls a model, and returns its answer as `decide` takes it."""
+        """Take one input through the plan.
+
+        Args:
+            ask: `ask(model)` calls a model, and returns its answer as `decide` takes it.
+            features, inputs: As for `decide`.
+
+        Returns:
+            The `value` that `ask` gave for the `model` whose answer is used, and all that were `called`.
+        """
         walk, values = self.walk(features, inputs), dict[str, Any]()
         step = next(walk)
         while True:

@@ -26,7 +26,8 @@ class Boilerplate:
 
     @classmethod
     def find(cls, texts: Collection[str]) -> "Boilerplate":
-        prefix = _shared_start(distinct := set(texts))
+        distinct = set(texts)
+        prefix = _shared_start(distinct)
         return cls(prefix, _shared_start({text.removeprefix(prefix)[::-1] for text in distinct})[::-1])
 
     def strip(self, text: str) -> str:

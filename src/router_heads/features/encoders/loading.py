@@ -37,8 +37,9 @@ class EncoderLoader:
 
     def modalities(self, choice: EncoderChoice) -> set[str] | None:
         """None for a function, which does not tell."""
-        if callable(choice) or names_function(choice := str(choice)):
+        if callable(choice) or names_function(str(choice)):
             return None
+        choice = str(choice)
         if is_distilled(choice):
             return {DistilledEncoder(Path(choice)).form.modality}
         if choice == "hashing" or has_own_pooling(start_transformers(choice)):

@@ -52,7 +52,8 @@ def read_json_matrix(path: Path) -> Matrix | None:
     if '"tasks"' not in (text := read_text(path, MAX_MATRIX_BYTES)) or path.suffix.lower() in (".jsonl", ".ndjson"):
         return None
     document = parse_json(text, str(path))
-    if not isinstance(tasks := document.get("tasks"), list) or not tasks:
+    tasks = document.get("tasks")
+    if not isinstance(tasks, list) or not tasks:
         raise InputError(f'{path}: "tasks" must be a list with a query or more.')
     queries: dict[str, dict[str, Any]] = {}
     for number, task in enumerate(tasks, 1):
@@ -68,12 +69,17 @@ def read_json_matrix(path: Path) -> Matrix | None:
             where, own = f"{path}, query {name!r}, model {model!r}", samples.get(model)
             if not isinstance(own, list) or not own:
                 raise InputError(f"{where}: there is no list of samples.")
-            if str(len(own)) != cell_text(k := len(own) if k is None else k):
+            if k is None:
+                k = len(own)
+            if str(len(own)) != cell_text(k):
                 raise InputError(f"{where}: {len(own)} samples, where K is {k}.")
             values += [_outcome(value, where) for value in own]
     outcomes = np.array(values).reshape(len(queries), len(models), -1)
-    notes = ["The outcomes are simulated."] * (document.get("simulated") is True)
-    notes += ["The file says that its run was aborted."] * (document.get("aborted") is True)
+    notes = []
+    if document.get("simulated") is True:
+        notes.append("The outcomes are simulated.")
+    if document.get("aborted") is True:
+        notes.append("The file says that its run was aborted.")
     return Matrix(
         list(queries), models, outcomes, str(document.get("benchmark", path.stem)), document.get("level"), notes=notes
     )

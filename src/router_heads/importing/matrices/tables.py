@@ -102,7 +102,9 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, e
     entries, costs = _collect(fair, wanted, drop, notes)
     source, models, total = logs[0].table.source, list(entries["model"].unique()), entries["query"].nunique()
     entries = entries.dropna(subset="value")
-    for query, model in entries[entries.duplicated(["query", "model", "sample"])][["query", "model"]].to_numpy()[:1]:
+    repeated = entries[entries.duplicated(["query", "model", "sample"])]
+    if len(repeated):
+        query, model = repeated.iloc[0][["query", "model"]]
         raise InputError(
             f"{source}: the query {query!r} repeats a sample of {model!r}. Number samples in a column `sample`."
         )
@@ -111,7 +113,9 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, e
         raise InputError(f"{source} has no usable outcome.")
     k = int(np.bincount(counts.to_numpy().ravel())[1:].argmax()) + 1
     ragged = counts.to_numpy() != k
-    for row, column in np.argwhere(ragged)[: 0 if drop and not ragged.any(axis=1).all() else 1]:
+    can_drop = drop and not ragged.any(axis=1).all()
+    if ragged.any() and not can_drop:
+        row, column = np.argwhere(ragged)[0]
         raise InputError(
             f"{source}: the query {counts.index[row]!r} has {counts.iat[row, column]} samples of {models[column]!r}, "
             f"where K is {k}. --drop-bad-rows leaves such queries out."
@@ -124,7 +128,9 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, e
         ids.get_indexer(entries["query"]),
     )
     outcomes = entries["value"].to_numpy()[np.lexsort(keys)].reshape(len(ids), len(models), k)
-    if k > 1 and (graded := ~np.isin(outcomes, (0, 1)).all(axis=(1, 2))).any():
+    graded = ~np.isin(outcomes, (0, 1)).all(axis=(1, 2))
+    if k > 1 and graded.any():
         raise InputError(f"{source}: the query {ids[graded.argmax()]!r} has samples other than 0 and 1.")
-    notes += [f"{total - len(ids)} incomplete queries were left out."] * (total > len(ids))
+    if total > len(ids):
+        notes.append(f"{total - len(ids)} incomplete queries were left out.")
     return Matrix(list(ids), models, outcomes, logs[0].path.stem, costs=costs, notes=notes)

@@ -12,7 +12,7 @@ from router_heads.pairs.manifest import Description, PoolModel
 from router_heads.pairs.writing import SplitData
 
 
-class Results(ABC):
+class ResultReader(ABC):
     """Call `drop_unusable`, then `read` once the rows are final, then the rest."""
 
     outcomes: np.ndarray  # (inputs, columns)

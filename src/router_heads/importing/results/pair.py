@@ -8,7 +8,7 @@ import numpy as np
 from router_heads.errors import InputError, listing
 from router_heads.importing.logs.usual import LABELS, OUTCOMES
 from router_heads.importing.long.table import LongTable
-from router_heads.importing.results.base import Results
+from router_heads.importing.results.base import ResultReader
 from router_heads.importing.results.checks import escalation_warning, pair_warnings, totals_warnings
 from router_heads.importing.results.costs import components, cost_unit, read_costs
 from router_heads.importing.results.details import detail_column
@@ -23,7 +23,7 @@ from router_heads.protocol.outcomes import MISSING, Outcomes
 ROLES = ("small", "large")
 
 
-class PairResults(Results):
+class PairReader(ResultReader):
     def __init__(self, long: LongTable, settings: ImportSettings) -> None:
         super().__init__(long, settings)
         self.small, self.large = long.models

@@ -8,7 +8,7 @@ import numpy as np
 from router_heads.errors import InputError, listing
 from router_heads.importing.long.fair_marks import fair_inputs
 from router_heads.importing.long.models import ModelLog
-from router_heads.importing.results.base import Results
+from router_heads.importing.results.base import ResultReader
 from router_heads.importing.results.checks import feature_warnings, totals_warnings
 from router_heads.importing.results.costs import components, cost_unit, read_costs
 from router_heads.importing.results.details import detail_column, read_logprobs, read_tokens, stated_logprob_kind
@@ -19,7 +19,7 @@ from router_heads.pairs.manifest import FAIR, Description, PoolModel
 from router_heads.pairs.writing import SplitData
 
 
-class PoolResults(Results):
+class PoolReader(ResultReader):
     def _outcomes(self, model: ModelLog, table: Table) -> np.ndarray:
         if not self.labels:
             return table.outcomes(model.outcomes[0], self.settings.scale)

@@ -16,7 +16,8 @@ def _day_first(table: Table, column: str, texts: np.ndarray) -> bool:
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in parts.values())
     month_first = any(int(match[3]) > 12 for match in parts.values())
     if day_first == month_first:
-        for row in (row for row, match in parts.items() if int(match[1]) != int(match[3])):
+        row = next((row for row, match in parts.items() if int(match[1]) != int(match[3])), None)
+        if row is not None:
             raise InputError(
                 f"{table.place(row, column)}: in {texts[row]!r} the day could come first or the month. Write dates "
                 "as 2026-01-31."

@@ -50,11 +50,13 @@ def _deal(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     behind, dealt = [0.0] * len(shares), []
     for size in sizes.tolist():
         behind = [gap + share * size for gap, share in zip(behind, shares, strict=True)]
-        dealt.append(choice := behind.index(max(behind)))
+        choice = behind.index(max(behind))
+        dealt.append(choice)
         behind[choice] -= size
     dealt_to = np.array(dealt, dtype=int)
     for empty in set(range(len(shares))) - set(dealt):  # with few large units, take one from a split that has more
-        if len(spare := np.flatnonzero(np.bincount(dealt_to, minlength=1)[dealt_to] > 1)):
+        spare = np.flatnonzero(np.bincount(dealt_to, minlength=1)[dealt_to] > 1)
+        if len(spare):
             dealt_to[spare[-1]] = empty
     return dealt_to
 

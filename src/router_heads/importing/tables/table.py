@@ -176,7 +176,8 @@ class Table:
 
     def names(self, name: str) -> np.ndarray:
         """Texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
-        counts, usual = Counter(texts := self.texts(name)), dict[str, str]()
+        texts = self.texts(name)
+        counts, usual = Counter(texts), dict[str, str]()
         spelt = {
             text: usual.setdefault(spelling_key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))
         }
@@ -246,7 +247,8 @@ class Table:
         return np.where((values >= 0) & (values <= 1), values, np.nan)
 
     def strict_outcomes(self, name: str) -> np.ndarray:
-        self.refuse(np.isnan(values := self.outcomes(name)), name, NOT_AN_OUTCOME)
+        values = self.outcomes(name)
+        self.refuse(np.isnan(values), name, NOT_AN_OUTCOME)
         return values
 
     def labels(self, name: str, read: Callable[["Table", str], np.ndarray] = texts) -> np.ndarray:

@@ -66,7 +66,9 @@ class TextFile:
                     has_utf8 = True
                 elif has_utf8:
                     raise self._broken(number)
-                elif len(sample := sample + line) > _SAMPLE_BYTES:
+                else:
+                    sample += line
+                if len(sample) > _SAMPLE_BYTES:
                     break
         return bytes(sample)
 

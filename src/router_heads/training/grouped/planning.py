@@ -43,12 +43,12 @@ def group_jobs(jobs: Iterable[Job], at_least: int = 1) -> list[list[Job]]:
 
     The sizes come from the settings and never from free memory, so the same command makes the same groups.
     """
-    families = _by(_group_key, jobs)
+    compatible = _by(_group_key, jobs)
     groups = []
-    for family in families:
-        trajectories = _by(trajectory, sorted(family, key=lambda job: job.fit.seed))
+    for alike in compatible:
+        trajectories = _by(trajectory, sorted(alike, key=lambda job: job.fit.seed))
         count = len(trajectories)
-        parts = max(-(-count // min(map(_trajectories_that_fit, family))), min(count, -(-at_least // len(families))))
+        parts = max(-(-count // min(map(_trajectories_that_fit, alike))), min(count, -(-at_least // len(compatible))))
         for part in range(parts):
             share = trajectories[count * part // parts : count * (part + 1) // parts]
             groups.append([job for jobs_of_one in share for job in jobs_of_one])

@@ -31,7 +31,13 @@ class Branches(nn.ModuleDict):
 
 
 class PaperHead(nn.Module):
-    """The published head: the branches, then Linear, GELU and Linear."""
+    """The published head: the branches, then Linear, GELU and Linear.
+
+    Args:
+        inputs: Each branch's width, by its name.
+        outputs: The number of logits.
+        branch_width, hidden_width: Of each branch's first layer, and of the hidden one.
+    """
 
     def __init__(
         self, inputs: Mapping[str, int], outputs: int, branch_width: int = 128, hidden_width: int = 128
@@ -46,7 +52,12 @@ class PaperHead(nn.Module):
 
 
 class LinearHead(nn.Module):
-    """One Linear over all branches."""
+    """One Linear over all branches.
+
+    Args:
+        inputs: Each branch's width, by its name.
+        outputs: The number of logits.
+    """
 
     def __init__(self, inputs: Mapping[str, int], outputs: int) -> None:
         super().__init__()
@@ -58,7 +69,15 @@ class LinearHead(nn.Module):
 
 
 class DeepHead(nn.Module):
-    """The branches, then `depth` hidden layers, with dropout before each Linear."""
+    """The branches, then several hidden layers, with dropout before each Linear.
+
+    Args:
+        inputs: Each branch's width, by its name.
+        outputs: The number of logits.
+        branch_width, hidden_width: Of each branch's first layer, and of the hidden ones.
+        depth: The number of hidden layers.
+        dropout: The share of values that training drops.
+    """
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.evaluation.pair_results import Family, PairResults
+from router_heads.evaluation.pair_results import PairResults, RouterSeeds
 from router_heads.evaluation.saving import Saving
 from router_heads.protocol.cost import break_even_large_cost, saving
 from router_heads.protocol.uncertainty import Difference, apgr, cpt, paired_difference
@@ -24,7 +24,7 @@ def _points(gap: Difference, other: str) -> str:
 
 
 @dataclass
-class Answer:
+class PairVerdict:
     part: PairResults
     volume: float | None = None  # inputs a month
 
@@ -52,25 +52,25 @@ class Answer:
 
     @cached_property
     def over_confidence(self) -> Difference | None:
-        confidence = self.part.families.get("confidence")
+        confidence = self.part.routers.get("confidence")
         return self._against(confidence.test_calls()) if confidence else None
 
     @cached_property
     def large_over_small(self) -> Difference:
         return paired_difference(self.part.split.outcomes, self._alone("large"), self._alone("small"), self.groups)
 
-    def recovery(self, family: Family) -> dict[str, float]:
+    def recovery(self, router: RouterSeeds) -> dict[str, float]:
         """APGR and CPT of the deployable policies, as seed means. NaN unless the large model is clearly better."""
         if not self.large_over_small.is_gain:
             return dict.fromkeys(("apgr", "cpt50", "cpt80"), np.nan)
-        curves = zip(family.curves("test", "call"), family.curves("test", "metric"), strict=True)
+        curves = zip(router.curves("test", "call"), router.curves("test", "metric"), strict=True)
         means = np.mean([(apgr(*curve), cpt(*curve, 0.5), cpt(*curve, 0.8)) for curve in curves], axis=0)
         return dict(zip(("apgr", "cpt50", "cpt80"), means, strict=True))
 
     @cached_property
     def cost(self) -> dict[str, Any]:
         """At the operating point. The large model alone pays for no small model and no router."""
-        router, confidence = self.part.router, self.part.families.get("confidence")
+        router, confidence = self.part.router, self.part.routers.get("confidence")
         costs = router.results[0].costs
         if costs is None or self.part.pair.unfairness:
             return {}
@@ -139,7 +139,7 @@ class Answer:
                 f"{most:.0%} recover four fifths. A random choice needs 50% and 80%."
             )
         if versus := self.over_confidence:
-            calls = part.families["confidence"].mean("test_call")
+            calls = part.routers["confidence"].mean("test_call")
             verdict = "better" if versus.is_gain else "worse" if versus.is_loss else "not shown to be better"
             reasons.append(f"The router is {_points(versus, 'confidence')}, which calls {calls:.0%}: {verdict}.")
         if self.cost.get("saving_over_large", 0) < 0:

@@ -16,7 +16,7 @@ UNDERFILLED = 0.5
 
 
 @dataclass(frozen=True)
-class Transfer:
+class Thresholds:
     policies: list[Policy]
     budget: int
     rule_met: bool
@@ -34,7 +34,7 @@ class Transfer:
         rule: OperatingRule = OperatingRule(),  # noqa: B008
         costs: Costs | None = None,
         row_costs: np.ndarray | None = None,
-    ) -> "Transfer":
+    ) -> "Thresholds":
         policies = fit_policies(checked_scores(scores, len(outcomes)))
         curve = policy_curve(scores, outcomes, policies, row_costs)
         budget, met = rule.choose(curve, costs.per_input(curve.call, curve.spend) if costs else None)
@@ -44,7 +44,7 @@ class Transfer:
     def policy(self) -> Policy:
         return self.policies[self.budget]
 
-    def to_test(self, scores: ArrayLike, outcomes: Outcomes, row_costs: np.ndarray | None = None) -> "Transfer":
+    def to_test(self, scores: ArrayLike, outcomes: Outcomes, row_costs: np.ndarray | None = None) -> "Thresholds":
         values = checked_scores(scores, len(outcomes))
         curve = policy_curve(values, outcomes, self.policies, row_costs)
         return replace(
