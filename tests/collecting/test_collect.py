@@ -1,6 +1,7 @@
 """`collect` against stand-in upstreams."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -92,9 +93,16 @@ def test_a_limit_holds_when_prompts_are_added(collect):
     Path("p.txt").write_text("".join(f"Prompt {row}\n" for row in range(20)))
     collect("--limit", "big=10", prompts="p.txt").ok()
     Path("p.txt").write_text("".join(f"Prompt {row}\n" for row in range(60)))
-    assert collect("--limit", "big=10", prompts="p.txt").json["calls"] == 40
+    result = collect("--limit", "big=10", prompts="p.txt").json
+    assert result["calls"] == 40
+    assert "brings them all back" in result["warnings"][0]
     assert len(_fair()) < 10  # the earlier ten are no fair sample of the sixty
     assert collect("--limit", "big=60", prompts="p.txt").json["fair_sample"] == 60
+
+
+def test_a_limit_that_is_left_out_holds_until_it_is_lifted(collect):
+    collect("--limit", "big=10").ok()
+    assert [collect(*flags).json["calls"] for flags in ([], ["--limit", "big=all"], [])] == [0, 30, 0]
 
 
 def test_each_prompt_is_as_likely_to_be_drawn():
@@ -123,6 +131,69 @@ def test_a_call_that_timed_out_counts_towards_the_cap(collect, upstream):
     for _ in range(2):
         assert collect(*flags, models=["big"]).json["spent"] <= 7
     assert 1 < len(upstream.seen) <= 7 / 1.1
+
+
+def _started(upstream, *flags):
+    command = [
+        "collect",
+        "prompts.csv",
+        *upstream.flags("big"),
+        "--out",
+        "log.jsonl",
+        *PRICES,
+        "--max-tokens",
+        "5",
+        *flags,
+    ]
+    return subprocess.Popen([sys.executable, "-m", "router_heads", *command], stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_waits_for_the_calls_that_are_being_paid_for(collect, upstream, number):
+    upstream.faults["big"] = "hangs"
+    process = _started(upstream)
+    until(lambda: len(upstream.seen) == 8, 60)
+    process.send_signal(number)
+    next(line for line in process.stderr if "Waiting for the open calls" in line)
+    upstream.release()
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert (process.returncode, len(lines_of("log.jsonl")), len(upstream.seen)) == (128 + number, 8, 8)
+
+
+def test_the_cap_counts_the_calls_that_a_kill_left_open(collect, upstream):
+    upstream.faults["big"] = "hangs"
+    process = _started(upstream, "--max-cost", "12", "--concurrency", "4")
+    until(lambda: len(upstream.seen) == 4, 60)
+    process.kill()
+    process.communicate()
+    upstream.faults.clear()
+    collect(*PRICES, "--max-tokens", 5, "--max-cost", 12, models=["big"]).ok()
+    assert 1.1 * len(upstream.seen) <= 12
+
+
+def test_prompts_that_always_fail_hold_up_no_others(collect, upstream):
+    upstream.faults["big"] = lambda body: 400 if int(prompt_of(body).split()[1]) % 3 else None
+    collect("--limit", "big=36", models=["big"]).ok()
+    assert collect("--limit", "big=40", models=["big"]).json["models"]["big"]["answers"] == 14
+
+
+def test_the_parts_of_a_prompt_are_never_guessed(collect, upstream):
+    write_lines(Path("p.jsonl"), [{"question": "Which?", "choices": ["this", "that"]}])
+    collect(prompts="p.jsonl").refused("--text question --text choices")
+    collect("--text", "question", "--text", "choices", prompts="p.jsonl", models=["tiny"]).ok()
+    Path("excel.txt").write_text("prompt\tanswer\r\nAdd 1 and 1\t2\r\n", encoding="utf-16")
+    collect("--out", "other.jsonl", prompts="excel.txt", models=["tiny"]).ok()
+    assert [prompt_of(seen.body) for seen in upstream.seen] == ["Which?\nA. this\nB. that", "Add 1 and 1"]
+
+
+def test_your_own_outcomes_join_on_the_prompt_where_there_is_no_id(collect, cli):
+    own = pd.read_csv("prompts.csv")[["question", "answer"]]
+    own.to_csv("p.csv", index=False)
+    own.assign(correct=1).to_csv("tiny.csv", index=False)
+    collect("--limit", "big=30", prompts="p.csv", models=["big"]).ok()
+    cli("grade", "log.jsonl", "--reference", "answer", "--out", "big.jsonl").ok()
+    pool = cli("import", "tiny.csv", "big.jsonl", "--pool", "--name", "p", "--encoder", "hashing", "--json").json
+    assert (pool["rows"], pool["fair_sample"]) == (40, 30)
 
 
 def test_after_a_kill_only_the_open_calls_are_made_again(collect, upstream):

@@ -95,7 +95,7 @@ def test_the_judge_gets_the_answer_as_data_is_parsed_strictly_and_is_not_asked_t
         json.loads(prompt_of(s.body)) for s in upstream.seen
     ]
     replies[sly] = "incorrect"
-    cli(*judged).ok()
+    cli(*judged, "--max-tokens", 50).ok()
     assert (_outcomes(), len(upstream.seen)) == ([1, 0, 0, None], 4)
     cli(*judged, "--criterion", "It must rhyme.").ok()
     assert len(upstream.seen) == 7

@@ -17,6 +17,27 @@ RIGHT_AND_WRONG = {
         ["1250", "$1,250.00", "5 * 250 = 1250", "The answer is 1250 apples, in 5 boxes.", r"\boxed{1{,}250} or 3"],
         ["125", "-1250", "1250 is too many; take 12", "I cannot say.", "12,50", "1/0", "9" * 5000],
     ),
+    ("choice", "C"): (
+        [
+            "Option C is correct.",
+            "### Final Answer\nC",
+            "<answer>C</answer>",
+            "Answer: c",
+            "c) 11",
+            "A. No\nC. Yes\nSo C is right.",
+        ],
+        ["C. 9 is not.\nB. 11 is prime.\nSo B is correct.", "C is correct only if x is even, so (A)."],
+    ),
+    ("numeric", "25"): (
+        [
+            "#### 1. Multiply\n#### 2. Add\nx = 25",
+            "It is 25 m^2.",
+            r"25 \text{m}^{2}",
+            "She makes **$25** from 9 eggs.",
+            "**Step 1:** 5 x 5 = 25",
+        ],
+        ["#### 25. Multiply\nx = 3", "**1. Add** then **2. Halve** 25 to get 12.5"],
+    ),
     ("numeric", "0.5"): (["1/2", r"\frac{1}{2}", ".5", "5e-1", "The answer is 1 - 0.5 = 0.50"], ["0.51", "5"]),
     ("numeric", "-3"): (["−3", "It is -3."], ["3", "5-3"]),
     ("numeric", "12345678"): (["12,345,678"], ["12345679"]),

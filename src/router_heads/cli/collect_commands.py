@@ -64,7 +64,7 @@ def _collect(options: argparse.Namespace) -> None:
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
     names = ("samples", "seed", "system", "id", "text", "image", "image_root", "sheet", "encoding")
-    limits = _by_name(options.limit, "--limit MODEL=N", int)
+    limits = _by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
     settings = CollectSettings(limits, **{name: vars(options)[name] for name in names})
     result = collect(
         options.prompts, options.out, with_prices(upstreams, options.prices), settings, _call_settings(options)
@@ -122,7 +122,7 @@ def _register_collect(commands: Any) -> None:
     models = collect.add_argument_group("models")
     add_upstream_flags(models)
     models.add_argument(
-        "--limit", action="extend", nargs="+", default=[], metavar="MODEL=N", help="ask it a random N of the prompts"
+        "--limit", action="extend", nargs="+", default=[], metavar="MODEL=N", help="ask it a random N prompts, or all"
     )
     models.add_argument("--seed", type=int, default=0, metavar="N", help="of that draw (default: 0)")
     models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")

@@ -39,7 +39,7 @@ _GROUPS = (
     encoder_commands,
     study_commands,
 )
-_IMPORTING = ("import", "auto")
+_IMPORTING = ("import", "auto", "collect")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from router_heads.collecting.calling import CallResult
+from router_heads.collecting.open_calls import OpenCalls
 from router_heads.collecting.prompts import Prompt
 from router_heads.collecting.spending import priced
 from router_heads.errors import InputError, listing
@@ -19,7 +20,7 @@ from router_heads.upstreams.upstream import Upstream
 
 COST_UNIT = "USD"
 _OWN_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS}
-_OWN_FIELDS |= {"cost_unit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
+_OWN_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
 Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
 
 
@@ -35,6 +36,7 @@ class AnswerLog:
     def __init__(self, path: Path, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
         """`settings` has, by model, all that shapes its answers. A log that was made otherwise is refused."""
         self.path, self._journal = path, Journal(path, MARKER, VERSION)
+        self.open_calls = OpenCalls(path)
         self._prompts, self._settings = {prompt.id: prompt for prompt in prompts}, settings
         for number, line in enumerate(self._journal.lines, 1):
             if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
@@ -87,7 +89,13 @@ class AnswerLog:
 
     @property
     def spent(self) -> float:
-        return float(sum((line.get("cost") or 0) + (line.get("unbilled") or 0) for line in self.lines.values()))
+        costs = ((line.get("cost") or 0) + (line.get("unbilled") or 0) for line in self.lines.values())
+        return float(sum(costs)) + self.open_calls.lost
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """Those of the last run."""
+        return {line["model"]: line["limit"] for line in self.lines.values() if line.get("limit") is not None}
 
     def asked(self) -> defaultdict[str, set[str]]:
         """By model, the prompts that it has had, whether or not it answered."""
@@ -102,10 +110,11 @@ class AnswerLog:
     def _carried(self, name: str) -> Line:
         return {carried_name(column): cell for column, cell in self._prompts[name].carried.items()}
 
-    def add(self, key: Key, is_fair: bool, result: CallResult) -> None:
+    def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
         name, model, sample = key
         prompt, unbilled = self._prompts[name], result.unbilled + self.lines.get(key, {}).get("unbilled", 0)
-        fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, **prompt.input, **self._carried(name)}
+        fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
+        fields |= prompt.input | self._carried(name)
         fields |= call_fields(result.call, result.cost, with_text=True)
         if result.cost is not None:
             fields["cost_unit"] = COST_UNIT
@@ -122,10 +131,12 @@ class AnswerLog:
                 costs[line["model"]].append(line["cost"])
         return sorted(costs, key=lambda model: fmean(costs[model])) if all(costs.values()) else list(costs)
 
-    def tidy(self, fair: Collection[str], models: Sequence[str]) -> None:
-        """Rewrites it in the order of the prompts, with these marks and the prompts' present columns."""
+    def tidy(self, fair: Collection[str], limits: Mapping[str, int | None]) -> None:
+        """Rewrites it in the order of the prompts, with these marks, each model's limit and the present columns."""
         rows = {name: at for at, name in enumerate(self._prompts)}
-        ranks = {model: at for at, model in enumerate(self._cheapest_first(models))}
+        ranks = {model: at for at, model in enumerate(self._cheapest_first(list(limits)))}
         keys = sorted(self.lines, key=lambda key: (rows[key[0]], ranks[key[1]], key[2]))
-        self.lines = {key: self.lines[key] | self._carried(key[0]) | {"fair": key[0] in fair} for key in keys}
+        self.lines = {key: self.lines[key] | self._carried(key[0]) for key in keys}
+        for (name, model, _), line in self.lines.items():
+            line.update(fair=name in fair, limit=limits.get(model, line.get("limit")))
         self._journal.rewrite(self.lines.values())

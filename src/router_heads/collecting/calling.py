@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import signal
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from router_heads.collecting.open_calls import OpenCalls
 from router_heads.collecting.pacing import Pace, asked_wait, backoff
 from router_heads.collecting.settings import CallSettings
 from router_heads.collecting.spending import Size, SpendingCap, output_limit, priced
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 MOST_FAILURES_IN_A_ROW = 20  # of one model, after their retries
 LONGEST_RETRY_AFTER = 600  # seconds
 PROGRESS_SECONDS = 10
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
 
 
@@ -37,6 +40,7 @@ class CallJob:
     request: Callable[[], Document]  # made late, since it may hold images
     keep: Callable[[CallResult], None]
     logprob_kind: str | None = None
+    has_failed: bool = False  # in an earlier run, so that failing again says nothing about the model
 
 
 def _said(failure: CallFailedError) -> str:
@@ -60,9 +64,9 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
 
 
 class Caller:
-    def __init__(self, jobs: Sequence[CallJob], settings: CallSettings, spent: float) -> None:
+    def __init__(self, jobs: Sequence[CallJob], settings: CallSettings, spent: float, open_calls: OpenCalls) -> None:
         """`spent` is what earlier runs count towards the cap."""
-        self.jobs, self.settings, self.budget = jobs, settings, SpendingCap(settings.max_cost, spent)
+        self.jobs, self.settings, self.budget = jobs, settings, SpendingCap(settings.max_cost, spent, open_calls)
         self.done = self.failed = 0
         self.is_capped = False
         self._paces = {job.upstream.name: Pace(settings.rates.get(job.upstream.name)) for job in jobs}
@@ -70,6 +74,8 @@ class Caller:
         self._without_logprobs: set[str] = set()
         self._in_order, self._stopped = asyncio.Lock(), asyncio.Event()
         self._fault: str | None = None
+        self._signal: int | None = None
+        self._told: set[tuple[str, str]] = set()
 
     def _stop(self, upstream: Upstream, cause: str, failure: CallFailedError) -> None:
         """Open calls are being paid for, so they may end."""
@@ -111,8 +117,8 @@ class Caller:
         self.budget.settle(most, (cost or 0) + unbilled)
         return CallResult(call, cost, unbilled)
 
-    async def _may_retry(self, upstream: Upstream, failure: CallFailedError, failures: int) -> bool:
-        cause = _lasting_cause(failure)
+    async def _may_retry(self, job: CallJob, failure: CallFailedError, failures: int) -> bool:
+        upstream, cause = job.upstream, _lasting_cause(failure)
         if cause:
             self._stop(upstream, cause, failure)
             return False
@@ -120,8 +126,10 @@ class Caller:
         if wait is not None or failure.reason == "429":
             self._paces[upstream.name].hold(backoff(failures) if wait is None else wait)
         if failure.is_about_the_request or failures > self.settings.retries:
-            self._failures_in_a_row[upstream.name] += 1
-            if self._failures_in_a_row[upstream.name] == 1:
+            if not (job.has_failed and failure.is_about_the_request):
+                self._failures_in_a_row[upstream.name] += 1
+            if (upstream.name, failure.reason) not in self._told:
+                self._told.add((upstream.name, failure.reason))
                 log.warning("A call to %s failed: %s", upstream.name, _said(failure))
             if self._failures_in_a_row[upstream.name] >= MOST_FAILURES_IN_A_ROW:
                 self._stop(upstream, f"failed {MOST_FAILURES_IN_A_ROW} times in a row", failure)
@@ -142,7 +150,7 @@ class Caller:
                 self._failures_in_a_row[job.upstream.name] = 0
                 return result
             failures += 1
-            if not (await self._may_retry(job.upstream, failure, failures) and await self.budget.set_aside(most)):
+            if not (await self._may_retry(job, failure, failures) and await self.budget.set_aside(most)):
                 return result
         self.budget.settle(most, 0)
         return result
@@ -161,6 +169,7 @@ class Caller:
             result = await self._finish(client, job, request, most)
             if result:
                 job.keep(result)
+                self.budget.note_open_calls()
                 self.done += 1
                 self.failed += result.call.error is not None
 
@@ -168,18 +177,39 @@ class Caller:
         spent = f"; {amount(self.budget.spent)} spent in all" if self.budget.spent else ""
         log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{len(self.jobs):,}", self.failed, spent)
 
+    def _interrupt(self, number: int, workers: Sequence[asyncio.Task[None]]) -> None:
+        if self._signal is None:
+            log.info("Waiting for the open calls, which are being paid for. Ctrl-C again stops at once.")
+        else:
+            for worker in workers:
+                worker.cancel()
+        self._signal = number
+        self._stopped.set()
+
     async def _run(self) -> None:
-        waiting = iter(self.jobs)
+        waiting, loop = iter(self.jobs), asyncio.get_running_loop()
         async with Client() as client:
-            workers = asyncio.gather(*(self._work(client, waiting) for _ in range(self.settings.concurrency)))
-            try:
-                while not (await asyncio.wait([workers], timeout=PROGRESS_SECONDS))[0]:
-                    self._progress()
-                workers.result()
-            finally:
-                workers.cancel()
+            workers = [asyncio.create_task(self._work(client, waiting)) for _ in range(self.settings.concurrency)]
+            for number in _SIGNALS:
+                loop.add_signal_handler(number, self._interrupt, number, workers)
+            while True:
+                ended, working = await asyncio.wait(workers, timeout=PROGRESS_SECONDS, return_when="FIRST_EXCEPTION")
+                for worker in ended:
+                    if not worker.cancelled():
+                        worker.result()
+                if not working:
+                    break
+                self._progress()
+        self.budget.note_open_calls()
 
     def run(self) -> None:
-        asyncio.run(self._run())
+        handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+        try:
+            asyncio.run(self._run())
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        if self._signal is not None:
+            signal.raise_signal(self._signal)
         if self._fault:
             raise InputError(f"{self._fault} The answers so far are kept; repeat the command to go on.")

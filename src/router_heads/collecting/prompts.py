@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from router_heads.errors import InputError, listing
+from router_heads.errors import DoubtError, InputError, listing
 from router_heads.features.encoders.images import image_bytes, open_image, where_kept
 from router_heads.features.messages import asked_turns, is_chat
 from router_heads.importing.formats.answer_log import IMAGE_COLUMNS
+from router_heads.importing.formats.mmlu_pro import with_options
 from router_heads.importing.inputs.cells import image_sources, input_texts, joined_text
 from router_heads.importing.logs.log import Log
 from router_heads.importing.long.models import columns_of
+from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.columns import object_array
 from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import Table
 from router_heads.storage.digests import digest
@@ -26,13 +29,14 @@ from router_heads.storage.lines import Line
 
 Messages = list[dict[str, Any]]
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP", "GIF")
+_BEFORE_A_PROMPT, _CHOICES = ("instruction", "context", "passage"), ("choices", "options")
 
 
 @dataclass(frozen=True)
 class Prompt:
     id: str
     digest: str  # of what is sent
-    input: Line  # `prompt` or `messages`, and any images
+    input: Line  # `prompt` or `messages`, and any images and tools
     carried: Line  # the file's other columns
 
 
@@ -76,9 +80,28 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
+def _prompt_columns(log: Log) -> list[str]:
+    """Sending a question without its passage or its choices would be paid for all the same."""
+    table = log.table
+    parts = list(dict.fromkeys([*table.present(*_BEFORE_A_PROMPT), *log.text, *table.present(*_CHOICES)]))
+    if log.text and len(parts) > 1:
+        choices = [[word for name in names for word in ("--text", name)] for names in (parts, log.text)]
+        raise DoubtError(f"{table.source}: each of {listing(parts)} may be a part of the prompt.", choices)
+    return log.text
+
+
+def _part(table: Table, column: str) -> np.ndarray:
+    """A list of choices is lettered."""
+    texts = input_texts(table, column)
+    if name_key(column) not in _CHOICES:
+        return texts
+    cells = zip(table.mapped(column, structure), texts, strict=True)
+    return object_array([with_options("", cell).strip() if isinstance(cell, list) else text for cell, text in cells])
+
+
 def _texts_or_chats(table: Table, columns: Sequence[str]) -> list[Line]:
     """A prompt goes out as the file spells it. If any row is a chat, all are kept as chats."""
-    texts = joined_text([input_texts(table, name) for name in columns])
+    texts = joined_text([_part(table, name) for name in columns])
     table.refuse(texts == "", columns[0], "is no prompt")
     if len(columns) > 1:
         return [{"prompt": text} for text in texts]
@@ -123,8 +146,8 @@ def read_prompts(
     log: Log, id_column: str | None, text: Sequence[str], image: Sequence[str], image_root: Path | None
 ) -> list[Prompt]:
     table = log.table
-    texts, id_column = columns_of(table, text) or log.text, id_column or log.id
-    images = columns_of(table, image) or table.present("image", "image_path")[:1]
+    texts, id_column = columns_of(table, text) or _prompt_columns(log), id_column or log.id
+    images = columns_of(table, image) or table.present("image", "image_path", "image.bytes")[:1]
     if not texts:
         raise InputError(f"{table.source}: name its prompts with --text. It has {listing(table.columns, 30)}.")
     if len(images) > len(IMAGE_COLUMNS):
@@ -133,7 +156,11 @@ def read_prompts(
     for name, column in zip(IMAGE_COLUMNS, images, strict=False):
         for fields, kept in zip(inputs, _images(table, column, image_root), strict=True):
             fields[name] = kept
-    digests = [digest(messages_of(fields)) for fields in inputs]
-    used = {table.require(name) for name in (*texts, *images, id_column) if name}
+    tools = table.find("tools") if "messages" in inputs[0] else None
+    if tools:
+        for fields, own in zip(inputs, table.mapped(tools, structure), strict=True):
+            fields["tools"] = _without_nulls(plain(own)) if isinstance(own, list) else None
+    digests = [digest([messages_of(fields), fields.get("tools")]) for fields in inputs]
+    used = {table.require(name) for name in (*texts, *images, id_column, tools) if name}
     carried = table.records([name for name in table.columns if name not in used])
     return list(map(Prompt, _ids(table, id_column, digests), digests, inputs, carried))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from router_heads.collecting.open_calls import OpenCalls
 from router_heads.errors import InputError
 from router_heads.upstreams.upstream import Price, Upstream
 
@@ -63,8 +64,9 @@ def _length(value: Any) -> int:
 class SpendingCap:
     """Before a call is made, the most that it can cost is set aside."""
 
-    def __init__(self, cap: float | None, spent: float) -> None:
+    def __init__(self, cap: float | None, spent: float, open_calls: OpenCalls) -> None:
         self.cap, self.spent = math.inf if cap is None else cap, spent
+        self._open_calls = open_calls
         self._set_aside: list[float] = []
         self._settled = asyncio.Event()
 
@@ -76,9 +78,14 @@ class SpendingCap:
             self._settled.clear()
             await self._settled.wait()
         self._set_aside.append(most)
+        self.note_open_calls()
         return True
 
     def settle(self, most: float, cost: float) -> None:
         self._set_aside.remove(most)
         self.spent += cost
         self._settled.set()
+
+    def note_open_calls(self) -> None:
+        if self.cap < math.inf:
+            self._open_calls.note(sum(self._set_aside))

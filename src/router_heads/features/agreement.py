@@ -8,7 +8,7 @@ import numpy as np
 SHORT_CHARACTERS = 100  # a longer answer is taken for reasoning that ends in its result
 _RESULTS = (
     re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
-    re.compile(r"^####(?!#) *(?=[-$\d])(.+)", re.MULTILINE),
+    re.compile(r"^####(?!#) *(?=[-$\d])(?!\d+[.):] )(.+)", re.MULTILINE),
     re.compile(r"\banswer(?: is\b[: ]*|\W{0,2}:)\s*(.+?)(?:\.\s|\n|$)", re.IGNORECASE),
 )
 _CHOICE = re.compile(r"\W*([A-J])(?:[).:]\W|[).:]?\W*$)")

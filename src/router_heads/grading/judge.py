@@ -1,6 +1,7 @@
 """Grades by asking a model."""
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from router_heads.storage.digests import digest
 from router_heads.upstreams.completions import Document
 from router_heads.upstreams.upstream import Upstream
 
+log = logging.getLogger(__name__)
 CRITERION = "The answer is correct if it does what the request asks and nothing important in it is wrong."
 WITH_REFERENCE = "The answer is correct if its result agrees with one of the references, however it is worded."
 INSTRUCTIONS = (
@@ -37,6 +39,7 @@ class Judge:
     def __init__(self, upstream: Upstream, criterion: str | None, calls: CallSettings, remembered: Remembered) -> None:
         self.upstream, self.criterion, self.calls, self.remembered = upstream, criterion, calls, remembered
         self.name = f"judge {upstream.name}"
+        self._has_shown_a_reply = False
 
     def _request(self, answered: Answered) -> Document:
         """It does not tell which model answered."""
@@ -51,12 +54,15 @@ class Judge:
         return {"temperature": 0, **self.calls.parameters, "messages": [system, {"role": "user", "content": content}]}
 
     def _key(self, answered: Answered) -> str:
-        return digest([self.upstream.model or self.upstream.name, self._request(answered)])
+        return digest([self.upstream.model or self.upstream.name, self._request(answered)["messages"]])
 
     def _keep(self, key: str, result: CallResult) -> None:
         call, why_not = result.call, None
         outcome = verdict_in(call.answer or "")
         if outcome is None:
+            if not (call.error or self._has_shown_a_reply):
+                self._has_shown_a_reply = True
+                log.warning("A reply of the judge is no verdict: %r", (call.answer or "")[:200])
             why_not = "the call to the judge failed" if call.error else "the judge's reply was no verdict"
         self.remembered.add(key, Grade(outcome, self.name, why_not), (result.cost or 0) + result.unbilled)
 
@@ -67,7 +73,13 @@ class Judge:
         fair_first = sorted(answers, key=lambda answered: answered.row.get("fair") is not True)
         distinct = {self._key(answered): answered for answered in fair_first}
         return [
-            CallJob(self.upstream, partial(self._request, answered), partial(self._keep, key))
+            CallJob(
+                self.upstream,
+                partial(self._request, answered),
+                partial(self._keep, key),
+                None,
+                key in self.remembered.grades,
+            )
             for key, answered in distinct.items()
             if not self.remembered.has(key)
         ]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from router_heads.collecting.open_calls import OpenCalls
 from router_heads.grading.answers import Grade
 from router_heads.storage.lines import Journal
 
@@ -9,7 +10,7 @@ from router_heads.storage.lines import Journal
 class Remembered:
     def __init__(self, out: Path) -> None:
         self._journal = Journal(out.with_name(f"{out.name}.journal"), "grade_journal", 1)
-        self._is_open = False
+        self.open_calls = OpenCalls(self._journal.path)
         self.grades = {line["key"]: Grade(line["outcome"], line["by"], line["why_not"]) for line in self._journal.lines}
 
     def has(self, key: str) -> bool:
@@ -18,11 +19,12 @@ class Remembered:
 
     @property
     def spent(self) -> float:
-        return float(sum(line["cost"] for line in self._journal.lines))
+        return float(sum(line["cost"] for line in self._journal.lines)) + self.open_calls.lost
+
+    def open(self) -> None:
+        """Before any grade is added."""
+        self._journal.rewrite(self._journal.lines)
 
     def add(self, key: str, grade: Grade, cost: float = 0.0) -> None:
-        if not self._is_open:
-            self._journal.rewrite(self._journal.lines)
-            self._is_open = True
         self._journal.append({"key": key, **vars(grade), "cost": cost})
         self.grades[key] = grade

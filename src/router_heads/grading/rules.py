@@ -13,15 +13,17 @@ TOLERANCE = 1e-6  # relative
 _THINKING = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
 _LETTER = re.compile(r"[\s(\[*]*([A-Ja-j])[\s)\].*]*")
 # A bare `A` or `I` before a word is English.
-_MARKED_LETTER = r"(?:\(([A-Ja-j])\)|\b(?![AI] (?!because|is\b)[a-z]|I')([A-J])\b)"
+_MARKED_LETTER = r"(?:\(([A-Ja-j])\)|\b(?![AI] (?!because|is\b)[a-z]|I')([A-J])\b|\b([a-j])[.*]*$)"
+_BEFORE_A_CHOICE = r"(?i:\b(?:answer|option|choice)(?: is| would be|\W{0,2}[:>\n])[\s:]*(?:option |choice )?)|\\boxed\{"
 _STATED_CHOICE = re.compile(
-    rf"(?:(?i:\b(?:answer|option|choice)(?: is| would be|\W{{0,2}}:)[\s:]*(?:option |choice )?)|\\boxed\{{)"
-    rf"[\s*$\[\"']*(?:\\(?:boxed|text|textbf)\{{)*{_MARKED_LETTER}"
+    rf"(?:{_BEFORE_A_CHOICE})[\s*$\[\"']*(?:\\(?:boxed|text|textbf)\{{)*{_MARKED_LETTER}"
+    r"|\b([A-J])[)*]* is (?:the )?(?:correct|right)(?: answer| one| option| choice)?(?=\W*$|[.,!])"
 )
-_OPENING_CHOICE = re.compile(r"[\s*]*(?i:option )?\(?([A-J])(?:[).:*]+(?:\s|$)|\s*\n)")
+_LISTED_CHOICE = re.compile(r"^[ *]*(?i:option )?\(?([A-Ja-j])(?:[).:*]+(?:\s|$)| *\n)", re.MULTILINE)
 _BRACKETED_CHOICE = re.compile(r"\(([A-J])\)")
 _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
-_NUMBER = re.compile(rf"(?<![\w.])(-?)\$?({_DECIMAL})(?:\s*/\s*(\d+))?")
+_NUMBER = re.compile(rf"(?<![\w.^])(?<!\^\{{)(-?)\$?({_DECIMAL})(?:\s*/\s*(\d+))?")
+_BOLD = re.compile(r"\*\*([-$\d][^*:\n]{0,25}(?<!\.))\.?\*\*(?!:)")  # and no heading of a step
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
 _ARTICLES = {"a", "an", "the"}
 _MOST_DIGITS = 100  # more would not fit a float
@@ -32,7 +34,8 @@ def _choice_in(answer: str) -> str | None:
     stated = _STATED_CHOICE.findall(answer)
     if stated:
         return "".join(stated[-1]).upper()
-    alone = _LETTER.fullmatch(answer) or _OPENING_CHOICE.match(answer)
+    goes_through_them = len(set(_LISTED_CHOICE.findall(answer))) > 1
+    alone = _LETTER.fullmatch(answer) or (None if goes_through_them else _LISTED_CHOICE.match(answer))
     if alone:
         return alone[1].upper()
     bracketed = set(_BRACKETED_CHOICE.findall(answer))
@@ -40,7 +43,9 @@ def _choice_in(answer: str) -> str | None:
 
 
 def _plain_numbers(text: str) -> str:
-    return _LATEX_FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\$", "$")
+    return (
+        _LATEX_FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\!", "").replace("\\$", "$")
+    )
 
 
 def _numbers_in(text: str) -> list[Fraction]:
@@ -50,9 +55,12 @@ def _numbers_in(text: str) -> list[Fraction]:
 
 
 def _number_in(answer: str) -> Fraction | None:
-    """The one that it states as its result, or else its last."""
+    """The one that it states as its result, or else its only one in bold, or else its last."""
     stated = _numbers_in((stated_result(answer) or "").rpartition("=")[2])
-    return stated[0] if stated else next(reversed(_numbers_in(answer)), None)
+    if stated:
+        return stated[0]
+    bold = {number for text in _BOLD.findall(answer) for number in _numbers_in(text)}
+    return bold.pop() if len(bold) == 1 else next(reversed(_numbers_in(answer)), None)
 
 
 def _reference_number(reference: str) -> Fraction | None:

@@ -30,7 +30,9 @@ def estimate_parts(result: dict[str, Any]) -> list[TextTable | str]:
         for model, own in [*found.items(), ("All", totals)]
     ]
     header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
-    note = "Tokens are estimates. A cost needs --prices or --config, and its bound --max-tokens."
+    note = "Tokens are estimates."
+    if totals["most_cost"] is None:
+        note += " A cost needs --prices or --config, and its bound --max-tokens."
     parts: list[TextTable | str] = [TextTable("A dry run: the calls that are left to make", header, rows, note)]
     if result["spent"]:
         parts.append(f"Spent so far: {amount(result['spent'])}.")
@@ -47,7 +49,7 @@ def collected_parts(result: dict[str, Any]) -> list[TextTable | str]:
         for model, own in result["models"].items()
     ]
     parts: list[TextTable | str] = [
-        f"Made {result['calls']:,} calls.",
+        f"Calls made: {result['calls']:,}.",
         f"The fair sample is {result['fair_sample']:,} of the {result['prompts']:,} prompts.",
         TextTable(f"In {result['log']}", ["Model", "Answers", "Failed", "With a logprob", "Cost"], rows),
     ]

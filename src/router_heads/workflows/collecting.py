@@ -1,8 +1,10 @@
 """Asks models for their answers to a file of prompts. A repeat makes only the calls that are still missing."""
 
 import logging
+import shlex
+import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ from router_heads.collecting.prompts import Prompt, messages_of, read_prompts
 from router_heads.collecting.settings import CallSettings
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
+from router_heads.features.messages import chat_text
 from router_heads.importing.logs.recognising import read_as_table
 from router_heads.importing.settings import ImportSettings
 from router_heads.pairs.fairness import MOST_HOLES
@@ -33,7 +36,7 @@ MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
 class CollectSettings:
     """Each field is a flag of `collect`."""
 
-    limits: Mapping[str, int]
+    limits: Mapping[str, int | None]  # None lifts an earlier one
     samples: int
     seed: int
     system: str | None
@@ -47,7 +50,7 @@ class CollectSettings:
     def __post_init__(self) -> None:
         if not 0 < self.samples <= 1000:
             raise InputError(f"--samples takes a number from 1 to 1,000; got {self.samples}.")
-        if any(limit < 0 for limit in self.limits.values()):
+        if any((limit or 0) < 0 for limit in self.limits.values()):
             raise InputError("--limit takes a number of prompts, 0 or more.")
 
 
@@ -75,6 +78,10 @@ def _prompts(path: Path, settings: CollectSettings) -> list[Prompt]:
     for guess in table.guesses:
         log.info("%s", guess)
     prompts = read_prompts(table, settings.id, settings.text, settings.image, settings.image_root)
+    first = messages_of(prompts[0].input)
+    log.info(
+        "The first of %s prompts: %s", f"{len(prompts):,}", textwrap.shorten(chat_text(first), 300, placeholder=" …")
+    )
     renamed = [column for column in prompts[0].carried if carried_name(column) != column]
     if renamed:
         log.info("The log has its own %s, so the file's go there with `given_` before them.", listing(renamed))
@@ -90,7 +97,8 @@ def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings)
 
 def _request(prompt: Prompt, system: str | None, parameters: Mapping[str, Any]) -> Document:
     opening = [{"role": "system", "content": system}] if system else []
-    return {**parameters, "messages": [*opening, *messages_of(prompt.input)]}
+    tools = {"tools": prompt.input["tools"]} if prompt.input.get("tools") else {}
+    return {**parameters, **tools, "messages": [*opening, *messages_of(prompt.input)]}
 
 
 def _of_model(lines: Sequence[Line]) -> dict[str, Any]:
@@ -115,9 +123,21 @@ def _warnings(answers: AnswerLog, models: Mapping[str, Mapping[str, Any]], fair:
     if len(holes) > MOST_HOLES * len(fair):
         warnings.append(
             f"Failed calls leave {len(holes):,} of the sample's {len(fair):,} prompts without some model's answer. "
-            "That makes it unfair, and no saving can be stated from it. Repeat the command to try them again."
+            "That makes it unfair, and no saving can be stated from it. Repeat the command to try them again. "
+            "Where a model can never answer, set `correct` to 0 on its line of the graded log."
         )
     return warnings
+
+
+def _limits(
+    models: Iterable[str], given: Mapping[str, int | None], earlier: Mapping[str, int]
+) -> dict[str, int | None]:
+    """A forgotten flag must not buy an expensive model's answer to every prompt."""
+    limits = {model: given.get(model, earlier.get(model)) for model in models}
+    for model, limit in limits.items():
+        if model not in given and limit is not None:
+            log.info("%s keeps its limit of %d; --limit %s lifts it.", model, limit, shlex.quote(f"{model}=all"))
+    return limits
 
 
 class _Collection:
@@ -136,7 +156,8 @@ class _Collection:
         )
         self.answers.price(upstreams)
         self.order, asked = drawing_order(list(self.prompts), settings.seed), self.answers.asked()
-        self.wanted = {model: drawn(self.order, asked[model], settings.limits.get(model)) for model in upstreams}
+        self.limits = _limits(upstreams, settings.limits, self.answers.limits)
+        self.wanted = {model: drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
         self.fair = fair_sample(
             self.order, {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
         )
@@ -149,8 +170,8 @@ class _Collection:
             for model, upstream in self.upstreams.items():
                 keys = [(name, model, sample) for sample in range(self.settings.samples) if name in self.wanted[model]]
                 for key in (key for key in keys if not self.answers.has_answer(key)):
-                    keep = partial(self.answers.add, key, name in self.fair)
-                    jobs.append(CallJob(upstream, request, keep, upstream.logprob_kind))
+                    keep = partial(self.answers.add, key, name in self.fair, self.limits[model])
+                    jobs.append(CallJob(upstream, request, keep, upstream.logprob_kind, key in self.answers.lines))
         return jobs
 
     def estimate(self) -> dict[str, Any]:
@@ -160,15 +181,26 @@ class _Collection:
                 lengths.setdefault(line["model"], []).append(line["output_tokens"])
         return {"dry_run": True, "estimates": as_json(estimates(self.jobs(), lengths))}
 
+    def _gaps(self) -> list[str]:
+        """Prompts that were added fall between those that a limited model has had."""
+        model, asked = min(self.answers.asked().items(), key=lambda item: len(item[1]), default=("", set()))
+        if self.limits.get(model) is None or len(self.fair) >= len(asked):
+            return []
+        reach = max(at for at, name in enumerate(self.order, 1) if name in asked)
+        return [
+            f"Only {len(self.fair):,} of the {len(asked):,} prompts that {model} has had are in the fair sample, since "
+            f"others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
+        ]
+
     def run(self) -> dict[str, Any]:
-        answers, models = self.answers, list(self.upstreams)
-        answers.tidy(self.fair, models)
-        caller = Caller(self.jobs(), self.calls, answers.spent)
+        answers = self.answers
+        answers.tidy(self.fair, self.limits)
+        caller = Caller(self.jobs(), self.calls, answers.spent, answers.open_calls)
         try:
             caller.run()
         finally:
             self.fair = fair_sample(self.order, answers.asked())
-            answers.tidy(self.fair, models)
+            answers.tidy(self.fair, self.limits)
         lines = answers.lines.values()
         found = {model: _of_model([line for line in lines if line["model"] == model]) for model in answers.asked()}
         left = len(caller.jobs) - caller.done
@@ -176,7 +208,7 @@ class _Collection:
             "calls": caller.done,
             "calls_left": left,
             "models": found,
-            "warnings": _warnings(answers, found, self.fair),
+            "warnings": _warnings(answers, found, self.fair) + self._gaps(),
         }
 
 

@@ -118,13 +118,17 @@ def grade(source: Path, out: Path, reading: ImportSettings, how: GradeSettings, 
             if calls.dry_run:
                 expected = estimates(jobs, {how.judge.name: [VERDICT_TOKENS]})
                 return {"dry_run": True, "spent": remembered.spent, "estimates": as_json(expected)}
-            Caller(jobs, calls, remembered.spent).run()
+            remembered.open()
+            Caller(jobs, calls, remembered.spent, remembered.open_calls).run()
             given, notes = judge.grades(answers), [f"The outcomes are model-labelled, by {how.judge.name}."]
         elif how.function:
             given = by_function(answers, how.function, remembered)
         else:
             given = [by_reference(answered, how.rule) for answered in answers]
             notes = reference_notes(answers, given)
+        cut_off = sum(answered.row.get("finish_reason") == "length" for answered in answers)
+        if cut_off:
+            notes.append(f"{cut_off:,} answers were cut off at the limit of tokens, and are graded as they stand.")
         in_turn = iter(given)
         grades = [_FAILED_CALL if row.response is None else next(in_turn) for row in rows]
         _write(out, [_graded_row(answered.row, own) for answered, own in zip(rows, grades, strict=True)])

@@ -79,7 +79,7 @@ class Needs:
         for roles in dict.fromkeys(map(tuple, self.answers.values())):
             models = [model for model, own in self.answers.items() if tuple(own) == roles]
             parts.append(f"the {' and '.join(roles)} of {' and '.join(models)}")
-        return "; ".join(parts) or "nothing"
+        return "; ".join(parts) or "no input"
 
 
 def needs_of(plan: Plan, predictor: Predictor, heads: Heads | None, lot: LotSource | None) -> Needs:

@@ -11,6 +11,7 @@ from router_heads.importing import formats
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.usual import HINTS, TEXTS, usual_log
 from router_heads.importing.settings import ImportSettings
+from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.file import Reading, UserFile
 from router_heads.importing.tables.reading import Source, open_files
 from router_heads.importing.tables.records import Record, records_table
@@ -45,9 +46,12 @@ def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings:
 
 
 def read_as_table(path: Path, settings: ImportSettings) -> Log:
-    """By its columns' names alone, whichever tool wrote it. A .txt file has a prompt a line."""
-    if path.suffix.lower() == ".txt":
-        lines = enumerate(read_text(path, encoding=settings.encoding).split("\n"), 1)
+    """By its columns' names alone, whichever tool wrote it. A .txt file has a prompt a line, or a header."""
+    text = read_text(path, encoding=settings.encoding) if path.suffix.lower() == ".txt" else ""
+    names = map(name_key, text.partition("\n")[0].split("\t"))
+    is_a_table = "\t" in text.partition("\n")[0] and not {*TEXTS, *map(name_key, settings.hints)}.isdisjoint(names)
+    if text and not is_a_table:
+        lines = enumerate(text.split("\n"), 1)
         prompts = (Record(number, {"prompt": line.strip()}) for number, line in lines if line.strip())
         files = [UserFile.of_table(path, records_table(prompts, str(path)))]
     else:

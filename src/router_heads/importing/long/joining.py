@@ -134,7 +134,11 @@ def _one_table(models: list[ModelLog], settings: ImportSettings) -> LongTable:
 def _several_tables(models: list[ModelLog], settings: ImportSettings, *, sparse: bool) -> LongTable:
     rejects = Rejects(settings.drop_bad_rows)
     logs = list({id(model.log): model.log for model in models}.values())
-    first, *others = keyed = [_Keyed.required(log, settings.id) for log in logs]
+    keyed = [_Keyed.required(log, settings.id) for log in logs]
+    if any(own.is_text for own in keyed) and all(log.text for log in logs):
+        keyed = [_Keyed.required(replace(log, id=None), None) for log in logs]
+        keyed = [replace(own, log=log) for own, log in zip(keyed, logs, strict=True)]
+    first, *others = keyed
     if all(map(first.lists_the_same_rows, others)):
         rows = [np.arange(len(first.ids))] * len(keyed)
         repeats = 0 if first.is_text else int(_index(first.ids).duplicated().sum())

@@ -60,7 +60,8 @@ class PoolReader(ResultReader):
                 continue
             if role == "logprob":
                 values, kind = read_logprobs(table, column)
-                self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
+                if not np.isnan(values).all():
+                    self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
             elif role.endswith("_tokens"):
                 values = read_tokens(table, column, blank=True)
             else:
