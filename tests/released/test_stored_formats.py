@@ -135,3 +135,17 @@ def test_a_stored_choice_of_plans_and_exported_plans_open():
         for (tiny, mid), called in zip(expected["logprobs"], expected["called"], strict=True):
             answers = {"tiny": {"logprob": tiny}, "mid": {"logprob": mid}}
             assert router.run(answers.get, category="sums").called == called
+
+
+def test_stored_logs_of_collect_grade_and_serve_go_on_and_open(cli, upstream):
+    shutil.copytree(ROOT / "tests/formats/logs_1", ".", dirs_exist_ok=True)
+    collected = cli("collect", "prompts.csv", *upstream.flags("tiny", "big"), "--out", "log.jsonl", "--json").json
+    judged = cli("grade", "log.jsonl", "--judge", f"judge={upstream.url}", "--out", "judged.jsonl", "--json").json
+    assert (collected["fair_sample"], judged["graded_by"], upstream.seen) == (5, {"judge judge": 13}, [])
+    Path("brevity.py").write_text("def is_short(row):\n    return len(row['response']) < 14")
+    cli("grade", "served.jsonl", "--function", "brevity:is_short", "--out", "served-graded.jsonl").ok()
+    for log, rows in (("judged.jsonl", 8), ("served-graded.jsonl", 12)):
+        assert (
+            cli("import", log, "--pool", "--name", "p", "--force", "--encoder", "hashing", "--json").json["rows"]
+            == rows
+        )

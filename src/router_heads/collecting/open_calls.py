@@ -11,8 +11,10 @@ class OpenCalls:
 
     def __init__(self, journal: Path) -> None:
         self._path = journal.with_name(f".{journal.name}.unbilled")
+        if not journal.exists():
+            self._path.unlink(missing_ok=True)
         try:
-            self.lost = float(self._path.read_text()) if journal.exists() and self._path.exists() else 0.0
+            self.lost = float(self._path.read_text()) if self._path.exists() else 0.0
         except ValueError:
             raise InputError(f"{self._path} should hold an amount. Delete it.") from None
 
