@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -18,6 +19,10 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb data"))
     monkeypatch.setenv("ROUTER_HEADS_CACHE", str(tmp_path / "cache"))
+    yield
+    for name, module in list(sys.modules.items()):  # another test may write a module of the same name
+        if str(vars(module).get("__file__") if isinstance(module, ModuleType) else "").startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture

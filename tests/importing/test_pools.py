@@ -99,7 +99,7 @@ def test_a_pair_of_a_pool_leaves_out_the_rows_that_either_model_lacks():
     kept = whole.train.column("id").astype(int) >= 30
     assert np.array_equal(part.train.features("text"), whole.train.features("text")[kept])
     assert np.array_equal(part.train.outcomes.large, whole.train.outcomes.large[kept])
-    assert "30 of the pool's inputs lack an outcome" in part.warnings[0]
+    assert "30 of the 120 inputs lack an outcome" in part.warnings[0]
     assert find_pair("p", "tiny", "mid").fingerprint == find_pair("whole", "tiny", "mid").fingerprint
     assert ceiling("p")["n_queries"] == len(part.train) + len(part.validation)
     assert ceiling("p", models=["tiny", "mid"])["n_queries"] == 96

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ def only_writer(path: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
         lock.release()
 
 

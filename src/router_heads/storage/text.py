@@ -1,8 +1,8 @@
 """Text as we print or write it: users' own stays inert, and amounts stay readable."""
 
+import math
 import re
-
-import numpy as np
+from decimal import Decimal
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -22,7 +22,7 @@ def markdown_text(text: str) -> str:
 
 def percent(share: float | None) -> str:
     """It reads 100% only if it is, since a saving of everything would be too good to be true."""
-    if share is None or np.isnan(share):
+    if share is None or math.isnan(share):
         return "n/a"
     if 0.995 <= share < 1:
         return f"{min(share, 0.999):.1%}"
@@ -35,4 +35,4 @@ def amount(value: float) -> str:
         return f"{value:,.0f}"
     if abs(value) >= 0.1 or value == 0:
         return f"{value:z.2f}"
-    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
+    return "nan" if math.isnan(value) else format(Decimal(f"{value:.2g}"), "f")
