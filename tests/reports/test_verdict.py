@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from router_heads import Fit, LoggerSettings, Router, TrainerSettings, recommended_fits, train
-from router_heads.evaluation.findings import collect
+from router_heads.evaluation.findings import findings_of
 from router_heads.evaluation.saving import Saving
 from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.protocol.operating_point import OperatingRule
@@ -77,7 +77,7 @@ def test_several_pairs_get_a_sentence_each_and_researchers_still_see_the_selecti
     results = on_validation(Study(), EvaluationSettings(rule=OperatingRule("min_quality", 1.0), baselines=()))
     results.write_selection()
     results.open_test()
-    findings = collect(results)
+    findings = findings_of(results)
     show(terminal_parts(results, findings), width=80)
     out = capsys.readouterr().out
     call = findings.tables["pairs"].set_index("pair").loc[SECOND, "test_call"]

@@ -135,7 +135,7 @@ def _pair_summary(part: PairResults, answer: PairVerdict | None) -> dict[str, An
     return about | {"notes": notes, "warnings": _warnings(part)} | (answer.summary() if answer else {})
 
 
-def collect(results: StudyResults, volume: float | None = None) -> Findings:
+def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
     parts, selection = list(results.pairs.values()), results.selection
     answers = [(part, PairVerdict(part, volume) if part.test else None) for part in parts]
     by_fit = {cell: result.thresholds.figures() for cell, result in results.heads.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from router_heads.errors import InputError, unknown
 from router_heads.evaluation.baselines import OPTIONAL
-from router_heads.evaluation.findings import collect
+from router_heads.evaluation.findings import findings_of
 from router_heads.evaluation.inventory import Scope
 from router_heads.evaluation.pricing import CostSettings
 from router_heads.evaluation.saving import require_volume
@@ -77,7 +77,7 @@ def evaluate(
     results.write_selection()
     if split == "test":
         results.open_test()
-    findings = collect(results, volume)
+    findings = findings_of(results, volume)
     write_results(findings, store.results)
     log_evaluation(findings, Tracker(store, LoggerSettings.of(logger or LoggerSettings())))
     if show:

@@ -9,7 +9,7 @@ import pytest
 from sklearn.linear_model import RidgeCV
 
 from router_heads import Guarantee, InputError, Router, export_router, route
-from router_heads.evaluation.findings import collect
+from router_heads.evaluation.findings import findings_of
 from router_heads.evaluation.study_results import EvaluationSettings, on_validation
 from router_heads.runs.study import Study
 from tests.conftest import run_python
@@ -38,7 +38,7 @@ def evaluated(tmp_path_factory):
         results.open_test()
         for name in ("ridge", "category"):
             export_router(name, baseline=name)
-        return folder, collect(results).tables
+        return folder, findings_of(results).tables
 
 
 @pytest.fixture
