@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import resource
+import secrets
 import socket
 import subprocess
 import sys
@@ -33,6 +34,7 @@ from router_heads import ImportSettings, Router, SearchSettings, auto  # noqa: E
 WARM_UP, TIMED, CONNECTIONS, LOAD_SECONDS, STREAMS, LONG_RUN = 300, 3000, 32, 15, 500, 100_000
 MODELS = ("tiny", "medium", "grand")
 PROMPTS = pd.read_csv(ROOT / "examples/simulated_pool.csv")["prompt"].unique()
+KEY_VARIABLE, KEY = "LITELLM_MASTER_KEY", f"sk-{secrets.token_hex(32)}"  # both servers check it
 _numbers = itertools.count()
 
 
@@ -56,7 +58,7 @@ def _running(*command: str | Path) -> Iterator[Running]:
     """The port is the command's last word."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    environment = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
+    environment = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", KEY_VARIABLE: KEY}
     with open(f"{port}.log", "w+") as output:
         process = subprocess.Popen([*command, str(port)], stdout=output, stderr=output, env=environment)
         try:
@@ -115,7 +117,8 @@ async def _streams(session: aiohttp.ClientSession, server: Running) -> str:
 
 
 async def _measure(servers: dict[str, Running]) -> None:
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+    headers = {"Authorization": f"Bearer {KEY}"}
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
         rows, direct = [], None
         for name, server in servers.items():
             times = await _milliseconds(session, server)
@@ -155,7 +158,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.ExitStack() as stack:
         _export()
         upstream = stack.enter_context(_running(sys.executable, ROOT / "benchmarks/quick_upstream.py"))
-        serve = [sys.executable, "-m", "router_heads", "serve", "router", "--upstream"]
+        serve = [sys.executable, "-m", "router_heads", "serve", "router", "--key-env", KEY_VARIABLE, "--upstream"]
         serve += [f"{model}={upstream.base_url}" for model in MODELS]
         servers = {
             "A direct call": upstream,
