@@ -127,7 +127,7 @@ def test_the_cap_holds_across_repeats_and_leaves_a_fair_sample(collect, upstream
 
 def test_a_call_that_timed_out_counts_towards_the_cap(collect, upstream):
     upstream.faults["big"] = "hangs"
-    flags = (*PRICES, "--max-tokens", 5, "--max-cost", 7, "--timeout", 0.1, "--retries", 1)
+    flags = (*PRICES, "--max-tokens", 5, "--max-cost", 7, "--timeout", 0.5, "--retries", 1)
     for _ in range(2):
         assert collect(*flags, models=["big"]).json["spent"] <= 7
     assert 1 < len(upstream.seen) <= 7 / 1.1

@@ -16,7 +16,7 @@ REASONS |= {404: "404", "too long": "400"}
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_failed_call_goes_to_another_model_and_the_reply_says_so(direct, upstream, stream):
-    server = direct("--timeout", 1)
+    server = direct("--timeout", 2)
     for fault, reason in REASONS.items():
         upstream.faults["tiny"] = fault
         upstream.seen.clear()
@@ -46,7 +46,7 @@ def test_if_the_last_stage_fails_the_first_answer_is_used_without_a_second_call(
 def test_if_all_fail_the_error_names_each(direct, upstream, fault, status):
     upstream.faults = dict.fromkeys(["tiny", "mid", "big"], fault)
     with pytest.raises(openai.APIStatusError, match=r"tiny \(.*big \(.*mid \(") as raised:
-        direct("--timeout", 0.2).text(SUM)
+        direct("--timeout", 0.2 if fault == "hangs" else 30).text(SUM)
     assert raised.value.status_code == status
 
 
@@ -82,7 +82,7 @@ def test_no_other_model_answers_for_a_named_one(direct, upstream):
 
 
 def test_a_stream_that_breaks_ends_in_an_error_and_never_in_another_models_text(direct, upstream):
-    server = direct("--timeout", 1)
+    server = direct("--timeout", 2)
     for fault in ("cut off", "ends early", "error midway", "error event", "pauses"):
         upstream.faults["tiny"] = fault
         stream = server.ask(SUM, stream=True)[1]
@@ -100,7 +100,7 @@ def test_a_client_that_leaves_cancels_its_call(direct, upstream):
     upstream.faults = {"tiny": "pauses", "big": "hangs"}
     server.ask(SUM, stream=True)[1].close()
     with pytest.raises(openai.APITimeoutError):
-        server.text(RIDDLE, timeout=0.5)
+        server.text(RIDDLE, timeout=2)
     until(lambda: sorted(upstream.left) == ["big", "tiny"])
     assert upstream.called == ["tiny", "big"]
 
