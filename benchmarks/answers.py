@@ -1,7 +1,5 @@
 """What the small model's answer adds to a pair's router, beside simple methods on the same splits."""
 
-import argparse
-import contextlib
 import logging
 import re
 import sys
@@ -13,6 +11,7 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
+from benchmarks.public_logs import SPLITS, in_work_folder
 from benchmarks.simple_plans import tfidf_ridge
 from router_heads import ImportSettings, LoggerSettings, evaluate, import_pair, recommended_fits, train
 from router_heads.pairs.catalog import find_pair, find_pool
@@ -20,7 +19,6 @@ from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import Pool
 from router_heads.protocol.curves import area, exact_curve
 
-SPLITS = 5
 LOGS = {"gsm8k": ("routellm/gsm8k_responses.csv", "response"), "mmlu-pro": ("mmlu-pro", "generated_text")}
 
 
@@ -68,19 +66,13 @@ def _measured(log: str, data: Path, split: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of the public logs; see docs/routers.md")
-    parser.add_argument("--work", type=Path, default=Path("outputs/answers-benchmark"))
-    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
-    args = parser.parse_args()
     logging.disable(logging.WARNING)
-    data, columns = args.data.resolve(), []
-    args.work.mkdir(parents=True, exist_ok=True)
-    with contextlib.chdir(args.work):
-        for log in args.logs:
+    columns = []
+    with in_work_folder(__doc__, list(LOGS), "outputs/answers-benchmark", "docs/routers.md") as (data, logs):
+        for log in logs:
             splits = pd.DataFrame([_measured(log, data, split) for split in range(SPLITS)])
             columns.append(splits.apply(lambda own: f"{own.mean():.3f} ± {own.std():.3f}"))
-    print_table(["APGR", *args.logs], pd.concat(columns, axis=1).reset_index().to_numpy().tolist())
+    print_table(["APGR", *logs], pd.concat(columns, axis=1).reset_index().to_numpy().tolist())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """How much of the saving is left with a quarter of the dearest model's outcomes, drawn at random or partly picked."""
 
-import argparse
-import contextlib
 import logging
 import sys
 from collections import defaultdict
@@ -15,7 +13,8 @@ from sklearn.linear_model import LogisticRegression
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
-from benchmarks.plans import PRICED, SPLITS
+from benchmarks.plans import PRICED
+from benchmarks.public_logs import SPLITS, in_work_folder
 from router_heads import ImportSettings, import_pair
 from router_heads.evaluation.learning_curve import with_share_of
 from router_heads.pairs.catalog import find_pool
@@ -80,16 +79,9 @@ def _rows(name: str, data: Path) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of the public logs; see docs/plans.md")
-    parser.add_argument("--work", type=Path, default=Path("outputs/plans-benchmark"))
-    parser.add_argument("--logs", nargs="+", choices=PRICED, default=list(PRICED))
-    args = parser.parse_args()
     logging.disable(logging.WARNING)
-    data = args.data.resolve()
-    args.work.mkdir(parents=True, exist_ok=True)
-    with contextlib.chdir(args.work):
-        rows = (row for name in args.logs for row in _rows(name, data))
+    with in_work_folder(__doc__, list(PRICED), "outputs/plans-benchmark", "docs/plans.md") as (data, logs):
+        rows = (row for name in logs for row in _rows(name, data))
         print_table(["Log", "Labels of the dearest model", "Points", "Saving", "Of the whole saving"], rows)
 
 

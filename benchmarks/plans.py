@@ -1,7 +1,5 @@
 """`auto` on public logs of many models, beside simple methods on the same splits. An interrupted run resumes."""
 
-import argparse
-import contextlib
 import logging
 import sys
 from collections import defaultdict
@@ -15,13 +13,12 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
+from benchmarks.public_logs import SPLITS, in_work_folder
 from benchmarks.simple_plans import Figures, agreement_rule, direct_choices, threshold_cascades
 from router_heads import ImportSettings, SearchSettings, auto
 from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
-
-SPLITS = 5
 
 
 @dataclass(frozen=True)
@@ -82,18 +79,11 @@ def _direct_rows(data: Path) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of the public logs; see docs/plans.md")
-    parser.add_argument("--work", type=Path, default=Path("outputs/plans-benchmark"))
-    parser.add_argument("--logs", nargs="+", choices=[*PRICED, UNPRICED], default=[*PRICED, UNPRICED])
-    args = parser.parse_args()
     logging.disable(logging.INFO)
-    data = args.data.resolve()
-    args.work.mkdir(parents=True, exist_ok=True)
-    with contextlib.chdir(args.work):
-        rows = (row for name in args.logs if name in PRICED for row in _priced_rows(name, data))
+    with in_work_folder(__doc__, [*PRICED, UNPRICED], "outputs/plans-benchmark", "docs/plans.md") as (data, logs):
+        rows = (row for name in logs if name in PRICED for row in _priced_rows(name, data))
         print_table(["Log", "Method", "Points", "Cost"], rows)
-        if UNPRICED in args.logs:
+        if UNPRICED in logs:
             print_table(["Method", "Mean of the five benchmarks"], _direct_rows(data))
 
 

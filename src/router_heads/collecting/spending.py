@@ -9,6 +9,7 @@ from typing import Any
 
 from router_heads.collecting.open_calls import OpenCalls
 from router_heads.errors import InputError
+from router_heads.features.messages import content_parts, is_image
 from router_heads.upstreams.upstream import Price, Upstream
 
 BYTES_PER_TOKEN = 4
@@ -42,9 +43,7 @@ class Size:
 
     @classmethod
     def of(cls, request: Mapping[str, Any]) -> "Size":
-        contents = [message.get("content") for message in request["messages"]]
-        parts = [part for content in contents if isinstance(content, list) for part in content]
-        images = [part for part in parts if isinstance(part, dict) and part.get("type") == "image_url"]
+        images = [part for message in request["messages"] for part in content_parts(message) if is_image(part)]
         return cls(_length(request) - sum(map(_length, images)), len(images))
 
     @property

@@ -26,7 +26,6 @@ class ChatRouter(ABC):
     reference: str
     mean_costs: dict[str, float | None]  # of a call, for every model of the log
     overhead: float
-    cost_unit: str | None
     roles: dict[str, str]  # other names for its models
     cautions: list[str]  # about the evidence for it
     level: str  # what its other policies are chosen by
@@ -59,7 +58,7 @@ class _OfPlan(ChatRouter):
         self.reads, self.reference = document.needs.answers, about.reference
         self.logprob_kinds = {model: own.logprob for model, own in about.models.items()}
         self.mean_costs = {model: own.cost for model, own in about.models.items()}
-        self.overhead, self.cost_unit = document.option.overhead, about.cost_unit
+        self.overhead = document.option.overhead
 
     def at(self, value: float) -> Self:
         return type(self)(self.router.with_tolerance(value))
@@ -91,7 +90,7 @@ class _OfPair(ChatRouter):
             self.reads[about.small] = document.recipes[Answer.name]["reads"]
         self.words = f"Send about {document.policy.call:.0%} to {about.large} and the rest to {about.small}"
         self.logprob_kinds = {about.small: logprobs.kind_named_by("".join(about.columns.get("logprob", [])))}
-        costs, self.cost_unit = about.costs, about.cost_unit if about.costs else None
+        costs = about.costs
         self.mean_costs = {about.small: costs.small if costs else None, about.large: costs.large if costs else None}
         self.overhead = costs.encoder + costs.head if costs else 0.0
 

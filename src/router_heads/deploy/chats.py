@@ -11,14 +11,11 @@ from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.text import is_one_prompt
 from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.features.messages import content_parts, is_image
 
 Messages = Sequence[Mapping[str, Any]]
 _OF_THE_TEXT = {"text", "length", TEXT_HASH}
 _INLINE = re.compile(r"data:[^,]{0,100};base64,")
-
-
-def _is_image(part: Any) -> bool:
-    return isinstance(part, Mapping) and part.get("type") == "image_url"
 
 
 def _image_bytes(part: Mapping[str, Any]) -> bytes:
@@ -33,14 +30,9 @@ def _image_bytes(part: Mapping[str, Any]) -> bytes:
         raise InputError("an image's data: URL is not valid base64") from None
 
 
-def _parts(message: Mapping[str, Any]) -> list[Any]:
-    content = message.get("content")
-    return content if isinstance(content, list) else []
-
-
 def _without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
-    parts = _parts(message)
-    return {**message, "content": [part for part in parts if not _is_image(part)]} if parts else message
+    parts = content_parts(message)
+    return {**message, "content": [part for part in parts if not is_image(part)]} if parts else message
 
 
 class ChatReader:
@@ -68,7 +60,7 @@ class ChatReader:
     def _images(self, messages: Messages) -> tuple[bytes, ...]:
         """Those of the last message that has any."""
         for message in reversed(messages):
-            parts = [part for part in _parts(message) if _is_image(part)]
+            parts = [part for part in content_parts(message) if is_image(part)]
             if parts:
                 return tuple(map(_image_bytes, parts[: self._slots]))
         raise InputError("the router reads an image, and the request has none")

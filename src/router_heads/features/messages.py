@@ -25,6 +25,16 @@ def is_chat(value: Any) -> bool:
     return {"from", "value"} <= keys or ("role" in keys and not keys.isdisjoint(("content", "parts", "tool_calls")))
 
 
+def content_parts(message: Mapping[str, Any]) -> list[Any]:
+    """Of a message in a request. Plain text has none."""
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def is_image(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "image_url"
+
+
 def content_text(content: Any) -> str:
     """An image, a sound or a file leaves only its kind, as `[image]`: nothing that a message names is opened."""
     if content is None or isinstance(content, str):

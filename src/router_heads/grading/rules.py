@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from router_heads.features.agreement import stated_result
 
-EXACT, CHOICE, NUMERIC, CONTAINS = RULES = ("exact", "choice", "numeric", "contains")
+EXACT, CHOICE, NUMERIC, CONTAINS = "exact", "choice", "numeric", "contains"
 TOLERANCE = 1e-6  # relative
 
 _THINKING = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)

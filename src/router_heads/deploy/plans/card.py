@@ -2,6 +2,7 @@
 
 from router_heads.deploy.card import TITLE
 from router_heads.deploy.plans.document import Option, PlanFigures, PlansDocument
+from router_heads.features.logprobs import UNKNOWN
 from router_heads.storage.text import amount, markdown_text, percent
 
 OUT_OF_FOLD, TEST = "out_of_fold", "test"
@@ -40,7 +41,7 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
     for model, roles in document.needs.answers.items():
         if "logprob" in roles:
             kind = about.models[model].logprob
-            named = "" if kind in (None, "unknown") else f" ({kind})"
+            named = "" if kind in (None, UNKNOWN) else f" ({kind})"
             lines.append(f"The log-probability of {model} must be of the kind that the log had{named}.")
     for branch, identity in document.encoders.items():
         if branch in document.inputs:
