@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.generated import SHAPES, generated_pair
 from router_heads.deploy.router import Router
-from router_heads.evaluation.scorers import Checkpoint
+from router_heads.evaluation.pairs.scorers import Checkpoint
 from router_heads.export.measuring import latency_ms
 from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings

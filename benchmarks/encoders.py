@@ -19,8 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import public_logs
 from router_heads import ImportSettings, LoggerSettings, distil, export_router, import_pair, recommended_fits, train
-from router_heads.evaluation.pair_verdict import PairVerdict
-from router_heads.evaluation.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.verdict import PairJudge
 from router_heads.features.encoders.loading import DEFAULTS
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.raw_inputs import raw_inputs
@@ -79,7 +79,7 @@ def _quality(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
     results.write_selection()
     results.open_test()
     part = results.pairs[name]
-    return figures | {"apgr": PairVerdict(part).recovery(part.routers["recommended"])["apgr"]}
+    return figures | {"apgr": PairJudge(part).recovery(part.routers["recommended"])["apgr"]}
 
 
 def quality(data: Path, logs: list[str], encoders: list[str]) -> None:

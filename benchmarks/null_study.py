@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from router_heads.evaluation.pair_verdict import PairVerdict
-from router_heads.evaluation.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.verdict import PairJudge
 from router_heads.importing.settings import ImportSettings
 from router_heads.runs.recipe import recommended_fits
 from router_heads.runs.settings import LoggerSettings
@@ -65,7 +65,7 @@ def verdict(case: Case, draw: int) -> str:
             raise SystemExit(str(result.failures))
         results = on_validation(Study(), EvaluationSettings(baselines=()))
         results.open_test()
-        return str(PairVerdict(results.pairs["noise"]).summary()["answer"]).partition(":")[0]
+        return PairJudge(results.pairs["noise"]).verdict().answer.partition(":")[0]
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
 from benchmarks.simulated_pools import World, simulated_log
-from router_heads.evaluation.plan_results import PlanResults, Tested
+from router_heads.evaluation.plans.results import PlanResults, TestedPlan
 from router_heads.pairs.catalog import find_pool
 from router_heads.plans.replaying import Replayer
 from router_heads.plans.search import search_plans
@@ -41,7 +41,7 @@ SERVED_WORLD = World((0.7, 0.85), (5, 100), told_by_logprob=0.7)
 SERVED_ROWS, DRAWN_SHARE, ESCALATED_SHARE = 3000, 0.25, 0.3
 
 
-def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[Tested]:
+def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[TestedPlan]:
     """The plan of each tolerance."""
     log, settings = simulated_log(world, open_rows, test_rows, draw)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

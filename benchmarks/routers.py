@@ -14,8 +14,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import base_pair, public_logs, resplit
 from benchmarks.markdown import print_table
-from router_heads.evaluation.pair_verdict import PairVerdict
-from router_heads.evaluation.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.verdict import PairJudge
 from router_heads.pairs.catalog import BUNDLED, pair_names
 from router_heads.pairs.pair import Pair
 from router_heads.runs.recipe import recommended_fits
@@ -23,7 +23,7 @@ from router_heads.runs.settings import Fit, LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.storage.atomic import write_file
 from router_heads.storage.documents import to_json
-from router_heads.training.catalog import BUILT_IN
+from router_heads.training.objectives import BUILT_IN
 from router_heads.workflows.training import train
 
 SPLITS = 5
@@ -43,7 +43,7 @@ def _measure(pair: Pair) -> list[dict[str, Any]]:
         results.write_selection()
         results.open_test()
         part = results.pairs[pair.name]
-        answer = PairVerdict(part)
+        answer = PairJudge(part)
         for name, router in part.routers.items():
             if router.kind != "average" if fits is singles else name == "recommended":
                 row = {"router": name, "baseline": fits is singles and router.kind == "baseline"}

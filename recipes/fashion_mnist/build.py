@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from router_heads.export.measuring import measure_call
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.pairs.catalog import BUNDLED
 from router_heads.pairs.manifest import Description
 from router_heads.pairs.provenance import Provenance
@@ -74,7 +75,7 @@ def main() -> None:
             task=make.__name__,
             small=f"{name} specialist",
             large=f"{MODEL}, {'linear probe' if mode == 'probe' else 'zero-shot'}",
-            encoders={"image": {"kind": "arrays", "name": "Fashion-MNIST patch encoder"}},
+            encoders={"image": EncoderIdentity("arrays", "Fashion-MNIST patch encoder")},
             costs={u: {part: count * cost[u] for part, cost in per_image.items()} | {"head": head[u]} for u in head},
             source=Provenance(credit=CREDIT),
         )

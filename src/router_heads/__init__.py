@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `_PUBLIC`
-    from router_heads.deploy.cascade import AsyncCascade as AsyncCascade
-    from router_heads.deploy.cascade import Cascade as Cascade
     from router_heads.deploy.litellm_classifier import LiteLLMClassifier as LiteLLMClassifier
+    from router_heads.deploy.pairs.cascade import AsyncCascade as AsyncCascade
+    from router_heads.deploy.pairs.cascade import Cascade as Cascade
     from router_heads.deploy.plans.router import PlanRouter as PlanRouter
     from router_heads.deploy.router import Router as Router
     from router_heads.errors import InputError as InputError
@@ -36,19 +36,19 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.training.metrics import RoutedAccuracy as RoutedAccuracy
     from router_heads.training.metrics import Score25 as Score25
     from router_heads.training.module import Objective as Objective
-    from router_heads.training.more_objectives import Deferral as Deferral
-    from router_heads.training.more_objectives import GainPerCost as GainPerCost
-    from router_heads.training.more_objectives import NormalisedDifference as NormalisedDifference
-    from router_heads.training.more_objectives import ThreeState as ThreeState
-    from router_heads.training.more_objectives import WeightedHarm as WeightedHarm
     from router_heads.training.networks.heads import DeepHead as DeepHead
     from router_heads.training.networks.heads import LinearHead as LinearHead
     from router_heads.training.networks.heads import PaperHead as PaperHead
+    from router_heads.training.objectives import Deferral as Deferral
     from router_heads.training.objectives import ErrorBCE as ErrorBCE
     from router_heads.training.objectives import FourDifference as FourDifference
     from router_heads.training.objectives import FourRatio as FourRatio
     from router_heads.training.objectives import GainMSE as GainMSE
+    from router_heads.training.objectives import GainPerCost as GainPerCost
+    from router_heads.training.objectives import NormalisedDifference as NormalisedDifference
     from router_heads.training.objectives import RouteBCE as RouteBCE
+    from router_heads.training.objectives import ThreeState as ThreeState
+    from router_heads.training.objectives import WeightedHarm as WeightedHarm
     from router_heads.workflows.auto import auto as auto
     from router_heads.workflows.ceiling import ceiling as ceiling
     from router_heads.workflows.comparing import compare as compare
@@ -71,7 +71,7 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
 __version__ = "0.2.0"
 
 _PUBLIC = {
-    "deploy.cascade": ["AsyncCascade", "Cascade"],
+    "deploy.pairs.cascade": ["AsyncCascade", "Cascade"],
     "deploy.litellm_classifier": ["LiteLLMClassifier"],
     "deploy.router": ["Router"],
     "deploy.plans.router": ["PlanRouter"],
@@ -96,8 +96,18 @@ _PUBLIC = {
     "training.metrics": ["EventMacroF1", "RoutedAccuracy", "Score25"],
     "runs.component": ["Component"],
     "training.module": ["Objective"],
-    "training.objectives": ["FourDifference", "FourRatio", "GainMSE", "ErrorBCE", "RouteBCE"],
-    "training.more_objectives": ["ThreeState", "NormalisedDifference", "WeightedHarm", "Deferral", "GainPerCost"],
+    "training.objectives": [
+        "FourDifference",
+        "FourRatio",
+        "GainMSE",
+        "ErrorBCE",
+        "RouteBCE",
+        "ThreeState",
+        "NormalisedDifference",
+        "WeightedHarm",
+        "Deferral",
+        "GainPerCost",
+    ],
     "training.data": ["PairDataModule", "TrainingRows"],
     "training.callbacks": ["KeepBest", "RecordValidation", "StopEarly"],
     "training.networks.heads": ["DeepHead", "LinearHead", "PaperHead"],

@@ -9,7 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import router_heads as rh
-from router_heads.evaluation.scorers import Checkpoint
+from router_heads.evaluation.pairs.scorers import Checkpoint
 from router_heads.runs.study import Study
 from tests.conftest import ROOT, run_python
 from tests.planted import evaluate_quietly, fit_all, planted_pair
@@ -107,7 +107,7 @@ def test_a_class_of_the_users_keeps_its_own_defaults_and_nested_targets_are_buil
     Path("conf/optimizer/mine.yaml").write_text("_target_: torch.optim.SGD\n_partial_: true\nlr: 0.1\n")
     profiler = "+trainer.profiler={_target_:pytorch_lightning.profilers.SimpleProfiler,dirpath:.,filename:times}"
     cli("train", *QUICK, "optimizer=mine", "scheduler=plateau", "callbacks=[checkpoint]", profiler).ok()
-    assert runs()[0].settings["optimizer"]["parameters"] == {"lr": 0.1}
+    assert runs()[0].settings.optimizer["parameters"] == {"lr": 0.1}
     assert Path("fit-times.txt").exists()
     (last,) = Path("outputs/default/logs/p/four_difference").glob("0-*/checkpoints/last.ckpt")
     assert torch.load(last)["optimizer_states"][0]["param_groups"][0]["weight_decay"] == 0
@@ -130,7 +130,7 @@ def test_a_class_of_the_users_keeps_its_own_defaults_and_nested_targets_are_buil
         (["+scheduler.gamma=0.5"], "scheduler needs a _target_"),
         (["scheduler=cosine", "+scheduler.interval=batch"], "scheduler.interval"),
         (["+callbacks.mine.file=a"], "callbacks.mine needs a _target_"),
-        (["+callbacks.mine._target_=torch.nn.ReLU"], "not a subclass of pytorch_lightning.Callback"),
+        (["+callbacks.mine._target_=torch.nn.ReLU"], "not a subclass of Lightning's Callback"),
         (["+logger.projcet=a"], "Did you mean 'logger.project'"),
         (["trainer.grouped=false", "optimizer.lr=1e30"], "diverged"),
     ],

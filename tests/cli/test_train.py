@@ -112,7 +112,7 @@ def test_a_pairs_own_settings_apply_unless_overridden(cli):
     own = ("+per_pair.p.optimizer.lr=0.02", "+per_pair.p.trainer.patience=5")
     cli("train", *QUICK, *own, "seed=0").ok()
     cli("train", "-m", *QUICK, *own, "seed=1", "optimizer.lr=0.003").ok()
-    assert [(r.settings["optimizer"]["lr"], r.settings["trainer"]["patience"]) for r in runs()] == [
+    assert [(r.settings.optimizer["lr"], r.settings.trainer["patience"]) for r in runs()] == [
         (0.02, 5),
         (0.003, 5),
     ]
@@ -136,7 +136,7 @@ def test_a_users_objective_and_configs_work_and_editing_its_source_makes_runs_st
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text)
     cli("train", "sweep=two", *QUICK).ok()
-    assert [run.settings["optimizer"]["lr"] for run in runs()] == [0.02, 0.02]
+    assert [run.settings.optimizer["lr"] for run in runs()] == [0.02, 0.02]
     Path("mine.py").write_text(OWN_OBJECTIVE.replace("abs", "square"))
     out = run_python("-m", "router_heads", "evaluate", "logger=none", "split=validation").ok().out
     assert "Stale runs: p / mine" in out

@@ -11,7 +11,7 @@ import pytest
 
 from router_heads import Guarantee, InputError, Router, export_router
 from router_heads.export import encoders, holding
-from router_heads.export.document import Export
+from router_heads.export.pairs.document import RouterExport
 from router_heads.pairs import writing
 from router_heads.pairs.catalog import find_pair
 from tests.conftest import run_python
@@ -72,8 +72,8 @@ def log():
 
 def test_int8_gets_thresholds_a_guarantee_and_a_count_from_the_scores_that_are_served(log, monkeypatch, caplog):
     exact = export_router("exact")
-    calibrated, set_guarantee = [], Export.set_guarantee
-    monkeypatch.setattr(Export, "set_guarantee", lambda *all: calibrated.append(all[2]) or set_guarantee(*all))
+    calibrated, set_guarantee = [], RouterExport.set_guarantee
+    monkeypatch.setattr(RouterExport, "set_guarantee", lambda *all: calibrated.append(all[2]) or set_guarantee(*all))
     card = export_router("router", int8=True)
     assert [own["held_encoders"]["text"]["precision"] for own in (exact, card)] == ["float32", "int8"]
     router, pair = Router.load("router"), find_pair("p")

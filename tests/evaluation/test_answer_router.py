@@ -6,9 +6,9 @@ import pytest
 from sklearn.linear_model import BayesianRidge
 
 from router_heads import LoggerSettings, Router, export_router, recommended_fits, route, train
-from router_heads.evaluation.linear import block_ridge, independent_shares, ridge_by_block
-from router_heads.evaluation.pair_verdict import PairVerdict
-from router_heads.evaluation.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.linear import block_ridge, independent_shares, ridge_by_block
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.verdict import PairJudge
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from tests.logs import imported, make_log
@@ -72,7 +72,7 @@ def test_answers_of_pure_noise_are_seldom_worth_routing(tmp_path, monkeypatch):
         (tmp_path / str(draw)).mkdir()
         monkeypatch.chdir(tmp_path / str(draw))
         imported(_answered(400, draw, telling=False), answer="response", seed=draw)
-        routed += PairVerdict(_recommended()).summary()["route"]
+        routed += PairJudge(_recommended()).verdict().route
     assert routed <= 2
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from router_heads.evaluation.baselines import OPTIONAL, baseline_scorers
+from router_heads.evaluation.pairs.baselines import OPTIONAL, baseline_scorers
 from router_heads.pairs.catalog import find_pair
 from router_heads.protocol.curves import score25
 from router_heads.protocol.thresholds import Thresholds

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from router_heads import LoggerSettings, OperatingRule, Router, export_router, recommended_fits, train
-from router_heads.evaluation.scorers import Checkpoint
+from router_heads.evaluation.pairs.scorers import Checkpoint
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from tests.logs import imported, make_log

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from router_heads import Guarantee, InputError, export_router
-from router_heads.export.overlap import ComparedRows
+from router_heads.export.pairs.overlap import ComparedRows
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from tests.logs import all_rows, imported, make_log
@@ -63,7 +63,7 @@ def test_test_rows_in_the_file_are_logged_and_leave_the_card_without_test_figure
     card = _export(_in_splits(log, "test"))
     assert list(card["measured"]) == ["validation"]
     assert "rows of the pair's test split" in card["about"]["warnings"][-1]
-    assert [entry["by"] for entry in Study().test_openings()] == ["evaluate", "export"]
+    assert [entry.by for entry in Study().test_openings()] == ["evaluate", "export"]
 
 
 @pytest.mark.parametrize("kind", ["exact confidences", "rounded confidences", "popular prompts", "few prompts"])

@@ -69,7 +69,7 @@ def test_decisions_equal_evaluations_at_every_budget_singly_and_in_batches(route
     runs = results_table("runs")
     assert router.card["about"]["runs"][0]["seed"] == runs["seed"][runs["validation_score25"].idxmax()]
     assert router.card["agreement"]["test"] == {"rows": 300, "differing": 0}
-    assert [entry["by"] for entry in Study().test_openings()] == ["evaluate", "export"]
+    assert [entry.by for entry in Study().test_openings()] == ["evaluate", "export"]
     evaluate_quietly(seeds=[router.card["about"]["runs"][0]["seed"]])
     curve = results_table("curves").query("router == 'four_difference'")
     found = [test.outcomes.metric(router.with_budget(budget).decide(features).call) for budget in range(101)]

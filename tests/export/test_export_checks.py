@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from router_heads import Guarantee
-from router_heads.deploy.document import Agreement
-from router_heads.export import calibration
-from router_heads.export.choosing import choose
-from router_heads.export.document import Export
+from router_heads.deploy.pairs.document import RoundOffCheck
+from router_heads.export.pairs import calibration
+from router_heads.export.pairs.choosing import choose
+from router_heads.export.pairs.document import RouterExport
 from router_heads.protocol.policies import ALWAYS
 from router_heads.runs.study import Study
 from tests.logs import imported, make_log
@@ -23,7 +23,7 @@ def export():
     imported(make_log(600).assign(part=parts, user=users), split="part", group="user")
     fit_all("p")
     chosen = choose(Study(), None, None, False, None)
-    return Export(chosen.part, chosen.result)
+    return RouterExport(chosen.part, chosen.result)
 
 
 def test_groups_count_once_and_those_of_train_not_at_all(export):
@@ -34,7 +34,7 @@ def test_groups_count_once_and_those_of_train_not_at_all(export):
 def test_rows_that_the_exported_thresholds_decide_otherwise_are_counted(export):
     export.policies[90] = ALWAYS
     export.check_on(export.pair.validation)
-    assert export.agreement["validation"] == Agreement(rows=100, differing=10)
+    assert export.agreement["validation"] == RoundOffCheck(rows=100, differing=10)
 
 
 def test_a_call_guarantee_never_takes_a_bolder_policy_that_validation_prefers(export):

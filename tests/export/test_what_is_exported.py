@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from router_heads import InputError, LoggerSettings, OperatingRule, export_router, recommended_fits, train
-from router_heads.export.choosing import choose
+from router_heads.export.pairs.choosing import choose
 from router_heads.runs.study import Study
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
@@ -33,7 +33,7 @@ def test_the_objective_the_rule_and_the_costs_are_those_of_the_report():
     assert [(run["objective"], run["seed"]) for run in card["about"]["runs"]] == [("error", 1)]
     assert (card["policy"]["budget"], card["measured"]["test"]["metric"]) == (row["nominal_budget"], row["test_metric"])
     assert card["policy"]["cost"] == pytest.approx(1.5 + 10 * row["validation_call"])
-    rules = [entry["rule"] for entry in Study().test_openings()]
+    rules = [entry.rule for entry in Study().test_openings()]
     assert rules[0] == rules[1]
     assert _shipped(rule=OperatingRule("max_calls", 0.0)).thresholds.budget == 0
 

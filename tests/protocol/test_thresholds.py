@@ -22,7 +22,7 @@ def test_the_worked_example():
     expected = [("never", None), ("ge", 0.9), ("gt", 0.8), ("gt", 0.8), ("ge", 0.8), ("ge", 0.5)]
     assert thresholds.policies[:26:5] == [Policy(*policy) for policy in expected]
     assert thresholds.validation.metric[:26:5] == pytest.approx([0.70, 0.75, 0.75, 0.75, 0.75, 0.80])
-    figures = thresholds.figures()
+    figures = thresholds.row()
     assert (figures["validation_score25"], figures["test_fixed_score25"]) == pytest.approx((0.76, 0.75))
     assert (figures["nominal_budget"], figures["operator"], figures["threshold"]) == (25, "ge", 0.5)
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from router_heads import Fit, LoggerSettings, Router, TrainerSettings, recommended_fits, train
-from router_heads.evaluation.findings import findings_of
-from router_heads.evaluation.saving import Saving
-from router_heads.evaluation.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.findings import findings_of
+from router_heads.evaluation.pairs.saving import Saving
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
 from router_heads.protocol.operating_point import OperatingRule
+from router_heads.reports.pairs.verdict_text import terminal_parts
 from router_heads.reports.text_table import show
-from router_heads.reports.verdict_text import terminal_parts
 from router_heads.runs.study import Study
 from tests.planted import planted_pair
 
@@ -84,9 +84,9 @@ def test_several_pairs_get_a_sentence_each_and_researchers_still_see_the_selecti
     sentences = " ".join(out.split("\n\n")[0].split())
     assert f"{1 - call:.0%} of the large model's calls. p: " in sentences
     assert max(len(line) for line in out.splitlines() if not line.startswith(WHOLE)) <= 80
-    for objective in findings.summary["objectives"].values():
+    for objective in findings.summary.to_json()["objectives"].values():
         assert "{mean:.4f} ± {sd:.4f}".format(**objective["validation_score25"]) in out
-    assert f"Selected: {findings.summary['selected']}" in out
+    assert f"Selected: {findings.summary.aggregates.selected}" in out
     cli(*_next_command(out.splitlines())).ok()  # although no policy meets the rule
 
 

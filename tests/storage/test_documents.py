@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from router_heads import InputError
-from router_heads.deploy.document import RouterDocument
 from router_heads.deploy.folder import ROUTER_FORMAT
+from router_heads.deploy.pairs.document import RouterDocument
 from router_heads.pairs.manifest import PAIR_FORMAT, POOL_FORMAT, Manifest
 from router_heads.runs.run import RUN_FORMAT, RunRecord
 from router_heads.storage.documents import Format

@@ -13,11 +13,11 @@ import torch
 
 import router_heads as rh
 from router_heads.runs.run import Run
-from router_heads.training.catalog import BUILT_IN
 from router_heads.training.grouped import matmul
 from router_heads.training.grouped.eligibility import what_groups_lack
 from router_heads.training.jobs import Job
 from router_heads.training.networks.scores import BuiltInScore
+from router_heads.training.objectives import BUILT_IN
 from tests.conftest import files_under, run_python
 from tests.logs import imported, make_log
 from tests.planted import evaluate_quietly, fit_all, planted_pair

@@ -55,7 +55,7 @@ def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_with_the_least
     assert "0 fitted, 12 skipped" in cli(*sweep).ok().out
     assert len(list(Path("outputs").rglob("metrics.csv"))) == 12
     fits = direct_fits(Study(), find_pool("p"), ["text", "length", "category"])
-    assert fits.seeds[0]["all"].settings["optimizer"]["lr"] == 0.02
+    assert fits.seeds[0]["all"].settings.optimizer["lr"] == 0.02
     assert direct_fits(Study(), find_pool("p"), ["text", "length"]) is None
 
 

@@ -3,23 +3,25 @@
 import argparse
 from typing import Any
 
-from router_heads.cli.commands import add_command, answer
+from router_heads.cli.commands import add_command, print_result
 
 
 def _score(options: argparse.Namespace) -> None:
     from router_heads.protocol.operating_point import OperatingRule
-    from router_heads.reports.selection_tables import score_parts
-    from router_heads.workflows.outside_results import score
+    from router_heads.reports.pairs.selection_tables import score_parts
+    from router_heads.workflows.outside_results import own_thresholds, score_json
 
     rule = OperatingRule(options.rule, options.value)
-    answer(options, score(options.validation, options.test, rule=rule), score_parts)
+    thresholds = own_thresholds(options.validation, options.test, rule)
+    print_result(options, score_json(thresholds), lambda: score_parts(thresholds))
 
 
 def _summarize(options: argparse.Namespace) -> None:
-    from router_heads.reports.selection_tables import selection_parts
-    from router_heads.workflows.outside_results import summarize
+    from router_heads.reports.pairs.selection_tables import SelectionText
+    from router_heads.workflows.outside_results import own_aggregates
 
-    answer(options, summarize(options.runs, options.baselines), selection_parts)
+    aggregates = own_aggregates(options.runs, options.baselines)
+    print_result(options, aggregates, SelectionText(aggregates).parts)
 
 
 def _price(text: str) -> tuple[str, float]:
@@ -44,7 +46,7 @@ def _ceiling(options: argparse.Namespace) -> None:
         seed=options.seed,
         encoding=options.encoding,
     )
-    answer(options, report, ceiling_parts)
+    print_result(options, report, lambda: ceiling_parts(report))
 
 
 def register(commands: Any) -> None:

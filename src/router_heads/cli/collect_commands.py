@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from router_heads.cli.commands import add_command, add_config_flags, add_upstream_flags, answer
+from router_heads.cli.commands import add_command, add_config_flags, add_upstream_flags, print_result
 from router_heads.errors import InputError
 from router_heads.features.logprobs import KINDS
 
@@ -69,7 +69,8 @@ def _collect(options: argparse.Namespace) -> None:
     result = collect(
         options.prompts, options.out, with_prices(upstreams, options.prices), settings, _call_settings(options)
     )
-    answer(options, result, estimate_parts if options.dry_run else collected_parts)
+    words = estimate_parts if options.dry_run else collected_parts
+    print_result(options, result, lambda: words(result))
 
 
 def _judge(options: argparse.Namespace) -> "Upstream":
@@ -93,7 +94,8 @@ def _grade(options: argparse.Namespace) -> None:
     names = ("answer", "text", "inputs", "sheet", "encoding")
     reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
     result = grade(options.log, options.out, reading, how, _call_settings(options))
-    answer(options, result, estimate_parts if options.dry_run else graded_parts)
+    words = estimate_parts if options.dry_run else graded_parts
+    print_result(options, result, lambda: words(result))
 
 
 def _add_call_flags(group: Any) -> None:

@@ -3,9 +3,12 @@
 import argparse
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from router_heads.cli.overview import ENTRIES, example
+
+if TYPE_CHECKING:
+    from router_heads.reports.text_table import TextTable
 
 Run = Callable[[argparse.Namespace], None]
 
@@ -44,13 +47,12 @@ def add_config_flags(group: Any) -> None:
     group.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="of a call (default: 120)")
 
 
-def answer(
-    options: argparse.Namespace, result: dict[str, Any], words: Callable[[dict[str, Any]], Iterable[Any]]
-) -> None:
+def print_result(options: argparse.Namespace, result: object, words: Callable[[], Iterable["TextTable | str"]]) -> None:
+    """`result`, a dataclass or a dict, if --json asks for it. Otherwise the `words`."""
     from router_heads.reports.text_table import show
     from router_heads.storage.documents import to_json
 
     if options.json:
         print(to_json(result), end="")
     else:
-        show(words(result))
+        show(words())

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from typing import Any
 
-from router_heads.cli.commands import add_command, answer
+from router_heads.cli.commands import add_command, print_result
 
 
 def _lines(result: dict[str, Any], out: str) -> list[str]:
@@ -21,7 +21,8 @@ def _distil(options: argparse.Namespace) -> None:
     from router_heads.workflows.distilling import distil
 
     passed = {name: getattr(options, name) for name in ("teacher", "text", "image", "seed", "encoding", "force")}
-    answer(options, distil(options.source, options.out, **passed), lambda result: _lines(result, options.out))
+    result = distil(options.source, options.out, **passed)
+    print_result(options, result, lambda: _lines(result, options.out))
 
 
 def register(commands: Any) -> None:

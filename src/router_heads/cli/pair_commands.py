@@ -2,85 +2,107 @@
 
 import argparse
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from router_heads.cli.commands import add_command, answer
+from router_heads.cli.commands import add_command, print_result
 from router_heads.errors import InputError
 
 if TYPE_CHECKING:
     from router_heads.importing.settings import ImportSettings
+    from router_heads.pairs.pair import Pair
+    from router_heads.pairs.pool import Pool
 
-# Each group's flags as (name, metavar, help, options).
-_MANY: dict[str, Any] = {"action": "append"}
-_FLAGS: dict[str, list[tuple[str, str | tuple[str, ...], str, dict[str, Any]]]] = {
+
+class _Flag(NamedTuple):
+    name: str
+    metavar: str | tuple[str, ...]
+    help: str
+    options: Mapping[str, Any] = {}  # further keywords of `add_argument`
+
+
+_MANY = {"action": "append"}
+_FLAGS = {
     "pools": [
-        ("models", "MODEL", "keep only these; in a wide table, their outcome columns", {"nargs": "+"}),
-        ("logprob-kind", "KIND", "what a log-probability is: first, sum, mean or self-check", {}),
+        _Flag("models", "MODEL", "keep only these; in a wide table, their outcome columns", {"nargs": "+"}),
+        _Flag("logprob-kind", "KIND", "what a log-probability is: first, sum, mean or self-check"),
     ],
     "outcomes": [
-        ("small", "NAME", "the small model's outcome column, or the model; repeat for events", _MANY),
-        ("large", "NAME", "the same for the large model", _MANY),
-        ("label", "COLUMN", "the true answer; --small and --large are then predictions", _MANY),
-        ("outcome", "COLUMN", "the outcome column in each model's own file", {}),
-        ("model-column", "COLUMN", "the one that names each row's model (default: model)", {}),
-        ("metric", "NAME", "accuracy or macro_f1 (default: macro_f1 for several labels)", {}),
-        ("filter", "NAME", "which of lm-evaluation-harness's filters", {}),
-        ("scale", ("LOW", "HIGH"), "outcomes are ratings, from the worst to the best", {"type": float, "nargs": 2}),
-        ("answer", "COLUMN", "the model's answer; for a pair, the small model's becomes an input", {}),
-        ("logprob", "COLUMN", "the same for its log-probability", {}),
+        _Flag("small", "NAME", "the small model's outcome column, or the model; repeat for events", _MANY),
+        _Flag("large", "NAME", "the same for the large model", _MANY),
+        _Flag("label", "COLUMN", "the true answer; --small and --large are then predictions", _MANY),
+        _Flag("outcome", "COLUMN", "the outcome column in each model's own file"),
+        _Flag("model-column", "COLUMN", "the one that names each row's model (default: model)"),
+        _Flag("metric", "NAME", "accuracy or macro_f1 (default: macro_f1 for several labels)"),
+        _Flag("filter", "NAME", "which of lm-evaluation-harness's filters"),
+        _Flag(
+            "scale", ("LOW", "HIGH"), "outcomes are ratings, from the worst to the best", {"type": float, "nargs": 2}
+        ),
+        _Flag("answer", "COLUMN", "the model's answer; for a pair, the small model's becomes an input"),
+        _Flag("logprob", "COLUMN", "the same for its log-probability"),
     ],
     "files": [
-        ("sheet", "NAME", "which sheet of a workbook", {}),
-        ("encoding", "NAME", "of text files, such as cp1251 or gbk (default: detected)", {}),
+        _Flag("sheet", "NAME", "which sheet of a workbook"),
+        _Flag("encoding", "NAME", "of text files, such as cp1251 or gbk (default: detected)"),
     ],
     "inputs": [
-        ("id", "COLUMN", "joins files, and names rows", {}),
-        ("text", "COLUMN", "a prompt or a chat; repeat to join several columns", _MANY),
-        ("image", "COLUMN", "paths, bytes or base64; give it twice for two images", _MANY),
-        ("image-root", "DIR", "where image paths start (default: the table's folder)", {}),
-        ("category", "COLUMN", "a subject or topic that is known before answering", {}),
-        ("inputs", "FILE", "a separate table of inputs, joined on the id", {}),
+        _Flag("id", "COLUMN", "joins files, and names rows"),
+        _Flag("text", "COLUMN", "a prompt or a chat; repeat to join several columns", _MANY),
+        _Flag("image", "COLUMN", "paths, bytes or base64; give it twice for two images", _MANY),
+        _Flag("image-root", "DIR", "where image paths start (default: the table's folder)"),
+        _Flag("category", "COLUMN", "a subject or topic that is known before answering"),
+        _Flag("inputs", "FILE", "a separate table of inputs, joined on the id"),
     ],
     "features": [
-        ("encoder", "NAME", "hashing, a Hugging Face model or folder, or module:function", {}),
-        ("image-encoder", "NAME", "another encoder for the images", {}),
-        ("max-tokens", "N", "the most that a text encoder reads (default: 256)", {"type": int}),
-        ("confidence", "COLUMN", "the small model's highest probability", {}),
-        ("probabilities", "SOURCE", "its class probabilities: columns (p_*), a column of lists, or a .npy file", _MANY),
-        ("hidden", "SOURCE", "its hidden features, given in the same ways", _MANY),
-        ("features", "[BRANCH=]SOURCE", "ready-made features; an array's rows follow the (small model's) log", _MANY),
+        _Flag("encoder", "NAME", "hashing, a Hugging Face model or folder, or module:function"),
+        _Flag("image-encoder", "NAME", "another encoder for the images"),
+        _Flag("max-tokens", "N", "the most that a text encoder reads (default: 256)", {"type": int}),
+        _Flag("confidence", "COLUMN", "the small model's highest probability"),
+        _Flag(
+            "probabilities",
+            "SOURCE",
+            "its class probabilities: columns (p_*), a column of lists, or a .npy file",
+            _MANY,
+        ),
+        _Flag("hidden", "SOURCE", "its hidden features, given in the same ways", _MANY),
+        _Flag(
+            "features", "[BRANCH=]SOURCE", "ready-made features; an array's rows follow the (small model's) log", _MANY
+        ),
     ],
     "splits": [
-        ("group", "COLUMN", "rows that must stay in one split", {}),
-        ("split", "COLUMN", "your own train, validation, calibration and test", {}),
-        ("time", "COLUMN", "split by date: train on the oldest, test on the newest", {}),
-        ("fair", "COLUMN", "marks a random sample, which alone chooses and tests (a pool's default: fair)", {}),
-        ("fractions", "SHARE", "train, validation and test (default: 0.6 0.2 0.2)", {"type": float, "nargs": 3}),
-        ("calibration", "FRACTION", "reserve a fourth split, for guarantees", {"type": float}),
-        ("seed", "N", "of the splits (default: 0)", {"type": int}),
+        _Flag("group", "COLUMN", "rows that must stay in one split"),
+        _Flag("split", "COLUMN", "your own train, validation, calibration and test"),
+        _Flag("time", "COLUMN", "split by date: train on the oldest, test on the newest"),
+        _Flag("fair", "COLUMN", "marks a random sample, which alone chooses and tests (a pool's default: fair)"),
+        _Flag("fractions", "SHARE", "train, validation and test (default: 0.6 0.2 0.2)", {"type": float, "nargs": 3}),
+        _Flag("calibration", "FRACTION", "reserve a fourth split, for guarantees", {"type": float}),
+        _Flag("seed", "N", "of the splits (default: 0)", {"type": int}),
     ],
     "costs": [
-        ("cost", "COLUMN", "each model's cost", {}),
-        ("prices", "FILE", "a table of model, and input and output (a million tokens) or call", {}),
-        ("small-cost", "COST", "a number, or a column", {}),
-        ("large-cost", "COST", "a number, or a column", {}),
-        ("encoder-cost", "COST", "a number", {"type": float}),
-        ("head-cost", "COST", "a number", {"type": float}),
-        ("cost-unit", "UNIT", "such as USD, ms or GFLOPs", {}),
+        _Flag("cost", "COLUMN", "each model's cost"),
+        _Flag("prices", "FILE", "a table of model, and input and output (a million tokens) or call"),
+        _Flag("small-cost", "COST", "a number, or a column"),
+        _Flag("large-cost", "COST", "a number, or a column"),
+        _Flag("encoder-cost", "COST", "a number", {"type": float}),
+        _Flag("head-cost", "COST", "a number", {"type": float}),
+        _Flag("cost-unit", "UNIT", "such as USD, ms or GFLOPs"),
     ],
 }
 
 
-def _training_command(summary: dict[str, Any]) -> str:
+def _training_command(stored: "Pair | Pool") -> str:
     """For a pool, it pairs the cheapest model, or else the weakest, with the best."""
-    words = ["router-heads", "train", "sweep=recommended", f"pair={summary['name']}"]
-    if "results" in summary:
-        *others, best = sorted(summary["results"].values(), key=lambda model: model["accuracy"])
-        cheapest = min(others, key=lambda model: model["cost"] or 0)
-        words += [f"small={cheapest['short_name']}", f"large={best['short_name']}"]
-    return shlex.join([*words, f"study={summary['name']}"])
+    from router_heads.pairs.pool import Pool, short_names
+
+    words = ["router-heads", "train", "sweep=recommended", f"pair={stored.name}"]
+    if isinstance(stored, Pool):
+        short = dict(zip(stored.model_names, short_names(stored.model_names), strict=True))
+        *others, best = sorted(stored.models, key=lambda model: model.accuracy)
+        cheapest = min(others, key=lambda model: model.cost or 0)
+        words += [f"small={short[cheapest.name]}", f"large={short[best.name]}"]
+    return shlex.join([*words, f"study={stored.name}"])
 
 
 def import_settings(options: argparse.Namespace) -> "ImportSettings":
@@ -99,26 +121,29 @@ def import_settings(options: argparse.Namespace) -> "ImportSettings":
 
 
 def _import(options: argparse.Namespace) -> None:
-    from router_heads.reports.pair_text import pair_parts
-    from router_heads.workflows.importing import import_pair, import_paper
+    from router_heads.reports.contents_text import contents_parts
+    from router_heads.workflows.importing import import_logs, import_release
 
     if options.paper:
         if options.name or len(options.files) != 1:
             raise InputError("--paper takes the release's one folder and no --name: its pairs have their own names.")
-        result = import_paper(options.files[0], force=options.force)
-        answer(options, result, lambda found: [part for pair in found["pairs"] for part in pair_parts(pair)])
+        pairs = import_release(Path(options.files[0]), force=options.force)
+        result = {"pairs": [pair.to_json() for pair in pairs]}
+        print_result(options, result, lambda: [part for pair in pairs for part in contents_parts(pair)])
         return
     if not options.name:
         raise InputError("Give the pair a name with --name.")
-    result = import_pair(options.files, options.name, import_settings(options))
-    answer(options, result, lambda found: [*pair_parts(found), f"Next: {_training_command(found)}"])
+    contents = import_logs(options.files, options.name, import_settings(options))
+    next_step = f"Next: {_training_command(contents.stored)}"
+    print_result(options, contents.to_json(), lambda: [*contents_parts(contents), next_step])
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    from router_heads.reports.pair_text import pair_parts
-    from router_heads.workflows.inspecting import inspect_pair
+    from router_heads.reports.contents_text import contents_parts
+    from router_heads.workflows.inspecting import checked_contents
 
-    answer(options, inspect_pair(options.name), pair_parts)
+    contents = checked_contents(options.name)
+    print_result(options, contents.to_json(), lambda: contents_parts(contents))
 
 
 def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
@@ -129,10 +154,9 @@ def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = 
     parser.add_argument("--force", action="store_true", help="replace a pair or pool that holds other data")
     for title, flags in _FLAGS.items():
         group = parser.add_argument_group(title)
-        for name, metavar, words, extra in flags:
-            group.add_argument(
-                f"--{name}", metavar=metavar, help=argparse.SUPPRESS if name in hidden else words, **extra
-            )
+        for flag in flags:
+            words = argparse.SUPPRESS if flag.name in hidden else flag.help
+            group.add_argument(f"--{flag.name}", metavar=flag.metavar, help=words, **flag.options)
 
 
 def register(commands: Any) -> None:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from router_heads.cli.commands import add_command, add_study_flags, answer
+from router_heads.cli.commands import add_command, add_study_flags, print_result
 from router_heads.cli.pair_commands import add_import_flags, import_settings
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _auto(options: argparse.Namespace) -> None:
         with_encoder=not options.no_encoder,
         show=not options.json,
     )
-    answer(options, result, lambda _: [])
+    print_result(options, result, lambda: [])
 
 
 def _search(options: argparse.Namespace) -> None:
@@ -46,7 +46,7 @@ def _search(options: argparse.Namespace) -> None:
     words = ["router-heads", "evaluate", f"study={options.study}", f"pairs=[{result['pool']}]"]
     if options.output_dir != "outputs":
         words.append(f"output_dir={options.output_dir}")
-    answer(options, result, lambda _: [f"Next: {shlex.join(words)}"])
+    print_result(options, result, lambda: [f"Next: {shlex.join(words)}"])
 
 
 def _add_search_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from router_heads.cli.commands import add_command, add_study_flags, answer
+from router_heads.cli.commands import add_command, add_study_flags, print_result
 from router_heads.errors import InputError
 
 _RULES = {
@@ -24,8 +24,8 @@ _LOG_SWITCHES = ("trust_ids", "drop_bad_rows")
 
 
 def _card_lines(folder: Path) -> list[str]:
-    from router_heads.deploy.card import card_lines
     from router_heads.deploy.folder import holds_plans, read_plans, read_router
+    from router_heads.deploy.pairs.card import card_lines
     from router_heads.deploy.plans.card import plans_card_lines
 
     return plans_card_lines(read_plans(folder)[0]) if holds_plans(folder) else card_lines(read_router(folder)[0])
@@ -50,7 +50,7 @@ def _export(options: argparse.Namespace) -> None:
         with_encoder=not options.no_encoder,
         **{name.removesuffix("_id"): values[name] for name in passed},
     )
-    answer(options, card, lambda _: [*_card_lines(Path(options.out)), f"Written to {options.out}"])
+    print_result(options, card, lambda: [*_card_lines(Path(options.out)), f"Written to {options.out}"])
 
 
 def _pair_lines(result: dict[str, Any]) -> list[str]:
@@ -108,7 +108,7 @@ def _route(options: argparse.Namespace) -> None:
     columns = {role: getattr(options, role) or [] for role in _COLUMNS}
     settings = ImportSettings(**{name: getattr(options, name) for name in (*_LOG_FLAGS, *_LOG_SWITCHES)})
     result = route(router, options.input, columns, encoding=options.encoding, settings=settings)
-    answer(options, result, _decision_lines)
+    print_result(options, result, lambda: _decision_lines(result))
 
 
 def register(commands: Any) -> None:

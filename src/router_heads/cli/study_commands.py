@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from router_heads.cli.commands import add_command, add_study_flags, answer
+from router_heads.cli.commands import add_command, add_study_flags, print_result
 
 
 def _measured_lines(result: dict[str, Any]) -> list[str]:
@@ -20,14 +20,17 @@ def _measured_lines(result: dict[str, Any]) -> list[str]:
 def _measure(options: argparse.Namespace) -> None:
     from router_heads.workflows.measuring import measure
 
-    answer(options, measure(options.pair), _measured_lines)
+    result = measure(options.pair)
+    print_result(options, result, lambda: _measured_lines(result))
 
 
 def _compare(options: argparse.Namespace) -> None:
-    from router_heads.reports.comparison_text import comparison_parts
-    from router_heads.workflows.comparing import compare
+    from router_heads.evaluation.pairs.comparison import compare_studies
+    from router_heads.reports.pairs.comparison_text import comparison_parts
+    from router_heads.runs.study import Study
 
-    answer(options, compare(options.studies, output_dir=options.output_dir, pairs=options.pair), comparison_parts)
+    comparison = compare_studies([Study(name, options.output_dir) for name in options.studies], options.pair)
+    print_result(options, comparison, lambda: comparison_parts(comparison))
 
 
 def _dashboard(options: argparse.Namespace) -> None:
@@ -38,7 +41,7 @@ def _dashboard(options: argparse.Namespace) -> None:
     result = dashboard(options.study, **settings)
     place = "/".join(filter(None, (result["entity"], result["project"])))
     shown = result["url"] or ", ".join(result["sections"])
-    answer(options, result, lambda found: [f"{verb} {found['runs']} runs to {place}. Dashboard: {shown}"])
+    print_result(options, result, lambda: [f"{verb} {result['runs']} runs to {place}. Dashboard: {shown}"])
 
 
 def register(commands: Any) -> None:

@@ -1,17 +1,17 @@
 """A pair's router or a pool's plan, as one thing that takes chats step by step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, Self
 
 from router_heads.deploy.chats import ChatReader, Messages
+from router_heads.deploy.inputs import DecideArguments
 from router_heads.deploy.plans.router import PlanRouter, Step, Walk
-from router_heads.deploy.router import Router
+from router_heads.deploy.router import Router, checked_budget
 from router_heads.errors import InputError
 from router_heads.features import logprobs
 from router_heads.features.branches import known_after
 from router_heads.features.featuriser import is_single
-from router_heads.features.kinds.answer import Answer
+from router_heads.features.kinds.answer import Answer, answer_parts
 
 BUDGET, WITHIN = "budget", "within"
 
@@ -39,8 +39,8 @@ class ChatRouter(ABC):
         """At another budget or tolerance."""
 
     @abstractmethod
-    def walk_with(self, arguments: dict[str, Any]) -> Walk:
-        """From the arguments of `decide`."""
+    def walk_with(self, arguments: DecideArguments) -> Walk:
+        """One input's steps."""
 
     def walk(self, messages: Messages, category: str = "") -> Walk:
         yield from self.walk_with(self.reader.arguments(messages, category))
@@ -63,7 +63,7 @@ class _OfPlan(ChatRouter):
     def at(self, value: float) -> Self:
         return type(self)(self.router.with_tolerance(value))
 
-    def walk_with(self, arguments: dict[str, Any]) -> Walk:
+    def walk_with(self, arguments: DecideArguments) -> Walk:
         return self.router.walk(None, arguments)
 
 
@@ -95,18 +95,16 @@ class _OfPair(ChatRouter):
         self.overhead = costs.encoder + costs.head if costs else 0.0
 
     def at(self, value: float) -> Self:
-        if not value.is_integer():
-            raise InputError(f"A budget is a whole percentage from 0 to 100, such as 20; got {value:g}.")
-        return type(self)(self.router.with_budget(int(value)))
+        return type(self)(self.router.with_budget(checked_budget(value)))
 
-    def walk_with(self, arguments: dict[str, Any]) -> Walk:
+    def walk_with(self, arguments: DecideArguments) -> Walk:
         small, large = self.models
         if self._constant:
             yield Step(self._constant, True, True)
             return
         if self.reads:
             answer = yield Step(small, True, False)
-            parts = answer if isinstance(answer, Mapping) else {"answer": answer}
+            parts = answer_parts(answer)
             arguments = arguments | {role: _one(role, parts.get(role)) for role in self.reads[small]}
         if self.router.decide(**arguments).call:
             yield Step(large, True, True)

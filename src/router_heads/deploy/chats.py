@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from router_heads.deploy.inputs import DecideArguments
 from router_heads.errors import InputError, listing
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.chat import Chat
@@ -38,9 +39,7 @@ def _without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
 class ChatReader:
     def __init__(self, branches: Collection[str], form: FeatureForm, text_columns: Sequence[str]) -> None:
         """Refuses a router that needs what no request holds. `branches` are those that it reads before any call."""
-        ready_made = {name for name, encoder in form.encoders.items() if encoder["kind"] == "arrays"}
-        encoded = form.encoders.keys() - ready_made
-        lacking = set(branches) - encoded - {"category", "length", TEXT_HASH}
+        lacking = set(branches) - form.raw_encoders.keys() - {"category", "length", TEXT_HASH}
         if lacking:
             raise InputError(
                 f"This router needs {listing(sorted(lacking))}, which no chat request can supply. Train one on "
@@ -53,7 +52,7 @@ class ChatReader:
                 "Import again with the prompt as --text, and any answer as --answer."
             )
         self.reads_images, self.reads_category = "image" in branches, "category" in branches
-        self._slots = form.encoders.get("image", {}).get("slots", 1)
+        self._slots = form.image_slots
         # Such a log had its images in a column of their own, so its prompts did not mention them.
         self._hides_images = "image" in form.encoders and form.recipes.get("text") != Chat.name
 
@@ -65,8 +64,8 @@ class ChatReader:
                 return tuple(map(_image_bytes, parts[: self._slots]))
         raise InputError("the router reads an image, and the request has none")
 
-    def arguments(self, messages: Messages, category: str) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def arguments(self, messages: Messages, category: str) -> DecideArguments:
+        found: DecideArguments = {}
         if self.reads_text:
             found["text"] = list(map(_without_images, messages)) if self._hides_images else messages
         if self.reads_images:

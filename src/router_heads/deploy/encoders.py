@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.deploy.document import Reads
+from router_heads.deploy.document import InputLayout
 from router_heads.errors import InputError, listing
 from router_heads.features.encoders.base import Encoder
+from router_heads.features.encoders.identity import EncoderIdentity, GivenEncoders
 from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.features.encoders.running import encode_all
 
@@ -16,33 +17,24 @@ log = logging.getLogger(__name__)
 
 
 class RecordedEncoders:
-    def __init__(
-        self,
-        reads: Reads,
-        held: Mapping[str, PortableEncoder],
-        encoder: Any = None,
-        image_encoder: Any = None,
-    ) -> None:
-        """An encoder that the caller passes goes before a held one."""
+    def __init__(self, layout: InputLayout, held: Mapping[str, PortableEncoder], given: GivenEncoders) -> None:
+        """An encoder that the caller gives goes before a held one."""
         self.held = dict(held)
-        self.identities = {name: found for name, found in reads.form.encoders.items() if found["kind"] != "arrays"}
-        self._widths = reads.widths
+        self.identities = layout.form.raw_encoders
+        self._widths = layout.widths
         self._loaded: dict[str, Encoder] = {}
         self._loader: Any = None
-        self._choices: dict[str, Any] = {}
-        first = "text" if "text" in self.identities else "image"
-        for modality, choice in ((first, encoder), ("image", image_encoder)):
-            if choice is not None:
-                self._choices[modality] = choice
-                self._encoder(modality)
-                if modality in held and held[modality].form.precision == "int8":
-                    log.warning("The thresholds were set for the router's own int8 encoder, not for the one passed.")
+        self._choices = given.by_modality(self.identities)
+        for modality in self._choices:
+            self._encoder(modality)
+            if modality in held and held[modality].form.precision == "int8":
+                log.warning("The thresholds were set for the router's own int8 encoder, not for the one passed.")
 
     def __getstate__(self) -> dict[str, Any]:
         """Loaded encoders stay behind. A copy loads its own."""
         return vars(self) | {"_loaded": {}, "_loader": None}
 
-    def identity(self, modality: str) -> dict[str, Any]:
+    def identity(self, modality: str) -> EncoderIdentity:
         if modality not in self.identities:
             raise InputError(
                 f"This router has no {modality} encoder. Pass {{branch: array}} for {listing(self._widths)}."

@@ -1,17 +1,21 @@
 """An exported router on disk."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from router_heads.deploy.card import TITLE, card_text
-from router_heads.deploy.document import RouterDocument
+from router_heads.deploy.card import TITLE
+from router_heads.deploy.document import ExportedDocument
+from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.pairs.card import card_text
+from router_heads.deploy.pairs.document import RouterDocument
 from router_heads.deploy.plans.card import plans_card_text
 from router_heads.deploy.plans.document import PlansDocument
 from router_heads.errors import InputError
 from router_heads.features.encoders import portable
-from router_heads.features.encoders.portable import PortableEncoder, PortableForm
+from router_heads.features.encoders.identity import GivenEncoders
+from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
@@ -90,5 +94,7 @@ def read_plans(folder: Path) -> tuple[PlansDocument, bytes | None]:
     return document, verified(folder / GRAPH, document.heads.digest, _REMEDY).read_bytes()
 
 
-def read_encoders(folder: Path, forms: Mapping[str, PortableForm] | None, threads: int) -> dict[str, PortableEncoder]:
-    return {modality: PortableEncoder.read(folder, form, _REMEDY, threads) for modality, form in (forms or {}).items()}
+def read_encoders(folder: Path, document: ExportedDocument, given: GivenEncoders, threads: int) -> RecordedEncoders:
+    forms = document.held_encoders or {}
+    held = {modality: PortableEncoder.read(folder, form, _REMEDY, threads) for modality, form in forms.items()}
+    return RecordedEncoders(document.layout, held, given)

@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 
 import numpy as np
-import onnxruntime
+
+from router_heads.features.encoders.portable import cpu_session
 
 CHUNK_ROWS = 4096
 
 
 class Graph:
     def __init__(self, content: bytes, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
         self.content, self.threads = content, threads
-        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        self._session = cpu_session(content, threads)
         self._names = [entry.name for entry in self._session.get_inputs()]
 
     def __reduce__(self) -> tuple[type, tuple[bytes, int]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.deploy.document import Reads
+from router_heads.deploy.document import InputLayout
 from router_heads.deploy.encoders import RecordedEncoders
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features.branches import DERIVED, STORED
@@ -19,6 +19,7 @@ from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.features.rows import whole
 
 log = logging.getLogger(__name__)
+DecideArguments = dict[str, Any]  # keywords of `decide`: raw inputs, and ready-made `features`
 _KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY, TEXT_HASH))
 
 
@@ -34,14 +35,14 @@ def input_type(name: str) -> type:
     return np.float64 if name in (TOP_PROBABILITY, TEXT_HASH) else np.float32
 
 
-class Inputs:
-    def __init__(self, reads: Reads, encoders: RecordedEncoders) -> None:
-        self.widths, self.recipes = reads.widths, reads.form.recipes
-        self._roles = reads.roles
+class GraphInputs:
+    def __init__(self, layout: InputLayout, encoders: RecordedEncoders) -> None:
+        self.widths, self.recipes = layout.widths, layout.form.recipes
+        self._roles = layout.roles
         self.encoders = encoders
         self._int8 = frozenset(name for name, held in encoders.held.items() if held.form.precision == "int8")
-        self._featurisers = [found for kind in KINDS if (found := kind.restore(reads.form, self.encoders))]
-        self._slots = self.recipes.get("image_slots") or reads.form.encoders.get("image", {}).get("slots", 1)
+        self._featurisers = [found for kind in KINDS if (found := kind.restore(layout.form, self.encoders))]
+        self._slots = self.recipes.get("image_slots") or layout.form.image_slots
 
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
         made = {}

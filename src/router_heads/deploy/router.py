@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from router_heads.deploy.document import Budget, RouterDocument
-from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.exported import ExportedRouter
 from router_heads.deploy.folder import holds_plans, read_encoders, read_router, write_router
 from router_heads.deploy.graph import Graph
-from router_heads.deploy.inputs import Inputs
+from router_heads.deploy.inputs import GraphInputs
+from router_heads.deploy.pairs.document import BudgetPolicy, RouterDocument
 from router_heads.deploy.plans.router import PlanRouter
-from router_heads.deploy.watching import Watch
 from router_heads.errors import InputError
 from router_heads.features.catalog import ARGUMENTS
+from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
 from router_heads.protocol.curves import checked_scores
-from router_heads.protocol.drift import Drift
 from router_heads.protocol.policies import count_calls, fit_policies, with_slack
 from router_heads.storage.typed import as_json
 
@@ -34,24 +33,29 @@ class Decision(NamedTuple):
     call: Any
 
 
-def _checked_budget(percent: float) -> int:
+def checked_budget(percent: float) -> int:
     if percent not in range(101):
-        raise InputError(f"A budget is a whole percentage from 0 to 100, such as 20; got {percent!r}.")
+        shown = f"{percent:g}" if isinstance(percent, float) else repr(percent)
+        raise InputError(f"A budget is a whole percentage from 0 to 100, such as 20; got {shown}.")
     return int(percent)
 
 
-class Router:
+class Router(ExportedRouter[RouterDocument]):
     """An exported router between a small and a large model. `Router.load` gives one."""
 
-    def __init__(self, document: RouterDocument, graph: Graph, inputs: Inputs) -> None:
-        self.document = replace(document, drift=None)
+    def __init__(self, document: RouterDocument, graph: Graph, inputs: GraphInputs) -> None:
+        super().__init__(document, document.policy.call)
         self._graph, self._inputs = graph, inputs
         self._policy = document.policy.policy
-        self._watch = Watch(document.policy.call, document.reference_rows, document.drift)
 
     @classmethod
     def load(
-        cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1
+        cls,
+        folder: str | Path,
+        *,
+        encoder: EncoderChoice | None = None,
+        image_encoder: EncoderChoice | None = None,
+        threads: int = 1,
     ) -> "Router | PlanRouter":
         """Open an exported folder. Encoders start when raw inputs first need them.
 
@@ -66,29 +70,20 @@ class Router:
         if holds_plans(Path(folder)):
             return PlanRouter.load(folder, encoder=encoder, image_encoder=image_encoder, threads=threads)
         document, graph = read_router(Path(folder))
-        held = read_encoders(Path(folder), document.held_encoders, threads)
-        encoders = RecordedEncoders(document.reads, held, encoder, image_encoder)
-        return cls(document, Graph(graph, threads), Inputs(document.reads, encoders))
+        encoders = read_encoders(Path(folder), document, GivenEncoders(encoder, image_encoder), threads)
+        return cls(document, Graph(graph, threads), GraphInputs(document.layout, encoders))
 
     @cached_property
     def card(self) -> dict[str, Any]:
         """What `router.json` holds: the router's inputs, policies and measured figures."""
         return dict(as_json(self.document))
 
-    def _with_drift(self) -> RouterDocument:
-        return replace(self.document, drift=self._watch.state())
-
-    def __reduce__(self) -> tuple[type, tuple[RouterDocument, Graph, Inputs]]:
+    def __reduce__(self) -> tuple[type, tuple[RouterDocument, Graph, GraphInputs]]:
         return type(self), (self._with_drift(), self._graph, self._inputs)
 
     def save(self, folder: str | Path) -> None:
         """Write the router to `folder` with what `drift` has seen, so that a loaded one goes on from there."""
         write_router(Path(folder), self._with_drift(), self._graph.content, self._inputs.encoders.held.values())
-
-    @property
-    def guarantee(self) -> str | None:
-        """The claim in words, or None if it was exported without one."""
-        return self.document.guarantee.statement if self.document.guarantee else None
 
     def decide(
         self,
@@ -126,13 +121,9 @@ class Router:
         self._watch.observe(calls)
         return Decision(float(scores[0]), bool(calls[0])) if single else Decision(scores, calls)
 
-    def drift(self) -> Drift:
-        """Whether the call rate of this object's decisions has left what its threshold was fitted to give."""
-        return self._watch.status()
-
     def _changed(self, percent: float, chosen_as: str, **parts: Any) -> "Router":
         document = replace(self.document, **parts, guarantee=None, measured={})
-        policy = replace(document.budgets[_checked_budget(percent)], chosen_as=chosen_as)
+        policy = replace(document.budgets[checked_budget(percent)], chosen_as=chosen_as)
         return Router(replace(document, policy=policy), self._graph, self._inputs)
 
     def with_budget(self, percent: int) -> "Router":
@@ -152,7 +143,7 @@ class Router:
         policies = [with_slack(policy, ascending, self.document.round_off) for policy in fit_policies(ascending)]
         rates = count_calls(ascending, policies) / len(ascending)
         budgets = [
-            Budget(budget, **vars(policy), call=float(rate), metric=None, cost=None)
+            BudgetPolicy(budget, **vars(policy), call=float(rate), metric=None, cost=None)
             for budget, (policy, rate) in enumerate(zip(policies, rates, strict=True))
         ]
         words = f"refitted to {percent}% of {len(ascending):,} recent inputs"

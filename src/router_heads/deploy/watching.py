@@ -1,22 +1,21 @@
 """A router's watch over its own decisions."""
 
 import threading
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from router_heads.protocol.drift import Drift, DriftMonitor, expected_range
+from router_heads.protocol.drift import Drift, DriftMonitor, DriftState, expected_range
 
 _UNSEEN_DECISIONS = 256  # the monitor takes them in batches, which keeps a single decision quick
 
 
-class Watch:
+class DriftWatch:
     """Threads may share it."""
 
-    def __init__(self, share: float, reference_rows: int, state: Mapping[str, Any] | None) -> None:
+    def __init__(self, share: float, reference_rows: int, state: DriftState | None) -> None:
         self._monitor = DriftMonitor(*expected_range(share, reference_rows))
-        self._monitor.restore(state or {})
+        if state:
+            self._monitor.restore(state)
         self._unseen: list[np.ndarray] = []
         self._lock = threading.Lock()
 
@@ -38,7 +37,7 @@ class Watch:
             self._catch_up()
             return self._monitor.status()
 
-    def state(self) -> dict[str, Any] | None:
+    def state(self) -> DriftState | None:
         with self._lock:
             self._catch_up()
-            return self._monitor.state() or None
+            return self._monitor.state()

@@ -1,1 +1,1 @@
-"""Selection on validation, then scorers and their test results."""
+"""Test figures: of a pair's routers in `pairs/`, and of a pool's plans in `plans/`. Both log what they open."""

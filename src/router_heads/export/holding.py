@@ -1,7 +1,7 @@
 """The encoders that an exported router holds, and the features that they will really give."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from router_heads.errors import InputError
 from router_heads.export.encoders import portable, quantised
 from router_heads.features.catalog import KINDS
 from router_heads.features.encoders.distilled import DistilledEncoder
+from router_heads.features.encoders.identity import EncoderIdentity, GivenEncoders
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.features.encoders.running import encode_all
@@ -22,6 +23,8 @@ from router_heads.pairs.raw_inputs import raw_inputs
 from router_heads.pairs.stored import Split, StoredRows
 
 log = logging.getLogger(__name__)
+
+UNCHECKED = "The held encoder was checked on built-in inputs only."
 
 
 @dataclass
@@ -39,7 +42,7 @@ class HeldEncoders:
     def is_int8(self) -> bool:
         return any(encoder.form.precision == "int8" for encoder in self.encoders.values())
 
-    def identity(self, modality: str) -> dict[str, Any]:
+    def identity(self, modality: str) -> EncoderIdentity:
         return self.form.encoders[modality]
 
     def encode(self, modality: str, items: Sequence[Any]) -> np.ndarray:
@@ -59,18 +62,17 @@ class HeldEncoders:
         return made
 
 
-def hold_encoders(
-    pair: StoredRows, branches: Collection[str], choices: Mapping[str, Any], *, int8: bool
-) -> HeldEncoders:
-    """`choices` say, by modality, where an encoder is now. One that cannot be exported is left out, with a warning."""
-    held, loader = HeldEncoders(FeatureForm(pair.about.encoders, pair.about.recipes)), EncoderLoader()
+def _held(pair: StoredRows, branches: Collection[str], given: GivenEncoders, *, int8: bool) -> HeldEncoders:
+    """One that cannot be exported is left out, with a warning."""
+    choices = given.by_modality(pair.about.encoders)
+    held, loader = HeldEncoders(pair.about.form), EncoderLoader()
     for modality, identity in pair.about.encoders.items():
-        if modality not in branches or identity["kind"] in ("hashing", "arrays"):
+        if modality not in branches or identity.kind in ("hashing", "arrays"):
             continue
         choice = choices.get(modality)
         encoder = None if choice is None else loader.recorded(identity, modality, choice)
         try:
-            if identity["kind"] == "function":
+            if identity.kind == "function":
                 raise InputError("it is your own function")
             log.info("Exporting the %s encoder; --no-encoder leaves it out.", modality)
             encoder = encoder or loader.recorded(identity, modality)
@@ -93,11 +95,12 @@ def hold_encoders(
 
 
 def encoders_for(
-    out: Path, pair: StoredRows, branches: Collection[str], encoder: Any, image_encoder: Any, *, int8: bool = False
+    out: Path, pair: StoredRows, branches: Collection[str], given: GivenEncoders | None, *, int8: bool = False
 ) -> HeldEncoders:
-    """Those of a router that will be written to `out`, where it must not lose one that is there."""
-    choices = {"text": encoder, "image": image_encoder or (None if "text" in pair.about.encoders else encoder)}
-    held = hold_encoders(pair, branches, choices, int8=int8)
+    """Those of a router that will be written to `out`, where it must not lose one that is there. None holds none."""
+    if given is None:
+        return HeldEncoders(FeatureForm())
+    held = _held(pair, branches, given, int8=int8)
     lost = [name for name in held_modalities(out) if name in held.failed]
     if lost:
         raise InputError(

@@ -6,13 +6,13 @@ import numpy as np
 
 from router_heads.deploy.document import Claim
 from router_heads.deploy.plans.card import OUT_OF_FOLD, TEST
-from router_heads.deploy.plans.document import AboutPool, ModelFacts, Option, PlanFigures, PlansDocument, RawCheck
+from router_heads.deploy.plans.document import AboutPool, ExportedPlan, ModelFacts, PlanFigures, PlansDocument, RawCheck
 from router_heads.deploy.plans.known import HEADS
 from router_heads.errors import InputError
-from router_heads.evaluation.plan_results import Tested
-from router_heads.evaluation.plan_summary import PlanSummary
-from router_heads.export.calibration import independent_rows
-from router_heads.export.holding import HeldEncoders
+from router_heads.evaluation.plans.results import TestedPlan
+from router_heads.evaluation.plans.summary import PlanSummary
+from router_heads.export.holding import UNCHECKED, HeldEncoders
+from router_heads.export.pairs.calibration import independent_rows
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.raw_inputs import NoRawInputsError
 from router_heads.plans.choice import ChosenPlan, PlanChoice, StoredChoice
@@ -34,13 +34,13 @@ def read_branches(choice: PlanChoice) -> set[str]:
     return branches
 
 
-def _option(choice: PlanChoice, chosen: ChosenPlan, tested: Tested | None, test_rows: int) -> Option:
+def _option(choice: PlanChoice, chosen: ChosenPlan, tested: TestedPlan | None, test_rows: int) -> ExportedPlan:
     cost = None if choice.pricing.kind == UNPRICED else chosen.cost
     reference = choice.singles[choice.reference].cost
     measured = {
         OUT_OF_FOLD: PlanFigures(chosen.difference, cost, saving(chosen.cost, reference) if reference else None)
     }
-    option = Option(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured)
+    option = ExportedPlan(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured)
     if tested is None:
         return option
     gap = tested.difference
@@ -62,7 +62,7 @@ def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, 
         cost_unit=choice.pricing.unit if choice.pricing.kind == PRICED else None,
         columns=pool.about.source.columns or {},
         warnings=choice.warnings + held.warnings,
-        test_warning=summary.test_warning if summary else None,
+        test_warning=summary.test_access.warning if summary else None,
     )
     return PlansDocument(
         about=about,
@@ -90,7 +90,7 @@ def checked_from_raw(document: PlansDocument, pool: Pool, stored: StoredChoice, 
     try:
         served = replace(rows, inputs={**rows.inputs, **held.features(pool.validation, rows.positions)})
     except NoRawInputsError as error:
-        warnings = [*document.about.warnings, f"The held encoder was checked on built-in inputs only. {error}"]
+        warnings = [*document.about.warnings, f"{UNCHECKED} {error}"]
         return replace(document, about=replace(document.about, warnings=warnings))
     ours, theirs = Replayer(stored, served), Replayer(stored, rows)
     changed = np.zeros(len(rows), dtype=bool)
@@ -112,7 +112,7 @@ def guaranteed(document: PlansDocument, pool: Pool, stored: StoredChoice, guaran
     guarantee.require_rows(int(rows.sum()))
     passed, ladder = None, document.options[::-1]
     if guarantee.kind != "calls":
-        passed, ladder = Option(None, Plan(SINGLE, [reference]), 0.0, 1.0, {}), document.options
+        passed, ladder = ExportedPlan(None, Plan(SINGLE, [reference]), 0.0, 1.0, {}), document.options
     for option in ladder:
         replayed, models = replayer(option.plan), option.plan.models
         calls = replayed.paths.called @ np.equal(models, reference)

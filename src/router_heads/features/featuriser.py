@@ -8,9 +8,12 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from router_heads.errors import InputError
+from router_heads.features.encoders.boilerplate import Boilerplate
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.rows import Rows
 
 SMALL = "small"
+Recipes = dict[str, Any]  # JSON, in which each featuriser has keys of its own
 Batch = Mapping[str, Any]  # for each argument, a sequence with a value for each input
 
 
@@ -18,15 +21,30 @@ Batch = Mapping[str, Any]  # for each argument, a sequence with a value for each
 class FeatureForm:
     """The JSON form of fitted featurisers, as a pair's manifest and a router's document hold it."""
 
-    encoders: dict[str, dict[str, Any]] = field(default_factory=dict)  # branch -> identity
-    recipes: dict[str, Any] = field(default_factory=dict)  # each featuriser's own keys
+    encoders: dict[str, EncoderIdentity] = field(default_factory=dict)  # by branch
+    recipes: Recipes = field(default_factory=dict)
     categories: list[str] = field(default_factory=list)
+
+    @property
+    def image_slots(self) -> int:
+        identity = self.encoders.get("image")
+        return identity.slots if identity and identity.slots else 1
+
+    @property
+    def boilerplate(self) -> Boilerplate:
+        identity = self.encoders.get("text")
+        return identity.boilerplate if identity and identity.boilerplate else Boilerplate()
+
+    @property
+    def raw_encoders(self) -> dict[str, EncoderIdentity]:
+        """Those that take raw inputs."""
+        return {branch: identity for branch, identity in self.encoders.items() if not identity.is_ready_made}
 
 
 class Encoders(Protocol):
     """The frozen encoders: with a cache at import, and as they are in a deployment."""
 
-    def identity(self, modality: str) -> dict[str, Any]: ...
+    def identity(self, modality: str) -> EncoderIdentity: ...
 
     def encode(self, modality: str, items: Sequence[Any]) -> Rows: ...
 

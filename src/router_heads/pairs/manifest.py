@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.featuriser import FeatureForm, Recipes
 from router_heads.pairs.provenance import Provenance
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import optional
@@ -24,12 +25,16 @@ class Description:
     small: str = "small"
     large: str = "large"
     events: list[str] = field(default_factory=list)
-    encoders: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in `FeatureForm`
+    encoders: dict[str, EncoderIdentity] = field(default_factory=dict)
     costs: dict[str, dict[str, float]] = field(default_factory=dict)  # unit -> components
     row_cost_unit: str | None = None
-    recipes: dict[str, Any] = field(default_factory=dict)  # as in `FeatureForm`
+    recipes: Recipes = field(default_factory=dict)
     source: Provenance = field(default_factory=Provenance)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def form(self) -> FeatureForm:
+        return FeatureForm(self.encoders, self.recipes)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class PoolModel:
     row_costs: bool  # whether every row with an outcome has a cost
     logprob: str | None  # which kind the pool holds
     read_from: dict[str, str]  # by role, the log's columns
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / self.rows
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def _column(split: Split, name: str, rows: np.ndarray) -> list[Any]:
     if values is None:
         about = split.owner.about
         advice = "repeating that command adds them and keeps its runs"
-        if about.source.before_blind_splits and all(own["kind"] != "huggingface" for own in about.encoders.values()):
+        if about.source.before_blind_splits and all(own.kind != "huggingface" for own in about.encoders.values()):
             advice = "import them again under another name"
         lacking = f"{split.owner.name!r} is stored without its {name.partition('_')[0]}s"
         raise NoRawInputsError(f"{lacking}. If it was imported from them, {advice}.")
@@ -42,16 +42,12 @@ def _image(path: str, content: bytes, key: str) -> Any:
     raise NoRawInputsError(f"The image {path} has moved or changed since the import. Repeat the import command.")
 
 
-def image_slots(split: Split) -> int:
-    return int(split.owner.about.encoders.get("image", {}).get("slots", 1))
-
-
 def raw_inputs(split: Split, modality: str, rows: np.ndarray) -> Sequence[Any]:
     """As a featuriser's batch: a text, or a tuple of images, for each row."""
     if modality == "text":
         return _column(split, "text", rows)
     slots = [
         map(_image, *(_column(split, f"image_{slot}{part}", rows) for part in ("", "_bytes", "_key")))
-        for slot in range(image_slots(split))
+        for slot in range(split.owner.about.form.image_slots)
     ]
     return list(zip(*slots, strict=True))

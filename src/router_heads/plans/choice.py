@@ -34,7 +34,7 @@ class ChosenPlan:
 
 
 @dataclass(frozen=True)
-class Single:
+class SingleModel:
     """A model alone, on the open rows."""
 
     quality: float
@@ -49,7 +49,7 @@ class PlanChoice:
     settings: SearchSettings
     reference: str
     pricing: PlanPricing
-    singles: dict[str, Single]
+    singles: dict[str, SingleModel]
     chosen: list[ChosenPlan]  # from the strictest tolerance
     best_direct: Plan | None  # by predicted quality alone, for `router_gap_closed`
     candidates: int

@@ -69,12 +69,9 @@ class DirectFits:
         mean = self._predicted(REFIT, OpenRows(self.pool, "open")).mean(axis=0)
         runs, inputs = [runs[REFIT] for runs in self.seeds], self.inputs
         module = _Refitted(list(inputs), [self._network(run).float() for run in runs], mean).eval()
-        example = tuple(torch.zeros(2, width) for width in inputs.values())
-        exporter = tracing.traced if self._stored(runs[0]).is_built_in else tracing.captured
-        try:
-            graph = Graph(exporter(module, example, list(inputs), "score", {0: "rows"}))
-        except Exception as error:
-            raise InputError(f"The direct router's head cannot run as an ONNX graph: {str(error)[:400]}") from error
+        example = {name: torch.zeros(2, width) for name, width in inputs.items()}
+        is_built_in = self._stored(runs[0]).is_built_in
+        graph = Graph(tracing.score_graph(module, example, "The direct router's head", is_built_in=is_built_in))
         return Heads(inputs, len(mean), [run.run_id for run in runs], digest(graph.content)), graph
 
 
@@ -106,7 +103,7 @@ def direct_fits(study: Study, pool: Pool, branches: Collection[str]) -> DirectFi
     for run in study.runs()[0]:
         if _is_current(run, fingerprints):
             seeds = found.setdefault((run.cell.objective, run.cell.variant), {})
-            seeds.setdefault(run.cell.seed, {})[run.settings["fold"]] = run
+            seeds.setdefault(run.cell.seed, {})[str(run.settings.fold)] = run
     whole = [[runs for runs in seeds.values() if len(runs) == len(fingerprints)] for seeds in found.values()]
     variants = [DirectFits(pool, seeds) for seeds in whole if seeds]
     usable = [fits for fits in variants if fits.inputs.keys() <= set(branches)]

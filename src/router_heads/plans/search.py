@@ -11,7 +11,7 @@ from router_heads.errors import InputError, listing
 from router_heads.pairs.folds import Fold, OpenRows, folds_of
 from router_heads.pairs.pool import Pool
 from router_heads.plans.candidates import Candidates
-from router_heads.plans.choice import ChosenPlan, PlanChoice, Single, StoredChoice, pool_digest
+from router_heads.plans.choice import ChosenPlan, PlanChoice, SingleModel, StoredChoice, pool_digest
 from router_heads.plans.estimating import estimate
 from router_heads.plans.heads import DirectFits
 from router_heads.plans.predicting import fit_predictor
@@ -28,8 +28,10 @@ MOST_ROWS = 30_000
 FEWEST_UNITS = 30
 
 
-def _singles(rows: PoolRows) -> dict[str, Single]:
-    return {model: Single(float(rows.outcome(model).mean()), float(rows.cost(model).mean())) for model in rows.models}
+def _singles(rows: PoolRows) -> dict[str, SingleModel]:
+    return {
+        model: SingleModel(float(rows.outcome(model).mean()), float(rows.cost(model).mean())) for model in rows.models
+    }
 
 
 def best_model(rows: PoolRows) -> str:
@@ -38,7 +40,7 @@ def best_model(rows: PoolRows) -> str:
     return rows.models[order[0]]
 
 
-def shortlist(singles: dict[str, Single], reference: str) -> list[str]:
+def shortlist(singles: dict[str, SingleModel], reference: str) -> list[str]:
     """The models that lie least below one that costs no more, from the cheapest to the dearest."""
 
     def shortfall(model: str) -> tuple[bool, float, float]:

@@ -1,7 +1,7 @@
 """Tells when a running call rate has left its expected range, however often one looks."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,16 @@ class Drift(NamedTuple):
     decisions: int
     call_rate: float
     expected: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class DriftState:
+    """What a monitor has seen."""
+
+    decisions: int
+    calls: int
+    drifted: bool
+    evidence: list[float]
 
 
 class DriftMonitor:
@@ -50,15 +60,17 @@ class DriftMonitor:
             self._evidence = evidence[-1]
             self._decisions, self._calls = self._decisions + len(part), self._calls + int(part.sum())
 
-    def state(self) -> dict[str, Any]:
-        """What it has seen, in JSON's types. There is none before the first decision."""
-        seen = {"decisions": self._decisions, "calls": self._calls, "drifted": self._drifted}
-        return seen | {"evidence": self._evidence.tolist()} if self._decisions else {}
+    def state(self) -> DriftState | None:
+        """None before the first decision."""
+        if not self._decisions:
+            return None
+        return DriftState(self._decisions, self._calls, self._drifted, self._evidence.tolist())
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        if state:
-            self._decisions, self._calls, self._drifted = state["decisions"], state["calls"], state["drifted"]
-            self._evidence = np.array(state["evidence"], dtype=np.float64)
+    def restore(self, state: DriftState) -> None:
+        self._decisions = state.decisions
+        self._calls = state.calls
+        self._drifted = state.drifted
+        self._evidence = np.array(state.evidence, dtype=np.float64)
 
     def status(self) -> Drift:
         rate = self._calls / self._decisions if self._decisions else np.nan
@@ -73,7 +85,9 @@ def expected_range(call: float, rows: int) -> tuple[float, float]:
 
     def end(outer: float) -> float:
         inner = call
-        for _ in range(40 * (inner != outer)):
+        if inner == outer:
+            return outer
+        for _ in range(40):
             p = (inner + outer) / 2
             divergence = sum(a * np.log(a / b) for a, b in ((call, p), (1 - call, 1 - p)) if a > 0)
             inner, outer = (p, outer) if rows * divergence < -np.log(RANGE_LEVEL) else (inner, p)

@@ -1,7 +1,6 @@
 """One scorer through the protocol: thresholds from validation, carried to test unchanged."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,7 +50,7 @@ class Thresholds:
             self, test=curve, test_ranked=exact_curve(values, outcomes), test_calls=self.policy.calls(values)
         )
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, float]:
         """The figures under the names of `runs.csv`. Those of test are NaN until it is opened."""
         test, ranked = self.test, self.test_ranked
         return {
@@ -62,10 +61,20 @@ class Thresholds:
             "test_metric": float(test.metric[self.budget]) if test else np.nan,
             "validation_call": float(self.validation.call[self.budget]),
             "test_call": float(test.call[self.budget]) if test else np.nan,
-            "threshold": self.policy.threshold,
-            "operator": self.policy.operator,
-            "nominal_budget": self.budget,
         }
+
+    def row(self) -> dict[str, object]:
+        """The figures and the policy, as the columns of `runs.csv`."""
+        policy = {"threshold": self.policy.threshold, "operator": self.policy.operator, "nominal_budget": self.budget}
+        return {**self.figures(), **policy}
+
+    def models_alone(self) -> dict[str, float]:
+        """Each model's metric on each split."""
+        figures = {}
+        for split, curve in (("validation", self.validation), ("test", self.test)):
+            figures[f"small_{split}_metric"] = float(curve.metric[0]) if curve else np.nan
+            figures[f"large_{split}_metric"] = float(curve.metric[100]) if curve else np.nan
+        return figures
 
     def notes(self) -> list[str]:
         """What a reader of the operating point must be told."""

@@ -4,9 +4,10 @@ import math
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from router_heads.protocol.selection import Spread
 from router_heads.storage.text import markdown_text, one_line, printable
 
 NOT_AVAILABLE = "n/a"
@@ -26,9 +27,9 @@ def number(value: float | None, form: str = ".4f") -> str:
     return NOT_AVAILABLE if value is None or math.isnan(value) else format(value, form)
 
 
-def spread(value: Mapping[str, float | None], form: str = ".4f") -> str:
-    sd = number(value["sd"], form)
-    return number(value["mean"], form) + ("" if sd == NOT_AVAILABLE else f" ± {sd}")
+def spread(value: Spread, form: str = ".4f") -> str:
+    mean = number(value.mean, form)
+    return mean if math.isnan(value.sd) else f"{mean} ± {number(value.sd, form)}"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from typing import Any
 
 import router_heads
 from router_heads.errors import InputError, unknown
-from router_heads.runs.component import Component
+from router_heads.runs.component import Arguments, Component
+from router_heads.runs.identity import Changes
+from router_heads.runs.stored_settings import StoredClass
 from router_heads.storage.digests import digest
 from router_heads.storage.process import importing_from_working_directory
 
@@ -56,13 +58,13 @@ def source_digest(kind: Any, root: type = object) -> str:
         raise InputError(f"{kind.__name__} must be defined in a file, to identify its runs.") from None
 
 
-def keyword_defaults(kind: Any, skip: int = 0) -> dict[str, Any]:
+def keyword_defaults(kind: Any, skip: int = 0) -> Arguments:
     """Each named argument after the first `skip`, with its default or `inspect.Parameter.empty`."""
     arguments = list(inspect.signature(kind).parameters.values())[skip:]
     return {a.name: a.default for a in arguments if a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL)}
 
 
-def built(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def built(arguments: Mapping[str, Any]) -> Arguments:
     """The arguments, with an object in place of each config that has a `_target_`."""
     if '"_target_"' not in json.dumps(arguments):
         return dict(json.loads(json.dumps(arguments)))
@@ -72,13 +74,13 @@ def built(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Builder:
+class ComponentBuilder:
     """A checked component. It holds no class, so it can be sent to a worker."""
 
     key: str  # of its config group
     target: str
-    arguments: dict[str, Any]
-    changed: dict[str, Any]  # the arguments that differ from the class's own defaults
+    arguments: Arguments
+    changed: Arguments  # the arguments that differ from the class's own defaults
     source: str | None  # a digest, if the class is a user's
 
     @classmethod
@@ -87,17 +89,20 @@ class Builder:
         key: str,
         component: Component,
         *,
+        base: type = object,
         supplied: int = 0,
         optional: Collection[str] = (),
         ours: Collection[str] = (),
         identified: bool = True,
-    ) -> "Builder":
+    ) -> "ComponentBuilder":
         """`supplied` counts the leading arguments that a fit passes, and `ours` names keys that the class never gets.
 
         An `optional` argument is dropped if the class does not take it; any other is refused. A class that is not
         `identified` has no say in a run's identity.
         """
         kind = import_class(key, component.target)
+        if isinstance(kind, type) and not issubclass(kind, base):
+            raise InputError(f"The {key} {component.target} is not a subclass of Lightning's {base.__name__}.")
         defaults = keyword_defaults(kind, supplied)
         takes_any = any(a.kind == a.VAR_KEYWORD for a in inspect.signature(kind).parameters.values())
         arguments = {name: v for name, v in component.parameters.items() if name in defaults or name not in optional}
@@ -119,12 +124,12 @@ class Builder:
         except (TypeError, ValueError, ImportError) as error:
             raise InputError(f"The {self.key} {self.target} cannot be built: {error}") from None
 
-    def changes(self) -> dict[str, Any]:
+    def changes(self) -> Changes:
         """For a run's identity."""
-        return {self.key: self.name} | {f"{self.key}.{name}": value for name, value in self.changed.items()}
+        return {self.key: self.name, **{f"{self.key}.{name}": value for name, value in self.changed.items()}}
 
-    def settings(self) -> dict[str, Any]:
-        return {"target": self.target, "parameters": self.arguments, "source": self.source}
+    def stored(self) -> StoredClass:
+        return StoredClass(self.target, self.arguments, self.source)
 
 
 def _public_path(kind: Any, path: str) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 from router_heads.errors import InputError
 from router_heads.storage.documents import python_value
 
+Arguments = dict[str, Any]  # of the constructor of a class that a user may choose, in JSON's types
+
 
 def class_path(target: Any) -> str:
     """`module.Class`, from a class or from that path itself."""
@@ -72,7 +74,7 @@ class Component:
         )
 
 
-def arguments_in(config: Mapping[str, Any]) -> dict[str, Any]:
+def arguments_in(config: Mapping[str, Any]) -> Arguments:
     """A config without Hydra's own keys. We always build a component late, so `_partial_` changes nothing."""
     return {key: value for key, value in config.items() if key not in ("_target_", "_partial_", "_convert_")}
 

@@ -11,6 +11,8 @@ from router_heads.storage.digests import digest
 from router_heads.storage.documents import python_value
 from router_heads.storage.names import checked_name
 
+Changes = dict[str, object]  # each result-changing setting that differs from its default, under its config key
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -34,8 +36,7 @@ def checked_seed(seed: Any) -> int:
     return seed
 
 
-def identify(pair: Pair, objective: str, seed: int, changes: Mapping[str, Any]) -> Identity:
-    """`changes` holds each result-changing setting that differs from its default, under its config key."""
+def identify(pair: Pair, objective: str, seed: int, changes: Changes) -> Identity:
     seed, objective = checked_seed(seed), checked_name("objective", objective)
     run_id = digest([pair.fingerprint, objective, seed, changes])[:12]
     cell = Cell(checked_name("pair", pair.name), objective, seed, variant_text(changes) or DEFAULT_VARIANT)

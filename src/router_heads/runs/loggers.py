@@ -6,12 +6,13 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
-from router_heads.errors import InputError
-from router_heads.runs.classes import Builder, import_class, keyword_defaults
+from router_heads.runs.classes import ComponentBuilder, import_class, keyword_defaults
 from router_heads.runs.component import Component
 from router_heads.runs.identity import Identity
 from router_heads.runs.run import Run
+from router_heads.runs.stored_settings import RunSettings
 from router_heads.runs.tracking import LiveFit, Tracker
+from router_heads.storage.typed import as_json
 
 
 class _Wandb(Logger):
@@ -35,11 +36,8 @@ class _Wandb(Logger):
         self.live.log({**metrics, **epoch})
 
 
-def check_logger(component: Component) -> Builder:
-    kind = import_class("logger", component.target)
-    if isinstance(kind, type) and not issubclass(kind, Logger):
-        raise InputError(f"The logger {component.target} is not a subclass of pytorch_lightning.loggers.Logger.")
-    return Builder.of("logger", component, identified=False)
+def check_logger(component: Component) -> ComponentBuilder:
+    return ComponentBuilder.of("logger", component, base=Logger, identified=False)
 
 
 def _other(component: Component, tracker: Tracker, identity: Identity) -> Logger:
@@ -53,10 +51,10 @@ def _other(component: Component, tracker: Tracker, identity: Identity) -> Logger
 
 
 class FitLoggers:
-    def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: dict[str, Any]) -> None:
+    def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: RunSettings) -> None:
         self.others = [_other(component, tracker, identity) for component in tracker.settings.others]
         for logger in self.others:
-            logger.log_hyperparams(settings)
+            logger.log_hyperparams(as_json(settings))
         self.live = LiveFit(tracker, identity, task, settings) if tracker.mode != "none" else None
 
     def all(self) -> list[Logger]:

@@ -5,17 +5,19 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save
 
 from router_heads.protocol.selection import Cell
+from router_heads.runs.component import Arguments
 from router_heads.runs.identity import Identity
+from router_heads.runs.stored_settings import RunSettings
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format, to_json
+from router_heads.storage.typed import from_json
 
 RECORD = "record.json"
 RUN_FORMAT = Format("router-heads run", 1, "Repeat the train command to fit it again.")
@@ -27,7 +29,7 @@ class Trained:
 
     epoch: int  # counted from 1
     validation_score25: float
-    chosen: dict[str, Any]  # the objective's parameters that were chosen on validation
+    chosen: Arguments  # the objective's parameters that were chosen on validation
     history: list[dict[str, float]]
     weights: dict[str, np.ndarray]
     validation_logits: np.ndarray
@@ -45,7 +47,7 @@ class RunRecord:
     epoch: int  # the one that was kept, counted from 1
     epochs: int
     validation_score25: float  # of a direct router, minus its validation loss
-    chosen: dict[str, Any]  # the objective's parameters that were chosen on validation
+    chosen: Arguments  # the objective's parameters that were chosen on validation
     files: dict[str, str]  # each one's digest
 
 
@@ -66,8 +68,12 @@ class Run:
         return self
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
-        return dict(json.loads(self._file("settings.json").read_bytes()))
+    def settings(self) -> RunSettings:
+        return from_json(RunSettings, json.loads(self._file("settings.json").read_bytes()))
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.cell, self.run_id, self.fingerprint)
 
     def history(self) -> pd.DataFrame:
         return pd.read_csv(self._file("history.csv"))
@@ -80,7 +86,7 @@ class Run:
 
 
 def write_run(
-    folder: Path, identity: Identity, task: str, settings: dict[str, Any], trained: Trained, *, replace: bool
+    folder: Path, identity: Identity, task: str, settings: RunSettings, trained: Trained, *, replace: bool
 ) -> bool:
     """Store a run. False if another worker stored it first; that one is kept."""
     logits = io.BytesIO()

@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self
 from router_heads.errors import InputError, unknown
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.protocol.curves import AREA_ENDS
-from router_heads.runs.component import Component, arguments_in, class_path, components_in, stored_value
+from router_heads.runs.component import Arguments, Component, arguments_in, class_path, components_in, stored_value
+from router_heads.runs.identity import Changes
 from router_heads.storage.documents import python_value
 
 
@@ -61,16 +62,16 @@ class Section:
         return {spec.name: spec for spec in fields(cls) if spec.metadata}
 
     @classmethod
-    def _split(cls, values: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _split(cls, values: Any) -> tuple[Arguments, Arguments]:
         """A config's keys that are settings of ours, and the others."""
         if not isinstance(values, Mapping):
             raise InputError(f"{cls.key} must be a group of settings; got {values!r}.")
         ours = {name: value for name, value in values.items() if name in cls._settings()}
         return ours, {name: value for name, value in arguments_in(values).items() if name not in ours}
 
-    def _take_own(self, parameters: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    def _take_own(self, parameters: Mapping[str, Any], names: Iterable[str]) -> Arguments:
         """Set those of the `names` that stand among the `parameters`, and return the others."""
-        others: dict[str, Any] = stored_value(self.key, parameters)
+        others: Arguments = stored_value(self.key, parameters)
         for name in others.keys() & set(names):
             object.__setattr__(self, name, others.pop(name))
         return others
@@ -84,11 +85,11 @@ class Section:
             if value is not None or not self._may_be_unset(name):
                 object.__setattr__(self, name, _checked(f"{self.key}.{name}", value, spec))
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Arguments:
         """The result-changing settings."""
         return {name: getattr(self, name) for name, spec in self._settings().items() if spec.metadata["result"]}
 
-    def changes(self) -> dict[str, Any]:
+    def changes(self) -> Changes:
         """The result-changing settings that differ from their defaults."""
         defaults = type(self)().results()
         return {f"{self.key}.{name}": value for name, value in self.results().items() if value != defaults.get(name)}
@@ -136,7 +137,7 @@ class ClassSection(Section):
             ours = dict.fromkeys(cls.ARGUMENTS) | ours
         return cls(**ours, target=target, parameters=parameters)
 
-    def component(self) -> tuple[Component, dict[str, Any]]:
+    def component(self) -> tuple[Component, Arguments]:
         """The class with its arguments, and those of them that nobody asked for, which a class need not take."""
         given = {name: getattr(self, name) for name in self.ARGUMENTS if getattr(self, name) is not None}
         optional = {name: value for name, value in given.items() if value == self._settings()[name].default}
@@ -230,7 +231,7 @@ class TrainerSettings(Section):
         ours, parameters = cls._split(values)
         return cls(**ours, parameters=parameters)
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Arguments:
         further = {name: value for name, value in self.parameters.items() if name not in _DISPLAY_KEYS}
         return super().results() | further
 

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from router_heads.errors import DamagedError, InputError
 from router_heads.pairs.catalog import BUNDLED, find_pair, find_pool, pair_of_pool
@@ -13,15 +12,15 @@ from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import StoredRows
 from router_heads.protocol.selection import Cell
 from router_heads.runs.identity import Identity
+from router_heads.runs.openings import OPENING_FORMAT, Opening
 from router_heads.runs.run import Run
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.names import checked_name
 from router_heads.storage.typed import as_json
 
-PLAN_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")
+SWEEP_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")  # in plans/
 LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
-OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an opening of the test split.")
 
 
 class Study:
@@ -49,18 +48,19 @@ class Study:
             except DamagedError as error:
                 damaged.append(str(error))
                 continue
-            if folder == self.run_folder(Identity(run.cell, run.run_id, run.fingerprint)):
+            if folder == self.run_folder(run.identity):
                 whole.append(run)
             else:
                 damaged.append(f"{folder} is a renamed or copied run of {run.cell}.")
         return sorted(whole, key=lambda run: run.cell), damaged
 
-    def record_plan(self, identities: Iterable[Identity]) -> None:
+    def record_sweep(self, identities: Iterable[Identity]) -> None:
         cells = sorted([*identity.cell, identity.run_id, identity.fingerprint] for identity in identities)
-        PLAN_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", {"cells": cells})
+        SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", {"cells": cells})
 
-    def planned(self) -> set[Identity]:
-        rows = (row for path in self.folder.glob("plans/*.json") for row in PLAN_FORMAT.read(path)["cells"])
+    def expected_runs(self) -> set[Identity]:
+        """Those of every sweep that was started."""
+        rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.read(path)["cells"])
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
     def record_location(self, pair: StoredRows) -> None:
@@ -87,18 +87,27 @@ class Study:
     def log_test_opening(self, pair: StoredRows, by: str, in_force: object) -> None:
         """`in_force` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
-        entry = {"time": now.isoformat(timespec="seconds"), "by": by, "study": self.name, "pair": pair.name}
-        entry |= {"test_fingerprint": pair.split_fingerprint("test"), **as_json(in_force)}
+        time = now.isoformat(timespec="seconds")
+        entry = Opening(time, by, self.name, pair.name, pair.split_fingerprint("test"), **as_json(in_force))
         name = f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}.json"
         OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
 
-    def test_openings(self, *, other_studies: bool = False) -> list[dict[str, Any]]:
-        """Oldest first. An entry that cannot be read has only `damaged`, its message."""
+    def read_openings(self, *, other_studies: bool = False) -> tuple[list[Opening], list[str]]:
+        """Oldest first, and a message for each that is damaged."""
         openings = []
+        damaged = []
         for path in sorted(self.folder.parent.glob("*/test_access/*.json"), key=lambda path: path.name):
             if (path.parent.parent != self.folder) == other_studies:
                 try:
-                    openings.append(OPENING_FORMAT.read(path))
+                    openings.append(OPENING_FORMAT.load(path, Opening))
                 except DamagedError as error:
-                    openings.append({"damaged": str(error)})
-        return openings
+                    damaged.append(str(error))
+        return openings, damaged
+
+    def test_openings(self) -> list[Opening]:
+        return self.read_openings()[0]
+
+    def has_opened(self, rows: StoredRows, choice_digest: str | None = None) -> bool:
+        """Whether it has opened these test rows; with `choice_digest`, for that choice of plans."""
+        ours = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
+        return any(choice_digest in (None, entry.choice_digest) for entry in ours)

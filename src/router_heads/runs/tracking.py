@@ -11,10 +11,12 @@ from typing import Any
 from router_heads.runs.identity import Identity
 from router_heads.runs.run import Run
 from router_heads.runs.settings import LoggerSettings
+from router_heads.runs.stored_settings import RunSettings
 from router_heads.runs.study import Study
 from router_heads.storage.atomic import write_file
 from router_heads.storage.digests import digest
 from router_heads.storage.process import environment
+from router_heads.storage.typed import as_json
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +88,9 @@ class Tracker:
 
     def log_fit(self, run: Run, *, again: bool = False) -> None:
         """Log a stored run that no earlier command has logged, from its history."""
-        identity = Identity(run.cell, run.run_id, run.fingerprint)
-        if self.mode == "none" or (self.marker(identity).exists() and not again):
+        if self.mode == "none" or (self.marker(run.identity).exists() and not again):
             return
-        live = LiveFit(self, identity, run.record.task, run.settings)
+        live = LiveFit(self, run.identity, run.record.task, run.settings)
         for row in run.history().to_dict("records"):
             live.log(row)
         live.finish(run)
@@ -98,7 +99,7 @@ class Tracker:
 class LiveFit:
     """The W&B run of a fit, from its start to its end."""
 
-    def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: RunSettings) -> None:
         self.tracker, self.identity, self.rows = tracker, identity, 0
         cell, study = identity.cell, tracker.study.name
         names = {"study": study, "task": task, **cell._asdict(), "run_id": identity.run_id}
@@ -109,7 +110,7 @@ class LiveFit:
             name=f"{cell.objective}-{cell.seed}-{identity.run_id}",
             group=f"{study}/{cell.pair}/{cell.objective}"[:128],
             job_type="fit",
-            config={**settings, **names, "objective_settings": settings["objective"]},
+            config={**as_json(settings), **names, "objective_settings": as_json(settings.objective)},
         )
 
     def _attempt(self, action: Callable[[Any], object]) -> bool:
@@ -133,7 +134,7 @@ class LiveFit:
         if stored is None:
             self._attempt(lambda run: run.finish(exit_code=1))
             return
-        figure = "criterion" if "pool" in stored.settings else "validation_score25"
+        figure = "criterion" if stored.settings.pool else "validation_score25"
         kept = {figure: stored.record.validation_score25, "kept_epoch": stored.record.epoch}
         if self._attempt(lambda run: run.summary.update(kept)) and self._attempt(lambda run: run.finish()):
             try:

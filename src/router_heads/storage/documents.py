@@ -86,8 +86,13 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
+def json_object(value: Any) -> dict[str, Any]:
+    """A dataclass, a named tuple or a dict of any of these, as the plain dict that a public function returns."""
+    return dict(plain(as_json(value)))
+
+
 def to_json(value: Any) -> str:
-    return json.dumps(plain(value), indent=1, allow_nan=False) + "\n"
+    return json.dumps(plain(as_json(value)), indent=1, allow_nan=False) + "\n"
 
 
 @dataclass(frozen=True)

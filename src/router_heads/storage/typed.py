@@ -19,10 +19,12 @@ def _is_omitted(value: Any, spec: Field[Any]) -> bool:
 
 
 def as_json(value: Any) -> Any:
-    """Dataclasses as dicts, however deep they lie."""
+    """Dataclasses and named tuples as dicts, however deep they lie."""
     if is_dataclass(value):
         present = [spec.name for spec in fields(value) if not _is_omitted(value, spec)]
         return {name: as_json(getattr(value, name)) for name in present}
+    if hasattr(value, "_asdict"):
+        return as_json(value._asdict())
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -3,6 +3,7 @@
 Lightning's own checkpoint and stop would compare in float32 and accept NaN as a best value.
 """
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.metrics import Score25
 from router_heads.training.record import FitRecord
-from router_heads.training.state import scorers_of, weights_of
+from router_heads.training.state import score_choices, weights_of
 
 if TYPE_CHECKING:
     from router_heads.training.module import Objective
@@ -76,7 +77,7 @@ class RecordValidation(Callback):
             metric.update(scores, *truths)
             return float(metric.compute())
 
-        record.add(epoch, loss, torch.cat(self._logits), scorers_of(module), area, self.budget)
+        record.add(epoch, loss, torch.cat(self._logits), score_choices(module), area, self.budget)
 
     def _validation_loss(self, module: "Objective", pair: Pair) -> float:
         targets = module.target(TrainingRows.of(pair, pair.validation))[torch.cat(self._rows)]
@@ -95,7 +96,7 @@ class RecordValidation(Callback):
             self._add_areas(record, epoch, loss, module, pair)
         dtype = torch.float32 if module.device.type == "mps" else torch.float64
         for name, value in record.history[-1].items():
-            if name != "epoch" and value is not None:
+            if name != "epoch" and not math.isnan(value):
                 module.log(name, torch.tensor(value, dtype=dtype), prog_bar=name != "criterion")
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from router_heads.errors import InputError, unknown
 from router_heads.runs.classes import import_class, is_users, keyword_defaults, source_digest
-from router_heads.runs.component import class_path
+from router_heads.runs.component import Arguments, class_path
+from router_heads.runs.identity import Changes
 from router_heads.runs.settings import ObjectiveSettings
+from router_heads.runs.stored_settings import StoredObjective
 from router_heads.training.direct import Direct
 from router_heads.training.module import Objective
-from router_heads.training.more_objectives import MORE
-from router_heads.training.objectives import PUBLISHED
+from router_heads.training.objectives import BUILT_IN
 
-BUILT_IN = PUBLISHED | MORE  # for pairs
 NAMED = BUILT_IN | {"direct": Direct}
 # Other routers stand under these names in the same tables.
 RESERVED = (
@@ -45,11 +45,12 @@ def _objective_class(path: str) -> type[Objective]:
 
 
 @dataclass(frozen=True)
-class Definition:
+class ObjectiveDefinition:
     name: str
     kind: type[Objective]
-    parameters: dict[str, Any]  # every argument, defaults included
-    changes: dict[str, Any]  # for the run's identity
+    parameters: Arguments  # every argument, defaults included
+    changes: Changes
+    source: str | None  # a digest, if the class is a user's
 
     def build(self, **chosen: Any) -> Objective:
         try:
@@ -57,13 +58,8 @@ class Definition:
         except (TypeError, ValueError) as error:
             raise InputError(f"The objective {self.name!r} refuses its settings: {error}") from None
 
-    def settings(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "target": class_path(self.kind),
-            "parameters": self.parameters,
-            "source": self.changes.get("source"),
-        }
+    def stored(self) -> StoredObjective:
+        return StoredObjective(self.name, class_path(self.kind), self.parameters, self.source)
 
     @property
     def training_key(self) -> Hashable:
@@ -73,7 +69,7 @@ class Definition:
         return methods, json.dumps(trained, sort_keys=True)
 
 
-def define(settings: ObjectiveSettings) -> Definition:
+def define(settings: ObjectiveSettings) -> ObjectiveDefinition:
     if settings.name in RESERVED and settings.target:
         raise InputError(f"The name {settings.name!r} belongs to a built-in router. Give the objective another.")
     if settings.target is None and settings.name not in NAMED:
@@ -88,8 +84,9 @@ def define(settings: ObjectiveSettings) -> Definition:
         means_float = type(value) is int and type(defaults[key]) is not int and not is_users(kind)
         parameters[key] = float(value) if means_float else value
     changes = {key: value for key, value in parameters.items() if value != defaults[key]}
-    if is_users(kind):
-        changes["source"] = source_digest(kind, Objective)
+    source = source_digest(kind, Objective) if is_users(kind) else None
+    if source:
+        changes["source"] = source
     elif kind is not NAMED.get(settings.name):
         changes["class"] = kind.__name__
-    return Definition(settings.name, kind, parameters, changes)
+    return ObjectiveDefinition(settings.name, kind, parameters, changes, source)

@@ -3,10 +3,11 @@
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
+from router_heads.storage.typed import as_json
 from router_heads.training.networks.building import new_head
 from router_heads.training.networks.scaling import Scaling
-from router_heads.training.parts import Parts
-from router_heads.training.record import FitRecord
+from router_heads.training.parts import FitParts
+from router_heads.training.record import FitRecord, FittedOn
 from router_heads.training.state import arguments_of
 
 if TYPE_CHECKING:
@@ -21,14 +22,15 @@ def add_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
     checkpoint[KEY] = {
         "parts": asdict(module.fit_parts),
         "inputs": module.head_scaling.inputs,
-        "record": dict(vars(module.fit_record)),
+        "record": vars(module.fit_record) | {"data": as_json(module.fit_record.data)},
     }
 
 
 def restore_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
     saved = checkpoint[KEY]
-    module.fit_record = FitRecord(**saved["record"])
-    parts = Parts.from_dict(saved["parts"])
+    data = saved["record"]["data"]
+    module.fit_record = FitRecord(**saved["record"] | {"data": FittedOn(**data) if data else None})
+    parts = FitParts.from_dict(saved["parts"])
     if hasattr(module, "head_scaling"):  # a resumed fit, whose optimiser Lightning restores too
         module.fit_parts = replace(parts, head=module.fit_parts.head)
     else:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
 from router_heads.runs.identity import checked_seed
 from router_heads.runs.settings import Fit, TrainerSettings
+from router_heads.training.record import FittedOn
 
 if TYPE_CHECKING:
     from router_heads.training.module import Objective
@@ -97,10 +98,8 @@ class PairDataModule(LightningDataModule):
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
         self.branches = list(branches or self.pair.branches | self.pair.derived_branches)
 
-    def description(self) -> dict[str, Any]:
-        """What a fitted module remembers of its data."""
-        place = {"pair": str(self.pair.location), "fingerprint": self.pair.fingerprint}
-        return place | {"seed": self.seed, "batch_size": self.batch_size}
+    def description(self) -> FittedOn:
+        return FittedOn(str(self.pair.location), self.pair.fingerprint, self.seed, self.batch_size)
 
     def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
         train = self.pair.train

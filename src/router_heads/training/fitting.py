@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint, LambdaCallback, ModelSummary, ProgressBar
@@ -11,6 +10,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from router_heads.pairs.pair import Pair
 from router_heads.runs.classes import built
+from router_heads.runs.component import Arguments
 from router_heads.runs.run import Trained
 from router_heads.training.callbacks import KeepBest, RecordValidation, StopEarly
 from router_heads.training.data import PairDataModule
@@ -25,7 +25,7 @@ def _trainer(job: Job, loggers: Sequence[Logger], folder: Path, report: LambdaCa
     settings = job.fit.trainer
     users = [callback.build() for callback in job.callbacks]
     ours = [RecordValidation(settings.criterion_budget), KeepBest(), StopEarly(settings.patience), report]
-    arguments: dict[str, Any] = {
+    arguments: Arguments = {
         "accelerator": device_of(settings).type,
         "devices": 1,
         "precision": _PRECISIONS[settings.precision],

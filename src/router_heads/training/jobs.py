@@ -1,8 +1,7 @@
 """From a fit to a job: its classes imported, its arguments checked, and its identity known."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pytorch_lightning import Callback, Trainer
@@ -12,16 +11,16 @@ from router_heads.errors import InputError, unknown
 from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pair import Pair
 from router_heads.protocol.curves import score25
-from router_heads.runs.classes import Builder, import_class, keyword_defaults
-from router_heads.runs.component import Component
-from router_heads.runs.identity import Identity, identify, variant_text
+from router_heads.runs.classes import ComponentBuilder, keyword_defaults
+from router_heads.runs.identity import Changes, Identity, identify, variant_text
 from router_heads.runs.run import Trained
 from router_heads.runs.settings import Fit, TrainerSettings
-from router_heads.training.catalog import Definition, define
+from router_heads.runs.stored_settings import RunSettings
+from router_heads.training.catalog import ObjectiveDefinition, define
 from router_heads.training.networks.building import head_inputs
 from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
 from router_heads.training.networks.stored import StoredFit
-from router_heads.training.parts import Parts
+from router_heads.training.parts import FitParts
 from router_heads.training.record import FitRecord
 
 _OWN_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
@@ -39,14 +38,7 @@ def _check_trainer_keys(settings: TrainerSettings) -> None:
             raise InputError(f"trainer.{name}={value}: a fit runs on one device. Spread fits with executor=.")
 
 
-def _callback(component: Component) -> Builder:
-    kind = import_class("callback", component.target)
-    if isinstance(kind, type) and not issubclass(kind, Callback):
-        raise InputError(f"The callback {component.target} is not a subclass of pytorch_lightning.Callback.")
-    return Builder.of("callback", component)
-
-
-def _callbacks_change(callbacks: list[Builder]) -> dict[str, Any]:
+def _callbacks_change(callbacks: list[ComponentBuilder]) -> Changes:
     """A callback can change anything, so each is part of a run's identity."""
     texts = [f"{c.name}({variant_text(c.changed)})" if c.changed else c.name for c in callbacks]
     return {"callbacks": texts} if texts else {}
@@ -57,11 +49,11 @@ class Job:
     """A fit that has been checked against its pair. It holds no data, so it can be sent to a worker."""
 
     fit: Fit
-    objective: Definition
-    callbacks: list[Builder]
+    objective: ObjectiveDefinition
+    callbacks: list[ComponentBuilder]
     inputs: dict[str, int]  # each branch that the head reads, and its width
     identity: Identity
-    settings: dict[str, Any]  # as the run stores them
+    settings: RunSettings
     task: str
     pair_location: str
     rows: int
@@ -70,8 +62,8 @@ class Job:
     def of(cls, fit: Fit, pair: Pair, own_trainer: str | None = None) -> "Job":
         """`own_trainer` names the set-up of a user's Trainer, whose settings we do not know."""
         objective = define(fit.objective_settings)
-        parts = Parts(fit.head, fit.optimizer, fit.scheduler)
-        callbacks = [_callback(component) for component in fit.callbacks]
+        parts = FitParts(fit.head, fit.optimizer, fit.scheduler)
+        callbacks = [ComponentBuilder.of("callback", component, base=Callback) for component in fit.callbacks]
         _check_trainer_keys(fit.trainer)
         changes = {f"objective.{key}": value for key, value in objective.changes.items()}
         changes |= parts.changes() | fit.trainer.changes() | _callbacks_change(callbacks)
@@ -80,12 +72,18 @@ class Job:
             changes["trainer"] = own_trainer
             trainer = {"batch_size": fit.trainer.batch_size, "variant": own_trainer}
         identity = identify(pair, objective.name, fit.seed, changes)
-        settings = {"pair": pair.name, "seed": fit.seed, "objective": objective.settings()}
-        settings |= parts.settings() | {"trainer": trainer}
+        settings = RunSettings(
+            pair=pair.name,
+            seed=fit.seed,
+            objective=objective.stored(),
+            head=parts.stored_head(),
+            optimizer=parts.stored_optimizer(),
+            scheduler=parts.stored_scheduler(),
+            trainer=trainer,
+            callbacks=[callback.stored() for callback in callbacks] or None,
+        )
         if isinstance(pair, PoolFold):
-            settings |= {"pool": pair.pool.name, "fold": pair.fold}
-        if callbacks:
-            settings["callbacks"] = [callback.settings() for callback in callbacks]
+            settings = replace(settings, pool=pair.pool.name, fold=pair.fold)
         inputs, location = head_inputs(pair, fit.head), str(pair.location)
         return cls(fit, objective, callbacks, inputs, identity, settings, pair.about.task, location, len(pair.train))
 

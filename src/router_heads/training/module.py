@@ -8,13 +8,14 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
 from router_heads.errors import InputError
+from router_heads.runs.component import Arguments
 from router_heads.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
 from router_heads.training import checkpoints
 from router_heads.training.callbacks import KeepBest, RecordValidation
 from router_heads.training.data import Batch, PairDataModule, TrainingRows
 from router_heads.training.networks.building import head_inputs, new_head
 from router_heads.training.networks.scaling import Scaling
-from router_heads.training.parts import Parts
+from router_heads.training.parts import FitParts
 from router_heads.training.record import FitRecord
 
 
@@ -31,7 +32,7 @@ class Objective(LightningModule):
     head: nn.Module  # built when a fit begins, since its widths are the pair's
     head_scaling: Scaling
     training_targets: Tensor
-    constructor_call: tuple[tuple[Any, ...], dict[str, Any]]
+    constructor_call: tuple[tuple[Any, ...], Arguments]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         """Notes the constructor's arguments, so that a subclass is stored and rebuilt with no code of its own."""
@@ -41,7 +42,7 @@ class Objective(LightningModule):
 
     def __init__(self) -> None:
         super().__init__()
-        self.fit_parts = Parts()
+        self.fit_parts = FitParts()
         self.fit_record = FitRecord()
         self.optimizer_is_from_parts = False
 
@@ -57,7 +58,7 @@ class Objective(LightningModule):
         """`(rows,)` from float64 logits; higher means call. Each row's score depends on that row alone."""
         raise NotImplementedError
 
-    def choices(self) -> list[dict[str, Any]]:
+    def choices(self) -> list[Arguments]:
         """Values of `score_parameters` among which validation chooses, together with the epoch."""
         return [{}]
 
@@ -69,7 +70,7 @@ class Objective(LightningModule):
         """Choose another head, optimiser or scheduler, each as `Fit` takes it. Returns this module."""
         if head is not None and hasattr(self, "head_scaling"):
             raise InputError("This module has its head already. Choose another on a new module.")
-        self.fit_parts = Parts(
+        self.fit_parts = FitParts(
             self.fit_parts.head if head is None else HeadSettings.of(head),
             self.fit_parts.optimizer if optimizer is None else OptimizerSettings.of(optimizer),
             scheduler_in(scheduler) or self.fit_parts.scheduler,

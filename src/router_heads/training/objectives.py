@@ -1,9 +1,15 @@
-"""The five published objectives. Their scores stand in `networks/scores.py`, where evaluation finds them too."""
+"""The built-in objectives of a pair, the five published ones first.
 
+Their scores stand in `networks/scores.py`, where evaluation finds them too.
+"""
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from router_heads.protocol.outcomes import BOTH_WRONG, HARM, RESCUE
+from router_heads.errors import InputError
+from router_heads.protocol.outcomes import BOTH_CORRECT, BOTH_WRONG, HARM, RESCUE
+from router_heads.runs.component import Arguments
 from router_heads.training.data import TrainingRows
 from router_heads.training.module import Objective
 from router_heads.training.networks import scores
@@ -75,10 +81,101 @@ class RouteBCE(_BinaryCE):
         return rows.states[:, RESCUE]
 
 
+def _not_negative(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < float("inf"):
+        raise ValueError(f"{name} must be a number, 0 or more; got {value!r}.")
+    return value
+
+
+class ThreeState(FourStateCE):
+    """Cross-entropy over unchanged, rescue and harm; the score is p(rescue) - p(harm)."""
+
+    outputs = 3
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        q = rows.states
+        return torch.stack([q[:, BOTH_CORRECT] + q[:, BOTH_WRONG], q[:, RESCUE], q[:, HARM]], dim=1)
+
+    def score(self, logits: Tensor) -> Tensor:
+        return scores.difference(logits)
+
+
+class NormalisedDifference(FourStateCE):
+    """The difference over the two models' expected errors to the power `alpha`, which validation chooses if unset."""
+
+    score_parameters = ("alpha",)
+
+    def __init__(self, alpha: float | None = None) -> None:
+        super().__init__()
+        self.alpha = None if alpha is None else _not_negative("alpha", alpha)
+
+    def choices(self) -> list[Arguments]:
+        return [{"alpha": alpha} for alpha in ((0.0, 0.25, 0.5, 0.75, 1.0) if self.alpha is None else (self.alpha,))]
+
+    def score(self, logits: Tensor) -> Tensor:
+        return scores.normalised_difference(logits, self.alpha)
+
+
+class WeightedHarm(FourStateCE):
+    """A harm counts `harm_weight` times as much as a rescue."""
+
+    score_parameters = ("harm_weight",)
+
+    def __init__(self, harm_weight: float = 2.0) -> None:
+        super().__init__()
+        self.harm_weight = _not_negative("harm_weight", harm_weight)
+
+    def score(self, logits: Tensor) -> Tensor:
+        return scores.weighted_difference(logits, self.harm_weight)
+
+
+class Deferral(Objective):
+    """The post-hoc deferral loss. `price` is what a call costs, in units of one error."""
+
+    def __init__(self, price: float = 0.0) -> None:
+        super().__init__()
+        self.price = _not_negative("price", price)
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        return rows.states[:, [RESCUE, HARM]] + rows.states[:, [BOTH_WRONG]]  # each model's error
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        r = logits[:, 0]
+        return target[:, 0] * F.softplus(-r) + (target[:, 1] + self.price) * F.softplus(r)
+
+    def score(self, logits: Tensor) -> Tensor:
+        return scores.output(logits)
+
+
+class GainPerCost(Objective):
+    """Expected gain over expected cost. A call's cost is known only after it, so the head predicts that too."""
+
+    outputs = 2
+
+    def target(self, rows: TrainingRows) -> Tensor:
+        if rows.cost is None or not rows.cost.mean() > 0:
+            raise InputError("gain_per_cost needs per-row costs. Import the pair with --large-cost COLUMN.")
+        return torch.stack([rows.states[:, RESCUE] - rows.states[:, HARM], rows.cost / rows.cost.mean()], dim=1)
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        # The Poisson loss is least where exp(output) is the mean cost, and it allows a cost of 0.
+        return (logits[:, 0] - target[:, 0]).square() + logits[:, 1].exp() - target[:, 1] * logits[:, 1]
+
+    def score(self, logits: Tensor) -> Tensor:
+        return scores.gain_over_cost(logits)
+
+
 PUBLISHED: dict[str, type[Objective]] = {
     "four_difference": FourDifference,
     "four_ratio": FourRatio,
     "gain": GainMSE,
     "error": ErrorBCE,
     "route": RouteBCE,
+}
+BUILT_IN = PUBLISHED | {
+    "three_state": ThreeState,
+    "normalised_difference": NormalisedDifference,
+    "weighted_harm": WeightedHarm,
+    "deferral": Deferral,
+    "gain_per_cost": GainPerCost,
 }

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import Tensor, nn
 
 from router_heads.errors import InputError
 from router_heads.protocol.outcomes import TIE
+from router_heads.runs.component import Arguments
 
 # Values of an objective's `score_parameters`, and the objective with those values.
-Scorer = tuple[dict[str, Any], nn.Module]
+ScoreChoice = tuple[Arguments, nn.Module]
 
 
 class DivergedError(InputError):
@@ -19,14 +19,24 @@ class DivergedError(InputError):
         super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. Lower optimizer.lr.")
 
 
+@dataclass(frozen=True)
+class FittedOn:
+    """What a fitted module remembers of its data."""
+
+    pair: str  # its location
+    fingerprint: str
+    seed: int
+    batch_size: int
+
+
 @dataclass
 class FitRecord:
-    data: dict[str, Any] = field(default_factory=dict)  # the datamodule's description
-    history: list[dict[str, Any]] = field(default_factory=list)
-    chosen: dict[str, Any] = field(default_factory=dict)  # the best score parameters in the latest epoch
+    data: FittedOn | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
+    chosen: Arguments = field(default_factory=dict)  # the best score parameters in the latest epoch
     best_value: float = -math.inf
     best_epoch: int = 0  # counted from 1
-    best_chosen: dict[str, Any] = field(default_factory=dict)
+    best_chosen: Arguments = field(default_factory=dict)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     def add(
@@ -34,10 +44,10 @@ class FitRecord:
         epoch: int,
         loss: float | None,
         logits: Tensor,
-        scorers: Sequence[Scorer],
+        scorers: Sequence[ScoreChoice],
         area: Callable[[Tensor, int], float],
         budget: int,
-    ) -> dict[str, Any]:
+    ) -> dict[str, float]:
         """Record an epoch from its validation logits. `area(scores, up_to)` is the mean metric up to a budget."""
         scores = [objective(logits).detach() for _, objective in scorers]
         if any(values.shape != (len(logits),) for values in scores):
@@ -48,18 +58,18 @@ class FitRecord:
         best = next(index for index, value in enumerate(areas) if value >= max(areas) - TIE)
         score25 = areas[best] if budget == 25 else area(scores[best], 25)
         self.chosen = scorers[best][0]
-        self.history.append(
-            {"epoch": epoch, "train_loss": loss, "validation_score25": score25, "criterion": areas[best]}
-        )
+        return self._append(epoch, loss, validation_score25=score25, criterion=areas[best])
+
+    def _append(self, epoch: int, loss: float | None, **figures: float) -> dict[str, float]:
+        """The loss is NaN where there was no training step."""
+        self.history.append({"epoch": epoch, "train_loss": math.nan if loss is None else loss, **figures})
         return self.history[-1]
 
     def add_losses(self, epoch: int, loss: float | None, validation_loss: float) -> None:
         """Record an epoch of a direct router."""
         if not math.isfinite((loss or 0) + validation_loss):
             raise DivergedError(epoch)
-        self.history.append(
-            {"epoch": epoch, "train_loss": loss, "validation_loss": validation_loss, "criterion": -validation_loss}
-        )
+        self._append(epoch, loss, validation_loss=validation_loss, criterion=-validation_loss)
 
     @property
     def has_improved(self) -> bool:
@@ -68,7 +78,7 @@ class FitRecord:
     def keep(self, weights: dict[str, Tensor]) -> None:
         """Make the latest epoch the best."""
         latest = self.history[-1]
-        self.best_value, self.best_epoch = latest["criterion"], latest["epoch"]
+        self.best_value, self.best_epoch = latest["criterion"], int(latest["epoch"])
         self.best_chosen, self.best_weights = self.chosen, weights
 
     def has_stalled(self, patience: int) -> bool:

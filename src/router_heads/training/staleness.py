@@ -1,22 +1,20 @@
 """Whether the code of a stored run is still what it was. For built-in classes this imports nothing."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from router_heads.errors import InputError
 from router_heads.runs.classes import import_class, source_digest
+from router_heads.runs.stored_settings import RunSettings, StoredClass, StoredObjective
 
 
-def require_current(settings: Mapping[str, Any]) -> None:
-    """`settings` is a run's `settings.json`. Only its objective and its head are needed to evaluate it."""
-    for part in ("objective", "head"):
-        stored = settings[part]
-        if not stored.get("source"):
-            continue
-        root: type = object
-        if part == "objective":
-            from router_heads.training.module import Objective
+def _require_source(what: str, stored: StoredClass | StoredObjective, root: type) -> None:
+    if source_digest(import_class(what, stored.target), root) != stored.source:
+        raise InputError(f"The source of {stored.target} has changed since they were fitted.")
 
-            root = Objective
-        if source_digest(import_class(part, stored["target"]), root) != stored["source"]:
-            raise InputError(f"The source of {stored['target']} has changed since they were fitted.")
+
+def require_current(settings: RunSettings) -> None:
+    """Only a run's objective and its head are needed to evaluate it."""
+    if settings.objective.source:
+        from router_heads.training.module import Objective
+
+        _require_source("objective", settings.objective, Objective)
+    if settings.head_class and settings.head_class.source:
+        _require_source("head", settings.head_class, object)

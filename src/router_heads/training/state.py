@@ -1,21 +1,22 @@
 """An objective taken apart: its constructor's arguments and its weights, from which it can be made again."""
 
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from router_heads.errors import InputError
 from router_heads.runs.classes import is_users
+from router_heads.runs.component import Arguments
 from router_heads.training.networks.weights import OWN, restore_own
-from router_heads.training.record import Scorer
+from router_heads.training.record import ScoreChoice
 
 if TYPE_CHECKING:
     from router_heads.training.module import Objective
 
 
-def arguments_of(module: "Objective") -> dict[str, Any]:
+def arguments_of(module: "Objective") -> Arguments:
     """Those that its constructor was called with, by name."""
     positional, keywords = module.constructor_call
     names = list(inspect.signature(type(module).__init__).parameters)[1:]
@@ -40,7 +41,7 @@ def weights_of(module: "Objective") -> dict[str, Tensor]:
     return {name: _copy(value) for name, value in network.items()} | own_weights(module)
 
 
-def _rebuilt(module: "Objective", chosen: dict[str, Any]) -> "Objective":
+def _rebuilt(module: "Objective", chosen: Arguments) -> "Objective":
     with torch.random.fork_rng(devices=[]):
         copy = type(module)(**arguments_of(module) | chosen)
     restore_own(copy, own_weights(module))
@@ -58,9 +59,9 @@ def _require_same_scores(module: "Objective", copy: "Objective") -> None:
         )
 
 
-def scorers_of(module: "Objective") -> list[Scorer]:
+def score_choices(module: "Objective") -> list[ScoreChoice]:
     """The objective as evaluation will make it again, on the CPU, for each of its choices."""
-    scorers: list[Scorer] = [(chosen, _rebuilt(module, chosen)) for chosen in module.choices()]
+    scorers: list[ScoreChoice] = [(chosen, _rebuilt(module, chosen)) for chosen in module.choices()]
     if is_users(type(module)) and module.device.type != "mps":  # which has no float64
         _require_same_scores(module, _rebuilt(module, {}))
     return scorers

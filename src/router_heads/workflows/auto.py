@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.deploy.folder import require_replaceable
-from router_heads.evaluation.saving import require_volume
+from router_heads.evaluation.pairs.saving import require_volume
 from router_heads.features.branches import DERIVED, STORED
+from router_heads.features.encoders.identity import GivenEncoders
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED
@@ -18,15 +19,15 @@ from router_heads.plans.search import require_fair
 from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
 from router_heads.reports.commands import route_command
-from router_heads.reports.pair_text import pair_parts
+from router_heads.reports.contents_text import contents_parts
+from router_heads.reports.pairs.verdict_text import WIDTH
 from router_heads.reports.plans.tables import terminal_parts
-from router_heads.reports.verdict_text import WIDTH
 from router_heads.runs.recipe import direct_fit
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
-from router_heads.storage.documents import plain, python_value
+from router_heads.storage.documents import json_object, python_value
 from router_heads.storage.typed import as_json
-from router_heads.workflows.importing import import_pair
+from router_heads.workflows.importing import import_logs
 from router_heads.workflows.plan_evaluation import report_on_test, report_path
 from router_heads.workflows.plan_exporting import export_plans
 from router_heads.workflows.searching import current_choice
@@ -84,9 +85,9 @@ def auto(
     require_replaceable(folder)
 
     log.info("1 of 5: importing.")
-    imported = import_pair(logs, name, settings)
+    imported = import_logs(logs, name, settings)
     if show:
-        text_table.show(pair_parts(imported), width=WIDTH, stderr=True)
+        text_table.show(contents_parts(imported), width=WIDTH, stderr=True)
     pool = Pool(IMPORTED / name)
     require_fair(pool)
     if search.reference is not None:
@@ -98,10 +99,10 @@ def auto(
     log.info("4 of 5: testing them.")
     summary = report_on_test(store, pool, stored, "auto", volume)
     log.info("5 of 5: exporting them to %s.\n", folder)
-    encoders = {"encoder": settings.encoder, "image_encoder": settings.image_encoder} if with_encoder else None
-    card = export_plans(folder, store, pool, encoders, tested=summary)
+    to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
+    exported = export_plans(folder, store, pool, to_hold, tested=summary)
 
-    summary, report = replace(summary, warnings=card["about"]["warnings"]), report_path(store, pool)
+    summary, report = replace(summary, warnings=exported.about.warnings), report_path(store, pool)
     if show:
         text_table.show(terminal_parts(summary, route_command(folder, logs, settings), str(report)), width=WIDTH)
-    return dict(plain(as_json(summary) | {"router": folder, "report": report}))
+    return json_object(as_json(summary) | {"router": folder, "report": report})

@@ -9,7 +9,7 @@ from typing import Any
 from router_heads.errors import InputError, unknown
 from router_heads.evaluation.ceiling_report import ceiling_report
 from router_heads.importing.matrices.matrix import Matrix, read_json_matrix, read_router
-from router_heads.storage.documents import plain, python_value
+from router_heads.storage.documents import json_object, python_value
 
 
 def _is_stored(path: Path) -> bool:
@@ -83,4 +83,4 @@ def ceiling(
     if matrix.costs and (unpriced := [name for name in matrix.models if name not in matrix.costs]):
         matrix.notes.append(f"Costs are not used, since there is none for {', '.join(unpriced)}.")
     answers = None if router is None else read_router(Path(router), matrix.ids)
-    return dict(plain(ceiling_report(matrix, answers, deterministic=deterministic, seed=python_value(seed) % 2**63)))
+    return json_object(ceiling_report(matrix, answers, deterministic=deterministic, seed=python_value(seed) % 2**63))

@@ -1,88 +1,12 @@
-"""Studies and their variants in one table. It never opens test."""
+"""Sets studies and their variants side by side."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from router_heads.errors import InputError, unknown
-from router_heads.evaluation.inventory import Inventory, Scope, take_inventory
-from router_heads.protocol.selection import Spread
-from router_heads.runs.run import Run
+from router_heads.evaluation.pairs.comparison import compare_studies
 from router_heads.runs.study import Study
-from router_heads.storage.documents import plain
-
-_TEST_FIGURES = ("test_fixed_score25", "test_metric", "test_call")
-
-
-def _flat(key: str, value: Any) -> dict[str, Any]:
-    """Stored settings under their config keys."""
-    if isinstance(value, list) and key == "callbacks":
-        return {name: item for n, entry in enumerate(value) for name, item in _flat(f"{key}.{n}", entry).items()}
-    if not isinstance(value, Mapping):
-        return {key: value}
-    flat = {}
-    for name, item in value.items():
-        if name == "target":
-            flat[key] = item.rpartition(".")[2]
-        else:
-            flat |= _flat(key if name == "parameters" else f"{key}.{name}", item)
-    return flat
-
-
-def _settings(run: Run) -> dict[str, Any]:
-    flat: dict[str, Any] = {"head": "PaperHead", "optimizer": "AdamW"}
-    for key, value in run.settings.items():
-        flat |= _flat(key, value)
-    return {key: value for key, value in flat.items() if key not in ("pair", "seed", "objective", "objective.name")}
-
-
-def _reported(study: Study, inventory: Inventory) -> dict[tuple[str, str], Mapping[str, float]]:
-    """The test figures of the last report, by pair and run, if the test rows that it opened are still the pair's."""
-    path = study.results / "runs.csv"
-    opened = {entry.get("pair"): entry.get("test_fingerprint") for entry in study.test_openings()}  # the latest
-    current = {name for name, pair in inventory.pairs.items() if opened.get(name) == pair.split_fingerprint("test")}
-    if not current or not path.exists():
-        return {}
-    try:
-        table = pd.read_csv(path, usecols=["pair", "run_id", *_TEST_FIGURES], converters={"pair": str, "run_id": str})
-        table = table.astype(dict.fromkeys(_TEST_FIGURES, float))
-    except ValueError as error:
-        raise InputError(f"{path} is not as evaluation wrote it ({error}). Evaluate again.") from None
-    return {(row["pair"], row["run_id"]): row for row in table.to_dict("records") if row["pair"] in current}
-
-
-def _rows(study: Study, inventory: Inventory) -> list[dict[str, Any]]:
-    reported = _reported(study, inventory)
-    variants: dict[tuple[str, str, str], list[Run]] = {}
-    for cell, run in inventory.runs.items():
-        variants.setdefault((cell.pair, cell.objective, cell.variant), []).append(run)
-    rows = []
-    for (pair, objective, variant), runs in variants.items():
-        row: dict[str, Any] = {"study": study.name, "pair": pair, "objective": objective, "variant": variant}
-        row["settings"] = _settings(runs[0])
-        row["seeds"] = [run.cell.seed for run in runs]
-        row["validation_score25"] = Spread.of(run.record.validation_score25 for run in runs)._asdict()
-        for figure in _TEST_FIGURES:
-            values = [reported.get((pair, run.run_id), {}).get(figure, np.nan) for run in runs]
-            row[figure] = None if np.isnan(values).any() else Spread.of(values)._asdict()
-        rows.append(row)
-    return rows
-
-
-def _differing(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """An objective's own argument differs only among the rows of that objective."""
-    keys = []
-    for key in sorted({key for row in rows for key in row["settings"]}):
-        values: dict[str, set[str]] = {}
-        for row in rows:
-            among = row["objective"] if key.startswith("objective.") else ""
-            values.setdefault(among, set()).add(repr(row["settings"].get(key)))
-        if any(len(found) > 1 for found in values.values()):
-            keys.append(key)
-    return keys
+from router_heads.storage.documents import json_object
 
 
 def compare(
@@ -99,22 +23,5 @@ def compare(
         `differing`, the config keys whose values differ; `rows`, one for each study, pair, objective and variant, the
         best validation mean of each pair first; and `notes`. Test figures are those of a study's last report, or None.
     """
-    names = dict.fromkeys([studies] if isinstance(studies, str) else studies)
-    rows, notes = [], []
-    fingerprints: dict[str, set[str]] = {}
-    for study in (Study(name, output_dir) for name in names):
-        inventory = take_inventory(study, Scope())
-        rows += _rows(study, inventory)
-        notes += [f"Left out of {study.name}: {reason}" for reason in inventory.left_out]
-        for name, pair in inventory.pairs.items():
-            fingerprints.setdefault(name, set()).add(pair.fingerprint)
-    absent = [name for name in pairs if name not in fingerprints]
-    if absent:
-        raise unknown("pair in these studies", absent[0], fingerprints)
-    rows = [row for row in rows if not pairs or row["pair"] in pairs]
-    rows.sort(key=lambda row: (row["pair"], -row["validation_score25"]["mean"]))
-    notes += [f"The pairs called {name} hold different data." for name, found in fingerprints.items() if len(found) > 1]
-    differing = _differing(rows)
-    for row in rows:
-        row["settings"] = {key: row["settings"][key] for key in differing if key in row["settings"]}
-    return dict(plain({"differing": differing, "rows": rows, "notes": notes}))
+    names = [studies] if isinstance(studies, str) else studies
+    return json_object(compare_studies([Study(name, output_dir) for name in names], pairs))

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError, listing
-from router_heads.reports.dashboard import build_workspace
-from router_heads.reports.files import read_results
-from router_heads.reports.wandb_panels import log_evaluation
+from router_heads.reports.pairs.dashboard import build_workspace
+from router_heads.reports.pairs.files import read_results
+from router_heads.reports.pairs.wandb_panels import log_evaluation
 from router_heads.runs.run import Run
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
@@ -58,7 +58,7 @@ def _catch_up(study: Study, runs: Sequence[Run], logged: Sequence[LocalRun], set
             tracker.log_fit(run, again=True)
     evaluations = [run for run in logged if run.job_type == "evaluation"]
     if (study.results / "summary.json").exists() and not (evaluations and serves(evaluations[-1])):
-        log_evaluation(read_results(study.results), tracker)
+        log_evaluation(*read_results(study.results), tracker)
     if tracker.mode == "none":
         raise InputError(f"W&B could not log the runs of {study.folder}; its message is above.")
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,8 +22,9 @@ from router_heads.features.encoders.distilled import (
     require_replaceable,
     write_distilled,
 )
+from router_heads.features.encoders.identity import EncoderChoice, EncoderIdentity
 from router_heads.features.encoders.images import image_key, open_image
-from router_heads.features.encoders.loading import DEFAULTS, MAX_TOKENS, EncoderChoice, EncoderLoader
+from router_heads.features.encoders.loading import DEFAULTS, MAX_TOKENS, EncoderLoader
 from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.features.encoders.running import encode_all
 from router_heads.features.rows import whole
@@ -35,28 +36,37 @@ from router_heads.runs.identity import checked_seed
 from router_heads.storage.digests import digest
 
 log = logging.getLogger(__name__)
-Taught = tuple[PortableEncoder, Lesson, Sequence[Any], Sequence[str]]  # and the inputs, and what names each
 
 
-def _teacher(choice: EncoderChoice | None, recorded: dict[str, Any], modality: str) -> Encoder:
+class Taught(NamedTuple):
+    student: PortableEncoder
+    lesson: Lesson
+    items: Sequence[Any]  # the distinct inputs
+    names: Sequence[str]  # the texts, or the images' keys
+
+
+def _teacher(choice: EncoderChoice | None, recorded: EncoderIdentity | None, modality: str) -> Encoder:
     """By default the pair's own encoder, if that is a pretrained model."""
     loader = EncoderLoader()
-    if choice is None and recorded.get("kind") == "huggingface":
+    if recorded is None:
+        return loader.load(choice or DEFAULTS[modality], modality)
+    if choice is None and recorded.kind == "huggingface":
         return loader.recorded(recorded, modality)
-    return loader.load(choice or DEFAULTS[modality], modality, recorded.get("max_tokens", MAX_TOKENS))
+    return loader.load(choice or DEFAULTS[modality], modality, recorded.max_tokens or MAX_TOKENS)
 
 
 def _teach(teacher: Encoder, texts: list[str]) -> np.ndarray:
     return unit_rows(whole(encode_texts(teacher, texts)[0]))
 
 
-def _from_texts(inputs: list[str], teacher: Encoder, recorded: dict[str, Any], seed: int) -> Taught:
-    boilerplate = Boilerplate(**recorded["boilerplate"]) if "boilerplate" in recorded else Boilerplate.find(inputs)
+def _from_texts(inputs: list[str], teacher: Encoder, recorded: EncoderIdentity | None, seed: int) -> Taught:
+    boilerplate = recorded.boilerplate if recorded and recorded.boilerplate else Boilerplate.find(inputs)
     texts = sorted({boilerplate.strip(text) for text in inputs} - {""})
     lesson = Lesson.of(len(texts), partial(_teach, teacher, texts), seed)
     tokenizer = teacher.tokenizer_json() or own_tokenizer([texts[row] for row in lesson.fitted])
     max_tokens = teacher.steps.max_tokens if teacher.steps else MAX_TOKENS
-    return distil_texts(texts, lesson, partial(_teach, teacher), tokenizer, max_tokens), lesson, texts, inputs
+    student = distil_texts(texts, lesson, partial(_teach, teacher), tokenizer, max_tokens)
+    return Taught(student, lesson, texts, inputs)
 
 
 def _from_images(inputs: list[Any], teacher: Encoder, seed: int) -> Taught:
@@ -66,7 +76,7 @@ def _from_images(inputs: list[Any], teacher: Encoder, seed: int) -> Taught:
     lesson = Lesson.of(
         len(keys), lambda: unit_rows(encode_cached(teacher, keys, lambda row: open_image(sources[row]))[0]), seed
     )
-    return distil_images(map(open_image, sources), lesson), lesson, sources, keys
+    return Taught(distil_images(map(open_image, sources), lesson), lesson, sources, keys)
 
 
 def distil(
@@ -95,7 +105,7 @@ def distil(
     Returns:
         The teacher, the counts of inputs, the size in bytes, and the mean cosine to the teacher on held-out inputs.
     """
-    modality, seed, recorded = "image" if image else "text", checked_seed(seed), dict[str, Any]()
+    modality, seed, recorded = "image" if image else "text", checked_seed(seed), None
     require_replaceable(Path(out), force=force)
     is_file = Path(source).exists() or Path(source).suffix[1:].isalpha()
     if is_file and stored_folder(source) is None:
@@ -108,7 +118,7 @@ def distil(
         stored = find_stored(source)
         if modality == "text" and "text" not in stored.branches and "image" in stored.about.encoders:
             raise InputError(f"{stored.name!r} has images and no text. Add --image.")
-        inputs, recorded = training_inputs(stored, modality), stored.about.encoders.get(modality, {})
+        inputs, recorded = training_inputs(stored, modality), stored.about.encoders.get(modality)
     taught_by = _teacher(teacher, recorded, modality)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -116,7 +126,7 @@ def distil(
     student, lesson, items, named = taught
     taught_on = hashes_file(text_hashes(np.array(named, dtype=object)))
     document = DistilledDocument(
-        teacher=taught_by.identity["name"],
+        teacher=taught_by.identity.name,
         width=lesson.targets.shape[1],
         inputs=len(items),
         held_out=len(lesson.held_out),

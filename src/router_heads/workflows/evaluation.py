@@ -1,27 +1,30 @@
 """Evaluates a study."""
 
+import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError, unknown
-from router_heads.evaluation.baselines import OPTIONAL
-from router_heads.evaluation.findings import findings_of
-from router_heads.evaluation.inventory import Scope
-from router_heads.evaluation.pricing import CostSettings
-from router_heads.evaluation.saving import require_volume
-from router_heads.evaluation.study_results import EvaluationSettings, on_validation
+from router_heads.evaluation.pairs.baselines import OPTIONAL
+from router_heads.evaluation.pairs.findings import findings_of
+from router_heads.evaluation.pairs.inventory import Scope
+from router_heads.evaluation.pairs.pricing import CostSettings
+from router_heads.evaluation.pairs.saving import require_volume
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.reports import text_table
-from router_heads.reports.files import write_results
-from router_heads.reports.verdict_text import WIDTH, terminal_parts
-from router_heads.reports.wandb_panels import log_evaluation
+from router_heads.reports.pairs.files import write_results
+from router_heads.reports.pairs.verdict_text import WIDTH, terminal_parts
+from router_heads.reports.pairs.wandb_panels import log_evaluation
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
 from router_heads.storage.documents import python_value
 from router_heads.workflows.plan_evaluation import evaluate_plans
 from router_heads.workflows.searching import pool_meant
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -52,7 +55,7 @@ def evaluate(
         cost_unit, costs: Which of a pair's units to use, and costs by part that replace the stored ones.
         volume: Inputs a month, for the monthly saving.
         baselines: The names of those to compare with.
-        logger: Where the tables go.
+        logger: Whether and where in W&B the tables go.
         show: Print the verdict and the tables.
 
     Returns:
@@ -63,6 +66,9 @@ def evaluate(
     volume = python_value(volume)
     require_volume(volume)
     store = Study(study, output_dir)
+    logger = LoggerSettings.of(logger or LoggerSettings())
+    if logger.others:
+        log.warning("Evaluation logs only to W&B. For other loggers, its tables are the CSV files beside the report.")
     pool = pool_meant(store, [Path(pair).name for pair in pairs])
     if pool:
         if objectives or seeds or rule or cost_unit or costs:
@@ -79,7 +85,8 @@ def evaluate(
         results.open_test()
     findings = findings_of(results, volume)
     write_results(findings, store.results)
-    log_evaluation(findings, Tracker(store, LoggerSettings.of(logger or LoggerSettings())))
+    summary = findings.summary.to_json()
+    log_evaluation(summary, findings.tables, Tracker(store, logger))
     if show:
         text_table.show(terminal_parts(results, findings), width=WIDTH)
-    return findings.summary
+    return summary

@@ -5,27 +5,28 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.deploy.folder import require_replaceable, write_router
+from router_heads.deploy.plans.router import card_of
 from router_heads.errors import InputError
-from router_heads.export import calibration as samples
-from router_heads.export.choosing import choose
-from router_heads.export.document import Export
 from router_heads.export.holding import encoders_for
+from router_heads.export.pairs import calibration as samples
+from router_heads.export.pairs.choosing import choose
+from router_heads.export.pairs.document import RouterExport
+from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
-from router_heads.storage.documents import plain
-from router_heads.storage.typed import as_json
+from router_heads.storage.documents import json_object
 from router_heads.workflows.plan_exporting import export_plans
 from router_heads.workflows.searching import pool_meant
 
 _CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
 
 
-def _calibrate(export: Export, guarantee: Guarantee, file: str | Path | None, encoders: dict[str, Any]) -> bool:
+def _calibrate(export: RouterExport, guarantee: Guarantee, file: str | Path | None, given: GivenEncoders) -> bool:
     """Set the guaranteed policy, and tell whether test rows had a say in it."""
     labelled = guarantee.kind != "calls"
     if file:
-        sample = samples.from_file(export, Path(file), encoders, outcomes=labelled)
+        sample = samples.from_file(export, Path(file), given, outcomes=labelled)
     else:
         sample = samples.from_split(export, outcomes=labelled)
     export.set_guarantee(guarantee, sample.scores, sample.outcomes)
@@ -44,8 +45,8 @@ def export_router(
     rule: OperatingRule | None = None,
     guarantee: Guarantee | None = None,
     calibration: str | Path | None = None,
-    encoder: Any = None,
-    image_encoder: Any = None,
+    encoder: EncoderChoice | None = None,
+    image_encoder: EncoderChoice | None = None,
     with_encoder: bool = True,
     int8: bool = False,
     within: float | None = None,
@@ -78,6 +79,8 @@ def export_router(
         raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
     require_replaceable(Path(out))
     store = Study(study, output_dir)
+    given = GivenEncoders(encoder, image_encoder)
+    to_hold = given if with_encoder else None
     pool = pool_meant(store, [Path(pair).name] if pair else [])
     if pool:
         if run or average or baseline or rule or calibration or int8 or (guarantee and within is not None):
@@ -85,23 +88,20 @@ def export_router(
                 f"{pool.name!r} is a pool. Its plan is set by --within, or by a guarantee from the calibration split. "
                 "Runs, baselines, rules, calibration files and --int8 are for pairs."
             )
-        encoders = {"encoder": encoder, "image_encoder": image_encoder} if with_encoder else None
-        return export_plans(Path(out), store, pool, encoders, within=within, guarantee=guarantee)
+        return card_of(export_plans(Path(out), store, pool, to_hold, within=within, guarantee=guarantee))
     if within is not None:
         raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, run, average, rule, baseline)
-    found, in_force, saw_test = chosen.part.pair, chosen.in_force, False
+    found, in_force, saw_test = chosen.pair_results.pair, chosen.in_force, False
     if guarantee and found.metric != "accuracy":
         raise InputError(
             "Guarantees are for accuracy pairs: macro-F1 is no mean over rows, so the bounds do not apply."
         )
-    held = None
-    if with_encoder:
-        held = encoders_for(Path(out), found, chosen.result.scorer.branches, encoder, image_encoder, int8=int8)
-    export = Export(chosen.part, chosen.result, held)
+    held = encoders_for(Path(out), found, chosen.result.scorer.branches, to_hold, int8=int8)
+    export = RouterExport(chosen.pair_results, chosen.result, held)
     export.warnings += chosen.warnings
     if guarantee:
-        saw_test = _calibrate(export, guarantee, calibration, {"encoder": encoder, "image_encoder": image_encoder})
+        saw_test = _calibrate(export, guarantee, calibration, given)
         in_force = replace(in_force, rule=replace(in_force.rule, guarantee=guarantee))
     elif not export.result.thresholds.rule_met:
         raise InputError(f"No policy is {chosen.result.rule} on validation. `evaluate` shows what the budgets reach.")
@@ -109,8 +109,8 @@ def export_router(
     if saw_test:
         store.log_test_opening(found, "export", in_force)
         export.warnings.append(_CALIBRATED_ON_TEST)
-    elif any(entry.get("test_fingerprint") == found.split_fingerprint("test") for entry in store.test_openings()):
+    elif store.has_opened(found):
         export.check_on(found.open_test(lambda pair: store.log_test_opening(pair, "export", in_force)))
     document = export.document()
     write_router(Path(out), document, export.graph.content, export.held.encoders.values())
-    return dict(plain(as_json(document)))
+    return json_object(document)

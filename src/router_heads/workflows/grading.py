@@ -21,7 +21,7 @@ from router_heads.grading.judge import Judge
 from router_heads.grading.reference import by_reference, reference_notes
 from router_heads.grading.remembered import Remembered
 from router_heads.importing.settings import ImportSettings
-from router_heads.reports.files import csv_text
+from router_heads.reports.csv_text import csv_text
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
 from router_heads.storage.typed import as_json

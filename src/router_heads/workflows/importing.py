@@ -22,9 +22,8 @@ from router_heads.pairs.manifest import MANIFEST
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import MAX_POOL_NAME_BYTES
 from router_heads.pairs.writing import OtherDataError, require_replaceable, write_pair, write_rows
+from router_heads.reports.contents import Contents
 from router_heads.storage.names import checked_name
-from router_heads.storage.typed import as_json
-from router_heads.workflows.inspecting import summary_of
 
 _KEPT = "An earlier release made this pair. It is kept with its vectors and splits; --force splits anew."
 
@@ -59,18 +58,15 @@ def _names_its_columns(earlier: Pair, settings: ImportSettings) -> bool:
     return all(fnmatch.filter(recorded, name_key(name.split(",")[0])) for name in named)
 
 
-def _kept(earlier: Pair, why: str) -> dict[str, Any]:
-    summary = summary_of(earlier)
-    summary["notes"].append(_KEPT)
-    summary["warnings"].append(why)
-    return summary | {"encoding": {}, "dropped_rows": []}
+def _kept(earlier: Pair, why: str) -> Contents:
+    return Contents(earlier, [_KEPT], [why], encoding={}, dropped_rows=[])
 
 
-def _report(folder: Path, made: Assembled) -> dict[str, Any]:
-    return summary_of(find_stored(folder)) | {"encoding": made.encoding, "dropped_rows": as_json(made.dropped)}
+def _written(folder: Path, made: Assembled) -> Contents:
+    return Contents(find_stored(folder), encoding=made.encoding, dropped_rows=made.dropped)
 
 
-def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> dict[str, Any]:
+def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
     """A command that made a pair goes on succeeding over it, and keeps its rows and features."""
     try:
         made = assemble(sources, name, settings, as_0_1=True)
@@ -79,7 +75,7 @@ def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSet
             raise
         return _kept(earlier, f"This release would not import these logs with these flags. {doubt}")
     splits = made.splits
-    if all(identity["kind"] != "huggingface" for identity in made.about.encoders.values()):
+    if all(identity.kind != "huggingface" for identity in made.about.encoders.values()):
         splits = {name: replace(data, inputs=None) for name, data in splits.items()}  # export would not read them
     about = replace(made.about, source=earlier.about.source, recipes=earlier.about.recipes)
     try:
@@ -88,9 +84,7 @@ def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSet
         if not _is_read_otherwise(earlier, made, settings):
             raise
         return _kept(earlier, "This release reads these logs differently, and the kept pair may be misread.")
-    report = _report(earlier.folder, made)
-    report["notes"].append(_KEPT)
-    return report
+    return replace(_written(earlier.folder, made), more_notes=[_KEPT])
 
 
 def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSettings | None = None) -> dict[str, Any]:
@@ -104,7 +98,11 @@ def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSett
     Returns:
         What `inspect_pair` returns, with what was encoded and what was dropped.
     """
-    settings, folder = settings or ImportSettings(), IMPORTED / checked_name("pair", name)
+    return import_logs(logs, name, settings or ImportSettings()).to_json()
+
+
+def import_logs(logs: Source | Sequence[Source], name: str, settings: ImportSettings) -> Contents:
+    folder = IMPORTED / checked_name("pair", name)
     if settings.pool and len(name.encode()) > MAX_POOL_NAME_BYTES:
         raise InputError(
             f"A pool's name has at most {MAX_POOL_NAME_BYTES} bytes, since its pairs' names start with it."
@@ -116,7 +114,7 @@ def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSett
         return _repeat(earlier, sources, name, settings)
     made = assemble(sources, name, settings)
     write_rows(folder, made.about, made.splits, made.models, replace=settings.force)
-    return _report(folder, made)
+    return _written(folder, made)
 
 
 def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
@@ -129,7 +127,9 @@ def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
     Returns:
         In `pairs`, what `inspect_pair` returns for each.
     """
-    pairs = (
-        write_pair(IMPORTED / name, about, splits, replace=force) for name, about, splits in paper_pairs(Path(release))
-    )
-    return {"pairs": [summary_of(pair) for pair in pairs]}
+    return {"pairs": [contents.to_json() for contents in import_release(Path(release), force=force)]}
+
+
+def import_release(release: Path, *, force: bool) -> list[Contents]:
+    pairs = (write_pair(IMPORTED / name, about, splits, replace=force) for name, about, splits in paper_pairs(release))
+    return [Contents(pair) for pair in pairs]

@@ -21,7 +21,8 @@ _SAMPLE = "The baker sold 24 loaves on Monday and twice as many on the next day.
 def _sample(pair: Pair, modality: str) -> Any:
     if modality == "image":
         return Image.new("RGB", (640, 480), "grey")
-    shared = sum(map(len, pair.about.encoders["text"]["boilerplate"].values()))
+    boilerplate = pair.about.form.boilerplate
+    shared = len(boilerplate.prefix) + len(boilerplate.suffix)
     length = max(1, int(np.median(np.asarray(pair.train.column("length")))) - shared)
     return (_SAMPLE * (1 + length // len(_SAMPLE)))[:length]
 
@@ -43,11 +44,11 @@ def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int 
     row = {name: torch.zeros(1, width) for name, width in widths.items()}
     parts, unmeasured = [], []
     for branch in (name for name in row if name in ("text", "image", "features")):
-        identity = found.about.encoders.get(branch, {})
-        if identity.get("kind") not in ("hashing", "huggingface", "distilled"):
+        identity = found.about.encoders.get(branch)
+        if identity is None or identity.kind not in ("hashing", "huggingface", "distilled"):
             unmeasured.append(branch)
         else:
-            inputs = [_sample(found, branch)] * identity.get("slots", 1)
+            inputs = [_sample(found, branch)] * (identity.slots or 1)
             parts.append(measure_call(partial(loader.recorded(identity, branch), inputs), repeats))
     own = measure_call(partial(build_head(settings, widths, outputs=4, seed=0).eval(), row), repeats)
     encoder = {unit: sum(part[unit] for part in parts) for unit in own} if parts else None

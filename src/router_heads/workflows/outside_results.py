@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError, listing
-from router_heads.evaluation.summary import FIGURES, summarise
+from router_heads.evaluation.pairs.aggregates import FIGURES, Aggregates, aggregate
 from router_heads.importing.tables.reading import read_table
 from router_heads.importing.tables.table import Table
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, PairFigures, select
 from router_heads.protocol.thresholds import Thresholds
-from router_heads.storage.documents import plain
+from router_heads.storage.documents import json_object
 
 Source: TypeAlias = str | Path | pd.DataFrame
 _BASELINES = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")
@@ -24,6 +24,15 @@ def _scores(source: Source) -> tuple[np.ndarray, Outcomes]:
     table = read_table(source, ("score", "small_correct", "large_correct"))
     outcomes = Outcomes(table.strict_outcomes("small_correct"), table.strict_outcomes("large_correct"))
     return table.numbers("score"), outcomes
+
+
+def own_thresholds(validation: Source, test: Source | None, rule: OperatingRule | None) -> Thresholds:
+    thresholds = Thresholds.fit(*_scores(validation), rule or OperatingRule())
+    return thresholds if test is None else thresholds.to_test(*_scores(test))
+
+
+def score_json(thresholds: Thresholds) -> dict[str, Any]:
+    return json_object({**thresholds.row(), **thresholds.models_alone(), "notes": thresholds.notes()})
 
 
 def score(validation: Source, test: Source | None = None, *, rule: OperatingRule | None = None) -> dict[str, Any]:
@@ -36,15 +45,7 @@ def score(validation: Source, test: Source | None = None, *, rule: OperatingRule
     Returns:
         The figures of a row of `runs.csv`, each model's alone, and `notes`.
     """
-    thresholds = Thresholds.fit(*_scores(validation), rule or OperatingRule())
-    if test is not None:
-        thresholds = thresholds.to_test(*_scores(test))
-    alone = {
-        f"{model}_{split}_metric": curve.metric[end] if curve else None
-        for split, curve in (("validation", thresholds.validation), ("test", thresholds.test))
-        for model, end in (("small", 0), ("large", 100))
-    }
-    return dict(plain(thresholds.figures() | alone | {"notes": thresholds.notes()}))
+    return score_json(own_thresholds(validation, test, rule))
 
 
 def _shares(table: Table, name: str, *, required: bool = False) -> np.ndarray:
@@ -91,6 +92,10 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
     Returns:
         The `selected` objective, each objective's figures, and the `counts` of wins.
     """
+    return json_object(own_aggregates(runs, baselines))
+
+
+def own_aggregates(runs: Source, baselines: Source | None) -> Aggregates:
     table = read_table(runs, ("task", "pair", "objective", "seed", "validation_score25"))
     cells, tasks = _cells(table)
     _row_of_each(table, cells)
@@ -111,4 +116,4 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
             if np.isnan(means).any():
                 raise InputError(f"{table.source}: the counts need test_metric and test_call of {listing(fits)}.")
             by_pair[pair] = PairFigures(*means, *values[rows[pair]])
-    return dict(plain(summarise(selection, figures, by_pair)))
+    return aggregate(selection, figures, by_pair)

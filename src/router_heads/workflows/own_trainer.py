@@ -46,18 +46,19 @@ def save_run(
     Returns:
         The run's folder.
     """
-    if not isinstance(module, Objective) or not module.fit_record.best_weights:
+    if not isinstance(module, Objective) or not module.fit_record.best_weights or module.fit_record.data is None:
         raise InputError(
             "save_run takes an objective that has been fitted, with validation, on a PairDataModule. If it defines "
             "configure_callbacks, that must return those of super() too."
         )
+    data = module.fit_record.data
     record, parts, kind = module.fit_record, module.fit_parts, type(module)
-    pair = find_pair(record.data["pair"])
-    if pair.fingerprint != record.data["fingerprint"]:
+    pair = find_pair(data.pair)
+    if pair.fingerprint != data.fingerprint:
         raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")
     objective = ObjectiveSettings(name or _name_of(kind), kind, arguments_of(module))
-    fit = Fit(pair.location, objective, record.data["seed"], parts.head, parts.optimizer, scheduler=parts.scheduler)
-    batches = replace(fit.trainer, batch_size=record.data["batch_size"])
+    fit = Fit(pair.location, objective, data.seed, parts.head, parts.optimizer, scheduler=parts.scheduler)
+    batches = replace(fit.trainer, batch_size=data.batch_size)
     job = Job.of(replace(fit, trainer=batches), pair, own_trainer=variant)
     trained = job.trained(record, pair, module.outputs)
     store = Study(study, output_dir)

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from router_heads.evaluation.plan_summary import PlanSummary, plan_summary
+from router_heads.evaluation.plans.summary import PlanSummary, plan_summary
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, pool_folder
 from router_heads.reports import text_table
 from router_heads.reports.commands import export_command
+from router_heads.reports.pairs.verdict_text import WIDTH
 from router_heads.reports.plans.files import REPORT, write_plan_results
 from router_heads.reports.plans.tables import choice_parts, terminal_parts
-from router_heads.reports.verdict_text import WIDTH
 from router_heads.runs.study import Study
 from router_heads.storage.documents import plain
 from router_heads.storage.typed import as_json

@@ -1,16 +1,14 @@
 """Exports the plans that a study chose for a pool."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from router_heads.deploy.folder import write_plans
-from router_heads.deploy.plans.router import card_of
+from router_heads.deploy.plans.document import PlansDocument
 from router_heads.errors import InputError
-from router_heads.evaluation.plan_summary import PlanSummary, plan_summary
-from router_heads.export.holding import HeldEncoders, encoders_for
+from router_heads.evaluation.plans.summary import PlanSummary, plan_summary
+from router_heads.export.holding import encoders_for
 from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
-from router_heads.features.featuriser import FeatureForm
+from router_heads.features.encoders.identity import GivenEncoders
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.settings import SearchSettings, checked_within
@@ -30,8 +28,7 @@ def _written_choice(study: Study, pool: Pool) -> StoredChoice:
 
 def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> PlanSummary | None:
     """Only if the study has already opened these test rows for this choice."""
-    key = pool.split_fingerprint("test"), stored.in_force.choice_digest
-    if any((entry.get("test_fingerprint"), entry.get("choice_digest")) == key for entry in study.test_openings()):
+    if study.has_opened(pool, stored.in_force.choice_digest):
         return plan_summary(study, pool, stored, "export", None)
     return None
 
@@ -40,17 +37,15 @@ def export_plans(
     out: Path,
     study: Study,
     pool: Pool,
-    encoders: Mapping[str, Any] | None,
+    to_hold: GivenEncoders | None,
     *,
     within: float | None = None,
     guarantee: Guarantee | None = None,
     tested: PlanSummary | None = None,
-) -> dict[str, Any]:
-    """`encoders` has the arguments of `encoders_for`, or is None to leave them out. Returns the card."""
+) -> PlansDocument:
+    """Without `to_hold`, the router holds no encoder."""
     stored = _written_choice(study, pool)
-    held = HeldEncoders(FeatureForm())
-    if encoders is not None:
-        held = encoders_for(out, pool, read_branches(stored.choice), **encoders)
+    held = encoders_for(out, pool, read_branches(stored.choice), to_hold)
     document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
     if within is not None:
         document = document.at(checked_within(within))
@@ -59,4 +54,4 @@ def export_plans(
     document = checked_from_raw(document, pool, stored, held)
     graph = stored.graph.content if stored.graph and document.heads else None
     write_plans(out, document, graph, held.encoders.values())
-    return card_of(document)
+    return document

@@ -15,10 +15,10 @@ from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
+from router_heads.reports.pairs.verdict_text import WIDTH
 from router_heads.reports.plans.tables import choice_parts
-from router_heads.reports.verdict_text import WIDTH
 from router_heads.runs.study import Study
-from router_heads.storage.documents import plain
+from router_heads.storage.documents import json_object
 from router_heads.storage.typed import as_json
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def choice_summary(choice: PlanChoice) -> dict[str, Any]:
         name: as_json(getattr(choice, name))
         for name in ("pool", "reference", "candidates", "rows", "notes", "warnings")
     }
-    return dict(plain(facts | {"cost_unit": choice.pricing.unit, "chosen": chosen}))
+    return json_object(facts | {"cost_unit": choice.pricing.unit, "chosen": chosen})
 
 
 def search(

@@ -25,7 +25,7 @@ from router_heads.training.grouped.planning import group_jobs
 from router_heads.training.jobs import Job
 from router_heads.workflows.executors import Executor
 from router_heads.workflows.progress import SweepProgress
-from router_heads.workflows.worker import Ends, Failure, Stored, Task, Worker
+from router_heads.workflows.worker import Failure, FitEnds, StoredRun, Task, Worker
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class SweepResult:
     scores: list[float | Failure] = field(default_factory=list)
 
 
-def _score(jobs: list[Job] | Failure, ends: Ends) -> float | Failure:
+def _score(jobs: list[Job] | Failure, ends: FitEnds) -> float | Failure:
     if isinstance(jobs, Failure):
         return jobs
     scores = []
@@ -56,7 +56,7 @@ def _score(jobs: list[Job] | Failure, ends: Ends) -> float | Failure:
     return fmean(scores)
 
 
-def _result(resolved: Sequence[list[Job] | Failure], ends: Ends) -> SweepResult:
+def _result(resolved: Sequence[list[Job] | Failure], ends: FitEnds) -> SweepResult:
     result = SweepResult(failures=[entry for entry in resolved if isinstance(entry, Failure)])
     for end in ends.values():
         if isinstance(end, Failure):
@@ -95,9 +95,9 @@ def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[Pair]]) -> list[Job] | Failur
     return jobs
 
 
-def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> Ends:
+def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
     """The ends of the jobs that need no fit. The worker is told which of the others have a run to replace."""
-    ends: Ends = {}
+    ends: FitEnds = {}
     for job in jobs:
         folder = worker.study.run_folder(job.identity)
         if not folder.exists():
@@ -106,7 +106,7 @@ def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> Ends:
             run = Run(folder).verify()
             if not force:
                 worker.tracker.log_fit(run)
-                ends[job.identity] = Stored(folder, run.record.validation_score25, is_new=False)
+                ends[job.identity] = StoredRun(folder, run.record.validation_score25, is_new=False)
         except DamagedError as error:
             log.warning("Fitting %s again: %s", job.identity.cell, error)
         except InputError as error:
@@ -128,8 +128,8 @@ def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[T
     return [Task(group, grouped=True) for group in groups] + [Task([job], grouped=False) for job in plain]
 
 
-def _fit(jobs: Sequence[Job], worker: Worker, executor: Executor, progress: bool) -> Ends:
-    ends: Ends = {}
+def _fit(jobs: Sequence[Job], worker: Worker, executor: Executor, progress: bool) -> FitEnds:
+    ends: FitEnds = {}
     tasks = _tasks(jobs, worker.tracker.settings, 1 if executor.kind == "local" else executor.workers)
     with SweepProgress(jobs, show=progress) as display:
         if executor.kind == "local":
@@ -176,7 +176,7 @@ def train(
         jobs = {job.identity: job for own in resolved if not isinstance(own, Failure) for job in own}
         if not jobs:
             return _result(resolved, {})
-        store.record_plan(jobs)
+        store.record_sweep(jobs)
         for pair in chain.from_iterable(pairs.values()):
             store.record_location(pair)
         worker = Worker(store, Tracker(store, logger))

@@ -39,13 +39,13 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredRun:
     folder: Path
     validation_score25: float
     is_new: bool
 
 
-Ends = dict[Identity, Stored | Failure]
+FitEnds = dict[Identity, StoredRun | Failure]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Observer:
 
     worker: "Worker"
     progress: SweepProgress | None
-    ends: Ends = field(default_factory=dict)
+    ends: FitEnds = field(default_factory=dict)
     loggers: dict[Identity, FitLoggers] = field(default_factory=dict)
 
     def start(self, job: Job) -> list[Logger]:
@@ -81,7 +81,7 @@ class _Observer:
             folder, replace = self.worker.study.run_folder(identity), identity in self.worker.replace
             is_new = write_run(folder, identity, job.task, job.settings, outcome, replace=replace)
             run = Run(folder)
-            self.ends[identity] = Stored(folder, run.record.validation_score25, is_new)
+            self.ends[identity] = StoredRun(folder, run.record.validation_score25, is_new)
         if identity in self.loggers:
             self.loggers.pop(identity).close(run)
         if self.progress:
@@ -122,7 +122,7 @@ class Worker:
             self._loaded[data_key(job)] = GroupData(job, self._pair(job))
         fit_group(task.jobs, self._loaded[data_key(job)], observer)
 
-    def __call__(self, task: Task, progress: SweepProgress | None = None) -> Ends:
+    def __call__(self, task: Task, progress: SweepProgress | None = None) -> FitEnds:
         observer = _Observer(self, progress)
         try:
             with importing_from_working_directory():

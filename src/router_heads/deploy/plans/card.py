@@ -1,7 +1,7 @@
 """The card of a pool's plans: what the one in force does, what it needs, and what was measured."""
 
-from router_heads.deploy.card import TITLE
-from router_heads.deploy.plans.document import Option, PlanFigures, PlansDocument
+from router_heads.deploy.card import card_page, guarantee_line
+from router_heads.deploy.plans.document import ExportedPlan, PlanFigures, PlansDocument
 from router_heads.features.logprobs import UNKNOWN
 from router_heads.storage.text import amount, markdown_text, percent
 
@@ -21,11 +21,11 @@ def _figures(found: PlanFigures, unit: str | None) -> str:
     return words
 
 
-def _verdict(option: Option) -> str:
+def _verdict(option: ExportedPlan) -> str:
     return (option.verdict or "not tested").replace("_", " ")
 
 
-def _tolerance(option: Option) -> str:
+def _tolerance(option: ExportedPlan) -> str:
     return "" if option.within is None else f", chosen to lose {option.within:g} of 100 points or less, on average"
 
 
@@ -46,17 +46,14 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
     for branch, identity in document.encoders.items():
         if branch in document.inputs:
             held = ", which the router holds as ONNX" if branch in (document.held_encoders or {}) else ""
-            lines.append(f"Where a plan reads {branch} features, they come from {identity['name']}{held}.")
+            lines.append(f"Where a plan reads {branch} features, they come from {identity.name}{held}.")
     lines += [f"{_WHERE[name]}: {_figures(found, about.cost_unit)}." for name, found in option.measured.items()]
     if option.verdict:
         lines.append(f"The verdict on test: {_verdict(option)}.")
     if OUT_OF_FOLD in option.measured:
         lines.append("The plan was chosen out of fold, so its figures there are optimistic.")
     if document.guarantee:
-        lines.append(
-            f"Guarantee: {document.guarantee.statement}, from {document.guarantee.rows:,} calibration rows. It assumes "
-            "that new inputs are drawn like those rows, and another tolerance voids it."
-        )
+        lines.append(guarantee_line(document.guarantee, "another tolerance"))
     if document.raw_check:
         check = document.raw_check
         lines.append(f"From raw inputs, the held encoder changes the calls of {check.changed} of {check.rows} rows.")
@@ -70,5 +67,4 @@ def plans_card_text(document: PlansDocument) -> str:
         measured = f"{_WHERE[where]}: {_figures(option.measured[where], document.about.cost_unit)}"
         cells = [f"{option.within:g}", markdown_text(option.plan.words), markdown_text(measured), _verdict(option)]
         table.append(f"| {' | '.join(cells)} |")
-    facts = [f"- {markdown_text(line)}" for line in plans_card_lines(document)]
-    return "\n".join([TITLE, "", *facts, "", "The plan of each tolerance, in points:", "", *table, ""])
+    return card_page(plans_card_lines(document), "The plan of each tolerance, in points:", table)

@@ -1,15 +1,12 @@
 """All that a deployment knows about a pool's plans, as `router.json` holds it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
-from router_heads.deploy.document import Claim, Reads
+from router_heads.deploy.document import About, ExportedDocument
 from router_heads.deploy.plans.heads import Heads, branches_behind
 from router_heads.deploy.plans.known import LotSource
 from router_heads.deploy.plans.predictor import Predictor
 from router_heads.errors import unknown
-from router_heads.features.encoders.portable import PortableForm
-from router_heads.features.featuriser import FeatureForm
 from router_heads.protocol.plan import Plan
 from router_heads.storage.typed import optional
 
@@ -26,14 +23,11 @@ class ModelFacts:
     columns: dict[str, str]  # by role, the log's
 
 
-@dataclass(frozen=True)
-class AboutPool:
+@dataclass(frozen=True, kw_only=True)
+class AboutPool(About):
     pool: str
     reference: str
     models: dict[str, ModelFacts]
-    cost_unit: str | None  # None if the pool has no costs
-    columns: dict[str, list[str]]  # by role, those that the pool was imported from
-    warnings: list[str]
     test_warning: str | None = None  # if the test rows were not untouched
 
 
@@ -47,7 +41,7 @@ class PlanFigures:
 
 
 @dataclass(frozen=True)
-class Option:
+class ExportedPlan:
     """The plan of one tolerance."""
 
     within: float | None  # in points; None for the reference alone, which a guarantee may fall back on
@@ -91,31 +85,15 @@ def needs_of(plan: Plan, predictor: Predictor, heads: Heads | None, lot: LotSour
     return Needs(inputs, answers)
 
 
-@dataclass(frozen=True)
-class PlansDocument:
+@dataclass(frozen=True, kw_only=True)
+class PlansDocument(ExportedDocument):
     about: AboutPool
-    option: Option  # the one in force
-    options: list[Option]
-    guarantee: Claim | None
-    reference_rows: int
-    inputs: dict[str, int]  # each branch's width
-    encoders: dict[str, dict[str, Any]]
-    recipes: dict[str, Any]
-    categories: list[str]
+    option: ExportedPlan  # the one in force
+    options: list[ExportedPlan]
     lot: LotSource | None
     heads: Heads | None
     predictor: Predictor
-    held_encoders: dict[str, PortableForm] | None = optional()  # by modality
     raw_check: RawCheck | None = optional()
-    drift: dict[str, Any] | None = optional()  # the monitor's own state
-
-    @property
-    def form(self) -> FeatureForm:
-        return FeatureForm(self.encoders, self.recipes, self.categories)
-
-    @property
-    def reads(self) -> Reads:
-        return Reads(self.inputs, self.form, list(self.about.columns))
 
     @property
     def needs(self) -> Needs:

@@ -8,17 +8,16 @@ import numpy as np
 
 from router_heads.deploy.encoders import RecordedEncoders
 from router_heads.deploy.graph import Graph
-from router_heads.deploy.inputs import Inputs, MissingBranchError
+from router_heads.deploy.inputs import GraphInputs, MissingBranchError
 from router_heads.deploy.plans.document import PlansDocument
 from router_heads.deploy.plans.heads import branches_behind
 from router_heads.deploy.plans.known import HEADS, LOT, Columns, lots_of
 from router_heads.errors import InputError
 from router_heads.features.catalog import ARGUMENTS
 from router_heads.features.featuriser import as_numbers, is_single
-from router_heads.features.kinds.answer import Answer
-from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.answer import Answer, answer_parts
+from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.image import Image
-from router_heads.features.kinds.text import Text
 from router_heads.features.logprobs import FROM_TOKENS
 from router_heads.features.messages import is_chat
 
@@ -47,7 +46,7 @@ class PlanInputs:
         if not plan.draws_lots:
             self._lot = None
         self._needs = document.needs
-        self._makers: dict[frozenset[str], Inputs] = {}
+        self._makers: dict[frozenset[str], GraphInputs] = {}
 
     @property
     def branches(self) -> set[str]:
@@ -57,7 +56,7 @@ class PlanInputs:
         key, document = frozenset(branches), self.document
         if key not in self._makers:
             widths = {name: width for name, width in document.inputs.items() if name in branches}
-            self._makers[key] = Inputs(replace(document.reads, widths=widths), self.encoders)
+            self._makers[key] = GraphInputs(replace(document.layout, widths=widths), self.encoders)
         return self._makers[key].arrays(features, raw)
 
     def _raw_lots(self, branch: str, raw: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
@@ -65,7 +64,7 @@ class PlanInputs:
         if branch not in raw:
             raise MissingBranchError(branch, (branch,))
         if branch == "text":
-            reader = Chat.restore(form, self.encoders) or Text.restore(form, self.encoders)
+            reader = text_reader(form, self.encoders)
             assert reader
             batch, single = reader.as_batch(raw)
             return lots_of(reader.texts(batch)), single
@@ -118,7 +117,7 @@ class PlanInputs:
         """`given` is the answer's text, or a dict with its parts and anything else. In a batch, each is a list."""
         if isinstance(given, list | tuple) and any(isinstance(one, Mapping) for one in given):
             raise InputError(f"The answers of {model} are a list of dicts. A batch is one dict of lists.")
-        parts = given if isinstance(given, Mapping) else {"answer": given}
+        parts = answer_parts(given)
         columns = {}
         for role in self._needs.answers[model]:
             if role not in parts:

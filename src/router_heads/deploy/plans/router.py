@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.exported import ExportedRouter
 from router_heads.deploy.folder import read_encoders, read_plans, write_plans
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.plans.deciding import DONE, Ask, Paths, next_calls, replay
 from router_heads.deploy.plans.document import PlansDocument
 from router_heads.deploy.plans.inputs import Features, PlanInputs
 from router_heads.deploy.plans.known import Known
-from router_heads.deploy.watching import Watch
 from router_heads.errors import InputError, listing
+from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
 from router_heads.features.featuriser import is_single
-from router_heads.features.kinds.answer import Answer
-from router_heads.protocol.drift import Drift
-from router_heads.storage.documents import plain
+from router_heads.features.kinds.answer import Answer, answer_parts
+from router_heads.storage.documents import json_object
 from router_heads.storage.typed import as_json
 
 
@@ -49,7 +49,7 @@ def _first_of(batch: Step) -> Step:
 def _batch_size(answers: Mapping[str, Any]) -> int | None:
     """None unless the answers are those of a batch."""
     for given in answers.values():
-        parts = given if isinstance(given, Mapping) else {"answer": given}
+        parts = answer_parts(given)
         roles = [role for role in Answer.arguments if role in parts]
         if roles and not any(is_single(role, parts[role]) for role in roles):
             return len(parts[roles[0]])
@@ -59,26 +59,29 @@ def _batch_size(answers: Mapping[str, Any]) -> int | None:
 def card_of(document: PlansDocument) -> dict[str, Any]:
     card = as_json(replace(document, drift=None))
     del card["predictor"]
-    return dict(plain(card | {"plan": document.option.plan.words, "needs": as_json(document.needs)}))
+    return json_object(card | {"plan": document.option.plan.words, "needs": as_json(document.needs)})
 
 
-class PlanRouter:
+class PlanRouter(ExportedRouter[PlansDocument]):
     """An exported plan over several models. `Router.load` gives one for a folder that holds plans."""
 
     def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
-        self.document = replace(document, drift=None)
+        super().__init__(document, document.option.last_share)
         self._plan, self._predictor = document.option.plan, document.predictor
         self._inputs = PlanInputs(self.document, graph, encoders)
-        self._watch = Watch(document.option.last_share, document.reference_rows, document.drift)
 
     @classmethod
     def load(
-        cls, folder: str | Path, *, encoder: Any = None, image_encoder: Any = None, threads: int = 1
+        cls,
+        folder: str | Path,
+        *,
+        encoder: EncoderChoice | None = None,
+        image_encoder: EncoderChoice | None = None,
+        threads: int = 1,
     ) -> "PlanRouter":
         """As `Router.load`, for a folder that holds plans."""
         document, graph = read_plans(Path(folder))
-        held = read_encoders(Path(folder), document.held_encoders, threads)
-        encoders = RecordedEncoders(document.reads, held, encoder, image_encoder)
+        encoders = read_encoders(Path(folder), document, GivenEncoders(encoder, image_encoder), threads)
         return cls(document, None if graph is None else Graph(graph, threads), encoders)
 
     @cached_property
@@ -87,17 +90,9 @@ class PlanRouter:
         return card_of(self.document)
 
     @property
-    def guarantee(self) -> str | None:
-        """The claim in words, or None if it was exported without one."""
-        return self.document.guarantee.statement if self.document.guarantee else None
-
-    @property
     def branches(self) -> set[str]:
         """Those of the input that the plan in force reads."""
         return self._inputs.branches
-
-    def _with_drift(self) -> PlansDocument:
-        return replace(self.document, drift=self._watch.state())
 
     def __reduce__(self) -> tuple[type, tuple[PlansDocument, Graph | None, RecordedEncoders]]:
         return type(self), (self._with_drift(), self._inputs.graph, self._inputs.encoders)
@@ -110,10 +105,6 @@ class PlanRouter:
     def with_tolerance(self, within: float) -> "PlanRouter":
         """The plan of another exported tolerance, `within` so many points. It has no guarantee."""
         return PlanRouter(self.document.at(within), self._inputs.graph, self._inputs.encoders)
-
-    def drift(self) -> Drift:
-        """Whether the share of inputs that the plan's last model answers has left its expected range."""
-        return self._watch.status()
 
     def _observe(self, answered_by: np.ndarray) -> None:
         self._watch.observe(answered_by == len(self._plan.models) - 1)
@@ -175,7 +166,7 @@ class PlanRouter:
         Returns:
             The `value` that `ask` gave for the `model` whose answer is used, and all that were `called`.
         """
-        walk, values = self.walk(features, inputs), dict[str, Any]()
+        walk, values = self.walk(features, inputs), {}
         step = next(walk)
         while True:
             if step.call:

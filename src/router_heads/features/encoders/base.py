@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.tokens import TextSteps
 
 
@@ -12,8 +13,7 @@ class Encoder:
     """Turns texts, or RGB images, into one row of features each."""
 
     batch_size = 32
-    # `kind`, `name`, and a `fingerprint` of the weights and the preprocessing. Pairs and routers record it.
-    identity: dict[str, Any]
+    identity: EncoderIdentity
     steps: TextSteps | None = None  # of one that cuts long texts
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
@@ -34,8 +34,8 @@ class Encoder:
         parts = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
         return np.array([len(ids) for part in parts for ids in self.tokens(part)]) / self.steps.max_tokens
 
-    def matches(self, recorded: dict[str, Any]) -> bool:
-        return bool(recorded.get("fingerprint") == self.identity["fingerprint"])
+    def matches(self, recorded: EncoderIdentity) -> bool:
+        return recorded.fingerprint == self.identity.fingerprint
 
 
 def unit_rows(features: np.ndarray) -> np.ndarray:

@@ -38,14 +38,14 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
         missing = [row for row in range(len(keys)) if row not in vectors]
         starts, console = range(0, len(missing), encoder.batch_size), Console(stderr=True)
         if missing:
-            log.info("Encoding %d inputs with %s; %d are cached.", len(missing), encoder.identity["name"], len(vectors))
+            log.info("Encoding %d inputs with %s; %d are cached.", len(missing), encoder.identity.name, len(vectors))
         for number, start in enumerate(
             track(starts, "Encoding", console=console, transient=True, disable=not console.is_terminal), 1
         ):
             rows = missing[start : start + encoder.batch_size]
             features = encoder([item(row) for row in rows]).astype("<f4")
             if not np.isfinite(features).all():
-                raise InputError(f"The encoder {encoder.identity['name']} gave NaN or an infinite value.")
+                raise InputError(f"The encoder {encoder.identity.name} gave NaN or an infinite value.")
             vectors |= {row: vector.tobytes() for row, vector in zip(rows, features, strict=True)}
             entries = [(keys[row], vectors[row], _check(keys[row], vectors[row])) for row in rows]
             with store:
@@ -53,7 +53,7 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
             if not console.is_terminal and len(starts) >= 20 and number % (len(starts) // 10) == 0:
                 log.info("Encoded %d of %d.", start + len(rows), len(missing))
     if len({len(vector) for vector in vectors.values()}) > 1:
-        raise InputError(f"The encoder {encoder.identity['name']} gives features of more than one width.")
+        raise InputError(f"The encoder {encoder.identity.name} gives features of more than one width.")
     joined = b"".join(vectors.pop(row) for row in range(len(keys)))
     return np.frombuffer(joined, "<f4").reshape(len(keys), -1), len(missing)
 
@@ -62,7 +62,7 @@ def encode_cached(encoder: Encoder, keys: Sequence[str], item: Callable[[int], A
     """Features for distinct content `keys`, and how many had to be encoded. `item(row)` loads one input."""
     folder = Path(os.environ.get("ROUTER_HEADS_CACHE") or ".router-heads-cache")
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{digest(encoder.identity['fingerprint'])}.sqlite"
+    path = folder / f"{digest(encoder.identity.fingerprint)}.sqlite"
     try:
         try:
             return _encode(path, encoder, keys, item)

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.probes import probes
 from router_heads.storage.digests import digest
 from router_heads.storage.process import importing_from_working_directory
@@ -38,12 +40,9 @@ class CustomEncoder(Encoder):
         with suppress(OSError, TypeError):
             source = inspect.getsource(named)
         probe = self(probes(modality))
-        self.identity = {
-            "kind": "function",
-            "name": self.name,
-            "fingerprint": digest([self.name, source, digest(probe.tobytes())]),
-            "probe": probe[:, :: -(-probe.shape[1] // PROBE_VALUES)].ravel().tolist(),
-        }
+        step = math.ceil(probe.shape[1] / PROBE_VALUES)
+        fingerprint = digest([self.name, source, digest(probe.tobytes())])
+        self.identity = EncoderIdentity("function", self.name, fingerprint, probe=probe[:, ::step].ravel().tolist())
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
         try:
@@ -55,7 +54,7 @@ class CustomEncoder(Encoder):
             raise InputError(f"The encoder {self.name} gave shape {features.shape} for {len(items)} inputs.")
         return features
 
-    def matches(self, recorded: dict[str, Any]) -> bool:
+    def matches(self, recorded: EncoderIdentity) -> bool:
         """By behaviour and within round-off, since another machine gives other last digits."""
-        ours, theirs = np.array(self.identity["probe"]), np.array(recorded.get("probe", []))
+        ours, theirs = np.array(self.identity.probe), np.array(recorded.probe or [])
         return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())

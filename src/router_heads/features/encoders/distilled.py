@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from router_heads.errors import InputError
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.portable import FILES, PortableEncoder, PortableForm
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
@@ -39,12 +40,8 @@ class DistilledEncoder(PortableEncoder):
         self.document = ENCODER_FORMAT.load(folder / DOCUMENT, DistilledDocument)
         form = self.document.form
         super().__init__(form, PortableEncoder.read(folder, form, ENCODER_FORMAT.remedy).contents, threads=1)
-        self.identity = {
-            "kind": "distilled",
-            "name": str(folder.resolve()),
-            "fingerprint": digest(as_json(form)),
-            "teacher": self.document.teacher,
-        }
+        fingerprint = digest(as_json(form))
+        self.identity = EncoderIdentity("distilled", str(folder.resolve()), fingerprint, teacher=self.document.teacher)
 
     def taught_on(self) -> np.ndarray:
         return np.load(verified(self.folder / TAUGHT_ON, self.document.taught_on, ENCODER_FORMAT.remedy))

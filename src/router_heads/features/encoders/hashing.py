@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from router_heads.features.encoders.base import Encoder, unit_rows
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.storage.digests import seeded_hashes
 
 WIDTH = 512
@@ -20,7 +21,7 @@ class HashingEncoder(Encoder):
 
     def __init__(self) -> None:
         # Stored pairs and routers depend on these exact features; other features need another name.
-        self.identity = {"kind": "hashing", "name": "hashing", "fingerprint": f"hashing-1-{WIDTH}"}
+        self.identity = EncoderIdentity("hashing", "hashing", f"hashing-1-{WIDTH}")
 
     def __call__(self, items: Sequence[str]) -> np.ndarray:
         features = np.zeros((len(items), WIDTH))

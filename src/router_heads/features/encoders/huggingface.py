@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder, unit_rows
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.probes import probes
 from router_heads.features.encoders.tokens import HEAD_SHARE, TextSteps
 from router_heads.storage.digests import digest
@@ -68,8 +70,8 @@ class Pretrained:
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"The encoder {self.name!r} cannot be loaded: {cause}") from None
 
-    def identity(self, preprocessing: Any) -> dict[str, Any]:
-        return {"kind": "huggingface", "name": self.name, "fingerprint": digest([self._weights, preprocessing])}
+    def identity(self, preprocessing: Any) -> EncoderIdentity:
+        return EncoderIdentity("huggingface", self.name, digest([self._weights, preprocessing]))
 
     @cached_property
     def _weights(self) -> str:
@@ -92,7 +94,8 @@ class TextEncoder(Encoder):
         max_tokens = min(max_tokens, self.tokenizer.model_max_length, positions or max_tokens)
         is_padded = "siglip" in self.model.config.model_type
         self.steps = TextSteps(max_tokens, pad_with=(self.tokenizer.pad_token_id or 0) if is_padded else None)
-        self.identity = pretrained.identity([*self.vocabulary(), max_tokens, HEAD_SHARE]) | {"max_tokens": max_tokens}
+        preprocessing = [*self.vocabulary(), max_tokens, HEAD_SHARE]
+        self.identity = replace(pretrained.identity(preprocessing), max_tokens=max_tokens)
 
     def vocabulary(self) -> list[Any]:
         """What tells one tokenizer from another."""
@@ -145,7 +148,7 @@ class ImageEncoder(Encoder):
         self.identity = pretrained.identity(steps)
         if self._unmasks:
             self.model.config.mask_ratio = 0.0
-            self.identity = pretrained.identity([steps, ALL_PATCHES]) | {"pooling": ALL_PATCHES}
+            self.identity = replace(pretrained.identity([steps, ALL_PATCHES]), pooling=ALL_PATCHES)
         if not masked:
             self._require_one_vector()
 

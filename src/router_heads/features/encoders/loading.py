@@ -1,9 +1,7 @@
 """From what a user names to an encoder for each modality."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder
@@ -11,13 +9,12 @@ from router_heads.features.encoders.custom import CustomEncoder, import_function
 from router_heads.features.encoders.distilled import DistilledEncoder, is_distilled
 from router_heads.features.encoders.hashing import HashingEncoder
 from router_heads.features.encoders.huggingface import ImageEncoder, Pretrained, TextEncoder, start_transformers
+from router_heads.features.encoders.identity import EncoderChoice, EncoderIdentity
 from router_heads.features.encoders.sentence_models import SentenceEncoder, has_own_pooling
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 MAX_TOKENS = 256
 _FUNCTION = re.compile(r"[\w.]+:\w+")
-
-EncoderChoice = str | Callable[..., Any]
 
 
 def names_function(choice: str) -> bool:
@@ -67,24 +64,22 @@ class EncoderLoader:
             return SentenceEncoder(name, max_tokens)
         return TextEncoder(self._pretrained(choice), max_tokens)
 
-    def recorded(self, identity: dict[str, Any], modality: str, choice: EncoderChoice | None = None) -> Encoder:
+    def recorded(self, identity: EncoderIdentity, modality: str, choice: EncoderChoice | None = None) -> Encoder:
         """The encoder that a pair or a router recorded. `choice` says where it is now, and must be the same one."""
-        if choice is None and (identity["kind"] == "function" or _FUNCTION.fullmatch(identity["name"])):
+        if choice is None and (identity.kind == "function" or _FUNCTION.fullmatch(identity.name)):
             # A stored file never makes us import code.
-            raise InputError(
-                f"The {modality} encoder is your own function, {identity['name']}. Pass it as the encoder."
-            )
-        if choice is None and identity["kind"] == "distilled" and not is_distilled(identity["name"]):
-            raise InputError(f"The {modality} encoder is no longer at {identity['name']}. Pass it as the encoder.")
+            raise InputError(f"The {modality} encoder is your own function, {identity.name}. Pass it as the encoder.")
+        if choice is None and identity.kind == "distilled" and not is_distilled(identity.name):
+            raise InputError(f"The {modality} encoder is no longer at {identity.name}. Pass it as the encoder.")
         encoder = self.load(
-            choice or identity["name"],
+            choice or identity.name,
             modality,
-            identity.get("max_tokens", MAX_TOKENS),
-            as_0_1="pooling" not in identity,
+            identity.max_tokens or MAX_TOKENS,
+            as_0_1=identity.pooling is None,
         )
         if not encoder.matches(identity):
             raise InputError(
-                f"The {modality} encoder {encoder.identity['name']!r} is not the one that made the training features, "
-                f"{identity['name']!r}: its weights or preprocessing differ."
+                f"The {modality} encoder {encoder.identity.name!r} is not the one that made the training features, "
+                f"{identity.name!r}: its weights or preprocessing differ."
             )
         return encoder

@@ -22,6 +22,13 @@ FILES = (TOKENIZER, *GRAPHS.values())
 INPUT = "input"
 
 
+def cpu_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3  # errors only
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
 @dataclass(frozen=True)
 class PortableForm:
     precision: str  # of the weights: float32, float16 or int8
@@ -72,9 +79,7 @@ class PortableEncoder(Encoder):
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self.threads, 3
-        return onnxruntime.InferenceSession(self.graph, options, providers=["CPUExecutionProvider"])
+        return cpu_session(self.graph, self.threads)
 
     @cached_property
     def tokenizer(self) -> Any:

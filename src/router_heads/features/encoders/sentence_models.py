@@ -6,10 +6,11 @@ from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.huggingface import TextEncoder, weights_digest
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.tokens import HEAD_SHARE, TextSteps
 from router_heads.storage.digests import digest
 
-OWN_POOLING = "own"  # an identity without `pooling` is of the mean over the tokens
+OWN_POOLING = "own"
 
 
 def _config(name: str, file: str) -> Any:
@@ -73,13 +74,8 @@ class SentenceEncoder(TextEncoder):
         weights = weights_digest(value for key, value in model.named_parameters() if "pooler" not in key)
         layers = [type(layer).__name__ for layer in model]
         preprocessing = [*self.vocabulary(), self.steps.max_tokens, HEAD_SHARE, prompt, layers, self._behaviour()]
-        self.identity = {
-            "kind": "huggingface",
-            "name": name,
-            "fingerprint": digest([weights, preprocessing]),
-            "max_tokens": self.steps.max_tokens,
-            "pooling": OWN_POOLING,
-        }
+        fingerprint = digest([weights, preprocessing])
+        self.identity = EncoderIdentity("huggingface", name, fingerprint, self.steps.max_tokens, OWN_POOLING)
 
     def _behaviour(self) -> list[Any]:
         """What the layers do besides their weights, in words that do not change with the library's releases."""

@@ -10,6 +10,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from router_heads.errors import InputError
 from router_heads.storage.process import log_level
 
 Axes = Mapping[int, str]  # the axes of each input whose size may vary, and their names
@@ -65,3 +66,12 @@ def traced(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str]
     with suppress(Exception):
         return recorded(module, example, inputs, output, axes)
     return captured(module, example, inputs, output, axes)
+
+
+def score_graph(module: nn.Module, example: Mapping[str, Tensor], what: str, *, is_built_in: bool) -> bytes:
+    """From `(rows, width)` for each branch to a score. A user's module may branch on values."""
+    exporter = traced if is_built_in else captured
+    try:
+        return exporter(module, tuple(example.values()), list(example), "score", {0: "rows"})
+    except Exception as error:
+        raise InputError(f"{what} cannot run as an ONNX graph: {str(error)[:400]}") from error

@@ -44,6 +44,11 @@ def answer_texts(answers: Sequence[Any]) -> list[str]:
     return [clean_text(answer) for answer in answers]
 
 
+def answer_parts(given: Any) -> Mapping[str, Any]:
+    """A caller gives an answer as its text, or as a dict of its parts."""
+    return given if isinstance(given, Mapping) else {"answer": given}
+
+
 def _logprob_measures(values: Any) -> list[np.ndarray]:
     logprobs = as_numbers("logprob", values, np.float64)
     if logprobs.ndim != 1 or (logprobs > ROUND_OFF).any():

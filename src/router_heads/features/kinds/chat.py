@@ -68,4 +68,9 @@ class Chat(Text):
         return found and replace(found, **form.recipes[cls.name])
 
 
+def text_reader(form: FeatureForm, encoders: Encoders) -> Text | None:
+    """The featuriser of the text branch, be that of chats or of prompts."""
+    return Chat.restore(form, encoders) or Text.restore(form, encoders)
+
+
 FEATURISER = Chat

@@ -47,11 +47,11 @@ class Image(Featuriser):
         return {"image": slotted(Picked(features, valid.cumsum().reshape(valid.shape) - 1), valid)}
 
     def store(self, form: FeatureForm) -> None:
-        form.encoders["image"] = self.encoders.identity("image") | {"slots": self.slots}
+        form.encoders["image"] = replace(self.encoders.identity("image"), slots=self.slots)
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self:
-        return cls(encoders, form.encoders.get("image", {}).get("slots", 1))
+        return cls(encoders, form.image_slots)
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
         single = not isinstance(given["image"], list)

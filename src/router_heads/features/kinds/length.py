@@ -8,7 +8,7 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser, as_numbers
-from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.text import Text
 
 
@@ -28,7 +28,7 @@ class Length(Featuriser):
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self:
-        return cls(Chat.restore(form, encoders) or Text.restore(form, encoders))
+        return cls(text_reader(form, encoders))
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
         if "length" not in given and self.reader:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self
 
@@ -79,14 +79,14 @@ class Text(Featuriser):
         return {"text": self.encoders.encode("text", [prepared[text] for text in texts])}
 
     def store(self, form: FeatureForm) -> None:
-        form.encoders["text"] = self.encoders.identity("text") | {"boilerplate": asdict(self.boilerplate)}
+        form.encoders["text"] = replace(self.encoders.identity("text"), boilerplate=self.boilerplate)
         form.recipes["text"] = self.name
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
         if form.recipes.get("text", Text.name) != cls.name:
             return None
-        return cls(encoders, Boilerplate(**form.encoders.get("text", {}).get("boilerplate", {})))
+        return cls(encoders, form.boilerplate)
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
         if is_chat(given["text"]):

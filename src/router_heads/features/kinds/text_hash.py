@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
-from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.text import Text
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 
@@ -40,7 +40,7 @@ class TextHash(Featuriser):
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
-        reader = Chat.restore(form, encoders) or Text.restore(form, encoders)
+        reader = text_reader(form, encoders)
         return None if reader is None else cls(reader)
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:

@@ -12,6 +12,7 @@ import pandas as pd
 from router_heads.errors import InputError
 from router_heads.features.encoders.cache import encode_cached, encode_texts
 from router_heads.features.encoders.distilled import DistilledEncoder
+from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import DEFAULTS, EncoderLoader
 from router_heads.features.rows import Picked, Rows
@@ -47,7 +48,7 @@ class CachedEncoders:
         self.counts: dict[str, dict[str, int]] = {}
         self.warnings: list[str] = []
 
-    def identity(self, modality: str) -> dict[str, Any]:
+    def identity(self, modality: str) -> EncoderIdentity:
         return self._encoders[modality].identity
 
     def encode(self, modality: str, items: Sequence[Any]) -> Rows:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from router_heads.evaluation.plan_summary import PlanSummary
+from router_heads.evaluation.plans.summary import PlanSummary
 from router_heads.protocol.plan_verdict import ROUTE, SWITCH
-from router_heads.reports.files import csv_text
+from router_heads.reports.csv_text import csv_text
 from router_heads.reports.page import rendered
 from router_heads.reports.plans import tables
 from router_heads.reports.plans.plot import cost_plot
@@ -28,7 +28,7 @@ def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
 def write_plan_results(summary: PlanSummary, folder: Path) -> None:
     plot = cost_plot(summary)
     page = rendered(
-        "plans.html.jinja",
+        "plans/report.html.jinja",
         summary=summary,
         is_advised=summary.verdict in (ROUTE, SWITCH),
         tolerances=tables.tolerance_table(summary, narrow=False),
@@ -41,7 +41,7 @@ def write_plan_results(summary: PlanSummary, folder: Path) -> None:
     )
     with building(folder, replacing=_FILES) as private:
         (private / REPORT).write_text(page, encoding="utf-8")
-        (private / "summary.json").write_text(to_json(as_json(summary)), encoding="utf-8")
+        (private / "summary.json").write_text(to_json(summary), encoding="utf-8")
         (private / "savings.csv").write_text(csv_text(_savings_frame(summary)), encoding="utf-8")
         if plot:
             (private / "cost.svg").write_bytes(plot.svg)

@@ -9,8 +9,8 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 from matplotlib.transforms import Bbox
 
-from router_heads.evaluation.plan_results import Tested
-from router_heads.evaluation.plan_summary import PlanSummary
+from router_heads.evaluation.plans.results import TestedPlan
+from router_heads.evaluation.plans.summary import PlanSummary
 from router_heads.reports.figures import BLUE, DARK, GREY, ORANGE, Plot, finished, short_label, styled
 
 _OFFSETS = [(right, up) for up in (-3, 6, -12) for right in (7, -7)]
@@ -42,7 +42,7 @@ class _Labels:
             self.placed.append(free[best])
 
 
-def _marks(axes: Axes, places: dict[tuple[float, float], list[Tested]], reference_quality: float) -> np.ndarray:
+def _marks(axes: Axes, places: dict[tuple[float, float], list[TestedPlan]], reference_quality: float) -> np.ndarray:
     """Points along all that is drawn."""
     spacing = np.geomspace if axes.get_xscale() == "log" else np.linspace
     marks = [np.asarray(line.get_xydata()) for line in axes.lines if line.get_transform() is axes.transData]
@@ -53,9 +53,9 @@ def _marks(axes: Axes, places: dict[tuple[float, float], list[Tested]], referenc
     return np.vstack(marks)
 
 
-def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[Tested]]:
+def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[TestedPlan]]:
     """Returns the tolerances at each point."""
-    places: dict[tuple[float, float], list[Tested]] = {}
+    places: dict[tuple[float, float], list[TestedPlan]] = {}
     for tested in summary.savings:
         places.setdefault((1000 * (tested.test_cost or 0), tested.test_quality), []).append(tested)
     for (cost, quality), alike in places.items():

@@ -1,9 +1,9 @@
 """A pool's results as tables and lines of text."""
 
 from router_heads.deploy.plans.document import needs_of
-from router_heads.evaluation.learning_curve import DRAWS
-from router_heads.evaluation.plan_results import Tested
-from router_heads.evaluation.plan_summary import PlanSummary, gap_words, monthly_words, points
+from router_heads.evaluation.plans.learning_curve import DRAWS
+from router_heads.evaluation.plans.results import TestedPlan
+from router_heads.evaluation.plans.summary import PlanSummary, gap_words, monthly_words, points
 from router_heads.plans.choice import PlanChoice
 from router_heads.plans.pricing import UNPRICED
 from router_heads.protocol.cost import saving
@@ -43,19 +43,19 @@ def _within(within: float, own: float) -> str:
     return f"{within:g} *" if within == own else f"{within:g}"
 
 
-def _quality(tested: Tested) -> str:
+def _quality(tested: TestedPlan) -> str:
     gap = tested.difference
     return f"{tested.test_quality:.1%}\n{points(gap.value)} ({points(gap.low)} to {points(gap.high)})"
 
 
-def _plan_cell(tested: Tested, *, narrow: bool) -> str:
+def _plan_cell(tested: TestedPlan, *, narrow: bool) -> str:
     plan = short_plan(tested.kind, list(tested.shares)) if narrow else tested.plan
     if len(tested.shares) == 1:
         return plan
     return f"{plan}\n(answering {', '.join(map(percent, tested.shares.values()))})"
 
 
-def _saving_cell(tested: Tested) -> str:
+def _saving_cell(tested: TestedPlan) -> str:
     return f"{percent(tested.saving)}\n{tested.verdict.replace('_', ' ')}"
 
 
@@ -168,6 +168,6 @@ def terminal_parts(summary: PlanSummary, next_command: str, report: str) -> list
     parts += [f"Next: {next_command}", f"Report: {report}", ""]
     parts += [f"- {line}" for line in remarks(summary)]
     parts += [f"- Warning: {warning}" for warning in summary.warnings]
-    if summary.test_warning:
-        parts.append(f"- Warning: {summary.test_warning}")
+    if summary.test_access.warning:
+        parts.append(f"- Warning: {summary.test_access.warning}")
     return parts

@@ -17,8 +17,8 @@ from router_heads.training.grouped.memory import room_for_temporaries
 from router_heads.training.grouped.module import FitGroup, Member
 from router_heads.training.jobs import Job
 from router_heads.training.process import contained
-from router_heads.training.record import FitRecord, Scorer
-from router_heads.training.state import own_weights, scorers_of
+from router_heads.training.record import FitRecord, ScoreChoice
+from router_heads.training.state import own_weights, score_choices
 
 
 class Observer(Protocol):
@@ -34,16 +34,16 @@ class _EndOfEpoch(Callback):
 
     def __init__(self, data: GroupData, observer: Observer) -> None:
         self.data, self.observer = data, observer
-        self._built_in_scorers: dict[Member, list[Scorer]] = {}
+        self._built_in_scorers: dict[Member, list[ScoreChoice]] = {}
 
     def _area(self, scores: Tensor, up_to: int) -> float:
         return area(exact_curve(scores.numpy(), self.data.pair.validation.outcomes, up_to), up_to)
 
-    def _scorers(self, member: Member) -> list[Scorer]:
+    def _scorers(self, member: Member) -> list[ScoreChoice]:
         if is_users(type(member.objective)):  # whose buffers may have changed
-            return scorers_of(member.objective)
+            return score_choices(member.objective)
         if member not in self._built_in_scorers:
-            self._built_in_scorers[member] = scorers_of(member.objective)
+            self._built_in_scorers[member] = score_choices(member.objective)
         return self._built_in_scorers[member]
 
     def _record(self, trainer: Trainer, group: FitGroup, member: Member, loss: float, logits: Tensor) -> None:

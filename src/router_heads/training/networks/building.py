@@ -10,7 +10,7 @@ from torch import nn
 
 from router_heads.errors import InputError, listing
 from router_heads.pairs.pair import Pair
-from router_heads.runs.classes import Builder
+from router_heads.runs.classes import ComponentBuilder
 from router_heads.runs.settings import HeadSettings
 
 
@@ -31,9 +31,9 @@ def head_inputs(pair: Pair, settings: HeadSettings) -> dict[str, int]:
     return inputs
 
 
-def head_builder(settings: HeadSettings) -> Builder:
+def head_builder(settings: HeadSettings) -> ComponentBuilder:
     component, optional = settings.component()
-    return Builder.of("head", component, supplied=2, optional=optional)
+    return ComponentBuilder.of("head", component, supplied=2, optional=optional)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """The built-in objectives' scores: from float64 logits `(rows, outputs)` to `(rows,)`, where higher means call."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from router_heads.protocol.outcomes import BOTH_WRONG, HARM, RESCUE
+from router_heads.runs.component import Arguments
 
 
 def output(logits: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ _CONTROLS = {"FourDifference": {"four_ratio": "FourRatio"}, "FourRatio": {"four_
 class BuiltInScore(nn.Module):
     """Stands in for a built-in objective where only its score is needed."""
 
-    def __init__(self, class_name: str, parameters: dict[str, Any]) -> None:
+    def __init__(self, class_name: str, parameters: Arguments) -> None:
         super().__init__()
         self.class_name = class_name
         self.function, names = _BY_CLASS[class_name]

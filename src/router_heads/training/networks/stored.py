@@ -8,7 +8,8 @@ from torch import Tensor
 
 from router_heads.pairs.pair import Pair
 from router_heads.runs.classes import import_class, is_ours
-from router_heads.runs.settings import HeadSettings
+from router_heads.runs.component import Arguments
+from router_heads.runs.stored_settings import RunSettings
 from router_heads.training.networks.building import build_head, head_inputs
 from router_heads.training.networks.scaling import Scaling
 from router_heads.training.networks.scores import BuiltInScore
@@ -16,16 +17,15 @@ from router_heads.training.networks.weights import load_network, restore_own
 
 
 class StoredFit:
-    def __init__(self, settings: Mapping[str, Any], chosen: Mapping[str, Any], pair: Pair) -> None:
-        """`settings` is a run's `settings.json`, and `chosen` the score parameters that validation chose."""
-        head, objective = dict(settings["head"]), settings["objective"]
-        head |= {"_target_": head.pop("target", None), **head.pop("parameters", {})}
-        head.pop("source", None)
-        self.head_settings = HeadSettings.of(head)
+    def __init__(self, settings: RunSettings, chosen: Arguments, pair: Pair) -> None:
+        """`chosen` holds the score parameters that validation chose."""
+        self.head_settings = settings.head_settings
         self.inputs = head_inputs(pair, self.head_settings)
-        self._target, self._parameters = objective["target"], {**objective["parameters"], **chosen}
+        self._target = settings.objective.target
+        self._parameters = settings.objective.parameters | chosen
         self.has_own_weights = not is_ours(self._target)
-        self.is_built_in = is_ours(self._target) and not settings["head"].get("source")
+        has_users_head = settings.head_class is not None and settings.head_class.source is not None
+        self.is_built_in = is_ours(self._target) and not has_users_head
 
     def _users_objective(self) -> Any:
         with torch.random.fork_rng(devices=[]):

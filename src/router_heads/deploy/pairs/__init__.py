@@ -1,0 +1,1 @@
+"""What only a router between two models has: its document, its card and the cascade of two callables."""

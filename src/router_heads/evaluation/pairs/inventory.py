@@ -1,0 +1,92 @@
+"""What a study holds that can be evaluated, and what it holds that cannot."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from router_heads.errors import InputError, listing, unknown
+from router_heads.pairs.folds import PoolFold
+from router_heads.pairs.pair import Pair
+from router_heads.protocol.selection import Cell, Selection, select
+from router_heads.runs.run import Run
+from router_heads.runs.study import Study
+from router_heads.training.staleness import require_current
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The part of a study to evaluate. An empty filter lets everything through."""
+
+    pairs: Collection[str] = ()
+    objectives: Collection[str] = ()
+    seeds: Collection[int] = ()
+
+    def _filters(self) -> dict[str, Collection[object]]:
+        return {"pair": self.pairs, "objective": self.objectives, "seed": self.seeds}
+
+    def holds(self, cell: Cell) -> bool:
+        return all(not wanted or getattr(cell, name) in wanted for name, wanted in self._filters().items())
+
+    def check(self, cells: Collection[Cell]) -> None:
+        for name, wanted in self._filters().items():
+            present = {getattr(cell, name) for cell in cells}
+            absent = [value for value in wanted if value not in present]
+            if absent:
+                raise unknown(f"{name} in this study", absent[0], sorted(present))
+
+
+@dataclass
+class Inventory:
+    runs: dict[Cell, Run] = field(default_factory=dict)
+    pairs: dict[str, Pair] = field(default_factory=dict)
+    stale: list[Run] = field(default_factory=list)  # of a pair, an objective or a head that has changed
+    planned: set[Cell] = field(default_factory=set)
+    left_out: list[str] = field(default_factory=list)  # stale or damaged runs, each with its reason
+
+    def select(self) -> Selection:
+        """From the validation figure in each completion record, and nothing else."""
+        scores = {cell: run.record.validation_score25 for cell, run in self.runs.items()}
+        return select(scores, {name: pair.about.task for name, pair in self.pairs.items()}, self.planned)
+
+
+def take_inventory(study: Study, scope: Scope) -> Inventory:
+    runs, damaged = study.runs()
+    plans = study.expected_runs()
+    if not runs:
+        others = sorted(path.parent.name for path in study.folder.parent.glob("*/runs") if path.parent != study.folder)
+        advice = "Train first" + (f", or choose one of the studies {listing(others)}." if others else ".")
+        raise InputError("\n".join([f"{study.folder} has no finished runs. {advice}", *damaged]))
+    scope.check([run.cell for run in runs] + [plan.cell for plan in plans])
+    found = Inventory(left_out=damaged)
+    runs, plans = [run for run in runs if scope.holds(run.cell)], {plan for plan in plans if scope.holds(plan.cell)}
+    pairs: dict[str, Pair] = {}
+    for name in sorted({run.cell.pair for run in runs} | {plan.cell.pair for plan in plans}):
+        try:
+            pairs[name] = study.pair(name)
+        except InputError as error:
+            found.left_out.append(f"The runs of {name}: {error}")
+
+    pairs = {name: pair for name, pair in pairs.items() if not isinstance(pair, PoolFold)}  # those serve plans
+    outdated: set[Cell] = set()
+    stale: dict[str, list[Cell]] = {}
+    for run in (run for run in runs if run.cell.pair in pairs):
+        pair = pairs[run.cell.pair]
+        try:
+            if run.fingerprint != pair.fingerprint:
+                raise InputError(f"The pair {pair.name} has changed since they were fitted.")
+            outdated.add(run.cell)
+            require_current(run.settings)
+        except InputError as error:
+            found.stale.append(run)
+            stale.setdefault(str(error), []).append(run.cell)
+        else:
+            found.runs[run.cell], found.pairs[pair.name] = run, pair
+    found.left_out += [f"Stale runs: {'; '.join(map(str, cells))}. {reason}" for reason, cells in stale.items()]
+    current = (
+        plan for plan in plans if plan.cell.pair in pairs and plan.fingerprint == pairs[plan.cell.pair].fingerprint
+    )
+    found.planned = {plan.cell for plan in current} - outdated
+    if not found.runs:
+        raise InputError(
+            "\n".join([f"{study.folder} has no usable runs for this choice. Train again.", *found.left_out])
+        )
+    return found

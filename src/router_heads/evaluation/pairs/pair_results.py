@@ -1,0 +1,110 @@
+"""Every scorer of one pair through the protocol: first on validation, then, if it is opened, on test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from router_heads.evaluation.pairs.pricing import PairPricing
+from router_heads.evaluation.pairs.scorers import Scorer
+from router_heads.pairs.pair import Pair
+from router_heads.pairs.stored import Split
+from router_heads.protocol.cost import Costs
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.policies import Curve
+from router_heads.protocol.selection import Spread
+from router_heads.protocol.thresholds import Thresholds
+
+
+@dataclass
+class ScorerResult:
+    scorer: Scorer
+    costs: Costs | None
+    rule: OperatingRule
+    thresholds: Thresholds
+
+    def curve(self, split: str) -> Curve:
+        curve: Curve = getattr(self.thresholds, split)
+        return curve
+
+    def cost_curve(self, split: str) -> np.ndarray:
+        curve = self.curve(split)
+        return self.costs.per_input(curve.call, curve.spend) if self.costs else np.full(len(curve.call), np.nan)
+
+    def _cost(self, split: str) -> float:
+        """At the operating point. NaN until the split is opened."""
+        if getattr(self.thresholds, split) is None:
+            return np.nan
+        return float(self.cost_curve(split)[self.thresholds.budget])
+
+    def figures(self) -> dict[str, float]:
+        return self.thresholds.figures() | {f"{split}_cost": self._cost(split) for split in ("validation", "test")}
+
+
+@dataclass(frozen=True)
+class RouterSeeds:
+    """One router over its seeds. The seed that is best on validation comes first: it is the one that is exported."""
+
+    name: str
+    results: list[ScorerResult]
+
+    @classmethod
+    def of(cls, name: str, results: Sequence[ScorerResult]) -> "RouterSeeds":
+        top = max(result.thresholds.validation_score25 for result in results)
+        return cls(name, sorted(results, key=lambda result: result.thresholds.validation_score25 < top - TIE))
+
+    @property
+    def kind(self) -> str:
+        return self.results[0].scorer.kind
+
+    def spread(self, figure: str) -> Spread:
+        return Spread.of(result.figures()[figure] for result in self.results)
+
+    def mean(self, figure: str) -> float:
+        return self.spread(figure).mean
+
+    def curves(self, split: str, part: str) -> np.ndarray:
+        """`(seeds, budgets)` of `call`, `metric` or `cost`."""
+        return np.array(
+            [r.cost_curve(split) if part == "cost" else getattr(r.curve(split), part) for r in self.results]
+        )
+
+    def test_calls(self) -> list[np.ndarray]:
+        return [np.asarray(result.thresholds.test_calls) for result in self.results]
+
+
+@dataclass
+class PairResults:
+    pair: Pair
+    pricing: PairPricing
+    rule: OperatingRule
+    results: list[ScorerResult] = field(default_factory=list)
+    routers: dict[str, RouterSeeds] = field(default_factory=dict)
+    objective: str = ""  # the selected objective, or the pair's own best if it has no run of that
+    featured: str = ""  # the router that the pair's answer is about
+    test: Split | None = None
+
+    def add(self, scorer: Scorer, rule: OperatingRule | None = None) -> ScorerResult:
+        validation, costs = self.pair.validation, self.pricing.of(scorer)
+        prices, rule = self.pricing.row_costs(validation), rule or self.rule
+        thresholds = Thresholds.fit(scorer.score(validation), validation.outcomes, rule, costs, prices)
+        self.results.append(ScorerResult(scorer, costs, rule, thresholds))
+        return self.results[-1]
+
+    def carry_to(self, test: Split) -> None:
+        self.test, prices = test, self.pricing.row_costs(test)
+        for result in self.results:
+            result.thresholds = result.thresholds.to_test(result.scorer.score(test), test.outcomes, prices)
+
+    @property
+    def split(self) -> Split:
+        """The latest split that has been opened."""
+        return self.test or self.pair.validation
+
+    @property
+    def router(self) -> RouterSeeds:
+        return self.routers[self.featured]
+
+    def alone(self, model: str) -> float:
+        return self.split.outcomes.metric(model == "large")

@@ -1,0 +1,149 @@
+"""A study's evaluation, in two steps: everything that validation decides, and then test."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, field, replace
+
+from router_heads.errors import unknown
+from router_heads.evaluation.access import AccessHistory, access_history
+from router_heads.evaluation.pairs import recommended
+from router_heads.evaluation.pairs.baselines import OPTIONAL, baseline_scorers
+from router_heads.evaluation.pairs.inventory import Inventory, Scope, take_inventory
+from router_heads.evaluation.pairs.pair_results import PairResults, RouterSeeds, ScorerResult
+from router_heads.evaluation.pairs.pricing import CostSettings, PairPricing
+from router_heads.evaluation.pairs.scorers import Checkpoint, average_scorer, control_scorers, head_scorer
+from router_heads.evaluation.pairs.selection import (
+    ComparedOn,
+    Rules,
+    SelectedRouter,
+    SelectionInForce,
+    StoredSelection,
+    fits_digest,
+)
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.selection import Cell, Selection
+from router_heads.runs.recipe import MEMBERS
+from router_heads.runs.study import Study
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """All that is fixed before test is opened."""
+
+    scope: Scope = field(default_factory=Scope)
+    rule: OperatingRule | None = None  # the published one, and its own for the recommended router
+    cost: CostSettings = field(default_factory=CostSettings)
+    baselines: Collection[str] = OPTIONAL
+
+
+@dataclass
+class StudyResults:
+    study: Study
+    settings: EvaluationSettings
+    inventory: Inventory
+    selection: Selection
+    pairs: dict[str, PairResults] = field(default_factory=dict)
+    heads: dict[Cell, ScorerResult] = field(default_factory=dict)
+    split: str = "validation"
+
+    @property
+    def rule(self) -> OperatingRule:
+        return self.settings.rule or OperatingRule()
+
+    def in_force(self) -> SelectionInForce:
+        runs = self.inventory.runs.values()
+        scope = Scope(**{name: sorted(values) for name, values in asdict(self.settings.scope).items()})
+        rules = Rules(scope, self.rule)
+        if any(cell.objective in MEMBERS for cell in self.inventory.runs):
+            rules = replace(rules, recommended_operating_point=self.settings.rule or recommended.RULE)
+        if self.rule.rule == "max_cost" and self.settings.cost != CostSettings():
+            rules = replace(rules, cost=self.settings.cost)
+        return SelectionInForce(self.selection.selected, len(runs), fits_digest(runs), rules)
+
+    def _run_ids(self, pair: str, objectives: Iterable[str]) -> list[str]:
+        cells = (cell for objective in objectives for cell in self.selection.cells(pair, objective))
+        return [self.inventory.runs[cell].run_id for cell in cells]
+
+    def stored_selection(self) -> StoredSelection:
+        pairs = {}
+        for name, pair_results in self.pairs.items():
+            if pair_results.featured == recommended.NAME:
+                router_runs = self._run_ids(name, MEMBERS)
+            else:
+                router_runs = [pair_results.router.results[0].scorer.checkpoints[0].run.run_id]
+            pairs[name] = SelectedRouter(
+                pair_results.objective,
+                pair_results.featured,
+                router_runs,
+                self._run_ids(name, [pair_results.objective]),
+            )
+        grid = self.selection.grid
+        compared = ComparedOn(list(grid.pairs), list(grid.objectives), list(grid.seeds))
+        return StoredSelection(**vars(self.in_force()), compared_on=compared, pairs=pairs, cost=self.settings.cost)
+
+    def write_selection(self) -> None:
+        self.stored_selection().write(self.study)
+
+    def access(self) -> AccessHistory:
+        pairs = [pair_results.pair for pair_results in self.pairs.values()]
+        watched = {"fits_digest": "the fits", "rule": "the rule", "selected": "the selected objective"}
+        return access_history(self.study, pairs, self.in_force(), watched, "neither the fits nor the rule changed")
+
+    def open_test(self) -> None:
+        for pair_results in self.pairs.values():
+            pair_results.carry_to(
+                pair_results.pair.open_test(lambda p: self.study.log_test_opening(p, "evaluate", self.in_force()))
+            )
+        self.split = "test"
+
+
+def average_name(objective: str) -> str:
+    return f"{objective} (average)"
+
+
+def _add_pair(results: StudyResults, name: str) -> None:
+    pair, selection = results.inventory.pairs[name], results.selection
+    pair_results = results.pairs[name] = PairResults(
+        pair, PairPricing.for_pair(pair, results.settings.cost), results.rule
+    )
+    cells = [cell for cell in results.inventory.runs if cell.pair == name]
+    for cell in cells:
+        checkpoint = Checkpoint(results.inventory.runs[cell], pair)
+        results.heads[cell] = pair_results.add(head_scorer(checkpoint))
+        for control in control_scorers(checkpoint):
+            pair_results.add(control)
+    for objective in sorted({cell.objective for cell in cells}):
+        pair_results.routers[objective] = RouterSeeds.of(
+            objective, [results.heads[c] for c in selection.cells(name, objective)]
+        )
+    pair_results.objective = pair_results.featured = selection.objective_for(name)
+
+    seeds = [results.heads[cell].scorer.checkpoints[0] for cell in selection.cells(name, pair_results.objective)]
+    others = [average_scorer(average_name(pair_results.objective), seeds)] if len(seeds) > 1 else []
+    others += baseline_scorers(pair, results.settings.baselines)
+    by_name: dict[str, list[ScorerResult]] = {}
+    for scorer in others:
+        by_name.setdefault(scorer.name, []).append(pair_results.add(scorer))
+    for label, members in by_name.items():
+        pair_results.routers[label] = RouterSeeds.of(label, members)
+
+    unfinished = any(cell.pair == name and cell.objective in MEMBERS for cell in results.inventory.planned - set(cells))
+    if MEMBERS.keys() <= pair_results.routers.keys() and not unfinished:
+        heads = [results.heads[c].scorer.checkpoints[0] for member in MEMBERS for c in selection.cells(name, member)]
+        chosen = pair_results.add(
+            recommended.recommended_scorer(pair, heads), results.settings.rule or recommended.RULE
+        )
+        pair_results.featured, pair_results.routers[recommended.NAME] = (
+            recommended.NAME,
+            RouterSeeds(recommended.NAME, [chosen]),
+        )
+
+
+def on_validation(study: Study, settings: EvaluationSettings, only: str | None = None) -> StudyResults:
+    """Selection always reads the whole scope. `only` limits the scoring to one pair."""
+    inventory = take_inventory(study, settings.scope)
+    results = StudyResults(study, settings, inventory, inventory.select())
+    if only is not None and only not in inventory.pairs:
+        raise unknown("pair with usable runs", only, inventory.pairs)
+    for name in inventory.pairs if only is None else [only]:
+        _add_pair(results, name)
+    return results

@@ -1,0 +1,1 @@
+"""A pool's chosen plans on test."""

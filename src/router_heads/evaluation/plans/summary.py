@@ -1,0 +1,162 @@
+"""A pool's results as one document, which starts with the verdict in a sentence."""
+
+from dataclasses import dataclass
+
+from router_heads.deploy.plans.document import Needs, needs_of
+from router_heads.evaluation.access import AccessHistory, access_history
+from router_heads.evaluation.plans.learning_curve import LearningCurve, learning_curve
+from router_heads.evaluation.plans.results import CategoryRow, Ceiling, Gap, ModelOnTest, PlanResults, TestedPlan
+from router_heads.pairs.pool import Pool
+from router_heads.plans.choice import PlanChoice, StoredChoice
+from router_heads.plans.pricing import CALLS
+from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.plan_verdict import DO_NOT_ROUTE, LEAST_SAVING, PROMISING, rounded_up
+from router_heads.runs.study import Study
+from router_heads.storage.text import amount, percent
+
+
+@dataclass(frozen=True)
+class Monthly:
+    volume: float  # inputs
+    reference_cost: float
+    saving: float
+
+
+@dataclass(frozen=True)
+class PlanSummary:
+    pool: str
+    study: str
+    verdict: str
+    sentence: str
+    reference: str
+    within: float
+    cost_unit: str | None  # "calls" for two models without costs
+    savings: list[TestedPlan]
+    monthly: Monthly | None
+    labels_to_settle: int | None  # of a promising plan: how many more inputs the fair sample needs
+    learning_curve: LearningCurve | None
+    needs: Needs
+    test_rows: int
+    open_rows: int
+    candidates: int
+    models: dict[str, ModelOnTest]
+    mixed_models: list[str]
+    ceiling: Ceiling
+    categories: list[CategoryRow]
+    notes: list[str]
+    warnings: list[str]
+    test_access: AccessHistory
+
+    @property
+    def own(self) -> TestedPlan:
+        """At the user's tolerance."""
+        return next(tested for tested in self.savings if tested.within == self.within)
+
+
+def points(value: float) -> str:
+    return f"{100 * value:+z.1f}".replace("-", "−").replace("+0.0", "0.0")
+
+
+def gap_words(gap: Gap) -> str:
+    return f"{points(gap.value)} points ({points(gap.low)} to {points(gap.high)})"
+
+
+def _comparison(tested: TestedPlan, choice: PlanChoice) -> str:
+    reference, gap = choice.reference, gap_words(tested.difference)
+    if tested.saving is None:
+        return f"it is at {gap} against {reference}"
+    if choice.pricing.kind == CALLS:
+        return f"it makes {percent(tested.saving)} fewer calls to {reference}, at {gap}"
+    if tested.saving < 0:
+        return f"it is {-tested.saving:.0%} dearer than {reference}, at {gap}"
+    return f"it is {percent(tested.saving)} cheaper than {reference}, at {gap}"
+
+
+def _caveats(tested: TestedPlan) -> list[str]:
+    caveats = []
+    if tested.verdict == PROMISING:
+        caveats.append(f"about {tested.rows_to_settle:,} test rows would settle it")
+    if tested.verdict == DO_NOT_ROUTE and tested.saving is None and tested.difference.value > 0:
+        caveats.append("that gain may be chance")
+    if tested.is_gain and tested.saving is not None and tested.saving < LEAST_SAVING:
+        caveats.append("the gain comes with almost no saving")
+    if tested.over_best_mix and tested.saving is not None and tested.over_best_mix.value <= TIE:
+        caveats.append("it is no better than the best random mix at its cost")
+    return caveats
+
+
+def verdict_sentence(tested: TestedPlan, choice: PlanChoice) -> str:
+    label = tested.verdict.replace("_", " ").capitalize()
+    if list(tested.shares) == [choice.reference]:
+        which = (
+            "was better" if tested.test_cost is None else f"was both cheaper and within {tested.within:g} of 100 points"
+        )
+        return f"{label}: keep {choice.reference}, since no plan {which}."
+    plan = tested.plan[0].lower() + tested.plan[1:]
+    if tested.verdict == DO_NOT_ROUTE:
+        plan = f"the best plan was to {plan}"
+    return "; ".join([f"{label}: {plan}", _comparison(tested, choice), *_caveats(tested)]) + "."
+
+
+def _monthly(tested: TestedPlan, volume: float | None) -> Monthly | None:
+    if volume is None or tested.test_cost is None or tested.reference_cost is None:
+        return None
+    return Monthly(volume, volume * tested.reference_cost, volume * (tested.reference_cost - tested.test_cost))
+
+
+def monthly_words(monthly: Monthly, unit: str | None) -> str:
+    change = f"saves {amount(monthly.saving)} of" if monthly.saving >= 0 else f"adds {amount(-monthly.saving)} to"
+    return f"At {monthly.volume:,.0f} inputs a month, the plan {change} {amount(monthly.reference_cost)} {unit}."
+
+
+def _notes(choice: PlanChoice, own: TestedPlan) -> list[str]:
+    notes, reference = list(choice.notes), choice.singles[choice.reference]
+    if own.reference_cost == 0:
+        notes.append(f"{choice.reference} costs nothing in this log, so there is no saving to state.")
+    has_dearer = any(single.cost > reference.cost for single in choice.singles.values())
+    if choice.settings.reference is None and has_dearer and own.verdict == DO_NOT_ROUTE:
+        notes.append(
+            f"The reference is the best model, {choice.reference}. If you use a dearer one today, name it with "
+            "--reference to see what leaving it would save."
+        )
+    return notes
+
+
+def _labels_to_settle(own: TestedPlan, test_rows: int, sample_rows: int) -> int | None:
+    """New inputs are split as the others were, so only a share of them tests."""
+    if own.rows_to_settle is None:
+        return None
+    return rounded_up((own.rows_to_settle - test_rows) * sample_rows / test_rows)
+
+
+def plan_summary(
+    study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None, *, with_curve: bool = False
+) -> PlanSummary:
+    """Opens test."""
+    results, choice = PlanResults(study, pool, stored, by), stored.choice
+    within, own = choice.settings.within, results.own
+    watched = {"choice_digest": "the choice of plans"}
+    return PlanSummary(
+        pool=pool.name,
+        study=study.name,
+        verdict=own.verdict,
+        sentence=verdict_sentence(own, choice),
+        reference=choice.reference,
+        within=within,
+        cost_unit=choice.pricing.unit,
+        savings=results.tested,
+        monthly=_monthly(own, volume),
+        labels_to_settle=_labels_to_settle(own, len(results.rows), pool.fair_sample.rows),
+        learning_curve=learning_curve(pool, results) if with_curve else None,
+        needs=needs_of(choice.at(within).plan, choice.predictor, choice.heads, choice.lot),
+        test_rows=len(results.rows),
+        open_rows=choice.rows,
+        candidates=choice.candidates,
+        models=results.singles,
+        mixed_models=results.mixed_models,
+        ceiling=results.ceiling,
+        categories=results.categories(within),
+        notes=[*_notes(choice, own), pool.fair_sample.note],
+        warnings=choice.warnings,
+        test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
+    )

@@ -1,0 +1,1 @@
+"""A pair's router as one graph with its thresholds."""

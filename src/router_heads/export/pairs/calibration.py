@@ -1,0 +1,134 @@
+"""The rows that a guarantee rests on: one from each group, and none that chose an epoch or an objective."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.inputs import GraphInputs
+from router_heads.errors import InputError
+from router_heads.export.pairs.document import RouterExport
+from router_heads.export.pairs.overlap import ComparedRows
+from router_heads.features.encoders.identity import GivenEncoders
+from router_heads.importing.inputs.arrays import read_arrays
+from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
+from router_heads.importing.logs.log import Log
+from router_heads.importing.splits.row_identity import text_hashes
+from router_heads.importing.tables.table import Table, same_answers
+from router_heads.pairs.stored import StoredRows
+from router_heads.protocol.outcomes import Outcomes
+from router_heads.storage.digests import seeded_hashes
+
+
+class CalibrationSample(NamedTuple):
+    scores: np.ndarray
+    outcomes: Outcomes | None
+    has_test_rows: bool = False
+
+
+def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """By a hash of the id, so that no outcome and no order has a say."""
+    order = np.argsort(seeded_hashes(ids, 1), kind="stable")
+    return order[~pd.Series(groups[order]).duplicated().to_numpy()]
+
+
+def independent_rows(pair: StoredRows) -> np.ndarray:
+    """Of the calibration split."""
+    if pair.unfairness:
+        raise InputError(f"A guarantee needs a fair sample. {pair.unfairness}")
+    if "calibration" not in pair.sizes:
+        raise InputError(
+            f"The pair {pair.name!r} has no calibration split. Import it with --calibration 0.2, or give a file of "
+            "fresh rows with --calibration FILE."
+        )
+    split, rows = pair.calibration, np.arange(len(pair.calibration))
+    if (groups := split.column("group")) is not None:
+        used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
+        rows = _one_per_group(groups, np.asarray(split.column("id")))
+        rows = rows[[groups[row] not in used for row in rows]]
+    return rows
+
+
+def from_split(export: RouterExport, *, outcomes: bool) -> CalibrationSample:
+    rows, split = independent_rows(export.pair), export.pair.calibration
+    return CalibrationSample(export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None)
+
+
+def _refuse_used_rows(rows: ComparedRows, path: Path) -> None:
+    overlap = rows.overlap(("train", "validation"))
+    if overlap:
+        raise InputError(
+            f"{overlap.found:,} rows of {path} are in the pair's train or validation split, where the log's own "
+            f"repeats explain about {overlap.explained:,.0f}. A guarantee needs fresh rows."
+        )
+    copies = rows.copies()
+    if copies:
+        raise InputError(
+            f"An input stands {copies:.3g} times in {path} on average, far more often than in the pair's log, and "
+            "copies are no independent evidence. Remove them, or give them one value in a column `group`."
+        )
+
+
+def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Outcomes:
+    usual = [("small_correct", "large_correct"), ("small", "large")]
+    arrays = read_arrays(path) if path.suffix.lower() == ".npz" else {}
+    for small, large in usual:
+        if small in arrays and large in arrays:
+            return Outcomes(arrays[small], arrays[large])
+    own = recorded.get("small", []), recorded.get("large", [])
+    labels = recorded.get("label", [])
+    if log and own[0] != own[1] and all(map(log.table.find, [*own[0], *own[1], *labels])):
+
+        def correct(column: str, event: int) -> np.ndarray:
+            table = log.table
+            return (
+                same_answers(table.labels(column), table.labels(labels[event]))
+                if labels
+                else table.strict_outcomes(column)
+            )
+
+        small_right, large_right = (np.column_stack([correct(c, e) for e, c in enumerate(side)]) for side in own)
+        return Outcomes(small_right, large_right)
+    for names in usual:
+        if log and all(map(log.table.find, names)):
+            return Outcomes(*map(log.table.strict_outcomes, names))
+    raise InputError(f"{path} needs both models' outcomes, in the pair's own columns or as `small` and `large`.")
+
+
+def from_file(export: RouterExport, path: Path, given: GivenEncoders, *, outcomes: bool) -> CalibrationSample:
+    document = export.document()
+    recorded = document.about.columns
+    arguments, log = read_new_inputs(path, Wanted(document.branches_to_read, recorded, document.form), {})
+    # Unlike int8's, the exact encoders' features can be compared with the pair's.
+    exact = RecordedEncoders(document.layout, export.held.exact, given)
+    arrays, _ = GraphInputs(document.layout, exact).arrays(arguments.get("features"), arguments)
+    scores = export.graph(arrays)
+    if export.held.is_int8:
+        if arguments.get("features", {}).keys() & export.held.encoders.keys():
+            raise InputError(f"With --int8, {path} must hold raw inputs, so that they get the scores that are served.")
+        served = GraphInputs(document.layout, RecordedEncoders(document.layout, export.held.encoders, GivenEncoders()))
+        scores = export.graph(served.arrays(arguments.get("features"), arguments)[0])
+    if "text" in export.held.taught_on and "text" in arguments:
+        seen = np.isin(text_hashes(np.array(arguments["text"], dtype=object)), export.held.taught_on["text"]).sum()
+        if seen:
+            export.warnings.append(
+                f"The encoder was distilled on {seen:,} of the calibration file's texts. The guarantee assumes that "
+                "they are like new inputs, which it has not learnt from."
+            )
+    id_column = log and log.table.find(*recorded.get("id", []))
+    ids = log.table.labels(id_column, Table.ids) if log and id_column else None
+    names = np.arange(len(scores)).astype(str) if ids is None else ids
+    group_column = log and log.table.find(*recorded.get("group", []), "group")
+    if recorded.get("group") and not group_column:
+        raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
+    rows = _one_per_group(log.table.labels(group_column) if log and group_column else names, names)
+    compared = ComparedRows(
+        export.pair, {name: array[rows] for name, array in arrays.items()}, None if ids is None else ids[rows]
+    )
+    _refuse_used_rows(compared, path)
+    found = _outcomes(path, log, recorded) if outcomes else None
+    if found and len(found) != len(scores):
+        raise InputError(f"{path} has {len(scores):,} inputs and {len(found):,} outcomes.")
+    return CalibrationSample(scores[rows], found.take(rows) if found else None, bool(compared.overlap(["test"])))

@@ -1,0 +1,134 @@
+"""Which router an export ships: the one that the last report described, unless the user names another."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from router_heads.errors import InputError, listing, unknown
+from router_heads.evaluation.pairs import recommended
+from router_heads.evaluation.pairs.inventory import Inventory, Scope, take_inventory
+from router_heads.evaluation.pairs.pair_results import PairResults, ScorerResult
+from router_heads.evaluation.pairs.pricing import PairPricing
+from router_heads.evaluation.pairs.scorers import Checkpoint, Scorer, average_scorer, head_scorer
+from router_heads.evaluation.pairs.selection import SelectedRouter, SelectionInForce, StoredSelection, fits_digest
+from router_heads.evaluation.pairs.study_results import EvaluationSettings, average_name, on_validation
+from router_heads.export.pairs.baselines import served_baseline
+from router_heads.pairs.pair import Pair
+from router_heads.protocol.operating_point import OperatingRule
+from router_heads.runs.recipe import MEMBERS
+from router_heads.runs.run import Run
+from router_heads.runs.study import Study
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ChosenRouter:
+    pair_results: PairResults
+    result: ScorerResult
+    in_force: SelectionInForce  # for the log, if export opens test
+    warnings: list[str]
+
+
+def _find_pair(inventory: Inventory, reported: StoredSelection | None, name: str | None) -> Pair:
+    if name is None:
+        described = [pair for pair in inventory.pairs if reported and pair in reported.pairs]
+        names = described or list(inventory.pairs)
+        if len(names) > 1:
+            raise InputError(f"The study has several pairs; choose one of {listing(names, 30)} with --pair.")
+        name = names[0]
+    if name not in inventory.pairs:
+        raise InputError("\n".join([str(unknown("pair with usable runs", name, inventory.pairs)), *inventory.left_out]))
+    return inventory.pairs[name]
+
+
+def _selected_now(study: Study, pair: Pair, scope: Scope | None = None) -> StoredSelection:
+    return on_validation(study, EvaluationSettings(scope or Scope(), baselines=()), only=pair.name).stored_selection()
+
+
+def _with_its_runs(study: Study, pair: Pair, reported: StoredSelection, *, same_fits: bool) -> StoredSelection:
+    """A selection of release 0.1 names no runs, so select again among those that it can have meant."""
+    scope, chosen = reported.rule.scope, reported.pairs[pair.name]
+    if not same_fits:
+        objectives = list(MEMBERS) if chosen.router == recommended.NAME else [chosen.objective]
+        seeds = reported.compared_on.seeds if pair.name in reported.compared_on.pairs else scope.seeds
+        scope = Scope([pair.name], objectives, seeds)
+    try:
+        return replace(reported, pairs=_selected_now(study, pair, scope).pairs)
+    except InputError:
+        return _selected_anew(study, pair)
+
+
+def _selected_anew(study: Study, pair: Pair) -> StoredSelection:
+    log.warning("The last report describes no current run of %s, so export selects anew. Evaluate again.", pair.name)
+    return _selected_now(study, pair)
+
+
+def _choice_in_force(
+    study: Study, inventory: Inventory, pair: Pair, reported: StoredSelection | None
+) -> StoredSelection:
+    if reported is None:
+        return _selected_now(study, pair)
+    if pair.name not in reported.pairs:
+        return _selected_anew(study, pair)
+    described = set(reported.pairs[pair.name].router_runs)
+    if described & {run.run_id for run in inventory.stale}:
+        return _selected_anew(study, pair)
+    in_scope = [run for cell, run in inventory.runs.items() if reported.rule.scope.holds(cell)]
+    same_fits = fits_digest(in_scope) == reported.fits_digest
+    if not same_fits:
+        log.warning("The study's fits have changed since the last report. Evaluate again to choose among them all.")
+    if not described:
+        return _with_its_runs(study, pair, reported, same_fits=same_fits)
+    return reported
+
+
+def _checkpoints(runs: dict[str, Run], wanted: list[str], pair: Pair, left_out: list[str]) -> list[Checkpoint]:
+    lost = [run_id for run_id in wanted if run_id not in runs]
+    if lost:
+        advice = "Repeat the train command, or evaluate again to choose among the rest."
+        message = f"The last report chose the runs {listing(lost)}, which are damaged or gone. {advice}"
+        raise InputError("\n".join([message, *left_out]))
+    return [Checkpoint(runs[run_id], pair) for run_id in wanted]
+
+
+def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, run: str | None, average: bool) -> Scorer:
+    runs = {found.run_id: found for cell, found in inventory.runs.items() if cell.pair == pair.name}
+    if run is not None:
+        run_id = Path(run).name.rpartition("-")[2]  # an id, or a run's folder
+        if run_id not in runs:
+            raise unknown(f"run of {pair.name}", run, runs)
+        return head_scorer(Checkpoint(runs[run_id], pair))
+    if average:
+        if len(chosen.objective_runs) < 2:
+            raise InputError(f"An average needs two seeds or more of {chosen.objective} on {pair.name}.")
+        seeds = _checkpoints(runs, chosen.objective_runs, pair, inventory.left_out)
+        return average_scorer(average_name(chosen.objective), seeds)
+    heads = _checkpoints(runs, chosen.router_runs, pair, inventory.left_out)
+    if chosen.router == recommended.NAME:
+        return recommended.recommended_scorer(pair, heads)
+    return head_scorer(heads[0])
+
+
+def choose(
+    study: Study,
+    pair_name: str | None,
+    run: str | None,
+    average: bool,
+    rule: OperatingRule | None,
+    baseline: str | None = None,
+) -> ChosenRouter:
+    """The scorer at its operating point. `rule` replaces that of the last report."""
+    inventory, reported = take_inventory(study, Scope()), StoredSelection.read(study)
+    pair = _find_pair(inventory, reported, pair_name)
+    choice = _choice_in_force(study, inventory, pair, reported)
+    warnings: list[str] = []
+    if baseline is None:
+        scorer = _scorer(inventory, pair, choice.pairs[pair.name], run, average)
+    else:
+        scorer, warnings = served_baseline(pair, baseline)
+    in_force, own_rule = choice.in_force, choice.rule.of(scorer.name)
+    if rule is not None and rule != own_rule:
+        in_force = replace(in_force, rule=replace(in_force.rule, exported_operating_point=rule))
+    pair_results = PairResults(pair, PairPricing.for_pair(pair, choice.cost), rule or own_rule)
+    return ChosenRouter(pair_results, pair_results.add(scorer), in_force, warnings)
