@@ -56,7 +56,8 @@ def _simple_methods(pair: Pair, pool: Pool) -> dict[str, float]:
 
 
 def _measured(log: str, data: Path, split: int) -> dict[str, float]:
-    (path, answer), name = LOGS[log], f"{log}-{split}"
+    path, answer = LOGS[log]
+    name = f"{log}-{split}"
     files = sorted((data / path).glob("*.zip"), reverse=True) or [data / path]  # the small model's first
     import_pair(files, name, ImportSettings(answer=answer, seed=split))
     import_pair(files, f"{name}-pool", ImportSettings(answer=answer, seed=split, pool=True))

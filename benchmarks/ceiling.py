@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from router_heads.protocol.ceiling import SampledOutcomes
-from router_heads.protocol.verdict import verdict
+from router_heads.protocol.ceiling_verdict import ceiling_verdict
 
-QUERIES, MODELS = 200, 3
+QUERIES = 200
+MODELS = 3
 
 
 def success_rates(generator: np.random.Generator, queries: int, models: int, spread: float) -> np.ndarray:
@@ -39,11 +40,14 @@ def _simulate(k: int, trials: int) -> str:
     generator = np.random.default_rng(k)
     population = success_rates(generator, 1_000_000, MODELS, 1.5)
     truth = population.max(axis=1).mean() - population.mean(axis=0).max()
-    rows, false = [], 0
+    rows = []
+    false = 0
     for _ in range(trials):
         p = success_rates(generator, QUERIES, MODELS, 1.5)
         pool = SampledOutcomes(sample(generator, p, k), draws=64)
-        figures, intervals, oracle = pool.figures(), pool.intervals(), p.max(axis=1).mean()
+        figures = pool.figures()
+        intervals = pool.intervals()
+        oracle = p.max(axis=1).mean()
         biases = figures["routing_oracle_naive"] - oracle, figures["routing_oracle"] - oracle
         rows.append(
             (
@@ -54,7 +58,7 @@ def _simulate(k: int, trials: int) -> str:
             )
         )
         same = SampledOutcomes(sample(generator, success_rates(generator, QUERIES, MODELS, 0), k), draws=64)
-        false += verdict(same.intervals()["routing_headroom"], 0, None, QUERIES, k, False)[0] == "ROUTER_BOUND"
+        false += ceiling_verdict(same.intervals()["routing_headroom"], 0, None, QUERIES, k, False)[0] == "ROUTER_BOUND"
     naive, crossfit, headroom, low, high, naive_high = np.array(rows).T
     covered = [(low <= headroom.mean()) & (headroom.mean() <= high), (low <= truth) & (truth <= high)]
     shares = [*(c.mean() for c in covered), ((low <= truth) & (truth <= naive_high)).mean()]

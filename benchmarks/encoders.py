@@ -58,7 +58,8 @@ def _kept(name: str, measure: Callable[[], Any]) -> Any:
 def _import(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
     """MATH-V's questions go through the hashing encoder, so that only the image encoder differs."""
     files, settings = public_logs(data)[log]
-    name, figures = f"{log}-{encoder}-{split}", dict[str, Any]()
+    name = f"{log}-{encoder}-{split}"
+    figures: dict[str, Any] = {}
     choice = {"teacher": DEFAULTS["image" if "image" in settings else "text"], "hashing": "hashing"}.get(encoder)
     if choice is None:
         choice = f"students/{name}"
@@ -71,7 +72,8 @@ def _import(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
 
 def _quality(data: Path, log: str, encoder: str, split: int) -> dict[str, Any]:
     """The recommended router's figures on test."""
-    figures, name = _import(data, log, encoder, split), f"{log}-{encoder}-{split}"
+    figures = _import(data, log, encoder, split)
+    name = f"{log}-{encoder}-{split}"
     failures = train(recommended_fits(name), study=name, logger=LoggerSettings("none"), progress=False).failures
     if failures:
         raise SystemExit(str(failures))
@@ -98,7 +100,8 @@ def quality(data: Path, logs: list[str], encoders: list[str]) -> None:
 
 
 def _calls(log: str, modality: str) -> list[dict[str, Any]]:
-    split, rows = find_pair(f"{log}-teacher-0").validation, np.arange(TIMED_INPUTS[modality])
+    split = find_pair(f"{log}-teacher-0").validation
+    rows = np.arange(TIMED_INPUTS[modality])
     calls = [{"text": text} for text in raw_inputs(split, "text", rows)]
     categories = split.column("category")
     if categories is not None:

@@ -17,7 +17,8 @@ SHAPES = {
 
 
 def generated_pair(folder: Path, name: str, sizes: tuple[int, int] | None = None) -> Pair:
-    generator, splits = np.random.default_rng(0), {}
+    generator = np.random.default_rng(0)
+    splits = {}
     published, widths = SHAPES[name]
     for split, rows in zip(("train", "validation", "test"), (*(sizes or published), 200), strict=True):
         features = {branch: generator.standard_normal((rows, width), np.float32) for branch, width in widths.items()}

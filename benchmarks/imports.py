@@ -38,7 +38,8 @@ def _inputs(count: int) -> pd.DataFrame:
 
 
 def _long_log(inputs: int) -> pd.DataFrame:
-    generator, about = np.random.default_rng(0), _inputs(inputs)
+    generator = np.random.default_rng(0)
+    about = _inputs(inputs)
     parts = [
         about.assign(
             model=f"model-{model}",

@@ -59,21 +59,26 @@ def _ways(rows: PoolRows, model: str, draw: int) -> dict[str, PoolRows]:
 
 
 def _rows(name: str, data: Path) -> Iterator[list[str]]:
-    log, found = PRICED[name], defaultdict[str, list[tuple[float, float]]](list)
+    log = PRICED[name]
+    found = defaultdict[str, list[tuple[float, float]]](list)
     for split in range(SPLITS):
         import_pair(data / log.path, f"{name}-{split}", ImportSettings(pool=True, seed=split))
-        pool, memo = find_pool(f"{name}-{split}"), Memo()
-        rows, test = read_rows(pool, OpenRows(pool, "open"), ()), pool.open_test(lambda pool: None)
+        pool = find_pool(f"{name}-{split}")
+        memo = Memo()
+        rows = read_rows(pool, OpenRows(pool, "open"), ())
+        test = pool.open_test(lambda pool: None)
         reference = log.search.reference or best_model(rows.take(np.flatnonzero(rows.fair)))
         dearest = max(pool.models, key=lambda model: model.cost or 0).name
         for way, some in _ways(rows, dearest, split).items():
             stored = search_rows(pool, some, replace(log.search, reference=reference), None, memo)
             replayer = Replayer.of_split(stored, pool, test)
-            replayed, own = replayer(stored.choice.at(log.search.within).plan), stored.choice.reference
+            replayed = replayer(stored.choice.at(log.search.within).plan)
+            own = stored.choice.reference
             points = 100 * (replayed.qualities - replayer.rows.outcome(own)).mean()
             found[way].append((points, 1 - replayed.costs.mean() / replayer.rows.cost(own).mean()))
     for way, splits in found.items():
-        (points, saving), (_, spread) = np.mean(splits, axis=0), np.std(splits, axis=0, ddof=1)
+        points, saving = np.mean(splits, axis=0)
+        _, spread = np.std(splits, axis=0, ddof=1)
         kept = saving / np.mean(found["All"], axis=0)[1]
         yield [name, way, f"{points:+.1f}", f"{saving:.0%} ± {spread:.0%}", f"{kept:.0%}"]
 

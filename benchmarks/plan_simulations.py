@@ -26,7 +26,8 @@ from router_heads.workflows.importing import import_pair
 OPEN_ROWS = (400, 1500)
 TRUTH_ROWS = 10_000  # fresh rows, which stand for the truth
 TEST_ROWS = (300, 3000)
-_LADDER, _PRICES = (0.6, 0.7, 0.78, 0.82, 0.85), (1, 3, 10, 30, 100)
+_LADDER = (0.6, 0.7, 0.78, 0.82, 0.85)
+_PRICES = (1, 3, 10, 30, 100)
 MARGIN_WORLDS = {
     "Five models from 60% to 85%": World(_LADDER, _PRICES, told_by_input=0.3, told_by_logprob=0.6),
     "The same, with nothing to learn": World(_LADDER, _PRICES),
@@ -38,7 +39,9 @@ VERDICT_WORLDS = {
     "A cheap model twice the tolerance worse": World((0.83, 0.85), (5, 100)),
 }
 SERVED_WORLD = World((0.7, 0.85), (5, 100), told_by_logprob=0.7)
-SERVED_ROWS, DRAWN_SHARE, ESCALATED_SHARE = 3000, 0.25, 0.3
+SERVED_ROWS = 3000
+DRAWN_SHARE = 0.25
+ESCALATED_SHARE = 0.3
 
 
 def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[TestedPlan]:

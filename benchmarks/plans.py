@@ -46,7 +46,9 @@ def _spread(values: list[float], form: str) -> str:
 
 
 def _priced_rows(name: str, data: Path) -> Iterator[list[str]]:
-    log, found, verdicts = PRICED[name], defaultdict[str, list[Figures]](list), []
+    log = PRICED[name]
+    found = defaultdict[str, list[Figures]](list)
+    verdicts = []
     for split in range(SPLITS):
         result = auto(data / log.path, f"{name}-{split}", ImportSettings(seed=split), log.search, with_encoder=False)
         print(result["sentence"], file=sys.stderr)
@@ -59,7 +61,8 @@ def _priced_rows(name: str, data: Path) -> Iterator[list[str]]:
             found[method].append(figures)
     print(name, *verdicts, file=sys.stderr)
     for method, splits in found.items():
-        points, shares = [own.points for own in splits], [own.cost_share for own in splits]
+        points = [own.points for own in splits]
+        shares = [own.cost_share for own in splits]
         yield [name, method, _spread(points, "+.1f"), _spread(shares, ".0%")]
 
 

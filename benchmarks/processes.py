@@ -9,10 +9,12 @@ from pathlib import Path
 
 def run_measured(arguments: list[str], folder: Path) -> tuple[float, float]:
     """Seconds, and the peak of anonymous resident memory in MB. Mapped files are the page cache's, and not counted."""
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
     while process.poll() is None:
-        if found := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+        found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        if found:
             peak = max(peak, int(found[1]))
         time.sleep(0.02)
     if process.returncode:

@@ -7,7 +7,8 @@ import sys
 import uvloop
 from aiohttp import web
 
-WORDS, WORD_SECONDS = 50, 0.1
+WORDS = 50
+WORD_SECONDS = 0.1
 _USAGE = {"prompt_tokens": 20, "completion_tokens": WORDS, "total_tokens": 20 + WORDS}
 
 

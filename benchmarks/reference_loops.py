@@ -25,14 +25,16 @@ BATCH = 256
 
 class Data:
     def __init__(self, pair: Pair) -> None:
-        self.inputs, self.outcomes = pair.branches, pair.validation.outcomes
+        self.inputs = pair.branches
+        self.outcomes = pair.validation.outcomes
         self.rows = TrainingRows(torch.tensor(pair.train.outcomes.states))
         self.train, self.validation = (
             {name: torch.from_numpy(np.array(split.features(name), dtype=np.float32)) for name in pair.branches}
             for split in (pair.train, pair.validation)
         )
         for name in self.train.keys() & set(STANDARDISED):
-            mean, sd = self.train[name].mean(0), self.train[name].std(0, correction=0).clamp_min(1e-6)
+            mean = self.train[name].mean(0)
+            sd = self.train[name].std(0, correction=0).clamp_min(1e-6)
             for split in (self.train, self.validation):
                 split[name].sub_(mean).div_(sd)
 
@@ -40,7 +42,9 @@ class Data:
 class OneFit(LightningModule):
     def __init__(self, data: Data, objective: Objective, seed: int) -> None:
         super().__init__()
-        self.data, self.objective, self.best = data, objective, -1.0
+        self.data = data
+        self.objective = objective
+        self.best = -1.0
         self.head = build_head(HeadSettings(), data.inputs, objective.outputs, seed)
         self.logits: list[Tensor] = []
 
@@ -54,16 +58,16 @@ class OneFit(LightningModule):
         self.logits.append(self.head(dict(zip(self.data.train, batch, strict=True))))
 
     def on_validation_epoch_end(self) -> None:
-        value, self.logits = score25(self.objective(torch.cat(self.logits)).numpy(), self.data.outcomes), []
+        value = score25(self.objective(torch.cat(self.logits)).numpy(), self.data.outcomes)
+        self.logits = []
         if value > self.best:
-            self.best, self.kept = value, copy.deepcopy(self.head.state_dict())
+            self.best = value
+            self.kept = copy.deepcopy(self.head.state_dict())
 
 
 def lightning_fit(data: Data, objective: Objective, seed: int, epochs: int) -> float:
-    module, rows = (
-        OneFit(data, objective, seed),
-        TensorDataset(*data.train.values(), objective.target(data.rows).float()),
-    )
+    module = OneFit(data, objective, seed)
+    rows = TensorDataset(*data.train.values(), objective.target(data.rows).float())
     train = DataLoader(rows, BATCH, shuffle=True, generator=torch.Generator().manual_seed(seed))
     validation = DataLoader(TensorDataset(*data.validation.values()), 4 * BATCH)
     Trainer(accelerator="cpu", max_epochs=epochs, barebones=True).fit(module, train, validation)
@@ -71,8 +75,11 @@ def lightning_fit(data: Data, objective: Objective, seed: int, epochs: int) -> f
 
 
 def torch_fit(data: Data, objective: Objective, seed: int, epochs: int) -> float:
-    module, target = OneFit(data, objective, seed), objective.target(data.rows).float()
-    head, optimizer, generator = module.head, module.configure_optimizers(), torch.Generator().manual_seed(seed)
+    module = OneFit(data, objective, seed)
+    target = objective.target(data.rows).float()
+    head = module.head
+    optimizer = module.configure_optimizers()
+    generator = torch.Generator().manual_seed(seed)
     for _ in range(epochs):
         for rows in torch.randperm(len(target), generator=generator).split(BATCH):
             optimizer.zero_grad()

@@ -35,7 +35,8 @@ def _measure(pair: Pair) -> list[dict[str, Any]]:
     singles = [Fit(pair.name, objective, seed) for objective in objectives for seed in SINGLE_HEAD_SEEDS]
     rows = []
     for study, fits in ((f"{pair.name}-heads", singles), (f"{pair.name}-recipe", recommended_fits(pair.name))):
-        if failures := train(fits, study=study, logger=LoggerSettings("none"), progress=False).failures:
+        failures = train(fits, study=study, logger=LoggerSettings("none"), progress=False).failures
+        if failures:
             raise SystemExit(str(failures))
         results = on_validation(
             Study(study), EvaluationSettings() if fits is singles else EvaluationSettings(baselines=())
@@ -73,12 +74,14 @@ def _interval(differences: pd.Series) -> str:
 
 
 def _report(frame: pd.DataFrame) -> None:
-    rows, gapped = [], []
+    rows = []
+    gapped = []
     for pair, own in frame.groupby("pair", sort=False):
         score25, apgr, over = (
             own.pivot(index="split", columns="router", values=v) for v in ("score25", "apgr", "over_better")
         )
-        best, ours = score25[own["router"][own["baseline"]].unique()].mean().idxmax(), score25["recommended"]
+        best = score25[own["router"][own["baseline"]].unique()].mean().idxmax()
+        ours = score25["recommended"]
         if apgr.notna().all(axis=None):
             gapped.append(pair)
         confidence = _interval(ours - score25["confidence"]) if "confidence" in score25 else "n/a"

@@ -31,10 +31,16 @@ from benchmarks.markdown import print_table  # noqa: E402
 from benchmarks.quick_upstream import WORDS  # noqa: E402
 from router_heads import ImportSettings, Router, SearchSettings, auto  # noqa: E402
 
-WARM_UP, TIMED, CONNECTIONS, LOAD_SECONDS, STREAMS, LONG_RUN = 300, 3000, 32, 15, 500, 100_000
+WARM_UP = 300
+TIMED = 3000
+CONNECTIONS = 32
+LOAD_SECONDS = 15
+STREAMS = 500
+LONG_RUN = 100_000
 MODELS = ("tiny", "medium", "grand")
 PROMPTS = pd.read_csv(ROOT / "examples/simulated_pool.csv")["prompt"].unique()
-KEY_VARIABLE, KEY = "LITELLM_MASTER_KEY", f"sk-{secrets.token_hex(32)}"  # both servers check it
+KEY_VARIABLE = "LITELLM_MASTER_KEY"
+KEY = f"sk-{secrets.token_hex(32)}"  # both servers check it
 _numbers = itertools.count()
 
 
@@ -96,7 +102,8 @@ async def _milliseconds(session: aiohttp.ClientSession, server: Running) -> np.n
 
 async def _load(session: aiohttp.ClientSession, server: Running, seconds: float, most: int) -> float:
     """Returns the requests a second."""
-    started, count = time.perf_counter(), 0
+    started = time.perf_counter()
+    count = 0
 
     async def keep_asking() -> None:
         nonlocal count
@@ -119,7 +126,8 @@ async def _streams(session: aiohttp.ClientSession, server: Running) -> str:
 async def _measure(servers: dict[str, Running]) -> None:
     headers = {"Authorization": f"Bearer {KEY}"}
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
-        rows, direct = [], None
+        rows = []
+        direct = None
         for name, server in servers.items():
             times = await _milliseconds(session, server)
             rate = await _load(session, server, LOAD_SECONDS, LONG_RUN)
@@ -132,7 +140,8 @@ async def _measure(servers: dict[str, Running]) -> None:
                 rows.append([name, *added, f"{rate:,.0f}", streams, f"{server.megabytes:.0f}"])
         header = ["", "Median, ms", "99th percentile", "Requests a second", f"Whole streams, of {STREAMS}", "MB"]
         print_table(header, rows)
-        server, sizes = servers["`serve --log`"], []
+        server = servers["`serve --log`"]
+        sizes = []
         for _ in range(4):
             await _load(session, server, np.inf, LONG_RUN // 4)
             sizes.append(f"{server.megabytes:.1f}")

@@ -51,7 +51,8 @@ def _cheapest_cascade(seen: PoolRows, test: PoolRows, reference: str, twos: Iter
 
 
 def threshold_cascades(pool: Pool, test: Split, reference: str) -> dict[str, Figures]:
-    seen, rows = complete_rows(pool, OpenRows(pool, "open")), complete_rows(pool, test)
+    seen = complete_rows(pool, OpenRows(pool, "open"))
+    rows = complete_rows(pool, test)
     cheapest = seen.models[seen.costs.mean(axis=0).argmin()]
     twos = [(first, last) for first, last in permutations(seen.models, 2)]
     return {
@@ -82,7 +83,8 @@ def tfidf_ridge(texts: np.ndarray, targets: np.ndarray, new_texts: np.ndarray, *
 def direct_choices(pool: Pool, test: Split) -> dict[str, np.ndarray]:
     """For each method, the position of the model that answers each test row."""
     seen = OpenRows(pool, "open")
-    outcomes, categories = pool.outcomes(seen), np.asarray(seen.column("category"))
+    outcomes = pool.outcomes(seen)
+    categories = np.asarray(seen.column("category"))
     predicted = tfidf_ridge(np.asarray(seen.raw_column("text")), outcomes, np.asarray(test.raw_column("text")))
     best = {category: outcomes[categories == category].mean(axis=0).argmax() for category in set(categories)}
     on_test = pd.DataFrame(pool.outcomes(test)).groupby(test.column("category")).mean().mean()

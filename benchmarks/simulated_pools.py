@@ -25,12 +25,14 @@ class World:
 
 
 def simulated_log(world: World, open_rows: int, test_rows: int, draw: int) -> tuple[pd.DataFrame, ImportSettings]:
-    generator, rows = np.random.default_rng(draw), open_rows + test_rows
+    generator = np.random.default_rng(draw)
+    rows = open_rows + test_rows
 
     def view_of(values: np.ndarray, correlation: float) -> np.ndarray:
         return correlation * values + np.sqrt(1 - correlation**2) * generator.normal(size=rows)
 
-    difficulty, right_choice = generator.normal(size=rows), generator.integers(len(CHOICES), size=rows)
+    difficulty = generator.normal(size=rows)
+    right_choice = generator.integers(len(CHOICES), size=rows)
     features = generator.normal(size=(rows, FEATURES))
     features[:, 0] = view_of(difficulty, world.told_by_input)
     sizes = [open_rows - open_rows // 4, open_rows // 4, test_rows]

@@ -79,7 +79,8 @@ SIDES: dict[str, Callable[..., list[float]]] = {
 
 
 def compare(pair: Pair, epochs: int, rate: float) -> dict[str, Any]:
-    seconds, scores = {"floor": matmul_flops(pair, epochs) / rate}, {}
+    seconds = {"floor": matmul_flops(pair, epochs) / rate}
+    scores = {}
     for name, side in SIDES.items():
         start = time.perf_counter()
         scores[name] = float(np.mean(side(pair.folder, epochs, SEEDS)))
@@ -97,7 +98,9 @@ def main() -> None:
     args = parser.parse_args()
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-    bundled, rate, cases = find_pair(DEFAULT_PAIR), best_matmul_rate(), {}
+    bundled = find_pair(DEFAULT_PAIR)
+    rate = best_matmul_rate()
+    cases = {}
     for side in SIDES.values():  # lazy imports and first-call costs, for every side alike
         side(bundled.folder, 1, SEEDS[:1])
     with tempfile.TemporaryDirectory() as folder:

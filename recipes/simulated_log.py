@@ -16,7 +16,8 @@ TOPICS = {
 
 
 def main() -> None:
-    generator, rows = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    rows = []
     for number in range(ROWS):
         topic = str(generator.choice(list(TOPICS)))
         question, small, large = TOPICS[topic]

@@ -15,7 +15,8 @@ _CONTEXT.set_forkserver_preload([f"router_heads.{name}" for name in _PRELOADED.s
 
 def _obey_permissions():
     """Give up root's right to write anywhere, for this process alone."""
-    header, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    nothing = (ctypes.c_uint32 * 6)()
     assert ctypes.CDLL(None).capset(header, nothing) == 0
 
 

@@ -24,7 +24,8 @@ def test_the_examples_run(page, cli):
     shutil.copytree(ROOT / "examples", "examples")
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
-        if file := re.match(r"# (\S+\.(py|yaml))\n", code):
+        file = re.match(r"# (\S+\.(py|yaml))\n", code)
+        if file:
             Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(file[1]).write_text(code)
         elif language == "python":

@@ -19,12 +19,14 @@ def test_help_and_version_import_nothing_heavy(flag):
 def test_a_built_wheel_works_in_an_empty_folder_with_the_users_own_configs(tmp_path):
     run_python("-m", "build", "--no-isolation", "--outdir", "dist", ROOT).ok()  # through the sdist
     venv.create("env")
-    python, (wheel,) = tmp_path / "env/bin/python", Path("dist").glob("*.whl")
+    python = tmp_path / "env/bin/python"
+    (wheel,) = Path("dist").glob("*.whl")
     run_python("-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel).ok()
     # The dependencies come from this environment. Its own .pth files, which lead to the checkout, are not read.
     (packages,) = Path("env/lib").glob("*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    (folder := tmp_path / "empty").joinpath("conf/trainer").mkdir(parents=True)
+    folder = tmp_path / "empty"
+    folder.joinpath("conf/trainer").mkdir(parents=True)
     (folder / "conf/trainer/brief.yaml").write_text("max_epochs: 2\n")
     np.savez(folder / "new.npz", image=np.zeros((3, 64)), probabilities=np.full((3, 10), 0.1))
 

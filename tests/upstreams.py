@@ -50,7 +50,9 @@ class StandIn:
 
     def __init__(self):
         self.says = lambda model, body: Said(f"{model} says hello")
-        self.faults, self.seen, self.left = {}, [], []
+        self.faults = {}
+        self.seen = []
+        self.left = []
         self._gate = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()

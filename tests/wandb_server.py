@@ -14,7 +14,11 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.refuses = lambda run: False
-        self.runs, self.history, self.files, self.views, self.operations = {}, {}, {}, [], []
+        self.runs = {}
+        self.history = {}
+        self.files = {}
+        self.views = []
+        self.operations = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def _run(self, given):
@@ -82,7 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not self.path.endswith("graphql"):
             return self._send({})
         request = json.loads(body)
-        operation, given = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1], request.get("variables") or {}
+        operation = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1]
+        given = request.get("variables") or {}
         if operation == "UpsertBucket" and self.server.refuses(given):
             return self._send({"errors": [{"message": "permission denied"}]}, 403)
         try:

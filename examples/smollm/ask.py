@@ -8,7 +8,8 @@ from openai import OpenAI
 
 
 def main(base_url: str, path: str) -> None:
-    chats, decisions = OpenAI(base_url=base_url, api_key="unused").chat.completions, Counter[str]()
+    chats = OpenAI(base_url=base_url, api_key="unused").chat.completions
+    decisions = Counter[str]()
     with open(path, newline="") as file:
         for number, row in enumerate(csv.DictReader(file)):
             messages = [{"role": "user", "content": row["prompt"]}]

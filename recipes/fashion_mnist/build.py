@@ -47,9 +47,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER)
     parser.add_argument("--work", type=Path, required=True, help="the folder that step 1 filled")
     args = parser.parse_args()
-    images, others = router_images(args.data), specialist_images(args.data)
+    images = router_images(args.data)
+    others = specialist_images(args.data)
     large = _large_answers(args.data, args.work)
-    small, encoder = {"linear": linear_specialist(others), "cnn": cnn_specialist(others)}, PatchEncoder(others)
+    small = {"linear": linear_specialist(others), "cnn": cnn_specialist(others)}
+    encoder = PatchEncoder(others)
     x = as_input(images.pixels)
     measured = {name: measure_call(partial(model, x[:1])) for name, model in (small | {"encoder": encoder}).items()}
     measured["large"] = measure_call(partial(Siglip(onednn=False).embed_images, images.pixels[:1]), repeats=16)
@@ -69,7 +71,8 @@ def main() -> None:
             )
             for split, i in parts.items()
         }
-        count, head = tasks.SHELF_ITEMS if make is tasks.shelves else 1, _head_cost(splits["train"])
+        count = tasks.SHELF_ITEMS if make is tasks.shelves else 1
+        head = _head_cost(splits["train"])
         per_image = {"small": measured[name], "large": measured["large"], "encoder": measured["encoder"]}
         about = Description(
             task=make.__name__,

@@ -25,12 +25,14 @@ def _small(pair: Pair, model: str) -> pd.DataFrame:
 
 def _large(pair: Pair, model: str) -> pd.DataFrame:
     """The bundled pairs hold no answer of theirs."""
-    rows, cost = _rows(pair), pair.about.costs["ms"]["large"]
+    rows = _rows(pair)
+    cost = pair.about.costs["ms"]["large"]
     return pd.DataFrame({"id": rows["id"], "model": model, "correct": rows["large_0"], "cost": cost})
 
 
 def main() -> None:
-    one, other = find_pair("items_linear_probe"), find_pair("items_cnn_zeroshot")
+    one = find_pair("items_linear_probe")
+    other = find_pair("items_cnn_zeroshot")
     models = [
         _small(one, "linear"),
         _small(other, "cnn"),

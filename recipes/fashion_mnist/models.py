@@ -15,7 +15,8 @@ def as_input(pixels: np.ndarray) -> Tensor:
 
 
 def _trained(model: nn.Sequential, images: Images, epochs: int) -> nn.Sequential:
-    x, y = as_input(images.pixels[:TRAINING_IMAGES]), torch.tensor(images.labels[:TRAINING_IMAGES])
+    x = as_input(images.pixels[:TRAINING_IMAGES])
+    y = torch.tensor(images.labels[:TRAINING_IMAGES])
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(x)).split(128)]
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, total_steps=len(batches))
@@ -55,7 +56,8 @@ class PatchEncoder(nn.Module):
         self.filters = _principal_axes(patches, 16)[0].reshape(16, 1, 5, 5)
         pooled = self._pooled(x)
         axes, sds = _principal_axes(pooled, ENCODER_WIDTH)
-        self.mean, self.axes = pooled.mean(0), axes / sds.square().mean().sqrt()
+        self.mean = pooled.mean(0)
+        self.axes = axes / sds.square().mean().sqrt()
 
     def _pooled(self, x: Tensor) -> Tensor:
         return nn.functional.avg_pool2d(nn.functional.conv2d(x + 0.3, self.filters).abs(), 4).sqrt().flatten(1)

@@ -20,7 +20,8 @@ class DoubtError(InputError):
 
     def __init__(self, cause: str, choices: Sequence[Sequence[str]] = ()) -> None:
         super().__init__(cause, choices)
-        self.cause, self.choices = cause, choices
+        self.cause = cause
+        self.choices = choices
 
     def settled_by(self, command: Sequence[str]) -> str:
         if not self.choices:

@@ -32,7 +32,8 @@ def _keys(tree, path=""):
 
 
 def test_math500_gives_the_protocols_figures_and_the_published_keys(cli, shared):
-    matrix, router = shared / "oracle/oracle_matrix_math500.json", shared / "oracle/fugu_baseline_perquery_math500.json"
+    matrix = shared / "oracle/oracle_matrix_math500.json"
+    router = shared / "oracle/fugu_baseline_perquery_math500.json"
     report = cli("ceiling", "--analyze", matrix, "--trinity-per-query", router, "--json").json
     expected = {
         "best_single": 0.808333,

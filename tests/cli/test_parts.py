@@ -152,7 +152,8 @@ def test_several_loggers_get_each_fits_own_curve(cli, path):
     tracked = {run["config"]["run_id"]: run["history"] for run in offline_runs()}
     for run in runs():
         folder = Path("outputs/default/logs/p/four_difference", run.folder.name)
-        history, written = run.history(), pd.read_csv(folder / "metrics.csv")
+        history = run.history()
+        written = pd.read_csv(folder / "metrics.csv")
         assert (written["epoch"].tolist(), written["step"].tolist()) == ([0, 1, 2, 3], [2, 5, 8, 11])
         assert [row["epoch"] for row in tracked[run.run_id]] == [1, 2, 3, 4]
         for name in ("train_loss", "validation_score25"):

@@ -68,7 +68,8 @@ def test_compare_shows_what_differs_and_test_only_where_it_is_open(cli, pair):
     shutil.rmtree(pair.folder / "test")
     found = cli("compare", "default", "deep", "--json").json
     assert found["differing"] == ["head", "head.branch_width", "head.dropout", "head.hidden_width", "optimizer.lr"]
-    best, untested = found["rows"][0], next(row for row in found["rows"][1:] if row["objective"] == "gain")
+    best = found["rows"][0]
+    untested = next(row for row in found["rows"][1:] if row["objective"] == "gain")
     assert (best["study"], best["settings"]) == (
         "deep",
         {"head": "DeepHead", "head.dropout": 0.2, "optimizer.lr": 0.003},

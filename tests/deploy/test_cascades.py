@@ -11,7 +11,8 @@ from tests.plans.pools import pool_log, searched
 from tests.planted import fit_all
 from tests.servers import chat
 
-SUM, RIDDLE = "Add 900 and 17, café style", 'A "riddle"; number 901'
+SUM = "Add 900 and 17, café style"
+RIDDLE = 'A "riddle"; number 901'
 
 
 def _router(**settings):
@@ -46,7 +47,8 @@ def _run(kind, router, query, failing, **options):
 
 
 def test_each_way_makes_its_calls_and_falls_back_alike_whether_async_or_not():
-    router, both = _router(), ["small", "large"]
+    router = _router()
+    both = ["small", "large"]
     cases = [
         (RIDDLE, [], {}, ("small", None, ["small"])),
         (SUM, [], {}, ("large", None, both)),

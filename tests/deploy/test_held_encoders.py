@@ -72,11 +72,13 @@ def log():
 
 def test_int8_gets_thresholds_a_guarantee_and_a_count_from_the_scores_that_are_served(log, monkeypatch, caplog):
     exact = export_router("exact")
-    calibrated, set_guarantee = [], RouterExport.set_guarantee
+    calibrated = []
+    set_guarantee = RouterExport.set_guarantee
     monkeypatch.setattr(RouterExport, "set_guarantee", lambda *all: calibrated.append(all[2]) or set_guarantee(*all))
     card = export_router("router", int8=True)
     assert [own["held_encoders"]["text"]["precision"] for own in (exact, card)] == ["float32", "int8"]
-    router, pair = Router.load("router"), find_pair("p")
+    router = Router.load("router")
+    pair = find_pair("p")
     texts = log.prompt[pair.validation.column("id").astype(int)].tolist()
     served = router.decide(text=texts)
     assert served.score.tolist() == [router.decide(text=text).score for text in texts]

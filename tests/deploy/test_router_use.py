@@ -20,7 +20,8 @@ TEXTS = (LOG["prompt"] + "\n" + LOG["answer"]).tolist()
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder := tmp_path_factory.mktemp("exported"))
+        folder = tmp_path_factory.mktemp("exported")
+        patch.chdir(folder)
         imported(LOG, text=["prompt", "answer"])
         fit_all("p", head=HeadSettings(extra=("category",)))
         export_router("router")

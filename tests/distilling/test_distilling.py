@@ -47,7 +47,8 @@ def test_a_pairs_encoder_is_distilled_imported_and_exported(cli):
     shutil.rmtree("small")
     cli("export", "--out", "router").refused("holds a text encoder, and the new router would not")
     cli("export", "--out", "other", "--encoder", "./small").refused("./small: no such folder")
-    router, train = Router.load("router"), find_pair("p").train
+    router = Router.load("router")
+    train = find_pair("p").train
     scores = router.decide(text=log.prompt[train.column("id").astype(int)]).score
     assert scores == pytest.approx(router.decide({"text": train.features("text")}).score, abs=1e-6)
 

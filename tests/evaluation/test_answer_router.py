@@ -103,7 +103,9 @@ def test_a_block_of_noise_does_not_drown_a_telling_one():
 
 def test_repeating_every_row_changes_nothing():
     rng = np.random.default_rng(0)
-    matrix, target, rows = rng.normal(size=(50, 80)), rng.normal(size=50), np.arange(150) // 3
+    matrix = rng.normal(size=(50, 80))
+    target = rng.normal(size=50)
+    rows = np.arange(150) // 3
     shares = independent_shares(target[rows], pd.Series(rows).astype(str).to_numpy())
     assert shares == pytest.approx(1 / 3)
     once = ridge_by_block(matrix, target, [30, 50], np.ones(50))

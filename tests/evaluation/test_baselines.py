@@ -15,7 +15,8 @@ def _scores(pair, wanted=OPTIONAL):
 
 def test_regressions_find_a_planted_signal_and_absent_columns_give_no_baseline():
     pair = planted_pair("pairs/p")
-    scores, outcomes = _scores(pair), pair.validation.outcomes
+    scores = _scores(pair)
+    outcomes = pair.validation.outcomes
     assert list(scores) == ["confidence", "category", "ridge", "knn", "boosting", "random"]
     ideal = score25(pair.validation.features("hidden")[:, 0], outcomes)
     assert all(score25(scores[name], outcomes) > ideal - 0.035 for name in ("ridge", "knn", "boosting"))
@@ -25,11 +26,9 @@ def test_simple_baselines_by_hand_and_discrete_ones_fill_their_budgets():
     p = np.random.default_rng(0).dirichlet([1] * 3, 500)
     imported(make_log(500), probabilities=p)
     pair = find_pair("p")
-    scores, train, validation = (
-        _scores(pair, ["category", "length", "margin", "entropy"]),
-        pair.train.rows(),
-        pair.validation.rows(),
-    )
+    scores = _scores(pair, ["category", "length", "margin", "entropy"])
+    train = pair.train.rows()
+    validation = pair.validation.rows()
     rates = (train["large_0"] - train["small_0"]).groupby(train["category"]).mean()
     assert scores["category"] == pytest.approx(validation["category"].map(rates).to_numpy(), abs=1e-6)
     own = np.sort(p[validation["id"].astype(int)], axis=1)

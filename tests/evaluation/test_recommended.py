@@ -19,7 +19,9 @@ def test_the_sweep_is_the_recipe_and_its_export_is_the_heads_mean_pulled_towards
     assert len(train(recommended_fits("p"), logger=LoggerSettings("none")).skipped) == 10
     assert evaluate_quietly()["pairs"]["p"]["router"] == "recommended"
     assert export_router("router")["agreement"]["test"]["differing"] == 0
-    pair, runs, router = find_pair("p"), Study().runs()[0], Router.load("router")
+    pair = find_pair("p")
+    runs = Study().runs()[0]
+    router = Router.load("router")
     rows = log.set_index("id").loc[pair.validation.column("id")]
     expected = np.mean([Checkpoint(run, pair).scores(pair.validation) for run in runs], axis=0) - 0.2 * rows[
         "conf"

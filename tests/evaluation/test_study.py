@@ -23,7 +23,8 @@ def test_other_test_rows_change_no_epoch_threshold_or_selection():
         planted_pair("pairs/p", test_seed=test_seed)
         fit_all("p", PUBLISHED, [0, 1], study=study)
         selected.append(evaluate_quietly(study)["selected"])
-    a, b = results_table("runs", "a"), results_table("runs", "b")
+    a = results_table("runs", "a")
+    b = results_table("runs", "b")
     assert list(a) == COLUMNS.split()
     decided = [name for name in a if not name.startswith("test")]
     assert a[decided].equals(b[decided])
@@ -35,7 +36,8 @@ def test_results_agree_with_score_and_summarize():
     pair = planted_pair("pairs/p")
     runs = fit_all("p", ["four_difference", "gain"], [0, 1])
     summary = evaluate_quietly()
-    head, weights = PaperHead(pair.branches, 4), runs[0].weights()
+    head = PaperHead(pair.branches, 4)
+    weights = runs[0].weights()
     head.load_state_dict({name: torch.tensor(weights[name]) for name in head.state_dict()})
 
     def standardised(split, name):

@@ -29,7 +29,8 @@ print(json.dumps({name: Router.load(name).decide(**rows).call.tolist() for name 
 @pytest.fixture(scope="module")
 def evaluated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder := tmp_path_factory.mktemp("baselines"))
+        folder = tmp_path_factory.mktemp("baselines")
+        patch.chdir(folder)
         patch.setenv("ROUTER_HEADS_CACHE", str(folder / "cache"))
         imported(LOG[:600], large_cost="price", calibration=0.2)
         fit_all("p", max_epochs=1)
@@ -57,7 +58,8 @@ def _figures(rows, calls):
 
 @pytest.mark.parametrize("name", ["ridge", "category"])
 def test_route_replays_the_calls_quality_and_cost_of_every_budget(tables, name):
-    rows, router = _rows("test"), Router.load(name)
+    rows = _rows("test")
+    router = Router.load(name)
     rows[["prompt", "category"]].to_csv("new.csv")
     scores = np.array([decision["score"] for decision in route(name, "new.csv")["decisions"]])
     replayed = [_figures(rows, budget.policy.calls(scores)) for budget in router.document.budgets]
@@ -82,7 +84,8 @@ def test_a_category_table_asks_for_the_text_keeps_a_guarantee_and_notices_drift(
     with pytest.raises(InputError, match="pass text="):
         Router.load("category").decide(category="sums")
     cli("export", "--out", "safe", "--baseline", "category", "--guarantee-calls", "0.25").ok()
-    rows, safe = _rows("calibration"), Router.load("safe")
+    rows = _rows("calibration")
+    safe = Router.load("safe")
     assert 0.1 < safe.decide(text=rows["prompt"], category=rows["category"]).call.mean() < 0.25
     LOG[600:].to_csv("fresh.csv", index=False)
     card = export_router("safe", baseline="category", guarantee=Guarantee("harm", 0.05), calibration="fresh.csv")
@@ -101,7 +104,8 @@ def test_other_baselines_are_refused_by_name(tables, cli):
 def test_without_a_text_whole_categories_are_called_and_measured_and_ridge_is_scikit_learns():
     pair = planted_pair("pairs/p")
     fit_all("p", max_epochs=1)
-    card, validation = export_router("category", baseline="category"), pair.validation
+    card = export_router("category", baseline="category")
+    validation = pair.validation
     assert card["inputs"] == {"category": 3}
     assert "calls whole categories" in Path("category/card.md").read_text()
     assert len({budget["call"] for budget in card["budgets"]}) == 4

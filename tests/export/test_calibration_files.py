@@ -77,7 +77,8 @@ def test_fresh_draws_pass_and_copies_are_caught_where_the_inputs_can_show_it(kin
         "few prompts": lambda rows: vectors[generator.integers(100, size=rows)],
     }[kind]
     imported(make_log(3000)[["id", "small", "large"]], features=draw(3000))
-    pair, ids = find_pair("p"), np.array([f"{row:03d}" for row in range(400)], dtype=object)
+    pair = find_pair("p")
+    ids = np.array([f"{row:03d}" for row in range(400)], dtype=object)
     fresh = [ComparedRows(pair, {"features": draw(400).astype(np.float32)}, ids) for _ in range(10)]
     assert [(rows.overlap(USED), rows.copies()) for rows in fresh] == [(None, None)] * 10
     copied = ComparedRows(pair, {"features": np.array(pair.train.features("features")[:1000])}, None).overlap(USED)

@@ -29,7 +29,8 @@ def _test_features(pair):
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder := tmp_path_factory.mktemp("exported"))
+        folder = tmp_path_factory.mktemp("exported")
+        patch.chdir(folder)
         pair = planted_pair(folder / "pairs/p", wide=100)
         fit_all("p", ["four_difference"], [0, 1])
         evaluate_quietly()
@@ -44,7 +45,8 @@ def router(exported):
 
 
 def test_a_csv_goes_through_every_command_to_decisions_where_torch_cannot_be_imported(cli):
-    (log := make_log(400)).to_csv("log.csv", index=False)
+    log = make_log(400)
+    log.to_csv("log.csv", index=False)
     cli("import", "log.csv", "--name", "p", "--encoder", "hashing").ok()
     cli("train", "-m", "pair=p", "objective=gain,four_ratio", "seed=0,1", "logger=none").ok()
     cli("evaluate", "logger=none").ok()
@@ -198,7 +200,8 @@ def test_raw_inputs_give_the_scores_of_the_stored_features_and_another_encoder_i
     imported("log.csv", image=["first", "second"], probabilities="p?", encoder=save_model("both", "model"))
     fit_all("p", head=HeadSettings(extra=("length", "category")))
     assert "held_encoders" not in export_router("router", with_encoder=False)
-    router, train = Router.load("router"), Study().pair("p").train
+    router = Router.load("router")
+    train = Study().pair("p").train
     assert len(router.card["inputs"]) == 6
     stored = router.decide({name: train.features(name) for name in router.card["inputs"]}).score
     rows = train.column("id").astype(int)
@@ -225,7 +228,8 @@ def test_a_users_own_encoder_must_be_passed_and_must_match():
 
 
 def test_route_names_what_a_file_lacks_joins_arrays_and_warns_of_new_categories(cli):
-    log, hidden = make_log(), np.random.default_rng(0).normal(size=(120, 3))
+    log = make_log()
+    hidden = np.random.default_rng(0).normal(size=(120, 3))
     imported(log, hidden=hidden)
     fit_all("p", head=HeadSettings(extra=("category",)))
     export_router("router")

@@ -29,7 +29,8 @@ def _cells(result):
 def test_the_objective_the_rule_and_the_costs_are_those_of_the_report():
     assert _shipped().scorer.name == "gain"
     evaluate_quietly(objectives=["error"], seeds=[1], rule=OperatingRule("max_cost", 3.0), costs={"large": 10})
-    (row,), card = results_table("runs").to_dict("records"), export_router("router")
+    (row,) = results_table("runs").to_dict("records")
+    card = export_router("router")
     assert [(run["objective"], run["seed"]) for run in card["about"]["runs"]] == [("error", 1)]
     assert (card["policy"]["budget"], card["measured"]["test"]["metric"]) == (row["nominal_budget"], row["test_metric"])
     assert card["policy"]["cost"] == pytest.approx(1.5 + 10 * row["validation_call"])

@@ -51,7 +51,8 @@ def test_one_image_text_model_serves_both_and_equal_pixels_are_duplicates():
 
 
 def test_a_classifiers_untrained_pooler_is_not_used_and_broken_images_are_named():
-    log, model = make_log(30).assign(picture=save_images(30)), save_model("image", "model")
+    log = make_log(30).assign(picture=save_images(30))
+    model = save_model("image", "model")
     Path("image 4.png").write_bytes(Path("image 4.png").read_bytes()[:200])
     with pytest.raises(InputError, match="row 4, column 'picture': 'image 4.png' is a missing or broken image"):
         imported(log, image="picture", image_encoder=model)
@@ -69,7 +70,9 @@ def test_an_image_may_be_in_memory():
 
 class Counting:
     def __init__(self, weight=1.0, fail_after=None):
-        self.weight, self.fail_after, self.calls = weight, fail_after, 0
+        self.weight = weight
+        self.fail_after = fail_after
+        self.calls = 0
 
     def __call__(self, texts):
         self.calls += 1

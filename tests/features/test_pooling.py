@@ -77,8 +77,10 @@ def test_an_encoder_only_t5_loads():
 
 
 def test_a_masked_autoencoder_gives_the_same_vector_twice(monkeypatch):
-    name, images = save_model("masked", "model"), probes("image")
-    encoder, former = EncoderLoader().load(name, "image"), EncoderLoader().load(name, "image", as_0_1=True)
+    name = save_model("masked", "model")
+    images = probes("image")
+    encoder = EncoderLoader().load(name, "image")
+    former = EncoderLoader().load(name, "image", as_0_1=True)
     assert np.array_equal(encoder(images), encoder(images))
     np.testing.assert_allclose(portable(encoder, "image")(images), encoder(images), atol=1e-5)
     assert not former.matches(encoder.identity)

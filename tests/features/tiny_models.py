@@ -7,10 +7,8 @@ from PIL import Image
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "add", "and", "riddle", "fact", "same", *map(str, range(200))]
 SIZE = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-TEXT, IMAGE = (
-    {"vocab_size": len(WORDS), "max_position_embeddings": 32, **SIZE},
-    {"image_size": 16, "patch_size": 8, **SIZE},
-)
+TEXT = {"vocab_size": len(WORDS), "max_position_embeddings": 32, **SIZE}
+IMAGE = {"image_size": 16, "patch_size": 8, **SIZE}
 T5 = {"vocab_size": len(WORDS), "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
 
 

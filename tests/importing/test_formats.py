@@ -88,8 +88,10 @@ def test_math_v_models_are_chosen_by_name(shared):
 def _release(root, rows=40):
     rng = np.random.default_rng(0)
     for task, specialist in ((task, name) for task, names in TASKS.items() for name in names):
-        (folder := root / "training_inputs" / specialist).mkdir(parents=True)
-        (baseline := root / "pairs" / f"shared_12_{specialist}_Qwen3.8").mkdir(parents=True)
+        folder = root / "training_inputs" / specialist
+        folder.mkdir(parents=True)
+        baseline = root / "pairs" / f"shared_12_{specialist}_Qwen3.8"
+        baseline.mkdir(parents=True)
 
         def label(right, task=task):
             event = {"target": True, "prediction": True if right else None, "correct": right}

@@ -96,8 +96,11 @@ def test_events_grades_and_costs():
 
 
 def test_arrays_follow_their_rows_through_joins_and_drops():
-    log, rng = make_log(), np.random.default_rng(0)
-    hidden, images, p = rng.normal(size=(120, 9)), rng.normal(size=(120, 2, 4)), rng.dirichlet([1] * 3, 120)
+    log = make_log()
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(120, 9))
+    images = rng.normal(size=(120, 2, 4))
+    p = rng.dirichlet([1] * 3, 120)
     images[::2, 1] = 0
     np.save("hidden.npy", hidden)
     files = _model_files(log)
@@ -166,11 +169,9 @@ def test_rows_that_were_never_escalated_are_refused_or_dropped_with_a_lasting_wa
 def test_the_command_prints_one_json_object_and_inspect_agrees(cli):
     make_log().rename(columns={"small": "7b, chat", "large": "70b"}).to_csv("log.csv", index=False)
     command = ("import", "log.csv", "--name", "mine", "--small", "7b, chat", "--large", "70b", "--encoder", "hashing")
-    first, again, seen = (
-        cli(*command, "--json").json,
-        cli(*command, "--json").json,
-        cli("inspect", "mine", "--json").json,
-    )
+    first = cli(*command, "--json").json
+    again = cli(*command, "--json").json
+    seen = cli("inspect", "mine", "--json").json
     assert (first["encoding"]["text"]["encoded"], again["encoding"]["text"]["encoded"]) == (120, 0)
     assert seen.items() <= first.items()
     assert set(seen["splits"]["test"]) == {"rows", "fingerprint"}

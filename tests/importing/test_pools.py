@@ -16,7 +16,8 @@ ABOUT_INPUT = ["id", "prompt", "category"]
 
 
 def long_log(rows=120):
-    log, rng = make_log(rows), np.random.default_rng(1)
+    log = make_log(rows)
+    rng = np.random.default_rng(1)
     outcomes = (log.small, rng.random(rows) < 0.6, log.large)
     parts = [
         log[ABOUT_INPUT].assign(
@@ -85,7 +86,8 @@ def test_two_models_of_a_pool_are_the_pair_that_importing_them_gives():
     direct = imported(log, "pair", small="tiny", large="grand", cost="cost", calibration=0.1)
     view = inspect_pair("pool+tiny+grand")
     assert (view["name"], view["splits"], view["costs"]) == ("pool+tiny-1b+grand", direct["splits"], direct["costs"])
-    ours, theirs = find_pair("pool", "acme/tiny-1b", "grand").train, find_pair("pair").train
+    ours = find_pair("pool", "acme/tiny-1b", "grand").train
+    theirs = find_pair("pair").train
     pd.testing.assert_frame_equal(ours.rows(), theirs.rows(), check_like=True)
 
 
@@ -94,7 +96,8 @@ def test_a_pair_of_a_pool_leaves_out_the_rows_that_either_model_lacks():
     imported(log, "whole", pool=True)
     imported(log.drop(index=range(240, 270)), pool=True)
     assert all_rows()["split"].equals(all_rows("whole")["split"])
-    part, whole = find_pair("p", "tiny", "grand"), find_pair("whole", "tiny", "grand")
+    part = find_pair("p", "tiny", "grand")
+    whole = find_pair("whole", "tiny", "grand")
     assert sum(part.sizes.values()) == 90
     kept = whole.train.column("id").astype(int) >= 30
     assert np.array_equal(part.train.features("text"), whole.train.features("text")[kept])

@@ -82,7 +82,8 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_as_people_save_it_gives_the_clean_pair(form):
-    log, path = make_log(), Path("my log, été.dat")
+    log = make_log()
+    path = Path("my log, été.dat")
     SAVED[form](log, path)
     assert imported(path, confidence="conf")["splits"] == imported(log, "clean", confidence="conf")["splits"]
     assert all_rows().loc["007", "confidence"] == log.conf[7]
@@ -168,8 +169,11 @@ def test_any_cells_survive_any_dialect(seed):
 
 @pytest.mark.parametrize("form", ["crlf", "utf-16 with tabs", "xlsx", "parquet", "jsonl", "json", "gzip", "feather"])
 def test_a_damaged_file_is_read_or_refused_and_never_crashes(form):
-    SAVED[form](make_log(12), path := Path("log"))
-    whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    path = Path("log")
+    SAVED[form](make_log(12), path)
+    whole = path.read_bytes()
+    rng = np.random.default_rng(0)
+    refused = 0
     for _ in range(60):
         damaged = bytearray(whole[: rng.integers(1, len(whole))] if rng.random() < 0.3 else whole)
         for at in rng.integers(len(damaged), size=3):
@@ -252,7 +256,8 @@ def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
 
 def test_a_parquet_column_that_is_not_used_is_never_read(monkeypatch):
     make_log().assign(trace="x" * 5000).to_parquet("log")
-    read, columns = pq.ParquetFile.read, []
+    read = pq.ParquetFile.read
+    columns = []
     monkeypatch.setattr(
         pq.ParquetFile, "read", lambda file, names, **more: columns.extend(names) or read(file, names, **more)
     )

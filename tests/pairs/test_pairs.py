@@ -28,7 +28,8 @@ def test_rows_are_stored_in_an_order_that_ignores_the_logs_and_keep_their_featur
 
 def test_nan_features_and_empty_splits_are_refused_by_name_and_harm_nothing():
     planted_pair("pairs/p")
-    before, splits = files_under("pairs"), _splits()
+    before = files_under("pairs")
+    splits = _splits()
     splits["test"].features["hidden"][7, 2] = np.nan
     with pytest.raises(InputError, match="hidden features of the row with id 'test-7' hold NaN"):
         write_pair(Path("pairs/p"), Description("t"), splits, replace=True)

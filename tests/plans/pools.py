@@ -38,7 +38,8 @@ def _two_stages(inputs, rng):
 
 
 def _three_stages(inputs, rng):
-    tiny, mid = rng.random(len(inputs)) < 0.5, rng.random(len(inputs)) < 0.7
+    tiny = rng.random(len(inputs)) < 0.5
+    mid = rng.random(len(inputs)) < 0.7
     return {
         "tiny": {"correct": tiny, "logprob": _telling(tiny, rng)},
         "mid": {"correct": mid, "logprob": _telling(mid, rng)},
@@ -47,7 +48,8 @@ def _three_stages(inputs, rng):
 
 
 def _agreement(inputs, rng):
-    truth, models = rng.integers(10, 99, len(inputs)), {}
+    truth = rng.integers(10, 99, len(inputs))
+    models = {}
     for model in ("tiny", "mid"):
         given = np.where(rng.random(len(inputs)) < 0.7, truth, rng.integers(10, 99, len(inputs)))
         wording = "The answer is {}." if model == "mid" else "{}"
@@ -80,7 +82,8 @@ SCENES = {
 
 
 def pool_log(scene="three stages", rows=600, seed=0):
-    inputs, rng = make_log(rows, seed)[["id", "prompt", "category"]], np.random.default_rng(seed + 1)
+    inputs = make_log(rows, seed)[["id", "prompt", "category"]]
+    rng = np.random.default_rng(seed + 1)
     parts = [
         inputs.assign(model=model, cost=COSTS[model] * rng.uniform(0.9, 1.1, rows), **columns)
         for model, columns in SCENES[scene][0](inputs, rng).items()

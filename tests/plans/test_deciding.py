@@ -42,7 +42,8 @@ def _answer(row):
 def test_the_planted_plan_is_found_and_replays_with_evaluations_figures(scene):
     rows = _exported(scene).set_index(["id", "model"])
     summary = evaluate()
-    tested, reference_cost = summary["savings"], rows.xs(summary["reference"], level="model")["cost"].mean()
+    tested = summary["savings"]
+    reference_cost = rows.xs(summary["reference"], level="model")["cost"].mean()
     assert (tested[3]["kind"], list(tested[3]["shares"])) == SCENES[scene][1:]
     for own in tested:
         router = Router.load("router").with_tolerance(own["within"])
@@ -66,9 +67,11 @@ def test_no_decision_reads_a_model_that_it_has_not_called_nor_an_outcome_or_cost
     again = route("router", "called.csv")["decisions"]
     assert sorted(again, key=lambda row: row["id"]) == decisions
 
-    router, by_call = Router.load("router"), rows.set_index(["id", "model"])
+    router = Router.load("router")
+    by_call = rows.set_index(["id", "model"])
     for decision in decisions[:40]:
-        own, asked = by_call.loc[decision["id"]], []
+        own = by_call.loc[decision["id"]]
+        asked = []
 
         def ask(model, own=own, asked=asked):
             asked.append(model)
@@ -80,7 +83,9 @@ def test_no_decision_reads_a_model_that_it_has_not_called_nor_an_outcome_or_cost
 
 def test_decide_goes_step_by_step_for_one_input_and_for_a_batch():
     _exported()
-    router, sure, unsure = Router.load("router"), {"logprob": -0.05}, {"logprob": -2.0}
+    router = Router.load("router")
+    sure = {"logprob": -0.05}
+    unsure = {"logprob": -2.0}
     assert isinstance(router, PlanRouter)
     text = "Add 1 and 17"
     assert router.decide(text=text) == ("tiny", True, False)
@@ -99,7 +104,8 @@ def test_decide_goes_step_by_step_for_one_input_and_for_a_batch():
 
 def test_a_mix_sends_the_same_input_the_same_way_at_its_share():
     _exported("mix")
-    router, texts = Router.load("router"), [f"Question {number}" for number in range(4000)]
+    router = Router.load("router")
+    texts = [f"Question {number}" for number in range(4000)]
     models = router.decide(text=texts).model
     assert (models == "big").mean() == pytest.approx(router.card["option"]["plan"]["thresholds"][0], abs=0.03)
     assert [router.decide(text=text).model for text in texts[:30]] == models[:30].tolist()

@@ -47,14 +47,16 @@ def test_a_mark_does_not_make_escalated_rows_fair(mark, cause):
 def test_only_fair_rows_test_and_guarantee_whether_or_not_they_were_escalated():
     log = _served(2000)
     searched(log.rename(columns={"fair": "drawn"}), {"fair": "drawn", "calibration": 0.2})
-    splits, summary = all_rows()["split"], evaluate()
+    splits = all_rows()["split"]
+    summary = evaluate()
     fair = log[log["fair"]].assign(split=lambda log: log["id"].map(splits))
     tested = fair[fair["split"] == "test"].groupby("model")["correct"]
     assert {model: own["quality"] for model, own in summary["models"].items()} == pytest.approx(dict(tested.mean()))
     assert summary["test_rows"] == tested.size()["big"]
     counts = fair[fair["model"] == "big"]["split"].value_counts()
     assert export_router("router", guarantee=Guarantee("calls", 0.6))["guarantee"]["rows"] == counts["calibration"]
-    pair, both = find_pair("p", "tiny", "big"), log[log["model"] == "big"]["id"].map(splits).value_counts()
+    pair = find_pair("p", "tiny", "big")
+    both = log[log["model"] == "big"]["id"].map(splits).value_counts()
     assert pair.sizes == {**counts, "train": both["train"]}
     assert (len(pair.validation.outcomes), len(pair.train.outcomes)) == (counts["validation"], both["train"])
 
@@ -69,7 +71,8 @@ def test_raising_a_limit_moves_no_row_to_another_split():
 
 def test_rows_outside_the_fair_sample_teach_the_router():
     """Each of 100 categories has its own truth, which 120 fair rows cannot teach and 4,000 rows can."""
-    rng, savings = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    savings = []
     inputs = pd.DataFrame({"id": range(4000), "category": rng.integers(0, 100, 4000), "fair": np.arange(4000) < 120})
     tiny = inputs.assign(model="tiny", cost=1, correct=inputs["category"] >= 30, logprob=-1)
     big = inputs.assign(model="big", cost=100, correct=True)[inputs["fair"]]
@@ -92,7 +95,8 @@ def test_a_hole_is_filled_as_a_ridge_regression_on_the_complete_rows_would():
 
 def test_the_report_has_a_learning_curve_and_the_labels_that_would_settle_it():
     result = auto(_served(1500), "p", HASHING, SearchSettings(within=1))
-    curve, own = result["learning_curve"], result["savings"][2]
+    curve = result["learning_curve"]
+    own = result["savings"][2]
     labels = [point["labels"] for point in curve["points"]]
     assert (curve["model"], labels[-1]) == ("big", all_rows().query("split != 'test'")["ran_1"].sum())
     assert labels[:-1] == pytest.approx([labels[-1] * share for share in (1 / 8, 1 / 4, 1 / 2)], rel=0.2)

@@ -71,7 +71,8 @@ def test_an_input_that_is_left_out_is_not_needed(scene, without, needs):
 
 
 def test_a_plan_pays_for_its_encoder_and_head():
-    log, charges = pool_log("direct"), {"encoder_cost": 5.0, "head_cost": 0.5}
+    log = pool_log("direct")
+    charges = {"encoder_cost": 5.0, "head_cost": 0.5}
     free = searched(log, without=["category"])["cost"]
     assert searched(log, charges, without=["category"])["cost"] == pytest.approx(free + 5.5, abs=0.8)
     assert searched(log, charges, without=["text"])["cost"] == pytest.approx(free + 0.5, abs=0.8)
@@ -125,7 +126,8 @@ def test_folds_keep_groups_whole_and_hold_out_each_row_once():
     log = pool_log()
     searched(log.assign(user=log["id"].astype(int) // 7), {"group": "user"})
     pool = find_pool("p")
-    groups, folds = OpenRows(pool, "open").column("group"), folds_of(pool)
+    groups = OpenRows(pool, "open").column("group")
+    folds = folds_of(pool)
     assert (sum(fold.held_out for fold in folds) == 1).all()
     for fold in folds:
         assert not set(groups[fold.fitted]) & set(groups[fold.held_out])
@@ -144,7 +146,8 @@ def test_with_a_time_the_folds_that_count_go_forward():
 
 def test_groups_that_share_their_outcomes_teach_nothing():
     """With rows of one group on both sides of a fold, the features would seem to tell who is right."""
-    rng, groups = np.random.default_rng(0), np.arange(900) // 6
+    rng = np.random.default_rng(0)
+    groups = np.arange(900) // 6
     log = pd.DataFrame(rng.random((150, 3))[groups] < 0.6, columns=list("abc")).assign(id=range(900), user=groups)
     features = rng.normal(size=(150, 200))[groups] + rng.normal(0, 0.05, (900, 200))
     assert searched(log, {"features": features, "group": "user", "encoder": None})["difference"] < 0.1
@@ -176,7 +179,8 @@ def test_the_chosen_plans_lose_no_more_than_their_tolerance_on_average():
 
 def test_the_least_sure_answers_go_on_although_hard_inputs_are_hard_for_all():
     rng = np.random.default_rng(0)
-    inputs, hardness = pd.DataFrame({"id": range(3000)}), rng.random(3000)
+    inputs = pd.DataFrame({"id": range(3000)})
+    hardness = rng.random(3000)
     right = hardness < 0.7
     tiny = inputs.assign(model="tiny", cost=1, correct=right, logprob=-rng.gamma(2, np.where(right, 0.1, 0.6)))
     searched(pd.concat([tiny, inputs.assign(model="big", cost=100, correct=hardness < 0.85)]), within=5)

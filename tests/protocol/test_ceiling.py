@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.ceiling import sample, success_rates
 from router_heads.protocol.ceiling import SampledOutcomes
-from router_heads.protocol.verdict import verdict
+from router_heads.protocol.ceiling_verdict import ceiling_verdict
 
 
 def _halves(query, chosen):
@@ -15,7 +15,8 @@ def _halves(query, chosen):
 @pytest.mark.parametrize("seed", range(8))
 def test_cross_fit_figures_agree_with_enumerating_every_split(seed):
     rng = np.random.default_rng(seed)
-    outcomes = rng.integers(0, 2, (3, 3, k := 2 + seed % 4))
+    k = 2 + seed % 4
+    outcomes = rng.integers(0, 2, (3, 3, k))
     halves = [[_halves(query, chosen) for chosen in combinations(range(k), k // 2)] for query in outcomes]
     oracle = np.mean([[held[choosing.argmax()] for choosing, held in query] for query in halves])
     averaged = np.mean([[held[choosing == choosing.max()].mean() for choosing, held in query] for query in halves])
@@ -50,7 +51,7 @@ def test_copies_of_one_model_have_no_headroom_even_from_sampling_noise(k):
 def test_identical_models_are_seldom_router_bound(k):
     rng = np.random.default_rng(k)
     pools = (SampledOutcomes(sample(rng, success_rates(rng, 60, 2, 0), k), draws=32) for _ in range(60))
-    labels = [verdict(pool.intervals(300)["routing_headroom"], 0, None, 60, k, False)[0] for pool in pools]
+    labels = [ceiling_verdict(pool.intervals(300)["routing_headroom"], 0, None, 60, k, False)[0] for pool in pools]
     assert labels.count("ROUTER_BOUND") < 3
 
 
@@ -69,5 +70,5 @@ def test_identical_models_are_seldom_router_bound(k):
     ],
 )
 def test_verdicts(arguments, label, words):
-    assert verdict(*arguments)[0] == label
-    assert words in verdict(*arguments)[1]
+    assert ceiling_verdict(*arguments)[0] == label
+    assert words in ceiling_verdict(*arguments)[1]

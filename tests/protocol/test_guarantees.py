@@ -10,7 +10,9 @@ from router_heads.protocol.guarantees import lower_rate, upper_rate
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.policies import ALWAYS, NEVER, Policy, fit_policies, policy_curve, with_slack
 
-DRAWS, ROWS, ALLOWED = 1000, 500, 73
+DRAWS = 1000
+ROWS = 500
+ALLOWED = 73
 LIMITS = {"calls": 0.2, "accuracy": 0.04, "harm": 0.04}
 
 
@@ -21,8 +23,10 @@ def true_risk(kind, policy):
 
 def simulate(kind, draws=DRAWS):
     """The true risk of the guaranteed and of the uncorrected threshold in each draw."""
-    rng, guarantee = np.random.default_rng(0), Guarantee(kind, LIMITS[kind])
-    policies, risks = fit_policies(rng.random(2000)), []
+    rng = np.random.default_rng(0)
+    guarantee = Guarantee(kind, LIMITS[kind])
+    policies = fit_policies(rng.random(2000))
+    risks = []
     for _ in range(draws):
         scores, lots = rng.random((2, ROWS))
         outcomes = Outcomes(lots >= 0.4 * scores, lots < 0.9)
@@ -99,10 +103,12 @@ def test_a_late_change_is_noticed(rate):
 
 def test_the_monitor_does_not_depend_on_how_decisions_are_batched():
     calls = np.random.default_rng(0).random(3000) < 0.3
-    single, first = DriftMonitor(0.15, 0.25), None
+    single = DriftMonitor(0.15, 0.25)
+    first = None
     for count, call in enumerate(calls, 1):
         single.observe(np.array([call]))
         first = first or (single.status().drifted and count)
     for rows, drifted in ((first - 1, False), (first, True)):
-        (whole := DriftMonitor(0.15, 0.25)).observe(calls[:rows])
+        whole = DriftMonitor(0.15, 0.25)
+        whole.observe(calls[:rows])
         assert whole.status().drifted == drifted

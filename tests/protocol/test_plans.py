@@ -32,7 +32,8 @@ def test_of_near_equals_the_simplest_is_chosen_unless_it_is_clearly_worse_or_dea
 @pytest.mark.parametrize("seed", range(20))
 def test_the_best_mix_solves_the_linear_programme(seed):
     rng = np.random.default_rng(seed)
-    costs, qualities = rng.integers(1, 9, 6), rng.integers(0, 9, 6) / 8
+    costs = rng.integers(1, 9, 6)
+    qualities = rng.integers(0, 9, 6) / 8
     points = {str(at): (costs[at], qualities[at]) for at in range(6)}
     budget = rng.uniform(costs.min(), 9)
     shares = best_mix(points, budget)
@@ -68,7 +69,8 @@ def _differences(rng, rows, wins, losses):
     ("rows", "repeats", "wins", "losses"), [(300, 1, 0.04, 0.06), (100, 1, 0, 0.02), (60, 5, 0.1, 0.1)]
 )
 def test_the_interval_covers_the_truth(rows, repeats, wins, losses):
-    rng, units = np.random.default_rng(0), np.arange(rows).repeat(repeats)
+    rng = np.random.default_rng(0)
+    units = np.arange(rows).repeat(repeats)
     gaps = [paired_gap(_differences(rng, rows, wins, losses)[units], units) for _ in range(1000)]
     assert np.mean([gap.low <= wins - losses <= gap.high for gap in gaps]) > 0.935
 
@@ -89,7 +91,8 @@ def test_nor_is_one_that_only_ever_loses_at_any_number_of_rows():
 
 
 def test_the_advised_rows_settle_a_promising_plan_about_four_times_in_five():
-    rng, seen = np.random.default_rng(0), np.repeat([1.0, -1.0, 0.0], [15, 17, 368])
+    rng = np.random.default_rng(0)
+    seen = np.repeat([1.0, -1.0, 0.0], [15, 17, 368])
     rows = rows_to_settle(paired_gap(seen, np.arange(400)), 0.01, 400)
     gaps = [paired_gap(rng.choice(seen, rows), np.arange(rows)) for _ in range(400)]
     assert 0.75 < np.mean([gap.low >= -0.02 for gap in gaps]) < 0.9

@@ -45,7 +45,7 @@ def test_any_partial_grid_is_compared_on_a_complete_block(seed):
     rng = np.random.default_rng(seed)
     cells = [Cell(*cell) for cell in product(TASKS, ("gain", "error", "route"), range(3))]
     scores = {cell: rng.random() for cell in cells[:1] + [cell for cell in cells if rng.random() < 0.7]}
-    selection = select(scores, TASKS, planned=cells)
+    selection = select(scores, TASKS, expected=cells)
     assert all(Cell(*cell) in scores for cell in product(*selection.grid))
     assert set(selection.missing) == set(cells) - set(scores)
 

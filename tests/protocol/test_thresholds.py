@@ -38,7 +38,8 @@ def _random_case(rng, events):
 
     def metric(calls):
         said = np.where(np.asarray(calls)[:, None], large, small) == 1
-        tp, wrong = (said & truth).sum(0), (said != truth).sum(0)
+        tp = (said & truth).sum(0)
+        wrong = (said != truth).sum(0)
         return np.mean([2 * t / (2 * t + w) if t + w else 0 for t, w in zip(tp, wrong, strict=True)])
 
     return scores, Outcomes(small, large, truth), metric
@@ -50,14 +51,17 @@ def test_curves_policies_and_the_operating_point_agree_with_brute_force(seed):
     scores, outcomes, metric = _random_case(rng, 3 * (seed % 2))
     test_scores, test_outcomes, test_metric = _random_case(rng, 3 * (seed % 2))
     thresholds = Thresholds.fit(scores, outcomes).to_test(test_scores, test_outcomes)
-    rows, exact, candidates = len(scores), exact_curve(scores, outcomes), []
+    rows = len(scores)
+    exact = exact_curve(scores, outcomes)
+    candidates = []
     order = sorted(range(rows), key=lambda row: (-scores[row], row))
     for budget in range(101):
         k = rows * budget // 100
         assert exact[budget] == pytest.approx(metric([row in order[:k] for row in range(rows)]))
         threshold = -np.inf if k == rows else np.inf if k == 0 else scores[order[k - 1]]
         decide = np.greater_equal if (scores >= threshold).sum() <= k else np.greater
-        calls, test_calls = decide(scores, threshold), decide(test_scores, threshold)
+        calls = decide(scores, threshold)
+        test_calls = decide(test_scores, threshold)
         assert thresholds.validation.call[budget] == calls.mean()
         assert thresholds.test.call[budget] == test_calls.mean()
         assert thresholds.test.metric[budget] == pytest.approx(test_metric(test_calls))
@@ -116,7 +120,9 @@ def test_operating_rules_on_the_worked_example(rule, value, budget, met):
 
 
 def test_never_and_always_can_win_only_when_asked_for():
-    scores, ones, zeros = np.arange(200.0), np.ones(200), np.zeros(200)
+    scores = np.arange(200.0)
+    ones = np.ones(200)
+    zeros = np.zeros(200)
     for outcomes, published, best in ((Outcomes(ones, zeros), 1, 0), (Outcomes(zeros, ones), 99, 100)):
         assert Thresholds.fit(scores, outcomes).budget == published
         assert Thresholds.fit(scores, outcomes, OperatingRule("best")).budget == best

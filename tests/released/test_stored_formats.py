@@ -74,7 +74,8 @@ def test_export_ships_what_a_stored_selection_chose(expected, more_fits):
 
 @pytest.mark.parametrize("name", ["text", "nameless", "timed", "carved"])
 def test_repeating_an_old_import_keeps_its_pair_and_force_splits_anew(expected, name, cli):
-    command, before = expected["imports"][name].split(), files_under(f"pairs/{name}")
+    command = expected["imports"][name].split()
+    before = files_under(f"pairs/{name}")
     again = cli(*command, "--json").json
     assert (again["states"], files_under(f"pairs/{name}")) == (expected["states"][name], before)
     assert "--force splits anew" in again["notes"][-1]
@@ -98,7 +99,8 @@ def test_pairs_that_were_split_by_outcome_are_warned_of_everywhere(expected, cli
 
 @pytest.mark.parametrize("name", ["chat", "cp1251", "mmmu", "ids", "leak"])
 def test_repeating_an_import_that_is_now_read_otherwise_keeps_its_pair_and_warns(name, cli):
-    stored, cases = _unpacked("0158f8b_misread")[name], ROOT / "tests/importing/cases"
+    stored = _unpacked("0158f8b_misread")[name]
+    cases = ROOT / "tests/importing/cases"
     words = [cases / word if (cases / word).exists() else word for word in stored["command"]]
     before = files_under("pairs")
     again = cli("import", *words, "--name", name, "--encoder", "lengths:encode", "--json").json

@@ -71,10 +71,12 @@ def test_users_text_stays_text_and_the_page_needs_no_network():
         large_cost=1,
         cost_unit=HOSTILE,
     )
-    results, tags = Path("outputs/default/results"), []
+    results = Path("outputs/default/results")
+    tags = []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.feed(page := (results / "report.html").read_text())
+    page = (results / "report.html").read_text()
+    parser.feed(page)
     assert "&lt;script&gt;alert(1)" in page
     assert "script" not in {tag for tag, _ in tags}
     links = [value for _, attributes in tags for name, value in attributes.items() if name in ("src", "href")]
@@ -98,7 +100,8 @@ def test_the_wandb_sweep_file_drives_train(cli):
     fixed = [part for part in sweep["command"] if not part.startswith("$")]
     swept = [f"{key}={spec['values'][0]}" for key, spec in sweep["parameters"].items()]
     cli("train", *fixed, *swept, "pair=p", "trainer.max_epochs=1", "logger=wandb_offline").ok()
-    (run,), (stored,) = offline_runs("outputs/wandb_sweep"), Study("wandb_sweep").runs()[0]
+    (run,) = offline_runs("outputs/wandb_sweep")
+    (stored,) = Study("wandb_sweep").runs()[0]
     assert run["summary"][sweep["metric"]["name"]] == stored.record.validation_score25
 
 

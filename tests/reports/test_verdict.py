@@ -25,7 +25,8 @@ WHOLE = ("Next:", "Report:")
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder := tmp_path_factory.mktemp("verdict"))
+        folder = tmp_path_factory.mktemp("verdict")
+        patch.chdir(folder)
         planted_pair("pairs/p", costs={"USD": {"small": 0.001, "large": 0.01}})
         planted_pair(f"pairs/{SECOND}", seed=1, costs={})
         quiet = {"logger": LoggerSettings("none"), "progress": False}
@@ -53,7 +54,8 @@ def test_the_answer_and_its_saving_come_first_and_the_next_command_exports_that_
     Path("router").mkdir()
     Path("router/notes.txt").write_text("mine")
     out = cli("evaluate", "study=recipe", f"output_dir={FOLDER}", "volume=2e6", "baselines=[]", "logger=none").ok().out
-    results, lines = Path(FOLDER, "recipe/results"), out.splitlines()
+    results = Path(FOLDER, "recipe/results")
+    lines = out.splitlines()
     pair = json.loads((results / "summary.json").read_text())["pairs"]["p"]
     sentence, table, commands, *_ = out.split("\n\n")
     cli(*_next_command(commands.splitlines())).ok()
@@ -63,7 +65,8 @@ def test_the_answer_and_its_saving_come_first_and_the_next_command_exports_that_
     assert figures == pytest.approx([saved / 0.01, 1000 * saved, 2e6 * saved])
     assert " ".join(sentence.split()).startswith(f"p: {pair['answer']}; it saves {1000 * saved:.2f} USD per 1,000")
     assert f"{10 - 1000 * saved:.2f}" in table
-    monthly, page = f"{2e6 * saved:,.0f} USD a month", (results / "report.html").read_text()
+    monthly = f"{2e6 * saved:,.0f} USD a month"
+    page = (results / "report.html").read_text()
     assert monthly in " ".join(sentence.split())
     assert monthly in page
     assert max(len(line) for line in lines if not line.startswith(WHOLE)) <= 80

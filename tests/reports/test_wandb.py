@@ -50,7 +50,9 @@ def _train(seeds=(0, 1), grouped=True, **options):
 
 @BOTH_PATHS
 def test_each_epoch_is_in_wandb_before_the_next_one_is_recorded(grouped, monkeypatch):
-    events, log, add = [], wandb.Run.log, FitRecord.add
+    events = []
+    log = wandb.Run.log
+    add = FitRecord.add
     monkeypatch.setattr(wandb.Run, "log", lambda run, row, **o: events.append(row["epoch"]) or log(run, row, **o))
     monkeypatch.setattr(FitRecord, "add", lambda *given: events.append("validated") or add(*given))
     _train([0], grouped)

@@ -12,13 +12,16 @@ from tests.conftest import ROOT
 from tests.servers import chat
 from tests.upstreams import Said
 
-SUM, FACT, RIDDLE = "Add 900 and 17, café style", "Name fact 902,\nplease", 'A "riddle"; number 901'
+SUM = "Add 900 and 17, café style"
+FACT = "Name fact 902,\nplease"
+RIDDLE = 'A "riddle"; number 901'
 TOOL = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
 TOOL_CALL = {"id": "1", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
 
 
 def test_a_direct_plan_makes_one_call_and_passes_on_what_it_does_not_know(direct, upstream):
-    server, more = direct(), {"tools": [TOOL], "response_format": {"type": "json_object"}}
+    server = direct()
+    more = {"tools": [TOOL], "response_format": {"type": "json_object"}}
     for prompt, model in ((SUM, "tiny"), (FACT, "mid"), (RIDDLE, "big")):
         upstream.seen.clear()
         headers, reply = server.ask(prompt, **more, extra_body={"top_k": 3})
@@ -63,7 +66,8 @@ def test_a_named_model_is_asked_directly_and_an_unknown_one_is_refused(direct, u
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_cascade_gives_only_the_answer_that_it_keeps_with_the_usage_of_all(cascade, upstream, stream):
-    server, options = cascade(), {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+    server = cascade()
+    options = {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
     for prompt, called, decision in (("easy", ["tiny"], "routed"), ("hard", ["tiny", "big"], "escalated")):
         upstream.seen.clear()
         headers, reply = server.ask(prompt, **options)
@@ -87,7 +91,8 @@ def test_a_kept_tool_call_reaches_the_clients_stream_helper_whole(cascade, upstr
 
 @pytest.mark.parametrize("fault", ["no logprobs", "refuses logprobs"])
 def test_without_logprobs_it_escalates_and_says_so(cascade, upstream, fault):
-    upstream.faults["tiny"], server = fault, cascade()
+    upstream.faults["tiny"] = fault
+    server = cascade()
     headers, reply = server.ask("easy")
     assert (reply.model, headers["x-router-decision"]) == ("big", "no-logprobs")
     assert "tiny gave no log-probabilities" in server.output

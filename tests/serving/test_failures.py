@@ -66,7 +66,8 @@ def test_a_prompt_that_is_too_long_for_every_model_gets_their_error(direct, upst
 
 
 def test_a_second_interrupt_stops_it_at_once_and_quietly(direct, upstream):
-    server, upstream.faults["tiny"] = direct(), "pauses"
+    server = direct()
+    upstream.faults["tiny"] = "pauses"
     with server.ask(SUM, stream=True)[1]:
         server.process.send_signal(signal.SIGINT)
         until(lambda: "Ctrl-C again" in server.output)
@@ -106,7 +107,8 @@ def test_a_client_that_leaves_cancels_its_call(direct, upstream):
 
 
 def test_open_requests_are_answered_before_the_server_stops(direct, upstream):
-    server, upstream.faults["tiny"] = direct(), "hangs"
+    server = direct()
+    upstream.faults["tiny"] = "hangs"
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(server.text, SUM)
         until(lambda: upstream.seen)

@@ -11,7 +11,8 @@ from tests.upstreams import until
 
 
 def test_a_new_export_is_taken_up_with_no_request_dropped(exported, serve, upstream):
-    server, stop = serve(exported("pair"), *upstream.flags("small", "large")), threading.Event()
+    server = serve(exported("pair"), *upstream.flags("small", "large"))
+    stop = threading.Event()
 
     def keep_asking():
         answers = []
@@ -20,7 +21,8 @@ def test_a_new_export_is_taken_up_with_no_request_dropped(exported, serve, upstr
         return [*answers, server.text(SUM)]
 
     with ThreadPoolExecutor() as threads:
-        clients, before = [threads.submit(keep_asking) for _ in range(2)], server.health["router"]
+        clients = [threads.submit(keep_asking) for _ in range(2)]
+        before = server.health["router"]
         try:
             until(lambda: len(upstream.seen) > 10)
             Router.load("router").with_budget(0).save("router")

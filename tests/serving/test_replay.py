@@ -44,8 +44,10 @@ def test_a_plan(scene, serve, upstream):
         tokens = int(row["input_tokens"]), int(row["output_tokens"])
         return Said(row.get("response", "x"), [row.get("logprob", -1)], row.get("finish_reason", "stop"), tokens)
 
-    upstream.says, server = says, serve("router", "--config", "c.yaml")
-    called, qualities = [], []
+    upstream.says = says
+    server = serve("router", "--config", "c.yaml")
+    called = []
+    qualities = []
     for number, row in enumerate(rows.drop_duplicates("id").itertuples()):
         asked = {"x-router-category": quote(row.category), "x-router-within": "2"}
         headers, reply = server.ask(row.prompt, extra_headers=asked, stream=number % 2 == 0)
@@ -86,7 +88,8 @@ def test_a_router_of_chats_reads_the_system_prompt(serve, upstream):
     imported(log)
     fit_all("p", ["gain"], [0], lr=0.03)
     export_router("router", rule=OperatingRule("max_calls", 0.4))
-    chats, server = list(log["messages"][:30]), serve("router", *upstream.flags("small", "large"))
+    chats = list(log["messages"][:30])
+    server = serve("router", *upstream.flags("small", "large"))
     calls = [server.ask(messages)[1].model == "large" for messages in chats]
     assert calls == Router.load("router").decide(text=chats).call.tolist()
     assert len(set(calls)) == 2
@@ -97,7 +100,8 @@ def test_images_come_inline_and_nothing_that_a_request_names_is_opened(serve, up
     imported(log, image="image", encoder=save_model("clip", "model"))
     fit_all("p", max_epochs=2)
     export_router("router")
-    router, server = Router.load("router").with_budget(50), serve("router", *upstream.flags("small", "large"))
+    router = Router.load("router").with_budget(50)
+    server = serve("router", *upstream.flags("small", "large"))
 
     def ask(prompt, url):
         parts = [{"type": "text", "text": prompt}, {"type": "image_url", "image_url": {"url": url}}]

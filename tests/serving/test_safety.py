@@ -46,7 +46,8 @@ def test_a_web_page_cannot_spend_through_a_server_without_a_key(direct, upstream
 
 
 def test_bad_requests_get_openais_error_and_reach_no_model(direct, upstream):
-    server, good = direct("--max-body-mb", 0.5), {"model": "router", "messages": chat(SUM)}
+    server = direct("--max-body-mb", 0.5)
+    good = {"model": "router", "messages": chat(SUM)}
     bodies = [b"", b"{", b"[]", b"\xff", b"[" * 100_000, json.dumps(good).replace('"router"', "NaN")]
     changes = [{"messages": []}, {"messages": "hi"}, {"model": None}, {"stream": "yes"}, {"stream_options": 1}]
     bodies += [json.dumps(good | change) for change in changes]
@@ -78,7 +79,8 @@ def test_odd_messages_are_left_for_the_model_to_judge(direct):
 
 
 def test_past_the_limit_of_open_requests_the_refusal_is_at_once(direct, upstream):
-    server, upstream.faults["tiny"] = direct("--max-requests", 2), "hangs"
+    server = direct("--max-requests", 2)
+    upstream.faults["tiny"] = "hangs"
     with ThreadPoolExecutor() as threads:
         replies = [threads.submit(server.text, SUM) for _ in range(2)]
         until(lambda: len(upstream.seen) == 2)

@@ -77,7 +77,8 @@ def test_a_killed_sweep_keeps_its_finished_runs_and_resumes(cli, reference, path
 def test_a_killed_import_leaves_the_old_pair_or_the_new_one(cli):
     make_log(3000).to_csv("log.csv", index=False)
     cli(*IMPORT).ok()
-    new, old = files_under("pairs"), files_under(planted_pair("old/p").folder.parent)
+    new = files_under("pairs")
+    old = files_under(planted_pair("old/p").folder.parent)
 
     def prepare():
         shutil.rmtree("pairs")
@@ -95,7 +96,8 @@ def test_a_killed_export_leaves_the_old_router_or_the_new_one(cli):
     fit_all("p")
     cli(*EXPORT).ok()
     cli("export", "--out", "old", "--max-calls", "0.05").ok()
-    new, old = files_under("router"), files_under("old")
+    new = files_under("router")
+    old = files_under("old")
 
     def prepare():
         shutil.rmtree("router")
@@ -158,13 +160,15 @@ def test_every_stored_file_is_checked_when_it_is_read(cli):
     } | dict.fromkeys(map(str, run.folder.iterdir()), evaluate_quietly)
     rng = np.random.default_rng(0)
     for name, read in readers.items():
-        whole = (path := Path(name)).read_bytes()
+        path = Path(name)
+        whole = path.read_bytes()
         at = rng.choice([index for index, byte in enumerate(whole[:2000]) if byte in b"12345678"])
         for damaged in (b"", whole[: len(whole) // 2], whole[:at] + b"0" + whole[at + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(InputError, match=path.name):
                 read()
-        if path.suffix == ".json" and "format_version" in (document := json.loads(whole)):
+        document = json.loads(whole) if path.suffix == ".json" else {}
+        if "format_version" in document:
             path.write_text(json.dumps(document | {"format_version": 99}))
             with pytest.raises(InputError, match="format version 99.* Upgrade"):
                 read()

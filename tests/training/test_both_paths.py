@@ -33,7 +33,8 @@ def test_every_objective_has_the_same_losses_epoch_and_scores_on_both_paths(prec
     caplog.set_level(logging.INFO)
     imported(make_log(500), confidence="conf", large_cost="conf")  # a wide branch, and three narrow ones
     settings = {"precision": precision, "max_epochs": 6, "patience": 2, "batch_size": 64, "lr": 0.0003}
-    objectives, head = [*BUILT_IN, _own(users_parts.Weighted)], rh.HeadSettings(extra=("length", "category"))
+    objectives = [*BUILT_IN, _own(users_parts.Weighted)]
+    head = rh.HeadSettings(extra=("length", "category"))
     grouped = fit_all("p", objectives, [0, 1], study="grouped", head=head, **settings)
     assert "plain path" not in caplog.text
     plain = fit_all("p", objectives, [0, 1], study="plain", head=head, grouped=False, **settings)
@@ -102,7 +103,8 @@ def test_without_torchs_private_matrix_product_a_group_gives_the_same_fit(monkey
 
 
 def test_without_torchs_older_exporter_a_router_gives_the_same_scores(monkeypatch):
-    pair, real = planted_pair("pairs/p"), torch.onnx.export
+    pair = planted_pair("pairs/p")
+    real = torch.onnx.export
     fit_all("p")
     rh.export_router("usual")
     monkeypatch.setattr(torch.onnx, "export", lambda *given, dynamo, **more: real(*given, **more) if dynamo else 1 / 0)
@@ -116,7 +118,8 @@ def test_without_torchs_older_exporter_a_router_gives_the_same_scores(monkeypatc
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_evaluation_scores_a_built_in_run_as_its_objective_does(name):
     arguments = {"normalised_difference": {"alpha": 0.5}, "weighted_harm": {"harm_weight": 3.0}}.get(name, {})
-    objective, stand_in = BUILT_IN[name](**arguments), BuiltInScore(BUILT_IN[name].__name__, arguments)
+    objective = BUILT_IN[name](**arguments)
+    stand_in = BuiltInScore(BUILT_IN[name].__name__, arguments)
     logits = torch.randn(5, objective.outputs)
     assert torch.equal(stand_in(logits), objective(logits))
     controls = [{key: score(logits).tolist() for key, score in one.controls().items()} for one in (stand_in, objective)]

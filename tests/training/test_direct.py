@@ -30,7 +30,8 @@ def test_the_loss_is_cross_entropy_over_the_outcomes_that_were_observed():
 
 def test_a_stock_trainer_fits_it_and_its_checkpoint_loads():
     imported(pool_log("direct", rows=300), pool=True)
-    trainer, module = Trainer(max_epochs=2, enable_progress_bar=False, accelerator="cpu"), Direct()
+    trainer = Trainer(max_epochs=2, enable_progress_bar=False, accelerator="cpu")
+    module = Direct()
     data = rh.PairDataModule("p")
     trainer.fit(module, datamodule=data)
     loaded = Direct.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)

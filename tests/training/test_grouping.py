@@ -6,7 +6,7 @@ import pytest
 from router_heads import Fit, LoggerSettings, ObjectiveSettings, TrainerSettings, train
 from router_heads.runs.run import Run
 from router_heads.training.data import WINDOW_ROWS, batch_order
-from router_heads.training.grouped.planning import group_jobs, trajectory
+from router_heads.training.grouped.grouping import group_jobs, trajectory
 from router_heads.training.jobs import Job
 from router_heads.training.objectives import PUBLISHED, GainMSE
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
@@ -45,7 +45,8 @@ def test_a_failing_fit_does_not_touch_its_neighbours(kind, words):
     bad = ObjectiveSettings("bad", f"{__name__}.{kind.__name__}")
     settings = TrainerSettings(precision="64", max_epochs=4)
     result = train([Fit("p", o, 0, trainer=settings) for o in (bad, "gain")], logger=LoggerSettings("none"))
-    (failure,), (folder,) = result.failures, result.fitted
+    (failure,) = result.failures
+    (folder,) = result.fitted
     assert "p / bad / seed 0" in failure.fit
     assert words in failure.message
     assert not Path("outputs/default/runs/p/bad").exists()
@@ -77,7 +78,8 @@ def test_a_long_epoch_visits_each_row_once_and_reads_locally():
 
 def test_lower_precision_is_a_variant_of_its_own():
     planted_pair("pairs/p", wide=100)
-    (full,), (low,) = fit_all("p"), fit_all("p", precision="bf16")
+    (full,) = fit_all("p")
+    (low,) = fit_all("p", precision="bf16")
     assert "precision=bf16" in low.cell.variant
     assert not np.array_equal(low.validation_logits(), full.validation_logits())
     assert low.record.validation_score25 == pytest.approx(full.record.validation_score25, abs=0.01)

@@ -27,8 +27,10 @@ def test_every_objective_learns_a_planted_signal(events):
 
 
 def test_losses_and_scores_are_the_protocols():
-    logits, q = torch.tensor([[0.1, 0.2, 0.3, 0.4]]).double().log(), torch.tensor([[0, 0.5, 0.25, 0.25]]).double()
-    cross_entropy, z = -(0.5 * np.log(0.2) + 0.25 * np.log(0.3) + 0.25 * np.log(0.4)), np.log(0.1)
+    logits = torch.tensor([[0.1, 0.2, 0.3, 0.4]]).double().log()
+    q = torch.tensor([[0, 0.5, 0.25, 0.25]]).double()
+    cross_entropy = -(0.5 * np.log(0.2) + 0.25 * np.log(0.3) + 0.25 * np.log(0.4))
+    z = np.log(0.1)
     expected = {
         "four_difference": (cross_entropy, -0.1),
         "four_ratio": (cross_entropy, np.log(2 / 3)),
@@ -37,7 +39,8 @@ def test_losses_and_scores_are_the_protocols():
         "route": (-0.5 * np.log(1 / 11) - 0.5 * np.log(10 / 11), 1 / 11),
     }
     for name, kind in PUBLISHED.items():
-        objective, own = kind(), logits[:, : kind().outputs]
+        objective = kind()
+        own = logits[:, : kind().outputs]
         found = objective.loss(own, objective.target(TrainingRows(q))).item(), objective(own).item()
         assert found == pytest.approx(expected[name], abs=1e-6)
     assert PUBLISHED["error"]()(torch.tensor([[20.0], [21.0]])).unique().numel() == 2  # float32 would tie them
@@ -52,10 +55,8 @@ def test_a_fit_equals_a_plain_pytorch_loop(grouped):
     x = {name: torch.tensor(pair.train.features(name)).double() for name in pair.branches}
     for name in ("hidden", "confidence"):
         x[name] = (x[name] - x[name].mean(0)) / x[name].std(0, correction=0)
-    optimizer, q = (
-        torch.optim.AdamW(head.parameters(), 0.003, weight_decay=0.5),
-        torch.tensor(pair.train.outcomes.states),
-    )
+    optimizer = torch.optim.AdamW(head.parameters(), 0.003, weight_decay=0.5)
+    q = torch.tensor(pair.train.outcomes.states)
     for epoch in range(run.record.epoch):
         total = 0.0
         for rows in torch.tensor(np.random.default_rng([3, epoch]).permutation(len(q))).split(256):
@@ -98,7 +99,9 @@ def test_standardisation_uses_the_population_sd_with_a_floor():
 
 def test_torchmetrics_gather_batches_and_keep_float64():
     scores, small, large = (torch.tensor(np.array(x)) for x in (SCORES, WORKED.small, WORKED.large))
-    area, accuracy, f1 = Score25(), RoutedAccuracy(), EventMacroF1()
+    area = Score25()
+    accuracy = RoutedAccuracy()
+    f1 = EventMacroF1()
     for rows in torch.arange(20).split(7):
         area.update(scores[rows], small[rows], large[rows])
         accuracy.update(scores[rows] >= 0.5, small[rows], large[rows])

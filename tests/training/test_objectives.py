@@ -46,7 +46,8 @@ def test_they_learn_a_planted_signal_and_alpha_is_the_best_on_validation():
         for run in fit_all("p", BUILT_IN.keys() - PUBLISHED.keys() - {"gain_per_cost"}, max_epochs=8)
     }
     assert all(run.record.validation_score25 > ideal - 0.015 for run in runs.values())
-    run, kind = runs["normalised_difference"], BUILT_IN["normalised_difference"]
+    run = runs["normalised_difference"]
+    kind = BUILT_IN["normalised_difference"]
     values = [score25(scores_of(kind(alpha / 4), run.validation_logits()), validation.outcomes) for alpha in range(5)]
     assert run.record.chosen == {"alpha": np.argmax(np.round(values, 12)) / 4}
 
@@ -64,10 +65,8 @@ def test_gain_per_cost_prefers_the_cheaper_rescue_and_needs_costs():
     imported(log, large_cost="price")
     (run,) = fit_all("p", ["gain_per_cost"], max_epochs=1, batch_size=8)
 
-    scores, cheap = (
-        scores_of(BUILT_IN["gain_per_cost"](), run.validation_logits()),
-        find_pair("p").validation.column("large_cost") == 1,
-    )
+    scores = scores_of(BUILT_IN["gain_per_cost"](), run.validation_logits())
+    cheap = find_pair("p").validation.column("large_cost") == 1
     assert scores[cheap].min() > scores[~cheap].max()
     planted_pair("pairs/q")
     (failure,) = train([Fit("q", "gain_per_cost")], logger=LoggerSettings("none")).failures

@@ -27,7 +27,8 @@ def _fitted(module, epochs=3, seed=0, resume=None, **options):
 
 
 def test_a_stock_trainer_fits_the_bundled_pair_with_its_progress_bar_and_checkpoints(capsys):
-    trainer, module = Trainer(max_epochs=2), rh.FourRatio()
+    trainer = Trainer(max_epochs=2)
+    module = rh.FourRatio()
     trainer.fit(module, datamodule=rh.PairDataModule("items_linear_probe"))
     assert "16/16" in capsys.readouterr().out
     assert "validation_score25" in trainer.progress_bar_metrics
@@ -59,7 +60,8 @@ def test_a_saved_run_never_stands_for_one_of_train_or_replaces_another():
     planted_pair("pairs/p")
     with pytest.raises(rh.InputError, match="has been fitted"):
         rh.save_run(rh.GainMSE())
-    first, second = rh.GainMSE(), rh.GainMSE()
+    first = rh.GainMSE()
+    second = rh.GainMSE()
     _fitted(first)
     _fitted(second, gradient_clip_val=1e-9)
     folder = rh.save_run(first)
@@ -77,7 +79,8 @@ def test_a_checkpoint_loads_with_its_parts_and_a_resumed_fit_equals_an_unbroken_
         schedule = rh.Component(torch.optim.lr_scheduler.StepLR, {"step_size": 1, "gamma": 0.5})
         return rh.WeightedHarm(3.0).using(head=rh.LinearHead, scheduler=schedule)
 
-    whole, resumed = new(), rh.WeightedHarm(3.0).using(head=rh.LinearHead, optimizer={"lr": 0.5})
+    whole = new()
+    resumed = rh.WeightedHarm(3.0).using(head=rh.LinearHead, optimizer={"lr": 0.5})
     _fitted(whole, epochs=4)
     path = _fitted(new(), epochs=2).checkpoint_callback.best_model_path
     trainer = _fitted(resumed, epochs=4, resume=path)

@@ -24,7 +24,8 @@ def _prompts(path, numbers):
 
 
 def test_from_prompts_to_a_served_plan_and_back(cli, upstream, serve):
-    upstream.says, models = _says, upstream.flags("tiny", "big")
+    upstream.says = _says
+    models = upstream.flags("tiny", "big")
     Path("prices.csv").write_text("model,call\ntiny,1\nbig,50\n")
     _prompts("prompts.csv", range(1000, 2200, 2))
     collect = ("collect", "prompts.csv", *models, "--prices", "prices.csv", "--out", "log.jsonl")

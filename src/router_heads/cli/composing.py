@@ -19,7 +19,8 @@ class Composer:
     """
 
     def __init__(self, context: HydraContext, master: DictConfig) -> None:
-        self.loader, self.master = context.config_loader, master
+        self.loader = context.config_loader
+        self.master = master
         self._shared: dict[tuple[str, ...], DictConfig] = {}
 
     def config_of(self, overrides: Sequence[str], number: int) -> DictConfig:
@@ -42,7 +43,8 @@ class Composer:
 def _number(config: DictConfig, number: int) -> None:
     """Fill in what Hydra's own launchers would."""
     with read_write(config.hydra), open_dict(config):
-        config.hydra.job.id = config.hydra.job.num = number
+        config.hydra.job.id = number
+        config.hydra.job.num = config.hydra.job.id
     with as_current_job(config), read_write(config.hydra), open_dict(config):
         folder = os.path.join(config.hydra.sweep.dir, str(config.hydra.sweep.subdir))
         config.hydra.runtime.output_dir = os.path.abspath(folder)

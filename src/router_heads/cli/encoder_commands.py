@@ -20,8 +20,16 @@ def _lines(result: dict[str, Any], out: str) -> list[str]:
 def _distil(options: argparse.Namespace) -> None:
     from router_heads.workflows.distilling import distil
 
-    passed = {name: getattr(options, name) for name in ("teacher", "text", "image", "seed", "encoding", "force")}
-    result = distil(options.source, options.out, **passed)
+    result = distil(
+        options.source,
+        options.out,
+        teacher=options.teacher,
+        text=options.text,
+        image=options.image,
+        seed=options.seed,
+        encoding=options.encoding,
+        force=options.force,
+    )
     print_result(options, result, lambda: _lines(result, options.out))
 
 

@@ -1,7 +1,5 @@
 """The `evaluate` command."""
 
-from typing import Any
-
 from omegaconf import DictConfig
 
 from router_heads.cli.hydra_app import as_dict, refuse_other_keys, text_of
@@ -22,13 +20,9 @@ _KEYS = {
 }
 
 
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
-
 def run(config: DictConfig) -> None:
     from router_heads.protocol.operating_point import OperatingRule
-    from router_heads.runs.settings import LoggerSettings
+    from router_heads.runs.settings import LoggerSettings, as_list
     from router_heads.workflows.evaluation import evaluate
 
     values = as_dict(config)
@@ -45,14 +39,14 @@ def run(config: DictConfig) -> None:
         text_of(values, "study"),
         output_dir=text_of(values, "output_dir"),
         split=values["split"],
-        pairs=[str(name) for name in _listed(values["pairs"])],
-        objectives=[str(name) for name in _listed(values["objectives"])],
-        seeds=_listed(values["seeds"]),
+        pairs=[str(name) for name in as_list(values["pairs"])],
+        objectives=[str(name) for name in as_list(values["objectives"])],
+        seeds=as_list(values["seeds"]),
         rule=None if point["rule"] is None else OperatingRule(**point),
         cost_unit=costs.pop("unit", None),
         costs=costs,
         volume=values.get("volume"),
-        baselines=[str(name) for name in _listed(values["baselines"])],
+        baselines=[str(name) for name in as_list(values["baselines"])],
         logger=LoggerSettings.of(values["logger"]),
         show=True,
     )

@@ -101,7 +101,8 @@ def short(error: Exception) -> InputError:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return unknown(group, name, error.options)
     text = str(error).strip()
-    if key := re.match(r"Could not override '(.+?)'\.\nTo append", text):
+    key = re.match(r"Could not override '(.+?)'\.\nTo append", text)
+    if key:
         return InputError(f"Unknown key {key[1]!r}. Run the command with --cfg job to see the keys.")
     if text.startswith("Ambiguous value for argument"):
         return InputError(f"{text.splitlines()[0]}: add -m to sweep over the values, or write a list as [a,b].")
@@ -149,7 +150,8 @@ def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str
 
     Plugins.instance().register(SweepsSource)
     Plugins.instance().register(UsersFirst)
-    before, sys.argv = sys.argv, [f"router-heads {config_name}", *map(_quoted, _maximising(arguments))]
+    before = sys.argv
+    sys.argv = [f"router-heads {config_name}", *map(_quoted, _maximising(arguments))]
     try:
         with environment(HYDRA_FULL_ERROR="1"):  # so that errors come here, not to Hydra's printer
             hydra.main(str(ROOT / "conf"), config_name, version_base="1.3")(guarded)()

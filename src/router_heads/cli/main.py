@@ -103,7 +103,8 @@ def _few_collections(arguments: list[str]) -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if not (log := logging.getLogger("router_heads")).handlers:
+    log = logging.getLogger("router_heads")
+    if not log.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(_PrintableFormatter())
         log.addHandler(handler)

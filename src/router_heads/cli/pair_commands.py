@@ -115,7 +115,8 @@ def import_settings(options: argparse.Namespace) -> "ImportSettings":
     for value in given.pop("features", []):
         branch, marked, source = value.partition("=")
         if not (marked and branch in STORED):
-            branch, source = "features", value
+            branch = "features"
+            source = value
         features.setdefault(branch, []).append(source)
     return ImportSettings(**given, features=features)
 

@@ -40,7 +40,6 @@ def _export(options: argparse.Namespace) -> None:
     rules = [OperatingRule(name, values[name]) for name in _RULES if values[name] is not None]
     limits = {kind: values[f"guarantee_{kind}"] for kind in _GUARANTEES}
     guarantees = [Guarantee(kind, limit, options.delta) for kind, limit in limits.items() if limit is not None]
-    passed = ("study", "pair", "output_dir", "run_id", "average", "calibration", "encoder", "image_encoder", "int8")
     card = export_router(
         options.out,
         rule=OperatingRule("best") if options.best else next(iter(rules), None),
@@ -48,7 +47,15 @@ def _export(options: argparse.Namespace) -> None:
         baseline=options.baseline,
         within=options.within,
         with_encoder=not options.no_encoder,
-        **{name.removesuffix("_id"): values[name] for name in passed},
+        study=options.study,
+        pair=options.pair,
+        output_dir=options.output_dir,
+        run=options.run_id,
+        average=options.average,
+        calibration=options.calibration,
+        encoder=options.encoder,
+        image_encoder=options.image_encoder,
+        int8=options.int8,
     )
     print_result(options, card, lambda: [*_card_lines(Path(options.out)), f"Written to {options.out}"])
 
@@ -77,7 +84,8 @@ def _plan_lines(result: dict[str, Any]) -> list[str]:
 
 
 def _decision_lines(result: dict[str, Any]) -> list[str]:
-    lines, drift = _plan_lines(result) if "plan" in result else _pair_lines(result), result["drift"]
+    lines = _plan_lines(result) if "plan" in result else _pair_lines(result)
+    drift = result["drift"]
     if result["guarantee"]:
         lines.append(f"Guarantee: {result['guarantee']}.")
     if drift["drifted"]:

@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 class JobFailedError(InputError):
     def __init__(self, job: str, cause: str) -> None:
         super().__init__(job, cause)
-        self.job, self.cause = job, cause
+        self.job = job
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"{self.job}: {self.cause}"
@@ -55,8 +56,10 @@ def _next_steps(to: Destination) -> str:
     if to.output_dir != "outputs":
         evaluate.append(f"output_dir={to.output_dir}")
         dashboard += ["--output-dir", to.output_dir]
-    lines = [f"Next: {shlex.join(evaluate)}", f"To see it in W&B: {shlex.join(dashboard)}"]
-    return "\n".join(lines[: 1 if to.logger.mode == "none" else 2])
+    lines = [f"Next: {shlex.join(evaluate)}"]
+    if to.logger.mode != "none":
+        lines.append(f"To see it in W&B: {shlex.join(dashboard)}")
+    return "\n".join(lines)
 
 
 def _train(jobs: dict[int, tuple[Fit, Destination]], *, quiet: bool = False) -> dict[int, float | InputError]:

@@ -1,12 +1,16 @@
 """From a composed `train.yaml` to typed settings."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from router_heads.cli.hydra_app import refuse_other_keys, text_of
 from router_heads.errors import InputError
+from router_heads.pairs.catalog import pair_of_pool, stored_folder
 from router_heads.runs.settings import (
     Fit,
     HeadSettings,
@@ -16,6 +20,8 @@ from router_heads.runs.settings import (
     TrainerSettings,
 )
 from router_heads.workflows.executors import Executor
+
+log = logging.getLogger(__name__)
 
 _SECTIONS = {"head", "optimizer", "trainer"}
 _OPTIONAL = {"scheduler", "callbacks"}  # a user's own train.yaml may lack them
@@ -34,24 +40,37 @@ class Destination:
     executor: Executor
 
 
+@cache  # so that a sweep says it once
+def _warn_of_misspelling(name: str, entries: tuple[str, ...]) -> None:
+    """An entry may be for a folder that another job names, so only one that is nearly this pair's name is doubted."""
+    for entry in get_close_matches(name, entries, cutoff=0.85):
+        if stored_folder(entry) is None and pair_of_pool(entry) is None:
+            log.warning("per_pair.%s does not apply to the pair %s. Is it misspelt?", entry, name)
+
+
 def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """Apply `per_pair.<name>` wherever the command line has not set the key or its group."""
-    explicit = {override.partition("=")[0].lstrip("+~") for override in overrides}
     name = Path(str(values["pair"])).name
-    own = {str(key): value for key, value in (values["per_pair"] or {}).items()}.get(name) or {}
+    entries = {str(key): value for key, value in (values["per_pair"] or {}).items()}
+    if name not in entries:
+        _warn_of_misspelling(name, tuple(entries))
+    own = entries.get(name) or {}
     if not isinstance(own, dict) or not all(isinstance(section, dict) for section in own.values()):
         raise InputError(f"per_pair.{name} must hold groups of settings, as in per_pair.{name}.optimizer.lr=0.01.")
     refuse_other_keys(own, _SECTIONS | _OPTIONAL, f"per_pair.{name}.")
-    return values | {
-        section: (values.get(section) or {}) | {k: v for k, v in settings.items() if f"{section}.{k}" not in explicit}
-        for section, settings in own.items()
-        if section not in explicit
-    }
+    explicit = {override.partition("=")[0].lstrip("+~") for override in overrides}
+    merged = dict(values)
+    for section, settings in own.items():
+        if section not in explicit:
+            unset = {key: value for key, value in settings.items() if f"{section}.{key}" not in explicit}
+            merged[section] = (values.get(section) or {}) | unset
+    return merged
 
 
 def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Destination]:
     refuse_other_keys(values, {*_KEYS, *_OPTIONAL, *_MODELS})
-    if absent := _KEYS - values.keys():
+    absent = _KEYS - values.keys()
+    if absent:
         raise InputError(f"The settings lack {sorted(absent)}.")
     values = _with_pairs_own(values, overrides)
     objective = dict(values["objective"])
@@ -71,5 +90,6 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         values.get("callbacks", ()),
         *(None if values.get(key) is None else text_of(values, key) for key in _MODELS),
     )
-    logger, executor = LoggerSettings.of(values["logger"]), Executor(**values["executor"])
+    logger = LoggerSettings.of(values["logger"])
+    executor = Executor(**values["executor"])
     return fit, Destination(text_of(values, "study"), text_of(values, "output_dir"), values["force"], logger, executor)

@@ -35,9 +35,11 @@ def _key(line: Line) -> Key:
 class AnswerLog:
     def __init__(self, path: Path, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
         """`settings` has, by model, all that shapes its answers. A log that was made otherwise is refused."""
-        self.path, self._journal = path, Journal(path, MARKER, VERSION)
+        self.path = path
+        self._journal = Journal(path, MARKER, VERSION)
         self.open_calls = OpenCalls(path)
-        self._prompts, self._settings = {prompt.id: prompt for prompt in prompts}, settings
+        self._prompts = {prompt.id: prompt for prompt in prompts}
+        self._settings = settings
         for number, line in enumerate(self._journal.lines, 1):
             if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
                 raise InputError(f"{path}, line {number} was not written by collect. Name another file with --out.")
@@ -112,7 +114,8 @@ class AnswerLog:
 
     def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
         name, model, sample = key
-        prompt, unbilled = self._prompts[name], result.unbilled + self.lines.get(key, {}).get("unbilled", 0)
+        prompt = self._prompts[name]
+        unbilled = result.unbilled + self.lines.get(key, {}).get("unbilled", 0)
         fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
         fields |= prompt.input | self._carried(name)
         fields |= call_fields(result.call, result.cost, with_text=True)

@@ -66,13 +66,18 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
 class Caller:
     def __init__(self, jobs: Sequence[CallJob], settings: CallSettings, spent: float, open_calls: OpenCalls) -> None:
         """`spent` is what earlier runs count towards the cap."""
-        self.jobs, self.settings, self.budget = jobs, settings, SpendingCap(settings.max_cost, spent, open_calls)
-        self.done = self.failed = 0
+        self.jobs = jobs
+        self.settings = settings
+        self.budget = SpendingCap(settings.max_cost, spent, open_calls)
+        self.done = 0
+        self.failed = 0
         self.is_capped = False
         self._paces = {job.upstream.name: Pace(settings.rates.get(job.upstream.name)) for job in jobs}
-        self._failures_in_a_row, self._dearest = Counter[str](), defaultdict[str, float](float)
+        self._failures_in_a_row = Counter[str]()
+        self._dearest = defaultdict[str, float](float)
         self._without_logprobs: set[str] = set()
-        self._in_order, self._stopped = asyncio.Lock(), asyncio.Event()
+        self._in_order = asyncio.Lock()
+        self._stopped = asyncio.Event()
         self._fault: str | None = None
         self._signal: int | None = None
         self._told: set[tuple[str, str]] = set()
@@ -99,7 +104,8 @@ class Caller:
         return max(most, self._dearest[upstream.name])
 
     async def _try(self, client: Client, job: CallJob, request: Document) -> tuple[Call, CallFailedError | None]:
-        name, call = job.upstream.name, Call(job.upstream)
+        name = job.upstream.name
+        call = Call(job.upstream)
         try:
             await ask(client, call, request, None if name in self._without_logprobs else job.logprob_kind)
         except CallFailedError as failure:
@@ -110,7 +116,8 @@ class Caller:
         return call, None
 
     def _settle(self, call: Call, most: float) -> CallResult:
-        price, name = call.upstream.price, call.upstream.name
+        price = call.upstream.price
+        name = call.upstream.name
         cost = price.of(call.usage) if price and call.is_charged else None
         unbilled = most if cost is None and (call.is_charged or call.error in _MAY_BE_BILLED) else 0.0
         self._dearest[name] = max(self._dearest[name], cost or 0)
@@ -118,7 +125,8 @@ class Caller:
         return CallResult(call, cost, unbilled)
 
     async def _may_retry(self, job: CallJob, failure: CallFailedError, failures: int) -> bool:
-        upstream, cause = job.upstream, _lasting_cause(failure)
+        upstream = job.upstream
+        cause = _lasting_cause(failure)
         if cause:
             self._stop(upstream, cause, failure)
             return False
@@ -140,7 +148,9 @@ class Caller:
 
     async def _finish(self, client: Client, job: CallJob, request: Document, most: float) -> CallResult | None:
         """`most` has been set aside. None if the run stopped before any call."""
-        result, unbilled, failures = None, 0.0, 0
+        result = None
+        unbilled = 0.0
+        failures = 0
         while await self._turn(job.upstream.name):
             call, failure = await self._try(client, job, request)
             result = self._settle(call, most)
@@ -187,7 +197,8 @@ class Caller:
         self._stopped.set()
 
     async def _run(self) -> None:
-        waiting, loop = iter(self.jobs), asyncio.get_running_loop()
+        waiting = iter(self.jobs)
+        loop = asyncio.get_running_loop()
         async with Client() as client:
             workers = [asyncio.create_task(self._work(client, waiting)) for _ in range(self.settings.concurrency)]
             for number in _SIGNALS:

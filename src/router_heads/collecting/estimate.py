@@ -21,10 +21,13 @@ class Estimate:
 
 def _estimate(jobs: Sequence[CallJob], lengths: Sequence[int]) -> Estimate:
     sizes = [Size.of(job.request()) for job in jobs]
-    price, limit = jobs[0].upstream.price, output_limit(jobs[0].request())
+    price = jobs[0].upstream.price
+    limit = output_limit(jobs[0].request())
     length = fmean(lengths) if lengths else min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS)
-    likely, most = fmean(size.likely_tokens for size in sizes), fmean(size.most_tokens for size in sizes)
-    cost, most_cost = priced(price, likely, length), priced(price, most, limit or 0)
+    likely = fmean(size.likely_tokens for size in sizes)
+    most = fmean(size.most_tokens for size in sizes)
+    cost = priced(price, likely, length)
+    most_cost = priced(price, most, limit or 0)
     if price and price.output and limit is None:
         most_cost = None
     totals = [None if each is None else len(jobs) * each for each in (cost, most_cost)]

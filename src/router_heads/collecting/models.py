@@ -15,7 +15,8 @@ def with_prices(upstreams: Mapping[str, Upstream], path: Path | None) -> dict[st
     """The config's own price goes before the list's."""
     if path is None:
         return dict(upstreams)
-    prices, found = PriceList(path), {}
+    prices = PriceList(path)
+    found = {}
     for name, upstream in upstreams.items():
         if upstream.price is None:
             rates = prices.rates([name, upstream.model or name])

@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0  # seconds, between tries where the upstream names none
+# Seconds between tries, where the upstream names none.
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 30.0
 
 
 def asked_wait(retry_after: str | None) -> float | None:
@@ -23,7 +25,8 @@ def backoff(failures: int) -> float:
 
 class Pace:
     def __init__(self, per_minute: float | None) -> None:
-        self._gap, self._next = 60 / per_minute if per_minute else 0.0, 0.0
+        self._gap = 60 / per_minute if per_minute else 0.0
+        self._next = 0.0
 
     def hold(self, seconds: float) -> None:
         self._next = max(self._next, time.monotonic() + seconds)

@@ -29,7 +29,8 @@ from router_heads.storage.lines import Line
 
 Messages = list[dict[str, Any]]
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP", "GIF")
-_BEFORE_A_PROMPT, _CHOICES = ("instruction", "context", "passage"), ("choices", "options")
+_BEFORE_A_PROMPT = ("instruction", "context", "passage")
+_CHOICES = ("choices", "options")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ def _data_url(source: str | bytes) -> str:
     content = image_bytes(source, Path())
     kind = Image.open(io.BytesIO(content)).format
     if kind not in _SENT_AS_THEY_ARE:
-        converted, kind = io.BytesIO(), "PNG"
+        converted = io.BytesIO()
+        kind = "PNG"
         open_image(content).save(converted, kind)
         content = converted.getvalue()
     return f"data:image/{kind.lower()};base64,{base64.b64encode(content).decode()}"
@@ -58,7 +60,8 @@ def image_parts(fields: Line) -> list[dict[str, Any]]:
 def messages_of(fields: Line) -> Messages:
     """Images go with the last turn."""
     *earlier, last = fields.get("messages") or [{"role": "user", "content": fields["prompt"]}]
-    images, content = image_parts(fields), last.get("content")
+    images = image_parts(fields)
+    content = last.get("content")
     if images:
         parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
         last = last | {"content": [*images, *parts]}
@@ -67,7 +70,8 @@ def messages_of(fields: Line) -> Messages:
 
 def _chat(cell: Any) -> Messages:
     """In OpenAI's form, and without an answer at its end."""
-    messages, turns = plain(structure(cell)), asked_turns(structure(cell))
+    messages = plain(structure(cell))
+    turns = asked_turns(structure(cell))
     if not all("role" in message and "parts" not in message for message in messages):
         return [{"role": turn.role, "content": turn.text} for turn in turns]
     return [_without_nulls(message) for message in messages[: len(turns)]]
@@ -135,7 +139,8 @@ def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
         table.refuse(ids == "", column, "is no id")
         table.refuse(np.array([counts[name] > 1 for name in ids]), column, "is a repeated id")
         return list(ids)
-    seen, names = Counter[str](), []
+    seen = Counter[str]()
+    names = []
     for own in digests:
         seen[own] += 1
         names.append(f"p{own[:12]}-{seen[own]}".removesuffix("-1"))
@@ -146,7 +151,8 @@ def read_prompts(
     log: Log, id_column: str | None, text: Sequence[str], image: Sequence[str], image_root: Path | None
 ) -> list[Prompt]:
     table = log.table
-    texts, id_column = columns_of(table, text) or _prompt_columns(log), id_column or log.id
+    texts = columns_of(table, text) or _prompt_columns(log)
+    id_column = id_column or log.id
     images = columns_of(table, image) or table.present("image", "image_path", "image.bytes")[:1]
     if not texts:
         raise InputError(f"{table.source}: name its prompts with --text. It has {listing(table.columns, 30)}.")

@@ -13,7 +13,8 @@ from router_heads.features.messages import content_parts, is_image
 from router_heads.upstreams.upstream import Price, Upstream
 
 BYTES_PER_TOKEN = 4
-IMAGE_TOKENS, MOST_IMAGE_TOKENS = 1000, 4000
+IMAGE_TOKENS = 1000
+MOST_IMAGE_TOKENS = 4000
 TEMPLATE_TOKENS = 50  # that a chat's template may add
 ASSUMED_OUTPUT_TOKENS = 300
 
@@ -64,7 +65,8 @@ class SpendingCap:
     """Before a call is made, the most that it can cost is set aside."""
 
     def __init__(self, cap: float | None, spent: float, open_calls: OpenCalls) -> None:
-        self.cap, self.spent = math.inf if cap is None else cap, spent
+        self.cap = math.inf if cap is None else cap
+        self.spent = spent
         self._open_calls = open_calls
         self._set_aside: list[float] = []
         self._settled = asyncio.Event()

@@ -13,7 +13,8 @@ from router_heads.features.branches import known_after
 from router_heads.features.featuriser import is_single
 from router_heads.features.kinds.answer import Answer, answer_parts
 
-BUDGET, WITHIN = "budget", "within"
+BUDGET = "budget"
+WITHIN = "within"
 
 
 class ChatRouter(ABC):
@@ -51,11 +52,16 @@ class _OfPlan(ChatRouter):
     level = WITHIN
 
     def __init__(self, router: PlanRouter) -> None:
-        document, about = router.document, router.document.about
-        self.router, self.roles, self.cautions = router, {}, document.cautions
+        document = router.document
+        about = router.document.about
+        self.router = router
+        self.roles = {}
+        self.cautions = document.cautions
         self.reader = ChatReader(router.branches, document.form, about.columns.get("text", []))
-        self.words, self.models = document.option.plan.words, document.option.plan.models
-        self.reads, self.reference = document.needs.answers, about.reference
+        self.words = document.option.plan.words
+        self.models = document.option.plan.models
+        self.reads = document.needs.answers
+        self.reference = about.reference
         self.logprob_kinds = {model: own.logprob for model, own in about.models.items()}
         self.mean_costs = {model: own.cost for model, own in about.models.items()}
         self.overhead = document.option.overhead
@@ -78,12 +84,15 @@ class _OfPair(ChatRouter):
     level = BUDGET
 
     def __init__(self, router: Router) -> None:
-        document, about = router.document, router.document.about
-        self.router, self.roles = router, {"small": about.small, "large": about.large}
+        document = router.document
+        about = router.document.about
+        self.router = router
+        self.roles = {"small": about.small, "large": about.large}
         self.cautions = about.warnings
         before = [name for name in document.inputs if name != Answer.name]
         self.reader = ChatReader(before, document.form, about.columns.get("text", []))
-        self.models, self.reference = [about.small, about.large], about.large
+        self.models = [about.small, about.large]
+        self.reference = about.large
         self._constant = {"never": about.small, "always": about.large}.get(document.policy.operator)
         self.reads = {}
         if self._constant is None and any(map(known_after, document.inputs)):

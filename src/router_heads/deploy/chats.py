@@ -51,7 +51,8 @@ class ChatReader:
                 f"This router was trained on the text of {listing(text_columns)}, and a request holds only the prompt. "
                 "Import again with the prompt as --text, and any answer as --answer."
             )
-        self.reads_images, self.reads_category = "image" in branches, "category" in branches
+        self.reads_images = "image" in branches
+        self.reads_category = "category" in branches
         self._slots = form.image_slots
         # Such a log had its images in a column of their own, so its prompts did not mention them.
         self._hides_images = "image" in form.encoders and form.recipes.get("text") != Chat.name

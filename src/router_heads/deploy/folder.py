@@ -20,7 +20,9 @@ from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
 
-DOCUMENT, GRAPH, CARD = "router.json", "router.onnx", "card.md"
+DOCUMENT = "router.json"
+GRAPH = "router.onnx"
+CARD = "card.md"
 FILES = (DOCUMENT, GRAPH, CARD, *portable.FILES)
 _REMEDY = "Export the router again, or restore it from a copy."
 ROUTER_FORMAT = Format("router-heads router", 1, _REMEDY)

@@ -11,7 +11,8 @@ CHUNK_ROWS = 4096
 
 class Graph:
     def __init__(self, content: bytes, threads: int = 1) -> None:
-        self.content, self.threads = content, threads
+        self.content = content
+        self.threads = threads
         self._session = cpu_session(content, threads)
         self._names = [entry.name for entry in self._session.get_inputs()]
 

@@ -28,7 +28,8 @@ class MissingBranchError(InputError):
         """`arguments` are those of `decide` that would give the branch; none if it must come ready-made."""
         how = joiner.join(f"{name}=" for name in arguments) or f"features={{{branch!r}: array}}"
         super().__init__(f"This router needs the {branch} branch: pass {how}.")
-        self.branch, self.arguments = branch, arguments
+        self.branch = branch
+        self.arguments = arguments
 
 
 def input_type(name: str) -> type:
@@ -37,11 +38,13 @@ def input_type(name: str) -> type:
 
 class GraphInputs:
     def __init__(self, layout: InputLayout, encoders: RecordedEncoders) -> None:
-        self.widths, self.recipes = layout.widths, layout.form.recipes
+        self.widths = layout.widths
+        self.recipes = layout.form.recipes
         self._roles = layout.roles
         self.encoders = encoders
         self._int8 = frozenset(name for name, held in encoders.held.items() if held.form.precision == "int8")
-        self._featurisers = [found for kind in KINDS if (found := kind.restore(layout.form, self.encoders))]
+        restored = (kind.restore(layout.form, self.encoders) for kind in KINDS)
+        self._featurisers = [featuriser for featuriser in restored if featuriser]
         self._slots = self.recipes.get("image_slots") or layout.form.image_slots
 
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -74,7 +77,8 @@ class GraphInputs:
         return MissingBranchError(branch, arguments)
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
-        array, width = as_numbers(name, value, input_type(name)), self.widths[name]
+        array = as_numbers(name, value, input_type(name))
+        width = self.widths[name]
         if name == "image" and array.shape[-2:] == (self._slots, width / self._slots - 1):
             slotted = array.reshape(-1, *array.shape[-2:])  # an empty slot is all zeros
             array = join_slots(slotted, (slotted != 0).any(axis=2)).reshape(*array.shape[:-2], width)
@@ -99,7 +103,8 @@ class GraphInputs:
         if not self._int8.isdisjoint(given):
             log.warning("This router's thresholds are for its own int8 encoder. Pass raw inputs, and not features.")
             self._int8 = frozenset()
-        if wanted := self.widths.keys() - given.keys():
+        wanted = self.widths.keys() - given.keys()
+        if wanted:
             given = {**self._derived(wanted, raw), **given}
             if TOP_PROBABILITY in wanted - given.keys() and "confidence" in given.keys() & self.recipes.keys():
                 branch = np.atleast_1d(as_numbers("confidence", given["confidence"]))  # its first column is that

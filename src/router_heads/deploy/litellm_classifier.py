@@ -21,7 +21,8 @@ class LiteLLMClassifier:
     """
 
     def __init__(self, router: Router | PlanRouter | str | Path, tiers: Mapping[str, str] | None = None) -> None:
-        self._router = chat = ChatRouter.of(router if isinstance(router, Router | PlanRouter) else Router.load(router))
+        chat = ChatRouter.of(router if isinstance(router, Router | PlanRouter) else Router.load(router))
+        self._router = chat
         if chat.reads:
             raise InputError(
                 f"This router reads the answer of {listing(chat.reads)}, and LiteLLM picks a model before any call. "

@@ -45,7 +45,8 @@ class Router(ExportedRouter[RouterDocument]):
 
     def __init__(self, document: RouterDocument, graph: Graph, inputs: GraphInputs) -> None:
         super().__init__(document, document.policy.call)
-        self._graph, self._inputs = graph, inputs
+        self._graph = graph
+        self._inputs = inputs
         self._policy = document.policy.policy
 
     @classmethod

@@ -13,7 +13,8 @@ from router_heads.errors import InputError
 
 log = logging.getLogger(__name__)
 FEWEST_INPUTS = 20
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2000
+HELD_OUT_SHARE = 0.1
+MOST_HELD_OUT = 2000
 _EVALUATION_ROWS = 256
 
 
@@ -61,7 +62,8 @@ def fit(
         return lesson.similarity(torch.cat([vectors(part) for part in parts]).numpy())
 
     schedules = [torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs) for optimizer in optimizers]
-    best, best_weights = closeness(), copy.deepcopy(student.state_dict())
+    best = closeness()
+    best_weights = copy.deepcopy(student.state_dict())
     for epoch in range(1, epochs + 1):
         student.train()
         order = lesson.fitted[torch.randperm(len(lesson.fitted)).numpy()]
@@ -75,7 +77,8 @@ def fit(
             schedule.step()
         reached = closeness()
         if reached > best:
-            best, best_weights = reached, copy.deepcopy(student.state_dict())
+            best = reached
+            best_weights = copy.deepcopy(student.state_dict())
         if epoch % 5 == 0:
             log.info("Epoch %d of %d: cosine to the teacher %.3f.", epoch, epochs, reached)
     student.load_state_dict(best_weights)

@@ -13,21 +13,28 @@ from router_heads.features.encoders import tracing
 from router_heads.features.encoders.pixels import ImageSteps
 from router_heads.features.encoders.portable import INPUT, PortableEncoder
 
-SIDE, SHIFT = 64, 4  # pixels; in training, each batch is moved by up to `SHIFT`
+SIDE = 64  # pixels
+SHIFT = 4  # in training, each batch is moved by up to so many
 STEPS = ImageSteps([SIDE, SIDE], None, int(Image.Resampling.BILINEAR), None, 1 / 255, [0.5] * 3, [0.5] * 3)
 _LAYERS = ((16, 1), (32, 2), (64, 2), (128, 2), (256, 2))  # channels and stride
-IMAGES_SEEN, FEWEST_EPOCHS, MOST_EPOCHS = 50_000, 5, 30
-BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY = 32, 3e-3, 0.05
+IMAGES_SEEN = 50_000
+FEWEST_EPOCHS = 5
+MOST_EPOCHS = 30
+BATCH_SIZE = 32
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.05
 
 
 class _Student(nn.Module):
     def __init__(self, centre: np.ndarray) -> None:
         super().__init__()
-        layers, before = list[nn.Module](), 3
+        layers: list[nn.Module] = []
+        before = 3
         for channels, stride in _LAYERS:
             layers += [nn.Conv2d(before, channels, 3, stride, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU()]
             before = channels
-        self.layers, self.output = nn.Sequential(*layers), nn.Linear(before, len(centre))
+        self.layers = nn.Sequential(*layers)
+        self.output = nn.Linear(before, len(centre))
         with torch.no_grad():  # it starts near the teacher's mean vector
             self.output.weight.mul_(0.1)
             self.output.bias.copy_(torch.from_numpy(centre))

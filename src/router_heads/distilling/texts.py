@@ -20,7 +20,9 @@ MOST_UNSEEN_TOKENS = 32_000  # vocabularies list their commonest tokens first
 OWN_VOCABULARY = 8000
 RARITY = 0.02  # a token with this share of all tokens has half the weight of a rare one
 RIDGE = 1.0
-EPOCHS, BATCH_SIZE, LEARNING_RATE = 10, 64, 3e-3
+EPOCHS = 10
+BATCH_SIZE = 64
+LEARNING_RATE = 3e-3
 
 
 def own_tokenizer(texts: Sequence[str]) -> str:
@@ -53,8 +55,10 @@ class _Student(nn.Module):
     @torch.no_grad()
     def align(self, texts: Sequence[np.ndarray], targets: np.ndarray) -> None:
         """Turn the table by the linear map that best takes the texts' vectors to the teacher's."""
-        ours, theirs = self(texts), torch.from_numpy(targets)
-        centred, identity = ours - ours.mean(0), torch.eye(ours.shape[1])
+        ours = self(texts)
+        theirs = torch.from_numpy(targets)
+        centred = ours - ours.mean(0)
+        identity = torch.eye(ours.shape[1])
         turn = torch.linalg.solve(
             centred.T @ centred + RIDGE * identity, centred.T @ (theirs - theirs.mean(0)) + RIDGE * identity
         )
@@ -80,7 +84,8 @@ def distil_texts(
     texts: Sequence[str], lesson: Lesson, teach: Callable[[list[str]], np.ndarray], tokenizer_json: str, max_tokens: int
 ) -> PortableEncoder:
     """`teach` gives the teacher's vectors of other texts."""
-    tokenizer, steps = Tokenizer.from_str(tokenizer_json), TextSteps(max_tokens)
+    tokenizer = Tokenizer.from_str(tokenizer_json)
+    steps = TextSteps(max_tokens)
     ids = [np.array(steps.cut(encoding.ids)) for encoding in tokenizer.encode_batch(list(texts))]
     size = max(tokenizer.get_vocab().values()) + 1
     counts = np.bincount(np.concatenate([ids[row] for row in lesson.fitted]), minlength=size)
@@ -92,7 +97,8 @@ def distil_texts(
     alone = teach([piece or "." for piece in pieces])
     table = np.vstack([alone - alone.mean(axis=0), np.zeros_like(alone[:1])])
     weights = np.append(RARITY / (RARITY + counts[tokens] / counts.sum()), 0).astype(np.float32)
-    student, rows = _Student(table, weights), [row_of[own] for own in ids]
+    student = _Student(table, weights)
+    rows = [row_of[own] for own in ids]
     student.align([rows[at] for at in lesson.fitted], lesson.targets[lesson.fitted])
 
     optimizers = [

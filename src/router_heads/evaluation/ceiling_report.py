@@ -7,8 +7,8 @@ import numpy as np
 
 from router_heads.importing.matrices.matrix import Matrix
 from router_heads.protocol.ceiling import SampledOutcomes
+from router_heads.protocol.ceiling_verdict import RELIABLE_SAMPLES, ZERO, ceiling_verdict
 from router_heads.protocol.uncertainty import sign_test
-from router_heads.protocol.verdict import RELIABLE_SAMPLES, ZERO, verdict
 
 _NOTES = {
     "clairvoyant_any": "the chance that any model is right; no router can reach it, since it includes luck",
@@ -19,8 +19,10 @@ _NOTES = {
 
 
 def _router(outcomes: np.ndarray, best_votes: np.ndarray, figures: dict[str, float]) -> dict[str, Any]:
-    wins, losses = int((outcomes > best_votes).sum()), int((outcomes < best_votes).sum())
-    gain, headroom = outcomes.mean() - figures["best_single_crossfit"], figures["routing_headroom"]
+    wins = int((outcomes > best_votes).sum())
+    losses = int((outcomes < best_votes).sum())
+    gain = outcomes.mean() - figures["best_single_crossfit"]
+    headroom = figures["routing_headroom"]
     test = {"b_only_a": wins, "c_only_b": losses, "n_discordant": wins + losses, "p_exact": sign_test(wins, losses)}
     test["chi2_cc"] = max(abs(wins - losses) - 1, 0) ** 2 / max(wins + losses, 1)
     gap = float(gain / headroom) if headroom > ZERO else np.nan
@@ -35,7 +37,8 @@ def _pairs(matrix: Matrix, pool: SampledOutcomes, whole: dict[str, float]) -> li
     for both in combinations(range(len(matrix.models)), 2):
         figures = whole if len(costs) == 2 else SampledOutcomes(pool.outcomes[:, both], pool.seed, draws=64).figures()
         small, large = sorted(both, key=lambda model: costs[model] if priced else pool.p[:, model].mean())
-        ours, theirs = pool.p[:, small], pool.p[:, large]
+        ours = pool.p[:, small]
+        theirs = pool.p[:, large]
         row: dict[str, Any] = {"small": matrix.models[small], "large": matrix.models[large]}
         row |= {name: figures[name] for name in ("routing_headroom", "routing_headroom_naive", "routing_oracle")}
         row |= {"rescue": ((1 - ours) * theirs).mean(), "harm": (ours * (1 - theirs)).mean()}
@@ -50,7 +53,8 @@ def _pairs(matrix: Matrix, pool: SampledOutcomes, whole: dict[str, float]) -> li
 def ceiling_report(matrix: Matrix, router: np.ndarray | None, *, deterministic: bool, seed: int) -> dict[str, Any]:
     order = np.lexsort(matrix.outcomes.reshape(len(matrix.ids), -1).T)  # so that the file's order changes no draw
     pool = SampledOutcomes(matrix.outcomes[order], seed)
-    figures, intervals = pool.figures(), pool.intervals()
+    figures = pool.figures()
+    intervals = pool.intervals()
     means = pool.p.mean(axis=0)
     best = int(np.round(means, 12).argmax())
     report: dict[str, Any] = {
@@ -86,7 +90,9 @@ def ceiling_report(matrix: Matrix, router: np.ndarray | None, *, deterministic: 
         report["trinity"] = _router(router[order], pool.p[:, best] >= 0.5, figures)
         gap = report["trinity"]["router_gap_closed"]
     interval = intervals["routing_headroom"]
-    label, message = verdict(interval, figures["routing_headroom_naive"], gap, len(order), pool.k, deterministic)
+    label, message = ceiling_verdict(
+        interval, figures["routing_headroom_naive"], gap, len(order), pool.k, deterministic
+    )
     basis = "cross-fit" if pool.k > 1 else "naive"
     report["verdict"] = {"label": label, "headroom_basis": basis, "headroom_ci_95": interval, "router_gap_closed": gap}
     report["verdict"]["message"] = message

@@ -28,7 +28,8 @@ MOST_DISTANCE = 1e-2  # between unit vectors; torchvision resizes an image a lit
 class _OneInput(nn.Module):
     def __init__(self, encoder: TextEncoder | ImageEncoder) -> None:
         super().__init__()
-        self.model, self.encoder = encoder.model, encoder
+        self.model = encoder.model
+        self.encoder = encoder
 
     def forward(self, *arrays: Tensor) -> Tensor:
         (values,) = arrays
@@ -90,7 +91,8 @@ def portable(encoder: Encoder, modality: str) -> PortableEncoder:
         raise InputError("its tokenizer is not one that the tokenizers package can run")
     encoder.model.cpu()
     inputs = probes(modality, varied=True)
-    expected, cause = encoder(inputs), ""
+    expected = encoder(inputs)
+    cause = ""
     for exporter in (tracing.recorded, tracing.captured):
         try:
             found = _traced(encoder, exporter)

@@ -65,7 +65,8 @@ class HeldEncoders:
 def _held(pair: StoredRows, branches: Collection[str], given: GivenEncoders, *, int8: bool) -> HeldEncoders:
     """One that cannot be exported is left out, with a warning."""
     choices = given.by_modality(pair.about.encoders)
-    held, loader = HeldEncoders(pair.about.form), EncoderLoader()
+    held = HeldEncoders(pair.about.form)
+    loader = EncoderLoader()
     for modality, identity in pair.about.encoders.items():
         if modality not in branches or identity.kind in ("hashing", "arrays"):
             continue

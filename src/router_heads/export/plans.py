@@ -40,12 +40,12 @@ def _option(choice: PlanChoice, chosen: ChosenPlan, tested: TestedPlan | None, t
     measured = {
         OUT_OF_FOLD: PlanFigures(chosen.difference, cost, saving(chosen.cost, reference) if reference else None)
     }
-    option = ExportedPlan(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured)
-    if tested is None:
-        return option
-    gap = tested.difference
-    measured[TEST] = PlanFigures(gap.value, tested.test_cost, tested.saving, [gap.low, gap.high], test_rows)
-    return replace(option, verdict=tested.verdict)
+    verdict = None
+    if tested:
+        gap = tested.difference
+        measured[TEST] = PlanFigures(gap.value, tested.test_cost, tested.saving, [gap.low, gap.high], test_rows)
+        verdict = tested.verdict
+    return ExportedPlan(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured, verdict)
 
 
 def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, held: HeldEncoders) -> PlansDocument:
@@ -92,7 +92,8 @@ def checked_from_raw(document: PlansDocument, pool: Pool, stored: StoredChoice, 
     except NoRawInputsError as error:
         warnings = [*document.about.warnings, f"{UNCHECKED} {error}"]
         return replace(document, about=replace(document.about, warnings=warnings))
-    ours, theirs = Replayer(stored, served), Replayer(stored, rows)
+    ours = Replayer(stored, served)
+    theirs = Replayer(stored, rows)
     changed = np.zeros(len(rows), dtype=bool)
     for option in document.options:
         changed |= (ours(option.plan).paths.called != theirs(option.plan).paths.called).any(axis=1)
@@ -106,15 +107,19 @@ def checked_from_raw(document: PlansDocument, pool: Pool, stored: StoredChoice, 
 
 def guaranteed(document: PlansDocument, pool: Pool, stored: StoredChoice, guarantee: Guarantee) -> PlansDocument:
     """Learn-then-Test over the tolerances, from the safe end up to the first that fails."""
-    independent, reference = independent_rows(pool), document.about.reference
+    independent = independent_rows(pool)
+    reference = document.about.reference
     replayer = Replayer.of_split(stored, pool, pool.calibration)
     rows = np.isin(replayer.rows.positions, independent)
     guarantee.require_rows(int(rows.sum()))
-    passed, ladder = None, document.options[::-1]
+    passed = None
+    ladder = document.options[::-1]
     if guarantee.kind != "calls":
-        passed, ladder = ExportedPlan(None, Plan(SINGLE, [reference]), 0.0, 1.0, {}), document.options
+        passed = ExportedPlan(None, Plan(SINGLE, [reference]), 0.0, 1.0, {})
+        ladder = document.options
     for option in ladder:
-        replayed, models = replayer(option.plan), option.plan.models
+        replayed = replayer(option.plan)
+        models = option.plan.models
         calls = replayed.paths.called @ np.equal(models, reference)
         differences = replayed.qualities - replayer.rows.outcome(reference)
         is_safe = models == [reference] and guarantee.kind != "calls"

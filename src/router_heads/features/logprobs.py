@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from statistics import fmean
 
-SELF_CHECK, UNKNOWN = "self-check", "unknown"
+SELF_CHECK = "self-check"
+UNKNOWN = "unknown"
 FROM_TOKENS: dict[str, Callable[[Sequence[float]], float]] = {"first": itemgetter(0), "sum": sum, "mean": fmean}
 KINDS = (*FROM_TOKENS, SELF_CHECK)
 COLUMNS = {

@@ -39,7 +39,8 @@ class Grade:
 def _answers_log(path: Path, reading: ImportSettings) -> Log:
     log = read_as_table(path, reading)
     if decision_log.is_decision_log(log.table):
-        calls, marker = decision_log.call_rows(log.table, "correct"), {answer_log.MARKER: answer_log.VERSION}
+        calls = decision_log.call_rows(log.table, "correct")
+        marker = {answer_log.MARKER: answer_log.VERSION}
         log.table = records_table((call._replace(value=marker | call.value) for call in calls), log.table.source)
         if not log.table.find("response"):
             raise InputError(f"{path} holds no answers to grade. The server logs them only with --log-text.")
@@ -79,7 +80,8 @@ def _responses(log: Log, named: str | None) -> list[str | None]:
     if column is None:
         raise InputError(f"{table.source}: name its answers with --answer. It has {listing(table.columns, 30)}.")
     finished = table.texts("finish_reason") != "" if table.find("finish_reason") else [False] * len(table)
-    cells, texts = table.mapped(column, lambda cell: cell), table.texts(column)
+    cells = table.mapped(column, lambda cell: cell)
+    texts = table.texts(column)
     return [
         (cell if isinstance(cell, str) else text) if text or has_ended else None
         for cell, text, has_ended in zip(cells, texts, finished, strict=True)
@@ -89,17 +91,21 @@ def _responses(log: Log, named: str | None) -> list[str | None]:
 def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> list[Answered]:
     """`reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
     log = _answers_log(path, reading)
-    table, texts = log.table, columns_of(log.table, reading.text) or log.text
-    rows = known = table.records(table.columns)
+    table = log.table
+    texts = columns_of(log.table, reading.text) or log.text
+    rows = table.records(table.columns)
+    known = rows
     prompts = joined_text([input_texts(table, name) for name in texts]) if texts else [""] * len(table)
     cells: Sequence[Any] = [None] * len(table)
     if reading.inputs is not None:
         inputs = read_as_table(reading.inputs, ImportSettings(pool=True, encoding=reading.encoding))
-        places, theirs = _inputs_rows(log, texts, inputs), inputs.table.records(inputs.table.columns)
+        places = _inputs_rows(log, texts, inputs)
+        theirs = inputs.table.records(inputs.table.columns)
         known = [row if at is None else theirs[at] | row for row, at in zip(rows, places, strict=True)]
         if reference and inputs.table.find(reference):
             column = inputs.table.mapped(reference, lambda cell: cell)
-            cells, reference = [None if at is None else column[at] for at in places], None
+            cells = [None if at is None else column[at] for at in places]
+            reference = None
     if reference:
         if not table.find(reference):
             raise InputError(

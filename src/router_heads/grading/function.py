@@ -49,7 +49,8 @@ def _grade(function: Callable[[Line], Any], name: str, argument: Line) -> Grade:
 def by_function(answers: Sequence[Answered], name: str, remembered: Remembered) -> list[Grade]:
     """A grade is remembered until the function's file changes."""
     function = import_function(name.replace(".py:", ":"), "function")
-    version, grades = [name, _source_digest(function)], list[Grade]()
+    version = [name, _source_digest(function)]
+    grades: list[Grade] = []
     remembered.open()
     shown = time.monotonic()
     for answered in answers:

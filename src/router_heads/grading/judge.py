@@ -37,7 +37,10 @@ def verdict_in(reply: str) -> float | None:
 
 class Judge:
     def __init__(self, upstream: Upstream, criterion: str | None, calls: CallSettings, remembered: Remembered) -> None:
-        self.upstream, self.criterion, self.calls, self.remembered = upstream, criterion, calls, remembered
+        self.upstream = upstream
+        self.criterion = criterion
+        self.calls = calls
+        self.remembered = remembered
         self.name = f"judge {upstream.name}"
         self._has_shown_a_reply = False
 
@@ -57,7 +60,8 @@ class Judge:
         return digest([self.upstream.model or self.upstream.name, self._request(answered)["messages"]])
 
     def _keep(self, key: str, result: CallResult) -> None:
-        call, why_not = result.call, None
+        call = result.call
+        why_not = None
         outcome = verdict_in(call.answer or "")
         if outcome is None:
             if not (call.error or self._has_shown_a_reply):

@@ -7,7 +7,10 @@ from fractions import Fraction
 
 from router_heads.features.agreement import stated_result
 
-EXACT, CHOICE, NUMERIC, CONTAINS = "exact", "choice", "numeric", "contains"
+EXACT = "exact"
+CHOICE = "choice"
+NUMERIC = "numeric"
+CONTAINS = "contains"
 TOLERANCE = 1e-6  # relative
 
 _THINKING = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
@@ -83,7 +86,8 @@ def _exact(answer: str, reference: str) -> bool:
 
 def _contains(answer: str, reference: str) -> bool:
     """As whole words. Chinese, Japanese and Thai have no spaces to tell those by."""
-    said, wanted = " ".join(_words(answer)), " ".join(_words(reference))
+    said = " ".join(_words(answer))
+    wanted = " ".join(_words(reference))
     if re.search(r"[\u0e00-\u0e7f\u3040-\u9fff]", wanted):
         return wanted in said
     return f" {wanted} " in f" {said} "
@@ -96,7 +100,8 @@ def _same_choice(answer: str, reference: str) -> bool | None:
 
 def _same_number(answer: str, reference: str) -> bool | None:
     """Whole numbers must be equal, however large."""
-    said, wanted = _number_in(answer), _reference_number(reference)
+    said = _number_in(answer)
+    wanted = _reference_number(reference)
     if wanted is None:
         return None
     if said is None or said.denominator == wanted.denominator == 1:

@@ -127,7 +127,8 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
     _require_inputs(long, raw, given, column_inputs, settings)
     results.read()
     long.warnings += judge_warnings(long)
-    texts, categories = raw.texts(), raw.categories()
+    texts = raw.texts()
+    categories = raw.categories()
     _note_what_is_unused(long, categories, given, settings)
 
     states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairReader) else None

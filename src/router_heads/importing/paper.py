@@ -41,7 +41,8 @@ PUBLISHED_COSTS = {
 
 def _arrays(path: Path, names: list[str], rows: int) -> dict[str, np.ndarray]:
     arrays = read_arrays(path)
-    if absent := [name for name in names if name not in arrays]:
+    absent = [name for name in names if name not in arrays]
+    if absent:
         raise InputError(f"{path} lacks the arrays {absent}.")
     try:
         return {name: checked_array(arrays[name], name, rows) for name in names}
@@ -61,7 +62,8 @@ def _features(path: Path, task: str, rows: int) -> dict[str, Rows]:
 
 
 def _events(records: Table) -> list[str]:
-    start, end = "small_label.events.", ".target"
+    start = "small_label.events."
+    end = ".target"
     return sorted(
         name[len(start) : -len(end)] for name in records.columns if name.startswith(start) and name.endswith(end)
     )
@@ -102,7 +104,9 @@ def paper_pairs(root: Path) -> Iterator[tuple[str, Description, dict[str, SplitD
         features = {split: _features(folder / f"{stem}.npz", task, sizes[split]) for split, stem in FILES.items()}
         events = _events(records["train"])
         for key, large in LARGE_MODELS.items():
-            name, confidences, splits = f"{specialist}_{key}", _confidences(root, specialist, key, sizes), {}
+            name = f"{specialist}_{key}"
+            confidences = _confidences(root, specialist, key, sizes)
+            splits = {}
             for split, table in records.items():
                 rows = {"id": table.labels("sample_id"), **outcome_columns(_outcomes(table, large, events))}
                 rows |= {"confidence": confidences[split]} if confidences else {}

@@ -31,7 +31,8 @@ class FairSample:
     @classmethod
     def of(cls, pool: StoredRows, models: Mapping[str, int]) -> "FairSample":
         """`models` gives each one's position. Of test it reads only which outcomes are missing."""
-        inputs, is_marked = sum(pool.sizes.values()), FAIR in pool.columns
+        inputs = sum(pool.sizes.values())
+        is_marked = FAIR in pool.columns
         if not is_marked and not any(f"ran_{at}" in pool.columns for at in models.values()):
             return cls(inputs, inputs, False, 0, dict.fromkeys(models, 0))
         absent = np.hstack(

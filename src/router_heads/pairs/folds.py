@@ -18,7 +18,8 @@ FOLDS = 5
 REFIT = "all"
 FOLD_NAME = re.compile(rf"(fold|half)\d|{REFIT}")
 STOPPING_SHARE = 0.15  # of a head's rows; they choose its epoch
-_FOLD_SEED, _STOPPING_SEED = 0xF01D, 0x5709
+_FOLD_SEED = 0xF01D
+_STOPPING_SEED = 0x5709
 
 
 class OpenRows(Split):
@@ -26,7 +27,8 @@ class OpenRows(Split):
 
     def __init__(self, pool: Pool, name: str, rows: np.ndarray | None = None) -> None:
         super().__init__(pool, "train")
-        self.name, self._parts = name, (pool.train, pool.validation)
+        self.name = name
+        self._parts = (pool.train, pool.validation)
         self._rows = np.arange(sum(map(len, self._parts))) if rows is None else rows
 
     def __len__(self) -> int:
@@ -79,7 +81,8 @@ def _parts(keys: np.ndarray, count: int) -> np.ndarray:
 def _forward_folds(moments: np.ndarray, units: np.ndarray) -> list[Fold]:
     """Each period is predicted from those before it. The first has none, so its halves predict each other."""
     periods = _parts(pd.Series(moments).groupby(units).transform("min").to_numpy(), FOLDS + 1)
-    first, odd = periods == periods.min(), units % 2 == 1
+    first = periods == periods.min()
+    odd = units % 2 == 1
     halves = [first & odd, first & ~odd]
     folds = [Fold(f"half{at + 1}", first & ~half, half, counts=False) for at, half in enumerate(halves)]
     return folds + [Fold(f"fold{at}", periods < at, periods == at) for at in np.unique(periods)[1:]]
@@ -87,7 +90,8 @@ def _forward_folds(moments: np.ndarray, units: np.ndarray) -> list[Fold]:
 
 def folds_of(pool: Pool) -> list[Fold]:
     rows = OpenRows(pool, "open")
-    units, moments = seeded_hashes(unit_names(rows), _FOLD_SEED), rows.column(MOMENT)
+    units = seeded_hashes(unit_names(rows), _FOLD_SEED)
+    moments = rows.column(MOMENT)
     if moments is None:
         parts = _parts(units, FOLDS)
         folds = [Fold(f"fold{at + 1}", parts != at, parts == at) for at in np.unique(parts)]
@@ -106,7 +110,8 @@ class PoolFold(Pair):
 
     def __init__(self, pool: Pool, fold: str) -> None:
         super().__init__(pool.folder, pool.manifest)
-        self.pool, self.fold = pool, fold
+        self.pool = pool
+        self.fold = fold
         self.name = f"{pool.name}{JOINER}{fold}"
 
     @classmethod

@@ -84,7 +84,8 @@ class Pool(StoredRows):
 
 
 def _description(pool: Pool, small: PoolModel, large: PoolModel) -> Description:
-    about, costs = pool.about, {}
+    about = pool.about
+    costs = {}
     if large.cost is not None:
         costs = {unit: parts | {"small": small.cost or 0.0, "large": large.cost} for unit, parts in about.costs.items()}
     outcomes = {"small": [small.read_from["outcome"]], "large": [large.read_from["outcome"]]}
@@ -123,7 +124,8 @@ class _PairOfPool(Pair):
         short = short_names(pool.model_names)
         self.name = JOINER.join([pool.name, short[small], short[large]])
         self.stored_names = names
-        self._pool, self._positions = pool, {about.small: small, about.large: large}
+        self._pool = pool
+        self._positions = {about.small: small, about.large: large}
         empty = [name for name in ("train", "validation", "test") if not self.sizes[name]]
         if empty:
             raise InputError(f"{about.small!r} and {about.large!r} have no {empty[0]} row of {pool.name!r} in common.")

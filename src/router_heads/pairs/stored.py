@@ -25,15 +25,19 @@ class Split:
     """A sealed split gives its inputs alone, for checks that must not see its outcomes."""
 
     def __init__(self, owner: "StoredRows", name: str, *, sealed: bool = False) -> None:
-        self.owner, self.name, self._sealed = owner, name, sealed
-        self._entry, self._stored_name = owner.manifest.splits[name], name
+        self.owner = owner
+        self.name = name
+        self._sealed = sealed
+        self._entry = owner.manifest.splits[name]
+        self._stored_name = name
         self._features: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
         return self._entry.rows
 
     def _file(self, part: str) -> Path:
-        entry, folder = self._entry.files[part], self.owner.folder
+        entry = self._entry.files[part]
+        folder = self.owner.folder
         # Sibling pairs may share arrays, so a file may lie beside the pair's folder, but no further out.
         if Path(entry.path).is_absolute() or ".." in Path(entry.path).parts[1:]:
             raise DamagedError(f"{folder / MANIFEST} points outside the pair: {entry.path}.")
@@ -109,7 +113,8 @@ class StoredRows:
     def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
         self.folder = folder
         self.name = folder.resolve().name
-        self.manifest = manifest = manifest or read_manifest(folder)
+        manifest = manifest or read_manifest(folder)
+        self.manifest = manifest
         self.about = manifest.about
         self.metric = manifest.metric
         self.branches = manifest.branches

@@ -70,7 +70,8 @@ def outcomes_of(rows: pd.DataFrame) -> Outcomes:
 
 
 def _write_features(path: Path, branch: str, source: Rows, rows: pd.DataFrame) -> None:
-    positions, width = rows.index.to_numpy(), source.shape[1]
+    positions = rows.index.to_numpy()
+    width = source.shape[1]
     dtype = np.dtype("<f2" if source[positions[:1]].dtype == np.float16 else "<f4")
     step = max(1, CHUNK_BYTES // (4 * width))
     with open(path, "wb") as file:
@@ -79,7 +80,8 @@ def _write_features(path: Path, branch: str, source: Rows, rows: pd.DataFrame) -
         for start in range(0, len(positions), step):
             with np.errstate(over="ignore"):
                 chunk = np.ascontiguousarray(source[positions[start : start + step]], dtype=dtype)
-            if not (finite := np.isfinite(chunk).all(axis=1)).all():
+            finite = np.isfinite(chunk).all(axis=1)
+            if not finite.all():
                 row = rows["id"].iloc[start + int(finite.argmin())]
                 raise InputError(f"The {branch} features of the row with id {row!r} hold NaN or an infinite value.")
             file.write(chunk.data)

@@ -57,7 +57,9 @@ def threshold_for(scores: np.ndarray, share: float) -> float:
 
 class Candidates:
     def __init__(self, rows: PoolRows, predictions: Predictions, *, has_lots: bool) -> None:
-        self.rows, self.predictions, self.has_lots = rows, predictions, has_lots
+        self.rows = rows
+        self.predictions = predictions
+        self.has_lots = has_lots
         lines = predictions.predictor.costs
         self.relative_costs = {model: line.relative(Known(rows.inputs)) for model, line in lines.items()}
         self.prices = np.unique(PRICES / (max(line.mean for line in lines.values()) or np.inf))
@@ -74,13 +76,16 @@ class Candidates:
         return np.array([direct_choice(qualities, costs, price) for price in prices])
 
     def _one_call(self, plans: list[Plan], choices: np.ndarray) -> Trials:
-        own, rows = self.rows.of_models(plans[0].models), np.arange(len(self.rows))
-        return Trials(plans, own.outcomes[rows, choices], own.costs[rows, choices])
+        """`choices` is `(plans, rows)`, of positions among the plans' models."""
+        rows = np.arange(len(self.rows))
+        columns = np.array([self.rows.models.index(model) for model in plans[0].models])[choices]
+        return Trials(plans, self.rows.outcomes[rows, columns], self.rows.costs[rows, columns])
 
     def _in_turn(self, plans: list[Plan], *reached: np.ndarray) -> Trials:
         """`reached` has flags `(plans, rows)` for each model after the first."""
         first, *later = plans[0].models
-        qualities, costs = self.rows.outcome(first), self.rows.cost(first)
+        qualities = self.rows.outcome(first)
+        costs = self.rows.cost(first)
         for model, flags in zip(later, reached, strict=True):
             qualities = np.where(flags, self.rows.outcome(model), qualities)
             costs = costs + flags * self.rows.cost(model)
@@ -111,7 +116,8 @@ class Candidates:
                     yield self._one_call(plans, choices[varied])
 
     def _with_answers(self) -> Iterator[Trials]:
-        everyone, finals = np.ones(len(self.rows), dtype=bool), self.predictions.finals
+        everyone = np.ones(len(self.rows), dtype=bool)
+        finals = self.predictions.finals
         for first, last in combinations(self.rows.models, 2):
             if (first,) in self.predictions.out_of_fold:
                 plans = [Plan(CASCADE, [first, last], [share]) for share in SHARES.tolist()]
@@ -144,7 +150,8 @@ class Candidates:
         return Refitted(candidate, candidate.thresholds[0] if candidate.kind == MIX else 1.0)
 
     def _refitted_cascade(self, candidate: Plan, *, draws_lots: bool) -> Refitted:
-        reached, thresholds = np.ones(len(self.rows), dtype=bool), []
+        reached = np.ones(len(self.rows), dtype=bool)
+        thresholds = []
         for called, share in zip(candidate.stages, candidate.thresholds, strict=True):
             predicted = self.predictions.refitted[tuple(called)]
             scores = self.scores(predicted, called[-1], candidate.models[-1], draws_lots=draws_lots)

@@ -17,7 +17,8 @@ from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
 
-DOCUMENT, GRAPH = "choice.json", "heads.onnx"
+DOCUMENT = "choice.json"
+GRAPH = "heads.onnx"
 CHOICE_FORMAT = Format("router-heads choice of plans", 1, "Repeat the auto or search command.")
 
 

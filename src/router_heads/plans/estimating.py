@@ -26,8 +26,12 @@ def estimate(
 ) -> tuple[list[Plan], Estimates]:
     """`reference` holds that model's outcomes. `overhead` is what a plan's own encoder and heads cost an input."""
     by_unit = _summing(units, counted)
-    sizes, rows = by_unit.sum(axis=1), counted.sum()
-    plans, differences, errors, costs = list[Plan](), [], [], []
+    sizes = by_unit.sum(axis=1)
+    rows = counted.sum()
+    plans: list[Plan] = []
+    differences = []
+    errors = []
+    costs = []
     for found in trials:
         plans += found.plans
         sums = by_unit @ (found.qualities - reference).T

@@ -67,7 +67,8 @@ class DirectFits:
 
     def refitted(self) -> tuple[Heads, Graph]:
         mean = self._predicted(REFIT, OpenRows(self.pool, "open")).mean(axis=0)
-        runs, inputs = [runs[REFIT] for runs in self.seeds], self.inputs
+        runs = [runs[REFIT] for runs in self.seeds]
+        inputs = self.inputs
         module = _Refitted(list(inputs), [self._network(run).float() for run in runs], mean).eval()
         example = {name: torch.zeros(2, width) for name, width in inputs.items()}
         is_built_in = self._stored(runs[0]).is_built_in
@@ -78,7 +79,8 @@ class DirectFits:
 class _Refitted(nn.Module):
     def __init__(self, names: Sequence[str], networks: Sequence[nn.Module], mean: np.ndarray) -> None:
         super().__init__()
-        self.names, self.networks = names, nn.ModuleList(networks)
+        self.names = names
+        self.networks = nn.ModuleList(networks)
         self.mean = nn.Parameter(torch.from_numpy(mean).float())
 
     def forward(self, *arrays: Tensor) -> Tensor:

@@ -10,9 +10,11 @@ def filled(outcomes: np.ndarray, sample: np.ndarray) -> np.ndarray:
     missing = np.isnan(outcomes)
     mean = outcomes[sample].mean(axis=0)
     centred = outcomes[sample] - mean
-    products, result = centred.T @ centred + _PENALTY * np.eye(len(mean)), outcomes.copy()
+    products = centred.T @ centred + _PENALTY * np.eye(len(mean))
+    result = outcomes.copy()
     for holes in np.unique(missing[missing.any(axis=1)], axis=0):
-        rows, seen = (missing == holes).all(axis=1), ~holes
+        rows = (missing == holes).all(axis=1)
+        seen = ~holes
         weights = np.linalg.solve(products[np.ix_(seen, seen)], products[np.ix_(seen, holes)])
         result[np.ix_(rows, holes)] = mean[holes] + (outcomes[np.ix_(rows, seen)] - mean[seen]) @ weights
     return result

@@ -61,7 +61,8 @@ def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray, counts: np.ndar
     """
     if not counts.any():
         return [0.0] * (columns.shape[1] + 1)
-    mean, deviation = columns.mean(axis=0), columns.std(axis=0)
+    mean = columns.mean(axis=0)
+    deviation = columns.std(axis=0)
     deviation[deviation < 1e-9] = np.inf
     standard = np.vstack([(columns - mean) / deviation, np.zeros_like(mean)])
     right = np.append(outcomes, 0.5)
@@ -76,7 +77,9 @@ def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray, counts: np.ndar
 
 class _Fitting:
     def __init__(self, rows: PoolRows, folds: Sequence[Fold], memo: Memo | None) -> None:
-        self.rows, self.folds, self.memo = rows, folds, memo
+        self.rows = rows
+        self.folds = folds
+        self.memo = memo
         self.outcomes = filled(rows.outcomes, rows.fair)
         self.answers = {model: Answer().fit(take(own, rows.ran([model]))) for model, own in rows.answers.items()}
         self.measures = {model: self.answers[model].measures(own) for model, own in rows.answers.items()}
@@ -120,7 +123,9 @@ class _Fitting:
 
     def read_wording(self, model: str) -> None:
         """An answer's wording may tell whether it is right, and whether the dearer models would be."""
-        at, featuriser, ran = self.rows.models.index(model), self.answers[model], self.rows.ran([model])
+        at = self.rows.models.index(model)
+        featuriser = self.answers[model]
+        ran = self.rows.ran([model])
         targets = np.column_stack([self.outcomes[ran, at], self.outcomes[ran, at + 1 :].mean(axis=1)])
         branch = whole(featuriser.transform(take(self.rows.answers[model], ran))["answer"])
         folds = [fold.take(ran) for fold in self.folds]
@@ -133,7 +138,8 @@ class _Fitting:
         same = None
         if len(called) == 2 and set(called) <= self.finals.keys():
             same = agree(*(self.finals[model] for model in called))
-        columns, kept = np.empty((len(self.rows), 0)), []
+        columns = np.empty((len(self.rows), 0))
+        kept = []
         if called:
             columns = stage_columns([self.measures[model] for model in called], same, [])
         for name, fitted in self.signals.items():
@@ -144,13 +150,15 @@ class _Fitting:
 
     def stage(self, called: Sequence[str], columns: np.ndarray, signals: list[str], among: np.ndarray) -> Stage:
         """Each model's part is fitted on those of the flagged rows on which it and the `called` ones ran."""
-        rows, stage = self.rows, Stage(list(called), signals, {}, {})
+        rows = self.rows
+        stage = Stage(list(called), signals, {}, {})
         for model in rows.models[rows.models.index(called[-1]) :] if called else rows.models:
             ran = rows.ran([*called, model]) & among
             fit = partial(_logistic_weights, columns[ran], rows.outcome(model)[ran])
             if called and model != called[-1]:
                 right = rows.outcome(called[-1])[ran]
-                stage.weights[model], stage.if_wrong[model] = fit(right), fit(1 - right)
+                stage.weights[model] = fit(right)
+                stage.if_wrong[model] = fit(1 - right)
             else:
                 stage.weights[model] = fit(np.ones(ran.sum()))
         return stage
@@ -168,13 +176,16 @@ def fit_predictor(
     rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[str], memo: Memo | None = None
 ) -> Predictions:
     """`rows.models` go from the cheapest to the dearest, as the calls of a cascade do."""
-    fitting, fair = _Fitting(rows, folds, memo), rows.fair
+    fitting = _Fitting(rows, folds, memo)
+    fair = rows.fair
     early = [model for model in rows.models[:-1] if model in rows.answers]
     for model in early:
         if model in fitting.finals:
             fitting.read_wording(model)
     fitting.read_inputs(pool_models)
-    stages, out_of_fold, refitted = [], {}, {}
+    stages = []
+    out_of_fold = {}
+    refitted = {}
     for called in [(), *combinations(early, 1), *combinations(early, 2)]:
         columns, signals = fitting.columns(called)
         if not columns.shape[1]:

@@ -10,7 +10,9 @@ from router_heads.pairs.pool import Pool
 from router_heads.plans.rows import PoolRows
 from router_heads.protocol.plan import Plan
 
-PRICED, CALLS, UNPRICED = "priced", "calls", "unpriced"
+PRICED = "priced"
+CALLS = "calls"
+UNPRICED = "unpriced"
 _HOW = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
 
 

@@ -25,7 +25,8 @@ class Replayer:
     """Over the fair rows of one split."""
 
     def __init__(self, stored: StoredChoice, rows: PoolRows) -> None:
-        self.choice = choice = stored.choice
+        choice = stored.choice
+        self.choice = choice
         if choice.heads and stored.graph:
             rows = replace(rows, inputs={**rows.inputs, HEADS: choice.heads.outputs_for(stored.graph, rows.inputs)})
         self.rows = rows
@@ -39,7 +40,8 @@ class Replayer:
         return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.fair)), choice.reference))
 
     def __call__(self, plan: Plan) -> Replayed:
-        rows, own = self.rows, self.rows.of_models(plan.models)
+        rows = self.rows
+        own = self.rows.of_models(plan.models)
         paths = replay(plan, self.choice.predictor, rows.inputs, lambda model, some: take(rows.answers[model], some))
         qualities = own.outcomes[np.arange(len(rows)), paths.answered_by]
         return Replayed(paths, qualities, (own.costs * paths.called).sum(axis=1) + self.choice.overhead(plan))

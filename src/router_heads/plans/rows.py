@@ -50,7 +50,8 @@ class PoolRows:
     def of_models(self, models: list[str]) -> "PoolRows":
         columns = [self.models.index(model) for model in models]
         answers = {model: own for model, own in self.answers.items() if model in models}
-        outcomes, costs = self.outcomes[:, columns], self.costs[:, columns]
+        outcomes = self.outcomes[:, columns]
+        costs = self.costs[:, columns]
         return replace(self, models=models, outcomes=outcomes, costs=costs, answers=answers, drawn=self.fair)
 
     def ran(self, models: Sequence[str]) -> np.ndarray:
@@ -118,6 +119,8 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
     inputs = {branch: split.features(branch) for branch in usable_branches(pool, without)}
     inputs[LOT] = _lots(split, lot_source(pool, without))
     units = pd.factorize(unit_names(split), sort=True)[0]
-    outcomes, costs = pool.outcomes(split).astype(np.float64), _costs(pool, split)
-    positions, drawn = np.arange(len(split)), flags(split, FAIR)
+    outcomes = pool.outcomes(split).astype(np.float64)
+    costs = _costs(pool, split)
+    positions = np.arange(len(split))
+    drawn = flags(split, FAIR)
     return PoolRows(pool.model_names, outcomes, costs, inputs, dict(answers), units, positions, drawn)

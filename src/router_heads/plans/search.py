@@ -139,7 +139,8 @@ def search_rows(
     if settings.direct:
         trained_on = replace(trained_on, answers={})
 
-    predictions, rows = fit_predictor(trained_on, folds, pool.model_names, memo), trained_on.take(fair)
+    predictions = fit_predictor(trained_on, folds, pool.model_names, memo)
+    rows = trained_on.take(fair)
     lot = lot_source(pool, settings.without)
     reads_heads = any(signal.source == HEADS for signal in predictions.predictor.signals.values())
     heads, graph = fits.refitted() if fits and reads_heads else (None, None)

@@ -17,7 +17,9 @@ PENALTIES = np.logspace(-1, 3, 9)  # for a block whose total variance is 1
 LEAST_EVIDENCE = 2.5  # in standard errors. Of the dozens of signals that are tried, noise passes about one.
 MOST_AXES = 6
 WIDEST = 4096  # a wider branch is read by the heads alone
-TOPICS, LEAST_TOPIC_ROWS, MOST_CLUSTERED_ROWS = 16, 50, 8000
+TOPICS = 16
+LEAST_TOPIC_ROWS = 50
+MOST_CLUSTERED_ROWS = 8000
 SHARPNESS = 10  # of the shares in topics, over the mean squared distance of a row to its own
 
 
@@ -33,7 +35,8 @@ class FittedSignal:
     def spread(self, flags: np.ndarray) -> "FittedSignal":
         """From the flagged rows, on which it was fitted, to all. It is 0 on the others."""
         values, target = np.zeros((2, len(flags)))
-        values[flags], target[flags] = self.values, self.target
+        values[flags] = self.values
+        target[flags] = self.target
         return FittedSignal(self.signal, values, target)
 
 

@@ -46,10 +46,12 @@ class SampledOutcomes:
     @cached_property
     def per_query_oracle(self) -> np.ndarray:
         """`(2, queries)`: the held-out score of the model chosen per query, ties to the first and then averaged."""
-        k, half = self.k, self.k // 2
+        k = self.k
+        half = self.k // 2
         if k == 1:
             return np.stack([self.p.max(axis=1)] * 2)
-        generator, parts = np.random.default_rng([self.seed, 0]), []
+        generator = np.random.default_rng([self.seed, 0])
+        parts = []
         every = np.array([[np.isin(range(k), c) for c in combinations(range(k), half)]]) if self.exact else None
         for rows in self._slices(comb(k, half) if self.exact else SAMPLED_SPLITS):
             p = self.p[rows, None]
@@ -83,10 +85,12 @@ class SampledOutcomes:
     def _figures(self, weights: np.ndarray, crossfit: np.ndarray | None) -> dict[str, np.ndarray]:
         """For query weights `(..., queries)` that sum to 1."""
         votes = self.p >= 0.5
-        best, vote_best = (weights @ self.p).max(axis=-1), (weights @ votes).max(axis=-1)
+        best = (weights @ self.p).max(axis=-1)
+        vote_best = (weights @ votes).max(axis=-1)
         single = best if crossfit is None else crossfit
         oracle, averaged = (np.maximum(weights @ values, single) for values in self.per_query_oracle)
-        clairvoyant, vote_oracle = weights @ (1 - (1 - self.p).prod(axis=1)), weights @ votes.any(axis=1)
+        clairvoyant = weights @ (1 - (1 - self.p).prod(axis=1))
+        vote_oracle = weights @ votes.any(axis=1)
         return {
             "best_single": best,
             "best_single_crossfit": single,
@@ -117,7 +121,8 @@ class SampledOutcomes:
         which gives the sum over those copies its exact mean and covariance in one matrix product.
         """
         queries, models = self.p.shape
-        generator, parts = np.random.default_rng([self.seed, 2]), []
+        generator = np.random.default_rng([self.seed, 2])
+        parts = []
         expected = self.p * (self.k // 2)
         luck = (self._draws[:, :256] - expected[:, None]).reshape(queries, -1) if self.k > 1 else np.empty((0, 0))
         step = max(1, CHUNK // max(queries, luck.shape[1]))

@@ -13,7 +13,7 @@ _MEANING = {
 }
 
 
-def verdict(
+def ceiling_verdict(
     interval: tuple[float, float], naive: float, gap_closed: float | None, queries: int, k: int, deterministic: bool
 ) -> tuple[str, str]:
     """The label and its message. `gap_closed` is None with no router, and NaN with no headroom."""
@@ -25,13 +25,17 @@ def verdict(
     one_sample = k == 1 and not deterministic and label != "POOL_BOUND"
     if queries < FEWEST_QUERIES or one_sample:
         label = "INCONCLUSIVE"
-    additions = {
-        f"There are fewer than {FEWEST_QUERIES} queries.": queries < FEWEST_QUERIES,
-        "With one sample, luck looks like headroom. Pass --deterministic if answers never vary.": one_sample,
-        f"K = {k} is below {RELIABLE_SAMPLES}, which is weak evidence.": k < RELIABLE_SAMPLES and not deterministic,
-        f"The naive headroom is {naive:.3f}, so more samples may change this.": label == "POOL_BOUND"
-        and naive > SMALL_HEADROOM,
-        "The interval includes 0, so the gap closed is unreliable.": gap_closed is not None and low <= ZERO,
-        "A gap closed above 1 means that the router was scored on other samples or got lucky.": (gap_closed or 0) > 1,
-    }
-    return label, " ".join([_MEANING[label], *(words for words, applies in additions.items() if applies)])
+    sentences = [_MEANING[label]]
+    if queries < FEWEST_QUERIES:
+        sentences.append(f"There are fewer than {FEWEST_QUERIES} queries.")
+    if one_sample:
+        sentences.append("With one sample, luck looks like headroom. Pass --deterministic if answers never vary.")
+    if k < RELIABLE_SAMPLES and not deterministic:
+        sentences.append(f"K = {k} is below {RELIABLE_SAMPLES}, which is weak evidence.")
+    if label == "POOL_BOUND" and naive > SMALL_HEADROOM:
+        sentences.append(f"The naive headroom is {naive:.3f}, so more samples may change this.")
+    if gap_closed is not None and low <= ZERO:
+        sentences.append("The interval includes 0, so the gap closed is unreliable.")
+    if gap_closed is not None and gap_closed > 1:
+        sentences.append("A gap closed above 1 means that the router was scored on other samples or got lucky.")
+    return label, " ".join(sentences)

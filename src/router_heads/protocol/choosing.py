@@ -9,7 +9,8 @@ from router_heads.protocol.outcomes import TIE
 NEAR_EQUAL = 1.05  # a plan that costs up to this multiple of the cheapest is as cheap
 # `benchmarks/plan_simulations.py` checks these.
 MARGIN_GROWTH = 1.5
-LEAST_MARGIN, MOST_MARGIN = 0.6, 2.0
+LEAST_MARGIN = 0.6
+MOST_MARGIN = 2.0
 
 
 def margins(errors: np.ndarray, tolerance: float) -> np.ndarray:

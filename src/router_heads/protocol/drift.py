@@ -42,7 +42,8 @@ class DriftMonitor:
         self._if_kept = -np.log1p(ends * (odds - 1))
         self._if_called = self._if_kept + np.log(odds)
         self._evidence = np.full(len(odds), -np.inf)
-        self._decisions = self._calls = 0
+        self._decisions = 0
+        self._calls = 0
         self._drifted = False
 
     def observe(self, calls: np.ndarray) -> None:
@@ -58,7 +59,8 @@ class DriftMonitor:
             mixture = np.logaddexp.reduce(evidence, axis=1) - np.log(steps.shape[1])
             self._drifted |= bool(mixture.max() >= np.log(2 / FALSE_ALARMS))
             self._evidence = evidence[-1]
-            self._decisions, self._calls = self._decisions + len(part), self._calls + int(part.sum())
+            self._decisions = self._decisions + len(part)
+            self._calls = self._calls + int(part.sum())
 
     def state(self) -> DriftState | None:
         """None before the first decision."""

@@ -66,7 +66,8 @@ class Guarantee:
 
     def require_rows(self, rows: int) -> None:
         """With fewer rows, even a flawless sample would not show the claim."""
-        if rows < (fewest := math.ceil(math.log(self._level) / math.log1p(-self.limit))):
+        fewest = math.ceil(math.log(self._level) / math.log1p(-self.limit))
+        if rows < fewest:
             raise InputError(
                 f"To show that {self}, calibration needs at least {fewest:,} independent rows, and about "
                 f"{10 * fewest:,} for a threshold that is not overcautious. It has {rows:,}."
@@ -89,13 +90,16 @@ class Guarantee:
         # A grade becomes 0 or 1 by a draw with that mean, which keeps the binomial bounds exact.
         lots = np.random.default_rng(0).random(rows)
         harmed, gained, lost = (x > lots for x in (outcomes.states[:, HARM], outcomes.gain, -outcomes.gain))
-        order = list(range(len(policies)))[:: -1 if self.kind == "accuracy" else 1]
+        order = list(range(len(policies)))
+        if self.kind == "accuracy":  # whose safe end is always to call
+            order.reverse()
         for passed, index in enumerate(order):
             calls = policies[index].calls(scores)
             if self.kind == "harm":
                 bound = upper_rate((harmed & calls).sum(), rows, self._level)
             else:
-                missed, spared = (gained & ~calls).sum(), (lost & ~calls).sum()
+                missed = (gained & ~calls).sum()
+                spared = (lost & ~calls).sum()
                 bound = upper_rate(missed, rows, self._level) - lower_rate(spared, rows, self._level)
             if bound > self.limit and passed:  # the safe end has no risk at all
                 return sorted(order[:passed])
@@ -106,7 +110,8 @@ class Guarantee:
         rows = len(differences)
         self.require_rows(rows)
         lots = np.random.default_rng(0).random(rows)
-        lost, won = (-differences > lots).sum(), (differences > lots).sum()
+        lost = (-differences > lots).sum()
+        won = (differences > lots).sum()
         bound = upper_rate(calls.sum() if self.kind == "calls" else lost, rows, self._level)
         if self.kind == "accuracy":
             bound -= lower_rate(won, rows, self._level)

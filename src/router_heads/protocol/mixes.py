@@ -17,7 +17,8 @@ def frontier(points: Points) -> list[str]:
         if corners and points[model][1] <= points[corners[-1]][1]:
             continue
         while len(corners) > 1:
-            before, last = points[corners[-2]], points[corners[-1]]
+            before = points[corners[-2]]
+            last = points[corners[-1]]
             if _slope(before, last) > _slope(last, points[model]):
                 break
             corners.pop()
@@ -31,7 +32,8 @@ def best_mix(points: Points, cost: float) -> dict[str, float]:
     if cost <= points[corners[0]][0]:
         return {corners[0]: 1.0}
     for cheap, dear in pairwise(corners):
-        low, high = points[cheap][0], points[dear][0]
+        low = points[cheap][0]
+        high = points[dear][0]
         if cost < high:
             share = (cost - low) / (high - low)
             return {cheap: 1 - share, dear: share}

@@ -65,7 +65,9 @@ class OperatingRule:
             allowed = cost <= value * (1 + TIE)
             if not allowed.any():
                 return 0, False
-        elif self.rule == "min_quality" and (reached := curve.metric >= value - TIE).any():
-            return int(reached.argmax()), True
+        elif self.rule == "min_quality":
+            reached = curve.metric >= value - TIE
+            if reached.any():
+                return int(reached.argmax()), True
         best = allowed & (worth >= worth[allowed].max() - TIE)
         return int(best.argmax()), self.rule != "min_quality"

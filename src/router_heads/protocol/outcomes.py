@@ -29,7 +29,8 @@ class Outcomes:
     """
 
     def __init__(self, small: ArrayLike, large: ArrayLike, truth: ArrayLike | None = None) -> None:
-        self.small, self.large = _columns(small), _columns(large)
+        self.small = _columns(small)
+        self.large = _columns(large)
         self.truth = None if truth is None else _columns(truth)
         shapes = [array.shape for array in (self.small, self.large, self.truth) if array is not None]
         if len(set(shapes)) > 1 or self.small.ndim != 2 or not self.small.size:
@@ -93,7 +94,8 @@ class Outcomes:
 def metric_of_totals(totals: np.ndarray) -> np.ndarray:
     """The metric from summed counts `(..., numerators + denominators)`; an empty denominator scores 0."""
     half = totals.shape[-1] // 2
-    top, bottom = totals[..., :half], totals[..., half:]
+    top = totals[..., :half]
+    bottom = totals[..., half:]
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0).mean(axis=-1)
 
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-SINGLE, MIX, AGREEMENT, DIRECT, CASCADE = KINDS = ("single", "mix", "agreement", "direct", "cascade")
+SINGLE = "single"
+MIX = "mix"
+AGREEMENT = "agreement"
+DIRECT = "direct"
+CASCADE = "cascade"
+KINDS = (SINGLE, MIX, AGREEMENT, DIRECT, CASCADE)  # from the simplest
 ALWAYS = -1e9  # a threshold below every score
 _TIE_BREAK = 1e-6
 
@@ -43,7 +48,8 @@ class Plan:
 
     @property
     def words(self) -> str:
-        first, last = self.models[0], self.models[-1]
+        first = self.models[0]
+        last = self.models[-1]
         if self.kind == SINGLE:
             return f"Always use {first}"
         if self.kind == MIX:

@@ -8,7 +8,10 @@ from scipy.special import ndtri, stdtrit
 from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.uncertainty import Difference, sign_test
 
-SWITCH, ROUTE, PROMISING, DO_NOT_ROUTE = "switch", "route", "promising", "do_not_route"
+SWITCH = "switch"
+ROUTE = "route"
+PROMISING = "promising"
+DO_NOT_ROUTE = "do_not_route"
 LEAST_SAVING = 0.1
 _POWER = 0.8  # the chance that the advised number of rows settles a verdict, if the estimate is the truth
 
@@ -21,16 +24,20 @@ def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
     a plan only ever loses.
     """
     codes = np.unique(units, return_inverse=True)[1]
-    sums, sizes = np.bincount(codes, differences), np.bincount(codes)
-    padded_sums, padded_sizes = np.append(sums, [1, -1]), np.append(sizes, [1, 1])
+    sums = np.bincount(codes, differences)
+    sizes = np.bincount(codes)
+    padded_sums = np.append(sums, [1, -1])
+    padded_sizes = np.append(sizes, [1, 1])
     centre = padded_sums.sum() / padded_sizes.sum()
     error = np.linalg.norm(padded_sums - centre * padded_sizes) / padded_sizes.sum()
     reach = float(stdtrit(max(len(sums) - 1, 1), 0.975) * error + 0.5 / padded_sizes.sum())
     value = float(differences.mean())
-    low, high = max(min(centre - reach, value), -1.0), min(max(centre + reach, value), 1.0)
+    low = max(min(centre - reach, value), -1.0)
+    high = min(max(centre + reach, value), 1.0)
     if not np.isin(differences, (-1, 0, 1)).all():
         return Difference(value, float(low), float(high))
-    wins, losses = int((sums > 0).sum()), int((sums < 0).sum())
+    wins = int((sums > 0).sum())
+    losses = int((sums < 0).sum())
     return Difference(value, float(low), float(high), wins, losses, sign_test(wins, losses))
 
 

@@ -28,7 +28,8 @@ class Policy:
         return f"call when the score is {'at least' if self.operator == 'ge' else 'above'} {self.threshold:.6g}"
 
 
-NEVER, ALWAYS = Policy("never"), Policy("always")
+NEVER = Policy("never")
+ALWAYS = Policy("always")
 
 
 @dataclass(frozen=True)

@@ -126,15 +126,15 @@ def _largest_grid(seeds: Mapping[tuple[str, str], frozenset[int]]) -> Grid:
     return min(grids, key=lambda g: (-len(g.pairs) * len(g.objectives) * len(g.seeds), -len(g.objectives), g))
 
 
-def select(scores: Mapping[Cell, float], tasks: Mapping[str, str], planned: Iterable[Cell] = ()) -> Selection:
-    """Select from each fit's validation Score25. `planned` cells without a score are named as missing."""
+def select(scores: Mapping[Cell, float], tasks: Mapping[str, str], expected: Iterable[Cell] = ()) -> Selection:
+    """Select from each fit's validation Score25. `expected` cells without a score are named as missing."""
     if not scores:
         raise InputError("There are no fits to select from.")
     variants = _variants(scores)
     standing = {(row.pair, row.objective): row for row in variants if row.stands}
     grid = _largest_grid({key: frozenset(row.seeds) for key, row in standing.items()})
 
-    missing = set(planned) - set(scores)
+    missing = set(expected) - set(scores)
     named = {cell[:3] for cell in missing}
     pairs, objectives, seeds, _ = (set(column) for column in zip(*scores, *missing, strict=True))
     for pair, objective, seed in product(pairs, objectives, seeds):
@@ -161,7 +161,8 @@ class PairFigures(NamedTuple):
 def count_wins(by_pair: Iterable[PairFigures]) -> dict[str, int | None]:
     """The protocol's four counts. A count that no pair has the figures for is None."""
     metric, call, small, large, their_metric, their_call = np.array(list(by_pair), dtype=float).reshape(-1, 6).T
-    above, fewer = metric - their_metric, their_call - call
+    above = metric - their_metric
+    fewer = their_call - call
     margins = (above, fewer, np.minimum(above, fewer), metric - np.maximum(small, large))
     counts = {
         name: None if np.isnan(m).all() else int((m > TIE).sum()) for name, m in zip(COUNTS, margins, strict=True)

@@ -52,7 +52,8 @@ class Thresholds:
 
     def figures(self) -> dict[str, float]:
         """The figures under the names of `runs.csv`. Those of test are NaN until it is opened."""
-        test, ranked = self.test, self.test_ranked
+        test = self.test
+        ranked = self.test_ranked
         return {
             "validation_score25": self.validation_score25,
             "test_fixed_score25": area(test.metric) if test else np.nan,

@@ -63,14 +63,19 @@ def paired_difference(
 
     Groups, if given, are resampled whole. The sign test needs one set of decisions, so it takes the first of each.
     """
-    our_counts, their_counts = list(map(outcomes.counts, ours)), list(map(outcomes.counts, theirs))
-    wins = losses = p = None
+    our_counts = list(map(outcomes.counts, ours))
+    their_counts = list(map(outcomes.counts, theirs))
+    wins = None
+    losses = None
+    p = None
     if outcomes.binary:
         net = _by_group(our_counts[0] - their_counts[0], groups)[:, 0]
-        wins, losses = int((net > 0).sum()), int((net < 0).sum())
+        wins = int((net > 0).sum())
+        losses = int((net < 0).sum())
         p = sign_test(wins, losses)
     if outcomes.truth is None:  # accuracy is linear, so seeds can be averaged row by row
-        our_counts, their_counts = [np.mean(our_counts, axis=0)], [np.mean(their_counts, axis=0)]
+        our_counts = [np.mean(our_counts, axis=0)]
+        their_counts = [np.mean(their_counts, axis=0)]
     units = _by_group(np.hstack([*our_counts, *their_counts]), groups)
     totals = np.vstack([units.sum(axis=0), resampled_totals(units)])
     metrics = metric_of_totals(totals.reshape(len(totals), len(our_counts) + len(their_counts), -1))

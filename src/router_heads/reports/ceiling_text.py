@@ -59,7 +59,8 @@ def ceiling_parts(report: dict[str, Any]) -> list[TextTable | str]:
     )
     if len(report["pairs"]) > 1:
         parts.append(_pair_table(report["pairs"]))
-    if router := report.get("trinity"):
+    router = report.get("trinity")
+    if router:
         test = router["mcnemar_vs_best_single"]
         parts.append(
             f"The router scores {router['accuracy']:.4f}; gap closed: {number(router['router_gap_closed'], '.2f')}. "

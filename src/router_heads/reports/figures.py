@@ -12,7 +12,10 @@ from matplotlib.figure import Figure
 
 from router_heads.storage.text import printable
 
-BLUE, ORANGE, GREY, DARK = "#0072b2", "#d55e00", "#8a8a8a", "#333333"
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREY = "#8a8a8a"
+DARK = "#333333"
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "svg.hashsalt": "router-heads",
@@ -45,7 +48,9 @@ def short_label(text: str, most: int = 26) -> str:
 
 
 def finished(axes: Axes, name: str, caption: str) -> Plot:
-    figure, svg, png = axes.figure, io.BytesIO(), io.BytesIO()
+    figure = axes.figure
+    svg = io.BytesIO()
+    png = io.BytesIO()
     assert isinstance(figure, Figure)
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     figure.savefig(png, format="png", dpi=150)

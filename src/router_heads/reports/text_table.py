@@ -94,7 +94,8 @@ def show(parts: Iterable[TextTable | str], *, width: int | None = None, stderr: 
 
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDEST
     if width is not None:
-        width = columns = min(width, columns)
+        width = min(width, columns)
+        columns = width
     console = Console(width=columns, highlight=False, stderr=stderr)
     for part in parts:
         if isinstance(part, str):

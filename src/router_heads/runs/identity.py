@@ -37,7 +37,8 @@ def checked_seed(seed: Any) -> int:
 
 
 def identify(pair: Pair, objective: str, seed: int, changes: Changes) -> Identity:
-    seed, objective = checked_seed(seed), checked_name("objective", objective)
+    seed = checked_seed(seed)
+    objective = checked_name("objective", objective)
     run_id = digest([pair.fingerprint, objective, seed, changes])[:12]
     cell = Cell(checked_name("pair", pair.name), objective, seed, variant_text(changes) or DEFAULT_VARIANT)
     return Identity(cell, run_id, pair.fingerprint)

@@ -18,7 +18,8 @@ from router_heads.storage.typed import as_json
 class _Wandb(Logger):
     """Lightning's own shares one run among all that are open, and lets a W&B failure end the fit."""
 
-    name, version = "wandb", None
+    name = "wandb"
+    version = None
 
     def __init__(self, live: LiveFit) -> None:
         super().__init__()
@@ -42,7 +43,8 @@ def check_logger(component: Component) -> ComponentBuilder:
 
 def _other(component: Component, tracker: Tracker, identity: Identity) -> Logger:
     """Unless it is told otherwise, it writes to the fit's own folder under the study's `logs/`."""
-    folder, kind = tracker.study.log_folder(identity), import_class("logger", component.target)
+    folder = tracker.study.log_folder(identity)
+    kind = import_class("logger", component.target)
     place = {"save_dir": str(folder.parents[2]), "name": "/".join(folder.parts[-3:-1]), "version": folder.name}
     if kind is WandbLogger:  # whose version is a run's id, which may not be used twice
         place = {"save_dir": str(tracker.study.folder), "name": "/".join(folder.parts[-3:])}

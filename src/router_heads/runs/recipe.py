@@ -28,10 +28,8 @@ def recommended_fits(pair: str | Path, seeds: Iterable[int] = range(2026, 2031))
     Returns:
         The fits, for `train`.
     """
-    target, trainer = (
-        "router_heads.training.objectives.FourDifference",
-        TrainerSettings(patience=5, criterion_budget=100),
-    )
+    target = "router_heads.training.objectives.FourDifference"
+    trainer = TrainerSettings(patience=5, criterion_budget=100)
     return [
         Fit(pair, ObjectiveSettings(name, target), seed, head, optimizer, trainer)
         for seed in seeds

@@ -54,7 +54,8 @@ class RunRecord:
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.record = record = RUN_FORMAT.load(folder / RECORD, RunRecord)
+        record = RUN_FORMAT.load(folder / RECORD, RunRecord)
+        self.record = record
         self.cell = Cell(record.pair, record.objective, record.seed, record.variant)
         self.run_id = record.run_id
         self.fingerprint = record.fingerprint

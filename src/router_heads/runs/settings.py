@@ -22,12 +22,20 @@ def _setting(default: Any, *, least: float = 0, among: tuple[Any, ...] = (), res
     return field(default=default, metadata={"least": least, "among": among, "result": result})
 
 
+def as_list(value: Any) -> list[Any]:
+    """A config may give one item, or null, where it means a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def _checked(name: str, value: Any, spec: Field[Any]) -> Any:
     """The value in the type of its default, so that `1` and `1.0` are the same run."""
-    among, least = spec.metadata["among"], spec.metadata["least"]
+    among = spec.metadata["among"]
+    least = spec.metadata["least"]
     kind: type[Any] = type(spec.default)
     if kind is tuple:
-        items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+        items = as_list(value)
         value = tuple(item for item in among if item in items)
     elif kind is bool:
         if not isinstance(value, bool):

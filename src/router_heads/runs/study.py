@@ -41,7 +41,8 @@ class Study:
 
     def runs(self) -> tuple[list[Run], list[str]]:
         """The whole runs, and a message for each damaged one."""
-        whole, damaged = [], []
+        whole = []
+        damaged = []
         for folder in sorted(self.folder.glob("runs/*/*/[0-9]*-*/")):
             try:
                 run = Run(folder).verify()

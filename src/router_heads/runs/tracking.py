@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 class Tracker:
     def __init__(self, study: Study, settings: LoggerSettings) -> None:
-        self.study, self.settings = study, settings
+        self.study = study
+        self.settings = settings
         self.mode: Any = settings.mode
 
     def _init(self, about: Any, **init: Any) -> Any:
@@ -100,8 +101,11 @@ class LiveFit:
     """The W&B run of a fit, from its start to its end."""
 
     def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: RunSettings) -> None:
-        self.tracker, self.identity, self.rows = tracker, identity, 0
-        cell, study = identity.cell, tracker.study.name
+        self.tracker = tracker
+        self.identity = identity
+        self.rows = 0
+        cell = identity.cell
+        study = tracker.study.name
         names = {"study": study, "task": task, **cell._asdict(), "run_id": identity.run_id}
         with suppress(OSError):
             tracker.marker(identity).unlink()

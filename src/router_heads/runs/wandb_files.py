@@ -10,15 +10,20 @@ from typing import Any
 
 from router_heads.runs.study import Study
 
-_BLOCK, _HEADER = 32768, 7
-_WHOLE, _LAST = 1, 4  # kinds of fragment
+_BLOCK = 32768
+_HEADER = 7
+# Kinds of fragment.
+_WHOLE = 1
+_LAST = 4
 
 
 def records(path: Path) -> Iterator[Any]:
     """The file is a LevelDB log: blocks of fragments, each with a checksum, a length and a kind. Damage ends it."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    raw, at, payload = path.read_bytes(), _HEADER, b""
+    raw = path.read_bytes()
+    at = _HEADER
+    payload = b""
     while at + _HEADER <= len(raw):
         room = _BLOCK - at % _BLOCK
         if room < _HEADER:

@@ -61,7 +61,8 @@ class Exchange:
 
     async def _follow_plan(self) -> Upstream:
         """Returns the one whose answer is to be used."""
-        served, request = self.record.served, self.record.request
+        served = self.record.served
+        request = self.record.request
         walk = served.router.walk(request.messages, request.category)
         step = await self._step(walk)
         while not step.final:
@@ -101,7 +102,8 @@ class Exchange:
         await self.outlet.end(ending)
 
     async def _send_kept(self, call: Call) -> None:
-        record, completion = self.record, call.completion
+        record = self.record
+        completion = call.completion
         assert completion
         record.kept = call
         if record.request.is_streamed:
@@ -117,7 +119,9 @@ class Exchange:
 
     async def _relay(self, call: Call, chunks: AsyncIterator[Document]) -> Document:
         """Returns the last chunk. Until one says something nothing is sent, so another model can step in."""
-        answer, waiting, chunk = StreamedAnswer(), b"", dict[str, Any]()
+        answer = StreamedAnswer()
+        waiting = b""
+        chunk: dict[str, Any] = {}
         async for chunk in chunks:
             if chunk.get("usage"):
                 call.usage = total_usage([chunk["usage"]])
@@ -127,14 +131,16 @@ class Exchange:
             answer.add(chunk)
             waiting += event(chunk)
             if not self.outlet.has_begun and says_something(chunk):
-                call.is_charged, self.record.kept = True, call
+                call.is_charged = True
+                self.record.kept = call
                 await self.outlet.begin_stream(self.record.headers)
             if self.outlet.has_begun:
                 await self.outlet.write(waiting)
                 waiting = b""
         if not self.outlet.has_begun:
             raise CallFailedError(CUT_OFF)
-        call.answer, call.finish_reason = answer.text, answer.finish_reason
+        call.answer = answer.text
+        call.finish_reason = answer.finish_reason
         return chunk
 
     async def _stream(self, call: Call) -> None:

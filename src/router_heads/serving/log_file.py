@@ -40,8 +40,10 @@ class LogFile:
             _append(path, b"")
         except OSError as error:
             raise InputError(f"The log {path} cannot be written: {error.strerror}.") from None
-        self.path, self._count_loss = path, count_loss
-        self._thread, self._waiting = ThreadPoolExecutor(1, "log"), set[asyncio.Future[None]]()
+        self.path = path
+        self._count_loss = count_loss
+        self._thread = ThreadPoolExecutor(1, "log")
+        self._waiting: set[asyncio.Future[None]] = set()
 
     def _lose(self, cause: str) -> None:
         self._count_loss()

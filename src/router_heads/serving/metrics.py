@@ -11,7 +11,9 @@ from router_heads.serving.reloading import InService
 from router_heads.serving.served import Served
 from router_heads.upstreams.asking import Call
 
-REPLY, SHADOW = "reply", "shadow"  # what a call was for
+# What a call was for.
+REPLY = "reply"
+SHADOW = "shadow"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
 
 
@@ -41,7 +43,8 @@ def _or_none(value: float) -> float | None:
 
 class Metrics:
     def __init__(self, in_service: InService) -> None:
-        self._in_service, self._registry = in_service, CollectorRegistry()
+        self._in_service = in_service
+        self._registry = CollectorRegistry()
         self.requests = self._counter("requests", "Requests, by decision and by how they ended.", "decision", "end")
         self.refusals = self._counter("refusals", "Requests that the server itself refused.", "code")
         self.calls = self._counter("calls", "Calls to upstreams.", "model", "purpose", "result")
@@ -95,7 +98,8 @@ class Metrics:
         if record.is_named:
             return
         self.deciding_seconds.observe(record.deciding_seconds)
-        cost, reference = record.cost, record.served.reference_cost(record.kept) if record.kept else None
+        cost = record.cost
+        reference = record.served.reference_cost(record.kept) if record.kept else None
         if cost is not None and reference is not None:
             self.routed_cost.inc(cost)
             self.reference_cost.inc(reference)
@@ -104,7 +108,8 @@ class Metrics:
         return generate_latest(self._registry)
 
     def health(self) -> dict[str, Any]:
-        served, drift = self._in_service.served, self._drift()
+        served = self._in_service.served
+        drift = self._drift()
         return {
             "status": "ok",
             "router": served.version,

@@ -10,7 +10,8 @@ _last_given: dict[tuple[str, ...], float] = {}
 
 def warn(message: str, *names: str) -> None:
     """Each at most once a minute."""
-    key, now = (message, *names), time.monotonic()
+    key = (message, *names)
+    now = time.monotonic()
     if key not in _last_given or now - _last_given[key] > QUIET_SECONDS:
         _last_given[key] = now
         log.warning(message, *names)

@@ -10,9 +10,17 @@ from router_heads.serving.served import Served
 from router_heads.upstreams.asking import NO_LOGPROBS, Call
 
 # The decisions. `NO_LOGPROBS` is one too.
-ROUTED, ESCALATED, NAMED, FAILOVER, UNDECIDED = "routed", "escalated", "named", "failover", "undecided"
+ROUTED = "routed"
+ESCALATED = "escalated"
+NAMED = "named"
+FAILOVER = "failover"
+UNDECIDED = "undecided"
 # How a request ends.
-ANSWERED, REFUSED, FAILED, BROKEN, CANCELLED = "answered", "refused", "failed", "broken", "cancelled"
+ANSWERED = "answered"
+REFUSED = "refused"
+FAILED = "failed"
+BROKEN = "broken"
+CANCELLED = "cancelled"
 
 
 def _header_text(name: str) -> str:

@@ -12,7 +12,8 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 class RefusalError(Exception):
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status = status
+        self.code = code
         kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
         self.document = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 

@@ -45,7 +45,9 @@ def _try_out(chat: ChatRouter) -> None:
 
 class InService:
     def __init__(self, folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettings) -> None:
-        self.folder, self.upstreams, self.settings = folder, upstreams, settings
+        self.folder = folder
+        self.upstreams = upstreams
+        self.settings = settings
         self._seen = self._look()
         self.served = self._load()
         self.problem: str | None = None  # with the folder as it is now

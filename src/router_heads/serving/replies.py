@@ -24,7 +24,8 @@ class Outlet:
     """The reply to one request."""
 
     def __init__(self, send: Send) -> None:
-        self._send, self.has_begun = send, False
+        self._send = send
+        self.has_begun = False
 
     async def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         self.has_begun = True

@@ -47,7 +47,9 @@ def _logprob_kind(router: ChatRouter, model: str, upstream: Upstream) -> str:
 class Served:
     def __init__(self, router: ChatRouter, upstreams: Mapping[str, Upstream], version: str) -> None:
         """Refuses a router that these upstreams cannot serve. `version` tells one export from another."""
-        self.router, self.upstreams, self.version = router, upstreams, version
+        self.router = router
+        self.upstreams = upstreams
+        self.version = version
         self.by_model = _matched(router, upstreams)
         lacking = [model for model in router.models if model not in self.by_model]
         if lacking:

@@ -37,7 +37,8 @@ ROUTER = "router"  # the model that a client asks for
 
 async def _until(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
     """Cancels the work once the client has left."""
-    task, watcher = asyncio.create_task(work), asyncio.ensure_future(left)
+    task = asyncio.create_task(work)
+    watcher = asyncio.ensure_future(left)
     watcher.add_done_callback(lambda _: task.cancel())
     try:
         with suppress(asyncio.CancelledError):
@@ -48,11 +49,16 @@ async def _until(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
 
 class Service:
     def __init__(self, in_service: InService, settings: ServeSettings, key: str | None) -> None:
-        self.in_service, self.settings, self._key = in_service, settings, key
-        self.metrics, self._client, self._decider = Metrics(in_service), Client(), Decider()
+        self.in_service = in_service
+        self.settings = settings
+        self._key = key
+        self.metrics = Metrics(in_service)
+        self._client = Client()
+        self._decider = Decider()
         self._log = LogFile(settings.log, self.metrics.lost_lines.inc) if settings.log else None
         self._shadow = Shadow(settings, self._client, self._log, self.metrics) if self._log else None
-        self._open, self._started = 0, int(time.time())
+        self._open = 0
+        self._started = int(time.time())
         self.metrics.open_requests.set_function(lambda: self._open)
 
     @asynccontextmanager
@@ -109,12 +115,14 @@ class Service:
     async def chat(self, request: Request, send: Send) -> None:
         with self._admitted(request):
             chat = await read_chat(request, self.settings.max_body_bytes)
-            upstream, served = self._upstream_named(chat.body.get("model")), self.in_service.served
+            upstream = self._upstream_named(chat.body.get("model"))
+            served = self.in_service.served
             level = None if upstream else level_asked(request, served)
             served = served_at(served, level)
             is_fair = upstream is None and self._shadow is not None and self._shadow.draw()
             record = RequestRecord(chat, served, level, upstream is not None, is_fair)
-            exchange, end = Exchange(record, self._client, self._decider, Outlet(send), self._settle), FAILED
+            exchange = Exchange(record, self._client, self._decider, Outlet(send), self._settle)
+            end = FAILED
             try:
                 await _until(request.receive(), exchange.named(upstream) if upstream else exchange.routed())
                 end = CANCELLED
@@ -138,8 +146,10 @@ class Service:
     async def decide(self, request: Request) -> Response:
         """The next step, given the `answers` so far."""
         with self._admitted(request):
-            chat, served = await read_chat(request, self.settings.max_body_bytes), self.in_service.served
-            served, answers = served_at(served, level_asked(request, served)), chat.body.get("answers") or {}
+            chat = await read_chat(request, self.settings.max_body_bytes)
+            served = self.in_service.served
+            served = served_at(served, level_asked(request, served))
+            answers = chat.body.get("answers") or {}
             names = [served.by_model[model].name for model in served.router.models]
             if not isinstance(answers, dict) or not answers.keys() <= set(names):
                 raise RefusalError(400, "invalid_request", f"`answers` takes answers of {listing(names)}.", "answers")

@@ -21,8 +21,13 @@ LAST_SECONDS = 10  # for open calls, when the server stops
 
 class Shadow:
     def __init__(self, settings: ServeSettings, client: Client, log: LogFile, metrics: Metrics) -> None:
-        self.settings, self.client, self.log, self.metrics = settings, client, log, metrics
-        self._drawn_at, self._open, self._tasks = deque[float](), 0, set[asyncio.Task[None]]()
+        self.settings = settings
+        self.client = client
+        self.log = log
+        self.metrics = metrics
+        self._drawn_at = deque[float]()
+        self._open = 0
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def draw(self) -> bool:
         """It sees nothing of the request, which makes the sample fair. `follow` must come after a draw."""

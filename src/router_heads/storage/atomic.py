@@ -77,7 +77,8 @@ def write_file(path: Path, content: bytes | str) -> None:
 def _swap(new: Path, old: Path) -> None:
     """Exchange two folders; in one step where the system can."""
     if sys.platform == "linux":
-        at_cwd, exchange = -100, 2
+        at_cwd = -100
+        exchange = 2
         renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
         if renameat2 and renameat2(at_cwd, os.fsencode(new), at_cwd, os.fsencode(old), exchange) == 0:
             return

@@ -26,7 +26,8 @@ _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 def require_file(path: Path, most_bytes: int) -> None:
     if not path.is_file():
         raise InputError(f"{path}: {'this is not a file' if path.exists() else 'no such file'}.")
-    if (size := path.stat().st_size) > most_bytes:
+    size = path.stat().st_size
+    if size > most_bytes:
         raise InputError(f"{path} has {size:,} bytes; the limit for such a file is {most_bytes:,}.")
 
 

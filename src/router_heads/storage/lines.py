@@ -45,7 +45,9 @@ class Journal:
     """What was paid for or took long. Each of its lines starts with the key `marker`, whose value is a version."""
 
     def __init__(self, path: Path, marker: str, version: int) -> None:
-        self.path, self._marker, self._version = path, marker, version
+        self.path = path
+        self._marker = marker
+        self._version = version
         self.lines = list(self._read()) if path.exists() else []
 
     def _read(self) -> Iterator[Line]:

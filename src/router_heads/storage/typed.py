@@ -34,7 +34,8 @@ def as_json(value: Any) -> Any:
 
 def from_json(kind: Any, value: Any) -> Any:
     """`value` as the type `kind`. Raises KeyError, TypeError or AttributeError if it has another shape."""
-    origin, parts = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    parts = get_args(kind)
     if origin is UnionType:
         first = next(part for part in parts if part is not NoneType)
         return None if value is None else from_json(first, value)

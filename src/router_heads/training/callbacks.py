@@ -49,7 +49,8 @@ class RecordValidation(Callback):
             module.fit_record = FitRecord(module.fit_record.data)
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        self._losses, self._rows_seen = [], 0
+        self._losses = []
+        self._rows_seen = 0
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
         if outputs and "loss" in outputs:
@@ -58,7 +59,8 @@ class RecordValidation(Callback):
             self._rows_seen += len(batch.rows)
 
     def on_validation_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        self._logits, self._rows = [], []
+        self._logits = []
+        self._rows = []
 
     def on_validation_batch_end(  # type: ignore[override]
         self, trainer: Trainer, module: "Objective", outputs: Any, batch: Batch, index: int
@@ -87,7 +89,8 @@ class RecordValidation(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
         if trainer.sanity_checking:
             return
-        pair, epoch = trainer.datamodule.pair, trainer.current_epoch + 1  # type: ignore[attr-defined]
+        pair = trainer.datamodule.pair  # type: ignore[attr-defined]
+        epoch = trainer.current_epoch + 1
         record = module.fit_record if trainer.state.fn == "fit" else FitRecord()
         loss = float(sum(self._losses)) / self._rows_seen if self._rows_seen else None
         if module.routes_a_pool:

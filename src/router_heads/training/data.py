@@ -1,5 +1,6 @@
 """The datamodule: batches cut from a pair's training and validation rows. It never opens another split."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
     from router_heads.training.module import Objective
 
 VALIDATION_BATCH = 512
-BLOCK_ROWS, WINDOW_ROWS = 512, 1 << 18
+BLOCK_ROWS = 512
+WINDOW_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Batches:
     """Stands in for a DataLoader, which would gather row by row."""
 
     def __init__(self, count: int, make: Callable[[], Iterator[Batch]]) -> None:
-        self.count, self.make = count, make
+        self.count = count
+        self.make = make
 
     def __len__(self) -> int:
         return self.count
@@ -71,7 +74,7 @@ def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
     generator = np.random.default_rng([seed, epoch])
     if rows <= WINDOW_ROWS:
         return generator.permutation(rows)
-    order = (generator.permutation(-(-rows // BLOCK_ROWS))[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
+    order = (generator.permutation(math.ceil(rows / BLOCK_ROWS))[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
     order = order[order < rows]
     for start in range(0, rows, WINDOW_ROWS):
         generator.shuffle(order[start : start + WINDOW_ROWS])
@@ -127,5 +130,5 @@ class PairDataModule(LightningDataModule):
 
     def val_dataloader(self) -> Batches:
         validation = self.pair.validation
-        parts = np.array_split(np.arange(len(validation)), -(-len(validation) // VALIDATION_BATCH))
+        parts = np.array_split(np.arange(len(validation)), math.ceil(len(validation) / VALIDATION_BATCH))
         return Batches(len(parts), lambda: (self._batch(validation, rows) for rows in parts))

@@ -84,7 +84,8 @@ class Job:
         )
         if isinstance(pair, PoolFold):
             settings = replace(settings, pool=pair.pool.name, fold=pair.fold)
-        inputs, location = head_inputs(pair, fit.head), str(pair.location)
+        inputs = head_inputs(pair, fit.head)
+        location = str(pair.location)
         return cls(fit, objective, callbacks, inputs, identity, settings, pair.about.task, location, len(pair.train))
 
     def trained(self, record: FitRecord, pair: Pair, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:

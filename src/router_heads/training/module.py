@@ -114,7 +114,8 @@ class Objective(LightningModule):
         return self.score(logits.double())
 
     def checked_loss(self, logits: Tensor, target: Tensor) -> Tensor:
-        losses, rows = self.loss(logits, target), len(logits)
+        losses = self.loss(logits, target)
+        rows = len(logits)
         if losses.shape == (rows, rows) and rows not in (*logits.shape[1:], *target.shape[1:]):
             raise InputError(
                 f"{type(self).__name__}: loss() must give one value for each row, and gave one for every two. "

@@ -46,7 +46,8 @@ def _signals() -> Iterator[None]:
 @contextmanager
 def _torch_settings(threads: int) -> Iterator[None]:
     """A Trainer sets the others for good, from its `deterministic` and `benchmark`."""
-    before, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    before = torch.get_num_threads()
+    benchmark = torch.backends.cudnn.benchmark
     strict = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
     torch.set_num_threads(threads or before)
     try:

@@ -78,8 +78,10 @@ class FitRecord:
     def keep(self, weights: dict[str, Tensor]) -> None:
         """Make the latest epoch the best."""
         latest = self.history[-1]
-        self.best_value, self.best_epoch = latest["criterion"], int(latest["epoch"])
-        self.best_chosen, self.best_weights = self.chosen, weights
+        self.best_value = latest["criterion"]
+        self.best_epoch = int(latest["epoch"])
+        self.best_chosen = self.chosen
+        self.best_weights = weights
 
     def has_stalled(self, patience: int) -> bool:
         return bool(self.history) and self.history[-1]["epoch"] - self.best_epoch >= patience

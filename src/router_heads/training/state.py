@@ -51,7 +51,8 @@ def _rebuilt(module: "Objective", chosen: Arguments) -> "Objective":
 @torch.no_grad()
 def _require_same_scores(module: "Objective", copy: "Objective") -> None:
     logits = torch.arange(4.0 * module.outputs).sin().reshape(4, -1)
-    ours, theirs = module(logits.to(module.device)).cpu(), copy(logits)
+    ours = module(logits.to(module.device)).cpu()
+    theirs = copy(logits)
     if ours.isfinite().all() and not torch.allclose(ours.double(), theirs.double(), rtol=1e-4, atol=1e-6):
         raise InputError(
             f"The score of {type(module).__name__} depends on something that changed during the fit and that a run "

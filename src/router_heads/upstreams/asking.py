@@ -35,7 +35,8 @@ class Call:
 
     def end(self, error: str | None = None) -> None:
         if self.seconds is None:
-            self.seconds, self.error = time.perf_counter() - self.started, error
+            self.seconds = time.perf_counter() - self.started
+            self.error = error
 
     def fail(self, failure: CallFailedError) -> None:
         self.reply = failure.reply
@@ -74,15 +75,18 @@ async def ask(client: Client, call: Call, request: Mapping[str, Any], logprob_ki
     if adds_logprobs:
         sent |= {"logprobs": True, "top_logprobs": 1}  # without the second, some servers give none and some twenty
     try:
-        call.completion = completion = await client.complete(call.upstream, sent)
+        completion = await client.complete(call.upstream, sent)
+        call.completion = completion
     except CallFailedError as failure:
         if adds_logprobs and _is_about_logprobs(failure):
             call.end(NO_LOGPROBS)
             raise CallFailedError(NO_LOGPROBS) from None
         call.fail(failure)
         raise
-    call.is_charged, call.usage = True, completions.total_usage([completion.get("usage")])
-    call.answer, call.finish_reason = completions.answer_text(completion), completions.finish_reason(completion)
+    call.is_charged = True
+    call.usage = completions.total_usage([completion.get("usage")])
+    call.answer = completions.answer_text(completion)
+    call.finish_reason = completions.finish_reason(completion)
     call.logprob_kind = logprob_kind
     if logprob_kind == SELF_CHECK:
         call.logprob = await _self_check(client, call, request["messages"])

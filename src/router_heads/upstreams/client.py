@@ -16,7 +16,10 @@ from router_heads.upstreams.upstream import Upstream
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_LINE_BYTES = 4 << 20  # of a stream
-TIMED_OUT, UNREACHABLE, CUT_OFF, BAD_REPLY = "timeout", "unreachable", "cut-off", "bad-reply"
+TIMED_OUT = "timeout"
+UNREACHABLE = "unreachable"
+CUT_OFF = "cut-off"
+BAD_REPLY = "bad-reply"
 _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers drop an idle connection
 _OUR_OWN_FAULT = (401, 402, 403, 407)  # the operator's key or bill, since no client's key is forwarded
 _TRY_ELSEWHERE = (404, 405, 408, 429)  # the URL and the model's name are the operator's too
@@ -47,7 +50,8 @@ class CallFailedError(Exception):
     def __init__(self, reason: str, reply: ErrorReply | None = None) -> None:
         """`reason` is one of the words above or a status, and so never an upstream's text."""
         super().__init__(reason)
-        self.reason, self.reply = reason, reply
+        self.reason = reason
+        self.reply = reply
 
     @property
     def is_about_the_request(self) -> bool:
@@ -145,7 +149,8 @@ class Client:
                 for chunk in as_chunks(completion):
                     yield chunk
                 return
-            unfinished, has_begun = set[int](), False
+            unfinished: set[int] = set()
+            has_begun = False
             while True:
                 async with _within(upstream.timeout):
                     data = await _event(response)

@@ -90,7 +90,8 @@ def as_chunks(completion: Document) -> Iterator[Document]:
     shared = {name: value for name, value in completion.items() if name not in ("choices", "usage")}
     shared["object"] = "chat.completion.chunk"
     for position, choice in enumerate(completion["choices"]):
-        index, delta = choice.get("index", position), dict(choice["message"])
+        index = choice.get("index", position)
+        delta = dict(choice["message"])
         if delta.get("tool_calls"):
             delta["tool_calls"] = [{"index": at} | call for at, call in enumerate(delta["tool_calls"])]
         rest = {name: value for name, value in choice.items() if name != "message"}

@@ -130,7 +130,8 @@ def read_upstreams(
 
     `timeout` and `logprob_kind` are defaults. With `only`, the others need no key.
     """
-    found, flagged = _in_file(config) if config else {}, set[str]()
+    found = _in_file(config) if config else {}
+    flagged: set[str] = set()
     for flag in flags:
         name, is_split, url = flag.partition("=")
         if not (name and is_split) or "://" in name:

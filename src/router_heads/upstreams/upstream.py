@@ -12,7 +12,8 @@ from yarl import URL
 from router_heads.errors import InputError
 
 TIMEOUT = 120.0  # seconds
-_OPENAI_HOST, _OPENAI_KEY = "api.openai.com", "OPENAI_API_KEY"
+_OPENAI_HOST = "api.openai.com"
+_OPENAI_KEY = "OPENAI_API_KEY"
 
 
 def key_in(variable: str, owner: str) -> str:

@@ -78,8 +78,10 @@ def auto(
     Returns:
         What `summary.json` holds, such as `verdict`, `reference` and `savings`, and the paths `router` and `report`.
     """
-    settings, search = replace(settings or ImportSettings(), pool=True), search or SearchSettings()
-    store, volume = Study(study or name, output_dir), python_value(volume)
+    settings = replace(settings or ImportSettings(), pool=True)
+    search = search or SearchSettings()
+    store = Study(study or name, output_dir)
+    volume = python_value(volume)
     folder = ROUTERS / name if out is None else Path(out)
     require_volume(volume)
     require_replaceable(folder)
@@ -102,7 +104,8 @@ def auto(
     to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
     exported = export_plans(folder, store, pool, to_hold, tested=summary)
 
-    summary, report = replace(summary, warnings=exported.about.warnings), report_path(store, pool)
+    summary = replace(summary, warnings=exported.about.warnings)
+    report = report_path(store, pool)
     if show:
         text_table.show(terminal_parts(summary, route_command(folder, logs, settings), str(report)), width=WIDTH)
     return json_object(as_json(summary) | {"router": folder, "report": report})

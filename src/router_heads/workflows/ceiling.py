@@ -80,7 +80,8 @@ def ceiling(
         if not (math.isfinite(cost) and cost >= 0):
             raise InputError(f"The cost of {name!r} must be a finite number, 0 or more; got {cost}.")
         matrix.costs[name] = cost
-    if matrix.costs and (unpriced := [name for name in matrix.models if name not in matrix.costs]):
+    unpriced = [name for name in matrix.models if name not in matrix.costs]
+    if matrix.costs and unpriced:
         matrix.notes.append(f"Costs are not used, since there is none for {', '.join(unpriced)}.")
     answers = None if router is None else read_router(Path(router), matrix.ids)
     return json_object(ceiling_report(matrix, answers, deterministic=deterministic, seed=python_value(seed) % 2**63))

@@ -149,13 +149,16 @@ class _Collection:
         settings: CollectSettings,
         calls: CallSettings,
     ) -> None:
-        self.upstreams, self.settings, self.calls = upstreams, settings, calls
+        self.upstreams = upstreams
+        self.settings = settings
+        self.calls = calls
         self.prompts = {prompt.id: prompt for prompt in prompts}
         self.answers = AnswerLog(
             out, prompts, {name: _shaping(own, settings, calls) for name, own in upstreams.items()}
         )
         self.answers.price(upstreams)
-        self.order, asked = drawing_order(list(self.prompts), settings.seed), self.answers.asked()
+        self.order = drawing_order(list(self.prompts), settings.seed)
+        asked = self.answers.asked()
         self.limits = _limits(upstreams, settings.limits, self.answers.limits)
         self.wanted = {model: drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
         self.fair = fair_sample(

@@ -52,7 +52,8 @@ def _catch_up(study: Study, runs: Sequence[Run], logged: Sequence[LocalRun], set
             return run.project == settings.project
         return run.is_uploaded or run.is_whole
 
-    tracker, present = Tracker(study, settings), {run.fit for run in logged if serves(run)}
+    tracker = Tracker(study, settings)
+    present = {run.fit for run in logged if serves(run)}
     for run in runs:
         if (run.cell.pair, run.run_id) not in present:
             tracker.log_fit(run, again=True)
@@ -97,7 +98,8 @@ def dashboard(
         `runs`, the number uploaded; `project` and `entity`; the dashboard's `sections` and its `url`.
     """
     store = Study(study, output_dir)
-    runs, logged = store.runs()[0], local_runs(store)
+    runs = store.runs()[0]
+    logged = local_runs(store)
     if not runs:
         raise InputError(f"{store.folder} has no finished runs.")
     if not project or isinstance(project, _Fallback):

@@ -105,7 +105,9 @@ def distil(
     Returns:
         The teacher, the counts of inputs, the size in bytes, and the mean cosine to the teacher on held-out inputs.
     """
-    modality, seed, recorded = "image" if image else "text", checked_seed(seed), None
+    modality = "image" if image else "text"
+    seed = checked_seed(seed)
+    recorded = None
     require_replaceable(Path(out), force=force)
     is_file = Path(source).exists() or Path(source).suffix[1:].isalpha()
     if is_file and stored_folder(source) is None:
@@ -118,7 +120,8 @@ def distil(
         stored = find_stored(source)
         if modality == "text" and "text" not in stored.branches and "image" in stored.about.encoders:
             raise InputError(f"{stored.name!r} has images and no text. Add --image.")
-        inputs, recorded = training_inputs(stored, modality), stored.about.encoders.get(modality)
+        inputs = training_inputs(stored, modality)
+        recorded = stored.about.encoders.get(modality)
     taught_by = _teacher(teacher, recorded, modality)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

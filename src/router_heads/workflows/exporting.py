@@ -92,7 +92,9 @@ def export_router(
     if within is not None:
         raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, run, average, rule, baseline)
-    found, in_force, saw_test = chosen.pair_results.pair, chosen.in_force, False
+    found = chosen.pair_results.pair
+    in_force = chosen.in_force
+    saw_test = False
     if guarantee and found.metric != "accuracy":
         raise InputError(
             "Guarantees are for accuracy pairs: macro-F1 is no mean over rows, so the bounds do not apply."

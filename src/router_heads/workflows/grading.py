@@ -110,8 +110,10 @@ def grade(source: Path, out: Path, reading: ImportSettings, how: GradeSettings, 
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     with only_writer(out):
-        rows, remembered = read_answers(source, reading, how.reference), Remembered(out)
-        answers, notes = [row for row in rows if row.response is not None], []
+        rows = read_answers(source, reading, how.reference)
+        remembered = Remembered(out)
+        answers = [row for row in rows if row.response is not None]
+        notes = []
         if how.judge:
             judge = Judge(how.judge, how.criterion, calls, remembered)
             jobs = judge.jobs(answers)
@@ -120,7 +122,8 @@ def grade(source: Path, out: Path, reading: ImportSettings, how: GradeSettings, 
                 return {"dry_run": True, "spent": remembered.spent, "estimates": as_json(expected)}
             remembered.open()
             Caller(jobs, calls, remembered.spent, remembered.open_calls).run()
-            given, notes = judge.grades(answers), [f"The outcomes are model-labelled, by {how.judge.name}."]
+            given = judge.grades(answers)
+            notes = [f"The outcomes are model-labelled, by {how.judge.name}."]
         elif how.function:
             given = by_function(answers, how.function, remembered)
         else:

@@ -40,7 +40,8 @@ def _is_read_otherwise(earlier: Pair, made: Assembled, settings: ImportSettings)
     """Whether other rows can come from the same files and flags, because this release reads them differently."""
     if sum(earlier.sizes.values()) != sum(len(split.rows) for split in made.splits.values()):
         return False
-    before, now = earlier.about.source, made.about.source
+    before = earlier.about.source
+    now = made.about.source
     unnamed = [] if settings.text else ["text"]
     if not (settings.small or settings.outcome or settings.label):
         unnamed.append("small")

@@ -38,11 +38,13 @@ def measure(pair: str | Path, *, head: HeadSettings | None = None, repeats: int 
     Returns:
         The GFLOPs and the milliseconds for one input, of the head and of the encoders.
     """
-    found, loader = find_pair(pair), EncoderLoader()
+    found = find_pair(pair)
+    loader = EncoderLoader()
     settings = HeadSettings.of(head or HeadSettings())
     widths = head_inputs(found, settings)
     row = {name: torch.zeros(1, width) for name, width in widths.items()}
-    parts, unmeasured = [], []
+    parts = []
+    unmeasured = []
     for branch in (name for name in row if name in ("text", "image", "features")):
         identity = found.about.encoders.get(branch)
         if identity is None or identity.kind not in ("hashing", "huggingface", "distilled"):

@@ -107,7 +107,8 @@ def own_aggregates(runs: Source, baselines: Source | None) -> Aggregates:
     if baselines is not None:
         other = read_table(baselines, ("pair", *_BASELINES))
         rows = _row_of_each(other, list(other.labels("pair", Table.names)))
-        if absent := [pair for pair in selection.grid.pairs if pair not in rows]:
+        absent = [pair for pair in selection.grid.pairs if pair not in rows]
+        if absent:
             raise InputError(f"{other.source} has no row for the pairs {listing(absent)}.")
         values = np.column_stack([_shares(other, name, required=name in _BASELINES[:2]) for name in _BASELINES])
         for pair in selection.grid.pairs:

@@ -52,7 +52,9 @@ def save_run(
             "configure_callbacks, that must return those of super() too."
         )
     data = module.fit_record.data
-    record, parts, kind = module.fit_record, module.fit_parts, type(module)
+    record = module.fit_record
+    parts = module.fit_parts
+    kind = type(module)
     pair = find_pair(data.pair)
     if pair.fingerprint != data.fingerprint:
         raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")

@@ -30,7 +30,8 @@ def report_on_test(study: Study, pool: Pool, stored: StoredChoice, by: str, volu
 def evaluate_plans(study: Study, pool: Pool, split: str, volume: float | None, *, show: bool) -> dict[str, Any]:
     stored = current_choice(study, pool, settings_in_force(study, pool))
     if split == "validation":
-        parts, result = choice_parts(stored.choice), choice_summary(stored.choice)
+        parts = choice_parts(stored.choice)
+        result = choice_summary(stored.choice)
     else:
         summary = report_on_test(study, pool, stored, "evaluate", volume)
         parts = terminal_parts(summary, export_command(study, pool.name), str(report_path(study, pool)))

@@ -22,7 +22,8 @@ def _mean_cost(document: PlansDocument, paths: Paths, log: ReplayLog | None) -> 
     """With a note if a model's mean had to stand in for a call's own cost."""
     if document.about.cost_unit is None:
         return None, []
-    total, guessed = 0.0, 0
+    total = 0.0
+    guessed = 0
     for model, called in zip(paths.models, paths.called.T, strict=True):
         costs = log.costs(model)[called] if log else np.full(called.sum(), np.nan)
         guessed += int(np.isnan(costs).sum())
@@ -32,9 +33,12 @@ def _mean_cost(document: PlansDocument, paths: Paths, log: ReplayLog | None) -> 
 
 
 def route_plan(router: PlanRouter, sources: Sequence[Path], named: Columns, settings: ImportSettings) -> dict[str, Any]:
-    document, needs = router.document, router.document.needs
-    wanted, source = Wanted(needs.inputs, document.about.columns, document.form), sources[0]
-    log, count = None, None
+    document = router.document
+    needs = router.document.needs
+    wanted = Wanted(needs.inputs, document.about.columns, document.form)
+    source = sources[0]
+    log = None
+    count = None
     if len(sources) == 1 and (is_array_file(source) or source.suffix.lower() == ".txt"):
         if needs.answers:
             raise InputError(f"This plan needs {needs.words}, and {source} holds only inputs. Give a log of answers.")
@@ -43,7 +47,8 @@ def route_plan(router: PlanRouter, sources: Sequence[Path], named: Columns, sett
         log = ReplayLog(
             sources, wanted, named, {model: own.columns for model, own in document.about.models.items()}, settings
         )
-        arguments, count = log.arguments(), len(log)
+        arguments = log.arguments()
+        count = len(log)
 
     def ask(model: str, rows: np.ndarray) -> dict[str, np.ndarray]:
         assert log
@@ -54,7 +59,8 @@ def route_plan(router: PlanRouter, sources: Sequence[Path], named: Columns, sett
     except MissingBranchError as error:
         present = log.input_columns if log else []
         raise missing_branch(error.branch, error.arguments, source, document.inputs, present) from None
-    models, ids = np.array(paths.models), log.ids if log else range(1, len(paths.called) + 1)
+    models = np.array(paths.models)
+    ids = log.ids if log else range(1, len(paths.called) + 1)
     decisions = [
         {"id": name, "model": models[called][-1].item(), "called": models[called].tolist()}
         for name, called in zip(ids, paths.called, strict=True)

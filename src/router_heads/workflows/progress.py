@@ -25,7 +25,9 @@ class SweepProgress:
         columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
         self.bar = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
         self.task = self.bar.add_task(f"0/{len(jobs)} fits")
-        self.started = self.printed = self.drawn = time.monotonic()
+        self.started = time.monotonic()
+        self.printed = self.started
+        self.drawn = self.started
 
     def __enter__(self) -> Self:
         self.bar.start()
@@ -48,10 +50,12 @@ class SweepProgress:
         self._show()
 
     def _show(self) -> None:
-        if (now := time.monotonic()) - self.drawn < 0.2:
+        now = time.monotonic()
+        if now - self.drawn < 0.2:
             return
         self.drawn = now
-        done = total = 0.0
+        done = 0.0
+        total = 0.0
         usual = sum(self.ended) / max(1, len(self.ended))
         for key, job in self.jobs.items():
             trainer = job.fit.trainer

@@ -61,7 +61,8 @@ def _route_pair(router: Router, inputs: Path, columns: Mapping[str, list[str]], 
     except InputError as error:
         raise InputError(f"{inputs}: {error}") from None
     decisions = [{"score": score, "call": call} for score, call in zip(scores.tolist(), calls.tolist(), strict=True)]
-    if log and (column := log.table.find(*wanted.recorded.get("id", [])) or log.id):
+    column = (log.table.find(*wanted.recorded.get("id", [])) or log.id) if log else None
+    if log and column:
         decisions = [{"id": name, **row} for name, row in zip(log.table.texts(column), decisions, strict=True)]
     summary = {"calls": int(calls.sum()), "policy": as_json(document.policy), "guarantee": router.guarantee}
     warnings = document.about.warnings + (log.guesses if log else [])

@@ -36,7 +36,8 @@ def _earlier(study: Study, pool: Pool) -> StoredChoice | None:
 
 def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
     """The stored one, unless the pool, the settings or the direct router's runs have changed."""
-    fits, earlier = direct_fits(study, pool, usable_branches(pool, settings.without)), _earlier(study, pool)
+    fits = direct_fits(study, pool, usable_branches(pool, settings.without))
+    earlier = _earlier(study, pool)
     study.record_location(pool)
     basis = pool_digest(pool), settings, fits.run_ids if fits else []
     if earlier and (earlier.choice.pool_digest, earlier.choice.settings, earlier.choice.runs) == basis:

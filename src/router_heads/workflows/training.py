@@ -21,7 +21,7 @@ from router_heads.runs.tracking import Tracker
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.training.catalog import define
 from router_heads.training.grouped.eligibility import what_groups_lack
-from router_heads.training.grouped.planning import group_jobs
+from router_heads.training.grouped.grouping import group_jobs
 from router_heads.training.jobs import Job
 from router_heads.workflows.executors import Executor
 from router_heads.workflows.progress import SweepProgress
@@ -167,7 +167,8 @@ def train(
     Returns:
         The `fitted` and `skipped` runs' folders, the `failures`, and in `scores` each fit's validation Score25.
     """
-    store, logger = Study(study, output_dir), LoggerSettings.of(logger or LoggerSettings())
+    store = Study(study, output_dir)
+    logger = LoggerSettings.of(logger or LoggerSettings())
     with importing_from_working_directory():
         for component in logger.others:
             check_logger(component)

@@ -19,7 +19,7 @@ from router_heads.storage.process import importing_from_working_directory
 from router_heads.training.fitting import fit_alone
 from router_heads.training.grouped.data import GroupData
 from router_heads.training.grouped.fitting import fit_group
-from router_heads.training.grouped.planning import data_key, trajectory
+from router_heads.training.grouped.grouping import data_key, trajectory
 from router_heads.training.jobs import Job
 from router_heads.training.record import FitRecord
 from router_heads.workflows.progress import SweepProgress
@@ -74,11 +74,13 @@ class _Observer:
             self.progress.epoch(job, record.best_epoch)
 
     def end(self, job: Job, outcome: Trained | Exception) -> None:
-        identity, run = job.identity, None
+        identity = job.identity
+        run = None
         if isinstance(outcome, Exception):
             self.ends[identity] = Failure.of(identity.cell, outcome)
         else:
-            folder, replace = self.worker.study.run_folder(identity), identity in self.worker.replace
+            folder = self.worker.study.run_folder(identity)
+            replace = identity in self.worker.replace
             is_new = write_run(folder, identity, job.task, job.settings, outcome, replace=replace)
             run = Run(folder)
             self.ends[identity] = StoredRun(folder, run.record.validation_score25, is_new)
@@ -113,7 +115,8 @@ class Worker:
         job = task.jobs[0]
         if not task.grouped:
             self._unload()
-            pair, folder = self._pair(job), self.study.log_folder(job.identity)
+            pair = self._pair(job)
+            folder = self.study.log_folder(job.identity)
             trained = fit_alone(job, pair, observer.start(job), folder, lambda record: observer.epoch(job, record))
             observer.end(job, trained)
             return

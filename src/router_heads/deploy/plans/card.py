@@ -5,7 +5,8 @@ from router_heads.deploy.plans.document import ExportedPlan, PlanFigures, PlansD
 from router_heads.features.logprobs import UNKNOWN
 from router_heads.storage.text import amount, markdown_text, percent
 
-OUT_OF_FOLD, TEST = "out_of_fold", "test"
+OUT_OF_FOLD = "out_of_fold"
+TEST = "test"
 _WHERE = {OUT_OF_FOLD: "Out of fold", TEST: "On test"}
 
 
@@ -30,7 +31,8 @@ def _tolerance(option: ExportedPlan) -> str:
 
 
 def plans_card_lines(document: PlansDocument) -> list[str]:
-    about, option = document.about, document.option
+    about = document.about
+    option = document.option
     lines = [
         f"{option.plan.words}.",
         f"It is a plan for the pool {about.pool}{_tolerance(option)}. The reference is {about.reference}.",

@@ -29,7 +29,8 @@ def _goes_on(plan: Plan, predictor: Predictor, known: Known) -> np.ndarray:
     calls = len(known.called)
     if plan.kind == AGREEMENT:
         return np.ones(len(known), dtype=bool) if calls == 1 else ~answers_agree(known)
-    predicted, last = predictor.qualities(known), plan.models[-1]
+    predicted = predictor.qualities(known)
+    last = plan.models[-1]
     relative_cost = predictor.costs[last].relative(known)
     lots = known.inputs[LOT] if plan.draws_lots else 0
     scores = cascade_score(predicted[known.called[-1]], predicted[last], relative_cost, lots)
@@ -72,7 +73,8 @@ def replay(plan: Plan, predictor: Predictor, inputs: Columns, ask: Ask) -> Paths
         rows, known = waiting.pop()
         calls = next_calls(plan, predictor, known)
         for position in np.unique(calls[calls != DONE]):
-            own, model = calls == position, plan.models[position]
+            own = calls == position
+            model = plan.models[position]
             called[rows[own], position] = True
             if model in plan.answers_read:
                 waiting.append((rows[own], known.take(own).with_answers(model, ask(model, rows[own]))))

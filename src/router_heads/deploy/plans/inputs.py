@@ -38,8 +38,11 @@ class PlanInputs:
     """For the plan in force."""
 
     def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
-        self.document, self.graph, self.encoders = document, graph, encoders
-        plan, self._lot = document.option.plan, document.lot
+        self.document = document
+        self.graph = graph
+        self.encoders = encoders
+        plan = document.option.plan
+        self._lot = document.lot
         sources = document.predictor.sources(plan)
         self._reads_heads = HEADS in sources
         self._branches = branches_behind(sources, document.heads)
@@ -53,7 +56,8 @@ class PlanInputs:
         return self._branches | {self._lot.branch} if self._lot else self._branches
 
     def _arrays(self, branches: set[str], features: Features, raw: Mapping[str, Any]) -> tuple[Columns, bool]:
-        key, document = frozenset(branches), self.document
+        key = frozenset(branches)
+        document = self.document
         if key not in self._makers:
             widths = {name: width for name, width in document.inputs.items() if name in branches}
             self._makers[key] = GraphInputs(replace(document.layout, widths=widths), self.encoders)
@@ -81,7 +85,8 @@ class PlanInputs:
         strange = raw.keys() - (ARGUMENTS - set(Answer.arguments))
         if strange:
             raise TypeError(f"A plan takes no argument {min(strange)!r}. Answers go in answers={{model: ...}}.")
-        raw, lot = {name: value for name, value in raw.items() if value is not None}, self._lot
+        raw = {name: value for name, value in raw.items() if value is not None}
+        lot = self._lot
         branches = set(self._branches)
         if lot and not lot.is_raw:
             branches.add(lot.branch)

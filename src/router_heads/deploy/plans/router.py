@@ -67,7 +67,8 @@ class PlanRouter(ExportedRouter[PlansDocument]):
 
     def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
         super().__init__(document, document.option.last_share)
-        self._plan, self._predictor = document.option.plan, document.predictor
+        self._plan = document.option.plan
+        self._predictor = document.predictor
         self._inputs = PlanInputs(self.document, graph, encoders)
 
     @classmethod
@@ -99,7 +100,8 @@ class PlanRouter(ExportedRouter[PlansDocument]):
 
     def save(self, folder: str | Path) -> None:
         """Write the router to `folder` with what `drift` has seen, so that a loaded one goes on from there."""
-        graph, held = self._inputs.graph, self._inputs.encoders.held
+        graph = self._inputs.graph
+        held = self._inputs.encoders.held
         write_plans(Path(folder), self._with_drift(), graph.content if graph else None, held.values())
 
     def with_tolerance(self, within: float) -> "PlanRouter":
@@ -130,7 +132,8 @@ class PlanRouter(ExportedRouter[PlansDocument]):
         Returns:
             A `model`, whether to `call` it or let its answer stand, and whether that answer is `final`.
         """
-        answers, read = answers or {}, self._plan.answers_read
+        answers = answers or {}
+        read = self._plan.answers_read
         if not isinstance(answers, Mapping):
             raise InputError(f"answers= takes a dict by model; got a {type(answers).__name__}.")
         finals = [model for model in self._plan.models[len(read) :] if model in answers]
@@ -166,7 +169,8 @@ class PlanRouter(ExportedRouter[PlansDocument]):
         Returns:
             The `value` that `ask` gave for the `model` whose answer is used, and all that were `called`.
         """
-        walk, values = self.walk(features, inputs), {}
+        walk = self.walk(features, inputs)
+        values = {}
         step = next(walk)
         while True:
             if step.call:

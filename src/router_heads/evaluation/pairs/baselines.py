@@ -36,7 +36,8 @@ def _statistic(name: str) -> Score:
 
 def _category(pair: Pair) -> Scorer:
     """Each category's mean gain. One that the pair's `category` branch does not tell apart has the mean of all rows."""
-    gain, members = pair.train.outcomes.gain, pair.train.features("category")
+    gain = pair.train.outcomes.gain
+    members = pair.train.features("category")
     rows, columns = members.nonzero()
     counts = np.bincount(columns, minlength=members.shape[1])
     sums = np.bincount(columns, gain[rows], minlength=members.shape[1])
@@ -57,7 +58,8 @@ class _Regressions:
     """Regressions of rescue minus harm on every branch, length and category, each scaled to a total variance of 1."""
 
     def __init__(self, pair: Pair) -> None:
-        self.pair, self.branches = pair, (*pair.branches, *pair.derived_branches)
+        self.pair = pair
+        self.branches = (*pair.branches, *pair.derived_branches)
         self.gain = pair.train.outcomes.gain[:MOST_ROWS]
 
     @cached_property
@@ -85,7 +87,9 @@ class _Regressions:
         from sklearn.linear_model import RidgeCV
 
         model = RidgeCV(alphas=np.logspace(-2, 4, 13)).fit(self._train, self.gain)
-        weights, intercept, start = {}, float(model.intercept_), 0
+        weights = {}
+        intercept = float(model.intercept_)
+        start = 0
         for name, (mean, sd) in self._scaling.items():
             weights[name] = model.coef_[start : start + len(mean)] / sd
             intercept -= float(mean @ weights[name])

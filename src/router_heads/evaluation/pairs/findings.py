@@ -61,14 +61,16 @@ def _spreads(spreads: dict[str, Spread]) -> Row:
 
 
 def _pair_figures(pair_results: PairResults) -> PairFigures:
-    ours, theirs = pair_results.routers[pair_results.objective], pair_results.routers.get("confidence")
+    ours = pair_results.routers[pair_results.objective]
+    theirs = pair_results.routers.get("confidence")
     confidence = [theirs.mean(name) if theirs else np.nan for name in ("test_metric", "test_call")]
     alone = [pair_results.alone(model) if pair_results.test else np.nan for model in ("small", "large")]
     return PairFigures(ours.mean("test_metric"), ours.mean("test_call"), *alone, *confidence)
 
 
 def _pair_row(pair_results: PairResults) -> Row:
-    router, pair = pair_results.routers[pair_results.objective], pair_results.pair
+    router = pair_results.routers[pair_results.objective]
+    pair = pair_results.pair
     names = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")
     row: Row = {
         "task": pair.about.task,
@@ -91,7 +93,8 @@ def _router_rows(pair_results: PairResults, judge: PairJudge | None) -> Iterator
 
 def _curve_rows(pair_results: PairResults) -> pd.DataFrame:
     """Each router's policies on the latest split. A point is the mean of each seed's own calls and metric."""
-    split, frames = pair_results.split, []
+    split = pair_results.split
+    frames = []
     for name, router in pair_results.routers.items():
         call, metric, cost = (router.curves(split.name, what) for what in ("call", "metric", "cost"))
         sd = metric.std(axis=0, ddof=1) if len(metric) > 1 else np.nan
@@ -107,11 +110,13 @@ def _curve_rows(pair_results: PairResults) -> pd.DataFrame:
 
 def _category_rows(pair_results: PairResults) -> pd.DataFrame:
     split = pair_results.split
-    if (categories := split.column("category")) is None:
+    categories = split.column("category")
+    if categories is None:
         return pd.DataFrame()
     scores = [(result, result.scorer.score(split)) for result in pair_results.router.results]
     call = np.mean([result.thresholds.policy.calls(values) for result, values in scores], axis=0)
-    rescue, harm = split.outcomes.states[:, RESCUE], split.outcomes.states[:, HARM]
+    rescue = split.outcomes.states[:, RESCUE]
+    harm = split.outcomes.states[:, HARM]
     sums = {"rows": 1, "rescues": rescue, "harms": harm, "calls": call}
     sums |= {"rescues_called": rescue * call, "harms_called": harm * call}
     frame = pd.DataFrame({"pair": pair_results.pair.name, "category": categories} | sums)
@@ -137,7 +142,8 @@ def _warnings(pair_results: PairResults) -> list[str]:
 
 
 def _pair_summary(pair_results: PairResults, judge: PairJudge | None) -> PairSummary:
-    pair, results = pair_results.pair, pair_results.router.results
+    pair = pair_results.pair
+    results = pair_results.router.results
     counted = Counter(note for result in results for note in result.thresholds.notes())
     notes = list(counted)
     if len(results) > 1:
@@ -160,7 +166,8 @@ def _pair_summary(pair_results: PairResults, judge: PairJudge | None) -> PairSum
 
 
 def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
-    pairs, selection = list(results.pairs.values()), results.selection
+    pairs = list(results.pairs.values())
+    selection = results.selection
     judged = [(pair_results, PairJudge(pair_results, volume) if pair_results.test else None) for pair_results in pairs]
     by_fit = {cell: result.thresholds.figures() for cell, result in results.heads.items()}
     figures = {name: {cell: values[name] for cell, values in by_fit.items()} for name in FIGURES}

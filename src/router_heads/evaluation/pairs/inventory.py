@@ -39,27 +39,28 @@ class Inventory:
     runs: dict[Cell, Run] = field(default_factory=dict)
     pairs: dict[str, Pair] = field(default_factory=dict)
     stale: list[Run] = field(default_factory=list)  # of a pair, an objective or a head that has changed
-    planned: set[Cell] = field(default_factory=set)
+    expected: set[Cell] = field(default_factory=set)
     left_out: list[str] = field(default_factory=list)  # stale or damaged runs, each with its reason
 
     def select(self) -> Selection:
         """From the validation figure in each completion record, and nothing else."""
         scores = {cell: run.record.validation_score25 for cell, run in self.runs.items()}
-        return select(scores, {name: pair.about.task for name, pair in self.pairs.items()}, self.planned)
+        return select(scores, {name: pair.about.task for name, pair in self.pairs.items()}, self.expected)
 
 
 def take_inventory(study: Study, scope: Scope) -> Inventory:
     runs, damaged = study.runs()
-    plans = study.expected_runs()
+    expected = study.expected_runs()
     if not runs:
         others = sorted(path.parent.name for path in study.folder.parent.glob("*/runs") if path.parent != study.folder)
         advice = "Train first" + (f", or choose one of the studies {listing(others)}." if others else ".")
         raise InputError("\n".join([f"{study.folder} has no finished runs. {advice}", *damaged]))
-    scope.check([run.cell for run in runs] + [plan.cell for plan in plans])
+    scope.check([run.cell for run in runs] + [fit.cell for fit in expected])
     found = Inventory(left_out=damaged)
-    runs, plans = [run for run in runs if scope.holds(run.cell)], {plan for plan in plans if scope.holds(plan.cell)}
+    runs = [run for run in runs if scope.holds(run.cell)]
+    expected = {fit for fit in expected if scope.holds(fit.cell)}
     pairs: dict[str, Pair] = {}
-    for name in sorted({run.cell.pair for run in runs} | {plan.cell.pair for plan in plans}):
+    for name in sorted({run.cell.pair for run in runs} | {fit.cell.pair for fit in expected}):
         try:
             pairs[name] = study.pair(name)
         except InputError as error:
@@ -79,12 +80,13 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
             found.stale.append(run)
             stale.setdefault(str(error), []).append(run.cell)
         else:
-            found.runs[run.cell], found.pairs[pair.name] = run, pair
+            found.runs[run.cell] = run
+            found.pairs[pair.name] = pair
     found.left_out += [f"Stale runs: {'; '.join(map(str, cells))}. {reason}" for reason, cells in stale.items()]
     current = (
-        plan for plan in plans if plan.cell.pair in pairs and plan.fingerprint == pairs[plan.cell.pair].fingerprint
+        fit for fit in expected if fit.cell.pair in pairs and fit.fingerprint == pairs[fit.cell.pair].fingerprint
     )
-    found.planned = {plan.cell for plan in current} - outdated
+    found.expected = {fit.cell for fit in current} - outdated
     if not found.runs:
         raise InputError(
             "\n".join([f"{study.folder} has no usable runs for this choice. Train again.", *found.left_out])

@@ -15,8 +15,11 @@ from router_heads.training.networks.scaling import mean_and_sd
 
 TIE_BREAK = 1e-7  # the weight of a row's lot, beside a score that is rounded to six decimals
 MOST_ROWS = 20_000  # to fit on; rows are stored in hash order, so the first are a random sample
-MOST_COLUMNS, COMPONENTS = 1024, 512  # a wider block is reduced to its principal components, which bounds the time
-FIRST_PENALTY, LEAST_PENALTY, MOST_PENALTY = 100.0, 1e-2, 1e6
+MOST_COLUMNS = 1024  # a wider block is reduced to its principal components, which bounds the time
+COMPONENTS = 512
+FIRST_PENALTY = 100.0
+LEAST_PENALTY = 1e-2
+MOST_PENALTY = 1e6
 PENALTY_STEPS = 8
 
 
@@ -126,7 +129,8 @@ def ridge_by_block(matrix: np.ndarray, target: np.ndarray, widths: Sequence[int]
     matrix = matrix - shares @ matrix / shares.sum()
     matrix *= root[:, None]
     target = root * (target - np.average(target, weights=shares))
-    gram, moments = matrix.T @ matrix, matrix.T @ target
+    gram = matrix.T @ matrix
+    moments = matrix.T @ target
     block_of = np.repeat(np.arange(len(widths)), widths)
     penalties = np.full(len(widths), FIRST_PENALTY)
     for _ in range(PENALTY_STEPS):
@@ -145,8 +149,10 @@ def block_ridge(pair: Pair, branches: Sequence[str], weight: float = 1.0) -> Lin
 
     Each branch, and each block of the answer, has its own penalty, so a telling one is not drowned by the others.
     """
-    train, blocks = pair.train, _blocks(pair, branches)
-    gain, groups = train.outcomes.gain[:MOST_ROWS], train.column("group")
+    train = pair.train
+    blocks = _blocks(pair, branches)
+    gain = train.outcomes.gain[:MOST_ROWS]
+    groups = train.column("group")
     shares = independent_shares(gain, None if groups is None else groups[:MOST_ROWS])
     widths = [block.scaled.shape[1] for block in blocks]
     fitted = weight * ridge_by_block(np.hstack([block.scaled for block in blocks]), gain, widths, shares)

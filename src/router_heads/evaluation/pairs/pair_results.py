@@ -86,14 +86,17 @@ class PairResults:
     test: Split | None = None
 
     def add(self, scorer: Scorer, rule: OperatingRule | None = None) -> ScorerResult:
-        validation, costs = self.pair.validation, self.pricing.of(scorer)
-        prices, rule = self.pricing.row_costs(validation), rule or self.rule
+        validation = self.pair.validation
+        costs = self.pricing.of(scorer)
+        prices = self.pricing.row_costs(validation)
+        rule = rule or self.rule
         thresholds = Thresholds.fit(scorer.score(validation), validation.outcomes, rule, costs, prices)
         self.results.append(ScorerResult(scorer, costs, rule, thresholds))
         return self.results[-1]
 
     def carry_to(self, test: Split) -> None:
-        self.test, prices = test, self.pricing.row_costs(test)
+        self.test = test
+        prices = self.pricing.row_costs(test)
         for result in self.results:
             result.thresholds = result.thresholds.to_test(result.scorer.score(test), test.outcomes, prices)
 

@@ -50,6 +50,8 @@ class PairPricing:
         """A scorer pays for the encoder if it reads its features, and for a head once for each that it runs."""
         if self.costs is None:
             return None
-        heads = len(scorer.checkpoints) or bool(scorer.branches)
-        encoder = self.costs.encoder * bool(ENCODED.intersection(scorer.branches))
+        heads = len(scorer.checkpoints)
+        if scorer.branches and not heads:  # a regression counts as one
+            heads = 1
+        encoder = self.costs.encoder if ENCODED.intersection(scorer.branches) else 0.0
         return replace(self.costs, encoder=encoder, head=self.costs.head * heads)

@@ -32,7 +32,8 @@ def recommended_scorer(pair: Pair, heads: Sequence[Checkpoint]) -> Scorer:
 
     Heads that read the small model's answer are blended with a ridge regression.
     """
-    confidence, validation = confidence_scorer(pair), pair.validation
+    confidence = confidence_scorer(pair)
+    validation = pair.validation
     pulled = confidence is not None and pair.train.outcomes.gain.mean() > LEAST_GAIN
     average = _blend(pair, heads, CONFIDENCE_WEIGHT if pulled else 0.0)
     if confidence is None:

@@ -100,42 +100,59 @@ def average_name(objective: str) -> str:
     return f"{objective} (average)"
 
 
-def _add_pair(results: StudyResults, name: str) -> None:
-    pair, selection = results.inventory.pairs[name], results.selection
-    pair_results = results.pairs[name] = PairResults(
-        pair, PairPricing.for_pair(pair, results.settings.cost), results.rule
-    )
-    cells = [cell for cell in results.inventory.runs if cell.pair == name]
+def _add_heads(results: StudyResults, pair_results: PairResults) -> None:
+    pair = pair_results.pair
+    cells = [cell for cell in results.inventory.runs if cell.pair == pair.name]
     for cell in cells:
         checkpoint = Checkpoint(results.inventory.runs[cell], pair)
         results.heads[cell] = pair_results.add(head_scorer(checkpoint))
         for control in control_scorers(checkpoint):
             pair_results.add(control)
     for objective in sorted({cell.objective for cell in cells}):
-        pair_results.routers[objective] = RouterSeeds.of(
-            objective, [results.heads[c] for c in selection.cells(name, objective)]
-        )
-    pair_results.objective = pair_results.featured = selection.objective_for(name)
+        seeds = [results.heads[cell] for cell in results.selection.cells(pair.name, objective)]
+        pair_results.routers[objective] = RouterSeeds.of(objective, seeds)
 
-    seeds = [results.heads[cell].scorer.checkpoints[0] for cell in selection.cells(name, pair_results.objective)]
-    others = [average_scorer(average_name(pair_results.objective), seeds)] if len(seeds) > 1 else []
-    others += baseline_scorers(pair, results.settings.baselines)
+
+def _checkpoints(results: StudyResults, pair: str, objectives: Iterable[str]) -> list[Checkpoint]:
+    cells = [cell for objective in objectives for cell in results.selection.cells(pair, objective)]
+    return [results.heads[cell].scorer.checkpoints[0] for cell in cells]
+
+
+def _add_average_and_baselines(results: StudyResults, pair_results: PairResults) -> None:
+    seeds = _checkpoints(results, pair_results.pair.name, [pair_results.objective])
+    scorers = baseline_scorers(pair_results.pair, results.settings.baselines)
+    if len(seeds) > 1:
+        scorers.insert(0, average_scorer(average_name(pair_results.objective), seeds))
     by_name: dict[str, list[ScorerResult]] = {}
-    for scorer in others:
+    for scorer in scorers:
         by_name.setdefault(scorer.name, []).append(pair_results.add(scorer))
-    for label, members in by_name.items():
-        pair_results.routers[label] = RouterSeeds.of(label, members)
+    for name, members in by_name.items():
+        pair_results.routers[name] = RouterSeeds.of(name, members)
 
-    unfinished = any(cell.pair == name and cell.objective in MEMBERS for cell in results.inventory.planned - set(cells))
-    if MEMBERS.keys() <= pair_results.routers.keys() and not unfinished:
-        heads = [results.heads[c].scorer.checkpoints[0] for member in MEMBERS for c in selection.cells(name, member)]
-        chosen = pair_results.add(
-            recommended.recommended_scorer(pair, heads), results.settings.rule or recommended.RULE
-        )
-        pair_results.featured, pair_results.routers[recommended.NAME] = (
-            recommended.NAME,
-            RouterSeeds(recommended.NAME, [chosen]),
-        )
+
+def _add_recommended(results: StudyResults, pair_results: PairResults) -> None:
+    """Where every head of the recipe has finished. The verdict is then about this router."""
+    pair = pair_results.pair
+    unfinished = results.inventory.expected - results.inventory.runs.keys()
+    if any(cell.pair == pair.name and cell.objective in MEMBERS for cell in unfinished):
+        return
+    if not MEMBERS.keys() <= pair_results.routers.keys():
+        return
+    scorer = recommended.recommended_scorer(pair, _checkpoints(results, pair.name, MEMBERS))
+    result = pair_results.add(scorer, results.settings.rule or recommended.RULE)
+    pair_results.routers[recommended.NAME] = RouterSeeds(recommended.NAME, [result])
+    pair_results.featured = recommended.NAME
+
+
+def _add_pair(results: StudyResults, name: str) -> None:
+    pair = results.inventory.pairs[name]
+    objective = results.selection.objective_for(name)
+    pricing = PairPricing.for_pair(pair, results.settings.cost)
+    pair_results = PairResults(pair, pricing, results.rule, objective=objective, featured=objective)
+    results.pairs[name] = pair_results
+    _add_heads(results, pair_results)
+    _add_average_and_baselines(results, pair_results)
+    _add_recommended(results, pair_results)
 
 
 def on_validation(study: Study, settings: EvaluationSettings, only: str | None = None) -> StudyResults:

@@ -23,6 +23,12 @@ def _points(gap: Difference, other: str) -> str:
     return f"{100 * abs(gap.value):.1f} points {side} {other} ({100 * gap.low:{form}} to {100 * gap.high:{form}})"
 
 
+def _standing(gap: Difference) -> str:
+    if gap.is_gain:
+        return "better"
+    return "worse" if gap.is_loss else "not shown to be better"
+
+
 @dataclass
 class PairJudge:
     results: PairResults
@@ -70,13 +76,15 @@ class PairJudge:
     @cached_property
     def cost(self) -> CostComparison | None:
         """At the operating point. The large model alone pays for no small model and no router."""
-        router, confidence = self.results.router, self.results.routers.get("confidence")
+        router = self.results.router
+        confidence = self.results.routers.get("confidence")
         costs = router.results[0].costs
         if costs is None or self.results.pair.unfairness:
             return None
         prices = self.results.pricing.row_costs(self.results.split)
         large = costs.large if prices is None else float(prices.mean())
-        ours, call = router.mean("test_cost"), router.mean("test_call")
+        ours = router.mean("test_cost")
+        call = router.mean("test_call")
         theirs, their_call = (confidence.mean(name) if confidence else np.nan for name in ("test_cost", "test_call"))
         overhead = costs.encoder + costs.head
         return CostComparison(
@@ -105,7 +113,8 @@ class PairJudge:
         return replace(saved, words=words)
 
     def _sentence(self) -> tuple[bool, str]:
-        gap, call = self.over_better, self.results.router.mean("test_call")
+        gap = self.over_better
+        call = self.results.router.mean("test_call")
         figures = f"{_points(gap, f'the {self.better} model')} with {call:.0%} of calls"
         if self.results.pair.unfairness:
             return False, "cannot tell: the rows on which both models ran are no fair sample"
@@ -123,9 +132,11 @@ class PairJudge:
         return False, f"do not route: the {self.better} model alone is {how}; the router is {figures}"
 
     def _reasons(self, route: bool) -> list[str]:
-        results, gap = self.results, self.over_better
+        results = self.results
+        gap = self.over_better
         _, rescue, harm, _ = results.split.outcomes.states.mean(axis=0)
-        small, large = results.alone("small"), results.alone("large")
+        small = results.alone("small")
+        large = results.alone("large")
         what = "rows" if len(results.pair.about.events) < 2 else "events"
         reasons = [
             f"Alone, the small model scores {small:.1%} and the large one {large:.1%}; the large one rescues "
@@ -139,10 +150,11 @@ class PairJudge:
                 f"If calls must be limited: {half:.0%} of them recover half of the gap between the models, and "
                 f"{most:.0%} recover four fifths. A random choice needs 50% and 80%."
             )
-        if versus := self.over_confidence:
+        versus = self.over_confidence
+        if versus:
             calls = results.routers["confidence"].mean("test_call")
-            verdict = "better" if versus.is_gain else "worse" if versus.is_loss else "not shown to be better"
-            reasons.append(f"The router is {_points(versus, 'confidence')}, which calls {calls:.0%}: {verdict}.")
+            gap_words = _points(versus, "confidence")
+            reasons.append(f"The router is {gap_words}, which calls {calls:.0%}: {_standing(versus)}.")
         if self.cost and self.cost.saving_over_large < 0:
             reasons.append(f"In {self.cost.unit}, routing costs more than the large model alone.")
         return reasons

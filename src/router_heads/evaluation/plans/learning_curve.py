@@ -36,7 +36,8 @@ class LearningCurve:
 def with_share_of(rows: PoolRows, model: str, share: float, draw: int) -> PoolRows:
     """As if the model had run on a random share of its inputs or groups. A draw's larger shares hold its smaller."""
     lots = np.random.default_rng(draw).permutation(rows.units.max() + 1)[rows.units]
-    kept, outcomes = lots < share * (lots.max() + 1), rows.outcomes.copy()
+    kept = lots < share * (lots.max() + 1)
+    outcomes = rows.outcomes.copy()
     outcomes[~kept, rows.models.index(model)] = np.nan
     return replace(rows, outcomes=outcomes, drawn=rows.drawn & kept)
 
@@ -68,7 +69,9 @@ def _on_test(pool: Pool, rows: PoolRows, results: PlanResults, memo: Memo) -> tu
 
 def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
     """None where there is one model worth having, or the rows are too few for a second point."""
-    rows, own, memo = _searched_rows(pool, results), results.own, Memo()
+    rows = _searched_rows(pool, results)
+    own = results.own
+    memo = Memo()
     if len(rows.models) < 2:
         return None
     points = []

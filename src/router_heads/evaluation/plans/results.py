@@ -117,8 +117,11 @@ class PlanResults:
         return Gap.of(paired_gap(replayed.qualities - mixed, self.rows.units))
 
     def _tested(self, chosen: ChosenPlan) -> TestedPlan:
-        plan, replayed, tolerance = chosen.plan, self._replayed[chosen.within], chosen.within / 100
-        reference, cost = self.singles[self.choice.reference], self._cost(replayed.costs)
+        plan = chosen.plan
+        replayed = self._replayed[chosen.within]
+        tolerance = chosen.within / 100
+        reference = self.singles[self.choice.reference]
+        cost = self._cost(replayed.costs)
         gap = Difference(0.0, 0.0, 0.0)
         if plan.models != [self.choice.reference]:
             gap = paired_gap(replayed.qualities - self._reference, self.rows.units)
@@ -155,8 +158,10 @@ class PlanResults:
         outcomes = self.rows.outcomes
         best = outcomes.max(axis=1)
         costs = np.where(outcomes >= best[:, None] - TIE, self.rows.costs, np.inf).min(axis=1)
-        quality, single = float(best.mean()), float(outcomes.mean(axis=0).max())
-        direct = closed = None
+        quality = float(best.mean())
+        single = float(outcomes.mean(axis=0).max())
+        direct = None
+        closed = None
         if self.choice.best_direct:
             direct = float(self._replayer(self.choice.best_direct).qualities.mean())
             closed = (direct - single) / (quality - single) if quality > single + TIE else None
@@ -167,7 +172,8 @@ class PlanResults:
         names = self.split.column("category")
         if names is None:
             return []
-        replayed, found = self._replayed[within], []
+        replayed = self._replayed[within]
+        found = []
         groups = pd.Series(names[self.rows.positions]).groupby(names[self.rows.positions]).indices
         for name, rows in groups.items():
             shares = Paths(replayed.paths.models, replayed.paths.called[rows]).shares

@@ -62,7 +62,8 @@ def gap_words(gap: Gap) -> str:
 
 
 def _comparison(tested: TestedPlan, choice: PlanChoice) -> str:
-    reference, gap = choice.reference, gap_words(tested.difference)
+    reference = choice.reference
+    gap = gap_words(tested.difference)
     if tested.saving is None:
         return f"it is at {gap} against {reference}"
     if choice.pricing.kind == CALLS:
@@ -110,7 +111,8 @@ def monthly_words(monthly: Monthly, unit: str | None) -> str:
 
 
 def _notes(choice: PlanChoice, own: TestedPlan) -> list[str]:
-    notes, reference = list(choice.notes), choice.singles[choice.reference]
+    notes = list(choice.notes)
+    reference = choice.singles[choice.reference]
     if own.reference_cost == 0:
         notes.append(f"{choice.reference} costs nothing in this log, so there is no saving to state.")
     has_dearer = any(single.cost > reference.cost for single in choice.singles.values())
@@ -133,8 +135,10 @@ def plan_summary(
     study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None, *, with_curve: bool = False
 ) -> PlanSummary:
     """Opens test."""
-    results, choice = PlanResults(study, pool, stored, by), stored.choice
-    within, own = choice.settings.within, results.own
+    results = PlanResults(study, pool, stored, by)
+    choice = stored.choice
+    within = choice.settings.within
+    own = results.own
     watched = {"choice_digest": "the choice of plans"}
     return PlanSummary(
         pool=pool.name,

@@ -43,8 +43,10 @@ def independent_rows(pair: StoredRows) -> np.ndarray:
             f"The pair {pair.name!r} has no calibration split. Import it with --calibration 0.2, or give a file of "
             "fresh rows with --calibration FILE."
         )
-    split, rows = pair.calibration, np.arange(len(pair.calibration))
-    if (groups := split.column("group")) is not None:
+    split = pair.calibration
+    rows = np.arange(len(pair.calibration))
+    groups = split.column("group")
+    if groups is not None:
         used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
         rows = _one_per_group(groups, np.asarray(split.column("id")))
         rows = rows[[groups[row] not in used for row in rows]]
@@ -52,7 +54,8 @@ def independent_rows(pair: StoredRows) -> np.ndarray:
 
 
 def from_split(export: RouterExport, *, outcomes: bool) -> CalibrationSample:
-    rows, split = independent_rows(export.pair), export.pair.calibration
+    rows = independent_rows(export.pair)
+    split = export.pair.calibration
     return CalibrationSample(export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None)
 
 

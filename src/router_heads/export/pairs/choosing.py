@@ -48,7 +48,8 @@ def _selected_now(study: Study, pair: Pair, scope: Scope | None = None) -> Store
 
 def _with_its_runs(study: Study, pair: Pair, reported: StoredSelection, *, same_fits: bool) -> StoredSelection:
     """A selection of release 0.1 names no runs, so select again among those that it can have meant."""
-    scope, chosen = reported.rule.scope, reported.pairs[pair.name]
+    scope = reported.rule.scope
+    chosen = reported.pairs[pair.name]
     if not same_fits:
         objectives = list(MEMBERS) if chosen.router == recommended.NAME else [chosen.objective]
         seeds = reported.compared_on.seeds if pair.name in reported.compared_on.pairs else scope.seeds
@@ -119,7 +120,8 @@ def choose(
     baseline: str | None = None,
 ) -> ChosenRouter:
     """The scorer at its operating point. `rule` replaces that of the last report."""
-    inventory, reported = take_inventory(study, Scope()), StoredSelection.read(study)
+    inventory = take_inventory(study, Scope())
+    reported = StoredSelection.read(study)
     pair = _find_pair(inventory, reported, pair_name)
     choice = _choice_in_force(study, inventory, pair, reported)
     warnings: list[str] = []
@@ -127,7 +129,8 @@ def choose(
         scorer = _scorer(inventory, pair, choice.pairs[pair.name], run, average)
     else:
         scorer, warnings = served_baseline(pair, baseline)
-    in_force, own_rule = choice.in_force, choice.rule.of(scorer.name)
+    in_force = choice.in_force
+    own_rule = choice.rule.of(scorer.name)
     if rule is not None and rule != own_rule:
         in_force = replace(in_force, rule=replace(in_force.rule, exported_operating_point=rule))
     pair_results = PairResults(pair, PairPricing.for_pair(pair, choice.cost), rule or own_rule)

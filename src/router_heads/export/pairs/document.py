@@ -46,9 +46,12 @@ class RouterExport:
     """With an int8 encoder, the policies and figures come from its scores, and not from the stored features'."""
 
     def __init__(self, pair_results: PairResults, result: ScorerResult, held: HeldEncoders | None = None) -> None:
-        self.pair_results, self.pair, self.evaluated = pair_results, pair_results.pair, result
+        self.pair_results = pair_results
+        self.pair = pair_results.pair
+        self.evaluated = result
         self.held = held or HeldEncoders(FeatureForm())
-        self.graph, self.widths = trace_scorer(result.scorer), input_widths(result.scorer)
+        self.graph = trace_scorer(result.scorer)
+        self.widths = input_widths(result.scorer)
         self.measured: dict[str, SplitFigures] = {}
         self.agreement: dict[str, RoundOffCheck] = {}
         self.encoder_checks: dict[str, EncoderCheck] = {}
@@ -59,7 +62,8 @@ class RouterExport:
         exact, traced = self._both_scores(validation)
         least = EXACT_ROUND_OFF if TEXT_HASH in self.widths else LEAST_ROUND_OFF
         self.round_off = max(2 * float(np.abs(exact - traced).max()), least)
-        self.result, self.validation_scores = result, self.scores(validation)
+        self.result = result
+        self.validation_scores = self.scores(validation)
         if self.held.is_int8:
             self.result = pair_results.add(replace(result.scorer, score=self.scores))
         else:
@@ -114,8 +118,10 @@ class RouterExport:
         return served[1] if served else graph_scores(self.graph, split, list(self.widths))
 
     def _both_scores(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
-        exact, traced = self.evaluated.scorer.score(split), graph_scores(self.graph, split, list(self.widths))
-        if not (error := np.abs(exact - traced).max()) <= MOST_ROUND_OFF * max(1.0, np.abs(exact).max()):
+        exact = self.evaluated.scorer.score(split)
+        traced = graph_scores(self.graph, split, list(self.widths))
+        error = np.abs(exact - traced).max()
+        if not error <= MOST_ROUND_OFF * max(1.0, np.abs(exact).max()):
             raise InputError(
                 f"The graph's scores differ from evaluation's by {error:.3g} on {split.name}. A row's score must "
                 "depend on that row alone, through torch operations."
@@ -123,7 +129,9 @@ class RouterExport:
         return exact, traced
 
     def set_budget(self, budget: int, chosen_as: str) -> None:
-        self.policy, self.budget, self.chosen_as = self.policies[budget], budget, chosen_as
+        self.policy = self.policies[budget]
+        self.budget = budget
+        self.chosen_as = chosen_as
 
     def set_guarantee(self, guarantee: Guarantee, scores: np.ndarray, outcomes: Outcomes | None) -> None:
         """Of the policies that keep the claim, the cheapest for an accuracy claim, or else the best on validation."""
@@ -136,7 +144,8 @@ class RouterExport:
             allowed = [policies[budget] for budget in guarantee.certified(policies, scores, outcomes)]
         curve = policy_curve(self.validation_scores, self.pair.validation.outcomes, allowed)
         index = 0 if guarantee.kind == "accuracy" else int((curve.metric >= curve.metric.max() - TIE).argmax())
-        self.policy, self.budget = allowed[index], int(np.ceil(100 * curve.call[index] - 1e-9))
+        self.policy = allowed[index]
+        self.budget = int(np.ceil(100 * curve.call[index] - 1e-9))
         self.chosen_as = f"the {'cheapest' if guarantee.kind == 'accuracy' else 'best'} policy that keeps the guarantee"
         self.guarantee = Claim(**asdict(guarantee), statement=str(guarantee), rows=len(scores))
 
@@ -158,7 +167,8 @@ class RouterExport:
         for fitted, exported in zip(self.evaluated.thresholds.policies, policies, strict=True):
             differing |= fitted.calls(exact) != exported.calls(traced)
         self.agreement[split.name] = RoundOffCheck(len(split), int(differing.sum()))
-        if served := self._from_raw_inputs(split):
+        served = self._from_raw_inputs(split)
+        if served:
             rows, scores = served
             evaluated = self._evaluated_policy().calls(exact[rows])
             changed = int((evaluated != self.policy.calls(scores)).sum())
@@ -170,7 +180,8 @@ class RouterExport:
         self.measured[split.name] = SplitFigures(*figures, **alone)
 
     def _about(self) -> AboutPair:
-        pair, scorer = self.pair, self.result.scorer
+        pair = self.pair
+        scorer = self.result.scorer
         return AboutPair(
             pair=pair.name,
             router=scorer.name,
@@ -185,7 +196,8 @@ class RouterExport:
         )
 
     def document(self) -> RouterDocument:
-        about, validation = self.pair.about, self.pair.validation
+        about = self.pair.about
+        validation = self.pair.validation
         *figures, own = self._figures(validation, self.validation_scores, [*self.policies, self.policy])
         groups = validation.column("group")
         return RouterDocument(

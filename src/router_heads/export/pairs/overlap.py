@@ -57,12 +57,14 @@ class ComparedRows:
         self.log = np.vstack([_split_sketch(split, list(arrays)) for split in splits])
         self.log_ids = np.concatenate([np.asarray(split.column("id")) for split in splits])
         self.split_of = np.repeat([split.name for split in splits], [len(split) for split in splits])
-        self.file, self.file_ids = _sketch(arrays), ids
+        self.file = _sketch(arrays)
+        self.file_ids = ids
         self.size = float(np.abs(self.log).mean())
 
     def copies(self) -> float | None:
         """How many times a row's input stands in the file, on average. None if the log's own repeats explain it."""
-        radius, others = TOLERANCES[-1] * self.size, len(self.file) - 1
+        radius = TOLERANCES[-1] * self.size
+        others = len(self.file) - 1
         twins = others * _chance_of_equal(self.file, radius)
         explained = others * _chance_of_equal(self.log, radius)
         return 1 + twins if twins > 3 * explained + 0.5 else None
@@ -74,7 +76,8 @@ class ComparedRows:
             return None
         for tolerance in TOLERANCES:
             radius = tolerance * self.size
-            if found := self._same_inputs(inside, radius) or self._same_rows(inside, radius):
+            found = self._same_inputs(inside, radius) or self._same_rows(inside, radius)
+            if found:
                 return found
         return None
 
@@ -94,7 +97,8 @@ class ComparedRows:
         known = pd.Series(np.flatnonzero(inside), index=self.log_ids[inside])
         namesakes = known[~known.index.duplicated()].reindex(self.file_ids).to_numpy()
         named = ~np.isnan(namesakes)
-        ours, theirs = self.log[namesakes[named].astype(int)], self.file[named]
+        ours = self.log[namesakes[named].astype(int)]
+        theirs = self.file[named]
         found = int((np.linalg.norm(ours - theirs, axis=1) <= radius).sum())
         if not found:
             return None

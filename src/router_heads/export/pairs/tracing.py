@@ -39,7 +39,8 @@ class _Linear(nn.Module):
 class _Score(nn.Module):
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()
-        self.names, self.confidence_weight = list(input_widths(scorer)), scorer.confidence_weight
+        self.names = list(input_widths(scorer))
+        self.confidence_weight = scorer.confidence_weight
         self.heads = nn.ModuleList(checkpoint.network().float() for checkpoint in scorer.checkpoints)
         self.objectives = nn.ModuleList(checkpoint.objective for checkpoint in scorer.checkpoints)
         self.heads_weight = scorer.heads_weight
@@ -61,7 +62,8 @@ class _Score(nn.Module):
 
 
 def trace_scorer(scorer: Scorer) -> Graph:
-    module, widths = _Score(scorer).eval(), input_widths(scorer)
+    module = _Score(scorer).eval()
+    widths = input_widths(scorer)
     example = {name: torch.from_numpy(np.zeros((2, width), input_type(name))) for name, width in widths.items()}
     is_built_in = all(checkpoint.stored.is_built_in for checkpoint in scorer.checkpoints)
     return Graph(tracing.score_graph(module, example, "The head and its score", is_built_in=is_built_in))

@@ -36,7 +36,8 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
                 vectors[row] = found[0]
         # Whole batches are committed in order, so a resumed import forms the same batches and gets the same bits.
         missing = [row for row in range(len(keys)) if row not in vectors]
-        starts, console = range(0, len(missing), encoder.batch_size), Console(stderr=True)
+        starts = range(0, len(missing), encoder.batch_size)
+        console = Console(stderr=True)
         if missing:
             log.info("Encoding %d inputs with %s; %d are cached.", len(missing), encoder.identity.name, len(vectors))
         for number, start in enumerate(

@@ -56,5 +56,6 @@ class CustomEncoder(Encoder):
 
     def matches(self, recorded: EncoderIdentity) -> bool:
         """By behaviour and within round-off, since another machine gives other last digits."""
-        ours, theirs = np.array(self.identity.probe), np.array(recorded.probe or [])
+        ours = np.array(self.identity.probe)
+        theirs = np.array(recorded.probe or [])
         return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())

@@ -14,7 +14,8 @@ from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
 
-DOCUMENT, TAUGHT_ON = "encoder.json", "taught_on.npy"
+DOCUMENT = "encoder.json"
+TAUGHT_ON = "taught_on.npy"
 ENCODER_FORMAT = Format("router-heads encoder", 1, "Distil it again, or restore it from a copy.")
 
 

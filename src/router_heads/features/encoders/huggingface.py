@@ -88,7 +88,8 @@ class TextEncoder(Encoder):
     steps: TextSteps
 
     def __init__(self, pretrained: Pretrained, max_tokens: int) -> None:
-        self.model, self._dual = pretrained.model, pretrained.dual
+        self.model = pretrained.model
+        self._dual = pretrained.dual
         self.tokenizer = pretrained.load("AutoTokenizer")
         positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         max_tokens = min(max_tokens, self.tokenizer.model_max_length, positions or max_tokens)
@@ -127,7 +128,8 @@ class TextEncoder(Encoder):
         import torch
 
         rows = [self.steps.padded(self.steps.cut(ids)) for ids in self.tokens(items)]
-        width, pad = max(map(len, rows)), self.tokenizer.pad_token_id or 0
+        width = max(map(len, rows))
+        pad = self.tokenizer.pad_token_id or 0
         ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self.model.device)
         mask = (torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]).to(ids)
         with torch.no_grad():
@@ -140,7 +142,8 @@ class ImageEncoder(Encoder):
     batch_size = 8
 
     def __init__(self, pretrained: Pretrained, *, masked: bool = False) -> None:
-        self.model, self._pretrained = pretrained.model, pretrained
+        self.model = pretrained.model
+        self._pretrained = pretrained
         self.processor = pretrained.load("AutoImageProcessor")
         self.settings = json.loads(self.processor.to_json_string())
         steps = {key: value for key, value in self.settings.items() if key.startswith(_IMAGE_STEPS)}
@@ -168,7 +171,8 @@ class ImageEncoder(Encoder):
         if self._pretrained.dual:
             return _pooled(self.model.get_image_features(**inputs))
         if self._unmasks:
-            pixels, patch = inputs["pixel_values"], self.model.config.patch_size
+            pixels = inputs["pixel_values"]
+            patch = self.model.config.patch_size
             patches = (pixels.shape[2] // patch) * (pixels.shape[3] // patch)
             inputs = {**inputs, "noise": torch.arange(patches).to(pixels).expand(pixels.shape[0], -1)}
         output = self.model(**inputs)

@@ -22,7 +22,8 @@ _BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,|(?=/9j/|iVBOR|R0lGOD|UklGR
 def _bytes_or_path(source: Any, root: Path) -> bytes | Path:
     if isinstance(source, bytes | io.BytesIO):
         return source if isinstance(source, bytes) else source.getvalue()
-    if isinstance(source, str) and (inline := _BASE64.fullmatch(source)):
+    inline = _BASE64.fullmatch(source) if isinstance(source, str) else None
+    if inline:
         return base64.b64decode(inline[1])
     path = root / source
     return path if path.exists() else root / str(source).replace("\\", "/")  # a table written on Windows

@@ -32,12 +32,14 @@ class ImageSteps:
         """`(height, width, 3)` bytes."""
         image = self._resized(image)
         if self.crop:
-            left, top = (image.width - self.crop[0]) // 2, (image.height - self.crop[1]) // 2
+            left = (image.width - self.crop[0]) // 2
+            top = (image.height - self.crop[1]) // 2
             image = image.crop((left, top, left + self.crop[0], top + self.crop[1]))
         return np.asarray(image)
 
     def scaled(self, images: np.ndarray) -> np.ndarray:
         """`(images, height, width, 3)` bytes as `(images, 3, height, width)` floats."""
-        mean, deviation = np.array(self.mean, np.float32), np.array(self.deviation, np.float32)
+        mean = np.array(self.mean, np.float32)
+        deviation = np.array(self.deviation, np.float32)
         values = (images.astype(np.float32) * np.float32(self.scale) - mean) / deviation
         return np.ascontiguousarray(values.transpose(0, 3, 1, 2))

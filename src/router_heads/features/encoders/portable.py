@@ -49,7 +49,9 @@ class PortableEncoder(Encoder):
 
     def __init__(self, form: PortableForm, contents: Mapping[str, bytes], threads: int = 0) -> None:
         """With 0 `threads`, onnxruntime takes one for each core."""
-        self.form, self.contents, self.threads = form, dict(contents), threads
+        self.form = form
+        self.contents = dict(contents)
+        self.threads = threads
         self.steps = form.text
 
     @classmethod
@@ -101,7 +103,8 @@ class PortableEncoder(Encoder):
         return self.contents[TOKENIZER].decode() if self.form.text else None
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
-        text, image = self.form.text, self.form.image
+        text = self.form.text
+        image = self.form.image
         if text:
             inputs = (np.array([text.padded(text.cut(ids))], np.int64) for ids in self.tokens(items))
         else:

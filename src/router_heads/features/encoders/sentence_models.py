@@ -65,7 +65,8 @@ class SentenceEncoder(TextEncoder):
     """It is given our tokens, so that a long text is cut as for any other model."""
 
     def __init__(self, name: str, max_tokens: int) -> None:
-        self.model = model = _loaded(name)
+        model = _loaded(name)
+        self.model = model
         self.tokenizer = model.tokenizer
         positions = getattr(model[0].auto_model.config, "max_position_embeddings", None) or max_tokens
         prompt = model.prompts.get(model.default_prompt_name) or ""

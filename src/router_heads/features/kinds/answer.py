@@ -16,10 +16,16 @@ from router_heads.features.spelling import clean_text
 from router_heads.storage.digests import seeded_hashes
 
 # Stored pairs and routers depend on these exact features; other features need another key in the recipe.
-ENDING_CHARACTERS, ENDING_WIDTH = 40, 256
-SUREST, LEAST_SURE = 1e-8, 1e4  # of minus a log-probability, which may be 0 or infinite
+ENDING_CHARACTERS = 40
+ENDING_WIDTH = 256
+# The bounds of minus a log-probability, which may be 0 or infinite.
+SUREST = 1e-8
+LEAST_SURE = 1e4
 ROUND_OFF = 1e-3  # by which a logged log-probability may be above 0
-WORDS, ENDING, MEASURES = "words", "ending", "measures"  # the blocks of the branch, in this order
+# The blocks of the branch, in this order.
+WORDS = "words"
+ENDING = "ending"
+MEASURES = "measures"
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 _COMPLETE = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "tool_calls", "tool_use", "function_call"}
 

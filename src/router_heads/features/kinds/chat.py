@@ -15,7 +15,8 @@ from router_heads.features.messages import chat_text
 from router_heads.features.rows import Rows
 
 log = logging.getLogger(__name__)
-_SYSTEM, _USER = "system: ", "user: "
+_SYSTEM = "system: "
+_USER = "user: "
 _TURN = re.compile("^(system|user|assistant|tool): ", re.MULTILINE)
 
 
@@ -40,14 +41,17 @@ class Chat(Text):
         if not asked:
             return self.boilerplate.strip(text)
         end = next((start for start in starts if start > asked[-1]), len(text))
-        turn, others = text[asked[-1] : end].strip(), text[: asked[-1]] + text[end:]
+        turn = text[asked[-1] : end].strip()
+        others = text[: asked[-1]] + text[end:]
         if self.encoders.fill([turn])[0] > 1 - HEAD_SHARE:
             return turn
         return self.boilerplate.strip(f"{others.rstrip()}\n{turn}")
 
     def prepared(self, texts: list[str]) -> list[str]:
         stripped = super().prepared(texts)
-        for row in np.flatnonzero(self.encoders.fill(stripped) > 1) if texts else ():
+        if not texts:
+            return stripped
+        for row in np.flatnonzero(self.encoders.fill(stripped) > 1):
             stripped[row] = self._ending_in_the_question(texts[row])
         return stripped
 

@@ -14,12 +14,15 @@ from router_heads.protocol.confidence import confidence_statistics
 TOP_PROBABILITY = "max_probability"  # the input of a score that uses confidence itself; NaN where there is none
 STATISTICS = "statistics"  # the maximum, margin and entropy in float64; no branch
 # The recipes. A flagged confidence may be missing: the row is then zeros, and a last column tells.
-PROBABILITIES, VALUE, FLAGGED = "probabilities", "value", "flagged"
+PROBABILITIES = "probabilities"
+VALUE = "value"
+FLAGGED = "flagged"
 _CHUNK_VALUES = 1 << 20
 
 
 def _statistics(probabilities: Rows) -> np.ndarray:
-    count, width = probabilities.shape[0], probabilities.shape[-1]
+    count = probabilities.shape[0]
+    width = probabilities.shape[-1]
     if isinstance(probabilities, np.ndarray) and probabilities.size <= _CHUNK_VALUES:
         return confidence_statistics(probabilities)
     parts = np.array_split(np.arange(count), 1 + count * width // _CHUNK_VALUES)
@@ -47,11 +50,13 @@ class Confidence(Featuriser):
         made: dict[str, Rows] = {}
         top = batch.get("confidence")
         if "probabilities" in batch:
-            made[STATISTICS] = statistics = _statistics(batch["probabilities"])
+            statistics = _statistics(batch["probabilities"])
+            made[STATISTICS] = statistics
             top = statistics[..., 0] if top is None else top
             if self.recipe == PROBABILITIES:
                 made |= {"confidence": statistics.astype(np.float32), "output": batch["probabilities"]}
-        made[TOP_PROBABILITY] = top = np.reshape(np.asarray(top), (-1, 1))
+        top = np.reshape(np.asarray(top), (-1, 1))
+        made[TOP_PROBABILITY] = top
         if self.recipe == VALUE:
             made["confidence"] = top.astype(np.float32)
         if self.recipe == FLAGGED:
@@ -69,12 +74,15 @@ class Confidence(Featuriser):
         return cls(form.recipes.get("confidence"))
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
-        batch, single = {}, True
+        batch = {}
+        single = True
         if "probabilities" in given:
             probabilities = as_numbers("probabilities", given["probabilities"], np.float64)
-            batch["probabilities"], single = np.atleast_2d(probabilities), probabilities.ndim < 2
+            batch["probabilities"] = np.atleast_2d(probabilities)
+            single = probabilities.ndim < 2
         if "confidence" in given:
-            batch["confidence"] = top = as_numbers("confidence", given["confidence"], np.float64)
+            top = as_numbers("confidence", given["confidence"], np.float64)
+            batch["confidence"] = top
             if ((top < 0) | (top > 1)).any():
                 raise InputError("confidence= must be in 0-1.")
             single = single and top.ndim == 0

@@ -21,7 +21,9 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     preference = np.where(preference == 0, 1.5, preference)  # a draw, in early releases
     wins = np.where((preference >= 1) & (preference <= 2), preference - 1, np.nan)
     log.table = table.with_column(_OUTCOME, wins)
-    log.id, log.text, log.category = None, table.present("instruction"), table.find("dataset")
+    log.id = None
+    log.text = table.present("instruction")
+    log.category = table.find("dataset")
     log.model_column = table.require("generator_2")
     log.outcomes = [_OUTCOME]
     if table.find("output_2"):  # the prices beside it are the judge's

@@ -11,7 +11,8 @@ from router_heads.importing.tables.file import UserFile
 from router_heads.importing.tables.table import Table
 
 FORMAT = "router-heads answer log"
-MARKER, VERSION = "answer_log", 1
+MARKER = "answer_log"
+VERSION = 1
 IMAGE_COLUMNS = ("image", "image_2")
 
 
@@ -29,9 +30,14 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     if (table.numbers(MARKER) > VERSION).any():
         raise InputError(f"{file.name} was written by a later release of router-heads. Upgrade to read it.")
     log = usual_log(file, settings, FORMAT)
-    log.table, log.id, log.model_column = _last_tries(table), "id", "model"
-    log.text, log.images = table.present("messages", "prompt")[:1], table.present(*IMAGE_COLUMNS)
-    log.outcomes, log.fair, log.sample = table.present("correct"), table.find("fair"), table.find("sample")
+    log.table = _last_tries(table)
+    log.id = "id"
+    log.model_column = "model"
+    log.text = table.present("messages", "prompt")[:1]
+    log.images = table.present(*IMAGE_COLUMNS)
+    log.outcomes = table.present("correct")
+    log.fair = table.find("fair")
+    log.sample = table.find("sample")
     log.is_cheapest_first = table.has("input_digest")  # `collect` sorts them by cost, or keeps the order given
     log.doubt = "it has no outcomes yet, which `router-heads grade` adds"
     if table.find("cost_unit"):

@@ -50,7 +50,9 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     outcome = settings.outcome or "correct"
     table = records_table(call_rows(file.table, outcome), file.name)
     log = usual_log(file, settings, FORMAT)
-    log.table, log.id, log.model_column = table, "id", "model"
+    log.table = table
+    log.id = "id"
+    log.model_column = "model"
     log.outcomes = [outcome] if any(table.texts(outcome)) else []
     log.doubt = "it is a server's log with no outcomes yet, which `router-heads grade` adds"
     log.fair = table.find("fair")

@@ -14,7 +14,9 @@ from router_heads.importing.tables.records import table_of
 
 FORMAT = "EvalPlus"
 _STATUSES = {"pass": 1.0, "success": 1.0, "fail": 0.0, "failed": 0.0, "timeout": 0.0, "timed out": 0.0}
-_TEXT, _BOTH, _BASE = "problem in the solution", "base and plus pass", "base passes"
+_TEXT = "problem in the solution"
+_BOTH = "base and plus pass"
+_BASE = "base passes"
 _SIGNATURE = re.compile(r"^def .{0,500}?:[ \t]*$", re.MULTILINE | re.DOTALL)
 _DOCSTRING = re.compile(r"\s*r?(\"\"\"|''').*?\1", re.DOTALL)
 

@@ -52,7 +52,8 @@ def _results(sample: dict[str, Any], model: str) -> dict[str, Any]:
 def _records(samples: Iterable[dict[str, Any]], model: str, lettered: set[str]) -> Iterator[dict[str, Any]]:
     """`lettered` gathers the scores that were given as Inspect's grades."""
     for sample in samples:
-        asked, choices = sample["input"], sample.get("choices")
+        asked = sample["input"]
+        choices = sample.get("choices")
         if choices and isinstance(asked, str):
             asked = with_options(asked, choices)
         elif choices:
@@ -84,11 +85,15 @@ def _choose_outcome(log: Log, lettered: set[str]) -> None:
 
 
 def _log(file: UserFile, header: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Log:
-    model, lettered = str(header["eval"]["model"]), set[str]()
+    model = str(header["eval"]["model"])
+    lettered: set[str] = set()
     table: Table = table_of(_records(samples, model, lettered), file.name)
     log = Log(file.path, table, FORMAT, "id", ["input"], table.find("metadata.category", "metadata.subject"))
-    log.model, log.task, log.run = model, str(header["eval"]["task"]), str(header["eval"].get("created", ""))
-    log.ids_restart = log.task_is_category = True
+    log.model = model
+    log.task = str(header["eval"]["task"])
+    log.run = str(header["eval"].get("created", ""))
+    log.ids_restart = True
+    log.task_is_category = True
     log.references = ["target"]
     log.cost_unit = "USD"
     if header.get("status") != "success":

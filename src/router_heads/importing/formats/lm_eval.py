@@ -37,7 +37,8 @@ def harness_log(file: UserFile, format: str) -> Log:
     log.task = re.sub(r"^(.*_)?samples_|_\d{4}-\d\d-\d\dT.*$", "", file.path.stem)
     started = re.search(r"^\d{8}_\d{6}|\d{4}-\d\d-\d\dT.*$", file.path.stem)
     log.run = started[0] if started else ""
-    log.ids_restart = log.task_is_category = True
+    log.ids_restart = True
+    log.task_is_category = True
     log.references = table.present("target")
     log.compared = table.present(*_QUESTIONS)[:1] or None  # the prompt holds each model's own chat template
     if table.find("doc_hash") and len(table.first_cells("doc_hash")) > 1:  # lmms-eval writes one hash for all

@@ -46,7 +46,8 @@ def _holds(said: float | str, truth: float | str) -> bool:
 
 def _mmmu_verdict(prediction: Any, answer: Any, question_type: str) -> float:
     """As MMMU judges: right if any candidate fits any true answer."""
-    candidates, truths = list(_flat(prediction)), [truth for truth in _flat(answer) if truth != ""]
+    candidates = list(_flat(prediction))
+    truths = [truth for truth in _flat(answer) if truth != ""]
     if not truths:
         return np.nan
     if question_type in ("", "multiple-choice"):
@@ -57,7 +58,8 @@ def _mmmu_verdict(prediction: Any, answer: Any, question_type: str) -> float:
 
 
 def _metric(log: Log, key: str) -> tuple[str, bool] | None:
-    table, own = log.table, set(log.table.columns)
+    table = log.table
+    own = set(log.table.columns)
     if f"{key}.true_false" in own:
         return f"{key}.true_false", True
     number = number_metric(log, key)

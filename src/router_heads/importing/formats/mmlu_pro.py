@@ -14,7 +14,8 @@ from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import same_answers
 
 FORMAT = "MMLU-Pro"
-_TEXT, _OUTCOME = "question with options", "pred equals answer"
+_TEXT = "question with options"
+_OUTCOME = "pred equals answer"
 
 
 def with_options(question: str, options: Any) -> str:
@@ -33,7 +34,8 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     right = np.where(truth == "", np.nan, same_answers(table.texts("pred"), truth))
     texts = list(map(with_options, table.texts("question"), table.mapped("options", structure)))
     log.table = table.with_column(_OUTCOME, right).with_column(_TEXT, texts)
-    log.text, log.outcomes = [_TEXT], [_OUTCOME]
+    log.text = [_TEXT]
+    log.outcomes = [_OUTCOME]
     log.compared = table.present("question")  # the options differ between revisions of the data set
     log.references = table.present("answer", "answer_index", "cot_content")
     log.model = (

@@ -30,7 +30,8 @@ def _chat(instructions: Any, asked: Any) -> Any:
 def _requests(file: UserFile, settings: ImportSettings) -> Log:
     log = usual_log(file, settings, FORMAT)
     table = log.table
-    log.id, log.is_inputs_only = "custom_id", True
+    log.id = "custom_id"
+    log.is_inputs_only = True
     log.text = table.present("body.messages", "body.input", "body.prompt")[:1]
     if table.has("body.input", "body.instructions"):
         parts = (table.mapped(name, lambda cell: cell) for name in ("body.instructions", "body.input"))
@@ -72,9 +73,12 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
     if any(tokens):
         table = table.with_column("logprobs", [[token["logprob"] for token in own] or None for own in tokens])
     for role, names in (("input_tokens", ("prompt", "input")), ("output_tokens", ("completion", "output"))):
-        if found := table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names)):
+        found = table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names))
+        if found:
             log.details[role] = found
-    log.table, log.id, log.model_column = table, "custom_id", None
+    log.table = table
+    log.id = "custom_id"
+    log.model_column = None
     log.where_inputs_are = "The prompts are in the batch's file of requests: name it beside the outputs."
     log.model = Counter(filter(None, table.texts(f"{_BODY}.model"))).most_common(1)[0][0]
     log.doubt = (

@@ -13,7 +13,8 @@ from router_heads.importing.tables.table import Table
 from router_heads.storage.digests import digest
 
 FORMAT = "promptfoo"
-_ID, _MODEL = "hash of the prompt and its assertions", "provider's label"
+_ID = "hash of the prompt and its assertions"
+_MODEL = "provider's label"
 _PROVIDER_ERROR = "2"  # a `failureReason`; `error` is also set when an assertion fails
 _DETAILS = {
     "answer": ("response.output",),

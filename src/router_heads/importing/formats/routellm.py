@@ -18,5 +18,6 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
         return None
     if not settings.pool:  # which looks for graded models too
         log.models = {column: column for column in columns}
-    log.is_plain = log.task_is_category = True
+    log.is_plain = True
+    log.task_is_category = True
     return log

@@ -47,7 +47,8 @@ def _add_vqa_outcomes(log: Log) -> None:
         if any(data_set in log.path.stem.casefold() for data_set in data_sets):
             log.outcomes.append(name)
     if len(log.outcomes) != 1:
-        log.outcomes, log.doubtful = [], list(_RULES)
+        log.outcomes = []
+        log.doubtful = list(_RULES)
         log.doubt = (
             "eval_match holds distances for DocVQA and InfoVQA and matches for other data sets, and the file's name "
             "does not say which this is"

@@ -43,7 +43,8 @@ def checked_array(value: Any, branch: str, rows: int) -> np.ndarray:
     """`(rows, width)`, or for images `(rows, slots, width)`, from an array or its file."""
     what = f"The {branch} array"
     if is_array_file(value):
-        what, arrays = str(value), read_arrays(Path(value))
+        what = str(value)
+        arrays = read_arrays(Path(value))
         if branch not in arrays and len(arrays) != 1:
             raise InputError(
                 f"{what} holds the arrays {listing(arrays)}; it needs one alone, or one called {branch!r}."
@@ -78,6 +79,7 @@ def matching_columns(table: Table, value: Any) -> list[str]:
 
 def row_hashes(source: Rows) -> np.ndarray:
     """One uint64 for each row's values."""
-    rows, step = source.shape[0], max(1, CHUNK_BYTES // (4 * source.shape[1]))
+    rows = source.shape[0]
+    step = max(1, CHUNK_BYTES // (4 * source.shape[1]))
     chunks = (np.ascontiguousarray(source[np.arange(at, min(at + step, rows))], "<f4") for at in range(0, rows, step))
     return np.fromiter((xxhash.xxh3_64_intdigest(row.data) for chunk in chunks for row in chunk), np.uint64, rows)

@@ -34,7 +34,8 @@ class Leaks:
     """A pair's router decides after the small model has answered, and a pool's before any model has."""
 
     def __init__(self, long: LongTable, labels: list[str], settings: ImportSettings) -> None:
-        self.long, self.is_pool = long, settings.pool
+        self.long = long
+        self.is_pool = settings.pool
         first = long.models[0]
         called = [] if self.is_pool else [first]
         uncalled = long.models[len(called) :]

@@ -96,12 +96,15 @@ class TableArguments:
     """Columns are those that the user names, or else those that the pair was imported from, or else the usual ones."""
 
     def __init__(self, log: Log, wanted: Wanted, named: Columns) -> None:
-        self.table, self.wanted, self.named = log.table, wanted, named
+        self.table = log.table
+        self.wanted = wanted
+        self.named = named
         self.usual = {"text": log.text, "category": [log.category] if log.category else []}
         self.usual |= {role: log.table.present(*DETAILS[role])[:1] for role in Answer.arguments}
 
     def _columns(self, role: str) -> list[str]:
-        table, own = self.table, self.wanted.recorded.get(role, [])
+        table = self.table
+        own = self.wanted.recorded.get(role, [])
         if self.named.get(role):
             return matching_columns(table, self.named[role])
         if own and table.has(*own):
@@ -117,7 +120,8 @@ class TableArguments:
         return np.hstack([self.table.vectors(name) for name in columns]) if columns else None
 
     def _texts(self, columns: list[str]) -> np.ndarray:
-        table, kind = self.table, self.wanted.form.recipes.get("text")
+        table = self.table
+        kind = self.wanted.form.recipes.get("text")
         if kind is None and columns == self.wanted.recorded.get("text"):  # release 0.1 trained on a chat's raw JSON
             return joined_text([table.texts(name) for name in columns])
         if len(columns) == 1 and kind != Chat.name and holds_chats(table, columns[0]):
@@ -136,7 +140,8 @@ class TableArguments:
         arguments["text"] = list(texts)
 
     def read(self) -> dict[str, Any]:
-        table, needed = self.table, self.wanted.branches
+        table = self.table
+        needed = self.wanted.branches
         arguments: dict[str, Any] = {"features": {}}
         if self.wanted.reads_text and (found := self._columns("text")):
             self._add_text(arguments, found)
@@ -145,7 +150,8 @@ class TableArguments:
             arguments["image"] = list(zip(*slots, strict=True))
         if "category" in needed and (found := self._columns("category")):
             arguments["category"] = list(table.texts(found[0]))
-        if (probabilities := self._numbers("probabilities")) is not None:
+        probabilities = self._numbers("probabilities")
+        if probabilities is not None:
             arguments["probabilities"] = probabilities
         elif found := self._columns("confidence"):
             arguments["confidence"] = table.numbers(found[0], blank=True)

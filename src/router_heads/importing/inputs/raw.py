@@ -27,7 +27,8 @@ _BROKEN = "broken"
 
 class RawInputs:
     def __init__(self, long: LongTable, leaks: Leaks, settings: ImportSettings) -> None:
-        self.long, self.settings = long, settings
+        self.long = long
+        self.settings = settings
         self.text = columns_of(long.input_tables[0], settings.text)
         if not self.text and "text" not in settings.features:
             self.text = next((log.text for log in long.input_logs if log.text), [])
@@ -68,7 +69,9 @@ class RawInputs:
         """Open every image before any is encoded, and note each one's content beside it. A second may be absent."""
         long = self.long
         for column in self.images:
-            table, keys, causes = long.holder(column), [], []
+            table = long.holder(column)
+            keys = []
+            causes = []
             known: dict[Any, str] = {}
             for source in image_sources(table, column, self.settings.image_root):
                 name = source if source and isinstance(source[0], str) else id(source)

@@ -71,7 +71,10 @@ class ReplayLog:
         self, paths: Sequence[Path], wanted: Wanted, named: Columns, models: ModelColumns, settings: ImportSettings
     ) -> None:
         """`named` are the columns that the user names, by role."""
-        self.wanted, self.named, self.models, self.settings = wanted, named, models, settings
+        self.wanted = wanted
+        self.named = named
+        self.models = models
+        self.settings = settings
         self.long = _read(
             paths, {**wanted.recorded, **{role: own for role, own in named.items() if own}}, models, settings
         )
@@ -123,7 +126,8 @@ class ReplayLog:
 
     def answers(self, model: str, roles: Sequence[str], rows: np.ndarray) -> dict[str, np.ndarray]:
         self._require_rows(model, rows)
-        table, found = self._logs[model][1].take(rows), {}
+        table = self._logs[model][1].take(rows)
+        found = {}
         for role in roles:
             column = self._column(model, role)
             if column is None:

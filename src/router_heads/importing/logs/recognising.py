@@ -75,7 +75,8 @@ def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequen
         whole=[module.ARCHIVE for module in modules if hasattr(module, "ARCHIVE")],
         every_kind=settings.pool,
     )
-    logs, paths = list[Log](), set[Path]()
+    logs: list[Log] = []
+    paths: set[Path] = set()
     for position, source in enumerate(sources):
         before = len(logs)
         files = open_files(source, reading, position)

@@ -56,20 +56,24 @@ def _compared(log: Log, table: Table, settings: ImportSettings) -> list[str]:
 
 def other_inputs(ours: tuple[Log, Table], theirs: tuple[Log, Table], settings: ImportSettings) -> np.ndarray:
     """The rows of two lined-up tables that are about different inputs. Refuses if they are many."""
-    (our_log, our_table), (their_log, their_table) = ours, theirs
+    our_log, our_table = ours
+    their_log, their_table = theirs
     differs = np.zeros(len(our_table), dtype=bool)
     if settings.trust_ids:
         return differs
-    our_columns, their_columns = _compared(*ours, settings), _compared(*theirs, settings)
+    our_columns = _compared(*ours, settings)
+    their_columns = _compared(*theirs, settings)
     if len(our_columns) != len(their_columns):
-        our_columns = their_columns = [name for name in our_columns if name in their_columns]
+        our_columns = [name for name in our_columns if name in their_columns]
+        their_columns = our_columns
     texts = [
         (input_texts(our_table, a), input_texts(their_table, b))
         for a, b in zip(our_columns, their_columns, strict=True)
     ]
     unsettled = np.ones(len(our_table), dtype=bool)
     if our_log.input_hash and their_log.input_hash:
-        our_hashes, their_hashes = our_table.texts(our_log.input_hash), their_table.texts(their_log.input_hash)
+        our_hashes = our_table.texts(our_log.input_hash)
+        their_hashes = their_table.texts(their_log.input_hash)
         unsettled = (our_hashes != their_hashes) & (their_hashes != "")
         for name in set(our_log.references) & set(their_log.references):
             differs |= unsettled & (our_table.texts(name) != their_table.texts(name))

@@ -67,15 +67,18 @@ class _Keyed:
         """Ids may then repeat."""
         if not np.array_equal(self.ids, other.ids) or (self.ids == "").any():
             return False
-        ours, theirs = self.log.table, other.log.table
+        ours = self.log.table
+        theirs = other.log.table
         shared = [column for column in self.log.text if theirs.find(column)]
         return all(np.array_equal(input_texts(ours, column), input_texts(theirs, column)) for column in shared)
 
 
 def _common_rows(small: _Keyed, large: _Keyed, rejects: Rejects) -> list[np.ndarray]:
     """A pair keeps the inputs that both models have."""
-    ours, theirs = small.log.table, large.log.table
-    usable, their_usable = small.usable(rejects), large.usable(rejects)
+    ours = small.log.table
+    theirs = large.log.table
+    usable = small.usable(rejects)
+    their_usable = large.usable(rejects)
     other = large.rows_of(small.ids, their_usable)
     rejects.add(ours, usable & (other == BLANK), small.column, _LACKS.format(theirs.source), without_large=True)
     only_theirs = their_usable & (small.rows_of(large.ids, usable) == BLANK)
@@ -108,9 +111,11 @@ def _first_rows(logs: Sequence[_Keyed], rows: Sequence[np.ndarray]) -> tuple[Tab
     """Each input's row in the first log that has it, and its id."""
     first = logs[0].log
     owners = np.argmax([own != BLANK for own in rows], axis=0)
-    tables, ids = [], []
+    tables = []
+    ids = []
     for at in np.unique(owners):
-        keyed, own = logs[at], rows[at][owners == at]
+        keyed = logs[at]
+        own = rows[at][owners == at]
         tables.append(with_columns_of(first, keyed.log, keyed.log.table).take(own))
         ids.append(keyed.ids[own])
     order = np.argsort(np.argsort(owners, kind="stable"))
@@ -125,7 +130,8 @@ def _drop_other_inputs(long: LongTable, table: Table, differs: np.ndarray, colum
 
 
 def _one_table(models: list[ModelLog], settings: ImportSettings) -> LongTable:
-    table, keyed = models[0].log.table, _Keyed.of(models[0].log, settings.id)
+    table = models[0].log.table
+    keyed = _Keyed.of(models[0].log, settings.id)
     ids, column = (keyed.ids, keyed.column) if keyed else (None, None)
     rejects = Rejects(settings.drop_bad_rows)
     return LongTable(models, [table] * len(models), table, ids, column, np.arange(len(table)), len(table), rejects)
@@ -175,7 +181,8 @@ def _without_copies(requests: Sequence[Log], settings: ImportSettings) -> Log:
     firsts = np.unique(codes, return_index=True)[1]
     repeats = np.setdiff1d(np.arange(len(codes)), firsts)
     if len(repeats):
-        ours, theirs = log.table.take(firsts[codes[repeats]]), log.table.take(repeats)
+        ours = log.table.take(firsts[codes[repeats]])
+        theirs = log.table.take(repeats)
         differs = agreement.other_inputs((log, ours), (log, theirs), settings)
         theirs.refuse(differs, keyed.column, agreement.RULE.format(log.table.sources[0]))
     return replace(log, table=log.table.take(firsts))

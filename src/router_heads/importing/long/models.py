@@ -130,7 +130,8 @@ def _default_outcome(logs: Sequence[Log], log: Log, settings: ImportSettings) ->
     unsure = next((part for part in logs if not part.outcomes and not part.is_plain), log)
     if unsure.outcomes:
         return log.outcomes[0]
-    table, candidates = unsure.table, unsure.doubtful
+    table = unsure.table
+    candidates = unsure.doubtful
     if unsure.is_plain:
         binary = outcome_like(table, scale=settings.scale)
         if len(binary) == 1 and not settings.pool and not says_wrong(binary[0]):

@@ -60,7 +60,8 @@ def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[lis
 def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
     first = logs[0]
     if settings.small:
-        small, large = model_columns(first, settings.small), model_columns(first, settings.large)
+        small = model_columns(first, settings.small)
+        large = model_columns(first, settings.large)
     else:
         small, large = _default_columns(logs, settings)
     if not (small and large) or (small == large and len(logs) > 1):
@@ -70,7 +71,8 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | Non
     for log in logs:
         for column in (*small, *large):
             log.table.require(column)
-    log, model_of = stacked(logs), {column: model for model, column in first.models.items()}
+    log = stacked(logs)
+    model_of = {column: model for model, column in first.models.items()}
     return [
         ModelLog(model_of.get(columns[0], columns[0]) if len(columns) == 1 else role, log, columns, is_wide=True)
         for role, columns in (("small", small), ("large", large))
@@ -94,7 +96,8 @@ def _named_models(logs: Sequence[Log], models: dict[str, list[Log]], settings: I
 def pair_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
     if bool(settings.small) != bool(settings.large):
         raise InputError("Give both --small and --large, or neither.")
-    if wide := _wide(logs, settings):
+    wide = _wide(logs, settings)
+    if wide:
         return wide
     models = logs_by_model(logs)
     if len(logs) == 2 and len(models) == 1:

@@ -51,7 +51,8 @@ def _by_model(columns: list[str]) -> dict[str, str]:
 
 def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
     """By model. Columns that the user names in full are taken as they are."""
-    table, wanted = log.table, names(settings.models)
+    table = log.table
+    wanted = names(settings.models)
     if wanted and table.has(*wanted) and not settings.outcome:
         return _by_model(table.present(*wanted))
     own = [name for name in table.columns if not name_words(name) & _DERIVED]
@@ -108,7 +109,8 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | Non
     """Files that have the same models are stacked, and others are joined."""
     if any(log.model_column or log.model or (log.outcomes and len(logs) > 1) for log in logs):
         return None
-    wanted, whole = names(settings.models), stacked(logs)
+    wanted = names(settings.models)
+    whole = stacked(logs)
     guessed = [log.models or _guessed_columns(log, settings) for log in logs]
     columns = {model: column for own in guessed for model, column in own.items()}
     if max(map(len, guessed)) < 2 and not (wanted and whole.table.has(*wanted)):

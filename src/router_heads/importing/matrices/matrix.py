@@ -12,7 +12,8 @@ from router_heads.importing.tables.text import read_text
 from router_heads.storage.documents import parse_json
 
 MAX_MATRIX_BYTES = 1 << 30
-MAX_MODELS, MAX_SAMPLES = 200, 1024
+MAX_MODELS = 200
+MAX_SAMPLES = 1024
 
 
 @dataclass
@@ -39,7 +40,8 @@ def _outcome(value: Any, where: str) -> float:
     if type(value) in (int, bool, float) and value in (0, 1):
         return float(value)
     text = cell_text(value).casefold()
-    if (found := (TRUTHS | {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}).get(text)) is None:
+    found = (TRUTHS | {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}).get(text)
+    if found is None:
         raise InputError(f"{where}: {listing([value])} is not 0 or 1.")
     return found
 
@@ -63,10 +65,12 @@ def read_json_matrix(path: Path) -> Matrix | None:
         if queries.setdefault(name, task["per_model"]) is not task["per_model"]:
             raise InputError(f"{path}: the query {name!r} stands twice.")
     models = list(dict.fromkeys(model for samples in queries.values() for model in samples))
-    k, values = document.get("k"), []
+    k = document.get("k")
+    values = []
     for name, samples in queries.items():
         for model in models:
-            where, own = f"{path}, query {name!r}, model {model!r}", samples.get(model)
+            where = f"{path}, query {name!r}, model {model!r}"
+            own = samples.get(model)
             if not isinstance(own, list) or not own:
                 raise InputError(f"{where}: there is no list of samples.")
             if k is None:
@@ -91,6 +95,7 @@ def read_router(path: Path, ids: list[str]) -> np.ndarray:
     if not isinstance(document, dict):
         raise InputError(f"{path} must be one JSON object that maps each query's id to 0 or 1.")
     outcomes = {cell_text(name): value for name, value in document.items()}
-    if absent := [name for name in ids if name not in outcomes]:
+    absent = [name for name in ids if name not in outcomes]
+    if absent:
         raise InputError(f"{path} has no outcome for the queries {listing(absent)}.")
     return np.array([_outcome(outcomes[name], f"{path}, query {name!r}") for name in ids])

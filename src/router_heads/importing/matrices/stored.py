@@ -24,7 +24,8 @@ def _notes(found: Pair | Pool) -> list[str]:
 def pair_matrix(pair: Pair) -> Matrix:
     q = np.vstack([split.outcomes.states for split in (pair.train, pair.validation)])
     outcomes = q[:, [BOTH_CORRECT], None] + q[:, [HARM, RESCUE], None]
-    small, large = pair.about.small, pair.about.large
+    small = pair.about.small
+    large = pair.about.large
     models = [small, f"{large} (large)" if large == small else large]
     costs = [dict(zip(models, (c.small, c.large), strict=True)) for c in pair.costs.values()]
     notes = _notes(pair)

@@ -39,7 +39,8 @@ def _queries(log: Log, *, wide: bool) -> np.ndarray:
 
 def _entries(table: Table, queries: np.ndarray, model: str, column: str, drop: bool) -> pd.DataFrame:
     values = table.outcomes(column)
-    if (bad := np.isnan(values)).any() and not drop:
+    bad = np.isnan(values)
+    if bad.any() and not drop:
         complaint = table.complaint(bad, column, NOT_AN_OUTCOME)
         raise InputError(
             f"Query {listing([queries[bad.argmax()]])}: {complaint} --drop-bad-rows leaves such queries out."
@@ -84,9 +85,11 @@ def _collect(
             f"{first.table.source} has no 0/1 columns. Name graded ones with --models; "
             "for predictions, import a pair first."
         )
-    entries, costs = [], {}
+    entries = []
+    costs = {}
     for model in models:
-        table, cost = model.log.table, _cost_column(model)
+        table = model.log.table
+        cost = _cost_column(model)
         entries.append(_entries(table, _queries(model.log, wide=model.is_wide), model.name, model.outcomes[0], drop))
         if cost:
             costs[model.name] = float(np.nanmean(table.numbers(cost, blank=True)))
@@ -100,7 +103,9 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, e
     if any(len(kept.table) < len(log.table) for kept, log in zip(fair, logs, strict=True)):
         notes.append("Only the rows of the fair sample are used.")
     entries, costs = _collect(fair, wanted, drop, notes)
-    source, models, total = logs[0].table.source, list(entries["model"].unique()), entries["query"].nunique()
+    source = logs[0].table.source
+    models = list(entries["model"].unique())
+    total = entries["query"].nunique()
     entries = entries.dropna(subset="value")
     repeated = entries[entries.duplicated(["query", "model", "sample"])]
     if len(repeated):

@@ -20,7 +20,8 @@ class ResultReader(ABC):
     more_columns: dict[str, np.ndarray]
 
     def __init__(self, long: LongTable, settings: ImportSettings) -> None:
-        self.long, self.settings = long, settings
+        self.long = long
+        self.settings = settings
         self.labels = columns_of(long.input_tables[0], settings.label)
 
     @abstractmethod

@@ -12,7 +12,8 @@ from router_heads.pairs.writing import SplitData, outcomes_of
 from router_heads.protocol.outcomes import HARM, Outcomes
 from router_heads.protocol.scarcity import FEWEST_CASES, case_counts, scarcity_warnings
 
-SHIFT, SHIFT_Z = 0.05, 3.0
+SHIFT = 0.05
+SHIFT_Z = 3.0
 SAMPLE_ROWS = 20_000
 
 

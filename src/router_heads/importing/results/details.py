@@ -95,7 +95,8 @@ def stated_logprob_kind(table: Table) -> str | None:
 def read_logprobs(table: Table, column: str) -> tuple[np.ndarray, str]:
     """The values, which may be minus infinity or NaN, and which kind they are. A list counts as its mean."""
     if not table.column(column).cells.values.is_numeric and _holds_tokens(table, column):
-        values, kind = table.mapped(column, _mean_logprob).astype(np.float64), "mean"
+        values = table.mapped(column, _mean_logprob).astype(np.float64)
+        kind = "mean"
         unreadable = np.zeros(len(table), dtype=bool)
     else:
         values, unreadable = table.parse(column)

@@ -7,7 +7,8 @@ from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import BLANKS
 from router_heads.importing.tables.table import NOT_AN_OUTCOME, Table
 
-MOST_STRAY, MOST_WORDS = 0.2, 0.5
+MOST_STRAY = 0.2
+MOST_WORDS = 0.5
 
 
 class NotOutcomesError(DoubtError):

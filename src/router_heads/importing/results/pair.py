@@ -77,7 +77,8 @@ class PairReader(ResultReader):
             return doubts + [
                 f"No prediction of the {role} model equals its label. Are both written alike?" for role in never
             ]
-        table, named = self.long.own, " ".join(self.small.outcomes).casefold()
+        table = self.long.own
+        named = " ".join(self.small.outcomes).casefold()
         is_guessed = self.small.log.is_plain and not any(word in named for word in OUTCOMES)
         label = table.find(*LABELS) if is_guessed else None
         if label and not table.column(label).bulky and np.isin(table.outcomes(label), (0, 1)).all():
@@ -93,7 +94,8 @@ class PairReader(ResultReader):
         small, large = (
             self._answers(table, model.outcomes) for model, table in zip(long.models, long.tables, strict=True)
         )
-        self.pair_outcomes = outcomes = Outcomes(small, large, truth)
+        outcomes = Outcomes(small, large, truth)
+        self.pair_outcomes = outcomes
         self.outcomes = np.hstack([outcomes.small, outcomes.large])
         self.outcome_columns = outcome_columns(outcomes)
         self.costs = read_costs(long, self.settings)

@@ -52,7 +52,8 @@ class PoolReader(ResultReader):
         long.drop_bad_ids(~np.isnan(outcomes[~unanswered]))
 
     def _read_details(self, at: int) -> None:
-        model, table = self.long.models[at], self.long.tables[at]
+        model = self.long.models[at]
+        table = self.long.tables[at]
         named = {"answer": self.settings.answer, "logprob": self.settings.logprob}
         for role in ("answer", "logprob", "finish_reason", "input_tokens", "output_tokens"):
             column = detail_column(model, role, named.get(role))

@@ -46,7 +46,8 @@ def punctuation_warnings(long: LongTable, labels: list[str]) -> list[str]:
     warnings = []
     for model, table in zip(long.models, long.tables, strict=True):
         for column, label in zip(model.outcomes, labels, strict=True):
-            said, truth = table.texts(column), long.texts(label)
+            said = table.texts(column)
+            truth = long.texts(label)
             bare = np.array([text.lstrip("(*[\"' ").rstrip(".)*]\"'!: ") for text in said], dtype=object)
             rows = np.flatnonzero(bare != said)
             near = rows[same_answers(bare[rows], truth[rows]) > same_answers(said[rows], truth[rows])]

@@ -37,10 +37,12 @@ def _same_model(listed: str, logged: str) -> bool:
 
 def _price_table(source: Any) -> Table:
     """From a table, or from an object that maps each model to its prices."""
-    name, document = "the price list", source
+    name = "the price list"
+    document = source
     if isinstance(source, str | Path | pd.DataFrame):
         file = open_files(source, Reading(["model", *_NAMES]))[0]
-        name, document = file.name, file.document
+        name = file.name
+        document = file.document
         if document is None or "model" in document:
             return file.table
     if not isinstance(document, Mapping) or not all(isinstance(own, Mapping) for own in document.values()):

@@ -32,7 +32,8 @@ def read_times(table: Table, column: str) -> np.ndarray:
     if not unreadable.any() and np.isfinite(values).all():
         return values
     times = pd.to_datetime(pd.Series(texts), format="ISO8601", utc=True, errors="coerce")
-    if (rest := times.isna().to_numpy()).any():
+    rest = times.isna().to_numpy()
+    if rest.any():
         day_first = _day_first(table, column, texts)
         times = times.astype("datetime64[us, UTC]")
         dated = np.array([bool(re.search(r"\d{4}|\d[/.\-]\d+[/.\-]\d", text)) for text in texts])

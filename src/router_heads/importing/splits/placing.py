@@ -53,7 +53,8 @@ def _splits(
         splits = splitting.completed_splits(own, units, strata, *shares, settings.seed)
         if (splits != own).any():
             long.notes.append(CARVED_NOTE)
-        if spanning := units.spanning(own):
+        spanning = units.spanning(own)
+        if spanning:
             long.warnings.append(
                 f"Your split separates {spanning} sets of duplicate inputs or groups, so results may be flattered."
             )
@@ -93,7 +94,8 @@ def place(
     if former_states is None:
         ids = identity.unique_ids(outcomes)
     else:
-        ids, strata = identity.former_ids(outcomes), [former_states, *strata]
+        ids = identity.former_ids(outcomes)
+        strata = [former_states, *strata]
     id_hashes = seeded_hashes(ids, 0)
     units = splitting.Units.of(id_hashes, [link for link in (inputs, long.ids, *groups) if link is not None])
     times = read_times(long.holder(settings.time), settings.time) if settings.time else None

@@ -47,7 +47,8 @@ class Units:
 
 def _deal(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """Give each unit in turn to the split that is furthest behind its share."""
-    behind, dealt = [0.0] * len(shares), []
+    behind = [0.0] * len(shares)
+    dealt = []
     for size in sizes.tolist():
         behind = [gap + share * size for gap, share in zip(behind, shares, strict=True)]
         choice = behind.index(max(behind))
@@ -70,11 +71,13 @@ def _stratified(
     seed: int,
 ) -> np.ndarray:
     """A split for each of the units `among`, and -1 for the others."""
-    lots, splits = mixed_hashes(units.hashes, seed), np.full(len(units.sizes), -1)
+    lots = mixed_hashes(units.hashes, seed)
+    splits = np.full(len(units.sizes), -1)
     among = among[np.argsort(lots[among], kind="stable")]
     # Calibration is a plain random draw: its guarantees assume that.
     reserved = np.cumsum(units.sizes[among]) - units.sizes[among] / 2 < calibration * len(units.of_row)
-    splits[among[reserved]], among = CALIBRATION, among[~reserved]
+    splits[among[reserved]] = CALIBRATION
+    among = among[~reserved]
     keys = [mixed_hashes(stratum[units.leaders[among]], seed) for stratum in reversed(strata)]
     among = among[
         np.lexsort((*keys, -np.log2(units.sizes[among]).astype(int)))

@@ -16,7 +16,8 @@ from router_heads.errors import InputError
 
 MAX_EXPANDED_BYTES = 2 << 30
 MAX_EXPANSION = 200  # times the archive's size; real workbooks stay below 30
-GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
+GZIP = b"\x1f\x8b"
+ZIP = b"PK\x03\x04"
 
 
 @contextmanager

@@ -15,7 +15,9 @@ from router_heads.importing.tables.columns import BULKY_BYTES, Cells, Column
 from router_heads.importing.tables.table import Table, require_size
 
 MAX_PARQUET_BYTES = 16 << 30
-PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARRO", b"\xff\xff\xff\xff"
+PARQUET = b"PAR1"
+ARROW_FILE = b"ARRO"
+ARROW_STREAM = b"\xff\xff\xff\xff"
 Steps = tuple[str, ...]
 
 
@@ -83,9 +85,11 @@ def _lazy_parquet_column(stored: Path, name: str, steps: Steps, kind: pa.DataTyp
 
 def read_parquet(stored: Path, name: str) -> Table:
     with pq.ParquetFile(stored) as file:
-        metadata, schema = file.metadata, file.schema_arrow
+        metadata = file.metadata
+        schema = file.schema_arrow
     require_size(name, metadata.num_rows, metadata.num_columns)
-    sizes, values = dict[str, int](), 0
+    sizes: dict[str, int] = {}
+    values = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             sizes[chunk.path_in_schema] = sizes.get(chunk.path_in_schema, 0) + chunk.total_uncompressed_size
@@ -122,7 +126,8 @@ def _arrow_column(stored: Path, field: int, steps: Steps) -> pa.ChunkedArray:
 
 def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.ndarray) -> Cells:
     """A batch at a time, since a compressed one is unpacked in memory."""
-    cells, start = dict[int, object](), 0
+    cells: dict[int, object] = {}
+    start = 0
     with reading_as("Arrow file", name):
         for batch in _arrow_batches(stored, field):
             column = _leaf(batch, steps)

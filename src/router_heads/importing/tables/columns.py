@@ -89,7 +89,8 @@ class Cells:
 
     @classmethod
     def stacked(cls, parts: Sequence["Cells"]) -> "Cells":
-        starts, count = dict[Values, int](), 0
+        starts: dict[Values, int] = {}
+        count = 0
         for part in parts:
             if part.values not in starts:
                 starts[part.values] = count
@@ -124,7 +125,9 @@ class Column:
     def __init__(
         self, load: Callable[[], Cells], pick: Callable[[np.ndarray], Cells] | None = None, *, bulky: bool = False
     ) -> None:
-        self._load, self._pick, self.bulky = load, pick, bulky
+        self._load = load
+        self._pick = pick
+        self.bulky = bulky
         self.owner: object = None
 
     @classmethod

@@ -47,8 +47,11 @@ class Reading:
 class UserFile:
     def __init__(self, path: Path, reading: Reading, stored: Path | None = None, owner: object = None) -> None:
         """`path` is what messages call it. An unpacked file is `stored` elsewhere, for as long as its `owner` lasts."""
-        self.path, self.name, self.stored = path, str(path), stored or path
-        self._reading, self._owner = reading, owner
+        self.path = path
+        self.name = str(path)
+        self.stored = stored or path
+        self._reading = reading
+        self._owner = owner
         self._text = TextFile(self.stored, self.name, reading.encoding)
         self.is_named = True  # by the user, and not only found in a folder
         self.passed_over: list[str] = []  # files beside it that may be logs too
@@ -56,7 +59,8 @@ class UserFile:
     @classmethod
     def of_table(cls, path: Path, table: Table) -> "UserFile":
         file = cls(path, Reading())
-        file.table, file.start = table, arrow.ARROW_FILE
+        file.table = table
+        file.start = arrow.ARROW_FILE
         return file
 
     @classmethod

@@ -35,7 +35,10 @@ def grid_table(rows: Iterable[Row], source: str, hints: Collection[str], semicol
     header_line, header = top[at]
     width = len(header)
     require_size(source, 1, width)
-    packer, lines, batch, size = Packer(), list[int](), list[list[str]](), 0
+    packer = Packer()
+    lines: list[int] = []
+    batch: list[list[str]] = []
+    size = 0
 
     def pack() -> None:
         require_size(source, len(lines), width)

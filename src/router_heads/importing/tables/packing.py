@@ -38,10 +38,12 @@ class Packer:
         return marshal.loads(zstd.decompress(packed))
 
     def _picked(self, key: Hashable, rows: np.ndarray) -> Iterator[Any]:
-        held, cells = None, list[Any]()
+        held = None
+        cells: list[Any] = []
         for row, number in zip(rows.tolist(), np.searchsorted(self._starts, rows, side="right") - 1, strict=True):
             if number != held:
-                held, cells = number, list(self._batch(key, number))
+                held = number
+                cells = list(self._batch(key, number))
             yield cells[row - self._starts[number]]
 
     def column(self, key: Hashable) -> Column:

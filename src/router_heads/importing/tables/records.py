@@ -28,7 +28,10 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def records_table(records: Iterable[Record], source: str) -> Table:
-    packer, lines, batch, size = Packer(), list[int](), list[dict[str, Any]](), 0
+    packer = Packer()
+    lines: list[int] = []
+    batch: list[dict[str, Any]] = []
+    size = 0
     names: dict[str, None] = {}
 
     def pack() -> None:
@@ -59,7 +62,8 @@ def table_of(values: Iterable[Any], source: str) -> Table:
 
 def line_records(file: TextFile) -> Iterator[Record]:
     for line, content in enumerate(file.lines(), 1):
-        if content := content.strip():
+        content = content.strip()
+        if content:
             yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
 
 
@@ -67,7 +71,9 @@ class _Window:
     """The part of a file's text that is being read."""
 
     def __init__(self, file: TextFile) -> None:
-        self._blocks, self.text, self.at = file.blocks(), "", 0
+        self._blocks = file.blocks()
+        self.text = ""
+        self.at = 0
 
     def widen(self) -> bool:
         """At least double what is left, so that a long value is parsed only a few times. False at the file's end."""
@@ -76,7 +82,8 @@ class _Window:
             parts.append(block)
             if sum(map(len, parts)) > 2 * len(parts[0]):
                 break
-        self.text, self.at = "".join(parts), 0
+        self.text = "".join(parts)
+        self.at = 0
         return len(parts) > 1
 
     def next_character(self) -> str:
@@ -99,13 +106,15 @@ class _Window:
             if not self.widen():
                 end = len(self.text)
                 break
-        start, self.at = self.at, end
+        start = self.at
+        self.at = end
         return self.text[start:end]
 
 
 def array_records(file: TextFile) -> Iterator[Record]:
     """One item at a time, so that the array is never in memory whole."""
-    window, line = _Window(file), 0
+    window = _Window(file)
+    line = 0
     window.take("[")
     while not window.take("]"):
         if line and not window.take(","):

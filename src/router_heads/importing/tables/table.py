@@ -157,7 +157,8 @@ class Table:
         return all(map(self.find, names))
 
     def require(self, name: str) -> str:
-        if (found := self.find(name)) is None:
+        found = self.find(name)
+        if found is None:
             raise InputError(f"{self.source} has no column {name!r}. Its columns are {listing(self.columns, 30)}.")
         return found
 
@@ -177,7 +178,8 @@ class Table:
     def names(self, name: str) -> np.ndarray:
         """Texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
         texts = self.texts(name)
-        counts, usual = Counter(texts), dict[str, str]()
+        counts = Counter(texts)
+        usual: dict[str, str] = {}
         spelt = {
             text: usual.setdefault(spelling_key(text), text) for text in sorted(counts, key=lambda t: (-counts[t], t))
         }
@@ -229,7 +231,8 @@ class Table:
             raise InputError(self.complaint(rows, name, rule))
 
     def complaint(self, rows: np.ndarray, name: str, rule: str) -> str:
-        row, others = int(rows.argmax()), int(rows.sum()) - 1
+        row = int(rows.argmax())
+        others = int(rows.sum()) - 1
         value = self.sample(name, np.array([row])).texts(name)[0]
         more = f" ({others:,} more {'row is' if others == 1 else 'rows are'} like it)" if others else ""
         return f"{self.place(row, self.require(name))}: {listing([value]) if value else 'a blank cell'} {rule}{more}."
@@ -253,7 +256,8 @@ class Table:
 
     def labels(self, name: str, read: Callable[["Table", str], np.ndarray] = texts) -> np.ndarray:
         """Texts, or `names` or `ids`, none of them blank."""
-        self.refuse((values := read(self, name)) == "", name, "is not allowed here")
+        values = read(self, name)
+        self.refuse(values == "", name, "is not allowed here")
         return values
 
     def vectors(self, name: str) -> np.ndarray:

@@ -20,7 +20,9 @@ _BLOCK = 1 << 20
 _SAMPLE_BYTES = 1 << 16
 WESTERN = "cp1252"
 _LEGACY = [WESTERN, "cp1251", "gb18030", "cp932", "cp949"]
-_CLEAN, _GARBLED = 0.05, 0.2  # of the detector's measure of mess
+# On the detector's measure of mess.
+_CLEAN = 0.05
+_GARBLED = 0.2
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
@@ -57,7 +59,8 @@ class TextFile:
             while text.read(_BLOCK):
                 pass
             return b""
-        sample, has_utf8 = bytearray(), False
+        sample = bytearray()
+        has_utf8 = False
         with open(self.stored, "rb") as file:
             for number, line in enumerate(file, 1):
                 if line.isascii():

@@ -19,7 +19,8 @@ def _sheet_rows(sheet: Any, source: str) -> Iterator[Row]:
     from openpyxl.utils.escape import unescape
 
     sheet.reset_dimensions()  # the stated ones are often wrong, and a huge one would be padded out
-    width = cells = 0
+    width = 0
+    cells = 0
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
         cells += len(values)
         if line > MAX_SHEET_ROWS or cells > 50 * MAX_SHEET_ROWS:
@@ -34,7 +35,8 @@ def read_workbook(stored: Path, name: str, hints: Collection[str], sheet: str | 
     import openpyxl
 
     require_modest_archive(stored, name)
-    tables, problems = {}, []
+    tables = {}
+    problems = []
     with open(stored, "rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles, which we do not read
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:

@@ -31,7 +31,8 @@ def _unusual(row: VariantRow, rows: list[VariantRow]) -> str:
 
 
 def comparison_parts(comparison: Comparison) -> list[TextTable | str]:
-    keys, rows = comparison.differing, []
+    keys = comparison.differing
+    rows = []
     figures = list(_TEST) if any(row.test_metric for row in comparison.rows) else []
     for row in comparison.rows:
         cells = [row.study, row.pair, row.objective]

@@ -34,7 +34,8 @@ def _line(axes: Axes, curve: pd.DataFrame, x: str, colour: str, label: str, widt
 
 
 def _quality(findings: Findings, pair: str, x: str) -> Plot:
-    about, split = findings.summary.pairs[pair], findings.summary.split
+    about = findings.summary.pairs[pair]
+    split = findings.summary.split
     curves = dict(list(findings.of_pair("curves", pair).groupby("router")))
     routers = findings.of_pair("routers", pair).set_index("router")
     label = "Calls to the large model" if x == "call" else f"Cost per input ({short_label(about.cost_unit or '')})"
@@ -68,7 +69,8 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
 def _learning(findings: Findings, pair: str) -> Plot:
     axes = _axes(f"{short_label(pair, 30)}, learning curves", "Epoch", "Validation Score25")
     for index, (objective, runs) in enumerate(findings.of_pair("histories", pair).groupby("objective")):
-        colour, kept = OTHERS[index % len(OTHERS)], runs[runs["kept"]]
+        colour = OTHERS[index % len(OTHERS)]
+        kept = runs[runs["kept"]]
         for _, run in runs.groupby("seed"):
             axes.plot(run["epoch"], run["validation_score25"], color=colour, linewidth=0.8, alpha=0.6)
         axes.plot(

@@ -32,7 +32,8 @@ def _router_row(findings: Findings, pair: str, router: str) -> Any:
 
 
 def pair_table(findings: Findings) -> TextTable:
-    split, rows = findings.summary.split, []
+    split = findings.summary.split
+    rows = []
     for name, pair in findings.summary.pairs.items():
         row = [name, pair.router, number(pair.small_alone), number(pair.large_alone)]
         for router in (pair.router, "confidence", "random"):
@@ -53,7 +54,8 @@ def pair_table(findings: Findings) -> TextTable:
 def router_table(findings: Findings, pair: str) -> TextTable:
     figures = shown_figures(findings.tested)
     header = ["Router", "Kind", *(HEADINGS[name] for name in figures)]
-    note, rows = "", []
+    note = ""
+    rows = []
     for _, row in findings.of_pair("routers", pair).iterrows():
         cells = [
             SelectionText.of(findings.summary).shown_name(row["router"]),
@@ -72,7 +74,8 @@ def router_table(findings: Findings, pair: str) -> TextTable:
 def narrow_router_table(findings: Findings, pair: str) -> TextTable:
     """Seed means alone, for the terminal."""
     figures = [name for name in shown_figures(findings.tested) if name != "test_ranked_score25"]
-    header, rows = ["Router", *(HEADINGS[name].replace(" ", "\n") for name in figures)], []
+    header = ["Router", *(HEADINGS[name].replace(" ", "\n") for name in figures)]
+    rows = []
     for _, row in findings.of_pair("routers", pair).iterrows():
         cells = [
             SelectionText.of(findings.summary).shown_name(row["router"]),

@@ -28,7 +28,8 @@ def _title(findings: Findings) -> str:
 
 def _options_table(findings: Findings, name: str) -> TextTable:
     """The ways to serve one pair, on test."""
-    pair, routers = findings.summary.pairs[name], findings.of_pair("routers", name).set_index("router")
+    pair = findings.summary.pairs[name]
+    routers = findings.of_pair("routers", name).set_index("router")
     cost = findings.summary.verdicts[name].cost
     options = [
         ("Small model alone", pair.small_alone, 0.0, cost.small_alone if cost else math.nan),
@@ -51,7 +52,8 @@ def _options_table(findings: Findings, name: str) -> TextTable:
 
 
 def _pairs_table(findings: Findings) -> TextTable:
-    split, rows = findings.summary.split, []
+    split = findings.summary.split
+    rows = []
     for name, pair in findings.summary.pairs.items():
         router = findings.of_pair("routers", name).set_index("router").loc[pair.router]
         figures = [pair.small_alone, pair.large_alone, router[f"{split}_metric"], router[f"{split}_call"]]

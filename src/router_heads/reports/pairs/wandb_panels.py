@@ -24,7 +24,8 @@ def log_evaluation(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
         for pair, about in summary["pairs"].items():
             for against in ("call", "cost"):
                 points = rows_of_pair(tables["curves"], pair).dropna(subset=against)
-                if curves := dict(list(points.groupby("router", sort=False))):
+                curves = dict(list(points.groupby("router", sort=False)))
+                if curves:
                     xs, ys = ([curve[column].tolist() for curve in curves.values()] for column in (against, "metric"))
                     title = f"{pair}: {about['metric']} against {against} on {summary['split']}"
                     logged[curve_key(pair, against)] = wandb.plot.line_series(xs, ys, list(curves), title, against)

@@ -22,14 +22,17 @@ class _Labels:
     """Each goes beside its point, inside the axes and clear of earlier ones, where it covers the least of the marks."""
 
     def __init__(self, axes: Axes, marks: np.ndarray) -> None:
-        self.axes, self.marks, self.placed = axes, axes.transData.transform(marks), list[Bbox]()
+        self.axes = axes
+        self.marks = axes.transData.transform(marks)
+        self.placed: list[Bbox] = []
 
     def _label(self, text: str, point: tuple[float, float], offset: tuple[int, int], colour: str) -> Annotation:
         side = "left" if offset[0] > 0 else "right"
         return self.axes.annotate(text, point, offset, textcoords="offset points", ha=side, color=colour, fontsize=8)
 
     def add(self, text: str, point: tuple[float, float], colour: str) -> None:
-        frame, free = self.axes.get_window_extent(), {}
+        frame = self.axes.get_window_extent()
+        free = {}
         for offset in _OFFSETS:
             trial = self._label(text, point, offset, colour)
             box = trial.get_window_extent().padded(1)
@@ -59,10 +62,12 @@ def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[T
     for tested in summary.savings:
         places.setdefault((1000 * (tested.test_cost or 0), tested.test_quality), []).append(tested)
     for (cost, quality), alike in places.items():
-        gap, is_own = alike[0].difference, summary.own in alike
+        gap = alike[0].difference
+        is_own = summary.own in alike
         reach = [[gap.value - gap.low], [gap.high - gap.value]]
         colour = ORANGE if is_own else BLUE
-        axes.errorbar(cost, quality, reach, fmt="o", color=colour, elinewidth=0.8, markersize=7, zorder=4 + is_own)
+        layer = 5 if is_own else 4
+        axes.errorbar(cost, quality, reach, fmt="o", color=colour, elinewidth=0.8, markersize=7, zorder=layer)
     axes.plot([], [], "o", color=ORANGE, label=f"the plan within {summary.within:g}")
     axes.plot([], [], "o", color=BLUE, label="other tolerances")
     return places

@@ -143,9 +143,11 @@ def remarks(summary: PlanSummary) -> list[str]:
 
 def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     """The search's own figures, before test is opened."""
-    own, reference = choice.at(choice.settings.within), choice.singles[choice.reference]
+    own = choice.at(choice.settings.within)
+    reference = choice.singles[choice.reference]
     is_priced = choice.pricing.kind != UNPRICED
-    shown, rows = choice.chosen if is_priced else [own], []
+    shown = choice.chosen if is_priced else [own]
+    rows = []
     for chosen in shown:
         plan = short_plan(chosen.plan.kind, chosen.plan.models)
         gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"

@@ -1,6 +1,7 @@
 """The datamodule of a group: one batch for each seed, cut on the device from features that are standardised once."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -91,5 +92,5 @@ class GroupData(PairDataModule):
 
     def val_dataloader(self) -> Batches:
         rows = len(self.pair.validation)
-        parts = np.array_split(np.arange(rows), -(-rows // VALIDATION_BATCH))
+        parts = np.array_split(np.arange(rows), math.ceil(rows / VALIDATION_BATCH))
         return Batches(len(parts), lambda: (self._validation.cut(part[None]) for part in parts))

@@ -31,7 +31,8 @@ def _uses_of_self(kind: type) -> set[str]:
 def _class_lacks(kind: type[Objective]) -> list[str]:
     lightnings = {*dir(Objective()), *Objective.__annotations__, "trainer", "self"} - _SERVED
     lightnings = {name for name in lightnings if not name.startswith("__")}
-    defined, used = set(), set()
+    defined = set()
+    used = set()
     for base in filter(is_users, kind.__mro__):
         defined |= vars(base).keys() & lightnings
         try:
@@ -43,11 +44,26 @@ def _class_lacks(kind: type[Objective]) -> list[str]:
     return [f"{kind.__name__} uses {name}" for name in sorted(used)]
 
 
+def _try_loss(objective: Objective) -> None:
+    rows = TrainingRows(torch.eye(4, dtype=torch.float64), torch.ones(4, dtype=torch.float64))
+    target = objective.target(rows)
+    objective.loss(torch.zeros(4, objective.outputs), target.float() if target.is_floating_point() else target)
+
+
 def _instance_lacks(job: Job) -> list[str]:
+    """In a group, one fit's random draws would depend on its neighbours'."""
     name = job.objective.kind.__name__
     with torch.random.fork_rng(devices=[]):
-        has_parameters = any(True for _ in job.objective.build().parameters())
-    return [f"{name} has parameters of its own"] if has_parameters else []
+        before = torch.get_rng_state()
+        objective = job.objective.build()
+        if list(objective.parameters()):
+            return [f"{name} has parameters of its own"]
+        try:
+            _try_loss(objective)
+        except Exception:
+            return []  # the fit itself will say what is wrong
+        draws = not torch.equal(before, torch.get_rng_state())
+    return [f"{name} draws random numbers"] if draws else []
 
 
 def what_groups_lack(job: Job, loggers: Sequence[Component]) -> list[str]:
@@ -71,20 +87,5 @@ def what_groups_lack(job: Job, loggers: Sequence[Component]) -> list[str]:
         if not (module.startswith("pytorch_lightning.") and name in _SIDE_BY_SIDE):
             reasons.append(f"logger={name}")
     if is_users(job.objective.kind):
-        reasons += _class_lacks(job.objective.kind) or _instance_lacks(job) or _draws_at_random(job)
+        reasons += _class_lacks(job.objective.kind) or _instance_lacks(job)
     return reasons
-
-
-def _draws_at_random(job: Job) -> list[str]:
-    """In a group, one fit's draws would depend on its neighbours'."""
-    with torch.random.fork_rng(devices=[]):
-        before = torch.get_rng_state()
-        objective = job.objective.build()
-        try:
-            rows = TrainingRows(torch.eye(4, dtype=torch.float64), torch.ones(4, dtype=torch.float64))
-            target = objective.target(rows)
-            objective.loss(torch.zeros(4, objective.outputs), target.float() if target.is_floating_point() else target)
-        except Exception:
-            return []  # the fit itself will say what is wrong
-        draws = not torch.equal(before, torch.get_rng_state())
-    return [f"{job.objective.kind.__name__} draws random numbers"] if draws else []

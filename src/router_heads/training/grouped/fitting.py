@@ -33,7 +33,8 @@ class _EndOfEpoch(Callback):
     """What the plain path's three callbacks do, for each member. A fit is handed over as soon as it ends."""
 
     def __init__(self, data: GroupData, observer: Observer) -> None:
-        self.data, self.observer = data, observer
+        self.data = data
+        self.observer = observer
         self._built_in_scorers: dict[Member, list[ScoreChoice]] = {}
 
     def _area(self, scores: Tensor, up_to: int) -> float:
@@ -47,7 +48,8 @@ class _EndOfEpoch(Callback):
         return self._built_in_scorers[member]
 
     def _record(self, trainer: Trainer, group: FitGroup, member: Member, loss: float, logits: Tensor) -> None:
-        record, budget = member.record, member.job.fit.trainer.criterion_budget
+        record = member.record
+        budget = member.job.fit.trainer.criterion_budget
         row = record.add(trainer.current_epoch + 1, loss, logits, self._scorers(member), self._area, budget)
         if record.has_improved:
             record.keep(self.data.scaling.state_dict() | group.stack.state(member.head) | own_weights(member.objective))
@@ -77,7 +79,8 @@ class _EndOfEpoch(Callback):
                 self._record(trainer, group, member, losses[member.head], own)
             except Exception as error:
                 member.failure = error
-            settings, record = member.job.fit.trainer, member.record
+            settings = member.job.fit.trainer
+            record = member.record
             self.observer.epoch(member.job, record)
             if member.failure or len(record.history) >= settings.max_epochs or record.has_stalled(settings.patience):
                 ended.append(member)
@@ -92,7 +95,8 @@ def _members(jobs: Sequence[Job], data: GroupData, observer: Observer) -> list[M
     shared: dict[Hashable, Tensor] = {}
     for job in jobs:
         try:
-            objective, key = job.objective.build(), job.objective.training_key
+            objective = job.objective.build()
+            key = job.objective.training_key
             if key not in shared or is_users(job.objective.kind):  # whose `target` may note something for its loss
                 shared[key] = data.targets(objective, data.like.dtype).to(data.like.device)
         except Exception as error:

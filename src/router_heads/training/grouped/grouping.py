@@ -1,5 +1,6 @@
 """Sorts jobs into the groups that train together."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 
 from router_heads.training.jobs import Job
@@ -22,8 +23,10 @@ def _group_key(job: Job) -> Hashable:
 
 
 def _trajectories_that_fit(job: Job) -> int:
-    head, trainer = job.fit.head, job.fit.trainer
-    features, joined = sum(job.inputs.values()), len(job.inputs) * head.branch_width
+    head = job.fit.head
+    trainer = job.fit.trainer
+    features = sum(job.inputs.values())
+    joined = len(job.inputs) * head.branch_width
     weights = features * head.branch_width + joined * head.hidden_width
     activations = max(trainer.batch_size, 512) * (6 * joined + 4 * head.hidden_width + features)
     # Weights, gradient, two moments, two kept copies, and as much again while stopped heads are dropped.
@@ -48,7 +51,9 @@ def group_jobs(jobs: Iterable[Job], at_least: int = 1) -> list[list[Job]]:
     for alike in compatible:
         trajectories = _by(trajectory, sorted(alike, key=lambda job: job.fit.seed))
         count = len(trajectories)
-        parts = max(-(-count // min(map(_trajectories_that_fit, alike))), min(count, -(-at_least // len(compatible))))
+        for_memory = math.ceil(count / min(map(_trajectories_that_fit, alike)))
+        for_workers = min(count, math.ceil(at_least / len(compatible)))
+        parts = max(for_memory, for_workers)
         for part in range(parts):
             share = trajectories[count * part // parts : count * (part + 1) // parts]
             groups.append([job for jobs_of_one in share for job in jobs_of_one])

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-_BLOCK_BYTES, _BLOCKS = 16 << 20, 24
+_BLOCK_BYTES = 16 << 20
+_BLOCKS = 24
 
 
 @contextmanager

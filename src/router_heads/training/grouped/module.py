@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from router_heads.runs.classes import is_users
 from router_heads.training.data import Batch
 from router_heads.training.grouped.data import GroupData
-from router_heads.training.grouped.planning import trajectory
+from router_heads.training.grouped.grouping import trajectory
 from router_heads.training.grouped.stack import Stack
 from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
@@ -35,7 +35,8 @@ class Member:
 class FitGroup(LightningModule):
     def __init__(self, members: Sequence[Member], data: GroupData) -> None:
         super().__init__()
-        self.members, self.data = sorted(members, key=lambda member: member.job.fit.seed), data
+        self.members = sorted(members, key=lambda member: member.job.fit.seed)
+        self.data = data
         self.objectives = nn.ModuleList(member.objective for member in members)  # so that buffers follow the device
         self.settings = members[0].job.fit
         leaders: dict[Hashable, Member] = {}
@@ -60,7 +61,8 @@ class FitGroup(LightningModule):
             job = member.job
             key = trajectory(job) if is_users(job.objective.kind) else job.objective.training_key
             calls.setdefault(key, {})[member.head] = member
-        device, streams = self.data.like.device, self.stack.streams
+        device = self.data.like.device
+        streams = self.stack.streams
         self._order = torch.tensor([head for heads in calls.values() for head in heads], device=device)
         self._calls = [
             (next(iter(heads.values())), torch.tensor([streams[head] for head in heads], device=device))

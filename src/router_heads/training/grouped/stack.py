@@ -31,7 +31,10 @@ class Stack(nn.Module):
         bf16: bool = False,
     ) -> None:
         super().__init__()
-        self.inputs, self.branch_width, self.seeds, self.bf16 = inputs, branch_width, list(seeds), bf16
+        self.inputs = inputs
+        self.branch_width = branch_width
+        self.seeds = list(seeds)
+        self.bf16 = bf16
         self.outputs = [len(state["out.bias"]) for state in states]
         self.narrow = [name for name, width in inputs.items() if width < FOLD_BELOW * branch_width]
         self.wide = [name for name in inputs if name not in self.narrow]
@@ -50,11 +53,13 @@ class Stack(nn.Module):
         }
         mixes = state["mix.weight"].split(self.branch_width, dim=1)
         for name, mix in zip(self.inputs, mixes, strict=True):
-            weight, bias = state[f"branches.{name}.linear.weight"], state[f"branches.{name}.linear.bias"]
+            weight = state[f"branches.{name}.linear.weight"]
+            bias = state[f"branches.{name}.linear.bias"]
             if name in self.narrow:
                 parts[f"{name}_affine"] = torch.cat([weight.T, bias[None]])
             else:
-                parts[f"{name}_weight_{seed}"], parts[f"{name}_bias"] = weight, bias
+                parts[f"{name}_weight_{seed}"] = weight
+                parts[f"{name}_bias"] = bias
             parts[f"{name}_scale"] = state[f"branches.{name}.norm.weight"][None]
             parts[f"{name}_shift"] = state[f"branches.{name}.norm.bias"][None]
             parts[f"{name}_mix"] = mix.T
@@ -72,10 +77,13 @@ class Stack(nn.Module):
         }
         for name in self.inputs:
             if name in self.narrow:
-                weight, bias = own[f"{name}_affine"][:-1].T, own[f"{name}_affine"][-1]
+                weight = own[f"{name}_affine"][:-1].T
+                bias = own[f"{name}_affine"][-1]
             else:
-                weight, bias = own[f"{name}_weight_{self.seeds[head]}"], own[f"{name}_bias"]
-            state[f"branches.{name}.linear.weight"], state[f"branches.{name}.linear.bias"] = weight, bias
+                weight = own[f"{name}_weight_{self.seeds[head]}"]
+                bias = own[f"{name}_bias"]
+            state[f"branches.{name}.linear.weight"] = weight
+            state[f"branches.{name}.linear.bias"] = bias
             state[f"branches.{name}.norm.weight"] = own[f"{name}_scale"][0]
             state[f"branches.{name}.norm.bias"] = own[f"{name}_shift"][0]
         return {key: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for key, value in state.items()}
@@ -86,21 +94,25 @@ class Stack(nn.Module):
         for key, owners in list(self._owners.items()):
             old = self.weights[key]
             moments = optimizer.state.pop(old)
-            if not (rows := [row for row, head in enumerate(owners) if head in heads]):
+            rows = [row for row, head in enumerate(owners) if head in heads]
+            if not rows:
                 del self.weights[key], self._owners[key]
                 continue
             self._owners[key] = [heads.index(owners[row]) for row in rows]
-            self.weights[key] = new = nn.Parameter(old[rows])
+            new = nn.Parameter(old[rows])
+            self.weights[key] = new
             optimizer.state[new] = {name: value[rows] if value.ndim else value for name, value in moments.items()}
         optimizer.param_groups[0]["params"] = list(self.parameters())
-        self.seeds, self.outputs = [self.seeds[h] for h in heads], [self.outputs[h] for h in heads]
+        self.seeds = [self.seeds[h] for h in heads]
+        self.outputs = [self.outputs[h] for h in heads]
 
     def release(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
         """Free the memory for the next group now. A Trainer's reference cycles would hold it for much longer."""
         for optimizer in optimizers:
             optimizer.state.clear()
         for weight in self.parameters():
-            weight.data, weight.grad = weight.new_empty(0), None
+            weight.data = weight.new_empty(0)
+            weight.grad = None
 
     def _folded(self, name: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A narrow branch `(T, d + 1, B)`, its last row ones, without the W numbers per row that it expands to.
@@ -141,7 +153,8 @@ class Stack(nn.Module):
         for name in self.wide:  # LayerNorm's shift here and its scale below are applied to the mix, not to every row
             mixed = mixed + torch.bmm(self.weights[f"{name}_shift"], self.weights[f"{name}_mix"]).mT
         if self.narrow:
-            maps, inputs = [], []
+            maps = []
+            inputs = []
             for name in self.narrow:
                 x = F.pad(features[name].mT, (0, 0, 0, 1), value=1.0)
                 x = x[self.streams] if len(x) > 1 else x.expand(len(self.seeds), -1, -1)

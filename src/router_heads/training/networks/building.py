@@ -52,7 +52,8 @@ def _seeded(seed: int) -> Iterator[None]:
 @torch.no_grad()
 def _try_out(head: nn.Module, inputs: Mapping[str, int], outputs: int) -> None:
     """Find a faulty head before it is trained. This also gives lazy layers their shapes."""
-    name, features = type(head).__name__, {branch: torch.zeros(3, width) for branch, width in inputs.items()}
+    name = type(head).__name__
+    features = {branch: torch.zeros(3, width) for branch, width in inputs.items()}
     shape = getattr(head.eval().float()(features), "shape", None)
     if shape != (3, outputs):
         got = "no tensor" if shape is None else tuple(shape)

@@ -17,7 +17,8 @@ def mean_and_sd(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and floored population SD of each column, a chunk at a time."""
     step = max(1, (1 << 18) // array.shape[1])
     origin = array[0].astype(np.float64)  # sums about a row of the data do not cancel
-    total, squares = np.zeros_like(origin), np.zeros_like(origin)
+    total = np.zeros_like(origin)
+    squares = np.zeros_like(origin)
     for start in range(0, len(array), step):
         chunk = array[start : start + step] - origin
         total += chunk.sum(axis=0)
