@@ -110,3 +110,30 @@ def test_unfinished_stale_and_damaged_runs_are_named_and_left_out():
     assert "weights.safetensors is damaged" in summary["left_out"][0]
     assert "Stale runs: q / four_difference / seed 0" in summary["left_out"][1]
     assert {name: pair["router"] for name, pair in summary["pairs"].items()} == {"p": "four_difference", "r": "gain"}
+
+
+def test_objectives_are_set_against_each_other_as_selection_weighs_them(capsys):
+    for name, task, events in (("p", "one", 0), ("q", "one", 0), ("r", "two", 2)):
+        planted_pair(f"pairs/{name}", seed=ord(name), task=task, events=events)
+        fit_all(name, ["four_difference", "error", "gain"], [0, 1], max_epochs=2)
+    assert evaluate_quietly(split="validation")["differences"] == []
+    summary = evaluate_quietly(show=True)
+    means = {name: own["test_fixed_score25"]["mean"] for name, own in summary["objectives"].items()}
+    expected = {name: mean - means[summary["selected"]] for name, mean in means.items() if name != summary["selected"]}
+    assert {row["objective"]: row["difference"] for row in summary["differences"]} == pytest.approx(expected)
+    assert f"Test Score25 against {summary['selected']}" in capsys.readouterr().out
+    by_pair = results_table("runs").groupby(["pair", "objective"])["test_fixed_score25"].mean()
+    table = results_table("differences")
+    assert len(table) == 3 * 2 * 4
+    for row in table.dropna().itertuples():
+        assert row.difference == pytest.approx(by_pair[row.pair, row.objective] - by_pair[row.pair, row.against])
+        assert row.low < row.difference < row.high
+
+
+def test_a_copy_of_a_pair_is_no_further_evidence():
+    for name in "pq":
+        planted_pair(f"pairs/{name}")
+        fit_all(name, ["four_difference", "error"], max_epochs=2)
+    evaluate_quietly()
+    rows = results_table("differences").query("objective == 'error'")
+    assert rows["high"].tolist() == pytest.approx([rows["high"].iloc[-1]] * 3)

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 import pandas as pd
 
 from router_heads.evaluation.pairs.aggregates import FIGURES, aggregate
+from router_heads.evaluation.pairs.differences import objective_differences
 from router_heads.evaluation.pairs.pair_results import PairResults, ScorerResult
 from router_heads.evaluation.pairs.study_results import StudyResults
-from router_heads.evaluation.pairs.summary import PairSummary, StudySummary
+from router_heads.evaluation.pairs.summary import ObjectiveDifference, PairSummary, StudySummary
 from router_heads.evaluation.pairs.verdict import PairJudge
 from router_heads.protocol.curves import BUDGETS, exact_curve
 from router_heads.protocol.outcomes import HARM, RESCUE
@@ -172,10 +173,12 @@ def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
     by_fit = {cell: result.thresholds.figures() for cell, result in results.heads.items()}
     figures = {name: {cell: values[name] for cell, values in by_fit.items()} for name in FIGURES}
     by_pair = {name: _pair_figures(results.pairs[name]) for name in selection.grid.pairs if results.split == "test"}
+    differences = objective_differences(results)
     summary = StudySummary(
         study=results.study.name,
         split=results.split,
         aggregates=aggregate(selection, figures, by_pair),
+        differences=[row for row in differences if row.pair is None and row.against == selection.selected],
         operating_point=" or ".join(sorted({str(pair_results.router.results[0].rule) for pair_results in pairs})),
         left_out=results.inventory.left_out,
         pairs={pair_results.pair.name: _pair_summary(pair_results, judge) for pair_results, judge in judged},
@@ -200,6 +203,7 @@ def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
         "controls": pd.DataFrame(fits("control"), columns=runs.columns.insert(4, "scored_as")),
         "pairs": pd.DataFrame(map(_pair_row, pairs)),
         "objectives": pd.DataFrame(objectives),
+        "differences": pd.DataFrame(map(asdict, differences), columns=[f.name for f in fields(ObjectiveDifference)]),
         "routers": pd.DataFrame([row for pair_results, judge in judged for row in _router_rows(pair_results, judge)]),
         "curves": pd.concat(map(_curve_rows, pairs)),
         "categories": pd.concat(map(_category_rows, pairs)),

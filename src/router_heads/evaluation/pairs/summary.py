@@ -68,10 +68,23 @@ class PairSummary:
 
 
 @dataclass(frozen=True)
+class ObjectiveDifference:
+    """In test Score25, with its 95% interval."""
+
+    objective: str
+    against: str
+    pair: str | None  # None for the mean over all pairs
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class StudySummary:
     study: str
     split: str
     aggregates: Aggregates
+    differences: list[ObjectiveDifference]  # against the selected objective, over all pairs
     operating_point: str
     left_out: list[str]
     pairs: dict[str, PairSummary]
@@ -88,6 +101,7 @@ class StudySummary:
                 "study": self.study,
                 "split": self.split,
                 **as_json(self.aggregates),
+                "differences": self.differences,
                 "operating_point": self.operating_point,
                 "left_out": self.left_out,
                 "pairs": {name: pair.to_json() for name, pair in self.pairs.items()},

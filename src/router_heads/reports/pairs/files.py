@@ -46,6 +46,7 @@ def read_results(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
         paths = [folder / f"{name}.csv" for name in _TABLES]
+        paths += folder.glob("differences.csv")  # which release 0.1 did not write
         tables = {path.stem: _read_table(path) for path in paths if path.read_text(encoding="utf-8").strip()}
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} is not as evaluation wrote it ({error}). Evaluate again.") from None
@@ -53,7 +54,7 @@ def read_results(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]
 
 
 def _read_table(path: Path) -> pd.DataFrame:
-    texts = dict.fromkeys(("task", "pair", "objective", "router", "variant", "run_id", "category"), str)
+    texts = dict.fromkeys(("task", "pair", "objective", "against", "router", "variant", "run_id", "category"), str)
     return pd.read_csv(path, converters=texts)
 
 

@@ -1,12 +1,13 @@
 """The selection as people read it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from router_heads.evaluation.pairs.aggregates import Aggregates
-from router_heads.evaluation.pairs.summary import StudySummary
+from router_heads.evaluation.pairs.summary import ObjectiveDifference, StudySummary
 from router_heads.protocol.thresholds import Thresholds
+from router_heads.protocol.uncertainty import Difference
 from router_heads.reports.text_table import TextTable, number, spread
 from router_heads.runs.recipe import MEMBERS
 
@@ -31,14 +32,22 @@ def shown_figures(tested: bool) -> list[str]:
     return [name for name in HEADINGS if name.startswith("test") == tested or name == "validation_score25"]
 
 
+def _side(gap: Difference) -> str:
+    if gap.is_gain:
+        return "better"
+    return "worse" if gap.is_loss else "neither"
+
+
 @dataclass(frozen=True)
 class SelectionText:
     aggregates: Aggregates
     routers: Mapping[str, str] = field(default_factory=dict)  # by pair, the one that its verdict is about
+    differences: Sequence[ObjectiveDifference] = ()
 
     @classmethod
     def of(cls, summary: StudySummary) -> "SelectionText":
-        return cls(summary.aggregates, {name: pair.router for name, pair in summary.pairs.items()})
+        routers = {name: pair.router for name, pair in summary.pairs.items()}
+        return cls(summary.aggregates, routers, summary.differences)
 
     @property
     def _recommended_pairs(self) -> list[str]:
@@ -68,8 +77,8 @@ class SelectionText:
                 label += " (selected)"
             rows.append([label, *(spread(row[figure], form_of(figure)) for figure in names)])
         note = (
-            f"Mean ± sample SD over {len(grid.seeds)} seed(s), after averaging {len(grid.pairs)} pair(s) within and "
-            "then across tasks."
+            "Score25 is the mean metric with 0-25% of the inputs sent to the large model. Mean ± sample SD over "
+            f"{len(grid.seeds)} seed(s), after averaging {len(grid.pairs)} pair(s) within and then across tasks."
         )
         if not self.is_recommended_member(self.aggregates.selected):
             note += " The highest validation mean − SD is selected."
@@ -90,9 +99,28 @@ class SelectionText:
         )
         return TextTable("Variants", header, rows, note, 3)
 
+    def _difference_table(self) -> TextTable:
+        rows = []
+        for row in self.differences:
+            gap = Difference(row.difference, row.low, row.high)
+            interval = f"{100 * gap.low:+z.2f} to {100 * gap.high:+z.2f}"
+            rows.append([self.shown_name(row.objective), f"{100 * gap.value:+z.2f}", interval, _side(gap)])
+        covers = "the test rows and the seeds"
+        if len(self.aggregates.compared_on.seeds) == 1:
+            covers = "the test rows alone, since there is one seed"
+        note = (
+            f"Each interval covers {covers}. One in twenty misses by chance. differences.csv has every two "
+            "objectives, and each pair."
+        )
+        title = f"Test Score25 against {self.aggregates.selected}"
+        return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note)
+
     def tables(self, *, narrow: bool = False) -> list[TextTable]:
-        objectives = self._objective_table(narrow=narrow)
-        return [self._variant_table(), objectives] if self.aggregates.variants else [objectives]
+        tables = [self._variant_table()] if self.aggregates.variants else []
+        tables.append(self._objective_table(narrow=narrow))
+        if self.differences and not self.is_recommended_member(self.aggregates.selected):
+            tables.append(self._difference_table())
+        return tables
 
     def _selected_objective_lines(self) -> list[str]:
         selected = self.aggregates.selected
@@ -102,13 +130,15 @@ class SelectionText:
         if not counts["pairs"]:
             return lines
         alone = f"above both models alone on {number(counts['above_both_models'], 'd')} of {counts['pairs']} pair(s)"
-        versus = "the confidence baseline is not available"
-        if counts["pairs_with_confidence"]:
-            versus = (
-                f"above confidence on {counts['above_confidence']} of {counts['pairs_with_confidence']}, with fewer "
-                f"calls on {number(counts['fewer_calls'], 'd')}, and both on {number(counts['both'], 'd')}"
-            )
-        return [*lines, f"On test, at the operating point, it is {alone}; {versus}."]
+        lines.append(f"By its means on test, which may differ by chance, it is {alone}.")
+        if not counts["pairs_with_confidence"]:
+            return [*lines, "The confidence baseline is not available."]
+        versus = (
+            f"Against a threshold on confidence, it scores higher on {counts['above_confidence']} of "
+            f"{counts['pairs_with_confidence']}, makes fewer calls on {number(counts['fewer_calls'], 'd')}, and does "
+            f"both on {number(counts['both'], 'd')}."
+        )
+        return [*lines, versus]
 
     def lines(self) -> list[str]:
         recommended = self._recommended_pairs
