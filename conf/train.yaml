@@ -24,3 +24,20 @@ force: false  # fit again what is already finished
 
 # A pair's own head, optimizer and trainer settings, as in `my_pair: {optimizer: {lr: 0.001}}`. Overrides win.
 per_pair: {}
+
+hydra:
+  help:
+    template: |
+      Fit router heads. Set any key below as KEY=VALUE; -m sweeps over values that commas separate.
+
+        $ router-heads train -m objective=four_ratio,gain seed=2026,2027,2028 study=mine
+        $ router-heads train sweep=recommended pair=demo
+        $ router-heads train sweep=bundled      # the paper's study, on the bundled pairs
+
+      docs/train.md explains each key. These groups are chosen by name:
+
+      $APP_CONFIG_GROUPS
+      The keys, with your overrides:
+
+      $CONFIG
+      Hydra's own flags: --hydra-help

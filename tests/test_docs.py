@@ -5,7 +5,6 @@ import dataclasses
 import inspect
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,7 @@ SCRIPTS = {"train.py": "train", "evaluate.py": "evaluate", "scripts/oracle_ceili
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run(page, cli):
-    shutil.copytree(ROOT / "examples", "examples")
+    cli("examples").ok()
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         file = re.match(r"# (\S+\.(py|yaml))\n", code)
@@ -60,7 +59,7 @@ def test_every_public_name_has_a_docstring_that_names_its_arguments():
         assert not public.__doc__.startswith(f"{name}("), name  # as a dataclass writes its own
         if inspect.isfunction(public):
             assert "Returns:" in public.__doc__, name
-        if inspect.isfunction(public) or (dataclasses.is_dataclass(public) and name != "TrainingRows"):
+        if inspect.isfunction(public) or dataclasses.is_dataclass(public):
             assert set(inspect.signature(public).parameters) <= set(re.findall(r"\w+", public.__doc__)), name
 
 

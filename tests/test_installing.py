@@ -37,5 +37,7 @@ def test_a_built_wheel_works_in_an_empty_folder_with_the_users_own_configs(tmp_p
     assert str(ROOT / "src") not in run("python", "-c", "import sys; print(sys.path)").out
     assert "10 fitted" in run("router-heads", "train", "-m", "sweep=five_seeds", "seed=0,1", "trainer=brief").out
     assert "Selected" in run("router-heads", "evaluate", "baselines=[ridge]").out
+    run("router-heads", "examples")
+    assert (folder / "examples/answers.csv").read_bytes() == (ROOT / "examples/answers.csv").read_bytes()
     run("router-heads", "export", "--out", "router")
     assert len(run("router-heads", "route", "router", "new.npz", "--json").json["decisions"]) == 3

@@ -79,7 +79,8 @@ def test_a_finished_run_is_skipped_whatever_the_path_or_grouping_and_force_refit
     [
         ("pair=nope", "Unknown pair 'nope'"),
         ("objective=gian", "Did you mean 'gain'"),
-        ("optimiser.lr=1", "Unknown key 'optimiser.lr'"),
+        ("optimiser.lr=1", "Unknown key 'optimiser.lr'. Did you mean 'optimizer.lr'?"),
+        ("trainer.max_epoch=1", "Did you mean 'trainer.max_epochs'?"),
         ("+optimizer.momentum=1", "optimizer.momentum"),
         ("+objective.beta=1", "objective.beta"),
         ("+colour=red", "colour"),
@@ -160,8 +161,38 @@ def test_a_wandb_failure_loses_no_fit_and_is_caught_up_later(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     ("override", "words"),
-    [("study=empty", "no finished runs"), ("split=train", "Unknown split"), ("objectives=[gain]", "Unknown objective")],
+    [
+        ("study=empty", "no finished runs"),
+        ("split=train", "Unknown split"),
+        ("objectives=[gain]", "Unknown objective"),
+        ("objective=gain", "write objectives=["),
+    ],
 )
 def test_evaluate_names_what_is_wrong(cli, override, words):
     cli("train", *QUICK).ok()
     cli("evaluate", override).refused(words)
+
+
+def test_a_nearly_right_name_in_per_pair_gets_a_warning(cli):
+    entries = ("+per_pair.items_linear_prob.optimizer.lr=0.02", "+per_pair.items_cnn_probe.optimizer.lr=0.02")
+    warnings = cli("train", "trainer.max_epochs=1", "logger=none", *entries).ok().err
+    assert "per_pair.items_linear_prob does not apply" in warnings
+    assert "items_cnn_probe" not in warnings
+
+
+def test_the_papers_sweep_without_its_pairs_says_so_in_a_line(cli):
+    done = cli("train", "sweep=paper")
+    done.refused("import --paper", "sweep=bundled")
+    assert len(done.err.splitlines()) == 1
+
+
+def test_evaluation_says_that_it_has_no_use_for_other_loggers(cli):
+    cli("train", *QUICK).ok()
+    assert "only to W&B" in cli("evaluate", "logger=csv", "split=validation", "baselines=[]").ok().err
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_help_has_examples_and_the_keys(cli, command):
+    shown = cli(command, "--help").ok().out
+    assert f"$ router-heads {command} " in shown
+    assert "output_dir: outputs" in shown

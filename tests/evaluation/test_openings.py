@@ -39,10 +39,10 @@ def opened_once(in_empty_folder):
 @pytest.mark.parametrize(
     ("detour", "words"),
     [
-        (_another_rule, "the rule"),
-        (_an_export_at_another_rule, "the rule"),
+        (_another_rule, "the rule or the filters"),
+        (_an_export_at_another_rule, "the rule or the filters"),
         (_a_fit_that_is_removed_again, "the fits"),
-        (_other_test_rows, "the test rows"),
+        (_other_test_rows, "the test data"),
     ],
 )
 def test_going_back_to_the_first_state_does_not_hide_a_detour(detour, words):

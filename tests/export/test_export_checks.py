@@ -6,7 +6,7 @@ import pytest
 from router_heads import Guarantee
 from router_heads.deploy.pairs.document import RoundOffCheck
 from router_heads.export.pairs import calibration
-from router_heads.export.pairs.choosing import choose
+from router_heads.export.pairs.choosing import WantedRouter, choose
 from router_heads.export.pairs.document import RouterExport
 from router_heads.protocol.policies import ALWAYS
 from router_heads.runs.study import Study
@@ -22,7 +22,7 @@ def export():
     users[300:400] = users[:100]
     imported(make_log(600).assign(part=parts, user=users), split="part", group="user")
     fit_all("p")
-    chosen = choose(Study(), None, None, False, None)
+    chosen = choose(Study(), None, WantedRouter(), None)
     return RouterExport(chosen.part, chosen.result)
 
 

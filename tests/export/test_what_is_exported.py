@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from router_heads import InputError, LoggerSettings, OperatingRule, export_router, recommended_fits, train
-from router_heads.export.pairs.choosing import choose
+from router_heads.export.pairs.choosing import WantedRouter, choose
 from router_heads.runs.study import Study
 from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
@@ -19,7 +19,7 @@ def weaker(in_empty_folder):
 
 
 def _shipped(pair=None, run=None, average=False, rule=None):
-    return choose(Study(), pair, run, average, rule).result
+    return choose(Study(), pair, WantedRouter(run, average=average), rule).result
 
 
 def _cells(result):
@@ -77,3 +77,23 @@ def test_a_lost_run_is_named_and_a_renewed_pair_is_selected_anew(weaker, caplog)
     fit_all("p", ["route"])
     assert _cells(_shipped()) == [("p", "route", 0)]
     assert "selects anew" in caplog.text
+
+
+def test_any_objective_can_be_exported_by_its_name(cli):
+    planted_pair("pairs/mine")
+    planted_pair("pairs/other", seed=1)
+    fit_all("other", study="both")
+    runs = fit_all("mine", ["four_difference", "error"], [0, 1, 2], study="both")
+    seeds = [run for run in runs if run.cell.objective == "error"]
+    best = max(seeds, key=lambda run: run.record.validation_score25)
+
+    def exported(*flags):
+        card = cli("export", "--study", "both", "--out", "named", *flags, "--json").json
+        return [run["run_id"] for run in card["about"]["runs"]]
+
+    assert exported("--pair", "mine", "--objective", "error") == [best.run_id]
+    assert exported("--pair", "mine", "--objective", "error", "--average") == [run.run_id for run in seeds]
+    assert exported("--run", best.run_id) == [best.run_id]  # which tells its pair
+    cli("export", "--study", "both", "--out", "x", "--pair", "mine", "--objective", "eror").refused("mean 'error'?")
+    cli("export", "--out", "x", "--objective", "error", "--run", best.run_id).refused("Choose a run, or")
+    cli("export", "--out", "x", "--objectives", "error").refused("usage: router-heads export", "--objectives")

@@ -122,7 +122,7 @@ def test_a_stored_distilled_encoder_and_a_router_that_holds_its_own_open():
     expected = _unpacked("encoders_1")
     assert Router.load("router").decide(text=expected["texts"]).score == pytest.approx(expected["scores"], abs=1e-5)
     encoder = EncoderLoader().load("encoder", "text")
-    assert encoder.matches(expected)
+    assert encoder.identity.fingerprint == expected["fingerprint"]
     np.testing.assert_allclose(encoder(expected["texts"]), expected["vectors"], atol=1e-5)
 
 

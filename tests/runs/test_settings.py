@@ -5,10 +5,15 @@ import pytest
 import torch
 
 import router_heads as rh
+from router_heads.errors import InputError
+from router_heads.runs.component import Component
+from router_heads.runs.settings import Fit, ObjectiveSettings
+from router_heads.training.catalog import NAMED
 from tests.conftest import ROOT
 from tests.logs import imported, make_log
 from tests.planted import evaluate_quietly, fit_all, planted_pair
 from tests.protocol.test_thresholds import SCORES, WORKED
+from tests.training.users_parts import Weighted
 
 
 def test_numpy_numbers_are_the_numbers_that_they_hold():
@@ -43,3 +48,14 @@ def test_score25_refuses_an_end_that_is_none_of_its_budgets(up_to):
 def test_score25_up_to_another_budget():
     arrays = (torch.tensor(np.array(values)) for values in (SCORES, WORKED.small, WORKED.large))
     assert rh.Score25(15)(*arrays).item() == pytest.approx((0.70 / 2 + 0.75 + 0.80 + 0.75 / 2) / 3)
+
+
+def test_an_objective_may_be_a_class_a_component_or_a_config():
+    expected = ObjectiveSettings("weighted", "tests.training.users_parts.Weighted")
+    for form in (Weighted, Component(Weighted), {"_target_": expected.target}):
+        assert Fit("p", form).objective == expected
+    named = Fit("p", {"name": "mine", "_target_": "my.Loss", "gamma": 2})
+    assert named.objective == ObjectiveSettings("mine", "my.Loss", {"gamma": 2})
+    assert {Fit("p", kind).objective.name: kind for kind in NAMED.values()} == NAMED
+    with pytest.raises(InputError, match="objective takes a class"):
+        Fit("p", NAMED["gain"]())

@@ -1,7 +1,6 @@
 """A test split, sent through the server, gets the decisions and the cost that evaluation measured."""
 
 import base64
-import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
@@ -30,8 +29,6 @@ def test_a_plan(scene, serve, upstream):
     prices = {model: {"input": COSTS[model], "output": 3 * COSTS[model]} for model in log["model"].unique()}
     lines = [f"{model},{own['input']},{own['output']}" for model, own in prices.items()]
     Path("prices.csv").write_text("\n".join(["model,input,output", *lines]))
-    upstreams = {model: {"url": upstream.url, "price": price} for model, price in prices.items()}
-    Path("c.yaml").write_text(json.dumps({"upstreams": upstreams}))
     searched(log, {"prices": "prices.csv", "logprob_kind": "mean"}, within=5)
     tested = evaluate()["savings"][3]
     export_router("router")
@@ -45,7 +42,7 @@ def test_a_plan(scene, serve, upstream):
         return Said(row.get("response", "x"), [row.get("logprob", -1)], row.get("finish_reason", "stop"), tokens)
 
     upstream.says = says
-    server = serve("router", "--config", "c.yaml")
+    server = serve("router", *upstream.flags(*prices), "--prices", "prices.csv")
     called = []
     qualities = []
     for number, row in enumerate(rows.drop_duplicates("id").itertuples()):

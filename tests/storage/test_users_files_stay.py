@@ -106,3 +106,11 @@ def test_inspect_names_every_damaged_file_and_a_split_that_is_kept_elsewhere(cli
     for name in ("train/hidden.npy", "test/confidence.npy"):
         os.truncate(f"pairs/p/{name}", 200)
     cli("inspect", "p").refused("train/hidden.npy is damaged", "test/confidence.npy is damaged")
+
+
+def test_the_examples_overwrite_nothing(cli):
+    cli("examples", "samples").ok()
+    cli("examples", "samples").ok()
+    Path("samples/answers.csv").write_text("mine")
+    cli("examples", "samples").refused("answers.csv", "nothing was written")
+    assert Path("samples/answers.csv").read_text() == "mine"

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,11 @@ def test_the_terminal_starts_with_the_verdict_fits_80_columns_and_gives_a_comman
     log.assign(model="some-maker/Model-3.1-Instruct-" + log["model"]).to_csv("my log.csv", index=False)
     shown = cli("auto", "my log.csv", *AUTO[2:], "--within", 4).ok().out
     assert re.match(r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\)\.", " ".join(shown.split()))
-    assert max(map(cell_len, shown.splitlines())) <= 80
+    serve = re.search("Serve: (.*)", shown)
+    upstreams = [f"{model}=URL" for model in Router.load("routers/p").card["option"]["plan"]["models"]]
+    assert shlex.split(serve[1])[4::2] == upstreams
+    assert "`serve` will need --logprob-kind" in " ".join(shown.split())
+    assert max(map(cell_len, shown.replace(serve[0], "").splitlines())) <= 80
     assert shown.index("Saving") < shown.index("Next:")
     assert "answered by" in cli(*shlex.split(re.search("Next: router-heads (.*)", shown)[1])).ok().out
 
@@ -145,6 +150,22 @@ def test_a_plan_that_failed_its_test_says_so_wherever_it_goes(cli):
 def test_the_card_tells_if_the_choice_changed_after_test_was_opened():
     log = pool_log("two stages", rows=300)
     auto(log, "p", HASHING)
+    auto(log, "p", replace(HASHING, cost_unit="EUR", logprob_kind="first"))  # which changes no decision
     assert "untouched" not in Path("routers/p/card.md").read_text()
     auto(log, "p", HASHING, SearchSettings(within=3))
     assert "not from an untouched test set" in Path("routers/p/card.md").read_text()
+
+
+def test_the_page_warns_if_another_study_has_opened_the_test_rows():
+    log = pool_log("two stages", rows=300)
+    auto(log, "p", HASHING, study="first")
+    page = Path(auto(log, "p", HASHING)["report"]).read_text()
+    assert re.search('class="warning">[^<]*also opened by the studies first', page)
+
+
+def test_a_log_without_costs_says_so_before_training_and_in_the_verdict(cli):
+    pool_log(rows=300).drop(columns="cost").to_csv("log.csv", index=False)
+    done = cli(*AUTO, "--json")
+    assert done.err.index("no saving in money") < done.err.index("2 of 5")
+    assert "without costs, no saving was looked for" in done.json["sentence"]
+    cli("export", "--study", "p", "--out", "safe", "--guarantee-accuracy", 0.1).refused("The pool 'p' has no calibr")

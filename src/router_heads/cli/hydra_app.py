@@ -4,6 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from router_heads.cli.installed import ROOT
 from router_heads.errors import InputError, unknown
 from router_heads.storage.process import environment
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]  # a wheel, or the checkout
 CONFIG_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
 _NAME_KEYS = ("pair", "study", "output_dir", "pairs")
 _USUAL_KEYS = (*_NAME_KEYS, "objective", "seed", "sweep", "split")
@@ -96,6 +96,16 @@ def _maximising(arguments: list[str]) -> list[str]:
     return arguments if is_set else [*arguments[:at], "hydra.sweeper.direction=maximize", *arguments[at:]]
 
 
+def _near_key(key: str, error: Exception) -> str:
+    """OmegaConf's own error, beneath Hydra's, has the group that lacks the key."""
+    group = getattr(error.__cause__, "parent_node", None)
+    if not isinstance(group, DictConfig):
+        return ""
+    lacking = str(getattr(error.__cause__, "key", ""))
+    close = get_close_matches(lacking, [str(name) for name in group], n=1)
+    return f" Did you mean {key.replace(lacking, close[0], 1)!r}?" if close else ""
+
+
 def short(error: Exception) -> InputError:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
@@ -103,7 +113,7 @@ def short(error: Exception) -> InputError:
     text = str(error).strip()
     key = re.match(r"Could not override '(.+?)'\.\nTo append", text)
     if key:
-        return InputError(f"Unknown key {key[1]!r}. Run the command with --cfg job to see the keys.")
+        return InputError(f"Unknown key {key[1]!r}.{_near_key(key[1], error)} --cfg job shows the keys.")
     if text.startswith("Ambiguous value for argument"):
         return InputError(f"{text.splitlines()[0]}: add -m to sweep over the values, or write a list as [a,b].")
     lines = [line for line in text.split("\n\n")[0].splitlines() if not line.startswith("See http")]
@@ -136,6 +146,9 @@ def run(config_name: str, task: Callable[[DictConfig], Any], arguments: list[str
     if flags:
         flag = min(flags)
         raise InputError(f"{config_name} takes Hydra overrides: write {flag[2:]}=VALUE, not {flag}.")
+    singular = {argument.lstrip("+").partition("=")[0] for argument in arguments} & {"objective", "pair", "seed"}
+    if singular and config_name == "evaluate":
+        raise InputError(f"evaluate takes a list: write {min(singular)}s=[...], or leave it out for the whole study.")
     mistakes: list[Exception] = []
 
     def guarded(config: DictConfig) -> Any:

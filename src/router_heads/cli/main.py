@@ -65,12 +65,16 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser(name)
     for group in _GROUPS:
         group.register(commands)
+    for command in commands.choices.values():
+        command.set_defaults(parser=command)
     return parser
 
 
 def _dispatch(arguments: list[str]) -> None:
     if not arguments or arguments[0] not in _HYDRA_COMMANDS:
-        options = _parser().parse_args(arguments)
+        options, strange = _parser().parse_known_args(arguments)
+        if strange:  # so that the usage which is shown is the command's own
+            options.parser.error(f"unrecognized arguments: {' '.join(strange)}")
         try:
             options.run(options)
         except DoubtError as doubt:

@@ -27,6 +27,7 @@ SECTIONS = {
         "export": Entry("write a deployable router", "--out router --max-calls 0.3"),
     },
     "Tools": {
+        "examples": Entry("write out the example logs that the manual uses", "examples"),
         "distil": Entry("make a small, fast encoder from a large one", "demo --out encoder"),
         "measure": Entry("time a pair's head and encoders, and count their operations", "demo"),
         "dashboard": Entry("upload a study's runs to W&B, and save a workspace", "--study default"),

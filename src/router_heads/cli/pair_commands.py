@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from router_heads.cli.commands import add_command, print_result
+from router_heads.cli.installed import ROOT
 from router_heads.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _FLAGS = {
     "outcomes": [
         _Flag("small", "NAME", "the small model's outcome column, or the model; repeat for events", _MANY),
         _Flag("large", "NAME", "the same for the large model", _MANY),
-        _Flag("label", "COLUMN", "the true answer; --small and --large are then predictions", _MANY),
+        _Flag("label", "COLUMN", "the true answer; the models' columns are then predictions", _MANY),
         _Flag("outcome", "COLUMN", "the outcome column in each model's own file"),
         _Flag("model-column", "COLUMN", "the one that names each row's model (default: model)"),
         _Flag("metric", "NAME", "accuracy or macro_f1 (default: macro_f1 for several labels)"),
@@ -147,6 +148,13 @@ def _inspect(options: argparse.Namespace) -> None:
     print_result(options, contents.to_json(), lambda: contents_parts(contents))
 
 
+def _examples(options: argparse.Namespace) -> None:
+    from router_heads.workflows.examples import write_examples
+
+    files = write_examples(ROOT / "examples", options.folder)
+    print_result(options, {"files": files}, lambda: map(str, files))
+
+
 def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
     """The `hidden` ones are left out of the help, and refused with their reason."""
     parser.add_argument("--trust-ids", action="store_true", help="join files whose inputs are worded differently")
@@ -175,3 +183,6 @@ def register(commands: Any) -> None:
 
     inspect = add_command(commands, "inspect", _inspect)
     inspect.add_argument("name", metavar="NAME", help="its name or folder")
+
+    examples = add_command(commands, "examples", _examples)
+    examples.add_argument("folder", nargs="?", type=Path, default="examples", metavar="DIR", help="(default: examples)")

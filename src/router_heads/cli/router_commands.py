@@ -15,7 +15,7 @@ _RULES = {
 }
 _GUARANTEES = {
     "calls": ("B", "the call rate is at most B"),
-    "accuracy": ("EPSILON", "the accuracy is at most EPSILON below the large model's"),
+    "accuracy": ("EPSILON", "the accuracy is at most EPSILON below the large model's; 0.01 is one point"),
     "harm": ("H", "harmful calls are at most a share H of all inputs"),
 }
 _COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
@@ -45,6 +45,7 @@ def _export(options: argparse.Namespace) -> None:
         rule=OperatingRule("best") if options.best else next(iter(rules), None),
         guarantee=next(iter(guarantees), None),
         baseline=options.baseline,
+        objective=options.objective,
         within=options.within,
         with_encoder=not options.no_encoder,
         study=options.study,
@@ -96,11 +97,14 @@ def _decision_lines(result: dict[str, Any]) -> list[str]:
 def _route(options: argparse.Namespace) -> None:
     import logging
 
+    from router_heads.deploy.plans.router import PlanRouter
     from router_heads.deploy.router import Router
     from router_heads.importing.settings import ImportSettings
     from router_heads.workflows.routing import route
 
-    router = Router.load(options.folder, encoder=options.encoder, image_encoder=options.image_encoder)
+    router: Router | PlanRouter = Router.load(
+        options.folder, encoder=options.encoder, image_encoder=options.image_encoder
+    )
     had_guarantee = bool(router.guarantee)
     if options.budget is not None:
         if not isinstance(router, Router):
@@ -124,9 +128,12 @@ def register(commands: Any) -> None:
     add_study_flags(export)
     export.add_argument("--pair", metavar="NAME", help="a pair or a pool; needed if the study has several")
     export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument(
+        "--objective", metavar="NAME", help="its best seed on validation, in place of the selected one's"
+    )
     which = export.add_mutually_exclusive_group()
     which.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
-    which.add_argument("--average", action="store_true", help="the mean score of the selected objective's seeds")
+    which.add_argument("--average", action="store_true", help="the mean score of the objective's seeds")
     which.add_argument("--baseline", metavar="NAME", help="ridge or category, in place of heads")
     policy = export.add_argument_group("the default policy (one of these)").add_mutually_exclusive_group()
     policy.add_argument("--best", action="store_true", help="the best of all budgets, never and always included")

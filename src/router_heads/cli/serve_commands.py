@@ -26,6 +26,10 @@ def _serve(options: argparse.Namespace) -> None:
     upstreams = read_upstreams(
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
+    if options.prices:
+        from router_heads.collecting.models import with_prices
+
+        upstreams = with_prices(upstreams, options.prices)
     try:
         serve(options.folder, upstreams, settings)
     except KeyboardInterrupt:
@@ -38,6 +42,9 @@ def register(commands: Any) -> None:
 
     models = serve.add_argument_group("upstreams")
     add_upstream_flags(models)
+    models.add_argument(
+        "--prices", type=Path, metavar="FILE", help="a price list, as in import; needs the full install"
+    )
     models.add_argument("--logprob-kind", choices=KINDS, help="that of the log, where the router does not know it")
 
     clients = serve.add_argument_group("clients")

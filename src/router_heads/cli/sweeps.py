@@ -16,6 +16,7 @@ from router_heads.cli.composing import Composer, as_current_job
 from router_heads.cli.hydra_app import CONFIG_ERRORS, as_dict, short
 from router_heads.cli.train_config import Destination, read_job
 from router_heads.errors import InputError
+from router_heads.pairs.catalog import pair_of_pool, stored_folder
 from router_heads.runs.settings import Fit
 from router_heads.storage.text import printable
 
@@ -88,9 +89,22 @@ def run_job(config: DictConfig) -> float:
     return end
 
 
+def _require_the_papers_pairs(master: DictConfig, jobs: Sequence[Sequence[str]]) -> None:
+    """Without any of them, one line says more than 400 failures would."""
+    if master.hydra.runtime.choices.get("sweep") != "paper":
+        return
+    pairs = {word.removeprefix("pair=").strip("'") for job in jobs for word in job if word.startswith("pair=")}
+    if pairs and not any(stored_folder(pair) or pair_of_pool(pair) for pair in pairs):
+        raise InputError(
+            "sweep=paper needs the paper's own pairs, from `router-heads import --paper RELEASE`. sweep=bundled runs "
+            "the same study on the bundled pairs."
+        )
+
+
 def run_batch(
     context: HydraContext, master: DictConfig, jobs: Sequence[Sequence[str]], first_number: int
 ) -> list[JobReturn]:
+    _require_the_papers_pairs(master, jobs)
     composer = Composer(context, master)
     configs: dict[int, DictConfig] = {}
     ready: dict[int, tuple[Fit, Destination]] = {}

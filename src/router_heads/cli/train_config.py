@@ -73,15 +73,14 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
     if absent:
         raise InputError(f"The settings lack {sorted(absent)}.")
     values = _with_pairs_own(values, overrides)
-    objective = dict(values["objective"])
-    if objective.get("name") is None:
+    if values["objective"].get("name") is None:
         raise InputError("The objective's YAML file needs a `name`.")
     if not isinstance(values["force"], bool):
         raise InputError(f"force must be true or false; got {values['force']!r}.")
     refuse_other_keys(values["executor"], {spec.name for spec in fields(Executor)}, "executor.")
     fit = Fit(
         text_of(values, "pair"),
-        ObjectiveSettings(str(objective.pop("name")), objective.pop("_target_", None), objective),
+        ObjectiveSettings.of(values["objective"]),
         values["seed"],
         HeadSettings.of(values["head"]),
         OptimizerSettings.of(values["optimizer"]),

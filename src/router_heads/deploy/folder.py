@@ -81,15 +81,22 @@ def holds_plans(folder: Path) -> bool:
     return PLANS_FORMAT.names(folder / DOCUMENT)
 
 
-def read_router(folder: Path) -> tuple[RouterDocument, bytes]:
+def _require_folder(folder: Path) -> None:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Write a router there with `router-heads export`.")
+
+
+def read_router(folder: Path) -> tuple[RouterDocument, bytes]:
+    _require_folder(folder)
     document = ROUTER_FORMAT.load(folder / DOCUMENT, RouterDocument)
     return document, verified(folder / GRAPH, document.graph_digest or "", _REMEDY).read_bytes()
 
 
 def read_plans(folder: Path) -> tuple[PlansDocument, bytes | None]:
     """With the graph of the direct router's heads, if a plan reads them."""
+    _require_folder(folder)
+    if ROUTER_FORMAT.names(folder / DOCUMENT):
+        raise InputError(f"{folder} holds a pair's router, and no plans. Open it with Router.load.")
     document = PLANS_FORMAT.load(folder / DOCUMENT, PlansDocument)
     if document.heads is None:
         return document, None

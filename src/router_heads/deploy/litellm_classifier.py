@@ -7,7 +7,7 @@ from typing import Any
 
 from router_heads.deploy.chat_router import ChatRouter
 from router_heads.deploy.plans.router import PlanRouter
-from router_heads.deploy.router import Router
+from router_heads.deploy.router import Router, loaded
 from router_heads.errors import InputError, listing, unknown
 
 
@@ -21,7 +21,7 @@ class LiteLLMClassifier:
     """
 
     def __init__(self, router: Router | PlanRouter | str | Path, tiers: Mapping[str, str] | None = None) -> None:
-        chat = ChatRouter.of(router if isinstance(router, Router | PlanRouter) else Router.load(router))
+        chat = ChatRouter.of(loaded(router))
         self._router = chat
         if chat.reads:
             raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,7 +57,7 @@ class Router(ExportedRouter[RouterDocument]):
         encoder: EncoderChoice | None = None,
         image_encoder: EncoderChoice | None = None,
         threads: int = 1,
-    ) -> "Router | PlanRouter":
+    ) -> "Router":
         """Open an exported folder. Encoders start when raw inputs first need them.
 
         Args:
@@ -66,10 +66,11 @@ class Router(ExportedRouter[RouterDocument]):
             threads: Cores for one decision.
 
         Returns:
-            A pair's router or, if the folder holds a pool's plans, a `PlanRouter`.
+            A pair's router. A folder of plans gives a `PlanRouter`; `PlanRouter.load` tells a type checker so.
         """
         if holds_plans(Path(folder)):
-            return PlanRouter.load(folder, encoder=encoder, image_encoder=image_encoder, threads=threads)
+            plans = PlanRouter.load(folder, encoder=encoder, image_encoder=image_encoder, threads=threads)
+            return cast("Router", plans)
         document, graph = read_router(Path(folder))
         encoders = read_encoders(Path(folder), document, GivenEncoders(encoder, image_encoder), threads)
         return cls(document, Graph(graph, threads), GraphInputs(document.layout, encoders))
@@ -151,3 +152,8 @@ class Router(ExportedRouter[RouterDocument]):
         return self._changed(
             percent, words, budgets=budgets, reference_rows=len(ascending), agreement={}, encoder_checks=None
         )
+
+
+def loaded(router: "Router | PlanRouter | str | Path") -> Router | PlanRouter:
+    """A router of either kind, from itself or its folder."""
+    return router if isinstance(router, Router | PlanRouter) else Router.load(router)

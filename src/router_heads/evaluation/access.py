@@ -30,7 +30,7 @@ def _changes(in_force: object, watched: Mapping[str, str], ours: list[Opening], 
         if any(getattr(entry, key) not in (None, now) for entry in ours):
             changed.append(words)
     if any(entry.test_fingerprint not in tests for entry in ours):
-        changed.append("the test rows")
+        changed.append("the test data")
     return changed
 
 

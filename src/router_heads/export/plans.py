@@ -11,8 +11,8 @@ from router_heads.deploy.plans.known import HEADS
 from router_heads.errors import InputError
 from router_heads.evaluation.plans.results import TestedPlan
 from router_heads.evaluation.plans.summary import PlanSummary
+from router_heads.export.guarantee_rows import independent_rows
 from router_heads.export.holding import UNCHECKED, HeldEncoders
-from router_heads.export.pairs.calibration import independent_rows
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.raw_inputs import NoRawInputsError
 from router_heads.plans.choice import ChosenPlan, PlanChoice, StoredChoice

@@ -89,7 +89,10 @@ class StoredChoice:
     @property
     def in_force(self) -> PlanInForce:
         choice = self.choice
-        return PlanInForce(choice.at(choice.settings.within).plan.words, digest(as_json(choice)))
+        # What decides, so that a unit's name or a note may change without spoiling the test.
+        plans = [(chosen.within, chosen.plan) for chosen in choice.chosen]
+        deciding = [choice.reference, choice.settings.within, plans, choice.lot, choice.heads, choice.predictor]
+        return PlanInForce(choice.at(choice.settings.within).plan.words, digest(as_json(deciding)))
 
     def write(self, folder: Path) -> None:
         with building(folder, replacing=(DOCUMENT, GRAPH)) as private:

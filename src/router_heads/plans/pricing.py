@@ -13,7 +13,7 @@ from router_heads.protocol.plan import Plan
 PRICED = "priced"
 CALLS = "calls"
 UNPRICED = "unpriced"
-_HOW = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
+HOW_TO_PRICE = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,12 @@ class PlanPricing:
             return cls(PRICED, unit, parts["encoder"], parts["head"])
         cause = "The log has no costs" if len(lacking) == len(pool.models) else f"{listing(lacking)} has no cost"
         if len(pool.models) == 2:
-            return cls(CALLS, "calls", note=f"{cause}, so plans are compared by their calls to {reference}. {_HOW}")
-        return cls(UNPRICED, None, note=f"{cause}, so the plan is chosen by quality alone, with no saving. {_HOW}")
+            return cls(
+                CALLS, "calls", note=f"{cause}, so plans are compared by their calls to {reference}. {HOW_TO_PRICE}"
+            )
+        return cls(
+            UNPRICED, None, note=f"{cause}, so the plan is chosen by quality alone, with no saving. {HOW_TO_PRICE}"
+        )
 
     def applied(self, rows: PoolRows, reference: str) -> PoolRows:
         if self.kind == PRICED:

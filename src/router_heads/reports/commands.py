@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from router_heads.deploy.chats import ChatReader
+from router_heads.deploy.plans.document import PlansDocument
+from router_heads.errors import InputError
 from router_heads.features.encoders.loading import names_function
 from router_heads.importing.settings import ImportSettings
 from router_heads.runs.study import Study
@@ -52,4 +55,16 @@ def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
         words.append("--trust-ids")
     if settings.drop_bad_rows:
         words.append("--drop-bad-rows")
+    return shlex.join(words)
+
+
+def serve_command(router: Path, document: PlansDocument) -> str | None:
+    """None for a plan that needs what no chat request holds."""
+    try:
+        ChatReader(document.needs.inputs, document.form, document.about.columns.get("text", []))
+    except InputError:
+        return None
+    words = ["router-heads", "serve", as_path(router)]
+    for model in document.option.plan.models:
+        words += _flag("--upstream", f"{model}=URL")
     return shlex.join(words)

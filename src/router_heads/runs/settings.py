@@ -4,10 +4,11 @@ A run's identity holds only the settings that differ from these defaults, so a d
 """
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from router_heads.errors import InputError, unknown
 from router_heads.features.branches import DERIVED, STORED
@@ -15,6 +16,8 @@ from router_heads.protocol.curves import AREA_ENDS
 from router_heads.runs.component import Arguments, Component, arguments_in, class_path, components_in, stored_value
 from router_heads.runs.identity import Changes
 from router_heads.storage.documents import python_value
+
+Part = type | Component | Mapping[str, Any]  # a class, one with its arguments, or its config
 
 
 def _setting(default: Any, *, least: float = 0, among: tuple[Any, ...] = (), result: bool = True) -> Any:
@@ -303,6 +306,27 @@ class ObjectiveSettings:
             object.__setattr__(self, "target", class_path(self.target))
         object.__setattr__(self, "parameters", {key: python_value(value) for key, value in self.parameters.items()})
 
+    @classmethod
+    def of(cls, value: Any) -> "ObjectiveSettings":
+        """From these settings, a built-in objective's name, a class, a component or a config."""
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, str):
+            return cls(value)
+        if isinstance(value, Mapping) and value.get("name") is not None:
+            parameters = {key: item for key, item in arguments_in(value).items() if key != "name"}
+            return cls(str(value["name"]), value.get("_target_"), parameters)
+        component = Component.of("objective", value)
+        return cls(objective_name(component.target), component.target, component.parameters)
+
+
+def objective_name(target: str) -> str:
+    """From a class's path: `my.AbsoluteGain` is `absolute_gain`, and our `GainMSE` is `gain`."""
+    name = re.split("[.:]", target)[-1]
+    if target.startswith("router_heads."):
+        name = name.removesuffix("MSE").removesuffix("BCE")
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
 
 def scheduler_in(value: Any) -> Component | None:
     """An empty config group, or one whose `_target_` is null, is no scheduler."""
@@ -317,7 +341,7 @@ class Fit:
 
     Args:
         pair: The name or folder of a pair, or of a pool.
-        objective: A built-in objective's name, or `ObjectiveSettings`.
+        objective: A built-in objective's name, a subclass of `Objective`, or `ObjectiveSettings`.
         seed: Of the first weights, the order of batches and whatever else is random in the fit.
         head, optimizer, trainer: Their settings.
         scheduler: A learning-rate scheduler, as a `Component`. Its parameters may include Lightning's `interval`,
@@ -337,9 +361,26 @@ class Fit:
     small: str | None = None
     large: str | None = None
 
+    if TYPE_CHECKING:  # the constructor takes more forms than the fields then hold
+
+        def __init__(
+            self,
+            pair: str | Path,
+            objective: str | ObjectiveSettings | Part = ...,
+            seed: int = ...,
+            head: HeadSettings | Part = ...,
+            optimizer: OptimizerSettings | Part = ...,
+            trainer: TrainerSettings | Mapping[str, Any] = ...,
+            scheduler: Part | None = ...,
+            callbacks: Sequence[Part] | Part = ...,
+            small: str | None = ...,
+            large: str | None = ...,
+        ) -> None: ...
+
     def __post_init__(self) -> None:
         settled = {
             "seed": python_value(self.seed),
+            "objective": self.objective if isinstance(self.objective, str) else ObjectiveSettings.of(self.objective),
             "head": HeadSettings.of(self.head),
             "optimizer": OptimizerSettings.of(self.optimizer),
             "trainer": TrainerSettings.of(self.trainer),
@@ -351,4 +392,4 @@ class Fit:
 
     @property
     def objective_settings(self) -> ObjectiveSettings:
-        return ObjectiveSettings(self.objective) if isinstance(self.objective, str) else self.objective
+        return ObjectiveSettings.of(self.objective)

@@ -73,7 +73,7 @@ def define(settings: ObjectiveSettings) -> ObjectiveDefinition:
     if settings.name in RESERVED and settings.target:
         raise InputError(f"The name {settings.name!r} belongs to a built-in router. Give the objective another.")
     if settings.target is None and settings.name not in NAMED:
-        raise unknown("objective", settings.name, NAMED)
+        raise InputError(f"{unknown('objective', settings.name, NAMED)} Name your own by its class, or with a target.")
     kind: Any = _objective_class(settings.target) if settings.target else NAMED[settings.name]
     defaults = keyword_defaults(kind.__init__, skip=1)
     refused = [key for key in settings.parameters if key not in defaults]

@@ -32,11 +32,18 @@ WINDOW_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """What a target may be made from, in float64."""
+    """What an objective's target may be made from, in float64.
 
-    states: Tensor  # (rows, 4): both correct, rescue, harm, both wrong
-    cost: Tensor | None = None  # (rows,): the price of calling the large model, where the pair has it
-    outcomes: Tensor | None = None  # (rows, models) of a pool, with NaN where one is missing. A pool has no states.
+    Args:
+        states: `(rows, 4)`: both correct, rescue (only the large model is right), harm (only the small one is), and
+            both wrong.
+        cost: `(rows,)`: the price of calling the large model, where the pair has it.
+        outcomes: `(rows, models)` of a pool, with NaN where one is missing. A pool has no states.
+    """
+
+    states: Tensor
+    cost: Tensor | None = None
+    outcomes: Tensor | None = None
 
     @classmethod
     def of(cls, pair: Pair, split: Split) -> "TrainingRows":

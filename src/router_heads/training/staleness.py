@@ -7,7 +7,7 @@ from router_heads.runs.stored_settings import RunSettings, StoredClass, StoredOb
 
 def _require_source(what: str, stored: StoredClass | StoredObjective, root: type) -> None:
     if source_digest(import_class(what, stored.target), root) != stored.source:
-        raise InputError(f"The source of {stored.target} has changed since they were fitted.")
+        raise InputError(f"The file that defines {stored.target} has changed since they were fitted. Train them again.")
 
 
 def require_current(settings: RunSettings) -> None:

@@ -14,11 +14,12 @@ from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED
 from router_heads.pairs.pool import Pool
+from router_heads.plans.pricing import HOW_TO_PRICE
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import require_fair
 from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
-from router_heads.reports.commands import route_command
+from router_heads.reports.commands import route_command, serve_command
 from router_heads.reports.contents_text import contents_parts
 from router_heads.reports.pairs.verdict_text import WIDTH
 from router_heads.reports.plans.tables import terminal_parts
@@ -94,6 +95,8 @@ def auto(
     require_fair(pool)
     if search.reference is not None:
         pool.position(search.reference)
+    if any(model.cost is None for model in pool.models):
+        log.warning("Some model has no cost, so there will be no saving in money or time. %s", HOW_TO_PRICE)
     log.info("2 of 5: training the direct router.")
     _train_direct_router(store, pool, search, progress=show)
     log.info("3 of 5: choosing plans.")
@@ -107,5 +110,8 @@ def auto(
     summary = replace(summary, warnings=exported.about.warnings)
     report = report_path(store, pool)
     if show:
-        text_table.show(terminal_parts(summary, route_command(folder, logs, settings), str(report)), width=WIDTH)
+        parts = terminal_parts(
+            summary, route_command(folder, logs, settings), str(report), serve_command(folder, exported)
+        )
+        text_table.show(parts, width=WIDTH)
     return json_object(as_json(summary) | {"router": folder, "report": report})

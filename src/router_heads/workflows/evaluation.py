@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from router_heads.errors import InputError, unknown
 from router_heads.evaluation.pairs.baselines import OPTIONAL
@@ -31,7 +31,7 @@ def evaluate(
     study: str = "default",
     *,
     output_dir: str | Path = "outputs",
-    split: str = "test",
+    split: Literal["validation", "test"] = "test",
     pairs: Collection[str] = (),
     objectives: Collection[str] = (),
     seeds: Collection[int] = (),

@@ -9,7 +9,7 @@ from router_heads.deploy.plans.router import card_of
 from router_heads.errors import InputError
 from router_heads.export.holding import encoders_for
 from router_heads.export.pairs import calibration as samples
-from router_heads.export.pairs.choosing import choose
+from router_heads.export.pairs.choosing import WantedRouter, choose
 from router_heads.export.pairs.document import RouterExport
 from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
 from router_heads.protocol.guarantees import Guarantee
@@ -50,6 +50,7 @@ def export_router(
     with_encoder: bool = True,
     int8: bool = False,
     within: float | None = None,
+    objective: str | None = None,
 ) -> dict[str, Any]:
     """Write the router that the last report described, or a pool's chosen plans.
 
@@ -60,6 +61,7 @@ def export_router(
         study, output_dir: Where the study is.
         pair: A pair or pool, if the study has several.
         run, average, baseline: In its place a run by its id, the seeds' average, or "ridge" or "category".
+        objective: In place of the selected one; its best seed on validation, or with `average` all.
         rule: How its threshold is chosen.
         guarantee, calibration: A claim that it must meet, and a file of fresh rows in place of the calibration split.
         encoder, image_encoder: Where the pair's encoders are, if they have moved or are your own.
@@ -69,12 +71,9 @@ def export_router(
     Returns:
         The router's card.
     """
-    if (run and average) or (rule and guarantee) or (calibration and not guarantee):
-        raise InputError(
-            "Choose a run or the average, and a rule or a guarantee; a calibration file needs a guarantee."
-        )
-    if baseline is not None and (run or average):
-        raise InputError("A baseline has no runs. Choose a run, the average or a baseline.")
+    wanted = WantedRouter(run, objective, average, baseline)
+    if (rule and guarantee) or (calibration and not guarantee):
+        raise InputError("Choose a rule or a guarantee; a calibration file needs a guarantee.")
     if int8 and not with_encoder:
         raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
     require_replaceable(Path(out))
@@ -83,15 +82,15 @@ def export_router(
     to_hold = given if with_encoder else None
     pool = pool_meant(store, [Path(pair).name] if pair else [])
     if pool:
-        if run or average or baseline or rule or calibration or int8 or (guarantee and within is not None):
+        if wanted != WantedRouter() or rule or calibration or int8 or (guarantee and within is not None):
             raise InputError(
                 f"{pool.name!r} is a pool. Its plan is set by --within, or by a guarantee from the calibration split. "
-                "Runs, baselines, rules, calibration files and --int8 are for pairs."
+                "Runs, objectives, baselines, rules, calibration files and --int8 are for pairs."
             )
         return card_of(export_plans(Path(out), store, pool, to_hold, within=within, guarantee=guarantee))
     if within is not None:
         raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
-    chosen = choose(store, Path(pair).name if pair else None, run, average, rule, baseline)
+    chosen = choose(store, Path(pair).name if pair else None, wanted, rule)
     found = chosen.pair_results.pair
     in_force = chosen.in_force
     saw_test = False

@@ -1,6 +1,5 @@
 """Stores a module that a user's own Trainer has fitted, as a run of a study."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,20 +7,13 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.pairs.catalog import find_pair
-from router_heads.runs.classes import is_users
+from router_heads.runs.component import class_path
 from router_heads.runs.run import Run, write_run
-from router_heads.runs.settings import Fit, ObjectiveSettings
+from router_heads.runs.settings import Fit, ObjectiveSettings, objective_name
 from router_heads.runs.study import Study
-from router_heads.training.catalog import NAMED
 from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
 from router_heads.training.state import arguments_of
-
-
-def _name_of(kind: type[Objective]) -> str:
-    if is_users(kind):
-        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
-    return next(name for name, built_in in NAMED.items() if built_in is kind)
 
 
 def save_run(
@@ -58,7 +50,7 @@ def save_run(
     pair = find_pair(data.pair)
     if pair.fingerprint != data.fingerprint:
         raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")
-    objective = ObjectiveSettings(name or _name_of(kind), kind, arguments_of(module))
+    objective = ObjectiveSettings(name or objective_name(class_path(kind)), kind, arguments_of(module))
     fit = Fit(pair.location, objective, data.seed, parts.head, parts.optimizer, scheduler=parts.scheduler)
     batches = replace(fit.trainer, batch_size=data.batch_size)
     job = Job.of(replace(fit, trainer=batches), pair, own_trainer=variant)

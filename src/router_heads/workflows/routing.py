@@ -9,7 +9,7 @@ import numpy as np
 
 from router_heads.deploy.inputs import MissingBranchError
 from router_heads.deploy.plans.router import PlanRouter
-from router_heads.deploy.router import Router
+from router_heads.deploy.router import Router, loaded
 from router_heads.errors import InputError
 from router_heads.importing.inputs.new_inputs import Wanted, missing_branch, read_new_inputs
 from router_heads.importing.settings import ImportSettings
@@ -38,7 +38,7 @@ def route(
     Returns:
         `decisions`, with `score` and `call` from a pair's router, and `id`, `model` and `called` from a plan.
     """
-    router = router if isinstance(router, Router | PlanRouter) else Router.load(router)
+    router = loaded(router)
     sources = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(source) for source in inputs]
     if isinstance(router, PlanRouter):
         settings = settings or ImportSettings()

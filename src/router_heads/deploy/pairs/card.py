@@ -5,6 +5,7 @@ from router_heads.deploy.pairs.document import AboutPair, RouterDocument, SplitF
 from router_heads.errors import listing
 from router_heads.features.branches import known_after
 from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.protocol.outcomes import TIE
 
 
 def _amount(value: float) -> str:
@@ -47,12 +48,15 @@ def card_lines(document: RouterDocument) -> list[str]:
     ]
     if document.guarantee:
         lines.append(guarantee_line(document.guarantee, "changing the threshold"))
+    for split, found in document.measured.items():
+        if found.metric < max(found.small, found.large) - TIE:
+            lines.append(f"On {split} it is below the {'large' if found.large > found.small else 'small'} model alone.")
     if "validation" in document.measured:
         lines.append("Validation chose this router, so its figures there are optimistic.")
     for split, check in document.agreement.items():
         lines.append(
             f"{split.capitalize()} rows that any budget decides otherwise than evaluation, through round-off: "
-            f"{check.differing} of {check.rows:,}."
+            f"{check.differing} of {check.rows:,}. Such rows lie on a threshold, where either decision will do."
         )
     for split, raw in (document.encoder_checks or {}).items():
         lines.append(

@@ -63,7 +63,7 @@ def card_of(document: PlansDocument) -> dict[str, Any]:
 
 
 class PlanRouter(ExportedRouter[PlansDocument]):
-    """An exported plan over several models. `Router.load` gives one for a folder that holds plans."""
+    """An exported plan over several models. `PlanRouter.load` gives one."""
 
     def __init__(self, document: PlansDocument, graph: Graph | None, encoders: RecordedEncoders) -> None:
         super().__init__(document, document.option.last_share)
@@ -80,7 +80,7 @@ class PlanRouter(ExportedRouter[PlansDocument]):
         image_encoder: EncoderChoice | None = None,
         threads: int = 1,
     ) -> "PlanRouter":
-        """As `Router.load`, for a folder that holds plans."""
+        """Open the plans in a `folder` that `auto` or `export` wrote. The other arguments are as for `Router.load`."""
         document, graph = read_plans(Path(folder))
         encoders = read_encoders(Path(folder), document, GivenEncoders(encoder, image_encoder), threads)
         return cls(document, None if graph is None else Graph(graph, threads), encoders)

@@ -11,6 +11,8 @@ from router_heads.runs.run import Run
 from router_heads.runs.study import Study
 from router_heads.training.staleness import require_current
 
+MOST_NAMED = 5  # of the runs that are stale for one reason
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -48,6 +50,11 @@ class Inventory:
         return select(scores, {name: pair.about.task for name, pair in self.pairs.items()}, self.expected)
 
 
+def _some(cells: list[Cell]) -> str:
+    named = "; ".join(map(str, cells[:MOST_NAMED]))
+    return named if len(cells) <= MOST_NAMED else f"{named} and {len(cells) - MOST_NAMED} more"
+
+
 def take_inventory(study: Study, scope: Scope) -> Inventory:
     runs, damaged = study.runs()
     expected = study.expected_runs()
@@ -82,7 +89,7 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
         else:
             found.runs[run.cell] = run
             found.pairs[pair.name] = pair
-    found.left_out += [f"Stale runs: {'; '.join(map(str, cells))}. {reason}" for reason, cells in stale.items()]
+    found.left_out += [f"Stale runs: {_some(cells)}. {reason}" for reason, cells in stale.items()]
     current = (
         fit for fit in expected if fit.cell.pair in pairs and fit.fingerprint == pairs[fit.cell.pair].fingerprint
     )

@@ -85,7 +85,7 @@ class StudyResults:
 
     def access(self) -> AccessHistory:
         pairs = [pair_results.pair for pair_results in self.pairs.values()]
-        watched = {"fits_digest": "the fits", "rule": "the rule", "selected": "the selected objective"}
+        watched = {"fits_digest": "the fits", "rule": "the rule or the filters", "selected": "the selected objective"}
         return access_history(self.study, pairs, self.in_force(), watched, "neither the fits nor the rule changed")
 
     def open_test(self) -> None:

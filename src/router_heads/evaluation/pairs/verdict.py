@@ -19,7 +19,7 @@ FEWEST_UNITS = 30
 
 
 def _points(gap: Difference, other: str) -> str:
-    side, form = ("below", "+z.1f") if gap.value < 0 else ("above", "z.1f")
+    side, form = ("below", "+z.1f") if round(100 * gap.value, 1) < 0 else ("above", "z.1f")
     return f"{100 * abs(gap.value):.1f} points {side} {other} ({100 * gap.low:{form}} to {100 * gap.high:{form}})"
 
 

@@ -6,6 +6,7 @@ from router_heads.deploy.plans.document import Needs, needs_of
 from router_heads.evaluation.access import AccessHistory, access_history
 from router_heads.evaluation.plans.learning_curve import LearningCurve, learning_curve
 from router_heads.evaluation.plans.results import CategoryRow, Ceiling, Gap, ModelOnTest, PlanResults, TestedPlan
+from router_heads.features.logprobs import UNKNOWN
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.pricing import CALLS
@@ -13,6 +14,8 @@ from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.plan_verdict import DO_NOT_ROUTE, LEAST_SAVING, PROMISING, rounded_up
 from router_heads.runs.study import Study
 from router_heads.storage.text import amount, percent
+
+_UNPRICED = "without costs, no saving was looked for"
 
 
 @dataclass(frozen=True)
@@ -83,15 +86,17 @@ def _caveats(tested: TestedPlan) -> list[str]:
         caveats.append("the gain comes with almost no saving")
     if tested.over_best_mix and tested.saving is not None and tested.over_best_mix.value <= TIE:
         caveats.append("it is no better than the best random mix at its cost")
+    if tested.test_cost is None:
+        caveats.append(_UNPRICED)
     return caveats
 
 
 def verdict_sentence(tested: TestedPlan, choice: PlanChoice) -> str:
     label = tested.verdict.replace("_", " ").capitalize()
     if list(tested.shares) == [choice.reference]:
-        which = (
-            "was better" if tested.test_cost is None else f"was both cheaper and within {tested.within:g} of 100 points"
-        )
+        which = f"was both cheaper and within {tested.within:g} of 100 points"
+        if tested.test_cost is None:
+            which = f"was better; {_UNPRICED}"
         return f"{label}: keep {choice.reference}, since no plan {which}."
     plan = tested.plan[0].lower() + tested.plan[1:]
     if tested.verdict == DO_NOT_ROUTE:
@@ -124,6 +129,13 @@ def _notes(choice: PlanChoice, own: TestedPlan) -> list[str]:
     return notes
 
 
+def _logprob_notes(pool: Pool, needs: Needs) -> list[str]:
+    read = [model for model in pool.models if "logprob" in needs.answers.get(model.name, [])]
+    if all(model.logprob != UNKNOWN for model in read):
+        return []
+    return ["The log does not tell which kind its log-probabilities are, so `serve` will need --logprob-kind."]
+
+
 def _labels_to_settle(own: TestedPlan, test_rows: int, sample_rows: int) -> int | None:
     """New inputs are split as the others were, so only a share of them tests."""
     if own.rows_to_settle is None:
@@ -140,6 +152,7 @@ def plan_summary(
     within = choice.settings.within
     own = results.own
     watched = {"choice_digest": "the choice of plans"}
+    needs = needs_of(choice.at(within).plan, choice.predictor, choice.heads, choice.lot)
     return PlanSummary(
         pool=pool.name,
         study=study.name,
@@ -152,7 +165,7 @@ def plan_summary(
         monthly=_monthly(own, volume),
         labels_to_settle=_labels_to_settle(own, len(results.rows), pool.fair_sample.rows),
         learning_curve=learning_curve(pool, results) if with_curve else None,
-        needs=needs_of(choice.at(within).plan, choice.predictor, choice.heads, choice.lot),
+        needs=needs,
         test_rows=len(results.rows),
         open_rows=choice.rows,
         candidates=choice.candidates,
@@ -160,7 +173,7 @@ def plan_summary(
         mixed_models=results.mixed_models,
         ceiling=results.ceiling,
         categories=results.categories(within),
-        notes=[*_notes(choice, own), pool.fair_sample.note],
+        notes=[*_notes(choice, own), *_logprob_notes(pool, needs), pool.fair_sample.note],
         warnings=choice.warnings,
         test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
     )

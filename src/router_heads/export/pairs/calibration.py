@@ -1,14 +1,14 @@
-"""The rows that a guarantee rests on: one from each group, and none that chose an epoch or an objective."""
+"""The scores and outcomes that a pair's guarantee rests on, from its calibration split or from a file."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from router_heads.deploy.encoders import RecordedEncoders
 from router_heads.deploy.inputs import GraphInputs
 from router_heads.errors import InputError
+from router_heads.export.guarantee_rows import independent_rows, one_per_group
 from router_heads.export.pairs.document import RouterExport
 from router_heads.export.pairs.overlap import ComparedRows
 from router_heads.features.encoders.identity import GivenEncoders
@@ -17,40 +17,13 @@ from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
 from router_heads.importing.logs.log import Log
 from router_heads.importing.splits.row_identity import text_hashes
 from router_heads.importing.tables.table import Table, same_answers
-from router_heads.pairs.stored import StoredRows
 from router_heads.protocol.outcomes import Outcomes
-from router_heads.storage.digests import seeded_hashes
 
 
 class CalibrationSample(NamedTuple):
     scores: np.ndarray
     outcomes: Outcomes | None
     has_test_rows: bool = False
-
-
-def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """By a hash of the id, so that no outcome and no order has a say."""
-    order = np.argsort(seeded_hashes(ids, 1), kind="stable")
-    return order[~pd.Series(groups[order]).duplicated().to_numpy()]
-
-
-def independent_rows(pair: StoredRows) -> np.ndarray:
-    """Of the calibration split."""
-    if pair.unfairness:
-        raise InputError(f"A guarantee needs a fair sample. {pair.unfairness}")
-    if "calibration" not in pair.sizes:
-        raise InputError(
-            f"The pair {pair.name!r} has no calibration split. Import it with --calibration 0.2, or give a file of "
-            "fresh rows with --calibration FILE."
-        )
-    split = pair.calibration
-    rows = np.arange(len(pair.calibration))
-    groups = split.column("group")
-    if groups is not None:
-        used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
-        rows = _one_per_group(groups, np.asarray(split.column("id")))
-        rows = rows[[groups[row] not in used for row in rows]]
-    return rows
 
 
 def from_split(export: RouterExport, *, outcomes: bool) -> CalibrationSample:
@@ -126,7 +99,7 @@ def from_file(export: RouterExport, path: Path, given: GivenEncoders, *, outcome
     group_column = log and log.table.find(*recorded.get("group", []), "group")
     if recorded.get("group") and not group_column:
         raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
-    rows = _one_per_group(log.table.labels(group_column) if log and group_column else names, names)
+    rows = one_per_group(log.table.labels(group_column) if log and group_column else names, names)
     compared = ComparedRows(
         export.pair, {name: array[rows] for name, array in arrays.items()}, None if ids is None else ids[rows]
     )

@@ -23,6 +23,26 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class WantedRouter:
+    """What a user names in place of the last report's router."""
+
+    run: str | None = None  # an id, or a run's folder
+    objective: str | None = None
+    average: bool = False
+    baseline: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.run and (self.average or self.objective):
+            raise InputError("Choose a run, or else an objective's best seed or average.")
+        if self.baseline is not None and (self.run or self.average or self.objective):
+            raise InputError("A baseline has no runs. Choose a run, an objective, the average or a baseline.")
+
+    @property
+    def run_id(self) -> str | None:
+        return None if self.run is None else Path(self.run).name.rpartition("-")[2]
+
+
+@dataclass(frozen=True)
 class ChosenRouter:
     pair_results: PairResults
     result: ScorerResult
@@ -30,7 +50,10 @@ class ChosenRouter:
     warnings: list[str]
 
 
-def _find_pair(inventory: Inventory, reported: StoredSelection | None, name: str | None) -> Pair:
+def _find_pair(inventory: Inventory, reported: StoredSelection | None, name: str | None, run_id: str | None) -> Pair:
+    owners = [cell.pair for cell, run in inventory.runs.items() if run.run_id == run_id]
+    if name is None and len(owners) == 1:
+        name = owners[0]
     if name is None:
         described = [pair for pair in inventory.pairs if reported and pair in reported.pairs]
         names = described or list(inventory.pairs)
@@ -84,23 +107,35 @@ def _choice_in_force(
     return reported
 
 
-def _checkpoints(runs: dict[str, Run], wanted: list[str], pair: Pair, left_out: list[str]) -> list[Checkpoint]:
-    lost = [run_id for run_id in wanted if run_id not in runs]
+def _checkpoints(runs: dict[str, Run], run_ids: list[str], pair: Pair, left_out: list[str]) -> list[Checkpoint]:
+    lost = [run_id for run_id in run_ids if run_id not in runs]
     if lost:
         advice = "Repeat the train command, or evaluate again to choose among the rest."
         message = f"The last report chose the runs {listing(lost)}, which are damaged or gone. {advice}"
         raise InputError("\n".join([message, *left_out]))
-    return [Checkpoint(runs[run_id], pair) for run_id in wanted]
+    return [Checkpoint(runs[run_id], pair) for run_id in run_ids]
 
 
-def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, run: str | None, average: bool) -> Scorer:
+def _of_objective(inventory: Inventory, pair: Pair, objective: str) -> SelectedRouter:
+    """Its best variant on validation, and that one's best seed."""
+    seeds = [inventory.runs[cell] for cell in inventory.select().cells(pair.name, objective)]
+    if not seeds:
+        present = sorted({cell.objective for cell in inventory.runs if cell.pair == pair.name})
+        raise unknown(f"objective of {pair.name}", objective, present)
+    best = max(seeds, key=lambda run: run.record.validation_score25)
+    return SelectedRouter(objective, objective, [best.run_id], [run.run_id for run in seeds])
+
+
+def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, wanted: WantedRouter) -> Scorer:
     runs = {found.run_id: found for cell, found in inventory.runs.items() if cell.pair == pair.name}
-    if run is not None:
-        run_id = Path(run).name.rpartition("-")[2]  # an id, or a run's folder
-        if run_id not in runs:
-            raise unknown(f"run of {pair.name}", run, runs)
-        return head_scorer(Checkpoint(runs[run_id], pair))
-    if average:
+    if wanted.run_id is not None:
+        if wanted.run_id not in runs:
+            advice = "runs.csv tells which is which, and --objective takes a name."
+            raise InputError(f"{unknown(f'run of {pair.name}', wanted.run, runs)} {advice}")
+        return head_scorer(Checkpoint(runs[wanted.run_id], pair))
+    if wanted.objective is not None:
+        chosen = _of_objective(inventory, pair, wanted.objective)
+    if wanted.average:
         if len(chosen.objective_runs) < 2:
             raise InputError(f"An average needs two seeds or more of {chosen.objective} on {pair.name}.")
         seeds = _checkpoints(runs, chosen.objective_runs, pair, inventory.left_out)
@@ -111,24 +146,17 @@ def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, run: str |
     return head_scorer(heads[0])
 
 
-def choose(
-    study: Study,
-    pair_name: str | None,
-    run: str | None,
-    average: bool,
-    rule: OperatingRule | None,
-    baseline: str | None = None,
-) -> ChosenRouter:
+def choose(study: Study, pair_name: str | None, wanted: WantedRouter, rule: OperatingRule | None) -> ChosenRouter:
     """The scorer at its operating point. `rule` replaces that of the last report."""
     inventory = take_inventory(study, Scope())
     reported = StoredSelection.read(study)
-    pair = _find_pair(inventory, reported, pair_name)
+    pair = _find_pair(inventory, reported, pair_name, wanted.run_id)
     choice = _choice_in_force(study, inventory, pair, reported)
     warnings: list[str] = []
-    if baseline is None:
-        scorer = _scorer(inventory, pair, choice.pairs[pair.name], run, average)
+    if wanted.baseline is None:
+        scorer = _scorer(inventory, pair, choice.pairs[pair.name], wanted)
     else:
-        scorer, warnings = served_baseline(pair, baseline)
+        scorer, warnings = served_baseline(pair, wanted.baseline)
     in_force = choice.in_force
     own_rule = choice.rule.of(scorer.name)
     if rule is not None and rule != own_rule:

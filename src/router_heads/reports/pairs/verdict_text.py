@@ -82,7 +82,7 @@ def _reasons(name: str, pair: PairSummary) -> list[str]:
     points += [f"Warning: {warning}" for warning in pair.warnings]
     if not points:
         return []
-    return [f"\n{name}, with the router {pair.router}", *(f"- {point}" for point in points)]
+    return [f"\n{name}, with the router {pair.router!r}", *(f"- {point}" for point in points)]
 
 
 def terminal_parts(results: StudyResults, findings: Findings) -> list[TextTable | str]:
@@ -94,7 +94,7 @@ def terminal_parts(results: StudyResults, findings: Findings) -> list[TextTable 
     parts += [f"Next: {_next_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
     for name, pair in pairs.items():
         parts += _reasons(name, pair)
-    parts.append(f"\nThe operating point is {summary.operating_point} on validation.")
+    parts.append(f"\nThe operating point, or the threshold in use, is {summary.operating_point} on validation.")
     parts += [f"Left out: {reason}" for reason in summary.left_out]
     if only:
         parts.append(narrow_router_table(findings, only))

@@ -36,7 +36,7 @@ def _per_1000(cost: float | None) -> str:
 
 
 def _cost_heading(unit: str | None) -> str:
-    return f"{unit or 'Cost'} per\n1,000"
+    return f"{unit or 'Cost'} per\n1,000\ninputs"
 
 
 def _within(within: float, own: float) -> str:
@@ -68,7 +68,10 @@ def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
         figures = [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
         rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *figures])
     header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving,\nverdict"]
-    note = "* The tolerance that you asked for, in points."
+    note = (
+        "* The tolerance that you asked for, in points. A verdict is about its own row's tolerance: route or switch "
+        "if the plan is shown to lose no more than twice that, and promising if more test rows could show it."
+    )
     if narrow:
         note += f" {_key({tested.kind for tested in shown})}"
     return TextTable(f"On {summary.test_rows:,} test rows", header, rows, note.strip(), labels=2)
@@ -101,9 +104,11 @@ def curve_table(summary: PlanSummary) -> TextTable | None:
     note = (
         f"The plan within {summary.within:g} on test, had {curve.model} run on fewer of the rows outside test. Each "
         f"row but the last is a mean of {DRAWS} searches over the chosen plan's models and inputs. If the saving still "
-        "grows at the end, more labels are likely to pay."
+        "grows at the end, more are likely to pay."
     )
-    return TextTable("What more labels buy", [f"Labels of {curve.model}", "Points", "Saving"], rows, note, labels=0)
+    return TextTable(
+        "What more graded answers buy", [f"Outcomes of {curve.model}", "Points", "Saving"], rows, note, labels=0
+    )
 
 
 def ceiling_lines(summary: PlanSummary) -> list[str]:
@@ -117,8 +122,10 @@ def ceiling_lines(summary: PlanSummary) -> list[str]:
     else:
         closed = number(ceiling.router_gap_closed, "z.0%")
         lines.append(
-            f"The direct router has {ceiling.direct_quality:.1%}. The share of the way from the best model to the "
-            f"ceiling that it goes is {closed}."
+            f"The direct router picks one model from the input. Going for quality alone, whatever that costs, it has "
+            f"{ceiling.direct_quality:.1%} on test; the share of the way from the best model to the ceiling that it "
+            f"goes is {closed}. The plans are the cheapest within each tolerance, and direct ones were among the "
+            "candidates. To change plans now because of a test figure would spoil that figure."
         )
     return lines
 
@@ -130,6 +137,9 @@ def remarks(summary: PlanSummary) -> list[str]:
         lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
     elif summary.monthly:
         lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
+    first, *later = summary.own.shares
+    if later and not summary.own.shares[first] and summary.own.kind in (CASCADE, AGREEMENT):
+        lines.append(f"{first} answers no input. Its answer helps to judge that of {later[0]}.")
     if summary.labels_to_settle:
         lines.append(
             f"To settle the verdict, run every model on about {summary.labels_to_settle:,} more random inputs, of "
@@ -137,7 +147,9 @@ def remarks(summary: PlanSummary) -> list[str]:
         )
     if summary.own.over_best_mix and summary.own.test_cost is not None:
         lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
-    lines.append(f"It was chosen among {summary.candidates:,} plans, out of fold on {summary.open_rows:,} other rows.")
+    lines.append(
+        f"It was chosen among {summary.candidates:,} plans, by cross-validation on {summary.open_rows:,} other rows."
+    )
     return lines + summary.notes
 
 
@@ -165,9 +177,14 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     ]
 
 
-def terminal_parts(summary: PlanSummary, next_command: str, report: str) -> list[TextTable | str]:
+def terminal_parts(
+    summary: PlanSummary, next_command: str, report: str, serve_command: str | None = None
+) -> list[TextTable | str]:
     parts: list[TextTable | str] = [summary.sentence, tolerance_table(summary, narrow=True)]
-    parts += [f"Next: {next_command}", f"Report: {report}", ""]
+    parts.append(f"Next: {next_command}")
+    if serve_command:
+        parts.append(f"Serve: {serve_command}")
+    parts += [f"Report: {report}", ""]
     parts += [f"- {line}" for line in remarks(summary)]
     parts += [f"- Warning: {warning}" for warning in summary.warnings]
     if summary.test_access.warning:
