@@ -46,9 +46,8 @@ def _call_settings(options: argparse.Namespace) -> "CallSettings":
         raise InputError(f"--max-tokens must be 1 or more; got {options.max_tokens}.")
     if options.temperature is not None and not 0 <= options.temperature < 100:
         raise InputError(f"--temperature takes a number such as 0 or 0.7; got {options.temperature}.")
-    parameters = {
-        name: vars(options)[name] for name in ("temperature", "max_tokens") if vars(options)[name] is not None
-    }
+    flags = {"temperature": options.temperature, "max_tokens": options.max_tokens}
+    parameters = {name: value for name, value in flags.items() if value is not None}
     parameters |= _by_name(options.set, "--set KEY=VALUE", _json_or_text)
     rates = _by_name(options.rate, "--rate MODEL=N", float)
     return CallSettings(parameters, options.max_cost, options.concurrency, rates, options.retries, options.dry_run)
@@ -56,6 +55,7 @@ def _call_settings(options: argparse.Namespace) -> "CallSettings":
 
 def _collect(options: argparse.Namespace) -> None:
     from router_heads.collecting.models import with_prices
+    from router_heads.collecting.results import CollectDryRun
     from router_heads.reports.collection_text import collected_parts, estimate_parts
     from router_heads.upstreams.config import read_upstreams
     from router_heads.workflows.collecting import CollectSettings, collect
@@ -66,11 +66,12 @@ def _collect(options: argparse.Namespace) -> None:
     names = ("samples", "seed", "system", "id", "text", "image", "image_root", "sheet", "encoding")
     limits = _by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
     settings = CollectSettings(limits, **{name: vars(options)[name] for name in names})
-    result = collect(
-        options.prompts, options.out, with_prices(upstreams, options.prices), settings, _call_settings(options)
-    )
-    words = estimate_parts if options.dry_run else collected_parts
-    print_result(options, result, lambda: words(result))
+    upstreams = with_prices(upstreams, options.prices)
+    result = collect(options.prompts, options.out, upstreams, settings, _call_settings(options))
+    if isinstance(result, CollectDryRun):
+        print_result(options, result, lambda: estimate_parts(result))
+    else:
+        print_result(options, result, lambda: collected_parts(result))
 
 
 def _judge(options: argparse.Namespace) -> "Upstream":
@@ -85,6 +86,7 @@ def _judge(options: argparse.Namespace) -> "Upstream":
 
 
 def _grade(options: argparse.Namespace) -> None:
+    from router_heads.grading.results import GradeDryRun
     from router_heads.importing.settings import ImportSettings
     from router_heads.reports.collection_text import estimate_parts, graded_parts
     from router_heads.workflows.grading import GradeSettings, grade
@@ -94,8 +96,10 @@ def _grade(options: argparse.Namespace) -> None:
     names = ("answer", "text", "inputs", "sheet", "encoding")
     reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
     result = grade(options.log, options.out, reading, how, _call_settings(options))
-    words = estimate_parts if options.dry_run else graded_parts
-    print_result(options, result, lambda: words(result))
+    if isinstance(result, GradeDryRun):
+        print_result(options, result, lambda: estimate_parts(result))
+    else:
+        print_result(options, result, lambda: graded_parts(result))
 
 
 def _add_call_flags(group: Any) -> None:

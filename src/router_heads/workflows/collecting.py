@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from router_heads.collecting.answers import AnswerLog, carried_name
+from router_heads.collecting.answers import AnswerLog, Key, carried_name
 from router_heads.collecting.calling import Caller, CallJob
 from router_heads.collecting.drawing import drawing_order, drawn, fair_sample
 from router_heads.collecting.estimate import estimates
 from router_heads.collecting.models import require_callable, require_named
 from router_heads.collecting.prompts import Prompt, messages_of, read_prompts
+from router_heads.collecting.results import CollectDryRun, Collected, ModelAnswers
 from router_heads.collecting.settings import CallSettings
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
@@ -79,9 +80,8 @@ def _prompts(path: Path, settings: CollectSettings) -> list[Prompt]:
         log.info("%s", guess)
     prompts = read_prompts(table, settings.id, settings.text, settings.image, settings.image_root)
     first = messages_of(prompts[0].input)
-    log.info(
-        "The first of %s prompts: %s", f"{len(prompts):,}", textwrap.shorten(chat_text(first), 300, placeholder=" …")
-    )
+    shown = textwrap.shorten(chat_text(first), 300, placeholder=" …")
+    log.info("The first of %s prompts: %s", f"{len(prompts):,}", shown)
     renamed = [column for column in prompts[0].carried if carried_name(column) != column]
     if renamed:
         log.info("The log has its own %s, so the file's go there with `given_` before them.", listing(renamed))
@@ -101,25 +101,26 @@ def _request(prompt: Prompt, system: str | None, parameters: Mapping[str, Any]) 
     return {**parameters, **tools, "messages": [*opening, *messages_of(prompt.input)]}
 
 
-def _of_model(lines: Sequence[Line]) -> dict[str, Any]:
+def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
     answers = [line for line in lines if not line.get("error")]
     costs = [line["cost"] for line in answers if "cost" in line]
-    return {
-        "answers": len(answers),
-        "failed": dict(Counter(line["error"] for line in lines if line.get("error"))),
-        "with_logprob": sum("logprob" in line for line in answers),
-        "cut_off": sum(line.get("finish_reason") == "length" for line in answers),
-        "cost": sum(costs) if costs else None,
-    }
+    return ModelAnswers(
+        answers=len(answers),
+        failed=dict(Counter(line["error"] for line in lines if line.get("error"))),
+        with_logprob=sum("logprob" in line for line in answers),
+        cut_off=sum(line.get("finish_reason") == "length" for line in answers),
+        cost=sum(costs) if costs else None,
+    )
 
 
-def _warnings(answers: AnswerLog, models: Mapping[str, Mapping[str, Any]], fair: set[str]) -> list[str]:
+def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: set[str]) -> list[str]:
     warnings = [
-        f"{own['cut_off']:,} of the {own['answers']:,} answers of {model} were cut off at the limit of tokens."
+        f"{own.cut_off:,} of the {own.answers:,} answers of {model} were cut off at the limit of tokens."
         for model, own in models.items()
-        if own["cut_off"] > MOST_CUT_OFF * own["answers"]
+        if own.cut_off > MOST_CUT_OFF * own.answers
     ]
-    holes = {line["id"] for line in answers.lines.values() if line.get("error") and not line["sample"]} & fair
+    failed = {line["id"] for line in answer_log.lines.values() if line.get("error") and line["sample"] == 0}
+    holes = failed & fair
     if len(holes) > MOST_HOLES * len(fair):
         warnings.append(
             f"Failed calls leave {len(holes):,} of the sample's {len(fair):,} prompts without some model's answer. "
@@ -153,17 +154,21 @@ class _Collection:
         self.settings = settings
         self.calls = calls
         self.prompts = {prompt.id: prompt for prompt in prompts}
-        self.answers = AnswerLog(
-            out, prompts, {name: _shaping(own, settings, calls) for name, own in upstreams.items()}
-        )
-        self.answers.price(upstreams)
+        shaping = {name: _shaping(upstream, settings, calls) for name, upstream in upstreams.items()}
+        self.answer_log = AnswerLog(out, prompts, shaping)
+        self.answer_log.price(upstreams)
         self.order = drawing_order(list(self.prompts), settings.seed)
-        asked = self.answers.asked()
-        self.limits = _limits(upstreams, settings.limits, self.answers.limits)
+        asked = self.answer_log.asked()
+        self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
         self.wanted = {model: drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
-        self.fair = fair_sample(
-            self.order, {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
-        )
+        asked_by_the_end = {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
+        self.fair = fair_sample(self.order, asked_by_the_end)
+
+    def _missing(self, name: str, model: str) -> list[Key]:
+        if name not in self.wanted[model]:
+            return []
+        keys = [(name, model, sample) for sample in range(self.settings.samples)]
+        return [key for key in keys if not self.answer_log.has_answer(key)]
 
     def jobs(self) -> list[CallJob]:
         """Prompt by prompt, so that whenever it stops, the models have answered the same ones."""
@@ -171,22 +176,32 @@ class _Collection:
         for name in self.order:
             request = partial(_request, self.prompts[name], self.settings.system, self.calls.parameters)
             for model, upstream in self.upstreams.items():
-                keys = [(name, model, sample) for sample in range(self.settings.samples) if name in self.wanted[model]]
-                for key in (key for key in keys if not self.answers.has_answer(key)):
-                    keep = partial(self.answers.add, key, name in self.fair, self.limits[model])
-                    jobs.append(CallJob(upstream, request, keep, upstream.logprob_kind, key in self.answers.lines))
+                for key in self._missing(name, model):
+                    keep = partial(self.answer_log.add, key, name in self.fair, self.limits[model])
+                    has_failed = key in self.answer_log.lines
+                    jobs.append(CallJob(upstream, request, keep, upstream.logprob_kind, has_failed))
         return jobs
 
-    def estimate(self) -> dict[str, Any]:
+    def estimate(self) -> CollectDryRun:
         lengths: dict[str, list[int]] = {}
-        for line in self.answers.answers:
+        for line in self.answer_log.answers:
             if "output_tokens" in line:
                 lengths.setdefault(line["model"], []).append(line["output_tokens"])
-        return {"dry_run": True, "estimates": as_json(estimates(self.jobs(), lengths))}
+        return CollectDryRun(
+            log=str(self.answer_log.path),
+            prompts=len(self.prompts),
+            fair_sample=len(self.fair),
+            spent=self.answer_log.spent,
+            estimates=estimates(self.jobs(), lengths),
+        )
 
     def _gaps(self) -> list[str]:
         """Prompts that were added fall between those that a limited model has had."""
-        model, asked = min(self.answers.asked().items(), key=lambda item: len(item[1]), default=("", set()))
+        by_model = self.answer_log.asked()
+        if not by_model:
+            return []
+        model = min(by_model, key=lambda model: len(by_model[model]))
+        asked = by_model[model]
         if self.limits.get(model) is None or len(self.fair) >= len(asked):
             return []
         reach = max(at for at, name in enumerate(self.order, 1) if name in asked)
@@ -195,33 +210,35 @@ class _Collection:
             f"others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
         ]
 
-    def run(self) -> dict[str, Any]:
-        answers = self.answers
-        answers.tidy(self.fair, self.limits)
-        caller = Caller(self.jobs(), self.calls, answers.spent, answers.open_calls)
+    def run(self) -> Collected:
+        answer_log = self.answer_log
+        answer_log.tidy(self.fair, self.limits)
+        caller = Caller(self.jobs(), self.calls, answer_log.spent, answer_log.open_calls)
         try:
             caller.run()
         finally:
-            self.fair = fair_sample(self.order, answers.asked())
-            answers.tidy(self.fair, self.limits)
-        lines = answers.lines.values()
-        found = {model: _of_model([line for line in lines if line["model"] == model]) for model in answers.asked()}
-        left = len(caller.jobs) - caller.done
-        return {
-            "calls": caller.done,
-            "calls_left": left,
-            "models": found,
-            "warnings": _warnings(answers, found, self.fair) + self._gaps(),
-        }
+            self.fair = fair_sample(self.order, answer_log.asked())
+            answer_log.tidy(self.fair, self.limits)
+        models = {}
+        for model in answer_log.asked():
+            models[model] = _model_answers([line for line in answer_log.lines.values() if line["model"] == model])
+        return Collected(
+            log=str(answer_log.path),
+            prompts=len(self.prompts),
+            fair_sample=len(self.fair),
+            spent=answer_log.spent,
+            calls=caller.done,
+            calls_left=len(caller.jobs) - caller.done,
+            models=models,
+            warnings=_warnings(answer_log, models, self.fair) + self._gaps(),
+        )
 
 
 def collect(
     source: Path, out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings
-) -> dict[str, Any]:
+) -> Collected | CollectDryRun:
     _check(out, upstreams, settings, calls)
     prompts = _prompts(source, settings)
     with only_writer(out):
         collection = _Collection(prompts, out, upstreams, settings, calls)
-        result = collection.estimate() if calls.dry_run else collection.run()
-    sizes = {"prompts": len(prompts), "fair_sample": len(collection.fair)}
-    return {"log": str(out), **sizes, "spent": collection.answers.spent, **result}
+        return collection.estimate() if calls.dry_run else collection.run()

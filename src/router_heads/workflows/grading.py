@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
 
@@ -20,11 +19,11 @@ from router_heads.grading.function import by_function
 from router_heads.grading.judge import Judge
 from router_heads.grading.reference import by_reference, reference_notes
 from router_heads.grading.remembered import Remembered
+from router_heads.grading.results import Graded, GradeDryRun, ModelGrades
 from router_heads.importing.settings import ImportSettings
 from router_heads.reports.csv_text import csv_text
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
-from router_heads.storage.typed import as_json
 from router_heads.upstreams.upstream import Upstream
 
 VERDICT_TOKENS = 4
@@ -82,27 +81,22 @@ def _write(out: Path, rows: Sequence[Line]) -> None:
     write_file(out, csv_text(frame.map(lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell)))
 
 
-def _summary(answers: Sequence[Answered], grades: Sequence[Grade]) -> dict[str, Any]:
+def _by_model(answers: Sequence[Answered], grades: Sequence[Grade]) -> dict[str, ModelGrades]:
     outcomes: dict[str, list[float | None]] = {}
     for answered, grade in zip(answers, grades, strict=True):
-        outcomes.setdefault(str(answered.row.get("model") or "all"), []).append(grade.outcome)
+        model = str(answered.row.get("model") or "all")
+        outcomes.setdefault(model, []).append(grade.outcome)
     models = {}
     for model, own in outcomes.items():
         known = [outcome for outcome in own if outcome is not None]
-        models[model] = {
-            "graded": len(known),
-            "missing": len(own) - len(known),
-            "accuracy": fmean(known) if known else None,
-        }
-    return {
-        "rows": len(grades),
-        "graded_by": dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
-        "missing": dict(Counter(grade.why_not for grade in grades if grade.outcome is None).most_common()),
-        "models": models,
-    }
+        accuracy = fmean(known) if known else None
+        models[model] = ModelGrades(graded=len(known), missing=len(own) - len(known), accuracy=accuracy)
+    return models
 
 
-def grade(source: Path, out: Path, reading: ImportSettings, how: GradeSettings, calls: CallSettings) -> dict[str, Any]:
+def grade(
+    source: Path, out: Path, reading: ImportSettings, how: GradeSettings, calls: CallSettings
+) -> Graded | GradeDryRun:
     """`reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
     _check_out(source, out)
     if how.judge:
@@ -119,7 +113,7 @@ def grade(source: Path, out: Path, reading: ImportSettings, how: GradeSettings, 
             jobs = judge.jobs(answers)
             if calls.dry_run:
                 expected = estimates(jobs, {how.judge.name: [VERDICT_TOKENS]})
-                return {"dry_run": True, "spent": remembered.spent, "estimates": as_json(expected)}
+                return GradeDryRun(spent=remembered.spent, estimates=expected)
             remembered.open()
             Caller(jobs, calls, remembered.spent, remembered.open_calls).run()
             given = judge.grades(answers)
@@ -135,4 +129,14 @@ def grade(source: Path, out: Path, reading: ImportSettings, how: GradeSettings, 
         in_turn = iter(given)
         grades = [_FAILED_CALL if row.response is None else next(in_turn) for row in rows]
         _write(out, [_graded_row(answered.row, own) for answered, own in zip(rows, grades, strict=True)])
-    return {"log": str(out), **_summary(rows, grades), "spent": remembered.spent, "notes": notes}
+    ways = Counter(own.by for own in grades if own.outcome is not None)
+    causes = Counter(str(own.why_not) for own in grades if own.outcome is None)
+    return Graded(
+        log=str(out),
+        rows=len(grades),
+        graded_by=dict(ways),
+        missing=dict(causes.most_common()),
+        models=_by_model(rows, grades),
+        spent=remembered.spent,
+        notes=notes,
+    )

@@ -1,0 +1,30 @@
+"""What `grade` returns. Each field is a key of its JSON."""
+
+from dataclasses import dataclass
+
+from router_heads.collecting.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class ModelGrades:
+    graded: int
+    missing: int
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Graded:
+    log: str
+    rows: int
+    graded_by: dict[str, int]
+    missing: dict[str, int]  # by cause, the commonest first
+    models: dict[str, ModelGrades]
+    spent: float
+    notes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradeDryRun:
+    dry_run: bool = True
+    spent: float
+    estimates: dict[str, Estimate]  # under the judge's name
