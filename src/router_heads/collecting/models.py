@@ -11,21 +11,21 @@ from router_heads.importing.results.prices import PriceList
 from router_heads.upstreams.upstream import Price, Upstream
 
 
+def _listed_price(upstream: Upstream, prices: PriceList) -> Price:
+    rates = prices.rates([upstream.name, upstream.served_name])
+    if rates is None:
+        raise prices.unlisted(upstream.name)
+    return Price(
+        input=1e6 * rates.get("input_tokens", 0), output=1e6 * rates.get("output_tokens", 0), call=rates.get("calls", 0)
+    )
+
+
 def with_prices(upstreams: Mapping[str, Upstream], path: Path | None) -> dict[str, Upstream]:
     """The config's own price goes before the list's."""
     if path is None:
         return dict(upstreams)
     prices = PriceList(path)
-    found = {}
-    for name, upstream in upstreams.items():
-        if upstream.price is None:
-            rates = prices.rates([name, upstream.model or name])
-            if rates is None:
-                raise prices.unlisted(name)
-            per_input, per_output = (1e6 * rates.get(role, 0) for role in ("input_tokens", "output_tokens"))
-            upstream = replace(upstream, price=Price(per_input, per_output, rates.get("calls", 0)))
-        found[name] = upstream
-    return found
+    return {name: replace(own, price=own.price or _listed_price(own, prices)) for name, own in upstreams.items()}
 
 
 def require_named(models: Iterable[str], upstreams: Mapping[str, Upstream], flag: str) -> None:

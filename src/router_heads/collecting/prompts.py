@@ -109,7 +109,7 @@ def _texts_or_chats(table: Table, columns: Sequence[str]) -> list[Line]:
     table.refuse(texts == "", columns[0], "is no prompt")
     if len(columns) > 1:
         return [{"prompt": text} for text in texts]
-    cells = table.mapped(columns[0], lambda cell: cell)
+    cells = table.raw_cells(columns[0])
     spelt = [cell if isinstance(cell, str) else text for cell, text in zip(cells, texts, strict=True)]
     chats = [_chat(cell) if is_chat(structure(cell)) else None for cell in cells]
     if not any(chats):

@@ -45,15 +45,23 @@ def _plain(word: str) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
+def without_articles(words: list[str]) -> list[str]:
+    """Unless nothing else is there."""
+    return [word for word in words if word not in _ARTICLES] or words
+
+
 def final_answer(text: str) -> str:
     """Without reasoning, case, punctuation and articles. Of a multiple-choice answer, the letter."""
-    listed = _LISTED.fullmatch(text.strip())
-    result = _result(listed[2].replace("\\n", "\n").strip() if listed else text.strip())
+    text = text.strip()
+    listed = _LISTED.fullmatch(text)
+    if listed:
+        text = listed[2].replace("\\n", "\n").strip()
+    result = _result(text)
     choice = _CHOICE.match(result)
     if choice:
         return choice[1].casefold()
     words = [_plain(word) for word in _WORD.findall(result.casefold())]
-    return " ".join([word for word in words if word not in _ARTICLES] or words)
+    return " ".join(without_articles(words))
 
 
 def final_answers(texts: Sequence[str]) -> np.ndarray:

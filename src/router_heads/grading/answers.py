@@ -79,8 +79,8 @@ def _responses(log: Log, named: str | None) -> list[str | None]:
     column = table.require(named) if named else table.find(*DETAILS["answer"])
     if column is None:
         raise InputError(f"{table.source}: name its answers with --answer. It has {listing(table.columns, 30)}.")
-    finished = table.texts("finish_reason") != "" if table.find("finish_reason") else [False] * len(table)
-    cells = table.mapped(column, lambda cell: cell)
+    finished = table.texts_or_blank("finish_reason") != ""
+    cells = table.raw_cells(column)
     texts = table.texts(column)
     return [
         (cell if isinstance(cell, str) else text) if text or has_ended else None
@@ -103,7 +103,7 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
         theirs = inputs.table.records(inputs.table.columns)
         known = [row if at is None else theirs[at] | row for row, at in zip(rows, places, strict=True)]
         if reference and inputs.table.find(reference):
-            column = inputs.table.mapped(reference, lambda cell: cell)
+            column = inputs.table.raw_cells(reference)
             cells = [None if at is None else column[at] for at in places]
             reference = None
     if reference:
@@ -112,5 +112,5 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
                 f"{table.source} has no column {reference!r}, but {listing(table.columns, 30)}. --inputs names a file "
                 "of prompts that has it."
             )
-        cells = list(table.mapped(reference, lambda cell: cell))
+        cells = list(table.raw_cells(reference))
     return list(map(Answered, rows, prompts, _responses(log, reading.answer), map(_references, cells), known))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from router_heads.collecting.calling import PROGRESS_SECONDS
 from router_heads.errors import InputError
 from router_heads.features.encoders.custom import import_function
 from router_heads.grading.answers import Answered, Grade
@@ -19,7 +20,6 @@ from router_heads.storage.lines import Line, encoded
 
 log = logging.getLogger(__name__)
 MOST_ERRORS_AT_THE_START = 20
-PROGRESS_SECONDS = 10
 _NOT_SHOWN = ("correct", "earlier_correct", "graded_by", "fair")  # they change, and tell nothing about the answer
 
 

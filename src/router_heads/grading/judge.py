@@ -36,13 +36,25 @@ def verdict_in(reply: str) -> float | None:
 
 
 class Judge:
-    def __init__(self, upstream: Upstream, criterion: str | None, calls: CallSettings, remembered: Remembered) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        criterion: str | None,
+        calls: CallSettings,
+        remembered: Remembered,
+        answers: Sequence[Answered],
+    ) -> None:
+        if not any(answered.prompt or answered.references for answered in answers):
+            raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
         self.upstream = upstream
         self.criterion = criterion
         self.calls = calls
         self.remembered = remembered
         self.name = f"judge {upstream.name}"
         self._has_shown_a_reply = False
+        self._answers = answers
+        fair_first = sorted(range(len(answers)), key=lambda at: answers[at].row.get("fair") is not True)
+        self._keys = {at: self._key(answers[at]) for at in fair_first}
 
     def _request(self, answered: Answered) -> Document:
         """It does not tell which model answered."""
@@ -57,7 +69,7 @@ class Judge:
         return {"temperature": 0, **self.calls.parameters, "messages": [system, {"role": "user", "content": content}]}
 
     def _key(self, answered: Answered) -> str:
-        return digest([self.upstream.model or self.upstream.name, self._request(answered)["messages"]])
+        return digest([self.upstream.served_name, self._request(answered)["messages"]])
 
     def _keep(self, key: str, result: CallResult) -> None:
         call = result.call
@@ -70,24 +82,17 @@ class Judge:
             why_not = "the call to the judge failed" if call.error else "the judge's reply was no verdict"
         self.remembered.add(key, Grade(outcome, self.name, why_not), (result.cost or 0) + result.unbilled)
 
-    def jobs(self, answers: Sequence[Answered]) -> list[CallJob]:
+    def jobs(self) -> list[CallJob]:
         """Equal answers to a prompt get one verdict. The fair rows go first, in case the cap stops the rest."""
-        if not any(answered.prompt or answered.references for answered in answers):
-            raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
-        fair_first = sorted(answers, key=lambda answered: answered.row.get("fair") is not True)
-        distinct = {self._key(answered): answered for answered in fair_first}
-        return [
-            CallJob(
-                self.upstream,
-                partial(self._request, answered),
-                partial(self._keep, key),
-                None,
-                key in self.remembered.grades,
-            )
-            for key, answered in distinct.items()
-            if not self.remembered.has(key)
-        ]
+        distinct = {key: self._answers[at] for at, key in self._keys.items()}
+        jobs = []
+        for key, answered in distinct.items():
+            if not self.remembered.has(key):
+                request = partial(self._request, answered)
+                keep = partial(self._keep, key)
+                jobs.append(CallJob(self.upstream, request, keep, has_failed=key in self.remembered.grades))
+        return jobs
 
-    def grades(self, answers: Sequence[Answered]) -> list[Grade]:
+    def grades(self) -> list[Grade]:
         unasked = Grade(None, self.name, "--max-cost was reached")
-        return [self.remembered.grades.get(self._key(answered), unasked) for answered in answers]
+        return [self.remembered.grades.get(self._keys[at], unasked) for at in range(len(self._answers))]

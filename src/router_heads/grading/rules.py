@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from router_heads.features.agreement import stated_result
+from router_heads.features.agreement import stated_result, without_articles
 
 EXACT = "exact"
 CHOICE = "choice"
@@ -28,7 +28,7 @@ _DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:[eE][-
 _NUMBER = re.compile(rf"(?<![\w.^])(?<!\^\{{)(-?)\$?({_DECIMAL})(?:\s*/\s*(\d+))?")
 _BOLD = re.compile(r"\*\*([-$\d][^*:\n]{0,25}(?<!\.))\.?\*\*(?!:)")  # and no heading of a step
 _LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-_ARTICLES = {"a", "an", "the"}
+_WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*|[+*/^<>=](?=\s?[\w(])")
 _MOST_DIGITS = 100  # more would not fit a float
 
 
@@ -38,7 +38,9 @@ def _choice_in(answer: str) -> str | None:
     if stated:
         return "".join(stated[-1]).upper()
     goes_through_them = len(set(_LISTED_CHOICE.findall(answer))) > 1
-    alone = _LETTER.fullmatch(answer) or (None if goes_through_them else _LISTED_CHOICE.match(answer))
+    alone = _LETTER.fullmatch(answer)
+    if not alone and not goes_through_them:
+        alone = _LISTED_CHOICE.match(answer)
     if alone:
         return alone[1].upper()
     bracketed = set(_BRACKETED_CHOICE.findall(answer))
@@ -46,15 +48,19 @@ def _choice_in(answer: str) -> str | None:
 
 
 def _plain_numbers(text: str) -> str:
-    return (
-        _LATEX_FRACTION.sub(r"\1/\2", text).replace("−", "-").replace("{,}", ",").replace("\\!", "").replace("\\$", "$")
-    )
+    text = _LATEX_FRACTION.sub(r"\1/\2", text)
+    return text.replace("−", "-").replace("{,}", ",").replace("\\!", "").replace("\\$", "$")
 
 
 def _numbers_in(text: str) -> list[Fraction]:
-    found = _NUMBER.findall(_plain_numbers(text))
-    usable = [parts for parts in found if len("".join(parts)) < _MOST_DIGITS and int(parts[2] or 1)]
-    return [Fraction(sign + digits.replace(",", "")) / int(below or 1) for sign, digits, below in usable]
+    numbers = []
+    for sign, digits, below in _NUMBER.findall(_plain_numbers(text)):
+        if len(sign + digits + below) >= _MOST_DIGITS:
+            continue
+        denominator = int(below or 1)
+        if denominator:
+            numbers.append(Fraction(sign + digits.replace(",", "")) / denominator)
+    return numbers
 
 
 def _number_in(answer: str) -> Fraction | None:
@@ -63,7 +69,10 @@ def _number_in(answer: str) -> Fraction | None:
     if stated:
         return stated[0]
     bold = {number for text in _BOLD.findall(answer) for number in _numbers_in(text)}
-    return bold.pop() if len(bold) == 1 else next(reversed(_numbers_in(answer)), None)
+    if len(bold) == 1:
+        return bold.pop()
+    numbers = _numbers_in(answer)
+    return numbers[-1] if numbers else None
 
 
 def _reference_number(reference: str) -> Fraction | None:
@@ -74,10 +83,8 @@ def _reference_number(reference: str) -> Fraction | None:
 
 def _words(text: str) -> list[str]:
     """Without case, articles and punctuation, unless nothing else is there. `C++` and `-5` keep their signs."""
-    words = re.findall(
-        r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*|[+*/^<>=](?=\s?[\w(])", text.casefold().replace("**", "")
-    )
-    return [word for word in words if word not in _ARTICLES] or words or text.split()
+    words = _WORD.findall(text.casefold().replace("**", ""))
+    return without_articles(words) or text.split()
 
 
 def _exact(answer: str, reference: str) -> bool:

@@ -3,16 +3,15 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from router_heads.importing.logs.decision_marker import MARKER, VERSION
 from router_heads.serving.record import RequestRecord
 from router_heads.upstreams.asking import Call
 from router_heads.upstreams.call_fields import call_fields
 
-VERSION = 1
-
 
 def _line(record: RequestRecord, fields: dict[str, Any], calls: list[Call], with_text: bool) -> dict[str, Any]:
     line = {
-        "router_log": VERSION,
+        MARKER: VERSION,
         "id": record.id,
         "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="milliseconds"),
         "fair": record.is_fair,

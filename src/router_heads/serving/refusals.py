@@ -20,3 +20,7 @@ class RefusalError(Exception):
     def response(self, headers: Mapping[str, str] | None = None) -> Response:
         waiting = {"retry-after": "1"} if self.status == 429 else {}
         return json_response(self.document, self.status, {**waiting, **(headers or {})})
+
+
+def invalid_request(message: str, param: str | None = None) -> RefusalError:
+    return RefusalError(400, "invalid_request", message, param)

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from router_heads.deploy.chat_router import BUDGET, WITHIN
 from router_heads.errors import InputError
-from router_heads.serving.refusals import RefusalError
+from router_heads.serving.refusals import RefusalError, invalid_request
 from router_heads.serving.served import Served
 from router_heads.storage.documents import parse_json
 from router_heads.upstreams.completions import Document
@@ -37,10 +37,6 @@ class ChatRequest:
         return self.body.get("stream_options") or {}
 
 
-def _invalid(message: str, param: str | None = None) -> RefusalError:
-    return RefusalError(400, "invalid_request", message, param)
-
-
 async def _content(request: Request, most_bytes: int) -> bytearray:
     too_large = RefusalError(413, "request_too_large", f"The request has more than {most_bytes:,} bytes.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
@@ -61,18 +57,20 @@ def _document(content: bytearray) -> Document:
     try:
         body = parse_json(content.decode("utf-8-sig"), "The request")
     except UnicodeDecodeError:
-        raise _invalid("The request is not UTF-8.") from None
+        raise invalid_request("The request is not UTF-8.") from None
     except InputError as error:
-        raise _invalid(str(error)) from None
+        raise invalid_request(str(error)) from None
     if not isinstance(body, dict):
-        raise _invalid("The request must be a JSON object.")
+        raise invalid_request("The request must be a JSON object.")
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages or not all(isinstance(own, dict) for own in messages):
-        raise _invalid("`messages` must be a list of one or more objects, each with a role and content.", "messages")
+        raise invalid_request(
+            "`messages` must be a list of one or more objects, each with a role and content.", "messages"
+        )
     if not isinstance(body.get("stream"), bool | None):
-        raise _invalid("`stream` must be true or false.", "stream")
+        raise invalid_request("`stream` must be true or false.", "stream")
     if not isinstance(body.get("stream_options"), dict | None):
-        raise _invalid("`stream_options` must be an object.", "stream_options")
+        raise invalid_request("`stream_options` must be an object.", "stream_options")
     return body
 
 
@@ -87,7 +85,7 @@ def level_asked(request: Request, served: Served) -> float | None:
     own = f"x-router-{served.router.level}"
     for name in (f"x-router-{BUDGET}", f"x-router-{WITHIN}"):
         if name != own and name in request.headers:
-            raise _invalid(f"This router takes the header {own}, and not {name}.")
+            raise invalid_request(f"This router takes the header {own}, and not {name}.")
     if own not in request.headers:
         return None
     try:
@@ -95,7 +93,7 @@ def level_asked(request: Request, served: Served) -> float | None:
     except ValueError:
         level = math.nan
     if not math.isfinite(level):
-        raise _invalid(f"The header {own} takes a number.")
+        raise invalid_request(f"The header {own} takes a number.")
     return level
 
 
@@ -103,4 +101,4 @@ def served_at(served: Served, level: float | None) -> Served:
     try:
         return served if level is None else served.at(level)
     except InputError as error:
-        raise _invalid(str(error)) from None
+        raise invalid_request(str(error)) from None

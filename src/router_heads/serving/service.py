@@ -21,7 +21,7 @@ from router_heads.serving.log_file import LogFile
 from router_heads.serving.log_lines import decision_line
 from router_heads.serving.metrics import Metrics
 from router_heads.serving.record import CANCELLED, FAILED, REFUSED, RequestRecord
-from router_heads.serving.refusals import RefusalError
+from router_heads.serving.refusals import RefusalError, invalid_request
 from router_heads.serving.reloading import InService
 from router_heads.serving.replies import Outlet, json_response
 from router_heads.serving.requests import level_asked, read_chat, served_at
@@ -88,7 +88,7 @@ class Service:
         """None for the router."""
         upstreams = self.in_service.upstreams
         if not isinstance(model, str):
-            raise RefusalError(400, "invalid_request", f"`model` must be a name, such as {ROUTER!r}.", "model")
+            raise invalid_request(f"`model` must be a name, such as {ROUTER!r}.", "model")
         if model == ROUTER:
             return None
         found = upstreams.get(model) or self.in_service.served.by_model.get(model)
@@ -152,11 +152,11 @@ class Service:
             answers = chat.body.get("answers") or {}
             names = [served.by_model[model].name for model in served.router.models]
             if not isinstance(answers, dict) or not answers.keys() <= set(names):
-                raise RefusalError(400, "invalid_request", f"`answers` takes answers of {listing(names)}.", "answers")
+                raise invalid_request(f"`answers` takes answers of {listing(names)}.", "answers")
             try:
                 step = await self._next_step(served, served.router.walk(chat.messages, chat.category), answers)
             except InputError as error:
-                raise RefusalError(400, "invalid_request", f"The router cannot decide: {error}") from None
+                raise invalid_request(f"The router cannot decide: {error}") from None
             needs = [] if step.final else served.router.reads[step.model]
             return json_response(step._asdict() | {"model": served.by_model[step.model].name, "needs": needs})
 

@@ -76,13 +76,13 @@ async def ask(client: Client, call: Call, request: Mapping[str, Any], logprob_ki
         sent |= {"logprobs": True, "top_logprobs": 1}  # without the second, some servers give none and some twenty
     try:
         completion = await client.complete(call.upstream, sent)
-        call.completion = completion
     except CallFailedError as failure:
         if adds_logprobs and _is_about_logprobs(failure):
             call.end(NO_LOGPROBS)
             raise CallFailedError(NO_LOGPROBS) from None
         call.fail(failure)
         raise
+    call.completion = completion
     call.is_charged = True
     call.usage = completions.total_usage([completion.get("usage")])
     call.answer = completions.answer_text(completion)

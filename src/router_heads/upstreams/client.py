@@ -120,7 +120,7 @@ class Client:
         await self._session.close()
 
     async def _post(self, upstream: Upstream, request: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        body = json.dumps({**request, "model": upstream.model or upstream.name}).encode()
+        body = json.dumps({**request, "model": upstream.served_name}).encode()
         response = await self._session.post(
             upstream.endpoint, data=body, headers=upstream.headers, allow_redirects=False, proxy=upstream.proxy
         )
@@ -130,9 +130,8 @@ class Client:
             body = await _body(response)
         if upstream.key:
             body = body.replace(upstream.key.encode(), b"[key]")
-        raise CallFailedError(
-            str(response.status), ErrorReply(response.status, body, response.headers.get("Retry-After"))
-        )
+        reply = ErrorReply(response.status, body, response.headers.get("Retry-After"))
+        raise CallFailedError(str(reply.status), reply)
 
     async def complete(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
         async with _within(upstream.timeout), await self._post(upstream, request) as response:
@@ -154,15 +153,17 @@ class Client:
             while True:
                 async with _within(upstream.timeout):
                     data = await _event(response)
-                    if data in (None, b"[DONE]"):
+                    if data is None or data == b"[DONE]":
                         break
-                    chunk = json.loads(data or b"")
+                    chunk = json.loads(data)
                 if not is_chunk(chunk):
                     raise CallFailedError(CUT_OFF if has_begun else BAD_REPLY)
                 for choice in chunk["choices"]:
                     has_begun = True
-                    change = unfinished.discard if choice.get("finish_reason") else unfinished.add
-                    change(choice.get("index", 0))
+                    if choice.get("finish_reason"):
+                        unfinished.discard(choice.get("index", 0))
+                    else:
+                        unfinished.add(choice.get("index", 0))
                 yield chunk
             if not has_begun or (data is None and unfinished):  # some servers end without [DONE]
                 raise CallFailedError(CUT_OFF)

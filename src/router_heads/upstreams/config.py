@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ _READERS: dict[str, Reader] = {
 }
 
 
-def _entry(value: Any, where: str) -> dict[str, Any]:
+def _entry(value: Any, where: str, default: Upstream) -> Upstream:
     """It may be just a URL."""
     given = {"url": value} if isinstance(value, str) else _mapping(value, where)
     if given.keys() & {"api_key", "key"}:
@@ -98,12 +99,14 @@ def _entry(value: Any, where: str) -> dict[str, Any]:
     fields = _fields(given, where, _READERS)
     if any(fields.get(name, "").startswith("$") for name in ("url", "key_env", "model", "proxy")):
         raise InputError(f"{where}: `$` is not expanded. `key_env` takes a variable's bare name, and the rest values.")
-    if "self_check" in fields and fields.setdefault("logprob_kind", logprobs.SELF_CHECK) != logprobs.SELF_CHECK:
-        raise InputError(f"{where}: `self_check` is of no use with the logprob_kind {fields['logprob_kind']}.")
-    return fields
+    if "self_check" in fields:
+        kind = fields.setdefault("logprob_kind", logprobs.SELF_CHECK)
+        if kind != logprobs.SELF_CHECK:
+            raise InputError(f"{where}: `self_check` is of no use with the logprob_kind {kind}.")
+    return replace(default, **fields)
 
 
-def _in_file(path: Path) -> dict[str, dict[str, Any]]:
+def _in_file(path: Path, default: Upstream) -> dict[str, Upstream]:
     require_file(path, MAX_CONFIG_BYTES)
     try:
         document = YAML(typ="safe").load(path.read_bytes())
@@ -114,8 +117,8 @@ def _in_file(path: Path) -> dict[str, dict[str, Any]]:
         if isinstance(error, DuplicateKeyError):  # whose message would show the values
             problem = "a key stands twice"
         raise InputError(f"{path}{place}: not valid YAML ({problem}).") from None
-    upstreams = _fields(document, str(path), {"upstreams": _mapping}).get("upstreams", {})
-    return {name: _entry(own, f"{path}: {name}") for name, own in upstreams.items()}
+    entries = _fields(document, str(path), {"upstreams": _mapping}).get("upstreams", {})
+    return {name: _entry(own, f"{path}: {name}", replace(default, name=name)) for name, own in entries.items()}
 
 
 def read_upstreams(
@@ -130,7 +133,8 @@ def read_upstreams(
 
     `timeout` and `logprob_kind` are defaults. With `only`, the others need no key.
     """
-    found = _in_file(config) if config else {}
+    default = Upstream(name="", url="", timeout=timeout, logprob_kind=logprob_kind)
+    upstreams = _in_file(config, default) if config else {}
     flagged: set[str] = set()
     for flag in flags:
         name, is_split, url = flag.partition("=")
@@ -139,13 +143,12 @@ def read_upstreams(
         if name in flagged:
             raise InputError(f"--upstream names {name!r} twice.")
         flagged.add(name)
-        found.setdefault(name, {})["url"] = url
+        upstreams[name] = replace(upstreams.get(name, default), name=name, url=url)
     if only is not None:
-        if only not in found:
-            raise unknown("upstream", only, found)
-        found = {only: found[only]}
-    defaults: dict[str, Any] = {"url": "", "timeout": _seconds(timeout, "--timeout"), "logprob_kind": logprob_kind}
-    upstreams = {name: Upstream(name, **defaults | own) for name, own in found.items()}
+        if only not in upstreams:
+            raise unknown("upstream", only, upstreams)
+        upstreams = {only: upstreams[only]}
+    _seconds(timeout, "--timeout")
     for upstream in upstreams.values():
         _ = upstream.endpoint, upstream.headers  # so that a mistake shows now
     return upstreams

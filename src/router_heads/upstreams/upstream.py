@@ -11,7 +11,6 @@ from yarl import URL
 
 from router_heads.errors import InputError
 
-TIMEOUT = 120.0  # seconds
 _OPENAI_HOST = "api.openai.com"
 _OPENAI_KEY = "OPENAI_API_KEY"
 
@@ -55,14 +54,19 @@ class SelfCheck:
 class Upstream:
     name: str
     url: str
+    timeout: float  # seconds
     model: str | None = None  # its own name for the model, if that is not `name`
     key_env: str | None = None
-    timeout: float = TIMEOUT
     price: Price | None = None
     logprob_kind: str | None = None
     self_check: SelfCheck | None = None
     stream_usage: bool = True  # whether it takes `stream_options`
     proxy: str | None = None
+
+    @property
+    def served_name(self) -> str:
+        """What a request to it calls the model."""
+        return self.model or self.name
 
     @cached_property
     def endpoint(self) -> URL:
@@ -79,7 +83,9 @@ class Upstream:
 
     @cached_property
     def key(self) -> str | None:
-        variable = self.key_env or (_OPENAI_KEY if self.endpoint.host == _OPENAI_HOST else None)
+        variable = self.key_env
+        if not variable and self.endpoint.host == _OPENAI_HOST:
+            variable = _OPENAI_KEY
         return key_in(variable, f"the upstream {self.name!r}") if variable else None
 
     @cached_property

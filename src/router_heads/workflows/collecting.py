@@ -90,7 +90,7 @@ def _prompts(path: Path, settings: CollectSettings) -> list[Prompt]:
 
 def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings) -> dict[str, Any]:
     """All that shapes a model's answers, but its URL: a server may move."""
-    ours = {"upstream model": upstream.model or upstream.name, "system": settings.system, "draw": settings.seed}
+    ours = {"upstream model": upstream.served_name, "system": settings.system, "draw": settings.seed}
     ours |= {"logprob_kind": upstream.logprob_kind, "self_check": as_json(upstream.self_check)}
     return {name: value for name, value in {**calls.parameters, **ours}.items() if value is not None}
 

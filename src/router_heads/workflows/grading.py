@@ -109,14 +109,14 @@ def grade(
         answers = [row for row in rows if row.response is not None]
         notes = []
         if how.judge:
-            judge = Judge(how.judge, how.criterion, calls, remembered)
-            jobs = judge.jobs(answers)
+            judge = Judge(how.judge, how.criterion, calls, remembered, answers)
+            jobs = judge.jobs()
             if calls.dry_run:
                 expected = estimates(jobs, {how.judge.name: [VERDICT_TOKENS]})
                 return GradeDryRun(spent=remembered.spent, estimates=expected)
             remembered.open()
             Caller(jobs, calls, remembered.spent, remembered.open_calls).run()
-            given = judge.grades(answers)
+            given = judge.grades()
             notes = [f"The outcomes are model-labelled, by {how.judge.name}."]
         elif how.function:
             given = by_function(answers, how.function, remembered)

@@ -19,7 +19,7 @@ IMAGE_COLUMNS = ("image", "image_2")
 def _last_tries(table: Table) -> Table:
     """A `collect` that was killed leaves a failed call before the one that repeated it."""
     keys = pd.DataFrame({name: table.texts(name) for name in table.present("id", "model", "sample")})
-    failed = table.texts("error") != "" if table.find("error") else False
+    failed = table.texts_or_blank("error") != ""
     return table.take(np.flatnonzero(~(keys.duplicated(keep="last").to_numpy() & failed)))
 
 

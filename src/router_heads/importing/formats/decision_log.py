@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from router_heads.errors import InputError
+from router_heads.importing.logs.decision_marker import MARKER, VERSION
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.usual import usual_log
 from router_heads.importing.settings import ImportSettings
@@ -13,13 +14,12 @@ from router_heads.importing.tables.records import Record, records_table
 from router_heads.importing.tables.table import Table
 
 FORMAT = "router-heads decision log"
-NEWEST_VERSION = 1
-_OF_THE_DECISION = {"router_log", "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
+_OF_THE_DECISION = {MARKER, "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
 
 
 def call_rows(table: Table, outcome: str) -> Iterator[Record]:
     """One for each call that gave an answer. A line's own outcome is that of the answer that the client got."""
-    cells = {name: table.mapped(name, lambda cell: cell) for name in table.columns}
+    cells = {name: table.raw_cells(name) for name in table.columns}
     for row in range(len(table)):
         line: dict[str, Any] = {name: column[row] for name, column in cells.items()}
         calls = structure(line["calls"])
@@ -36,10 +36,10 @@ def call_rows(table: Table, outcome: str) -> Iterator[Record]:
 
 
 def is_decision_log(table: Table) -> bool:
-    if not table.has("router_log", "id", "calls"):
+    if not table.has(MARKER, "id", "calls"):
         return False
-    table.refuse(table.texts("router_log") == "", "router_log", "shows a line that the server did not write")
-    if (table.numbers("router_log") > NEWEST_VERSION).any():
+    table.refuse(table.texts(MARKER) == "", MARKER, "shows a line that the server did not write")
+    if (table.numbers(MARKER) > VERSION).any():
         raise InputError(f"{table.source} was written by a later release of router-heads. Upgrade to read it.")
     return True
 

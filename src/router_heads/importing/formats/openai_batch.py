@@ -34,7 +34,7 @@ def _requests(file: UserFile, settings: ImportSettings) -> Log:
     log.is_inputs_only = True
     log.text = table.present("body.messages", "body.input", "body.prompt")[:1]
     if table.has("body.input", "body.instructions"):
-        parts = (table.mapped(name, lambda cell: cell) for name in ("body.instructions", "body.input"))
+        parts = (table.raw_cells(name) for name in ("body.instructions", "body.input"))
         log.table = table.with_column("body.input", list(map(_chat, *parts)))
     return log
 

@@ -26,25 +26,21 @@ _DETAILS = {
 }
 
 
-def _texts(table: Table, name: str) -> np.ndarray:
-    return table.texts(name) if table.find(name) else np.full(len(table), "", dtype=object)
-
-
 def _providers(table: Table) -> list[str]:
     """`promptIdx` counts pairs of provider and prompt, so it tells apart two providers that have one name."""
-    labels = _texts(table, "provider.label")
+    labels = table.texts_or_blank("provider.label")
     names = np.where(labels == "", table.texts("provider.id"), labels)
     columns = pd.Series(table.parse("promptIdx")[0])
-    twins = columns.groupby([names, _texts(table, "promptId")]).rank(method="dense").fillna(1).astype(int)
+    twins = columns.groupby([names, table.texts_or_blank("promptId")]).rank(method="dense").fillna(1).astype(int)
     return [name if twin == 1 else f"{name} #{twin}" for name, twin in zip(names, twins, strict=True)]
 
 
 def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
     # Each repeat of a test has a `testIdx` of its own, so that is no id.
-    tests = zip(table.texts("prompt.raw"), _texts(table, "testCase.assert"), strict=True)
+    tests = zip(table.texts("prompt.raw"), table.texts_or_blank("testCase.assert"), strict=True)
     table = table.with_column(_ID, [digest(test)[:16] for test in tests]).with_column(_MODEL, _providers(table))
-    failed = _texts(table, "failureReason") == _PROVIDER_ERROR
-    unchecked = _texts(table, "gradingResult.reason") == "No assertions"
+    failed = table.texts_or_blank("failureReason") == _PROVIDER_ERROR
+    unchecked = table.texts_or_blank("gradingResult.reason") == "No assertions"
     outcomes = table.present("success", "score")
     for name in outcomes:
         table = table.with_column(name, np.where(failed | unchecked, np.nan, table.outcomes(name)))

@@ -166,6 +166,10 @@ class Table:
         """The function of each cell as the file holds it. A blank one is None or ""."""
         return self.column(name).cells.mapped(function)
 
+    def raw_cells(self, name: str) -> np.ndarray:
+        """Each cell as the file holds it."""
+        return self.mapped(name, lambda cell: cell)
+
     def records(self, names: Sequence[str]) -> list[dict[str, Any]]:
         """Each row's cells in these columns, in JSON's own types. Bytes become base64."""
         columns = [self.mapped(name, _as_json) for name in names]
@@ -174,6 +178,10 @@ class Table:
     def texts(self, name: str) -> np.ndarray:
         cells = self.column(name).cells
         return cells.values.texts[cells.codes]
+
+    def texts_or_blank(self, name: str) -> np.ndarray:
+        """All blank if there is no such column."""
+        return self.texts(name) if self.find(name) else np.full(len(self), "", dtype=object)
 
     def names(self, name: str) -> np.ndarray:
         """Texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
@@ -262,7 +270,7 @@ class Table:
 
     def vectors(self, name: str) -> np.ndarray:
         """`(rows, width)` from a column whose cells are lists of numbers, or numbers."""
-        cells = self.mapped(name, lambda cell: cell).tolist()
+        cells = self.raw_cells(name).tolist()
         if not any(isinstance(cell, list | np.ndarray) or str(cell).lstrip().startswith("[") for cell in cells):
             return self.numbers(name)[:, None]
         rows: list[np.ndarray] = []
