@@ -58,8 +58,9 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
         return "refuses the key or the bill; `key_env` in --config names the key's variable"
     if reply.status == 404 or reply.status < 400:
         return "is not at that URL, or has another name there"
-    if (asked_wait(reply.retry_after) or 0) > LONGEST_RETRY_AFTER:
-        return f"asks for a pause of {asked_wait(reply.retry_after):,.0f} seconds"
+    wait = asked_wait(reply.retry_after)
+    if wait is not None and wait > LONGEST_RETRY_AFTER:
+        return f"asks for a pause of {wait:,.0f} seconds"
     return None
 
 
@@ -68,7 +69,7 @@ class Caller:
         """`spent` is what earlier runs count towards the cap."""
         self.jobs = jobs
         self.settings = settings
-        self.budget = SpendingCap(settings.max_cost, spent, open_calls)
+        self.cap = SpendingCap(settings.max_cost, spent, open_calls)
         self.done = 0
         self.failed = 0
         self.is_capped = False
@@ -121,8 +122,18 @@ class Caller:
         cost = price.of(call.usage) if price and call.is_charged else None
         unbilled = most if cost is None and (call.is_charged or call.error in _MAY_BE_BILLED) else 0.0
         self._dearest[name] = max(self._dearest[name], cost or 0)
-        self.budget.settle(most, (cost or 0) + unbilled)
+        self.cap.settle(most, (cost or 0) + unbilled)
         return CallResult(call, cost, unbilled)
+
+    def _give_up(self, job: CallJob, failure: CallFailedError) -> None:
+        name = job.upstream.name
+        if not (job.has_failed and failure.is_about_the_request):
+            self._failures_in_a_row[name] += 1
+        if (name, failure.reason) not in self._told:
+            self._told.add((name, failure.reason))
+            log.warning("A call to %s failed: %s", name, _said(failure))
+        if self._failures_in_a_row[name] >= MOST_FAILURES_IN_A_ROW:
+            self._stop(job.upstream, f"failed {MOST_FAILURES_IN_A_ROW} times in a row", failure)
 
     async def _may_retry(self, job: CallJob, failure: CallFailedError, failures: int) -> bool:
         upstream = job.upstream
@@ -134,13 +145,7 @@ class Caller:
         if wait is not None or failure.reason == "429":
             self._paces[upstream.name].hold(backoff(failures) if wait is None else wait)
         if failure.is_about_the_request or failures > self.settings.retries:
-            if not (job.has_failed and failure.is_about_the_request):
-                self._failures_in_a_row[upstream.name] += 1
-            if (upstream.name, failure.reason) not in self._told:
-                self._told.add((upstream.name, failure.reason))
-                log.warning("A call to %s failed: %s", upstream.name, _said(failure))
-            if self._failures_in_a_row[upstream.name] >= MOST_FAILURES_IN_A_ROW:
-                self._stop(upstream, f"failed {MOST_FAILURES_IN_A_ROW} times in a row", failure)
+            self._give_up(job, failure)
             return False
         if wait is None:
             await self._pause(backoff(failures))
@@ -160,9 +165,11 @@ class Caller:
                 self._failures_in_a_row[job.upstream.name] = 0
                 return result
             failures += 1
-            if not (await self._may_retry(job, failure, failures) and await self.budget.set_aside(most)):
+            if not await self._may_retry(job, failure, failures):
                 return result
-        self.budget.settle(most, 0)
+            if not await self.cap.set_aside(most):
+                return result
+        self.cap.settle(most, 0)
         return result
 
     async def _work(self, client: Client, waiting: Iterator[CallJob]) -> None:
@@ -173,18 +180,19 @@ class Caller:
                     return
                 request = job.request()
                 most = self._most_cost(job.upstream, request)
-                if not await self.budget.set_aside(most):
+                if not await self.cap.set_aside(most):
                     self.is_capped = True
                     return
             result = await self._finish(client, job, request, most)
             if result:
                 job.keep(result)
-                self.budget.note_open_calls()
+                self.cap.note_open_calls()
                 self.done += 1
-                self.failed += result.call.error is not None
+                if result.call.error is not None:
+                    self.failed += 1
 
     def _progress(self) -> None:
-        spent = f"; {amount(self.budget.spent)} spent in all" if self.budget.spent else ""
+        spent = f"; {amount(self.cap.spent)} spent in all" if self.cap.spent else ""
         log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{len(self.jobs):,}", self.failed, spent)
 
     def _interrupt(self, number: int, workers: Sequence[asyncio.Task[None]]) -> None:
@@ -211,7 +219,7 @@ class Caller:
                 if not working:
                     break
                 self._progress()
-        self.budget.note_open_calls()
+        self.cap.note_open_calls()
 
     def run(self) -> None:
         handlers = {number: signal.getsignal(number) for number in _SIGNALS}

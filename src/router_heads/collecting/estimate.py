@@ -30,8 +30,14 @@ def _estimate(jobs: Sequence[CallJob], lengths: Sequence[int]) -> Estimate:
     most_cost = priced(price, most, limit or 0)
     if price and price.output and limit is None:
         most_cost = None
-    totals = [None if each is None else len(jobs) * each for each in (cost, most_cost)]
-    return Estimate(len(jobs), round(len(jobs) * likely), round(len(jobs) * length), *totals)
+    calls = len(jobs)
+    return Estimate(
+        calls=calls,
+        input_tokens=round(calls * likely),
+        output_tokens=round(calls * length),
+        cost=None if cost is None else calls * cost,
+        most_cost=None if most_cost is None else calls * most_cost,
+    )
 
 
 def estimates(jobs: Sequence[CallJob], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:

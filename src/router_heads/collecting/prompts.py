@@ -143,7 +143,8 @@ def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
     names = []
     for own in digests:
         seen[own] += 1
-        names.append(f"p{own[:12]}-{seen[own]}".removesuffix("-1"))
+        name = f"p{own[:12]}"
+        names.append(name if seen[own] == 1 else f"{name}-{seen[own]}")
     return names
 
 
@@ -169,4 +170,5 @@ def read_prompts(
     digests = [digest([messages_of(fields), fields.get("tools")]) for fields in inputs]
     used = {table.require(name) for name in (*texts, *images, id_column, tools) if name}
     carried = table.records([name for name in table.columns if name not in used])
-    return list(map(Prompt, _ids(table, id_column, digests), digests, inputs, carried))
+    ids = _ids(table, id_column, digests)
+    return list(map(Prompt, ids, digests, inputs, carried))

@@ -25,7 +25,7 @@ LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.05
 
 
-class _Student(nn.Module):
+class _ThumbnailNetwork(nn.Module):
     def __init__(self, centre: np.ndarray) -> None:
         super().__init__()
         layers: list[nn.Module] = []
@@ -51,11 +51,13 @@ def _shifted(pixels: Tensor) -> Tensor:
 
 def distil_images(images: Iterable[Any], lesson: Lesson) -> PortableEncoder:
     thumbnails = np.stack([STEPS.shaped(image) for image in images])
-    student = _Student(lesson.centre).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    student = _ThumbnailNetwork(lesson.centre).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def vectors(rows: np.ndarray) -> Tensor:
         pixels = torch.from_numpy(STEPS.scaled(thumbnails[rows]))
-        return student((_shifted(pixels) if student.training else pixels).contiguous(memory_format=torch.channels_last))
+        if student.training:
+            pixels = _shifted(pixels)
+        return student(pixels.contiguous(memory_format=torch.channels_last))
 
     optimizer = torch.optim.AdamW(student.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
     epochs = int(np.clip(IMAGES_SEEN // len(thumbnails), FEWEST_EPOCHS, MOST_EPOCHS))

@@ -39,7 +39,7 @@ def own_tokenizer(texts: Sequence[str]) -> str:
     return str(tokenizer.to_str())
 
 
-class _Student(nn.Module):
+class _TokenTable(nn.Module):
     def __init__(self, table: np.ndarray, weights: np.ndarray) -> None:
         super().__init__()
         self.table = nn.EmbeddingBag.from_pretrained(torch.from_numpy(table), freeze=False, mode="sum", sparse=True)
@@ -59,16 +59,15 @@ class _Student(nn.Module):
         theirs = torch.from_numpy(targets)
         centred = ours - ours.mean(0)
         identity = torch.eye(ours.shape[1])
-        turn = torch.linalg.solve(
-            centred.T @ centred + RIDGE * identity, centred.T @ (theirs - theirs.mean(0)) + RIDGE * identity
-        )
+        gram = centred.T @ centred + RIDGE * identity
+        turn = torch.linalg.solve(gram, centred.T @ (theirs - theirs.mean(0)) + RIDGE * identity)
         size = (ours @ turn).norm(dim=1).mean().clamp(min=1e-6)
         self.table.weight.copy_(self.table.weight @ turn / size)
         self.constant.copy_((theirs.mean(0) - ours.mean(0) @ turn) / size)
 
 
-class _Exported(nn.Module):
-    def __init__(self, student: _Student, row_of: np.ndarray) -> None:
+class _ExportedTable(nn.Module):
+    def __init__(self, student: _TokenTable, row_of: np.ndarray) -> None:
         super().__init__()
         self.row_of = torch.from_numpy(row_of.astype(np.int32))
         self.table = (student.table.weight * student.weights[:, None]).detach().half()
@@ -97,7 +96,7 @@ def distil_texts(
     alone = teach([piece or "." for piece in pieces])
     table = np.vstack([alone - alone.mean(axis=0), np.zeros_like(alone[:1])])
     weights = np.append(RARITY / (RARITY + counts[tokens] / counts.sum()), 0).astype(np.float32)
-    student = _Student(table, weights)
+    student = _TokenTable(table, weights)
     rows = [row_of[own] for own in ids]
     student.align([rows[at] for at in lesson.fitted], lesson.targets[lesson.fitted])
 
@@ -114,5 +113,5 @@ def distil_texts(
         batch_size=BATCH_SIZE,
     )
     example = torch.zeros((1, 3), dtype=torch.int64)
-    graph = tracing.traced(_Exported(student, row_of), (example,), [INPUT], "vector", {1: "tokens"})
+    graph = tracing.traced(_ExportedTable(student, row_of), (example,), [INPUT], "vector", {1: "tokens"})
     return PortableEncoder.of(graph, steps, "float16", tokenizer_json)

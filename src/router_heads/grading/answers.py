@@ -24,7 +24,7 @@ from router_heads.storage.lines import Line
 class Answered:
     row: Line  # as it is written out again
     prompt: str
-    response: str | None  # None where the call failed
+    answer: str | None  # None where the call failed
     references: list[str]  # any of which is right
     known: Line  # the row, with the columns of `--inputs`
 
@@ -73,7 +73,7 @@ def _references(cell: Any) -> list[str]:
     return [text for text in map(cell_text, listed) if text]
 
 
-def _responses(log: Log, named: str | None) -> list[str | None]:
+def _answer_texts(log: Log, named: str | None) -> list[str | None]:
     """A blank cell is a failed call, unless a finish reason shows that the model gave an empty answer."""
     table = log.table
     column = table.require(named) if named else table.find(*DETAILS["answer"])
@@ -82,10 +82,13 @@ def _responses(log: Log, named: str | None) -> list[str | None]:
     finished = table.texts_or_blank("finish_reason") != ""
     cells = table.raw_cells(column)
     texts = table.texts(column)
-    return [
-        (cell if isinstance(cell, str) else text) if text or has_ended else None
-        for cell, text, has_ended in zip(cells, texts, finished, strict=True)
-    ]
+    answers: list[str | None] = []
+    for cell, text, has_ended in zip(cells, texts, finished, strict=True):
+        if text or has_ended:
+            answers.append(cell if isinstance(cell, str) else text)
+        else:
+            answers.append(None)
+    return answers
 
 
 def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> list[Answered]:
@@ -113,4 +116,6 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
                 "of prompts that has it."
             )
         cells = list(table.raw_cells(reference))
-    return list(map(Answered, rows, prompts, _responses(log, reading.answer), map(_references, cells), known))
+    answers = _answer_texts(log, reading.answer)
+    references = [_references(cell) for cell in cells]
+    return list(map(Answered, rows, prompts, answers, references, known))

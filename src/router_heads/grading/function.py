@@ -30,15 +30,10 @@ def _source_digest(function: Callable[..., Any]) -> str | None:
 
 def _argument(answered: Answered) -> Line:
     shown = {name: cell for name, cell in answered.known.items() if name not in _NOT_SHOWN}
-    return shown | {"prompt": answered.prompt, "response": answered.response}
+    return shown | {"prompt": answered.prompt, "response": answered.answer}
 
 
-def _grade(function: Callable[[Line], Any], name: str, argument: Line) -> Grade:
-    by = f"function {name}"
-    try:
-        value = function(argument)
-    except Exception as error:
-        return Grade(None, by, f"the function raised {type(error).__name__}: {str(error)[:100]}")
+def _grade(value: Any, name: str, by: str) -> Grade:
     if value is None:
         return Grade(None, by, "the function returned None")
     if not isinstance(value, numbers.Real | np.bool_) or not 0 <= float(value) <= 1:
@@ -50,16 +45,25 @@ def by_function(answers: Sequence[Answered], name: str, remembered: Remembered) 
     """A grade is remembered until the function's file changes."""
     function = import_function(name.replace(".py:", ":"), "function")
     version = [name, _source_digest(function)]
+    by = f"function {name}"
     grades: list[Grade] = []
+    errors = 0
     remembered.open()
     shown = time.monotonic()
     for answered in answers:
         argument = _argument(answered)
         key = digest([version, digest(encoded(dict(sorted(argument.items()))))])
         if not remembered.has(key):
-            remembered.add(key, _grade(function, name, argument))
+            try:
+                value = function(argument)
+            except Exception as error:
+                errors += 1
+                grade = Grade(None, by, f"the function raised {type(error).__name__}: {str(error)[:100]}")
+            else:
+                grade = _grade(value, name, by)
+            remembered.add(key, grade)
         grades.append(remembered.grades[key])
-        if len(grades) == MOST_ERRORS_AT_THE_START and all("raised" in (grade.why_not or "") for grade in grades):
+        if errors == len(grades) == MOST_ERRORS_AT_THE_START:
             raise InputError(f"For each of the first answers, {grades[0].why_not}. It takes one argument, the row.")
         if time.monotonic() - shown > PROGRESS_SECONDS:
             shown = time.monotonic()

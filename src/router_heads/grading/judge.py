@@ -32,7 +32,9 @@ _VERDICT = re.compile(r"[\s*\"']*(correct|incorrect)[\s*\"'.]*", re.IGNORECASE)
 def verdict_in(reply: str) -> float | None:
     """The word alone. Anything longer may be the judge quoting an answer that grades itself."""
     found = _VERDICT.fullmatch(without_thinking(reply))
-    return float(found[1].lower() == "correct") if found else None
+    if not found:
+        return None
+    return 1.0 if found[1].lower() == "correct" else 0.0
 
 
 class Judge:
@@ -58,7 +60,7 @@ class Judge:
 
     def _request(self, answered: Answered) -> Document:
         """It does not tell which model answered."""
-        data: dict[str, object] = {"request": answered.prompt, "answer": answered.response}
+        data: dict[str, object] = {"request": answered.prompt, "answer": answered.answer}
         if answered.references:
             data["references"] = answered.references
         criterion = self.criterion or (WITH_REFERENCE if answered.references else CRITERION)

@@ -35,7 +35,12 @@ def _as_it_is(reply: ErrorReply, headers: dict[str, str]) -> Response:
 
 def _nobody_answered(failed: list[Call]) -> RefusalError:
     reasons = {call.error for call in failed}
-    status = 429 if reasons == {"429"} else 504 if reasons == {TIMED_OUT} else 502
+    if reasons == {"429"}:
+        status = 429
+    elif reasons == {TIMED_OUT}:
+        status = 504
+    else:
+        status = 502
     causes = ", ".join(f"{call.upstream.name} ({call.error})" for call in failed)
     return RefusalError(status, "upstream_failed", f"No model answered: {causes}.")
 
@@ -49,8 +54,9 @@ class Exchange:
     settle: Callable[[RequestRecord, str], Awaitable[None]]  # logs and counts it, before the reply's last bytes
 
     def _new_call(self, upstream: Upstream) -> Call:
-        self.record.calls.append(Call(upstream))
-        return self.record.calls[-1]
+        call = Call(upstream)
+        self.record.calls.append(call)
+        return call
 
     async def _step(self, walk: Walk, answer: Any = None) -> Step:
         started = time.perf_counter()
@@ -84,9 +90,8 @@ class Exchange:
                 raise
             if failure.reason == NO_LOGPROBS:
                 record.departure = NO_LOGPROBS
-                notices.warn(
-                    "%s gave no log-probabilities, so its inputs are escalated.", record.calls[-1].upstream.name
-                )
+                model = record.calls[-1].upstream.name
+                notices.warn("%s gave no log-probabilities, so its inputs are escalated.", model)
         except Exception as error:  # a request that the router cannot read may still be one that a model can
             record.departure = UNDECIDED
             cause = "it could not read the input" if isinstance(error, InputError) else type(error).__name__
@@ -121,7 +126,7 @@ class Exchange:
         """Returns the last chunk. Until one says something nothing is sent, so another model can step in."""
         answer = StreamedAnswer()
         waiting = b""
-        chunk: dict[str, Any] = {}
+        chunk: Document = {}
         async for chunk in chunks:
             if chunk.get("usage"):
                 call.usage = total_usage([chunk["usage"]])
@@ -196,11 +201,13 @@ class Exchange:
             await self._pass_on(failed[-1].reply)
             return
         await self.settle(self.record, FAILED)
-        await self.outlet.whole(_nobody_answered(failed).response(self.record.headers | _retry_after(failed[0].reply)))
+        headers = self.record.headers | _retry_after(failed[0].reply)
+        await self.outlet.whole(_nobody_answered(failed).response(headers))
 
     async def routed(self) -> None:
         try:
-            if not await self._answer_from_any(await self._candidates()):
+            candidates = await self._candidates()
+            if not await self._answer_from_any(candidates):
                 await self._give_up()
         except CallFailedError as failure:
             if failure.reply is None:

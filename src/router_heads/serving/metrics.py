@@ -1,11 +1,14 @@
 """What the server has done, for Prometheus and for a health check. Labels are the operator's names and our words."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.samples import Sample
 
 from router_heads.protocol.cost import saving
+from router_heads.protocol.drift import Drift
 from router_heads.serving.record import RequestRecord
 from router_heads.serving.reloading import InService
 from router_heads.serving.served import Served
@@ -17,7 +20,7 @@ SHADOW = "shadow"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
 
 
-def _samples(metric: Counter | Histogram, ending: str) -> list[Any]:
+def _samples(metric: Counter | Histogram, ending: str) -> list[Sample]:
     return [sample for family in metric.collect() for sample in family.samples if sample.name.endswith(ending)]
 
 
@@ -30,6 +33,10 @@ def _totals_by(counter: Counter, label: str) -> dict[str, float]:
     for sample in _samples(counter, "_total"):
         totals[sample.labels[label]] = totals.get(sample.labels[label], 0) + sample.value
     return totals
+
+
+def _counts_by(counter: Counter, label: str) -> dict[str, int]:
+    return {name: int(total) for name, total in _totals_by(counter, label).items()}
 
 
 def _mean(histogram: Histogram) -> float | None:
@@ -58,14 +65,12 @@ class Metrics:
         self.deciding_seconds = self._histogram("deciding_seconds", "The router's own part of that.")
         self.call_seconds = self._histogram("call_seconds", "From a call's start to its end.", "model")
         self.open_requests = self._gauge("open_requests", "Requests that are being answered.")
-        watched = {
-            ("saving", "1 - routed cost / reference cost."): self._saving,
-            ("drifted", "1 once the last model's share has left its range."): lambda: self._drift().drifted,
-            ("last_model_share", "Of the decisions, those for the last model."): lambda: self._drift().call_rate,
-            ("export_refused", "1 while the folder holds what cannot be served."): lambda: bool(in_service.problem),
-        }
-        for (name, words), value in watched.items():
-            self._gauge(name, words).set_function(value)
+        self._watch("saving", "1 - routed cost / reference cost.", self._saving)
+        self._watch("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
+        self._watch("last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate)
+        self._watch(
+            "export_refused", "1 while the folder holds what cannot be served.", lambda: bool(in_service.problem)
+        )
 
     def _counter(self, name: str, words: str, *labels: str) -> Counter:
         return Counter(f"router_{name}", words, labels, registry=self._registry)
@@ -76,10 +81,13 @@ class Metrics:
     def _gauge(self, name: str, words: str) -> Gauge:
         return Gauge(f"router_{name}", words, registry=self._registry)
 
+    def _watch(self, name: str, words: str, value: Callable[[], float]) -> None:
+        self._gauge(name, words).set_function(value)
+
     def _saving(self) -> float:
         return saving(_total(self.routed_cost), _total(self.reference_cost))
 
-    def _drift(self) -> Any:
+    def _drift(self) -> Drift:
         return self._in_service.served.router.router.drift()
 
     def count_call(self, call: Call, served: Served, purpose: str) -> None:
@@ -116,9 +124,9 @@ class Metrics:
             "plan": served.router.words,
             "guarantee": served.router.router.guarantee,
             "export_refused": self._in_service.problem,
-            "requests": {name: int(count) for name, count in _totals_by(self.requests, "decision").items()},
-            "ends": {name: int(count) for name, count in _totals_by(self.requests, "end").items()},
-            "calls": {name: int(count) for name, count in _totals_by(self.calls, "model").items()},
+            "requests": _counts_by(self.requests, "decision"),
+            "ends": _counts_by(self.requests, "end"),
+            "calls": _counts_by(self.calls, "model"),
             "cost": _total(self.routed_cost),
             "reference_cost": _total(self.reference_cost),
             "saving": _or_none(self._saving()),

@@ -52,7 +52,9 @@ class RequestRecord:
             return NAMED
         if any(call.error not in (NO_LOGPROBS, CANCELLED) for call in self.failed) and self.end != REFUSED:
             return FAILOVER
-        return self.departure or (ESCALATED if len(self.calls) > 1 else ROUTED)
+        if self.departure:
+            return self.departure
+        return ESCALATED if len(self.calls) > 1 else ROUTED
 
     @property
     def cost(self) -> float | None:

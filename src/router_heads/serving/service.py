@@ -120,7 +120,7 @@ class Service:
             level = None if upstream else level_asked(request, served)
             served = served_at(served, level)
             is_fair = upstream is None and self._shadow is not None and self._shadow.draw()
-            record = RequestRecord(chat, served, level, upstream is not None, is_fair)
+            record = RequestRecord(chat, served, level, is_named=upstream is not None, is_fair=is_fair)
             exchange = Exchange(record, self._client, self._decider, Outlet(send), self._settle)
             end = FAILED
             try:
@@ -134,12 +134,9 @@ class Service:
         step = await self._decider.step(walk)
         while not step.final and served.by_model[step.model].name in answers:
             answer = answers[served.by_model[step.model].name]
-            if (
-                "logprob" in served.router.reads[step.model]
-                and isinstance(answer, dict)
-                and answer.get("logprob", 0) is None
-            ):
-                return Step(served.router.models[-1], True, True)
+            lacks_logprob = isinstance(answer, dict) and "logprob" in answer and answer["logprob"] is None
+            if lacks_logprob and "logprob" in served.router.reads[step.model]:
+                return Step(served.router.models[-1], call=True, final=True)
             step = await self._decider.step(walk, answer)
         return step
 

@@ -70,7 +70,9 @@ def _graded_row(row: Line, grade: Grade) -> Line:
     if own and "graded_by" not in row and row[own[0]] is not None:
         kept["earlier_correct"] = row[own[0]]
     outcome = grade.outcome
-    return kept | {"correct": int(outcome) if outcome in (0, 1) else outcome, "graded_by": grade.by or None}
+    if outcome in (0, 1):
+        outcome = int(outcome)
+    return kept | {"correct": outcome, "graded_by": grade.by or None}
 
 
 def _write(out: Path, rows: Sequence[Line]) -> None:
@@ -106,7 +108,7 @@ def grade(
     with only_writer(out):
         rows = read_answers(source, reading, how.reference)
         remembered = Remembered(out)
-        answers = [row for row in rows if row.response is not None]
+        answers = [row for row in rows if row.answer is not None]
         notes = []
         if how.judge:
             judge = Judge(how.judge, how.criterion, calls, remembered, answers)
@@ -127,7 +129,7 @@ def grade(
         if cut_off:
             notes.append(f"{cut_off:,} answers were cut off at the limit of tokens, and are graded as they stand.")
         in_turn = iter(given)
-        grades = [_FAILED_CALL if row.response is None else next(in_turn) for row in rows]
+        grades = [_FAILED_CALL if row.answer is None else next(in_turn) for row in rows]
         _write(out, [_graded_row(answered.row, own) for answered, own in zip(rows, grades, strict=True)])
     ways = Counter(own.by for own in grades if own.outcome is not None)
     causes = Counter(str(own.why_not) for own in grades if own.outcome is None)
