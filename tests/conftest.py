@@ -34,7 +34,7 @@ def shared():
 
 @pytest.fixture
 def upstream():
-    from tests.upstreams import StandIn
+    from tests.support.upstreams import StandIn
 
     stand_in = StandIn()
     yield stand_in
@@ -43,7 +43,7 @@ def upstream():
 
 @pytest.fixture
 def serve(upstream):
-    from tests.servers import Server
+    from tests.support.servers import Server
 
     servers = []
 

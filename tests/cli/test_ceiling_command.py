@@ -7,7 +7,7 @@ import pytest
 
 from router_heads import ceiling
 from tests.conftest import ROOT, run_python
-from tests.planted import planted_pair
+from tests.support.planted import planted_pair
 
 EXAMPLE = ROOT / "examples" / "simulated_matrix.json"
 

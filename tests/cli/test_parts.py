@@ -12,9 +12,9 @@ import router_heads as rh
 from router_heads.evaluation.pairs.scorers import Checkpoint
 from router_heads.runs.study import Study
 from tests.conftest import ROOT, run_python
-from tests.planted import evaluate_quietly, fit_all, planted_pair
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
+from tests.support.wandb_files import offline_runs
 from tests.training import users_parts
-from tests.wandb_files import offline_runs
 
 QUICK = ("pair=p", "logger=none", "trainer.max_epochs=4", "seed=0")
 MINE = "tests.training.users_parts"

@@ -10,7 +10,7 @@ import yaml
 
 from router_heads import compare
 from router_heads.runs.study import Study
-from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = ("pair=p", "logger=none", "trainer.max_epochs=2")

@@ -6,8 +6,8 @@ import yaml
 from router_heads import HeadSettings, OptimizerSettings, TrainerSettings
 from router_heads.runs.study import Study
 from tests.conftest import ROOT, files_under, run_python
-from tests.planted import planted_pair, results_table
-from tests.wandb_files import offline_runs
+from tests.support.planted import planted_pair, results_table
+from tests.support.wandb_files import offline_runs
 
 QUICK = ("pair=p", "logger=none", "trainer.max_epochs=2")
 OWN_OBJECTIVE = """

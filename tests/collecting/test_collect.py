@@ -15,9 +15,9 @@ from PIL import Image
 
 from router_heads.collecting.drawing import drawing_order
 from router_heads.collecting.pacing import asked_wait
-from tests.logs import write_lines
-from tests.servers import chat, lines_of
-from tests.upstreams import Said, prompt_of, until
+from tests.support.logs import write_lines
+from tests.support.servers import chat, lines_of
+from tests.support.upstreams import Said, prompt_of, until
 
 PRICES = ("--prices", "prices.csv")
 

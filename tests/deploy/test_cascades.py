@@ -6,10 +6,10 @@ import math
 import pytest
 
 from router_heads import AsyncCascade, Cascade, InputError, LiteLLMClassifier, OperatingRule, Router, export_router
-from tests.logs import imported, make_log
 from tests.plans.pools import pool_log, searched
-from tests.planted import fit_all
-from tests.servers import chat
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
+from tests.support.servers import chat
 
 SUM = "Add 900 and 17, café style"
 RIDDLE = 'A "riddle"; number 901'

@@ -17,8 +17,8 @@ from router_heads.pairs.catalog import find_pair
 from tests.conftest import run_python
 from tests.features.test_encoders import Counting
 from tests.features.tiny_models import save_images, save_model
-from tests.logs import imported, make_log
-from tests.planted import fit_all
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
 
 WITHOUT_TORCH = """
 import json, sys

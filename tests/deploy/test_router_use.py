@@ -10,8 +10,8 @@ from router_heads import Cascade, HeadSettings, InputError, Router, export_route
 from router_heads.features.kinds.text import is_one_prompt
 from tests.conftest import run_python
 from tests.features.test_encoders import Counting
-from tests.logs import imported, make_log
-from tests.planted import fit_all
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
 
 LOG = make_log(300).assign(answer=lambda log: np.where(log["small"], "Certainly so", "I cannot tell"))
 TEXTS = (LOG["prompt"] + "\n" + LOG["answer"]).tolist()

@@ -11,8 +11,8 @@ from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
 from tests.conftest import files_under
 from tests.features.tiny_models import WORDS, save_model
-from tests.logs import all_rows, imported, make_log
-from tests.planted import fit_all
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import fit_all
 
 
 def _texts(count, seed):

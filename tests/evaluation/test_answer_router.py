@@ -11,8 +11,8 @@ from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_v
 from router_heads.evaluation.pairs.verdict import PairJudge
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
-from tests.logs import imported, make_log
-from tests.planted import evaluate_quietly, planted_pair
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, planted_pair
 
 WORDS = ["so", "we", "add", "12", "take", "half", "of", "7", "apples", "then", "=", "left", "and", "more"]
 

@@ -5,8 +5,8 @@ from router_heads.evaluation.pairs.baselines import OPTIONAL, baseline_scorers
 from router_heads.pairs.catalog import find_pair
 from router_heads.protocol.curves import score25
 from router_heads.protocol.thresholds import Thresholds
-from tests.logs import imported, make_log
-from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 
 def _scores(pair, wanted=OPTIONAL):

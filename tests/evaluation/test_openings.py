@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from router_heads import OperatingRule, export_router
-from tests.planted import evaluate_quietly, fit_all, planted_pair
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
 
 
 def _another_rule():

@@ -7,8 +7,8 @@ from router_heads import LoggerSettings, OperatingRule, Router, export_router, r
 from router_heads.evaluation.pairs.scorers import Checkpoint
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
-from tests.logs import imported, make_log
-from tests.planted import evaluate_quietly, results_table
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, results_table
 
 
 def test_the_sweep_is_the_recipe_and_its_export_is_the_heads_mean_pulled_towards_confidence(cli):

@@ -9,7 +9,7 @@ import torch
 from router_heads import InputError, score, summarize
 from router_heads.training.networks.heads import PaperHead
 from router_heads.training.objectives import PUBLISHED
-from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 COLUMNS = (
     "task pair objective seed epoch validation_score25 test_fixed_score25 test_ranked_score25 validation_metric "

@@ -13,8 +13,8 @@ from router_heads.evaluation.pairs.findings import findings_of
 from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
 from router_heads.runs.study import Study
 from tests.conftest import run_python
-from tests.logs import all_rows, imported, make_log
-from tests.planted import fit_all, planted_pair
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import fit_all, planted_pair
 
 LOG = make_log(900).assign(price=lambda log: 1 + log.conf)
 WITHOUT_TRAINING_CODE = """

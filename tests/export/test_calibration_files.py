@@ -8,8 +8,8 @@ from router_heads import Guarantee, InputError, export_router
 from router_heads.export.pairs.overlap import ComparedRows
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
-from tests.logs import all_rows, imported, make_log
-from tests.planted import evaluate_quietly, fit_all
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all
 
 USED = ("train", "validation")
 

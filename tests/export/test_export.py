@@ -10,8 +10,8 @@ from router_heads.runs.study import Study
 from tests.conftest import files_under, run_python
 from tests.features.test_encoders import Counting
 from tests.features.tiny_models import save_images, save_model
-from tests.logs import all_rows, imported, make_log
-from tests.planted import SIZES, evaluate_quietly, fit_all, planted_pair, results_table
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import SIZES, evaluate_quietly, fit_all, planted_pair, results_table
 
 WITHOUT_TRAINING_CODE = """
 import json, sys

@@ -10,8 +10,8 @@ from router_heads.export.pairs.choosing import WantedRouter, choose
 from router_heads.export.pairs.document import RouterExport
 from router_heads.protocol.policies import ALWAYS
 from router_heads.runs.study import Study
-from tests.logs import imported, make_log
-from tests.planted import fit_all
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
 from tests.features.tiny_models import save_images, save_model
-from tests.logs import all_rows, imported, make_log
+from tests.support.logs import all_rows, imported, make_log
 
 
 def test_hashing_features_are_fixed_and_reflect_shared_words():

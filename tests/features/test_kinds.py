@@ -15,8 +15,8 @@ from router_heads.features.messages import chat_text, last_user_text
 from router_heads.features.rows import whole
 from router_heads.pairs.catalog import find_pair
 from tests.conftest import ROOT, run_python
-from tests.logs import all_rows, imported, make_log
-from tests.planted import fit_all
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import fit_all
 
 CHAT = [
     {"role": "developer", "content": "Be brief."},

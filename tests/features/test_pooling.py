@@ -14,8 +14,8 @@ from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.features.encoders.probes import probes
 from router_heads.pairs.catalog import find_pair
 from tests.features.tiny_models import WORDS, save_model
-from tests.logs import imported, make_log
-from tests.planted import fit_all
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
 
 TEXTS = ["add 1", "riddle 2 and 3 and 4 and 5", "fact"]
 PROMPTED = {"prompts": {"query": "same same "}, "default_prompt_name": "query"}

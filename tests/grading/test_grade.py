@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from router_heads import auto
-from tests.logs import write_lines
 from tests.plans.pools import HASHING, pool_log
-from tests.servers import lines_of
-from tests.upstreams import Said, prompt_of
+from tests.support.logs import write_lines
+from tests.support.servers import lines_of
+from tests.support.upstreams import Said, prompt_of
 
 GRADE = ("grade", "log.jsonl", "--out", "graded.jsonl", "--json")
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from router_heads.pairs.catalog import BUNDLED, find_pair, pair_names
-from tests.logs import all_rows, imported, make_log
-from tests.planted import evaluate_quietly, fit_all
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all
 
 ROWS = 300
 

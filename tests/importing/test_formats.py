@@ -8,7 +8,7 @@ from router_heads import InputError, import_paper
 from router_heads.importing.paper import TASKS
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
-from tests.logs import all_rows, imported
+from tests.support.logs import all_rows, imported
 
 HARNESS = [Path(__file__).parent / "lm_eval" / name for name in ("distilbert__distilgpt2", "openai-community__gpt2")]
 

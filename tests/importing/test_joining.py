@@ -3,7 +3,7 @@
 import pytest
 
 from router_heads import InputError
-from tests.logs import imported, make_log
+from tests.support.logs import imported, make_log
 
 
 def _files(small=lambda prompts: prompts, large=lambda prompts: prompts):

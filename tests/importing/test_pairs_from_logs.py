@@ -8,8 +8,8 @@ import pytest
 from router_heads import InputError, confidence_statistics
 from router_heads.pairs.catalog import find_pair
 from tests.conftest import files_under
-from tests.logs import all_rows, imported, make_log
-from tests.planted import evaluate_quietly, fit_all
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all
 
 
 def _model_files(log):

@@ -9,7 +9,7 @@ from router_heads import InputError, Router, ceiling, inspect_pair
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pool import short_names
 from router_heads.runs.study import Study
-from tests.logs import all_rows, imported, make_log, write_lines
+from tests.support.logs import all_rows, imported, make_log, write_lines
 
 MODELS = ["acme/tiny-1b", "mid", "grand"]
 ABOUT_INPUT = ["id", "prompt", "category"]

@@ -14,7 +14,7 @@ from router_heads.importing.splits.dates import read_times
 from router_heads.importing.tables import grids, records, text
 from router_heads.importing.tables.reading import read_table
 from router_heads.storage.documents import parse_json
-from tests.logs import all_rows, imported, make_log
+from tests.support.logs import all_rows, imported, make_log
 
 
 def _text(transform=lambda text: text, encoding="utf-8", **options):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from router_heads import InputError
-from tests.logs import all_rows, imported, write_lines
+from tests.support.logs import all_rows, imported, write_lines
 
 CASES = Path(__file__).parent / "cases"
 ROWS = range(20)

@@ -8,7 +8,7 @@ from router_heads.pairs.catalog import BUNDLED, find_pair, pair_names
 from router_heads.pairs.manifest import Description
 from router_heads.pairs.writing import SplitData, write_pair
 from tests.conftest import files_under
-from tests.planted import planted_pair, planted_split
+from tests.support.planted import planted_pair, planted_split
 
 
 def _splits():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads import ImportSettings, SearchSettings, import_pair, search
-from tests.logs import make_log
+from tests.support.logs import make_log
 
 HASHING = ImportSettings(encoder="hashing")
 COSTS = {"tiny": 1.0, "mid": 4.0, "big": 100.0}

@@ -10,8 +10,8 @@ import pytest
 
 from router_heads import Guarantee, ImportSettings, InputError, PlanRouter, Router, evaluate, export_router, route
 from tests.conftest import run_python
-from tests.logs import all_rows, write_lines
 from tests.plans.pools import SCENES, pool_log, searched
+from tests.support.logs import all_rows, write_lines
 
 PARTS = {"response": "answer", "logprob": "logprob", "finish_reason": "finish_reason"}
 WITHOUT_TORCH = """

@@ -11,9 +11,9 @@ from benchmarks.plan_simulations import covers
 from router_heads import Guarantee, ImportSettings, InputError, SearchSettings, auto, evaluate, export_router
 from router_heads.pairs.catalog import find_pair
 from router_heads.plans.imputing import filled
-from tests.logs import all_rows, imported
 from tests.plans.pools import HASHING, pool_log, searched
-from tests.planted import evaluate_quietly, fit_all
+from tests.support.logs import all_rows, imported
+from tests.support.planted import evaluate_quietly, fit_all
 
 
 def _served(rows=1000, share=0.3):

@@ -14,8 +14,8 @@ from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.folds import OpenRows, folds_of
 from router_heads.plans.choice import StoredChoice
 from router_heads.runs.study import Study
-from tests.logs import all_rows
 from tests.plans.pools import pool_log, searched
+from tests.support.logs import all_rows
 
 CHOICE = Path("outputs/default/pools/p/choice")
 

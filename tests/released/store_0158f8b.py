@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from router_heads import Router
-from tests.logs import make_log
 from tests.released.surface import output_of
+from tests.support.logs import make_log
 
 OWN_OBJECTIVE = """from router_heads import Objective
 

@@ -21,7 +21,7 @@ import yaml
 
 import router_heads
 from router_heads.cli.main import main
-from tests.logs import make_log
+from tests.support.logs import make_log
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GROUPS = {

@@ -11,7 +11,7 @@ import pytest
 from router_heads import HeadSettings, Router, evaluate, export_router, inspect_pair
 from router_heads.features.encoders.loading import EncoderLoader
 from tests.conftest import ROOT, files_under
-from tests.planted import evaluate_quietly, fit_all, results_table
+from tests.support.planted import evaluate_quietly, fit_all, results_table
 
 
 def _unpacked(name):

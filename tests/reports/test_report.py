@@ -11,9 +11,9 @@ from router_heads.reports.text_table import TextTable
 from router_heads.runs.study import Study
 from tests.conftest import ROOT
 from tests.features.tiny_models import save_model
-from tests.logs import all_rows, imported, make_log
-from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
-from tests.wandb_files import offline_runs
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
+from tests.support.wandb_files import offline_runs
 
 HOSTILE = "=<script>alert(1)</script> $\\input{x}$ & 100%"
 

@@ -15,7 +15,7 @@ from router_heads.protocol.operating_point import OperatingRule
 from router_heads.reports.pairs.verdict_text import terminal_parts
 from router_heads.reports.text_table import show
 from router_heads.runs.study import Study
-from tests.planted import planted_pair
+from tests.support.planted import planted_pair
 
 FOLDER = "my 'results' $HOME"
 SECOND = "a_second_pair_with_a_rather_long_name"

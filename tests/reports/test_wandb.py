@@ -14,9 +14,9 @@ from router_heads.runs.study import Study
 from router_heads.runs.wandb_files import local_runs, records
 from router_heads.training.record import FitRecord
 from tests.conftest import run_python
-from tests.planted import fit_all, planted_pair, results_table
-from tests.wandb_files import offline_runs
-from tests.wandb_server import KEY, StandIn
+from tests.support.planted import fit_all, planted_pair, results_table
+from tests.support.wandb_files import offline_runs
+from tests.support.wandb_server import KEY, StandIn
 
 BOTH_PATHS = pytest.mark.parametrize("grouped", [True, False])
 

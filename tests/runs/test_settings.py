@@ -10,9 +10,9 @@ from router_heads.runs.component import Component
 from router_heads.runs.settings import Fit, ObjectiveSettings
 from router_heads.training.catalog import NAMED
 from tests.conftest import ROOT
-from tests.logs import imported, make_log
-from tests.planted import evaluate_quietly, fit_all, planted_pair
 from tests.protocol.test_thresholds import SCORES, WORKED
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
 from tests.training.users_parts import Weighted
 
 

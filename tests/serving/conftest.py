@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from router_heads import OperatingRule, export_router
-from tests.logs import imported, make_log
 from tests.plans.pools import pool_log, searched
-from tests.planted import fit_all
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
 
 
 def _plan(scene, **importing):
@@ -25,6 +25,7 @@ _MAKERS = {
     "cascade": lambda: _plan("two stages", logprob_kind="mean"),  # tiny, then big
     "unknown kind": lambda: _plan("two stages"),
     "cut off": lambda: _plan("cut off"),
+    "mix": lambda: _plan("mix"),  # of tiny and big, and within 0 big alone
     "pair": _pair,  # sums go to large
 }
 
@@ -55,7 +56,7 @@ def direct(exported, serve, upstream):
 
 @pytest.fixture
 def cascade(exported, serve, upstream):
-    from tests.upstreams import Said, prompt_of
+    from tests.support.upstreams import Said, prompt_of
 
     def says(model, body):
         return Said(f"{model} says hello", [-2.0, -3.0] if "hard" in prompt_of(body) else [-0.01, -0.05])

@@ -7,10 +7,10 @@ from pathlib import Path
 import openai
 import pytest
 
-from router_heads import ImportSettings, SearchSettings, auto
+from router_heads import ImportSettings, PlanRouter, SearchSettings, auto
 from tests.conftest import ROOT
-from tests.servers import chat
-from tests.upstreams import Said
+from tests.support.servers import chat
+from tests.support.upstreams import Said
 
 SUM = "Add 900 and 17, café style"
 FACT = "Name fact 902,\nplease"
@@ -147,6 +147,16 @@ def test_a_header_picks_another_budget(exported, serve, upstream):
     for name, value in (("budget", "101"), ("budget", "0.2"), ("budget", "nan"), ("within", "1")):
         with pytest.raises(openai.BadRequestError, match="budget"):
             server.text(SUM, extra_headers={f"x-router-{name}": value})
+
+
+def test_a_tolerance_whose_plan_lacks_an_upstream_is_told_at_the_start_and_refused(exported, serve, upstream, cli):
+    cli("serve", exported("mix"), *upstream.flags("big")).refused("calls 'tiny', 'big'", "no upstream for 'tiny'")
+    PlanRouter.load("router").with_tolerance(0).save("strict")
+    server = serve("strict", *upstream.flags("big"))
+    assert "refused if its plan calls 'tiny'" in server.output
+    assert server.text(SUM) == "big says hello"
+    with pytest.raises(openai.BadRequestError, match="within 5 calls .*tiny.*, which this server cannot reach"):
+        server.text(SUM, extra_headers={"x-router-within": "5"})
 
 
 def test_a_config_gives_each_upstream_its_name_key_and_price(exported, serve, upstream, monkeypatch):

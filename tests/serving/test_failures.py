@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from tests.serving.test_api import RIDDLE, SUM
-from tests.upstreams import until
+from tests.support.upstreams import until
 
 REASONS = {429: "429", 500: "500", 503: "503", 401: "401", 307: "307", "hangs": "timeout", "garbage": None}
 REASONS |= {404: "404", "too long": "400"}

@@ -9,10 +9,10 @@ import pytest
 
 from router_heads import ImportSettings, InputError, import_pair, route
 from router_heads.pairs.catalog import find_pool
-from tests.logs import write_lines
-from tests.servers import lines_of
 from tests.serving.test_api import RIDDLE, SUM
-from tests.upstreams import until
+from tests.support.logs import write_lines
+from tests.support.servers import lines_of
+from tests.support.upstreams import until
 
 LOG = ("--log", "log.jsonl")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from router_heads import Router
 from tests.serving.test_api import SUM
-from tests.upstreams import until
+from tests.support.upstreams import until
 
 
 def test_a_new_export_is_taken_up_with_no_request_dropped(exported, serve, upstream):

@@ -10,11 +10,11 @@ import pytest
 
 from router_heads import OperatingRule, Router, evaluate, export_router, route
 from tests.features.tiny_models import save_images, save_model
-from tests.logs import all_rows, imported, make_log
 from tests.plans.pools import COSTS, SCENES, pool_log, searched
-from tests.planted import fit_all
-from tests.servers import chat
-from tests.upstreams import Said, prompt_of, until
+from tests.support.logs import all_rows, imported, make_log
+from tests.support.planted import fit_all
+from tests.support.servers import chat
+from tests.support.upstreams import Said, prompt_of, until
 
 
 def _test_ids():

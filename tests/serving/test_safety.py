@@ -10,11 +10,11 @@ import openai
 import pytest
 
 from router_heads import export_router
-from tests.logs import imported, make_log
-from tests.planted import fit_all
-from tests.servers import chat
 from tests.serving.test_api import RIDDLE, SUM
-from tests.upstreams import until
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
+from tests.support.servers import chat
+from tests.support.upstreams import until
 
 CHAT = "/v1/chat/completions"
 
@@ -110,26 +110,6 @@ def test_past_the_limit_of_open_requests_the_refusal_is_at_once(direct, upstream
 )
 def test_what_cannot_be_served_is_refused_at_the_start(cli, exported, upstream, router, flags, cause):
     finished = cli("serve", exported(router), *upstream.flags("tiny", "big"), "--port", 0, *flags)
-    finished.refused(cause)
-    assert "secret" not in finished.err
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("upstreams: {tiny: {timeuot: 3}}", "timeout"),
-        ("upstreams: {tiny: {price: {input: -1}}}", "0 or more"),
-        ("upstreams: {tiny: {key_env: sk-secret}}", "is not set"),
-        ("upstreams: {tiny: {api_key: sk-secret}}", "key_env"),
-        ("upstreams: {tiny: {key_env: $KEY}}", "bare name"),
-        ("upstreams: [tiny]", "keys with values"),
-        ("upstreams:\n\ttiny: 1", "line 2"),
-        ("upstreams:\n  tiny: {timeout: 1}\n  tiny: {timeout: 2}", "twice"),
-    ],
-)
-def test_a_mistake_in_the_config_is_named(cli, upstream, text, cause):
-    Path("c.yaml").write_text(text)
-    finished = cli("serve", "router", *upstream.flags("tiny"), "--config", "c.yaml")
     finished.refused(cause)
     assert "secret" not in finished.err
 

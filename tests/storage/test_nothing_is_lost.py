@@ -14,9 +14,9 @@ from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from router_heads.storage import atomic
 from tests.conftest import files_under
-from tests.logs import make_log
-from tests.planted import evaluate_quietly, fit_all, planted_pair
-from tests.processes import Command
+from tests.support.logs import make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
+from tests.support.processes import Command
 
 SWEEP = ("train", "-m", "pair=p", "objective=gain,four_ratio", "seed=0,1,2,3", "logger=none", "trainer.precision=64")
 SWEEP += ("trainer.max_epochs=6", "trainer.patience=2", "trainer.max_group_size=3")

@@ -8,8 +8,8 @@ import pytest
 
 from router_heads import InputError, Router, export_router, inspect_pair
 from tests.conftest import files_under
-from tests.logs import imported, make_log
-from tests.planted import evaluate_quietly, fit_all, planted_pair
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
 
 
 def _put(folder, *names):

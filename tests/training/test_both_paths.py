@@ -19,8 +19,8 @@ from router_heads.training.jobs import Job
 from router_heads.training.networks.scores import BuiltInScore
 from router_heads.training.objectives import BUILT_IN
 from tests.conftest import files_under, run_python
-from tests.logs import imported, make_log
-from tests.planted import evaluate_quietly, fit_all, planted_pair
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
 from tests.training import users_parts
 
 

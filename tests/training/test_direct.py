@@ -14,8 +14,8 @@ from router_heads.pairs.catalog import find_pool
 from router_heads.plans.heads import direct_fits
 from router_heads.runs.study import Study
 from router_heads.training.direct import Direct
-from tests.logs import imported
 from tests.plans.pools import pool_log
+from tests.support.logs import imported
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

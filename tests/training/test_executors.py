@@ -3,7 +3,7 @@ import pytest
 
 from router_heads.runs.study import Study
 from tests.conftest import ROOT, run_python
-from tests.planted import fit_all, planted_pair
+from tests.support.planted import fit_all, planted_pair
 
 SWEEP = (
     "-m",

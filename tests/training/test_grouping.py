@@ -9,7 +9,7 @@ from router_heads.training.data import WINDOW_ROWS, batch_order
 from router_heads.training.grouped.grouping import group_jobs, trajectory
 from router_heads.training.jobs import Job
 from router_heads.training.objectives import PUBLISHED, GainMSE
-from tests.planted import evaluate_quietly, fit_all, planted_pair, results_table
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 
 class Explodes(GainMSE):

@@ -12,8 +12,8 @@ from router_heads.training.networks.heads import PaperHead
 from router_heads.training.networks.scaling import mean_and_sd
 from router_heads.training.objectives import PUBLISHED
 from tests.conftest import files_under
-from tests.planted import fit_all, planted_pair
 from tests.protocol.test_thresholds import SCORES, WORKED
+from tests.support.planted import fit_all, planted_pair
 
 
 @pytest.mark.parametrize("events", [0, 3])

@@ -10,8 +10,8 @@ from router_heads.training.catalog import define
 from router_heads.training.networks.scoring import scores_of
 from router_heads.training.objectives import BUILT_IN, PUBLISHED
 from tests.conftest import ROOT
-from tests.logs import imported, make_log
-from tests.planted import fit_all, planted_pair
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all, planted_pair
 
 
 def test_losses_and_scores_by_hand():

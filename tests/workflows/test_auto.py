@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from router_heads import Router, SearchSettings, auto
 from tests.conftest import ROOT, files_under
 from tests.plans.pools import HASHING, pool_log
-from tests.processes import Command
+from tests.support.processes import Command
 
 AUTO = ("auto", "log.csv", "--name", "p", "--encoder", "hashing")
 RESULTS = Path("outputs/p/pools/p/results")

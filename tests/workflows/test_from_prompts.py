@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.servers import lines_of
-from tests.upstreams import Said, prompt_of, until
+from tests.support.servers import lines_of
+from tests.support.upstreams import Said, prompt_of, until
 
 
 def _says(model, body):

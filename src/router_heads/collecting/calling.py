@@ -57,7 +57,7 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
     if reply.is_about_the_key or b"insufficient_quota" in reply.body:
         return "refuses the key or the bill; `key_env` in --config names the key's variable"
     if reply.status == 404 or reply.status < 400:
-        return "is not at that URL, or has another name there"
+        return "is not at that URL, which usually ends in /v1, or has another name there"
     wait = asked_wait(reply.retry_after)
     if wait is not None and wait > LONGEST_RETRY_AFTER:
         return f"asks for a pause of {wait:,.0f} seconds"
@@ -231,4 +231,6 @@ class Caller:
         if self._signal is not None:
             signal.raise_signal(self._signal)
         if self._fault:
-            raise InputError(f"{self._fault} The answers so far are kept; repeat the command to go on.")
+            raise InputError(
+                f"{self._fault} The answers so far are kept; once that is mended, the same command goes on."
+            )

@@ -22,6 +22,7 @@ class ChatRouter(ABC):
     reader: ChatReader
     words: str
     models: list[str]  # those that it calls, from the cheapest
+    models_at_any_level: list[str]
     reads: dict[str, list[str]]  # for each model whose answer may be followed by another call, which parts
     logprob_kinds: dict[str, str | None]
     reference: str
@@ -60,6 +61,8 @@ class _OfPlan(ChatRouter):
         self.reader = ChatReader(router.branches, document.form, about.columns.get("text", []))
         self.words = document.option.plan.words
         self.models = document.option.plan.models
+        called = [model for option in document.options for model in option.plan.models]
+        self.models_at_any_level = list(dict.fromkeys(called))
         self.reads = document.needs.answers
         self.reference = about.reference
         self.logprob_kinds = {model: own.logprob for model, own in about.models.items()}
@@ -92,6 +95,7 @@ class _OfPair(ChatRouter):
         before = [name for name in document.inputs if name != Answer.name]
         self.reader = ChatReader(before, document.form, about.columns.get("text", []))
         self.models = [about.small, about.large]
+        self.models_at_any_level = self.models
         self.reference = about.large
         self._constant = {"never": about.small, "always": about.large}.get(document.policy.operator)
         self.reads = {}

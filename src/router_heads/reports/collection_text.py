@@ -45,8 +45,10 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
     rows.append(_estimate_row("All", total))
     header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
     note = "Tokens are estimates."
-    if total.most_cost is None:
-        note += " A cost needs --prices or --config, and its bound --max-tokens."
+    if total.cost is None:
+        note += " A cost needs --prices or --config, and its bound --max-tokens too."
+    elif total.most_cost is None:
+        note += " A bound on the cost needs --max-tokens."
     parts: list[TextTable | str] = [TextTable("A dry run: the calls that are left to make", header, rows, note)]
     if result.spent:
         parts.append(f"Spent so far: {amount(result.spent)}.")

@@ -53,7 +53,7 @@ def _feature_lines(contents: Contents) -> list[str]:
     lines = [f"Features: {branches or 'none'}"]
     for branch, encoder in contents.stored.about.encoders.items():
         counts = (contents.encoding or {}).get(branch, {})
-        details = "".join(f"; {name.replace('_', ' ')}: {count:,}" for name, count in counts.items())
+        details = "".join(f"; {name.replace('_', ' ')}: {count:,}" for name, count in counts.items() if count)
         lines.append(f"  {branch} encoder: {encoder.name}{details}")
     return lines
 
@@ -85,9 +85,15 @@ def _states_table(pair: Pair) -> TextTable:
     return TextTable("Rows, states and each model's metric", header, rows, "Test and calibration count only in `all`.")
 
 
+def _name_and_task(stored: Pair | Pool) -> str:
+    if stored.about.task == stored.name:
+        return stored.name
+    return f"{stored.name} (task {stored.about.task})"
+
+
 def _pair_parts(pair: Pair, contents: Contents) -> list[TextTable | str]:
     about = pair.about
-    title = f"Pair {pair.name} (task {about.task}, {pair.metric}): {about.small} -> {about.large}"
+    title = f"Pair {_name_and_task(pair)}, by {pair.metric}: {about.small} -> {about.large}"
     costs = [
         f"Costs in {unit}: " + ", ".join(f"{part} {cost:.4g}" for part, cost in parts.items())
         for unit, parts in about.costs.items()
@@ -120,7 +126,7 @@ def _models_table(pool: Pool) -> TextTable:
 
 
 def _pool_parts(pool: Pool, contents: Contents) -> list[TextTable | str]:
-    title = f"Pool {pool.name} (task {pool.about.task}): {len(pool.models)} models on {contents.rows:,} inputs"
+    title = f"Pool {_name_and_task(pool)}: {len(pool.models)} models on {contents.rows:,} inputs"
     if pool.fair_sample.is_marked:
         title += f", of which {pool.fair_sample.rows:,} are the fair sample"
     return [

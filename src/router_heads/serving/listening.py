@@ -74,6 +74,12 @@ def _warn_of(served: Served, settings: ServeSettings) -> None:
     others = [name for name in served.upstreams if name not in known]
     if others:
         log.warning("The router does not know %s, so no routed request is answered there.", listing(others))
+    lacking = served.without_upstream(served.router.models_at_any_level)
+    if lacking:
+        log.info(
+            "A request for another tolerance is refused if its plan calls %s, for want of an upstream.",
+            listing(lacking),
+        )
     unpriced = [name for name, upstream in served.upstreams.items() if upstream.price is None]
     if 0 < len(unpriced) < len(served.upstreams):
         log.warning(

@@ -51,12 +51,12 @@ class Served:
         self.upstreams = upstreams
         self.version = version
         self.by_model = _matched(router, upstreams)
-        lacking = [model for model in router.models if model not in self.by_model]
+        lacking = self.without_upstream(router.models)
         if lacking:
             alias = " They may be called small and large." if set(router.roles) - set(router.models) else ""
             raise InputError(
-                f"The router calls {listing(lacking)}, and the upstreams are {listing(upstreams)}. "
-                f"Give each model one with --upstream MODEL=BASE_URL.{alias}"
+                f"The router calls {listing(router.models)}, and has no upstream for {listing(lacking)} among "
+                f"{listing(upstreams)}. Give each model one with --upstream MODEL=BASE_URL.{alias}"
             )
         self.logprob_kinds = {
             self.by_model[model].name: _logprob_kind(router, model, self.by_model[model])
@@ -67,10 +67,17 @@ class Served:
         self._mean_costs = {upstream.name: router.mean_costs[model] for model, upstream in self.by_model.items()}
         self._others: dict[float, Served] = {}
 
+    def without_upstream(self, models: list[str]) -> list[str]:
+        return [model for model in models if model not in self.by_model]
+
     def at(self, level: float) -> "Served":
-        """At another budget or tolerance."""
+        """At another budget or tolerance, which a client has asked for."""
         if level not in self._others:
-            self._others[level] = Served(self.router.at(level), self.upstreams, self.version)
+            router = self.router.at(level)
+            lacking = self.without_upstream(router.models)
+            if lacking:
+                raise InputError(f"The plan within {level:g} calls {listing(lacking)}, which this server cannot reach.")
+            self._others[level] = Served(router, self.upstreams, self.version)
         return self._others[level]
 
     @cached_property

@@ -39,7 +39,7 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     log.fair = table.find("fair")
     log.sample = table.find("sample")
     log.is_cheapest_first = table.has("input_digest")  # `collect` sorts them by cost, or keeps the order given
-    log.doubt = "it has no outcomes yet, which `router-heads grade` adds"
+    log.awaits_grading = True
     if table.find("cost_unit"):
         log.cost_unit = max(table.texts("cost_unit"))
     return log

@@ -54,6 +54,6 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     log.id = "id"
     log.model_column = "model"
     log.outcomes = [outcome] if any(table.texts(outcome)) else []
-    log.doubt = "it is a server's log with no outcomes yet, which `router-heads grade` adds"
+    log.awaits_grading = True
     log.fair = table.find("fair")
     return log

@@ -34,6 +34,7 @@ class Log:
     outcomes: list[str] = field(default_factory=list)  # the first is taken
     doubtful: list[str] = field(default_factory=list)  # might be outcomes, but only the user knows
     doubt: str = "no column is known to say whether an answer is right"
+    awaits_grading: bool = False  # if it has no outcomes
     details: dict[str, str] = field(default_factory=dict)  # by role, as in `usual.DETAILS`
     cost_unit: str | None = None  # set where the format defines the cost; a pair then takes it unasked
 

@@ -131,6 +131,10 @@ def _default_outcome(logs: Sequence[Log], log: Log, settings: ImportSettings) ->
     if unsure.outcomes:
         return log.outcomes[0]
     table = unsure.table
+    if unsure.awaits_grading:
+        raise InputError(
+            f"{table.source} has no outcomes yet. `router-heads grade` adds them; --outcome names a column of your own."
+        )
     candidates = unsure.doubtful
     if unsure.is_plain:
         binary = outcome_like(table, scale=settings.scale)

@@ -10,11 +10,12 @@ from pathlib import Path
 import httpx
 import openai
 
-from tests.upstreams import until
+from tests.support.upstreams import until
 
 _START = """
 import resource, sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "pandas", "scipy", "sklearn", "hydra", "pyarrow", "rich"]))
+if "--prices" not in sys.argv:  # the one flag that needs the full install
+    sys.modules.update(dict.fromkeys("torch transformers pandas scipy sklearn hydra pyarrow rich".split()))
 if sys.argv[1]:  # a write past it fails as on a full disk
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
 from router_heads.cli.main import main

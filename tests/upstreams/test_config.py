@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("upstreams: {tiny: {timeuot: 3}}", "timeout"),
+        ("upstreams: {tiny: {price: {input: -1}}}", "0 or more"),
+        ("upstreams: {tiny: {key_env: sk-secret}}", "is not set"),
+        ("upstreams: {tiny: {api_key: sk-secret}}", "key_env"),
+        ("upstreams: {tiny: {key_env: $KEY}}", "bare name"),
+        ("upstreams: [tiny]", "keys with values"),
+        ("upstreams:\n\ttiny: 1", "line 2"),
+        ("upstreams:\n  tiny: {timeout: 1}\n  tiny: {timeout: 2}", "twice"),
+    ],
+)
+def test_a_mistake_in_the_config_is_named(cli, upstream, text, cause):
+    Path("c.yaml").write_text(text)
+    finished = cli("serve", "router", *upstream.flags("tiny"), "--config", "c.yaml")
+    finished.refused(cause)
+    assert "secret" not in finished.err
