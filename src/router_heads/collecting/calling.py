@@ -231,6 +231,4 @@ class Caller:
         if self._signal is not None:
             signal.raise_signal(self._signal)
         if self._fault:
-            raise InputError(
-                f"{self._fault} The answers so far are kept; once that is mended, the same command goes on."
-            )
+            raise InputError(f"{self._fault} The answers so far are kept; mend this and repeat the command.")

@@ -112,8 +112,8 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
     if reference:
         if not table.find(reference):
             raise InputError(
-                f"{table.source} has no column {reference!r} of right answers. If your file of prompts has it, name that "
-                f"file with --inputs. The columns here are {listing(table.columns, 30)}."
+                f"{table.source} has no column {reference!r} of right answers. If your file of prompts has it, name "
+                f"that file with --inputs. The columns here are {listing(table.columns, 30)}."
             )
         cells = list(table.raw_cells(reference))
     answers = _answer_texts(log, reading.answer)
