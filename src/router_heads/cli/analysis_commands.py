@@ -34,19 +34,14 @@ def _price(text: str) -> tuple[str, float]:
 
 def _ceiling(options: argparse.Namespace) -> None:
     from router_heads.reports.ceiling_text import ceiling_parts
-    from router_heads.workflows.ceiling import ceiling
+    from router_heads.workflows.ceiling import ceiling_of, read_matrix
 
-    report = ceiling(
-        options.analyze,
-        options.router_outcomes,
-        deterministic=options.deterministic,
-        models=options.models[0].split(",") if len(options.models) == 1 else options.models,
-        costs=dict(options.cost),
-        drop_bad_rows=options.drop_bad_rows,
-        seed=options.seed,
-        encoding=options.encoding,
+    models = options.models[0].split(",") if len(options.models) == 1 else options.models
+    matrix = read_matrix(
+        options.analyze, models, dict(options.cost), drop_bad_rows=options.drop_bad_rows, encoding=options.encoding
     )
-    print_result(options, report, lambda: ceiling_parts(report))
+    report = ceiling_of(matrix, options.router_outcomes, deterministic=options.deterministic, seed=options.seed)
+    print_result(options, report.to_json(), lambda: ceiling_parts(report))
 
 
 def register(commands: Any) -> None:

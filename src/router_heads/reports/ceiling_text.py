@@ -1,7 +1,6 @@
 """The ceiling's report in words."""
 
-from typing import Any
-
+from router_heads.evaluation.ceiling_report import CeilingReport, GivenRouter, PairCeiling
 from router_heads.reports.text_table import TextTable, number
 
 MOST_PAIRS = 15
@@ -20,51 +19,51 @@ _FIGURES = {
 }
 
 
-def _pair_table(pairs: list[dict[str, Any]]) -> TextTable:
-    rows = [
-        [pair["small"], pair["large"]]
-        + [number(pair[name], ".3f") for name in ("routing_headroom", "routing_oracle", "rescue", "harm")]
-        + [number(pair["oracle_cost"], ".3g"), "yes" if pair["efficient"] else ""]
-        for rank, pair in enumerate(pairs)
-        if rank < MOST_PAIRS or pair["efficient"]
-    ]
+def _pair_row(pair: PairCeiling) -> list[str]:
+    shares = [number(share, ".3f") for share in (pair.routing_headroom, pair.routing_oracle, pair.rescue, pair.harm)]
+    return [pair.small, pair.large, *shares, number(pair.oracle_cost, ".3g"), "yes" if pair.efficient else ""]
+
+
+def _pair_table(pairs: list[PairCeiling]) -> TextTable:
+    rows = [_pair_row(pair) for rank, pair in enumerate(pairs) if rank < MOST_PAIRS or pair.efficient]
     note = (
         f"{len(rows)} of {len(pairs)} pairs. The cost is the small model's plus the calls that a perfect router makes. "
         "Train an efficient pair: no other has a higher ceiling for less."
     )
-    if not any(pair["efficient"] for pair in pairs):
+    if not any(pair.efficient for pair in pairs):
         note += " That needs a cost for every model (--cost)."
-    return TextTable(
-        "Pairs by headroom",
-        ["Small", "Large", "Headroom", "Ceiling", "Rescue", "Harm", "Cost", "Efficient"],
-        rows,
-        note,
-        2,
+    header = ["Small", "Large", "Headroom", "Ceiling", "Rescue", "Harm", "Cost", "Efficient"]
+    return TextTable("Pairs by headroom", header, rows, note, labels=2)
+
+
+def _figure_table(report: CeilingReport) -> TextTable:
+    rows = []
+    for name, meaning in _FIGURES.items():
+        low, high = report.intervals[name]
+        rows.append([name, meaning, number(report.figures[name]), f"{low:.4f} to {high:.4f}"])
+    note = "With K = 1 nothing can be held out, and the naive figures stand in." if report.k == 1 else ""
+    return TextTable("Ceiling", ["Figure", "Meaning", "Value", "95% interval"], rows, note, labels=2)
+
+
+def _router_sentences(router: GivenRouter, best_model: str) -> str:
+    return (
+        f"The router scores {router.accuracy:.4f}; gap closed: {number(router.gap_closed, '.2f')}. "
+        f"Against the votes of {best_model} it wins {router.wins} queries "
+        f"and loses {router.losses} (exact McNemar p = {router.p_value:.5g})."
     )
 
 
-def ceiling_parts(report: dict[str, Any]) -> list[TextTable | str]:
-    def row(name: str) -> list[str]:
-        found = report["bootstrap_ci_95"][name]
-        return [name, _FIGURES[name], number(found["point"]), f"{found['ci_lo']:.4f} to {found['ci_hi']:.4f}"]
-
-    size = f"{report['n_queries']:,} queries, {len(report['models'])} models, K = {report['k']}"
-    note = "With K = 1 nothing can be held out, and the naive figures stand in." if report["k"] == 1 else ""
-    parts: list[TextTable | str] = [f"{report['benchmark']}: {size}", *report["input_notes"]]
-    parts.append(
-        TextTable("Models", ["Model", "Accuracy"], [[m, number(a)] for m, a in report["per_model_accuracy"].items()])
-    )
-    parts.append(
-        TextTable("Ceiling", ["Figure", "Meaning", "Value", "95% interval"], list(map(row, _FIGURES)), note, 2)
-    )
-    if len(report["pairs"]) > 1:
-        parts.append(_pair_table(report["pairs"]))
-    router = report.get("trinity")
-    if router:
-        test = router["mcnemar_vs_best_single"]
-        parts.append(
-            f"The router scores {router['accuracy']:.4f}; gap closed: {number(router['router_gap_closed'], '.2f')}. "
-            f"Against the votes of {report['point_estimates']['best_single_model']} it wins {test['b_only_a']} queries "
-            f"and loses {test['c_only_b']} (exact McNemar p = {test['p_exact']:.5g})."
-        )
-    return [*parts, f"Verdict: {report['verdict']['label']}. {report['verdict']['message']}"]
+def ceiling_parts(report: CeilingReport) -> list[TextTable | str]:
+    matrix = report.matrix
+    accuracies = [[model, number(accuracy)] for model, accuracy in report.accuracies.items()]
+    parts: list[TextTable | str] = [
+        f"{matrix.benchmark}: {len(matrix.ids):,} queries, {len(matrix.models)} models, K = {report.k}",
+        *matrix.notes,
+        TextTable("Models", ["Model", "Accuracy"], accuracies),
+        _figure_table(report),
+    ]
+    if len(report.pairs) > 1:
+        parts.append(_pair_table(report.pairs))
+    if report.router:
+        parts.append(_router_sentences(report.router, report.best_model))
+    return [*parts, f"Verdict: {report.label}. {report.message}"]

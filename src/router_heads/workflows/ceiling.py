@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError, unknown
-from router_heads.evaluation.ceiling_report import ceiling_report
+from router_heads.evaluation.ceiling_report import CeilingReport, ceiling_report
 from router_heads.importing.matrices.matrix import Matrix, read_json_matrix, read_router
-from router_heads.storage.documents import json_object, python_value
+from router_heads.storage.documents import python_value
 
 
 def _is_stored(path: Path) -> bool:
@@ -47,6 +47,27 @@ def _read(sources: Sequence[Any], models: Sequence[str], drop: bool, encoding: s
     return replace(matrix, models=list(models or matrix.models), outcomes=matrix.outcomes[:, columns])
 
 
+def read_matrix(
+    outcomes: Any, models: Sequence[str], costs: Mapping[str, float], *, drop_bad_rows: bool, encoding: str | None
+) -> Matrix:
+    matrix = _read(outcomes if isinstance(outcomes, list | tuple) else [outcomes], models, drop_bad_rows, encoding)
+    for name, cost in costs.items():
+        if name not in matrix.models:
+            raise unknown("model", name, matrix.models)
+        if not (math.isfinite(cost) and cost >= 0):
+            raise InputError(f"The cost of {name!r} must be a finite number, 0 or more; got {cost}.")
+        matrix.costs[name] = cost
+    unpriced = [name for name in matrix.models if name not in matrix.costs]
+    if matrix.costs and unpriced:
+        matrix.notes.append(f"Costs are not used, since there is none for {', '.join(unpriced)}.")
+    return matrix
+
+
+def ceiling_of(matrix: Matrix, router: str | Path | None, *, deterministic: bool, seed: int) -> CeilingReport:
+    answers = None if router is None else read_router(Path(router), matrix.ids)
+    return ceiling_report(matrix, answers, deterministic=deterministic, seed=python_value(seed) % 2**63)
+
+
 def ceiling(
     outcomes: Any,
     router: str | Path | None = None,
@@ -73,15 +94,5 @@ def ceiling(
     Returns:
         The `verdict`, each estimate with its interval, and `pairs`; docs/ceiling.md has the keys.
     """
-    matrix = _read(outcomes if isinstance(outcomes, list | tuple) else [outcomes], models, drop_bad_rows, encoding)
-    for name, cost in (costs or {}).items():
-        if name not in matrix.models:
-            raise unknown("model", name, matrix.models)
-        if not (math.isfinite(cost) and cost >= 0):
-            raise InputError(f"The cost of {name!r} must be a finite number, 0 or more; got {cost}.")
-        matrix.costs[name] = cost
-    unpriced = [name for name in matrix.models if name not in matrix.costs]
-    if matrix.costs and unpriced:
-        matrix.notes.append(f"Costs are not used, since there is none for {', '.join(unpriced)}.")
-    answers = None if router is None else read_router(Path(router), matrix.ids)
-    return json_object(ceiling_report(matrix, answers, deterministic=deterministic, seed=python_value(seed) % 2**63))
+    matrix = read_matrix(outcomes, models, costs or {}, drop_bad_rows=drop_bad_rows, encoding=encoding)
+    return ceiling_of(matrix, router, deterministic=deterministic, seed=seed).to_json()

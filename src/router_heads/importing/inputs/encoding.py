@@ -12,7 +12,7 @@ import pandas as pd
 from router_heads.errors import InputError
 from router_heads.features.encoders.cache import encode_cached, encode_texts
 from router_heads.features.encoders.distilled import DistilledEncoder
-from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.encoders.identity import EncoderChoice, EncoderIdentity
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import DEFAULTS, EncoderLoader
 from router_heads.features.rows import Picked, Rows
@@ -25,9 +25,9 @@ class ImageCell(NamedTuple):
     folder: Path
 
 
-def _choices(loader: EncoderLoader, modalities: Sequence[str], settings: ImportSettings) -> dict[str, Any]:
+def _choices(loader: EncoderLoader, modalities: Sequence[str], settings: ImportSettings) -> dict[str, EncoderChoice]:
     """`encoder` serves each modality that it can, and a default the other. A function serves the first."""
-    choices: dict[str, Any] = {name: DEFAULTS[name] for name in modalities}
+    choices: dict[str, EncoderChoice] = {name: DEFAULTS[name] for name in modalities}
     if settings.encoder is not None and modalities:
         served = (loader.modalities(settings.encoder) or {modalities[0]}) & set(modalities)
         choices |= dict.fromkeys(served or modalities, settings.encoder)
