@@ -36,9 +36,9 @@ hydra:
     template: |
       Select an objective on validation, then test and report. Set any key below as KEY=VALUE.
 
-        $ router-heads evaluate study=mine
-        $ router-heads evaluate study=mine split=validation      # leaves test sealed
-        $ router-heads evaluate operating_point.rule=max_calls operating_point.value=0.2
+        $$ router-heads evaluate study=mine
+        $$ router-heads evaluate study=mine split=validation      # leaves test sealed
+        $$ router-heads evaluate operating_point.rule=max_calls operating_point.value=0.2
 
       docs/evaluate.md explains each key. The keys, with your overrides:
 

@@ -30,9 +30,9 @@ hydra:
     template: |
       Fit router heads. Set any key below as KEY=VALUE; -m sweeps over values that commas separate.
 
-        $ router-heads train -m objective=four_ratio,gain seed=2026,2027,2028 study=mine
-        $ router-heads train sweep=recommended pair=demo
-        $ router-heads train sweep=bundled      # the paper's study, on the bundled pairs
+        $$ router-heads train -m objective=four_ratio,gain seed=2026,2027,2028 study=mine
+        $$ router-heads train sweep=recommended pair=demo
+        $$ router-heads train sweep=bundled      # the paper's study, on the bundled pairs
 
       docs/train.md explains each key. These groups are chosen by name:
 

@@ -173,4 +173,4 @@ def test_the_installed_command_finds_a_head_beside_it_and_an_edit_makes_its_runs
     cli("train", *QUICK, "head._target_=beside.Beside").ok()
     assert len(run_python("-P", "-m", "router_heads", "compare", "--json").json["rows"]) == 1
     Path("beside.py").write_text(source + "# edited\n")
-    run_python("-P", ROOT / "evaluate.py").refused("The source of beside.Beside has changed")
+    run_python("-P", ROOT / "evaluate.py").refused("The file that defines beside.Beside has changed")

@@ -23,7 +23,7 @@ def export():
     imported(make_log(600).assign(part=parts, user=users), split="part", group="user")
     fit_all("p")
     chosen = choose(Study(), None, WantedRouter(), None)
-    return RouterExport(chosen.part, chosen.result)
+    return RouterExport(chosen.pair_results, chosen.result)
 
 
 def test_groups_count_once_and_those_of_train_not_at_all(export):

@@ -106,7 +106,7 @@ def test_the_report_has_a_learning_curve_and_the_labels_that_would_settle_it():
     assert result["test_rows"] + share_of_test * result["labels_to_settle"] == pytest.approx(
         own["rows_to_settle"], rel=0.1
     )
-    assert "What more labels buy" in Path(result["report"]).read_text()
+    assert "What more graded answers buy" in Path(result["report"]).read_text()
 
 
 def test_a_pair_keeps_only_the_rows_that_a_named_column_marks():

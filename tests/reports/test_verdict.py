@@ -112,4 +112,4 @@ def test_a_volume_that_is_no_count_is_refused_before_test_is_opened(studies, cli
     ],
 )
 def test_savings_in_words(saving, words):
-    assert saving.words(routed=False).startswith(words)
+    assert saving.clause(routed=False).startswith(words)

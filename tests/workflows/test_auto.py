@@ -150,7 +150,7 @@ def test_a_plan_that_failed_its_test_says_so_wherever_it_goes(cli):
 def test_the_card_tells_if_the_choice_changed_after_test_was_opened():
     log = pool_log("two stages", rows=300)
     auto(log, "p", HASHING)
-    auto(log, "p", replace(HASHING, cost_unit="EUR", logprob_kind="first"))  # which changes no decision
+    auto(log, "p", replace(HASHING, pool=True, cost_unit="EUR", logprob_kind="first"))  # which changes no decision
     assert "untouched" not in Path("routers/p/card.md").read_text()
     auto(log, "p", HASHING, SearchSettings(within=3))
     assert "not from an untouched test set" in Path("routers/p/card.md").read_text()
