@@ -158,7 +158,8 @@ class TableArguments:
         for branch in ("hidden", "output", "features"):
             if branch in needed and (array := self._numbers(branch)) is not None:
                 arguments["features"][branch] = array
-        for kind in (kind for kind in KINDS if kind.reads_columns and kind.name in needed):
+        kinds_from_columns = [kind for kind in KINDS if kind.reads_columns and kind.name in needed]
+        for kind in kinds_from_columns:
             for argument in kind.arguments:
                 if argument in self.wanted.recorded and (found := self._columns(argument)):
                     arguments[argument] = argument_values(kind, argument, table, found[0])

@@ -51,7 +51,8 @@ def read_json_matrix(path: Path) -> Matrix | None:
     with open(path, "rb") as file:
         if not file.read(4096).translate(None, b"\0\xef\xbb\xbf\xff\xfe").lstrip().startswith(b"{"):
             return None
-    if '"tasks"' not in (text := read_text(path, MAX_MATRIX_BYTES)) or path.suffix.lower() in (".jsonl", ".ndjson"):
+    text = read_text(path, MAX_MATRIX_BYTES)
+    if '"tasks"' not in text or path.suffix.lower() in (".jsonl", ".ndjson"):
         return None
     document = parse_json(text, str(path))
     tasks = document.get("tasks")

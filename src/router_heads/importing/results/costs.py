@@ -34,7 +34,8 @@ class ModelCost:
 def _given_cost(table: Table, value: str | float) -> ModelCost:
     if not isinstance(value, str):
         return ModelCost(value)
-    if not table.find(value) and (number := parse_number(bare_number(value), ".")) is not None:
+    number = parse_number(bare_number(value), ".")
+    if number is not None and not table.find(value):
         return ModelCost(number)
     return ModelCost(read_amounts(table, value, blank=False), table.require(value))
 
