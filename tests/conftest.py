@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -9,9 +10,14 @@ from types import ModuleType
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the suite runs one process per core
+gc.set_threshold(100_000)  # searching the million lasting objects of torch and the rest for garbage takes long
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -19,8 +25,10 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb data"))
     monkeypatch.setenv("ROUTER_HEADS_CACHE", str(tmp_path / "cache"))
+    imported_before = set(sys.modules)
     yield
-    for name, module in list(sys.modules.items()):  # another test may write a module of the same name
+    for name in sys.modules.keys() - imported_before:  # another test may write a module of the same name
+        module = sys.modules[name]
         if str(vars(module).get("__file__") if isinstance(module, ModuleType) else "").startswith(str(tmp_path)):
             del sys.modules[name]
 

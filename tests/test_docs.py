@@ -13,15 +13,18 @@ import router_heads
 from router_heads.cli import main
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [README, *DOCS]
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SCRIPTS = {"train.py": "train", "evaluate.py": "evaluate", "scripts/oracle_ceiling.py": "ceiling"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_the_examples_run(page, cli):
+def _run_examples(page, cli):
+    """Returns what the commands printed."""
     cli("examples").ok()
     names = {}
+    printed = ""
     for language, code in BLOCK.findall(page.read_text()):
         file = re.match(r"# (\S+\.(py|yaml))\n", code)
         if file:
@@ -32,7 +35,18 @@ def test_the_examples_run(page, cli):
         else:
             for line in code.replace("\\\n", " ").splitlines():
                 program, command, *rest = shlex.split(line, comments=True)
-                cli(SCRIPTS[command] if program == "python" else command, *rest).ok()
+                printed += cli(SCRIPTS[command] if program == "python" else command, *rest).ok().out
+    return printed
+
+
+@pytest.mark.parametrize("page", [page for page in DOCS if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(page, cli):
+    _run_examples(page, cli)
+
+
+def test_the_readmes_examples_run_and_give_the_verdict_that_it_shows(cli):
+    (verdict,) = re.findall(r"```text\n(Route: .*?)```", README.read_text(), re.DOTALL)
+    assert " ".join(verdict.split()) in " ".join(_run_examples(README, cli).split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

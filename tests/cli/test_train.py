@@ -7,6 +7,7 @@ from router_heads import HeadSettings, OptimizerSettings, TrainerSettings
 from router_heads.runs.study import Study
 from tests.conftest import ROOT, files_under, run_python
 from tests.support.planted import planted_pair, results_table
+from tests.support.processes import Command
 from tests.support.wandb_files import offline_runs
 
 QUICK = ("pair=p", "logger=none", "trainer.max_epochs=2")
@@ -139,7 +140,7 @@ def test_a_users_objective_and_configs_work_and_editing_its_source_makes_runs_st
     cli("train", "sweep=two", *QUICK).ok()
     assert [run.settings.optimizer["lr"] for run in runs()] == [0.02, 0.02]
     Path("mine.py").write_text(OWN_OBJECTIVE.replace("abs", "square"))
-    out = run_python("-m", "router_heads", "evaluate", "logger=none", "split=validation").ok().out
+    out = Command("evaluate", "logger=none", "split=validation").finished().ok().out
     assert "Stale runs: p / mine" in out
 
 

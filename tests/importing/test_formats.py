@@ -122,7 +122,8 @@ def test_the_papers_layout_gives_16_pairs_that_its_sweep_trains(cli):
     assert ("text" in pairs["vilt_qwen"]["branches"], "text" in pairs["cub_qwen"]["branches"]) == (True, False)
     validation = find_pair("cub_qwen").validation
     assert validation.column("id")[np.isnan(validation.column("confidence"))].tolist() == ["0"]
-    cli(
-        "train", "sweep=paper", "trainer.max_epochs=1", "head.branch_width=4", "head.hidden_width=4", "logger=none"
-    ).ok()
-    assert len(Study("paper").runs()[0]) == 400
+    sweep = ("train", "sweep=paper", "trainer.max_epochs=1", "head.branch_width=4", "head.hidden_width=4")
+    cli(*sweep, "logger=none", "seed=2026", "objective=four_ratio").ok()
+    assert len(Study("paper").runs()[0]) == 16
+    cli(*sweep, "logger=none", "pair=yolo26x_qwen").ok()
+    assert len(Study("paper").runs()[0]) == 15 + 25

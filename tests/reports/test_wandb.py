@@ -13,8 +13,8 @@ from router_heads.reports.pairs.dashboard import build_workspace
 from router_heads.runs.study import Study
 from router_heads.runs.wandb_files import local_runs, records
 from router_heads.training.record import FitRecord
-from tests.conftest import run_python
 from tests.support.planted import fit_all, planted_pair, results_table
+from tests.support.processes import Command
 from tests.support.wandb_files import offline_runs
 from tests.support.wandb_server import KEY, StandIn
 
@@ -38,7 +38,7 @@ def _command(server, *arguments, key=KEY):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     own = {"HOME": str(Path.cwd()), "WANDB_BASE_URL": server.url, "WANDB_ERROR_REPORTING": "false"}
     login = {"WANDB_API_KEY": key} if key else {}
-    return run_python("-m", "router_heads", *arguments, env=inherited | own | login, input="", timeout=120)
+    return Command(*arguments, environment=inherited | own | login).finished()
 
 
 def _train(seeds=(0, 1), grouped=True, **options):

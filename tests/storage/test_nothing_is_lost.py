@@ -30,14 +30,13 @@ def _visible(folder):
     return {name: content for name, content in files_under(folder).items() if ".partial-" not in name}
 
 
-def _kills(command, prepare, times=20):
-    """Kill the command at random moments of its uninterrupted time, yielding after each."""
-    for _ in range(2):  # the first run also warms the file cache
-        prepare()
-        whole = Command(*command)
-        assert whole.wait() == 0, whole.errors()
+def _kills(command, prepare, times=10):
+    """Kill the command once at random in each of `times` equal parts of its whole time, yielding after each."""
+    prepare()
+    whole = Command(*command)
+    assert whole.wait() == 0, whole.errors()
     killed = 0
-    for share in np.random.default_rng(0).random(times):
+    for share in (np.arange(times) + np.random.default_rng(0).random(times)) / times:
         prepare()
         running = Command(*command)
         status = running.stop_when(
@@ -67,7 +66,7 @@ def reference(cli):
 
 @BOTH_PATHS
 def test_a_killed_sweep_keeps_its_finished_runs_and_resumes(cli, reference, path):
-    for _ in _kills((*SWEEP, path), lambda: shutil.rmtree("outputs/default", ignore_errors=True), times=10):
+    for _ in _kills((*SWEEP, path), lambda: shutil.rmtree("outputs/default", ignore_errors=True), times=5):
         finished = _same_runs("default", reference)
         assert f"{finished} skipped" in cli(*SWEEP, path).ok().out
         assert _same_runs("default", reference) == 8

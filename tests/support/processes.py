@@ -8,6 +8,8 @@ import signal
 import time
 from pathlib import Path
 
+from tests.conftest import Finished
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _PRELOADED = "cli.main cli.sweeps workflows.training workflows.importing workflows.exporting workflows.evaluation"
 _CONTEXT.set_forkserver_preload([f"router_heads.{name}" for name in _PRELOADED.split()] + ["torch._dynamo"])
@@ -20,10 +22,12 @@ def _obey_permissions():
     assert ctypes.CDLL(None).capset(header, nothing) == 0
 
 
-def _command(folder, arguments, ready, most_bytes, read_only):
+def _command(folder, arguments, environment, ready, most_bytes, read_only):
     from router_heads.cli.main import main
 
     os.chdir(folder)
+    os.environ.clear()  # the server's is that of the test which happened to start it
+    os.environ.update(environment)
     os.environ["ROUTER_HEADS_CACHE"] = "cache"
     for stream in (1, 2):
         os.dup2(
@@ -39,13 +43,20 @@ def _command(folder, arguments, ready, most_bytes, read_only):
 
 
 class Command:
-    def __init__(self, *arguments, folder=".", most_bytes=None, read_only=False):
+    def __init__(self, *arguments, folder=".", environment=None, most_bytes=None, read_only=False):
         self.folder = Path(folder).resolve()
         self._locked = [self.folder, *filter(Path.is_dir, self.folder.rglob("*"))] if read_only else []
         for path in self._locked:
             path.chmod(0o555)
         self._pipe, ready = _CONTEXT.Pipe(duplex=False)
-        options = (self.folder, list(map(str, arguments)), ready, most_bytes, read_only)
+        options = (
+            self.folder,
+            list(map(str, arguments)),
+            dict(environment or os.environ),
+            ready,
+            most_bytes,
+            read_only,
+        )
         self.process = _CONTEXT.Process(target=_command, args=options)
         self.process.start()
         ready.close()
@@ -58,6 +69,10 @@ class Command:
             path.chmod(0o755)
         self.seconds = time.monotonic() - self.started
         return self.process.exitcode
+
+    def finished(self):
+        status = self.wait()
+        return Finished(status, (self.folder / "stream 1").read_text(), (self.folder / "stream 2").read_text())
 
     def stop_when(self, condition, number=signal.SIGKILL):
         """Send a signal as soon as `condition()` holds, and return the exit status."""

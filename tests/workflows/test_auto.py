@@ -12,7 +12,7 @@ import pytest
 from rich.cells import cell_len
 
 from router_heads import Router, SearchSettings, auto
-from tests.conftest import ROOT, files_under
+from tests.conftest import files_under
 from tests.plans.pools import HASHING, pool_log
 from tests.support.processes import Command
 
@@ -45,11 +45,6 @@ def test_the_terminal_starts_with_the_verdict_fits_80_columns_and_gives_a_comman
     assert max(map(cell_len, shown.replace(serve[0], "").splitlines())) <= 80
     assert shown.index("Saving") < shown.index("Next:")
     assert "answered by" in cli(*shlex.split(re.search("Next: router-heads (.*)", shown)[1])).ok().out
-
-
-def test_the_readme_shows_the_verdict_that_its_example_gives():
-    result = auto(ROOT / "examples/fashion_mnist.csv.gz", "fashion")
-    assert result["sentence"] in " ".join((ROOT / "README.md").read_text().split())
 
 
 def test_where_nothing_beats_the_reference_it_is_exported_all_the_same(cli):
