@@ -1,5 +1,5 @@
 # @package _global_
-# Searches the learning rate and the weight decay for the best validation Score25. Needs pip install ".[search]".
+# Searches the learning rate and the weight decay for the best validation Score25. Needs the extra `search`.
 defaults:
   - override /hydra/sweeper: optuna
   - _self_

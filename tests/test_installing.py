@@ -1,11 +1,18 @@
 import subprocess
+import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
+from router_heads.errors import InputError
+from router_heads.features.encoders.huggingface import start_transformers
+from router_heads.reports.pairs.dashboard import build_workspace
+from router_heads.workflows.executors import Executor
 from tests.conftest import ROOT, Finished, run_python
 
 
@@ -14,6 +21,23 @@ def test_help_and_version_import_nothing_heavy(flag):
     done = run_python("-X", "importtime", "-m", "router_heads", flag).ok()
     assert "router-heads" in done.out
     assert not {"numpy", "torch", "hydra", "rich"} & {line.split("|")[-1].strip() for line in done.err.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("extra", "module", "use"),
+    [
+        ("encoders", "transformers", lambda: start_transformers("any")),
+        ("slurm", "submitit", lambda: list(Executor("submitit_local").map(abs, [1], Path("jobs")))),
+        ("dashboard", "wandb_workspaces.workspaces", lambda: build_workspace("team", "project", "study", [])),
+    ],
+)
+def test_a_missing_extra_gets_a_command_that_needs_no_clone(extra, module, use, monkeypatch):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][extra]
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError) as refusal:
+        use()
+    command = str(refusal.value).splitlines()[0].partition("pip install ")[2]
+    assert command.split() == [Requirement(line).name for line in declared]
 
 
 def test_a_built_wheel_works_in_an_empty_folder_with_the_users_own_configs(tmp_path):

@@ -5,6 +5,12 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 MOST_CHOICES = 6
+# The packages of pyproject.toml's extras. A message names them, since `.[extra]` works only in a clone.
+EXTRAS = {
+    "encoders": "transformers sentence-transformers sentencepiece protobuf",
+    "slurm": "submitit",
+    "dashboard": "wandb-workspaces",
+}
 
 
 class InputError(ValueError):
@@ -46,3 +52,7 @@ def unknown(what: str, given: object, allowed: Iterable[object]) -> InputError:
     close = get_close_matches(str(given)[:200], names[:1000], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"Unknown {what} {listing([given])}.{hint} Available: {listing(names, 30)}.")
+
+
+def needs_extra(what: str, extra: str) -> str:
+    return f"{what} needs the extra `{extra}`: pip install {EXTRAS[extra]}"

@@ -123,7 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         _stop(f"Error: {error}", 2)
     except ModuleNotFoundError as error:
-        _stop(f"Error: {error}. The commands need the full install (pip install .); the small one runs `Router`.", 2)
+        _stop(f"Error: {error}. The commands need the full install, without --no-deps; the small one runs `Router`.", 2)
     except MemoryError:
         _stop("Error: this machine ran out of memory. Finished work is kept; free some, or use fewer rows.", 2)
     except BrokenPipeError:

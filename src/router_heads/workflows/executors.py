@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
-from router_heads.errors import InputError, unknown
+from router_heads.errors import InputError, needs_extra, unknown
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -57,7 +57,7 @@ class Executor:
         try:
             import submitit
         except ImportError:
-            raise InputError('This executor needs submitit: pip install ".[slurm]".') from None
+            raise InputError(needs_extra("This executor", "slurm")) from None
         try:
             cluster = submitit.AutoExecutor(folder / "%j", cluster="slurm" if self.kind == "slurm" else "local")
             cluster.update_parameters(**{"slurm_array_parallelism": self.workers, **self.parameters})

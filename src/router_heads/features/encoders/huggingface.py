@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, needs_extra
 from router_heads.features.encoders.base import Encoder, unit_rows
 from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.probes import probes
@@ -28,9 +28,10 @@ def start_transformers(name: str) -> str:
         import torch  # noqa: F401
         import transformers
     except ImportError:
+        missing = needs_extra(f"The encoder {name!r}", "encoders")
         raise InputError(
-            f'The encoder {name!r} needs transformers: pip install ".[encoders]". For text, --encoder hashing '
-            "needs nothing more, nor does a router that was exported with its encoder."
+            f"{missing}\nFor text, --encoder hashing needs nothing more, nor does a router that was exported with its "
+            "encoder."
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

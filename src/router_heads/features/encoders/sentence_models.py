@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, needs_extra
 from router_heads.features.encoders.huggingface import TextEncoder, weights_digest
 from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.tokens import HEAD_SHARE, TextSteps
@@ -52,7 +52,7 @@ def _loaded(name: str) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:
-        raise InputError(f'The encoder {name!r} needs sentence-transformers: pip install ".[encoders]".') from None
+        raise InputError(needs_extra(f"The encoder {name!r}", "encoders")) from None
     try:
         with torch.random.fork_rng(devices=[]):
             model = SentenceTransformer(name, trust_remote_code=False, model_kwargs={"dtype": torch.float32})

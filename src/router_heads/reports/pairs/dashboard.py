@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, needs_extra
 from router_heads.reports.pairs.wandb_panels import curve_key
 
 
@@ -12,7 +12,7 @@ def build_workspace(entity: str, project: str, study: str, pairs: Sequence[str])
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as spaces
     except ImportError:
-        raise InputError('The dashboard needs wandb-workspaces: pip install ".[dashboard]".') from None
+        raise InputError(needs_extra("The dashboard", "dashboard")) from None
 
     def curve(pair: str, against: str) -> Any:
         return panels.CustomChart(
