@@ -8,6 +8,8 @@ MOST_CHOICES = 6
 # The packages of pyproject.toml's extras. A message names them, since `.[extra]` works only in a clone.
 EXTRAS = {
     "encoders": "transformers sentence-transformers sentencepiece protobuf",
+    # With aiohttp and ruamel.yaml, which an install with --no-deps lacks too.
+    "serve": "aiohttp prometheus-client ruamel.yaml starlette uvicorn httptools uvloop",
     "slurm": "submitit",
     "dashboard": "wandb-workspaces",
 }

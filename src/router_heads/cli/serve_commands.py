@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.cli.commands import add_command, add_upstream_flags
-from router_heads.errors import InputError
+from router_heads.errors import InputError, needs_extra
 from router_heads.features.logprobs import KINDS
-
-_PACKAGES = "aiohttp prometheus-client ruamel.yaml starlette uvicorn httptools uvloop"
 
 
 def _serve(options: argparse.Namespace) -> None:
@@ -20,7 +18,8 @@ def _serve(options: argparse.Namespace) -> None:
         from router_heads.serving.settings import ServeSettings
         from router_heads.upstreams.config import read_upstreams
     except ModuleNotFoundError as error:
-        raise InputError(f"{error}. The server needs the extra `serve`: pip install {_PACKAGES}") from None
+        missing = needs_extra("The server", "serve")
+        raise InputError(f"{error}. {missing}") from None
 
     settings = ServeSettings(**{field.name: getattr(options, field.name) for field in fields(ServeSettings)})
     upstreams = read_upstreams(
