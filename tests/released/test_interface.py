@@ -83,5 +83,7 @@ def test_the_class_paths_of_objectives_resolve(released):
         assert issubclass(pkgutil.resolve_name(path), router_heads.Objective)
 
 
-def test_json_keys_result_columns_and_returned_attributes_stay(released):
-    assert _lost(released["results"], surface.results().__getitem__) == {}
+def test_json_keys_result_columns_returned_attributes_and_the_servers_interface_stay():
+    now = surface.results()
+    for path in RELEASES:
+        assert _lost(json.loads(path.read_text())["results"], now.__getitem__) == {}, path.stem

@@ -151,3 +151,55 @@ def test_stored_logs_of_collect_grade_and_serve_go_on_and_open(cli, upstream):
             cli("import", log, "--pool", "--name", "p", "--force", "--encoder", "hashing", "--json").json["rows"]
             == rows
         )
+
+
+@pytest.mark.parametrize("pool", ["chats", "names", "cascade"])
+def test_a_released_choice_of_plans_gives_its_figures_and_is_not_searched_again(pool):
+    expected = _unpacked("a50002a")
+    choice = files_under(f"outputs/{pool}/pools/{pool}/choice")
+    summary = evaluate(pool)
+    figures = [[plan["saving"], plan["difference"]["value"]] for plan in summary["savings"]]
+    np.testing.assert_allclose(figures, expected["savings"][pool], atol=1e-9)
+    assert files_under(f"outputs/{pool}/pools/{pool}/choice") == choice
+    assert not summary["test_access"]["changed_after_first"]
+
+
+def test_released_routers_and_new_exports_of_their_studies_decide_as_they_did():
+    expected = _unpacked("a50002a")
+    for study in ("chats", "steps", "names"):
+        export_router(f"again/{study}", study=study)
+    for folder in ("routers", "again"):
+        assert Router.load(f"{folder}/chats").decide(text=expected["chats"]).model.tolist() == expected["chat_models"]
+        scores = Router.load(f"{folder}/steps").decide(text=expected["chats"]).score
+        assert scores == pytest.approx(expected["chat_scores"], abs=1e-4)
+        agreement = Router.load(f"{folder}/names")
+        called = [agreement.run({"tiny": first, "mid": second}.get).called for first, second in expected["answers"]]
+        assert called == expected["called"]
+    vectors = EncoderLoader().load("encoder", "text")(["add 1 and 2"])
+    np.testing.assert_allclose(vectors, expected["vectors"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["chats", "steps", "names", "cascade"])
+def test_repeating_a_released_import_keeps_its_rows_and_vectors(name, cli):
+    expected = _unpacked("a50002a")
+    assert cli(*expected["imports"][name].split(), "--json").json["splits"] == expected["splits"][name]
+
+
+def test_released_logs_go_on_without_a_call_and_keep_their_costs(cli, upstream):
+    expected = _unpacked("a50002a")
+    collected = cli(*expected["collect"].split(), *upstream.flags("tiny", "big"), "--json").json
+    judged = cli(*expected["judge"].split(), "--judge", f"judge={upstream.url}", "--json").json
+    assert upstream.seen == []
+    assert (collected["fair_sample"], collected["spent"]) == (5, pytest.approx(expected["collected"]["spent"]))
+    assert judged["graded_by"] == expected["judged"]["graded_by"]
+    assert judged["spent"] == pytest.approx(expected["judged"]["spent"])
+    Path("digits.py").write_text("def is_digit(row):\n    return row['response'].isdigit()")
+    cli("grade", "served.jsonl", "--function", "digits:is_digit", "--out", "served-graded.jsonl").ok()
+    for log, rows in (("graded.jsonl", 8), ("served-graded.jsonl", 12)):
+        imported = cli("import", log, "--pool", "--name", "p", "--force", "--encoder", "hashing", "--json").json
+        assert imported["rows"] == rows
+
+
+def test_a_released_export_is_served_under_the_name_that_its_log_has(serve, upstream):
+    expected = _unpacked("a50002a")
+    assert serve("routers/cascade", *upstream.flags("tiny", "big")).health["router"] == expected["served_version"]
