@@ -1,56 +1,12 @@
-"""The commands that make a log: one asks the models, and one grades their answers."""
+"""The command that asks models for their answers."""
 
 import argparse
-import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
-from router_heads.cli.commands import add_command, add_config_flags, add_upstream_flags, print_result
-from router_heads.errors import InputError
+from router_heads.cli.call_flags import add_call_flags, add_file_flags, by_name, call_settings
+from router_heads.cli.commands import add_command, add_upstream_flags, print_result
 from router_heads.features.logprobs import KINDS
-
-if TYPE_CHECKING:
-    from router_heads.collecting.settings import CallSettings
-    from router_heads.upstreams.upstream import Upstream
-
-_Value = TypeVar("_Value")
-
-
-def _by_name(words: Sequence[str], flag: str, read: Callable[[str], _Value]) -> dict[str, _Value]:
-    """`flag` is as the help shows it, such as `--limit MODEL=N`."""
-    found: dict[str, _Value] = {}
-    for word in words:
-        name, is_split, value = word.partition("=")
-        if name in found:
-            raise InputError(f"{flag} names {name!r} twice.")
-        if name and is_split:
-            with suppress(ValueError):
-                found[name] = read(value)
-        if name not in found:
-            raise InputError(f"Write it as {flag}; got {word!r}.")
-    return found
-
-
-def _json_or_text(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(text)
-    return text
-
-
-def _call_settings(options: argparse.Namespace) -> "CallSettings":
-    from router_heads.collecting.settings import CallSettings
-
-    if options.max_tokens is not None and options.max_tokens < 1:
-        raise InputError(f"--max-tokens must be 1 or more; got {options.max_tokens}.")
-    if options.temperature is not None and not 0 <= options.temperature < 100:
-        raise InputError(f"--temperature takes a number such as 0 or 0.7; got {options.temperature}.")
-    flags = {"temperature": options.temperature, "max_tokens": options.max_tokens}
-    parameters = {name: value for name, value in flags.items() if value is not None}
-    parameters |= _by_name(options.set, "--set KEY=VALUE", _json_or_text)
-    rates = _by_name(options.rate, "--rate MODEL=N", float)
-    return CallSettings(parameters, options.max_cost, options.concurrency, rates, options.retries, options.dry_run)
 
 
 def _collect(options: argparse.Namespace) -> None:
@@ -64,64 +20,17 @@ def _collect(options: argparse.Namespace) -> None:
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
     names = ("samples", "seed", "system", "id", "text", "image", "image_root", "sheet", "encoding")
-    limits = _by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
+    limits = by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
     settings = CollectSettings(limits, **{name: vars(options)[name] for name in names})
     upstreams = with_prices(upstreams, options.prices)
-    result = collect(options.prompts, options.out, upstreams, settings, _call_settings(options))
+    result = collect(options.prompts, options.out, upstreams, settings, call_settings(options))
     if isinstance(result, CollectDryRun):
         print_result(options, result, lambda: estimate_parts(result))
     else:
         print_result(options, result, lambda: collected_parts(result))
 
 
-def _judge(options: argparse.Namespace) -> "Upstream":
-    from router_heads.collecting.models import with_prices
-    from router_heads.upstreams.config import read_upstreams
-
-    name, has_url, _ = options.judge.partition("=")
-    if not (has_url or options.config):
-        raise InputError("--judge takes MODEL=BASE_URL, or a name in --config.")
-    upstreams = read_upstreams([options.judge] if has_url else [], options.config, timeout=options.timeout, only=name)
-    return with_prices(upstreams, options.prices)[name]
-
-
-def _grade(options: argparse.Namespace) -> None:
-    from router_heads.grading.results import GradeDryRun
-    from router_heads.importing.settings import ImportSettings
-    from router_heads.reports.collection_text import estimate_parts, graded_parts
-    from router_heads.workflows.grading import GradeSettings, grade
-
-    judge = _judge(options) if options.judge else None
-    how = GradeSettings(options.reference, options.rule, options.function, judge, options.criterion)
-    names = ("answer", "text", "inputs", "sheet", "encoding")
-    reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
-    result = grade(options.log, options.out, reading, how, _call_settings(options))
-    if isinstance(result, GradeDryRun):
-        print_result(options, result, lambda: estimate_parts(result))
-    else:
-        print_result(options, result, lambda: graded_parts(result))
-
-
-def _add_call_flags(group: Any) -> None:
-    pairs = {"action": "extend", "nargs": "+", "default": []}
-    group.add_argument("--dry-run", action="store_true", help="estimate the calls and the bill, and make none")
-    group.add_argument("--prices", type=Path, metavar="FILE", help="a price list, as in import")
-    group.add_argument("--max-cost", type=float, metavar="AMOUNT", help="the most to spend, over all repeats")
-    group.add_argument("--max-tokens", type=int, metavar="N", help="of an answer")
-    group.add_argument("--temperature", type=float, metavar="T")
-    group.add_argument("--set", **pairs, metavar="KEY=VALUE", help="another field of each request, such as top_p=0.9")
-    group.add_argument("--concurrency", type=int, default=8, metavar="N", help="calls open at once (default: 8)")
-    group.add_argument("--rate", **pairs, metavar="MODEL=N", help="the most requests a minute")
-    group.add_argument("--retries", type=int, default=4, metavar="N", help="of a call that may yet work (default: 4)")
-
-
-def _add_file_flags(group: Any) -> None:
-    group.add_argument("--text", action="append", default=[], metavar="COLUMN", help="the prompt or chat, as in import")
-    group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook")
-    group.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
-
-
-def _register_collect(commands: Any) -> None:
+def register(commands: Any) -> None:
     collect = add_command(commands, "collect", _collect)
     collect.add_argument("prompts", type=Path, metavar="PROMPTS", help="a table, or a .txt file with a prompt a line")
     collect.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl file; a repeat adds to it")
@@ -134,33 +43,9 @@ def _register_collect(commands: Any) -> None:
     models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")
     models.add_argument("--system", metavar="TEXT", help="a system prompt")
     models.add_argument("--logprob-kind", choices=KINDS, default="mean", help="what to log (default: mean)")
-    _add_call_flags(collect.add_argument_group("calls"))
+    add_call_flags(collect.add_argument_group("calls"))
     file = collect.add_argument_group("the file")
-    _add_file_flags(file)
+    add_file_flags(file)
     file.add_argument("--id", metavar="COLUMN")
     file.add_argument("--image", action="append", default=[], metavar="COLUMN", help="(default: image or image_path)")
     file.add_argument("--image-root", type=Path, metavar="DIR", help="where image paths start (default: its folder)")
-
-
-def _register_grade(commands: Any) -> None:
-    grade = add_command(commands, "grade", _grade)
-    grade.add_argument("log", type=Path, metavar="LOG", help="of collect or serve, or any table with an answer a row")
-    grade.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl or .csv file")
-    how = grade.add_argument_group("how to grade")
-    how.add_argument("--reference", metavar="COLUMN", help="the right answer, or a list of them; a judge sees it too")
-    how.add_argument("--rule", choices=("exact", "choice", "numeric", "contains"), help="(default: by the reference)")
-    how.add_argument("--function", metavar="module:name", help="takes a row as a dict, and returns 0 to 1 or None")
-    judge = grade.add_argument_group("a judge")
-    add_config_flags(judge)
-    judge.add_argument("--judge", metavar="MODEL=BASE_URL", help="or a name in --config")
-    judge.add_argument("--criterion", metavar="TEXT", help="a sentence that says when an answer is correct")
-    _add_call_flags(judge)
-    file = grade.add_argument_group("the file")
-    _add_file_flags(file)
-    file.add_argument("--answer", metavar="COLUMN", help="the model's (default: response, and the like)")
-    file.add_argument("--inputs", type=Path, metavar="FILE", help="more columns, joined on the id or the prompt")
-
-
-def register(commands: Any) -> None:
-    _register_collect(commands)
-    _register_grade(commands)

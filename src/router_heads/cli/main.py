@@ -17,6 +17,7 @@ from router_heads.cli import (
     analysis_commands,
     collect_commands,
     encoder_commands,
+    grade_commands,
     pair_commands,
     plan_commands,
     router_commands,
@@ -31,6 +32,7 @@ from router_heads.storage.text import printable
 _HYDRA_COMMANDS = ("train", "evaluate")
 _GROUPS = (
     collect_commands,
+    grade_commands,
     plan_commands,
     router_commands,
     serve_commands,

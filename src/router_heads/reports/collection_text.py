@@ -1,4 +1,4 @@
-"""What `collect` and `grade` print."""
+"""What `collect` prints, and the estimate of a dry run."""
 
 import shlex
 from collections.abc import Collection
@@ -6,12 +6,10 @@ from pathlib import Path
 
 from router_heads.collecting.estimate import Estimate
 from router_heads.collecting.results import CollectDryRun, Collected
-from router_heads.grading.results import Graded, GradeDryRun
+from router_heads.grading.results import GradeDryRun
 from router_heads.reports.commands import as_path
-from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable
 from router_heads.storage.text import amount
-
-MOST_CAUSES = 5
 
 
 def _amount(value: float | None) -> str:
@@ -78,22 +76,4 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
     log = Path(result.log)
     graded = log.with_stem(f"{log.stem}-graded")
     words = ["router-heads", "grade", as_path(log), "--reference", "COLUMN", "--out", as_path(graded)]
-    return [*parts, f"Next: {shlex.join(words)}"]
-
-
-def graded_parts(result: Graded) -> list[TextTable | str]:
-    rows = [
-        [model, f"{own.graded:,}", f"{own.missing:,}", number(own.accuracy, ".1%")]
-        for model, own in result.models.items()
-    ]
-    ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
-    parts: list[TextTable | str] = [
-        f"Graded by: {ways or 'nothing'}.",
-        TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows),
-    ]
-    parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
-    if result.spent:
-        parts.append(f"The judge has cost {amount(result.spent)} in all.")
-    parts += [f"Note: {note}" for note in result.notes]
-    words = ["router-heads", "auto", as_path(result.log), "--name", "NAME"]
     return [*parts, f"Next: {shlex.join(words)}"]
