@@ -41,7 +41,7 @@ def test_a_stock_trainer_fits_it_and_its_checkpoint_loads():
     assert torch.equal(ours, theirs)
 
 
-def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_with_the_least_loss(cli):
+def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_that_routes_best(cli):
     imported(pool_log("direct", rows=200), pool=True)
     sweep = (
         "train",

@@ -16,6 +16,7 @@ from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.metrics import Score25
+from router_heads.training.networks.scoring import require_model_scores
 from router_heads.training.record import FitRecord
 from router_heads.training.state import score_choices, weights_of
 
@@ -95,6 +96,8 @@ class RecordValidation(Callback):
         loss = float(sum(self._losses)) / self._rows_seen if self._rows_seen else None
         if module.routes_a_pool:
             record.add_losses(epoch, loss, self._validation_loss(module, pair))
+            for _, objective in score_choices(module):
+                require_model_scores(objective, torch.cat(self._logits), len(pair.pool.models))
         else:
             self._add_areas(record, epoch, loss, module, pair)
         dtype = torch.float32 if module.device.type == "mps" else torch.float64

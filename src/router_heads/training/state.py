@@ -44,6 +44,7 @@ def weights_of(module: "Objective") -> dict[str, Tensor]:
 def _rebuilt(module: "Objective", chosen: Arguments) -> "Objective":
     with torch.random.fork_rng(devices=[]):
         copy = type(module)(**arguments_of(module) | chosen)
+    copy.outputs = module.outputs  # a pool's objective learns it when a fit begins
     restore_own(copy, own_weights(module))
     return copy.eval()
 

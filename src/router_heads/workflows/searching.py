@@ -1,7 +1,7 @@
 """Chooses a pool's plans, without opening test."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,8 @@ from router_heads.errors import DamagedError, InputError, listing
 from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.folds import FOLD_NAME, REFIT
 from router_heads.pairs.pool import JOINER, Pool
-from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, searched_pools
-from router_heads.plans.heads import direct_fits
+from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, pool_folder, searched_pools
+from router_heads.plans.heads import DirectFits, best_variant, usable_variants
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import SearchSettings
@@ -18,10 +18,11 @@ from router_heads.reports import text_table
 from router_heads.reports.pairs.verdict_text import WIDTH
 from router_heads.reports.plans.tables import choice_parts
 from router_heads.runs.study import Study
-from router_heads.storage.documents import json_object
+from router_heads.storage.documents import Format, json_object
 from router_heads.storage.typed import as_json
 
 log = logging.getLogger(__name__)
+OFFERED_FORMAT = Format("router-heads direct routers of a search", 1, "Repeat the auto or search command.")
 
 
 def _earlier(study: Study, pool: Pool) -> StoredChoice | None:
@@ -34,16 +35,44 @@ def _earlier(study: Study, pool: Pool) -> StoredChoice | None:
         return None
 
 
+def _offered_path(study: Study, pool: Pool) -> Path:
+    return pool_folder(study, pool.name) / "direct_routers.json"
+
+
+def _saw_these_routers(study: Study, pool: Pool, choice: PlanChoice, variants: Sequence[DirectFits]) -> bool:
+    """Tell whether the stored choice was made while the study held just these direct routers."""
+    path = _offered_path(study, pool)
+    if path.exists():
+        try:
+            return OFFERED_FORMAT.read(path) == _offered(choice, variants)
+        except DamagedError:
+            return False
+    # Release 0.2 kept no such record. It took the least loss and a sigmoid, which is sound for the built-in objective.
+    if not all(fits.has_built_in_objective for fits in variants):
+        return False
+    taken = min(variants, key=lambda fits: fits.validation_loss, default=None)
+    return choice.runs == (taken.run_ids if taken else [])
+
+
+def _offered(choice: PlanChoice, variants: Sequence[DirectFits]) -> dict[str, list[str]]:
+    return {"offered": sorted(run_id for fits in variants for run_id in fits.run_ids), "taken": choice.runs}
+
+
 def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
-    """The stored one, unless the pool, the settings or the direct router's runs have changed."""
-    fits = direct_fits(study, pool, usable_branches(pool, settings.without))
+    """The stored one, unless the pool, the settings or the direct routers' runs have changed."""
+    variants = usable_variants(study, pool, usable_branches(pool, settings.without))
     earlier = _earlier(study, pool)
     study.record_location(pool)
-    basis = pool_digest(pool), settings, fits.run_ids if fits else []
-    if earlier and (earlier.choice.pool_digest, earlier.choice.settings, earlier.choice.runs) == basis:
+    is_same_question = earlier and (earlier.choice.pool_digest, earlier.choice.settings) == (
+        pool_digest(pool),
+        settings,
+    )
+    if earlier and is_same_question and _saw_these_routers(study, pool, earlier.choice, variants):
         return earlier
     folder = choice_folder(study, pool.name)
-    search_plans(pool, settings, fits).write(folder)
+    stored = search_plans(pool, settings, best_variant(variants, settings.reference))
+    stored.write(folder)
+    OFFERED_FORMAT.write(_offered_path(study, pool), _offered(stored.choice, variants))
     return StoredChoice.read(folder)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from router_heads.errors import InputError
 from router_heads.pairs.stored import Split
 from router_heads.training.networks.scaling import Scaling
 
@@ -34,3 +35,17 @@ def scores_of(objective: nn.Module, logits: np.ndarray) -> np.ndarray:
     # Whole vectors only: torch's scalar code for a remainder rounds differently.
     padded = torch.from_numpy(np.pad(logits, ((0, -len(logits) % VECTOR_ROWS), (0, 0)), mode="edge"))
     return torch.cat([objective(part) for part in padded.split(8 * CHUNK_ROWS)])[: len(logits)].numpy()
+
+
+@torch.no_grad()
+def require_model_scores(objective: nn.Module, logits: Tensor, models: int) -> None:
+    """Refuse a pool's objective unless its score gives a finite number for each row and model."""
+    name = type(objective).__name__
+    scores = objective(logits)
+    if scores.shape != (len(logits), models):
+        raise InputError(
+            f"{name}: for a pool, score() must give (rows, models), where higher means a better answer. For "
+            f"{len(logits)} rows and {models} models it gave {tuple(scores.shape)}."
+        )
+    if not scores.isfinite().all():
+        raise InputError(f"{name}: score() gave a value that is not finite.")

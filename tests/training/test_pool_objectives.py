@@ -1,0 +1,80 @@
+"""The search takes the direct router that routes best, and reads it through its own score."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import router_heads as rh
+from tests.conftest import files_under
+from tests.support.logs import imported
+from tests.training.pool_objectives import ErrorRate, Inverted, OneScore
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+QUICK = {"trainer": {"max_epochs": 4, "batch_size": 128}, "optimizer": {"lr": 0.02}, "head": {"branch_width": 32}}
+
+
+def crossed_pool(rows=700):
+    """Which model is right depends on a product of two features, which only a head can learn."""
+    features = np.random.default_rng(0).normal(size=(rows, 12))
+    features[:, :2] += np.sign(features[:, :2])
+    is_alike = features[:, 0] * features[:, 1] > 0
+    log = pd.DataFrame({"id": range(rows), "a": is_alike, "b": ~is_alike, "c": False})
+    imported(log, pool=True, features=features, encoder=None)
+    return log, features
+
+
+def train(objective, **settings):
+    return rh.train([rh.Fit("p", objective, **QUICK | settings)], logger=rh.LoggerSettings("none"), progress=False)
+
+
+def searched_runs():
+    return set(json.loads(Path("outputs/default/pools/p/choice/choice.json").read_text())["runs"])
+
+
+def run_ids(result):
+    return {folder.name.partition("-")[2] for folder in result.fitted}
+
+
+def test_a_small_loss_does_not_win_and_the_winners_score_is_what_is_served(cli):
+    log, features = crossed_pool()
+    train(Inverted)
+    sound = train(ErrorRate)
+    said = cli("search", "p").ok().err
+    assert searched_runs() == run_ids(sound)
+    assert "error_rate has a validation AIQ of 0.9" in said or "error_rate has a validation AIQ of 1.0" in said
+    assert "inverted has a validation AIQ of 0.0" in said
+    assert not Path("outputs/default/test_access").exists()
+
+    quality = rh.evaluate()["savings"][0]["test_quality"]
+    assert quality > 0.95
+    assert rh.export_router("router")["heads"]
+    rows = pd.read_parquet("pairs/p/test/rows.parquet")["id"].astype(int)
+    models = rh.Router.load("router").decide({"features": features[rows]}).model
+    assert np.mean([log.loc[row, model] for row, model in zip(rows, models, strict=True)]) == quality
+
+
+def test_a_score_without_a_column_for_each_model_fails_in_the_first_epoch():
+    crossed_pool(rows=80)
+    assert "score() must give (rows, models)" in train(OneScore).failures[0].message
+
+
+def test_a_choice_by_least_loss_stays_until_another_variant_is_trained(monkeypatch):
+    crossed_pool(rows=120)
+    train("direct", trainer={"max_epochs": 1})
+    train("direct", trainer={"max_epochs": 1}, optimizer={"lr": 1e-6})
+    with monkeypatch.context() as release:  # as release 0.2 chose, which left no record of the others
+        release.setattr(
+            "router_heads.plans.heads.DirectFits.validation_aiq", lambda fits, reference: -fits.validation_loss
+        )
+        rh.search("p")
+    record = Path("outputs/default/pools/p/direct_routers.json")
+    record.unlink()
+    before = files_under("outputs")
+    rh.search("p")
+    assert files_under("outputs") == before
+    train(Inverted, trainer={"max_epochs": 1})
+    rh.search("p")
+    assert len(json.loads(record.read_text())["offered"]) == 18
