@@ -163,7 +163,7 @@ def test_a_config_gives_each_upstream_its_name_key_and_price(exported, serve, up
     monkeypatch.setenv("BIG_KEY", "sk-of-big")
     upstreams = {
         "tiny": {"url": upstream.url, "price": {"call": 0.5}},
-        "mid": {"url": f"{upstream.url}/", "price": {"input": 1}},
+        "mid": {"url": f"{upstream.url}/", "price": {"input": 1, "output": 0}},
         "big": {
             "url": upstream.url,
             "model": "acme/big-2",

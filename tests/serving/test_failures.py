@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -10,7 +11,7 @@ import pytest
 from tests.serving.test_api import RIDDLE, SUM
 from tests.support.upstreams import until
 
-REASONS = {429: "429", 500: "500", 503: "503", 401: "401", 307: "307", "hangs": "timeout", "garbage": None}
+REASONS = {500: "500", "hangs": "timeout", 429: "429", 503: "503", 401: "401", 307: "307", "garbage": None}
 REASONS |= {404: "404", "too long": "400"}
 
 
@@ -25,6 +26,8 @@ def test_a_failed_call_goes_to_another_model_and_the_reply_says_so(direct, upstr
         assert (headers["x-router-decision"], headers["x-router-model"]) == ("failover", "big")
         assert headers["x-router-failed"].startswith(f"tiny={reason or ''}")
         assert upstream.called == ["tiny", "big"]  # and no redirect was followed
+        upstream.faults.clear()
+        server.text(SUM, "tiny")  # which ends any rest
 
 
 def test_an_upstream_that_is_down_fails_over(exported, serve, upstream):
@@ -48,15 +51,6 @@ def test_if_all_fail_the_error_names_each(direct, upstream, fault, status):
     with pytest.raises(openai.APIStatusError, match=r"tiny \(.*big \(.*mid \(") as raised:
         direct("--timeout", 0.2 if fault == "hangs" else 30).text(SUM)
     assert raised.value.status_code == status
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_clients_own_error_comes_back_as_it_is(cascade, upstream, stream):
-    upstream.faults["tiny"] = 400
-    with pytest.raises(openai.BadRequestError) as raised:
-        cascade().text("easy", stream=stream)
-    assert raised.value.body == {"message": "tiny refuses; you sent None", "code": "stand-in"}
-    assert upstream.called == ["tiny"]
 
 
 def test_a_prompt_that_is_too_long_for_every_model_gets_their_error(direct, upstream):
@@ -106,6 +100,14 @@ def test_a_client_that_leaves_cancels_its_call(direct, upstream):
     assert upstream.called == ["tiny", "big"]
 
 
+def _refuses_connections(server):
+    try:
+        socket.create_connection(("127.0.0.1", server.http.base_url.port)).close()
+    except ConnectionError:
+        return True
+    return False
+
+
 def test_open_requests_are_answered_before_the_server_stops(direct, upstream):
     server = direct()
     upstream.faults["tiny"] = "hangs"
@@ -113,5 +115,9 @@ def test_open_requests_are_answered_before_the_server_stops(direct, upstream):
         reply = threads.submit(server.text, SUM)
         until(lambda: upstream.seen)
         server.process.terminate()
-        threads.submit(lambda: (server.process.poll(), upstream.release()))
+        until(lambda: _refuses_connections(server))  # so it has begun to stop, with the request still open
+        with pytest.raises(subprocess.TimeoutExpired):
+            server.process.wait(1)
+        upstream.release()
         assert reply.result() == "tiny says hello"
+    server.process.wait(30)

@@ -23,6 +23,37 @@ class Said:
 
 
 @dataclass
+class Reply:
+    """A fault that is sent exactly so."""
+
+    status: int
+    body: object
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Events:
+    """A fault that is streamed exactly so: a dict as data, bytes as they are, a number as seconds of silence.
+
+    At the word "pauses" it waits for `release`.
+    """
+
+    items: list
+
+
+def whole(message, finish_reason="stop", usage=None, **more):
+    """A completion with this message. `more` goes into its choice."""
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish_reason, **more}
+    return Reply(200, {"id": "c", "object": "chat.completion", "model": "m", "choices": [choice], "usage": usage})
+
+
+def chunk(delta, finish_reason=None, usage=None, **more):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason, **more}
+    shared = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return shared | {"choices": [choice], "usage": usage}
+
+
+@dataclass
 class Seen:
     model: str
     body: dict
@@ -46,7 +77,7 @@ def _error(status, message, **headers):
 
 
 class StandIn:
-    """`faults` has for a model a status, or one of the words in `_chat` and `_stream`, or a function that gives one."""
+    """`faults` has for a model a status, a `Reply`, `Events`, a word in `_chat` or `_stream`, or a function for one."""
 
     def __init__(self):
         self.says = lambda model, body: Said(f"{model} says hello")
@@ -103,6 +134,10 @@ class StandIn:
         self.seen.append(Seen(model, body, dict(request.headers)))
         fault = self.faults.get(model)
         fault = fault(body) if callable(fault) else fault
+        if isinstance(fault, Reply):
+            return web.json_response(fault.body, status=fault.status, headers=fault.headers)
+        if isinstance(fault, Events):
+            return await self._events(request, model, fault.items)
         if fault == 307:
             return _error(307, "moved", Location=f"{self.url}/elsewhere")
         if isinstance(fault, int):
@@ -129,6 +164,19 @@ class StandIn:
         choice = {"index": 0, "message": message, "logprobs": logprobs, "finish_reason": said.finish_reason}
         completion = {"id": "c", "object": "chat.completion", "created": 1, "model": model, "novel": {"a": 1}}
         return web.json_response(completion | {"choices": [choice], "usage": said.usage})
+
+    async def _events(self, request, model, items):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for item in items:
+            if item == "pauses":
+                await self._wait(model)
+            elif isinstance(item, int | float):
+                await asyncio.sleep(item)
+            else:
+                await response.write(item if isinstance(item, bytes) else b"data: %s\n\n" % json.dumps(item).encode())
+        await response.write(b"data: [DONE]\n\n")
+        return response
 
     async def _stream(self, request, body, said, fault):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

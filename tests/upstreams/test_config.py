@@ -8,6 +8,9 @@ import pytest
     [
         ("upstreams: {tiny: {timeuot: 3}}", "timeout"),
         ("upstreams: {tiny: {price: {input: -1}}}", "0 or more"),
+        ("upstreams: {tiny: {price: {input: 1}}}", "no `output`"),
+        ("upstreams: {tiny: {price: {output: 1, call: 1}}}", "no `input`"),
+        ("upstreams: {tiny: {price: {}}}", "is empty"),
         ("upstreams: {tiny: {key_env: sk-secret}}", "is not set"),
         ("upstreams: {tiny: {api_key: sk-secret}}", "key_env"),
         ("upstreams: {tiny: {key_env: $KEY}}", "bare name"),

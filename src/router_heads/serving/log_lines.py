@@ -5,6 +5,7 @@ from typing import Any
 
 from router_heads.importing.logs.decision_marker import MARKER, VERSION
 from router_heads.serving.record import RequestRecord
+from router_heads.serving.resting import RESTING
 from router_heads.upstreams.asking import Call
 from router_heads.upstreams.call_fields import call_fields
 
@@ -33,10 +34,15 @@ def decision_line(record: RequestRecord, *, with_text: bool) -> dict[str, Any]:
         "called": [call.upstream.name for call in record.calls],
         "cost": record.cost,
     }
+    if record.resting:
+        fields[RESTING] = record.resting
     if record.level is not None:
         fields[record.served.router.level] = record.level
     return _line(record, fields, record.calls, with_text)
 
 
-def shadow_line(record: RequestRecord, calls: list[Call], *, with_text: bool) -> dict[str, Any]:
-    return _line(record, {"shadow": True}, calls, with_text)
+def shadow_line(record: RequestRecord, calls: list[Call], resting: list[str], *, with_text: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {"shadow": True}
+    if resting:
+        fields[RESTING] = resting
+    return _line(record, fields, calls, with_text)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from router_heads.serving.requests import ChatRequest
+from router_heads.serving.resting import RESTING
 from router_heads.serving.served import Served
 from router_heads.upstreams.asking import NO_LOGPROBS, Call
+from router_heads.upstreams.failures import EMPTY
 
 # The decisions. `NO_LOGPROBS` is one too.
 ROUTED = "routed"
@@ -38,6 +40,9 @@ class RequestRecord:
     time: float = field(default_factory=time.time)
     calls: list[Call] = field(default_factory=list)
     kept: Call | None = None
+    resting: list[str] = field(default_factory=list)  # the upstreams that were passed over for that
+    # Calls that the token limit cut off before any text. The log has each as its model's answer, and as no failure.
+    unanswered: list[Call] = field(default_factory=list)
     departure: str | None = None  # why the plan was left, if no call failed
     deciding_seconds: float = 0.0
     end: str | None = None
@@ -50,7 +55,9 @@ class RequestRecord:
     def decision(self) -> str:
         if self.is_named:
             return NAMED
-        if any(call.error not in (NO_LOGPROBS, CANCELLED) for call in self.failed) and self.end != REFUSED:
+        passed_on = self.calls[-1] if self.end == REFUSED else None
+        failed = [call for call in self.failed if call.error not in (NO_LOGPROBS, CANCELLED) and call is not passed_on]
+        if failed or self.resting or self.unanswered:
             return FAILOVER
         if self.departure:
             return self.departure
@@ -68,13 +75,23 @@ class RequestRecord:
         return total
 
     @property
+    def reference_cost(self) -> float | None:
+        """What the reference alone would have cost. Where the client got no reply, that is what its own call did."""
+        if self.kept:
+            return self.served.reference_cost(self.kept)
+        own_call = next((call for call in self.calls if call.upstream is self.served.reference), None)
+        return self.served.cost_of(own_call) if own_call else 0.0
+
+    @property
     def headers(self) -> dict[str, str]:
         headers = {"x-router-id": self.id, "x-router-decision": self.decision}
         if self.calls:
             headers["x-router-model"] = _header_text((self.kept or self.calls[-1]).upstream.name)
             headers["x-router-called"] = ",".join(_header_text(call.upstream.name) for call in self.calls)
-        if self.failed:
-            headers["x-router-failed"] = ",".join(
-                f"{_header_text(call.upstream.name)}={call.error}" for call in self.failed
-            )
+        failures = [(name, RESTING) for name in self.resting]
+        for call in self.calls:
+            if call is not self.kept and (call.error or call in self.unanswered):
+                failures.append((call.upstream.name, call.error or EMPTY))
+        if failures:
+            headers["x-router-failed"] = ",".join(f"{_header_text(name)}={reason}" for name, reason in failures)
         return headers

@@ -88,6 +88,18 @@ class Served:
         models = dict.fromkeys([router.models[-1], router.reference, *reversed(router.models), *dearest_first])
         return [self.by_model[model] for model in models if model in self.by_model]
 
+    @property
+    def reference(self) -> Upstream | None:
+        """The reference's upstream, which a plan that never calls it need not have."""
+        return self.by_model.get(self.router.reference)
+
+    @cached_property
+    def reference_and_stand_ins(self) -> list[Upstream]:
+        """The reference, and then the others from the most expensive, which is likeliest to take any request."""
+        others = [upstream for upstream in self.fallbacks if upstream is not self.reference]
+        others.sort(key=lambda upstream: -(self._mean_costs[upstream.name] or 0))
+        return [self.reference, *others] if self.reference else others
+
     def cost_of(self, call: Call) -> float | None:
         """By the config's prices if it has any, and else the model's mean in the log."""
         if not call.is_charged:
@@ -100,5 +112,5 @@ class Served:
         """Had the reference been asked, and had it used the tokens of the answer that was kept."""
         if not self._is_priced:
             return self.router.mean_costs[self.router.reference]
-        reference = self.by_model.get(self.router.reference)
+        reference = self.reference
         return reference.price.of(kept.usage) if reference and reference.price else None

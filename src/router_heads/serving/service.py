@@ -25,6 +25,7 @@ from router_heads.serving.refusals import RefusalError, invalid_request
 from router_heads.serving.reloading import InService
 from router_heads.serving.replies import Outlet, json_response
 from router_heads.serving.requests import level_asked, read_chat, served_at
+from router_heads.serving.resting import Rests
 from router_heads.serving.served import Served
 from router_heads.serving.settings import ServeSettings
 from router_heads.serving.shadow import Shadow
@@ -52,11 +53,12 @@ class Service:
         self.in_service = in_service
         self.settings = settings
         self._key = key
-        self.metrics = Metrics(in_service)
+        self._rests = Rests(in_service.upstreams)
+        self.metrics = Metrics(in_service, self._rests)
         self._client = Client()
         self._decider = Decider()
         self._log = LogFile(settings.log, self.metrics.lost_lines.inc) if settings.log else None
-        self._shadow = Shadow(settings, self._client, self._log, self.metrics) if self._log else None
+        self._shadow = Shadow(settings, self._client, self._rests, self._log, self.metrics) if self._log else None
         self._open = 0
         self._started = int(time.time())
         self.metrics.open_requests.set_function(lambda: self._open)
@@ -121,7 +123,7 @@ class Service:
             served = served_at(served, level)
             is_fair = upstream is None and self._shadow is not None and self._shadow.draw()
             record = RequestRecord(chat, served, level, is_named=upstream is not None, is_fair=is_fair)
-            exchange = Exchange(record, self._client, self._decider, Outlet(send), self._settle)
+            exchange = Exchange(record, self._client, self._decider, self._rests, Outlet(send), self._settle)
             end = FAILED
             try:
                 await _until(request.receive(), exchange.named(upstream) if upstream else exchange.routed())

@@ -10,9 +10,11 @@ from router_heads.serving.log_file import LogFile
 from router_heads.serving.log_lines import shadow_line
 from router_heads.serving.metrics import SHADOW, Metrics
 from router_heads.serving.record import CANCELLED, REFUSED, RequestRecord
+from router_heads.serving.resting import Rests
 from router_heads.serving.settings import ServeSettings
 from router_heads.upstreams.asking import Call, ask
-from router_heads.upstreams.client import CallFailedError, Client
+from router_heads.upstreams.client import Client
+from router_heads.upstreams.failures import TIMED_OUT, CallFailedError
 
 MOST_OPEN = 128  # requests that are drawn and not yet done
 CAP_SECONDS = 3600
@@ -20,9 +22,10 @@ LAST_SECONDS = 10  # for open calls, when the server stops
 
 
 class Shadow:
-    def __init__(self, settings: ServeSettings, client: Client, log: LogFile, metrics: Metrics) -> None:
+    def __init__(self, settings: ServeSettings, client: Client, rests: Rests, log: LogFile, metrics: Metrics) -> None:
         self.settings = settings
         self.client = client
+        self.rests = rests
         self.log = log
         self.metrics = metrics
         self._drawn_at = deque[float]()
@@ -44,13 +47,22 @@ class Shadow:
         return True
 
     async def _ask(self, record: RequestRecord, call: Call) -> None:
-        with suppress(CallFailedError):  # the call holds its error
-            await ask(self.client, call, record.request.body, record.served.logprob_kinds.get(call.upstream.name))
+        kind = record.served.logprob_kinds.get(call.upstream.name)
+        try:
+            with suppress(CallFailedError):  # the call holds its error
+                await ask(self.client, call, record.request.body, kind, adapts=False)
+        finally:
+            if call.error == TIMED_OUT and record.request.is_streamed:
+                self.rests.release(call)  # it was asked for whole, and a long stream would have been in time
+            else:
+                self.rests.note(call)
 
     async def _complete(self, record: RequestRecord) -> None:
         """Also where the client left: those are the slow requests, and a sample without them would be biased."""
         answered = {call.upstream.name for call in record.calls if call.answer is not None}
-        calls = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
+        wanted = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
+        calls = [call for call in wanted if self.rests.admits(call)]
+        resting = [call.upstream.name for call in wanted if call not in calls]
         try:
             await asyncio.gather(*(self._ask(record, call) for call in calls))
         finally:
@@ -58,8 +70,8 @@ class Shadow:
             for call in calls:
                 call.end(CANCELLED)
                 self.metrics.count_call(call, record.served, SHADOW)
-            if calls:
-                await self.log.append(shadow_line(record, calls, with_text=self.settings.log_text))
+            if wanted:
+                await self.log.append(shadow_line(record, calls, resting, with_text=self.settings.log_text))
 
     def follow(self, record: RequestRecord) -> None:
         if record.end == REFUSED:

@@ -2,68 +2,42 @@
 
 import asyncio
 import json
-import re
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from router_heads.upstreams.completions import Document, as_chunks, is_chunk, is_completion
+from router_heads.upstreams import completions
+from router_heads.upstreams.completions import Document
+from router_heads.upstreams.failures import (
+    BAD_REPLY,
+    CUT_OFF,
+    EMPTY,
+    MODERATED,
+    PROVIDER_ERROR,
+    TIMED_OUT,
+    UNREACHABLE,
+    CallFailedError,
+    ErrorReply,
+)
+from router_heads.upstreams.parameters import adapted, rejected_parameter
+from router_heads.upstreams.streams import as_chunks
 from router_heads.upstreams.upstream import Upstream
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_LINE_BYTES = 4 << 20  # of a stream
-TIMED_OUT = "timeout"
-UNREACHABLE = "unreachable"
-CUT_OFF = "cut-off"
-BAD_REPLY = "bad-reply"
+# A stream that sends only keep-alive comments is given up after this many timeouts, or these seconds if that is more.
+KEPT_ALIVE_TIMEOUTS = 10
+KEPT_ALIVE_SECONDS = 10
+_USAGE_SECONDS = 1  # for the usage of a stream that has failed
 _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers drop an idle connection
-_OUR_OWN_FAULT = (401, 402, 403, 407)  # the operator's key or bill, since no client's key is forwarded
-_TRY_ELSEWHERE = (404, 405, 408, 429)  # the URL and the model's name are the operator's too
-_TOO_LONG = re.compile(rb"context[ _](length|size|window)|prompt is too long", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class ErrorReply:
-    status: int
-    body: bytes
-    retry_after: str | None
-
-    @property
-    def is_about_the_key(self) -> bool:
-        return self.status in _OUR_OWN_FAULT
-
-    @property
-    def is_about_the_request(self) -> bool:
-        return 400 <= self.status < 500 and self.status not in (*_OUR_OWN_FAULT, *_TRY_ELSEWHERE)
-
-    @property
-    def is_too_long(self) -> bool:
-        """For this model's context. Another's may be longer."""
-        return self.is_about_the_request and bool(_TOO_LONG.search(self.body))
-
-
-class CallFailedError(Exception):
-    def __init__(self, reason: str, reply: ErrorReply | None = None) -> None:
-        """`reason` is one of the words above or a status, and so never an upstream's text."""
-        super().__init__(reason)
-        self.reason = reason
-        self.reply = reply
-
-    @property
-    def is_about_the_request(self) -> bool:
-        return self.reply is not None and self.reply.is_about_the_request
-
-    @property
-    def would_fail_anywhere(self) -> bool:
-        return self.reply is not None and self.reply.is_about_the_request and not self.reply.is_too_long
 
 
 @asynccontextmanager
-async def _within(seconds: float) -> AsyncIterator[None]:
+async def _within(seconds: float | None) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -86,27 +60,66 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
     return bytes(body)
 
 
-async def _completion(response: aiohttp.ClientResponse) -> Document:
+def _without_key(body: bytes, upstream: Upstream) -> bytes:
+    return body.replace(upstream.key.encode(), b"[key]") if upstream.key else body
+
+
+def _raise_if_moderated(document: Any, upstream: Upstream) -> None:
+    """Once OpenRouter has sent the status 200, it puts its errors into the body, or into a choice."""
+    if not isinstance(document, dict):
+        return
+    has_choices = completions.is_chunk(document)
+    for part in document["choices"] if has_choices else [document]:
+        if isinstance(part.get("error"), dict):
+            status = 403 if part["error"].get("code") == 403 else 400
+            reply = ErrorReply(status, _without_key(json.dumps({"error": part["error"]}).encode(), upstream), None)
+            if reply.is_moderation:
+                raise CallFailedError(MODERATED, reply, document if has_choices else None)
+
+
+async def _completion(response: aiohttp.ClientResponse, upstream: Upstream) -> Document:
     completion: Document = json.loads(await _body(response))
-    if not is_completion(completion):
+    _raise_if_moderated(completion, upstream)
+    if completions.is_chunk(completion) and completions.has_failed(completion):  # its choice may have no message
+        raise CallFailedError(PROVIDER_ERROR, completion=completion)
+    if not completions.is_completion(completion):
         raise CallFailedError(BAD_REPLY)
     return completion
 
 
-async def _event(response: aiohttp.ClientResponse) -> bytes | None:
-    """The data of the next server-sent event; None at the end."""
+async def _event(response: aiohttp.ClientResponse, timeout: float) -> bytes | None:
+    """The data of the next server-sent event, or None at the end. Each line, even a comment, renews the timeout."""
     lines: list[bytes] = []
-    while line := await response.content.readline():
-        if line.startswith(b"data:"):
-            lines.append(line[len(b"data:") :].strip())
-        elif line.startswith(b"error:"):  # as some versions of llama.cpp end a stream
-            raise CallFailedError(CUT_OFF)
-        elif any(lines) and not line.strip():
-            break
+    loop = asyncio.get_running_loop()
+    last_moment = loop.time() + max(KEPT_ALIVE_TIMEOUTS * timeout, KEPT_ALIVE_SECONDS)
+    async with asyncio.timeout(timeout) as silence:
+        while line := await response.content.readline():
+            if line.startswith(b"data:"):
+                lines.append(line[len(b"data:") :].strip())
+            elif line.startswith(b"error:"):  # as some versions of llama.cpp end a stream
+                raise CallFailedError(CUT_OFF)
+            elif any(lines) and not line.strip():
+                break
+            else:
+                silence.reschedule(min(loop.time() + timeout, last_moment))
     return b"\n".join(lines).strip() or None
 
 
+async def _usage_after(failed_chunk: Document, response: aiohttp.ClientResponse) -> Any:
+    """What a failed stream is billed for stands in the chunk that says so, or in the next."""
+    if not failed_chunk.get("usage"):
+        with suppress(CallFailedError):
+            async with _within(_USAGE_SECONDS):
+                following = json.loads(await _event(response, _USAGE_SECONDS) or b"{}")
+                return following.get("usage") if isinstance(following, dict) else None
+    return failed_chunk.get("usage")
+
+
 class Client:
+    def __init__(self) -> None:
+        self._rejected = defaultdict[str, set[str]](set)  # by upstream, the parameters that it does not take
+        self.warnings_given: set[str] = set()
+
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
@@ -128,14 +141,35 @@ class Client:
             return response
         async with response:
             body = await _body(response)
-        if upstream.key:
-            body = body.replace(upstream.key.encode(), b"[key]")
-        reply = ErrorReply(response.status, body, response.headers.get("Retry-After"))
+        waits = response.headers.get("Retry-After"), response.headers.get("retry-after-ms")
+        reply = ErrorReply(response.status, _without_key(body, upstream), *waits)
         raise CallFailedError(str(reply.status), reply)
 
     async def complete(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
+        """Returns the model's answer, which is empty only if it was cut off at the token limit."""
         async with _within(upstream.timeout), await self._post(upstream, request) as response:
-            return await _completion(response)
+            completion = await _completion(response, upstream)
+        if completions.is_moderated(completion):
+            raise CallFailedError(MODERATED, completion=completion)
+        if not (completions.has_answer(completion) or completions.is_the_limit(completions.finish_reason(completion))):
+            raise CallFailedError(EMPTY, completion=completion)
+        return completion
+
+    async def complete_adapting(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
+        """Like `complete`, but it asks again as a reasoning model wants, and remembers that for the upstream."""
+        rejected = set(self._rejected[upstream.name])
+        while True:
+            sent = adapted(request, rejected)
+            try:
+                completion = await self.complete(upstream, sent)
+            except CallFailedError as failure:
+                parameter = rejected_parameter(sent, failure.reply)
+                if parameter is None:
+                    raise
+                rejected.add(parameter)
+            else:
+                self._rejected[upstream.name] |= rejected  # only now is it sure that they were the cause
+                return completion
 
     async def stream(self, upstream: Upstream, request: Mapping[str, Any]) -> AsyncGenerator[Document, None]:
         """The chunks. The timeout is for each. It raises unless the answer came to its end."""
@@ -144,20 +178,24 @@ class Client:
         async with response:
             if response.content_type == "application/json":  # it does not stream
                 async with _within(upstream.timeout):
-                    completion = await _completion(response)
+                    completion = await _completion(response, upstream)
                 for chunk in as_chunks(completion):
                     yield chunk
                 return
             unfinished: set[int] = set()
             has_begun = False
             while True:
-                async with _within(upstream.timeout):
-                    data = await _event(response)
+                async with _within(None):
+                    data = await _event(response, upstream.timeout)
                     if data is None or data == b"[DONE]":
                         break
                     chunk = json.loads(data)
-                if not is_chunk(chunk):
+                _raise_if_moderated(chunk, upstream)
+                if not completions.is_chunk(chunk):
                     raise CallFailedError(CUT_OFF if has_begun else BAD_REPLY)
+                if completions.has_failed(chunk):
+                    chunk["usage"] = await _usage_after(chunk, response)
+                    raise CallFailedError(PROVIDER_ERROR, completion=chunk)
                 for choice in chunk["choices"]:
                     has_begun = True
                     if choice.get("finish_reason"):

@@ -1,12 +1,18 @@
 """The parts of OpenAI's chat completions that we read. Whatever else they hold passes through."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from router_heads.features.messages import message_text
+from router_heads.features.messages import content_text, message_text
 
 Document = dict[str, Any]  # JSON from outside
+
+_ANSWER_FIELDS = ("refusal", "tool_calls", "function_call", "audio", "images", "videos")  # beside `content`
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
+# Finish reasons, in lower case. Gemini adds its cause after a colon.
+_FAILED = ("error", "insufficient_system_resource", "network_error")
+_MODERATED = ("content_filter", "safety", "prohibited_content", "sensitive", "refusal")
+_AT_THE_LIMIT = ("length", "max_tokens", "model_length")
 
 
 def _are_objects(items: Any) -> bool:
@@ -33,11 +39,48 @@ def is_chunk(document: Any) -> bool:
     return _has_choices(document) and all(_is_message(choice.get("delta") or {}) for choice in document["choices"])
 
 
-def says_something(chunk: Document) -> bool:
-    """Many servers open a stream with a chunk that holds only the role."""
-    deltas = [choice.get("delta") or {} for choice in chunk["choices"]]
-    has_content = any(value for delta in deltas for name, value in delta.items() if name != "role")
-    return has_content or any(choice.get("finish_reason") for choice in chunk["choices"])
+def holds_answer(message: Document) -> bool:
+    """Whether a message, or a stream's delta, has text, a refusal, a tool call, sound or an image for the client."""
+    has_text = bool(content_text(message.get("content")).strip())
+    return has_text or any(message.get(name) for name in _ANSWER_FIELDS)
+
+
+def holds_reasoning(message: Document) -> bool:
+    has_parts = isinstance(message.get("content"), list) and bool(message["content"])
+    return any(message.get(name) for name in _REASONING_FIELDS) or (has_parts and not holds_answer(message))
+
+
+def has_answer(completion: Document) -> bool:
+    return any(holds_answer(choice["message"]) for choice in completion["choices"])
+
+
+def has_output(completion: Document) -> bool:
+    """Whether the model wrote anything, if only reasoning."""
+    messages = [choice.get("message") or choice.get("delta") for choice in completion["choices"]]
+    return any(holds_answer(message) or holds_reasoning(message) for message in messages if isinstance(message, dict))
+
+
+def _is_among(reason: Any, reasons: tuple[str, ...]) -> bool:
+    return str(reason).lower().partition(":")[0] in reasons
+
+
+def _ends_with(choice: Document, reasons: tuple[str, ...]) -> bool:
+    return _is_among(choice.get("finish_reason"), reasons)
+
+
+def has_failed(document: Document) -> bool:
+    """Whether a completion or a chunk says that the provider broke the answer off."""
+    return any(choice.get("error") or _ends_with(choice, _FAILED) for choice in document["choices"])
+
+
+def is_moderated(document: Document) -> bool:
+    """Whether the provider's moderation stopped the first choice of a completion or a chunk."""
+    return any(_ends_with(choice, _MODERATED) for choice in document["choices"][:1])
+
+
+def is_the_limit(reason: str) -> bool:
+    """Whether a finish reason says that the answer was cut off at the token limit."""
+    return _is_among(reason, _AT_THE_LIMIT)
 
 
 def answer_text(completion: Document) -> str:
@@ -48,83 +91,39 @@ def finish_reason(completion: Document) -> str:
     return str(completion["choices"][0].get("finish_reason") or "")
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and not math.isnan(value)
+def _is_logprob(value: Any) -> bool:
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**53
 
 
 def _with_logprobs(tokens: Any) -> list[Document]:
-    """None of them unless each has one."""
-    return tokens if _are_objects(tokens) and all(_is_number(token.get("logprob")) for token in tokens) else []
+    """The tokens if each has a log-probability, and else none."""
+    return tokens if _are_objects(tokens) and all(_is_logprob(token.get("logprob")) for token in tokens) else []
+
+
+def _from_parallel_lists(logprobs: Document) -> list[Document]:
+    """Together gives the tokens, their log-probabilities and their alternatives as lists of the same length."""
+    values = logprobs.get("token_logprobs")
+    if not isinstance(values, list):
+        return []
+    tokens: list[Document] = [{"logprob": value} for value in values]
+    if isinstance(logprobs.get("tokens"), list):
+        for token, text in zip(tokens, logprobs["tokens"], strict=False):
+            token["token"] = text
+    if _are_objects(logprobs.get("top_logprobs")):
+        for token, likeliest in zip(tokens, logprobs["top_logprobs"], strict=False):
+            token["top_logprobs"] = [{"token": text, "logprob": value} for text, value in likeliest.items()]
+    return tokens
 
 
 def tokens_of(completion: Document) -> list[Document]:
-    found = completion["choices"][0].get("logprobs")
-    return _with_logprobs(found.get("content") if isinstance(found, dict) else None)
+    """The first choice's tokens with their log-probabilities, in OpenAI's form."""
+    logprobs = completion["choices"][0].get("logprobs")
+    if not isinstance(logprobs, dict):
+        return []
+    return _with_logprobs(logprobs.get("content") or _from_parallel_lists(logprobs))
 
 
 def alternatives_to(token: Document) -> list[Document]:
     return _with_logprobs(token.get("top_logprobs"))
-
-
-def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
-    total = dict(first)
-    for name, value in second.items():
-        if isinstance(value, dict):
-            total[name] = _sum(total[name] if isinstance(total.get(name), dict) else {}, value)
-        elif _is_number(value) and math.isfinite(value) and value >= 0:
-            total[name] = total[name] + value if _is_number(total.get(name)) else value
-    return total
-
-
-def total_usage(usages: Iterable[Any]) -> Document:
-    """The counts of several calls, their details included."""
-    total: Document = {}
-    for usage in usages:
-        if isinstance(usage, dict):
-            total = _sum(total, usage)
-    return total
-
-
-def as_chunks(completion: Document) -> Iterator[Document]:
-    """A whole answer as a stream gives it."""
-    shared = {name: value for name, value in completion.items() if name not in ("choices", "usage")}
-    shared["object"] = "chat.completion.chunk"
-    for position, choice in enumerate(completion["choices"]):
-        index = choice.get("index", position)
-        delta = dict(choice["message"])
-        if delta.get("tool_calls"):
-            delta["tool_calls"] = [{"index": at} | call for at, call in enumerate(delta["tool_calls"])]
-        rest = {name: value for name, value in choice.items() if name != "message"}
-        yield shared | {"choices": [rest | {"index": index, "delta": delta, "finish_reason": None}]}
-        yield shared | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}]}
-    if completion.get("usage"):
-        yield shared | {"choices": [], "usage": completion["usage"]}
-
-
-class StreamedAnswer:
-    """Gathers the first choice of a stream."""
-
-    def __init__(self) -> None:
-        self._content: list[str] = []
-        self._tools: dict[str, dict[str, str]] = {}
-        self.finish_reason = ""
-
-    def add(self, chunk: Document) -> None:
-        for choice in chunk["choices"]:
-            if choice.get("index", 0) == 0:
-                self._add_delta(choice.get("delta") or {})
-                self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
-
-    def _add_delta(self, delta: Document) -> None:
-        if isinstance(delta.get("content"), str):
-            self._content.append(delta["content"])
-        for call in delta.get("tool_calls") or ():
-            function = self._tools.setdefault(str(call.get("index")), {"name": "", "arguments": ""})
-            if isinstance(call.get("function"), dict):
-                for part in function:
-                    function[part] += str(call["function"].get(part) or "")
-
-    @property
-    def text(self) -> str:
-        calls = [{"function": function} for function in self._tools.values()]
-        return message_text({"role": "assistant", "content": "".join(self._content), "tool_calls": calls})

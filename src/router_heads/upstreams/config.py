@@ -68,7 +68,13 @@ def _fields(value: Any, where: str, readers: Mapping[str, Reader]) -> dict[str, 
 
 
 def _price(value: Any, where: str) -> Price:
-    return Price(**_fields(value, where, dict.fromkeys(("input", "output", "call"), _amount)))
+    amounts = _fields(value, where, dict.fromkeys(("input", "output", "call"), _amount))
+    if not amounts:
+        raise InputError(f"{where} is empty. Give `input` and `output`, or `call`; write 0 for what is free.")
+    for given, lacking in (("input", "output"), ("output", "input")):
+        if given in amounts and lacking not in amounts:
+            raise InputError(f"{where} has `{given}` and no `{lacking}`. Add it, as `{lacking}: 0` if that is free.")
+    return Price(**amounts)
 
 
 def _self_check(value: Any, where: str) -> SelfCheck:

@@ -33,7 +33,7 @@ class Price:
     call: float = 0.0
 
     def of(self, usage: Mapping[str, Any]) -> float | None:
-        """None if it depends on tokens that were not counted."""
+        """The cost of a call's usage, or None if it depends on tokens that were not counted."""
         total = self.call
         for price, name in ((self.input, "prompt_tokens"), (self.output, "completion_tokens")):
             if price and name not in usage:

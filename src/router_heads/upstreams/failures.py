@@ -1,0 +1,155 @@
+"""The ways in which a call fails, and what an upstream's error says about the cause."""
+
+import json
+import math
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from typing import Any
+
+from router_heads.upstreams.completions import Document
+
+# The reasons of a failure that has no status of its own.
+TIMED_OUT = "timeout"
+UNREACHABLE = "unreachable"
+CUT_OFF = "cut-off"
+BAD_REPLY = "bad-reply"
+PROVIDER_ERROR = "provider-error"  # a 200 in which the provider says that it failed
+EMPTY = "empty"  # a 200 with neither text, refusal nor tool call
+MODERATED = "moderated"  # a 200 that the provider's moderation stopped
+
+KEY_STATUSES = (401, 402, 403, 407)  # the operator's key or bill, since no client's key is forwarded
+_TRY_ELSEWHERE = (404, 405, 408, 429)  # the URL and the model's name are the operator's too
+_MODERATION_CODES = {
+    *("content_filter", "responsibleaipolicyviolation"),  # Azure
+    *("content_policy_violation", "image_content_policy_violation", "moderation_blocked"),  # OpenAI
+    *("bio_policy", "cyber_policy", "misalignment_policy_violation"),  # OpenAI
+    "refusal",  # OpenRouter
+    "data_inspection_failed",  # Alibaba
+}
+_KEY_CODES = {
+    *("invalid_api_key", "insufficient_quota", "billing_hard_limit_reached", "billing_not_active"),  # OpenAI
+    *("authentication_error", "billing_error"),  # Anthropic
+    *("api_key_invalid", "api_key_expired"),  # Gemini
+    "arrearage",  # Alibaba
+}
+# Gemini, xAI and Anthropic give these 400s no code. Only a message's start counts, since the rest may quote a client.
+_KEY_MESSAGE = re.compile(
+    r"api key (not valid|expired)|please pass a valid api key|(incorrect|invalid) api key"
+    r"|your credit balance is too low|you have reached your specified (\w+ )?api usage limits",
+    re.IGNORECASE,
+)
+# A 403 without a code would otherwise be taken for a bad key.
+_MODERATION_MESSAGE = re.compile(r"moderation|(input|prompt) was flagged|violates usage guidelines", re.IGNORECASE)
+
+
+def _object(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        seconds = float(text or "")
+    except ValueError:
+        return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None
+
+
+@dataclass(frozen=True)
+class ErrorReply:
+    """An upstream's reply with another status than 200."""
+
+    status: int
+    body: bytes
+    retry_after: str | None  # the header Retry-After
+    retry_after_ms: str | None = None
+
+    @cached_property
+    def error(self) -> Document:
+        """The object that describes the error. It is empty if the body is not JSON."""
+        try:
+            document = json.loads(self.body)
+        except (ValueError, RecursionError):
+            return {}
+        if isinstance(document, list) and document:  # as Gemini wraps it
+            document = document[0]
+        document = _object(document)
+        if isinstance(document.get("error"), str):
+            return document | {"message": document["error"]}
+        return _object(document.get("error")) or document
+
+    @property
+    def message(self) -> str:
+        """The error's own words, or else the whole body."""
+        return str(self.error.get("message") or self.body.decode(errors="replace")).strip()
+
+    @cached_property
+    def _codes(self) -> set[str]:
+        """All that the error's fields for programs hold, in lower case."""
+        error = self.error
+        inner_error = _object(error.get("innererror") or error.get("inner_error"))
+        codes = [error.get("code"), error.get("type"), inner_error.get("code")]
+        codes.append(_object(error.get("metadata")).get("error_type"))
+        if isinstance(error.get("details"), list):
+            codes += [_object(detail).get("reason") for detail in error["details"]]
+        return {code.lower() for code in codes if isinstance(code, str)}
+
+    @property
+    def is_moderation(self) -> bool:
+        """Whether the provider plainly refused what the request says."""
+        if not 400 <= self.status < 500:
+            return False
+        # OpenAI's code for a flagged prompt. As OpenRouter's `error_type`, the same word means a malformed one.
+        if self._codes & _MODERATION_CODES or self.error.get("code") == "invalid_prompt":
+            return True
+        is_flagged = bool(_object(self.error.get("metadata")).keys() & {"reasons", "flagged_input", "patterns"})
+        return self.status == 403 and (is_flagged or bool(_MODERATION_MESSAGE.search(self.message)))
+
+    @property
+    def is_about_the_key(self) -> bool:
+        """Whether the operator's key or credit is at fault, so that every other request would fail too."""
+        if self.is_moderation or not 400 <= self.status < 500:
+            return False
+        return self.status in KEY_STATUSES or bool(self._codes & _KEY_CODES or _KEY_MESSAGE.match(self.message))
+
+    @property
+    def is_about_the_request(self) -> bool:
+        """Whether this model would refuse the same request again, though it may answer others."""
+        if self.is_moderation:
+            return True
+        return 400 <= self.status < 500 and self.status not in _TRY_ELSEWHERE and not self.is_about_the_key
+
+    @property
+    def wait(self) -> float | None:
+        """The seconds for which the upstream asks to be left alone, or None if it names none."""
+        milliseconds = _seconds(self.retry_after_ms)
+        if milliseconds is not None:
+            return milliseconds / 1000
+        with suppress(ValueError, OverflowError):
+            date = parsedate_to_datetime(self.retry_after or "")
+            return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0.0)
+        return _seconds(self.retry_after)
+
+
+class CallFailedError(Exception):
+    def __init__(self, reason: str, reply: ErrorReply | None = None, completion: Document | None = None) -> None:
+        """`reason` is one of the words above or a status, and so never an upstream's text.
+
+        `completion` is the reply, or the last chunk, of a call that failed with the status 200. It may be billed.
+        """
+        super().__init__(reason)
+        self.reason = reason
+        self.reply = reply
+        self.completion = completion
+
+    @property
+    def is_moderation(self) -> bool:
+        return self.reason == MODERATED or (self.reply is not None and self.reply.is_moderation)
+
+    @property
+    def is_about_the_request(self) -> bool:
+        return self.reason == MODERATED or (self.reply is not None and self.reply.is_about_the_request)
