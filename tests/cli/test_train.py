@@ -6,6 +6,8 @@ import yaml
 from router_heads import HeadSettings, OptimizerSettings, TrainerSettings
 from router_heads.runs.study import Study
 from tests.conftest import ROOT, files_under, run_python
+from tests.plans.pools import pool_log
+from tests.support.logs import imported
 from tests.support.planted import planted_pair, results_table
 from tests.support.processes import Command
 from tests.support.wandb_files import offline_runs
@@ -174,11 +176,47 @@ def test_evaluate_names_what_is_wrong(cli, override, words):
     cli("evaluate", override).refused(words)
 
 
-def test_a_nearly_right_name_in_per_pair_gets_a_warning(cli):
-    entries = ("+per_pair.items_linear_prob.optimizer.lr=0.02", "+per_pair.items_cnn_probe.optimizer.lr=0.02")
-    warnings = cli("train", "trainer.max_epochs=1", "logger=none", *entries).ok().err
-    assert "per_pair.items_linear_prob does not apply" in warnings
-    assert "items_cnn_probe" not in warnings
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["+per_pair.items_linear_prob.optimizer.lr=0.02"], "Did you mean 'items_linear_probe'?"),
+        (["pair=p", "+per_pair.mine.optimizer.lr=0.02"], "Available: 'p'"),
+        (["-m", "pair=p", "seed=0,1", "+per_pair.p.head.depth=2", "+per_pair.P2.head.depth=2"], "'P2'"),
+        (["pair=p", "+per_pair.items_cnn_probe.optimiser.lr=0.02"], "per_pair.items_cnn_probe.optimizer"),
+    ],
+)
+def test_a_misspelt_name_in_per_pair_is_refused(cli, arguments, words):
+    cli("train", *arguments, "trainer.max_epochs=1", "logger=none").refused(words)
+    assert not runs()
+
+
+def test_per_pair_may_name_pairs_that_this_job_does_not_train(cli):
+    planted_pair("one/a")
+    planted_pair("two/b")
+    entries = [
+        f"+per_pair.{name}.optimizer.lr={lr}" for name, lr in {"a": 0.1, "b": 0.2, "items_cnn_probe": 0.3}.items()
+    ]
+    assert "per_pair" not in cli("train", "-m", *QUICK[1:], "pair=p,one/a,two/b", *entries).ok().err
+    assert [run.settings.optimizer["lr"] for run in runs()] == [0.1, 0.2, 0.003]
+    assert "per_pair.b names no pair" in cli("train", *QUICK[1:], "pair=one/a", *entries).ok().err
+
+
+def test_per_pair_reaches_two_models_of_a_pool(cli):
+    imported(pool_log(rows=60), "pool", pool=True)
+    Path("conf/tuned").mkdir(parents=True)
+    Path("conf/tuned/mine.yaml").write_text("# @package per_pair\npool+tiny+big: {optimizer: {lr: 0.5}}")
+    cli("train", *QUICK[1:], "pair=pool", "small=tiny", "large=big", "+tuned=mine").ok()
+    assert [run.settings.optimizer["lr"] for run in runs()] == [0.5]
+
+
+def test_settings_that_would_do_nothing_are_named(cli):
+    planted_pair("pairs/p", costs={})
+    assert "executor.workers does nothing" in cli("train", *QUICK, "+executor.workers=3").ok().err
+    evaluate = ("evaluate", "logger=none", "split=validation")
+    assert "without cost.large" in cli(*evaluate, "baselines=[]", "cost.small=3").ok().err
+    imported(pool_log(rows=60), "pool", pool=True)
+    cli("search", "pool").ok()
+    cli(*evaluate, "pairs=pool", "baselines=[ridg]").refused("Did you mean 'ridge'?")
 
 
 def test_the_papers_sweep_without_its_pairs_says_so_in_a_line(cli):

@@ -39,6 +39,7 @@ def test_a_stock_trainer_fits_it_and_its_checkpoint_loads():
     ours, theirs = (own.eval()(own.head_logits(features)) for own in (module, loaded))
     assert ours.shape == (len(data.pair.validation), 3)
     assert torch.equal(ours, theirs)
+    assert torch.allclose(torch.cat(trainer.predict(loaded, datamodule=data)), ours)
 
 
 def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_that_routes_best(cli):

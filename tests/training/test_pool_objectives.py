@@ -1,6 +1,7 @@
 """The search takes the direct router that routes best, and reads it through its own score."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,11 @@ def test_a_small_loss_does_not_win_and_the_winners_score_is_what_is_served(cli):
     assert searched_runs() == run_ids(sound)
     assert "error_rate has a validation AIQ of 0.9" in said or "error_rate has a validation AIQ of 1.0" in said
     assert "inverted has a validation AIQ of 0.0" in said
+
+    rows = cli("compare", "--pair", "p", "--json").json["rows"]
+    assert [(row["pair"], row["objective"]) for row in rows] == [("p", "error_rate"), ("p", "inverted")]
+    assert f"error_rate has a validation AIQ of {rows[0]['validation_aiq']['mean']:.4f}" in said
+    assert rows[0]["validation_score25"] is None
     assert not Path("outputs/default/test_access").exists()
 
     quality = rh.evaluate()["savings"][0]["test_quality"]
@@ -54,6 +60,16 @@ def test_a_small_loss_does_not_win_and_the_winners_score_is_what_is_served(cli):
     rows = pd.read_parquet("pairs/p/test/rows.parquet")["id"].astype(int)
     models = rh.Router.load("router").decide({"features": features[rows]}).model
     assert np.mean([log.loc[row, model] for row, model in zip(rows, models, strict=True)]) == quality
+
+
+def test_compare_lists_a_pools_variants_and_names_a_seed_that_lacks_a_fold(cli):
+    crossed_pool(rows=80)
+    train("direct", trainer={"max_epochs": 1})
+    shutil.rmtree(train("direct", seed=7, trainer={"max_epochs": 1}).fitted[0])
+    shown = " ".join(cli("compare").ok().out.split())
+    assert "Validation AIQ" in shown
+    assert "Score25" not in shown
+    assert "seed 7, has 5 of its 6 runs" in shown
 
 
 def test_a_score_without_a_column_for_each_model_fails_in_the_first_epoch():

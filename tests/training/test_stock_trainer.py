@@ -1,6 +1,7 @@
 """An objective is a whole LightningModule."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,21 @@ def test_lightnings_own_callbacks_and_loggers_see_the_score():
     assert len(scores) == module.fit_record.best_epoch + 2
     assert best.best_model_score.item() == pytest.approx(max(scores))
     assert pd.read_csv(Path(trainer.log_dir, "metrics.csv"))["validation_score25"].tolist() == pytest.approx(scores)
+
+
+def test_predict_gives_the_validation_scores_that_evaluation_uses_and_reads_no_test_row():
+    pair = planted_pair("pairs/p")
+    shutil.rmtree(pair.folder / "test")
+    module = rh.NormalisedDifference()
+    module.choices = lambda: [{"alpha": 1.0}]
+    trainer = _fitted(module, epochs=1)
+    scores = torch.cat(trainer.predict(module, datamodule=rh.PairDataModule("p")))
+    logits = torch.from_numpy(Run(rh.save_run(module)).validation_logits())
+    assert scores.numpy() == pytest.approx(rh.NormalisedDifference(1.0)(logits).numpy(), abs=1e-5)
+    loader = rh.PairDataModule("p").predict_dataloader()
+    assert torch.equal(torch.cat(Trainer(**QUIET).predict(module, loader)), scores)
+    with pytest.raises(rh.InputError, match="Did you mean 'hidden'"):
+        rh.PairDataModule("p", branches=["hiden"])
 
 
 def test_seed_everything_chooses_the_seed(monkeypatch):

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
@@ -81,9 +82,18 @@ def _train(jobs: dict[int, tuple[Fit, Destination]], *, quiet: bool = False) -> 
     return ends
 
 
+def _swept_pairs(hydra: Any) -> list[str]:
+    """Return the pairs that the command line or the sweep's file names. A job's own config has only one of them."""
+    lists = [argument.removeprefix("pair=") for argument in sys.argv if argument.startswith("pair=")]
+    lists.append(str((hydra.sweeper.get("params") or {}).get("pair", "")))
+    names = (name for text in lists for name in text.removeprefix("choice(").removesuffix(")").split(","))
+    return [name.strip(" '\"") for name in names if name]
+
+
 def run_job(config: DictConfig) -> float:
     """Hydra's task function: a plain run, or one job of a stock launcher. Returns the validation Score25."""
-    end = _train({0: read_job(as_dict(config), list(HydraConfig.get().overrides.task))})[0]
+    hydra = HydraConfig.get()
+    end = _train({0: read_job(as_dict(config), list(hydra.overrides.task), _swept_pairs(hydra))})[0]
     if isinstance(end, InputError):
         raise end
     return end
@@ -106,6 +116,7 @@ def run_batch(
 ) -> list[JobReturn]:
     _require_the_papers_pairs(master, jobs)
     composer = Composer(context, master)
+    swept = _swept_pairs(master.hydra)
     configs: dict[int, DictConfig] = {}
     ready: dict[int, tuple[Fit, Destination]] = {}
     ends: dict[int, float | InputError] = {}
@@ -113,7 +124,7 @@ def run_batch(
         try:
             configs[number] = composer.config_of(overrides, number)
             with as_current_job(configs[number]):
-                ready[number] = read_job(as_dict(configs[number]), overrides)
+                ready[number] = read_job(as_dict(configs[number]), overrides, swept)
                 context.callbacks.on_job_start(config=configs[number], task_function=run_job)
         except InputError as error:
             ends[number] = JobFailedError(" ".join(overrides), str(error))

@@ -1,7 +1,8 @@
 """From a composed `train.yaml` to typed settings."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from functools import cache
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.cli.hydra_app import refuse_other_keys, text_of
-from router_heads.errors import InputError
-from router_heads.pairs.catalog import pair_of_pool, stored_folder
+from router_heads.errors import InputError, unknown
+from router_heads.pairs.catalog import BUNDLED, IMPORTED, pair_names, pair_of_pool, stored_folder
+from router_heads.pairs.folds import PoolFold
+from router_heads.pairs.pool import JOINER
 from router_heads.runs.settings import (
     Fit,
     HeadSettings,
@@ -41,43 +44,92 @@ class Destination:
 
 
 @cache  # so that a sweep says it once
-def _warn_of_misspelling(name: str, entries: tuple[str, ...]) -> None:
-    """An entry may be for a folder that another job names, so only one that is nearly this pair's name is doubted."""
-    for entry in get_close_matches(name, entries, cutoff=0.85):
-        if stored_folder(entry) is None and pair_of_pool(entry) is None:
-            log.warning("per_pair.%s does not apply to the pair %s. Is it misspelt?", entry, name)
+def _warn(message: str) -> None:
+    log.warning("%s", message)
 
 
-def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def _entry_name(key: object) -> str:
+    """Return the name of the pair that a key of `per_pair` means. A pool's pair may shorten its models' names."""
+    pair = None if stored_folder(str(key)) else pair_of_pool(str(key))
+    if isinstance(pair, PoolFold):
+        raise InputError(f"per_pair.{key} names a fold. All folds share the settings of per_pair.{pair.pool.name}.")
+    return pair.name if pair else Path(str(key)).name
+
+
+def _jobs_names(values: dict[str, Any]) -> list[str]:
+    """Return the names whose entries apply to this job: its pair's or pool's, then that of its two models' pair."""
+    reference = str(values["pair"])
+    models = [str(values[key]) for key in _MODELS if values.get(key) is not None]
+    names = [Path(reference).name]
+    with suppress(InputError):  # training says what is wrong with the models
+        pair = pair_of_pool(JOINER.join([reference, *models]))
+        names += [pair.name] if pair else []
+    return list(dict.fromkeys(names))
+
+
+def _refuse_unknown_entries(keys: Collection[object], reference: str, named: Collection[str]) -> None:
+    """Refuse a key of `per_pair` that names no pair of this command, of `pairs/`, or beside this job's folder."""
+    name = Path(reference).name
+    folder = stored_folder(reference)
+    beside = pair_names(folder.parent) if folder else []
+    known = [name, *(Path(other).name for other in named), *beside, *pair_names(IMPORTED), *pair_names(BUNDLED)]
+    is_kept_elsewhere = folder is not None and folder.resolve().parent not in (IMPORTED.resolve(), BUNDLED.resolve())
+    entries = [_entry_name(key) for key in keys]
+    for key, entry in zip(keys, entries, strict=True):
+        if entry in known or stored_folder(str(key)) or pair_of_pool(str(key)):
+            continue
+        # A user who keeps pairs in other folders may have this one in a folder that the command does not name.
+        is_meant_for_this_job = name not in entries and get_close_matches(entry, [name])
+        if not is_kept_elsewhere or is_meant_for_this_job:
+            raise unknown("pair in per_pair,", key, dict.fromkeys(known))
+        _warn(f"per_pair.{key} names no pair that this command can find, so it does nothing. Is it misspelt?")
+
+
+def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str]) -> dict[str, Any]:
     """Apply `per_pair.<name>` wherever the command line has not set the key or its group."""
-    name = Path(str(values["pair"])).name
-    entries = {str(key): value for key, value in (values["per_pair"] or {}).items()}
-    if name not in entries:
-        _warn_of_misspelling(name, tuple(entries))
-    own = entries.get(name) or {}
-    if not isinstance(own, dict) or not all(isinstance(section, dict) for section in own.values()):
-        raise InputError(f"per_pair.{name} must hold groups of settings, as in per_pair.{name}.optimizer.lr=0.01.")
-    refuse_other_keys(own, _SECTIONS | _OPTIONAL, f"per_pair.{name}.")
+    entries = values["per_pair"] or {}
+    if not entries:
+        return values
+    if not isinstance(entries, dict):
+        raise InputError("per_pair must hold pairs' names, as in +per_pair.my_pair.optimizer.lr=0.01.")
+    jobs_names = _jobs_names(values)
+    _refuse_unknown_entries(entries.keys(), str(values["pair"]), [*jobs_names, *swept])
+    for key, groups in entries.items():
+        if not isinstance(groups or {}, dict) or not all(isinstance(group, dict) for group in (groups or {}).values()):
+            raise InputError(f"per_pair.{key} must hold groups of settings, as in per_pair.{key}.optimizer.lr=0.01.")
+        refuse_other_keys(groups or {}, _SECTIONS | _OPTIONAL, f"per_pair.{key}.")
+    by_name = {_entry_name(key): groups or {} for key, groups in entries.items()}
     explicit = {override.partition("=")[0].lstrip("+~") for override in overrides}
     merged = dict(values)
-    for section, settings in own.items():
-        if section not in explicit:
-            unset = {key: value for key, value in settings.items() if f"{section}.{key}" not in explicit}
-            merged[section] = (values.get(section) or {}) | unset
+    for name in jobs_names:
+        for section, settings in by_name.get(name, {}).items():
+            if section not in explicit:
+                unset = {key: value for key, value in settings.items() if f"{section}.{key}" not in explicit}
+                merged[section] = (merged.get(section) or {}) | unset
     return merged
 
 
-def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Destination]:
+def _executor(settings: dict[str, Any]) -> Executor:
+    refuse_other_keys(settings, {spec.name for spec in fields(Executor)}, "executor.")
+    executor = Executor(**settings)
+    if executor.kind == "local" and executor.workers > 1:
+        _warn("executor.workers does nothing in the local executor. For several processes, use executor=joblib.")
+    if executor.kind in ("local", "joblib") and executor.parameters:
+        _warn(f"executor.parameters are for Slurm, and do nothing in the {executor.kind} executor.")
+    return executor
+
+
+def read_job(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str] = ()) -> tuple[Fit, Destination]:
+    """`swept` holds the pairs that the command or its sweep names, for which `per_pair` may have entries too."""
     refuse_other_keys(values, {*_KEYS, *_OPTIONAL, *_MODELS})
     absent = _KEYS - values.keys()
     if absent:
         raise InputError(f"The settings lack {sorted(absent)}.")
-    values = _with_pairs_own(values, overrides)
+    values = _with_pairs_own(values, overrides, swept)
     if values["objective"].get("name") is None:
         raise InputError("The objective's YAML file needs a `name`.")
     if not isinstance(values["force"], bool):
         raise InputError(f"force must be true or false; got {values['force']!r}.")
-    refuse_other_keys(values["executor"], {spec.name for spec in fields(Executor)}, "executor.")
     fit = Fit(
         text_of(values, "pair"),
         ObjectiveSettings.of(values["objective"]),
@@ -90,5 +142,5 @@ def read_job(values: dict[str, Any], overrides: Sequence[str]) -> tuple[Fit, Des
         *(None if values.get(key) is None else text_of(values, key) for key in _MODELS),
     )
     logger = LoggerSettings.of(values["logger"])
-    executor = Executor(**values["executor"])
+    executor = _executor(values["executor"])
     return fit, Destination(text_of(values, "study"), text_of(values, "output_dir"), values["force"], logger, executor)

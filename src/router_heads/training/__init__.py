@@ -4,6 +4,7 @@
 2. `data.py`: the datamodule that all objectives share.
 3. `callbacks.py`: validation Score25, the kept epoch and early stopping.
 
-`fitting.py` puts them into a Trainer. `grouped/` gives the same fits faster, many at a time. `networks/` has the heads
-and the scores, which evaluation and export use without importing Lightning.
+`fitting.py` puts them into a Trainer. `grouped/` gives the same fits faster, many at a time, and `distributed.py`
+spreads one over several processes. `networks/` has the heads and the scores, which evaluation and export use without
+importing Lightning.
 """

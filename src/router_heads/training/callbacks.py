@@ -15,6 +15,7 @@ from router_heads.errors import InputError
 from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch, TrainingRows
+from router_heads.training.distributed import hand_back, summed
 from router_heads.training.metrics import Score25
 from router_heads.training.networks.scoring import require_model_scores
 from router_heads.training.record import FitRecord
@@ -93,9 +94,11 @@ class RecordValidation(Callback):
         pair = trainer.datamodule.pair  # type: ignore[attr-defined]
         epoch = trainer.current_epoch + 1
         record = module.fit_record if trainer.state.fn == "fit" else FitRecord()
-        loss = float(sum(self._losses)) / self._rows_seen if self._rows_seen else None
+        total_loss, rows_seen = summed(trainer, float(sum(self._losses)), self._rows_seen)
+        loss = total_loss / rows_seen if rows_seen else None
+        self._logits = trainer.strategy.broadcast(self._logits)  # devices may round differently
         if module.routes_a_pool:
-            record.add_losses(epoch, loss, self._validation_loss(module, pair))
+            record.add_losses(epoch, loss, trainer.strategy.broadcast(self._validation_loss(module, pair)))
             for _, objective in score_choices(module):
                 require_model_scores(objective, torch.cat(self._logits), len(pair.pool.models))
         else:
@@ -103,7 +106,8 @@ class RecordValidation(Callback):
         dtype = torch.float32 if module.device.type == "mps" else torch.float64
         for name, value in record.history[-1].items():
             if name != "epoch" and not math.isnan(value):
-                module.log(name, torch.tensor(value, dtype=dtype), prog_bar=name != "criterion")
+                figure = torch.tensor(value, dtype=dtype)
+                module.log(name, figure, prog_bar=name != "criterion", sync_dist=trainer.world_size > 1)
 
 
 class KeepBest(Callback):
@@ -112,6 +116,10 @@ class KeepBest(Callback):
     def on_validation_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
         if trainer.state.fn == "fit" and not trainer.sanity_checking and module.fit_record.has_improved:
             module.fit_record.keep(weights_of(module))
+
+    def teardown(self, trainer: Trainer, module: "Objective", stage: str) -> None:  # type: ignore[override]
+        if stage == "fit":
+            hand_back(trainer, module)
 
 
 class StopEarly(Callback):

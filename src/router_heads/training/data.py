@@ -5,14 +5,15 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, unknown
 from router_heads.pairs.catalog import find_stored, name_two_models
 from router_heads.pairs.folds import REFIT, PoolFold
 from router_heads.pairs.pair import Pair
@@ -20,6 +21,7 @@ from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
 from router_heads.runs.identity import checked_seed
 from router_heads.runs.settings import Fit, TrainerSettings
+from router_heads.training.distributed import share_of, step_starts
 from router_heads.training.record import FittedOn
 
 if TYPE_CHECKING:
@@ -93,7 +95,7 @@ class PairDataModule(LightningDataModule):
 
     Args:
         pair: A pair's name or folder. For the direct router a pool's, whose open rows are then cut anew.
-        batch_size: Of training.
+        batch_size: Of training, for each process.
         seed: Of the batches' order and the head's first weights. By default that of `seed_everything`, or else 2026.
         branches: Those that a batch holds; by default all, with `length` and `category` where the pair has them.
     """
@@ -106,10 +108,24 @@ class PairDataModule(LightningDataModule):
         self.pair = PoolFold(found, REFIT) if isinstance(found, Pool) else found
         self.batch_size = TrainerSettings(batch_size).batch_size
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
-        self.branches = list(branches or self.pair.branches | self.pair.derived_branches)
+        present = self.pair.branches | self.pair.derived_branches
+        self.branches = list(branches or present)
+        for name in self.branches:
+            if name not in present:
+                raise unknown(f"branch of {self.pair.name}", name, present)
+
+    def setup(self, stage: str) -> None:
+        """Processes that drew different seeds would not divide one order of rows between them."""
+        if self.trainer:
+            self.seed = self.trainer.strategy.broadcast(self.seed)
+
+    @property
+    def _processes(self) -> int:
+        return self.trainer.world_size if self.trainer else 1
 
     def description(self) -> FittedOn:
-        return FittedOn(str(self.pair.location), self.pair.fingerprint, self.seed, self.batch_size)
+        """Its batch size counts the rows of one step in all processes together."""
+        return FittedOn(str(self.pair.location), self.pair.fingerprint, self.seed, self.batch_size * self._processes)
 
     def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
         train = self.pair.train
@@ -126,12 +142,12 @@ class PairDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Batches:
         train = self.pair.train
-        starts = range(0, len(train), self.batch_size)
+        starts = step_starts(len(train), self.batch_size, self._processes)
 
         def epoch() -> Iterator[Batch]:
             order = batch_order(len(train), self.seed, self.trainer.current_epoch if self.trainer else 0)
-            for start in starts:
-                yield self._batch(train, order[start : start + self.batch_size])
+            for rows in np.split(order, starts[1:]):
+                yield self._batch(train, share_of(rows, self.trainer))
 
         return Batches(len(starts), epoch)
 
@@ -139,3 +155,13 @@ class PairDataModule(LightningDataModule):
         validation = self.pair.validation
         parts = np.array_split(np.arange(len(validation)), math.ceil(len(validation) / VALIDATION_BATCH))
         return Batches(len(parts), lambda: (self._batch(validation, rows) for rows in parts))
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """The validation rows, in their order. Test rows are scored only by `evaluate`, which logs the opening."""
+        validation = self.pair.validation
+        positions: Any = range(len(validation))
+
+        def batch_of(rows: list[int]) -> Batch:
+            return self._batch(validation, np.array(rows))
+
+        return DataLoader(positions, batch_size=VALIDATION_BATCH, collate_fn=batch_of)

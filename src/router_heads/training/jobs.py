@@ -35,7 +35,10 @@ def _check_trainer_keys(settings: TrainerSettings) -> None:
             raise unknown("key", f"trainer.{name}", [f"trainer.{key}" for key in sorted(known)])
         one_device = value == 1 or (name == "devices" and isinstance(value, list) and len(value) == 1)
         if name in ("devices", "num_nodes", "strategy") and not one_device:
-            raise InputError(f"trainer.{name}={value}: a fit runs on one device. Spread fits with executor=.")
+            raise InputError(
+                f"trainer.{name}={value}: a fit runs on one device. Spread fits with executor=, or use DDP in a "
+                "Trainer of your own."
+            )
 
 
 def _callbacks_change(callbacks: list[ComponentBuilder]) -> Changes:

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from router_heads.errors import InputError
 from router_heads.runs.component import Arguments
 from router_heads.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
-from router_heads.training import checkpoints
+from router_heads.training import checkpoints, distributed
 from router_heads.training.callbacks import KeepBest, RecordValidation
 from router_heads.training.data import Batch, PairDataModule, TrainingRows
 from router_heads.training.networks.building import head_inputs, new_head
 from router_heads.training.networks.scaling import Scaling
 from router_heads.training.parts import FitParts
 from router_heads.training.record import FitRecord
+from router_heads.training.state import rebuilt
 
 
 class Objective(LightningModule):
@@ -83,6 +84,10 @@ class Objective(LightningModule):
             data = getattr(self.trainer, "datamodule", None)
         except RuntimeError:  # `load_from_checkpoint` has no Trainer, and the checkpoint gives the head
             return
+        is_predicting = self.trainer.state.fn == "predict"
+        if is_predicting and data is None and hasattr(self, "head_scaling"):  # on a loader of the user's own
+            return
+        distributed.require_whole_model(self.trainer)
         if not isinstance(data, PairDataModule):
             raise InputError("An objective is fitted on a pair: pass datamodule=PairDataModule(pair) to the Trainer.")
         inputs = head_inputs(data.pair, self.fit_parts.head)
@@ -92,7 +97,8 @@ class Objective(LightningModule):
                 self.head_scaling = Scaling.fitted(data.pair.train, inputs).to(dtype)
                 self.head = new_head(self, self.fit_parts.head, inputs, data.seed)
             self.head_scaling.require(inputs)
-            self.register_buffer("training_targets", data.targets(self, dtype), persistent=False)
+            if not is_predicting:
+                self.register_buffer("training_targets", data.targets(self, dtype), persistent=False)
         if self.trainer.state.fn == "fit":
             self.fit_record.data = data.description()
 
@@ -128,6 +134,16 @@ class Objective(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         return {"logits": self.head_logits(batch.features)}
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Return the scores from the module's present weights, with the score parameters that validation chose."""
+        scorer = rebuilt(self, self.fit_record.chosen)
+        return scorer(self.head_logits(batch.features).cpu())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        if distributed.HANDED_BACK in state_dict:
+            distributed.take_back(self, state_dict[distributed.HANDED_BACK])
+        return super().load_state_dict(state_dict, strict, assign)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.add_fit(self, checkpoint)

@@ -41,7 +41,8 @@ def weights_of(module: "Objective") -> dict[str, Tensor]:
     return {name: _copy(value) for name, value in network.items()} | own_weights(module)
 
 
-def _rebuilt(module: "Objective", chosen: Arguments) -> "Objective":
+def rebuilt(module: "Objective", chosen: Arguments) -> "Objective":
+    """Return the objective without its head, on the CPU, with the `chosen` score parameters."""
     with torch.random.fork_rng(devices=[]):
         copy = type(module)(**arguments_of(module) | chosen)
     copy.outputs = module.outputs  # a pool's objective learns it when a fit begins
@@ -63,7 +64,7 @@ def _require_same_scores(module: "Objective", copy: "Objective") -> None:
 
 def score_choices(module: "Objective") -> list[ScoreChoice]:
     """The objective as evaluation will make it again, on the CPU, for each of its choices."""
-    scorers: list[ScoreChoice] = [(chosen, _rebuilt(module, chosen)) for chosen in module.choices()]
+    scorers: list[ScoreChoice] = [(chosen, rebuilt(module, chosen)) for chosen in module.choices()]
     if is_users(type(module)) and module.device.type != "mps":  # which has no float64
-        _require_same_scores(module, _rebuilt(module, {}))
+        _require_same_scores(module, rebuilt(module, {}))
     return scorers

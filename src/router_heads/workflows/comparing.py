@@ -21,7 +21,8 @@ def compare(
 
     Returns:
         `differing`, the config keys whose values differ; `rows`, one for each study, pair, objective and variant, the
-        best validation mean of each pair first; and `notes`. Test figures are those of a study's last report, or None.
+        best validation mean of each pair first; and `notes`. A pair's rows have `validation_score25`, and a pool's
+        `validation_aiq`. Test figures are those of a study's last report, or None.
     """
     names = [studies] if isinstance(studies, str) else studies
     return json_object(compare_studies([Study(name, output_dir) for name in names], pairs))

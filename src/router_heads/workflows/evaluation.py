@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from router_heads.errors import InputError, unknown
-from router_heads.evaluation.pairs.baselines import OPTIONAL
+from router_heads.evaluation.pairs.baselines import OPTIONAL, require_baselines
 from router_heads.evaluation.pairs.findings import findings_of
 from router_heads.evaluation.pairs.inventory import Scope
 from router_heads.evaluation.pairs.pricing import CostSettings
@@ -65,6 +65,7 @@ def evaluate(
         raise unknown("split", split, ("validation", "test"))
     volume = python_value(volume)
     require_volume(volume)
+    require_baselines(baselines)
     store = Study(study, output_dir)
     logger = LoggerSettings.of(logger or LoggerSettings())
     if logger.others:

@@ -57,6 +57,8 @@ def save_run(
     trained = job.trained(record, pair, module.outputs)
     store = Study(study, output_dir)
     folder = store.run_folder(job.identity)
+    if force and module.global_rank:  # under DDP every process holds this fit, and only one may replace the run
+        return folder
     store.record_location(pair)
     is_new = write_run(folder, job.identity, job.task, job.settings, trained, replace=force)
     if not is_new and not np.array_equal(Run(folder).validation_logits(), trained.validation_logits):

@@ -149,11 +149,15 @@ def optional_baseline(pair: Pair, name: str) -> Scorer | None:
     return _optional_scorer(name, pair, _Regressions(pair))
 
 
-def baseline_scorers(pair: Pair, wanted: Collection[str]) -> list[Scorer]:
-    """Confidence and a random router always; of the `wanted` others, those that the pair has the columns for."""
-    others = set(wanted) - {*OPTIONAL, "confidence", "random"}
+def require_baselines(names: Collection[str]) -> None:
+    others = set(names) - {*OPTIONAL, "confidence", "random"}
     if others:
         raise unknown("baseline", min(others), OPTIONAL)
+
+
+def baseline_scorers(pair: Pair, wanted: Collection[str]) -> list[Scorer]:
+    """Confidence and a random router always; of the `wanted` others, those that the pair has the columns for."""
+    require_baselines(wanted)
     regressions = _Regressions(pair)
     scorers = [confidence_scorer(pair)]
     scorers += [_optional_scorer(name, pair, regressions) for name in OPTIONAL if name in wanted]

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError, unknown
-from router_heads.evaluation.pairs.inventory import Inventory, Scope, take_inventory
+from router_heads.evaluation.pairs.inventory import Inventory, Scope, no_usable_runs, read_inventory
+from router_heads.pairs.folds import REFIT
+from router_heads.pairs.pool import Pool
+from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, searched_pools
+from router_heads.plans.heads import DirectFits, direct_variants
 from router_heads.protocol.selection import Spread
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study
@@ -19,7 +23,11 @@ _TEST_FIGURES = ("test_fixed_score25", "test_metric", "test_call")
 
 @dataclass(frozen=True)
 class VariantRow:
-    """The test figures are None unless the study's last report has them for every seed."""
+    """One variant of an objective, on a pair or on a pool.
+
+    A pair has a validation Score25, and a pool a validation AIQ. The test figures are None unless the study's last
+    report has them for every seed. A pool's report tests plans, so its variants have none.
+    """
 
     study: str
     pair: str
@@ -27,10 +35,17 @@ class VariantRow:
     variant: str
     settings: dict[str, object]  # by config key
     seeds: list[int]
-    validation_score25: Spread
-    test_fixed_score25: Spread | None
-    test_metric: Spread | None
-    test_call: Spread | None
+    validation_score25: Spread | None = None
+    test_fixed_score25: Spread | None = None
+    test_metric: Spread | None = None
+    test_call: Spread | None = None
+    validation_aiq: Spread | None = None
+
+    @property
+    def validation_mean(self) -> float:
+        """The figure by which a pair's or a pool's rows are ordered."""
+        spread = self.validation_score25 or self.validation_aiq
+        return spread.mean if spread else -np.inf
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,8 @@ def _settings(run: Run) -> dict[str, object]:
     flat: dict[str, object] = {"head": "PaperHead", "optimizer": "AdamW"}
     for key, value in as_json(run.settings).items():
         flat |= _flat(key, value)
-    return {key: value for key, value in flat.items() if key not in ("pair", "seed", "objective", "objective.name")}
+    names_of_the_row = ("pair", "pool", "fold", "seed", "objective", "objective.name")
+    return {key: value for key, value in flat.items() if key not in names_of_the_row}
 
 
 def _reported(study: Study, inventory: Inventory) -> dict[tuple[str, str], Mapping[str, float]]:
@@ -94,6 +110,36 @@ def _rows(study: Study, inventory: Inventory) -> list[VariantRow]:
     return rows
 
 
+def _current_choice(study: Study, pool: Pool) -> PlanChoice | None:
+    if pool.name not in searched_pools(study):
+        return None
+    choice = StoredChoice.read(choice_folder(study, pool.name)).choice
+    return choice if choice.pool_digest == pool_digest(pool) else None
+
+
+def _pool_rows(study: Study, pool: Pool) -> tuple[list[VariantRow], list[str]]:
+    """Return a row for each of the pool's direct routers, with notes on what is left out and what the search took."""
+    variants, left_out = direct_variants(study, pool)
+    choice = _current_choice(study, pool)
+    reference = choice.settings.reference if choice else None
+    rows = []
+    notes = [f"{pool.name} has no fair sample, so no AIQ. {pool.unfairness}"] if pool.unfairness else []
+    for fits in variants:
+        try:
+            by_seed = [DirectFits(pool, [runs]).validation_aiq(reference) for runs in fits.seeds]
+        except InputError as error:
+            left_out.append(f"{fits.name} on {pool.name}. {error}")
+            continue
+        measured = [value for value in by_seed if value is not None]
+        cell = fits.first_run.cell
+        seeds = [runs[REFIT].cell.seed for runs in fits.seeds]
+        row = VariantRow(study.name, pool.name, cell.objective, cell.variant, _settings(fits.first_run), seeds)
+        rows.append(replace(row, validation_aiq=Spread.of(measured) if measured else None))
+        if choice and choice.runs == fits.run_ids:
+            notes.append(f"The last search of {pool.name} in {study.name} was given the direct router {fits.name}.")
+    return rows, notes + [f"Left out of {study.name}: {reason}" for reason in left_out]
+
+
 def _differing(rows: Sequence[VariantRow]) -> list[str]:
     """An objective's own argument differs only among the rows of that objective."""
     keys = []
@@ -113,16 +159,24 @@ def compare_studies(studies: Sequence[Study], pairs: Collection[str]) -> Compari
     notes = []
     fingerprints: dict[str, set[str]] = {}
     for study in {study.name: study for study in studies}.values():
-        inventory = take_inventory(study, Scope())
-        rows += _rows(study, inventory)
-        notes += [f"Left out of {study.name}: {reason}" for reason in inventory.left_out]
-        for name, pair in inventory.pairs.items():
-            fingerprints.setdefault(name, set()).add(pair.fingerprint)
+        inventory = read_inventory(study, Scope())
+        study_rows = _rows(study, inventory)
+        study_notes = [f"Left out of {study.name}: {reason}" for reason in inventory.left_out]
+        for pool in inventory.pools.values():
+            pool_rows, pool_notes = _pool_rows(study, pool)
+            study_rows += pool_rows
+            study_notes += pool_notes
+        if not study_rows:
+            raise no_usable_runs(study, study_notes)
+        rows += study_rows
+        notes += study_notes
+        for stored in (*inventory.pairs.values(), *inventory.pools.values()):
+            fingerprints.setdefault(stored.name, set()).add(stored.fingerprint)
     absent = [name for name in pairs if name not in fingerprints]
     if absent:
         raise unknown("pair in these studies", absent[0], fingerprints)
     rows = [row for row in rows if not pairs or row.pair in pairs]
-    rows.sort(key=lambda row: (row.pair, -row.validation_score25.mean))
+    rows.sort(key=lambda row: (row.pair, -row.validation_mean))
     notes += [f"The pairs called {name} hold different data." for name, found in fingerprints.items() if len(found) > 1]
     differing = _differing(rows)
     rows = [replace(row, settings={key: row.settings[key] for key in differing if key in row.settings}) for row in rows]

@@ -10,6 +10,7 @@ import pandas as pd
 from router_heads.evaluation.pairs.aggregates import FIGURES, aggregate
 from router_heads.evaluation.pairs.differences import objective_differences
 from router_heads.evaluation.pairs.pair_results import PairResults, ScorerResult
+from router_heads.evaluation.pairs.shared_inputs import shared_input_warnings
 from router_heads.evaluation.pairs.study_results import StudyResults
 from router_heads.evaluation.pairs.summary import ObjectiveDifference, PairSummary, StudySummary
 from router_heads.evaluation.pairs.verdict import PairJudge
@@ -142,7 +143,7 @@ def _warnings(pair_results: PairResults) -> list[str]:
     )
 
 
-def _pair_summary(pair_results: PairResults, judge: PairJudge | None) -> PairSummary:
+def _pair_summary(pair_results: PairResults, judge: PairJudge | None, study_warnings: list[str]) -> PairSummary:
     pair = pair_results.pair
     results = pair_results.router.results
     counted = Counter(note for result in results for note in result.thresholds.notes())
@@ -161,7 +162,7 @@ def _pair_summary(pair_results: PairResults, judge: PairJudge | None) -> PairSum
         router=pair_results.featured,
         cost_unit=pair_results.pricing.unit,
         notes=notes,
-        warnings=_warnings(pair_results),
+        warnings=study_warnings + _warnings(pair_results),
         verdict=judge.verdict() if judge else None,
     )
 
@@ -174,6 +175,7 @@ def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
     figures = {name: {cell: values[name] for cell, values in by_fit.items()} for name in FIGURES}
     by_pair = {name: _pair_figures(results.pairs[name]) for name in selection.grid.pairs if results.split == "test"}
     differences = objective_differences(results)
+    shared = shared_input_warnings(results.inventory.pairs.values())
     summary = StudySummary(
         study=results.study.name,
         split=results.split,
@@ -181,7 +183,10 @@ def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
         differences=[row for row in differences if row.pair is None and row.against == selection.selected],
         operating_point=" or ".join(sorted({str(pair_results.router.results[0].rule) for pair_results in pairs})),
         left_out=results.inventory.left_out,
-        pairs={pair_results.pair.name: _pair_summary(pair_results, judge) for pair_results, judge in judged},
+        pairs={
+            pair_results.pair.name: _pair_summary(pair_results, judge, shared[pair_results.pair.name])
+            for pair_results, judge in judged
+        },
         test_access=results.access(),
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from router_heads.errors import InputError, listing, unknown
 from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pair import Pair
+from router_heads.pairs.pool import Pool
 from router_heads.protocol.selection import Cell, Selection, select
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study
@@ -40,6 +41,7 @@ class Scope:
 class Inventory:
     runs: dict[Cell, Run] = field(default_factory=dict)
     pairs: dict[str, Pair] = field(default_factory=dict)
+    pools: dict[str, Pool] = field(default_factory=dict)  # those with a direct router's runs, which serve plans
     stale: list[Run] = field(default_factory=list)  # of a pair, an objective or a head that has changed
     expected: set[Cell] = field(default_factory=set)
     left_out: list[str] = field(default_factory=list)  # stale or damaged runs, each with its reason
@@ -55,7 +57,8 @@ def _some(cells: list[Cell]) -> str:
     return named if len(cells) <= MOST_NAMED else f"{named} and {len(cells) - MOST_NAMED} more"
 
 
-def take_inventory(study: Study, scope: Scope) -> Inventory:
+def read_inventory(study: Study, scope: Scope) -> Inventory:
+    """Return what the study holds, even if no pair has a usable run."""
     runs, damaged = study.runs()
     expected = study.expected_runs()
     if not runs:
@@ -73,7 +76,8 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
         except InputError as error:
             found.left_out.append(f"The runs of {name}: {error}")
 
-    pairs = {name: pair for name, pair in pairs.items() if not isinstance(pair, PoolFold)}  # those serve plans
+    found.pools = {pair.pool.name: pair.pool for pair in pairs.values() if isinstance(pair, PoolFold)}
+    pairs = {name: pair for name, pair in pairs.items() if not isinstance(pair, PoolFold)}
     outdated: set[Cell] = set()
     stale: dict[str, list[Cell]] = {}
     for run in (run for run in runs if run.cell.pair in pairs):
@@ -94,8 +98,21 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
         fit for fit in expected if fit.cell.pair in pairs and fit.fingerprint == pairs[fit.cell.pair].fingerprint
     )
     found.expected = {fit.cell for fit in current} - outdated
-    if not found.runs:
-        raise InputError(
-            "\n".join([f"{study.folder} has no usable runs for this choice. Train again.", *found.left_out])
-        )
     return found
+
+
+def no_usable_runs(study: Study, left_out: list[str]) -> InputError:
+    return InputError("\n".join([f"{study.folder} has no usable runs for this choice. Train again.", *left_out]))
+
+
+def take_inventory(study: Study, scope: Scope) -> Inventory:
+    """Return what the study holds, or refuse it if no pair has a usable run."""
+    inventory = read_inventory(study, scope)
+    if inventory.runs:
+        return inventory
+    if inventory.pools and not inventory.left_out:
+        raise InputError(
+            f"{study.folder} has no pair's runs for this choice, only direct routers of {listing(inventory.pools)}. "
+            "Name that pool alone as the pair, or set its variants side by side with `router-heads compare`."
+        )
+    raise no_usable_runs(study, inventory.left_out)

@@ -1,5 +1,6 @@
 """What each scorer pays for, in the unit that an evaluation uses."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
@@ -11,6 +12,7 @@ from router_heads.pairs.pair import Pair
 from router_heads.pairs.stored import Split
 from router_heads.protocol.cost import Costs
 
+log = logging.getLogger(__name__)
 ENCODED = {"image", "text", "features"}
 
 
@@ -39,6 +41,8 @@ class PairPricing:
         if unit not in pair.costs and "large" not in settings.components:
             if pair.costs:
                 raise InputError(f"The pair {pair.name!r} has costs in {listing(pair.costs)}, and none in {unit!r}.")
+            if settings.unit or settings.components:
+                log.warning("The pair %r has no costs, so the cost settings do nothing without cost.large.", pair.name)
             return cls()
         costs = replace(pair.costs.get(unit, Costs()), **settings.components)
         return cls(unit, costs, unit == pair.about.row_cost_unit and "large" not in settings.components)
