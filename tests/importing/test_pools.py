@@ -12,6 +12,7 @@ from router_heads.runs.study import Study
 from tests.support.logs import all_rows, imported, make_log, write_lines
 
 MODELS = ["acme/tiny-1b", "mid", "grand"]
+IN_ONLY = {"input": 1, "output": 0}
 ABOUT_INPUT = ["id", "prompt", "category"]
 
 
@@ -133,7 +134,7 @@ def test_costs_come_from_tokens_and_a_price_list():
     ("change", "settings", "words"),
     [
         (lambda log: log.drop(columns="cost"), {"prices": {"mid": {"call": 1}}}, "no price for 'acme/tiny-1b'"),
-        (lambda log: log.drop(columns="input_tokens"), {"prices": {"mid": {"input": 1}}}, "no column 'input_tokens'"),
+        (lambda log: log.drop(columns="input_tokens"), {"prices": {"mid": IN_ONLY}}, "no column 'input_tokens'"),
         (lambda log: log.assign(logprob=0.9), {}, "'0.9' is not a log-probability"),
         (lambda log: log.assign(correct=log.correct.mask(log.index == 7, 2)), {}, "row 7, column 'correct': '2'"),
         (lambda log: log.assign(correct=log.correct * 4 + 1), {}, "(?s)--scale LOW HIGH.*--scale 1 5"),
@@ -242,7 +243,8 @@ def test_prices_find_prefixed_and_dated_names_and_count_cached_tokens():
     names = dict(zip(MODELS, ["openai:gpt-4o", "gpt-4o-mini-2024-07-18", "other"], strict=True))
     log = long_log().replace({"model": names}).assign(cache_read_input_tokens=900)
     log.loc[300:, "cost"] = np.nan
-    pool = imported(log, pool=True, prices={"gpt-4o": {"input": 2e6}, "openai/gpt-4o-mini": {"input": 1e6}})
+    prices = {"gpt-4o": {"input": 2e6, "output": 0}, "openai/gpt-4o-mini": {"input": 1e6, "output": 0}}
+    pool = imported(log, pool=True, prices=prices)
     assert all_rows().loc["000", ["cost_0", "cost_1", "cost_2"]].tolist() == [2000, 1000, 0.75]
     assert "no price for 'other'" in pool["warnings"][0]
     assert "'other' has a cost on 60 of its 120 rows" in pool["warnings"][1]

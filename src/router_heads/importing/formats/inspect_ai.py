@@ -33,6 +33,17 @@ def _scores(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"scores.{scorer}", score["value"]
 
 
+def _tokens(usage: dict[str, Any]) -> dict[str, int | None]:
+    """Inspect's counts default to 0, so a usage without input tokens is unknown. Reasoning may be only in the total."""
+    inputs = sum(usage.get(key) or 0 for key in _INPUT_TOKENS)
+    outputs = usage.get("output_tokens")
+    if not inputs:
+        return {"output_tokens": outputs or None}
+    if usage.get("total_tokens"):
+        outputs = max(outputs or 0, usage["total_tokens"] - inputs)
+    return {"input_tokens": inputs, "output_tokens": outputs}
+
+
 def _results(sample: dict[str, Any], model: str) -> dict[str, Any]:
     """The usage is the task's model's over all of its calls, without a grader's."""
     choice = at_path(sample, ["output", "choices", "0"]) or {}
@@ -43,8 +54,7 @@ def _results(sample: dict[str, Any], model: str) -> dict[str, Any]:
         "finish_reason": choice.get("stop_reason"),
         "logprobs": [token["logprob"] for token in tokens] if tokens else None,
         "cost": usage.get("total_cost"),
-        "input_tokens": sum(usage.get(key) or 0 for key in _INPUT_TOKENS) if usage else None,
-        "output_tokens": usage.get("output_tokens"),
+        **_tokens(usage),
     }
     return {name: value for name, value in found.items() if value is not None}
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.repeats import average_repeats
+from router_heads.importing.results.prices import billed_output
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.file import UserFile
 from router_heads.importing.tables.nested import at_path
@@ -35,6 +36,40 @@ def _providers(table: Table) -> list[str]:
     return [name if twin == 1 else f"{name} #{twin}" for name, twin in zip(names, twins, strict=True)]
 
 
+def _amounts(table: Table, *names: str) -> np.ndarray:
+    """Return each row's number in the first of these columns in which it has one, or else NaN."""
+    values = np.full(len(table), np.nan)
+    for name in table.present(*names):
+        values = np.where(np.isnan(values), table.parse(name)[0], values)
+    return values
+
+
+def _with_known_usage(table: Table, details: dict[str, str]) -> tuple[Table, int]:
+    """Blank the costs and tokens that promptfoo writes as 0 for want of them, and count the cached rows among those.
+
+    A reply from its cache has a cost of 0 and only a total of tokens, though the call was paid for once. A row's own
+    `cost` is also 0 where the provider stated none.
+    """
+    inputs, outputs, totals, cached_tokens = (
+        _amounts(table, f"response.tokenUsage.{count}", f"tokenUsage.{count}")
+        for count in ("prompt", "completion", "total", "cached")
+    )
+    is_counted = (inputs > 0) | (outputs > 0)
+    is_cached = (table.texts_or_blank("response.cached") == "True") | ((cached_tokens > 0) & ~is_counted)
+    was_called = ~is_cached & (table.texts_or_blank("testCase.providerOutput") == "")
+    is_free = (_amounts(table, "response.cost") == 0) & was_called
+    costs = _amounts(table, *_DETAILS["cost"])
+    known = {
+        "cost": np.where((costs != 0) | is_free, costs, np.nan),
+        "input_tokens": np.where(is_counted, inputs, np.nan),
+        "output_tokens": np.where(is_counted, billed_output(inputs, outputs, totals), np.nan),
+    }
+    for role, values in known.items():
+        if role in details:
+            table = table.with_column(details[role], values)
+    return table, int((is_cached & np.isnan(known["cost"])).sum())
+
+
 def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
     # Each repeat of a test has a `testIdx` of its own, so that is no id.
     tests = zip(table.texts("prompt.raw"), table.texts_or_blank("testCase.assert"), strict=True)
@@ -49,6 +84,12 @@ def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
     log.outcomes = outcomes
     log.details = {role: found for role, names in _DETAILS.items() if (found := table.find(*names))}
     log.cost_unit = "USD"
+    log.table, cached_rows = _with_known_usage(table, log.details)
+    if cached_rows:
+        log.notes.append(
+            f"{cached_rows:,} replies came from promptfoo's cache, so their cost is unknown. `promptfoo eval "
+            "--no-cache` logs it."
+        )
     if not settings.outcome:
         log.notes.append("An answer is right if its test passed; --outcome score takes the assertions' mean.")
     if (failed | unchecked).any():

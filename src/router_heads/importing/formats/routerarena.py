@@ -1,5 +1,7 @@
 """RouterArena's cached results: a file for each model. `success` says only that the call worked."""
 
+import numpy as np
+
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.repeats import average_repeats
 from router_heads.importing.logs.usual import usual_log
@@ -26,4 +28,7 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     log.references = table.present("evaluation_result.ground_truth")
     log.details = {role: name for role, name in _DETAILS.items() if table.find(name)}
     log.cost_unit = "USD"
+    if "cost" in log.details:  # RouterArena writes 0 where it has no price or no usage, and where its grader failed
+        costs = table.numbers(log.details["cost"], blank=True)
+        log.table = table.with_column(log.details["cost"], np.where(costs == 0, np.nan, costs))
     return average_repeats(log, [log.id, log.model_column]) if table.find("run_number") else log

@@ -16,7 +16,8 @@ from router_heads.importing.logs.repeats import first_samples
 from router_heads.importing.long.joining import join
 from router_heads.importing.long.models import FILE_COLUMN, ModelLog, logs_by_model, stacked
 from router_heads.importing.long.table import LongTable
-from router_heads.importing.results.details import detail_column, read_amounts, read_logprobs
+from router_heads.importing.results.costs import logged_costs
+from router_heads.importing.results.details import detail_column, read_logprobs
 from router_heads.importing.results.prices import PriceList
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import name_key
@@ -151,5 +152,5 @@ class ReplayLog:
                 return priced
             column = self._column(model, "cost")
             if column:
-                return read_amounts(table, column, blank=True)
+                return logged_costs(own, table, column, blank=True)
         return np.full(len(self), np.nan)

@@ -1,6 +1,6 @@
 """Each model's cost: a number, a column, or its tokens at a price list's prices."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -40,15 +40,26 @@ def _given_cost(table: Table, value: str | float) -> ModelCost:
     return ModelCost(read_amounts(table, value, blank=False), table.require(value))
 
 
+def logged_costs(model: ModelLog, table: Table, column: str, *, blank: bool) -> np.ndarray:
+    """Read a column of costs. A 0 beside counts of 0 tokens is a call whose usage was not known, and becomes NaN."""
+    costs = read_amounts(table, column, blank=blank)
+    is_unknown = costs == 0
+    for role in ("input_tokens", "output_tokens"):
+        tokens = detail_column(model, role)
+        is_unknown &= table.parse(tokens)[0] == 0 if tokens else False
+    return np.where(is_unknown, np.nan, costs)
+
+
 def _logged_cost(model: ModelLog, table: Table, prices: PriceList | None, settings: ImportSettings) -> ModelCost | None:
     """A pair takes a column of costs only if it is named, or if the format defines it."""
-    priced = prices.costs(model, table, blank=settings.pool) if prices else None
+    may_be_blank = settings.pool or bool(model.log.cost_unit)
+    priced = prices.costs(model, table, blank=may_be_blank) if prices else None
     if priced is not None:
         return ModelCost(priced, PRICED, "USD")
     column = detail_column(model, "cost", settings.cost)
     if column and (settings.pool or settings.cost or model.log.cost_unit):
         unit = model.log.cost_unit or ("USD" if "usd" in column.casefold() else None)
-        return ModelCost(read_amounts(table, column, blank=settings.pool), column, unit)
+        return ModelCost(logged_costs(model, table, column, blank=may_be_blank), column, unit)
     if prices:
         raise prices.unlisted(model.name)
     if settings.cost:
@@ -58,6 +69,36 @@ def _logged_cost(model: ModelLog, table: Table, prices: PriceList | None, settin
     return None
 
 
+def _without_holes(model: ModelLog, cost: ModelCost | None, long: LongTable) -> ModelCost | None:
+    """A pair stores a cost for every row, so the model's mean stands in for those that are unknown."""
+    if cost is None or not isinstance(cost.values, np.ndarray):
+        return cost
+    is_known = ~np.isnan(cost.values)
+    if is_known.all():
+        return cost
+    mean = cost.mean(is_known)
+    if mean is None:
+        return None
+    long.warnings.append(
+        f"{model.name!r} has a cost on {is_known.sum():,} of its {len(is_known):,} rows; their mean is used."
+    )
+    return replace(cost, values=np.where(is_known, cost.values, mean))
+
+
+def _pair_costs(long: LongTable, costs: list[ModelCost | None], settings: ImportSettings) -> list[ModelCost | None]:
+    """The small model is free only if the user gives the large one's cost alone, and never because a log lacks its."""
+    small, large = (_without_holes(model, cost, long) for model, cost in zip(long.models, costs, strict=True))
+    is_small_unknown = small is None and (costs[0] is not None or (large is not None and settings.large_cost is None))
+    is_large_unknown = large is None and costs[1] is not None
+    if not (is_small_unknown or is_large_unknown):
+        return [small, large]
+    model, flag = (long.models[0], "--small-cost") if is_small_unknown else (long.models[1], "--large-cost")
+    long.warnings.append(
+        f"{model.name!r} has no cost on any of its rows, so the pair has no costs. {flag} gives one, which may be 0."
+    )
+    return [None, None]
+
+
 def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | None]:
     prices = None if settings.prices is None else PriceList(settings.prices)
     given = [None] * len(long.models) if settings.pool else [settings.small_cost, settings.large_cost]
@@ -65,10 +106,13 @@ def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | No
         _logged_cost(model, table, prices, settings) if value is None else _given_cost(table, value)
         for model, table, value in zip(long.models, long.tables, given, strict=True)
     ]
-    unlisted = [model.name for model in long.models if prices and prices.row_of(model_spellings(model)) is None]
-    if unlisted:
-        long.warnings.append(f"The price list has no price for {listing(unlisted)}, so their own costs are used.")
-    return costs
+    if prices:
+        logged = [model for model, value in zip(long.models, given, strict=True) if value is None]
+        unlisted = [model.name for model in logged if not prices.has(model_spellings(model))]
+        if unlisted:
+            long.warnings.append(f"The price list has no price for {listing(unlisted)}, so their own costs are used.")
+        long.notes += filter(None, (prices.assumed_vendor_note(model_spellings(model)) for model in logged))
+    return costs if settings.pool else _pair_costs(long, costs, settings)
 
 
 def cost_unit(costs: list[ModelCost | None], settings: ImportSettings) -> str:

@@ -1,8 +1,8 @@
 """A user's price list: what each model charges for a million tokens in and out, and for a call."""
 
-import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError, listing
+from router_heads.importing.logs.metrics import name_words
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.results.details import detail_column, model_spellings, read_amounts, read_tokens
 from router_heads.importing.tables.cells import name_key
@@ -23,20 +24,59 @@ from router_heads.pairs.pool import is_without_prefix
 _COLUMNS: dict[str, dict[str, float]] = {
     "input_tokens": {"input": 1e6, "input_cost_per_token": 1},
     "output_tokens": {"output": 1e6, "output_cost_per_token": 1},
-    "calls": {"call": 1},
+    "calls": {"call": 1, "input_cost_per_request": 1},
 }
 _NAMES = [name for columns in _COLUMNS.values() for name in columns]
+_TOKEN_ROLES = ("input_tokens", "output_tokens")
+_WORDS_OF_TOKEN_PRICES = {"input", "output", "prompt", "completion", "in", "out", "token", "tokens"}
+_WORDS_OF_LIMITS = {"max", "limit", "context", "supports"}
+_PROVIDER = "litellm_provider"
+# What other tools call a vendor, and what LiteLLM's file calls it.
+_VENDORS = {"google": "gemini", "vertex": "vertex_ai", "grok": "xai", "fireworks": "fireworks_ai"}
+_VENDORS |= {"together": "together_ai", "togetherai": "together_ai", "ollama_chat": "ollama"}
+_VENDORS |= {"bedrock_converse": "bedrock", "cohere_chat": "cohere"}
 _DATE = r"_(\d{4}_?\d\d_?\d\d|latest)$"
 _LAYOUT = "A price list has `model`, and `input` and `output` for a million tokens, or `call` for one call."
 
 
-def _same_model(listed: str, logged: str) -> bool:
-    same_ending = listed.rpartition("/")[2] == logged.rpartition("/")[2]
-    return same_ending or is_without_prefix(listed, logged) or is_without_prefix(logged, listed)
+def _vendor_and_model(key: str) -> tuple[str, str]:
+    """Split `openai/gpt-4o` or `openai:gpt-4o`. A name without a prefix has an empty vendor."""
+    parts = re.split("[/:]", key, maxsplit=1)
+    return (_VENDORS.get(parts[0], parts[0]), parts[1]) if len(parts) == 2 else ("", key)
 
 
-def _price_table(source: Any) -> Table:
-    """From a table, or from an object that maps each model to its prices."""
+@dataclass(frozen=True)
+class _Entry:
+    """One model of the list. Its methods compare it with the `name_key` of a model's name in a log."""
+
+    row: int
+    name: str
+    key: str
+    provider: str  # empty unless the list states it beside the name, as LiteLLM's file does
+
+    def is_called(self, logged: str) -> bool:
+        return self.key == logged
+
+    def is_from_the_same_vendor(self, logged: str) -> bool:
+        if self.provider and "/" not in self.key:
+            vendor, model = _VENDORS.get(self.provider, self.provider), self.key
+        else:
+            vendor, model = _vendor_and_model(self.key)
+        return bool(vendor) and vendor == _vendor_and_model(logged)[0] and is_without_prefix(model, logged)
+
+    def holds_for_any_vendor(self, logged: str) -> bool:
+        return not self.provider and is_without_prefix(self.key, logged)
+
+    def adds_a_vendor(self, logged: str) -> bool:
+        return is_without_prefix(logged, self.key)
+
+    @property
+    def model(self) -> str:
+        return self.key.rpartition("/")[2]
+
+
+def _price_table(source: Any) -> tuple[Table, Mapping[Any, Mapping[str, Any]] | None]:
+    """Read a table, or an object that maps each model to its prices. Such an object is returned beside its table."""
     name = "the price list"
     document = source
     if isinstance(source, str | Path | pd.DataFrame):
@@ -44,74 +84,173 @@ def _price_table(source: Any) -> Table:
         name = file.name
         document = file.document
         if document is None or "model" in document:
-            return file.table
-    if not isinstance(document, Mapping) or not all(isinstance(own, Mapping) for own in document.values()):
+            return file.table, None
+    if not isinstance(document, Mapping) or not all(isinstance(fields, Mapping) for fields in document.values()):
         raise InputError(f"{name} cannot be read. {_LAYOUT}")
-    return table_of(
-        ({"model": model} | {key: own[key] for key in _NAMES if key in own} for model, own in document.items()), name
+    kept = (*_NAMES, _PROVIDER)  # LiteLLM's file has hundreds of other keys
+    records = (
+        {"model": model} | {key: fields[key] for key in kept if key in fields} for model, fields in document.items()
     )
+    return table_of(records, name), document
+
+
+def _keys(spellings: Sequence[str]) -> list[str]:
+    """Return the `name_key` of each spelling. Of `azure/gpt-4o` and `gpt-4o`, only the one with the vendor counts."""
+    keys = [name_key(name) for name in spellings]
+    return [key for key in keys if not any(is_without_prefix(key, other) for other in keys)]
+
+
+def _undated(keys: Sequence[str]) -> list[str]:
+    return [re.sub(_DATE, "", key) for key in keys]
+
+
+def _looks_like_a_token_price(column: str) -> bool:
+    words = name_words(column)
+    return bool(words & _WORDS_OF_TOKEN_PRICES) and not words & _WORDS_OF_LIMITS
+
+
+def billed_output(inputs: np.ndarray, outputs: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return the output tokens with any reasoning tokens, which Gemini and xAI count only in the total."""
+    return np.asarray(np.fmax(outputs, totals - inputs))
 
 
 class PriceList:
     def __init__(self, source: Any) -> None:
-        self.table = _price_table(source)
+        self.table, self._document = _price_table(source)
         if not self.table.find("model") or not self.table.find(*_NAMES):
-            raise InputError(f"{self.table.source} has the columns {listing(self.table.columns)}. {_LAYOUT}")
-        self.names = self.table.texts("model")
-        self._keys = [name_key(name) for name in self.names]
+            raise InputError(f"{self.table.source} has the columns {listing(self._columns_of(0))}. {_LAYOUT}")
+        providers = [name_key(provider.partition("-")[0]) for provider in self.table.texts_or_blank(_PROVIDER)]
+        self._entries = [
+            _Entry(row, name, name_key(name), providers[row]) for row, name in enumerate(self.table.texts("model"))
+        ]
+        self._is_from_litellm = bool(self.table.find(_PROVIDER, "input_cost_per_token"))
+        has_rival_vendors = len({entry.model for entry in self._entries}) < len(self._entries)
+        self._is_a_catalogue = self._is_from_litellm and has_rival_vendors
 
-    def row_of(self, spellings: Sequence[str]) -> Table | None:
-        """By the model's name; failing that without a provider's prefix, and then without a date too."""
-        exact = [name_key(name) for name in spellings]
-        undated = [re.sub(_DATE, "", name) for name in exact]
-        for wanted, alike in (
-            (exact, operator.eq),
-            (exact, _same_model),
-            (undated, operator.eq),
-            (undated, _same_model),
-        ):
-            rows = [row for row, key in enumerate(self._keys) if any(alike(key, name) for name in wanted)]
-            if len(rows) > 1:
-                raise InputError(
-                    f"{self.table.source} has the prices {listing(self.names[rows])} for {spellings[0]!r}. Keep one."
-                )
-            if rows:
-                return self.table.take(np.array(rows))
-        return None
+    def _columns_of(self, row: int) -> list[str]:
+        return self.table.columns if self._document is None else list(map(str, list(self._document.values())[row]))
 
-    def rates(self, spellings: Sequence[str]) -> dict[str, float] | None:
-        """The price of one of each count that has a price; None if the model is not listed."""
-        row = self.row_of(spellings)
-        if row is None:
-            return None
+    def _stated_rates(self, entry: _Entry) -> dict[str, float]:
+        row = self.table.take(np.array([entry.row]))
         rates = {}
         for role, columns in _COLUMNS.items():
             prices = [read_amounts(row, name, blank=True)[0] / per for name, per in columns.items() if row.find(name)]
             price = next((price for price in prices if not np.isnan(price)), None)
             if price is not None:
                 rates[role] = float(price)
-        if not rates:
-            raise InputError(f"{row.place(0)}: {spellings[0]!r} has no price.")
+        return rates
+
+    def _matching(self, matches: Callable[[_Entry, str], bool], keys: Sequence[str]) -> list[_Entry]:
+        return [entry for entry in self._entries if any(matches(entry, key) for key in keys)]
+
+    def _ambiguous(self, model: str, entries: Sequence[_Entry]) -> InputError:
+        return InputError(
+            f"{self.table.source} has the prices {listing((entry.name for entry in entries), 12)} for {model!r}. Call "
+            f"the model by the right one of those names, or keep only that one and list it as {model!r}."
+        )
+
+    def _entry(self, spellings: Sequence[str]) -> _Entry | None:
+        """Find a model by its name; failing that with or without a vendor's prefix, and then without its date too.
+
+        A name without a vendor takes a vendor's price only from a list of the user's own models. That a catalogue has
+        a model under one vendor does not show that the user buys it there.
+        """
+        exact = _keys(spellings)
+        ways = [_Entry.is_called, _Entry.is_from_the_same_vendor, _Entry.holds_for_any_vendor]
+        if not self._is_a_catalogue:
+            ways.append(_Entry.adds_a_vendor)
+        for keys in (exact, _undated(exact)):
+            for way in ways:
+                entries = self._matching(way, keys)
+                entries = [entry for entry in entries if entry.name in spellings] or entries
+                if not entries:
+                    continue
+                rates = [self._stated_rates(entry) for entry in entries]
+                if any(other != rates[0] for other in rates):
+                    raise self._ambiguous(spellings[0], entries)
+                is_free_elsewhere = way is _Entry.adds_a_vendor and not any(rates[0].values())
+                return None if is_free_elsewhere and self._is_from_litellm else entries[0]
+        offers = self._matching(_Entry.adds_a_vendor, exact)
+        if len(offers) > 1:
+            raise self._ambiguous(spellings[0], offers)
+        return None
+
+    def has(self, spellings: Sequence[str]) -> bool:
+        return self._entry(spellings) is not None
+
+    def assumed_vendor_note(self, spellings: Sequence[str]) -> str | None:
+        """Say which entry prices the model, if that names a vendor and the model's name does not."""
+        entry = self._entry(spellings)
+        keys = _keys(spellings)
+        if entry is None or not any(map(entry.adds_a_vendor, [*keys, *_undated(keys)])):
+            return None
+        return f"{spellings[0]!r} takes the price of {entry.name!r}."
+
+    def rates(self, spellings: Sequence[str]) -> dict[str, float] | None:
+        """Return the price of one input token, output token and call, or None if the model is not listed.
+
+        A model needs both prices of tokens, unless it is plainly priced by the call alone.
+        """
+        entry = self._entry(spellings)
+        if entry is None:
+            return None
+        rates = self._stated_rates(entry)
+        columns = self._columns_of(entry.row)
+        unread = [name for name in columns if name_key(name) not in _NAMES and _looks_like_a_token_price(name)]
+        missing = [role.removesuffix("_tokens") for role in _TOKEN_ROLES if role not in rates]
+        if missing and (rates.keys() != {"calls"} or unread):
+            raise InputError(
+                f"{self.table.place(entry.row)}: {entry.name!r} has no {' and no '.join(missing)} price. Its columns "
+                f"are {listing(columns, 20)}. {_LAYOUT} Write 0 for what is free."
+            )
         return rates
 
     def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
-        """Each row's cost; None if the model is not listed."""
+        """Return each row's cost, with NaN where its tokens were not counted, or None if the model is not listed."""
         rates = self.rates(model_spellings(model))
         if rates is None:
             return None
-        parts = [price * self._counts(model, table, role, blank=blank) for role, price in rates.items() if price]
-        return np.asarray(sum(parts, np.zeros(len(table))))
+        costs = np.full(len(table), rates.get("calls", 0.0))
+        priced_roles = [role for role in _TOKEN_ROLES if rates.get(role)]
+        if priced_roles:
+            tokens = self._tokens(model, table, priced_roles, blank=blank)
+            for role in priced_roles:
+                costs += rates[role] * tokens[role]
+        return costs
 
-    def _counts(self, model: ModelLog, table: Table, role: str, *, blank: bool) -> np.ndarray:
-        if role == "calls":
-            return np.ones(len(table))
-        column = detail_column(model, role)
-        if column is None:
-            raise InputError(
-                f"{self.table.source} prices the tokens of {model.name!r}, and {table.source} has no column "
-                f"{role!r} for it. Add one, or give a price for each call in a column `call`."
-            )
-        return read_tokens(table, column, blank=blank)
+    def _tokens(
+        self, model: ModelLog, table: Table, priced_roles: Sequence[str], *, blank: bool
+    ) -> dict[str, np.ndarray]:
+        columns = {role: column for role in _TOKEN_ROLES if (column := detail_column(model, role))}
+        for role in priced_roles:
+            if role not in columns:
+                raise InputError(
+                    f"{self.table.source} prices the tokens of {model.name!r}, and {table.source} has no column "
+                    f"{role!r} for it. Add one, or give a price for each call in a column `call`."
+                )
+        tokens = {
+            role: read_tokens(table, column, blank=blank or role not in priced_roles)
+            for role, column in columns.items()
+        }
+        if len(tokens) < len(_TOKEN_ROLES):
+            return tokens
+        inputs, outputs = tokens.values()
+        is_uncounted = (inputs == 0) & (outputs == 0)  # no call has no tokens: tools write this when they know none
+        total_column, is_named = re.subn("(?i)(output|completion)(?=.tokens)", "total", columns["output_tokens"])
+        if is_named and table.find(total_column):
+            outputs = billed_output(inputs, outputs, read_amounts(table, total_column, blank=True))
+        return {
+            "input_tokens": np.where(is_uncounted, np.nan, inputs),
+            "output_tokens": np.where(is_uncounted, np.nan, outputs),
+        }
 
     def unlisted(self, model: str) -> InputError:
-        return InputError(f"{self.table.source} has no price for {model!r}. It lists {listing(self.names, 20)}.")
+        endings = {re.split("[/:]", key)[-1] for key in (name_key(model), *_undated([name_key(model)]))}
+        others = [entry.name for entry in self._entries if re.split("[/:]", entry.key)[-1] in endings]
+        if others:
+            return InputError(
+                f"{self.table.source} has no price for {model!r}, only for {listing(others, 12)}, which may be sold "
+                f"by another vendor. If one of those is yours, call the model so, or list its price as {model!r}."
+            )
+        names = [entry.name for entry in self._entries]
+        return InputError(f"{self.table.source} has no price for {model!r}. It lists {listing(names, 20)}.")
