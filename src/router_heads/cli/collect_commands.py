@@ -1,6 +1,7 @@
 """The command that asks models for their answers."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from router_heads.features.logprobs import KINDS
 
 def _collect(options: argparse.Namespace) -> None:
     from router_heads.collecting.models import with_prices
+    from router_heads.collecting.prompts import FileSettings
     from router_heads.collecting.results import CollectDryRun
     from router_heads.reports.collection_text import collected_parts, estimate_parts
     from router_heads.upstreams.config import read_upstreams
@@ -19,9 +21,9 @@ def _collect(options: argparse.Namespace) -> None:
     upstreams = read_upstreams(
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
-    names = ("samples", "seed", "system", "id", "text", "image", "image_root", "sheet", "encoding")
+    file = FileSettings(**{field.name: getattr(options, field.name) for field in fields(FileSettings)})
     limits = by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
-    settings = CollectSettings(limits, **{name: vars(options)[name] for name in names})
+    settings = CollectSettings(limits, options.samples, options.seed, options.system, options.prices, file)
     upstreams = with_prices(upstreams, options.prices)
     result = collect(options.prompts, options.out, upstreams, settings, call_settings(options))
     if isinstance(result, CollectDryRun):
@@ -47,5 +49,8 @@ def register(commands: Any) -> None:
     file = collect.add_argument_group("the file")
     add_file_flags(file)
     file.add_argument("--id", metavar="COLUMN")
+    file.add_argument(
+        "--ignore", action="append", default=[], metavar="COLUMN", help="send nothing of it, whatever its name"
+    )
     file.add_argument("--image", action="append", default=[], metavar="COLUMN", help="(default: image or image_path)")
     file.add_argument("--image-root", type=Path, metavar="DIR", help="where image paths start (default: its folder)")

@@ -1,31 +1,49 @@
 """The log of `collect`, which is also its record of what has been paid for. `formats/answer_log.py` reads it."""
 
 import json
+import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from router_heads.collecting.calling import CallResult
+from router_heads.collecting.carrying import LOG_FIELDS, new_names
+from router_heads.collecting.limits import LimitsFile
 from router_heads.collecting.open_calls import OpenCalls
 from router_heads.collecting.prompts import Prompt
-from router_heads.collecting.spending import priced
+from router_heads.collecting.row_requests import ROW_SETTINGS
 from router_heads.errors import InputError, listing
-from router_heads.importing.formats.answer_log import IMAGE_COLUMNS, MARKER, VERSION
+from router_heads.importing.formats.answer_log import MARKER, VERSION
 from router_heads.importing.tables.cells import name_key
 from router_heads.storage.lines import Journal, Line
-from router_heads.upstreams.call_fields import CALL_FIELDS, call_fields
-from router_heads.upstreams.upstream import Upstream
+from router_heads.storage.text import amount
+from router_heads.upstreams.call_fields import call_fields
+from router_heads.upstreams.upstream import Price
 
 COST_UNIT = "USD"
-_OWN_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS}
-_OWN_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
 Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
+_COUNTS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}  # in a line, and in a usage
 
 
-def carried_name(column: str) -> str:
-    return f"given_{column}" if name_key(column) in _OWN_FIELDS else column
+def open_journal(path: Path) -> Journal:
+    journal = Journal(path, MARKER, VERSION)
+    for number, line in enumerate(journal.lines, 1):
+        if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
+            raise InputError(f"{path}, line {number} was not written by collect. Name another file with --out.")
+    return journal
+
+
+def has_answers_of_0_2(journal: Journal) -> bool:
+    return any(ROW_SETTINGS not in line and not line.get("error") for line in journal.lines)
+
+
+def _cost_at(price: Price, line: Line) -> float | None:
+    """Return what a line's call costs at a price, or None if it was not billed or its tokens are unknown."""
+    usage = {name: line[field] for field, name in _COUNTS.items() if line.get(field) is not None}
+    was_billed = usage or "cost" in line or not line.get("error")
+    return price.of(usage) if was_billed else None
 
 
 def _key(line: Line) -> Key:
@@ -33,17 +51,20 @@ def _key(line: Line) -> Key:
 
 
 class AnswerLog:
-    def __init__(self, path: Path, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(self, journal: Journal, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
         """`settings` has, by model, all that shapes its answers. A log that was made otherwise is refused."""
-        self.path = path
-        self._journal = Journal(path, MARKER, VERSION)
-        self.open_calls = OpenCalls(path)
+        self.path = journal.path
+        self._journal = journal
+        self.open_calls = OpenCalls(self.path)
+        self._limits_file = LimitsFile(self.path)
         self._prompts = {prompt.id: prompt for prompt in prompts}
+        self._new_names = {
+            has_response: new_names(prompts[0].carried, has_response=has_response) for has_response in (True, False)
+        }
         self._settings = settings
-        for number, line in enumerate(self._journal.lines, 1):
-            if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
-                raise InputError(f"{path}, line {number} was not written by collect. Name another file with --out.")
         self.lines = {_key(line): line for line in self._journal.lines}  # a later try replaces a failed one
+        of_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
+        self.limits: dict[str, int | None] = self._limits_file.read() | of_lines  # those of the last run
         self._require_same_prompts()
         self._require_same_settings()
 
@@ -81,23 +102,63 @@ class AnswerLog:
                     "or collect into another --out."
                 )
 
-    def price(self, upstreams: Mapping[str, Upstream]) -> None:
-        """Answers that were collected without a price."""
-        for line in self.answers:
-            if "cost" not in line and line["model"] in upstreams and {"input_tokens", "output_tokens"} <= line.keys():
-                cost = priced(upstreams[line["model"]].price, line["input_tokens"], line["output_tokens"])
-                if cost is not None:
-                    line.update(cost=cost, cost_unit=COST_UNIT)
+    def served_names(self) -> dict[str, str]:
+        """Return what the requests called each model of the log."""
+        texts = {line["model"]: line["settings"] for line in self.lines.values()}
+        return {model: json.loads(text).get("upstream model", model) for model, text in texts.items()}
+
+    def book(self, prices: Mapping[str, Price]) -> list[str]:
+        """Book the stored tokens at these prices, and return a sentence for each model whose cost that corrects.
+
+        Nothing is written until `tidy`, which replaces all the costs at once.
+        """
+        corrections = []
+        greatest_rise = 1.0
+        for model, price in prices.items():
+            lines = [line for line in self.lines.values() if line["model"] == model]
+            before = self._total(lines)
+            costs = [(line.get("cost"), _cost_at(price, line)) for line in lines]
+            known = [(old, new) for old, new in costs if old is not None and new is not None]
+            old_sum = sum(old for old, _ in known)
+            factor = sum(new for _, new in known) / old_sum if old_sum else 1.0
+            greatest_rise = max(greatest_rise, factor)
+            for line, (_, cost) in zip(lines, costs, strict=True):
+                self._rebook(line, cost, factor)
+            if any(old is not None and (new is None or not math.isclose(old, new)) for old, new in costs):
+                corrections.append(
+                    f"The price of {model} has changed, so its calls in {self.path} are booked at the new one: "
+                    f"{amount(self._total(lines))} in place of {amount(before)}. Grade the log again, since a graded "
+                    "copy has the old costs."
+                )
+        self.open_calls.scale(greatest_rise)
+        return corrections
+
+    @staticmethod
+    def _rebook(line: Line, cost: float | None, factor: float) -> None:
+        """Tries without an answer keep no tokens, so their amount changes by the `factor` of the others."""
+        unbilled = factor * (line.get("unbilled") or 0)
+        if cost is None:
+            unbilled += line.pop("cost", None) or 0
+        else:
+            line.update(cost=cost, cost_unit=COST_UNIT)
+        if unbilled:
+            line["unbilled"] = unbilled
+
+    @staticmethod
+    def _total(lines: Iterable[Line]) -> float:
+        return float(sum((line.get("cost") or 0) + (line.get("unbilled") or 0) for line in lines))
 
     @property
     def spent(self) -> float:
-        costs = ((line.get("cost") or 0) + (line.get("unbilled") or 0) for line in self.lines.values())
-        return float(sum(costs)) + self.open_calls.lost
+        return self._total(self.lines.values()) + self.open_calls.lost
 
-    @property
-    def limits(self) -> dict[str, int]:
-        """Those of the last run."""
-        return {line["model"]: line["limit"] for line in self.lines.values() if line.get("limit") is not None}
+    def highest_costs(self) -> dict[str, float]:
+        """Return the cost of each model's most expensive call, for those that have one."""
+        highest: dict[str, float] = {}
+        for line in self.answers:
+            if line.get("cost") is not None:
+                highest[line["model"]] = max(highest.get(line["model"], 0.0), line["cost"])
+        return highest
 
     def asked(self) -> defaultdict[str, set[str]]:
         """By model, the prompts that it has had, whether or not it answered."""
@@ -109,15 +170,25 @@ class AnswerLog:
     def has_answer(self, key: Key) -> bool:
         return key in self.lines and not self.lines[key].get("error")
 
-    def _carried(self, name: str) -> Line:
-        return {carried_name(column): cell for column, cell in self._prompts[name].carried.items()}
+    def _carried(self, name: str, has_response: bool) -> Line:
+        names = self._new_names[has_response]
+        return {names.get(column, column): cell for column, cell in self._prompts[name].carried.items()}
+
+    def _with_present_columns(self, line: Line) -> Line:
+        """Return a line with the columns that its prompt has now, and none of them under a name that it cannot keep."""
+        prompt = self._prompts[line["id"]]
+        has_response = "response" in line
+        renamed = {column for column in self._new_names[has_response] if name_key(column) not in LOG_FIELDS}
+        outdated = {*renamed, "prompt", "messages"} - prompt.input.keys()
+        kept = {name: cell for name, cell in line.items() if name not in outdated}
+        return kept | prompt.input | self._carried(line["id"], has_response)
 
     def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
         name, model, sample = key
         prompt = self._prompts[name]
-        unbilled = result.unbilled + self.lines.get(key, {}).get("unbilled", 0)
+        unbilled = result.unbilled + self._total([self.lines.get(key, {})])  # a failed call that this one replaces
         fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
-        fields |= prompt.input | self._carried(name)
+        fields |= prompt.input | self._carried(name, result.call.answer is not None)
         fields |= call_fields(result.call, result.cost, with_text=True)
         if result.cost is not None:
             fields["cost_unit"] = COST_UNIT
@@ -139,7 +210,14 @@ class AnswerLog:
         rows = {name: at for at, name in enumerate(self._prompts)}
         ranks = {model: at for at, model in enumerate(self._cheapest_first(list(limits)))}
         keys = sorted(self.lines, key=lambda key: (rows[key[0]], ranks[key[1]], key[2]))
-        self.lines = {key: self.lines[key] | self._carried(key[0]) for key in keys}
+        self.lines = {key: self._with_present_columns(self.lines[key]) for key in keys}
+        self.limits |= limits
         for (name, model, _), line in self.lines.items():
-            line.update(fair=name in fair, limit=limits.get(model, line.get("limit")))
+            line.update(fair=name in fair, limit=self.limits[model])
+        # These two go first, so that a kill in between leaves the cap and the limits no looser than they were.
+        self.open_calls.save_scaled()
+        asked = self.asked()
+        self._limits_file.write(
+            {model: limit for model, limit in self.limits.items() if limit is not None and model not in asked}
+        )
         self._journal.rewrite(self.lines.values())

@@ -20,15 +20,19 @@ class Estimate:
 
 
 def _estimate(jobs: Sequence[CallJob], lengths: Sequence[int]) -> Estimate:
-    sizes = [Size.of(job.request()) for job in jobs]
+    sizes = []
+    limits = []
+    for job in jobs:
+        request = job.request()
+        sizes.append(Size.of(request))
+        limits.append(output_limit(request))
     price = jobs[0].upstream.price
-    limit = output_limit(jobs[0].request())
-    length = fmean(lengths) if lengths else min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS)
+    length = fmean(lengths or [min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS) for limit in limits])
     likely = fmean(size.likely_tokens for size in sizes)
     most = fmean(size.most_tokens for size in sizes)
     cost = priced(price, likely, length)
-    most_cost = priced(price, most, limit or 0)
-    if price and price.output and limit is None:
+    most_cost = priced(price, most, fmean(limit or 0 for limit in limits))
+    if price and price.output and None in limits:
         most_cost = None
     calls = len(jobs)
     return Estimate(

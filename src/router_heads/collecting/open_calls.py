@@ -17,6 +17,17 @@ class OpenCalls:
             self.lost = float(self._path.read_text()) if self._path.exists() else 0.0
         except ValueError:
             raise InputError(f"{self._path} should hold an amount. Delete it.") from None
+        self._is_saved = True
+
+    def scale(self, factor: float) -> None:
+        """Follow a correction of the prices. The file changes only with `save_scaled`."""
+        self.lost *= factor
+        self._is_saved = factor == 1
+
+    def save_scaled(self) -> None:
+        if not self._is_saved:
+            self.note(0)
+            self._is_saved = True
 
     def note(self, set_aside: float) -> None:
         total = self.lost + set_aside

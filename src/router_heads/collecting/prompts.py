@@ -1,9 +1,11 @@
-"""A user's file of prompts, as the messages to send and the fields that each answer's line carries."""
+"""A user's file of prompts, as the requests to send and the fields that each answer's line carries."""
 
 import base64
 import io
+import json
+import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,34 +13,76 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from router_heads.errors import DoubtError, InputError, listing
+from router_heads.collecting.chat_form import Messages, chat_messages, is_any_chat, without_nulls
+from router_heads.collecting.prompt_columns import (
+    is_choices,
+    is_ignored,
+    option_labels,
+    part_texts,
+    prompt_columns,
+    unstated_options,
+)
+from router_heads.collecting.row_requests import ROW_SETTINGS, RowRequests, whole_rows
+from router_heads.collecting.spending import LIMIT_FIELDS, output_limit
+from router_heads.errors import InputError, listing
 from router_heads.features.encoders.images import image_bytes, open_image, where_kept
-from router_heads.features.messages import asked_turns, is_chat
+from router_heads.features.messages import asked_turns, content_text, is_chat
 from router_heads.importing.formats.answer_log import IMAGE_COLUMNS
-from router_heads.importing.formats.mmlu_pro import with_options
-from router_heads.importing.inputs.cells import image_sources, input_texts, joined_text
-from router_heads.importing.logs.log import Log
+from router_heads.importing.inputs.cells import image_sources, joined_text
+from router_heads.importing.logs.recognising import read_as_table
 from router_heads.importing.long.models import columns_of
-from router_heads.importing.tables.cells import name_key
-from router_heads.importing.tables.columns import object_array
+from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import Table
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import plain
 from router_heads.storage.lines import Line
+from router_heads.upstreams.completions import Document
 
-Messages = list[dict[str, Any]]
+log = logging.getLogger(__name__)
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP", "GIF")
-_BEFORE_A_PROMPT = ("instruction", "context", "passage")
-_CHOICES = ("choices", "options")
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    """How the file of prompts is read. Each field is a flag of `collect`."""
+
+    id: str | None
+    text: Sequence[str]
+    image: Sequence[str]
+    ignore: Sequence[str]
+    image_root: Path | None
+    sheet: str | None
+    encoding: str | None
 
 
 @dataclass(frozen=True)
 class Prompt:
     id: str
     digest: str  # of what is sent
-    input: Line  # `prompt` or `messages`, and any images and tools
+    input: Line  # `prompt` or `messages`, and any images, tools and settings of the row
     carried: Line  # the file's other columns
+
+    def request(self, system: str | None, parameters: Mapping[str, Any]) -> Document:
+        """Return the request. The flags' `parameters` go before the row's, but of two token limits the lower holds."""
+        settings = _row_settings(self.input)
+        request = settings | dict(parameters)
+        row_limit, flag_limit = output_limit(settings), output_limit(parameters)
+        if row_limit and flag_limit:
+            request = {name: value for name, value in request.items() if name not in LIMIT_FIELDS}
+            request |= {name: min(row_limit, flag_limit) for name in LIMIT_FIELDS if name in parameters}
+        if self.input.get("tools"):
+            request["tools"] = self.input["tools"]
+        opening = [{"role": "system", "content": system}] if system else []
+        return request | {"messages": [*opening, *messages_of(self.input)]}
+
+    @property
+    def settings(self) -> Document:
+        return _row_settings(self.input)
+
+
+def _row_settings(fields: Line) -> Document:
+    return dict(json.loads(fields.get(ROW_SETTINGS, "{}")))
 
 
 def _data_url(source: str | bytes) -> str:
@@ -57,9 +101,13 @@ def image_parts(fields: Line) -> list[dict[str, Any]]:
     return [{"type": "image_url", "image_url": {"url": url}} for url in urls]
 
 
+def _as_chat(fields: Line) -> Messages:
+    return fields.get("messages") or [{"role": "user", "content": fields["prompt"]}]
+
+
 def messages_of(fields: Line) -> Messages:
     """Images go with the last turn."""
-    *earlier, last = fields.get("messages") or [{"role": "user", "content": fields["prompt"]}]
+    *earlier, last = _as_chat(fields)
     images = image_parts(fields)
     content = last.get("content")
     if images:
@@ -68,53 +116,69 @@ def messages_of(fields: Line) -> Messages:
     return [*earlier, last]
 
 
-def _chat(cell: Any) -> Messages:
-    """In OpenAI's form, and without an answer at its end."""
+def _chat(cell: Any) -> Messages | None:
+    chat = plain(structure(cell))
+    return chat_messages(chat) if is_any_chat(chat) else None
+
+
+def _chat_of_0_2(cell: Any) -> Messages | None:
+    """Return a chat as release 0.2 sent it: unchanged if it has roles, and else as its turns' texts."""
     messages = plain(structure(cell))
-    turns = asked_turns(structure(cell))
+    if not is_chat(messages):
+        return None
+    turns = asked_turns(messages)
     if not all("role" in message and "parts" not in message for message in messages):
         return [{"role": turn.role, "content": turn.text} for turn in turns]
-    return [_without_nulls(message) for message in messages[: len(turns)]]
+    return [without_nulls(message) for message in messages[: len(turns)]]
 
 
-def _without_nulls(value: Any) -> Any:
-    """Parquet gives every message the keys of all."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
-def _prompt_columns(log: Log) -> list[str]:
-    """Sending a question without its passage or its choices would be paid for all the same."""
-    table = log.table
-    parts = list(dict.fromkeys([*table.present(*_BEFORE_A_PROMPT), *log.text, *table.present(*_CHOICES)]))
-    if log.text and len(parts) > 1:
-        choices = [[word for name in names for word in ("--text", name)] for names in (parts, log.text)]
-        raise DoubtError(f"{table.source}: each of {listing(parts)} may be a part of the prompt.", choices)
-    return log.text
-
-
-def _part(table: Table, column: str) -> np.ndarray:
-    """A list of choices is lettered."""
-    texts = input_texts(table, column)
-    if name_key(column) not in _CHOICES:
-        return texts
-    cells = zip(table.mapped(column, structure), texts, strict=True)
-    return object_array([with_options("", cell).strip() if isinstance(cell, list) else text for cell, text in cells])
-
-
-def _texts_or_chats(table: Table, columns: Sequence[str]) -> list[Line]:
-    """A prompt goes out as the file spells it. If any row is a chat, all are kept as chats."""
-    texts = joined_text([_part(table, name) for name in columns])
-    table.refuse(texts == "", columns[0], "is no prompt")
+def _texts_or_chats(
+    table: Table, columns: Sequence[str], labels: Mapping[str, str], read_chat: Callable[[Any], Messages | None]
+) -> list[Line]:
+    """A prompt goes out as the file spells it. `labels` are those of the columns that hold an option."""
+    texts = joined_text([part_texts(table, name, labels.get(name)) for name in columns])
     if len(columns) > 1:
+        table.refuse(texts == "", columns[0], "is no prompt")
         return [{"prompt": text} for text in texts]
-    cells = table.raw_cells(columns[0])
-    spelt = [cell if isinstance(cell, str) else text for cell, text in zip(cells, texts, strict=True)]
-    chats = [_chat(cell) if is_chat(structure(cell)) else None for cell in cells]
-    if not any(chats):
-        return [{"prompt": text} for text in spelt]
-    return [{"messages": chat or [{"role": "user", "content": text}]} for chat, text in zip(chats, spelt, strict=True)]
+    inputs: list[Line] = []
+    for row, (cell, text) in enumerate(zip(table.raw_cells(columns[0]), texts, strict=True)):
+        try:
+            chat = read_chat(cell)
+        except InputError as error:
+            raise InputError(f"{table.place(row)}: {columns[0]!r} {error}. Mend or remove the row.") from None
+        inputs.append({"prompt": cell if isinstance(cell, str) else text} if chat is None else {"messages": chat})
+    is_empty = np.array([fields.get("messages") == [] for fields in inputs])
+    table.refuse((texts == "") | is_empty, columns[0], "is no prompt")
+    return inputs
+
+
+def _add_options(fields: Line, options: dict[str, str]) -> None:
+    if "prompt" in fields:
+        lines = unstated_options(fields["prompt"], options)
+        fields["prompt"] += lines and f"\n{lines}"
+        return
+    turns = [message for message in fields["messages"] if message["role"] == "user"]
+    lines = unstated_options("\n".join(content_text(turn["content"]) for turn in turns), options)
+    if lines:
+        question = (turns or fields["messages"])[-1]
+        is_text = isinstance(question["content"], str)
+        question["content"] += f"\n{lines}" if is_text else [{"type": "text", "text": lines}]
+
+
+def _add_request(fields: Line, request: Document) -> None:
+    """Add what the row says beside its prompt. A system prompt that the chat already opens with is not repeated."""
+    system = request.pop("system", None)
+    if system:
+        messages = _as_chat(fields)
+        has_it = messages[0]["role"] in ("system", "developer") and content_text(messages[0]["content"]) == system
+        fields.pop("prompt", None)
+        fields["messages"] = messages if has_it else [{"role": "system", "content": system}, *messages]
+    if "tools" in request:
+        fields["tools"] = request.pop("tools")
+    elif request.get("tool_choice", "auto") in ("auto", "none"):  # logs hold these defaults, and servers refuse them
+        request.pop("tool_choice", None)
+        request.pop("parallel_tool_calls", None)
+    fields[ROW_SETTINGS] = json.dumps(request, ensure_ascii=False)
 
 
 def _images(table: Table, column: str, root: Path | None) -> Iterator[str | None]:
@@ -141,34 +205,85 @@ def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
         return list(ids)
     seen = Counter[str]()
     names = []
-    for own in digests:
-        seen[own] += 1
-        name = f"p{own[:12]}"
-        names.append(name if seen[own] == 1 else f"{name}-{seen[own]}")
+    for content in digests:
+        seen[content] += 1
+        name = f"p{content[:12]}"
+        names.append(name if seen[content] == 1 else f"{name}-{seen[content]}")
     return names
 
 
-def read_prompts(
-    log: Log, id_column: str | None, text: Sequence[str], image: Sequence[str], image_root: Path | None
-) -> list[Prompt]:
-    table = log.table
-    texts = columns_of(table, text) or _prompt_columns(log)
-    id_column = id_column or log.id
-    images = columns_of(table, image) or table.present("image", "image_path", "image.bytes")[:1]
-    if not texts:
-        raise InputError(f"{table.source}: name its prompts with --text. It has {listing(table.columns, 30)}.")
-    if len(images) > len(IMAGE_COLUMNS):
-        raise InputError("A row can have at most two images.")
-    inputs = _texts_or_chats(table, texts)
-    for name, column in zip(IMAGE_COLUMNS, images, strict=False):
-        for fields, kept in zip(inputs, _images(table, column, image_root), strict=True):
-            fields[name] = kept
-    tools = table.find("tools") if "messages" in inputs[0] else None
-    if tools:
-        for fields, own in zip(inputs, table.mapped(tools, structure), strict=True):
-            fields["tools"] = _without_nulls(plain(own)) if isinstance(own, list) else None
-    digests = [digest([messages_of(fields), fields.get("tools")]) for fields in inputs]
-    used = {table.require(name) for name in (*texts, *images, id_column, tools) if name}
-    carried = table.records([name for name in table.columns if name not in used])
-    ids = _ids(table, id_column, digests)
-    return list(map(Prompt, ids, digests, inputs, carried))
+def _digest(fields: Line) -> str:
+    settings = _row_settings(fields)
+    return digest([messages_of(fields), fields.get("tools"), *([settings] if settings else [])])
+
+
+class PromptFile:
+    def __init__(self, path: Path, settings: FileSettings) -> None:
+        self._path = path
+        self._settings = settings
+        reading = ImportSettings(
+            pool=True, id=settings.id, text=settings.text, sheet=settings.sheet, encoding=settings.encoding
+        )
+        self._source = read_as_table(path, reading)
+        for guess in self._source.guesses:
+            log.info("%s", guess)
+        self._table = table = self._source.table
+        self._ignored = columns_of(table, settings.ignore)
+        for name in self._ignored:
+            if not any(is_ignored(column, [name]) for column in table.columns):
+                table.require(name)
+        self._named = [table.require(name) for name in columns_of(table, settings.text)]
+        usual_images = table.present("image", "image_path", "image.bytes")
+        usual_images = [column for column in usual_images if not is_ignored(column, self._ignored)]
+        self._images = columns_of(table, settings.image) or usual_images[:1]
+        if len(self._images) > len(IMAGE_COLUMNS):
+            raise InputError("A row can have at most two images.")
+        self.notes: list[tuple[int, str]] = []  # each with its level of logging
+
+    def prompts(self) -> list[Prompt]:
+        """Return each row's whole request, or refuse the file if a part of one cannot be sent."""
+        table = self._table
+        texts = prompt_columns(self._source, self._named, self._ignored)
+        labels = {name: label for name, label in option_labels(table).items() if not is_ignored(name, self._ignored)}
+        inputs = _texts_or_chats(table, texts, labels, _chat)
+        adds_options = not any(name in labels or is_choices(name) for name in texts)
+        options = {label: table.texts(name) for name, label in labels.items() if adds_options}
+        requests = RowRequests([*texts, *self._images], self._ignored)
+        rows = whole_rows(self._path, table, self._settings.encoding)
+        for row, (fields, cells) in enumerate(zip(inputs, rows, strict=True)):
+            _add_options(fields, {label: column[row] for label, column in options.items()})
+            _add_request(fields, requests.read(cells, table.place(row), is_chat="messages" in fields))
+        sent = [*(labels if adds_options else ()), *requests.sent]
+        if sent:
+            self.notes.append((logging.INFO, f"The requests also hold {listing(sent, 20)}; --ignore leaves one out."))
+        if requests.unsent:
+            self.notes.append((logging.WARNING, f"The requests do not hold {listing(requests.unsent, 20)}."))
+        moved = [name for name in texts if name not in labels and not is_choices(name)]
+        return self._finished(inputs, [*moved, *(name for name in table.present("tools") if name in requests.sent)])
+
+    def prompts_of_0_2(self) -> list[Prompt]:
+        """Return what release 0.2 sent of each row, which is its prompt, or its chat and top-level tools."""
+        table = self._table
+        texts = self._named or self._source.text or prompt_columns(self._source, [], [])
+        inputs = _texts_or_chats(table, texts, {}, _chat_of_0_2)
+        tools = table.present("tools") if any("messages" in fields for fields in inputs) else []
+        for column in tools:
+            for fields, cell in zip(inputs, table.mapped(column, structure), strict=True):
+                fields["tools"] = without_nulls(plain(cell)) if isinstance(cell, list) else None
+        return self._finished(inputs, [*(name for name in texts if not is_choices(name)), *tools])
+
+    def _finished(self, inputs: list[Line], moved: Sequence[str]) -> list[Prompt]:
+        """Add the images and ids. The `moved` columns are whole in the inputs, and the others are carried."""
+        table = self._table
+        if any("messages" in fields for fields in inputs):  # a table has one column of prompts
+            inputs = [{"messages": _as_chat(fields)} | fields for fields in inputs]
+            for fields in inputs:
+                fields.pop("prompt", None)
+        for name, column in zip(IMAGE_COLUMNS, self._images, strict=False):
+            for fields, kept in zip(inputs, _images(table, column, self._settings.image_root), strict=True):
+                fields[name] = kept
+        digests = [_digest(fields) for fields in inputs]
+        id_column = self._settings.id or self._source.id
+        used = {table.require(name) for name in (*moved, *self._images, id_column) if name}
+        carried = table.records([name for name in table.columns if name not in used])
+        return list(map(Prompt, _ids(table, id_column, digests), digests, inputs, carried))

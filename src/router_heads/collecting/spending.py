@@ -17,6 +17,7 @@ IMAGE_TOKENS = 1000
 MOST_IMAGE_TOKENS = 4000
 TEMPLATE_TOKENS = 50  # that a chat's template may add
 ASSUMED_OUTPUT_TOKENS = 300
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 
 
 def output_limit(parameters: Mapping[str, Any]) -> int | None:

@@ -5,29 +5,29 @@ import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from router_heads.collecting.answers import AnswerLog, Key, carried_name
+from router_heads.collecting.answers import AnswerLog, Key, has_answers_of_0_2, open_journal
 from router_heads.collecting.calling import Caller, CallJob
+from router_heads.collecting.carrying import PREFIX, new_names
 from router_heads.collecting.drawing import drawing_order, drawn, fair_sample
 from router_heads.collecting.estimate import estimates
-from router_heads.collecting.models import require_callable, require_named
-from router_heads.collecting.prompts import Prompt, messages_of, read_prompts
+from router_heads.collecting.models import listed_prices, require_callable, require_named
+from router_heads.collecting.prompts import FileSettings, Prompt, PromptFile, messages_of
 from router_heads.collecting.results import CollectDryRun, Collected, ModelAnswers
 from router_heads.collecting.settings import CallSettings
+from router_heads.collecting.spending import LIMIT_FIELDS
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
 from router_heads.features.messages import chat_text
-from router_heads.importing.logs.recognising import read_as_table
-from router_heads.importing.settings import ImportSettings
 from router_heads.pairs.fairness import MOST_HOLES
-from router_heads.storage.lines import Line, only_writer
+from router_heads.storage.lines import Journal, Line, only_writer
 from router_heads.storage.typed import as_json
-from router_heads.upstreams.completions import Document
-from router_heads.upstreams.upstream import Upstream
+from router_heads.upstreams.upstream import Price, Upstream
 
 log = logging.getLogger(__name__)
 MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
@@ -41,12 +41,8 @@ class CollectSettings:
     samples: int
     seed: int
     system: str | None
-    id: str | None
-    text: Sequence[str]
-    image: Sequence[str]
-    image_root: Path | None
-    sheet: str | None
-    encoding: str | None
+    prices: Path | None
+    file: FileSettings
 
     def __post_init__(self) -> None:
         if not 0 < self.samples <= 1000:
@@ -67,25 +63,43 @@ def _check(out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettin
             raise InputError(f"A self-check of {upstream.name!r} needs its question in --config, as `self_check`.")
         if upstream.logprob_kind == SELF_CHECK and calls.max_cost is not None:
             raise InputError("--max-cost does not cover the second call of a self-check. Use --limit.")
-    if settings.samples > 1 and (calls.parameters.get("temperature") == 0 or "seed" in calls.parameters):
-        log.warning("At temperature 0, or with a fixed seed, a prompt's samples will be nearly alike.")
 
 
-def _prompts(path: Path, settings: CollectSettings) -> list[Prompt]:
-    reading = ImportSettings(
-        pool=True, id=settings.id, text=settings.text, sheet=settings.sheet, encoding=settings.encoding
+def _read_prompts(file: PromptFile, journal: Journal) -> list[Prompt]:
+    """Release 0.2 sent less of a row. A log that it began goes on in that way, so that its answers stay alike."""
+    if not has_answers_of_0_2(journal):
+        return file.prompts()
+    as_begun = file.prompts_of_0_2()
+    with suppress(InputError):
+        whole = file.prompts()
+        if [prompt.digest for prompt in whole] == [prompt.digest for prompt in as_begun]:
+            return whole
+    warning = (
+        f"{journal.path} was begun by a release that sent only a row's prompt or chat, and it goes on so. These rows "
+        "say more, such as a system prompt, tools or options. To send that too, collect into another --out."
     )
-    table = read_as_table(path, reading)
-    for guess in table.guesses:
-        log.info("%s", guess)
-    prompts = read_prompts(table, settings.id, settings.text, settings.image, settings.image_root)
-    first = messages_of(prompts[0].input)
-    shown = textwrap.shorten(chat_text(first), 300, placeholder=" …")
+    file.notes = [(logging.WARNING, warning)]
+    return as_begun
+
+
+def _describe(file: PromptFile, prompts: Sequence[Prompt], settings: CollectSettings, calls: CallSettings) -> None:
+    """Say what will be sent, before any of it is."""
+    shown = textwrap.shorten(chat_text(messages_of(prompts[0].input)), 300, placeholder=" …")
     log.info("The first of %s prompts: %s", f"{len(prompts):,}", shown)
-    renamed = [column for column in prompts[0].carried if carried_name(column) != column]
+    for level, note in file.notes:
+        log.log(level, "%s", note)
+    renamed = new_names(prompts[0].carried)
     if renamed:
-        log.info("The log has its own %s, so the file's go there with `given_` before them.", listing(renamed))
-    return prompts
+        log.info(
+            "The file's %s would pass for the new calls', so the log has them after `%s`.", listing(renamed), PREFIX
+        )
+    of_rows = [prompt.settings for prompt in prompts]
+    replaced = [name for name in calls.parameters if name not in LIMIT_FIELDS and any(name in row for row in of_rows)]
+    if replaced:
+        log.warning("The flags replace the rows' own %s.", listing(replaced))
+    first = of_rows[0] | dict(calls.parameters)
+    if settings.samples > 1 and (first.get("temperature") == 0 or "seed" in first):
+        log.warning("At temperature 0, or with a fixed seed, a prompt's samples will be nearly alike.")
 
 
 def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings) -> dict[str, Any]:
@@ -93,12 +107,6 @@ def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings)
     ours = {"upstream model": upstream.served_name, "system": settings.system, "draw": settings.seed}
     ours |= {"logprob_kind": upstream.logprob_kind, "self_check": as_json(upstream.self_check)}
     return {name: value for name, value in {**calls.parameters, **ours}.items() if value is not None}
-
-
-def _request(prompt: Prompt, system: str | None, parameters: Mapping[str, Any]) -> Document:
-    opening = [{"role": "system", "content": system}] if system else []
-    tools = {"tools": prompt.input["tools"]} if prompt.input.get("tools") else {}
-    return {**parameters, **tools, "messages": [*opening, *messages_of(prompt.input)]}
 
 
 def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
@@ -131,7 +139,7 @@ def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: s
 
 
 def _limits(
-    models: Iterable[str], given: Mapping[str, int | None], earlier: Mapping[str, int]
+    models: Iterable[str], given: Mapping[str, int | None], earlier: Mapping[str, int | None]
 ) -> dict[str, int | None]:
     """A forgotten flag must not buy an expensive model's answer to every prompt."""
     limits = {model: given.get(model, earlier.get(model)) for model in models}
@@ -145,7 +153,7 @@ class _Collection:
     def __init__(
         self,
         prompts: list[Prompt],
-        out: Path,
+        journal: Journal,
         upstreams: Mapping[str, Upstream],
         settings: CollectSettings,
         calls: CallSettings,
@@ -155,14 +163,22 @@ class _Collection:
         self.calls = calls
         self.prompts = {prompt.id: prompt for prompt in prompts}
         shaping = {name: _shaping(upstream, settings, calls) for name, upstream in upstreams.items()}
-        self.answer_log = AnswerLog(out, prompts, shaping)
-        self.answer_log.price(upstreams)
+        self.answer_log = AnswerLog(journal, prompts, shaping)
+        self.corrections = self.answer_log.book(self._prices())
         self.order = drawing_order(list(self.prompts), settings.seed)
         asked = self.answer_log.asked()
         self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
         self.wanted = {model: drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
         asked_by_the_end = {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
         self.fair = fair_sample(self.order, asked_by_the_end)
+
+    def _prices(self) -> dict[str, Price]:
+        """A log has one set of prices, so the list also prices those of its models that this run leaves out."""
+        left_out = {
+            model: name for model, name in self.answer_log.served_names().items() if model not in self.upstreams
+        }
+        called = {model: upstream.price for model, upstream in self.upstreams.items() if upstream.price}
+        return listed_prices(left_out, self.settings.prices) | called
 
     def _missing(self, name: str, model: str) -> list[Key]:
         if name not in self.wanted[model]:
@@ -174,7 +190,7 @@ class _Collection:
         """Prompt by prompt, so that whenever it stops, the models have answered the same ones."""
         jobs = []
         for name in self.order:
-            request = partial(_request, self.prompts[name], self.settings.system, self.calls.parameters)
+            request = partial(self.prompts[name].request, self.settings.system, self.calls.parameters)
             for model, upstream in self.upstreams.items():
                 for key in self._missing(name, model):
                     keep = partial(self.answer_log.add, key, name in self.fair, self.limits[model])
@@ -213,6 +229,8 @@ class _Collection:
     def run(self) -> Collected:
         answer_log = self.answer_log
         answer_log.tidy(self.fair, self.limits)
+        for correction in self.corrections:  # at once, since the run may not come to its end
+            log.warning("%s", correction)
         caller = Caller(self.jobs(), self.calls, answer_log.spent, answer_log.open_calls)
         try:
             caller.run()
@@ -230,7 +248,7 @@ class _Collection:
             calls=caller.done,
             calls_left=len(caller.jobs) - caller.done,
             models=models,
-            warnings=_warnings(answer_log, models, self.fair) + self._gaps(),
+            warnings=self.corrections + _warnings(answer_log, models, self.fair) + self._gaps(),
         )
 
 
@@ -238,7 +256,10 @@ def collect(
     source: Path, out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings
 ) -> Collected | CollectDryRun:
     _check(out, upstreams, settings, calls)
-    prompts = _prompts(source, settings)
+    file = PromptFile(source, settings.file)
     with only_writer(out):
-        collection = _Collection(prompts, out, upstreams, settings, calls)
+        journal = open_journal(out)
+        prompts = _read_prompts(file, journal)
+        _describe(file, prompts, settings, calls)
+        collection = _Collection(prompts, journal, upstreams, settings, calls)
         return collection.estimate() if calls.dry_run else collection.run()

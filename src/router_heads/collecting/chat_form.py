@@ -1,0 +1,238 @@
+"""Rewrites the parts of a logged request in the form of OpenAI's Chat Completions, which is what `collect` sends.
+
+They may be written for Chat Completions, Responses, Anthropic's Messages, Gemini, ShareGPT or LangChain. Whatever has
+no equal in Chat Completions raises an InputError, whose message goes on from the name of a column.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from router_heads.errors import InputError, listing
+from router_heads.upstreams.completions import Document
+
+Messages = list[Document]
+_ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant"}
+_ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
+_CONTENT_KEYS = ("content", "value", "parts")
+_KEYS_NOT_COPIED = (*_CONTENT_KEYS, "tool_calls", "type", "id", "status", "phase", "from", "cache_control")
+_ITEMS = ("message", "function_call", "function_call_output", "item_reference")  # of the Responses API
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_CHAT_PARTS = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal")
+_THINKING = ("thinking", "redacted_thinking", "reasoning")  # is signed for the model that wrote it
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
+
+
+def without_nulls(value: Any, but: tuple[str, ...] = ()) -> Any:
+    """Drop the keys whose value is null, except those in `but`. Parquet gives every object the keys of all."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item, but) for key, item in value.items() if item is not None or key in but}
+    return [without_nulls(item, but) for item in value] if isinstance(value, list) else value
+
+
+def _schema(value: Any) -> Any:
+    return without_nulls(value, but=("default", "const"))
+
+
+def _only(fields: Mapping[str, Any], *names: str) -> Document:
+    return {name: fields[name] for name in names if fields.get(name) is not None}
+
+
+def _no_equal(what: str, kind: Any) -> InputError:
+    return InputError(f"has {what} {listing([kind])}, which cannot be sent to Chat Completions")
+
+
+def is_any_chat(value: Any) -> bool:
+    """Tell whether a value is a list of messages in one of the forms that `chat_messages` reads."""
+
+    def is_message(item: Any) -> bool:
+        if not isinstance(item, dict):
+            return False
+        has_speaker = "role" in item or {"from", "value"} <= item.keys() or str(item.get("type")) in _ROLES
+        has_content = not item.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls"))
+        return (has_speaker and has_content) or item.get("type") in _ITEMS or item.keys() == {"parts"}
+
+    return isinstance(value, list) and any(map(is_message, value))
+
+
+def _image_part(part: Document) -> Document:
+    source = part.get("source")
+    url = part.get("image_url") or part.get("url")
+    if isinstance(source, dict):
+        is_inline = source.get("type") == "base64"
+        url = f"data:{source.get('media_type')};base64,{source.get('data')}" if is_inline else source.get("url")
+    if not isinstance(url, str):
+        raise InputError("has an image with neither a URL nor its data")
+    return {"type": "image_url", "image_url": {"url": url} | _only(part, "detail")}
+
+
+def _content_part(part: Document) -> Document:
+    kind = part.get("type") or next(iter(without_nulls(part)), None)  # Gemini's parts have no type
+    if kind in _TEXT_PARTS:
+        return {"type": "text", "text": str(part.get("text") or "")}
+    if kind in _CHAT_PARTS:
+        return dict(without_nulls(part))
+    if kind in ("image", "input_image"):
+        return _image_part(part)
+    if kind == "input_file" and part.get("file_data"):
+        return {"type": "file", "file": _only(part, "file_data", "filename")}
+    raise _no_equal("a part of the type", kind)
+
+
+def _parts(content: Any) -> list[Document]:
+    items = content if isinstance(content, list) else [] if content is None else [content]
+    parts = [item if isinstance(item, dict) else {"type": "text", "text": str(item)} for item in items]
+    return [part for part in parts if part.get("type") not in _THINKING and not part.get("thought")]
+
+
+def _content(parts: list[Document], logged: Any) -> str | list[Document]:
+    """Return the `logged` content if it needs no change. A lone text becomes a string, which every server takes."""
+    sent = list(map(_content_part, parts))
+    if sent != without_nulls(logged) and len(sent) == 1 and sent[0]["type"] == "text":
+        return str(sent[0]["text"])
+    return sent or ""
+
+
+def text_alone(content: Any) -> str:
+    """Return the text of a system prompt or a tool's result, which can hold nothing else."""
+    parts = list(map(_content_part, _parts(content)))
+    for part in parts:
+        if part["type"] != "text":
+            raise _no_equal("a system prompt or a tool's result with a part of the type", part["type"])
+    return "\n".join(part["text"] for part in parts)
+
+
+def _tool_call(call: Any) -> Document:
+    if not isinstance(call, dict):
+        raise _no_equal("the tool call", call)
+    if call.get("type") == "custom":
+        return dict(without_nulls(call))
+    is_nested = isinstance(call.get("function"), dict)
+    function = call["function"] if is_nested else call
+    name = function.get("name") or call.get("function")
+    if not isinstance(name, str):
+        raise InputError("has a tool call without a name")
+    arguments = next((function[key] for key in ("arguments", "input", "args") if function.get(key) is not None), {})
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    sent = {"id": call.get("call_id") or call.get("id"), "type": "function"}
+    return sent | {"function": {"name": name, "arguments": arguments}} | _only(call, "extra_content")
+
+
+def _tool_result(call_id: Any, result: Any) -> Document:
+    is_content = isinstance(result, str) or result is None
+    is_content |= isinstance(result, list) and all(isinstance(part, dict) and "type" in part for part in result)
+    text = text_alone(result) if is_content else json.dumps(result, ensure_ascii=False)
+    return {"role": "tool", "tool_call_id": call_id, "content": text}
+
+
+def _messages_of_turn(turn: Document) -> Iterator[Document]:
+    """A turn of Anthropic's holds tools' results, each of which is a message of its own here."""
+    speaker = turn.get("role") or turn.get("from") or turn.get("type") or "user"
+    role = _ROLES.get(str(speaker).casefold())
+    if role is None:
+        raise _no_equal("a message of the role or type", speaker)
+    for key in ("images", "attachments"):
+        if turn.get(key):
+            raise _no_equal("a message with", key)
+    content = next((turn[key] for key in _CONTENT_KEYS if turn.get(key) is not None), None)
+    message = {key: value for key, value in without_nulls(turn).items() if key not in _KEYS_NOT_COPIED}
+    message["role"] = role
+    if role == "tool":
+        yield message | _tool_result(turn.get("tool_call_id"), content)
+        return
+    parts = _parts(content)
+    results = [part for part in parts if part.get("type") == "tool_result"]
+    calls = [part for part in parts if part.get("type") == "tool_use"]
+    said = [part for part in parts if part.get("type") not in ("tool_result", "tool_use")]
+    yield from (_tool_result(result.get("tool_use_id"), result.get("content")) for result in results)
+    calls = turn.get("tool_calls") or calls  # LangChain holds them in both places
+    if not isinstance(calls, list):
+        raise _no_equal("the tool calls", calls)
+    if said or not (calls or "function_call" in message):
+        message["content"] = _content(said, content)
+    if calls:
+        message["tool_calls"] = [_tool_call(call) for call in calls]
+    if said or not results:
+        yield message
+
+
+def _with_call_ids(messages: Messages) -> Messages:
+    """Some forms pair a tool's result with its call by their order alone."""
+    unanswered: list[str] = []
+    for position, message in enumerate(messages):
+        if message["role"] == "assistant":
+            for number, call in enumerate(message.get("tool_calls", ())):
+                call["id"] = call.get("id") or f"call_{position}_{number}"
+            unanswered = [call["id"] for call in message.get("tool_calls", ())]
+        elif message["role"] == "tool":
+            if not (message["tool_call_id"] or unanswered):
+                raise InputError("has a tool's result that follows no call of a tool")
+            message["tool_call_id"] = message["tool_call_id"] or unanswered[0]
+            unanswered = [name for name in unanswered if name != message["tool_call_id"]]
+    return messages
+
+
+def chat_messages(chat: list[Any]) -> Messages:
+    """Return a chat's messages, without the logged model's thinking and without any answer at its end."""
+    messages: Messages = []
+    for item in chat:
+        if not isinstance(item, dict):
+            raise _no_equal("the message", item)
+        if item.get("type") == "function_call":
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant"})
+            messages[-1].setdefault("tool_calls", []).append(_tool_call(item))
+        elif item.get("type") == "function_call_output":
+            messages.append(_tool_result(item.get("call_id"), item.get("output")))
+        elif item.get("type") not in _THINKING:
+            messages += _messages_of_turn(item)
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    return _with_call_ids(messages)
+
+
+def _tool(tool: Any) -> Document:
+    if not isinstance(tool, dict):
+        raise InputError(f"has the tool {listing([tool])}, and not its definition")
+    if isinstance(tool.get("function"), dict):
+        return {"type": "function", "function": _schema(tool["function"])}
+    if isinstance(tool.get("custom"), dict):
+        return dict(_schema(tool))
+    if not tool.get("name") or not (tool.get("input_schema") or tool.get("type") in (None, "function")):
+        raise _no_equal("the tool", tool.get("type") or next(iter(tool), ""))
+    function = _only(tool, "name", "description", "parameters", "strict")
+    if tool.get("input_schema") is not None:
+        function["parameters"] = tool["input_schema"]
+    return {"type": "function", "function": _schema(function)}
+
+
+def chat_tools(tools: Any) -> Document:
+    """Return the request's field `tools`."""
+    return {"tools": [_tool(tool) for tool in (tools if isinstance(tools, list) else [tools])]}
+
+
+def chat_tool_choice(choice: Any) -> Document:
+    """Return the request's field `tool_choice`, and `parallel_tool_calls` where Anthropic's choice implies it."""
+    choice = without_nulls(choice) if isinstance(choice, dict) else {"type": choice}
+    fields = {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
+    kind = str(choice.get("type"))
+    if kind in _TOOL_CHOICES:
+        return fields | {"tool_choice": _TOOL_CHOICES[kind]}
+    if kind in ("tool", "function", "None") and "name" in choice:
+        return fields | {"tool_choice": {"type": "function", "function": {"name": choice["name"]}}}
+    if isinstance(choice.get(kind), dict):
+        return {"tool_choice": choice}
+    raise _no_equal("the choice of a tool", kind)
+
+
+def chat_response_format(wanted: Any) -> Document:
+    """Return the request's field `response_format`."""
+    wanted = _schema(wanted) if isinstance(wanted, dict) else {"type": wanted}
+    kind = {"json": "json_object", "application/json": "json_object"}.get(str(wanted.get("type")), wanted.get("type"))
+    if kind in ("text", "json_object") or (kind == "json_schema" and "json_schema" in wanted):
+        return {"response_format": wanted | {"type": kind}}
+    if kind == "json_schema" and "schema" in wanted:
+        schema = {"name": "response"} | _only(wanted, "name", "description", "schema", "strict")
+        return {"response_format": {"type": kind, "json_schema": schema}}
+    raise _no_equal("the format of a response", kind)

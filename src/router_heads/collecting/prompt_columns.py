@@ -1,0 +1,130 @@
+"""Which columns of a file make up its prompts: the question or chat, what comes before it, and its options."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from string import ascii_uppercase
+
+import numpy as np
+
+from router_heads.collecting.chat_form import is_any_chat
+from router_heads.collecting.row_requests import HOLDERS
+from router_heads.errors import DoubtError, InputError, listing
+from router_heads.importing.formats.mmlu_pro import with_options
+from router_heads.importing.inputs.cells import input_texts
+from router_heads.importing.logs.log import Log
+from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.columns import object_array
+from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.table import Table
+
+log = logging.getLogger(__name__)
+CHOICES = ("choices", "options")
+_NESTED_CHOICES = ("choices.text", "question.choices")
+_BEFORE_A_PROMPT = ("history", "instruction", "context", "contexts", "passage", "article", "document", "documents")
+_BEFORE_A_PROMPT += ("hint",)
+_CHATS = ("messages", "conversation", "conversations", "chat", "contents")
+_OPTION = re.compile(r"(?P<word>(?:options?|choices?)[._]?|op|)(?P<label>[a-z]|\d\d?)")
+_FEWEST_LOWER_CASE_OPTIONS = 4  # `a`, `b` and `c` are as often the operands of a sum
+
+
+def is_ignored(column: str, ignored: Collection[str]) -> bool:
+    """Tell whether `--ignore` names the column, or the object that it is a part of."""
+    return any(f"{name_key(column)}.".startswith(f"{name_key(name)}.") for name in ignored)
+
+
+def _usual_prompt(source: Log) -> list[str]:
+    """Beside the columns that import takes for a prompt, look in a request that the row holds as an object."""
+    table = source.table
+    inside = [f"{column}.messages" for column in source.text]
+    held = [f"{holder}.{name}" for holder in HOLDERS for name in ("messages", "input", "contents", "prompt")]
+    return (table.present(*inside) or source.text or table.present("contents", *held))[:1]
+
+
+def _chat_that_says_more(table: Table, prompt: str, ignored: Collection[str]) -> str | None:
+    """A file may have the last question in one column, and the whole chat in another."""
+    for column in table.present(*_CHATS, *(f"{holder}.messages" for holder in HOLDERS)):
+        if column == prompt or is_ignored(column, ignored):
+            continue
+        holds_chats = any(is_any_chat(structure(cell)) for cell in table.first_cells(column))
+        if holds_chats and (input_texts(table, column) != input_texts(table, prompt)).any():
+            return column
+    return None
+
+
+def _text_flags(columns: Sequence[str]) -> list[str]:
+    return [word for column in columns for word in ("--text", column)]
+
+
+def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) -> list[str]:
+    """Return the columns to join, which are those `named` if there are any.
+
+    Sending a question without its passage or its choices would be paid for all the same, so a doubt is refused.
+    """
+    table = source.table
+
+    def filled(*names: str) -> list[str]:
+        return [name for name in table.present(*names) if not is_ignored(name, ignored) and any(table.texts(name))]
+
+    columns = [table.require(name) for name in named] or _usual_prompt(source)
+    if not columns:
+        raise InputError(f"{table.source}: name its prompts with --text. It has {listing(table.columns, 30)}.")
+    parts = list(dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*CHOICES, *_NESTED_CHOICES)]))
+    if named:
+        left_out = [name for name in parts if name not in columns]
+        if left_out:
+            log.warning("--text does not name %s, so the models are asked without.", listing(left_out))
+        return columns
+    if len(parts) > 1:
+        choices = [_text_flags(parts), _text_flags(columns)]
+        raise DoubtError(f"{table.source}: each of {listing(parts)} may be a part of the prompt.", choices)
+    chat = _chat_that_says_more(table, columns[0], ignored)
+    if chat:
+        choices = [_text_flags([chat]), _text_flags(columns)]
+        raise DoubtError(f"{table.source}: either {chat!r} or {columns[0]!r} may be the prompt.", choices)
+    return columns
+
+
+def option_labels(table: Table) -> dict[str, str]:
+    """Return the label of each column that holds one option of a question, as `A` to `D` or `option_1` do."""
+    families: dict[str, dict[str, str]] = {}
+    for column in table.columns:
+        match = _OPTION.fullmatch(name_key(column))
+        if match and (match["word"] or match["label"].isalpha()):
+            families.setdefault(match["word"], {})[match["label"].upper()] = column
+    numbers = [str(number) for number in range(100)]
+    for word, columns in families.items():
+        runs = [list(takewhile(columns.__contains__, order)) for order in (ascii_uppercase, numbers, numbers[1:])]
+        labels = {columns[label]: label for label in max(runs, key=len)}
+        is_lower_case = not word and any(column.islower() for column in labels)
+        if len(labels) < (_FEWEST_LOWER_CASE_OPTIONS if is_lower_case else 2):
+            continue
+        are_outcomes = not word and all({*table.texts(column)} <= {"0", "1", ""} for column in labels)
+        if not are_outcomes:
+            return labels
+    return {}
+
+
+def is_choices(column: str) -> bool:
+    return name_key(column) in (*CHOICES, *_NESTED_CHOICES)
+
+
+def part_texts(table: Table, column: str, label: str | None = None) -> np.ndarray:
+    """Return a column's part of each prompt. A list of choices is lettered, and a single option gets its `label`."""
+    texts = input_texts(table, column)
+    if label:
+        return object_array([text and f"{label}. {text}" for text in texts])
+    if not is_choices(column):
+        return texts
+    cells = zip(table.mapped(column, structure), texts, strict=True)
+    return object_array([with_options("", cell).strip() if isinstance(cell, list) else text for cell, text in cells])
+
+
+def unstated_options(question: str, options: dict[str, str]) -> str:
+    """Return the options, given by their labels, a line each, unless the question already states them all."""
+    options = {label: text for label, text in options.items() if text}
+    patterns = (rf"(?i)\b{label}\W{{1,4}}{re.escape(text)}" for label, text in options.items())
+    if all(re.search(pattern, question) for pattern in patterns):
+        return ""
+    return "\n".join(f"{label}. {text}" for label, text in options.items())
