@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from email.utils import formatdate
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +13,6 @@ import pytest
 from PIL import Image
 
 from router_heads.collecting.drawing import drawing_order
-from router_heads.collecting.pacing import asked_wait
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of
 from tests.support.upstreams import Said, prompt_of, until
@@ -149,9 +147,9 @@ def test_an_interrupt_waits_for_the_calls_that_are_being_paid_for(collect, upstr
 
 
 def test_the_cap_counts_the_calls_that_a_kill_left_open(collect, upstream):
-    upstream.faults["big"] = "hangs"
+    upstream.faults["big"] = lambda body: "hangs" if len(upstream.seen) > 1 else None
     process = _started(upstream, "--max-cost", "12", "--concurrency", "4")
-    until(lambda: len(upstream.seen) == 4, 60)
+    until(lambda: len(upstream.seen) == 5, 60)
     process.kill()
     process.communicate()
     upstream.faults.clear()
@@ -239,8 +237,6 @@ def test_no_call_goes_out_before_retry_after_has_passed_nor_faster_than_the_rate
     started = time.monotonic()
     collect("--limit", "big=10", "--rate", "big=1200", models=["big"]).ok()
     assert time.monotonic() - started >= 5 * 0.05
-    assert asked_wait(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=5)
-    assert [asked_wait(text) for text in ("soon", None, "nan", "-1")] == [None, None, 0, 0]
 
 
 @pytest.mark.parametrize(("fault", "cause", "most"), [(401, "key", 2), (404, "URL", 2), (400, "in a row", 21)])

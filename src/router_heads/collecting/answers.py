@@ -20,6 +20,8 @@ from router_heads.importing.tables.cells import name_key
 from router_heads.storage.lines import Journal, Line
 from router_heads.storage.text import amount
 from router_heads.upstreams.call_fields import call_fields
+from router_heads.upstreams.completions import has_failed
+from router_heads.upstreams.failures import PROVIDER_ERROR
 from router_heads.upstreams.upstream import Price
 
 COST_UNIT = "USD"
@@ -33,6 +35,14 @@ def open_journal(path: Path) -> Journal:
         if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
             raise InputError(f"{path}, line {number} was not written by collect. Name another file with --out.")
     return journal
+
+
+def _with_failure_marked(line: Line) -> Line:
+    """Release 0.2 took a reply that the provider broke off for an answer."""
+    if not has_failed({"choices": [{"finish_reason": line.get("finish_reason")}]}):
+        return line
+    of_an_answer = ("response", "finish_reason", "logprob", "logprob_kind", "correct", "graded_by")
+    return {name: cell for name, cell in line.items() if name not in of_an_answer} | {"error": PROVIDER_ERROR}
 
 
 def has_answers_of_0_2(journal: Journal) -> bool:
@@ -62,7 +72,8 @@ class AnswerLog:
             has_response: new_names(prompts[0].carried, has_response=has_response) for has_response in (True, False)
         }
         self._settings = settings
-        self.lines = {_key(line): line for line in self._journal.lines}  # a later try replaces a failed one
+        # A later try replaces a failed one.
+        self.lines = {_key(line): _with_failure_marked(line) for line in journal.lines}
         of_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
         self.limits: dict[str, int | None] = self._limits_file.read() | of_lines  # those of the last run
         self._require_same_prompts()
@@ -190,6 +201,8 @@ class AnswerLog:
         fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
         fields |= prompt.input | self._carried(name, result.call.answer is not None)
         fields |= call_fields(result.call, result.cost, with_text=True)
+        if result.call.error:
+            fields.pop("finish_reason", None)  # beside a blank response, it would mark an empty answer
         if result.cost is not None:
             fields["cost_unit"] = COST_UNIT
         if unbilled:

@@ -4,34 +4,38 @@ import asyncio
 import logging
 import signal
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from router_heads.collecting.open_calls import OpenCalls
-from router_heads.collecting.pacing import Pace, asked_wait, backoff
+from router_heads.collecting.pacing import Pace, backoff
 from router_heads.collecting.settings import CallSettings
 from router_heads.collecting.spending import Size, SpendingCap, output_limit, priced
 from router_heads.errors import InputError
 from router_heads.storage.text import amount, one_line
 from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
-from router_heads.upstreams.client import BAD_REPLY, CUT_OFF, TIMED_OUT, CallFailedError, Client
+from router_heads.upstreams.client import Client
 from router_heads.upstreams.completions import Document
+from router_heads.upstreams.failures import BAD_REPLY, CUT_OFF, EMPTY, TIMED_OUT, CallFailedError
 from router_heads.upstreams.upstream import Upstream
 
 log = logging.getLogger(__name__)
 MOST_FAILURES_IN_A_ROW = 20  # of one model, after their retries
+MOST_DENIALS_AT_FIRST = 3  # of a model that has not answered yet, before they are blamed on the key
+FIRST_BILL_SECONDS = 20  # how long a model's other calls wait for its first, under a cap
 LONGEST_RETRY_AFTER = 600  # seconds
 PROGRESS_SECONDS = 10
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
+_BAD_KEY = "refuses the key or the bill; `key_env` in --config names the key's variable"
 
 
 @dataclass(frozen=True)
 class CallResult:
     call: Call  # the last try
     cost: float | None
-    unbilled: float  # the most that the tries without a count of tokens can have cost
+    unbilled: float  # what earlier tries cost, and the most that those without a count of tokens can have cost
 
 
 @dataclass(frozen=True)
@@ -49,24 +53,38 @@ def _said(failure: CallFailedError) -> str:
     return f"{failure.reason}, {one_line(failure.reply.body.decode(errors='replace'))[:300]}"
 
 
-def _lasting_cause(failure: CallFailedError) -> str | None:
-    """Of a failure that every other call to this model would meet."""
+def _is_unexplained_denial(failure: CallFailedError) -> bool:
+    """Tell whether it is a 403 that names neither the key nor moderation, and so may be about either."""
     reply = failure.reply
-    if reply is None:
+    if reply is None or reply.status != 403 or failure.is_moderation:
+        return False
+    return not replace(reply, status=400).is_about_the_key
+
+
+def _lasting_cause(failure: CallFailedError) -> str | None:
+    """Return the cause of a failure that every other call to this model would meet, and None for any other."""
+    reply = failure.reply
+    if reply is None or failure.is_moderation or _is_unexplained_denial(failure):
         return None
-    if reply.is_about_the_key or b"insufficient_quota" in reply.body:
-        return "refuses the key or the bill; `key_env` in --config names the key's variable"
+    if reply.is_about_the_key:
+        return _BAD_KEY
     if reply.status == 404 or reply.status < 400:
         return "is not at that URL, which usually ends in /v1, or has another name there"
-    wait = asked_wait(reply.retry_after)
-    if wait is not None and wait > LONGEST_RETRY_AFTER:
-        return f"asks for a pause of {wait:,.0f} seconds"
+    if reply.wait is not None and reply.wait > LONGEST_RETRY_AFTER:
+        return f"asks for a pause of {reply.wait:,.0f} seconds"
     return None
 
 
 class Caller:
-    def __init__(self, jobs: Sequence[CallJob], settings: CallSettings, spent: float, open_calls: OpenCalls) -> None:
-        """`spent` is what earlier runs count towards the cap."""
+    def __init__(
+        self,
+        jobs: Sequence[CallJob],
+        settings: CallSettings,
+        spent: float,
+        open_calls: OpenCalls,
+        highest_costs: Mapping[str, float] | None = None,
+    ) -> None:
+        """`spent` is what earlier runs count towards the cap, and `highest_costs` each model's dearest call in them."""
         self.jobs = jobs
         self.settings = settings
         self.cap = SpendingCap(settings.max_cost, spent, open_calls)
@@ -75,7 +93,10 @@ class Caller:
         self.is_capped = False
         self._paces = {job.upstream.name: Pace(settings.rates.get(job.upstream.name)) for job in jobs}
         self._failures_in_a_row = Counter[str]()
-        self._dearest = defaultdict[str, float](float)
+        self._dearest = defaultdict[str, float](float, highest_costs or {})
+        self._first_bills: dict[str, asyncio.Event] = {}  # each is set once its model's first call has ended
+        self._answering: set[str] = set()
+        self._first_denials: dict[str, tuple[Upstream, CallFailedError]] = {}  # of models that have not answered
         self._without_logprobs: set[str] = set()
         self._in_order = asyncio.Lock()
         self._stopped = asyncio.Event()
@@ -127,13 +148,20 @@ class Caller:
 
     def _give_up(self, job: CallJob, failure: CallFailedError) -> None:
         name = job.upstream.name
-        if not (job.has_failed and failure.is_about_the_request):
-            self._failures_in_a_row[name] += 1
         if (name, failure.reason) not in self._told:
             self._told.add((name, failure.reason))
             log.warning("A call to %s failed: %s", name, _said(failure))
-        if self._failures_in_a_row[name] >= MOST_FAILURES_IN_A_ROW:
-            self._stop(job.upstream, f"failed {MOST_FAILURES_IN_A_ROW} times in a row", failure)
+        is_denial = _is_unexplained_denial(failure)
+        may_be_the_prompt = is_denial or failure.is_about_the_request or failure.reason == EMPTY
+        if failure.is_moderation or (job.has_failed and may_be_the_prompt):
+            return
+        self._failures_in_a_row[name] += 1
+        if is_denial and name not in self._answering:
+            self._first_denials[name] = job.upstream, failure
+        most_failures = MOST_DENIALS_AT_FIRST if name in self._first_denials else MOST_FAILURES_IN_A_ROW
+        if self._failures_in_a_row[name] >= most_failures:
+            cause = _BAD_KEY if is_denial else f"failed {self._failures_in_a_row[name]} times in a row"
+            self._stop(job.upstream, cause, failure)
 
     async def _may_retry(self, job: CallJob, failure: CallFailedError, failures: int) -> bool:
         upstream = job.upstream
@@ -141,34 +169,61 @@ class Caller:
         if cause:
             self._stop(upstream, cause, failure)
             return False
-        wait = asked_wait(failure.reply.retry_after) if failure.reply else None
+        wait = failure.reply.wait if failure.reply else None
         if wait is not None or failure.reason == "429":
             self._paces[upstream.name].hold(backoff(failures) if wait is None else wait)
-        if failure.is_about_the_request or failures > self.settings.retries:
+        if failure.is_about_the_request or _is_unexplained_denial(failure) or failures > self.settings.retries:
             self._give_up(job, failure)
             return False
         if wait is None:
             await self._pause(backoff(failures))
         return True
 
+    async def _set_aside(self, upstream: Upstream, request: Document) -> float | None:
+        """Set aside the most that the call can cost and return that, or None if the cap leaves no room for it."""
+        while True:
+            most = self._most_cost(upstream, request)
+            if not await self.cap.set_aside(most):
+                return None
+            if most == self._most_cost(upstream, request):
+                return most
+            self.cap.settle(most, 0)  # a higher bill has come in meanwhile
+
+    async def _wait_for_first_bill(self, upstream: Upstream) -> None:
+        """Some providers bill reasoning beyond the token limit. One call shows that before many are open at once."""
+        is_priced_by_output = bool(upstream.price and upstream.price.output)
+        if self.settings.max_cost is None or not is_priced_by_output or self._dearest[upstream.name]:
+            return
+        if upstream.name not in self._first_bills:
+            self._first_bills[upstream.name] = asyncio.Event()
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._first_bills[upstream.name].wait(), FIRST_BILL_SECONDS)
+        self._first_bills[upstream.name].set()
+
     async def _finish(self, client: Client, job: CallJob, request: Document, most: float) -> CallResult | None:
         """`most` has been set aside. None if the run stopped before any call."""
+        name = job.upstream.name
         result = None
-        unbilled = 0.0
         failures = 0
-        while await self._turn(job.upstream.name):
+        while await self._turn(name):
             call, failure = await self._try(client, job, request)
+            earlier_tries = (result.cost or 0) + result.unbilled if result else 0.0
             result = self._settle(call, most)
-            unbilled += result.unbilled
-            result = CallResult(call, result.cost, unbilled)
+            result = replace(result, unbilled=result.unbilled + earlier_tries)
+            self._warn_if_past_the_limit(call, request)
             if failure is None:
-                self._failures_in_a_row[job.upstream.name] = 0
+                self._failures_in_a_row[name] = 0
+                self._answering.add(name)
+                self._first_denials.pop(name, None)
                 return result
             failures += 1
             if not await self._may_retry(job, failure, failures):
                 return result
-            if not await self.cap.set_aside(most):
+            renewed = await self._set_aside(job.upstream, request)
+            if renewed is None:
                 return result
+            most = renewed
         self.cap.settle(most, 0)
         return result
 
@@ -178,18 +233,36 @@ class Caller:
                 job = next(waiting, None)
                 if job is None or self.is_capped or self._stopped.is_set():
                     return
+                await self._wait_for_first_bill(job.upstream)
                 request = job.request()
-                most = self._most_cost(job.upstream, request)
-                if not await self.cap.set_aside(most):
+                most = await self._set_aside(job.upstream, request)
+                if most is None:
                     self.is_capped = True
                     return
             result = await self._finish(client, job, request, most)
+            if job.upstream.name in self._first_bills:
+                self._first_bills[job.upstream.name].set()
             if result:
                 job.keep(result)
                 self.cap.note_open_calls()
                 self.done += 1
                 if result.call.error is not None:
                     self.failed += 1
+
+    def _warn_if_past_the_limit(self, call: Call, request: Document) -> None:
+        name = call.upstream.name
+        limit = output_limit(request)
+        billed = call.usage.get("completion_tokens", 0)
+        if self.settings.max_cost is None or limit is None or billed <= limit or (name, "limit") in self._told:
+            return
+        self._told.add((name, "limit"))
+        log.warning(
+            "%s billed %s output tokens for a limit of %s, as some do for reasoning. The cap allows for its dearest "
+            "call so far, and dearer ones may pass it; a lower --concurrency narrows that.",
+            name,
+            f"{billed:,}",
+            f"{limit:,}",
+        )
 
     def _progress(self) -> None:
         spent = f"; {amount(self.cap.spent)} spent in all" if self.cap.spent else ""
@@ -220,6 +293,8 @@ class Caller:
                     break
                 self._progress()
         self.cap.note_open_calls()
+        for upstream, denial in self._first_denials.values():  # of a run too short to reach their limit
+            self._stop(upstream, _BAD_KEY, denial)
 
     def run(self) -> None:
         handlers = {number: signal.getsignal(number) for number in _SIGNALS}

@@ -2,21 +2,10 @@
 
 import random
 import time
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 # Seconds between tries, where the upstream names none.
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 30.0
-
-
-def asked_wait(retry_after: str | None) -> float | None:
-    """The header holds seconds or a date."""
-    with suppress(ValueError, TypeError):
-        return max(0.0, float(retry_after or ""))
-    with suppress(ValueError, TypeError):
-        return max(0.0, parsedate_to_datetime(retry_after or "").timestamp() - time.time())
-    return None
 
 
 def backoff(failures: int) -> float:

@@ -27,6 +27,7 @@ from router_heads.features.messages import chat_text
 from router_heads.pairs.fairness import MOST_HOLES
 from router_heads.storage.lines import Journal, Line, only_writer
 from router_heads.storage.typed import as_json
+from router_heads.upstreams.completions import is_the_limit
 from router_heads.upstreams.upstream import Price, Upstream
 
 log = logging.getLogger(__name__)
@@ -116,7 +117,7 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
         answers=len(answers),
         failed=dict(Counter(line["error"] for line in lines if line.get("error"))),
         with_logprob=sum("logprob" in line for line in answers),
-        cut_off=sum(line.get("finish_reason") == "length" for line in answers),
+        cut_off=sum(is_the_limit(line.get("finish_reason", "")) for line in answers),
         cost=sum(costs) if costs else None,
     )
 
@@ -231,7 +232,7 @@ class _Collection:
         answer_log.tidy(self.fair, self.limits)
         for correction in self.corrections:  # at once, since the run may not come to its end
             log.warning("%s", correction)
-        caller = Caller(self.jobs(), self.calls, answer_log.spent, answer_log.open_calls)
+        caller = Caller(self.jobs(), self.calls, answer_log.spent, answer_log.open_calls, answer_log.highest_costs())
         try:
             caller.run()
         finally:
