@@ -112,7 +112,9 @@ def _tool_call(call: Any) -> Document:
     name = function.get("name") or call.get("function")
     if not isinstance(name, str):
         raise InputError("has a tool call without a name")
-    arguments = next((function[key] for key in ("arguments", "input", "args") if function.get(key) is not None), {})
+    arguments: Any = next(
+        (function[key] for key in ("arguments", "input", "args") if function.get(key) is not None), {}
+    )
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
     sent = {"id": call.get("call_id") or call.get("id"), "type": "function"}

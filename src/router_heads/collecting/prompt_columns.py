@@ -22,8 +22,8 @@ from router_heads.importing.tables.table import Table
 log = logging.getLogger(__name__)
 CHOICES = ("choices", "options")
 _NESTED_CHOICES = ("choices.text", "question.choices")
-_BEFORE_A_PROMPT = ("history", "instruction", "context", "contexts", "passage", "article", "document", "documents")
-_BEFORE_A_PROMPT += ("hint",)
+_PASSAGES = ("context", "contexts", "passage", "article", "document", "documents")
+_BEFORE_A_PROMPT = ("history", "instruction", *_PASSAGES, "hint")
 _CHATS = ("messages", "conversation", "conversations", "chat", "contents")
 _OPTION = re.compile(r"(?P<word>(?:options?|choices?)[._]?|op|)(?P<label>[a-z]|\d\d?)")
 _FEWEST_LOWER_CASE_OPTIONS = 4  # `a`, `b` and `c` are as often the operands of a sum
