@@ -1,73 +1,50 @@
-"""Whether two models gave the same answer, however each of them worded it."""
+"""Whether two models gave the same answer, however each of them worded it.
 
-import re
-from collections.abc import Sequence
+A plan is served with the rule that it was chosen with, so a rule never changes once it is released.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-SHORT_CHARACTERS = 100  # a longer answer is taken for reasoning that ends in its result
-_RESULTS = (
-    re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}"),
-    re.compile(r"^####(?!#) *(?=[-$\d])(?!\d+[.):] )(.+)", re.MULTILINE),
-    re.compile(r"\banswer(?: is\b[: ]*|\W{0,2}:)\s*(.+?)(?:\.\s|\n|$)", re.IGNORECASE),
-)
-_CHOICE = re.compile(r"\W*([A-J])(?:[).:]\W|[).:]?\W*$)")
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
-_WORD = re.compile(rf"{_NUMBER.pattern}|\w+|[+/^<>=]")
-_ARTICLES = {"a", "an", "the"}
-_LISTED = re.compile(r"""\[(['"])(.*)\1\]""", re.DOTALL)  # as Python prints a list of one answer
+from router_heads.errors import InputError
+from router_heads.features import agreement_rule_1
+from router_heads.features.answers.reader import Answer
+
+RELEASED_RULE = 1
+CURRENT_RULE = 2
+_BEFORE_DETAIL = "\t"  # no key holds one otherwise
 
 
-def stated_result(text: str) -> str | None:
-    """What it marks as its result: in `\\boxed{}`, after `####`, or after "the answer is"."""
-    for pattern in _RESULTS:
-        found = pattern.findall(text)
-        if found:
-            return str(found[-1])
-    return None
+def _rule_2(text: str) -> str:
+    """Return the result that the reader of answers finds, followed by its detail, such as a number's unit.
+
+    Changing what this returns for any text needs a new rule number, and so does such a change to the reader.
+    """
+    result, detail = Answer(text).meaning
+    return f"{result}{_BEFORE_DETAIL}{detail}" if detail else result
 
 
-def _result(text: str) -> str:
-    stated = stated_result(text)
-    if stated is not None:
-        return stated
-    if len(text) <= SHORT_CHARACTERS or _CHOICE.match(text):
-        return text
-    last_line = text.rpartition("\n")[2]
-    numbers = _NUMBER.findall(last_line)
-    return str(numbers[-1]) if numbers else text
+_RULES: dict[int, Callable[[str], str]] = {RELEASED_RULE: agreement_rule_1.final_answer, CURRENT_RULE: _rule_2}
 
 
-def _plain(word: str) -> str:
-    if not _NUMBER.fullmatch(word):
-        return word
-    digits = word.replace(",", "")
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+def final_answers(texts: Sequence[str], rule: int = RELEASED_RULE) -> np.ndarray:
+    """Return a key for each answer, which `agree` compares with other keys of the same rule."""
+    if rule not in _RULES:
+        raise InputError(f"Agreement rule {rule!r} is of a later release of router-heads. Upgrade to use it.")
+    keys = {text: _RULES[rule](text) for text in set(texts)}
+    return np.array([keys[text] for text in texts], dtype=object)
 
 
-def without_articles(words: list[str]) -> list[str]:
-    """Unless nothing else is there."""
-    return [word for word in words if word not in _ARTICLES] or words
-
-
-def final_answer(text: str) -> str:
-    """Without reasoning, case, punctuation and articles. Of a multiple-choice answer, the letter."""
-    text = text.strip()
-    listed = _LISTED.fullmatch(text)
-    if listed:
-        text = listed[2].replace("\\n", "\n").strip()
-    result = _result(text)
-    choice = _CHOICE.match(result)
-    if choice:
-        return choice[1].casefold()
-    words = [_plain(word) for word in _WORD.findall(result.casefold())]
-    return " ".join(without_articles(words))
-
-
-def final_answers(texts: Sequence[str]) -> np.ndarray:
-    return np.array([final_answer(text) for text in texts], dtype=object)
+def _one_adds_a_detail(first: str, second: str) -> bool:
+    return first.partition(_BEFORE_DETAIL)[0] == second or second.partition(_BEFORE_DETAIL)[0] == first
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of two models' final answers. An empty answer agrees with none."""
-    return np.asarray((first == second) & (first != ""), dtype=bool)
+    """Return whether each of two models' final answers agree.
+
+    An empty answer agrees with none. "5 km" agrees with "5", which leaves the unit open, and not with "5 miles".
+    """
+    same = np.asarray(first == second, dtype=bool)
+    same[~same] = list(map(_one_adds_a_detail, first[~same], second[~same]))
+    return np.asarray(same & (first != ""), dtype=bool)

@@ -10,9 +10,9 @@ from router_heads.collecting.calling import CallJob, CallResult
 from router_heads.collecting.prompts import image_parts
 from router_heads.collecting.settings import CallSettings
 from router_heads.errors import InputError
+from router_heads.features.answers.spelling import without_thinking
 from router_heads.grading.answers import Answered, Grade
 from router_heads.grading.remembered import Remembered
-from router_heads.grading.rules import without_thinking
 from router_heads.importing.formats.answer_log import MARKER
 from router_heads.storage.digests import digest
 from router_heads.upstreams.completions import Document

@@ -1,144 +1,134 @@
 """Whether an answer matches a reference."""
 
-import math
 import re
-from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 
-from router_heads.features.agreement import stated_result, without_articles
+from router_heads.features.answers.calls import canonical_literal
+from router_heads.features.answers.numbers import PERCENT, Quantity, is_measure, lone_number
+from router_heads.features.answers.reader import Answer, is_formula
+from router_heads.features.answers.spelling import LONGEST_PASSAGE, plain_characters, without_layout, words
+from router_heads.features.answers.statements import Form, statements
+from router_heads.grading.maths import TOLERANCE, MathsChecker
 
 EXACT = "exact"
 CHOICE = "choice"
 NUMERIC = "numeric"
 CONTAINS = "contains"
-TOLERANCE = 1e-6  # relative
 
-_THINKING = re.compile(r"<think>.*?(?:</think>|$)", re.DOTALL)
-_LETTER = re.compile(r"[\s(\[*]*([A-Ja-j])[\s)\].*]*")
-# A bare `A` or `I` before a word is English.
-_MARKED_LETTER = r"(?:\(([A-Ja-j])\)|\b(?![AI] (?!because|is\b)[a-z]|I')([A-J])\b|\b([a-j])[.*]*$)"
-_BEFORE_A_CHOICE = r"(?i:\b(?:answer|option|choice)(?: is| would be|\W{0,2}[:>\n])[\s:]*(?:option |choice )?)|\\boxed\{"
-_STATED_CHOICE = re.compile(
-    rf"(?:{_BEFORE_A_CHOICE})[\s*$\[\"']*(?:\\(?:boxed|text|textbf)\{{)*{_MARKED_LETTER}"
-    r"|\b([A-J])[)*]* is (?:the )?(?:correct|right)(?: answer| one| option| choice)?(?=\W*$|[.,!])"
-)
-_LISTED_CHOICE = re.compile(r"^[ *]*(?i:option )?\(?([A-Ja-j])(?:[).:*]+(?:\s|$)| *\n)", re.MULTILINE)
-_BRACKETED_CHOICE = re.compile(r"\(([A-J])\)")
-_DECIMAL = r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
-_NUMBER = re.compile(rf"(?<![\w.^])(?<!\^\{{)(-?)\$?({_DECIMAL})(?:\s*/\s*(\d+))?")
-_BOLD = re.compile(r"\*\*([-$\d][^*:\n]{0,25}(?<!\.))\.?\*\*(?!:)")  # and no heading of a step
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-_WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*|[+*/^<>=](?=\s?[\w(])")
-_MOST_DIGITS = 100  # more would not fit a float
+_LETTER = re.compile(r"[\s(\[*]*([A-Za-z])[\s)\].*]*")
+_WITHOUT_SPACES = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]")  # Thai, Japanese and Chinese
+SHORT_COMMA = re.compile(r"(?<![\d.,])\d+,(?:\d\d?|\d{4,})(?![\d,])|(?<![\d.,])0,\d")  # separates no thousands
+
+read = lru_cache(maxsize=8)(Answer)  # an answer meets several references in a row
 
 
-def _choice_in(answer: str) -> str | None:
-    """The last that it states, or else the one that it opens with, or else the only one in brackets."""
-    stated = _STATED_CHOICE.findall(answer)
-    if stated:
-        return "".join(stated[-1]).upper()
-    goes_through_them = len(set(_LISTED_CHOICE.findall(answer))) > 1
-    alone = _LETTER.fullmatch(answer)
-    if not alone and not goes_through_them:
-        alone = _LISTED_CHOICE.match(answer)
-    if alone:
-        return alone[1].upper()
-    bracketed = set(_BRACKETED_CHOICE.findall(answer))
-    return str(bracketed.pop()) if len(bracketed) == 1 else None
+@lru_cache(maxsize=1024)
+def result_of(reference: str) -> str:
+    """Return the result of a reference that is a whole solution, as GSM8K's `#### 18` and MATH's `\\boxed{18}` are."""
+    reference = plain_characters(reference)
+    marked = statements(reference) if "####" in reference or "\\boxed" in reference else []
+    return next((statement.text for statement in marked if statement.form is Form.ENCLOSED), reference).strip()
 
 
-def _plain_numbers(text: str) -> str:
-    text = _LATEX_FRACTION.sub(r"\1/\2", text)
-    return text.replace("−", "-").replace("{,}", ",").replace("\\!", "").replace("\\$", "$")
+def letter_of(reference: str) -> str | None:
+    letter = _LETTER.fullmatch(result_of(reference))
+    return letter[1].upper() if letter else None
 
 
-def _numbers_in(text: str) -> list[Fraction]:
-    numbers = []
-    for sign, digits, below in _NUMBER.findall(_plain_numbers(text)):
-        if len(sign + digits + below) >= _MOST_DIGITS:
-            continue
-        denominator = int(below or 1)
-        if denominator:
-            numbers.append(Fraction(sign + digits.replace(",", "")) / denominator)
-    return numbers
-
-
-def _number_in(answer: str) -> Fraction | None:
-    """The one that it states as its result, or else its only one in bold, or else its last."""
-    stated = _numbers_in((stated_result(answer) or "").rpartition("=")[2])
-    if stated:
-        return stated[0]
-    bold = {number for text in _BOLD.findall(answer) for number in _numbers_in(text)}
-    if len(bold) == 1:
-        return bold.pop()
-    numbers = _numbers_in(answer)
-    return numbers[-1] if numbers else None
-
-
-def _reference_number(reference: str) -> Fraction | None:
-    """GSM8K's references end in `#### 18`."""
-    result = _plain_numbers(reference.rpartition("####")[2]).strip().rstrip("%.")
-    return next(iter(_numbers_in(result)), None) if _NUMBER.fullmatch(result) else None
-
-
-def _words(text: str) -> list[str]:
-    """Without case, articles and punctuation, unless nothing else is there. `C++` and `-5` keep their signs."""
-    words = _WORD.findall(text.casefold().replace("**", ""))
-    return without_articles(words) or text.split()
-
-
-def _exact(answer: str, reference: str) -> bool:
-    return _words(reference) in (_words(answer), _words(stated_result(answer) or ""))
-
-
-def _contains(answer: str, reference: str) -> bool:
-    """As whole words. Chinese, Japanese and Thai have no spaces to tell those by."""
-    said = " ".join(_words(answer))
-    wanted = " ".join(_words(reference))
-    if re.search(r"[\u0e00-\u0e7f\u3040-\u9fff]", wanted):
-        return wanted in said
-    return f" {wanted} " in f" {said} "
-
-
-def _same_choice(answer: str, reference: str) -> bool | None:
-    wanted = _LETTER.fullmatch(reference)
-    return _choice_in(answer) == wanted[1].upper() if wanted else None
-
-
-def _same_number(answer: str, reference: str) -> bool | None:
-    """Whole numbers must be equal, however large."""
-    said = _number_in(answer)
-    wanted = _reference_number(reference)
-    if wanted is None:
-        return None
-    if said is None or said.denominator == wanted.denominator == 1:
-        return said == wanted
-    return math.isclose(said, wanted, rel_tol=TOLERANCE)
-
-
-_MATCHES: dict[str, Callable[[str, str], bool | None]] = {
-    EXACT: _exact,
-    CHOICE: _same_choice,
-    NUMERIC: _same_number,
-    CONTAINS: _contains,
-}
+@lru_cache(maxsize=1024)
+def number_of(reference: str) -> Quantity | None:
+    """Return the quantity of a reference that is one number in digits, perhaps with a known unit."""
+    result = result_of(reference)
+    is_bare = len(result) <= LONGEST_PASSAGE and re.search(r"\d", result) and not re.search("[=≈~]", result)
+    quantity = lone_number(result) if is_bare else None
+    return quantity if quantity and (not quantity.unit or is_measure(quantity.unit)) else None
 
 
 def rule_for(reference: str) -> str:
-    if _LETTER.fullmatch(reference):
+    """`2,5` is taken for a list here. Only its column can show that it is a number."""
+    if (letter_of(reference) or "Z") <= "J":
         return CHOICE
-    return EXACT if _reference_number(reference) is None else NUMERIC
+    return NUMERIC if number_of(reference) and not SHORT_COMMA.search(result_of(reference)) else EXACT
 
 
-def without_thinking(answer: str) -> str:
-    return _THINKING.sub("", answer).strip()
+def _are_close(said: Fraction, wanted: Fraction) -> bool:
+    """Whole numbers must be equal, however large."""
+    if said.denominator == wanted.denominator == 1:
+        return said == wanted
+    return abs(said - wanted) <= Fraction(TOLERANCE) * abs(wanted)
 
 
-def matches(answer: str, reference: str, rule: str) -> bool | None:
-    """None if the reference is not of the rule's kind. An answer that gives no choice or number is wrong."""
-    return _MATCHES[rule](without_thinking(answer), reference)
+def same_quantity(said: Quantity | None, wanted: Quantity) -> bool:
+    """Either may leave out its unit. So 25% is 25 and also 0.25, while 0.25% is not 0.25, which may be a share."""
+    if said is None:
+        return False
+    if said.unit != wanted.unit and is_measure(said.unit) and is_measure(wanted.unit):
+        return False
+    shares = [quantity.value / 100 if quantity.unit == PERCENT else quantity.value for quantity in (said, wanted)]
+    may_be_a_share = said.unit == PERCENT and abs(wanted.value) < 1
+    return _are_close(*shares) or (_are_close(said.value, wanted.value) and not may_be_a_share)
+
+
+def _same_formula(answer: Answer, reference: str, maths: MathsChecker | None) -> bool:
+    formula = answer.formula
+    if formula is None or not is_formula(without_layout(reference)):
+        return False
+    return words(formula) == words(reference) or (maths is not None and maths.are_equal(reference, formula))
+
+
+def _same_number(answer: Answer, reference: str, maths: MathsChecker | None, has_decimal_comma: bool) -> bool | None:
+    wanted = number_of(reference)
+    if wanted is None:
+        return None
+    if has_decimal_comma and wanted.value_by_decimal_comma:
+        wanted = wanted._replace(value=wanted.value_by_decimal_comma)
+    said = answer.number
+    if said is None:
+        if result_of(reference) in answer.phrases:
+            return True
+        is_an_expression = answer.formula is not None and lone_number(answer.formula) is None
+        return is_an_expression and _same_formula(answer, str(wanted.value), maths)
+    if has_decimal_comma and said.value_by_decimal_comma:  # models do not always write as the references do
+        return same_quantity(said, wanted) or same_quantity(said._replace(value=said.value_by_decimal_comma), wanted)
+    return same_quantity(said, wanted)
+
+
+def _exact(answer: Answer, reference: str, maths: MathsChecker | None) -> bool:
+    result = result_of(reference)
+    if result.startswith(("[", "(", "{")) and canonical_literal(result):  # in which case and punctuation are data
+        return any(canonical_literal(phrase) == canonical_literal(result) for phrase in answer.phrases)
+    wanted = (words(result), words(plain_characters(reference)))
+    if any(words(phrase) in wanted for phrase in answer.phrases):
+        return True
+    if result.isalpha() and (in_words := lone_number(result)):
+        return same_quantity(lone_number(answer.phrases[-1][:LONGEST_PASSAGE]), in_words)
+    return _same_formula(answer, result, maths)
+
+
+def _contains(answer: Answer, reference: str) -> bool:
+    """As whole words, in a script that has spaces to tell those by."""
+    said = " ".join(words(answer.whole_text))
+    wanted = " ".join(words(plain_characters(reference)))
+    return wanted in said if _WITHOUT_SPACES.search(wanted) else f" {wanted} " in f" {said} "
+
+
+def matches(
+    answer: str, reference: str, rule: str, maths: MathsChecker | None = None, has_decimal_comma: bool = False
+) -> bool | None:
+    """Return whether an answer is right, or None if the reference is not of the rule's kind.
+
+    An answer with no single choice or number is wrong. Without `maths`, formulas must be written alike.
+    """
+    if rule == CHOICE:
+        letter = letter_of(reference)
+        return read(answer).choice == letter if letter else None
+    if rule == NUMERIC:
+        return _same_number(read(answer), reference, maths, has_decimal_comma)
+    return _contains(read(answer), reference) if rule == CONTAINS else _exact(read(answer), reference, maths)
 
 
 def gives_no_result(answer: str, rule: str) -> bool:
-    find = {CHOICE: _choice_in, NUMERIC: _number_in}.get(rule)
-    return find is not None and find(without_thinking(answer)) is None
+    if rule == NUMERIC:
+        return read(answer).number is None and read(answer).formula is None
+    return rule == CHOICE and read(answer).choice is None

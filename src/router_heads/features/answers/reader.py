@@ -1,0 +1,360 @@
+"""What an answer gives as its result: a choice, a number, a phrase or a formula.
+
+The last statement of a result counts. Where an answer hedges, denies its result or cannot be read, it has none.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from router_heads.features.answers.calls import canonical_calls, canonical_literal, is_code, without_fence
+from router_heads.features.answers.choices import opening_choice, unmarked_choice
+from router_heads.features.answers.numbers import Quantity, is_measure, lone_number, number_in, opens_with_a_number
+from router_heads.features.answers.spelling import (
+    LONGEST_PASSAGE,
+    plain_characters,
+    without_layout,
+    without_markup,
+    without_thinking,
+    words,
+)
+from router_heads.features.answers.statements import (
+    EXPLANATION,
+    HEDGING_SEQUEL,
+    OR,
+    PERHAPS,
+    RETRACTION,
+    SECOND_THOUGHT,
+    UNCLEAR,
+    Form,
+    Statement,
+    Unclear,
+    first_sentence,
+    json_value,
+    last_sentences,
+    result_field,
+    statements,
+)
+
+_Result = TypeVar("_Result")
+_SEQUEL = 120  # characters after a statement in which it may be hedged
+_LISTED = re.compile(r"""\[(?:'([^']*)'|"([^"]*)")\]""")  # as Python prints a list of one answer
+_END_TOKEN = re.compile(r"(?:<\|(?:im_end|eot_id|end|return|endoftext)\|>|</s>|<end_of_turn>)$")
+_BOLD = re.compile(r"\*\*([^*:\n]{1,40})\*\*(?!:)")
+_LIST_MARK = re.compile(r"^[ #*]{0,8}(?:(?i:step )?\d{1,2}[.):][* ]{1,4}(?=\S)|[-*•] (?=.{0,3}[^\W\d]))", re.MULTILINE)
+_AFTERTHOUGHT = re.compile(
+    r"\W*(?:note\b|check|verif|to (?:check|verify)|(?:double|sanity).check|confidence|source|let me know|i hope"
+    r"|i(?:'m| am) \d+% )",
+    re.IGNORECASE,
+)
+_NO_RESULT = re.compile(r"\W*(?:none|no |unknown|undefined|impossible|infinit|unclear|indetermin|cannot|[\\π∞√])", re.I)
+_HEDGE = re.compile(rf"{OR}|{PERHAPS}", re.IGNORECASE)
+_REPLACING = re.compile(r"\W*(?:no\W+)?(?:it's|it is|(?:it|that) (?:should|must) be|make that|that's)?[ :]*", re.I)
+_ASIDE_AT_THE_END = re.compile(r" \([^\W\d]{2}[^()]*\)$")
+_POLITE_ENDING = re.compile(r"(?:です|だ|입니다|이다)\.?$")
+_YES_OR_NO = re.compile(r"\W{0,3}(yes|no|true|false)\W{0,2}(?:[,.!;:\n]| - | ?—)(?! ?(?:and|or|but|no|yes)\b)", re.I)
+_SEVERAL_QUESTIONS = re.compile(
+    r"^[*# ]{0,6}(?:(?:question|part|problem|q) ?\w?\w?[:.)]|\(?\w[.)][* ]{1,4}answer)", re.IGNORECASE | re.MULTILINE
+)
+_CALCULATION = re.compile(r"(?<![<>!=])= ?\\?\$?-?\d")
+_SETS_AN_UNKNOWN = re.compile(
+    r"[\w\\{} ]*(?:\(\w+\) ?)?(?<!\d[a-z] )(?<!\d[a-z])"
+)  # as `x` or `f(2)` does, and `2x + y` does not
+_COURTESY = re.compile(r"(?:sure|certainly|of course|okay|ok|let's|let me|here)\b", re.IGNORECASE)
+_NAME_AFTER_A_LETTER = re.compile(r"[A-Z]\. (.+)")
+_NOT_A_WORD = re.compile(
+    r"\\(?:text|mathrm|begin|end|operatorname)\{[^{}]*\}|\\[a-zA-Z]+|sqrt|(?:arc)?(?:sin|cos|tan)|log|exp"
+    r"|\b(?:or|and)\b"
+)
+_PROSE = re.compile(r"[^\W\d_]{4}|\b(?:is|it|to|of|in|so|we|if|no|not|the|are|for|but|has|get)\b|[^\x00-\u2e7f]", re.I)
+_BEFORE_A_FORMULA = re.compile(r"\b(?:is|are|equals|be|get|obtain)\b:? |: ")
+
+
+class Meaning(NamedTuple):
+    result: str  # equal for answers that say the same, and empty for an empty answer
+    detail: str = ""  # which another answer may leave out but not contradict, such as a unit
+
+
+def is_formula(passage: str) -> bool:
+    """Return whether a passage is mathematics and not prose."""
+    has_maths = re.search(r"[\d\\^+*/=<>π√∞-]", passage)
+    return bool(has_maths) and len(passage) <= LONGEST_PASSAGE and not _PROSE.search(_NOT_A_WORD.sub(" ", passage))
+
+
+def _said(answer: str) -> str:
+    """Return an answer without its reasoning and its wrapping."""
+    answer = answer.strip()
+    listed = _LISTED.fullmatch(answer)
+    if listed:
+        answer = (listed[1] or listed[2] or "").replace("\\n", "\n")
+    return without_fence(_END_TOKEN.sub("", without_thinking(answer)).strip())
+
+
+def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    return next(iter(deque(pattern.finditer(text), 1)), None)
+
+
+def _bold_number(text: str) -> Quantity | None:
+    """Return the only number that stands alone in bold, unless a calculation follows it."""
+    spans = deque(_BOLD.finditer(text), 8)
+    quantities = {quantity.value: (quantity, span) for span in spans if (quantity := lone_number(span[1]))}
+    if len(quantities) != 1:
+        return None
+    [(quantity, span)] = quantities.values()
+    before = text[max(0, span.start() - _SEQUEL) : span.start()].rpartition("\n")[2]
+    sequel = text[span.end() : span.end() + _SEQUEL]
+    is_denied = re.search(r"(?:\bnot|n't|\bor|\bto|\band|than) $", before)
+    is_worked_on = _CALCULATION.search(text, span.end()) and _CALCULATION.search(text, 0, span.start())
+    in_its_sentence = number_in(span[0] + first_sentence(sequel), is_stated=True)
+    return quantity if isinstance(in_its_sentence, Quantity) and not (is_denied or is_worked_on) else None
+
+
+def _unmarked_number(text: str, *, guess: bool) -> Quantity | Unclear | None:
+    """Return the number that an answer opens with alone, or has in bold, or gives in its last sentence with one.
+
+    Without `guess`, which is for answers that are known to be numbers, the answer must be a calculation that ends so.
+    """
+    text = _LIST_MARK.sub("", text) if "\n" in text else text
+    opening = first_sentence(text)
+    sequel = text[len(opening) : len(opening) + _SEQUEL]
+    if lone_number(opening) and "=" not in opening and not lone_number(first_sentence(sequel.lstrip(". \n"))):
+        return number_in(opening, is_stated=True, sequel=sequel)
+    if not guess and not _CALCULATION.search(text):
+        return None
+    bold = _bold_number(text) if "**" in text else None
+    if bold:
+        return bold
+    sentences = [sentence for sentence in last_sentences(text) if not _AFTERTHOUGHT.match(sentence)]
+    sentences = [sentence for sentence in sentences if re.search(r"\w", sentence)]
+    has_digits = re.search(r"\d", text)
+    for position, sentence in enumerate(sentences[: None if guess else 1]):
+        if has_digits and not re.search(r"\d", sentence):
+            if RETRACTION.search(sentence) or re.search(r"(?i)\b(?:not|no|cannot|can't|impossible)\b", sentence):
+                return UNCLEAR
+            continue
+        earlier = sentences[position + 1 : position + 2]
+        if earlier and (HEDGING_SEQUEL.match(sentence) or (lone_number(sentence) and lone_number(earlier[0]))):
+            sentence = f"{earlier[0]}, {sentence}"
+        number = number_in(sentence, is_stated=False, working=text)
+        if number:
+            return number
+    return None
+
+
+class Answer:
+    """A model's answer, which is read when one of its results is asked for."""
+
+    def __init__(self, text: str) -> None:
+        self._raw = text
+        self._said = _said(text)
+        self._field, self._field_stands_alone = result_field(self._said)
+        self.whole_text = plain_characters(self._said)
+        self.text = self.whole_text if self._field is None else self._field
+        self._standing = self.text  # what the answer has not taken back
+        retraction = _last_match(RETRACTION, self.text)
+        if retraction:
+            self._standing = self.text[retraction.end() :].lstrip(" \n,.:;!-—")
+
+    @cached_property
+    def _statements(self) -> list[Statement]:
+        if self._field is None and json_value(self._said) is not None:
+            return []
+        marked = statements(self._standing)
+        if not marked and self._field is not None and len(self._standing) <= LONGEST_PASSAGE:
+            return [Statement(self._standing, Form.ENCLOSED, 0, len(self._standing))]
+        return marked
+
+    def _sequel(self, statement: Statement) -> str:
+        if statement.form is Form.ENCLOSED:
+            return ""
+        return self._standing[statement.end : statement.end + _SEQUEL].partition("\n\n")[0]
+
+    def _result(
+        self,
+        stated: Callable[[Statement], _Result | Unclear | None],
+        unmarked: Callable[[str], _Result | Unclear | None],
+    ) -> _Result | Unclear | None:
+        """Return the result of the last statement that has one, or else that of the text as a whole."""
+        text = self._standing
+        denied = []
+        result = None
+        read_up_to = 0
+        for statement in self._statements:
+            if statement.is_denied:
+                denied.append(stated(statement))
+            elif result := stated(statement):
+                read_up_to = statement.end
+                break
+        second_thought = _last_match(SECOND_THOUGHT, text)
+        if second_thought and second_thought.start() >= read_up_to:
+            later = text[second_thought.end() :]
+            opening = _REPLACING.match(later)
+            replacement = first_sentence(later[opening.end() :] if opening else later)
+            result = result or unmarked(text[: second_thought.start()])
+            revised = unmarked(replacement if len(replacement) + 40 > len(later) else later.lstrip(" ,."))
+            is_replaced = lone_number(replacement) or opening_choice(replacement) or not result
+            if revised and revised != result:
+                result = revised if is_replaced or not read_up_to else UNCLEAR
+        result = result or unmarked(text)
+        return UNCLEAR if result and result in denied else result
+
+    def _stated_choice(self, statement: Statement) -> str | Unclear | None:
+        return opening_choice(statement.text + self._sequel(statement)) if statement.text else UNCLEAR
+
+    def _stated_number(self, statement: Statement) -> Quantity | Unclear | None:
+        if statement.form is Form.ENCLOSED:
+            is_a_list = re.fullmatch(r"-?\d+,(?:\d\d?|\d{4,})", statement.text) and "\\boxed" in self.text
+            return UNCLEAR if is_a_list else number_in(statement.text, is_stated=True) or UNCLEAR
+        has_more_numbers = re.search(r"\d", self._standing[statement.end :])
+        is_result = opens_with_a_number(statement.text) and not (
+            statement.form is Form.LABELLED and "=" in statement.text
+        )
+        if statement.form is Form.LABELLED and has_more_numbers and not is_result and not lone_number(statement.text):
+            is_explained = EXPLANATION.search(statement.text) or "(" in statement.text
+            if not (is_explained and opens_with_a_number(statement.text)):
+                return None  # the label heads a solution
+        if _NO_RESULT.match(without_markup(statement.text)) and not is_result:
+            return UNCLEAR
+        if not (is_result or re.search(r"\d", statement.text)):
+            return None
+        working = self._standing[: statement.start]
+        return number_in(statement.text, is_stated=True, working=working, sequel=self._sequel(statement))
+
+    def _choice(self, *, guess: bool) -> str | Unclear | None:
+        return self._result(self._stated_choice, lambda text: unmarked_choice(text, guess=guess))
+
+    def _number(self, *, guess: bool) -> Quantity | Unclear | None:
+        return self._result(self._stated_number, lambda text: _unmarked_number(text, guess=guess))
+
+    @cached_property
+    def choice(self) -> str | None:
+        """The capital letter that it chooses, if the question is known to have lettered choices."""
+        choice = self._choice(guess=True)
+        return None if choice is UNCLEAR else choice
+
+    @cached_property
+    def number(self) -> Quantity | None:
+        """The number that it gives, if the question is known to ask for one."""
+        number = self._number(guess=True)
+        return None if number is UNCLEAR else number
+
+    @cached_property
+    def _last_statement(self) -> Statement | None:
+        """A remark in words after a box, as in "this answer is exact", does not replace the box."""
+        asserted = [statement for statement in self._statements if not statement.is_denied]
+        is_enclosed = any(statement.form is Form.ENCLOSED for statement in asserted)
+        for statement in asserted:
+            is_a_result = statement.form is Form.ENCLOSED or is_formula(without_layout(statement.text))
+            if is_a_result or not is_enclosed or opens_with_a_number(statement.text) or opening_choice(statement.text):
+                return statement
+        return None
+
+    @cached_property
+    def stated(self) -> str | None:
+        """The words or formula that it marks as its result, without the reasons that follow. None if it hedges."""
+        statement = self._last_statement
+        if statement is None:
+            return None
+        phrase = without_layout(statement.text)
+        if statement.form is not Form.ENCLOSED:
+            has_second_thoughts = SECOND_THOUGHT.search(self._standing, statement.end)
+            if has_second_thoughts or HEDGING_SEQUEL.match(self._sequel(statement)):
+                return None
+            phrase = EXPLANATION.split(phrase, maxsplit=1)[0].rstrip(" ,;(")
+            phrase = _POLITE_ENDING.sub("", phrase.removesuffix("."))
+        denied = [words(other.text) for other in self._statements if other.is_denied and other.start > statement.start]
+        return phrase if phrase and words(phrase) not in denied else None
+
+    @property
+    def phrases(self) -> list[str]:
+        """The passages that may be compared with a reference in words: the whole text, and its stated result."""
+        phrases = [self.whole_text, _POLITE_ENDING.sub("", self.text)]
+        if self.stated:
+            aside = _ASIDE_AT_THE_END.search(self.stated)
+            phrases.append(self.stated)
+            if aside and not _HEDGE.search(aside[0]):
+                phrases.append(self.stated[: aside.start()])
+        elif self._standing != self.text:
+            opening = _REPLACING.match(self._standing)
+            phrases.append(self._standing[opening.end() if opening else 0 :])
+        verdict = _YES_OR_NO.match(self.stated or self._standing)
+        if verdict and not SECOND_THOUGHT.search(self._standing) and (self.stated or not self._statements):
+            phrases.append(verdict[1])
+        return phrases
+
+    @cached_property
+    def formula(self) -> str | None:
+        """The mathematics that it states as its result, or else that it ends in, as LaTeX or plain text."""
+        if self._statements:
+            passage = self.stated or ""
+        else:
+            passage = without_layout(next(iter(last_sentences(self._standing)), "")).removesuffix(".")
+        if not is_formula(passage):
+            *lead_in, passage = _BEFORE_A_FORMULA.split(passage)
+            if re.search(r"not\b|n't|\bif\b|\bor\b", " ".join(lead_in), re.IGNORECASE):
+                return None
+        return passage if is_formula(passage) else None
+
+    def _as_choice(self) -> Meaning | None:
+        choice = self._choice(guess=False)
+        if not isinstance(choice, str):
+            return None
+        statement = self._last_statement
+        opening = without_markup(statement.text if statement else first_sentence(self._standing))
+        name = _NAME_AFTER_A_LETTER.match(opening)  # "C. Darwin" may be a choice or a man
+        return Meaning(choice.casefold(), " ".join(words(name[1])) if name else "")
+
+    def _as_number(self, *, guess: bool, literal: str = "") -> Meaning | None:
+        number = self._number(guess=guess)
+        if not isinstance(number, Quantity):
+            return None
+        is_a_unit = guess or is_measure(number.unit)  # in a sentence, any word may follow the number
+        return Meaning(str(number.value), literal or (number.unit if is_a_unit else ""))
+
+    def _stated_meaning(self, statement: Statement) -> Meaning | None:
+        literal = canonical_literal(statement.text) if statement.form is Form.ENCLOSED else ""
+        if opening_choice(statement.text) and "," not in literal:
+            return self._as_choice()
+        may_be_a_variable = statement.form is Form.LABELLED and is_code(self.text)
+        if self.stated is None or may_be_a_variable:
+            return None
+        phrase = self.phrases[-1]
+        if lone_number(phrase.rpartition("=")[2]) or lone_number(re.split(r", | \(", phrase)[0]):
+            if not _SETS_AN_UNKNOWN.fullmatch(phrase.partition("=")[0]) and re.search(r"[a-z].*=", phrase):
+                return Meaning(" ".join(words(phrase)))  # an equation
+            return self._as_number(guess=True, literal=literal)
+        goes_on = bool(self._standing[statement.end :].strip(" .*"))
+        if statement.form is Form.LABELLED and goes_on and (len(phrase.split()) > 4 or _COURTESY.match(phrase)):
+            return self._as_number(guess=False)  # the label heads a solution
+        return Meaning(" ".join(words(phrase)), literal)
+
+    def _unmarked_meaning(self) -> Meaning | None:
+        if is_code(self.text):
+            return None
+        is_short = len(self._standing) <= LONGEST_PASSAGE
+        if is_short and lone_number(self._standing):
+            return self._as_number(guess=True)
+        is_an_equation = is_short and is_formula(self._standing) and re.search(r"[a-z].*=", self._standing)
+        return self._as_choice() or (None if is_an_equation else self._as_number(guess=False))
+
+    @cached_property
+    def meaning(self) -> Meaning:
+        """What it says, where the kind of question is unknown.
+
+        Unless its result is plain, that is the whole answer, so that only the same words mean the same.
+        """
+        if not self._said:
+            return Meaning(" ".join(self._raw.split()) if without_thinking(self._raw) != self._raw.strip() else "")
+        calls = None if self._field_stands_alone else canonical_calls(self._said)
+        if calls:
+            return Meaning(calls)
+        has_several_results = self._field is not None and not self._field_stands_alone
+        if not (has_several_results or len(_SEVERAL_QUESTIONS.findall(self.text)) > 1):
+            statement = self._last_statement
+            meaning = self._stated_meaning(statement) if statement else self._unmarked_meaning()
+            if meaning:
+                return meaning
+        is_verbatim = has_several_results or (self._field is None and is_code(self._said))
+        return Meaning(("" if is_verbatim else " ".join(words(self.text))) or repr(self._said))
