@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from router_heads.errors import DoubtError, InputError, listing, unknown
+from router_heads.errors import InputError, listing, unknown
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.metrics import says_wrong
 from router_heads.importing.logs.usual import DETAILS, PREDICTIONS, outcome_like
+from router_heads.importing.long.suggestions import could_be_outcome, no_outcome_error
 from router_heads.importing.settings import ImportSettings, Names, names
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.columns import Column
@@ -125,31 +126,32 @@ def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
     raise unknown("column or model", wanted, dict.fromkeys([*(models if len(models) > 1 else ()), *columns]))
 
 
-def _default_outcome(logs: Sequence[Log], log: Log, settings: ImportSettings) -> str:
+def _default_outcome(logs: Sequence[Log], log: Log, all_logs: Sequence[Log], settings: ImportSettings) -> str:
     """A pair takes a plain table's only 0/1 column, unless its name speaks against that."""
     unsure = next((part for part in logs if not part.outcomes and not part.is_plain), log)
     if unsure.outcomes:
         return log.outcomes[0]
-    table = unsure.table
-    if unsure.awaits_grading:
-        raise InputError(
-            f"{table.source} has no outcomes yet. `router-heads grade` adds them; --outcome names a column of your own."
-        )
     candidates = unsure.doubtful
     if unsure.is_plain:
-        binary = outcome_like(table, scale=settings.scale)
+        binary = outcome_like(unsure.table, scale=settings.scale)
         if len(binary) == 1 and not settings.pool and not says_wrong(binary[0]):
             log.notes.append(f"{binary[0]!r} is the only column of outcomes, and is read as right where it is high.")
             return binary[0]
-        candidates = binary or outcome_like(table, graded=True)
-    cause = f"{table.source}: {unsure.doubt}. Name its outcome column with --outcome"
-    if not candidates:
-        raise InputError(f"{cause}. It has {listing(table.columns, 30)}.")
-    raise DoubtError(f"{cause}; where lower is right, add --scale 1 0.", [["--outcome", name] for name in candidates])
+        has_plausible = any(could_be_outcome(name, [part.table for part in all_logs]) for name in binary)
+        candidates = binary if has_plausible else [*binary, *outcome_like(unsure.table, graded=True)]
+    raise no_outcome_error(unsure, candidates, all_logs, settings)
 
 
-def own_rows(model: str, logs: Sequence[Log], wanted: Names, settings: ImportSettings, *, by_task: bool) -> ModelLog:
-    """A model that has rows of its own. `wanted` may name its outcome columns."""
+def own_rows(
+    model: str,
+    logs: Sequence[Log],
+    wanted: Names,
+    settings: ImportSettings,
+    *,
+    by_task: bool,
+    all_logs: Sequence[Log] = (),
+) -> ModelLog:
+    """A model that has rows of its own. `wanted` may name its outcome columns, and `all_logs` are every model's."""
     log = stacked(logs, by_task=by_task)
     if has_columns(log.table, wanted):
         columns = columns_of(log.table, wanted)
@@ -158,7 +160,7 @@ def own_rows(model: str, logs: Sequence[Log], wanted: Names, settings: ImportSet
     elif settings.label:
         columns = [log.table.find(*PREDICTIONS) or log.details.get("answer") or _response(log.table)]
     else:
-        columns = [_default_outcome(logs, log, settings)]
+        columns = [_default_outcome(logs, log, all_logs or logs, settings)]
     return ModelLog(model, log, [log.table.require(name) for name in columns])
 
 

@@ -16,6 +16,7 @@ from router_heads.importing.long.models import (
     own_rows,
     stacked,
 )
+from router_heads.importing.long.suggestions import could_be_outcome, most_ids_repeat
 from router_heads.importing.results.details import detail_column
 from router_heads.importing.settings import ImportSettings, Names, names
 from router_heads.importing.tables.cells import name_key
@@ -38,6 +39,15 @@ def _mean_cost(log: Log, column: str) -> float:
     return float(np.nanmean(log.table.numbers(str(cost), blank=True)))
 
 
+def _is_misread(logs: Sequence[Log], columns: list[str], settings: ImportSettings) -> bool:
+    """Tell whether two columns only look like models, as two settings do in files that have the same ids."""
+    if all(could_be_outcome(column, [log.table for log in logs]) for column in columns):
+        return False
+    if not all(log.table.has(*columns) for log in logs):
+        return True
+    return all(most_ids_repeat(stacked(logs), column, settings) for column in columns)
+
+
 def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[list[str], list[str]]:
     log = logs[0]
     for small, large in _USUAL:
@@ -47,6 +57,8 @@ def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[lis
     has_own_rows = settings.outcome and (log.model_column or len(logs) > 1)
     if not columns and not log.outcomes and log.is_plain and not has_own_rows:
         columns = outcome_like(log.table, scale=settings.scale)
+        if len(columns) == 2 and _is_misread(logs, columns, settings):
+            return [], []
     if log.cost_unit and len(columns) > 1:
         columns.sort(key=lambda column: _mean_cost(log, column))
         log.notes.append("The cheapest model is taken as small and the dearest as large; --small and --large choose.")
@@ -110,7 +122,8 @@ def pair_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
             f"There are {listing(options, 30)}."
         )
     by_task = any(len(models[model]) > 1 for model in chosen)
+    all_logs = [log for model in chosen for log in models[model]]
     return [
-        own_rows(model, models[model], wanted, settings, by_task=by_task)
+        own_rows(model, models[model], wanted, settings, by_task=by_task, all_logs=all_logs)
         for model, wanted in zip(chosen, (settings.small, settings.large), strict=True)
     ]

@@ -6,10 +6,12 @@ import numpy as np
 
 from router_heads.errors import DoubtError, InputError, listing, unknown
 from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.metrics import name_words, says_wrong
+from router_heads.importing.logs.metrics import name_words, says_no_outcome, says_wrong
 from router_heads.importing.logs.usual import outcome_like, sampled_outcomes
 from router_heads.importing.long.models import FILE_COLUMN, ModelLog, logs_by_model, named_model, own_rows, stacked
+from router_heads.importing.long.suggestions import could_be_outcome, is_constant, most_ids_repeat
 from router_heads.importing.results.details import model_in_column
+from router_heads.importing.results.outcome_cells import NotOutcomesError, stray_cells
 from router_heads.importing.settings import ImportSettings, names
 from router_heads.importing.tables.cells import name_key
 
@@ -66,19 +68,56 @@ def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
     return {column: column for column in outcome_like(table, free, graded=True, scale=settings.scale, share=0.5)}
 
 
-def _refuse_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -> None:
+def _likely_models(log: Log, columns: dict[str, str], settings: ImportSettings) -> list[str]:
     """A column of numbers in 0-1 among columns of 0 and 1 may be a graded model, or anything else."""
     likely = [model for model, column in columns.items() if not says_wrong(column)]
-    if not settings.scale and all(model == column for model, column in columns.items()):
-        samples = {model: sampled_outcomes(log.table, columns[model]) for model in likely}
-        binary = [model for model, values in samples.items() if np.isin(values[~np.isnan(values)], (0, 1)).all()]
-        likely = binary or likely
+    if settings.scale or any(model != column for model, column in columns.items()):
+        return likely
+    return [model for model in likely if _is_binary(log, columns[model])] or likely
+
+
+def _is_binary(log: Log, column: str) -> bool:
+    values = sampled_outcomes(log.table, column)
+    return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+
+
+def _has_strays(log: Log, column: str, settings: ImportSettings) -> bool:
+    """Tell whether import would refuse the column for cells that are no outcome."""
+    try:
+        strays = stray_cells(log.table, column, log.table.outcomes(column, settings.scale), settings)
+    except NotOutcomesError:
+        return True
+    return bool(strays.any()) and not settings.drop_bad_rows
+
+
+def _no_models(logs: Sequence[Log], log: Log, columns: dict[str, str], settings: ImportSettings) -> set[str]:
+    """Return the guessed columns that are settings, counters and the like, if they would get the log refused.
+
+    `log` is the `logs` stacked. One that imports with such columns keeps them and gets a warning, so that its command
+    keeps giving the same pool.
+    """
+    suspects = {column for column in columns.values() if not could_be_outcome(column, [log.table])}
+    in_every_file = {column for column in suspects if all(part.table.find(column) for part in logs)}
+    if any(most_ids_repeat(log, column, settings) for column in in_every_file):  # the rows are each model's own
+        return in_every_file
+    is_in_doubt = len(_likely_models(log, columns, settings)) < len(columns)
+    if is_in_doubt or any(_has_strays(log, column, settings) for column in suspects):
+        # A column that is always 0 or always 1 may still be a model's.
+        return {column for column in suspects if says_no_outcome(column) or not _is_binary(log, column)}
+    return set()
+
+
+def _refuse_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -> None:
+    likely = _likely_models(log, columns, settings)
     others = [model for model in columns if model not in likely]
-    if others:
-        choices = [["--models", *found] for found in (likely, list(columns)) if len(found) > 1]
-        raise DoubtError(
-            f"{log.table.source}: {listing(others)} may be outcomes of models, or something else.", choices
-        )
+    if not others:
+        return
+    cause = f"{log.table.source}: {listing(others)} may be outcomes of models, or something else."
+    constant = [model for model, column in columns.items() if is_constant(log.table, column)]
+    if constant:
+        cause += f" {listing(constant)} never changes; if it is a model too, add it to --models."
+    offers = ([model for model in models if model not in constant] for models in (likely, columns))
+    raise DoubtError(cause, [["--models", *models] for models in dict.fromkeys(map(tuple, offers)) if len(models) > 1])
 
 
 def _named_columns(log: Log, found: dict[str, str], wanted: list[str]) -> dict[str, str]:
@@ -113,7 +152,10 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | Non
     whole = stacked(logs)
     guessed = [log.models or _guessed_columns(log, settings) for log in logs]
     columns = {model: column for own in guessed for model, column in own.items()}
-    if max(map(len, guessed)) < 2 and not (wanted and whole.table.has(*wanted)):
+    if not wanted and not logs[0].models:
+        no_models = _no_models(logs, whole, columns, settings)
+        columns = {model: column for model, column in columns.items() if column not in no_models}
+    if max(len(own.keys() & columns) for own in guessed) < 2 and not (wanted and whole.table.has(*wanted)):
         return None
     if wanted:
         columns = _named_columns(whole, columns, wanted)
@@ -153,7 +195,8 @@ def _own(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
         return []
     _require_few(chosen)
     by_task = any(len(found[model]) > 1 for model in chosen)
-    return [own_rows(model, found[model], (), settings, by_task=by_task) for model in chosen]
+    all_logs = [log for model in chosen for log in found[model]]
+    return [own_rows(model, found[model], (), settings, by_task=by_task, all_logs=all_logs) for model in chosen]
 
 
 def _require_few(models: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""Warnings about a pair or pool that is valid but may mislead. They read no test outcome."""
+"""Warnings about a pair or pool that is valid but may mislead. Those that compare splits read no test outcome."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,9 @@ import numpy as np
 from router_heads.errors import listing
 from router_heads.features.rows import Picked
 from router_heads.importing.inputs.arrays import row_hashes
+from router_heads.importing.logs.metrics import says_no_outcome
 from router_heads.importing.long.table import LongTable
+from router_heads.importing.settings import ImportSettings
 from router_heads.pairs.writing import SplitData, outcomes_of
 from router_heads.protocol.outcomes import HARM, Outcomes
 from router_heads.protocol.scarcity import FEWEST_CASES, case_counts, scarcity_warnings
@@ -42,6 +44,43 @@ def totals_warnings(outcomes: np.ndarray) -> list[str]:
     if not 0 < graded <= 2:
         return []
     return [f"{graded} rows have graded outcomes and all others 0 or 1. Is one a row of totals?"]
+
+
+def extreme_warnings(outcomes: Mapping[str, np.ndarray], *, from_labels: bool) -> list[str]:
+    """Warn of models that score 0% or 100%. `outcomes` is keyed by the words that name each, and may hold NaN."""
+    never = " or ".join(model for model, values in outcomes.items() if np.nanmax(values) == 0)
+    always = " or ".join(model for model, values in outcomes.items() if np.nanmin(values) == 1)
+    warnings = []
+    if never and from_labels:
+        warnings.append(
+            f"No prediction of {never} equals its label. Are both written alike? --label compares whole texts; for a "
+            "result that stands in a sentence, use `router-heads grade` with --reference."
+        )
+    elif never:
+        warnings.append(
+            f"No answer of {never} is right: a score of 0%. Does the column hold outcomes? If the answers are not "
+            "graded yet, `router-heads grade` does that."
+        )
+    if always:
+        question = "Is the label read as the prediction?" if from_labels else "Does the column hold outcomes?"
+        warnings.append(f"No answer of {always} is wrong: a score of 100%. {question}")
+    return warnings
+
+
+def guessed_column_warnings(long: LongTable, settings: ImportSettings) -> list[str]:
+    """Warn of columns that were taken for outcomes unasked, though they are named as something else."""
+    if settings.outcome or settings.label:
+        return []
+    is_wide_named = bool(settings.small or settings.models)
+    guessed = [model for model in long.models if model.log.is_plain and not (model.is_wide and is_wide_named)]
+    columns = dict.fromkeys(column for model in guessed for column in model.outcomes if says_no_outcome(column))
+    if not columns:
+        return []
+    return [
+        f"{listing(columns)} is read as an outcome, but is named like a setting, a number or a count. Name the "
+        "outcomes with --outcome, --models, or --small and --large. If the log has none, `router-heads grade` adds "
+        "them."
+    ]
 
 
 def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[str]:

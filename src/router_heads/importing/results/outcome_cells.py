@@ -3,12 +3,17 @@
 import numpy as np
 
 from router_heads.errors import DoubtError
+from router_heads.importing.logs.metrics import says_no_outcome
+from router_heads.importing.logs.usual import LABELS
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import BLANKS
 from router_heads.importing.tables.table import NOT_AN_OUTCOME, Table
 
 MOST_STRAY = 0.2
 MOST_WORDS = 0.5
+# The ends of usual rating scales. Other ends show a count, or ratings that never reached an end of their scale.
+_SCALE_LOWS = (-1, 0, 1)
+_SCALE_HIGHS = (1, 2, 3, 4, 5, 7, 10, 100)
 
 
 class NotOutcomesError(DoubtError):
@@ -34,11 +39,18 @@ def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: Impor
     if share <= MOST_WORDS and unreadable[stray].all():  # such as `error`, where a call failed
         return stray
     complaint = table.complaint(stray, column, outcome_rule(settings))
+    if says_no_outcome(column):
+        raise NotOutcomesError(f"{complaint} By its name, the column holds no outcomes. Name one that does.")
     advice = "If the column holds predictions, name the true answers with --label."
     if unreadable[stray].any() or not np.isfinite(values[stray]).all():
         raise NotOutcomesError(f"{complaint} {advice}")
-    ends = [f"{end:g}" for end in (np.nanmin(values), np.nanmax(values))]
+    low, high = np.nanmin(values), np.nanmax(values)
+    label = table.find(*LABELS)
+    may_be_classes = label is not None and set(table.take(np.flatnonzero(stray)).texts(column)) <= set(
+        table.texts(label)
+    )
+    is_rating = low in _SCALE_LOWS and high in _SCALE_HIGHS and low < high and not may_be_classes
     raise NotOutcomesError(
         f"{complaint} {advice} If it holds ratings, give the worst and the best with --scale LOW HIGH.",
-        [["--scale", *ends]] if ends[0] != ends[1] else [],
+        [["--scale", f"{low:g}", f"{high:g}"]] if is_rating else [],
     )

@@ -9,7 +9,13 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.logs.usual import LABELS, OUTCOMES
 from router_heads.importing.long.table import LongTable
 from router_heads.importing.results.base import ResultReader
-from router_heads.importing.results.checks import escalation_warning, pair_warnings, totals_warnings
+from router_heads.importing.results.checks import (
+    escalation_warning,
+    extreme_warnings,
+    guessed_column_warnings,
+    pair_warnings,
+    totals_warnings,
+)
 from router_heads.importing.results.costs import components, cost_unit, read_costs
 from router_heads.importing.results.details import detail_column
 from router_heads.importing.results.outcome_cells import outcome_rule, stray_cells
@@ -72,11 +78,14 @@ class PairReader(ResultReader):
         doubts = [] if self.events else totals_warnings(self.outcomes)
         if self.labels and not self.f1:
             doubts += punctuation_warnings(self.long, self.labels)
+        if not self.f1:
+            for role in ROLES:
+                doubts += extreme_warnings(
+                    {f"the {role} model": getattr(outcomes, role)}, from_labels=bool(self.labels)
+                )
         if self.labels:
-            never = [role for role in ROLES if not self.f1 and not getattr(outcomes, role).any()]
-            return doubts + [
-                f"No prediction of the {role} model equals its label. Are both written alike?" for role in never
-            ]
+            return doubts
+        doubts += guessed_column_warnings(self.long, self.settings)
         table = self.long.own
         named = " ".join(self.small.outcomes).casefold()
         is_guessed = self.small.log.is_plain and not any(word in named for word in OUTCOMES)

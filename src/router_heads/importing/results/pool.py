@@ -9,7 +9,12 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.long.fair_marks import fair_inputs
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.results.base import ResultReader
-from router_heads.importing.results.checks import feature_warnings, totals_warnings
+from router_heads.importing.results.checks import (
+    extreme_warnings,
+    feature_warnings,
+    guessed_column_warnings,
+    totals_warnings,
+)
 from router_heads.importing.results.costs import components, cost_unit, read_costs
 from router_heads.importing.results.details import detail_column, read_logprobs, read_tokens, stated_logprob_kind
 from router_heads.importing.results.outcome_cells import outcome_rule, stray_cells
@@ -103,6 +108,9 @@ class PoolReader(ResultReader):
             if column and not any(role in found for found in self.read_from):
                 raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
         long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()
+        by_model = {repr(model.name): outcomes for model, outcomes in zip(long.models, self.outcomes.T, strict=True)}
+        long.warnings += extreme_warnings(by_model, from_labels=bool(self.labels))
+        long.warnings += guessed_column_warnings(long, self.settings)
         if self.labels:
             long.warnings += punctuation_warnings(long, self.labels)
         if any(self.costs) and cost_unit(self.costs, self.settings) == "units":
