@@ -181,7 +181,7 @@ def test_evaluate_names_what_is_wrong(cli, override, words):
     [
         (["+per_pair.items_linear_prob.optimizer.lr=0.02"], "Did you mean 'items_linear_probe'?"),
         (["pair=p", "+per_pair.mine.optimizer.lr=0.02"], "Available: 'p'"),
-        (["-m", "pair=p", "seed=0,1", "+per_pair.p.head.depth=2", "+per_pair.P2.head.depth=2"], "'P2'"),
+        (["-m", "pair=p", "seed=0,1", "+per_pair.p.optimizer.lr=1", "+per_pair.P2.optimizer.lr=1"], "'P2'"),
         (["pair=p", "+per_pair.items_cnn_probe.optimiser.lr=0.02"], "per_pair.items_cnn_probe.optimizer"),
     ],
 )

@@ -17,7 +17,8 @@ def test_two_processes_share_each_epoch_and_store_the_run_that_one_would():
     planted_pair("pairs/p")
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     environment = os.environ | {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback}
-    run_python(Path(__file__).with_name("ddp_script.py"), "ddp_fork", env=environment, timeout=300).ok()
+    done = run_python(Path(__file__).with_name("ddp_script.py"), "ddp_fork", env=environment, timeout=300)
+    assert Path("rank1.pt").exists(), done.err
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     for epoch in range(3):
         assert sorted(first["rows"][epoch] + second["rows"][epoch]) == list(range(SIZES["train"]))
@@ -25,6 +26,7 @@ def test_two_processes_share_each_epoch_and_store_the_run_that_one_would():
     assert first["history"] == second["history"]
     assert all(torch.equal(weight, second["weights"][name]) for name, weight in first["weights"].items())
 
+    done.ok()
     (alone,) = fit_all("p", ["gain"], max_epochs=3, batch_size=128, grouped=False)
     for study in ("ranks", "script"):
         (run,), damaged = Study(study).runs()
