@@ -203,3 +203,23 @@ def test_released_logs_go_on_without_a_call_and_keep_their_costs(cli, upstream):
 def test_a_released_export_is_served_under_the_name_that_its_log_has(serve, upstream):
     expected = _unpacked("a50002a")
     assert serve("routers/cascade", *upstream.flags("tiny", "big")).health["router"] == expected["served_version"]
+
+
+def test_conversations_that_a_release_split_are_warned_of_until_the_import_is_forced(cli):
+    expected = _unpacked("a50002a")
+    command = expected["imports"]["chats"].split()
+
+    def is_warned(result):
+        return sum("without keeping conversations whole" in warning for warning in result["warnings"]) == 1
+
+    assert is_warned(inspect_pair("chats"))
+    assert is_warned(evaluate("chats"))
+    assert is_warned(export_router("again", study="chats")["about"])
+    assert not is_warned(inspect_pair("cascade"))
+    again = cli(*command, "--json").json
+    assert is_warned(again)
+    assert "--force splits anew" in again["notes"][-1]
+    cli(*command, "--seed", "1").refused("holds other data")
+    renewed = cli(*command, "--force", "--json").json
+    assert not is_warned(renewed)
+    assert cli(*command, "--json").json["splits"] == renewed["splits"] != again["splits"]

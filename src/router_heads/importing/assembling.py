@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from router_heads.importing.results.details import detail_column
 from router_heads.importing.results.pair import PairReader
 from router_heads.importing.results.pool import PoolReader
 from router_heads.importing.settings import ImportSettings
+from router_heads.importing.splits.conversations import Conversations
 from router_heads.importing.splits.placing import Placed, drop_unplaceable, place
 from router_heads.importing.splits.row_identity import input_hashes
 from router_heads.importing.splits.splitting import CALIBRATION, TEST, TRAIN
@@ -35,6 +37,14 @@ from router_heads.pairs.provenance import Provenance
 from router_heads.pairs.writing import SplitData
 
 
+class Release(Enum):
+    """The releases that split or encode the same logs differently."""
+
+    V0_1 = "0.1"
+    V0_2 = "0.2"
+    CURRENT = "current"
+
+
 @dataclass(frozen=True)
 class Assembled:
     about: Description
@@ -42,7 +52,8 @@ class Assembled:
     models: list[PoolModel] | None
     encoding: dict[str, dict[str, int]]  # for each modality, how many inputs were encoded, cut and so on
     dropped: list[Reject]
-    is_corrected: bool  # whether release 0.1 gave other cells for these logs
+    is_corrected: bool  # whether an earlier release gave other cells for these logs
+    has_conversations: bool
 
 
 def _has_answers(long: LongTable, settings: ImportSettings) -> bool:
@@ -97,8 +108,11 @@ def _rows(
     return pd.DataFrame({name: column for name, column in (rows | results.more_columns).items() if column is not None})
 
 
-def _provenance(long: LongTable, columns: dict[str, list[str]], settings: ImportSettings) -> Provenance:
+def _provenance(
+    long: LongTable, columns: dict[str, list[str]], placed: Placed, settings: ImportSettings, release: Release
+) -> Provenance:
     single = {"id": long.id_column, "group": settings.group, "split": settings.split, "time": settings.time}
+    single["conversation"] = placed.conversation_column
     columns = columns | {role: [column] for role, column in single.items() if column}
     return Provenance(
         format=", ".join(dict.fromkeys(model.log.format for model in long.models)),
@@ -106,11 +120,16 @@ def _provenance(long: LongTable, columns: dict[str, list[str]], settings: Import
         dropped=dict(Counter(row.reason for row in long.rejects.rows)),
         notes=long.notes,
         blind_split=True,
+        whole_conversations=release is Release.CURRENT or None,
     )
 
 
-def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, as_0_1: bool = False) -> Assembled:
-    """`as_0_1` splits and encodes as that release did. It serves only to recognise a pair that it stored."""
+def assemble(
+    sources: Sequence[Source], name: str, settings: ImportSettings, release: Release = Release.CURRENT
+) -> Assembled:
+    """Read, split and encode the logs as this `release` does. An earlier one only recognises what it stored."""
+    as_0_1 = release is Release.V0_1
+    is_current = release is Release.CURRENT
     long = read_long_table(sources, settings)
     results = PoolReader(long, settings) if settings.pool else PairReader(long, settings)
     leaks = Leaks(long, results.labels, settings)
@@ -133,10 +152,22 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
 
     states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairReader) else None
     hashes = input_hashes(texts, raw.image_names(), given.features)
-    placed = place(long, hashes, given.features, categories, results.outcomes, settings, states)
+    images = input_hashes(None, raw.image_names(), {})
+    conversations = Conversations.read([*long.input_tables, *long.tables], texts, images, is_text_a_chat=raw.is_chat)
+    placed = place(
+        long,
+        hashes,
+        given.features,
+        categories,
+        conversations,
+        results.outcomes,
+        settings,
+        keeps_conversations=is_current,
+        former_states=states,
+    )
 
     encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
-    features = given.features | raw.features(texts, encoders, form)
+    features = given.features | raw.features(texts, encoders, form, reads_steps=is_current)
     understood = results.understood() | raw.understood() | given.columns
     for found in column_inputs:
         features |= found.features(form, placed.splits == TRAIN)
@@ -151,7 +182,7 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
         task=settings.task or name,
         encoders=form.encoders,
         recipes=form.recipes,
-        source=_provenance(long, understood, settings),
+        source=_provenance(long, understood, placed, settings, release),
         warnings=long.warnings
         + encoders.warnings
         + raw.seen_test_warnings(texts, encoders, placed.splits >= CALIBRATION),
@@ -159,4 +190,5 @@ def assemble(sources: Sequence[Source], name: str, settings: ImportSettings, *, 
     outside_test = placed.splits != TEST
     about = results.described(about, splits, outside_test)
     is_corrected = any(model.log.is_corrected for model in long.models)
-    return Assembled(about, splits, results.pool_models(outside_test), encoders.counts, long.rejects.rows, is_corrected)
+    models = results.pool_models(outside_test)
+    return Assembled(about, splits, models, encoders.counts, long.rejects.rows, is_corrected, conversations.exist)

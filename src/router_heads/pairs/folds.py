@@ -11,7 +11,7 @@ import pandas as pd
 from router_heads.errors import InputError, unknown
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import JOINER, MOMENT, Pool
-from router_heads.pairs.stored import Split
+from router_heads.pairs.stored import Split, unit_names
 from router_heads.storage.digests import digest, seeded_hashes
 
 FOLDS = 5
@@ -65,12 +65,6 @@ class Fold:
         return replace(self, fitted=self.fitted[rows], held_out=self.held_out[rows])
 
 
-def unit_names(split: Split) -> np.ndarray:
-    """Equal for duplicate inputs and within a group."""
-    groups = split.column("group")
-    return np.asarray(split.column("id") if groups is None else groups)
-
-
 def _parts(keys: np.ndarray, count: int) -> np.ndarray:
     """Cut the rows, in the order of their keys, into parts of about one size. Equal keys stay together."""
     _, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
@@ -100,7 +94,7 @@ def folds_of(pool: Pool) -> list[Fold]:
     if not any(fold.counts for fold in folds) or any(len(set(units[fold.fitted])) < 2 for fold in folds):
         raise InputError(
             f"The pool {pool.name!r} has too few rows to compare plans: train and validation hold {len(rows):,}, in "
-            f"{len(set(units)):,} sets of duplicate inputs or groups. Bring more, or check --group and --time."
+            f"{len(set(units)):,} separate inputs, conversations or groups. Bring more, or check --group and --time."
         )
     return folds
 

@@ -1,4 +1,7 @@
-"""Where a stored pair came from. Release 0.1 stratified by outcome, and its pairs keep those splits."""
+"""Where a stored pair or pool came from.
+
+Release 0.1 stratified by outcome, and neither it nor 0.2 kept conversations whole. What they stored keeps its splits.
+"""
 
 from dataclasses import dataclass
 
@@ -6,6 +9,10 @@ from router_heads.storage.typed import optional
 
 CARVED_NOTE = "Validation or calibration rows that the split column lacks were taken from train."
 RENEW = "To renew it, repeat its import command with --force, and train again."
+SPLIT_CONVERSATIONS = (
+    "An earlier release split these rows without keeping conversations whole. A router can then recognise a "
+    f'conversation that it was trained on, which flatters test figures and can turn noise into "route". {RENEW}'
+)
 
 
 @dataclass(frozen=True)
@@ -16,10 +23,15 @@ class Provenance:
     dropped: dict[str, int] | None = optional()  # rows, by reason
     notes: list[str] | None = optional()
     blind_split: bool | None = optional()
+    whole_conversations: bool | None = optional()  # whether the split looked for conversations
 
     @property
     def before_blind_splits(self) -> bool:
         return self.columns is not None and not self.blind_split
+
+    @property
+    def before_whole_conversations(self) -> bool:
+        return self.columns is not None and not self.whole_conversations
 
     def split_warnings(self) -> list[str]:
         """Splits by time, and those that the user gave whole, never read an outcome."""

@@ -12,8 +12,11 @@ import pyarrow.parquet as pq
 
 from router_heads.errors import DamagedError, InputError
 from router_heads.features.kinds.category import Category
+from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.length import Length
+from router_heads.pairs.conversations import continuations
 from router_heads.pairs.manifest import INPUTS, MANIFEST, Manifest, read_manifest
+from router_heads.pairs.provenance import SPLIT_CONVERSATIONS
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import digest, verified
 
@@ -109,6 +112,12 @@ class Split:
         return self._features[branch]
 
 
+def unit_names(split: Split) -> np.ndarray:
+    """Return a name for each row that is equal for duplicate inputs, and within a conversation or group."""
+    groups = split.column("group")
+    return np.asarray(split.column("id") if groups is None else groups)
+
+
 class StoredRows:
     def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
         self.folder = folder
@@ -145,9 +154,28 @@ class StoredRows:
         """All that a fit can depend on. Test and calibration rows are no part of it."""
         return digest([self.split_fingerprint("train"), self.split_fingerprint("validation")])
 
+    @cached_property
+    def _has_split_conversations(self) -> bool:
+        """Whether an earlier release stored chats that continue one another as separate units. It reads no outcome."""
+        if not self.about.source.before_whole_conversations or self.about.recipes.get("text") != Chat.name:
+            return False
+        splits = self.sealed_splits()
+        try:
+            texts = [split.raw_column("text") for split in splits]
+            units = np.concatenate([unit_names(split) for split in splits])
+        except DamagedError:  # whatever needs the file reports that
+            return False
+        if any(column is None for column in texts):
+            return False
+        labels = continuations(np.concatenate([np.asarray(column) for column in texts])).labels
+        return bool((pd.Series(units).groupby(labels).nunique() > 1).any())
+
     @property
     def warnings(self) -> list[str]:
-        return self.about.warnings + self.about.source.split_warnings()
+        warnings = self.about.warnings + self.about.source.split_warnings()
+        if SPLIT_CONVERSATIONS not in warnings and self._has_split_conversations:
+            warnings.append(SPLIT_CONVERSATIONS)
+        return warnings
 
     @property
     def derived_branches(self) -> dict[str, int]:

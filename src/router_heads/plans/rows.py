@@ -11,10 +11,9 @@ from router_heads.errors import unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer
 from router_heads.pairs.fairness import flags
-from router_heads.pairs.folds import unit_names
 from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split
+from router_heads.pairs.stored import Split, unit_names
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
 _SIMPLEST_FIRST = ("length", "category")

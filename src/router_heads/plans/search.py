@@ -93,8 +93,8 @@ def _usable(pool: Pool, rows: PoolRows) -> tuple[PoolRows, list[Fold]]:
     units = len(set(rows.units[fair]))
     if units < FEWEST_UNITS:
         raise InputError(
-            f"Comparing plans takes a fair sample of at least {FEWEST_UNITS} different inputs or groups outside test, "
-            f"and {pool.name!r} has {units}. A clear verdict usually takes a thousand or more."
+            f"Comparing plans takes a fair sample of at least {FEWEST_UNITS} separate inputs, conversations or "
+            f"groups outside test, and {pool.name!r} has {units}. A clear verdict usually takes a thousand or more."
         )
     others = ~rows.fair & ~np.isnan(rows.outcomes).all(axis=1)
     kept = np.union1d(fair, _sampled(rows, others, max(MOST_ROWS - len(fair), 0)))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from router_heads.errors import DoubtError, InputError
 from router_heads.features.kinds.chat import Chat
-from router_heads.importing.assembling import Assembled, assemble
+from router_heads.importing.assembling import Assembled, Release, assemble
 from router_heads.importing.inputs.arrays import names_columns
 from router_heads.importing.paper import paper_pairs
 from router_heads.importing.results.outcome_cells import NotOutcomesError
@@ -20,20 +20,21 @@ from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED, find_stored
 from router_heads.pairs.manifest import MANIFEST
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import MAX_POOL_NAME_BYTES
+from router_heads.pairs.pool import MAX_POOL_NAME_BYTES, Pool
 from router_heads.pairs.writing import OtherDataError, require_replaceable, write_pair, write_rows
 from router_heads.reports.contents import Contents
 from router_heads.storage.names import checked_name
 
-_KEPT = "An earlier release made this pair. It is kept with its vectors and splits; --force splits anew."
+_KEPT = "An earlier release imported this. It is kept with its vectors and splits; --force splits anew."
 
 
-def _earlier_pair(folder: Path, settings: ImportSettings) -> Pair | None:
-    """The pair in `folder`, if release 0.1 imported it and this command does not ask for a new one."""
-    if settings.force or settings.pool or not (folder / MANIFEST).exists():
+def _earlier_import(folder: Path, settings: ImportSettings) -> Pair | Pool | None:
+    """Return what `folder` holds, if an earlier release imported it and this command does not ask for a new one."""
+    if settings.force or not (folder / MANIFEST).exists():
         return None
     stored = find_stored(folder)
-    return stored if isinstance(stored, Pair) and stored.about.source.before_blind_splits else None
+    is_same_kind = isinstance(stored, Pool) == settings.pool
+    return stored if is_same_kind and stored.about.source.before_whole_conversations else None
 
 
 def _is_read_otherwise(earlier: Pair, made: Assembled, settings: ImportSettings) -> bool:
@@ -59,7 +60,7 @@ def _names_its_columns(earlier: Pair, settings: ImportSettings) -> bool:
     return all(fnmatch.filter(recorded, name_key(name.split(",")[0])) for name in named)
 
 
-def _kept(earlier: Pair, why: str) -> Contents:
+def _kept(earlier: Pair | Pool, why: str) -> Contents:
     return Contents(earlier, [_KEPT], [why], encoding={}, dropped_rows=[])
 
 
@@ -67,10 +68,10 @@ def _written(folder: Path, made: Assembled) -> Contents:
     return Contents(find_stored(folder), encoding=made.encoding, dropped_rows=made.dropped)
 
 
-def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
-    """A command that made a pair goes on succeeding over it, and keeps its rows and features."""
+def _repeat_of_0_1(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
+    """A command that made a pair with release 0.1 goes on succeeding over it, and keeps its rows and features."""
     try:
-        made = assemble(sources, name, settings, as_0_1=True)
+        made = assemble(sources, name, settings, Release.V0_1)
     except DoubtError as doubt:
         if isinstance(doubt, NotOutcomesError) or not _names_its_columns(earlier, settings):
             raise
@@ -86,6 +87,14 @@ def _repeat(earlier: Pair, sources: list[Source], name: str, settings: ImportSet
             raise
         return _kept(earlier, "This release reads these logs differently, and the kept pair may be misread.")
     return replace(_written(earlier.folder, made), more_notes=[_KEPT])
+
+
+def _repeat_of_0_2(earlier: Pair | Pool, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
+    """A command that made a pair or pool with release 0.2 goes on succeeding over it, and keeps what it stored."""
+    made = assemble(sources, name, settings, Release.V0_2)
+    write_rows(earlier.folder, made.about, made.splits, made.models)
+    would_differ = made.has_conversations or (Chat.name in made.about.recipes and made.encoding["text"]["truncated"])
+    return replace(_written(earlier.folder, made), more_notes=[_KEPT] if would_differ else [])
 
 
 def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSettings | None = None) -> dict[str, Any]:
@@ -110,9 +119,11 @@ def import_logs(logs: Source | Sequence[Source], name: str, settings: ImportSett
         )
     require_replaceable(folder)
     sources = [logs] if isinstance(logs, str | Path | pd.DataFrame) else list(logs)
-    earlier = _earlier_pair(folder, settings)
+    earlier = _earlier_import(folder, settings)
+    if isinstance(earlier, Pair) and earlier.about.source.before_blind_splits:
+        return _repeat_of_0_1(earlier, sources, name, settings)
     if earlier:
-        return _repeat(earlier, sources, name, settings)
+        return _repeat_of_0_2(earlier, sources, name, settings)
     made = assemble(sources, name, settings)
     write_rows(folder, made.about, made.splits, made.models, replace=settings.force)
     return _written(folder, made)

@@ -15,8 +15,10 @@ from router_heads.features.encoders.identity import GivenEncoders
 from router_heads.importing.inputs.arrays import read_arrays
 from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
 from router_heads.importing.logs.log import Log
+from router_heads.importing.splits.conversations import Conversations
 from router_heads.importing.splits.row_identity import text_hashes
 from router_heads.importing.tables.table import Table, same_answers
+from router_heads.pairs.conversations import joined
 from router_heads.protocol.outcomes import Outcomes
 
 
@@ -73,6 +75,20 @@ def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Ou
     raise InputError(f"{path} needs both models' outcomes, in the pair's own columns or as `small` and `large`.")
 
 
+def _units(
+    path: Path, log: Log | None, recorded: dict[str, list[str]], texts: list[str] | None, names: np.ndarray
+) -> np.ndarray:
+    """Return a label for each of the file's rows, which is equal within a group or a conversation."""
+    group_column = log and log.table.find(*recorded.get("group", []), "group")
+    if recorded.get("group") and not group_column:
+        raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
+    if log is None:
+        return names
+    prompts = None if texts is None else np.array(texts, dtype=object)
+    conversations = Conversations.read([log.table], prompts, None, is_text_a_chat=False)
+    return joined(len(names), [log.table.labels(group_column) if group_column else names, conversations.labels])
+
+
 def from_file(export: RouterExport, path: Path, given: GivenEncoders, *, outcomes: bool) -> CalibrationSample:
     document = export.document()
     recorded = document.about.columns
@@ -96,10 +112,7 @@ def from_file(export: RouterExport, path: Path, given: GivenEncoders, *, outcome
     id_column = log and log.table.find(*recorded.get("id", []))
     ids = log.table.labels(id_column, Table.ids) if log and id_column else None
     names = np.arange(len(scores)).astype(str) if ids is None else ids
-    group_column = log and log.table.find(*recorded.get("group", []), "group")
-    if recorded.get("group") and not group_column:
-        raise InputError(f"{path} needs the column {recorded['group'][0]!r}, by which the pair's rows are grouped.")
-    rows = one_per_group(log.table.labels(group_column) if log and group_column else names, names)
+    rows = one_per_group(_units(path, log, recorded, arguments.get("text"), names), names)
     compared = ComparedRows(
         export.pair, {name: array[rows] for name, array in arrays.items()}, None if ids is None else ids[rows]
     )

@@ -25,6 +25,7 @@ class Chat(Text):
     name = "chat"
 
     always_system: bool = False  # whether every chat that it was fitted on has a system prompt
+    reads_steps: bool = False  # false in what release 0.2 stored, which keeps its features
     _warned: list[bool] = field(default_factory=list)
 
     @staticmethod
@@ -35,12 +36,18 @@ class Chat(Text):
         return replace(super().fit(batch), always_system=all(text.startswith(_SYSTEM) for text in self.texts(batch)))
 
     def _ending_in_the_question(self, text: str) -> str:
-        """An encoder keeps a long text's end. The last user turn goes there, or alone if it needs more room."""
+        """Return a chat that is too long for the encoder, rearranged so that what matters most survives the cut.
+
+        An encoder keeps a long text's start and end. What matters most is the last user turn with the tool calls and
+        results that follow it, which tell an agent's steps apart. That goes at the end, or alone if it needs more room.
+        """
         starts = [match.start() for match in _TURN.finditer(text)]
         asked = [start for start in starts if text.startswith(_USER, start)]
         if not asked:
             return self.boilerplate.strip(text)
-        end = next((start for start in starts if start > asked[-1]), len(text))
+        end = len(text)
+        if not self.reads_steps:
+            end = next((start for start in starts if start > asked[-1]), end)
         turn = text[asked[-1] : end].strip()
         others = text[: asked[-1]] + text[end:]
         if self.encoders.fill([turn])[0] > 1 - HEAD_SHARE:
@@ -65,6 +72,8 @@ class Chat(Text):
     def store(self, form: FeatureForm) -> None:
         super().store(form)
         form.recipes[self.name] = {"always_system": self.always_system}
+        if self.reads_steps:
+            form.recipes[self.name]["reads_steps"] = True
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:

@@ -100,10 +100,14 @@ class RawInputs:
         sources = image_sources(self.long.holder(column), column, self.settings.image_root)
         return [ImageCell(key, *source) if source else None for key, source in zip(keys, sources, strict=True)]
 
-    def features(self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm) -> dict[str, Rows]:
+    def features(
+        self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm, *, reads_steps: bool
+    ) -> dict[str, Rows]:
+        """Return the encoded texts and images. `reads_steps` is as in `Chat`."""
         made: dict[str, Rows] = {}
         if texts is not None:
-            text = (Chat if self.is_chat else Text)(encoders).fit({"text": texts})
+            text = Chat(encoders, reads_steps=reads_steps) if self.is_chat else Text(encoders)
+            text = text.fit({"text": texts})
             made |= text.transform({"text": texts})
             text.store(form)
             encoders.counts["text"]["shared_characters"] = len(text.boilerplate.prefix + text.boilerplate.suffix)

@@ -18,7 +18,10 @@ def _ids(found: Pair | Pool) -> np.ndarray:
 
 
 def _notes(found: Pair | Pool) -> list[str]:
-    return ["Test and calibration rows are left out.", *found.warnings]
+    notes = ["Test and calibration rows are left out.", *found.warnings]
+    if "group" in found.columns:
+        notes.append("The intervals resample single rows, so they are too narrow where turns or duplicates are alike.")
+    return notes
 
 
 def pair_matrix(pair: Pair) -> Matrix:

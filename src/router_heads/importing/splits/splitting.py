@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from router_heads.importing.tables.table import Table
+from router_heads.pairs.conversations import joined
 from router_heads.pairs.manifest import SPLITS
 from router_heads.storage.digests import mixed_hashes
 
@@ -32,10 +31,7 @@ class Units:
     @classmethod
     def of(cls, row_hashes: np.ndarray, links: Sequence[np.ndarray]) -> "Units":
         """Rows that agree in any of the `links` share a unit, also through other rows."""
-        rows = np.arange(len(row_hashes))
-        firsts = [np.unique(codes, return_index=True)[1][codes] for codes in (pd.factorize(link)[0] for link in links)]
-        edges = np.tile(rows, len(firsts) + 1), np.concatenate([rows, *firsts])
-        of_row = connected_components(coo_array((np.ones(len(edges[0])), edges)), directed=False)[1]
+        of_row = joined(len(row_hashes), links)
         order = np.lexsort((row_hashes, of_row))
         leaders = order[np.unique(of_row[order], return_index=True)[1]]
         return cls(of_row, np.bincount(of_row), leaders, row_hashes[leaders])

@@ -1,0 +1,137 @@
+"""Finds the chats that continue one another, and so are turns of one conversation.
+
+A chat is read from its text, in which each turn starts a line with its role, as `features.messages.chat_text` writes
+it. A transcript that a user has flattened in the same way is therefore understood too.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xxhash
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+GREETING_BYTES = 60  # what a user has said in fewer may be the same in unrelated chats
+MOST_BRANCHES = 10  # a start that more chats share is a template, and not one conversation with retries
+_OVERLAP_TURNS = 3  # that a chat whose oldest turns were dropped must share with the end of the one before it
+_ROLES = "system|user|human|assistant|ai|tool|function_call|observation|ipython"
+_TURN = re.compile(rf"^({_ROLES}):[ \t]*", re.MULTILINE | re.IGNORECASE)
+_LATER_TURN = re.compile(rf"\n(?:{_ROLES}):", re.IGNORECASE)
+_SPEAKERS = {"human": "user", "ai": "assistant"}
+
+
+class _Point(NamedTuple):
+    """A chat as it stood after one of its turns."""
+
+    keys: tuple[int, ...]  # hashes of all turns so far, of those but the system's, and of the last few
+    is_greeting: bool
+
+
+def _turns(text: str) -> list[tuple[str, str]]:
+    """Return each turn's role and words. A text without roles is one turn of the user."""
+    opening, *rest = _TURN.split(text)
+    roles = ["user", *(_SPEAKERS.get(role.lower(), role.lower()) for role in rest[::2])]
+    spoken = zip(roles, [opening, *rest[1::2]], strict=True)
+    return [(role, words.strip()) for role, words in spoken if words.strip()]
+
+
+def _hash(*parts: object) -> int:
+    return xxhash.xxh3_64_intdigest(repr(parts).encode())
+
+
+def _points(text: str, attachment: int) -> list[_Point]:
+    """Return the chat after each turn that is not the system's.
+
+    Clients often change the system prompt between turns, or drop the oldest turns, so a point has a key that ignores
+    each of those beside the exact one.
+    """
+    whole = without_system = attachment
+    turn_hashes: list[int] = []
+    sizes: list[int] = []  # in bytes, of what the model did not write itself
+    said = 0
+    points = []
+    for role, words in _turns(text):
+        content = words.encode(errors="replace")
+        turn = _hash(role, xxhash.xxh3_64_intdigest(content))
+        whole = _hash(whole, turn)
+        if role == "system":
+            continue
+        without_system = _hash(without_system, turn, "without system")
+        turn_hashes.append(turn)
+        sizes.append(0 if role == "assistant" else len(content))
+        said += sizes[-1]
+        keys: tuple[int, ...] = (whole, without_system)
+        if len(sizes) >= _OVERLAP_TURNS and sum(sizes[-_OVERLAP_TURNS:]) >= GREETING_BYTES:
+            keys += (_hash(attachment, turn_hashes[-_OVERLAP_TURNS:]),)
+        points.append(_Point(keys, said < GREETING_BYTES))
+    return points
+
+
+def is_greeting(text: str) -> bool:
+    """Return whether the user has said so little in this chat or prompt that unrelated ones may equal it."""
+    said = "".join(words for role, words in _turns(text) if role not in ("system", "assistant"))
+    return len(said.encode(errors="replace")) < GREETING_BYTES
+
+
+def joined(count: int, links: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a label for each of `count` rows. Rows that agree in any of the `links` share one, also through others."""
+    rows = np.arange(count)
+    firsts = [np.unique(codes, return_index=True)[1][codes] for codes in (pd.factorize(link)[0] for link in links)]
+    edges = np.tile(rows, len(firsts) + 1), np.concatenate([rows, *firsts])
+    return np.asarray(connected_components(coo_array((np.ones(len(edges[0])), edges)), directed=False)[1])
+
+
+@dataclass(frozen=True)
+class Continuations:
+    labels: np.ndarray  # for each row, equal within a conversation
+    templates: int  # starts that are longer than a greeting, and that too many chats share to be one conversation
+
+
+def continuations(texts: np.ndarray, attachments: np.ndarray | None = None) -> Continuations:
+    """Join each chat to the longest other one that it continues.
+
+    A chat that several others continue joins them only if it is more than a greeting and they are few, as the retries
+    of one conversation are. Equal chats are not joined for being equal: that is the rule for duplicates.
+
+    Args:
+        texts: Each row's chat or prompt.
+        attachments: A hash of each row's images, if those are not part of its text.
+    """
+    rows = np.arange(len(texts))
+    if not any(map(_LATER_TURN.search, texts)):
+        return Continuations(rows, 0)
+    seeds = [0] * len(texts) if attachments is None else attachments.tolist()
+    positions: dict[tuple[str, int], int] = {}
+    chat_of_row = np.array([positions.setdefault(chat, len(positions)) for chat in zip(texts, seeds, strict=True)])
+
+    ending_at = defaultdict[int, list[int]](list)  # by key, the chats that end there
+    for position, chat in enumerate(positions):
+        for point in _points(*chat)[-1:]:
+            for key in point.keys:
+                ending_at[key].append(position)
+
+    continued = {}  # by chat, the key of the latest point at which another chat ends
+    greetings = set()
+    for position, chat in enumerate(positions):
+        earlier = ((key, point) for point in reversed(_points(*chat)[:-1]) for key in point.keys if key in ending_at)
+        key, point = next(earlier, (0, None))
+        if point:
+            continued[position] = key
+            if point.is_greeting:
+                greetings.add(key)
+
+    branches = {key: max(count, len(ending_at[key])) for key, count in Counter(continued.values()).items()}
+    templates = {key for key, count in branches.items() if count > MOST_BRANCHES} - greetings
+    shared = templates | {key for key in greetings if branches[key] > 1}
+    pairs = [(chat, before) for chat, key in continued.items() if key not in shared for before in ending_at[key]]
+    later, before = np.array(pairs, dtype=int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(pairs)), (later, before)), (len(positions),) * 2)
+    conversation_of_chat = connected_components(graph, directed=False)[1]
+    is_joined = np.bincount(conversation_of_chat)[conversation_of_chat] > 1
+    labels = np.where(is_joined[chat_of_row], len(rows) + conversation_of_chat[chat_of_row], rows)
+    return Continuations(labels, len(templates))
