@@ -5,13 +5,15 @@ from typing import Any, Self
 
 from router_heads.deploy.chats import ChatReader, Messages
 from router_heads.deploy.inputs import DecideArguments
+from router_heads.deploy.plans.card import figures_in_words
+from router_heads.deploy.plans.document import WITHOUT_CATEGORY
 from router_heads.deploy.plans.router import PlanRouter, Step, Walk
 from router_heads.deploy.router import Router, checked_budget
 from router_heads.errors import InputError
 from router_heads.features import logprobs
 from router_heads.features.branches import known_after
 from router_heads.features.featuriser import is_single
-from router_heads.features.kinds.answer import Answer, answer_parts
+from router_heads.features.kinds.answer import Answer, answer_parts, logprob_cautions
 
 BUDGET = "budget"
 WITHIN = "within"
@@ -30,6 +32,8 @@ class ChatRouter(ABC):
     overhead: float
     roles: dict[str, str]  # other names for its models
     cautions: list[str]  # about the evidence for it
+    verdict: str | None  # of a plan on test; None if it was not tested, and for a pair's router
+    without_category: str | None  # its test figures in words for requests that name no category, if those are known
     level: str  # what its other policies are chosen by
 
     @staticmethod
@@ -57,7 +61,10 @@ class _OfPlan(ChatRouter):
         about = router.document.about
         self.router = router
         self.roles = {}
-        self.cautions = document.cautions
+        self.cautions = list(dict.fromkeys(document.cautions + about.warnings))
+        self.verdict = document.option.verdict
+        figures = document.option.measured.get(WITHOUT_CATEGORY)
+        self.without_category = figures_in_words(figures, about.cost_unit) if figures else None
         self.reader = ChatReader(router.branches, document.form, about.columns.get("text", []))
         self.words = document.option.plan.words
         self.models = document.option.plan.models
@@ -92,6 +99,8 @@ class _OfPair(ChatRouter):
         self.router = router
         self.roles = {"small": about.small, "large": about.large}
         self.cautions = about.warnings
+        self.verdict = None
+        self.without_category = None
         before = [name for name in document.inputs if name != Answer.name]
         self.reader = ChatReader(before, document.form, about.columns.get("text", []))
         self.models = [about.small, about.large]
@@ -101,6 +110,7 @@ class _OfPair(ChatRouter):
         self.reads = {}
         if self._constant is None and any(map(known_after, document.inputs)):
             self.reads[about.small] = document.recipes[Answer.name]["reads"]
+            self.cautions = list(dict.fromkeys(about.warnings + logprob_cautions(document.recipes, about.small)))
         self.words = f"Send about {document.policy.call:.0%} to {about.large} and the rest to {about.small}"
         self.logprob_kinds = {about.small: logprobs.kind_named_by("".join(about.columns.get("logprob", [])))}
         costs = about.costs

@@ -77,6 +77,11 @@ def write_plans(
         PLANS_FORMAT.write(path, document)
 
 
+def holds_router(folder: Path) -> bool:
+    """Return whether a router of either kind was exported to the folder."""
+    return (folder / DOCUMENT).is_file()
+
+
 def holds_plans(folder: Path) -> bool:
     return PLANS_FORMAT.names(folder / DOCUMENT)
 

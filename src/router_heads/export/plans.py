@@ -5,12 +5,21 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from router_heads.deploy.document import Claim
-from router_heads.deploy.plans.card import OUT_OF_FOLD, TEST
-from router_heads.deploy.plans.document import AboutPool, ExportedPlan, ModelFacts, PlanFigures, PlansDocument, RawCheck
+from router_heads.deploy.plans.document import (
+    OUT_OF_FOLD,
+    TEST,
+    WITHOUT_CATEGORY,
+    AboutPool,
+    ExportedPlan,
+    ModelFacts,
+    PlanFigures,
+    PlansDocument,
+    RawCheck,
+)
 from router_heads.deploy.plans.known import HEADS
 from router_heads.errors import InputError
 from router_heads.evaluation.plans.results import TestedPlan
-from router_heads.evaluation.plans.summary import PlanSummary
+from router_heads.evaluation.plans.summary import PlanSummary, choice_warnings
 from router_heads.export.guarantee_rows import independent_rows
 from router_heads.export.holding import UNCHECKED, HeldEncoders
 from router_heads.pairs.pool import Pool
@@ -42,8 +51,12 @@ def _option(choice: PlanChoice, chosen: ChosenPlan, tested: TestedPlan | None, t
     }
     verdict = None
     if tested:
-        gap = tested.difference
-        measured[TEST] = PlanFigures(gap.value, tested.test_cost, tested.saving, [gap.low, gap.high], test_rows)
+        for name, figures in ((TEST, tested), (WITHOUT_CATEGORY, tested.without_category)):
+            if figures:
+                gap = figures.difference
+                measured[name] = PlanFigures(
+                    gap.value, figures.test_cost, figures.saving, [gap.low, gap.high], test_rows
+                )
         verdict = tested.verdict
     return ExportedPlan(chosen.within, chosen.plan, choice.overhead(chosen.plan), chosen.last_share, measured, verdict)
 
@@ -61,7 +74,7 @@ def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, 
         models={model.name: ModelFacts(model.cost, model.logprob, model.read_from) for model in pool.models},
         cost_unit=choice.pricing.unit if choice.pricing.kind == PRICED else None,
         columns=pool.about.source.columns or {},
-        warnings=choice.warnings + held.warnings,
+        warnings=(summary.warnings if summary else choice_warnings(pool, choice)) + held.warnings,
         test_warning=summary.test_access.warning if summary else None,
     )
     return PlansDocument(

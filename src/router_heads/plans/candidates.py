@@ -81,6 +81,11 @@ class Candidates:
         columns = np.array([self.rows.models.index(model) for model in plans[0].models])[choices]
         return Trials(plans, self.rows.outcomes[rows, columns], self.rows.costs[rows, columns])
 
+    def _unjudged(self, model: str) -> np.ndarray:
+        """Flag the rows that a cascade sends from this model straight to its last, for want of a log-probability."""
+        flags = self.predictions.predictor.must_escalate(model, self.rows.answers[model])
+        return np.broadcast_to(flags, len(self.rows))
+
     def _in_turn(self, plans: list[Plan], *reached: np.ndarray) -> Trials:
         """`reached` has flags `(plans, rows)` for each model after the first."""
         first, *later = plans[0].models
@@ -92,7 +97,8 @@ class Candidates:
         return Trials(plans, qualities, costs)
 
     def _going_on(self, called: list[str], last: str, reached: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """`(shares, rows)`: of the rows that have `reached` this stage, those with the highest scores."""
+        """`(shares, rows)`: of the rows that have `reached` this stage and can be judged, those that score highest."""
+        reached = reached & ~self._unjudged(called[-1])
         scores = self.scores(self.predictions.out_of_fold[tuple(called)], called[-1], last)
         if not reached.any():
             return np.zeros((len(shares), len(scores)), dtype=bool)
@@ -121,7 +127,7 @@ class Candidates:
         for first, last in combinations(self.rows.models, 2):
             if (first,) in self.predictions.out_of_fold:
                 plans = [Plan(CASCADE, [first, last], [share]) for share in SHARES.tolist()]
-                yield self._in_turn(plans, self._going_on([first], last, everyone, SHARES))
+                yield self._in_turn(plans, self._going_on([first], last, everyone, SHARES) | self._unjudged(first))
         for first, second, last in combinations(self.rows.models, 3):
             if first in finals and second in finals:
                 differ = ~agree(finals[first], finals[second])
@@ -131,7 +137,9 @@ class Candidates:
                 lasts = np.vstack([self._going_on([first, second], last, own, SECOND_SHARES) for own in seconds])
                 shares = product(FIRST_SHARES.tolist(), SECOND_SHARES.tolist())
                 plans = [Plan(CASCADE, [first, second, last], list(both)) for both in shares]
-                yield self._in_turn(plans, seconds.repeat(len(SECOND_SHARES), axis=0), lasts)
+                seconds = seconds.repeat(len(SECOND_SHARES), axis=0)
+                unjudged = self._unjudged(first) | (seconds & self._unjudged(second))
+                yield self._in_turn(plans, seconds, lasts | unjudged)
 
     def __iter__(self) -> Iterator[Trials]:
         yield from self._without_answers()
@@ -151,13 +159,16 @@ class Candidates:
 
     def _refitted_cascade(self, candidate: Plan, *, draws_lots: bool) -> Refitted:
         reached = np.ones(len(self.rows), dtype=bool)
+        unjudged = np.zeros(len(self.rows), dtype=bool)
         thresholds = []
         for called, share in zip(candidate.stages, candidate.thresholds, strict=True):
+            unjudged |= reached & self._unjudged(called[-1])
+            reached &= ~unjudged
             predicted = self.predictions.refitted[tuple(called)]
             scores = self.scores(predicted, called[-1], candidate.models[-1], draws_lots=draws_lots)
             thresholds.append(threshold_for(scores[reached], share))
             reached &= scores > thresholds[-1]
-        return Refitted(Plan(CASCADE, candidate.models, thresholds, draws_lots), float(reached.mean()))
+        return Refitted(Plan(CASCADE, candidate.models, thresholds, draws_lots), float((reached | unjudged).mean()))
 
     def _refitted_direct(self, candidate: Plan) -> Refitted:
         """It names only the models that it chooses."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from router_heads.deploy.graph import Graph
 from router_heads.deploy.plans.heads import Heads, branches_behind
-from router_heads.deploy.plans.known import LotSource
+from router_heads.deploy.plans.known import HEADS, LotSource
 from router_heads.deploy.plans.predictor import Predictor
 from router_heads.pairs.pool import Pool
 from router_heads.plans.pricing import PlanPricing
@@ -15,7 +15,7 @@ from router_heads.runs.study import Study
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
-from router_heads.storage.typed import as_json
+from router_heads.storage.typed import as_json, optional
 
 DOCUMENT = "choice.json"
 GRAPH = "heads.onnx"
@@ -61,6 +61,7 @@ class PlanChoice:
     lot: LotSource | None
     heads: Heads | None
     predictor: Predictor
+    objective: str | None = optional()  # whose trained heads the search was offered; release 0.2 did not record it
 
     def at(self, within: float) -> ChosenPlan:
         return next(chosen for chosen in self.chosen if chosen.within == within)
@@ -68,6 +69,22 @@ class PlanChoice:
     def branches(self, plan: Plan) -> set[str]:
         """Those that the plan's predictions read."""
         return branches_behind(self.predictor.sources(plan), self.heads)
+
+    def predicted_by(self, plan: Plan) -> str | None:
+        """Return in words what makes the plan's predictions, or None if it makes none."""
+        if not plan.stages:
+            return None
+        sources = self.predictor.sources(plan)
+        read = sorted(sources - {HEADS})
+        if plan.answers_read:
+            read.append("answers")
+        regressions = f"regressions on the {' and '.join(read)}" if read else "regressions"
+        objective = f" with the objective {self.objective}" if self.objective else ""
+        if HEADS in sources:
+            return f"heads that were trained{objective}, weighed by {regressions}"
+        if self.runs:
+            return f"{regressions}; the heads that were trained{objective} added nothing, and are not used"
+        return regressions
 
     def overhead(self, plan: Plan) -> float:
         return self.pricing.overhead(plan, self.branches(plan))

@@ -196,5 +196,5 @@ def fit_predictor(
     lengths = rows.inputs["length"][fair] if "length" in rows.inputs else None
     costs = {model: _cost_line(rows.cost(model)[fair], lengths) for model in rows.models}
     found = {name: own.signal for name, own in fitting.signals.items()}
-    predictor = Predictor(fitting.answers, fitting.topics, found, stages, costs)
+    predictor = Predictor(fitting.answers, fitting.topics, found, stages, costs, escalates_without_logprob=True)
     return Predictions(predictor, out_of_fold, refitted, {model: own[fair] for model, own in fitting.finals.items()})

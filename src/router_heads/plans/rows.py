@@ -9,13 +9,14 @@ import pandas as pd
 from router_heads.deploy.plans.known import LOT, Columns, LotSource, lots_of, take
 from router_heads.errors import unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
-from router_heads.features.kinds.answer import Answer
+from router_heads.features.kinds.answer import Answer, lacks_logprob
 from router_heads.pairs.fairness import flags
 from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split, unit_names
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
+MOST_MISSING_LOGPROBS = 0.1  # of a model's answers; a cascade escalates so few
 _SIMPLEST_FIRST = ("length", "category")
 _RAW_COLUMNS = {"text": "text", "image": "image_0_key"}
 
@@ -52,6 +53,28 @@ class PoolRows:
         outcomes = self.outcomes[:, columns]
         costs = self.costs[:, columns]
         return replace(self, models=models, outcomes=outcomes, costs=costs, answers=answers, drawn=self.fair)
+
+    def missing_share(self, model: str, role: str) -> float:
+        """Return the share of the model's answers for which the log lacks this part."""
+        answers = take(self.answers[model], self.ran([model]))
+        return float(np.mean(lacks_logprob(answers) if role == "logprob" else answers[role] == ""))
+
+    def with_logged_parts(self) -> "PoolRows":
+        """Return the rows without each part of a model's answers that was not logged, so that no plan needs it.
+
+        A column may be there for other models' sake. Where many log-probabilities are missing, the gaps tell how the
+        log was made, which a plan must not learn from.
+        """
+        answers = {}
+        for model, parts in self.answers.items():
+            logged = {}
+            for role, values in parts.items():
+                missing = self.missing_share(model, role)
+                if missing <= MOST_MISSING_LOGPROBS or (role != "logprob" and missing < 1):
+                    logged[role] = values
+            if logged:
+                answers[model] = logged
+        return replace(self, answers=answers)
 
     def ran(self, models: Sequence[str]) -> np.ndarray:
         """Flags the rows on which each of these models has an outcome."""

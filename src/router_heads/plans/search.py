@@ -16,11 +16,12 @@ from router_heads.plans.estimating import estimate
 from router_heads.plans.heads import DirectFits
 from router_heads.plans.predicting import fit_predictor
 from router_heads.plans.pricing import UNPRICED, PlanPricing
-from router_heads.plans.rows import PoolRows, lot_source, read_rows
+from router_heads.plans.rows import MOST_MISSING_LOGPROBS, PoolRows, lot_source, read_rows
 from router_heads.plans.settings import SearchSettings
 from router_heads.plans.signals import Memo
 from router_heads.protocol.choosing import Estimates
 from router_heads.protocol.plan import DIRECT, Plan
+from router_heads.storage.text import percent
 
 log = logging.getLogger(__name__)
 MOST_MODELS = 12
@@ -112,6 +113,21 @@ def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: PlanPricing) -> 
     return notes
 
 
+def _logprob_notes(rows: PoolRows) -> list[str]:
+    """Say what was done about missing log-probabilities. Those of the dearest model are never read."""
+    notes = []
+    for model in rows.models[:-1]:
+        missing = rows.missing_share(model, "logprob") if "logprob" in rows.answers.get(model, {}) else 0
+        if missing > MOST_MISSING_LOGPROBS:
+            notes.append(f"{percent(missing)} of the answers of {model} have no log-probability, so no plan reads it.")
+        elif missing:
+            notes.append(
+                f"{missing:.1%} of the answers of {model} have no log-probability. A cascade sends those inputs to "
+                "its last model, and the figures count that."
+            )
+    return notes
+
+
 def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
     """It reads train and validation, and of test only which outcomes are missing."""
     require_fair(pool)
@@ -138,6 +154,8 @@ def search_rows(
     trained_on = trained_on.of_models(shortlist(singles, reference))
     if settings.direct:
         trained_on = replace(trained_on, answers={})
+    logprob_notes = _logprob_notes(trained_on)
+    trained_on = trained_on.with_logged_parts()
 
     predictions = fit_predictor(trained_on, folds, pool.model_names, memo)
     rows = trained_on.take(fair)
@@ -171,10 +189,11 @@ def search_rows(
         candidates=len(compared.plans),
         rows=len(rows),
         units=int(rows.units.max() + 1),
-        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing),
+        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing) + logprob_notes,
         warnings=pool.warnings + pool.fair_sample.warnings,
         lot=lot,
         heads=heads,
         predictor=predictions.predictor.for_plans([*plans, best_direct] if best_direct else plans),
+        objective=fits.name if fits else None,
     )
     return StoredChoice(choice, graph)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from router_heads.deploy.folder import require_replaceable
+from router_heads.deploy.folder import holds_router, require_replaceable
 from router_heads.evaluation.pairs.saving import require_volume
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.features.encoders.identity import GivenEncoders
@@ -30,7 +30,7 @@ from router_heads.storage.documents import json_object, python_value
 from router_heads.storage.typed import as_json
 from router_heads.workflows.importing import import_logs
 from router_heads.workflows.plan_evaluation import report_on_test, report_path
-from router_heads.workflows.plan_exporting import export_plans
+from router_heads.workflows.plan_exporting import export_plans, takeover_warnings
 from router_heads.workflows.searching import current_choice
 
 log = logging.getLogger(__name__)
@@ -105,9 +105,11 @@ def auto(
     summary = report_on_test(store, pool, stored, "auto", volume)
     log.info("5 of 5: exporting them to %s.\n", folder)
     to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
+    is_replacing = holds_router(folder)
     exported = export_plans(folder, store, pool, to_hold, tested=summary)
 
-    summary = replace(summary, warnings=exported.about.warnings)
+    takeover = takeover_warnings(folder, exported, is_replacing=is_replacing)
+    summary = replace(summary, warnings=exported.about.warnings + takeover)
     report = report_path(store, pool)
     if show:
         parts = terminal_parts(

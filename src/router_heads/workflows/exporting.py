@@ -1,10 +1,11 @@
 """Exports a router from a study."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from router_heads.deploy.folder import require_replaceable, write_router
+from router_heads.deploy.folder import holds_router, require_replaceable, write_router
 from router_heads.deploy.plans.router import card_of
 from router_heads.errors import InputError
 from router_heads.export.holding import encoders_for
@@ -16,9 +17,10 @@ from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
 from router_heads.storage.documents import json_object
-from router_heads.workflows.plan_exporting import export_plans
+from router_heads.workflows.plan_exporting import export_plans, takeover_warnings
 from router_heads.workflows.searching import pool_meant
 
+log = logging.getLogger(__name__)
 _CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
 
 
@@ -87,7 +89,11 @@ def export_router(
                 f"{pool.name!r} is a pool. Its plan is set by --within, or by a guarantee from the calibration split. "
                 "Runs, objectives, baselines, rules, calibration files and --int8 are for pairs."
             )
-        return card_of(export_plans(Path(out), store, pool, to_hold, within=within, guarantee=guarantee))
+        is_replacing = holds_router(Path(out))
+        plans = export_plans(Path(out), store, pool, to_hold, within=within, guarantee=guarantee)
+        for warning in takeover_warnings(Path(out), plans, is_replacing=is_replacing):
+            log.warning("%s", warning)
+        return card_of(plans)
     if within is not None:
         raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, wanted, rule)

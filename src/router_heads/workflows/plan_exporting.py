@@ -13,6 +13,7 @@ from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.settings import SearchSettings, checked_within
 from router_heads.protocol.guarantees import Guarantee
+from router_heads.protocol.plan_verdict import DO_NOT_ROUTE
 from router_heads.runs.study import Study
 from router_heads.workflows.searching import current_choice
 
@@ -31,6 +32,24 @@ def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> PlanSummary
     if study.has_opened(pool, stored.in_force.choice_digest):
         return plan_summary(study, pool, stored, "export", None)
     return None
+
+
+def takeover_warnings(out: Path, document: PlansDocument, *, is_replacing: bool) -> list[str]:
+    """Return a warning if a server of this folder would serve a plan that test spoke against.
+
+    A plan that is the reference alone needs none, unless it takes the place of another.
+    """
+    option = document.option
+    is_reference = option.plan.models == [document.about.reference]
+    if option.verdict != DO_NOT_ROUTE or document.guarantee or (is_reference and not is_replacing):
+        return []
+    warning = f'The verdict is "do not route", and the plan was exported to {out} all the same.'
+    if is_replacing:
+        return [
+            f"{warning} It replaced the router that was there, and a server that is running on that folder takes it "
+            "over at once. To go back, export the earlier study there again."
+        ]
+    return [f"{warning} `serve` would send requests by it."]
 
 
 def export_plans(

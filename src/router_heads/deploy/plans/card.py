@@ -1,16 +1,21 @@
 """The card of a pool's plans: what the one in force does, what it needs, and what was measured."""
 
 from router_heads.deploy.card import card_page, guarantee_line
-from router_heads.deploy.plans.document import ExportedPlan, PlanFigures, PlansDocument
+from router_heads.deploy.plans.document import (
+    OUT_OF_FOLD,
+    TEST,
+    WITHOUT_CATEGORY,
+    ExportedPlan,
+    PlanFigures,
+    PlansDocument,
+)
 from router_heads.features.logprobs import UNKNOWN
 from router_heads.storage.text import amount, markdown_text, percent
 
-OUT_OF_FOLD = "out_of_fold"
-TEST = "test"
-_WHERE = {OUT_OF_FOLD: "Out of fold", TEST: "On test"}
+_WHERE = {OUT_OF_FOLD: "Out of fold", TEST: "On test", WITHOUT_CATEGORY: "On test, without the category"}
 
 
-def _figures(found: PlanFigures, unit: str | None) -> str:
+def figures_in_words(found: PlanFigures, unit: str | None) -> str:
     words = f"{100 * found.difference:+z.1f} points"
     if found.interval:
         low, high = found.interval
@@ -49,7 +54,7 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
         if branch in document.inputs:
             held = ", which the router holds as ONNX" if branch in (document.held_encoders or {}) else ""
             lines.append(f"Where a plan reads {branch} features, they come from {identity.name}{held}.")
-    lines += [f"{_WHERE[name]}: {_figures(found, about.cost_unit)}." for name, found in option.measured.items()]
+    lines += [f"{_WHERE[name]}: {figures_in_words(found, about.cost_unit)}." for name, found in option.measured.items()]
     if option.verdict:
         lines.append(f"The verdict on test: {_verdict(option)}.")
     if OUT_OF_FOLD in option.measured:
@@ -59,14 +64,16 @@ def plans_card_lines(document: PlansDocument) -> list[str]:
     if document.raw_check:
         check = document.raw_check
         lines.append(f"From raw inputs, the held encoder changes the calls of {check.changed} of {check.rows} rows.")
-    return lines + [f"Warning: {warning}" for warning in document.cautions + about.warnings]
+    return lines + [f"Warning: {warning}" for warning in dict.fromkeys(document.cautions + about.warnings)]
 
 
 def plans_card_text(document: PlansDocument) -> str:
     table = ["| Within | Plan | Measured | Verdict |", "| ---: | --- | --- | --- |"]
     for option in document.options:
         where = TEST if TEST in option.measured else OUT_OF_FOLD
-        measured = f"{_WHERE[where]}: {_figures(option.measured[where], document.about.cost_unit)}"
+        shown = [name for name in (where, WITHOUT_CATEGORY) if name in option.measured]
+        unit = document.about.cost_unit
+        measured = ". ".join(f"{_WHERE[name]}: {figures_in_words(option.measured[name], unit)}" for name in shown)
         cells = [f"{option.within:g}", markdown_text(option.plan.words), markdown_text(measured), _verdict(option)]
         table.append(f"| {' | '.join(cells)} |")
     return card_page(plans_card_lines(document), "The plan of each tolerance, in points:", table)

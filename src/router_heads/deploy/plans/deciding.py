@@ -43,7 +43,11 @@ def next_calls(plan: Plan, predictor: Predictor, known: Known) -> np.ndarray:
         return _first_call(plan, predictor, known)
     if known.called[-1] not in plan.answers_read:
         return np.full(len(known), DONE)
-    return np.where(_goes_on(plan, predictor, known), len(known.called), DONE)
+    calls = np.where(_goes_on(plan, predictor, known), len(known.called), DONE)
+    if plan.kind == AGREEMENT:
+        return calls
+    latest = known.called[-1]
+    return np.where(predictor.must_escalate(latest, known.answers[latest]), len(plan.models) - 1, calls)
 
 
 @dataclass(frozen=True)

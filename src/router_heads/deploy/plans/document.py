@@ -10,6 +10,10 @@ from router_heads.errors import unknown
 from router_heads.protocol.plan import Plan
 from router_heads.storage.typed import optional
 
+# Where a plan's figures were measured.
+OUT_OF_FOLD = "out_of_fold"
+TEST = "test"
+WITHOUT_CATEGORY = "test_without_category"
 _DOUBTS = {
     "do_not_route": 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
     "promising": 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
@@ -108,6 +112,7 @@ class PlansDocument(ExportedDocument):
             return cautions
         if self.guarantee is None and self.option.verdict in _DOUBTS:
             cautions.append(_DOUBTS[self.option.verdict].format(reference))
+        cautions += self.predictor.cautions(self.option.plan)
         if self.about.test_warning:
             cautions.append(self.about.test_warning)
         return cautions

@@ -5,16 +5,17 @@ for each stage then weighs those with the answers' measures and their agreement.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from router_heads.deploy.plans.known import Known
+from router_heads.deploy.plans.known import Columns, Known
 from router_heads.features.agreement import agree, final_answers
-from router_heads.features.kinds.answer import Answer, answer_texts
+from router_heads.features.kinds.answer import Answer, answer_texts, lacks_logprob
 from router_heads.features.rows import whole
 from router_heads.protocol.plan import Plan
+from router_heads.storage.typed import optional
 
 _LEAST_RELATIVE_COST = 0.1
 
@@ -110,6 +111,14 @@ class Predictor:
     signals: dict[str, Signal]
     stages: list[Stage]
     costs: dict[str, CostLine]
+    # What release 0.2 stored lacks these, and keeps its decisions.
+    escalates_without_logprob: bool | None = optional()
+
+    def must_escalate(self, model: str, answers: Columns) -> np.ndarray | bool:
+        """Flag the model's answers that lack the log-probability which a cascade needs to judge them."""
+        if self.escalates_without_logprob and "logprob" in self.answers[model].reads:
+            return lacks_logprob(answers)
+        return False
 
     def stage(self, called: Sequence[str]) -> Stage:
         return next(stage for stage in self.stages if stage.called == list(called))
@@ -140,15 +149,22 @@ class Predictor:
             found.add("length")
         return found
 
+    def cautions(self, plan: Plan) -> list[str]:
+        """Return a warning for each model whose answers the plan treats otherwise than the server does."""
+        if self.escalates_without_logprob or not plan.stages:
+            return []
+        cautions = [self.answers[model].logprob_caution(model) for model in plan.answers_read]
+        return [f"{caution} Choose the plans again in another --study." for caution in cautions if caution]
+
     def for_plans(self, plans: Iterable[Plan]) -> "Predictor":
         """With only what these plans use."""
         wanted = [called for plan in plans for called in plan.stages]
         stages = [stage for stage in self.stages if stage.called in wanted]
         signals = {name: self.signals[name] for stage in stages for name in stage.signals}
-        return Predictor(
-            {model: self.answers[model] for stage in stages for model in stage.called},
-            {signal.source: self.topics[signal.source] for signal in signals.values() if signal.by_topics},
-            signals,
-            stages,
-            self.costs,
+        return replace(
+            self,
+            answers={model: self.answers[model] for stage in stages for model in stage.called},
+            topics={signal.source: self.topics[signal.source] for signal in signals.values() if signal.by_topics},
+            signals=signals,
+            stages=stages,
         )

@@ -1,12 +1,13 @@
-"""The chosen plans on test, beside the reference, the best mixes and the ceiling."""
+"""The chosen plans on test, beside the reference, the best mixes and the one-sample oracle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from router_heads.deploy.plans.deciding import Paths
+from router_heads.features.kinds.category import Category
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import ChosenPlan, StoredChoice
 from router_heads.plans.pricing import UNPRICED
@@ -14,7 +15,7 @@ from router_heads.plans.replaying import Replayed, Replayer
 from router_heads.protocol.cost import saving
 from router_heads.protocol.mixes import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan import SINGLE
+from router_heads.protocol.plan import SINGLE, Plan
 from router_heads.protocol.plan_verdict import PROMISING, paired_gap, plan_verdict, rows_to_settle
 from router_heads.protocol.uncertainty import Difference
 from router_heads.runs.study import Study
@@ -29,6 +30,17 @@ class Gap:
     @classmethod
     def of(cls, difference: Difference) -> "Gap":
         return cls(difference.value, difference.low, difference.high)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """How a plan did against the reference on the test rows."""
+
+    verdict: str
+    test_quality: float
+    test_cost: float | None
+    saving: float | None
+    difference: Gap
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,8 @@ class TestedPlan:
     is_gain: bool
     over_best_mix: Gap | None  # at the plan's cost; None for a single model or a mix
     rows_to_settle: int | None  # of a promising plan
+    without_category: Figures | None  # for requests that name none; None if the plan reads none
+    outdone_by: str | None  # another model than the reference that did better alone
 
 
 @dataclass(frozen=True)
@@ -59,13 +73,18 @@ class ModelOnTest:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """The best answer to each input, from the cheapest model that gives it. With one sample it includes luck."""
+    """The one-sample oracle: the best answer to each input, from the cheapest model that gives it.
+
+    It picks the lucky draws too, so it lies above the best single model even where no router could gain anything.
+    """
 
     quality: float
     cost: float | None
     best_single: float
     direct_quality: float | None  # None where the input alone predicts nothing
-    router_gap_closed: float | None
+    router_gap_closed: float | None  # the share of the way from the best single model to the oracle
+    direct_predictor: str | None  # what made the predictions behind `direct_quality`
+    kind: str = "one-sample oracle, which includes luck"
 
 
 @dataclass(frozen=True)
@@ -81,6 +100,8 @@ class PlanResults:
     def __init__(self, study: Study, pool: Pool, stored: StoredChoice, by: str) -> None:
         """Opens test, and logs that `by` did."""
         self.choice = stored.choice
+        self._stored = stored
+        self._categories = pool.categories
         self.split = pool.open_test(lambda opened: study.log_test_opening(opened, by, stored.in_force))
         self._replayer = Replayer.of_split(stored, pool, self.split)
         self.rows = self._replayer.rows
@@ -116,32 +137,64 @@ class PlanResults:
         mixed = sum(share * self.rows.outcome(model) for model, share in shares.items())
         return Gap.of(paired_gap(replayed.qualities - mixed, self.rows.units))
 
+    def _gap(self, plan: Plan, replayed: Replayed) -> Difference:
+        if plan.models == [self.choice.reference]:
+            return Difference(0.0, 0.0, 0.0)
+        return paired_gap(replayed.qualities - self._reference, self.rows.units)
+
+    def _figures(self, chosen: ChosenPlan, replayed: Replayed) -> Figures:
+        reference_cost = self.singles[self.choice.reference].cost
+        cost = self._cost(replayed.costs)
+        gap = self._gap(chosen.plan, replayed)
+        saved = saving(cost, reference_cost) if cost is not None and reference_cost else None
+        verdict = plan_verdict(gap, saved, chosen.within / 100, is_single=chosen.plan.kind == SINGLE)
+        return Figures(verdict, float(replayed.qualities.mean()), cost, saved, Gap.of(gap))
+
+    @cached_property
+    def _replayer_without_category(self) -> Replayer:
+        """It takes the test rows as the server takes a request without the header `x-router-category`."""
+        blank = Category(self._categories).transform({"category": [""] * len(self.rows)})
+        return Replayer(self._stored, replace(self.rows, inputs={**self.rows.inputs, **blank}))
+
+    def _without_category(self, chosen: ChosenPlan) -> Figures | None:
+        if "category" not in self.choice.branches(chosen.plan):
+            return None
+        return self._figures(chosen, self._replayer_without_category(chosen.plan))
+
+    def _outdone_by(self, figures: Figures, *, is_gain: bool) -> str | None:
+        """Return the best model that alone beat the plan at no higher cost, or at any if the plan claims a gain."""
+
+        def outdoes(alone: ModelOnTest) -> bool:
+            is_dearer = alone.cost is not None and figures.test_cost is not None and alone.cost > figures.test_cost
+            return alone.quality > figures.test_quality + TIE and (is_gain or not is_dearer)
+
+        better = [model for model, alone in self.singles.items() if outdoes(alone) and model != self.choice.reference]
+        return max(better, key=lambda model: self.singles[model].quality, default=None)
+
     def _tested(self, chosen: ChosenPlan) -> TestedPlan:
         plan = chosen.plan
         replayed = self._replayed[chosen.within]
-        tolerance = chosen.within / 100
         reference = self.singles[self.choice.reference]
-        cost = self._cost(replayed.costs)
-        gap = Difference(0.0, 0.0, 0.0)
-        if plan.models != [self.choice.reference]:
-            gap = paired_gap(replayed.qualities - self._reference, self.rows.units)
-        saved = saving(cost, reference.cost) if cost is not None and reference.cost else None
-        verdict = plan_verdict(gap, saved, tolerance, is_single=plan.kind == SINGLE)
+        figures = self._figures(chosen, replayed)
+        gap = self._gap(plan, replayed)
+        is_promising = figures.verdict == PROMISING
         return TestedPlan(
             within=chosen.within,
             plan=plan.words,
             kind=plan.kind,
             shares=replayed.paths.shares,
-            verdict=verdict,
-            test_quality=float(replayed.qualities.mean()),
-            test_cost=cost,
+            verdict=figures.verdict,
+            test_quality=figures.test_quality,
+            test_cost=figures.test_cost,
             reference_quality=reference.quality,
             reference_cost=reference.cost,
-            saving=saved,
-            difference=Gap.of(gap),
+            saving=figures.saving,
+            difference=figures.difference,
             is_gain=bool(gap.is_gain),
             over_best_mix=self._over_best_mix(chosen, replayed),
-            rows_to_settle=rows_to_settle(gap, tolerance, len(self.rows)) if verdict == PROMISING else None,
+            rows_to_settle=rows_to_settle(gap, chosen.within / 100, len(self.rows)) if is_promising else None,
+            without_category=self._without_category(chosen),
+            outdone_by=self._outdone_by(figures, is_gain=bool(gap.is_gain)),
         )
 
     @cached_property
@@ -162,10 +215,13 @@ class PlanResults:
         single = float(outcomes.mean(axis=0).max())
         direct = None
         closed = None
-        if self.choice.best_direct:
-            direct = float(self._replayer(self.choice.best_direct).qualities.mean())
+        predictor = None
+        plan = self.choice.best_direct
+        if plan:
+            predictor = self.choice.predicted_by(plan) or f"a predictor that picked {plan.models[0]} for every input"
+            direct = float(self._replayer(plan).qualities.mean())
             closed = (direct - single) / (quality - single) if quality > single + TIE else None
-        return Ceiling(quality, self._cost(costs), single, direct, closed)
+        return Ceiling(quality, self._cost(costs), single, direct, closed, predictor)
 
     def categories(self, within: float) -> list[CategoryRow]:
         """Who answers what, from the largest category."""

@@ -2,11 +2,23 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+
 from router_heads.deploy.plans.document import Needs, needs_of
 from router_heads.evaluation.access import AccessHistory, access_history
 from router_heads.evaluation.plans.learning_curve import LearningCurve, learning_curve
-from router_heads.evaluation.plans.results import CategoryRow, Ceiling, Gap, ModelOnTest, PlanResults, TestedPlan
+from router_heads.evaluation.plans.results import (
+    CategoryRow,
+    Ceiling,
+    Figures,
+    Gap,
+    ModelOnTest,
+    PlanResults,
+    TestedPlan,
+)
 from router_heads.features.logprobs import UNKNOWN
+from router_heads.pairs.folds import OpenRows
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.pricing import CALLS
@@ -16,6 +28,10 @@ from router_heads.runs.study import Study
 from router_heads.storage.text import amount, percent
 
 _UNPRICED = "without costs, no saving was looked for"
+_NEARLY_ALL = 0.99  # of the inputs; a plan that gives one model so many is that model in effect
+# Shares of the test rows whose category was not seen, from which there is a warning and a clause in the verdict.
+_MANY_UNSEEN = 0.1
+_MOSTLY_UNSEEN = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,8 @@ class PlanSummary:
     labels_to_settle: int | None  # of a promising plan: how many more inputs the fair sample needs
     learning_curve: LearningCurve | None
     needs: Needs
+    predictor: str | None  # what makes the plan's predictions, in words
+    unseen_category_share: float | None  # of the test rows, those whose category no row outside test has
     test_rows: int
     open_rows: int
     candidates: int
@@ -64,7 +82,7 @@ def gap_words(gap: Gap) -> str:
     return f"{points(gap.value)} points ({points(gap.low)} to {points(gap.high)})"
 
 
-def _comparison(tested: TestedPlan, choice: PlanChoice) -> str:
+def _comparison(tested: TestedPlan | Figures, choice: PlanChoice) -> str:
     reference = choice.reference
     gap = gap_words(tested.difference)
     if tested.saving is None:
@@ -91,7 +109,26 @@ def _caveats(tested: TestedPlan) -> list[str]:
     return caveats
 
 
-def verdict_sentence(tested: TestedPlan, choice: PlanChoice) -> str:
+def _doubts(results: PlanResults, unseen: float | None) -> list[str]:
+    """Return the clauses that keep a good figure from being taken for more than it is."""
+    tested = results.own
+    doubts = []
+    if unseen is not None and unseen > _MOSTLY_UNSEEN:
+        doubts.append(f"{_unseen_rows(unseen)} is of a category that the search never saw")
+    busiest = max(tested.shares, key=lambda model: tested.shares[model])
+    if len(tested.shares) > 1 and tested.shares[busiest] >= _NEARLY_ALL:
+        doubts.append(f"{busiest} answers {tested.shares[busiest]:.1%} of the test inputs")
+    if tested.outdone_by:
+        alone = results.singles[tested.outdone_by].quality
+        doubts.append(f"{tested.outdone_by} alone did better on test, {alone:.1%} against {tested.test_quality:.1%}")
+    if tested.without_category and tested.verdict != DO_NOT_ROUTE:
+        doubts.append(f"for requests that name no category, {_comparison(tested.without_category, results.choice)}")
+    return doubts
+
+
+def verdict_sentence(results: PlanResults, unseen: float | None) -> str:
+    tested = results.own
+    choice = results.choice
     label = tested.verdict.replace("_", " ").capitalize()
     if list(tested.shares) == [choice.reference]:
         which = f"was both cheaper and within {tested.within:g} of 100 points"
@@ -101,7 +138,43 @@ def verdict_sentence(tested: TestedPlan, choice: PlanChoice) -> str:
     plan = tested.plan[0].lower() + tested.plan[1:]
     if tested.verdict == DO_NOT_ROUTE:
         plan = f"the best plan was to {plan}"
-    return "; ".join([f"{label}: {plan}", _comparison(tested, choice), *_caveats(tested)]) + "."
+    return (
+        "; ".join([f"{label}: {plan}", _comparison(tested, choice), *_caveats(tested), *_doubts(results, unseen)]) + "."
+    )
+
+
+def _unseen_category_share(pool: Pool, results: PlanResults) -> float | None:
+    """Return the share of the test rows whose category the search never saw, or None if the log has no categories.
+
+    A column with another value for nearly every row names no kinds of input, and counts as none.
+    """
+    seen = OpenRows(pool, "open").column("category")
+    tested = results.split.column("category")
+    if seen is None or tested is None:
+        return None
+    tested = tested[results.rows.positions]
+    if len(set(tested)) > len(tested) / 2:
+        return None
+    return float(np.mean(~pd.Series(tested).isin(set(seen))))
+
+
+def _unseen_rows(share: float) -> str:
+    return "all of test" if share == 1 else f"{percent(share)} of test"
+
+
+def _unseen_warnings(unseen: float | None) -> list[str]:
+    if unseen is None or unseen < _MANY_UNSEEN:
+        return []
+    return [
+        f"The plans and the reference were chosen on other kinds of input than they were tested on: "
+        f"{_unseen_rows(unseen)} is of a category that no other split has. A gain there may only mean that the "
+        "reference is poor at those."
+    ]
+
+
+def choice_warnings(pool: Pool, choice: PlanChoice) -> list[str]:
+    """Return the warnings that were stored with the choice, and those that its pool has been given since."""
+    return list(dict.fromkeys([*choice.warnings, *pool.warnings]))
 
 
 def _monthly(tested: TestedPlan, volume: float | None) -> Monthly | None:
@@ -151,13 +224,15 @@ def plan_summary(
     choice = stored.choice
     within = choice.settings.within
     own = results.own
+    plan = choice.at(within).plan
+    unseen = _unseen_category_share(pool, results)
     watched = {"choice_digest": "the choice of plans"}
-    needs = needs_of(choice.at(within).plan, choice.predictor, choice.heads, choice.lot)
+    needs = needs_of(plan, choice.predictor, choice.heads, choice.lot)
     return PlanSummary(
         pool=pool.name,
         study=study.name,
         verdict=own.verdict,
-        sentence=verdict_sentence(own, choice),
+        sentence=verdict_sentence(results, unseen),
         reference=choice.reference,
         within=within,
         cost_unit=choice.pricing.unit,
@@ -166,6 +241,8 @@ def plan_summary(
         labels_to_settle=_labels_to_settle(own, len(results.rows), pool.fair_sample.rows),
         learning_curve=learning_curve(pool, results) if with_curve else None,
         needs=needs,
+        predictor=choice.predicted_by(plan),
+        unseen_category_share=unseen,
         test_rows=len(results.rows),
         open_rows=choice.rows,
         candidates=choice.candidates,
@@ -174,6 +251,6 @@ def plan_summary(
         ceiling=results.ceiling,
         categories=results.categories(within),
         notes=[*_notes(choice, own), *_logprob_notes(pool, needs), pool.fair_sample.note],
-        warnings=choice.warnings,
+        warnings=[*choice_warnings(pool, choice), *choice.predictor.cautions(plan), *_unseen_warnings(unseen)],
         test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
     )

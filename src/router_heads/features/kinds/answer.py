@@ -10,7 +10,7 @@ import numpy as np
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import unit_rows
 from router_heads.features.encoders.hashing import WIDTH, HashingEncoder
-from router_heads.features.featuriser import SMALL, Batch, Encoders, FeatureForm, Featuriser, as_numbers
+from router_heads.features.featuriser import SMALL, Batch, Encoders, FeatureForm, Featuriser, Recipes, as_numbers
 from router_heads.features.rows import Computed, Rows
 from router_heads.features.spelling import clean_text
 from router_heads.storage.digests import seeded_hashes
@@ -26,6 +26,8 @@ ROUND_OFF = 1e-3  # by which a logged log-probability may be above 0
 WORDS = "words"
 ENDING = "ending"
 MEASURES = "measures"
+_MISSING_LOGPROB = 2  # the position of that flag among the measures of a log-probability
+_FEW_MISSING = 0.02
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 _COMPLETE = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "tool_calls", "tool_use", "function_call"}
 
@@ -53,6 +55,11 @@ def answer_texts(answers: Sequence[Any]) -> list[str]:
 def answer_parts(given: Any) -> Mapping[str, Any]:
     """A caller gives an answer as its text, or as a dict of its parts."""
     return given if isinstance(given, Mapping) else {"answer": given}
+
+
+def lacks_logprob(answers: Batch) -> np.ndarray:
+    """Flag the answers whose log-probability is None or NaN."""
+    return np.isnan(as_numbers("logprob", answers["logprob"], np.float64))
 
 
 def _logprob_measures(values: Any) -> list[np.ndarray]:
@@ -90,6 +97,18 @@ class Answer(Featuriser):
             return {MEASURES: slice(0, len(self.means))}
         end = WIDTH + ENDING_WIDTH
         return {WORDS: slice(0, WIDTH), ENDING: slice(WIDTH, end), MEASURES: slice(end, end + len(self.means))}
+
+    def logprob_caution(self, model: str) -> str | None:
+        """Return a warning if it was fitted on many answers without the log-probability that it reads."""
+        if "logprob" not in self.reads:
+            return None
+        missing = self.means[("answer" in self.reads) + _MISSING_LOGPROB]
+        if missing <= _FEW_MISSING:
+            return None
+        return (
+            f"The log has no log-probability for {missing:.0%} of the answers of {model}. The figures keep some of "
+            "those answers, but `serve` escalates every one, so it may save much less."
+        )
 
     def _raw_measures(self, batch: Batch) -> np.ndarray:
         """NaN where a log-probability is missing."""
@@ -131,6 +150,12 @@ class Answer(Featuriser):
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
         return cls(**form.recipes[cls.name]) if cls.name in form.recipes else None
+
+
+def logprob_cautions(recipes: Recipes, small: str) -> list[str]:
+    """Return `Answer.logprob_caution` for a pair with these recipes, as a list of one or none."""
+    caution = Answer(**recipes[Answer.name]).logprob_caution(small) if Answer.name in recipes else None
+    return [caution] if caution else []
 
 
 FEATURISER = Answer

@@ -22,6 +22,7 @@ def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
     rows = [as_json(tested) for tested in summary.savings]
     for row in rows:
         del row["shares"], row["over_best_mix"]
+        row["without_category"] = row["without_category"] or {}
     return pd.json_normalize(rows, sep="_")
 
 
@@ -37,7 +38,7 @@ def write_plan_results(summary: PlanSummary, folder: Path) -> None:
         categories=tables.category_table(summary),
         curve=tables.curve_table(summary),
         models=tables.model_table(summary),
-        ceiling=tables.ceiling_lines(summary),
+        oracle=tables.oracle_lines(summary),
     )
     with building(folder, replacing=_FILES) as private:
         (private / REPORT).write_text(page, encoding="utf-8")

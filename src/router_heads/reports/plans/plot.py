@@ -1,4 +1,4 @@
-"""Cost against quality: every model, the best mixes, the chosen plans and the ceiling."""
+"""Cost against quality: every model, the best mixes, the chosen plans and the one-sample oracle."""
 
 from itertools import pairwise
 
@@ -82,8 +82,8 @@ def _cost_and_quality(summary: PlanSummary) -> Plot:
     if segments:
         axes.plot(*np.vstack(segments).T, color=GREY, linewidth=1.2, label="best random mixes")
     axes.axhline(summary.own.reference_quality, color=GREY, linestyle="--", linewidth=0.8, label="the reference")
-    ceiling = 1000 * (summary.ceiling.cost or 0), summary.ceiling.quality
-    axes.plot(*ceiling, "*", color=DARK, markersize=11, label="ceiling")
+    oracle = 1000 * (summary.ceiling.cost or 0), summary.ceiling.quality
+    axes.plot(*oracle, "*", color=DARK, markersize=11, label="one-sample oracle")
     places = _plans(axes, summary)
     costs = [cost for cost, _ in models.values()]
     if max(costs) > _LOG_SCALE_RATIO * min(costs) > 0:
@@ -102,7 +102,7 @@ def _cost_and_quality(summary: PlanSummary) -> Plot:
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=6, frameon=False, fontsize=8.5)
     caption = (
         "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The "
-        "plans and the mixes were chosen before test was opened. The ceiling knows the outcomes, which no plan can."
+        "plans and the mixes were chosen before test was opened. The oracle knows the outcomes, luck and all."
     )
     return finished(axes, "cost", caption)
 

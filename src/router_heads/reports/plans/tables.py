@@ -2,7 +2,7 @@
 
 from router_heads.deploy.plans.document import needs_of
 from router_heads.evaluation.plans.learning_curve import DRAWS
-from router_heads.evaluation.plans.results import TestedPlan
+from router_heads.evaluation.plans.results import Figures, TestedPlan
 from router_heads.evaluation.plans.summary import PlanSummary, gap_words, monthly_words, points
 from router_heads.plans.choice import PlanChoice
 from router_heads.plans.pricing import UNPRICED
@@ -43,7 +43,7 @@ def _within(within: float, own: float) -> str:
     return f"{within:g} *" if within == own else f"{within:g}"
 
 
-def _quality(tested: TestedPlan) -> str:
+def _quality(tested: TestedPlan | Figures) -> str:
     gap = tested.difference
     return f"{tested.test_quality:.1%}\n{points(gap.value)} ({points(gap.low)} to {points(gap.high)})"
 
@@ -55,8 +55,12 @@ def _plan_cell(tested: TestedPlan, *, narrow: bool) -> str:
     return f"{plan}\n(answering {', '.join(map(percent, tested.shares.values()))})"
 
 
-def _saving_cell(tested: TestedPlan) -> str:
+def _saving_cell(tested: TestedPlan | Figures) -> str:
     return f"{percent(tested.saving)}\n{tested.verdict.replace('_', ' ')}"
+
+
+def _figure_cells(tested: TestedPlan | Figures) -> list[str]:
+    return [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
 
 
 def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
@@ -65,8 +69,9 @@ def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
     shown = [own] if own.test_cost is None else summary.savings
     rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
     for tested in shown:
-        figures = [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
-        rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *figures])
+        rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *_figure_cells(tested)])
+        if tested.without_category:
+            rows.append(["", "The same without\nthe category", *_figure_cells(tested.without_category)])
     header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving,\nverdict"]
     note = (
         "* The tolerance that you asked for, in points. A verdict is about its own row's tolerance: route or switch "
@@ -111,21 +116,24 @@ def curve_table(summary: PlanSummary) -> TextTable | None:
     )
 
 
-def ceiling_lines(summary: PlanSummary) -> list[str]:
-    ceiling = summary.ceiling
+def oracle_lines(summary: PlanSummary) -> list[str]:
+    oracle = summary.ceiling
     lines = [
-        f"The ceiling is {ceiling.quality:.1%}: the best answer to each input. With one answer from each model that "
-        f"includes luck, so no plan reaches it. The best single model on test has {ceiling.best_single:.1%}."
+        f"An oracle that knew every outcome, and took the best answer to each input, would have {oracle.quality:.1%}. "
+        f"The best single model on test has {oracle.best_single:.1%}. The gap between them is not room for a router: "
+        "with one answer from each model the oracle also collects lucky guesses, and it would find a gap between two "
+        "copies of one model. `router-heads ceiling` measures the room, given several answers to each input."
     ]
-    if ceiling.direct_quality is None:
-        lines.append("The input alone predicted nothing, so there is no direct router to measure against it.")
+    if oracle.direct_quality is None:
+        lines.append("The input alone predicted nothing about which model is right.")
     else:
-        closed = number(ceiling.router_gap_closed, "z.0%")
+        closed = number(oracle.router_gap_closed, "z.0%")
         lines.append(
-            f"The direct router picks one model from the input. Going for quality alone, whatever that costs, it has "
-            f"{ceiling.direct_quality:.1%} on test; the share of the way from the best model to the ceiling that it "
-            f"goes is {closed}. The plans are the cheapest within each tolerance, and direct ones were among the "
-            "candidates. To change plans now because of a test figure would spoil that figure."
+            f"Picking the model with the highest predicted quality from the input, whatever it costs, has "
+            f"{oracle.direct_quality:.1%} on test. The picks come from {oracle.direct_predictor}. The share of the "
+            f"gap to the oracle that they close (router_gap_closed) is {closed}; since that gap includes luck, a low "
+            "share does not show that a better router exists. To change plans now because of a test figure would "
+            "spoil that figure."
         )
     return lines
 
@@ -133,6 +141,13 @@ def ceiling_lines(summary: PlanSummary) -> list[str]:
 def remarks(summary: PlanSummary) -> list[str]:
     """What a reader should know after the table."""
     lines = [f"The plan needs {summary.needs.words}."]
+    if summary.own.without_category:
+        lines.append(
+            "Clients of `serve` must name each request's category in the header x-router-category. If yours will "
+            "change only the URL, find a plan for them with --without category."
+        )
+    if summary.predictor:
+        lines.append(f"Its predictions come from {summary.predictor}.")
     if summary.verdict == DO_NOT_ROUTE and list(summary.own.shares) != [summary.reference]:
         lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
     elif summary.monthly:
