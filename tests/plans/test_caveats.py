@@ -110,8 +110,7 @@ def test_the_oracle_of_one_sample_is_not_called_a_ceiling():
 
 
 def test_the_report_names_what_predicted():
-    log = pool_log("direct")
-    searched(log)
+    searched(pool_log("direct").assign(prompt=lambda log: "Request " + log["id"]))
     assert "trained" not in evaluate()["ceiling"]["direct_predictor"]
     assert "direct router" not in (RESULTS / "report.html").read_text()
 
