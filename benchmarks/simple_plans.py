@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeCV
 
-from router_heads.features.agreement import agree, final_answers
+from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
 from router_heads.pairs.folds import OpenRows
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
@@ -67,7 +67,7 @@ def agreement_rule(pool: Pool, test: Split, reference: str) -> dict[str, Figures
     """The two models were picked for this log by looking at all of it."""
     rows = complete_rows(pool, test)
     first, second = (pool.model_names[pool.position(name)] for name in ("Yi-34B", "mixtral"))
-    differ = ~agree(*(final_answers(list(rows.answers[model]["answer"])) for model in (first, second)))
+    differ = ~agree(*(final_answers(list(rows.answers[model]["answer"]), CURRENT_RULE) for model in (first, second)))
     qualities = np.where(differ, rows.outcome(reference), rows.outcome(second))
     costs = rows.cost(first) + rows.cost(second) + differ * rows.cost(reference)
     return {"Ask Yi-34B and Mixtral, and GPT-4 when they differ": _figures(rows, reference, qualities, costs)}

@@ -54,7 +54,9 @@ def test_each_plan_that_reads_the_category_is_also_tested_without_it():
     prompts = rows.index.unique("prompt").tolist()
     for tested in summary["savings"]:
         router = PlanRouter.load("router").with_tolerance(tested["within"])
-        answered = rows.loc[list(zip(prompts, router.decide(text=prompts, category=[""] * len(prompts)).model, strict=True))]
+        answered = rows.loc[
+            list(zip(prompts, router.decide(text=prompts, category=[""] * len(prompts)).model, strict=True))
+        ]
         plain = tested["without_category"]
         assert (plain["test_quality"], plain["test_cost"]) == pytest.approx(tuple(answered[["correct", "cost"]].mean()))
         assert (plain["test_quality"], plain["saving"]) != (tested["test_quality"], tested["saving"])
@@ -141,3 +143,13 @@ def test_exporting_a_plan_that_test_spoke_against_is_warned_of(cli):
     assert replaced["verdict"] == PlanRouter.load("router").card["option"]["verdict"] == "do_not_route"
     assert "a server that is running on that folder takes it over" in replaced["warnings"][-1]
     assert "`serve` would send requests by it" in cli("export", "--study", "bad", "--out", "other").ok().err
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "called"),
+    [("J. K. Rowling", "J. R. R. Tolkien", 3), ("−1/2", "1/2", 3), ("答案是42", "The answer is 42.", 2)],
+)
+def test_a_new_plan_compares_the_results_that_two_answers_state(first, second, called):
+    assert searched(pool_log("agreement", 300).drop(columns=["prompt", "category"]))["kind"] == "agreement"
+    export_router("router")
+    assert len(PlanRouter.load("router").run({"tiny": first, "mid": second}.get).called) == called

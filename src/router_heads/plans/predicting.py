@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from router_heads.deploy.plans.known import HEADS, LOT, take
 from router_heads.deploy.plans.predictor import CostLine, Predictor, Signal, Stage, Topics, stage_columns
-from router_heads.features.agreement import agree, final_answers
+from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
 from router_heads.features.kinds.answer import ENDING, WORDS, Answer, answer_texts
 from router_heads.features.rows import whole
 from router_heads.pairs.folds import Fold
@@ -84,7 +84,7 @@ class _Fitting:
         self.answers = {model: Answer().fit(take(own, rows.ran([model]))) for model, own in rows.answers.items()}
         self.measures = {model: self.answers[model].measures(own) for model, own in rows.answers.items()}
         worded = {model: own["answer"] for model, own in rows.answers.items() if "answer" in own}
-        self.finals = {model: final_answers(answer_texts(list(texts))) for model, texts in worded.items()}
+        self.finals = {model: final_answers(answer_texts(list(texts)), CURRENT_RULE) for model, texts in worded.items()}
         self.topics: dict[str, Topics] = {}
         self.signals: dict[str, FittedSignal] = {}
 
@@ -196,5 +196,13 @@ def fit_predictor(
     lengths = rows.inputs["length"][fair] if "length" in rows.inputs else None
     costs = {model: _cost_line(rows.cost(model)[fair], lengths) for model in rows.models}
     found = {name: own.signal for name, own in fitting.signals.items()}
-    predictor = Predictor(fitting.answers, fitting.topics, found, stages, costs, escalates_without_logprob=True)
+    predictor = Predictor(
+        fitting.answers,
+        fitting.topics,
+        found,
+        stages,
+        costs,
+        escalates_without_logprob=True,
+        agreement_rule=CURRENT_RULE,
+    )
     return Predictions(predictor, out_of_fold, refitted, {model: own[fair] for model, own in fitting.finals.items()})

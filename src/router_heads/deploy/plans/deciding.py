@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from router_heads.deploy.plans.known import LOT, Columns, Known
-from router_heads.deploy.plans.predictor import Predictor, answers_agree
+from router_heads.deploy.plans.predictor import Predictor
 from router_heads.protocol.plan import AGREEMENT, DIRECT, MIX, Plan, cascade_score, direct_choice
 
 DONE = -1  # answer with the model that was called last
@@ -28,7 +28,7 @@ def _first_call(plan: Plan, predictor: Predictor, known: Known) -> np.ndarray:
 def _goes_on(plan: Plan, predictor: Predictor, known: Known) -> np.ndarray:
     calls = len(known.called)
     if plan.kind == AGREEMENT:
-        return np.ones(len(known), dtype=bool) if calls == 1 else ~answers_agree(known)
+        return np.ones(len(known), dtype=bool) if calls == 1 else ~predictor.answers_agree(known)
     predicted = predictor.qualities(known)
     last = plan.models[-1]
     relative_cost = predictor.costs[last].relative(known)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from router_heads.deploy.plans.known import Columns, Known
-from router_heads.features.agreement import agree, final_answers
+from router_heads.features.agreement import RELEASED_RULE, agree, final_answers
 from router_heads.features.kinds.answer import Answer, answer_texts, lacks_logprob
 from router_heads.features.rows import whole
 from router_heads.protocol.plan import Plan
@@ -100,10 +100,6 @@ def logistic(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.asarray(0.5 + 0.5 * np.tanh((columns @ weights[:-1] + weights[-1]) / 2))
 
 
-def answers_agree(known: Known) -> np.ndarray:
-    return agree(*(final_answers(answer_texts(list(own["answer"]))) for own in known.answers.values()))
-
-
 @dataclass(frozen=True)
 class Predictor:
     answers: dict[str, Answer]  # each model's featuriser
@@ -113,6 +109,13 @@ class Predictor:
     costs: dict[str, CostLine]
     # What release 0.2 stored lacks these, and keeps its decisions.
     escalates_without_logprob: bool | None = optional()
+    agreement_rule: int | None = optional()
+
+    def answers_agree(self, known: Known) -> np.ndarray:
+        """Flag the inputs on which the two models that were called agree, by the rule that the plan was chosen with."""
+        rule = self.agreement_rule or RELEASED_RULE
+        texts = [answer_texts(list(answers["answer"])) for answers in known.answers.values()]
+        return agree(final_answers(texts[0], rule), final_answers(texts[1], rule))
 
     def must_escalate(self, model: str, answers: Columns) -> np.ndarray | bool:
         """Flag the model's answers that lack the log-probability which a cascade needs to judge them."""
@@ -138,7 +141,7 @@ class Predictor:
         measures = [self.answers[model].measures(own) for model, own in known.answers.items()]
         same = None
         if len(measures) == 2 and all("answer" in self.answers[model].reads for model in known.called):
-            same = answers_agree(known)
+            same = self.answers_agree(known)
         return stage.qualities(stage_columns(measures, same, self._signals(stage, known)))
 
     def sources(self, plan: Plan) -> set[str]:
