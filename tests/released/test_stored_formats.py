@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from router_heads import HeadSettings, Router, evaluate, export_router, inspect_pair
@@ -223,3 +224,14 @@ def test_conversations_that_a_release_split_are_warned_of_until_the_import_is_fo
     renewed = cli(*command, "--force", "--json").json
     assert not is_warned(renewed)
     assert cli(*command, "--json").json["splits"] == renewed["splits"] != again["splits"]
+
+
+def test_a_released_import_whose_costs_are_read_otherwise_is_kept_with_a_warning_and_other_outcomes_are_refused(cli):
+    command = _unpacked("a50002a")["imports"]["cascade"].split()
+    before = inspect_pair("cascade")
+    log = pd.read_csv("cascade.csv", dtype={"id": str})
+    log.assign(cost=log["cost"].mask(log.index < 50)).to_csv("cascade.csv", index=False)
+    assert "other costs than the stored ones" in cli(*command, "--json").json["warnings"][-1]
+    assert inspect_pair("cascade") == before
+    log.assign(correct=~log["correct"]).to_csv("cascade.csv", index=False)
+    cli(*command).refused("holds other data")

@@ -52,7 +52,7 @@ class Assembled:
     models: list[PoolModel] | None
     encoding: dict[str, dict[str, int]]  # for each modality, how many inputs were encoded, cut and so on
     dropped: list[Reject]
-    is_corrected: bool  # whether an earlier release gave other cells for these logs
+    is_corrected: bool  # whether release 0.1 gave other cells for these logs
     has_conversations: bool
 
 

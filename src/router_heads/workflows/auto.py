@@ -109,7 +109,7 @@ def auto(
     exported = export_plans(folder, store, pool, to_hold, tested=summary)
 
     takeover = takeover_warnings(folder, exported, is_replacing=is_replacing)
-    summary = replace(summary, warnings=exported.about.warnings + takeover)
+    summary = replace(summary, warnings=imported.more_warnings + exported.about.warnings + takeover)
     report = report_path(store, pool)
     if show:
         parts = terminal_parts(

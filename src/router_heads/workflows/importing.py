@@ -1,6 +1,7 @@
 """Makes pairs and pools."""
 
 import fnmatch
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,11 +22,16 @@ from router_heads.pairs.catalog import IMPORTED, find_stored
 from router_heads.pairs.manifest import MANIFEST
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import MAX_POOL_NAME_BYTES, Pool
-from router_heads.pairs.writing import OtherDataError, require_replaceable, write_pair, write_rows
+from router_heads.pairs.writing import OtherDataError, SplitData, require_replaceable, write_pair, write_rows
 from router_heads.reports.contents import Contents
 from router_heads.storage.names import checked_name
 
 _KEPT = "An earlier release imported this. It is kept with its vectors and splits; --force splits anew."
+_OTHER_COSTS = (
+    "These logs now give other costs than the stored ones, which are kept. The earlier release took some unknown costs "
+    "for zero, so a saving from the stored ones may be wrong. --force imports them anew."
+)
+_COST_COLUMN = re.compile(r"(small|large)_cost|(cost|input_tokens|output_tokens)_\d+")
 
 
 def _earlier_import(folder: Path, settings: ImportSettings) -> Pair | Pool | None:
@@ -89,10 +95,26 @@ def _repeat_of_0_1(earlier: Pair, sources: list[Source], name: str, settings: Im
     return replace(_written(earlier.folder, made), more_notes=[_KEPT])
 
 
+def _with_stored_costs(made: Assembled, earlier: Pair | Pool) -> dict[str, SplitData]:
+    """Return the new splits with the stored costs and counts of tokens in place of their own."""
+    splits = dict(made.splits)
+    for stored in earlier.sealed_splits():
+        rows = splits[stored.name].rows
+        costs = {name: stored.column(name) for name in earlier.columns if _COST_COLUMN.fullmatch(name)}
+        others = rows.drop(columns=list(filter(_COST_COLUMN.fullmatch, rows.columns)))
+        rows = others.join(pd.DataFrame(costs, index=stored.column("id")), on="id")
+        splits[stored.name] = replace(splits[stored.name], rows=rows)
+    return splits
+
+
 def _repeat_of_0_2(earlier: Pair | Pool, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
     """A command that made a pair or pool with release 0.2 goes on succeeding over it, and keeps what it stored."""
     made = assemble(sources, name, settings, Release.V0_2)
-    write_rows(earlier.folder, made.about, made.splits, made.models)
+    try:
+        write_rows(earlier.folder, made.about, made.splits, made.models)
+    except OtherDataError:  # which is raised again unless the costs are all that differs
+        write_rows(earlier.folder, earlier.about, _with_stored_costs(made, earlier), earlier.manifest.models)
+        return _kept(earlier, _OTHER_COSTS)
     would_differ = made.has_conversations or (Chat.name in made.about.recipes and made.encoding["text"]["truncated"])
     return replace(_written(earlier.folder, made), more_notes=[_KEPT] if would_differ else [])
 
