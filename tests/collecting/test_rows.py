@@ -82,6 +82,11 @@ SENT = {
         {"prompt": "hi", "System Prompt": FRENCH["content"], "tools": TOOLS, "top_p": 0.5},
         {"messages": [FRENCH, *HI], "tools": TOOLS, "top_p": 0.5},
     ),
+    "langchain": ({"messages": [{"type": "human", "content": "hi"}]}, {"messages": HI}),
+    "a log of collect": (
+        {"prompt": "hi", "settings": json.dumps({"system": FRENCH["content"], "max_tokens": 9, "draw": 0})},
+        {"messages": [FRENCH, *HI], "max_tokens": 9},
+    ),
     "calls without ids": (
         {
             "messages": [
@@ -158,6 +163,7 @@ def _said(*parts):
         ({"messages": HI, "tools": TOOLS, "kwargs": {"tools": [{"name": "g"}]}}, "otherwise than 'tools'"),
         ({"messages": HI, "previous_response_id": "resp_1"}, "only its provider has"),
         ({"messages": HI, "thinking": {"type": "enabled", "budget_tokens": 2000}}, "thinking"),
+        ({"messages": HI, "prompt": {"id": "pmpt_1"}}, "only its provider has"),
         ({"messages": HI, "temperature": 31}, "--ignore 'temperature'"),
         ({"messages": HI, "images": ["a.png"]}, "--image"),
         (_said({"type": "document", "source": {"type": "url"}}), "'document'"),

@@ -14,7 +14,7 @@ from router_heads.errors import DoubtError, InputError, listing
 from router_heads.importing.formats.mmlu_pro import with_options
 from router_heads.importing.inputs.cells import input_texts
 from router_heads.importing.logs.log import Log
-from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.cells import name_key, parse_number
 from router_heads.importing.tables.columns import object_array
 from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import Table
@@ -26,7 +26,6 @@ _PASSAGES = ("context", "contexts", "passage", "article", "document", "documents
 _BEFORE_A_PROMPT = ("history", "instruction", *_PASSAGES, "hint")
 _CHATS = ("messages", "conversation", "conversations", "chat", "contents")
 _OPTION = re.compile(r"(?P<word>(?:options?|choices?)[._]?|op|)(?P<label>[a-z]|\d\d?)")
-_FEWEST_LOWER_CASE_OPTIONS = 4  # `a`, `b` and `c` are as often the operands of a sum
 
 
 def is_ignored(column: str, ignored: Collection[str]) -> bool:
@@ -34,12 +33,17 @@ def is_ignored(column: str, ignored: Collection[str]) -> bool:
     return any(f"{name_key(column)}.".startswith(f"{name_key(name)}.") for name in ignored)
 
 
+def _holds_chats(table: Table, column: str) -> bool:
+    return any(is_any_chat(structure(cell)) for cell in table.first_cells(column))
+
+
 def _usual_prompt(source: Log) -> list[str]:
     """Beside the columns that import takes for a prompt, look in a request that the row holds as an object."""
     table = source.table
     inside = [f"{column}.messages" for column in source.text]
     held = [f"{holder}.{name}" for holder in HOLDERS for name in ("messages", "input", "contents", "prompt")]
-    return (table.present(*inside) or source.text or table.present("contents", *held))[:1]
+    chats = [column for column in table.present(*_CHATS) if _holds_chats(table, column)]
+    return (table.present(*inside) or source.text or chats or table.present(*held))[:1]
 
 
 def _chat_that_says_more(table: Table, prompt: str, ignored: Collection[str]) -> str | None:
@@ -47,8 +51,7 @@ def _chat_that_says_more(table: Table, prompt: str, ignored: Collection[str]) ->
     for column in table.present(*_CHATS, *(f"{holder}.messages" for holder in HOLDERS)):
         if column == prompt or is_ignored(column, ignored):
             continue
-        holds_chats = any(is_any_chat(structure(cell)) for cell in table.first_cells(column))
-        if holds_chats and (input_texts(table, column) != input_texts(table, prompt)).any():
+        if _holds_chats(table, column) and (input_texts(table, column) != input_texts(table, prompt)).any():
             return column
     return None
 
@@ -65,7 +68,8 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     table = source.table
 
     def filled(*names: str) -> list[str]:
-        return [name for name in table.present(*names) if not is_ignored(name, ignored) and any(table.texts(name))]
+        wanted = [name for name in table.present(*names) if not is_ignored(name, ignored)]
+        return [name for name in wanted if {*table.texts(name)} - {"", "[]"}]
 
     columns = [table.require(name) for name in named] or _usual_prompt(source)
     if not columns:
@@ -86,6 +90,15 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     return columns
 
 
+def _are_data(table: Table, letters: Sequence[str]) -> bool:
+    """Columns called by bare letters may also be models' outcomes, or the operands or the two texts of a question."""
+    cells = {cell for column in letters for cell in table.texts(column) if cell}
+    if cells <= {"0", "1"}:
+        return True
+    are_numbers = all(parse_number(cell, ".") is not None for cell in cells)
+    return letters[0].islower() and len(letters) < (4 if are_numbers else 3)
+
+
 def option_labels(table: Table) -> dict[str, str]:
     """Return the label of each column that holds one option of a question, as `A` to `D` or `option_1` do."""
     families: dict[str, dict[str, str]] = {}
@@ -97,11 +110,7 @@ def option_labels(table: Table) -> dict[str, str]:
     for word, columns in families.items():
         runs = [list(takewhile(columns.__contains__, order)) for order in (ascii_uppercase, numbers, numbers[1:])]
         labels = {columns[label]: label for label in max(runs, key=len)}
-        is_lower_case = not word and any(column.islower() for column in labels)
-        if len(labels) < (_FEWEST_LOWER_CASE_OPTIONS if is_lower_case else 2):
-            continue
-        are_outcomes = not word and all({*table.texts(column)} <= {"0", "1", ""} for column in labels)
-        if not are_outcomes:
+        if len(labels) > 1 and (word or not _are_data(table, list(labels))):
             return labels
     return {}
 

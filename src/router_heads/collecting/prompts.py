@@ -73,8 +73,7 @@ class Prompt:
             request |= {name: min(row_limit, flag_limit) for name in LIMIT_FIELDS if name in parameters}
         if self.input.get("tools"):
             request["tools"] = self.input["tools"]
-        opening = [{"role": "system", "content": system}] if system else []
-        return request | {"messages": [*opening, *messages_of(self.input)]}
+        return request | {"messages": _with_system(system, messages_of(self.input))}
 
     @property
     def settings(self) -> Document:
@@ -83,6 +82,12 @@ class Prompt:
 
 def _row_settings(fields: Line) -> Document:
     return dict(json.loads(fields.get(ROW_SETTINGS, "{}")))
+
+
+def _with_system(system: str | None, messages: Messages) -> Messages:
+    """Put a system prompt before the messages, unless they open with it already."""
+    has_it = messages[0]["role"] in ("system", "developer") and content_text(messages[0].get("content")) == system
+    return [{"role": "system", "content": system}, *messages] if system and not has_it else messages
 
 
 def _data_url(source: str | bytes) -> str:
@@ -166,13 +171,10 @@ def _add_options(fields: Line, options: dict[str, str]) -> None:
 
 
 def _add_request(fields: Line, request: Document) -> None:
-    """Add what the row says beside its prompt. A system prompt that the chat already opens with is not repeated."""
-    system = request.pop("system", None)
-    if system:
-        messages = _as_chat(fields)
-        has_it = messages[0]["role"] in ("system", "developer") and content_text(messages[0]["content"]) == system
+    """Add what the row says beside its prompt."""
+    if "system" in request:
+        fields["messages"] = _with_system(request.pop("system"), _as_chat(fields))
         fields.pop("prompt", None)
-        fields["messages"] = messages if has_it else [{"role": "system", "content": system}, *messages]
     if "tools" in request:
         fields["tools"] = request.pop("tools")
     elif request.get("tool_choice", "auto") in ("auto", "none"):  # logs hold these defaults, and servers refuse them

@@ -32,11 +32,13 @@ HOLDERS = (
     *("body", "request", "request_body", "payload", "params", "parameters", "input", "inputs", "kwargs", "config"),
     *("model_parameters", "model_params", "model_kwargs", "optional_params", "invocation_params", "sampling_params"),
     *("proxy_server_request", "extra_body", "generation_config", "generation_kwargs", "options", ROW_SETTINGS),
+    *("litellm_params", "request_params", "settings"),
 )
 _DEEPEST_NESTING = 5
 _NOT_SHAPING = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
 _NOT_SHAPING |= {"top_logprobs", "user", "metadata", "store", "include", "service_tier", "prompt_cache_key", "headers"}
 _NOT_SHAPING |= {"safety_identifier", "url", "method", "id", "timeout", "max_retries", "anthropic_version"}
+_NOT_SHAPING |= {"upstream_model", "draw", "logprob_kind"}  # in the `settings` of a log of `collect`
 _ALSO_NAMES_OF_DATA = ("seed", "stop", "format")  # as columns, they are settings only beside a chat
 _NEVER_LEFT_OUT = ("tools", "tool_choice", "response_format", "system_prompt")
 _Reader = Callable[[Any], Document]  # from a cell to fields of the request
@@ -124,6 +126,12 @@ def _thinking(cell: Any) -> Document:
     return {}
 
 
+def _stored_prompt(cell: Any) -> Document:
+    if isinstance(cell, dict) and str(cell.get("id")).startswith("pmpt_"):
+        raise InputError("refers to a prompt that only its provider has")
+    return {}
+
+
 def _endpoint(cell: Any) -> Document:
     if re.fullmatch(r"/v1/(embeddings|moderations|images/.*)", str(cell)):
         raise InputError(f"is a request to {cell}, and no chat")
@@ -165,6 +173,7 @@ _READERS: dict[str, _Reader] = {
     **{name: partial(_as_it_is, name) for name in _SENT_AS_THEY_ARE},
     "stop_sequences": partial(_as_it_is, "stop"),
     "thinking": _thinking,
+    "prompt": _stored_prompt,
     "url": _endpoint,
     **dict.fromkeys(
         ("previous_response_id", "cached_content"),
