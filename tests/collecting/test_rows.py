@@ -199,6 +199,7 @@ def test_columns_of_data_are_not_taken_for_parts_of_the_request(collect, upstrea
     result = collect("--ignore", "system", prompts="p.jsonl", models=["tiny"]).ok()
     assert _asked(upstream) == [{"messages": chat("Add a and b")}]
     assert "do not hold 'seed'" in result.err
+    assert "'a', 'b' are taken for data" in result.err
     assert lines_of("log.jsonl")[0]["system"] == "billing"
     collect("--ignore", "sistem", prompts="p.jsonl").refused("no column 'sistem'")
 

@@ -131,7 +131,7 @@ def _tool_result(call_id: Any, result: Any) -> Document:
 def _messages_of_turn(turn: Document) -> Iterator[Document]:
     """A turn of Anthropic's holds tools' results, each of which is a message of its own here."""
     speaker = turn.get("role") or turn.get("from") or turn.get("type") or "user"
-    role = _ROLES.get(str(speaker).casefold())
+    role = _ROLES.get(str(speaker).strip().casefold())
     if role is None:
         raise _no_equal("a message of the role or type", speaker)
     for key in ("images", "attachments"):

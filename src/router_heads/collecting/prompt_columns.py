@@ -99,19 +99,25 @@ def _are_data(table: Table, letters: Sequence[str]) -> bool:
     return letters[0].islower() and len(letters) < (4 if are_numbers else 3)
 
 
-def option_labels(table: Table) -> dict[str, str]:
-    """Return the label of each column that holds one option of a question, as `A` to `D` or `option_1` do."""
+def option_labels(table: Table, named: Collection[str], ignored: Collection[str]) -> dict[str, str]:
+    """Return the label of each column that holds one option of a question, as `A` to `D` or `option_1` do.
+
+    Columns that may as well be data count only if one of them is among those `named` by `--text`.
+    """
     families: dict[str, dict[str, str]] = {}
     for column in table.columns:
         match = _OPTION.fullmatch(name_key(column))
-        if match and (match["word"] or match["label"].isalpha()):
+        if match and (match["word"] or match["label"].isalpha()) and not is_ignored(column, ignored):
             families.setdefault(match["word"], {})[match["label"].upper()] = column
     numbers = [str(number) for number in range(100)]
     for word, columns in families.items():
         runs = [list(takewhile(columns.__contains__, order)) for order in (ascii_uppercase, numbers, numbers[1:])]
         labels = {columns[label]: label for label in max(runs, key=len)}
-        if len(labels) > 1 and (word or not _are_data(table, list(labels))):
+        if len(labels) < 2:
+            continue
+        if word or labels.keys() & named or not _are_data(table, list(labels)):
             return labels
+        log.warning("%s are taken for data and not sent. If they are options, name them with --text.", listing(labels))
     return {}
 
 

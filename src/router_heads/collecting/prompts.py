@@ -246,7 +246,7 @@ class PromptFile:
         """Return each row's whole request, or refuse the file if a part of one cannot be sent."""
         table = self._table
         texts = prompt_columns(self._source, self._named, self._ignored)
-        labels = {name: label for name, label in option_labels(table).items() if not is_ignored(name, self._ignored)}
+        labels = option_labels(table, self._named, self._ignored)
         inputs = _texts_or_chats(table, texts, labels, _chat)
         adds_options = not any(name in labels or is_choices(name) for name in texts)
         options = {label: table.texts(name) for name, label in labels.items() if adds_options}
