@@ -85,6 +85,12 @@ DIFFERENT = [
     ("```python\nx = a - b\ny = 2\n```", "```python\nx = b - a\ny = 2\n```"),
     ("```python\nx = 1\nanswer = 0\n```", "```python\nx = 2\nanswer = 0\n```"),
     ("def f(x):\n    return x.a", "def f(x):\n    return x, a"),
+    ("['b', 'y']", "['b', 'z']"),
+    ("(a, 1)", "(a, 2)"),
+    ("The answer is Paris (France).", "The answer is Paris (Texas)."),
+    ("The answer is 5, Baker Street.", "The answer is 5, Abbey Road."),
+    ("With n = 5 goals, Ann led. She won in 2004.", "With n = 5 goals, Bob led. He won in 2004."),
+    ("It is 5. Actually, -3", "It is 5. Actually, 3"),
     ("👍", "👎"),
 ]
 GOLDEN = {  # each text's key by rule 1 and by rule 2

@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 
 from router_heads import auto
+from router_heads.importing.logs.decision_marker import MARKER
 from tests.plans.pools import HASHING, pool_log
 from tests.support.logs import write_lines
 from tests.support.servers import lines_of
-from tests.support.upstreams import Said, prompt_of
+from tests.support.upstreams import Reply, Said, prompt_of
 
 GRADE = ("grade", "log.jsonl", "--out", "graded.jsonl", "--json")
 
@@ -108,6 +109,78 @@ def test_the_judges_cap_holds_across_repeats(cli, upstream):
     for _ in range(2):
         result = cli(*GRADE, "--judge", f"judge={upstream.url}", "--prices", "prices.csv", "--max-cost", 3).json
         assert (len(upstream.seen), result["missing"]) == (3, {"--max-cost was reached": 2})
+
+
+def _reasoning_model(body):
+    """Refuses what OpenAI's reasoning models refuse."""
+    for name, message in (
+        ("max_tokens", "Use 'max_completion_tokens' instead."),
+        ("temperature", "Only 1 is supported."),
+    ):
+        if name in body:
+            return Reply(400, {"error": {"message": f"Unsupported '{name}'. {message}", "param": name}})
+    return None
+
+
+def test_a_reasoning_model_can_judge(cli, upstream):
+    upstream.faults["judge"] = _reasoning_model
+    upstream.says = lambda model, body: Said("Is it INCORRECT? No.</think>CORRECT", tokens=(10, 700))
+    _log("a", "b")
+    judged = (*GRADE, "--judge", f"judge={upstream.url}", "--max-tokens", 2000)
+    cli(*judged).ok()
+    assert (_outcomes(), upstream.seen[-1].body["max_completion_tokens"]) == ([1, 1], 2000)
+    _log("a", "b", "c")
+    assert cli(*judged, "--dry-run").json["estimates"]["judge"]["output_tokens"] == 700
+
+
+def test_a_verdict_that_was_cut_off_is_missing_and_the_rest_are_not_paid_for(cli, upstream):
+    upstream.says = lambda model, body: Said("Incorrect", finish_reason="length")
+    _log(*map(str, range(30)))
+    judged = (*GRADE, "--judge", f"judge={upstream.url}", "--concurrency", 1)
+    cli(*judged, "--max-tokens", 2).refused("30: the judge was cut off", "--max-tokens")
+    assert len(upstream.seen) == 5
+    upstream.says = lambda model, body: Said("CORRECT")
+    cli(*judged).ok()
+    assert (_outcomes(), "max_tokens" in upstream.seen[-1].body) == ([1] * 30, False)
+
+
+def test_with_nothing_graded_it_fails_and_keeps_the_earlier_file(cli):
+    _log("1", "2", None, gold="1", blank="")
+    cli(*GRADE, "--reference", "gold").ok()
+    finished = cli(*GRADE[:-1], "--reference", "blank")
+    finished.refused("2: it has no reference", "1: the model gave no answer")
+    assert ("Next" in finished.out + finished.err, _outcomes()) == (False, [1, 0, None])
+
+
+def test_a_failed_call_in_a_log_is_missing_and_one_that_was_cut_off_is_wrong(cli):
+    endings = [("4", "stop"), ("", "error"), ("It is", "error"), ("", "content_filter"), ("", "length")]
+    write_lines(Path("log.jsonl"), [{"gold": 4, "response": text, "finish_reason": end} for text, end in endings])
+    cli(*GRADE, "--reference", "gold").ok()
+    assert _outcomes() == [1, None, None, None, 0]
+
+
+def test_grading_again_replaces_the_outcomes_of_an_earlier_rule_and_says_so(cli):
+    _log("2 million", "2", gold="2", correct=1, graded_by="numeric")
+    assert "1 outcomes differ" in cli(*GRADE, "--reference", "gold").json["notes"][-1]
+    assert _outcomes() == [0, 1]
+
+
+def test_the_accuracies_of_a_served_log_are_over_its_fair_rows(cli):
+    def served(number, is_fair, **responses):
+        calls = [{"model": model, "response": text} for model, text in responses.items()]
+        return {MARKER: 1, "id": f"r{number}", "fair": is_fair, "gold": "1", "calls": calls}
+
+    escalated = [served(number, False, small="0", large="0") for number in range(3)]
+    write_lines(
+        Path("log.jsonl"), [*escalated, served(3, True, small="1", large="1"), served(4, True, small="0", large="1")]
+    )
+    for log in ("log.jsonl", "graded.jsonl"):
+        result = cli("grade", log, "--reference", "gold", "--out", f"graded{log[3:-6]}.jsonl", "--json").json
+        assert result["models"]["small"] == {"graded": 5, "missing": 0, "accuracy": 0.5}
+        assert (result["models"]["large"]["accuracy"], "2 fair requests" in result["notes"][-1]) == (1, True)
+    write_lines(Path("log.jsonl"), escalated)
+    result = cli(*GRADE, "--reference", "gold").json
+    assert (result["models"]["large"]["accuracy"], "--shadow" in result["notes"][-1]) == (None, True)
 
 
 def test_the_report_and_the_card_call_a_judges_outcomes_model_labelled():

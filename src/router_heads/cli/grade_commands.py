@@ -32,7 +32,7 @@ def _grade(options: argparse.Namespace) -> None:
 
     judge = _judge(options) if options.judge else None
     how = GradeSettings(options.reference, options.rule, options.function, judge, options.criterion)
-    names = ("answer", "text", "inputs", "sheet", "encoding")
+    names = ("answer", "text", "inputs", "trust_ids", "sheet", "encoding")
     reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
     result = grade(options.log, options.out, reading, how, call_settings(options))
     if isinstance(result, GradeDryRun):
@@ -43,7 +43,7 @@ def _grade(options: argparse.Namespace) -> None:
 
 def register(commands: Any) -> None:
     grade = add_command(commands, "grade", _grade)
-    grade.add_argument("log", type=Path, metavar="LOG", help="of collect or serve, or any table with an answer a row")
+    grade.add_argument("log", type=Path, metavar="LOG", help="of collect, serve or an OpenAI batch, or any table")
     grade.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl or .csv file")
     how = grade.add_argument_group("how to grade")
     how.add_argument("--reference", metavar="COLUMN", help="the right answer, or a list of them; a judge sees it too")
@@ -58,3 +58,4 @@ def register(commands: Any) -> None:
     add_file_flags(file)
     file.add_argument("--answer", metavar="COLUMN", help="the model's (default: response, and the like)")
     file.add_argument("--inputs", type=Path, metavar="FILE", help="more columns, joined on the id or the prompt")
+    file.add_argument("--trust-ids", action="store_true", help="join --inputs on the id though the prompts differ")

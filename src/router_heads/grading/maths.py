@@ -24,6 +24,7 @@ _BARE_NAME = re.compile(r"(?<![\\a-zA-Z])(pi|sin|cos|tan|log|ln|exp)(?![a-zA-Z])
 _LONG_EXPONENT = re.compile(r"\^(?:\(([^()]*)\)|(-?\d+))")
 _UNIT_AT_THE_END = re.compile(r"(?:\\(?:text|mathrm)\{ ?([a-z]+) ?\}| ([a-z]{2,}))(?:\^\{?[23]\}?)?$|\^\{?\\circ\}?$")
 _CONJUNCTION = re.compile(r",? ?(?:\\text\{ ?(?:and|or) ?\}|\b(?:and|or)\b) ?")
+_NAME_OR_BASE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]+\d|\d_")
 _RANGE_OR_DATE = re.compile(r"[\d.]+(?: ?[-:] ?[\d.]+)+|\d+/\d+/\d+")
 
 
@@ -45,12 +46,16 @@ def _outer_brackets(latex: str) -> str | None:
 def _may_be_compared(reference: str, answer: str) -> bool:
     """Return False where math-verify would take different things for equal.
 
-    It reads the range 3-5 as -2, `42_8` as 42, `(1, 2)` as `[1, 2]` or `{2, 1}`, and the equation `2x + y = 1` as 1.
+    It reads the range 3-5 as -2, `42_8` as 42, `H2O` as `HO2`, `(1, 2)` as `[1, 2]` or `{2, 1}`,
+    and the equation `2x + y = 1` as 1.
     """
-    if any(_RANGE_OR_DATE.fullmatch(side) or re.search(r"\d_", side) for side in (reference, answer)):
+    sides = (reference, answer)
+    if any(_RANGE_OR_DATE.fullmatch(side) or _NAME_OR_BASE.search(side) for side in sides):
+        return False
+    if all(re.fullmatch(r"[-\d., ()\[\]]+", side) for side in sides) and reference.count(",") != answer.count(","):
         return False
     brackets = {_outer_brackets(reference), _outer_brackets(answer)}
-    is_an_inequality = any(re.search(r"[<>]|\\[lg]e|\\in\b", side) for side in (reference, answer))
+    is_an_inequality = any(re.search(r"[<>]|\\[lg]e|\\in\b", side) for side in sides)
     if len(brackets) > 1 and brackets != {None, "\\}"} and not is_an_inequality and "=" not in answer:
         return False
     left, is_an_equation, _ = answer.partition("=")

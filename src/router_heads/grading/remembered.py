@@ -21,10 +21,15 @@ class Remembered:
     def spent(self) -> float:
         return float(sum(line["cost"] for line in self._journal.lines)) + self.open_calls.lost
 
+    @property
+    def verdict_tokens(self) -> list[int]:
+        """The output tokens of each of the judge's replies so far, reasoning included."""
+        return [line["tokens"] for line in self._journal.lines if line.get("tokens")]
+
     def open(self) -> None:
         """Before any grade is added."""
         self._journal.rewrite(self._journal.lines)
 
-    def add(self, key: str, grade: Grade, cost: float = 0.0) -> None:
-        self._journal.append({"key": key, **vars(grade), "cost": cost})
+    def add(self, key: str, grade: Grade, cost: float = 0.0, tokens: int | None = None) -> None:
+        self._journal.append({"key": key, **vars(grade), "cost": cost, "tokens": tokens})
         self.grades[key] = grade

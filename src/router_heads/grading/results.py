@@ -9,7 +9,7 @@ from router_heads.collecting.estimate import Estimate
 class ModelGrades:
     graded: int
     missing: int
-    accuracy: float | None
+    accuracy: float | None  # of a server's log, over the fair rows only
 
 
 @dataclass(frozen=True)

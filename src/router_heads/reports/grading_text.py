@@ -17,7 +17,7 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
     ]
     ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
     parts: list[TextTable | str] = [
-        f"Graded by: {ways or 'nothing'}.",
+        f"Graded by: {ways}.",
         TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows),
     ]
     parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]

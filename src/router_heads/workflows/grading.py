@@ -14,19 +14,21 @@ from router_heads.collecting.estimate import estimates
 from router_heads.collecting.models import require_callable
 from router_heads.collecting.settings import CallSettings
 from router_heads.errors import InputError
-from router_heads.grading.answers import Answered, Grade, read_answers
+from router_heads.grading.answers import Answered, AnswerLog, Grade, read_answers
 from router_heads.grading.function import by_function
 from router_heads.grading.judge import Judge
-from router_heads.grading.reference import by_reference, reference_notes
+from router_heads.grading.reference import by_reference, with_lettered_references
 from router_heads.grading.remembered import Remembered
 from router_heads.grading.results import Graded, GradeDryRun, ModelGrades
 from router_heads.importing.settings import ImportSettings
 from router_heads.reports.csv_text import csv_text
+from router_heads.reports.grading_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
+from router_heads.upstreams.completions import is_the_limit
 from router_heads.upstreams.upstream import Upstream
 
-VERDICT_TOKENS = 4
+VERDICT_TOKENS = 4  # until a judge has replied, and shown how long it reasons
 _FAILED_CALL = Grade(None, "", "the model gave no answer")
 
 
@@ -83,17 +85,50 @@ def _write(out: Path, rows: Sequence[Line]) -> None:
     write_file(out, csv_text(frame.map(lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell)))
 
 
-def _by_model(answers: Sequence[Answered], grades: Sequence[Grade]) -> dict[str, ModelGrades]:
-    outcomes: dict[str, list[float | None]] = {}
-    for answered, grade in zip(answers, grades, strict=True):
-        model = str(answered.row.get("model") or "all")
-        outcomes.setdefault(model, []).append(grade.outcome)
+def _by_model(log: AnswerLog, grades: Sequence[Grade]) -> dict[str, ModelGrades]:
+    """A router sends the hard requests to one model and the easy ones to another, so only fair rows compare them."""
+    by_model: dict[str, list[tuple[Answered, float | None]]] = {}
+    for answered, grade in zip(log.rows, grades, strict=True):
+        by_model.setdefault(str(answered.row.get("model") or "all"), []).append((answered, grade.outcome))
     models = {}
-    for model, own in outcomes.items():
-        known = [outcome for outcome in own if outcome is not None]
-        accuracy = fmean(known) if known else None
-        models[model] = ModelGrades(graded=len(known), missing=len(own) - len(known), accuracy=accuracy)
+    for model, model_rows in by_model.items():
+        graded = [(answered, outcome) for answered, outcome in model_rows if outcome is not None]
+        counted = [outcome for answered, outcome in graded if _is_fair(answered) or not log.is_served]
+        accuracy = fmean(counted) if counted else None
+        models[model] = ModelGrades(graded=len(graded), missing=len(model_rows) - len(graded), accuracy=accuracy)
     return models
+
+
+def _is_fair(answered: Answered) -> bool:
+    return str(answered.row.get("fair")).casefold() in ("true", "1")  # a CSV file holds it as text
+
+
+def _notes(log: AnswerLog, grades: Sequence[Grade]) -> list[str]:
+    notes = []
+    graded = [(row, grade) for row, grade in zip(log.rows, grades, strict=True) if grade.outcome is not None]
+    cut_off = sum(is_the_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
+    if cut_off:
+        notes.append(f"{cut_off:,} answers were cut off at the limit of tokens, and are graded as they stand.")
+    changed = sum(
+        str(answered.row.get("correct")) == str(int(not grade.outcome))
+        for answered, grade in graded
+        if answered.row.get("graded_by") and grade.outcome in (0, 1)
+    )
+    if changed:
+        notes.append(f"{changed:,} outcomes differ from those of the earlier grading, which they replace.")
+    if log.is_served:
+        fair = len({answered.row.get("id") for answered, _ in graded if _is_fair(answered)})
+        shown = f"Accuracies are over the {fair:,} fair requests only"
+        if not fair:
+            shown = "No accuracy is given without fair requests, which `serve --shadow` draws"
+        notes.append(f"{shown}: of the others, the router chose which model saw which.")
+    return notes
+
+
+def _require_a_grade(causes: Counter[str], rows: int, out: Path) -> None:
+    if causes.total() == rows:
+        lines = [f"  {count:,}: {cause}." for cause, count in causes.most_common(MOST_CAUSES)]
+        raise InputError("\n".join([f"No answer could be graded, so {out} was not written.", *lines]))
 
 
 def grade(
@@ -106,39 +141,35 @@ def grade(
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     with only_writer(out):
-        rows = read_answers(source, reading, how.reference)
+        log = read_answers(source, reading, how.reference)
         remembered = Remembered(out)
-        answers = [row for row in rows if row.answer is not None]
         notes = []
         if how.judge:
+            answers = [row for row in with_lettered_references(log.rows) if row.answer is not None]
             judge = Judge(how.judge, how.criterion, calls, remembered, answers)
             jobs = judge.jobs()
             if calls.dry_run:
-                expected = estimates(jobs, {how.judge.name: [VERDICT_TOKENS]})
+                expected = estimates(jobs, {how.judge.name: remembered.verdict_tokens or [VERDICT_TOKENS]})
                 return GradeDryRun(spent=remembered.spent, estimates=expected)
             remembered.open()
             Caller(jobs, calls, remembered.spent, remembered.open_calls).run()
             given = judge.grades()
             notes = [f"The outcomes are model-labelled, by {how.judge.name}."]
         elif how.function:
-            given = by_function(answers, how.function, remembered)
+            given = by_function([row for row in log.rows if row.answer is not None], how.function, remembered)
         else:
-            given = [by_reference(answered, how.rule) for answered in answers]
-            notes = reference_notes(answers, given)
-        cut_off = sum(answered.row.get("finish_reason") == "length" for answered in answers)
-        if cut_off:
-            notes.append(f"{cut_off:,} answers were cut off at the limit of tokens, and are graded as they stand.")
+            given, notes = by_reference(log.rows, how.rule)
         in_turn = iter(given)
-        grades = [_FAILED_CALL if row.answer is None else next(in_turn) for row in rows]
-        _write(out, [_graded_row(answered.row, own) for answered, own in zip(rows, grades, strict=True)])
-    ways = Counter(own.by for own in grades if own.outcome is not None)
-    causes = Counter(str(own.why_not) for own in grades if own.outcome is None)
+        grades = [_FAILED_CALL if row.answer is None else next(in_turn) for row in log.rows]
+        causes = Counter(str(grade.why_not) for grade in grades if grade.outcome is None)
+        _require_a_grade(causes, len(grades), out)
+        _write(out, [_graded_row(answered.row, grade) for answered, grade in zip(log.rows, grades, strict=True)])
     return Graded(
         log=str(out),
         rows=len(grades),
-        graded_by=dict(ways),
+        graded_by=dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
         missing=dict(causes.most_common()),
-        models=_by_model(rows, grades),
+        models=_by_model(log, grades),
         spent=remembered.spent,
-        notes=notes,
+        notes=[*notes, *log.notes, *_notes(log, grades)],
     )

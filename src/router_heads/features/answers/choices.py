@@ -32,7 +32,8 @@ _LETTER = (
 )
 _OPENING_LETTER = re.compile(_FILLERS + _LETTER)
 _NAMED_LETTER = (
-    r"[\"'(\[ ]{0,3}(?<![A-Za-z])([A-J]|(?<![\w'])[a-j](?=[).,]|$))(?![A-Za-z'])(?!(?<=[AI]) (?!is|or|and)[a-z])"
+    r"[\"'(\[ ]{0,3}(?<![A-Za-z])([A-Z]|(?<!\w')[a-z](?=[),'\"\]}]|\.(?!\w)|$))(?!'?[A-Za-z])(?!(?<=[AI]) (?!is"
+    r"|or|and)[a-z])"
 )
 _NEXT_IN_A_LIST = re.compile(
     rf"[\"')\] ]{{0,3}}(?:[,/&;]|, and|and|und|et|y|и|和|と|as well as) ?{_FILLERS}{_NAMED_LETTER}"
@@ -54,15 +55,16 @@ _REJECTED = re.compile(
     r"|incorrect|not (?:the |a )?"
     r"(?:correct|right|answer|it|best|valid))\b|[\"')\]]{0,2} (?:is not|isn't|cannot|can't|is false"
     r"|can be (?:ruled|elim))"
-    r"|[\"')\]]{0,2}\?"
+    r"|[\"')\]]{0,2}\?|\)?(?:,? (?:and |or )?\(?[A-J]\)?){1,9} are\b"
 )
 _CHOOSING = re.compile(
     r"\b(?:I(?:'d|'ll| would| will| must)? (?:choose|pick|select|say|guess|go with|go for|chose|think|believe)"
-    r"|(?:going|go) with|it's|it is|(?:it|that|this) (?:must|should|would|has to) be|that's|leaves(?: us with)?"
+    r"|(?:going|go) with|it's|it is|(?:it|that|this) (?:must|should|would|has to) be|that's|left with"
+    r"|leaves(?: us with)?"
     r"|(?:corresponds?|corresponding) to|matches|which is(?= option| choice)|make that|(?:correct|right) (?:one"
-    r"|letter) is)[ :]"
+    r"|letter|response) is|richtig ist)[ :]"
     r"|\b(?:solution|result) is |^(?:solution|result|correct|selected):|(?<!answer )(?<!option )\bis (?=\([A-J]\)$)"
-    r"|我?选择?|^(?:so|thus|therefore|hence)[,:]? (?=\W?[A-J]\W{0,2}$)",
+    r"|我?选择?|(?:^|, )(?:so|thus|therefore|hence)[,:]? (?=\W?[A-J]\W{0,2}$)",
     re.IGNORECASE,
 )
 _CALLED_CORRECT = re.compile(
@@ -83,6 +85,10 @@ def opening_choice(passage: str) -> str | Unclear | None:
         return None
     letter = "".join(opening.groups("")).upper()
     rest = passage[opening.end() :]
+    if passage[0] in "([{" and re.match(r"[\"']?,", rest):  # the first item of a list
+        return UNCLEAR
+    if re.match(rf"\W*{OR} (?:{PERHAPS})", rest):
+        return UNCLEAR
     if _REJECTED.match(rest):
         return None
     next_sentence = _NEXT_SENTENCE.search(rest, 1 if rest.startswith(".") else 0)  # "B. Paris" goes on

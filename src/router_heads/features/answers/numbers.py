@@ -1,6 +1,7 @@
 """The numbers in a passage, and which of them it gives as its result."""
 
 import re
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
@@ -328,6 +329,7 @@ def _plain(passage: str) -> str:
     passage = re.sub(r"(^|[=(] ?|[a-z]{2} )- +(?=[\d.]+/\d)", r"\1-", " ".join(passage.split()))
     if re.search(r"\d", passage):
         return passage
+    passage = re.sub(r"(?i)^a (?=hundred|thousand|million|dozen)", "one ", passage)
     return _IN_CHINESE.sub(_chinese_in_digits, _IN_WORDS.sub(_in_digits, passage))
 
 
@@ -435,10 +437,12 @@ def _result_among(
     return others[0] if len(others) == 1 and not is_a_subject else None
 
 
-def _last_calculated(text: str) -> Fraction | None:
-    _, has_sign, result = text.rpartition("=")
-    mentions = _mentions(_plain(result[:_CONTEXT])) if has_sign else []
-    return mentions[0].quantity.value if mentions and mentions[0].start == 0 and mentions[0].quantity else None
+def calculated_values(text: str, most: int) -> Iterator[Fraction]:
+    """Yield the numbers that follow a text's last few equals signs, the last one first."""
+    for result in reversed(text.rsplit("=", most)[1:]):
+        mentions = _mentions(_plain(result[:_CONTEXT]))
+        if mentions and mentions[0].start == 0 and mentions[0].quantity:
+            yield mentions[0].quantity.value
 
 
 def opens_with_a_number(passage: str) -> bool:
@@ -458,7 +462,8 @@ def number_in(sentence: str, *, is_stated: bool, working: str = "", sequel: str 
     if not _mentions(passage):
         return None
     mentions = _candidates(passage, is_stated)
-    chosen = _result_among(passage, mentions, is_stated, _last_calculated(working)) if mentions else None
+    calculated = next(calculated_values(working, 1), None) if len(mentions) > 1 else None
+    chosen = _result_among(passage, mentions, is_stated, calculated) if mentions else None
     if chosen is None or chosen.quantity is None or passage.endswith("?") or _has_rival(f"{passage}{hedge}", chosen):
         return UNCLEAR
     before = passage[: chosen.start]

@@ -11,7 +11,14 @@ from typing import NamedTuple, TypeVar
 
 from router_heads.features.answers.calls import canonical_calls, canonical_literal, is_code, without_fence
 from router_heads.features.answers.choices import opening_choice, unmarked_choice
-from router_heads.features.answers.numbers import Quantity, is_measure, lone_number, number_in, opens_with_a_number
+from router_heads.features.answers.numbers import (
+    Quantity,
+    calculated_values,
+    is_measure,
+    lone_number,
+    number_in,
+    opens_with_a_number,
+)
 from router_heads.features.answers.spelling import (
     LONGEST_PASSAGE,
     plain_characters,
@@ -51,17 +58,19 @@ _AFTERTHOUGHT = re.compile(
 )
 _NO_RESULT = re.compile(r"\W*(?:none|no |unknown|undefined|impossible|infinit|unclear|indetermin|cannot|[\\π∞√])", re.I)
 _HEDGE = re.compile(rf"{OR}|{PERHAPS}", re.IGNORECASE)
-_REPLACING = re.compile(r"\W*(?:no\W+)?(?:it's|it is|(?:it|that) (?:should|must) be|make that|that's)?[ :]*", re.I)
+_LONGEST_LEAD_IN = 40
+_LEAD_IN = re.compile(
+    r"^[\s,.:;!—]*(?:no[,.:!] ?)?(?:it's|it is|(?:it|that) (?:should|must) be|make that|that's)?[ :]*", re.I
+)
 _ASIDE_AT_THE_END = re.compile(r" \([^\W\d]{2}[^()]*\)$")
+_REMARK_AT_THE_END = re.compile(r", [a-z].*| \(.*\)$")
 _POLITE_ENDING = re.compile(r"(?:です|だ|입니다|이다)\.?$")
 _YES_OR_NO = re.compile(r"\W{0,3}(yes|no|true|false)\W{0,2}(?:[,.!;:\n]| - | ?—)(?! ?(?:and|or|but|no|yes)\b)", re.I)
 _SEVERAL_QUESTIONS = re.compile(
     r"^[*# ]{0,6}(?:(?:question|part|problem|q) ?\w?\w?[:.)]|\(?\w[.)][* ]{1,4}answer)", re.IGNORECASE | re.MULTILINE
 )
 _CALCULATION = re.compile(r"(?<![<>!=])= ?\\?\$?-?\d")
-_SETS_AN_UNKNOWN = re.compile(
-    r"[\w\\{} ]*(?:\(\w+\) ?)?(?<!\d[a-z] )(?<!\d[a-z])"
-)  # as `x` or `f(2)` does, and `2x + y` does not
+_ONE_UNKNOWN = re.compile(r"[\w\\{} ]*(?:\(\w+\) ?)?(?<!\d[a-z] )(?<!\d[a-z])")  # `x` or `f(2)`, but not `2x + y`
 _COURTESY = re.compile(r"(?:sure|certainly|of course|okay|ok|let's|let me|here)\b", re.IGNORECASE)
 _NAME_AFTER_A_LETTER = re.compile(r"[A-Z]\. (.+)")
 _NOT_A_WORD = re.compile(
@@ -69,7 +78,7 @@ _NOT_A_WORD = re.compile(
     r"|\b(?:or|and)\b"
 )
 _PROSE = re.compile(r"[^\W\d_]{4}|\b(?:is|it|to|of|in|so|we|if|no|not|the|are|for|but|has|get)\b|[^\x00-\u2e7f]", re.I)
-_BEFORE_A_FORMULA = re.compile(r"\b(?:is|are|equals|be|get|obtain)\b:? |: ")
+_BEFORE_A_FORMULA = re.compile(r"\b(?:is|are|equals|be|get|obtain)\b:? |: |^(?:So|Thus|Therefore|Hence),? ")
 
 
 class Meaning(NamedTuple):
@@ -90,6 +99,11 @@ def _said(answer: str) -> str:
     if listed:
         answer = (listed[1] or listed[2] or "").replace("\\n", "\n")
     return without_fence(_END_TOKEN.sub("", without_thinking(answer)).strip())
+
+
+def _without_lead_in(correction: str) -> str:
+    """Return "13" for ", no, it should be 13"."""
+    return _LEAD_IN.sub("", correction, count=1)
 
 
 def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
@@ -114,9 +128,9 @@ def _bold_number(text: str) -> Quantity | None:
 def _unmarked_number(text: str, *, guess: bool) -> Quantity | Unclear | None:
     """Return the number that an answer opens with alone, or has in bold, or gives in its last sentence with one.
 
-    Without `guess`, which is for answers that are known to be numbers, the answer must be a calculation that ends so.
+    Without `guess`, which is for answers that are known to be numbers, it must end in a number that it worked out.
     """
-    text = _LIST_MARK.sub("", text) if "\n" in text else text
+    text = _LIST_MARK.sub("", text) if "\n" in text or text.startswith(("1. ", "1) ", "Step")) else text
     opening = first_sentence(text)
     sequel = text[len(opening) : len(opening) + _SEQUEL]
     if lone_number(opening) and "=" not in opening and not lone_number(first_sentence(sequel.lstrip(". \n"))):
@@ -138,6 +152,8 @@ def _unmarked_number(text: str, *, guess: bool) -> Quantity | Unclear | None:
         if earlier and (HEDGING_SEQUEL.match(sentence) or (lone_number(sentence) and lone_number(earlier[0]))):
             sentence = f"{earlier[0]}, {sentence}"
         number = number_in(sentence, is_stated=False, working=text)
+        if isinstance(number, Quantity) and not guess and number.value not in calculated_values(text, 3):
+            return None
         if number:
             return number
     return None
@@ -155,10 +171,11 @@ class Answer:
         self._standing = self.text  # what the answer has not taken back
         retraction = _last_match(RETRACTION, self.text)
         if retraction:
-            self._standing = self.text[retraction.end() :].lstrip(" \n,.:;!-—")
+            self._standing = self.text[retraction.end() :].lstrip(" \n,.:;!—").removeprefix("- ")
 
     @cached_property
     def _statements(self) -> list[Statement]:
+        """Its statements of a result, the last one first. A string inside JSON is data, and states nothing."""
         if self._field is None and json_value(self._said) is not None:
             return []
         marked = statements(self._standing)
@@ -189,14 +206,15 @@ class Answer:
                 break
         second_thought = _last_match(SECOND_THOUGHT, text)
         if second_thought and second_thought.start() >= read_up_to:
-            later = text[second_thought.end() :]
-            opening = _REPLACING.match(later)
-            replacement = first_sentence(later[opening.end() :] if opening else later)
-            result = result or unmarked(text[: second_thought.start()])
-            revised = unmarked(replacement if len(replacement) + 40 > len(later) else later.lstrip(" ,."))
-            is_replaced = lone_number(replacement) or opening_choice(replacement) or not result
+            later = text[second_thought.end() :].lstrip(" ,.")
+            replacement = first_sentence(_without_lead_in(later))
+            is_the_end = len(later) < len(replacement) + _LONGEST_LEAD_IN
+            revised = unmarked(replacement if is_the_end else later)
+            # "Actually, it's 13" replaces a stated result. Another number further on only puts it in doubt.
+            replaces = not result or lone_number(replacement) or opening_choice(replacement)
             if revised and revised != result:
-                result = revised if is_replaced or not read_up_to else UNCLEAR
+                result = revised if replaces else UNCLEAR
+            result = result or unmarked(text[: second_thought.start()])
         result = result or unmarked(text)
         return UNCLEAR if result and result in denied else result
 
@@ -207,17 +225,15 @@ class Answer:
         if statement.form is Form.ENCLOSED:
             is_a_list = re.fullmatch(r"-?\d+,(?:\d\d?|\d{4,})", statement.text) and "\\boxed" in self.text
             return UNCLEAR if is_a_list else number_in(statement.text, is_stated=True) or UNCLEAR
-        has_more_numbers = re.search(r"\d", self._standing[statement.end :])
-        is_result = opens_with_a_number(statement.text) and not (
-            statement.form is Form.LABELLED and "=" in statement.text
-        )
-        if statement.form is Form.LABELLED and has_more_numbers and not is_result and not lone_number(statement.text):
+        has_number_first = opens_with_a_number(statement.text)
+        if statement.form is Form.LABELLED and re.search(r"\d", self._standing[statement.end :]):
             is_explained = EXPLANATION.search(statement.text) or "(" in statement.text
-            if not (is_explained and opens_with_a_number(statement.text)):
+            is_a_step = "=" in statement.text and not (is_explained or lone_number(statement.text))
+            if is_a_step or not has_number_first:
                 return None  # the label heads a solution
-        if _NO_RESULT.match(without_markup(statement.text)) and not is_result:
+        if _NO_RESULT.match(without_markup(statement.text)) and not has_number_first:
             return UNCLEAR
-        if not (is_result or re.search(r"\d", statement.text)):
+        if not (has_number_first or re.search(r"\d", statement.text)):
             return None
         working = self._standing[: statement.start]
         return number_in(statement.text, is_stated=True, working=working, sequel=self._sequel(statement))
@@ -277,8 +293,7 @@ class Answer:
             if aside and not _HEDGE.search(aside[0]):
                 phrases.append(self.stated[: aside.start()])
         elif self._standing != self.text:
-            opening = _REPLACING.match(self._standing)
-            phrases.append(self._standing[opening.end() if opening else 0 :])
+            phrases.append(_without_lead_in(self._standing))
         verdict = _YES_OR_NO.match(self.stated or self._standing)
         if verdict and not SECOND_THOUGHT.search(self._standing) and (self.stated or not self._statements):
             phrases.append(verdict[1])
@@ -321,14 +336,15 @@ class Answer:
         if self.stated is None or may_be_a_variable:
             return None
         phrase = self.phrases[-1]
-        if lone_number(phrase.rpartition("=")[2]) or lone_number(re.split(r", | \(", phrase)[0]):
-            if not _SETS_AN_UNKNOWN.fullmatch(phrase.partition("=")[0]) and re.search(r"[a-z].*=", phrase):
+        if lone_number(phrase.rpartition("=")[2]) or lone_number(_REMARK_AT_THE_END.sub("", phrase)):
+            if not _ONE_UNKNOWN.fullmatch(phrase.partition("=")[0]) and re.search(r"[a-z].*=", phrase):
                 return Meaning(" ".join(words(phrase)))  # an equation
             return self._as_number(guess=True, literal=literal)
         goes_on = bool(self._standing[statement.end :].strip(" .*"))
         if statement.form is Form.LABELLED and goes_on and (len(phrase.split()) > 4 or _COURTESY.match(phrase)):
             return self._as_number(guess=False)  # the label heads a solution
-        return Meaning(" ".join(words(phrase)), literal)
+        aside = _ASIDE_AT_THE_END.search(self.stated)  # which may tell Paris (France) from Paris (Texas)
+        return Meaning(" ".join(words(phrase)), literal or (" ".join(words(aside[0])) if aside else ""))
 
     def _unmarked_meaning(self) -> Meaning | None:
         if is_code(self.text):

@@ -90,7 +90,8 @@ _LATEX_TAKEN_FOR_ESCAPE = re.compile(r"(?<!\\)\\(?=[bfrt](?:oxed|egin|eta|inom|r
 
 _ANSWER_WORD = re.compile(
     r"(?<![a-z])(?:answers?|option|choice|antwort|lösung|respuesta|réponse|resposta|risposta|antwoord|odpowiedź|cevap"
-    r"|jawaban(?:nya)?|đáp án|ответ|відповідь)(?![^\W\d])|答案|答え|正解|回答|解答|答(?=:)|故选|정답|답(?=[은:])"
+    r"|jawaban(?:nya)?|đáp án|ответ|відповідь)(?![^\W\d])|答案|正确选项|答え|正解|回答|解答|答(?=:)|故选|정답"
+    r"|답(?=[은:])"
     r"|उत्तर|الإجابة|الجواب",
     re.IGNORECASE,
 )
@@ -244,7 +245,8 @@ def _announcement(text: str, word: re.Match[str], link: re.Match[str]) -> Statem
     before = _before(text, word.start())
     if NOT_ASSERTED.search(before) or (link["heading"] is not None and not _HEADING.search(before)):
         return None
-    if word[0].casefold() in ("option", "choice") and not (_CHOSEN.search(before) or _HEADING.search(before)):
+    is_called_right = _CHOSEN.search(before) or _HEADING.search(before) or "corre" in link[0]
+    if word[0].casefold() in ("option", "choice") and not is_called_right:
         return None
     gap = _BEFORE_A_RESULT.match(text, link.end())
     start = gap.end() if gap else link.end()

@@ -1,22 +1,28 @@
 """OpenAI's Batch API: a file of requests, and for each model a file of outputs, joined on `custom_id`.
 
-It holds answers and no outcomes. Those come from `--label`, or from a field that the user has added to each line.
+It holds answers and no outcomes. Those come from `grade`, from `--label`, or from a field that the user has
+added to each line.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from router_heads.errors import InputError
-from router_heads.features.messages import content_text
+from router_heads.features.messages import content_text, message_text
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.usual import usual_log
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.file import UserFile
 from router_heads.importing.tables.nested import at_path
+from router_heads.importing.tables.records import Record
 from router_heads.importing.tables.table import Table
 
 FORMAT = "OpenAI batch"
 _BODY = "response.body"
+_FAILED = ("error", "failed", "cancelled")  # a finish reason, or the status of a response
 
 
 def _chat(instructions: Any, asked: Any) -> Any:
@@ -68,6 +74,7 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
     if not table.find(f"{_BODY}.choices", f"{_BODY}.output"):
         raise InputError(f"{file.name} holds only failed requests, or no answers. Leave it out.")
     answers, tokens, reasons = _answer_and_tokens(table)
+    answers = ["" if reason in _FAILED else answer for answer, reason in zip(answers, reasons, strict=True)]
     table = table.with_column("response_text", answers).with_column("finish_reason", reasons)
     log.details = {"answer": "response_text"}
     if any(tokens):
@@ -76,16 +83,50 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
         found = table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names))
         if found:
             log.details[role] = found
+    total = table.find(f"{_BODY}.usage.total_tokens")
+    if total and {"input_tokens", "output_tokens"} <= log.details.keys():
+        # Some providers count reasoning only in the total, and bill it as output.
+        counts = (log.details["input_tokens"], log.details["output_tokens"], total)
+        inputs, outputs, totals = (table.numbers(column, blank=True) for column in counts)
+        table = table.with_column(counts[1], np.fmax(outputs, totals - inputs))
     log.table = table
     log.id = "custom_id"
     log.model_column = None
     log.where_inputs_are = "The prompts are in the batch's file of requests: name it beside the outputs."
     log.model = Counter(filter(None, table.texts(f"{_BODY}.model"))).most_common(1)[0][0]
     log.doubt = (
-        "a batch's output has answers, and no outcomes. Give the true answers with --inputs FILE --label COLUMN, or "
-        "add a field `correct` to each line"
+        "a batch's output has answers, and no outcomes. Add them with `router-heads grade`, give the true answers with "
+        "--inputs FILE --label COLUMN, or add a field `correct` to each line"
     )
     return log
+
+
+def _calls_and_refusals(line: dict[str, Any]) -> str:
+    """Return what a reply holds in place of text."""
+    message = at_path(line.get(f"{_BODY}.choices"), ["0", "message"])
+    if message:
+        return message_text(message) or message.get("refusal") or ""
+    items = line.get(f"{_BODY}.output") or ()
+    calls = [{"function": item} for item in items if item.get("type") == "function_call"]
+    parts = [part for item in items if item.get("type") == "message" for part in item["content"]]
+    return message_text({"content": [part.get("refusal") for part in parts], "tool_calls": calls})
+
+
+def answer_rows(outputs: Log) -> Iterator[Record]:
+    """Yield a plain row for each line of a batch's output, with the fields that the user has added to it."""
+    table = outputs.table
+    usage = {role: column for role, column in outputs.details.items() if role.endswith("_tokens")}
+    for number, line in zip(table.lines, table.records(table.columns), strict=True):
+        row = {"id": line.pop("custom_id"), "model": outputs.model, "response": line.pop("response_text")}
+        reason = line.pop("finish_reason")
+        if reason in _FAILED or not (line.get(f"{_BODY}.choices") or line.get(f"{_BODY}.output") or reason):
+            row["error"] = str(line.get("error.code") or reason or line.get("response.status_code") or "failed")
+        else:
+            row["response"] = row["response"] or _calls_and_refusals(line)
+            row["finish_reason"] = reason
+        row |= {role: line[column] for role, column in usage.items()}
+        added = {name: cell for name, cell in line.items() if name.partition(".")[0] not in ("id", "response", "error")}
+        yield Record(int(number), row | added)
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
