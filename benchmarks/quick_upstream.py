@@ -1,8 +1,8 @@
-"""An OpenAI-compatible upstream that answers at once, or streams a word every tenth of a second. It takes its port."""
+"""An OpenAI-compatible upstream that answers at once, or streams a word every tenth of a second."""
 
+import argparse
 import asyncio
 import json
-import sys
 
 import uvloop
 from aiohttp import web
@@ -10,13 +10,19 @@ from aiohttp import web
 WORDS = 50
 WORD_SECONDS = 0.1
 _USAGE = {"prompt_tokens": 20, "completion_tokens": WORDS, "total_tokens": 20 + WORDS}
+_TOGETHER = web.AppKey("together", asyncio.Barrier)
 
 
 async def _chat(request: web.Request) -> web.StreamResponse:
     body = await request.json()
+    del body["messages"]
+    if _TOGETHER in request.app:
+        await request.app[_TOGETHER].wait()
     shared = {"id": "c", "created": 1, "model": body["model"]}
     if not body.get("stream"):
         choice = {"index": 0, "message": {"role": "assistant", "content": "word " * WORDS}, "finish_reason": "stop"}
+        if body.get("logprobs"):
+            choice["logprobs"] = {"content": [{"token": "word", "logprob": -3.0}]}
         return web.json_response(shared | {"object": "chat.completion", "choices": [choice], "usage": _USAGE})
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
@@ -30,7 +36,13 @@ async def _chat(request: web.Request) -> web.StreamResponse:
 
 
 if __name__ == "__main__":
-    app = web.Application()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port", type=int)
+    parser.add_argument("--together", type=int, metavar="N", help="answer only when so many requests are waiting")
+    options = parser.parse_args()
+    app = web.Application(client_max_size=1 << 26)
+    if options.together:
+        app[_TOGETHER] = asyncio.Barrier(options.together)
     app.router.add_post("/v1/chat/completions", _chat)
-    place = {"host": "127.0.0.1", "port": int(sys.argv[1]), "backlog": 4096}
-    web.run_app(app, **place, access_log=None, print=None, loop=uvloop.new_event_loop())  # type: ignore[arg-type]
+    place = {"host": "127.0.0.1", "port": options.port, "backlog": 4096}
+    web.run_app(app, **place, access_log=None, print=None, loop=uvloop.new_event_loop())

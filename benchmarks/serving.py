@@ -60,7 +60,7 @@ class Running:
 
 
 @contextlib.contextmanager
-def _running(*command: str | Path) -> Iterator[Running]:
+def running(*command: str | Path) -> Iterator[Running]:
     """The port is the command's last word."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -148,7 +148,7 @@ async def _measure(servers: dict[str, Running]) -> None:
         print(f"MB of `serve --log` after each quarter of {LONG_RUN:,} more requests: {', '.join(sizes)}")
 
 
-def _export() -> None:
+def export_direct_plan() -> None:
     """A plan that reads the prompt and makes one call."""
     settings = ImportSettings(encoder="hashing", prices=ROOT / "examples/simulated_prices.csv")
     search = SearchSettings(direct=True, without=["category"])
@@ -165,21 +165,21 @@ def main() -> None:
     logging.disable(logging.WARNING)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.ExitStack() as stack:
-        _export()
-        upstream = stack.enter_context(_running(sys.executable, ROOT / "benchmarks/quick_upstream.py"))
+        export_direct_plan()
+        upstream = stack.enter_context(running(sys.executable, ROOT / "benchmarks/quick_upstream.py"))
         serve = [sys.executable, "-m", "router_heads", "serve", "router", "--key-env", KEY_VARIABLE, "--upstream"]
         serve += [f"{model}={upstream.base_url}" for model in MODELS]
         servers = {
             "A direct call": upstream,
-            "`serve`": stack.enter_context(_running(*serve, "--port")),
-            "`serve --log`": stack.enter_context(_running(*serve, "--log", "log.jsonl", "--port")),
+            "`serve`": stack.enter_context(running(*serve, "--port")),
+            "`serve --log`": stack.enter_context(running(*serve, "--log", "log.jsonl", "--port")),
         }
         if litellm:
             params = {"model": "openai/tiny", "api_base": upstream.base_url, "api_key": "unused"}
             config = {"model_list": [{"model_name": "router", "litellm_params": params}]}
             Path("litellm.yaml").write_text(json.dumps(config))
             command = [litellm, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port"]
-            servers["LiteLLM's proxy, with no decision"] = stack.enter_context(_running(*command))
+            servers["LiteLLM's proxy, with no decision"] = stack.enter_context(running(*command))
         uvloop.run(_measure(servers))
 
 

@@ -23,6 +23,7 @@ def _pair():
 _MAKERS = {
     "direct": lambda: _plan("direct"),  # sums go to tiny, facts to mid and riddles to big
     "cascade": lambda: _plan("two stages", logprob_kind="mean"),  # tiny, then big
+    "three stages": lambda: _plan("three stages", logprob_kind="mean"),  # tiny, then mid, then big
     "unknown kind": lambda: _plan("two stages"),
     "cut off": lambda: _plan("cut off"),
     "mix": lambda: _plan("mix"),  # of tiny and big, and within 0 big alone

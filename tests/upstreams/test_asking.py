@@ -10,7 +10,7 @@ from router_heads.upstreams.call_fields import call_fields
 from router_heads.upstreams.client import CallFailedError, Client
 from router_heads.upstreams.upstream import Price, SelfCheck, Upstream
 from tests.support.servers import chat
-from tests.support.upstreams import whole
+from tests.support.upstreams import Events, whole
 from tests.upstreams.provider_replies import error
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
@@ -137,3 +137,16 @@ def test_a_self_check_that_begins_with_reasoning_gives_no_logprob_and_says_why(a
     assert call.logprob is None
     assert "reasons first" in caplog.text
     assert PRICE.of(call.usage) is None  # the check had no usage, so the answer's is not the whole bill
+
+
+def test_keep_alive_comments_cannot_hold_a_call_for_ever(upstream, monkeypatch):
+    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_SECONDS", 0)
+    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_TIMEOUTS", 2)
+    upstream.faults["tiny"] = Events([b": working\n\n", 0.02] * 1000)
+
+    async def chunks():
+        async with Client() as client:
+            return [chunk async for chunk in client.stream(Upstream("tiny", upstream.url, 0.2), {"messages": []})]
+
+    with pytest.raises(CallFailedError, match="timeout"):
+        asyncio.run(chunks())

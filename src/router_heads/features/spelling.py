@@ -1,6 +1,11 @@
 """One form for a text or a name, however it was typed and saved."""
 
+import re
 import unicodedata
+from collections.abc import Iterator
+
+PIECE_CHARACTERS = 1 << 18
+_SPACE = re.compile(r"\s")
 
 
 def clean_text(text: str) -> str:
@@ -14,3 +19,18 @@ def clean_text(text: str) -> str:
 def spelling_key(name: str) -> str:
     """Equal for names that differ only as typing does: in case, spacing, letter width or a final full stop."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+
+
+def pieces(text: str, boundary: re.Pattern[str]) -> Iterator[str]:
+    """A long text in pieces, each cut before a match of `boundary`. A list of its words would be far larger."""
+    start = 0
+    while cut := boundary.search(text, start + PIECE_CHARACTERS):
+        yield text[start : cut.start()]
+        start = cut.start()
+    yield text[start:]
+
+
+def without_case_and_spacing(text: str) -> str:
+    """The text in lower case, with one space between its words."""
+    folded_pieces = (" ".join(piece.casefold().split()) for piece in pieces(text, _SPACE))
+    return " ".join(filter(None, folded_pieces))

@@ -10,10 +10,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from router_heads.deploy.plans.router import Step, Walk
+from router_heads.deploy.plans.router import Step
 from router_heads.errors import InputError
 from router_heads.serving import notices
-from router_heads.serving.deciding import Decider
+from router_heads.serving.deciding import Decider, Stepper
 from router_heads.serving.failover import is_owed_a_try, next_to_ask, nobody_answered, refusal_to_pass_on
 from router_heads.serving.record import ANSWERED, BROKEN, FAILED, REFUSED, UNDECIDED, RequestRecord
 from router_heads.serving.refusals import RefusalError
@@ -77,19 +77,18 @@ class Exchange:
         finally:
             self.rests.note(call)
 
-    async def _step(self, walk: Walk, answer: Any = None) -> Step:
+    async def _step(self, stepper: Stepper, answer: Any = None) -> Step:
         started = time.perf_counter()
         try:
-            return await self.decider.step(walk, answer)
+            return await stepper(answer)
         finally:
             self.record.deciding_seconds += time.perf_counter() - started
 
     async def _follow_plan(self) -> Upstream | None:
         """Returns the upstream whose answer is to be used, or None if one that the plan must hear is resting."""
         served = self.record.served
-        request = self.record.request
-        walk = served.router.walk(request.messages, request.category)
-        step = await self._step(walk)
+        stepper = self.decider.stepper(served.router, self.record.request)
+        step = await self._step(stepper)
         while not step.final:
             call = self._start(served.by_model[step.model])
             if call is None:
@@ -99,7 +98,7 @@ class Exchange:
             if kind and call.logprob is None:
                 raise CallFailedError(NO_LOGPROBS)
             answer = {"answer": call.answer, "logprob": call.logprob, "finish_reason": call.finish_reason}
-            step = await self._step(walk, answer)
+            step = await self._step(stepper, answer)
         return served.by_model[step.model]
 
     async def _candidates(self) -> list[Upstream]:
@@ -126,8 +125,13 @@ class Exchange:
         self.record.kept = call
         await self.outlet.begin_stream(self.record.headers)
 
-    async def _end_stream(self, last_chunk: Document, end: str) -> None:
-        usage = total_usage(call.usage for call in self.record.calls)
+    def _summed_usage(self, kept: Call) -> Document:
+        """The usage of all calls. It is empty if only the kept one has any, whose own the client then gets as it is."""
+        calls = self.record.calls
+        has_more = kept.upstream.self_check or any(call.usage for call in calls if call is not kept)
+        return total_usage(call.usage for call in calls) if has_more else {}
+
+    async def _end_stream(self, last_chunk: Document, usage: Any, end: str) -> None:
         ending = DONE
         if usage and self.record.request.stream_options.get("include_usage"):
             ending = event(last_chunk | {"choices": [], "usage": usage}) + DONE
@@ -138,14 +142,15 @@ class Exchange:
         """Sends a reply that is all there, as a stream if the client asked for one."""
         record = self.record
         record.kept = call
+        usage = self._summed_usage(call) or completion.get("usage")
         if record.request.is_streamed:
             chunks = [chunk for chunk in as_chunks(completion) if chunk["choices"]]
             await self._begin_stream(call)
             await self.outlet.write(b"".join(map(event, chunks)))
-            await self._end_stream(chunks[-1], end)
+            await self._end_stream(chunks[-1], usage, end)
             return
-        if any(other.usage for other in record.calls if other is not call) or call.upstream.self_check:
-            completion = completion | {"usage": total_usage(each.usage for each in record.calls)}
+        if usage:
+            completion = completion | {"usage": usage}
         await self.settle(record, end)
         await self.outlet.whole(json_response(completion, headers=record.headers))
 
@@ -156,18 +161,18 @@ class Exchange:
         if has_answer(call.completion) or self.record.is_named:
             await self._send_whole(call, call.completion)
             return True
-        if call not in self._empty_replies:
-            self.record.unanswered.append(call)
-            self._empty_replies[call] = partial(self._send_whole, call, call.completion)
+        self.record.unanswered.append(call)
+        self._empty_replies[call] = partial(self._send_whole, call, call.completion)
         return False
 
     async def _finish_relay(self, relay: Relay) -> None:
         await relay.flush()
-        await self._end_stream(relay.last_chunk, REFUSED if relay.is_moderated else ANSWERED)
+        usage = self._summed_usage(relay.call) or relay.reported_usage
+        await self._end_stream(relay.last_chunk, usage, REFUSED if relay.is_moderated else ANSWERED)
 
     async def _break_off(self, call: Call) -> None:
         message = f"The answer of {call.upstream.name} broke off ({call.error})."
-        await self.settle(self.record, BROKEN)
+        await self.settle(self.record, REFUSED if call.error == MODERATED else BROKEN)
         await self.outlet.end(event(RefusalError(502, "stream_broken", message).document))
 
     async def _follow_stream(self, relay: Relay) -> None:

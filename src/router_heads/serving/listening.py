@@ -83,7 +83,7 @@ def _warn_of(served: Served, settings: ServeSettings) -> None:
     unpriced = [name for name, upstream in served.upstreams.items() if upstream.price is None]
     if 0 < len(unpriced) < len(served.upstreams):
         log.warning(
-            "There is no price for %s, so requests that go there count in no cost or saving.", listing(unpriced)
+            "There is no price for %s, so cost and saving are unknown once a request goes there.", listing(unpriced)
         )
     if settings.shadow and not settings.log_text:
         log.warning("Without --log-text, the shadow's answers are not kept, and so cannot be graded.")

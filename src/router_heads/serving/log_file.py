@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import json
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.serving import notices
+from router_heads.upstreams.packed import json_parts
 
 MOST_WAITING = 1000  # lines
 PATIENCE = 0.1  # the seconds for which a reply waits for its line
@@ -51,7 +51,7 @@ class LogFile:
 
     def _write(self, line: dict[str, Any]) -> None:
         try:
-            _append(self.path, json.dumps(line).encode() + b"\n")
+            _append(self.path, b"".join([*json_parts(line), b"\n"]))
         except OSError as error:
             self._lose(str(error.strerror))
 

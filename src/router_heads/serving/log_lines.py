@@ -21,7 +21,7 @@ def _line(record: RequestRecord, fields: dict[str, Any], calls: list[Call], with
     if record.request.category:
         line["category"] = record.request.category
     if with_text:
-        line["messages"] = record.request.messages
+        line["messages"] = record.request.body["messages"]
     return line | {"calls": [call_fields(call, record.served.cost_of(call), with_text=with_text) for call in calls]}
 
 

@@ -124,7 +124,7 @@ class Metrics:
                 self.tokens.labels(model, direction).inc(call.usage[name])
 
     def _count_cost(self, record: RequestRecord) -> None:
-        """A stream that was left or broke off has no usage at the reference either, so it spoils no saving."""
+        """A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown."""
         cost = record.cost
         reference_cost = record.reference_cost
         if cost is not None and reference_cost is not None:

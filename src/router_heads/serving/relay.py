@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
 from router_heads.serving.replies import Outlet, event
 from router_heads.upstreams.asking import Call
@@ -25,6 +26,7 @@ class Relay:
         self.answer = StreamedAnswer()
         self.is_moderated = False
         self.last_chunk: Document = {}
+        self.reported_usage: Any = None
         self._outlet = outlet
         self._begin = begin
         self._held = bytearray()
@@ -49,6 +51,7 @@ class Relay:
         self.call.is_charged = self.call.is_charged or self.answer.has_output or bool(self.answer.finish_reason)
         reported = chunk.get("usage")
         if reported:
+            self.reported_usage = reported
             self.call.is_charged = True
             self.call.usage = billed_usage(reported, has_output=self.answer.has_output)
             chunk["usage"] = None  # the usage of all calls ends the stream

@@ -13,19 +13,26 @@ from router_heads.serving.refusals import RefusalError, invalid_request
 from router_heads.serving.served import Served
 from router_heads.storage.documents import parse_json
 from router_heads.upstreams.completions import Document
+from router_heads.upstreams.packed import Packed
 
 BODY_SECONDS = 60  # for a client to send its request
 MOST_CATEGORY_CHARACTERS = 200
+LARGE_BYTES = 1 << 20  # from which a request is kept packed
+_READ_BY_US = ("model", "stream", "stream_options", "logprobs", "answers")  # and so never packed
 
 
 @dataclass(frozen=True)
 class ChatRequest:
-    body: Document
+    body: Document  # if it is large, its members are `Packed`
     category: str
 
     @property
+    def is_large(self) -> bool:
+        return isinstance(self.body["messages"], Packed)
+
     def messages(self) -> list[Document]:
-        messages: list[Document] = self.body["messages"]
+        stored = self.body["messages"]
+        messages: list[Document] = stored.unpacked() if self.is_large else stored
         return messages
 
     @property
@@ -37,7 +44,7 @@ class ChatRequest:
         return self.body.get("stream_options") or {}
 
 
-async def _content(request: Request, most_bytes: int) -> bytearray:
+async def read_content(request: Request, most_bytes: int) -> bytearray:
     too_large = RefusalError(413, "request_too_large", f"The request has more than {most_bytes:,} bytes.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -74,10 +81,17 @@ def _document(content: bytearray) -> Document:
     return body
 
 
-async def read_chat(request: Request, most_bytes: int) -> ChatRequest:
+def parse_chat(content: bytearray, category: str) -> ChatRequest:
+    body = _document(content)
+    if len(content) >= LARGE_BYTES:
+        content.clear()  # the caller would hold it until the reply
+        body = {name: value if name in _READ_BY_US else Packed.of(value) for name, value in body.items()}
+    return ChatRequest(body, category)
+
+
+def category_named(request: Request) -> str:
     category = unquote_to_bytes(request.headers.get("x-router-category", "").encode("latin-1"))
-    body = _document(await _content(request, most_bytes))
-    return ChatRequest(body, category.decode(errors="replace")[:MOST_CATEGORY_CHARACTERS])
+    return category.decode(errors="replace")[:MOST_CATEGORY_CHARACTERS]
 
 
 def level_asked(request: Request, served: Served) -> float | None:

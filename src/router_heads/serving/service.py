@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from router_heads.deploy.plans.router import Step, Walk
+from router_heads.deploy.plans.router import Step
 from router_heads.errors import InputError, listing
 from router_heads.serving import notices
 from router_heads.serving.access import require_access
-from router_heads.serving.deciding import Decider
+from router_heads.serving.deciding import Decider, Stepper
 from router_heads.serving.exchange import Exchange
 from router_heads.serving.log_file import LogFile
 from router_heads.serving.log_lines import decision_line
@@ -24,7 +24,7 @@ from router_heads.serving.record import CANCELLED, FAILED, REFUSED, RequestRecor
 from router_heads.serving.refusals import RefusalError, invalid_request
 from router_heads.serving.reloading import InService
 from router_heads.serving.replies import Outlet, json_response
-from router_heads.serving.requests import level_asked, read_chat, served_at
+from router_heads.serving.requests import ChatRequest, category_named, level_asked, read_content, served_at
 from router_heads.serving.resting import Rests
 from router_heads.serving.served import Served
 from router_heads.serving.settings import ServeSettings
@@ -86,6 +86,10 @@ class Service:
         finally:
             self._open -= 1
 
+    async def _read_chat(self, request: Request) -> ChatRequest:
+        content = await read_content(request, self.settings.max_body_bytes)
+        return await self._decider.parse(content, category_named(request))
+
     def _upstream_named(self, model: Any) -> Upstream | None:
         """None for the router."""
         upstreams = self.in_service.upstreams
@@ -116,7 +120,7 @@ class Service:
 
     async def chat(self, request: Request, send: Send) -> None:
         with self._admitted(request):
-            chat = await read_chat(request, self.settings.max_body_bytes)
+            chat = await self._read_chat(request)
             upstream = self._upstream_named(chat.body.get("model"))
             served = self.in_service.served
             level = None if upstream else level_asked(request, served)
@@ -131,21 +135,21 @@ class Service:
             finally:
                 await self._settle(record, end)  # unless the exchange has done so
 
-    async def _next_step(self, served: Served, walk: Walk, answers: Document) -> Step:
+    async def _next_step(self, served: Served, stepper: Stepper, answers: Document) -> Step:
         """As for a chat, an answer without the log-probability that the plan needs is escalated."""
-        step = await self._decider.step(walk)
+        step = await stepper(None)
         while not step.final and served.by_model[step.model].name in answers:
             answer = answers[served.by_model[step.model].name]
             lacks_logprob = isinstance(answer, dict) and "logprob" in answer and answer["logprob"] is None
             if lacks_logprob and "logprob" in served.router.reads[step.model]:
                 return Step(served.router.models[-1], call=True, final=True)
-            step = await self._decider.step(walk, answer)
+            step = await stepper(answer)
         return step
 
     async def decide(self, request: Request) -> Response:
         """The next step, given the `answers` so far."""
         with self._admitted(request):
-            chat = await read_chat(request, self.settings.max_body_bytes)
+            chat = await self._read_chat(request)
             served = self.in_service.served
             served = served_at(served, level_asked(request, served))
             answers = chat.body.get("answers") or {}
@@ -153,7 +157,7 @@ class Service:
             if not isinstance(answers, dict) or not answers.keys() <= set(names):
                 raise invalid_request(f"`answers` takes answers of {listing(names)}.", "answers")
             try:
-                step = await self._next_step(served, served.router.walk(chat.messages, chat.category), answers)
+                step = await self._next_step(served, self._decider.stepper(served.router, chat), answers)
             except InputError as error:
                 raise invalid_request(f"The router cannot decide: {error}") from None
             needs = [] if step.final else served.router.reads[step.model]

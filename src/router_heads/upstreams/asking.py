@@ -11,6 +11,7 @@ from router_heads.upstreams import completions
 from router_heads.upstreams.client import Client
 from router_heads.upstreams.completions import Document
 from router_heads.upstreams.failures import CallFailedError, ErrorReply
+from router_heads.upstreams.packed import Packed, extended
 from router_heads.upstreams.parameters import DEFAULT_TEMPERATURE
 from router_heads.upstreams.upstream import Upstream
 from router_heads.upstreams.usage import billed_usage, joint_usage
@@ -68,12 +69,12 @@ def _warn_of_self_check(client: Client, call: Call, cause: str) -> None:
         log.warning("%s", warning)
 
 
-async def _self_check(client: Client, call: Call, messages: list[Any]) -> float | None:
+async def _self_check(client: Client, call: Call, messages: list[Any] | Packed) -> float | None:
     """A token that is not among the likeliest is at most as likely as the last of them."""
     check = call.upstream.self_check
     assert check
-    turns = [*messages, {"role": "assistant", "content": call.answer}, {"role": "user", "content": check.prompt}]
-    request = {"messages": turns, "max_tokens": 1, "temperature": DEFAULT_TEMPERATURE}
+    turns = [{"role": "assistant", "content": call.answer}, {"role": "user", "content": check.prompt}]
+    request = {"messages": extended(messages, turns), "max_tokens": 1, "temperature": DEFAULT_TEMPERATURE}
     request |= {"logprobs": True, "top_logprobs": _ALTERNATIVES}
     try:
         completion = await client.complete_adapting(call.upstream, request)

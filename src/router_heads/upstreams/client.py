@@ -23,6 +23,7 @@ from router_heads.upstreams.failures import (
     CallFailedError,
     ErrorReply,
 )
+from router_heads.upstreams.packed import Part, json_parts
 from router_heads.upstreams.parameters import adapted, rejected_parameter
 from router_heads.upstreams.streams import as_chunks
 from router_heads.upstreams.upstream import Upstream
@@ -32,6 +33,7 @@ MAX_LINE_BYTES = 4 << 20  # of a stream
 # A stream that sends only keep-alive comments is given up after this many timeouts, or these seconds if that is more.
 KEPT_ALIVE_TIMEOUTS = 10
 KEPT_ALIVE_SECONDS = 10
+_SLICE_BYTES = 1 << 18  # of a request
 _USAGE_SECONDS = 1  # for the usage of a stream that has failed
 _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers drop an idle connection
 
@@ -49,6 +51,13 @@ async def _within(seconds: float | None) -> AsyncIterator[None]:
         raise CallFailedError(CUT_OFF) from None
     except (HttpProcessingError, ValueError, RecursionError):
         raise CallFailedError(BAD_REPLY) from None
+
+
+async def _slices(parts: list[Part]) -> AsyncIterator[bytes]:
+    """A socket's buffer copies what it is given, so a large request is given to it bit by bit."""
+    for part in parts:
+        for start in range(0, len(part), _SLICE_BYTES):
+            yield bytes(part[start : start + _SLICE_BYTES])
 
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
@@ -133,9 +142,14 @@ class Client:
         await self._session.close()
 
     async def _post(self, upstream: Upstream, request: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        body = json.dumps({**request, "model": upstream.served_name}).encode()
+        parts = json_parts({**request, "model": upstream.served_name})
+        size = sum(map(len, parts))
         response = await self._session.post(
-            upstream.endpoint, data=body, headers=upstream.headers, allow_redirects=False, proxy=upstream.proxy
+            upstream.endpoint,
+            data=b"".join(parts) if size <= _SLICE_BYTES else _slices(parts),
+            headers=upstream.headers | {"Content-Length": str(size)},
+            allow_redirects=False,
+            proxy=upstream.proxy,
         )
         if response.status == 200:
             return response

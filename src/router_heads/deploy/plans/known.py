@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.features.spelling import clean_text
+from router_heads.features.spelling import clean_text, without_case_and_spacing
 from router_heads.storage.digests import seeded_hashes
 
 LOT = "lot"  # an input: a number in 0-1 from a hash of the input, for mixes and for ties
@@ -30,7 +30,7 @@ def take(columns: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
 def lots_of(items: Sequence[Any] | np.ndarray) -> np.ndarray:
     """From texts, whatever their case and spacing, or from rows of features."""
     keys = [
-        " ".join(clean_text(item).casefold().split()) if isinstance(item, str) else item.astype("<f4").tobytes().hex()
+        without_case_and_spacing(clean_text(item)) if isinstance(item, str) else item.astype("<f4").tobytes().hex()
         for item in items
     ]
     return seeded_hashes(keys, _LOT_SEED) / 2.0**64

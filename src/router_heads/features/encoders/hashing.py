@@ -2,18 +2,62 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from router_heads.features.encoders.base import Encoder, unit_rows
 from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.spelling import PIECE_CHARACTERS, pieces
 from router_heads.storage.digests import seeded_hashes
 
 WIDTH = 512
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces: a character is a word
 _TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+_TOKEN_BOUNDARY = re.compile(rf"(?!\u0345)[\W{_UNSPACED}]")  # U+0345 is no letter, but becomes one in lower case
+_GROUPS = 16  # of features, which a long text's terms are summed in, one group at a time
+
+
+def _pairs(words: Iterable[str]) -> list[str]:
+    return [f"{first} {second}" for first, second in pairwise(words)]
+
+
+def _counted(terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The hash and the count of each distinct term, in the order of their first use."""
+    counts = Counter(terms)
+    return seeded_hashes(counts, 0), np.fromiter(counts.values(), np.uint32)
+
+
+def _features(hashes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    weights = (1 + np.log(counts, dtype=np.float64)) * np.where(hashes >> np.uint64(63), -1, 1)
+    return np.bincount((hashes % WIDTH).astype(int), weights, WIDTH)
+
+
+def _of_short_text(text: str) -> np.ndarray:
+    words = _TOKEN.findall(text.casefold())
+    return _features(*_counted(words + _pairs(words)))
+
+
+def _of_long_text(text: str) -> np.ndarray:
+    """The same features to the last bit, with only one piece's terms in memory as strings."""
+    word_tables = []
+    pair_tables = []
+    last_word: list[str] = []
+    for piece in pieces(text, _TOKEN_BOUNDARY):
+        words = _TOKEN.findall(piece.casefold())
+        word_tables.append(_counted(words))
+        pair_tables.append(_counted(_pairs(last_word + words)))
+        last_word = words[-1:] or last_word
+    features = np.zeros(WIDTH)
+    for group in range(_GROUPS):
+        tables = [(hashes, counts, hashes % _GROUPS == group) for hashes, counts in word_tables + pair_tables]
+        group_hashes = np.concatenate([hashes[chosen] for hashes, _, chosen in tables])
+        group_counts = np.concatenate([counts[chosen] for _, counts, chosen in tables])
+        distinct, first_uses, positions = np.unique(group_hashes, return_index=True, return_inverse=True)
+        order = np.argsort(first_uses)  # since the order of a sum decides how it is rounded
+        features += _features(distinct[order], np.bincount(positions, group_counts)[order])
+    return features
 
 
 class HashingEncoder(Encoder):
@@ -26,9 +70,5 @@ class HashingEncoder(Encoder):
     def __call__(self, items: Sequence[str]) -> np.ndarray:
         features = np.zeros((len(items), WIDTH))
         for row, text in enumerate(items):
-            words = _TOKEN.findall(text.casefold())
-            counts = Counter(words + [f"{a} {b}" for a, b in pairwise(words)])
-            hashes = seeded_hashes(counts, 0)
-            weights = (1 + np.log(list(counts.values()))) * np.where(hashes >> np.uint64(63), -1, 1)
-            features[row] = np.bincount((hashes % WIDTH).astype(int), weights, WIDTH)
+            features[row] = _of_long_text(text) if len(text) > PIECE_CHARACTERS else _of_short_text(text)
         return unit_rows(features)

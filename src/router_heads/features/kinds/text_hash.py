@@ -9,6 +9,7 @@ import numpy as np
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
 from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.text import Text
+from router_heads.features.spelling import without_case_and_spacing
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 
 TEXT_HASH = "text_hash"
@@ -21,7 +22,7 @@ def lots(input_keys: np.ndarray) -> np.ndarray:
 
 def text_lots(texts: list[str]) -> np.ndarray:
     """From the key that import gives an input which is a text alone, whatever its case and spacing."""
-    hashes = seeded_hashes((" ".join(text.casefold().split()) for text in texts), 0)
+    hashes = seeded_hashes(map(without_case_and_spacing, texts), 0)
     return lots(mixed_hashes(np.zeros_like(hashes), 0) ^ hashes)
 
 

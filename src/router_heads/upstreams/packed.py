@@ -1,0 +1,48 @@
+"""JSON that is kept as its bytes, since a long chat takes up to ten times the memory as Python's objects."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Part = bytes | memoryview
+_LINE_BREAKS = "\x85\u2028\u2029"  # which JSON allows in a string, and some readers of a log take for a line's end
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A member of a request or of a log's line. `json_parts` writes it without a copy."""
+
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, value: Any) -> "Packed":
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        content = text.encode(errors="backslashreplace")  # half of a surrogate pair becomes its escape in JSON
+        for character in _LINE_BREAKS:
+            content = content.replace(character.encode(), b"\\u%04x" % ord(character))
+        return cls((content,))
+
+    def unpacked(self) -> Any:
+        return json.loads(b"".join(self.parts))
+
+
+def extended(items: Sequence[Any] | Packed, more: list[Any]) -> list[Any] | Packed:
+    """A list with more items at its end. Neither may be empty."""
+    if not isinstance(items, Packed):
+        return [*items, *more]
+    *first_parts, last_part = items.parts
+    return Packed((*first_parts, memoryview(last_part)[:-1], b",", json.dumps(more).encode()[1:]))
+
+
+def json_parts(document: Mapping[str, Any]) -> list[Part]:
+    """The JSON of an object in pieces. It must have a member that is not packed."""
+    plain = {name: value for name, value in document.items() if not isinstance(value, Packed)}
+    content = json.dumps(plain).encode()
+    if len(plain) == len(document):
+        return [content]
+    parts: list[Part] = [content[:-1]]
+    for name, value in document.items():
+        if isinstance(value, Packed):
+            parts += [b", %s: " % json.dumps(name).encode(), *value.parts]
+    return [*parts, b"}"]
