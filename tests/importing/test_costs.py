@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from router_heads import InputError
+from router_heads import InputError, inspect_pair
+from tests.plans.pools import pool_log
 from tests.support.logs import all_rows, imported, write_lines
 
 CASES = Path(__file__).parent / "cases"
@@ -194,3 +195,9 @@ def test_inspects_empty_usage_is_unknown_and_its_total_holds_the_reasoning():
         log = {"status": "success", "eval": {"task": "sums", "model": model}, "samples": samples}
         Path(f"{model}.json").write_text(json.dumps(log))
     assert _costs(["a.json", "b.json"], "model,input,output\na,1e6,1e6\nb,0,1e6\n") == [100, 90]
+
+
+def test_a_pools_pair_has_no_costs_where_its_small_model_has_none():
+    log = pool_log("two stages", 60)
+    imported(log.assign(cost=log["cost"].mask(log["model"] == "tiny")), pool=True)
+    assert inspect_pair("p+tiny+big")["costs"] == {}

@@ -112,18 +112,19 @@ def continuations(texts: np.ndarray, attachments: np.ndarray | None = None) -> C
     ending_at = defaultdict[int, list[int]](list)  # by key, the chats that end there
     for position, chat in enumerate(positions):
         for point in _points(*chat)[-1:]:
-            for key in point.keys:
-                ending_at[key].append(position)
+            for last_key in point.keys:
+                ending_at[last_key].append(position)
 
     continued = {}  # by chat, the key of the latest point at which another chat ends
     greetings = set()
     for position, chat in enumerate(positions):
-        earlier = ((key, point) for point in reversed(_points(*chat)[:-1]) for key in point.keys if key in ending_at)
-        key, point = next(earlier, (0, None))
-        if point:
-            continued[position] = key
-            if point.is_greeting:
-                greetings.add(key)
+        for point in reversed(_points(*chat)[:-1]):
+            key = next((key for key in point.keys if key in ending_at), None)
+            if key is not None:
+                continued[position] = key
+                if point.is_greeting:
+                    greetings.add(key)
+                break
 
     branches = {key: max(count, len(ending_at[key])) for key, count in Counter(continued.values()).items()}
     templates = {key for key, count in branches.items() if count > MOST_BRANCHES} - greetings

@@ -86,15 +86,15 @@ class Pool(StoredRows):
 def _description(pool: Pool, small: PoolModel, large: PoolModel) -> Description:
     about = pool.about
     costs = {}
-    if large.cost is not None:
-        costs = {unit: parts | {"small": small.cost or 0.0, "large": large.cost} for unit, parts in about.costs.items()}
+    if small.cost is not None and large.cost is not None:
+        costs = {unit: parts | {"small": small.cost, "large": large.cost} for unit, parts in about.costs.items()}
     outcomes = {"small": [small.read_from["outcome"]], "large": [large.read_from["outcome"]]}
     return replace(
         about,
         small=small.name,
         large=large.name,
         costs=costs,
-        row_cost_unit=about.row_cost_unit if large.row_costs else None,
+        row_cost_unit=about.row_cost_unit if costs and large.row_costs else None,
         source=replace(about.source, columns=outcomes | (about.source.columns or {})),
     )
 

@@ -57,7 +57,8 @@ class PoolRows:
     def missing_share(self, model: str, role: str) -> float:
         """Return the share of the model's answers for which the log lacks this part."""
         answers = take(self.answers[model], self.ran([model]))
-        return float(np.mean(lacks_logprob(answers) if role == "logprob" else answers[role] == ""))
+        is_missing = lacks_logprob(answers) if role == "logprob" else answers[role] == ""
+        return float(np.mean(is_missing))
 
     def with_logged_parts(self) -> "PoolRows":
         """Return the rows without each part of a model's answers that was not logged, so that no plan needs it.

@@ -57,7 +57,7 @@ def answer_parts(given: Any) -> Mapping[str, Any]:
     return given if isinstance(given, Mapping) else {"answer": given}
 
 
-def lacks_logprob(answers: Batch) -> np.ndarray:
+def lacks_logprob(answers: Mapping[str, Any]) -> np.ndarray:
     """Flag the answers whose log-probability is None or NaN."""
     return np.isnan(as_numbers("logprob", answers["logprob"], np.float64))
 
