@@ -21,7 +21,7 @@ from sympy.parsing import sympy_parser
 
 MOST_BYTES = 1 << 30
 DIGITS = 30
-# By default it drops what may be a unit, such as the m of 2m, and rounds to six decimals, so that 1e-7 equals 2e-7.
+# By default math-verify drops what may be a unit, such as the m of 2m.
 _NORMALISATION = NormalizationConfig(
     basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="none", equations=False
 )
@@ -45,8 +45,11 @@ def _are_equal(reference: str, answer: str, tolerance: float) -> bool:
     wanted = _parsed(reference)
     said = _parsed(answer)
     are_numbers = all(isinstance(side, sympy.Expr) and side.is_number for side in (wanted, said))
-    if are_numbers and (wanted.has(sympy.Float) or said.has(sympy.Float)):
-        return bool(abs((wanted - said).evalf(DIGITS)) <= tolerance * abs(wanted.evalf(DIGITS)))
+    if are_numbers and wanted.is_finite and not wanted.is_zero:
+        is_close = abs((wanted - said).evalf(DIGITS)) <= tolerance * abs(wanted.evalf(DIGITS))
+        has_decimals = wanted.has(sympy.Float) or said.has(sympy.Float)
+        if has_decimals or not is_close:  # math-verify rounds, and takes any two tiny numbers for equal
+            return bool(is_close)
     return bool(verify(wanted, said, float_rounding=DIGITS // 2, numeric_precision=DIGITS, timeout_seconds=None))
 
 
@@ -60,7 +63,8 @@ def main(seconds: float, tolerance: float) -> None:
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, seconds)  # processor time, so that a busy machine changes no grade
         try:
-            are_equal = _are_equal(*json.loads(line), tolerance=tolerance)
+            reference, answer = json.loads(line)
+            are_equal = _are_equal(reference, answer, tolerance)
         except Exception:  # the parser raises bare exceptions
             are_equal = False
         print(int(are_equal), flush=True)

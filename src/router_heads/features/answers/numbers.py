@@ -275,7 +275,7 @@ def _mention(passage: str, number: re.Match[str]) -> _Mention | None:
     if following and unit:
         end = following.end()
         is_variable |= bool(following[3]) and not (is_measure(unit) or len(following[2]) > 1)
-        is_operand = is_operand or re.match(r" ?(?:[*+×÷]|[-/x] [\d$])", passage[end:])
+        is_operand = is_operand or bool(re.match(r" ?(?:[*+×÷]|[-/x] [\d$])", passage[end:]))
     if number["currency"]:
         unit = UNITS.get(number["currency"].casefold().rstrip("."), "$")
     value, by_comma = (_value(number, digits) for digits in _decimal(number["digits"]))
