@@ -170,11 +170,6 @@ def test_streamed_tool_calls_reach_the_client_and_the_log_apart_whatever_their_i
         assert lines_of("log.jsonl")[-1]["calls"][0]["response"] == f"add({first})\nadd({second})", name
 
 
-def test_keep_alive_comments_renew_the_timeout(direct, upstream):
-    _set(upstream, tiny=Events([*[b": working\n\n", 0.1] * 15, chunk({"content": "At last"}, "stop")]))
-    assert direct("--timeout", 1).text(SUM, stream=True) == "At last"
-
-
 def test_a_cost_that_is_unknown_is_never_shown_as_free(direct, upstream):
     prices = {"tiny": {"input": 1e6, "output": 1e6}, "mid": {"call": 0}, "big": {"input": 1e7, "output": 1e7}}
     config = {"upstreams": {model: {"price": price} for model, price in prices.items()}}

@@ -10,7 +10,7 @@ from router_heads.upstreams.call_fields import call_fields
 from router_heads.upstreams.client import CallFailedError, Client
 from router_heads.upstreams.upstream import Price, SelfCheck, Upstream
 from tests.support.servers import chat
-from tests.support.upstreams import Events, whole
+from tests.support.upstreams import Events, chunk, whole
 from tests.upstreams.provider_replies import error
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
@@ -139,14 +139,23 @@ def test_a_self_check_that_begins_with_reasoning_gives_no_logprob_and_says_why(a
     assert PRICE.of(call.usage) is None  # the check had no usage, so the answer's is not the whole bill
 
 
-def test_keep_alive_comments_cannot_hold_a_call_for_ever(upstream, monkeypatch):
-    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_SECONDS", 0)
-    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_TIMEOUTS", 2)
-    upstream.faults["tiny"] = Events([b": working\n\n", 0.02] * 1000)
+def _streamed(upstream, events, timeout):
+    upstream.faults["tiny"] = Events(events)
 
     async def chunks():
         async with Client() as client:
-            return [chunk async for chunk in client.stream(Upstream("tiny", upstream.url, 0.2), {"messages": []})]
+            return [part async for part in client.stream(Upstream("tiny", upstream.url, timeout), {"messages": []})]
 
+    return asyncio.run(chunks())
+
+
+def test_keep_alive_comments_renew_the_timeout(upstream):
+    answer = chunk({"content": "At last"}, "stop")
+    assert _streamed(upstream, [*[b": working\n\n", 0.1] * 12, answer], timeout=1) == [answer]
+
+
+def test_keep_alive_comments_cannot_hold_a_call_for_ever(upstream, monkeypatch):
+    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_SECONDS", 0)
+    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_TIMEOUTS", 2)
     with pytest.raises(CallFailedError, match="timeout"):
-        asyncio.run(chunks())
+        _streamed(upstream, [b": working\n\n", 0.02] * 1000, timeout=0.2)
