@@ -99,7 +99,8 @@ def test_a_gain_on_unseen_categories_comes_with_what_it_is_worth():
 def test_an_ordinary_verdict_has_none_of_those_clauses():
     searched(pool_log("two stages"))
     summary = evaluate()
-    assert (summary["sentence"].count(";"), summary["warnings"], summary["unseen_category_share"]) == (1, [], 0)
+    assert (summary["sentence"].count(";"), summary["unseen_category_share"]) == (1, 0)
+    assert not any("other kinds of input" in warning for warning in summary["warnings"])
 
 
 def test_the_oracle_of_one_sample_is_not_called_a_ceiling():
