@@ -19,7 +19,7 @@ from router_heads.pairs.catalog import find_pool
 from router_heads.plans.replaying import Replayer
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import TOLERANCES, SearchSettings
-from router_heads.protocol.plan_verdict import PROMISING, ROUTE, SWITCH
+from router_heads.protocol.plan import PROMISING, ROUTE, SWITCH
 from router_heads.runs.study import Study
 from router_heads.workflows.importing import import_pair
 

@@ -40,6 +40,13 @@ class ChatRouter(ABC):
     def of(router: Router | PlanRouter) -> "ChatRouter":
         return _OfPlan(router) if isinstance(router, PlanRouter) else _OfPair(router)
 
+    @property
+    def category_caution(self) -> str:
+        """What happens to requests that name no category, for a router that reads it."""
+        if self.without_category:
+            return f"Without it, the plan had on test {self.without_category}."
+        return "Without it, decisions differ from those that were tested."
+
     @abstractmethod
     def at(self, value: float) -> Self:
         """At another budget or tolerance."""

@@ -11,6 +11,11 @@ AGREEMENT = "agreement"
 DIRECT = "direct"
 CASCADE = "cascade"
 KINDS = (SINGLE, MIX, AGREEMENT, DIRECT, CASCADE)  # from the simplest
+# The verdicts on a plan.
+SWITCH = "switch"
+ROUTE = "route"
+PROMISING = "promising"
+DO_NOT_ROUTE = "do_not_route"
 ALWAYS = -1e9  # a threshold below every score
 _TIE_BREAK = 1e-6
 

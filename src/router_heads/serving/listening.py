@@ -16,7 +16,7 @@ from router_heads.errors import InputError, listing
 from router_heads.serving.access import is_loopback
 from router_heads.serving.app import application
 from router_heads.serving.connections import BoundedHttp
-from router_heads.serving.reloading import InService
+from router_heads.serving.reloading import InService, warn_of_router
 from router_heads.serving.served import Served
 from router_heads.serving.service import ROUTER, Service
 from router_heads.serving.settings import ServeSettings
@@ -68,8 +68,7 @@ def _allow_many_connections() -> None:
 
 
 def _warn_of(served: Served, settings: ServeSettings) -> None:
-    for caution in served.router.cautions:
-        log.warning("%s", caution)
+    warn_of_router(served.router)
     known = {upstream.name for upstream in served.by_model.values()}
     others = [name for name in served.upstreams if name not in known]
     if others:
@@ -115,7 +114,5 @@ def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettin
     with _listener(family, host, settings.port) as listener:
         shown = f"[{host}]" if family == socket.AF_INET6 else host
         log.info("%s.", served.router.words)
-        if served.router.reader.reads_category:
-            log.info("It reads each request's category from the header x-router-category.")
         log.info("Serving the model %r at http://%s:%d/v1", ROUTER, shown, listener.getsockname()[1])
         _Server(config).run([listener])

@@ -10,6 +10,7 @@ from prometheus_client.samples import Sample
 
 from router_heads.protocol.cost import saving
 from router_heads.protocol.drift import Drift
+from router_heads.protocol.plan import DO_NOT_ROUTE
 from router_heads.serving.record import ANSWERED, RequestRecord
 from router_heads.serving.reloading import InService
 from router_heads.serving.resting import Rests
@@ -72,6 +73,7 @@ class Metrics:
             "answers_of_unknown_cost", "Routed answers that those sums leave out, by the cost that is unknown.", "of"
         )
         self.passed_over = self._counter("passed_over", "Requests that went around a resting upstream.", "model")
+        self.without_category = self._counter("requests_without_category", "Requests that lacked a needed category.")
         self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
         self.shadow_skips = self._counter("shadow_skips", "Requests that were drawn when the shadow was at its cap.")
         self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
@@ -84,6 +86,11 @@ class Metrics:
         self._watch("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
         self._watch("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
         self._watch("last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate)
+        self._watch(
+            "do_not_route",
+            "1 while the plan in service has that verdict.",
+            lambda: in_service.served.router.verdict == DO_NOT_ROUTE,
+        )
         self._watch(
             "export_refused", "1 while the folder holds what cannot be served.", lambda: bool(in_service.problem)
         )
@@ -182,9 +189,12 @@ class Metrics:
             "status": "ok",
             "router": served.version,
             "plan": served.router.words,
+            "verdict": served.router.verdict,
+            "warnings": served.router.cautions,
             "guarantee": served.router.router.guarantee,
             "export_refused": self._in_service.problem,
             "requests": _counts_by(self.requests, "decision"),
+            "requests_without_category": int(_total(self.without_category)),
             "ends": _counts_by(self.requests, "end"),
             "calls": _counts_by(self.calls, "model"),
             **self._costs(),

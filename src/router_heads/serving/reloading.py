@@ -10,6 +10,7 @@ from pathlib import Path
 from router_heads.deploy.chat_router import ChatRouter
 from router_heads.deploy.folder import DOCUMENT, FILES
 from router_heads.deploy.router import Router
+from router_heads.protocol.plan import DO_NOT_ROUTE
 from router_heads.serving.served import Served
 from router_heads.serving.settings import ServeSettings
 from router_heads.storage.digests import digest
@@ -41,6 +42,14 @@ def _try_out(chat: ChatRouter) -> None:
     step = next(walk)
     while not step.final:
         step = walk.send(_TRIAL_ANSWER)
+
+
+def warn_of_router(router: ChatRouter) -> None:
+    """Tell the operator what speaks against a router as it goes into service, and what it needs of clients."""
+    for caution in router.cautions:
+        log.warning("%s", caution)
+    if router.reader.reads_category:
+        log.warning("The router reads the header x-router-category of each request. %s", router.category_caution)
 
 
 class InService:
@@ -85,7 +94,11 @@ class InService:
         self.problem = None
         if served.version != self.served.version:
             self.served = served
-            log.info("Now serving the new export %s: %s.", served.version, served.router.words)
+            router = served.router
+            verdict = f' Its verdict on test is "{router.verdict.replace("_", " ")}".' if router.verdict else ""
+            level = logging.WARNING if router.verdict == DO_NOT_ROUTE else logging.INFO
+            log.log(level, "Now serving the new export %s: %s.%s", served.version, router.words, verdict)
+            warn_of_router(router)
 
     async def watch(self) -> None:
         """A request keeps the router that it began with."""

@@ -118,6 +118,12 @@ class Service:
         if self._log:
             await self._log.append(decision_line(record, with_text=self.settings.log_text))
 
+    def _note_missing_category(self, chat: ChatRequest, served: Served) -> None:
+        if served.router.reader.reads_category and not chat.category.strip():
+            self.metrics.without_category.inc()
+            message = "A request came without the header x-router-category, which the router reads. %s"
+            notices.warn(message, served.router.category_caution)
+
     async def chat(self, request: Request, send: Send) -> None:
         with self._admitted(request):
             chat = await self._read_chat(request)
@@ -125,6 +131,8 @@ class Service:
             served = self.in_service.served
             level = None if upstream else level_asked(request, served)
             served = served_at(served, level)
+            if upstream is None:
+                self._note_missing_category(chat, served)
             is_fair = upstream is None and self._shadow is not None and self._shadow.draw()
             record = RequestRecord(chat, served, level, is_named=upstream is not None, is_fair=is_fair)
             exchange = Exchange(record, self._client, self._decider, self._rests, Outlet(send), self._settle)
@@ -152,6 +160,7 @@ class Service:
             chat = await self._read_chat(request)
             served = self.in_service.served
             served = served_at(served, level_asked(request, served))
+            self._note_missing_category(chat, served)
             answers = chat.body.get("answers") or {}
             names = [served.by_model[model].name for model in served.router.models]
             if not isinstance(answers, dict) or not answers.keys() <= set(names):

@@ -13,7 +13,7 @@ from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.settings import SearchSettings, checked_within
 from router_heads.protocol.guarantees import Guarantee
-from router_heads.protocol.plan_verdict import DO_NOT_ROUTE
+from router_heads.protocol.plan import DO_NOT_ROUTE
 from router_heads.runs.study import Study
 from router_heads.workflows.searching import current_choice
 

@@ -7,7 +7,7 @@ from router_heads.deploy.plans.heads import Heads, branches_behind
 from router_heads.deploy.plans.known import LotSource
 from router_heads.deploy.plans.predictor import Predictor
 from router_heads.errors import unknown
-from router_heads.protocol.plan import Plan
+from router_heads.protocol.plan import DO_NOT_ROUTE, PROMISING, Plan
 from router_heads.storage.typed import optional
 
 # Where a plan's figures were measured.
@@ -15,8 +15,8 @@ OUT_OF_FOLD = "out_of_fold"
 TEST = "test"
 WITHOUT_CATEGORY = "test_without_category"
 _DOUBTS = {
-    "do_not_route": 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
-    "promising": 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
+    DO_NOT_ROUTE: 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
+    PROMISING: 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
 }
 
 

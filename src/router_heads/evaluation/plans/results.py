@@ -15,8 +15,8 @@ from router_heads.plans.replaying import Replayed, Replayer
 from router_heads.protocol.cost import saving
 from router_heads.protocol.mixes import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan import SINGLE, Plan
-from router_heads.protocol.plan_verdict import PROMISING, paired_gap, plan_verdict, rows_to_settle
+from router_heads.protocol.plan import PROMISING, SINGLE, Plan
+from router_heads.protocol.plan_verdict import paired_gap, plan_verdict, rows_to_settle
 from router_heads.protocol.uncertainty import Difference
 from router_heads.runs.study import Study
 

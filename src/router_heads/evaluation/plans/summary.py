@@ -23,7 +23,8 @@ from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.pricing import CALLS
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan_verdict import DO_NOT_ROUTE, LEAST_SAVING, PROMISING, rounded_up
+from router_heads.protocol.plan import DO_NOT_ROUTE, PROMISING
+from router_heads.protocol.plan_verdict import LEAST_SAVING, rounded_up
 from router_heads.runs.study import Study
 from router_heads.storage.text import amount, percent
 

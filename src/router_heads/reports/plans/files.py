@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from router_heads.evaluation.plans.summary import PlanSummary
-from router_heads.protocol.plan_verdict import ROUTE, SWITCH
+from router_heads.protocol.plan import ROUTE, SWITCH
 from router_heads.reports.csv_text import csv_text
 from router_heads.reports.page import rendered
 from router_heads.reports.plans import tables

@@ -7,8 +7,7 @@ from router_heads.evaluation.plans.summary import PlanSummary, gap_words, monthl
 from router_heads.plans.choice import PlanChoice
 from router_heads.plans.pricing import UNPRICED
 from router_heads.protocol.cost import saving
-from router_heads.protocol.plan import AGREEMENT, CASCADE, DIRECT, MIX, SINGLE
-from router_heads.protocol.plan_verdict import DO_NOT_ROUTE
+from router_heads.protocol.plan import AGREEMENT, CASCADE, DIRECT, DO_NOT_ROUTE, MIX, SINGLE
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, percent
 
