@@ -44,6 +44,7 @@ def test_max_tokens_reaches_a_reasoning_model_under_its_own_name(collect, upstre
     "reply",
     [
         whole({"content": "The answer is"}, "error", USAGE),
+        whole({"content": "The"}, "abort", USAGE),
         whole({"content": ""}, "insufficient_system_resource", USAGE),
         whole({"content": None}, "stop", USAGE),
     ],
@@ -72,6 +73,15 @@ def test_a_providers_failure_that_a_log_holds_as_an_answer_is_asked_again(collec
     write_lines(Path("log.jsonl"), [first | {"finish_reason": "error"}, *others])
     result = collect(*PRICES, models=["big"]).json
     assert (result["calls"], result["spent"]) == (1, pytest.approx(4 * 1.1))
+
+
+def test_a_stored_answer_that_the_server_broke_off_is_graded_as_missing(collect, cli):
+    reasons = ["error", "abort", "cancelled", "canceled", "timeout", "repetition", "length"]
+    collect("--limit", f"big={len(reasons)}", models=["big"]).ok()
+    lines = zip(lines_of("log.jsonl"), reasons, strict=True)
+    write_lines(Path("log.jsonl"), [line | {"finish_reason": reason} for line, reason in lines])
+    assert [line["correct"] for line in _graded(cli)] == [None] * 5 + [0, 0]
+    assert collect(models=["big"]).json["calls"] == 5
 
 
 @pytest.mark.parametrize(

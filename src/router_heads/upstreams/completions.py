@@ -10,9 +10,17 @@ Document = dict[str, Any]  # JSON from outside
 _ANSWER_FIELDS = ("refusal", "tool_calls", "function_call", "audio", "images", "videos")  # beside `content`
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
 # Finish reasons, in lower case. Gemini adds its cause after a colon.
-_FAILED = ("error", "insufficient_system_resource", "network_error")
+_FAILED = (
+    "error",
+    "abort",  # vLLM and SGLang
+    *("cancelled", "timeout"),  # TensorRT-LLM
+    "canceled",  # mistral.rs
+    "insufficient_system_resource",  # DeepSeek
+    "network_error",  # Zhipu
+)
 _MODERATED = ("content_filter", "safety", "prohibited_content", "sensitive", "refusal")
-_AT_THE_LIMIT = ("length", "max_tokens", "model_length")
+_MODERATED += ("recitation", "blocklist", "spii", "error_toxic", "guardrail_intervened", "content_filtered")
+_AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 
 
 def _are_objects(items: Any) -> bool:
