@@ -66,7 +66,7 @@ class PoolRows:
         A column may be there for other models' sake. Where many log-probabilities are missing, the gaps tell how the
         log was made, which a plan must not learn from.
         """
-        answers = {}
+        answers: dict[str, Columns] = {}
         for model, parts in self.answers.items():
             logged = {}
             for role, values in parts.items():
