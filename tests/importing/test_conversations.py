@@ -1,6 +1,7 @@
 """The turns of one conversation lie in one split and one fold, and chats that merely start alike do not."""
 
 import json
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from router_heads import Guarantee, ImportSettings, InputError, Router, auto, export_router
+from router_heads import Guarantee, ImportSettings, InputError, Router, auto, export_router, route
 from router_heads.pairs.catalog import find_pair
 from tests.features.tiny_models import save_model
 from tests.support.logs import all_rows, imported
@@ -16,6 +17,7 @@ from tests.support.planted import fit_all
 
 SYSTEM = {"role": "system", "content": "You are the help desk of a shop that sells garden tools, seeds and soil."}
 GREETING = [{"role": "user", "content": "Hello!"}, {"role": "assistant", "content": "Hello, how can I help you?"}]
+EXAMPLE = [{"role": "user", "content": SYSTEM["content"]}, {"role": "assistant", "content": "Positive"}]
 
 
 def _words(rng, words):
@@ -61,6 +63,13 @@ def _each_chat(log, change):
 
 
 _CLOCK = count()
+
+
+def _with_context(template, chat):
+    newest = template.format(context=f"Retrieved passage number {next(_CLOCK)}.", turn=chat[-1]["content"])
+    return [*chat[:-1], {"role": "user", "content": newest}]
+
+
 _FORMS = {
     "as sent": lambda log: log,
     "shuffled": lambda log: log.sample(frac=1, random_state=0),
@@ -71,6 +80,10 @@ _FORMS = {
         log, lambda chat: [{"role": "system", "content": f"The time is {next(_CLOCK)}."}, *chat]
     ),
     "the oldest turns dropped": lambda log: _each_chat(log, lambda chat: chat[-5:]),
+    "context before the newest turn": lambda log: _each_chat(
+        log, partial(_with_context, "{context}\n\nQuestion: {turn}")
+    ),
+    "context after the newest turn": lambda log: _each_chat(log, partial(_with_context, "{turn} Use this: {context}")),
     "flattened": lambda log: log.drop(columns="messages").assign(
         prompt=["\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in chat) for chat in log["messages"]]
     ),
@@ -101,7 +114,9 @@ def test_rows_with_a_blank_conversation_stand_alone():
     assert sorted(map(len, _units(log)[0])) == [1] * 36 + [2, 2]
 
 
-@pytest.mark.parametrize("opening", [[SYSTEM], GREETING, [SYSTEM, *GREETING]], ids=["system", "greeting", "both"])
+@pytest.mark.parametrize(
+    "opening", [[SYSTEM], GREETING, [SYSTEM, *GREETING], EXAMPLE * 2], ids=["system", "greeting", "both", "examples"]
+)
 def test_a_shared_opening_joins_no_conversations(opening):
     log = _log(opening=opening)
     assert _units(log)[0] == _conversations(log)
@@ -210,3 +225,42 @@ def test_an_agents_steps_get_different_vectors_in_training_and_in_the_exported_r
     chats = log.set_index("id").loc[train.column("id"), "messages"].tolist()
     stored = router.decide({"text": train.features("text")}).score
     assert router.decide(text=chats).score == pytest.approx(stored, abs=1e-4)
+
+
+def _step_in_three_forms(task):
+    """One request of an agent, as Chat Completions, Anthropic's Messages and OpenAI's Responses have it."""
+    asked = {"role": "user", "content": f"Look up order {task}."}
+    call = {"name": "find", "arguments": json.dumps({"order": task})}
+    use = {"type": "tool_use", "id": "t", "name": "find", "input": {"order": task}}
+    result = f"Order {task} has shipped."
+    chat = [{"role": "assistant", "tool_calls": [{"function": call}]}, {"role": "tool", "content": result}]
+    blocks = [
+        {"role": "assistant", "content": [use]},
+        {"role": "user", "content": [{"type": "tool_result", "content": result}]},
+    ]
+    items = [{"type": "function_call", **call}, {"type": "function_call_output", "output": result}]
+    return {
+        "chat": {"messages": [SYSTEM, asked, *chat]},
+        "messages": {"system": [{"type": "text", "text": SYSTEM["content"]}], "messages": [asked, *blocks]},
+        "responses": {"instructions": SYSTEM["content"], "input": [asked, *items]},
+    }
+
+
+@pytest.mark.parametrize("form", ["messages", "responses"])
+def test_a_router_decides_on_the_requests_that_it_serves_as_on_a_log_in_another_providers_form(form):
+    steps = [_step_in_three_forms(task) for task in range(30)]
+    log = pd.DataFrame([step[form] | {"id": task, "small": task % 2, "large": 1} for task, step in enumerate(steps)])
+    log.to_json("log.jsonl", orient="records", lines=True)
+    imported("log.jsonl")
+    fit_all("p", ["gain"], [0], max_epochs=1)
+    export_router("router")
+    router = Router.load("router")
+    served = router.decide(text=[step["chat"]["messages"] for step in steps]).score
+    train = find_pair("p").train
+    stored = router.decide({"text": train.features("text")}).score
+    assert served[train.column("id").astype(int)] == pytest.approx(stored, abs=1e-6)
+    assert [row["score"] for row in route(router, "log.jsonl")["decisions"]] == pytest.approx(served, abs=1e-6)
+
+
+def test_a_column_that_names_a_system_is_no_system_prompt():
+    assert "system_prompt" not in imported(_log().assign(system="baseline-2"))["columns"]

@@ -197,6 +197,12 @@ def test_inspects_empty_usage_is_unknown_and_its_total_holds_the_reasoning():
     assert _costs(["a.json", "b.json"], "model,input,output\na,1e6,1e6\nb,0,1e6\n") == [100, 90]
 
 
+def test_a_cost_of_0_without_counts_is_unknown_where_the_models_other_calls_cost_something():
+    log = _log("a", "b", cost=1.0).astype({"input_tokens": float, "output_tokens": float})
+    log.loc[:9, ["input_tokens", "output_tokens", "cost"]] = [None, None, 0]
+    assert _costs(log, None) == [1, 1]
+
+
 def test_a_pools_pair_has_no_costs_where_its_small_model_has_none():
     log = pool_log("two stages", 60)
     imported(log.assign(cost=log["cost"].mask(log["model"] == "tiny")), pool=True)

@@ -96,6 +96,18 @@ def test_a_gain_on_unseen_categories_comes_with_what_it_is_worth():
     assert any("other kinds of input" in warning for warning in export_router("router")["about"]["warnings"])
 
 
+def test_a_plan_that_sends_all_of_test_to_one_model_gains_nothing_over_the_mix_at_its_cost():
+    log = pool_log("direct").assign(part=lambda log: np.where(log["category"] == "facts", "test", "train"))
+    log["prompt"] = np.where(log["category"] == "sums", "Add up ", "Work out ") + log["id"]
+    searched(log[log["model"] != "mid"], {"split": "part"}, without=["category"])
+    tested = evaluate()["savings"][3]
+    assert (tested["kind"], tested["shares"]["big"], tested["over_best_mix"]["value"]) == (
+        "direct",
+        1,
+        pytest.approx(0),
+    )
+
+
 def test_an_ordinary_verdict_has_none_of_those_clauses():
     searched(pool_log("two stages"))
     summary = evaluate()
@@ -120,7 +132,7 @@ def test_the_report_names_what_predicted():
     train([Fit("p", "direct", trainer=TrainerSettings(max_epochs=1))], progress=False)
     summary = evaluate()
     assert export_router("router")["heads"] is None
-    assert summary["predictor"].endswith("with the objective direct added nothing, and are not used")
+    assert summary["predictor"].endswith("with the objective direct, which added nothing")
     assert summary["ceiling"]["direct_predictor"] in (RESULTS / "report.html").read_text()
 
 
@@ -128,7 +140,7 @@ def test_the_report_names_the_objective_of_heads_that_are_used(monkeypatch):
     monkeypatch.setattr("router_heads.plans.signals.WIDEST", 100)  # a wider branch is read by the heads alone
     searched(pool_log("direct"), without=["category", "length"])
     train([Fit("p", "direct", trainer=TrainerSettings(max_epochs=5))], progress=False)
-    assert evaluate()["predictor"].startswith("heads that were trained with the objective direct")
+    assert evaluate()["predictor"].startswith("neural heads that were trained with the objective direct")
     assert export_router("router")["heads"]
 
 

@@ -37,3 +37,14 @@ def test_a_wait_comes_in_seconds_milliseconds_or_as_a_date():
     assert [wait("2"), wait("2", "1500"), wait(None, "250"), wait("2", "soon"), wait("-1")] == [2, 1.5, 0.25, 2, 0]
     assert wait(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=10)
     assert [wait(None), wait("soon"), wait("inf"), wait("nan")] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    "message", ["Output blocked by content filtering policy", "litellm.ContentPolicyViolationError: AzureException"]
+)
+def test_moderation_that_has_no_code_is_known_by_the_start_of_its_message(message):
+    def reply(text):
+        return ErrorReply(400, json.dumps({"error": {"message": text}}).encode(), None)
+
+    assert reply(message).is_moderation
+    assert not reply(f"Invalid value: {message}").is_moderation

@@ -92,6 +92,23 @@ def asked_turns(chat: Any) -> list[Turn]:
     return turns
 
 
+def _in_openai_form(message: Any) -> list[Any]:
+    """Return a message of Anthropic's Messages, or an item of OpenAI's Responses, as messages of Chat Completions."""
+    if not isinstance(message, Mapping):
+        return [message]
+    if message.get("type") == "function_call":
+        return [{"role": "assistant", "tool_calls": [{"function": message}]}]
+    content = message.get("content")
+    parts = [part for part in content if isinstance(part, Mapping)] if isinstance(content, _LISTS) else []
+    results = [{"role": "tool", "content": part.get("content")} for part in parts if part.get("type") == "tool_result"]
+    uses = [part for part in parts if part.get("type") == "tool_use"]
+    if not (results or uses):
+        return [message]
+    calls = [{"function": {"name": use.get("name"), "arguments": use.get("input")}} for use in uses]
+    rest = [part for part in parts if part.get("type") not in ("tool_result", "tool_use")]
+    return [*results, {"role": message.get("role"), "content": rest, "tool_calls": calls}]
+
+
 def last_user_text(chat: Any) -> str:
     return next((turn.text for turn in reversed(asked_turns(chat)) if turn.role == "user"), "")
 
@@ -102,3 +119,16 @@ def chat_text(chat: Any) -> str:
     if len(turns) == 1 and turns[0].role == "user":
         return turns[0].text
     return "\n".join(f"{turn.role}: {turn.text}" for turn in turns)
+
+
+def request_text(chat: Any) -> str:
+    """Return the `chat_text`, with tool calls and their results written alike whichever provider's form they have."""
+    return chat_text([converted for message in chat for converted in _in_openai_form(message)])
+
+
+def with_system_prompt(system: str, text: str) -> str:
+    """Return a chat's text as it would be if the chat began with this system prompt. Its own takes precedence."""
+    if not (system and text) or text.startswith("system: "):
+        return text
+    has_roles = text.startswith(("user: ", "assistant: ", "tool: "))
+    return f"system: {system}\n{text if has_roles else f'user: {text}'}"

@@ -133,7 +133,7 @@ def assemble(
     long = read_long_table(sources, settings)
     results = PoolReader(long, settings) if settings.pool else PairReader(long, settings)
     leaks = Leaks(long, results.labels, settings)
-    raw = RawInputs(long, leaks, settings)
+    raw = RawInputs(long, leaks, settings, reads_steps=is_current)
 
     results.drop_unusable()
     raw.drop_blank_texts()
@@ -167,7 +167,7 @@ def assemble(
     )
 
     encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
-    features = given.features | raw.features(texts, encoders, form, reads_steps=is_current)
+    features = given.features | raw.features(texts, encoders, form)
     understood = results.understood() | raw.understood() | given.columns
     for found in column_inputs:
         features |= found.features(form, placed.splits == TRAIN)

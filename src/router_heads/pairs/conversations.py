@@ -5,9 +5,10 @@ it. A transcript that a user has flattened in the same way is therefore understo
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from scipy.sparse.csgraph import connected_components
 GREETING_BYTES = 60  # what a user has said in fewer may be the same in unrelated chats
 MOST_BRANCHES = 10  # a start that more chats share is a template, and not one conversation with retries
 _OVERLAP_TURNS = 3  # that a chat whose oldest turns were dropped must share with the end of the one before it
+_QUESTION_CHARACTERS = 20  # a shorter question is not looked for inside another chat's turn
+_MOST_CANDIDATES = 100  # that are searched for it, which bounds the time
 _ROLES = "system|user|human|assistant|ai|tool|function_call|observation|ipython"
 _TURN = re.compile(rf"^({_ROLES}):[ \t]*", re.MULTILINE | re.IGNORECASE)
 _LATER_TURN = re.compile(rf"\n(?:{_ROLES}):", re.IGNORECASE)
@@ -92,6 +95,53 @@ class Continuations:
     templates: int  # starts that are longer than a greeting, and that too many chats share to be one conversation
 
 
+class _Ends:
+    """The points at which the log's chats end, by key. A later chat that passes through one continues that chat."""
+
+    def __init__(self, chats: Sequence[tuple[str, int]]) -> None:
+        self._whole = defaultdict[int, list[int]](list)
+        # Retrieved context is often added to the newest turn alone, so the next chat repeats only the turns before it.
+        self._history = defaultdict[int, list[int]](list)
+        # The chats of one turn, by the pieces of it that may be the start or the end of a bare question.
+        self._first_turns = defaultdict[str, list[int]](list)
+        self._chats = chats
+        for position, chat in enumerate(chats):
+            points = _points(*chat)
+            for key in points[-1].keys if points else ():
+                self._whole[key].append(position)
+            if len(points) > 2:
+                self._history[points[-2].keys[1]].append(position)
+            if len(points) == 1:
+                turn = _turns(chat[0])[-1][1]
+                line_ends = {line[-_QUESTION_CHARACTERS:] for line in turn.splitlines()}
+                for piece in line_ends | {turn[:_QUESTION_CHARACTERS]}:
+                    self._first_turns[piece].append(position)
+
+    def _holding(self, chat: tuple[str, int]) -> list[int]:
+        """Return the chats of one turn that hold this chat's first question, at their start or at a line's end."""
+        text, attachment = chat
+        question = next(words for role, words in _turns(text) if role != "system")
+        if len(question) < _QUESTION_CHARACTERS:
+            return []
+        pieces = question[:_QUESTION_CHARACTERS], question[-_QUESTION_CHARACTERS:]
+        lists = [self._first_turns.get(piece, []) for piece in pieces]
+        candidates = {position for alike in lists if len(alike) <= _MOST_CANDIDATES for position in alike}
+        return sorted(
+            other for other in candidates if self._chats[other][1] == attachment and question in self._chats[other][0]
+        )
+
+    def continued_by(self, chat: tuple[str, int]) -> tuple[tuple[int, ...], bool]:
+        """Return the chats that end at the latest point of this one, and whether no more than a greeting was said."""
+        points = _points(*chat)
+        for turns_after, point in enumerate(reversed(points[:-1]), start=1):
+            earlier = next((self._whole[key] for key in point.keys if key in self._whole), None)
+            if earlier is None and turns_after > 1:  # chats with the very same history may share few-shot examples
+                earlier = self._history.get(point.keys[1])
+            if earlier:
+                return tuple(earlier[: MOST_BRANCHES + 1]), point.is_greeting
+        return (tuple(self._holding(chat)), points[0].is_greeting) if len(points) > 2 else ((), False)
+
+
 def continuations(texts: np.ndarray, attachments: np.ndarray | None = None) -> Continuations:
     """Join each chat to the longest other one that it continues.
 
@@ -109,30 +159,22 @@ def continuations(texts: np.ndarray, attachments: np.ndarray | None = None) -> C
     positions: dict[tuple[str, int], int] = {}
     chat_of_row = np.array([positions.setdefault(chat, len(positions)) for chat in zip(texts, seeds, strict=True)])
 
-    ending_at = defaultdict[int, list[int]](list)  # by key, the chats that end there
+    ends = _Ends(list(positions))
+    followers = defaultdict[tuple[tuple[int, ...], bool], list[int]](list)
     for position, chat in enumerate(positions):
-        for point in _points(*chat)[-1:]:
-            for last_key in point.keys:
-                ending_at[last_key].append(position)
+        followers[ends.continued_by(chat)].append(position)
 
-    continued = {}  # by chat, the key of the latest point at which another chat ends
-    greetings = set()
-    for position, chat in enumerate(positions):
-        for point in reversed(_points(*chat)[:-1]):
-            key = next((key for key in point.keys if key in ending_at), None)
-            if key is not None:
-                continued[position] = key
-                if point.is_greeting:
-                    greetings.add(key)
-                break
-
-    branches = {key: max(count, len(ending_at[key])) for key, count in Counter(continued.values()).items()}
-    templates = {key for key, count in branches.items() if count > MOST_BRANCHES} - greetings
-    shared = templates | {key for key in greetings if branches[key] > 1}
-    pairs = [(chat, before) for chat, key in continued.items() if key not in shared for before in ending_at[key]]
+    pairs: list[tuple[int, int]] = []
+    templates = 0
+    for (continued, is_only_greeting), continuing in followers.items():
+        branches = max(len(continued), len(continuing))
+        if branches <= (1 if is_only_greeting else MOST_BRANCHES):
+            pairs += product(continuing, continued)
+        elif continued and not is_only_greeting:
+            templates += 1
     later, before = np.array(pairs, dtype=int).reshape(-1, 2).T
     graph = coo_array((np.ones(len(pairs)), (later, before)), (len(positions),) * 2)
     conversation_of_chat = connected_components(graph, directed=False)[1]
     is_joined = np.bincount(conversation_of_chat)[conversation_of_chat] > 1
     labels = np.where(is_joined[chat_of_row], len(rows) + conversation_of_chat[chat_of_row], rows)
-    return Continuations(labels, len(templates))
+    return Continuations(labels, templates)

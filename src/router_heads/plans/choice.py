@@ -15,6 +15,7 @@ from router_heads.runs.study import Study
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
+from router_heads.storage.text import in_prose
 from router_heads.storage.typed import as_json, optional
 
 DOCUMENT = "choice.json"
@@ -78,12 +79,12 @@ class PlanChoice:
         read = sorted(sources - {HEADS})
         if plan.answers_read:
             read.append("answers")
-        regressions = f"regressions on the {' and '.join(read)}" if read else "regressions"
+        regressions = f"regressions on the {in_prose(read)}" if read else "regressions"
         objective = f" with the objective {self.objective}" if self.objective else ""
         if HEADS in sources:
-            return f"heads that were trained{objective}, weighed by {regressions}"
+            return f"neural heads that were trained{objective}, weighed by {regressions}"
         if self.runs:
-            return f"{regressions}; the heads that were trained{objective} added nothing, and are not used"
+            return f"{regressions}, and not from the neural heads that were trained{objective}, which added nothing"
         return regressions
 
     def overhead(self, plan: Plan) -> float:

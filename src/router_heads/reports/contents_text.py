@@ -122,7 +122,10 @@ def _models_table(pool: Pool) -> TextTable:
         header.append(f"{pool.about.row_cost_unit} per 1,000")
         for row, model in zip(rows, pool.models, strict=True):
             row.append(NOT_AVAILABLE if model.cost is None else amount(1000 * model.cost))
-    return TextTable("Each model on all of its rows", header, rows, "Compare these with what your own tool reported.")
+    note = "Compare these with what your own tool reported."
+    if pool.about.row_cost_unit:
+        note += " The cost is a mean outside test."
+    return TextTable("Each model on all of its rows", header, rows, note)
 
 
 def _pool_parts(pool: Pool, contents: Contents) -> list[TextTable | str]:

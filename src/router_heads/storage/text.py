@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,3 +37,8 @@ def amount(value: float) -> str:
     if abs(value) >= 0.1 or value == 0:
         return f"{value:z.2f}"
     return "nan" if math.isnan(value) else format(Decimal(f"{value:.2g}"), "f")
+
+
+def in_prose(words: Sequence[str]) -> str:
+    """Return one or more words as in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -43,6 +43,10 @@ _KEY_MESSAGE = re.compile(
     r"|your credit balance is too low|you have reached your specified (\w+ )?api usage limits",
     re.IGNORECASE,
 )
+# Anthropic and LiteLLM's proxy give their moderation no code either.
+_FILTERED_MESSAGE = re.compile(
+    r"output blocked by content filtering|litellm\.ContentPolicyViolationError", re.IGNORECASE
+)
 # A 403 without a code would otherwise be taken for a bad key.
 _MODERATION_MESSAGE = re.compile(r"moderation|(input|prompt) was flagged|violates usage guidelines", re.IGNORECASE)
 
@@ -105,6 +109,8 @@ class ErrorReply:
             return False
         # OpenAI's code for a flagged prompt. As OpenRouter's `error_type`, the same word means a malformed one.
         if self._codes & _MODERATION_CODES or self.error.get("code") == "invalid_prompt":
+            return True
+        if _FILTERED_MESSAGE.match(self.message):
             return True
         is_flagged = bool(_object(self.error.get("metadata")).keys() & {"reasons", "flagged_input", "patterns"})
         return self.status == 403 and (is_flagged or bool(_MODERATION_MESSAGE.search(self.message)))

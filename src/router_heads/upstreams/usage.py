@@ -32,12 +32,22 @@ def _unlisted_reasoning(usage: Document, stated_reasoning: float) -> float:
     return stated_reasoning if "completion_tokens" in usage and stated_reasoning > listed else 0
 
 
+def _unlisted_cached(usage: Document) -> float:
+    """The cached input tokens that are missing from `prompt_tokens`, as Anthropic counts them beside the others."""
+    counts = [usage.get(name) for name in ("cache_read_input_tokens", "cache_creation_input_tokens")]
+    cached = sum(count for count in counts if count and _is_count(count))
+    beyond_both = usage.get("total_tokens", 0) - usage["prompt_tokens"] - usage.get("completion_tokens", 0)
+    return cached if cached > usage["prompt_tokens"] or cached == beyond_both else 0
+
+
 def billed_usage(reported: Any, *, has_output: bool) -> Document:
     """The usage that an upstream reported for one call. A count that makes no sense is left out, and so is unknown.
 
     Servers that do not count send zeros, but no prompt has 0 tokens, nor does an answer that `has_output`.
     """
     usage = _sum({}, reported) if isinstance(reported, dict) else {}
+    if "prompt_tokens" in usage:
+        usage["prompt_tokens"] += _unlisted_cached(usage)
     if not usage.get("prompt_tokens"):
         usage.pop("prompt_tokens", None)
     details = usage.get("completion_tokens_details")

@@ -8,6 +8,7 @@ from router_heads.deploy.plans.known import LotSource
 from router_heads.deploy.plans.predictor import Predictor
 from router_heads.errors import unknown
 from router_heads.protocol.plan import DO_NOT_ROUTE, PROMISING, Plan
+from router_heads.storage.text import in_prose
 from router_heads.storage.typed import optional
 
 # Where a plan's figures were measured.
@@ -73,10 +74,10 @@ class Needs:
 
     @property
     def words(self) -> str:
-        parts = [f"the input's {' and '.join(self.inputs)}"] if self.inputs else []
+        parts = [f"the input's {in_prose(self.inputs)}"] if self.inputs else []
         for roles in dict.fromkeys(map(tuple, self.answers.values())):
             models = [model for model, own in self.answers.items() if tuple(own) == roles]
-            parts.append(f"the {' and '.join(roles)} of {' and '.join(models)}")
+            parts.append(f"the {in_prose(roles)} of {' and '.join(models)}")
         return "; ".join(parts) or "no input"
 
 

@@ -133,7 +133,11 @@ class PlanResults:
     def _over_best_mix(self, chosen: ChosenPlan, replayed: Replayed) -> Gap | None:
         if not chosen.plan.stages and not chosen.plan.answers_read:
             return None
-        shares = best_mix(self._open_points, chosen.cost)
+        # The models were picked on the open rows. Their shares are those that cost what the plan did on test.
+        points = {
+            model: (self.rows.cost(model).mean(), self.choice.singles[model].quality) for model in self.mixed_models
+        }
+        shares = best_mix(points, replayed.costs.mean())
         mixed = sum(share * self.rows.outcome(model) for model, share in shares.items())
         return Gap.of(paired_gap(replayed.qualities - mixed, self.rows.units))
 

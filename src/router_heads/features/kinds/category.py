@@ -66,8 +66,10 @@ class Category(Featuriser):
         return {"category": names}, single
 
     def _warn_of(self, new: list[str]) -> None:
-        if new:
-            self._warned_of.update(new)
+        self._warned_of.update(new)
+        if new == [""]:
+            log.warning("An input has no category, unlike those of training, so its decision may be worse.")
+        elif new:
             log.warning("Training had no category %s, so such inputs are scored as having none.", listing(sorted(new)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from router_heads.features.encoders.tokens import HEAD_SHARE
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm
 from router_heads.features.kinds.text import Text
-from router_heads.features.messages import chat_text
+from router_heads.features.messages import chat_text, request_text
 from router_heads.features.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -25,12 +25,13 @@ class Chat(Text):
     name = "chat"
 
     always_system: bool = False  # whether every chat that it was fitted on has a system prompt
-    reads_steps: bool = False  # false in what release 0.2 stored, which keeps its features
+    # Whether tool calls and results are read in any provider's form, and survive a cut. What release 0.2 stored lacks
+    # this, and keeps its features.
+    reads_steps: bool = False
     _warned: list[bool] = field(default_factory=list)
 
-    @staticmethod
-    def read_chat(chat: Any) -> str:
-        return chat_text(chat)
+    def read_chat(self, chat: Any) -> str:
+        return request_text(chat) if self.reads_steps else chat_text(chat)
 
     def fit(self, batch: Batch) -> Self:
         return replace(super().fit(batch), always_system=all(text.startswith(_SYSTEM) for text in self.texts(batch)))

@@ -40,8 +40,7 @@ class Text(Featuriser):
     def branches(cls) -> tuple[str, ...]:
         return ("text",)
 
-    @staticmethod
-    def read_chat(chat: Any) -> str:
+    def read_chat(self, chat: Any) -> str:
         return last_user_text(chat)
 
     def _chat(self, row: int, item: Any) -> str:

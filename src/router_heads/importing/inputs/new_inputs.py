@@ -14,9 +14,18 @@ from router_heads.features.catalog import KINDS
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat
-from router_heads.features.kinds.text import Text, is_one_prompt
+from router_heads.features.kinds.text import is_one_prompt
+from router_heads.features.messages import last_user_text
 from router_heads.importing.inputs.arrays import checked_array, is_array_file, matching_columns, read_arrays
-from router_heads.importing.inputs.cells import chat_cell, holds_chats, image_sources, input_texts, joined_text
+from router_heads.importing.inputs.cells import (
+    chat_cell,
+    holds_chats,
+    image_sources,
+    input_texts,
+    joined_text,
+    request_texts,
+    system_column,
+)
 from router_heads.importing.inputs.column_inputs import argument_values
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.recognising import read_logs
@@ -125,7 +134,10 @@ class TableArguments:
         if kind is None and columns == self.wanted.recorded.get("text"):  # release 0.1 trained on a chat's raw JSON
             return joined_text([table.texts(name) for name in columns])
         if len(columns) == 1 and kind != Chat.name and holds_chats(table, columns[0]):
-            return table.mapped(columns[0], partial(chat_cell, read=Text.read_chat))
+            return table.mapped(columns[0], partial(chat_cell, read=last_user_text))
+        if len(columns) == 1 and self.wanted.form.recipes.get(Chat.name, {}).get("reads_steps"):
+            system = system_column(table, columns[0]) if "system_prompt" in self.wanted.recorded else None
+            return request_texts(table, columns[0], system)
         return joined_text([input_texts(table, name) for name in columns])
 
     def _add_text(self, arguments: dict[str, Any], columns: list[str]) -> None:

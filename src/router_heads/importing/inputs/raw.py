@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from router_heads.errors import InputError
+from router_heads.errors import DoubtError, InputError
 from router_heads.features.encoders.images import image_key, open_image, where_kept
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.image import Image
 from router_heads.features.kinds.text import Text, is_one_prompt
 from router_heads.features.rows import Rows
-from router_heads.importing.inputs.cells import holds_chats, image_sources, input_texts, joined_text
+from router_heads.importing.inputs.cells import (
+    holds_chats,
+    image_sources,
+    input_texts,
+    joined_text,
+    request_texts,
+    system_column,
+)
 from router_heads.importing.inputs.encoding import CachedEncoders, ImageCell
 from router_heads.importing.inputs.leaks import Leaks
 from router_heads.importing.logs.usual import IMAGES
@@ -26,7 +33,8 @@ _BROKEN = "broken"
 
 
 class RawInputs:
-    def __init__(self, long: LongTable, leaks: Leaks, settings: ImportSettings) -> None:
+    def __init__(self, long: LongTable, leaks: Leaks, settings: ImportSettings, *, reads_steps: bool) -> None:
+        """Find the input's columns. Without `reads_steps`, a chat is read as release 0.2 read it."""
         self.long = long
         self.settings = settings
         self.text = columns_of(long.input_tables[0], settings.text)
@@ -39,6 +47,19 @@ class RawInputs:
         leaks.refuse("an input", used)
         leaks.refuse_if_it_varies("an input", [name for name in used if not is_one_prompt([name])])
         self.is_chat = len(self.text) == 1 and holds_chats(long.holder(self.text[0]), self.text[0])
+        self.reads_steps = reads_steps and self.is_chat
+        self.system = self._system_column(leaks) if self.reads_steps else None
+
+    def _system_column(self, leaks: Leaks) -> str | None:
+        column = system_column(self.long.holder(self.text[0]), self.text[0])
+        if column is None or leaks.forbids(column):
+            return None
+        try:
+            leaks.refuse_if_it_varies("an input", [column])
+        except DoubtError:
+            self.long.notes.append(f"The column {column!r} differs between models, so no router reads it.")
+            return None
+        return column
 
     def _logged_images(self) -> list[str]:
         """`--encoder hashing` promises no download, which the default encoder of images would need."""
@@ -55,6 +76,8 @@ class RawInputs:
     def texts(self) -> np.ndarray | None:
         if not self.text:
             return None
+        if self.reads_steps:
+            return request_texts(self.long.holder(self.text[0]), self.text[0], self.system)
         return joined_text([input_texts(self.long.holder(column), column) for column in self.text])
 
     def categories(self) -> np.ndarray | None:
@@ -100,13 +123,10 @@ class RawInputs:
         sources = image_sources(self.long.holder(column), column, self.settings.image_root)
         return [ImageCell(key, *source) if source else None for key, source in zip(keys, sources, strict=True)]
 
-    def features(
-        self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm, *, reads_steps: bool
-    ) -> dict[str, Rows]:
-        """Return the encoded texts and images. `reads_steps` is as in `Chat`."""
+    def features(self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm) -> dict[str, Rows]:
         made: dict[str, Rows] = {}
         if texts is not None:
-            text = Chat(encoders, reads_steps=reads_steps) if self.is_chat else Text(encoders)
+            text = Chat(encoders, reads_steps=self.reads_steps) if self.is_chat else Text(encoders)
             text = text.fit({"text": texts})
             made |= text.transform({"text": texts})
             text.store(form)
@@ -147,4 +167,5 @@ class RawInputs:
 
     def understood(self) -> dict[str, list[str]]:
         category = "the file's name" if self.category == FILE_COLUMN else self.category
-        return {"text": self.text, "image": self.images, "category": [category] if category else []}
+        columns = {"text": self.text, "image": self.images, "category": [category] if category else []}
+        return columns | {"system_prompt": [self.system] if self.system else []}

@@ -41,12 +41,18 @@ def _given_cost(table: Table, value: str | float) -> ModelCost:
 
 
 def logged_costs(model: ModelLog, table: Table, column: str, *, blank: bool) -> np.ndarray:
-    """Read a column of costs. A 0 beside counts of 0 tokens is a call whose usage was not known, and becomes NaN."""
+    """Read a column of costs, with NaN for a 0 that stands for a call whose usage was not known.
+
+    Such a call counts 0 tokens, or it has no counts while the model's other calls cost something.
+    """
     costs = read_amounts(table, column, blank=blank)
     is_unknown = costs == 0
     for role in ("input_tokens", "output_tokens"):
         tokens = detail_column(model, role)
-        is_unknown &= table.parse(tokens)[0] == 0 if tokens else False
+        if tokens is None:
+            return costs
+        counts = table.parse(tokens)[0]
+        is_unknown &= (counts == 0) | (np.isnan(counts) & (costs > 0).any())
     return np.where(is_unknown, np.nan, costs)
 
 
