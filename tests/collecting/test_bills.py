@@ -60,6 +60,86 @@ def test_a_providers_failure_is_missing_and_every_try_is_booked(collect, upstrea
     assert (result["calls"], result["spent"]) == (2, pytest.approx(6 * 1.1 + 0.04))
 
 
+def _printed(cli, upstream, *flags):
+    finished = cli("collect", "prompts.csv", *upstream.flags("big"), "--out", "log.jsonl", *flags).ok()
+    return " ".join(finished.out.split())
+
+
+def test_a_cost_with_uncounted_calls_is_unknown_and_said_to_be(collect, upstream, cli):
+    upstream.faults["big"] = lambda body: whole({"content": "4"}) if len(upstream.seen) > 1 else None
+    result = collect(*PRICES, "--limit", "big=10", "--concurrency", 1, models=["big"]).json
+    assert result["models"]["big"]["cost"] is None
+    bill = result["bill"]
+    assert (bill["known"], bill["unknown_calls"], result["spent"]) == pytest.approx((1.1, 9, 1.1 + bill["allowance"]))
+    for flags in ((), ("--dry-run",)):
+        text = _printed(cli, upstream, *PRICES, *flags)
+        assert "has cost at least 1.10. The cost of 9 calls is unknown" in text
+
+
+def test_a_repeat_without_prices_leaves_the_cost_unknown_until_they_are_given(collect, upstream):
+    collect(*PRICES, "--limit", "big=3", models=["big"]).ok()
+    result = collect("--limit", "big=5", models=["big"]).json
+    assert result["models"]["big"]["cost"] is None
+    assert (result["bill"]["unknown_calls"], "--prices" in result["warnings"][0]) == (2, True)
+    result = collect(*PRICES, models=["big"]).json
+    assert (result["models"]["big"]["cost"], result["calls"], result["warnings"]) == (pytest.approx(5.5), 0, [])
+
+
+def test_calls_with_neither_a_price_nor_a_count_are_not_free_under_a_later_cap(collect, upstream):
+    upstream.faults["big"] = whole({"content": "4"})
+    collect("--max-tokens", 5, "--limit", "big=5", models=["big"]).ok()
+    result = collect(*PRICES, "--max-tokens", 5, "--limit", "big=all", "--max-cost", 6, models=["big"]).json
+    assert (result["calls"], result["spent"] > 5 * 1.1) == (0, True)
+
+
+@pytest.mark.parametrize("usage", [USAGE, None])
+def test_a_models_cost_holds_its_failed_tries_of_every_run(collect, upstream, cli, usage):
+    upstream.faults["big"] = whole({"content": "The"}, "error", usage)
+    collect(*PRICES, "--limit", "big=2", "--retries", 1, models=["big"]).ok()
+    upstream.faults.clear()
+    big = collect(*PRICES, models=["big"]).json["models"]["big"]
+    assert big["cost"] == (pytest.approx(6 * 1.1) if usage else None)
+    words = "6.60 in all, of which 4.40 went on failed calls" if usage else "2.20. The cost of 4 calls is unknown"
+    assert words in _printed(cli, upstream, *PRICES)
+
+
+def test_a_model_that_refuses_a_setting_stops_the_run_with_advice_that_works(collect, upstream):
+    message = "Unsupported value: 'temperature' does not support 0 with this model."
+    refusal = _error(400, message=message, param="temperature", code="unsupported_value")
+    upstream.faults["big"] = lambda body: refusal if "temperature" in body else None
+    collect("--temperature", 0, "--concurrency", 1).refused("big refuses the setting `temperature`", "no other model")
+    collect().refused("leave 'tiny' out of the command")
+    collect(models=["big"]).ok()
+    result = collect("--temperature", 0, models=["tiny"]).json
+    assert ([model["answers"] for model in result["models"].values()], result["fair_sample"]) == ([40, 40], 40)
+
+
+@pytest.mark.parametrize(
+    ("more", "is_higher"),
+    [
+        ({"output_cost_per_reasoning_token": 5e-7}, True),
+        ({"input_cost_per_token_above_200k_tokens": 1e-7}, True),
+        ({"tiered_pricing": [{"output_cost_per_token": 2e-7}, {"output_cost_per_token": 4e-7}]}, True),
+        ({"output_cost_per_reasoning_token": 2e-7, "supports_reasoning": True}, False),
+        ({"output_cost_per_token_priority": 4e-7, "cache_read_input_token_cost": 1e-8}, False),
+    ],
+)
+def test_a_higher_price_that_is_not_applied_is_warned_of(collect, more, is_higher):
+    price = {"input_cost_per_token": 5e-8, "output_cost_per_token": 2e-7}
+    listed = {"big": price | more, "unused": price | {"output_cost_per_reasoning_token": 1}}
+    Path("prices.json").write_text(json.dumps(listed))
+    said = collect("--prices", "prices.json", "--dry-run", models=["big"]).ok().err
+    assert said.count("not applied") == said.count(next(iter(more))) == is_higher
+
+
+def test_import_warns_of_a_higher_price_of_reasoning_in_a_table(collect, cli):
+    collect().ok()
+    _graded(cli)
+    Path("prices.csv").write_text("model,input,output,reasoning\ntiny,1,2,2\nbig,1,2,5\n")
+    said = cli(*IMPORT, *PRICES).ok().err
+    assert (said.count("not applied"), "'big' also has higher prices" in said) == (1, True)
+
+
 def test_a_reply_cut_off_before_any_text_is_a_wrong_answer_and_is_not_asked_again(collect, upstream, cli):
     upstream.faults["big"] = whole({"content": None, "reasoning_content": "Let me see"}, "length", USAGE)
     for _ in range(2):

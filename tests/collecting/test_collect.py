@@ -157,6 +157,20 @@ def test_the_cap_counts_the_calls_that_a_kill_left_open(collect, upstream):
     assert 1.1 * len(upstream.seen) <= 12
 
 
+def test_calls_that_a_kill_left_open_are_shown_though_there_was_no_cap(collect, upstream, cli):
+    upstream.faults["big"] = "hangs"
+    process = _started(upstream, "--concurrency", "2")
+    until(lambda: len(upstream.seen) == 2, 60)
+    process.kill()
+    process.communicate()
+    flags = (*PRICES, "--max-tokens", 5, "--max-cost", 0)
+    result = collect(*flags, models=["big"]).json
+    assert result["spent"] > 2 * 1.1
+    assert (result["bill"]["known"], result["bill"]["interrupted"]) == (0, result["spent"])
+    text = cli("collect", "prompts.csv", *upstream.flags("big"), "--out", "log.jsonl", *flags).ok().out
+    assert f"counts {result['spent']:.2f} for them" in " ".join(text.split())
+
+
 def test_prompts_that_always_fail_hold_up_no_others(collect, upstream):
     upstream.faults["big"] = lambda body: 400 if int(prompt_of(body).split()[1]) % 3 else None
     collect("--limit", "big=36", models=["big"]).ok()

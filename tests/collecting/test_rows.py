@@ -9,6 +9,7 @@ import pytest
 from router_heads.storage.digests import digest
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of
+from tests.support.upstreams import Said, prompt_of
 
 HI = chat("hi")
 FRENCH = {"role": "system", "content": "Answer only in French."}
@@ -105,7 +106,17 @@ SENT = {
         {"question": "Which?", "options": {"A": "x", "B": "y"}},
         {"messages": chat("Which?\nA. x\nB. y")},
     ),
-    "numbered options": ({"question": "Who?", "option1": "x", "option2": "y"}, {"messages": chat("Who?\n1. x\n2. y")}),
+    "numbered options": ({"question": "Who?", "option1": "x", "option2": "y"}, {"messages": chat("Who?\nA. x\nB. y")}),
+    "options from 0": ({"question": "Who?", "ending0": "x", "ending1": "y"}, {"messages": chat("Who?\nA. x\nB. y")}),
+    "stated options": ({"question": "1) x 2) y", "option1": "x", "option2": "y"}, {"messages": chat("1) x 2) y")}),
+    "a bare schema": (
+        {"prompt": "hi", "json_schema": SCHEMA},
+        {"messages": HI, "response_format": BY_SCHEMA | {"json_schema": {"name": "response", "schema": SCHEMA}}},
+    ),
+    "a named schema": (
+        {"prompt": "hi", "json_schema": BY_SCHEMA["json_schema"]},
+        {"messages": HI, "response_format": BY_SCHEMA},
+    ),
 }
 
 
@@ -182,6 +193,7 @@ def test_what_cannot_be_sent_is_refused_before_any_call(collect, upstream, row, 
     [
         ({"question": "Which?", "hint": "A map.", "A": "x", "B": "y"}, "--text hint --text question"),
         ({"question": "Which?", "choices": {"text": ["x", "y"]}}, "--text question --text choices.text"),
+        ({"question": "Which?", "endings": ["x", "y"]}, "--text question --text endings"),
         ({"prompt": "hi", "messages": [FRENCH, *HI]}, "--text messages"),
     ],
 )
@@ -191,6 +203,39 @@ def test_a_column_that_may_belong_to_the_prompt_is_asked_about(collect, upstream
     collect(*flags.split(), prompts="p.jsonl", models=["tiny"]).ok()
     (messages,) = (request["messages"] for request in _asked(upstream))
     assert messages == row.get("messages") or messages[0]["content"].endswith("Which?\nA. x\nB. y")
+
+
+@pytest.mark.parametrize("columns", [("answer_a", "answer_b"), ("answerA", "answerB"), ("sol1", "sol2")])
+def test_columns_that_may_be_options_or_references_are_asked_about(collect, upstream, cli, columns):
+    write_lines(Path("p.jsonl"), [{"question": "Which?", columns[0]: "x", columns[1]: "y", "gold": "y"}])
+    flags = f"--text question --text {columns[0]} --text {columns[1]}"
+    collect(prompts="p.jsonl").refused(flags)
+    assert "are asked without" in collect("--text", "question", "--dry-run", prompts="p.jsonl").ok().err
+    upstream.says = lambda model, body: Said("B")
+    collect(*flags.split(), prompts="p.jsonl", models=["tiny"]).ok()
+    assert prompt_of(upstream.seen[0].body).split() == ["Which?", "A.", "x", "B.", "y"]
+    assert _accuracy(cli) == 1
+
+
+def _accuracy(cli):
+    graded = cli("grade", "log.jsonl", "--reference", "gold", "--out", "g.jsonl", "--json").json
+    return graded["models"]["tiny"]["accuracy"]
+
+
+@pytest.mark.parametrize("references", [(1, 2), (0, 1), "AB", ("Paris", "Rome")])
+def test_numbered_options_are_graded_by_any_kind_of_reference(collect, upstream, cli, references):
+    options = {"option1": "Paris", "option2": "Rome"}
+    rows = zip(("France?", "Italy?"), references, strict=True)
+    write_lines(Path("p.jsonl"), [{"question": question, "gold": gold} | options for question, gold in rows])
+    upstream.says = lambda model, body: Said(prompt_of(body).splitlines()[1 + ("Italy" in prompt_of(body))])
+    collect(prompts="p.jsonl", models=["tiny"]).ok()
+    assert _accuracy(cli) == 1
+
+
+def test_the_columns_that_are_not_sent_are_named_before_any_call(collect):
+    body = {"messages": HI, "tools": TOOLS, "user": "u"}
+    write_lines(Path("p.jsonl"), [{"body": body, "table": "a,b", "meta": {"a": 1, "b": 2}, "system": "Be brief."}])
+    assert "do not see 'body.user', 'table', 'meta';" in collect("--dry-run", prompts="p.jsonl").ok().err
 
 
 def test_columns_of_data_are_not_taken_for_parts_of_the_request(collect, upstream):

@@ -54,7 +54,12 @@ def add_call_flags(group: Any) -> None:
     pairs = {"action": "extend", "nargs": "+", "default": []}
     group.add_argument("--dry-run", action="store_true", help="estimate the calls and the bill, and make none")
     group.add_argument("--prices", type=Path, metavar="FILE", help="a price list, as in import")
-    group.add_argument("--max-cost", type=float, metavar="AMOUNT", help="the most to spend, over all repeats")
+    group.add_argument(
+        "--max-cost",
+        type=float,
+        metavar="AMOUNT",
+        help="the most to spend, earlier runs included; give it each time, since a run without it has no cap",
+    )
     group.add_argument("--max-tokens", type=int, metavar="N", help="of an answer")
     group.add_argument("--temperature", type=float, metavar="T")
     group.add_argument("--set", **pairs, metavar="KEY=VALUE", help="another field of each request, such as top_p=0.9")

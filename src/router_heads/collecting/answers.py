@@ -4,16 +4,19 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from router_heads.collecting.bills import Bill
 from router_heads.collecting.calling import CallResult
 from router_heads.collecting.carrying import LOG_FIELDS, new_names
 from router_heads.collecting.limits import LimitsFile
 from router_heads.collecting.open_calls import OpenCalls
 from router_heads.collecting.prompts import Prompt
 from router_heads.collecting.row_requests import ROW_SETTINGS
+from router_heads.collecting.spending import LIMIT_FIELDS, most_cost
 from router_heads.errors import InputError, listing
 from router_heads.importing.formats.answer_log import MARKER, VERSION
 from router_heads.importing.tables.cells import name_key
@@ -49,11 +52,53 @@ def has_answers_of_0_2(journal: Journal) -> bool:
     return any(ROW_SETTINGS not in line and not line.get("error") for line in journal.lines)
 
 
+def _usage(line: Line) -> dict[str, Any]:
+    return {name: line[field] for field, name in _COUNTS.items() if line.get(field) is not None}
+
+
+def _was_billed(line: Line) -> bool:
+    return bool(_usage(line)) or "cost" in line or not line.get("error")
+
+
 def _cost_at(price: Price, line: Line) -> float | None:
     """Return what a line's call costs at a price, or None if it was not billed or its tokens are unknown."""
-    usage = {name: line[field] for field, name in _COUNTS.items() if line.get(field) is not None}
-    was_billed = usage or "cost" in line or not line.get("error")
-    return price.of(usage) if was_billed else None
+    return price.of(_usage(line)) if _was_billed(line) else None
+
+
+def _bill(line: Line) -> Bill:
+    """Return the bill of all the tries that a line stands for.
+
+    `cost` is the last try's, and `unbilled` is whatever else counts towards the cap. `retries_billed` is the known
+    part of that. `unknown_bills` counts the tries of unknown cost, where the other fields do not show their number.
+    """
+    cost = line.get("cost") or 0.0
+    retries = line.get("retries_billed") or 0.0
+    allowance = (line.get("unbilled") or 0.0) - retries
+    is_unknown = allowance > 0 or (line.get("cost") is None and _was_billed(line))
+    return Bill(
+        known=cost + retries,
+        failed=retries + (cost if line.get("error") else 0.0),
+        unknown_calls=line.get("unknown_bills") or int(is_unknown),
+        allowance=allowance,
+    )
+
+
+def _write_bill(line: Line, cost: float | None, bill: Bill) -> None:
+    """Set the fields that `_bill` reads. `cost` is that of the last try, and `bill` that of all."""
+    retries = bill.known - (cost or 0)
+    fields = {"cost": cost, "cost_unit": None if cost is None else COST_UNIT}
+    fields |= {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
+    for name, value in fields.items():
+        if value is None:
+            line.pop(name, None)
+        else:
+            line[name] = value
+    if _bill(line).unknown_calls < bill.unknown_calls:
+        line["unknown_bills"] = bill.unknown_calls
+
+
+def total_bill(lines: Iterable[Line]) -> Bill:
+    return sum(map(_bill, lines), Bill())
 
 
 def _key(line: Line) -> Key:
@@ -108,9 +153,13 @@ class AnswerLog:
                 if before.get(name) != now.get(name)
             ]
             if changes:
+                may_differ = len(self._settings) > 1 and before.get("draw") == seed
+                others = (
+                    f" To ask the other models otherwise, leave {model!r} out of the command." if may_differ else ""
+                )
                 raise InputError(
                     f"{self.path} has answers of {model!r} with other settings: {'; '.join(changes)}. Repeat those, "
-                    "or collect into another --out."
+                    f"or collect into another --out.{others}"
                 )
 
     def served_names(self) -> dict[str, str]:
@@ -127,46 +176,49 @@ class AnswerLog:
         greatest_rise = 1.0
         for model, price in prices.items():
             lines = [line for line in self.lines.values() if line["model"] == model]
-            before = self._total(lines)
+            before = total_bill(lines).known
             costs = [(line.get("cost"), _cost_at(price, line)) for line in lines]
             known = [(old, new) for old, new in costs if old is not None and new is not None]
             old_sum = sum(old for old, _ in known)
             factor = sum(new for _, new in known) / old_sum if old_sum else 1.0
             greatest_rise = max(greatest_rise, factor)
-            for line, (_, cost) in zip(lines, costs, strict=True):
-                self._rebook(line, cost, factor)
+            for line in lines:
+                self._rebook(line, price, factor)
             if any(old is not None and (new is None or not math.isclose(old, new)) for old, new in costs):
                 corrections.append(
                     f"The price of {model} has changed, so its calls in {self.path} are booked at the new one: "
-                    f"{amount(self._total(lines))} in place of {amount(before)}. Grade the log again, since a graded "
-                    "copy has the old costs."
+                    f"{amount(total_bill(lines).known)} in place of {amount(before)}. Grade the log again, since a "
+                    "graded copy has the old costs."
                 )
         self.open_calls.scale(greatest_rise)
         return corrections
 
-    @staticmethod
-    def _rebook(line: Line, cost: float | None, factor: float) -> None:
-        """Tries without an answer keep no tokens, so their amount changes by the `factor` of the others."""
-        unbilled = factor * (line.get("unbilled") or 0)
+    def _rebook(self, line: Line, price: Price, factor: float) -> None:
+        """Earlier tries keep no tokens, so their amounts change by the `factor` of the others."""
+        bill = _bill(line)
+        old_cost, cost = line.get("cost"), _cost_at(price, line)
+        retries = factor * (line.get("retries_billed") or 0)
+        allowance = factor * bill.allowance
+        unknown_calls = bill.unknown_calls + (cost is None) - (old_cost is None)
         if cost is None:
-            unbilled += line.pop("cost", None) or 0
-        else:
-            line.update(cost=cost, cost_unit=COST_UNIT)
-        if unbilled:
-            line["unbilled"] = unbilled
+            allowance += old_cost or 0
+        if not (unknown_calls and allowance):  # none is left, or they were made without a price
+            allowance = unknown_calls * self._most_cost(line, price)
+        _write_bill(line, cost, Bill(known=(cost or 0) + retries, unknown_calls=unknown_calls, allowance=allowance))
 
-    @staticmethod
-    def _total(lines: Iterable[Line]) -> float:
-        return float(sum((line.get("cost") or 0) + (line.get("unbilled") or 0) for line in lines))
+    def _most_cost(self, line: Line, price: Price) -> float:
+        settings = json.loads(line["settings"])
+        limits = {name: settings[name] for name in LIMIT_FIELDS if name in settings}
+        return most_cost(price, self._prompts[line["id"]].request(settings.get("system"), limits))
 
     @property
-    def spent(self) -> float:
-        return self._total(self.lines.values()) + self.open_calls.lost
+    def bill(self) -> Bill:
+        return replace(total_bill(self.lines.values()), interrupted=self.open_calls.lost)
 
     def highest_costs(self) -> dict[str, float]:
         """Return the cost of each model's most expensive call, for those that have one."""
         highest: dict[str, float] = {}
-        for line in self.answers:
+        for line in self.lines.values():
             if line.get("cost") is not None:
                 highest[line["model"]] = max(highest.get(line["model"], 0.0), line["cost"])
         return highest
@@ -197,16 +249,13 @@ class AnswerLog:
     def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
         name, model, sample = key
         prompt = self._prompts[name]
-        unbilled = result.unbilled + self._total([self.lines.get(key, {})])  # a failed call that this one replaces
+        replaced = _bill(self.lines[key]) if key in self.lines else Bill()  # a failed call of an earlier run
         fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
         fields |= prompt.input | self._carried(name, result.call.answer is not None)
         fields |= call_fields(result.call, result.cost, with_text=True)
         if result.call.error:
             fields.pop("finish_reason", None)  # beside a blank response, it would mark an empty answer
-        if result.cost is not None:
-            fields["cost_unit"] = COST_UNIT
-        if unbilled:
-            fields["unbilled"] = unbilled
+        _write_bill(fields, result.cost, result.bill + replaced)
         self._journal.append(fields | {"input_digest": prompt.digest, "settings": json.dumps(self._settings[model])})
         self.lines[key] = self._journal.lines[-1]
 

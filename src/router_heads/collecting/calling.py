@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import re
 import signal
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from router_heads.collecting.bills import Bill
 from router_heads.collecting.open_calls import OpenCalls
 from router_heads.collecting.pacing import Pace, backoff
 from router_heads.collecting.settings import CallSettings
-from router_heads.collecting.spending import Size, SpendingCap, output_limit, priced
+from router_heads.collecting.spending import SpendingCap, most_cost, output_limit
 from router_heads.errors import InputError
 from router_heads.storage.text import amount, one_line
 from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
@@ -29,13 +31,16 @@ PROGRESS_SECONDS = 10
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
 _BAD_KEY = "refuses the key or the bill; `key_env` in --config names the key's variable"
+_MEND = "mend this and repeat the command"
+_ASK_ALONE = "ask it without that setting, into the same --out, in a command that names no other model"
+_UNSUPPORTED = re.compile(r"unsupported|not support|only the default|deprecated|unrecognized", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class CallResult:
     call: Call  # the last try
-    cost: float | None
-    unbilled: float  # what earlier tries cost, and the most that those without a count of tokens can have cost
+    cost: float | None  # of the last try
+    bill: Bill  # of all tries
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,17 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
     return None
 
 
+def _unsupported(parameters: Iterable[str], failure: CallFailedError) -> str | None:
+    """Return the one of the `parameters` that the model says it does not support, or None."""
+    reply = failure.reply
+    if reply is None or not reply.is_about_the_request or reply.is_moderation:
+        return None
+    if not _UNSUPPORTED.search(f"{reply.error.get('code')} {reply.message}"):
+        return None
+    named = {str(reply.error.get("param")), *re.findall(r"\w+", reply.message)}
+    return next((name for name in parameters if name in named), None)
+
+
 class Caller:
     def __init__(
         self,
@@ -104,9 +120,11 @@ class Caller:
         self._signal: int | None = None
         self._told: set[tuple[str, str]] = set()
 
-    def _stop(self, upstream: Upstream, cause: str, failure: CallFailedError) -> None:
+    def _stop(self, upstream: Upstream, cause: str, failure: CallFailedError, advice: str = _MEND) -> None:
         """Open calls are being paid for, so they may end."""
-        self._fault = self._fault or f"{upstream.name} {cause} ({_said(failure)})."
+        self._fault = (
+            self._fault or f"{upstream.name} {cause} ({_said(failure)}). The answers so far are kept; {advice}."
+        )
         self._stopped.set()
 
     async def _pause(self, seconds: float) -> None:
@@ -122,8 +140,7 @@ class Caller:
         return False
 
     def _most_cost(self, upstream: Upstream, request: Document) -> float:
-        most = priced(upstream.price, Size.of(request).most_tokens, output_limit(request) or 0) or 0.0
-        return max(most, self._dearest[upstream.name])
+        return max(most_cost(upstream.price, request), self._dearest[upstream.name])
 
     async def _try(self, client: Client, job: CallJob, request: Document) -> tuple[Call, CallFailedError | None]:
         name = job.upstream.name
@@ -141,10 +158,15 @@ class Caller:
         price = call.upstream.price
         name = call.upstream.name
         cost = price.of(call.usage) if price and call.is_charged else None
-        unbilled = most if cost is None and (call.is_charged or call.error in _MAY_BE_BILLED) else 0.0
+        if cost is not None:
+            bill = Bill(known=cost, failed=cost if call.error else 0.0)
+        elif call.is_charged or call.error in _MAY_BE_BILLED:
+            bill = Bill(unknown_calls=1, allowance=most)
+        else:
+            bill = Bill()
         self._dearest[name] = max(self._dearest[name], cost or 0)
-        self.cap.settle(most, (cost or 0) + unbilled)
-        return CallResult(call, cost, unbilled)
+        self.cap.settle(most, bill.towards_cap)
+        return CallResult(call, cost, bill)
 
     def _give_up(self, job: CallJob, failure: CallFailedError) -> None:
         name = job.upstream.name
@@ -168,6 +190,10 @@ class Caller:
         cause = _lasting_cause(failure)
         if cause:
             self._stop(upstream, cause, failure)
+            return False
+        setting = _unsupported(self.settings.parameters, failure)
+        if setting and upstream.name not in self._answering:
+            self._stop(upstream, f"refuses the setting `{setting}`", failure, _ASK_ALONE)
             return False
         wait = failure.reply.wait if failure.reply else None
         if wait is not None or failure.reason == "429":
@@ -208,9 +234,9 @@ class Caller:
         failures = 0
         while await self._turn(name):
             call, failure = await self._try(client, job, request)
-            earlier_tries = (result.cost or 0) + result.unbilled if result else 0.0
+            earlier_tries = result.bill if result else Bill()
             result = self._settle(call, most)
-            result = replace(result, unbilled=result.unbilled + earlier_tries)
+            result = replace(result, bill=result.bill + earlier_tries)
             self._warn_if_past_the_limit(call, request)
             if failure is None:
                 self._failures_in_a_row[name] = 0
@@ -265,7 +291,7 @@ class Caller:
         )
 
     def _progress(self) -> None:
-        spent = f"; {amount(self.cap.spent)} spent in all" if self.cap.spent else ""
+        spent = f"; {amount(self.cap.spent)} billed or allowed for in all" if self.cap.spent else ""
         log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{len(self.jobs):,}", self.failed, spent)
 
     def _interrupt(self, number: int, workers: Sequence[asyncio.Task[None]]) -> None:
@@ -306,4 +332,4 @@ class Caller:
         if self._signal is not None:
             signal.raise_signal(self._signal)
         if self._fault:
-            raise InputError(f"{self._fault} The answers so far are kept; mend this and repeat the command.")
+            raise InputError(self._fault)

@@ -16,6 +16,7 @@ from router_heads.upstreams.call_fields import CALL_FIELDS
 PREFIX = "given_"
 LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
 LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
+LOG_FIELDS |= {"retries_billed", "unknown_bills"}
 _NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
 _NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
 _NAMES_OF_A_CALL |= {"tools", "calls", decision_marker.MARKER}

@@ -21,11 +21,13 @@ from router_heads.importing.tables.table import Table
 
 log = logging.getLogger(__name__)
 CHOICES = ("choices", "options")
-_NESTED_CHOICES = ("choices.text", "question.choices")
+_OTHER_CHOICES = ("choices.text", "question.choices", "endings", "answer_choices", "answer_options", "alternatives")
+_OTHER_CHOICES += ("multiple_choice_targets", "mc1_targets.choices")
 _PASSAGES = ("context", "contexts", "passage", "article", "document", "documents")
 _BEFORE_A_PROMPT = ("history", "instruction", *_PASSAGES, "hint")
 _CHATS = ("messages", "conversation", "conversations", "chat", "contents")
-_OPTION = re.compile(r"(?P<word>(?:options?|choices?)[._]?|op|)(?P<label>[a-z]|\d\d?)")
+_OPTION = re.compile(r"(?P<word>(?:options?|opt|choices?|ending|sol|answer|ans)[._]?|op|)(?P<label>[a-z]|\d\d?)")
+_ANSWERS = ("ans", "sol")  # `answer_a` and `sol1` may be options, but also references or the answers of models
 
 
 def is_ignored(column: str, ignored: Collection[str]) -> bool:
@@ -74,7 +76,11 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     columns = [table.require(name) for name in named] or _usual_prompt(source)
     if not columns:
         raise InputError(f"{table.source}: name its prompts with --text. It has {listing(table.columns, 30)}.")
-    parts = list(dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*CHOICES, *_NESTED_CHOICES)]))
+    families = _option_families(table, ignored)
+    answers = []
+    if families and all(word.startswith(_ANSWERS) for word in families):
+        answers = filled(*next(iter(families.values())))
+    parts = list(dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*CHOICES, *_OTHER_CHOICES), *answers]))
     if named:
         left_out = [name for name in parts if name not in columns]
         if left_out:
@@ -99,47 +105,79 @@ def _are_data(table: Table, letters: Sequence[str]) -> bool:
     return letters[0].islower() and len(letters) < (4 if are_numbers else 3)
 
 
-def option_labels(table: Table, named: Collection[str], ignored: Collection[str]) -> dict[str, str]:
-    """Return the label of each column that holds one option of a question, as `A` to `D` or `option_1` do.
-
-    Columns that may as well be data count only if one of them is among those `named` by `--text`.
-    """
-    families: dict[str, dict[str, str]] = {}
+def _option_families(table: Table, ignored: Collection[str]) -> dict[str, dict[str, str]]:
+    """Return each run of columns that are named like options, with their own labels, under the word that they share."""
+    by_word: dict[str, dict[str, str]] = {}
     for column in table.columns:
         match = _OPTION.fullmatch(name_key(column))
         if match and (match["word"] or match["label"].isalpha()) and not is_ignored(column, ignored):
-            families.setdefault(match["word"], {})[match["label"].upper()] = column
-    numbers = [str(number) for number in range(100)]
-    for word, columns in families.items():
-        runs = [list(takewhile(columns.__contains__, order)) for order in (ascii_uppercase, numbers, numbers[1:])]
+            by_word.setdefault(match["word"], {})[match["label"].upper()] = column
+    numbers = [str(number) for number in range(len(ascii_uppercase) + 1)]
+    families = {}
+    for word, columns in by_word.items():
+        runs = [list(takewhile(columns.__contains__, order)) for order in (ascii_uppercase, numbers[:-1], numbers[1:])]
         labels = {columns[label]: label for label in max(runs, key=len)}
-        if len(labels) < 2:
+        if len(labels) > 1:
+            families[word] = labels
+    return families
+
+
+def option_labels(table: Table, named: Collection[str], ignored: Collection[str]) -> dict[str, str]:
+    """Return the columns that each hold one option of a question, with their labels: `A` for `A`, `1` for `option_1`.
+
+    Columns that may as well be data count only if one of them is among those `named` by `--text`.
+    """
+    for word, labels in _option_families(table, ignored).items():
+        if labels.keys() & named:
+            return labels
+        if word.startswith(_ANSWERS):
             continue
-        if word or labels.keys() & named or not _are_data(table, list(labels)):
+        if word or not _are_data(table, list(labels)):
             return labels
         log.warning("%s are taken for data and not sent. If they are options, name them with --text.", listing(labels))
     return {}
 
 
 def is_choices(column: str) -> bool:
-    return name_key(column) in (*CHOICES, *_NESTED_CHOICES)
+    return name_key(column) in (*CHOICES, *_OTHER_CHOICES)
 
 
-def part_texts(table: Table, column: str, label: str | None = None) -> np.ndarray:
-    """Return a column's part of each prompt. A list of choices is lettered, and a single option gets its `label`."""
+def part_texts(table: Table, column: str, letter: str | None = None) -> np.ndarray:
+    """Return a column's part of each prompt. A list of choices is lettered, and a single option gets its `letter`."""
     texts = input_texts(table, column)
-    if label:
-        return object_array([text and f"{label}. {text}" for text in texts])
+    if letter:
+        return object_array([text and f"{letter}. {text}" for text in texts])
     if not is_choices(column):
         return texts
     cells = zip(table.mapped(column, structure), texts, strict=True)
     return object_array([with_options("", cell).strip() if isinstance(cell, list) else text for cell, text in cells])
 
 
+def part_texts_of_0_2(table: Table, column: str) -> np.ndarray:
+    """Release 0.2 lettered a list under fewer names."""
+    return part_texts(table, column) if name_key(column) in CHOICES else input_texts(table, column)
+
+
 def unstated_options(question: str, options: dict[str, str]) -> str:
-    """Return the options, given by their labels, a line each, unless the question already states them all."""
-    options = {label: text for label, text in options.items() if text}
-    patterns = (rf"(?i)\b{label}\W{{1,4}}{re.escape(text)}" for label, text in options.items())
+    """Return the options a line each, lettered, unless the question already states them all.
+
+    `options` has them under their columns' labels, which the question may use in place of letters.
+    """
+    lettered = zip(ascii_uppercase, options.items(), strict=False)
+    filled = [(letter, label, text) for letter, (label, text) in lettered if text]
+    patterns = (rf"(?i)\b({letter}|{label})\W{{1,4}}{re.escape(text)}" for letter, label, text in filled)
     if all(re.search(pattern, question) for pattern in patterns):
         return ""
-    return "\n".join(f"{label}. {text}" for label, text in options.items())
+    return "\n".join(f"{letter}. {text}" for letter, _, text in filled)
+
+
+def unused_columns(table: Table, used: Collection[str]) -> list[str]:
+    """Return the columns of which no part is `used`. An object with no used part is named once, as a whole."""
+    unused = {}
+    for column in table.columns:
+        steps = column.split(".")
+        paths = (".".join(steps[:depth]) for depth in range(1, len(steps) + 1))
+        outermost = next((path for path in paths if not any(is_ignored(name, [path]) for name in used)), None)
+        if outermost and not is_ignored(column, used):
+            unused[outermost] = None
+    return list(unused)

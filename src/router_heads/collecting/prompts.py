@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from router_heads.collecting.prompt_columns import (
     is_ignored,
     option_labels,
     part_texts,
+    part_texts_of_0_2,
     prompt_columns,
     unstated_options,
+    unused_columns,
 )
 from router_heads.collecting.row_requests import ROW_SETTINGS, RowRequests, whole_rows
 from router_heads.collecting.spending import LIMIT_FIELDS, output_limit
@@ -138,10 +141,11 @@ def _chat_of_0_2(cell: Any) -> Messages | None:
 
 
 def _texts_or_chats(
-    table: Table, columns: Sequence[str], labels: Mapping[str, str], read_chat: Callable[[Any], Messages | None]
+    table: Table, parts: Mapping[str, np.ndarray], read_chat: Callable[[Any], Messages | None]
 ) -> list[Line]:
-    """A prompt goes out as the file spells it. `labels` are those of the columns that hold an option."""
-    texts = joined_text([part_texts(table, name, labels.get(name)) for name in columns])
+    """A prompt goes out as the file spells it. `parts` has the texts of each column that is a part of it."""
+    columns = list(parts)
+    texts = joined_text(list(parts.values()))
     if len(columns) > 1:
         table.refuse(texts == "", columns[0], "is no prompt")
         return [{"prompt": text} for text in texts]
@@ -247,7 +251,8 @@ class PromptFile:
         table = self._table
         texts = prompt_columns(self._source, self._named, self._ignored)
         labels = option_labels(table, self._named, self._ignored)
-        inputs = _texts_or_chats(table, texts, labels, _chat)
+        letters = dict(zip(labels, ascii_uppercase, strict=False))
+        inputs = _texts_or_chats(table, {name: part_texts(table, name, letters.get(name)) for name in texts}, _chat)
         adds_options = not any(name in labels or is_choices(name) for name in texts)
         options = {label: table.texts(name) for name, label in labels.items() if adds_options}
         requests = RowRequests([*texts, *self._images], self._ignored)
@@ -260,6 +265,10 @@ class PromptFile:
             self.notes.append((logging.INFO, f"The requests also hold {listing(sent, 20)}; --ignore leaves one out."))
         if requests.unsent:
             self.notes.append((logging.WARNING, f"The requests do not hold {listing(requests.unsent, 20)}."))
+        unused = unused_columns(table, [*texts, *self._images, *sent, *requests.unsent])
+        if unused:
+            note = f"The models do not see {listing(unused, 30)}; --text names the columns that make up a prompt."
+            self.notes.append((logging.INFO, note))
         moved = [name for name in texts if name not in labels and not is_choices(name)]
         return self._finished(inputs, [*moved, *(name for name in table.present("tools") if name in requests.sent)])
 
@@ -267,7 +276,7 @@ class PromptFile:
         """Return what release 0.2 sent of each row, which is its prompt, or its chat and top-level tools."""
         table = self._table
         texts = self._named or self._source.text or prompt_columns(self._source, [], [])
-        inputs = _texts_or_chats(table, texts, {}, _chat_of_0_2)
+        inputs = _texts_or_chats(table, {name: part_texts_of_0_2(table, name) for name in texts}, _chat_of_0_2)
         tools = table.present("tools") if any("messages" in fields for fields in inputs) else []
         for column in tools:
             for fields, cell in zip(inputs, table.mapped(column, structure), strict=True):

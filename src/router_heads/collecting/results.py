@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from router_heads.collecting.bills import Bill
 from router_heads.collecting.estimate import Estimate
 
 
@@ -13,7 +14,8 @@ class ModelAnswers:
     failed: dict[str, int]  # by cause
     with_logprob: int
     cut_off: int
-    cost: float | None
+    cost: float | None  # of all its calls, failed ones too; None if any is unknown
+    bill: Bill
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class _LogTotals:
     log: str
     prompts: int
     fair_sample: int
-    spent: float
+    spent: float  # what counts towards the cap
+    bill: Bill
 
 
 @dataclass(frozen=True)

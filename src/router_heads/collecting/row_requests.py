@@ -119,6 +119,15 @@ def _format(cell: Any) -> Document:
     return chat_response_format(wanted) if isinstance(wanted, dict) or wanted == "json" else {}
 
 
+def _json_schema(cell: Any) -> Document:
+    """Read the schema of the answer, which may be bare or stand beside its name."""
+    wanted = structure(cell)
+    if not isinstance(wanted, dict):
+        raise InputError(f"has {listing([cell])}, which is no JSON schema")
+    is_named = isinstance(wanted.get("schema"), dict) or isinstance(wanted.get("json_schema"), dict)
+    return chat_response_format((wanted if is_named else {"schema": wanted}) | {"type": "json_schema"})
+
+
 def _thinking(cell: Any) -> Document:
     setting = structure(cell)
     if isinstance(setting, dict) and setting.get("type") not in (None, "disabled"):
@@ -160,6 +169,7 @@ _READERS: dict[str, _Reader] = {
     **dict.fromkeys(("functions", "function"), _older_tools),
     "function_call": _older_tool_choice,
     "response_format": partial(_parsed, chat_response_format),
+    **dict.fromkeys(("json_schema", "output_schema", "guided_json"), _json_schema),
     **dict.fromkeys(("format", "output_format"), _format),
     **dict.fromkeys(("text", "reasoning", "output_config"), _output_options),
     "temperature": partial(_number, "temperature", most=2),

@@ -58,6 +58,11 @@ class Size:
         return self.text_bytes + TEMPLATE_TOKENS + self.images * MOST_IMAGE_TOKENS
 
 
+def most_cost(price: Price | None, request: Mapping[str, Any]) -> float:
+    """Return the most that a request can cost if it has a token limit, and else the most that its input can."""
+    return priced(price, Size.of(request).most_tokens, output_limit(request) or 0) or 0.0
+
+
 def _length(value: Any) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
@@ -89,5 +94,4 @@ class SpendingCap:
         self._settled.set()
 
     def note_open_calls(self) -> None:
-        if self.cap < math.inf:
-            self._open_calls.note(sum(self._set_aside))
+        self._open_calls.note(sum(self._set_aside))

@@ -96,7 +96,7 @@ class Judge:
             grade = Grade(outcome, self.name)
         if key not in self.remembered.grades:  # an answer that was too hard before says nothing about the rest
             self._causes.append(grade.why_not)
-        self.remembered.add(key, grade, (result.cost or 0) + result.unbilled, call.usage.get("completion_tokens"))
+        self.remembered.add(key, grade, result)
         if self._causes == [_CUT_OFF] * MOST_CUT_OFF_AT_THE_START:
             self._why_unasked = _CUT_OFF
             self._jobs.clear()  # the caller takes its next job from this list, and the rest would be paid for in vain

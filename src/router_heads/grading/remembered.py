@@ -1,10 +1,18 @@
 """The grades that took a call or a user's function, kept as they come so that a repeat goes on from there."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from router_heads.collecting.bills import Bill
+from router_heads.collecting.calling import CallResult
 from router_heads.collecting.open_calls import OpenCalls
 from router_heads.grading.answers import Grade
-from router_heads.storage.lines import Journal
+from router_heads.storage.lines import Journal, Line
+
+
+def _bill(line: Line) -> Bill:
+    """A function's line, and one of release 0.2, has only the amount that counts towards the cap."""
+    return Bill(**line["bill"]) if "bill" in line else Bill(known=line["cost"])
 
 
 class Remembered:
@@ -18,8 +26,13 @@ class Remembered:
         return key in self.grades and self.grades[key].outcome is not None
 
     @property
-    def spent(self) -> float:
-        return float(sum(line["cost"] for line in self._journal.lines)) + self.open_calls.lost
+    def bill(self) -> Bill:
+        return replace(sum(map(_bill, self._journal.lines), Bill()), interrupted=self.open_calls.lost)
+
+    def highest_cost(self, judge: str) -> float:
+        """Return the cost of the most expensive call to the judge that its grades name so, or 0 before any."""
+        costs = [line.get("last_cost", line["cost"]) or 0.0 for line in self._journal.lines if line["by"] == judge]
+        return float(max(costs, default=0.0))
 
     @property
     def verdict_tokens(self) -> list[int]:
@@ -30,6 +43,11 @@ class Remembered:
         """Before any grade is added."""
         self._journal.rewrite(self._journal.lines)
 
-    def add(self, key: str, grade: Grade, cost: float = 0.0, tokens: int | None = None) -> None:
-        self._journal.append({"key": key, **vars(grade), "cost": cost, "tokens": tokens})
+    def add(self, key: str, grade: Grade, result: CallResult | None = None) -> None:
+        """`result` is that of the call to the judge, if one gave the grade."""
+        line: Line = {"key": key, **vars(grade), "cost": 0.0}
+        if result:
+            line |= {"cost": result.bill.towards_cap, "last_cost": result.cost, "bill": vars(result.bill)}
+            line["tokens"] = result.call.usage.get("completion_tokens")
+        self._journal.append(line)
         self.grades[key] = grade

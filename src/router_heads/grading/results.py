@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from router_heads.collecting.bills import Bill
 from router_heads.collecting.estimate import Estimate
 
 
@@ -19,7 +20,8 @@ class Graded:
     graded_by: dict[str, int]
     missing: dict[str, int]  # by cause, the commonest first
     models: dict[str, ModelGrades]
-    spent: float
+    spent: float  # what counts towards the cap
+    bill: Bill
     notes: list[str]
 
 
@@ -27,4 +29,5 @@ class Graded:
 class GradeDryRun:
     dry_run: bool = True
     spent: float
+    bill: Bill
     estimates: dict[str, Estimate]  # under the judge's name

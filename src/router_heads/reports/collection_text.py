@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
+from router_heads.collecting.bills import Bill
 from router_heads.collecting.estimate import Estimate
 from router_heads.collecting.results import CollectDryRun, Collected
 from router_heads.grading.results import GradeDryRun
@@ -14,6 +15,37 @@ from router_heads.storage.text import amount
 
 def _amount(value: float | None) -> str:
     return NOT_AVAILABLE if value is None else amount(value)
+
+
+def _calls(count: int) -> str:
+    return "1 call" if count == 1 else f"{count:,} calls"
+
+
+def _cost_cell(bill: Bill) -> str:
+    if not bill.unknown_calls:
+        return amount(bill.known)
+    return f"at least {amount(bill.known)}" if bill.known else NOT_AVAILABLE
+
+
+def bill_sentences(bill: Bill, payee: str) -> list[str]:
+    """Say what is known to have been spent and what is not. `payee` opens the first sentence, as "The judge" does."""
+    is_partial = bool(bill.unknown_calls or bill.interrupted)
+    sentences = []
+    if bill.known:
+        cost = f"at least {amount(bill.known)}" if is_partial else f"{amount(bill.known)} in all"
+        failed = f", of which {amount(bill.failed)} went on failed calls" if bill.failed else ""
+        sentences.append(f"{payee} has cost {cost}{failed}.")
+    if bill.unknown_calls:
+        unknown = f"The cost of {_calls(bill.unknown_calls)} is unknown, for lack of a price or a count of tokens."
+        if bill.allowance:
+            unknown += f" --max-cost counts {amount(bill.allowance)} for that."
+        sentences.append(unknown)
+    if bill.interrupted:
+        sentences.append(
+            "Calls that were open when a run was killed may have been billed. --max-cost counts "
+            f"{amount(bill.interrupted)} for them."
+        )
+    return sentences
 
 
 def _total_cost(costs: list[float | None]) -> float | None:
@@ -36,8 +68,9 @@ def _estimate_row(model: str, estimate: Estimate) -> list[str]:
 
 
 def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]:
+    spent = bill_sentences(result.bill, "The work so far")
     if not result.estimates:
-        return ["A dry run: no call is left to make."]
+        return ["A dry run: no call is left to make.", *spent]
     total = _total(result.estimates.values())
     rows = [_estimate_row(model, own) for model, own in result.estimates.items()]
     rows.append(_estimate_row("All", total))
@@ -47,10 +80,7 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
         note += " A cost needs --prices or --config, and its bound --max-tokens too."
     elif total.most_cost is None:
         note += " A bound on the cost needs --max-tokens."
-    parts: list[TextTable | str] = [TextTable("A dry run: the calls that are left to make", header, rows, note)]
-    if result.spent:
-        parts.append(f"Spent so far: {amount(result.spent)}.")
-    return parts
+    return [TextTable("A dry run: the calls that are left to make", header, rows, note), *spent]
 
 
 def _failures(causes: dict[str, int]) -> str:
@@ -59,18 +89,19 @@ def _failures(causes: dict[str, int]) -> str:
 
 def collected_parts(result: Collected) -> list[TextTable | str]:
     rows = [
-        [model, f"{own.answers:,}", _failures(own.failed), f"{own.with_logprob:,}", _amount(own.cost)]
+        [model, f"{own.answers:,}", _failures(own.failed), f"{own.with_logprob:,}", _cost_cell(own.bill)]
         for model, own in result.models.items()
     ]
     parts: list[TextTable | str] = [
         f"Calls made: {result.calls:,}.",
-        f"The fair sample is {result.fair_sample:,} of the {result.prompts:,} prompts.",
+        f"Prompts in the fair sample: {result.fair_sample:,} of {result.prompts:,}.",
         TextTable(f"In {result.log}", ["Model", "Answers", "Failed", "With a logprob", "Cost"], rows),
+        *bill_sentences(result.bill, "The log"),
     ]
     if result.calls_left:
         parts.append(
-            f"--max-cost stopped it at {amount(result.spent)}, with {result.calls_left:,} calls left. Raise the "
-            "cap to go on."
+            f"--max-cost stopped it at {amount(result.spent)}, with {_calls(result.calls_left)} left. Raise it "
+            "to go on; a repeat without it has no cap."
         )
     parts += [f"Warning: {warning}" for warning in result.warnings]
     log = Path(result.log)

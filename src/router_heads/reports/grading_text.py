@@ -3,9 +3,9 @@
 import shlex
 
 from router_heads.grading.results import Graded
+from router_heads.reports.collection_text import bill_sentences
 from router_heads.reports.commands import as_path
 from router_heads.reports.text_table import TextTable, number
-from router_heads.storage.text import amount
 
 MOST_CAUSES = 5
 
@@ -21,8 +21,7 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
         TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows),
     ]
     parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
-    if result.spent:
-        parts.append(f"The judge has cost {amount(result.spent)} in all.")
+    parts += bill_sentences(result.bill, "The judge")
     parts += [f"Note: {note}" for note in result.notes]
     words = ["router-heads", "auto", as_path(result.log), "--name", "NAME"]
     return [*parts, f"Next: {shlex.join(words)}"]

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from router_heads.collecting.answers import AnswerLog, Key, has_answers_of_0_2, open_journal
+from router_heads.collecting.answers import AnswerLog, Key, has_answers_of_0_2, open_journal, total_bill
 from router_heads.collecting.calling import Caller, CallJob
 from router_heads.collecting.carrying import PREFIX, new_names
 from router_heads.collecting.drawing import drawing_order, drawn, fair_sample
@@ -32,6 +32,7 @@ from router_heads.upstreams.upstream import Price, Upstream
 
 log = logging.getLogger(__name__)
 MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
+_COUNTS = {"input_tokens", "output_tokens"}
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _read_prompts(file: PromptFile, journal: Journal) -> list[Prompt]:
 def _describe(file: PromptFile, prompts: Sequence[Prompt], settings: CollectSettings, calls: CallSettings) -> None:
     """Say what will be sent, before any of it is."""
     shown = textwrap.shorten(chat_text(messages_of(prompts[0].input)), 300, placeholder=" …")
-    log.info("The first of %s prompts: %s", f"{len(prompts):,}", shown)
+    log.info("Prompt 1 of %s: %s", f"{len(prompts):,}", shown)
     for level, note in file.notes:
         log.log(level, "%s", note)
     renamed = new_names(prompts[0].carried)
@@ -112,27 +113,34 @@ def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings)
 
 def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
     answers = [line for line in lines if not line.get("error")]
-    costs = [line["cost"] for line in answers if "cost" in line]
+    bill = total_bill(lines)
     return ModelAnswers(
         answers=len(answers),
         failed=dict(Counter(line["error"] for line in lines if line.get("error"))),
         with_logprob=sum("logprob" in line for line in answers),
         cut_off=sum(is_the_limit(line.get("finish_reason", "")) for line in answers),
-        cost=sum(costs) if costs else None,
+        cost=None if bill.unknown_calls else bill.known,
+        bill=bill,
     )
 
 
 def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: set[str]) -> list[str]:
     warnings = [
-        f"{own.cut_off:,} of the {own.answers:,} answers of {model} were cut off at the limit of tokens."
+        f"Answers of {model} that were cut off at the limit of tokens: {own.cut_off:,} of {own.answers:,}."
         for model, own in models.items()
         if own.cut_off > MOST_CUT_OFF * own.answers
     ]
+    unpriced = [line["model"] for line in answer_log.answers if "cost" not in line and line.keys() >= _COUNTS]
+    if unpriced and answer_log.bill.known:
+        warnings.append(
+            f"Some answers of {listing(dict.fromkeys(unpriced))} have no cost. Repeat the command with --prices, which "
+            "books their tokens without asking them again."
+        )
     failed = {line["id"] for line in answer_log.lines.values() if line.get("error") and line["sample"] == 0}
     holes = failed & fair
     if len(holes) > MOST_HOLES * len(fair):
         warnings.append(
-            f"Failed calls leave {len(holes):,} of the sample's {len(fair):,} prompts without some model's answer. "
+            f"Prompts of the sample that lack an answer because a call failed: {len(holes):,} of {len(fair):,}. "
             "That makes it unfair, and no saving can be stated from it. Repeat the command to try them again. "
             "Where a model can never answer, set `correct` to 0 on its line of the graded log."
         )
@@ -204,11 +212,13 @@ class _Collection:
         for line in self.answer_log.answers:
             if "output_tokens" in line:
                 lengths.setdefault(line["model"], []).append(line["output_tokens"])
+        bill = self.answer_log.bill
         return CollectDryRun(
             log=str(self.answer_log.path),
             prompts=len(self.prompts),
             fair_sample=len(self.fair),
-            spent=self.answer_log.spent,
+            spent=bill.towards_cap,
+            bill=bill,
             estimates=estimates(self.jobs(), lengths),
         )
 
@@ -223,8 +233,8 @@ class _Collection:
             return []
         reach = max(at for at, name in enumerate(self.order, 1) if name in asked)
         return [
-            f"Only {len(self.fair):,} of the {len(asked):,} prompts that {model} has had are in the fair sample, since "
-            f"others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
+            f"Of the prompts that {model} has had, the fair sample holds only {len(self.fair):,} of {len(asked):,}, "
+            f"since others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
         ]
 
     def run(self) -> Collected:
@@ -232,7 +242,8 @@ class _Collection:
         answer_log.tidy(self.fair, self.limits)
         for correction in self.corrections:  # at once, since the run may not come to its end
             log.warning("%s", correction)
-        caller = Caller(self.jobs(), self.calls, answer_log.spent, answer_log.open_calls, answer_log.highest_costs())
+        spent = answer_log.bill.towards_cap
+        caller = Caller(self.jobs(), self.calls, spent, answer_log.open_calls, answer_log.highest_costs())
         try:
             caller.run()
         finally:
@@ -241,11 +252,13 @@ class _Collection:
         models = {}
         for model in answer_log.asked():
             models[model] = _model_answers([line for line in answer_log.lines.values() if line["model"] == model])
+        bill = answer_log.bill
         return Collected(
             log=str(answer_log.path),
             prompts=len(self.prompts),
             fair_sample=len(self.fair),
-            spent=answer_log.spent,
+            spent=bill.towards_cap,
+            bill=bill,
             calls=caller.done,
             calls_left=len(caller.jobs) - caller.done,
             models=models,

@@ -108,7 +108,7 @@ def _notes(log: AnswerLog, grades: Sequence[Grade]) -> list[str]:
     graded = [(row, grade) for row, grade in zip(log.rows, grades, strict=True) if grade.outcome is not None]
     cut_off = sum(is_the_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
     if cut_off:
-        notes.append(f"{cut_off:,} answers were cut off at the limit of tokens, and are graded as they stand.")
+        notes.append(f"Answers that were cut off at the limit of tokens, and are graded as they stand: {cut_off:,}.")
     changed = sum(
         str(answered.row.get("correct")) == str(int(not grade.outcome))
         for answered, grade in graded
@@ -118,7 +118,7 @@ def _notes(log: AnswerLog, grades: Sequence[Grade]) -> list[str]:
         notes.append(f"{changed:,} outcomes differ from those of the earlier grading, which they replace.")
     if log.is_served:
         fair = len({answered.row.get("id") for answered, _ in graded if _is_fair(answered)})
-        shown = f"Accuracies are over the {fair:,} fair requests only"
+        shown = f"Accuracies are over the {fair:,} fair {'request' if fair == 1 else 'requests'} only"
         if not fair:
             shown = "No accuracy is given without fair requests, which `serve --shadow` draws"
         notes.append(f"{shown}: of the others, the router chose which model saw which.")
@@ -150,9 +150,10 @@ def grade(
             jobs = judge.jobs()
             if calls.dry_run:
                 expected = estimates(jobs, {how.judge.name: remembered.verdict_tokens or [VERDICT_TOKENS]})
-                return GradeDryRun(spent=remembered.spent, estimates=expected)
+                return GradeDryRun(spent=remembered.bill.towards_cap, bill=remembered.bill, estimates=expected)
             remembered.open()
-            Caller(jobs, calls, remembered.spent, remembered.open_calls).run()
+            highest_costs = {how.judge.name: remembered.highest_cost(judge.name)}
+            Caller(jobs, calls, remembered.bill.towards_cap, remembered.open_calls, highest_costs).run()
             given = judge.grades()
             notes = [f"The outcomes are model-labelled, by {how.judge.name}."]
         elif how.function:
@@ -170,6 +171,7 @@ def grade(
         graded_by=dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
         missing=dict(causes.most_common()),
         models=_by_model(log, grades),
-        spent=remembered.spent,
+        spent=remembered.bill.towards_cap,
+        bill=remembered.bill,
         notes=[*notes, *log.notes, *_notes(log, grades)],
     )

@@ -1,5 +1,6 @@
 """A user's price list: what each model charges for a million tokens in and out, and for a call."""
 
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ from router_heads.errors import InputError, listing
 from router_heads.importing.logs.metrics import name_words
 from router_heads.importing.long.models import ModelLog
 from router_heads.importing.results.details import detail_column, model_spellings, read_amounts, read_tokens
-from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.cells import bare_number, name_key, parse_number
 from router_heads.importing.tables.file import Reading
 from router_heads.importing.tables.reading import open_files
 from router_heads.importing.tables.records import table_of
 from router_heads.importing.tables.table import Table
 from router_heads.pairs.pool import is_without_prefix
 
+log = logging.getLogger(__name__)
 # For each count, the columns that may price it, and how many of it a price is for.
 _COLUMNS: dict[str, dict[str, float]] = {
     "input_tokens": {"input": 1e6, "input_cost_per_token": 1},
@@ -30,6 +32,9 @@ _NAMES = [name for columns in _COLUMNS.values() for name in columns]
 _TOKEN_ROLES = ("input_tokens", "output_tokens")
 _WORDS_OF_TOKEN_PRICES = {"input", "output", "prompt", "completion", "in", "out", "token", "tokens"}
 _WORDS_OF_LIMITS = {"max", "limit", "context", "supports"}
+# Prices that a call may meet without asking for them: those of reasoning, of citations and of long contexts.
+_SURCHARGE = re.compile(r"reasoning|thinking|citation|^(input|output).*_above_\d+k(_tokens)?$")
+_TIERS = "tiered_pricing"
 _PROVIDER = "litellm_provider"
 # What other tools call a vendor, and what LiteLLM's file calls it.
 _VENDORS = {"google": "gemini", "vertex": "vertex_ai", "grok": "xai", "fireworks": "fireworks_ai"}
@@ -126,6 +131,7 @@ class PriceList:
         self._is_from_litellm = bool(self.table.find(_PROVIDER, "input_cost_per_token"))
         has_rival_vendors = len({entry.model for entry in self._entries}) < len(self._entries)
         self._is_a_catalogue = self._is_from_litellm and has_rival_vendors
+        self._rows_in_use: set[int] = set()
 
     def _columns_of(self, row: int) -> list[str]:
         return self.table.columns if self._document is None else list(map(str, list(self._document.values())[row]))
@@ -139,6 +145,39 @@ class PriceList:
             if price is not None:
                 rates[role] = float(price)
         return rates
+
+    def _higher_prices(self, entry: _Entry, rates: Mapping[str, float]) -> list[str]:
+        """Return the names of the entry's prices that are not applied, and are above the `rates` that are."""
+        if self._document is None:
+            fields: Mapping[str, Any] = {name: self.table.texts(name)[entry.row] for name in self.table.columns}
+        else:
+            fields = list(self._document.values())[entry.row]
+
+        def is_higher(key: str, cell: Any) -> bool:
+            price = parse_number(bare_number(str(cell)), "," if "," in str(cell) else ".") or 0.0
+            tokens = 1 if key.endswith("_token") or "per_token" in key else 1e6
+            return price / tokens > rates.get("input_tokens" if key.startswith("input") else "output_tokens", 0.0)
+
+        keys = {name: name_key(name) for name in fields}
+        surcharges = [name for name, key in keys.items() if _SURCHARGE.search(key)]
+        higher = [name for name in surcharges if is_higher(keys[name], fields[name])]
+        tiers = fields.get(_TIERS)
+        if isinstance(tiers, list):
+            prices = [price for tier in tiers if isinstance(tier, Mapping) for price in tier.items()]
+            if any(is_higher(key, cell) for key, cell in prices if str(key).endswith("_cost_per_token")):
+                higher.append(_TIERS)
+        return higher
+
+    def _warn_of_higher_prices(self, entry: _Entry, rates: Mapping[str, float]) -> None:
+        higher = [] if entry.row in self._rows_in_use else self._higher_prices(entry, rates)
+        self._rows_in_use.add(entry.row)
+        if higher:
+            log.warning(
+                "%r also has higher prices that are not applied: %s. Calls that meet them cost more than is booked, "
+                "or counted towards a cap. If yours do, list those as its `input` and `output`.",
+                entry.name,
+                listing(higher),
+            )
 
     def _matching(self, matches: Callable[[_Entry, str], bool], keys: Sequence[str]) -> list[_Entry]:
         return [entry for entry in self._entries if any(matches(entry, key) for key in keys)]
@@ -203,6 +242,7 @@ class PriceList:
                 f"{self.table.place(entry.row)}: {entry.name!r} has no {' and no '.join(missing)} price. Its columns "
                 f"are {listing(columns, 20)}. {_LAYOUT} Write 0 for what is free."
             )
+        self._warn_of_higher_prices(entry, rates)
         return rates
 
     def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
