@@ -21,8 +21,10 @@ from router_heads.importing.tables.table import Table
 
 log = logging.getLogger(__name__)
 CHOICES = ("choices", "options")
-_OTHER_CHOICES = ("choices.text", "question.choices", "endings", "answer_choices", "answer_options", "alternatives")
-_OTHER_CHOICES += ("multiple_choice_targets", "mc1_targets.choices")
+_OTHER_CHOICES = (
+    *("choices.text", "question.choices", "mc1_targets.choices"),
+    *("endings", "answer_choices", "answer_options", "alternatives", "multiple_choice_targets"),
+)
 _PASSAGES = ("context", "contexts", "passage", "article", "document", "documents")
 _BEFORE_A_PROMPT = ("history", "instruction", *_PASSAGES, "hint")
 _CHATS = ("messages", "conversation", "conversations", "chat", "contents")
@@ -173,7 +175,7 @@ def unstated_options(question: str, options: dict[str, str]) -> str:
 
 def unused_columns(table: Table, used: Collection[str]) -> list[str]:
     """Return the columns of which no part is `used`. An object with no used part is named once, as a whole."""
-    unused = {}
+    unused: dict[str, None] = {}
     for column in table.columns:
         steps = column.split(".")
         paths = (".".join(steps[:depth]) for depth in range(1, len(steps) + 1))

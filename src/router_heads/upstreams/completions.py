@@ -18,8 +18,10 @@ _FAILED = (
     "insufficient_system_resource",  # DeepSeek
     "network_error",  # Zhipu
 )
-_MODERATED = ("content_filter", "safety", "prohibited_content", "sensitive", "refusal")
-_MODERATED += ("recitation", "blocklist", "spii", "error_toxic", "guardrail_intervened", "content_filtered")
+_MODERATED = (
+    *("content_filter", "content_filtered", "safety", "prohibited_content", "sensitive", "refusal"),
+    *("recitation", "blocklist", "spii", "error_toxic", "guardrail_intervened"),
+)
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 
 
