@@ -35,6 +35,9 @@ SAME = [
     ('get({"a": 1, "b": "x"})', 'Let me look.\nget({"b":"x","a":1})'),
     ("[get(city='Rome', days=2)]", '[get(city="Rome",days=2)]'),
     ("July 20, 1969", "20 July 1969"),
+    ("60 km/h", "60 kilometers per hour"),
+    ("H₂O", "H2O"),
+    ("Left: 16 - 7 = **9**\nRevenue: 9 × 2 = 18\nSo she makes 18 dollars.", "18"),
 ]
 DIFFERENT = [
     ("A", "B"),
@@ -49,6 +52,10 @@ DIFFERENT = [
     (r"\boxed{2^{10}}", r"\boxed{2_{10}}"),
     ("2 million", "2"),
     ("5 km", "5 miles"),
+    ("5 mW", "5 MW"),
+    ("n!", "n"),
+    ("Left: 16 - 7 = **9**\nRevenue: 9 × 2 = 18\nSo she makes 18 dollars.", "9"),
+    ("16 - 7 = 9. Then we multiply by the price of", "9"),
     ("5 cats", "5 dogs"),
     ("12 Monkeys", "12"),
     ("Apollo 11", "Ocean's 11"),
@@ -123,6 +130,7 @@ GOLDEN = {  # each text's key by rule 1 and by rule 2
     "```python\nx = 1\ny = 2\n```": ("python x = 1 y = 2", "'```python\\nx = 1\\ny = 2\\n```'"),
     "July 20, 1969": ("july 20 1969", "1969 - 07 - 20"),
     "O-": ("o", "o-"),
+    "5 kilowatts": ("5 kilowatts", "5\tkW"),
 }
 HOSTILE = [
     *(

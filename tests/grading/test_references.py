@@ -109,6 +109,55 @@ def test_references_that_do_not_show_which_choice_they_name_are_refused(cli):
     _grade(cli).refused("no `choices` column")
 
 
+def _numbered(references, responses, choices=CITIES, *, has_columns=False):
+    prompt = "Which?" + "".join(f"\n{number}. {choice}" for number, choice in enumerate(choices, 1))
+    columns = {f"option{number}": choice for number, choice in enumerate(choices, 1) if has_columns}
+    rows = zip(references, responses, strict=True)
+    write_lines(
+        Path("log.jsonl"), [{"prompt": prompt, "answer": right, "response": said} | columns for right, said in rows]
+    )
+
+
+@pytest.mark.parametrize("references", [[1, 2, 3, 2], [0, 1, 2, 1], list("ABCB"), ["Rome", "Paris", "Oslo", "Paris"]])
+def test_choices_may_be_numbered_in_the_prompt(cli, references):
+    _numbered(references, ["1. Rome", "The answer is **2. Paris**.", "2. Paris", "1. Rome\n2. Paris\n3. Oslo"])
+    assert _outcomes(cli) == [1, 1, 0, 0]
+    _numbered(references, ["1", "Paris", "Answer: 2", "2. Oslo"], has_columns=True)
+    assert _outcomes(cli) == [1, 1, 0, 0]
+
+
+def test_numbered_steps_are_no_choices(cli):
+    _numbered([0, 1, 2], ["0", "2", "It is 2."], ["Think.", "Check.", "Answer."])
+    assert _outcomes(cli) == [1, 0, 1]
+
+
+@pytest.mark.parametrize("references", [[0, 1, 2], [1, 2, 4], ["Rome", "Paris", "Oslo"]])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {f"option{number}": city for number, city in enumerate(CITIES, 1)},
+        {f"answer_{letter}": city for letter, city in zip("abcd", CITIES, strict=True)},
+        {"endings": CITIES},
+    ],
+)
+def test_lettered_choices_may_stand_in_any_columns(cli, references, columns):
+    _multiple_choice(*zip([CITIES] * 3, references, ["A. Rome", "B", "A"], strict=True))
+    write_lines(Path("log.jsonl"), [line | columns for line in lines_of("log.jsonl")])
+    assert _outcomes(cli) == [1, 1, 0]
+
+
+def test_a_letter_with_the_text_of_another_choice_is_wrong(cli):
+    _multiple_choice((CITIES, "B", "B. Oslo"), (CITIES, "C", "B. Oslo"), (CITIES, "B", "B. Paris"))
+    assert _outcomes(cli) == [0, 0, 1]
+
+
+def test_a_reference_that_names_no_choice_is_missing(cli):
+    _multiple_choice((CITIES, -1, "A"), (CITIES, 0, "A"), (CITIES, 1, "B"), (CITIES, 2, "B"))
+    assert _outcomes(cli) == [None, 1, 1, 0]
+    _multiple_choice((CITIES, 7, "A"), (CITIES, 8, "A"), (CITIES, 9, "B"))
+    _grade(cli).refused("names none of the choices")
+
+
 def test_what_collect_lettered_is_graded_and_judged_by_its_index(cli, upstream):
     rows = [{"question": f"Question {number}", "choices": CITIES, "answer": number} for number in range(3)]
     write_lines(Path("prompts.jsonl"), rows)
@@ -154,6 +203,14 @@ def test_inputs_are_joined_on_the_id_through_a_template_and_never_on_a_prompt_wi
     write_lines(Path("log.jsonl"), [{"prompt": prompt, "response": "1"} for prompt in "ab"])
     pd.DataFrame({"prompt": list("aabb"), "answer": [1, 2, 1, 1]}).to_csv("inputs.csv", index=False)
     assert _outcomes(cli, "--inputs", "inputs.csv") == [None, 1]
+
+
+def test_inputs_whose_ids_repeat_are_refused_for_that(cli):
+    _sums("log.jsonl", range(2), response="{}")
+    pd.DataFrame({"id": [0, 1, 0, 1], "answer": [1, 2, 3, 4]}).to_csv("inputs.csv", index=False)
+    _grade(cli, "--inputs", "inputs.csv").refused("several rows", "one row for each id")
+    pd.DataFrame({"id": [0, 1, 0], "answer": [1, 2, 3]}).to_csv("inputs.csv", index=False)
+    assert _grade(cli, "--inputs", "inputs.csv").json["notes"][0].endswith("for 1 answer.")
 
 
 def test_an_openai_batch_is_graded_by_its_references_or_judged_with_its_requests(cli, upstream):

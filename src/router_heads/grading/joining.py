@@ -26,6 +26,10 @@ class Join:
     notes: list[str]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _whole_prompts(log: Log) -> np.ndarray:
     return joined_text([input_texts(log.table, name) for name in log.text])
 
@@ -78,6 +82,21 @@ def _rows_with_other_prompts(log: Log, inputs: Log, by_id: Places) -> list[int]:
     return list(rows[differ])
 
 
+def _why_nothing_joins(log: Log, inputs: Log) -> str:
+    keys = {}
+    if log.id and inputs.id:
+        keys["id"] = (log.table.ids(log.id), inputs.table.ids(inputs.id))
+    if log.text and inputs.text:
+        keys["prompt"] = (_last_questions(log), _last_questions(inputs))
+    for name, (ours, theirs) in keys.items():
+        if shared := sorted(set(ours) & set(theirs) - {""}):
+            return (
+                f"Each {name} that {inputs.table.source} shares with {log.table.source} stands there on several rows "
+                f"that differ ({listing(shared)}). Keep one row for each {name}."
+            )
+    return f"{inputs.table.source} shares no id and no prompt with {log.table.source}."
+
+
 def join(log: Log, inputs: Log, input_rows: Sequence[Line], references: np.ndarray | None, trust_ids: bool) -> Join:
     """Join on the id where the prompts bear it out, and else on the prompt. `references` is a column of `inputs`."""
     contents: Sequence[object] = [row | {inputs.id or "": None} for row in input_rows]
@@ -99,8 +118,8 @@ def join(log: Log, inputs: Log, input_rows: Sequence[Line], references: np.ndarr
             row = strays[0]
             example = [_last_questions(log)[row], _last_questions(inputs)[by_id[row]]]
             cause = (
-                f"The ids of {len(strays):,} answers stand for other prompts in {inputs.table.source}, as that of "
-                f"{log.table.place(row)} does ({listing(example)})."
+                f"In {inputs.table.source} the ids stand for other prompts than in {counted(len(strays), 'answer')}, "
+                f"such as {log.table.place(row)} ({listing(example)})."
             )
             if all(place is None for place in places):
                 advice = "No prompt is in both. Name the right file, or trust the ids if only the wording differs."
@@ -108,7 +127,7 @@ def join(log: Log, inputs: Log, input_rows: Sequence[Line], references: np.ndarr
             notes.append(f"{cause} They are joined on the prompt instead.")
     unjoined = places.count(None)
     if unjoined == len(places):
-        raise InputError(f"{inputs.table.source} shares no id and no prompt with {log.table.source}.")
+        raise InputError(_why_nothing_joins(log, inputs))
     if unjoined:
-        notes.append(f"{unjoined:,} answers have no row in {inputs.table.source}, or several that differ.")
+        notes.append(f"{inputs.table.source} has no row, or several that differ, for {counted(unjoined, 'answer')}.")
     return Join(places, notes)

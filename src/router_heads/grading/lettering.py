@@ -20,6 +20,7 @@ USE_LETTERS = "Write the references as letters, or grade by --rule numeric if th
 Choices = Sequence[str]
 Reading = Callable[[str, Choices], int | None]  # gives the position of the choice that a reference names
 _LETTERED_LINE = re.compile(r"^ {0,4}\(?([A-Z])[.):] ", re.MULTILINE)
+_NUMBERED_LINE = re.compile(r"^ {0,4}\(?(\d\d?)[.):] (.*)", re.MULTILINE)
 
 
 def split_choices(prompt: str) -> tuple[str, list[str]]:
@@ -36,6 +37,30 @@ def split_choices(prompt: str) -> tuple[str, list[str]]:
     choices = [prompt[line.end() : end].strip() for line, end in zip(run, ends, strict=False)]
     last_choice = prompt[run[-1].end() :].partition("\n")[0].strip()  # an instruction may follow
     return prompt[: run[0].start()].strip(), [*choices, last_choice]
+
+
+def numbered_lines(prompt: str) -> list[str]:
+    """Return the texts of a prompt's last run of lines that begin `1. `, `2. ` and so on. They may be steps."""
+    run: list[str] = []
+    for number, text in _NUMBERED_LINE.findall(prompt):
+        if number == "1":
+            run = []
+        if int(number) == len(run) + 1:
+            run.append(text.strip())
+    return run if 1 < len(run) <= len(ascii_uppercase) else []
+
+
+def stand_in_columns(lines: Choices, row: Line) -> bool:
+    """Return whether each of a prompt's lines is a cell of its row, or an item of one."""
+    cells = map(structure, row.values())
+    return set(lines) <= {cell_text(item) for cell in cells for item in (cell if isinstance(cell, list) else [cell])}
+
+
+def repeated_line(answer: str, lines: Choices) -> int | None:
+    """Return the position of the numbered line that an answer such as `2. Paris` repeats."""
+    line = re.fullmatch(r"(?i)(?:option )?\(?(\d\d?)[.):] (.+)", answer)
+    position = by_text(line[2], lines) if line else None
+    return position if line and position == int(line[1]) - 1 else None
 
 
 def listed_choices(row: Line) -> list[str]:
@@ -77,11 +102,11 @@ def _by_index(first: int) -> Reading:
     return position
 
 
-def _index_reading(questions: Sequence[tuple[str, Choices]]) -> Reading:
+def _index_reading(questions: Sequence[tuple[str, Choices]], are_numbered: bool) -> Reading:
     """A 0 shows that the count starts at 0, and an index as high as the number of choices that it starts at 1."""
     reaches_zero = any(_index(reference) == 0 for reference, _ in questions)
     reaches_the_count = any(_index(reference) == len(choices) for reference, choices in questions)
-    if reaches_zero == reaches_the_count:
+    if reaches_zero == reaches_the_count and (reaches_zero or not are_numbered):
         seen = sorted({reference for reference, _ in questions})
         raise InputError(
             f"The references ({listing(seen)}) look like indexes into the choices, but do not show whether the first "
@@ -97,11 +122,14 @@ def _chance_of_being_texts(questions: Sequence[tuple[str, Choices]], reading: Re
     )
 
 
-def reading_of(questions: Sequence[tuple[str, Choices]]) -> Reading:
+def reading_of(questions: Sequence[tuple[str, Choices]], are_numbered: bool) -> Reading:
     """Return how a column's references name their choices, given each distinct question's reference and choices.
 
     It is settled from the whole column, since the reference `3` may be a choice's text or either kind of index.
+    `are_numbered` says that the prompts count the choices from 1.
     """
+    # Data sets mark a question that has no label with -1.
+    questions = [question for question in questions if question[0] not in ("-1", "-1.0") or "-1" in question[1]]
 
     def fitting(reading: Reading, among: Sequence[tuple[str, Choices]] = questions) -> int:
         return sum(reading(reference, choices) is not None for reference, choices in among)
@@ -115,7 +143,7 @@ def reading_of(questions: Sequence[tuple[str, Choices]]) -> Reading:
     reading: Reading = by_text
     if indexes and len(indexes) >= LEAST_FITTING * len(others):
         if fitting(by_text, others) < len(indexes):
-            reading = _index_reading(others)
+            reading = _index_reading(others, are_numbered)
         elif fitting(best_index, others) == len(others):
             may_be_indexes = _chance_of_being_texts(others, best_index) > MOST_COINCIDENCE
             both_starts = [_by_index(first) for first in (0, 1) if fitting(_by_index(first), others) == len(others)]

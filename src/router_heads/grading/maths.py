@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from router_heads.errors import InputError
-from router_heads.features.answers.numbers import UNITS
 from router_heads.features.answers.spelling import without_layout
+from router_heads.features.answers.units import UNITS
 
 TOLERANCE = 1e-6  # relative, where a number has decimals
 MOST_SECONDS = 3.0  # of processor time for one comparison; ordinary ones take milliseconds
@@ -28,12 +28,18 @@ _NAME_OR_BASE = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]+\d|\d_")
 _RANGE_OR_DATE = re.compile(r"[\d.]+(?: ?[-:] ?[\d.]+)+|\d+/\d+/\d+")
 
 
-def _latex(formula: str) -> str:
-    """Return a formula in the spelling that math-verify reads, and without a unit."""
+def _split_unit(formula: str) -> tuple[str, str]:
+    """Return a formula without its unit, and that unit's symbol or an empty string."""
     formula = without_layout(formula).replace("**", "^")
     unit = _UNIT_AT_THE_END.search(formula)
-    if unit and (unit[1] or unit[2] or "degrees") in (*UNITS, "unit", "units"):
-        formula = formula[: unit.start()]
+    name = (unit[1] or unit[2] or "degrees") if unit else ""
+    if unit and name in (*UNITS, "unit", "units"):
+        return formula[: unit.start()], UNITS.get(name, "")
+    return formula, ""
+
+
+def _latex(formula: str) -> str:
+    """Return a formula in the spelling that math-verify reads."""
     formula = _ROOT.sub(r"\\sqrt{\1\2\3}", _CONJUNCTION.sub(", ", formula))
     return _LONG_EXPONENT.sub(r"^{\1\2}", _BARE_NAME.sub(r"\\\1 ", formula)).translate(_LATEX).strip()
 
@@ -107,6 +113,9 @@ class MathsChecker:
 
     def are_equal(self, reference: str, answer: str) -> bool:
         """Return whether two formulas are shown to be equal within the limits of time and memory."""
+        (reference, wanted_unit), (answer, said_unit) = _split_unit(reference), _split_unit(answer)
+        if wanted_unit and said_unit and wanted_unit != said_unit:
+            return False
         formulas = (_latex(reference), _latex(answer))
         if formulas not in self._known:
             self._known[formulas] = _may_be_compared(*formulas) and self._ask(formulas)

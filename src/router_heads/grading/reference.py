@@ -7,8 +7,19 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from router_heads.errors import InputError
+from router_heads.features.answers.spelling import without_layout
 from router_heads.grading.answers import Answered, Grade
-from router_heads.grading.lettering import USE_LETTERS, by_text, choices_of, reading_of
+from router_heads.grading.joining import counted
+from router_heads.grading.lettering import (
+    USE_LETTERS,
+    by_text,
+    choices_of,
+    numbered_lines,
+    reading_of,
+    repeated_line,
+    split_choices,
+    stand_in_columns,
+)
 from router_heads.grading.maths import MathsChecker
 from router_heads.grading.rules import (
     CHOICE,
@@ -43,6 +54,27 @@ class _Question(NamedTuple):
 
     choices: list[str]
     right: list[int]  # the positions of the choices that its references name
+    is_numbered: bool  # in its prompt, and not lettered
+
+
+def _repeated_choice(answer: str, choices: Sequence[str]) -> int | None:
+    """Return the position of the numbered choice that an answer opens with or states, as `2. Paris`."""
+    said = read(answer)
+    passage = re.split(r"(?i)\banswer(?: is:?|:)", said.text)[-1].lstrip(" *\n")
+    line, _, rest = passage.partition("\n")
+    goes_through_them = re.search(r"(?m)^\W{0,3}\d\d?[.):] ", rest)
+    return None if goes_through_them or said.has_second_thoughts else repeated_line(without_layout(line), choices)
+
+
+def _numbered_choices(rows: Sequence[Answered]) -> list[list[str]]:
+    """Numbered lines are choices, and not steps, if columns hold them or some answer is one of them."""
+    all_lines = [
+        numbered_lines(row.prompt) if row.references and not split_choices(row.prompt)[1] else [] for row in rows
+    ]
+    pairs = list(zip(rows, all_lines, strict=True))
+    if any(_repeated_choice(row.answer, lines) is not None for row, lines in pairs if row.answer and lines):
+        return all_lines
+    return [lines if lines and stand_in_columns(lines, row.known) else [] for row, lines in pairs]
 
 
 def _questions(rows: Sequence[Answered]) -> list[_Question | None]:
@@ -51,21 +83,25 @@ def _questions(rows: Sequence[Answered]) -> list[_Question | None]:
     A prompt may also letter its steps or statements. So nothing is returned if the answers give no letters, and some
     match their references as those stand.
     """
-    all_choices = [choices_of(row.prompt, row.known) if row.references else [] for row in rows]
+    numbered = _numbered_choices(rows)
+    all_choices = [
+        lines or (choices_of(row.prompt, row.known) if row.references else [])
+        for row, lines in zip(rows, numbered, strict=True)
+    ]
     asked = [(row, choices) for row, choices in zip(rows, all_choices, strict=True) if choices]
     answers = [(row.answer, row.references[0]) for row, _ in asked if row.answer]
-    gives_letters = any(read(answer).choice for answer, _ in answers)
-    if not gives_letters and any(matches(answer, reference, rule_for(reference)) for answer, reference in answers):
+    are_choices = any(numbered) or any(read(answer).choice for answer, _ in answers)
+    if not are_choices and any(matches(answer, reference, rule_for(reference)) for answer, reference in answers):
         return [None] * len(rows)
     distinct = {(row.prompt, text, tuple(choices)): None for row, choices in asked for text in row.references}
-    reading = reading_of([(reference, choices) for _, reference, choices in distinct])
+    reading = reading_of([(reference, choices) for _, reference, choices in distinct], are_numbered=any(numbered))
     questions: list[_Question | None] = []
-    for row, choices in zip(rows, all_choices, strict=True):
+    for row, choices, lines in zip(rows, all_choices, numbered, strict=True):
         positions = [reading(reference, choices) for reference in row.references] if choices else []
         right = [position for position in positions if position is not None]
         if right and choices[right[0]] in row.references:  # a text may stand among the choices twice
             right = [position for position, choice in enumerate(choices) if choice in row.references]
-        questions.append(_Question(choices, right) if choices else None)
+        questions.append(_Question(choices, right, bool(lines)) if choices else None)
     return questions
 
 
@@ -75,7 +111,8 @@ def with_lettered_references(rows: Sequence[Answered]) -> list[Answered]:
     for row, question in zip(rows, _questions(rows), strict=True):
         if question and question.right and all(text[0].isdigit() for text in row.references):
             are_texts = [by_text(text, question.choices) for text in row.references] == question.right
-            references = [f"{ascii_uppercase[position]}. {question.choices[position]}" for position in question.right]
+            labels = range(1, len(question.choices) + 1) if question.is_numbered else ascii_uppercase
+            references = [f"{labels[position]}. {question.choices[position]}" for position in question.right]
             row = row if are_texts else replace(row, references=references)
         lettered.append(row)
     return lettered
@@ -123,12 +160,26 @@ class _Separators:
         return NUMERIC if self.has_decimal_comma and number_of(reference) else rule_for(reference)
 
 
+def _numbered_choice(answer: str, choices: Sequence[str]) -> int | None:
+    """A bare number names a line, unless it is also the text of a choice."""
+    repeated = _repeated_choice(answer, choices)
+    said = read(answer)
+    label = re.fullmatch(r"(?i)(?:option )?\(?(\d\d?)\)?\.?", said.stated or without_layout(said.text))
+    if repeated is None and label and label[1] not in choices and 1 <= int(label[1]) <= len(choices):
+        return int(label[1]) - 1
+    return repeated
+
+
 def _by_choice(answer: str, question: _Question, maths: MathsChecker) -> Grade:
     """An answer that gives no letter may give the text of the right choice, and of no other."""
     said = read(answer)
+    if question.is_numbered and (numbered := _numbered_choice(answer, question.choices)) is not None:
+        return Grade(float(numbered in question.right), CHOICE)
     is_a_text = len(said.text) > 3 and said.text in question.choices  # even "C. Darwin"
     if said.choice and not is_a_text and ascii_uppercase.index(said.choice) < len(question.choices):
-        return Grade(float(ascii_uppercase.index(said.choice) in question.right), CHOICE)
+        lettered = re.fullmatch(r"\(?[A-Z][.):] (.+)", without_layout(said.text))
+        named = by_text(lettered[1], question.choices) if lettered else None  # "B. Saturn" may name two choices
+        return Grade(float({ascii_uppercase.index(said.choice), named} <= {*question.right, None}), CHOICE)
     if said.stated is None and len(said.text) > SHORT_ANSWER:
         return Grade(0.0, CHOICE)
 
@@ -173,10 +224,10 @@ def _notes(answers: Sequence[Answered], grades: Sequence[Grade]) -> list[str]:
     )
     notes = []
     if without_result:
-        notes.append(f"{without_result:,} answers give no single choice or number, and count as wrong.")
+        notes.append(f"No single choice or number was found in {counted(without_result, 'answer')}, counted as wrong.")
     if contained:
         notes.append(
-            f"{contained:,} wrong answers hold the reference among other words; --rule contains accepts those."
+            f"The reference is among other words in {counted(contained, 'wrong answer')}; --rule contains accepts that."
         )
     return notes
 
@@ -186,7 +237,7 @@ def by_reference(rows: Sequence[Answered], rule: str | None) -> tuple[list[Grade
     questions = _questions(rows) if rule in (None, CHOICE) else [None] * len(rows)
     other_rows = [row for row, question in zip(rows, questions, strict=True) if not (question and question.right)]
     if rule is None:
-        _refuse_indexes_without_choices(other_rows)
+        _refuse_indexes_without_choices([row for row, question in zip(rows, questions, strict=True) if not question])
     separators = _Separators(other_rows, rule)
     grades = []
     with MathsChecker() as maths:
@@ -204,5 +255,5 @@ def by_reference(rows: Sequence[Answered], rule: str | None) -> tuple[list[Grade
     if separators.has_decimal_comma:
         notes.append("The references' commas are read as decimal marks; --rule exact reads them as lists.")
     if maths.given_up:
-        notes.append(f"{maths.given_up:,} formulas were too large to compare, and count as wrong.")
+        notes.append(f"Comparing took too long for {counted(maths.given_up, 'formula')}, counted as wrong.")
     return grades, notes

@@ -1,14 +1,16 @@
 """Whether an answer matches a reference."""
 
 import re
+import unicodedata
 from fractions import Fraction
 from functools import lru_cache
 
 from router_heads.features.answers.calls import canonical_literal
-from router_heads.features.answers.numbers import PERCENT, Quantity, is_measure, lone_number
+from router_heads.features.answers.numbers import Quantity, lone_number
 from router_heads.features.answers.reader import Answer, is_formula
 from router_heads.features.answers.spelling import LONGEST_PASSAGE, plain_characters, without_layout, words
 from router_heads.features.answers.statements import Form, statements
+from router_heads.features.answers.units import PERCENT, is_measure
 from router_heads.grading.maths import TOLERANCE, MathsChecker
 
 EXACT = "exact"
@@ -16,6 +18,7 @@ CHOICE = "choice"
 NUMERIC = "numeric"
 CONTAINS = "contains"
 
+_MOST_EXACT_DECIMALS = 6  # a number with more may be a rounded fraction, or carry the noise of a float
 _LETTER = re.compile(r"[\s(\[*]*([A-Za-z])[\s)\].*]*")
 _WITHOUT_SPACES = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]")  # Thai, Japanese and Chinese
 SHORT_COMMA = re.compile(r"(?<![\d.,])\d+,(?:\d\d?|\d{4,})(?![\d,])|(?<![\d.,])0,\d")  # separates no thousands
@@ -53,8 +56,8 @@ def rule_for(reference: str) -> str:
 
 
 def _are_close(said: Fraction, wanted: Fraction) -> bool:
-    """Whole numbers must be equal, however large."""
-    if said.denominator == wanted.denominator == 1:
+    """Whole numbers and short decimals must be equal, however large."""
+    if all((number * 10**_MOST_EXACT_DECIMALS).denominator == 1 for number in (said, wanted)):
         return said == wanted
     return abs(said - wanted) <= Fraction(TOLERANCE) * abs(wanted)
 
@@ -63,7 +66,7 @@ def same_quantity(said: Quantity | None, wanted: Quantity) -> bool:
     """Either may leave out its unit. So 25% is 25 and also 0.25, while 0.25% is not 0.25, which may be a share."""
     if said is None:
         return False
-    if said.unit != wanted.unit and is_measure(said.unit) and is_measure(wanted.unit):
+    if said.unit and said.unit != wanted.unit and is_measure(wanted.unit):
         return False
     shares = [quantity.value / 100 if quantity.unit == PERCENT else quantity.value for quantity in (said, wanted)]
     may_be_a_share = said.unit == PERCENT and abs(wanted.value) < 1
@@ -94,12 +97,22 @@ def _same_number(answer: Answer, reference: str, maths: MathsChecker | None, has
     return same_quantity(said, wanted)
 
 
+def _without_accents(text: str) -> str:
+    return re.sub(r"(?<=[A-Za-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", text))
+
+
+def _same_name(said: str, wanted: str) -> bool:
+    """Either may be written without any accents. In other words than names, accents tell meanings apart."""
+    may_lack_accents = wanted[:1].isupper() and said.isascii() != wanted.isascii() and len(said) <= LONGEST_PASSAGE
+    return may_lack_accents and words(_without_accents(said)) == words(_without_accents(wanted))
+
+
 def _exact(answer: Answer, reference: str, maths: MathsChecker | None) -> bool:
     result = result_of(reference)
     if result.startswith(("[", "(", "{")) and canonical_literal(result):  # in which case and punctuation are data
         return any(canonical_literal(phrase) == canonical_literal(result) for phrase in answer.phrases)
     wanted = (words(result), words(plain_characters(reference)))
-    if any(words(phrase) in wanted for phrase in answer.phrases):
+    if any(words(phrase) in wanted or _same_name(phrase, result) for phrase in answer.phrases):
         return True
     if result.isalpha() and (in_words := lone_number(result)):
         return same_quantity(lone_number(answer.phrases[-1][:LONGEST_PASSAGE]), in_words)

@@ -10,6 +10,7 @@ from router_heads.features.answers.statements import (
     PERHAPS,
     UNCLEAR,
     Unclear,
+    first_sentence,
     last_sentences,
 )
 
@@ -75,6 +76,10 @@ _CALLED_CORRECT = re.compile(
 _LIST_BEFORE = re.compile(rf"\b[A-J]\)?(?: ?{OR}| and| nor|/) (?:option )?$")
 _LISTED = re.compile(r"^[ *#-]{0,6}(?i:option )?\(?([A-Ja-j])(?:[).:*]{1,4}(?:\s|$)| {0,3}$)", re.MULTILINE)
 _MARKED = re.compile(r"(?<!\w)\(([A-J])\)|\b(?i:option|choice) ([A-J])\b|\*\*([A-J])(?:\*\*|[.):] )")
+_AS_SUBJECT = re.compile(r"(?:\*\*\(?[A-J][.):] [^*\n]{1,80}\*\*|\(?[A-J][.)] [\w ]{1,40}?) (?:is|are|has|have|was)\b")
+_AS_PREDICATE = re.compile(r"(?:\b(?:is|are|was|be|as|to)|:)(?: [^,;.]{0,60})? ?\W{0,3}$")
+_APPROVAL = re.compile(r"\b(?:correct(?:ly)?|best|accurate(?:ly)?|appropriate|answer|match(?:es)?|fits)\b")
+_ENDS_IN_A_NAME = re.compile(r"\bis \W{0,2}([A-Z][\w ]{1,40})\W*$")
 
 
 def opening_choice(passage: str) -> str | Unclear | None:
@@ -118,19 +123,36 @@ def _chosen_in_passing(sentence: str) -> str | Unclear | None:
 
 
 def _only_marked_letter(text: str) -> str | None:
-    """Return the one letter that stands in brackets or bold, unless its sentence may be speaking against it."""
+    """Return the one letter that stands in brackets or bold, unless its sentence may be speaking against it.
+
+    Among other sentences, one that is about a choice ("Option D comes second") may be a mere remark.
+    """
     if len({"".join(letters) for letters in _MARKED.findall(text)}) != 1:
         return None
-    for sentence in last_sentences(text):
+    sentences = last_sentences(text)
+    for sentence in sentences:
         marked = _MARKED.search(sentence)
         if marked:
             is_in_doubt = re.search(
                 r"(?i)\b(?:wrong|incorrect|eliminat|rul\w+ out|exclud|if\b|but\b|except)|\?", sentence
             )
-            if is_in_doubt or _RULING_OUT.search(sentence) or _ALTERNATIVE.search(sentence):
+            before, after = sentence[: marked.start()], sentence[marked.end() :]
+            is_about_it = re.search(r" [a-z]", after) and not _AS_PREDICATE.search(before)
+            opens_with_it = sentence == sentences[-1] and (len(sentences) == 1 or re.match(r"\W*is the ", after))
+            is_a_remark = is_about_it and not (opens_with_it or _APPROVAL.search(sentence))
+            if is_in_doubt or is_a_remark or _RULING_OUT.search(sentence) or _ALTERNATIVE.search(sentence):
                 return None
             return "".join(marked.groups(""))
     return None
+
+
+def _opens_with_a_review(text: str, last_sentence: str) -> bool:
+    """Return whether a text opens by describing one choice ("A. Mars is small") and goes on to name another."""
+    subject = _AS_SUBJECT.match(text)
+    if not subject or _APPROVAL.search(first_sentence(text[subject.end() :])):
+        return False
+    name = _ENDS_IN_A_NAME.search(last_sentence)
+    return bool(_MARKED.search(text, subject.end()) or (name and name[1] not in subject[0]))
 
 
 def unmarked_choice(text: str, *, guess: bool) -> str | Unclear | None:
@@ -144,6 +166,8 @@ def unmarked_choice(text: str, *, guess: bool) -> str | Unclear | None:
         letter = _chosen_in_passing(sentence)
         if letter:
             return letter
+    if len(sentences) > 1 and _opens_with_a_review(text, sentences[0]):
+        return None
     listed = [letter.upper() for letter in _LISTED.findall(text)]
     goes_through_them = len(set(listed)) > 1
     first_line, _, other_lines = text[:LONGEST_PASSAGE].partition("\n")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from router_heads.features.answers.spelling import DAY, MONTH, without_markup
+from router_heads.features.answers.spelling import DAY, MONTH, by_spelling, without_markup
 from router_heads.features.answers.statements import (
     EXPLANATION,
     HEDGING_SEQUEL,
@@ -17,8 +17,8 @@ from router_heads.features.answers.statements import (
     UNCLEAR,
     Unclear,
 )
+from router_heads.features.answers.units import PERCENT, UNITS, is_measure, unit_at
 
-PERCENT = "%"
 _MOST_DIGITS = 100  # more would not fit a float
 _CONTEXT = 40  # characters that are read on each side of a number
 
@@ -35,51 +35,7 @@ class _Mention(NamedTuple):
     quantity: Quantity | None  # None if it is only a part of an expression, a date or a bound
 
 
-def _by_spelling(table: dict[str, str]) -> dict[str, str]:
-    return {spelling: meaning for meaning, spellings in table.items() for spelling in spellings.split()}
-
-
-UNITS = _by_spelling(
-    {
-        PERCENT: "% percent pct prozent процентов",
-        "‰": "‰",
-        "$": "$ usd dollar dollars",
-        "€": "€ eur euro euros",
-        "£": "£ gbp",
-        "¥": "¥ jpy cny yen yuan 元 円",
-        "₹": "₹ inr rs rupee rupees",
-        "cent": "¢ cent cents",
-        "°": "° deg degree degrees",
-        "°c": "°c ℃ celsius",
-        "°f": "°f ℉ fahrenheit",
-        "m": "m meter meters metre metres",
-        "km": "km kilometer kilometers kilometre kilometres",
-        "cm": "cm centimeter centimeters centimetre centimetres",
-        "mm": "mm millimeter millimeters millimetre millimetres",
-        "nm": "nm nanometer nanometers nanometre nanometres",
-        "g": "g gram grams",
-        "kg": "kg kilogram kilograms",
-        "mg": "mg milligram milligrams",
-        "l": "l liter liters litre litres",
-        "ml": "ml milliliter milliliters millilitre millilitres",
-        "mi": "mi mile miles",
-        "ft": "ft foot feet",
-        "inch": "inch inches",
-        "yd": "yd yard yards",
-        "lb": "lb lbs pound pounds",
-        "oz": "oz ounce ounces",
-        "s": "s sec secs second seconds",
-        "min": "min mins minute minutes",
-        "h": "h hr hrs hour hours",
-        "day": "day days",
-        "week": "week weeks",
-        "month": "month months",
-        "year": "yr yrs year years",
-        "bc": "bc bce",
-        **{symbol: symbol for symbol in ("ms", "mph", "kph", "hz", "kw", "kwh", "kj", "mol", "pa", "kb", "mb", "gb")},
-    }
-)
-_POWERS_OF_TEN = _by_spelling(
+_POWERS_OF_TEN = by_spelling(
     {
         "2": "hundred 百",
         "3": "thousand grand tausend mille mil mila тыс тысяч тысячи тысяча 千 천",
@@ -120,26 +76,19 @@ _CURRENCY = r"[$€£¥₹]|(?<![a-z])(?:US\$|USD|EUR|GBP|JPY|CNY|INR|Rs\.?)"
 _MAGNITUDE = "|".join(
     word if word[0] >= "\u2e80" else rf"{word}\b" for word in sorted(_MAGNITUDES, key=len, reverse=True)
 )
+# "1 in 6" is a fraction, unlike "72 in 2 months" and "72 in 2004".
+_ODDS = r" (?:out of|in(?! [12](?!000)\d{3}\b)) (?=\d[\d,]{0,12}(?: chance| odds|\.?$|[,;)] | \(| or ))"
 _NUMBER = re.compile(
     rf"(?P<sign>(?<![a-z\d)\]}}%°])(?<![\d)}}%] )-|(?:^|(?<== ))- |(?<!\d )\b(?:minus|negative) |负|マイナス|^\+"
     rf"|(?<=[=:a-z] )\+(?=\d))?"
     rf"(?:(?P<currency>{_CURRENCY}) ?(?P<inner_sign>-)?)?"
     r"(?P<digits>(?:(?<![\w.])\.)?\d+(?:[.,']\d+| \d{3}(?![\d/]))*)"
     r"(?:e(?P<exponent>[-+]?\d{1,3})(?!\d)| ?[×x*·] ?10 ?(?:\^|\*\*)[{(]?(?P<power>[-+]?\d{1,3})(?![\d./])[})]?"
-    r"|(?: |-| and )(?P<above>\d{1,9})/(?P<below>\d{1,9})| ?/ ?(?P<divisor>\d+(?:,\d{3})*(?:\.\d+)?)"
+    r"|(?: |-| and )(?P<above>\d{1,9})/(?P<below>\d{1,9})"
+    rf"|(?: ?/ ?|{_ODDS})(?P<divisor>\d+(?:,\d{{3}})*(?:\.\d+)?)"
     r"|(?P<half> and a half))?"
     rf"(?P<magnitudes>(?:[ -]?(?:{_MAGNITUDE})){{0,3}})",
     re.IGNORECASE,
-)
-_UNIT = re.compile(
-    r"[ -]?(?:(square|sq\.?|cubic) )?(per cent|degrees? (?:c|f|celsius|fahrenheit)\b|° ?[cf]\b|[%‰°$€£¥₹¢℃℉元円]"
-    r"|[^\W\d_]+)"
-    r"(?: ?\^\{?(-?\d)\}?)?(/[a-z]{1,8}(?:\^\{?\d\}?)?)?",
-    re.IGNORECASE,
-)
-_NO_UNIT = re.compile(
-    r"a|an|and|or|to|in|at|on|of|for|per|as|so|is|are|was|because|since|but|the|each|with|after|from|if|when|more"
-    r"|st|nd|rd|th|です|입니다"
 )
 _SIMPLE_FRACTION = re.compile(r"\\frac\{ ?(-?)(\d+(?:\.\d+)?) ?\}\{ ?(-?)(\d+(?:\.\d+)?) ?\}")
 _DAY_OF_A_MONTH = re.compile(rf"(?<=[A-Za-z.] ){DAY}(?=, \d{{4}}\b)|{DAY}(?= (?:of )?{MONTH} \d{{4}}\b)", re.IGNORECASE)
@@ -193,11 +142,18 @@ _AS_CIRCUMSTANCE = re.compile(
     r"|their|first|next|last|step|day|week|year|month|question|version) $",
     re.IGNORECASE,
 )
+_AS_NAME = re.compile(  # as in "Apollo 11"
+    r"\b(?!(?:So|Thus|Therefore|Hence|Then|Now|And|But|Only|Just|About|Around|Approximately|Roughly|Exactly|Nearly"
+    r"|Total|In|On|By) )[A-Z][a-z]+ $"
+)
 _PROSE = re.compile(r"\b(?:the|of|in|was|has|for|that|with)\b")  # spares most sentences the search for numbers
 _UNABLE = re.compile(
     r"\b(?:can't|cannot|unable to|don't|do not) (?:\w+ )?(?:know|tell|say|determine|answer|help|solve|verify"
     r"|confirm|c\w+ate"
     r"|compute|think|believe)|\b(?:mistake|misconception) (?:is|would)"
+    r"|\b(?:not enough|insufficient) (?:information|data)"
+    r"|(?:impossible|not possible|no way) to (?:know|tell|say|determ)"
+    r"|(?:can't|cannot) be (?:known|determined|answered|solved|c\w+ated)"
 )
 _BOUND = re.compile(r"(?:at least|at most|up to|over|under|above|below|between|almost) ", re.IGNORECASE)
 
@@ -238,20 +194,6 @@ def _value(number: re.Match[str], value: Fraction | None) -> Fraction | None:
     return -value if is_negative else value
 
 
-def _unit(unit: re.Match[str]) -> str:
-    name = re.sub(r"degrees? (\w)\w*", r"°\1", unit[2].casefold()).replace(" ", "")
-    if _NO_UNIT.fullmatch(name):
-        return ""
-    power = unit[3] or (unit[1] and ("3" if unit[1].casefold() == "cubic" else "2"))
-    symbol = UNITS.get(name) or name.removesuffix("s")
-    return symbol + (f"^{power}" if power else "") + re.sub("[{}]", "", (unit[4] or "").casefold())
-
-
-def is_measure(unit: str) -> bool:
-    """Return whether a quantity's unit is a known one, and not just the word that follows it."""
-    return re.split(r"[\^/]", unit)[0] in UNITS.values()
-
-
 def _mention(passage: str, number: re.Match[str]) -> _Mention | None:
     """Return None for digits that belong to a name, such as H2O."""
     before = passage[max(0, number.start() - _CONTEXT) : number.start()]
@@ -259,22 +201,23 @@ def _mention(passage: str, number: re.Match[str]) -> _Mention | None:
         return None
     end = number.end()
     scale = 1
-    following = _UNIT.match(passage, end)
-    unit = _unit(following) if following else ""
+    following = unit_at(passage, end)
+    unit = following.symbol if following else ""
     is_variable = False
-    if following and re.match("[A-Za-z]", following[0]):  # joined to the digits
-        letters = following[2]
+    if following and re.match("[A-Za-z]", passage[end]):  # joined to the digits
+        letters = following.written
         if letters in ("k", "K", "M", "B") or (number["currency"] and letters in _LETTER_MAGNITUDES):
             scale = _LETTER_MAGNITUDES[letters.casefold()]
             unit = ""
-            end = following.end()
+            end = following.end
         else:
-            is_variable = not (is_measure(unit) or letters in ("st", "nd", "rd", "th", "N", "V", "W", "J", "in"))
+            is_variable = not (is_measure(unit) or letters in ("st", "nd", "rd", "th", "in"))
+            is_variable |= letters in ("A", "C", "F")
             is_variable |= letters == "s" and len(number["digits"]) == 4  # a decade
     is_operand = _OPERATOR_AFTER.match(passage, end) and not re.match("/[a-z]{2}", passage[end:])
     if following and unit:
-        end = following.end()
-        is_variable |= bool(following[3]) and not (is_measure(unit) or len(following[2]) > 1)
+        end = following.end
+        is_variable |= "^" in unit and not (is_measure(unit) or len(following.written) > 1)
         is_operand = is_operand or bool(re.match(r" ?(?:[*+×÷]|[-/x] [\d$])", passage[end:]))
     if number["currency"]:
         unit = UNITS.get(number["currency"].casefold().rstrip("."), "$")
@@ -367,7 +310,7 @@ def _has_rival(passage: str, chosen: _Mention) -> bool:
         between = passage[left.end : right.start]
         if _AS_ALTERNATIVE.search(between):
             units = {mention.quantity.unit if mention.quantity else "" for mention in (left, right)}
-            is_converted = len(units) == 2 and all(map(is_measure, units))
+            is_converted = len(units) == 2 and all(units) and (PERCENT in units or all(map(is_measure, units)))
             if not is_converted:
                 return True
         elif _AS_LIST_OR_RANGE.fullmatch(between):
@@ -375,7 +318,8 @@ def _has_rival(passage: str, chosen: _Mention) -> bool:
             ends_a_clause = (
                 between == ", " and left.quantity and right.quantity and left.quantity.unit != right.quantity.unit
             )
-            if not (goes_on_to_calculate or ends_a_clause or between == " ("):
+            follows_a_count = between == " " and _ends_in_its_result(passage, [left, right])
+            if not (goes_on_to_calculate or ends_a_clause or follows_a_count or between == " ("):
                 return True
     return False
 
@@ -407,6 +351,18 @@ def _candidates(passage: str, is_stated: bool) -> list[_Mention]:
     ]
 
 
+def _ends_in_its_result(passage: str, mentions: list[_Mention]) -> bool:
+    """Return whether counts lead up to an amount, as in "4 tickets cost $120", or a share to what it comes to."""
+    *givens, last = [mention.quantity.unit if mention.quantity else "" for mention in mentions]
+    if givens == [PERCENT]:
+        return passage.endswith(", or ", 0, mentions[-1].start)
+    is_one_clause = not re.search(
+        r"[,;]|\b(?:and|while|that|which|\w+ing)\b", passage[mentions[0].end : mentions[-1].start]
+    )
+    is_a_price = re.match(r" (?:each|apiece)\b", passage[mentions[-1].end :])
+    return is_one_clause and not is_a_price and is_measure(last) and all(givens) and not any(map(is_measure, givens))
+
+
 def _result_among(
     passage: str, mentions: list[_Mention], is_stated: bool, calculated: Fraction | None
 ) -> _Mention | None:
@@ -430,11 +386,15 @@ def _result_among(
     results = [mention for mention in mentions if follows(_AS_RESULT, mention)]
     if len({mention.quantity for mention in results}) == 1:
         return results[-1]
-    others = [mention for mention in mentions if not follows(_AS_CIRCUMSTANCE, mention)]
-    is_a_subject = len(others) == 1 and re.fullmatch(
-        r"(?i)(?:so|therefore|thus|hence)?,? ?", passage[: others[0].start]
-    )
-    return others[0] if len(others) == 1 and not is_a_subject else None
+    unnamed = [mention for mention in mentions if not follows(_AS_NAME, mention)]
+    others = [mention for mention in unnamed if not follows(_AS_CIRCUMSTANCE, mention)]
+    if not others:
+        is_a_year = len(unnamed) == 1 and re.fullmatch(r"[12]\d{3}", passage[unnamed[0].start :].rstrip(". "))
+        return unnamed[0] if is_a_year else None
+    if len(others) == 1:
+        is_a_subject = re.fullmatch(r"(?i)(?:so|therefore|thus|hence)?,? ?", passage[: others[0].start])
+        return None if is_a_subject else others[0]
+    return others[-1] if _ends_in_its_result(passage, others) else None
 
 
 def calculated_values(text: str, most: int) -> Iterator[Fraction]:

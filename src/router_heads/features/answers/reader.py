@@ -6,6 +6,7 @@ The last statement of a result counts. Where an answer hedges, denies its result
 import re
 from collections import deque
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -14,7 +15,6 @@ from router_heads.features.answers.choices import opening_choice, unmarked_choic
 from router_heads.features.answers.numbers import (
     Quantity,
     calculated_values,
-    is_measure,
     lone_number,
     number_in,
     opens_with_a_number,
@@ -44,20 +44,26 @@ from router_heads.features.answers.statements import (
     result_field,
     statements,
 )
+from router_heads.features.answers.units import is_measure
 
 _Result = TypeVar("_Result")
 _SEQUEL = 120  # characters after a statement in which it may be hedged
 _LISTED = re.compile(r"""\[(?:'([^']*)'|"([^"]*)")\]""")  # as Python prints a list of one answer
 _END_TOKEN = re.compile(r"(?:<\|(?:im_end|eot_id|end|return|endoftext)\|>|</s>|<end_of_turn>)$")
-_BOLD = re.compile(r"\*\*([^*:\n]{1,40})\*\*(?!:)")
+_BOLD = re.compile(r"\*\*([^*:\n]{1,40})(?:\*\*(?!:)|$)")  # a full stop in bold takes the closing mark with it
 _LIST_MARK = re.compile(r"^[ #*]{0,8}(?:(?i:step )?\d{1,2}[.):][* ]{1,4}(?=\S)|[-*•] (?=.{0,3}[^\W\d]))", re.MULTILINE)
 _AFTERTHOUGHT = re.compile(
-    r"\W*(?:note\b|check|verif|to (?:check|verify)|(?:double|sanity).check|confidence|source|let me know|i hope"
+    r"\W*(?:note\b|check|verif|to (?:check|verify)|(?:double|sanity).check|confidence|source|let me know|(?:i )?hope"
     r"|i(?:'m| am) \d+% )",
     re.IGNORECASE,
 )
 _NO_RESULT = re.compile(r"\W*(?:none|no |unknown|undefined|impossible|infinit|unclear|indetermin|cannot|[\\π∞√])", re.I)
 _HEDGE = re.compile(rf"{OR}|{PERHAPS}", re.IGNORECASE)
+_LABELLED_VALUE = re.compile(r"[*#\s]*((?:[^\W\d]+ ){0,2}[^\W\d]+)\*{0,2}:\*{0,2} ([^\n]+)")
+_AGAINST = re.compile(
+    r"\b(?:not?|never|wrong|incorrect|false|except|excluded|eliminated|ruled|rejected|unlikely|example)\b", re.I
+)
+_OTHER_LABEL = re.compile(r"^(?!\W*(?:reason|expla|rationale|confiden|justif))[^\n:]{1,30}:", re.I | re.MULTILINE)
 _LONGEST_LEAD_IN = 40
 _LEAD_IN = re.compile(
     r"^[\s,.:;!—]*(?:no[,.:!] ?)?(?:it's|it is|(?:it|that) (?:should|must) be|make that|that's)?[ :]*", re.I
@@ -69,7 +75,18 @@ _YES_OR_NO = re.compile(r"\W{0,3}(yes|no|true|false)\W{0,2}(?:[,.!;:\n]| - | ?�
 _SEVERAL_QUESTIONS = re.compile(
     r"^[*# ]{0,6}(?:(?:question|part|problem|q) ?\w?\w?[:.)]|\(?\w[.)][* ]{1,4}answer)", re.IGNORECASE | re.MULTILINE
 )
-_CALCULATION = re.compile(r"(?<![<>!=])= ?\\?\$?-?\d")
+_CALCULATION = re.compile(r"(?<![<>!=])= ?\*{0,2}\\?\$?-?\d")
+_CONCLUDING = re.compile(
+    r"\W*(?:so|therefore|thus|hence|finally|in total|altogether|(?:this|that) (?:means|gives))\b", re.I
+)
+_WORKING = re.compile(
+    r"[=≈]|\d\)? ?[-+*/×x÷] ?[$(]?\d|所以|因此|\b(?:so|therefore|thus|hence|then|finally|now|total|altogether"
+    r"|in all|left|leav(?:es|ing)|remain\w*|result|output|means|gives|makes"
+    r"|plus|minus|times|add\w*|subtract\w*|multipl\w+|divid\w+)\b",
+    re.IGNORECASE,
+)
+_NEXT_STEP = re.compile(r"\W*(?:then|next|now),? (?:we|let|I)\b(?! (?:have|know|are|can see)\b)", re.IGNORECASE)
+_BREAKS_OFF = re.compile(r"(?:\b(?:the|an?|of|by|and|or|is|are|with|from|we|so|then|which)|[-+×/=,(])$")
 _ONE_UNKNOWN = re.compile(r"[\w\\{} ]*(?:\(\w+\) ?)?(?<!\d[a-z] )(?<!\d[a-z])")  # `x` or `f(2)`, but not `2x + y`
 _COURTESY = re.compile(r"(?:sure|certainly|of course|okay|ok|let's|let me|here)\b", re.IGNORECASE)
 _NAME_AFTER_A_LETTER = re.compile(r"[A-Z]\. (.+)")
@@ -106,44 +123,52 @@ def _without_lead_in(correction: str) -> str:
     return _LEAD_IN.sub("", correction, count=1)
 
 
+def _labelled_value(text: str) -> str | None:
+    """Return "Positive" for "Sentiment: Positive", if the lines that follow only explain it."""
+    labelled = _LABELLED_VALUE.match(text)
+    if not labelled or _AGAINST.search(labelled[1]):
+        return None
+    rest = text[labelled.end() :]
+    return (
+        None if _OTHER_LABEL.search(rest) or HEDGING_SEQUEL.match(rest) or SECOND_THOUGHT.search(rest) else labelled[2]
+    )
+
+
 def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     return next(iter(deque(pattern.finditer(text), 1)), None)
 
 
-def _bold_number(text: str) -> Quantity | None:
-    """Return the only number that stands alone in bold, unless a calculation follows it."""
-    spans = deque(_BOLD.finditer(text), 8)
-    quantities = {quantity.value: (quantity, span) for span in spans if (quantity := lone_number(span[1]))}
-    if len(quantities) != 1:
-        return None
-    [(quantity, span)] = quantities.values()
-    before = text[max(0, span.start() - _SEQUEL) : span.start()].rpartition("\n")[2]
-    sequel = text[span.end() : span.end() + _SEQUEL]
-    is_denied = re.search(r"(?:\bnot|n't|\bor|\bto|\band|than) $", before)
-    is_worked_on = _CALCULATION.search(text, span.end()) and _CALCULATION.search(text, 0, span.start())
-    in_its_sentence = number_in(span[0] + first_sentence(sequel), is_stated=True)
-    return quantity if isinstance(in_its_sentence, Quantity) and not (is_denied or is_worked_on) else None
+def _closing_sentences(text: str) -> list[str]:
+    """Return the sentences near the end, the last one first, without checks and courtesies."""
+    sentences = [sentence for sentence in last_sentences(text) if re.search(r"\w", sentence)]
+    return [sentence for sentence in sentences if not _AFTERTHOUGHT.match(sentence)]
 
 
-def _unmarked_number(text: str, *, guess: bool) -> Quantity | Unclear | None:
-    """Return the number that an answer opens with alone, or has in bold, or gives in its last sentence with one.
+def _bold_number(sentences: list[str]) -> tuple[Quantity, int] | None:
+    """Return the only number that stands alone in bold, and the position of the first sentence that has it so."""
+    bold: dict[Fraction, tuple[Quantity, int]] = {}
+    for position, sentence in enumerate(sentences):
+        for span in _BOLD.finditer(sentence):
+            if quantity := lone_number(span[1]):
+                is_denied = re.search(r"(?:\bnot|n't|\bor|\bto|\band|than) $", sentence[: span.start()])
+                if is_denied or not isinstance(number_in(sentence[span.start() :], is_stated=True), Quantity):
+                    return None
+                bold.setdefault(quantity.value, (quantity, position))
+    return next(iter(bold.values())) if len(bold) == 1 else None
 
-    Without `guess`, which is for answers that are known to be numbers, it must end in a number that it worked out.
-    """
-    text = _LIST_MARK.sub("", text) if "\n" in text or text.startswith(("1. ", "1) ", "Step")) else text
-    opening = first_sentence(text)
-    sequel = text[len(opening) : len(opening) + _SEQUEL]
-    if lone_number(opening) and "=" not in opening and not lone_number(first_sentence(sequel.lstrip(". \n"))):
-        return number_in(opening, is_stated=True, sequel=sequel)
-    if not guess and not _CALCULATION.search(text):
-        return None
-    bold = _bold_number(text) if "**" in text else None
-    if bold:
-        return bold
-    sentences = [sentence for sentence in last_sentences(text) if not _AFTERTHOUGHT.match(sentence)]
-    sentences = [sentence for sentence in sentences if re.search(r"\w", sentence)]
+
+def _is_unfinished(text: str, last_sentence: str) -> bool:
+    """Return whether a text stops in the middle of a sentence, or at a step that it only announces."""
+    lacks_a_full_stop = text.endswith(last_sentence) and re.search(r"[\w,:=(×/+-]$", last_sentence)
+    if re.search(r"\d", last_sentence) or not re.search(r"\d", text):
+        return bool(lacks_a_full_stop and _BREAKS_OFF.search(last_sentence))
+    return bool(lacks_a_full_stop or _NEXT_STEP.match(last_sentence))
+
+
+def _last_number(text: str, sentences: list[str]) -> Quantity | Unclear | None:
+    """Return the number of the last sentence that has one, unless what follows rejects it."""
     has_digits = re.search(r"\d", text)
-    for position, sentence in enumerate(sentences[: None if guess else 1]):
+    for position, sentence in enumerate(sentences):
         if has_digits and not re.search(r"\d", sentence):
             if RETRACTION.search(sentence) or re.search(r"(?i)\b(?:not|no|cannot|can't|impossible)\b", sentence):
                 return UNCLEAR
@@ -151,12 +176,60 @@ def _unmarked_number(text: str, *, guess: bool) -> Quantity | Unclear | None:
         earlier = sentences[position + 1 : position + 2]
         if earlier and (HEDGING_SEQUEL.match(sentence) or (lone_number(sentence) and lone_number(earlier[0]))):
             sentence = f"{earlier[0]}, {sentence}"
-        number = number_in(sentence, is_stated=False, working=text)
-        if isinstance(number, Quantity) and not guess and number.value not in calculated_values(text, 3):
-            return None
-        if number:
+        if number := number_in(sentence, is_stated=False, working=text):
             return number
     return None
+
+
+def _concluding_number(text: str, *, has_steps: bool) -> Quantity | Unclear | None:
+    """Return the number that an answer sets in bold or ends in.
+
+    A solution works towards its result, while other prose may give its result first and add remarks. So where nothing
+    shows which of the two a text is, its first and last numbers must be the same.
+    """
+    sentences = _closing_sentences(text)
+    last = _last_number(text, sentences)
+    if last and _is_unfinished(text, sentences[0]):
+        return UNCLEAR
+    numbered = [
+        sentence
+        for sentence in sentences
+        if re.search(r"\d", sentence) or ("**" in sentence and number_in(sentence, is_stated=False))
+    ]
+    emphasised = _bold_number(numbered) if "**" in text else None
+    if emphasised:
+        bold, position = emphasised
+        is_an_opening = position == len(numbered) - 1 and not has_steps
+        works_on = any(map(_WORKING.search, numbered[:position]))
+        if position == 0 or (not works_on and (is_an_opening or _CONCLUDING.match(numbered[position]))):
+            return bold
+        is_a_step = _CONCLUDING.match(numbered[0]) or (works_on and not is_an_opening)
+        return last if is_a_step or (isinstance(last, Quantity) and last.value == bold.value) else UNCLEAR
+    if isinstance(last, Quantity) and len(numbered) > 1 and not (has_steps or _WORKING.search(text)):
+        first = number_in(numbered[-1], is_stated=False)
+        if isinstance(first, Quantity) and first.value != last.value:
+            return UNCLEAR
+    return last
+
+
+def _unmarked_number(answer: str, *, guess: bool) -> Quantity | Unclear | None:
+    """Return the number that an answer opens with alone, or else the one that it concludes with.
+
+    Without `guess`, which is for answers that are known to be numbers, it must end in a number that it worked out.
+    """
+    text = _LIST_MARK.sub("", answer) if "\n" in answer or answer.startswith(("1. ", "1) ", "Step")) else answer
+    opening = first_sentence(text)
+    sequel = text[len(opening) : len(opening) + _SEQUEL]
+    if lone_number(opening) and "=" not in opening and not lone_number(first_sentence(sequel.lstrip(". \n"))):
+        return number_in(opening, is_stated=True, sequel=sequel)
+    if guess:
+        return _concluding_number(text, has_steps=text != answer)
+    number = _concluding_number(text, has_steps=text != answer) if _CALCULATION.search(text) else None
+    if isinstance(number, Quantity):
+        ending = _closing_sentences(text)[0]
+        is_worked_out = re.search(r"\d", ending) and number.value in calculated_values(text, 3)
+        return number if is_worked_out or "**" in ending else None
+    return number
 
 
 class Answer:
@@ -172,6 +245,10 @@ class Answer:
         retraction = _last_match(RETRACTION, self.text)
         if retraction:
             self._standing = self.text[retraction.end() :].lstrip(" \n,.:;!—").removeprefix("- ")
+
+    @property
+    def has_second_thoughts(self) -> bool:
+        return self._standing != self.text or bool(SECOND_THOUGHT.search(self.text))
 
     @cached_property
     def _statements(self) -> list[Statement]:
@@ -294,6 +371,8 @@ class Answer:
                 phrases.append(self.stated[: aside.start()])
         elif self._standing != self.text:
             phrases.append(_without_lead_in(self._standing))
+        elif not self._statements and (value := _labelled_value(self.text)):
+            phrases.append(value)
         verdict = _YES_OR_NO.match(self.stated or self._standing)
         if verdict and not SECOND_THOUGHT.search(self._standing) and (self.stated or not self._statements):
             phrases.append(verdict[1])

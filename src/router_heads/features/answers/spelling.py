@@ -23,11 +23,12 @@ _CHARACTERS = str.maketrans(
     | dict.fromkeys("‘’", "'")
     | dict.fromkeys("，、", ", ")
     | dict.fromkeys("\u200b\ufeff", "")
-    | {"。": ". ", "！": "! ", "？": "? ", "⁄": "/", "【": "(", "】": ")", "…": "...", "٫": "."}
+    | {"。": ". ", "！": "! ", "？": "? ", "⁄": "/", "【": "(", "】": ")", "…": "...", "٫": ".", "µ": "μ"}
 )
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _RAISED = re.compile(f"[{_SUPERSCRIPTS}]+")
 _LOWERED = str.maketrans(_SUPERSCRIPTS, "0123456789-")
+_ATOMS = re.compile(r"(?<=[A-Za-z)])[₀-₉]+")  # as in H₂O, and not the base of 101₂
 _CALCULATOR_NOTE = re.compile(r"<<[-+*/=().\d ]{3,80}>>")  # GSM8K's, which models copy
 
 _EMPHASIS = re.compile(
@@ -45,7 +46,7 @@ _SYMBOLS = {
     **{r"\dfrac": r"\frac", r"\tfrac": r"\frac", r"\times": "×", r"\cdot": "×", r"\div": "÷", r"\approx": "≈"},
     **{r"^\circ": "°", r"^{\circ}": "°", r"\degree": "°", r"\$": "$", r"\%": "%", r"\!": "", "{,}": ","},
     **{r"\pi": "π", r"\pm": "±", r"\infty": "∞", r"\le": "≤", r"\leq": "≤", r"\ge": "≥", r"\geq": "≥"},
-    **{r"\ne": "≠", r"\neq": "≠", r"\lt": "<", r"\gt": ">"},
+    **{r"\ne": "≠", r"\neq": "≠", r"\lt": "<", r"\gt": ">", r"\mu": "μ", r"\Omega": "Ω"},
     **{f"\\{name}": f" {name}" for name in ("log", "ln", "exp", "sin", "cos", "tan")},
 }
 
@@ -58,10 +59,15 @@ _SINGLE_IN_BRACES = re.compile(r"(?<=[\^_])\{(\w)\}")
 _TOKEN = re.compile(
     r"\d{1,3}(?:,\d{3}){1,30}(?!\d)(?:\.\d+)?|\d+(?:\.\d+)*|(?<![\w.])\.\d+"
     r"|[^\W\d]+(?:[+#-]{1,2}(?![\w(\\+#-]| ?[\d(\\]| \w\b))?"  # with the signs of `C++` and `O-`
-    r"|(?<=\d):(?=\d)|!(?==)|(?<=[\d)])!|(?<=\b\w)'(?!\w)"
+    r"|(?<=\d):(?=\d)|!(?==)|(?<=[\d)])!|(?<=\b[kmnr])!|(?<=\b\w)'(?!\w)"
     r"""|[^\w\s.,;:!?"'&—¿¡]"""
 )
 _WHOLE_NUMBER = re.compile(r"(\d[\d,]*)(?:\.0+)?")
+
+
+def by_spelling(table: dict[str, str]) -> dict[str, str]:
+    """Turn a table of each meaning's spellings, with spaces between them, into one of each spelling's meaning."""
+    return {spelling: meaning for meaning, spellings in table.items() for spelling in spellings.split()}
 
 
 def without_thinking(answer: str) -> str:
@@ -93,6 +99,7 @@ def plain_characters(text: str) -> str:
     if text.isascii():
         return text
     text = _RAISED.sub(lambda raised: "^{" + raised[0].translate(_LOWERED) + "}", text)
+    text = _ATOMS.sub(lambda atoms: unicodedata.normalize("NFKC", atoms[0]), text)
     return text.translate(_CHARACTERS).strip()
 
 

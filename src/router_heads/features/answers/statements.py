@@ -126,7 +126,7 @@ _OPENS_A_SENTENCE = (
     r"|Hmm|Let|Note|Option|Maybe|Perhaps|Explanation|Therefore|Thus|All|There|Here|[a-z]{2,}[,:])(?!\w)"
 )
 _SENTENCE_END = re.compile(
-    r"\n|</|[!?](?! =)[*\"']{0,3}(?:\s|$)"
+    r"\n|</|(?:(?<!\b[kmnr])!|\?)(?! =)[*\"']{0,3}(?:\s|$)"
     r"|\.(?<!\b(?:St|Dr|Mr|Ms|Mt|Jr|vs|Rs)\.)(?<!\b(?:Mrs|i\.e|e\.g)\.)(?<!approx\.)"
     rf"(?:(?<!\b[A-Z]\.)|(?! [A-Za-z])|(?= {_OPENS_A_SENTENCE}))[*\"']{{0,3}}(?:\s|$)"  # and no initial
 )
