@@ -50,12 +50,16 @@ _Result = TypeVar("_Result")
 _SEQUEL = 120  # characters after a statement in which it may be hedged
 _LISTED = re.compile(r"""\[(?:'([^']*)'|"([^"]*)")\]""")  # as Python prints a list of one answer
 _END_TOKEN = re.compile(r"(?:<\|(?:im_end|eot_id|end|return|endoftext)\|>|</s>|<end_of_turn>)$")
-_BOLD = re.compile(r"\*\*([^*:\n]{1,40})(?:\*\*(?!:)|$)")  # a full stop in bold takes the closing mark with it
+# A full stop in bold ends its sentence before the closing mark.
+_BOLD = re.compile(r"\*\*(?! )([^*:\n]{1,40})(?:\*\*(?!:)|$)")
 _LIST_MARK = re.compile(r"^[ #*]{0,8}(?:(?i:step )?\d{1,2}[.):][* ]{1,4}(?=\S)|[-*•] (?=.{0,3}[^\W\d]))", re.MULTILINE)
 _AFTERTHOUGHT = re.compile(
     r"\W*(?:note\b|check|verif|to (?:check|verify)|(?:double|sanity).check|confidence|source|let me know|(?:i )?hope"
     r"|i(?:'m| am) \d+% )",
     re.IGNORECASE,
+)
+_BRACKETED_REMARK = re.compile(
+    r"(?:(?<=[.*] )|(?<=\n))\*?\([A-Z][a-z]+\b(?:[^()\n]|\([^()\n]{0,80}\)){0,400}\)[.*]{0,2}$"
 )
 _NO_RESULT = re.compile(r"\W*(?:none|no |unknown|undefined|impossible|infinit|unclear|indetermin|cannot|[\\π∞√])", re.I)
 _HEDGE = re.compile(rf"{OR}|{PERHAPS}", re.IGNORECASE)
@@ -79,13 +83,14 @@ _CALCULATION = re.compile(r"(?<![<>!=])= ?\*{0,2}\\?\$?-?\d")
 _CONCLUDING = re.compile(
     r"\W*(?:so|therefore|thus|hence|finally|in total|altogether|(?:this|that) (?:means|gives))\b", re.I
 )
+_OPERAND = re.compile(r"(?<![\d.,])\d+(?= ?(?:[a-z]{1,12} )?(?:[-+*/×x÷] |\\times))")
 _WORKING = re.compile(
     r"[=≈]|\d\)? ?[-+*/×x÷] ?[$(]?\d|所以|因此|\b(?:so|therefore|thus|hence|then|finally|now|total|altogether"
     r"|in all|left|leav(?:es|ing)|remain\w*|result|output|means|gives|makes"
     r"|plus|minus|times|add\w*|subtract\w*|multipl\w+|divid\w+)\b",
     re.IGNORECASE,
 )
-_NEXT_STEP = re.compile(r"\W*(?:then|next|now),? (?:we|let|I)\b(?! (?:have|know|are|can see)\b)", re.IGNORECASE)
+_NEXT_STEP = re.compile(r"\W*(?:then|next|now),? (?:we|let|I)\b(?! (?:have|know|are|can see)\b)\D*", re.IGNORECASE)
 _BREAKS_OFF = re.compile(r"(?:\b(?:the|an?|of|by|and|or|is|are|with|from|we|so|then|which)|[-+×/=,(])$")
 _ONE_UNKNOWN = re.compile(r"[\w\\{} ]*(?:\(\w+\) ?)?(?<!\d[a-z] )(?<!\d[a-z])")  # `x` or `f(2)`, but not `2x + y`
 _COURTESY = re.compile(r"(?:sure|certainly|of course|okay|ok|let's|let me|here)\b", re.IGNORECASE)
@@ -139,8 +144,8 @@ def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
 
 
 def _closing_sentences(text: str) -> list[str]:
-    """Return the sentences near the end, the last one first, without checks and courtesies."""
-    sentences = [sentence for sentence in last_sentences(text) if re.search(r"\w", sentence)]
+    """Return the sentences near the end, the last one first, without checks, courtesies and bracketed remarks."""
+    sentences = [sentence for sentence in last_sentences(_BRACKETED_REMARK.sub("", text)) if re.search(r"\w", sentence)]
     return [sentence for sentence in sentences if not _AFTERTHOUGHT.match(sentence)]
 
 
@@ -157,12 +162,11 @@ def _bold_number(sentences: list[str]) -> tuple[Quantity, int] | None:
     return next(iter(bold.values())) if len(bold) == 1 else None
 
 
-def _is_unfinished(text: str, last_sentence: str) -> bool:
-    """Return whether a text stops in the middle of a sentence, or at a step that it only announces."""
+def _breaks_off(text: str, last_sentence: str) -> bool:
+    """A result often has no full stop after it, so the sentence with the number must end in a word such as "the"."""
     lacks_a_full_stop = text.endswith(last_sentence) and re.search(r"[\w,:=(×/+-]$", last_sentence)
-    if re.search(r"\d", last_sentence) or not re.search(r"\d", text):
-        return bool(lacks_a_full_stop and _BREAKS_OFF.search(last_sentence))
-    return bool(lacks_a_full_stop or _NEXT_STEP.match(last_sentence))
+    follows_the_number = re.search(r"\d", text) and not re.search(r"\d", last_sentence)
+    return bool(lacks_a_full_stop and (follows_the_number or _BREAKS_OFF.search(last_sentence)))
 
 
 def _last_number(text: str, sentences: list[str]) -> Quantity | Unclear | None:
@@ -181,7 +185,20 @@ def _last_number(text: str, sentences: list[str]) -> Quantity | Unclear | None:
     return None
 
 
-def _concluding_number(text: str, *, has_steps: bool) -> Quantity | Unclear | None:
+def _is_a_step(bold: Quantity, position: int, numbered: list[str], *, opens_with_a_step: bool) -> bool:
+    """Return whether the number in bold, in the sentence at `position` from the end, is one on the way to a result."""
+    later = numbered[:position]
+    if not later or _CONCLUDING.match(later[0]):
+        return bool(later)
+    works_on = any(map(_CALCULATION.search, later))
+    if _CONCLUDING.match(numbered[position]) and not works_on:
+        return False
+    operands = {operand for sentence in later for operand in _OPERAND.findall(sentence)}
+    is_worked_out = opens_with_a_step or any(map(_CALCULATION.search, numbered[position:]))
+    return is_worked_out or (works_on and str(bold.value) in operands)
+
+
+def _concluding_number(text: str, *, opens_with_a_step: bool) -> Quantity | Unclear | None:
     """Return the number that an answer sets in bold or ends in.
 
     A solution works towards its result, while other prose may give its result first and add remarks. So where nothing
@@ -189,23 +206,17 @@ def _concluding_number(text: str, *, has_steps: bool) -> Quantity | Unclear | No
     """
     sentences = _closing_sentences(text)
     last = _last_number(text, sentences)
-    if last and _is_unfinished(text, sentences[0]):
+    if last is None or _NEXT_STEP.fullmatch(sentences[0]):
+        return last and UNCLEAR
+    opening = [first_sentence(text)] if len(text) > 2 * LONGEST_PASSAGE else []
+    numbered = [sentence for sentence in sentences + opening if re.search(r"\d|\*\*", sentence)]
+    numbered = [sentence for sentence in numbered if number_in(sentence, is_stated=False)] if "**" in text else numbered
+    bold = _bold_number(numbered)
+    if bold and not _is_a_step(*bold, numbered, opens_with_a_step=opens_with_a_step):
+        return bold[0]
+    if _breaks_off(text, sentences[0]):
         return UNCLEAR
-    numbered = [
-        sentence
-        for sentence in sentences
-        if re.search(r"\d", sentence) or ("**" in sentence and number_in(sentence, is_stated=False))
-    ]
-    emphasised = _bold_number(numbered) if "**" in text else None
-    if emphasised:
-        bold, position = emphasised
-        is_an_opening = position == len(numbered) - 1 and not has_steps
-        works_on = any(map(_WORKING.search, numbered[:position]))
-        if position == 0 or (not works_on and (is_an_opening or _CONCLUDING.match(numbered[position]))):
-            return bold
-        is_a_step = _CONCLUDING.match(numbered[0]) or (works_on and not is_an_opening)
-        return last if is_a_step or (isinstance(last, Quantity) and last.value == bold.value) else UNCLEAR
-    if isinstance(last, Quantity) and len(numbered) > 1 and not (has_steps or _WORKING.search(text)):
+    if isinstance(last, Quantity) and len(numbered) > 1 and not (opens_with_a_step or _WORKING.search(text)):
         first = number_in(numbered[-1], is_stated=False)
         if isinstance(first, Quantity) and first.value != last.value:
             return UNCLEAR
@@ -222,13 +233,14 @@ def _unmarked_number(answer: str, *, guess: bool) -> Quantity | Unclear | None:
     sequel = text[len(opening) : len(opening) + _SEQUEL]
     if lone_number(opening) and "=" not in opening and not lone_number(first_sentence(sequel.lstrip(". \n"))):
         return number_in(opening, is_stated=True, sequel=sequel)
-    if guess:
-        return _concluding_number(text, has_steps=text != answer)
-    number = _concluding_number(text, has_steps=text != answer) if _CALCULATION.search(text) else None
-    if isinstance(number, Quantity):
+    if not guess and not _CALCULATION.search(text):
+        return None
+    number = _concluding_number(text, opens_with_a_step=bool(_LIST_MARK.match(answer)))
+    if isinstance(number, Quantity) and not guess:
         ending = _closing_sentences(text)[0]
         is_worked_out = re.search(r"\d", ending) and number.value in calculated_values(text, 3)
-        return number if is_worked_out or "**" in ending else None
+        bold = _bold_number([first_sentence(text), ending])
+        return number if is_worked_out or (bold and bold[0].value == number.value) else None
     return number
 
 
