@@ -161,7 +161,7 @@ def test_a_failed_call_in_a_log_is_missing_and_one_that_was_cut_off_is_wrong(cli
 
 def test_grading_again_replaces_the_outcomes_of_an_earlier_rule_and_says_so(cli):
     _log("2 million", "2", gold="2", correct=1, graded_by="numeric")
-    assert "1 outcomes differ" in cli(*GRADE, "--reference", "gold").json["notes"][-1]
+    assert "changes 1 of its outcomes" in cli(*GRADE, "--reference", "gold").json["notes"][-1]
     assert _outcomes() == [0, 1]
 
 

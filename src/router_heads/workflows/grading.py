@@ -115,7 +115,7 @@ def _notes(log: AnswerLog, grades: Sequence[Grade]) -> list[str]:
         if answered.row.get("graded_by") and grade.outcome in (0, 1)
     )
     if changed:
-        notes.append(f"{changed:,} outcomes differ from those of the earlier grading, which they replace.")
+        notes.append(f"This replaces the earlier grading, and changes {changed:,} of its outcomes.")
     if log.is_served:
         fair = len({answered.row.get("id") for answered, _ in graded if _is_fair(answered)})
         shown = f"Accuracies are over the {fair:,} fair {'request' if fair == 1 else 'requests'} only"

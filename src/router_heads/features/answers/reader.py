@@ -201,8 +201,8 @@ def _is_a_step(bold: Quantity, position: int, numbered: list[str], *, opens_with
 def _concluding_number(text: str, *, opens_with_a_step: bool) -> Quantity | Unclear | None:
     """Return the number that an answer sets in bold or ends in.
 
-    A solution works towards its result, while other prose may give its result first and add remarks. So where nothing
-    shows which of the two a text is, its first and last numbers must be the same.
+    A solution works towards its result, while other prose may give its result first and add remarks. So where a text
+    has numbers in just two sentences, and nothing shows which of the two it is, those numbers must be the same.
     """
     sentences = _closing_sentences(text)
     last = _last_number(text, sentences)
@@ -216,7 +216,7 @@ def _concluding_number(text: str, *, opens_with_a_step: bool) -> Quantity | Uncl
         return bold[0]
     if _breaks_off(text, sentences[0]):
         return UNCLEAR
-    if isinstance(last, Quantity) and len(numbered) > 1 and not (opens_with_a_step or _WORKING.search(text)):
+    if isinstance(last, Quantity) and len(numbered) == 2 and not (opens_with_a_step or _WORKING.search(text)):
         first = number_in(numbered[-1], is_stated=False)
         if isinstance(first, Quantity) and first.value != last.value:
             return UNCLEAR
