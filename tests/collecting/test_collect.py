@@ -137,7 +137,9 @@ def _started(upstream, *flags):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_waits_for_the_calls_that_are_being_paid_for(collect, upstream, number):
     upstream.faults["big"] = "hangs"
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as a shell starts a background job
     process = _started(upstream)
+    signal.signal(signal.SIGINT, before)
     until(lambda: len(upstream.seen) == 8, 60)
     process.send_signal(number)
     next(line for line in process.stderr if "Waiting for the open calls" in line)

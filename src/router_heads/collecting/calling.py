@@ -331,5 +331,6 @@ class Caller:
                 signal.signal(number, handler)
         if self._signal is not None:
             signal.raise_signal(self._signal)
+            raise KeyboardInterrupt  # a shell starts a background job with SIGINT ignored, and the run is unfinished
         if self._fault:
             raise InputError(self._fault)
