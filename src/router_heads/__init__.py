@@ -68,7 +68,7 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.workflows.searching import search as search
     from router_heads.workflows.training import train as train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _PUBLIC = {
     "deploy.pairs.cascade": ["AsyncCascade", "Cascade"],

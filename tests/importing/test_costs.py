@@ -203,6 +203,12 @@ def test_a_cost_of_0_without_counts_is_unknown_where_the_models_other_calls_cost
     assert _costs(log, None) == [1, 1]
 
 
+def test_an_answer_with_text_and_0_output_tokens_has_an_unknown_cost():
+    log = _log("a", "b", response="Paris")
+    log.loc[:9, "output_tokens"] = 0
+    assert _costs(log, "model,input,output\na,0,10000\nb,0,10000\n") == pytest.approx([1, 1])
+
+
 def test_a_pools_pair_has_no_costs_where_its_small_model_has_none():
     log = pool_log("two stages", 60)
     imported(log.assign(cost=log["cost"].mask(log["model"] == "tiny")), pool=True)

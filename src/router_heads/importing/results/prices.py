@@ -279,6 +279,9 @@ class PriceList:
         total_column, is_named = re.subn("(?i)(output|completion)(?=.tokens)", "total", columns["output_tokens"])
         if is_named and table.find(total_column):
             outputs = billed_output(inputs, outputs, read_amounts(table, total_column, blank=True))
+        answers = detail_column(model, "answer")
+        if answers and (outputs == 0).any():  # nor has an answer with any text
+            outputs = np.where((outputs == 0) & (table.texts(answers) != ""), np.nan, outputs)
         return {
             "input_tokens": np.where(is_uncounted, np.nan, inputs),
             "output_tokens": np.where(is_uncounted, np.nan, outputs),
