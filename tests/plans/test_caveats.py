@@ -9,6 +9,7 @@ from router_heads import Fit, ImportSettings, PlanRouter, TrainerSettings, auto,
 from tests.plans.pools import pool_log, searched
 from tests.support.logs import all_rows, imported, make_log
 
+pytestmark = pytest.mark.usefixtures("without_learning_curve")
 RESULTS = Path("outputs/default/pools/p/results")
 
 

@@ -16,6 +16,8 @@ from tests.support.planted import fit_all
 from tests.support.servers import chat
 from tests.support.upstreams import Said, prompt_of, until
 
+pytestmark = pytest.mark.usefixtures("without_learning_curve")
+
 
 def _test_ids():
     return all_rows().query("split == 'test'").index

@@ -10,6 +10,8 @@ from tests.plans.pools import pool_log, searched
 from tests.support.logs import all_rows
 from tests.support.upstreams import Said, prompt_of, until
 
+pytestmark = pytest.mark.usefixtures("without_learning_curve")
+
 
 def _test_rows(log):
     return log[log["id"].isin(all_rows().query("split == 'test'").index)].set_index(["prompt", "model"])
