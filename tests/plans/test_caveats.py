@@ -32,7 +32,9 @@ def test_no_plan_needs_a_log_probability_that_a_model_did_not_log(share):
 
 
 def test_a_few_answers_without_a_log_probability_are_escalated_while_choosing_too():
-    log = _without_logprobs(pool_log("two stages"), "tiny", 0.08).assign(cost=lambda log: (log["model"] == "big") + 0.0)
+    """Only right answers lack one here, so a plan that read the gaps would keep them."""
+    log = pool_log("two stages").assign(cost=lambda log: (log["model"] == "big") + 0.0)
+    log["logprob"] = _without_logprobs(log, "tiny", 0.11)["logprob"].where(log["correct"], log["logprob"])
     chosen = searched(log, within=0.5)
     tiny = log[log["model"] == "tiny"].set_index("id").loc[all_rows().query("split != 'test'").index]
     must_go_on = (~tiny["correct"] | tiny["logprob"].isna()).mean()

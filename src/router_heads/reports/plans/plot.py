@@ -83,7 +83,7 @@ def _cost_and_quality(summary: PlanSummary) -> Plot:
         axes.plot(*np.vstack(segments).T, color=GREY, linewidth=1.2, label="best random mixes")
     axes.axhline(summary.own.reference_quality, color=GREY, linestyle="--", linewidth=0.8, label="the reference")
     oracle = 1000 * (summary.ceiling.cost or 0), summary.ceiling.quality
-    axes.plot(*oracle, "*", color=DARK, markersize=11, label="one-sample oracle")
+    axes.plot(*oracle, "*", color=DARK, markersize=11, label="oracle")
     places = _plans(axes, summary)
     costs = [cost for cost, _ in models.values()]
     if max(costs) > _LOG_SCALE_RATIO * min(costs) > 0:
