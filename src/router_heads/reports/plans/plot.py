@@ -74,7 +74,7 @@ def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[T
 
 
 def _cost_and_quality(summary: PlanSummary) -> Plot:
-    axes = Figure(figsize=(9, 5.4)).add_axes((0.08, 0.2, 0.9, 0.77), ylabel="Quality on test")
+    axes = Figure(figsize=(9, 5.4)).add_axes((0.11, 0.2, 0.87, 0.77), ylabel="Quality on test")
     axes.set_xlabel(f"Cost of 1,000 inputs, in {short_label(summary.cost_unit or '')}")
     models = {model: (1000 * (own.cost or 0), own.quality) for model, own in summary.models.items()}
     axes.plot(*zip(*models.values(), strict=True), "s", color=DARK, markersize=5, label="each model", zorder=3)
@@ -99,7 +99,7 @@ def _cost_and_quality(summary: PlanSummary) -> Plot:
         labels.add(short_label(model.rpartition("/")[2] or model), models[model], DARK)
     for place, alike in places.items():
         labels.add(", ".join(f"{tested.within:g}" for tested in alike), place, ORANGE if summary.own in alike else BLUE)
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=6, frameon=False, fontsize=8.5)
+    axes.legend(loc="upper center", bbox_to_anchor=(0.46, -0.14), ncols=6, frameon=False, fontsize=8.5)
     caption = (
         "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The "
         "plans and the mixes were chosen before test was opened. The oracle knows the outcomes, luck and all."

@@ -121,7 +121,7 @@ def oracle_lines(summary: PlanSummary) -> list[str]:
         f"An oracle that knew every outcome, and took the best answer to each input, would have {oracle.quality:.1%}. "
         f"The best single model on test has {oracle.best_single:.1%}. The gap between them is not room for a router: "
         "with one answer from each model the oracle also collects lucky guesses, and it would find a gap between two "
-        "copies of one model. `router-heads ceiling` measures the room, given several answers to each input."
+        "copies of one model. Run router-heads ceiling to measure the room, given several answers to each input."
     ]
     if oracle.direct_quality is None:
         lines.append("The input alone predicted nothing about which model is right.")
@@ -142,7 +142,7 @@ def remarks(summary: PlanSummary) -> list[str]:
     lines = [f"The plan needs {summary.needs.words}."]
     if summary.own.without_category:
         lines.append(
-            "Clients of `serve` must name each request's category in the header x-router-category. If yours will "
+            "The server's clients must name each request's category in the header x-router-category. If yours will "
             "change only the URL, find a plan for them with --without category."
         )
     if summary.predictor:
