@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import router_heads as rh
 from router_heads.pairs.catalog import find_pool
-from router_heads.plans.heads import direct_fits
+from router_heads.plans.heads import best_variant, usable_variants
 from router_heads.runs.study import Study
 from router_heads.training.direct import Direct
 from tests.plans.pools import pool_log
@@ -56,9 +56,9 @@ def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_that_routes_be
     assert "12 fitted" in cli(*sweep).ok().out
     assert "0 fitted, 12 skipped" in cli(*sweep).ok().out
     assert len(list(Path("outputs").rglob("metrics.csv"))) == 12
-    fits = direct_fits(Study(), find_pool("p"), ["text", "length", "category"])
+    fits = best_variant(usable_variants(Study(), find_pool("p"), ["text", "length", "category"]))
     assert fits.seeds[0]["all"].settings.optimizer["lr"] == 0.02
-    assert direct_fits(Study(), find_pool("p"), ["text", "length"]) is None
+    assert best_variant(usable_variants(Study(), find_pool("p"), ["text", "length"])) is None
 
 
 def test_heads_find_what_no_line_or_topic_does_and_are_exported():

@@ -16,6 +16,7 @@ from router_heads.importing.long.agreement import MOST_STRAY, texts_differ
 from router_heads.importing.tables.cells import cell_text
 from router_heads.importing.tables.columns import object_array
 from router_heads.storage.lines import Line
+from router_heads.storage.text import counted
 
 Places = list[int | None]  # for each answer, its row in the inputs
 
@@ -24,10 +25,6 @@ Places = list[int | None]  # for each answer, its row in the inputs
 class Join:
     places: Places
     notes: list[str]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _whole_prompts(log: Log) -> np.ndarray:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from router_heads.errors import InputError
 from router_heads.features.answers.spelling import without_layout
 from router_heads.grading.answers import Answered, Grade
-from router_heads.grading.joining import counted
 from router_heads.grading.lettering import (
     USE_LETTERS,
     by_text,
@@ -36,6 +35,7 @@ from router_heads.grading.rules import (
     rule_for,
     same_quantity,
 )
+from router_heads.storage.text import counted
 
 SHORT_ANSWER = 200  # characters; a longer one that states no result may mention a choice in passing
 _SURE_DECIMAL_COMMA = re.compile(r"(?<![\d.,])0,\d|\d\.\d{3},\d|\d,0\d?(?!\d)|\d,\d\d? ?(?:[%€]|[a-z]{1,3}$)")

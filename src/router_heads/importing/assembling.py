@@ -151,8 +151,9 @@ def assemble(
     _note_what_is_unused(long, categories, given, settings)
 
     states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairReader) else None
-    hashes = input_hashes(texts, raw.image_names(), given.features)
-    images = input_hashes(None, raw.image_names(), {})
+    image_names = raw.image_names()
+    hashes = input_hashes(texts, image_names, given.features)
+    images = input_hashes(None, image_names, {})
     conversations = Conversations.read([*long.input_tables, *long.tables], texts, images, is_text_a_chat=raw.is_chat)
     placed = place(
         long,

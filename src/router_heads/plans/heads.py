@@ -221,8 +221,3 @@ def best_variant(variants: Sequence[DirectFits], reference: str | None = None) -
         role = "is left out" if place else "goes to the search"
         log.info("The direct router %s has a validation AIQ of %.4f, and %s.", fits.name, measure, role)
     return measured[0][1] if measured else None
-
-
-def direct_fits(study: Study, pool: Pool, branches: Collection[str]) -> DirectFits | None:
-    """Return the study's best direct router among those that read only these `branches`."""
-    return best_variant(usable_variants(study, pool, branches))

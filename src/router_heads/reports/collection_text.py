@@ -10,15 +10,11 @@ from router_heads.collecting.results import CollectDryRun, Collected
 from router_heads.grading.results import GradeDryRun
 from router_heads.reports.commands import as_path
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable
-from router_heads.storage.text import amount
+from router_heads.storage.text import amount, counted
 
 
 def _amount(value: float | None) -> str:
     return NOT_AVAILABLE if value is None else amount(value)
-
-
-def _calls(count: int) -> str:
-    return "1 call" if count == 1 else f"{count:,} calls"
 
 
 def _cost_cell(bill: Bill) -> str:
@@ -36,7 +32,9 @@ def bill_sentences(bill: Bill, payee: str) -> list[str]:
         failed = f", of which {amount(bill.failed)} went on failed calls" if bill.failed else ""
         sentences.append(f"{payee} has cost {cost}{failed}.")
     if bill.unknown_calls:
-        unknown = f"The cost of {_calls(bill.unknown_calls)} is unknown, for lack of a price or a count of tokens."
+        unknown = (
+            f"The cost of {counted(bill.unknown_calls, 'call')} is unknown, for lack of a price or a count of tokens."
+        )
         if bill.allowance:
             unknown += f" --max-cost counts {amount(bill.allowance)} for that."
         sentences.append(unknown)
@@ -100,8 +98,8 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
     ]
     if result.calls_left:
         parts.append(
-            f"--max-cost stopped it at {amount(result.spent)}, with {_calls(result.calls_left)} left. Raise it "
-            "to go on; a repeat without it has no cap."
+            f"--max-cost stopped it at {amount(result.spent)}, with {counted(result.calls_left, 'call')} left. "
+            "Raise it to go on; a repeat without it has no cap."
         )
     parts += [f"Warning: {warning}" for warning in result.warnings]
     log = Path(result.log)

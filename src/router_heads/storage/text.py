@@ -39,6 +39,11 @@ def amount(value: float) -> str:
     return "nan" if math.isnan(value) else format(Decimal(f"{value:.2g}"), "f")
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 call" and "1,200 calls"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def in_prose(words: Sequence[str]) -> str:
     """Return one or more words as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -25,6 +25,7 @@ from router_heads.reports.csv_text import csv_text
 from router_heads.reports.grading_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
+from router_heads.storage.text import counted
 from router_heads.upstreams.completions import is_the_limit
 from router_heads.upstreams.upstream import Upstream
 
@@ -93,8 +94,8 @@ def _by_model(log: AnswerLog, grades: Sequence[Grade]) -> dict[str, ModelGrades]
     models = {}
     for model, model_rows in by_model.items():
         graded = [(answered, outcome) for answered, outcome in model_rows if outcome is not None]
-        counted = [outcome for answered, outcome in graded if _is_fair(answered) or not log.is_served]
-        accuracy = fmean(counted) if counted else None
+        compared = [outcome for answered, outcome in graded if _is_fair(answered) or not log.is_served]
+        accuracy = fmean(compared) if compared else None
         models[model] = ModelGrades(graded=len(graded), missing=len(model_rows) - len(graded), accuracy=accuracy)
     return models
 
@@ -118,7 +119,7 @@ def _notes(log: AnswerLog, grades: Sequence[Grade]) -> list[str]:
         notes.append(f"This replaces the earlier grading, and changes {changed:,} of its outcomes.")
     if log.is_served:
         fair = len({answered.row.get("id") for answered, _ in graded if _is_fair(answered)})
-        shown = f"Accuracies are over the {fair:,} fair {'request' if fair == 1 else 'requests'} only"
+        shown = f"Accuracies are over the {counted(fair, 'fair request')} only"
         if not fair:
             shown = "No accuracy is given without fair requests, which `serve --shadow` draws"
         notes.append(f"{shown}: of the others, the router chose which model saw which.")

@@ -63,10 +63,8 @@ def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> Stored
     variants = usable_variants(study, pool, usable_branches(pool, settings.without))
     earlier = _earlier(study, pool)
     study.record_location(pool)
-    is_same_question = earlier and (earlier.choice.pool_digest, earlier.choice.settings) == (
-        pool_digest(pool),
-        settings,
-    )
+    question = pool_digest(pool), settings
+    is_same_question = earlier and (earlier.choice.pool_digest, earlier.choice.settings) == question
     if earlier and is_same_question and _saw_these_routers(study, pool, earlier.choice, variants):
         return earlier
     folder = choice_folder(study, pool.name)

@@ -8,12 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from router_heads.errors import InputError
 from router_heads.features.messages import content_text, message_text
 from router_heads.importing.logs.log import Log
 from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.results.prices import billed_output
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.file import UserFile
 from router_heads.importing.tables.nested import at_path
@@ -85,10 +84,9 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
             log.details[role] = found
     total = table.find(f"{_BODY}.usage.total_tokens")
     if total and {"input_tokens", "output_tokens"} <= log.details.keys():
-        # Some providers count reasoning only in the total, and bill it as output.
         counts = (log.details["input_tokens"], log.details["output_tokens"], total)
         inputs, outputs, totals = (table.numbers(column, blank=True) for column in counts)
-        table = table.with_column(counts[1], np.fmax(outputs, totals - inputs))
+        table = table.with_column(counts[1], billed_output(inputs, outputs, totals))
     log.table = table
     log.id = "custom_id"
     log.model_column = None

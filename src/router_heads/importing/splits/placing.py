@@ -22,9 +22,8 @@ from router_heads.storage.digests import seeded_hashes
 @dataclass(frozen=True)
 class Placed:
     ids: np.ndarray
-    groups: (
-        np.ndarray | None
-    )  # the id that stands for each row's duplicates, conversation or group, if any row has some
+    # The id that stands for each row's duplicates, conversation or group, if any row has some.
+    groups: np.ndarray | None
     input_keys: np.ndarray
     splits: np.ndarray  # positions in `SPLITS`
     times: np.ndarray | None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads.features.rows import Rows
+from router_heads.features.spelling import without_case_and_spacing
 from router_heads.importing.inputs.arrays import row_hashes
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 
@@ -24,7 +25,7 @@ def _combined(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
 def text_hashes(texts: np.ndarray) -> np.ndarray:
     """Whatever their case and spacing."""
     distinct = {text: at for at, text in enumerate(dict.fromkeys(texts))}
-    hashes = seeded_hashes((" ".join(text.casefold().split()) for text in distinct), 0)
+    hashes = seeded_hashes(map(without_case_and_spacing, distinct), 0)
     return hashes[[distinct[text] for text in texts]]
 
 
