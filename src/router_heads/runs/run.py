@@ -70,7 +70,9 @@ class Run:
 
     @cached_property
     def settings(self) -> RunSettings:
-        return from_json(RunSettings, json.loads(self._file("settings.json").read_bytes()))
+        path = self._file("settings.json")
+        with RUN_FORMAT.checking(path):
+            return from_json(RunSettings, json.loads(path.read_bytes()))
 
     @property
     def identity(self) -> Identity:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,6 +22,18 @@ from router_heads.storage.typed import as_json
 
 SWEEP_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")  # in plans/
 LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """The runs that one `train` command set out to fit."""
+
+    cells: list[tuple[str, str, int, str, str, str]]  # pair, objective, seed, variant, run id and fingerprint
+
+
+@dataclass(frozen=True)
+class _Location:
+    location: str
 
 
 class Study:
@@ -56,12 +69,12 @@ class Study:
         return sorted(whole, key=lambda run: run.cell), damaged
 
     def record_sweep(self, identities: Iterable[Identity]) -> None:
-        cells = sorted([*identity.cell, identity.run_id, identity.fingerprint] for identity in identities)
-        SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", {"cells": cells})
+        cells = sorted((*identity.cell, identity.run_id, identity.fingerprint) for identity in identities)
+        SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", _Sweep(cells))
 
     def expected_runs(self) -> set[Identity]:
         """Those of every sweep that was started."""
-        rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.read(path)["cells"])
+        rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.load(path, _Sweep).cells)
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
     def record_location(self, pair: StoredRows) -> None:
@@ -70,11 +83,11 @@ class Study:
             folder = Path(pair.name)
         elif folder.is_relative_to(Path.cwd()):
             folder = folder.relative_to(Path.cwd())
-        LOCATION_FORMAT.write(self.folder / "pairs" / f"{pair.name}.json", {"location": folder.as_posix()})
+        LOCATION_FORMAT.write(self.folder / "pairs" / f"{pair.name}.json", _Location(folder.as_posix()))
 
     def _location(self, name: str) -> str:
         note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
-        return str(LOCATION_FORMAT.read(note)["location"]) if note.exists() else name
+        return LOCATION_FORMAT.load(note, _Location).location if note.exists() else name
 
     def pair(self, name: str) -> Pair:
         """The pair where training last found it or, if it has moved, wherever its name leads."""

@@ -3,7 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ import numpy as np
 from router_heads.errors import DamagedError, InputError
 from router_heads.storage.atomic import write_file
 from router_heads.storage.digests import digest
-from router_heads.storage.typed import as_json, from_json
+from router_heads.storage.typed import MismatchError, as_json, from_json
 
 Document = TypeVar("Document")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -118,7 +119,7 @@ class Format:
             return json.dumps(self.name).encode() in file.read(200)
 
     def read(self, path: Path) -> dict[str, Any]:
-        """The body, as the current version would have written it."""
+        """Return the body as the current version would have written it. Only `load` checks its values."""
         try:
             require_file(path, MAX_DOCUMENT_BYTES)
             document = parse_json(path.read_bytes().decode("utf-8-sig", errors="replace"), str(path))
@@ -135,18 +136,29 @@ class Format:
         if document.pop("checksum", None) != digest(document):
             raise DamagedError(f"{path} is damaged: it was edited after it was written. {self.remedy}")
         del document["format"], document["format_version"]
-        if not isinstance(version, int) or not all(step in self.migrations for step in range(version, self.version)):
+        if type(version) is not int or not all(step in self.migrations for step in range(version, self.version)):
             raise DamagedError(f"{path} has the format version {version!r}, which no release wrote. {self.remedy}")
-        for step in range(version, self.version):
-            document = self.migrations[step](document)
+        with self.checking(path):
+            try:
+                for step in range(version, self.version):
+                    document = self.migrations[step](document)
+            except (LookupError, TypeError, AttributeError) as error:  # a migration reads a body that is unchecked
+                raise MismatchError((), f"is not as format version {version} was written ({error!r})") from None
         return document
 
     def load(self, path: Path, kind: type[Document]) -> Document:
+        """Return the body as the dataclass `kind`, with every value checked against its field's annotation."""
         body = self.read(path)
-        try:
+        with self.checking(path):
             return from_json(kind, body)
-        except (KeyError, TypeError, AttributeError) as error:
+
+    @contextmanager
+    def checking(self, path: Path) -> Iterator[None]:
+        """Add the file and the way out to what `from_json` refuses within the block."""
+        try:
+            yield
+        except MismatchError as error:
             raise DamagedError(
-                f"{path} does not hold what this release expects of a {self.name} ({error}). Upgrade router-heads "
-                f"if a later release wrote it. {self.remedy}"
+                f"{path} does not hold what this release expects of a {self.name}: {error}. Upgrade router-heads if a "
+                f"later release wrote it. {self.remedy}"
             ) from None

@@ -57,5 +57,5 @@ class CustomEncoder(Encoder):
     def matches(self, recorded: EncoderIdentity) -> bool:
         """By behaviour and within round-off, since another machine gives other last digits."""
         ours = np.array(self.identity.probe)
-        theirs = np.array(recorded.probe or [])
+        theirs = np.array(recorded.probe or [], dtype=float)
         return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())

@@ -19,7 +19,7 @@ class EncoderIdentity:
     max_tokens: int | None = optional()
     pooling: str | None = optional()  # None for the mean over the tokens, as release 0.1 took it
     teacher: str | None = optional()
-    probe: list[float] | None = optional()  # what a function makes of fixed inputs
+    probe: list[float | None] | None = optional()  # what a function makes of fixed inputs; NaN is stored as null
     # Its featuriser adds these:
     slots: int | None = optional()
     boilerplate: Boilerplate | None = optional()

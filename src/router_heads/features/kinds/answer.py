@@ -14,6 +14,7 @@ from router_heads.features.featuriser import SMALL, Batch, Encoders, FeatureForm
 from router_heads.features.rows import Computed, Rows
 from router_heads.features.spelling import clean_text
 from router_heads.storage.digests import seeded_hashes
+from router_heads.storage.typed import from_json
 
 # Stored pairs and routers depend on these exact features; other features need another key in the recipe.
 ENDING_CHARACTERS = 40
@@ -149,12 +150,12 @@ class Answer(Featuriser):
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
-        return cls(**form.recipes[cls.name]) if cls.name in form.recipes else None
+        return from_json(cls, form.recipes[cls.name]) if cls.name in form.recipes else None
 
 
 def logprob_cautions(recipes: Recipes, small: str) -> list[str]:
     """Return `Answer.logprob_caution` for a pair with these recipes, as a list of one or none."""
-    caution = Answer(**recipes[Answer.name]).logprob_caution(small) if Answer.name in recipes else None
+    caution = from_json(Answer, recipes[Answer.name]).logprob_caution(small) if Answer.name in recipes else None
     return [caution] if caution else []
 
 
