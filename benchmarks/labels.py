@@ -16,9 +16,9 @@ from benchmarks.markdown import print_table
 from benchmarks.plans import PRICED
 from benchmarks.public_logs import SPLITS, in_work_folder
 from router_heads import ImportSettings, import_pair
-from router_heads.evaluation.plans.learning_curve import with_share_of
 from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.folds import OpenRows
+from router_heads.plans.learning_curve import with_share_of
 from router_heads.plans.replaying import Replayer
 from router_heads.plans.rows import PoolRows, read_rows
 from router_heads.plans.search import best_model, search_rows

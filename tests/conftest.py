@@ -36,7 +36,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def without_learning_curve(monkeypatch):
     """Spares each evaluation of a pool the nine searches of its learning curve."""
-    monkeypatch.setattr("router_heads.evaluation.plans.learning_curve.SHARES", ())
+    monkeypatch.setattr("router_heads.plans.learning_curve.SHARES", ())
 
 
 @pytest.fixture

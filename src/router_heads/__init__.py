@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `_PUBLIC`
+    from router_heads.deploy.cascade import AsyncCascade as AsyncCascade
+    from router_heads.deploy.cascade import Cascade as Cascade
     from router_heads.deploy.litellm_classifier import LiteLLMClassifier as LiteLLMClassifier
-    from router_heads.deploy.pairs.cascade import AsyncCascade as AsyncCascade
-    from router_heads.deploy.pairs.cascade import Cascade as Cascade
-    from router_heads.deploy.plans.router import PlanRouter as PlanRouter
+    from router_heads.deploy.router import PlanRouter as PlanRouter
     from router_heads.deploy.router import Router as Router
     from router_heads.errors import InputError as InputError
     from router_heads.importing.settings import ImportSettings as ImportSettings
@@ -71,10 +71,9 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
 __version__ = "0.3.0"
 
 _PUBLIC = {
-    "deploy.pairs.cascade": ["AsyncCascade", "Cascade"],
+    "deploy.cascade": ["AsyncCascade", "Cascade"],
     "deploy.litellm_classifier": ["LiteLLMClassifier"],
-    "deploy.router": ["Router"],
-    "deploy.plans.router": ["PlanRouter"],
+    "deploy.router": ["PlanRouter", "Router"],
     "plans.settings": ["SearchSettings"],
     "workflows.auto": ["auto"],
     "workflows.searching": ["search"],

@@ -11,7 +11,7 @@ import pytest
 
 from router_heads import Guarantee, InputError, Router, export_router
 from router_heads.export import encoders, holding
-from router_heads.export.pairs.document import RouterExport
+from router_heads.export.pairs.router import RouterExport
 from router_heads.pairs import writing
 from router_heads.pairs.catalog import find_pair
 from tests.conftest import run_python

@@ -62,7 +62,7 @@ def test_route_replays_the_calls_quality_and_cost_of_every_budget(tables, name):
     router = Router.load(name)
     rows[["prompt", "category"]].to_csv("new.csv")
     scores = np.array([decision["score"] for decision in route(name, "new.csv")["decisions"]])
-    replayed = [_figures(rows, budget.policy.calls(scores)) for budget in router.document.budgets]
+    replayed = [_figures(rows, budget.plan.policy.calls(scores)) for budget in router.document.plans]
     curve = tables["curves"].query("router == @name")
     np.testing.assert_allclose(replayed, curve[["call", "metric", "cost"]])
     assert curve["call"].nunique() > 30  # three categories alone would give four

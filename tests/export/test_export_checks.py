@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from router_heads import Guarantee
-from router_heads.deploy.pairs.document import RoundOffCheck
+from router_heads.deploy.document import RoundOffCheck
 from router_heads.export.pairs import calibration
 from router_heads.export.pairs.choosing import WantedRouter, choose
-from router_heads.export.pairs.document import RouterExport
+from router_heads.export.pairs.router import RouterExport
 from router_heads.protocol.policies import ALWAYS
 from router_heads.runs.study import Study
 from tests.support.logs import imported, make_log

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from router_heads.deploy.plans.known import lots_of
 from router_heads.features import spelling
 from router_heads.features.encoders import hashing
 from router_heads.features.encoders.tokens import LONG_CHARACTERS, TextSteps
+from router_heads.plans.known import lots_of
 
 _BITS = [
     "add",

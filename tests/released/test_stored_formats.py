@@ -11,6 +11,7 @@ import pytest
 
 from router_heads import HeadSettings, Router, evaluate, export_router, inspect_pair
 from router_heads.features.encoders.loading import EncoderLoader
+from router_heads.plans.choice import StoredChoice
 from tests.conftest import ROOT, files_under
 from tests.support.planted import evaluate_quietly, fit_all, results_table
 
@@ -235,3 +236,16 @@ def test_a_released_import_whose_costs_are_read_otherwise_is_kept_with_a_warning
     assert inspect_pair("cascade") == before
     log.assign(correct=~log["correct"]).to_csv("cascade.csv", index=False)
     cli(*command).refused("holds other data")
+
+
+def test_routers_and_choices_of_version_2_open_and_decide_as_they_did():
+    expected = _unpacked("routers_2")
+    decision = Router.load("pair").decide(**expected["pair"]["inputs"])
+    assert decision.score == pytest.approx(expected["pair"]["scores"], abs=1e-6)
+    assert decision.call.tolist() == expected["pair"]["calls"]
+    for name in ("cascade", "ridge"):
+        router = Router.load(name)
+        assert StoredChoice.read(Path(f"{name}_choice")).choice.at(2).plan == router.document.active.plan
+        for case in expected[name]:
+            answers = {model: {"logprob": logprob} for model, logprob in case["logprobs"].items()}
+            assert router.run(answers.get, category=case["category"]).called == case["called"]

@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple, Optional
 import pandas as pd
 import pytest
 
-from router_heads import ImportSettings, InputError, Router, import_pair, inspect_pair
+from router_heads import ImportSettings, InputError, import_pair, inspect_pair
+from router_heads.deploy.folder import read_router
 from router_heads.evaluation.pairs.selection import StoredSelection
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
@@ -120,11 +121,12 @@ OPENERS = {
     "router-heads pair location": lambda path: _study_of(path.parents[1]).pair(path.stem),
     "router-heads test opening": _open_openings,
     "router-heads selection": lambda path: StoredSelection.read(_study_of(path.parent)),
-    "router-heads choice of plans": lambda path: StoredChoice.read(path.parent),
-    "router-heads router": lambda path: Router.load(path.parent),
-    "router-heads router of plans": lambda path: Router.load(path.parent),
+    "router-heads choice of plans": lambda path: StoredChoice.read(path.parent).choice,
+    "router-heads router": lambda path: read_router(path.parent)[0],
+    "router-heads router of plans": lambda path: read_router(path.parent)[0],
     "router-heads encoder": lambda path: EncoderLoader().load(path.parent, "text"),
 }
+MIGRATED = {"router-heads choice of plans", "router-heads router", "router-heads router of plans"}
 # What lies under these keys is annotated as any JSON: a featuriser's own recipe, and the arguments of a user's class.
 FREE_KEYS = {"recipes", "parameters", "head", "optimizer", "trainer"}
 
@@ -188,6 +190,16 @@ def _require_refusal(open_it, path, keys, wrong):
     assert wrong == [[None]] or f"; got {json.dumps(wrong)}." in message
 
 
+def _require_refusal_or_no_effect(open_it, path, whole):
+    """A migration renames keys, and passes over those that said nothing, such as a single model's `thresholds`."""
+    try:
+        loaded = open_it()
+    except InputError as refusal:
+        assert str(path) in str(refusal)  # noqa: PT017
+    else:
+        assert loaded == whole
+
+
 def test_every_kind_of_stored_document_has_an_opener():
     assert _stored_documents().keys() == OPENERS.keys()
 
@@ -200,8 +212,10 @@ def test_a_wrong_value_under_any_key_of_a_stored_document_is_refused_by_name(kin
     for stored in _stored_documents()[kind]:
         path = "formats" / stored.relative_to(FIXTURES)
         document = json.loads(stored.read_text())
+        is_migrated = kind in MIGRATED and document["format_version"] == 1
+        whole = is_migrated and OPENERS[kind](path)
         for keys in _keys(document, rng):
-            field = tuple(step for step in keys if isinstance(step, str))
+            field = (document["format_version"], *(step for step in keys if isinstance(step, str)))
             is_free = keys[0] == "rule" and kind == "router-heads test opening"  # it is only ever compared
             is_free |= keys[0] == "chosen" and len(keys) > 1 and kind == "router-heads run"
             if keys[0] in ("format", "format_version", "checksum") or is_free or (field, len(keys)) in tried:
@@ -209,7 +223,10 @@ def test_a_wrong_value_under_any_key_of_a_stored_document_is_refused_by_name(kin
             tried.add((field, len(keys)))
             spoilt, wrong = _spoilt(document, keys, rng)
             _write_sealed(path, spoilt)
-            _require_refusal(lambda path=path: OPENERS[kind](path), path, keys, wrong)
+            if is_migrated:
+                _require_refusal_or_no_effect(lambda path=path: OPENERS[kind](path), path, whole)
+            else:
+                _require_refusal(lambda path=path: OPENERS[kind](path), path, keys, wrong)
         shutil.copy(stored, path)
     assert tried
 

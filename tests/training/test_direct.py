@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import router_heads as rh
 from router_heads.pairs.catalog import find_pool
-from router_heads.plans.heads import best_variant, usable_variants
+from router_heads.plans.direct_fits import best_variant, usable_variants
 from router_heads.runs.study import Study
 from router_heads.training.direct import Direct
 from tests.plans.pools import pool_log

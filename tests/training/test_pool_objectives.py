@@ -83,7 +83,7 @@ def test_a_choice_by_least_loss_stays_until_another_variant_is_trained(monkeypat
     train("direct", trainer={"max_epochs": 1}, optimizer={"lr": 1e-6})
     with monkeypatch.context() as release:  # as release 0.2 chose, which left no record of the others
         release.setattr(
-            "router_heads.plans.heads.DirectFits.validation_aiq", lambda fits, reference: -fits.validation_loss
+            "router_heads.plans.direct_fits.DirectFits.validation_aiq", lambda fits, reference: -fits.validation_loss
         )
         rh.search("p")
     record = Path("outputs/default/pools/p/direct_routers.json")

@@ -17,7 +17,7 @@ def _search_settings(options: argparse.Namespace) -> "SearchSettings":
     from router_heads.plans.settings import SearchSettings
 
     without = [name for names in options.without for name in names.split(",")]
-    return SearchSettings(options.within, options.reference, options.direct, without)
+    return SearchSettings(options.within, options.reference, options.direct, without, options.predictor)
 
 
 def _auto(options: argparse.Namespace) -> None:
@@ -56,6 +56,9 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--reference", metavar="MODEL", help="the model to compare with (default: the best)")
     group.add_argument("--direct", action="store_true", help="allow only plans that make one call")
+    group.add_argument(
+        "--predictor", default="stacked", metavar="NAME", help="of each model's quality: stacked (default) or ridge"
+    )
     group.add_argument(
         "--without",
         action="append",

@@ -23,15 +23,9 @@ _LOG_FLAGS = {"id": "COLUMN", "model_column": "COLUMN", "inputs": "FILE", "price
 _LOG_SWITCHES = ("trust_ids", "drop_bad_rows")
 
 
-def _card_lines(folder: Path) -> list[str]:
-    from router_heads.deploy.folder import holds_plans, read_plans, read_router
-    from router_heads.deploy.pairs.card import card_lines
-    from router_heads.deploy.plans.card import plans_card_lines
-
-    return plans_card_lines(read_plans(folder)[0]) if holds_plans(folder) else card_lines(read_router(folder)[0])
-
-
 def _export(options: argparse.Namespace) -> None:
+    from router_heads.deploy.card import card_lines
+    from router_heads.deploy.folder import read_router
     from router_heads.protocol.guarantees import Guarantee
     from router_heads.protocol.operating_point import OperatingRule
     from router_heads.workflows.exporting import export_router
@@ -58,7 +52,7 @@ def _export(options: argparse.Namespace) -> None:
         image_encoder=options.image_encoder,
         int8=options.int8,
     )
-    print_result(options, card, lambda: [*_card_lines(Path(options.out)), f"Written to {options.out}"])
+    print_result(options, card, lambda: [*card_lines(read_router(Path(options.out))[0]), f"Written to {options.out}"])
 
 
 def _pair_lines(result: dict[str, Any]) -> list[str]:
@@ -66,8 +60,7 @@ def _pair_lines(result: dict[str, Any]) -> list[str]:
 
     rows = result["decisions"]
     table = "\n".join(
-        f"{'large' if row['call'] else 'small'}  {row['score']:10.6f}  {one_line(str(row.get('id', number)))}"
-        for number, row in enumerate(rows, 1)
+        f"{'large' if row['call'] else 'small'}  {row['score']:10.6f}  {one_line(str(row['id']))}" for row in rows
     )
     return ["model       score  input", table, f"{result['calls']:,} of {len(rows):,} inputs go to the large model."]
 
@@ -85,7 +78,7 @@ def _plan_lines(result: dict[str, Any]) -> list[str]:
 
 
 def _decision_lines(result: dict[str, Any]) -> list[str]:
-    lines = _plan_lines(result) if "plan" in result else _pair_lines(result)
+    lines = _pair_lines(result) if "policy" in result else _plan_lines(result)
     drift = result["drift"]
     if result["guarantee"]:
         lines.append(f"Guarantee: {result['guarantee']}.")
@@ -97,21 +90,18 @@ def _decision_lines(result: dict[str, Any]) -> list[str]:
 def _route(options: argparse.Namespace) -> None:
     import logging
 
-    from router_heads.deploy.plans.router import PlanRouter
-    from router_heads.deploy.router import Router
+    from router_heads.deploy.router import PlanRouter, Router
     from router_heads.importing.settings import ImportSettings
     from router_heads.workflows.routing import route
 
-    router: Router | PlanRouter = Router.load(
-        options.folder, encoder=options.encoder, image_encoder=options.image_encoder
-    )
+    router = Router.load(options.folder, encoder=options.encoder, image_encoder=options.image_encoder)
     had_guarantee = bool(router.guarantee)
     if options.budget is not None:
-        if not isinstance(router, Router):
+        if isinstance(router, PlanRouter):
             raise InputError("--budget is for a pair's router. For another of a pool's plans, use --within.")
         router = router.with_budget(options.budget)
     if options.within is not None:
-        if isinstance(router, Router):
+        if not isinstance(router, PlanRouter):
             raise InputError("--within is for a pool's plans. For a pair's router, use --budget.")
         router = router.with_tolerance(options.within)
     if had_guarantee and not router.guarantee:

@@ -1,142 +1,130 @@
-"""A pair's router or a pool's plan, as one thing that takes chats step by step."""
+"""A router as the server sees it: it takes chats step by step. Nothing that a message names is opened or fetched."""
 
-from abc import ABC, abstractmethod
-from typing import Any, Self
+import base64
+import binascii
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-from router_heads.deploy.chats import ChatReader, Messages
+from router_heads.deploy.card import figures_in_words
+from router_heads.deploy.document import BUDGET, WITHOUT_CATEGORY
+from router_heads.deploy.document import WITHIN as WITHIN
 from router_heads.deploy.inputs import DecideArguments
-from router_heads.deploy.plans.card import figures_in_words
-from router_heads.deploy.plans.document import WITHOUT_CATEGORY
-from router_heads.deploy.plans.router import PlanRouter, Step, Walk
-from router_heads.deploy.router import Router, checked_budget
-from router_heads.errors import InputError
-from router_heads.features import logprobs
-from router_heads.features.branches import known_after
-from router_heads.features.featuriser import is_single
-from router_heads.features.kinds.answer import Answer, answer_parts, logprob_cautions
+from router_heads.deploy.router import Router, Walk
+from router_heads.errors import InputError, listing
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.answer import Answer
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.text import is_one_prompt
+from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.features.messages import content_parts, is_image
 
-BUDGET = "budget"
-WITHIN = "within"
+Messages = Sequence[Mapping[str, Any]]
+_OF_THE_TEXT = {"text", "length", TEXT_HASH}
+_INLINE = re.compile(r"data:[^,]{0,100};base64,")
 
 
-class ChatRouter(ABC):
-    router: Router | PlanRouter
-    reader: ChatReader
-    words: str
-    models: list[str]  # those that it calls, from the cheapest
-    models_at_any_level: list[str]
-    reads: dict[str, list[str]]  # for each model whose answer may be followed by another call, which parts
-    logprob_kinds: dict[str, str | None]
-    reference: str
-    mean_costs: dict[str, float | None]  # of a call, for every model of the log
-    overhead: float
-    roles: dict[str, str]  # other names for its models
-    cautions: list[str]  # about the evidence for it
-    verdict: str | None  # of a plan on test; None if it was not tested, and for a pair's router
-    without_category: str | None  # its test figures in words for requests that name no category, if those are known
-    level: str  # what its other policies are chosen by
+def _image_bytes(part: Mapping[str, Any]) -> bytes:
+    named = part.get("image_url")
+    url = named.get("url") if isinstance(named, Mapping) else named
+    inline = _INLINE.match(url) if isinstance(url, str) else None
+    if inline is None:
+        raise InputError("an image for routing must come inline, as a data: URL in base64")
+    try:
+        return base64.b64decode(inline.string[inline.end() :])
+    except (binascii.Error, ValueError):
+        raise InputError("an image's data: URL is not valid base64") from None
 
-    @staticmethod
-    def of(router: Router | PlanRouter) -> "ChatRouter":
-        return _OfPlan(router) if isinstance(router, PlanRouter) else _OfPair(router)
+
+def _without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    parts = content_parts(message)
+    return {**message, "content": [part for part in parts if not is_image(part)]} if parts else message
+
+
+class ChatReader:
+    """Turns a chat into the arguments of a router."""
+
+    def __init__(self, branches: Collection[str], form: FeatureForm, text_columns: Sequence[str]) -> None:
+        """Refuses a router that needs what no request holds. `branches` are those that it reads before any call."""
+        lacking = set(branches) - form.raw_encoders.keys() - {"category", "length", TEXT_HASH}
+        if lacking:
+            raise InputError(
+                f"This router needs {listing(sorted(lacking))}, which no chat request can supply. Train one on "
+                "the text, images or category, and on the answers with their log-probabilities."
+            )
+        self.reads_text = not _OF_THE_TEXT.isdisjoint(branches)
+        if self.reads_text and not is_one_prompt(text_columns):
+            raise InputError(
+                f"This router was trained on the text of {listing(text_columns)}, and a request holds only the prompt. "
+                "Import again with the prompt as --text, and any answer as --answer."
+            )
+        self.reads_images = "image" in branches
+        self.reads_category = "category" in branches
+        self._slots = form.image_slots
+        # Such a log had its images in a column of their own, so its prompts did not mention them.
+        self._hides_images = "image" in form.encoders and form.recipes.get("text") != Chat.name
+
+    def _images(self, messages: Messages) -> tuple[bytes, ...]:
+        """Those of the last message that has any."""
+        for message in reversed(messages):
+            parts = [part for part in content_parts(message) if is_image(part)]
+            if parts:
+                return tuple(map(_image_bytes, parts[: self._slots]))
+        raise InputError("the router reads an image, and the request has none")
+
+    def arguments(self, messages: Messages, category: str) -> DecideArguments:
+        found: DecideArguments = {}
+        if self.reads_text:
+            found["text"] = list(map(_without_images, messages)) if self._hides_images else messages
+        if self.reads_images:
+            found["image"] = self._images(messages)
+        if self.reads_category:
+            found["category"] = category
+        return found
+
+
+class ChatRouter:
+    """The active plan of a router, with the facts about it that serving needs."""
+
+    def __init__(self, router: Router) -> None:
+        document = router.document
+        about = document.about
+        active = document.active
+        self.router = router
+        self.reader = ChatReader(router.branches - {Answer.name}, document.form, about.columns.get("text", []))
+        self.words = active.plan.words
+        self.models = active.plan.models  # those that it calls, from the cheapest
+        self.models_at_any_level = list(dict.fromkeys(model for other in document.plans for model in other.plan.models))
+        # Other names for a pair's models.
+        self.roles = dict(zip(("small", "large"), self.models, strict=True)) if about.pair_study else {}
+        self.reference = about.reference
+        self.reads = document.needs.answers  # for each model whose answer may be followed by a call, which parts
+        self.logprob_kinds = {model: facts.logprob for model, facts in about.models.items()}
+        self.mean_costs = {model: facts.cost for model, facts in about.models.items()}
+        self.overhead = active.overhead
+        self.level = document.level_name  # what its other plans are chosen by
+        self.verdict = active.verdict  # None if it was not tested, and for a pair's router
+        self.cautions = document.cautions
 
     @property
     def category_caution(self) -> str:
         """What happens to requests that name no category, for a router that reads it."""
-        if self.without_category:
-            return f"Without it, the plan had on test {self.without_category}."
+        document = self.router.document
+        figures = document.active.measured.get(WITHOUT_CATEGORY)
+        if figures:
+            return f"Without it, the plan had on test {figures_in_words(figures, document.about)}."
         return "Without it, decisions differ from those that were tested."
 
-    @abstractmethod
-    def at(self, value: float) -> Self:
-        """At another budget or tolerance."""
-
-    @abstractmethod
-    def walk_with(self, arguments: DecideArguments) -> Walk:
-        """One input's steps."""
-
-    def walk(self, messages: Messages, category: str = "") -> Walk:
-        yield from self.walk_with(self.reader.arguments(messages, category))
-
-
-class _OfPlan(ChatRouter):
-    router: PlanRouter
-    level = WITHIN
-
-    def __init__(self, router: PlanRouter) -> None:
-        document = router.document
-        about = router.document.about
-        self.router = router
-        self.roles = {}
-        self.cautions = list(dict.fromkeys(document.cautions + about.warnings))
-        self.verdict = document.option.verdict
-        figures = document.option.measured.get(WITHOUT_CATEGORY)
-        self.without_category = figures_in_words(figures, about.cost_unit) if figures else None
-        self.reader = ChatReader(router.branches, document.form, about.columns.get("text", []))
-        self.words = document.option.plan.words
-        self.models = document.option.plan.models
-        called = [model for option in document.options for model in option.plan.models]
-        self.models_at_any_level = list(dict.fromkeys(called))
-        self.reads = document.needs.answers
-        self.reference = about.reference
-        self.logprob_kinds = {model: own.logprob for model, own in about.models.items()}
-        self.mean_costs = {model: own.cost for model, own in about.models.items()}
-        self.overhead = document.option.overhead
-
-    def at(self, value: float) -> Self:
-        return type(self)(self.router.with_tolerance(value))
+    def at(self, level: Any) -> "ChatRouter":
+        """Return the router at another budget or tolerance."""
+        return ChatRouter(self.router.with_budget(level) if self.level == BUDGET else self.router.with_tolerance(level))
 
     def walk_with(self, arguments: DecideArguments) -> Walk:
+        """Return the steps for the arguments that `reader` made."""
         return self.router.walk(None, arguments)
 
+    def walk(self, messages: Messages, category: str = "") -> Walk:
+        """Yield the steps for one chat. Nothing is read before the first is asked for."""
+        yield from self.walk_with(self.reader.arguments(messages, category))
 
-def _one(role: str, value: Any) -> Any:
-    if not is_single(role, value):
-        raise InputError(f"An answer has one {role}, and not a list.")
-    return value
-
-
-class _OfPair(ChatRouter):
-    router: Router
-    level = BUDGET
-
-    def __init__(self, router: Router) -> None:
-        document = router.document
-        about = router.document.about
-        self.router = router
-        self.roles = {"small": about.small, "large": about.large}
-        self.cautions = about.warnings
-        self.verdict = None
-        self.without_category = None
-        before = [name for name in document.inputs if name != Answer.name]
-        self.reader = ChatReader(before, document.form, about.columns.get("text", []))
-        self.models = [about.small, about.large]
-        self.models_at_any_level = self.models
-        self.reference = about.large
-        self._constant = {"never": about.small, "always": about.large}.get(document.policy.operator)
-        self.reads = {}
-        if self._constant is None and any(map(known_after, document.inputs)):
-            self.reads[about.small] = document.recipes[Answer.name]["reads"]
-            self.cautions = list(dict.fromkeys(about.warnings + logprob_cautions(document.recipes, about.small)))
-        self.words = f"Send about {document.policy.call:.0%} to {about.large} and the rest to {about.small}"
-        self.logprob_kinds = {about.small: logprobs.kind_named_by("".join(about.columns.get("logprob", [])))}
-        costs = about.costs
-        self.mean_costs = {about.small: costs.small if costs else None, about.large: costs.large if costs else None}
-        self.overhead = costs.encoder + costs.head if costs else 0.0
-
-    def at(self, value: float) -> Self:
-        return type(self)(self.router.with_budget(checked_budget(value)))
-
-    def walk_with(self, arguments: DecideArguments) -> Walk:
-        small, large = self.models
-        if self._constant:
-            yield Step(self._constant, True, True)
-            return
-        if self.reads:
-            answer = yield Step(small, True, False)
-            parts = answer_parts(answer)
-            arguments = arguments | {role: _one(role, parts.get(role)) for role in self.reads[small]}
-        if self.router.decide(**arguments).call:
-            yield Step(large, True, True)
-        else:
-            yield Step(small, not self.reads, True)
+    of = staticmethod(lambda router: ChatRouter(router))  # TEMPORARY

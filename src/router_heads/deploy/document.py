@@ -1,19 +1,116 @@
-"""What `router.json` holds for every exported router, be it of a pair or of a pool's plans."""
+"""All that a deployment knows, as `router.json` holds it. A pair's router and a pool's plans have the same document."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from router_heads.errors import InputError, listing, unknown
 from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.encoders.portable import PortableForm
 from router_heads.features.featuriser import FeatureForm, Recipes
+from router_heads.features.kinds.answer import logprob_cautions
+from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.features.logprobs import kind_named_by
+from router_heads.plans.graph import Heads
+from router_heads.plans.known import LotSource
+from router_heads.plans.plan import Needs, Plan
+from router_heads.plans.predictor import FittedPredictor, PerStage
+from router_heads.protocol.cost import Costs
 from router_heads.protocol.drift import DriftState
+from router_heads.protocol.verdicts import DO_NOT_ROUTE, PROMISING
 from router_heads.storage.typed import optional
+
+# What a router's plans differ in: a pair's in the budget of calls, and a pool's in the tolerance.
+BUDGET = "budget"
+WITHIN = "within"
+# Where a plan's figures were measured.
+VALIDATION = "validation"
+OUT_OF_FOLD = "out_of_fold"
+TEST = "test"
+WITHOUT_CATEGORY = "test_without_category"
+_DOUBTS = {
+    DO_NOT_ROUTE: 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
+    PROMISING: 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
+}
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What the log said of one model."""
+
+    cost: float | None  # the mean of a call
+    logprob: str | None  # which kind the router was fitted on
+    columns: dict[str, str]  # by role, the log's
+
+
+def pair_models(small: str, large: str, costs: Costs | None, columns: dict[str, list[str]]) -> dict[str, ModelFacts]:
+    """Return the facts of a pair's models. Only the name of its column tells the kind of a log-probability."""
+    logprob_kind = kind_named_by("".join(columns.get("logprob", [])))
+    return {
+        small: ModelFacts(costs.small if costs else None, logprob_kind, {}),
+        large: ModelFacts(costs.large if costs else None, None, {}),
+    }
+
+
+@dataclass(frozen=True)
+class RunName:
+    """One of the runs whose heads are in a pair's graph."""
+
+    pair: str
+    objective: str
+    seed: int
+    variant: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class PairStudy:
+    """What the study of a pair says of the scorer that it selected."""
+
+    router: str  # the scorer's name
+    runs: list[RunName]
+    metric: str
+    costs: Costs | None  # of an input, as evaluation charged them
+    round_off: float  # by which the graph's scores may differ from evaluation's
 
 
 @dataclass(frozen=True, kw_only=True)
 class About:
+    """Where a router came from."""
+
+    name: str  # of the pool or the pair
+    reference: str  # the model that its plans are compared with; a pair's is the large one
+    models: dict[str, ModelFacts]
     cost_unit: str | None  # None if the log has no costs
     columns: dict[str, list[str]]  # by role, those that were imported
     warnings: list[str]
+    test_warning: str | None = None  # if the test rows were not untouched
+    pair_study: PairStudy | None = None  # None if the search chose the plans
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """How a plan did on some rows. The search measures a `difference`, and the study of a pair a `quality`."""
+
+    cost: float | None  # of an input
+    difference: float | None = optional()  # its quality minus the reference's
+    saving: float | None = optional()
+    interval: tuple[float, float] | None = optional()  # of the difference, at 95%
+    rows: int | None = optional()
+    quality: float | None = optional()
+    last_share: float | None = optional()  # of the inputs that its last model answered
+    alone: tuple[float, float] | None = optional()  # the quality of the small and of the large model
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportedPlan:
+    """The plan of one tolerance, or of one budget."""
+
+    level: float | None  # the tolerance in points, or the budget in percent; None for a guarantee's last resort
+    plan: Plan
+    overhead: float  # what its own encoder and heads cost an input
+    last_share: float  # of the inputs that its last model should answer
+    measured: dict[str, Figures]  # by where they were measured
+    verdict: str | None = optional()  # on test
+    chosen_as: str | None = optional()  # why it is the active one, where its level does not tell
 
 
 @dataclass(frozen=True)
@@ -28,6 +125,23 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class RoundOffCheck:
+    """The graph's decisions beside evaluation's."""
+
+    rows: int
+    differing: int  # rows that any budget decides otherwise
+
+
+@dataclass(frozen=True)
+class EncoderCheck:
+    """Decisions from raw inputs through the held encoders, beside those from the stored features."""
+
+    rows: int
+    changed: int
+    largest_score_change: float | None = optional()
+
+
+@dataclass(frozen=True)
 class InputLayout:
     """What a router takes from its caller."""
 
@@ -37,16 +151,34 @@ class InputLayout:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportedDocument:
+class RouterDocument:
+    """The plans, what they consult and read, and the evidence for them."""
+
     about: About
+    active: ExportedPlan
+    plans: list[ExportedPlan]  # from the lowest level
+    guarantee: Claim | None = None  # of the active plan
+
+    predictor: FittedPredictor = field(default_factory=PerStage)
+    heads: Heads | None = None  # of `router.onnx`, if there is one
+    lot: LotSource | None = None
+
     inputs: dict[str, int]  # each branch's width
     encoders: dict[str, EncoderIdentity]
     recipes: Recipes
     categories: list[str]
-    guarantee: Claim | None
-    reference_rows: int  # the independent rows that its expected call rate comes from
     held_encoders: dict[str, PortableForm] | None = optional()  # by modality
+
+    round_off_checks: dict[str, RoundOffCheck] = field(default_factory=dict)  # by split
+    encoder_checks: dict[str, EncoderCheck] = field(default_factory=dict)  # by split
+    reference_rows: int  # the independent rows that `last_share` comes from
     drift: DriftState | None = optional()
+
+    def __post_init__(self) -> None:
+        called = {model for exported in (self.active, *self.plans) for model in exported.plan.models}
+        strangers = {*called, self.about.reference} - self.about.models.keys()
+        if strangers:
+            raise InputError(f"It names {listing(sorted(strangers))}, and its models are {listing(self.about.models)}.")
 
     @property
     def form(self) -> FeatureForm:
@@ -55,3 +187,52 @@ class ExportedDocument:
     @property
     def layout(self) -> InputLayout:
         return InputLayout(self.inputs, self.form, list(self.about.columns))
+
+    @property
+    def level_name(self) -> str:
+        """What the `level` of each plan is."""
+        return BUDGET if self.about.pair_study else WITHIN
+
+    @property
+    def needs(self) -> Needs:
+        """What the active plan must be given."""
+        return self.active.plan.needs(self.predictor, self.heads, self.lot)
+
+    @property
+    def branches_to_read(self) -> list[str]:
+        """The branches that a file must give for the whole graph to run. A text's hash takes the text."""
+        return [*self.inputs, "text"] if TEXT_HASH in self.inputs else list(self.inputs)
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns that the router's text was joined from; none if it reads no text."""
+        if not self.inputs.keys() & {"text", "length", TEXT_HASH}:
+            return []
+        return self.about.columns.get("text", [])
+
+    @property
+    def cautions(self) -> list[str]:
+        """What whoever uses the active plan should know of the evidence for it, and then the export's warnings."""
+        about = self.about
+        plan = self.active.plan
+        cautions = []
+        if plan.models != [about.reference]:
+            if self.guarantee is None and self.active.verdict in _DOUBTS:
+                cautions.append(_DOUBTS[self.active.verdict].format(about.reference))
+            cautions += self.predictor.cautions(plan.stages)
+            if about.pair_study and plan.answers_read:
+                cautions += logprob_cautions(self.recipes, plan.models[0])
+            if about.test_warning:
+                cautions.append(about.test_warning)
+        return list(dict.fromkeys(cautions + about.warnings))
+
+    def activating(self, exported: ExportedPlan) -> "RouterDocument":
+        """Return the document with another active plan, and so with no guarantee and no decisions seen."""
+        return replace(self, active=exported, guarantee=None, drift=None)
+
+    def at_tolerance(self, within: float) -> "RouterDocument":
+        """Return the document with the plan of another exported tolerance as the active one."""
+        for exported in self.plans:
+            if exported.level == within:
+                return self.activating(exported)
+        raise unknown("tolerance", within, [f"{exported.level:g}" for exported in self.plans])

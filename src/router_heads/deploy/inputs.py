@@ -1,25 +1,36 @@
-"""From what a caller passes to the arrays that the graph takes. What does not fit is refused by name."""
+"""From what a caller passes to what the deciding step knows. What does not fit is refused by name."""
 
+import copy
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-from router_heads.deploy.document import InputLayout
-from router_heads.deploy.encoders import RecordedEncoders
+from router_heads.deploy.document import InputLayout, RouterDocument
 from router_heads.errors import InputError, listing, unknown
-from router_heads.features.branches import DERIVED, STORED
-from router_heads.features.catalog import KINDS
-from router_heads.features.featuriser import as_numbers
+from router_heads.features.branches import DERIVED, STORED, known_after
+from router_heads.features.catalog import ARGUMENTS, KINDS
+from router_heads.features.encoders.base import Encoder
+from router_heads.features.encoders.identity import EncoderIdentity, GivenEncoders
+from router_heads.features.encoders.portable import PortableEncoder
+from router_heads.features.encoders.running import encode_all
+from router_heads.features.featuriser import as_numbers, is_single
+from router_heads.features.kinds.answer import Answer, answer_parts
+from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.confidence import FLAGGED, PROBABILITIES, TOP_PROBABILITY, VALUE
-from router_heads.features.kinds.image import join_slots
+from router_heads.features.kinds.image import Image, join_slots
 from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.features.logprobs import FROM_TOKENS
+from router_heads.features.messages import is_chat
 from router_heads.features.rows import whole
+from router_heads.plans.graph import Graph, branches_behind, input_type
+from router_heads.plans.known import HEADS, LOT, Columns, Known, lots_of
 
 log = logging.getLogger(__name__)
 DecideArguments = dict[str, Any]  # keywords of `decide`: raw inputs, and ready-made `features`
+Features = Mapping[str, Any] | None  # ready-made branches
 _KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY, TEXT_HASH))
 
 
@@ -32,11 +43,56 @@ class MissingBranchError(InputError):
         self.arguments = arguments
 
 
-def input_type(name: str) -> type:
-    return np.float64 if name in (TOP_PROBABILITY, TEXT_HASH) else np.float32
+class RecordedEncoders:
+    """The encoders that a router holds or recorded. Each is loaded when a raw input first needs it."""
+
+    def __init__(self, layout: InputLayout, held: Mapping[str, PortableEncoder], given: GivenEncoders) -> None:
+        """An encoder that the caller gives goes before a held one."""
+        self.held = dict(held)
+        self.identities = layout.form.raw_encoders
+        self._widths = layout.widths
+        self._loaded: dict[str, Encoder] = {}
+        self._loader: Any = None
+        self._choices = given.by_modality(self.identities)
+        for modality in self._choices:
+            self._encoder(modality)
+            if modality in held and held[modality].form.precision == "int8":
+                log.warning("The thresholds were set for the router's own int8 encoder, not for the one passed.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Loaded encoders stay behind. A copy loads its own."""
+        return vars(self) | {"_loaded": {}, "_loader": None}
+
+    def identity(self, modality: str) -> EncoderIdentity:
+        if modality not in self.identities:
+            raise InputError(
+                f"This router has no {modality} encoder. Pass {{branch: array}} for {listing(self._widths)}."
+            )
+        return self.identities[modality]
+
+    def _encoder(self, modality: str) -> Encoder:
+        if modality in self.held and modality not in self._choices:
+            return self.held[modality]
+        if modality not in self._loaded:
+            identity = self.identity(modality)
+            from router_heads.features.encoders.loading import EncoderLoader
+
+            self._loader = self._loader or EncoderLoader()
+            self._loaded[modality] = self._loader.recorded(identity, modality, self._choices.get(modality))
+        return self._loaded[modality]
+
+    def encode(self, modality: str, items: Sequence[Any]) -> np.ndarray:
+        if not items:
+            return np.empty((0, self._widths[modality]))
+        return encode_all(self._encoder(modality), modality, items)
+
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return self._encoder("text").fill(texts)
 
 
 class GraphInputs:
+    """Makes the branches, from raw inputs or from ready-made features."""
+
     def __init__(self, layout: InputLayout, encoders: RecordedEncoders) -> None:
         self.widths = layout.widths
         self.recipes = layout.form.recipes
@@ -46,6 +102,12 @@ class GraphInputs:
         restored = (kind.restore(layout.form, self.encoders) for kind in KINDS)
         self._featurisers = [featuriser for featuriser in restored if featuriser]
         self._slots = self.recipes.get("image_slots") or layout.form.image_slots
+
+    def only(self, branches: Collection[str]) -> Self:
+        """Return a copy that makes only these branches."""
+        narrowed = copy.copy(self)
+        narrowed.widths = {branch: width for branch, width in self.widths.items() if branch in branches}
+        return narrowed
 
     def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
         made = {}
@@ -123,3 +185,132 @@ class GraphInputs:
                 f"The branches differ in their number of inputs: { {n: len(a) for n, a in arrays.items()} }."
             )
         return arrays, single
+
+
+def _count(features: Features, raw: Mapping[str, Any]) -> tuple[int, bool]:
+    """Return how many inputs a caller means where the plan reads none of them, and whether that is one, no batch."""
+    for name, value in raw.items():
+        is_one = not isinstance(value, list) if name == "image" else is_chat(value) or is_single(name, value)
+        if not is_one:
+            return len(value), False
+    shapes = [np.shape(array) for array in (features or {}).values() if np.ndim(array) > 1]
+    return (shapes[0][0], False) if shapes else (1, True)
+
+
+class PlanInputs:
+    """Gathers what the active plan knows: the branches that it reads, the graph's scores, the lots and the answers."""
+
+    def __init__(self, document: RouterDocument, graph: Graph | None, inputs: GraphInputs) -> None:
+        self._document = document
+        self._graph = graph
+        self._all_inputs = inputs
+        plan = document.active.plan
+        sources = plan.sources(document.predictor)
+        self._reads_graph = HEADS in sources
+        self._lot = document.lot if plan.reads_lot else None
+        self._needs = document.needs
+        self.branches = branches_behind(sources, document.heads)
+        made = self.branches | {self._lot.branch} if self._lot and not self._lot.is_raw else self.branches
+        self._early_inputs = inputs.only([branch for branch in made if not known_after(branch)])
+        self._late_inputs = inputs.only([branch for branch in made if known_after(branch)])  # only a pair has any
+        if self._lot:
+            self.branches = self.branches | {self._lot.branch}
+
+    def _with_scores(self, inputs: Columns) -> Columns:
+        assert self._document.heads
+        assert self._graph
+        scores = self._document.heads.outputs_for(self._graph, inputs)
+        if math.isnan(scores.sum()) and np.isnan(scores).any():  # the sum is the quicker test
+            row = int(np.isnan(scores).any(axis=1).argmax())
+            raise InputError(f"The features of input {row} are too large to give a score.")
+        return {**inputs, HEADS: scores}
+
+    def _raw_lots(self, branch: str, raw: Mapping[str, Any]) -> np.ndarray:
+        form = self._document.form
+        if branch not in raw:
+            raise MissingBranchError(branch, (branch,))
+        if branch == "text":
+            reader = text_reader(form, self._all_inputs.encoders)
+            assert reader
+            batch, _ = reader.as_batch(raw)
+            return lots_of(reader.texts(batch))
+        from router_heads.features.encoders.images import image_key, open_image
+
+        batch, _ = Image.restore(form, self._all_inputs.encoders).as_batch(raw)
+        return lots_of([image_key(open_image(images[0])) for images in batch["image"]])
+
+    def before_any_call(
+        self, features: Features, raw: Mapping[str, Any], batch: int | None = None
+    ) -> tuple[Known, bool]:
+        """Return what is known at first, and whether the caller passed one input and not a batch.
+
+        `batch` is the number of inputs where something else tells it, for a plan that reads nothing of them.
+        """
+        strange = raw.keys() - (ARGUMENTS - set(Answer.arguments))
+        if strange:
+            raise TypeError(f"A plan takes no argument {min(strange)!r}. Answers go in answers={{model: ...}}.")
+        raw = {name: value for name, value in raw.items() if value is not None}
+        inputs: Columns = {}
+        if self._early_inputs.widths:
+            inputs, is_one = self._early_inputs.arrays(features, raw)
+            count = len(next(iter(inputs.values())))
+        else:
+            count, is_one = _count(features, raw) if batch is None else (batch, False)
+        if self._reads_graph and not self._late_inputs.widths:
+            inputs = self._with_scores(inputs)
+        lot = self._lot
+        if lot is None:
+            return Known({**inputs, LOT: np.zeros(count)}), is_one
+        lots = self._raw_lots(lot.branch, raw) if lot.is_raw else lots_of(inputs[lot.branch])
+        if len(lots) != count:
+            raise InputError(f"{lot.branch}= has {len(lots)} inputs, and the other arguments have {count}.")
+        return Known({**inputs, LOT: lots}), is_one
+
+    def after_call(
+        self, known: Known, model: str, answer: Any, features: Features, raw: Mapping[str, Any], *, is_one: bool
+    ) -> Known:
+        """Return what is known once the model has given this answer. A graph that waited for it runs now."""
+        if not self._late_inputs.widths:
+            return known.with_answers(model, self._answer(model, answer, len(known), is_one=is_one))
+        late, is_one_answer = self._late_inputs.arrays(features, {**raw, **answer_parts(answer)})
+        if not is_one_answer:
+            raise InputError(f"The answer of {model} has one value for each of its parts, and not a list.")
+        return Known(self._with_scores({**known.inputs, **late})).with_answers(model, {})
+
+    def scored(self, features: Features, raw: Mapping[str, Any]) -> tuple[Known, bool]:
+        """Return what is known where the caller has all that the graph reads, and whether that is one input."""
+        inputs, is_one = self._all_inputs.arrays(features, raw)
+        count = len(next(iter(inputs.values())))
+        return Known(self._with_scores({**inputs, LOT: np.zeros(count)})), is_one
+
+    def _part(self, model: str, role: str, value: Any) -> Any:
+        """Return a part of one answer. Tokens' log-probabilities become one number, of the kind that the log had."""
+        if role != "logprob" or is_single(role, value):
+            return value
+        kind = self._document.about.models[model].logprob
+        if kind not in FROM_TOKENS:
+            raise InputError(
+                f"The logprob of {model} is a list, and the log did not say how to make one number of that. Pass the "
+                "number that the log had, or import it with --logprob-kind first, sum or mean."
+            )
+        return FROM_TOKENS[kind](as_numbers(role, value, np.float64).tolist()) if len(value) else None
+
+    def _answer(self, model: str, given: Any, count: int, *, is_one: bool) -> Columns:
+        """`given` is the answer's text, or a dict with its parts and anything else. In a batch, each is a list."""
+        if isinstance(given, list | tuple) and any(isinstance(one, Mapping) for one in given):
+            raise InputError(f"The answers of {model} are a list of dicts. A batch is one dict of lists.")
+        parts = answer_parts(given)
+        columns = {}
+        for role in self._needs.answers[model]:
+            if role not in parts:
+                raise InputError(
+                    f"This plan reads the {role} of {model}. Give its answer as a dict with that key; "
+                    f"`auto --without {role}` finds a plan that does without."
+                )
+            values = [self._part(model, role, parts[role])] if is_one else parts[role]
+            if is_single(role, values) or len(values) != count:
+                raise InputError(f"The {role} of {model} must be a list with a value for each of the {count} inputs.")
+            if role == "answer" and isinstance(given, Mapping):
+                values = ["" if text is None else text for text in values]  # as for a reply that only calls a tool
+            columns[role] = np.fromiter(values, dtype=object, count=count)
+        return columns

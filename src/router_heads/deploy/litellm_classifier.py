@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.deploy.chat_router import ChatRouter
-from router_heads.deploy.plans.router import PlanRouter
 from router_heads.deploy.router import Router, loaded
 from router_heads.errors import InputError, listing, unknown
 
@@ -20,8 +19,8 @@ class LiteLLMClassifier:
             the models' own names.
     """
 
-    def __init__(self, router: Router | PlanRouter | str | Path, tiers: Mapping[str, str] | None = None) -> None:
-        chat = ChatRouter.of(loaded(router))
+    def __init__(self, router: Router | str | Path, tiers: Mapping[str, str] | None = None) -> None:
+        chat = ChatRouter(loaded(router))
         self._router = chat
         if chat.reads:
             raise InputError(

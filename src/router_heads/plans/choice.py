@@ -3,24 +3,23 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from router_heads.deploy.graph import Graph
-from router_heads.deploy.plans.heads import Heads, branches_behind
-from router_heads.deploy.plans.known import HEADS, LotSource
-from router_heads.deploy.plans.predictor import Predictor
 from router_heads.pairs.pool import Pool
+from router_heads.plans.graph import Graph, Heads, branches_behind
+from router_heads.plans.known import HEADS, LotSource
+from router_heads.plans.plan import Needs, Plan
+from router_heads.plans.predictor import FittedPredictor
 from router_heads.plans.pricing import PlanPricing
 from router_heads.plans.settings import SearchSettings
-from router_heads.protocol.plan import Plan
+from router_heads.plans.version_1 import migrated_choice, plan_as_version_1, predictor_as_version_1
 from router_heads.runs.study import Study
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
-from router_heads.storage.text import in_prose
 from router_heads.storage.typed import as_json, optional
 
 DOCUMENT = "choice.json"
 GRAPH = "heads.onnx"
-CHOICE_FORMAT = Format("router-heads choice of plans", 1, "Repeat the auto or search command.")
+CHOICE_FORMAT = Format("router-heads choice of plans", 2, "Repeat the auto or search command.", {1: migrated_choice})
 
 
 @dataclass(frozen=True)
@@ -61,31 +60,34 @@ class PlanChoice:
     warnings: list[str]
     lot: LotSource | None
     heads: Heads | None
-    predictor: Predictor
+    predictor: FittedPredictor
     objective: str | None = optional()  # whose trained heads the search was offered; release 0.2 did not record it
 
     def at(self, within: float) -> ChosenPlan:
         return next(chosen for chosen in self.chosen if chosen.within == within)
 
     def branches(self, plan: Plan) -> set[str]:
-        """Those that the plan's predictions read."""
-        return branches_behind(self.predictor.sources(plan), self.heads)
+        """Return the branches that the plan reads."""
+        return branches_behind(plan.sources(self.predictor), self.heads)
+
+    def needs(self, plan: Plan) -> Needs:
+        return plan.needs(self.predictor, self.heads, self.lot)
 
     def predicted_by(self, plan: Plan) -> str | None:
         """Return in words what makes the plan's predictions, or None if it makes none."""
         if not plan.stages:
             return None
-        sources = self.predictor.sources(plan)
+        sources = plan.sources(self.predictor)
         read = sorted(sources - {HEADS})
         if plan.answers_read:
             read.append("answers")
-        regressions = f"regressions on the {in_prose(read)}" if read else "regressions"
+        method = self.predictor.words(read)
         objective = f" with the objective {self.objective}" if self.objective else ""
         if HEADS in sources:
-            return f"neural heads that were trained{objective}, weighed by {regressions}"
+            return f"neural heads that were trained{objective}, weighed by {method}"
         if self.runs:
-            return f"{regressions}, and not from the neural heads that were trained{objective}, which added nothing"
-        return regressions
+            return f"{method}, and not from the neural heads that were trained{objective}, which added nothing"
+        return method
 
     def overhead(self, plan: Plan) -> float:
         return self.pricing.overhead(plan, self.branches(plan))
@@ -108,8 +110,10 @@ class StoredChoice:
     def in_force(self) -> PlanInForce:
         choice = self.choice
         # What decides, so that a unit's name or a note may change without spoiling the test.
-        plans = [(chosen.within, chosen.plan) for chosen in choice.chosen]
-        deciding = [choice.reference, choice.settings.within, plans, choice.lot, choice.heads, choice.predictor]
+        # It is in the layout of version 1, whose digests stand in stored logs of openings.
+        plans = [(chosen.within, plan_as_version_1(chosen.plan)) for chosen in choice.chosen]
+        predictor = predictor_as_version_1(choice.predictor)
+        deciding = [choice.reference, choice.settings.within, plans, choice.lot, choice.heads, predictor]
         return PlanInForce(choice.at(choice.settings.within).plan.words, digest(as_json(deciding)))
 
     def write(self, folder: Path) -> None:

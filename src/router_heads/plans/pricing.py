@@ -7,11 +7,11 @@ import numpy as np
 
 from router_heads.errors import listing
 from router_heads.pairs.pool import Pool
+from router_heads.plans.plan import Plan
 from router_heads.plans.rows import PoolRows
-from router_heads.protocol.plan import Plan
+from router_heads.protocol.cost import CALLS, Costs
 
 PRICED = "priced"
-CALLS = "calls"
 UNPRICED = "unpriced"
 HOW_TO_PRICE = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
 
@@ -35,7 +35,7 @@ class PlanPricing:
         cause = "The log has no costs" if len(lacking) == len(pool.models) else f"{listing(lacking)} has no cost"
         if len(pool.models) == 2:
             return cls(
-                CALLS, "calls", note=f"{cause}, so plans are compared by their calls to {reference}. {HOW_TO_PRICE}"
+                CALLS, CALLS, note=f"{cause}, so plans are compared by their calls to {reference}. {HOW_TO_PRICE}"
             )
         return cls(
             UNPRICED, None, note=f"{cause}, so the plan is chosen by quality alone, with no saving. {HOW_TO_PRICE}"
@@ -48,6 +48,5 @@ class PlanPricing:
         return replace(rows, costs=np.tile(np.array(is_charged, dtype=float), (len(rows), 1)))
 
     def overhead(self, plan: Plan, branches: Collection[str]) -> float:
-        """For each input. `branches` are those that the plan's predictions read."""
-        encoder = self.encoder if {"text", "image"} & set(branches) else 0.0
-        return encoder + self.head if plan.stages else 0.0
+        """Return what deciding costs an input. `branches` are those that the plan reads."""
+        return Costs(encoder=self.encoder, head=self.head).of_router(branches, heads=bool(plan.stages)).overhead

@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from router_heads.deploy.plans.deciding import Paths, replay
-from router_heads.deploy.plans.known import HEADS, take
 from router_heads.errors import InputError
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split
 from router_heads.plans.choice import StoredChoice
+from router_heads.plans.known import HEADS, take
+from router_heads.plans.plan import Paths, Plan, replay
 from router_heads.plans.rows import PoolRows, read_rows
-from router_heads.protocol.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from router_heads.deploy.plans.known import LOT, Columns, LotSource, lots_of, take
 from router_heads.errors import unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
@@ -14,6 +13,7 @@ from router_heads.pairs.fairness import flags
 from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.stored import Split, unit_names
+from router_heads.plans.known import LOT, Columns, LotSource, lots_of, take
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
 MOST_MISSING_LOGPROBS = 0.1  # of a model's answers; a cascade escalates so few

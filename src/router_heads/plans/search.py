@@ -1,26 +1,28 @@
 """From a pool's open rows to the plan of each tolerance."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from router_heads.deploy.plans.heads import branches_behind
-from router_heads.deploy.plans.known import HEADS
 from router_heads.errors import InputError, listing
 from router_heads.pairs.folds import Fold, OpenRows, folds_of
 from router_heads.pairs.pool import Pool
-from router_heads.plans.candidates import Candidates
+from router_heads.plans.candidates import Candidates, compare_candidates
 from router_heads.plans.choice import ChosenPlan, PlanChoice, SingleModel, StoredChoice, pool_digest
-from router_heads.plans.estimating import estimate
-from router_heads.plans.heads import DirectFits
-from router_heads.plans.predicting import fit_predictor
+from router_heads.plans.direct_fits import DirectFits
+from router_heads.plans.graph import branches_behind
+from router_heads.plans.kinds.direct import Direct
+from router_heads.plans.known import HEADS
+from router_heads.plans.out_of_fold import OutOfFold, cross_fitted
+from router_heads.plans.plan import Plan
+from router_heads.plans.predictor import Predictor
 from router_heads.plans.pricing import UNPRICED, PlanPricing
 from router_heads.plans.rows import MOST_MISSING_LOGPROBS, PoolRows, lot_source, read_rows
-from router_heads.plans.settings import SearchSettings
+from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
 from router_heads.plans.signals import Memo
-from router_heads.protocol.choosing import Estimates
-from router_heads.protocol.plan import DIRECT, Plan
+from router_heads.plans.stacking import stacked
 from router_heads.storage.text import percent
 
 log = logging.getLogger(__name__)
@@ -53,25 +55,26 @@ def shortlist(singles: dict[str, SingleModel], reference: str) -> list[str]:
     return sorted(kept, key=lambda model: (float(f"{singles[model].cost:.9g}"), singles[model].quality, model))
 
 
-@dataclass(frozen=True)
-class ComparedPlans:
-    """Every candidate, out of fold."""
+def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool, memo: Memo | None) -> OutOfFold:
+    """Fit the predictor of this name. The default one shares work between its stages and folds, so it fits itself."""
+    if name == DEFAULT_PREDICTOR:
+        return stacked(rows, folds, pool.model_names, memo)
+    return cross_fitted(Predictor.members()[name](), rows, folds)
 
-    candidates: Candidates
-    plans: list[Plan]
-    estimates: Estimates
 
-    def chosen(self, within: float, *, by_quality: bool) -> ChosenPlan:
-        found = self.estimates
-        at = found.best() if by_quality else found.choose(within / 100)
-        refitted = self.candidates.refitted(self.plans[at])
-        figures = float(found.differences[at]), float(found.errors[at]), float(found.costs[at])
-        return ChosenPlan(within, refitted.plan, *figures, refitted.last_share)
+def _chosen(candidates: Candidates, within: float, *, by_quality: bool) -> ChosenPlan:
+    estimates = candidates.estimates
+    best = estimates.best() if by_quality else estimates.choose(within / 100)
+    plan, last_share = candidates.refits[best]()
+    figures = float(estimates.differences[best]), float(estimates.errors[best]), float(estimates.costs[best])
+    return ChosenPlan(within, plan, *figures, last_share)
 
-    def best_direct(self) -> Plan | None:
-        if () not in self.candidates.predictions.refitted:
-            return None
-        return self.candidates.refitted(Plan(DIRECT, self.candidates.rows.models, [0.0])).plan
+
+def _best_direct(out_of_fold: OutOfFold) -> Plan | None:
+    """Return the plan that picks by predicted quality alone, or None if the input predicts nothing."""
+    if () not in out_of_fold.refitted:
+        return None
+    return Direct(out_of_fold.rows.models, price=0.0).refitted(out_of_fold).plan
 
 
 def require_fair(pool: Pool) -> None:
@@ -157,25 +160,24 @@ def search_rows(
     logprob_notes = _logprob_notes(trained_on)
     trained_on = trained_on.with_logged_parts()
 
-    predictions = fit_predictor(trained_on, folds, pool.model_names, memo)
-    rows = trained_on.take(fair)
-    lot = lot_source(pool, settings.without)
-    reads_heads = any(signal.source == HEADS for signal in predictions.predictor.signals.values())
+    out_of_fold = _predicted(settings.predictor, trained_on, folds, pool, memo)
+    rows = out_of_fold.rows
+    predictor = out_of_fold.predictor
+    reads_heads = HEADS in predictor.quality_sources([list(called) for called in out_of_fold.predicted])
     heads, graph = fits.refitted() if fits and reads_heads else (None, None)
 
     def overhead(plan: Plan) -> float:
-        return pricing.overhead(plan, branches_behind(predictions.predictor.sources(plan), heads))
+        return pricing.overhead(plan, branches_behind(plan.sources(predictor), heads))
 
-    candidates = Candidates(rows, predictions, has_lots=lot is not None)
     counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)[fair]
     if not counted.any():
         raise InputError(
             f"The fair rows of {pool.name!r} all lie at its start, so none can be predicted from the past."
         )
-    compared = ComparedPlans(candidates, *estimate(candidates, rows.outcome(reference), rows.units, counted, overhead))
-    chosen = [compared.chosen(within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
-    best_direct = compared.best_direct()
-    plans = [own.plan for own in chosen]
+    candidates = compare_candidates(out_of_fold, reference, counted, overhead)
+    chosen = [_chosen(candidates, within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
+    best_direct = _best_direct(out_of_fold)
+    kept_plans = [*(entry.plan for entry in chosen), *([best_direct] if best_direct else [])]
     choice = PlanChoice(
         pool=pool.name,
         pool_digest=pool_digest(pool),
@@ -186,14 +188,14 @@ def search_rows(
         singles=singles,
         chosen=chosen,
         best_direct=best_direct,
-        candidates=len(compared.plans),
+        candidates=len(candidates.refits),
         rows=len(rows),
         units=int(rows.units.max() + 1),
         notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing) + logprob_notes,
         warnings=pool.warnings + pool.fair_sample.warnings,
-        lot=lot,
+        lot=lot_source(pool, settings.without),
         heads=heads,
-        predictor=predictions.predictor.for_plans([*plans, best_direct] if best_direct else plans),
+        predictor=predictor.only([called for plan in kept_plans for called in plan.stages]),
         objective=fits.name if fits else None,
     )
     return StoredChoice(choice, graph)

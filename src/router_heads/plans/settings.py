@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, unknown
+from router_heads.plans.predictor import Predictor
+from router_heads.plans.predictors.stacked import StackedRegressions
 from router_heads.plans.rows import left_out
 from router_heads.storage.documents import python_value
 
+DEFAULT_PREDICTOR = StackedRegressions.kind
 TOLERANCES = (0.0, 0.5, 1.0, 2.0, 5.0)
 
 
@@ -26,17 +29,27 @@ class SearchSettings:
         reference: A model's name; by default the best on the train and validation rows.
         direct: Allow only plans that make one call.
         without: Inputs that production will not have, such as `category` or `logprob`.
+        predictor: What predicts each model's quality for the plans: `stacked` or `ridge`.
     """
 
     within: float = 1.0
     reference: str | None = None
     direct: bool = False
     without: list[str] = field(default_factory=list)
+    predictor: str = DEFAULT_PREDICTOR
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "within", checked_within(self.within))
         without = [self.without] if isinstance(self.without, str) else self.without
         object.__setattr__(self, "without", sorted(left_out(without)))
+        names = [DEFAULT_PREDICTOR, *Predictor.members()]
+        if self.predictor not in names:
+            raise unknown("predictor", self.predictor, names)
+
+    @property
+    def reads_heads(self) -> bool:
+        """Whether the predictor can use a study's trained heads, which only the default one does."""
+        return self.predictor == DEFAULT_PREDICTOR
 
     @property
     def tolerances(self) -> list[float]:

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.cluster import KMeans
 
-from router_heads.deploy.plans.predictor import Signal, Topics
-from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.folds import Fold
+from router_heads.plans.predictor import unit_variance_scales
+from router_heads.plans.predictors.stacked import Signal, Topics
 from router_heads.storage.digests import digest
 
 _Result = TypeVar("_Result")
@@ -78,15 +78,6 @@ def _ridges(features: np.ndarray, targets: np.ndarray, memo: Memo | None) -> tup
     return mean, axes @ (projected / (variances[:, None] + PENALTIES[:, None, None]))
 
 
-def _scales(features: np.ndarray, source: str) -> np.ndarray:
-    """Factors that give the block a total variance of 1, and 0 for a constant column."""
-    deviations = features.std(axis=0, dtype=np.float64)
-    varies = deviations > 1e-9
-    if source in STANDARDISED:
-        return varies / (np.maximum(deviations, 1e-9) * np.sqrt(max(varies.sum(), 1)))
-    return varies / max(float(np.linalg.norm(deviations)), 1e-9)
-
-
 def ridge_signals(
     source: str,
     model: str | None,
@@ -96,7 +87,7 @@ def ridge_signals(
     memo: Memo | None = None,
 ) -> list[FittedSignal]:
     """One for each target. It leaves out the target's mean, which would tell a fold's outcomes by their absence."""
-    scales = _scales(features, source)
+    scales = unit_variance_scales(source, features)
     used = np.flatnonzero(scales)
     if not 0 < len(used) <= WIDEST:
         return []
@@ -139,4 +130,6 @@ def adds_something(fitted: FittedSignal, columns: np.ndarray, units: np.ndarray)
     if rest[:, 0].std() < 1e-9:
         return False
     products = np.bincount(units, rest[:, 0] * rest[:, 1])
-    return bool(products.sum() > LEAST_EVIDENCE * np.linalg.norm(products) > 1e-9)
+    beyond_chance = LEAST_EVIDENCE * np.linalg.norm(products)
+    has_variation = beyond_chance > 1e-9
+    return bool(has_variation and products.sum() > beyond_chance)

@@ -1,12 +1,16 @@
-"""What a routed input costs, in any one unit. Time is serial time at batch one."""
+"""What a routed input costs and saves, in any one unit. Time is serial time at batch one."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from router_heads.errors import InputError
+
+CALLS = "calls"  # the unit where a log has no costs: calls to the large model, or the reference
+_ENCODED = {"image", "text", "features"}  # the branches that an encoder makes
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,15 @@ class Costs:
             if not (math.isfinite(value) and value >= 0):
                 raise InputError(f"The {name} cost must be a finite number, 0 or more; got {value}.")
 
+    def of_router(self, branches: Collection[str], heads: int) -> "Costs":
+        """Return what a router pays: the encoder if it reads one of its branches, and each head or regression."""
+        return replace(self, encoder=0.0 if _ENCODED.isdisjoint(branches) else self.encoder, head=self.head * heads)
+
+    @property
+    def overhead(self) -> float:
+        """What deciding itself costs an input."""
+        return self.encoder + self.head
+
     def per_input(self, call: Any, spend: Any = None) -> Any:
         """`spend`, what the calls cost by the rows' own prices, stands in for `call * large` where it is known."""
         return self.small + self.encoder + self.head + (call * self.large if spend is None else spend)
@@ -30,6 +43,29 @@ class Costs:
 
 def saving(cost: float, reference: float) -> float:
     return 1 - cost / reference if reference > 0 else np.nan
+
+
+def require_volume(volume: object) -> None:
+    if volume is None:
+        return
+    if isinstance(volume, bool) or not isinstance(volume, int | float) or not 0 < volume < math.inf:
+        raise InputError(f"volume is the number of inputs a month, above 0, such as 1000000; got {volume!r}.")
+
+
+@dataclass(frozen=True)
+class Monthly:
+    """A month's bill with the reference alone, and what a router saves of it."""
+
+    volume: float  # inputs
+    reference_cost: float
+    saving: float  # negative where the router costs more
+
+    @classmethod
+    def of(cls, cost: float | None, reference_cost: float | None, volume: float | None) -> "Monthly | None":
+        """Return it from what each spends on one input, or None if any of the three is unknown."""
+        if volume is None or cost is None or reference_cost is None:
+            return None
+        return cls(volume, volume * reference_cost, volume * (reference_cost - cost))
 
 
 def break_even_large_cost(overhead: float, call: float, reference_call: float) -> float:

@@ -1,5 +1,6 @@
 """Tells when a running call rate has left its expected range, however often one looks."""
 
+import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ FALSE_ALARMS = 0.05  # half for the range, which validation only estimates, and 
 RANGE_LEVEL = FALSE_ALARMS / 4  # of each end
 _ODDS = np.array([1.2, 1.5, 2.0, 4.0, 10.0])
 _CHUNK = 4096
+_UNSEEN_DECISIONS = 256  # the monitor takes them in batches, which keeps a single decision quick
 
 
 class Drift(NamedTuple):
@@ -96,3 +98,37 @@ def expected_range(call: float, rows: int) -> tuple[float, float]:
         return outer
 
     return end(0.0), end(1.0)
+
+
+class DriftWatch:
+    """A router's monitor of its own decisions, which threads may share."""
+
+    def __init__(self, share: float, reference_rows: int, state: DriftState | None) -> None:
+        self._monitor = DriftMonitor(*expected_range(share, reference_rows))
+        if state:
+            self._monitor.restore(state)
+        self._unseen: list[np.ndarray] = []
+        self._lock = threading.Lock()
+
+    def _catch_up(self) -> None:
+        if self._unseen:
+            self._monitor.observe(np.concatenate(self._unseen))
+            self._unseen.clear()
+
+    def observe(self, calls: np.ndarray) -> None:
+        if not len(calls):
+            return
+        with self._lock:
+            self._unseen.append(calls.copy())
+            if len(self._unseen) * len(calls) >= _UNSEEN_DECISIONS:
+                self._catch_up()
+
+    def status(self) -> Drift:
+        with self._lock:
+            self._catch_up()
+            return self._monitor.status()
+
+    def state(self) -> DriftState | None:
+        with self._lock:
+            self._catch_up()
+            return self._monitor.state()

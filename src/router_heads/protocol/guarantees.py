@@ -1,8 +1,10 @@
 """Thresholds with exact finite-sample guarantees, for new inputs that are drawn like the calibration rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr, betaincinv
@@ -31,6 +33,14 @@ def upper_rate(hits: float, rows: int, delta: float) -> float:
 
 def lower_rate(hits: float, rows: int, delta: float) -> float:
     return 1 - upper_rate(rows - hits, rows, delta)
+
+
+class Effects(NamedTuple):
+    """What a plan does on each calibration row. A pair's reference is its large model."""
+
+    calls: np.ndarray  # flags the rows on which it calls the reference
+    differences: np.ndarray  # its quality minus the reference's
+    harms: np.ndarray  # what a pair's call loses against the small model, or a pool's plan against the reference
 
 
 @dataclass(frozen=True)
@@ -80,39 +90,36 @@ class Guarantee:
         admitted = int((bdtr(np.arange(rows), rows, self.limit) <= self.delta).sum())
         return Policy("gt", float(np.sort(scores)[rows - max(admitted, 1)]))
 
-    def certified(self, policies: Sequence[Policy], scores: np.ndarray, outcomes: Outcomes) -> list[int]:
-        """Learn-then-Test: which of `policies`, ordered from never to always without these rows, keep the claim.
-
-        They are tested in a fixed order, from the safe end, up to the first failure; so all that pass hold together.
-        """
-        rows = len(scores)
+    def holds_for(self, effects: Effects) -> bool:
+        """Return whether the rows show the claim for one plan that was chosen without them."""
+        rows = len(effects.calls)
         self.require_rows(rows)
         # A grade becomes 0 or 1 by a draw with that mean, which keeps the binomial bounds exact.
         lots = np.random.default_rng(0).random(rows)
-        harmed, gained, lost = (x > lots for x in (outcomes.states[:, HARM], outcomes.gain, -outcomes.gain))
+        risks = {"calls": effects.calls, "harm": effects.harms, "accuracy": -effects.differences}[self.kind]
+        bound = upper_rate((risks > lots).sum(), rows, self._level)
+        if self.kind == "accuracy":
+            bound -= lower_rate((effects.differences > lots).sum(), rows, self._level)
+        return bound <= self.limit
+
+    def passed(self, ladder: Iterable[Effects | None]) -> int:
+        """Learn-then-Test: return how many plans keep the claim, tried in a fixed order up to the first failure.
+
+        The ladder starts at its safe end, and so all that pass hold together. None stands for a plan without risk.
+        """
+        return sum(1 for _ in takewhile(lambda effects: effects is None or self.holds_for(effects), ladder))
+
+    def certified(self, policies: Sequence[Policy], scores: np.ndarray, outcomes: Outcomes) -> list[int]:
+        """Return the positions of a pair's policies that keep the claim. They are ordered from never to always."""
+        self.require_rows(len(scores))
         order = list(range(len(policies)))
         if self.kind == "accuracy":  # whose safe end is always to call
             order.reverse()
-        for passed, index in enumerate(order):
-            calls = policies[index].calls(scores)
-            if self.kind == "harm":
-                bound = upper_rate((harmed & calls).sum(), rows, self._level)
-            else:
-                missed = (gained & ~calls).sum()
-                spared = (lost & ~calls).sum()
-                bound = upper_rate(missed, rows, self._level) - lower_rate(spared, rows, self._level)
-            if bound > self.limit and passed:  # the safe end has no risk at all
-                return sorted(order[:passed])
-        return sorted(order)
 
-    def holds_for(self, differences: np.ndarray, calls: np.ndarray) -> bool:
-        """For one plan, from each row's quality minus the reference's, and whether the reference was called."""
-        rows = len(differences)
-        self.require_rows(rows)
-        lots = np.random.default_rng(0).random(rows)
-        lost = (-differences > lots).sum()
-        won = (differences > lots).sum()
-        bound = upper_rate(calls.sum() if self.kind == "calls" else lost, rows, self._level)
-        if self.kind == "accuracy":
-            bound -= lower_rate(won, rows, self._level)
-        return bound <= self.limit
+        def effects(position: int) -> Effects | None:
+            if position == order[0]:
+                return None
+            calls = policies[position].calls(scores)
+            return Effects(calls, -outcomes.gain * ~calls, outcomes.states[:, HARM] * calls)
+
+        return sorted(order[: self.passed(map(effects, order))])

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan import DO_NOT_ROUTE, PROMISING, ROUTE, SWITCH
 from router_heads.protocol.uncertainty import Difference, sign_test
+from router_heads.protocol.verdicts import DO_NOT_ROUTE, PROMISING, ROUTE, SWITCH
 
 LEAST_SAVING = 0.1
 _POWER = 0.8  # the chance that the advised number of rows settles a verdict, if the estimate is the truth

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from router_heads.deploy.chats import ChatReader
-from router_heads.deploy.plans.document import PlansDocument
+from router_heads.deploy.chat_router import ChatReader
+from router_heads.deploy.document import RouterDocument
 from router_heads.errors import InputError
 from router_heads.features.encoders.loading import names_function
 from router_heads.importing.settings import ImportSettings
@@ -58,13 +58,13 @@ def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
     return shlex.join(words)
 
 
-def serve_command(router: Path, document: PlansDocument) -> str | None:
+def serve_command(router: Path, document: RouterDocument) -> str | None:
     """None for a plan that needs what no chat request holds."""
     try:
         ChatReader(document.needs.inputs, document.form, document.about.columns.get("text", []))
     except InputError:
         return None
     words = ["router-heads", "serve", as_path(router)]
-    for model in document.option.plan.models:
+    for model in document.active.plan.models:
         words += _flag("--upstream", f"{model}=URL")
     return shlex.join(words)

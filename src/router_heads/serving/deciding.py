@@ -7,7 +7,7 @@ from typing import Any
 
 from router_heads.deploy.chat_router import ChatRouter
 from router_heads.deploy.inputs import DecideArguments
-from router_heads.deploy.plans.router import Step
+from router_heads.deploy.router import Step
 from router_heads.serving.requests import LARGE_BYTES, ChatRequest, parse_chat
 
 THREADS = 4

@@ -10,7 +10,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from router_heads.deploy.plans.router import Step
+from router_heads.deploy.router import Step
 from router_heads.errors import InputError
 from router_heads.serving import notices
 from router_heads.serving.deciding import Decider, Stepper

@@ -10,7 +10,7 @@ from prometheus_client.samples import Sample
 
 from router_heads.protocol.cost import saving
 from router_heads.protocol.drift import Drift
-from router_heads.protocol.plan import DO_NOT_ROUTE
+from router_heads.protocol.verdicts import DO_NOT_ROUTE
 from router_heads.serving.record import ANSWERED, RequestRecord
 from router_heads.serving.reloading import InService
 from router_heads.serving.resting import Rests

@@ -8,13 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from router_heads.deploy.chat_router import ChatRouter
-from router_heads.deploy.folder import DOCUMENT, FILES
+from router_heads.deploy.folder import DOCUMENT, FILES, export_name
 from router_heads.deploy.router import Router
-from router_heads.protocol.plan import DO_NOT_ROUTE
+from router_heads.protocol.verdicts import DO_NOT_ROUTE
 from router_heads.serving.served import Served
 from router_heads.serving.settings import ServeSettings
-from router_heads.storage.digests import digest
-from router_heads.storage.typed import as_json
 from router_heads.upstreams.upstream import Upstream
 
 log = logging.getLogger(__name__)
@@ -76,7 +74,7 @@ class InService:
         router = Router.load(
             self.folder, encoder=settings.encoder, image_encoder=settings.image_encoder, threads=settings.threads
         )
-        served = Served(ChatRouter.of(router), self.upstreams, digest(as_json(router.document))[:12])
+        served = Served(ChatRouter.of(router), self.upstreams, export_name(router.document))
         _try_out(served.router)
         return served
 

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from router_heads.deploy.plans.router import Step
+from router_heads.deploy.router import Step
 from router_heads.errors import InputError, listing
 from router_heads.serving import notices
 from router_heads.serving.access import require_access

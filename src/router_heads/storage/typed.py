@@ -2,7 +2,7 @@
 
 The small install has no validation library, so this module knows only the annotations that stored documents use:
 `str`, `int`, `float`, `bool`, None, `Literal`, unions, lists, tuples, dicts, dataclasses and named tuples. `Any` and
-`object` take any value.
+`object` take any value. A member of a `Family` is stored with its `kind`.
 """
 
 import inspect
@@ -16,6 +16,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from router_heads.errors import DamagedError, InputError, listing
+from router_heads.storage.families import Family
 from router_heads.storage.text import printable
 
 KeyPath = tuple[str | int, ...]  # the keys and positions that lead from a document's top to one of its values
@@ -41,6 +42,8 @@ def as_json(value: Any) -> Any:
     """Dataclasses and named tuples as dicts, however deep they lie."""
     if is_dataclass(value):
         present = [spec.name for spec in fields(value) if not _is_omitted(value, spec)]
+        if isinstance(value, Family):
+            present.insert(0, "kind")
         return {name: as_json(getattr(value, name)) for name in present}
     if hasattr(value, "_asdict"):
         return as_json(value._asdict())
@@ -154,7 +157,11 @@ def _keys_of(kind: type) -> tuple[dict[str, Any], list[str]]:
     return {name: hints[name] for name in arguments}, required
 
 
-def _read_record(kind: type, value: dict[str, Any], path: KeyPath) -> Any:
+def _read_record(kind: Any, value: dict[str, Any], path: KeyPath) -> Any:
+    if issubclass(kind, Family):
+        members = kind.members()
+        kind = members[_read(Literal[tuple(members)], value.get("kind"), (*path, "kind"))]
+        value = {key: item for key, item in value.items() if key != "kind"}
     kinds, required = _keys_of(kind)
     for key in value:
         if key not in kinds:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.deploy.folder import holds_router, require_replaceable
-from router_heads.evaluation.pairs.saving import require_volume
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.features.encoders.identity import GivenEncoders
 from router_heads.importing.settings import ImportSettings
@@ -18,6 +17,7 @@ from router_heads.plans.pricing import HOW_TO_PRICE
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import require_fair
 from router_heads.plans.settings import SearchSettings
+from router_heads.protocol.cost import require_volume
 from router_heads.reports import text_table
 from router_heads.reports.commands import route_command, serve_command
 from router_heads.reports.contents_text import contents_parts
@@ -39,7 +39,7 @@ ROUTERS = Path("routers")
 
 def _train_direct_router(study: Study, pool: Pool, settings: SearchSettings, *, progress: bool) -> None:
     """The search does without it where it cannot be trained."""
-    if not usable_branches(pool, settings.without):
+    if not settings.reads_heads or not usable_branches(pool, settings.without):
         return
     from router_heads.workflows.training import train
 

@@ -10,8 +10,8 @@ from router_heads.evaluation.pairs.baselines import OPTIONAL, require_baselines
 from router_heads.evaluation.pairs.findings import findings_of
 from router_heads.evaluation.pairs.inventory import Scope
 from router_heads.evaluation.pairs.pricing import CostSettings
-from router_heads.evaluation.pairs.saving import require_volume
 from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
+from router_heads.protocol.cost import require_volume
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.reports import text_table
 from router_heads.reports.pairs.files import write_results

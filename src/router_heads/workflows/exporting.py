@@ -5,18 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from router_heads.deploy.card import card_json
 from router_heads.deploy.folder import holds_router, require_replaceable, write_router
-from router_heads.deploy.plans.router import card_of
 from router_heads.errors import InputError
 from router_heads.export.holding import encoders_for
 from router_heads.export.pairs import calibration as samples
 from router_heads.export.pairs.choosing import WantedRouter, choose
-from router_heads.export.pairs.document import RouterExport
+from router_heads.export.pairs.router import RouterExport
 from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study
-from router_heads.storage.documents import json_object
 from router_heads.workflows.plan_exporting import export_plans, takeover_warnings
 from router_heads.workflows.searching import pool_meant
 
@@ -93,7 +92,7 @@ def export_router(
         plans = export_plans(Path(out), store, pool, to_hold, within=within, guarantee=guarantee)
         for warning in takeover_warnings(Path(out), plans, is_replacing=is_replacing):
             log.warning("%s", warning)
-        return card_of(plans)
+        return card_json(plans)
     if within is not None:
         raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, wanted, rule)
@@ -120,4 +119,4 @@ def export_router(
         export.check_on(found.open_test(lambda pair: store.log_test_opening(pair, "export", in_force)))
     document = export.document()
     write_router(Path(out), document, export.graph.content, export.held.encoders.values())
-    return json_object(document)
+    return card_json(document)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from router_heads.evaluation.plans.summary import PlanSummary, plan_summary
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, pool_folder
+from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.reports import text_table
 from router_heads.reports.commands import export_command
 from router_heads.reports.pairs.verdict_text import WIDTH

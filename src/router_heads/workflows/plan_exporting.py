@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from router_heads.deploy.folder import write_plans
-from router_heads.deploy.plans.document import PlansDocument
+from router_heads.deploy.document import RouterDocument
+from router_heads.deploy.folder import write_router
 from router_heads.errors import InputError
-from router_heads.evaluation.plans.summary import PlanSummary, plan_summary
 from router_heads.export.holding import encoders_for
 from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
 from router_heads.features.encoders.identity import GivenEncoders
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.settings import SearchSettings, checked_within
+from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.guarantees import Guarantee
-from router_heads.protocol.plan import DO_NOT_ROUTE
+from router_heads.protocol.verdicts import DO_NOT_ROUTE
 from router_heads.runs.study import Study
 from router_heads.workflows.searching import current_choice
 
@@ -34,14 +34,14 @@ def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> PlanSummary
     return None
 
 
-def takeover_warnings(out: Path, document: PlansDocument, *, is_replacing: bool) -> list[str]:
+def takeover_warnings(out: Path, document: RouterDocument, *, is_replacing: bool) -> list[str]:
     """Return a warning if a server of this folder would serve a plan that test spoke against.
 
     A plan that is the reference alone needs none, unless it takes the place of another.
     """
-    option = document.option
-    is_reference = option.plan.models == [document.about.reference]
-    if option.verdict != DO_NOT_ROUTE or document.guarantee or (is_reference and not is_replacing):
+    active = document.active
+    is_reference = active.plan.models == [document.about.reference]
+    if active.verdict != DO_NOT_ROUTE or document.guarantee or (is_reference and not is_replacing):
         return []
     warning = f'The verdict is "do not route", and the plan was exported to {out} all the same.'
     if is_replacing:
@@ -61,16 +61,16 @@ def export_plans(
     within: float | None = None,
     guarantee: Guarantee | None = None,
     tested: PlanSummary | None = None,
-) -> PlansDocument:
+) -> RouterDocument:
     """Without `to_hold`, the router holds no encoder."""
     stored = _written_choice(study, pool)
     held = encoders_for(out, pool, read_branches(stored.choice), to_hold)
     document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
     if within is not None:
-        document = document.at(checked_within(within))
+        document = document.at_tolerance(checked_within(within))
     if guarantee:
         document = guaranteed(document, pool, stored, guarantee)
     document = checked_from_raw(document, pool, stored, held)
     graph = stored.graph.content if stored.graph and document.heads else None
-    write_plans(out, document, graph, held.encoders.values())
+    write_router(out, document, graph, held.encoders.values())
     return document

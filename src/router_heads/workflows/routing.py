@@ -1,25 +1,86 @@
-"""Decisions for a file of new inputs."""
+"""Replays an exported router on a file of inputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from router_heads.deploy.inputs import MissingBranchError
-from router_heads.deploy.plans.router import PlanRouter
+from router_heads.deploy.document import RouterDocument
+from router_heads.deploy.inputs import DecideArguments, MissingBranchError
 from router_heads.deploy.router import Router, loaded
+from router_heads.deploy.version_1 import as_policy
 from router_heads.errors import InputError
-from router_heads.importing.inputs.new_inputs import Wanted, missing_branch, read_new_inputs
+from router_heads.importing.inputs.arrays import is_array_file
+from router_heads.importing.inputs.new_inputs import Columns, Wanted, missing_branch, read_new_inputs
+from router_heads.importing.inputs.replay_log import ReplayLog
 from router_heads.importing.settings import ImportSettings
+from router_heads.plans.known import HEADS
+from router_heads.plans.plan import Paths
 from router_heads.storage.documents import plain
-from router_heads.storage.typed import as_json
-from router_heads.workflows.plan_routing import route_plan
+
+
+@dataclass(frozen=True)
+class _RoutedFile:
+    """What was read of the user's file."""
+
+    arguments: DecideArguments
+    column_names: Sequence[str] = ()
+    ids: Sequence[Any] | None = None
+    notes: Sequence[str] = ()
+    answers: ReplayLog | None = None  # a log of a pool's models, with their answers and costs
+
+
+def _read_for_pair(
+    document: RouterDocument, sources: Sequence[Path], named: Columns, settings: ImportSettings
+) -> _RoutedFile:
+    """A pair's file has one row for each input, with all that the small model gave in its columns."""
+    if len(sources) != 1 or settings != ImportSettings(encoding=settings.encoding):
+        raise InputError("A pair's router takes one file, and none of the flags for a pool's plans.")
+    recorded = document.about.columns
+    wanted = Wanted(document.branches_to_read, recorded, document.form, document.active.plan.models[0])
+    arguments, log = read_new_inputs(sources[0], wanted, named, settings.encoding)
+    if log is None:
+        return _RoutedFile(arguments)
+    id_column = log.table.find(*recorded.get("id", [])) or log.id
+    return _RoutedFile(
+        arguments, log.table.columns, list(log.table.texts(id_column)) if id_column else None, log.guesses
+    )
+
+
+def _read_for_pool(
+    document: RouterDocument, sources: Sequence[Path], named: Columns, settings: ImportSettings
+) -> _RoutedFile:
+    needs = document.needs
+    wanted = Wanted(needs.inputs, document.about.columns, document.form)
+    source = sources[0]
+    if len(sources) == 1 and (is_array_file(source) or source.suffix.lower() == ".txt"):
+        if needs.answers:
+            raise InputError(f"This plan needs {needs.words}, and {source} holds only inputs. Give a log of answers.")
+        return _RoutedFile(read_new_inputs(source, wanted, named, settings.encoding)[0])
+    model_columns = {model: facts.columns for model, facts in document.about.models.items()}
+    log = ReplayLog(sources, wanted, named, model_columns, replace(settings, pool=True))
+    return _RoutedFile(log.arguments(), log.input_columns, log.ids, log.long.notes, log)
+
+
+def _mean_cost(document: RouterDocument, paths: Paths, log: ReplayLog | None) -> tuple[float | None, list[str]]:
+    """Return what an input costs, with a note if a model's mean had to stand in for a cost that the log lacks."""
+    if document.about.cost_unit is None:
+        return None, []
+    total = 0.0
+    guessed = 0
+    for model, called in zip(paths.models, paths.called.T, strict=True):
+        costs = log.costs(model)[called] if log else np.full(called.sum(), np.nan)
+        guessed += int(np.isnan(costs).sum())
+        total += float(np.nan_to_num(costs, nan=document.about.models[model].cost or 0).sum())
+    is_noted = guessed and not document.about.pair_study  # a pair's file is never read for costs
+    notes = [f"{guessed:,} calls have no cost in the file, and count at their model's mean."] if is_noted else []
+    return total / len(paths.called) + document.active.overhead, notes
 
 
 def route(
-    router: Router | PlanRouter | str | Path,
+    router: Router | str | Path,
     inputs: str | Path | Sequence[str | Path],
     columns: Mapping[str, list[str]] | None = None,
     *,
@@ -36,34 +97,48 @@ def route(
         settings: For a plan, how its logs are read: `id`, `model_column`, `inputs`, `prices` and the like.
 
     Returns:
-        `decisions`, with `score` and `call` from a pair's router, and `id`, `model` and `called` from a plan.
+        `decisions`, each with its `id`, the `model` that answers and all that are `called`; the `shares` of the
+        models, and the mean `cost`. From a pair's router, each decision also has a `score`, and whether to `call`.
     """
     router = loaded(router)
-    sources = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(source) for source in inputs]
-    if isinstance(router, PlanRouter):
-        settings = settings or ImportSettings()
-        settings = replace(settings, pool=True, encoding=encoding or settings.encoding)
-        return route_plan(router, sources, columns or {}, settings)
-    if len(sources) != 1 or settings not in (None, ImportSettings()):
-        raise InputError("A pair's router takes one file, and none of the flags for a pool's plans.")
-    return _route_pair(router, sources[0], columns or {}, encoding)
-
-
-def _route_pair(router: Router, inputs: Path, columns: Mapping[str, list[str]], encoding: str | None) -> dict[str, Any]:
     document = router.document
-    wanted = Wanted(document.branches_to_read, document.about.columns, document.form, document.about.small)
-    arguments, log = read_new_inputs(inputs, wanted, columns, encoding)
+    sources = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(source) for source in inputs]
+    settings = settings or ImportSettings()
+    read = _read_for_pair if document.about.pair_study else _read_for_pool
+    file = read(document, sources, columns or {}, replace(settings, encoding=encoding or settings.encoding))
+    log = file.answers
+
+    def ask(model: str, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return log.answers(model, document.needs.answers[model], rows) if log else {}
+
     try:
-        scores, calls = map(np.atleast_1d, router.decide(**arguments))
+        paths, known = router.replay(ask, len(log) if log else None, **file.arguments)
     except MissingBranchError as error:
-        present = log.table.columns if log else []
-        raise missing_branch(error.branch, error.arguments, inputs, document.inputs, present) from None
+        raise missing_branch(error.branch, error.arguments, sources[0], document.inputs, file.column_names) from None
     except InputError as error:
-        raise InputError(f"{inputs}: {error}") from None
-    decisions = [{"score": score, "call": call} for score, call in zip(scores.tolist(), calls.tolist(), strict=True)]
-    column = (log.table.find(*wanted.recorded.get("id", [])) or log.id) if log else None
-    if log and column:
-        decisions = [{"id": name, **row} for name, row in zip(log.table.texts(column), decisions, strict=True)]
-    summary = {"calls": int(calls.sum()), "policy": as_json(document.policy), "guarantee": router.guarantee}
-    warnings = document.about.warnings + (log.guesses if log else [])
-    return {"decisions": decisions, **plain(summary | {"drift": router.drift()._asdict(), "warnings": warnings})}
+        if log:  # its own refusals name the file
+            raise
+        raise InputError(f"{sources[0]}: {error}") from None
+    models = np.array(paths.models)
+    ids = range(1, len(paths.called) + 1) if file.ids is None else file.ids
+    decisions = [
+        {"id": name, "model": models[called][-1].item(), "called": models[called].tolist()}
+        for name, called in zip(ids, paths.called, strict=True)
+    ]
+    cost, cost_notes = _mean_cost(document, paths, log)
+    summary = {
+        "plan": document.active.plan.words,
+        "shares": paths.shares,
+        "cost": cost,
+        "cost_unit": document.about.cost_unit,
+        "guarantee": router.guarantee,
+        "drift": router.drift()._asdict(),
+        "verdict": document.active.verdict,
+        "warnings": [*document.cautions, *file.notes, *cost_notes],
+    }
+    if document.about.pair_study:
+        calls = paths.called[:, 1]
+        for decision, score, call in zip(decisions, known.inputs[HEADS][:, 0].tolist(), calls.tolist(), strict=True):
+            decision |= {"score": score, "call": call}
+        summary |= {"calls": int(calls.sum()), "policy": as_policy(document.active)}
+    return {"decisions": decisions, **plain(summary)}

@@ -10,7 +10,7 @@ from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.folds import FOLD_NAME, REFIT
 from router_heads.pairs.pool import JOINER, Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, pool_folder, searched_pools
-from router_heads.plans.heads import DirectFits, best_variant, usable_variants
+from router_heads.plans.direct_fits import DirectFits, best_variant, usable_variants
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import SearchSettings
@@ -60,7 +60,7 @@ def _offered(choice: PlanChoice, variants: Sequence[DirectFits]) -> dict[str, li
 
 def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
     """The stored one, unless the pool, the settings or the direct routers' runs have changed."""
-    variants = usable_variants(study, pool, usable_branches(pool, settings.without))
+    variants = usable_variants(study, pool, usable_branches(pool, settings.without)) if settings.reads_heads else []
     earlier = _earlier(study, pool)
     study.record_location(pool)
     question = pool_digest(pool), settings

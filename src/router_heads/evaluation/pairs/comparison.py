@@ -12,7 +12,7 @@ from router_heads.evaluation.pairs.inventory import Inventory, Scope, no_usable_
 from router_heads.pairs.folds import REFIT
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, searched_pools
-from router_heads.plans.heads import DirectFits, direct_variants
+from router_heads.plans.direct_fits import DirectFits, direct_variants
 from router_heads.protocol.selection import Spread
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study

@@ -13,7 +13,6 @@ from router_heads.pairs.stored import Split
 from router_heads.protocol.cost import Costs
 
 log = logging.getLogger(__name__)
-ENCODED = {"image", "text", "features"}
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,10 @@ class PairPricing:
         return split.column("large_cost") if self.per_row else None
 
     def of(self, scorer: Scorer) -> Costs | None:
-        """A scorer pays for the encoder if it reads its features, and for a head once for each that it runs."""
+        """Return what the scorer pays, or None if the pair has no costs."""
         if self.costs is None:
             return None
         heads = len(scorer.checkpoints)
         if scorer.branches and not heads:  # a regression counts as one
             heads = 1
-        encoder = self.costs.encoder if ENCODED.intersection(scorer.branches) else 0.0
-        return replace(self.costs, encoder=encoder, head=self.costs.head * heads)
+        return self.costs.of_router(scorer.branches, heads)

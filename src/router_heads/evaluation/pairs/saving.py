@@ -3,18 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from router_heads.errors import InputError
-from router_heads.protocol.cost import saving
+from router_heads.protocol.cost import CALLS, Monthly, saving
 from router_heads.storage.text import amount, percent
-
-CALLS = "calls"
-
-
-def require_volume(volume: object) -> None:
-    if volume is None:
-        return
-    if isinstance(volume, bool) or not isinstance(volume, int | float) or not 0 < volume < math.inf:
-        raise InputError(f"volume is the number of inputs a month, above 0, such as 1000000; got {volume!r}.")
 
 
 @dataclass(frozen=True)
@@ -32,9 +22,9 @@ class Saving:
     @classmethod
     def of(cls, router: float, large: float, unit: str | None, volume: float | None) -> "Saving":
         """From what each spends on one input."""
-        saved = large - router
-        per_month = None if volume is None else volume * saved
-        return cls(unit is not None, unit or CALLS, saving(router, large), 1000 * saved, volume, per_month)
+        monthly = Monthly.of(router, large, volume)
+        per_month = monthly.saving if monthly else None
+        return cls(unit is not None, unit or CALLS, saving(router, large), 1000 * (large - router), volume, per_month)
 
     def clause(self, *, routed: bool) -> str:
         """A router that is not advised only would save."""

@@ -11,6 +11,8 @@ from router_heads.storage.documents import json_object
 from router_heads.storage.typed import as_json
 
 RESULTS_VERSION = 1
+# The search asks another question of the same models: which plan is the cheapest within a tolerance.
+QUESTION = "Does a router at its operating point beat each of its two models alone?"
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class StudySummary:
     left_out: list[str]
     pairs: dict[str, PairSummary]
     test_access: AccessHistory
+    question: str = QUESTION
 
     @property
     def verdicts(self) -> dict[str, PairVerdict]:
@@ -100,6 +103,7 @@ class StudySummary:
                 "format_version": RESULTS_VERSION,
                 "study": self.study,
                 "split": self.split,
+                "question": self.question,
                 **as_json(self.aggregates),
                 "differences": self.differences,
                 "operating_point": self.operating_point,

@@ -86,7 +86,6 @@ class PairJudge:
         ours = router.mean("test_cost")
         call = router.mean("test_call")
         theirs, their_call = (confidence.mean(name) if confidence else np.nan for name in ("test_cost", "test_call"))
-        overhead = costs.encoder + costs.head
         return CostComparison(
             unit=self.results.pricing.unit,
             small_alone=costs.small,
@@ -95,8 +94,8 @@ class PairJudge:
             confidence=theirs,
             saving_over_confidence=saving(ours, theirs),
             saving_over_large=saving(ours, large),
-            break_even_over_confidence=break_even_large_cost(overhead, call, their_call),
-            break_even_over_large=break_even_large_cost(costs.small + overhead, call, 1.0),
+            break_even_over_confidence=break_even_large_cost(costs.overhead, call, their_call),
+            break_even_over_large=break_even_large_cost(costs.small + costs.overhead, call, 1.0),
         )
 
     def _saving(self, route: bool) -> Saving:

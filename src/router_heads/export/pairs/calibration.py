@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from router_heads.deploy.encoders import RecordedEncoders
-from router_heads.deploy.inputs import GraphInputs
+from router_heads.deploy.inputs import GraphInputs, RecordedEncoders
 from router_heads.errors import InputError
 from router_heads.export.guarantee_rows import independent_rows, one_per_group
-from router_heads.export.pairs.document import RouterExport
 from router_heads.export.pairs.overlap import ComparedRows
+from router_heads.export.pairs.router import RouterExport
 from router_heads.features.encoders.identity import GivenEncoders
 from router_heads.importing.inputs.arrays import read_arrays
 from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs

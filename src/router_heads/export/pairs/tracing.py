@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from router_heads.deploy.graph import Graph
-from router_heads.deploy.inputs import input_type
 from router_heads.evaluation.pairs.linear import LinearScore, branch_of
 from router_heads.evaluation.pairs.scorers import Scorer
 from router_heads.features.encoders import tracing
 from router_heads.features.kinds.confidence import TOP_PROBABILITY
 from router_heads.pairs.stored import Split
+from router_heads.plans.graph import Graph, input_type
 
 
 def input_widths(scorer: Scorer) -> dict[str, int]:

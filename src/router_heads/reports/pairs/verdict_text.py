@@ -89,12 +89,13 @@ def terminal_parts(results: StudyResults, findings: Findings) -> list[TextTable 
     summary = findings.summary
     pairs = summary.pairs
     only = next(iter(pairs)) if len(pairs) == 1 else None
-    parts: list[TextTable | str] = [_sentence(name, pair) for name, pair in pairs.items()]
+    parts: list[TextTable | str] = [summary.question, *(_sentence(name, pair) for name, pair in pairs.items())]
     parts.append(_options_table(findings, only) if only and findings.tested else _pairs_table(findings))
     parts += [f"Next: {_next_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
     for name, pair in pairs.items():
         parts += _reasons(name, pair)
     parts.append(f"\nThe operating point, or the threshold in use, is {summary.operating_point} on validation.")
+    parts.append("For the cheapest plan within a tolerance, which may save more, run `router-heads auto` on the log.")
     parts += [f"Left out: {reason}" for reason in summary.left_out]
     if only:
         parts.append(narrow_router_table(findings, only))

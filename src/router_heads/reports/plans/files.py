@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from router_heads.evaluation.plans.summary import PlanSummary
-from router_heads.protocol.plan import ROUTE, SWITCH
+from router_heads.plans.summary import PlanSummary
+from router_heads.protocol.verdicts import ROUTE, SWITCH
 from router_heads.reports.csv_text import csv_text
 from router_heads.reports.page import rendered
 from router_heads.reports.plans import tables
@@ -21,7 +21,7 @@ _FILES = (REPORT, "summary.json", "savings.csv", "cost.svg", "cost.png")
 def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
     rows = [as_json(tested) for tested in summary.savings]
     for row in rows:
-        del row["shares"], row["over_best_mix"]
+        del row["shares"], row["over_best_mix"], row["short_plan"]
         row["without_category"] = row["without_category"] or {}
     return pd.json_normalize(rows, sep="_")
 

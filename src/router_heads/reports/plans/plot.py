@@ -9,8 +9,8 @@ from matplotlib.text import Annotation
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 from matplotlib.transforms import Bbox
 
-from router_heads.evaluation.plans.results import TestedPlan
-from router_heads.evaluation.plans.summary import PlanSummary
+from router_heads.plans.results import TestedPlan
+from router_heads.plans.summary import PlanSummary
 from router_heads.reports.figures import BLUE, DARK, GREY, ORANGE, Plot, finished, short_label, styled
 
 _OFFSETS = [(right, up) for up in (-3, 6, -12) for right in (7, -7)]

@@ -1,33 +1,21 @@
 """A pool's results as tables and lines of text."""
 
-from router_heads.deploy.plans.document import needs_of
-from router_heads.evaluation.plans.learning_curve import DRAWS
-from router_heads.evaluation.plans.results import Figures, TestedPlan
-from router_heads.evaluation.plans.summary import PlanSummary, gap_words, monthly_words, points
 from router_heads.plans.choice import PlanChoice
+from router_heads.plans.learning_curve import DRAWS
+from router_heads.plans.plan import Plan
 from router_heads.plans.pricing import UNPRICED
+from router_heads.plans.results import Figures, TestedPlan
+from router_heads.plans.summary import PlanSummary, gap_words, monthly_words, points
 from router_heads.protocol.cost import saving
-from router_heads.protocol.plan import AGREEMENT, CASCADE, DIRECT, DO_NOT_ROUTE, MIX, SINGLE
+from router_heads.protocol.verdicts import DO_NOT_ROUTE
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, percent
 
-_JOINERS = {SINGLE: "", MIX: " / ", DIRECT: " | ", CASCADE: " → "}
-_KEYS = {
-    MIX: "A / B: at random.",
-    DIRECT: "A | B: picked from the input.",
-    CASCADE: "A → B: B when A is unsure.",
-    AGREEMENT: "A = B? C: C when they differ.",
-}
-
-
-def short_plan(kind: str, models: list[str]) -> str:
-    if kind == AGREEMENT:
-        return "{} = {}? {}".format(*models)
-    return _JOINERS[kind].join(models)
-
 
 def _key(kinds: set[str]) -> str:
-    return " ".join(words for kind, words in _KEYS.items() if kind in kinds)
+    """Return what the signs of these kinds of plan mean, from the simplest kind."""
+    shown = sorted((Plan.members()[kind] for kind in kinds), key=lambda kind: kind.rank)
+    return " ".join(kind.legend for kind in shown if kind.legend)
 
 
 def _per_1000(cost: float | None) -> str:
@@ -48,7 +36,7 @@ def _quality(tested: TestedPlan | Figures) -> str:
 
 
 def _plan_cell(tested: TestedPlan, *, narrow: bool) -> str:
-    plan = short_plan(tested.kind, list(tested.shares)) if narrow else tested.plan
+    plan = tested.short_plan if narrow else tested.plan
     if len(tested.shares) == 1:
         return plan
     return f"{plan}\n(answering {', '.join(map(percent, tested.shares.values()))})"
@@ -152,7 +140,7 @@ def remarks(summary: PlanSummary) -> list[str]:
     elif summary.monthly:
         lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
     first, *later = summary.own.shares
-    if later and not summary.own.shares[first] and summary.own.kind in (CASCADE, AGREEMENT):
+    if later and not summary.own.shares[first] and first in summary.needs.answers:
         lines.append(f"{first} answers no input. Its answer helps to judge that of {later[0]}.")
     if summary.labels_to_settle:
         lines.append(
@@ -175,14 +163,13 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     shown = choice.chosen if is_priced else [own]
     rows = []
     for chosen in shown:
-        plan = short_plan(chosen.plan.kind, chosen.plan.models)
         gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"
         costs = [_per_1000(chosen.cost if is_priced else None), percent(saving(chosen.cost, reference.cost))]
-        rows.append([_within(chosen.within, own.within), plan, gap, *costs])
+        rows.append([_within(chosen.within, own.within), chosen.plan.short, gap, *costs])
     header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
     note = f"These rows chose the plans, so the figures are optimistic. {_key({row.plan.kind for row in shown})}"
     title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
-    needs = needs_of(own.plan, choice.predictor, choice.heads, choice.lot)
+    needs = choice.needs(own.plan)
     return [
         f"Chosen among {choice.candidates:,} plans: {own.plan.words}. It needs {needs.words}.",
         TextTable(title, header, rows, note.strip(), labels=2),
@@ -194,7 +181,7 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
 def terminal_parts(
     summary: PlanSummary, next_command: str, report: str, serve_command: str | None = None
 ) -> list[TextTable | str]:
-    parts: list[TextTable | str] = [summary.sentence, tolerance_table(summary, narrow=True)]
+    parts: list[TextTable | str] = [summary.question, summary.sentence, tolerance_table(summary, narrow=True)]
     parts.append(f"Next: {next_command}")
     if serve_command:
         parts.append(f"Serve: {serve_command}")

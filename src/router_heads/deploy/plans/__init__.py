@@ -1,1 +1,0 @@
-"""Runs an exported plan over several models."""

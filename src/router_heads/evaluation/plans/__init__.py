@@ -1,1 +1,0 @@
-"""A pool's chosen plans on test."""

@@ -1,0 +1,1 @@
+"""One file for each kind of plan. A subclass of `Plan` that is defined here is found without being listed."""

@@ -1,0 +1,50 @@
+"""The plan that shares the inputs between two models at random. It is the floor that learning must beat."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from router_heads.plans.known import LOT, Known
+from router_heads.plans.plan import SHARES, Plan, Refitted, Trials
+from router_heads.plans.predictor import FittedPredictor
+
+if TYPE_CHECKING:
+    from router_heads.plans.out_of_fold import OutOfFold
+
+
+@dataclass(frozen=True)
+class Mix(Plan):
+    """Call the second model for a `share` of the inputs, picked by a hash of each, and the first for the rest."""
+
+    kind = "mix"
+    rank = 10
+    model_counts = (2,)
+    sign = " / "
+    legend = "A / B: at random."
+
+    share: float
+
+    @property
+    def words(self) -> str:
+        return f"Send {self.share:.0%} to {self.models[1]} at random and the rest to {self.models[0]}"
+
+    @property
+    def reads_lot(self) -> bool:
+        return True
+
+    def first_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
+        return (known.inputs[LOT] < self.share).astype(int)
+
+    @classmethod
+    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+        if not open_rows.has_lots:
+            return
+        choices = (open_rows.rows.inputs[LOT] < SHARES[:, None]).astype(int)
+        for models in map(list, combinations(open_rows.rows.models, 2)):
+            plans = [cls(models, share) for share in SHARES.tolist()]
+            refits = [partial(Refitted, plan, plan.share) for plan in plans]
+            yield Trials(plans[0], refits, *open_rows.one_call(models, choices))

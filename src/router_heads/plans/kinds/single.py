@@ -1,0 +1,30 @@
+"""The plan that always uses one model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from router_heads.plans.plan import Plan, Refitted, Trials
+
+if TYPE_CHECKING:
+    from router_heads.plans.out_of_fold import OutOfFold
+
+
+@dataclass(frozen=True)
+class Single(Plan):
+    """Always call the one model in `models`."""
+
+    kind = "single"
+    rank = 0
+    model_counts = (1,)
+
+    @property
+    def words(self) -> str:
+        return f"Always use {self.models[0]}"
+
+    @classmethod
+    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+        rows = open_rows.rows
+        plans = [cls([model]) for model in rows.models]
+        yield Trials(plans[0], [partial(Refitted, plan, 1.0) for plan in plans], rows.outcomes.T, rows.costs.T)

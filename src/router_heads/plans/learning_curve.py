@@ -1,0 +1,87 @@
+"""What fewer of the dearest model's outcomes would have bought: the search again, with some of them hidden."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from router_heads.pairs.folds import OpenRows
+from router_heads.pairs.pool import Pool
+from router_heads.plans.known import LOT
+from router_heads.plans.replaying import Replayer
+from router_heads.plans.results import PlanResults
+from router_heads.plans.rows import PoolRows, read_rows
+from router_heads.plans.search import FEWEST_UNITS, search_rows
+from router_heads.plans.signals import Memo
+from router_heads.protocol.cost import saving
+
+SHARES = (1 / 8, 1 / 4, 1 / 2)
+DRAWS = 3
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """On test, as a mean over the draws."""
+
+    labels: int  # of the dearest model, outside test
+    difference: float
+    saving: float | None
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    model: str
+    points: list[CurvePoint]  # the last is the plan that was chosen
+
+
+def with_share_of(rows: PoolRows, model: str, share: float, draw: int) -> PoolRows:
+    """As if the model had run on a random share of its inputs or groups. A draw's larger shares hold its smaller."""
+    lots = np.random.default_rng(draw).permutation(rows.units.max() + 1)[rows.units]
+    kept = lots < share * (lots.max() + 1)
+    outcomes = rows.outcomes.copy()
+    outcomes[~kept, rows.models.index(model)] = np.nan
+    return replace(rows, outcomes=outcomes, drawn=rows.drawn & kept)
+
+
+def _searched_rows(pool: Pool, results: PlanResults) -> PoolRows:
+    """With only the models and the inputs of the chosen plan, which makes the searches quick."""
+    choice = results.choice
+    plan = choice.at(choice.settings.within).plan
+    models = {choice.reference, *plan.models}
+    if len(models) == 1:
+        models.update(results.mixed_models)
+    rows = read_rows(pool, OpenRows(pool, "open"), choice.settings.without)
+    read = {LOT, "length", *choice.branches(plan)}
+    rows = replace(rows, inputs={branch: own for branch, own in rows.inputs.items() if branch in read})
+    return rows.of_models(sorted(models, key=lambda model: (choice.singles[model].cost, choice.singles[model].quality)))
+
+
+def _labels(rows: PoolRows) -> int:
+    return int(rows.ran(rows.models[-1:]).sum())
+
+
+def _on_test(pool: Pool, rows: PoolRows, results: PlanResults, memo: Memo) -> tuple[float, float, float]:
+    """The labels, and the chosen plan's quality and cost."""
+    settings = replace(results.choice.settings, reference=results.choice.reference)
+    stored = search_rows(pool, rows, settings, None, memo)
+    replayed = Replayer(stored, results.rows)(stored.choice.at(settings.within).plan)
+    return _labels(rows), replayed.qualities.mean(), replayed.costs.mean()
+
+
+def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
+    """None where there is one model worth having, or the rows are too few for a second point."""
+    rows = _searched_rows(pool, results)
+    own = results.own
+    memo = Memo()
+    if len(rows.models) < 2:
+        return None
+    points = []
+    for share in SHARES:
+        draws = [with_share_of(rows, rows.models[-1], share, draw) for draw in range(DRAWS)]
+        if min(len(set(some.units[some.fair])) for some in draws) < FEWEST_UNITS:
+            continue
+        labels, quality, cost = np.mean([_on_test(pool, some, results, memo) for some in draws], axis=0).tolist()
+        saved = saving(cost, own.reference_cost) if own.reference_cost else None
+        points.append(CurvePoint(round(labels), quality - own.reference_quality, saved))
+    if not points:
+        return None
+    return LearningCurve(rows.models[-1], [*points, CurvePoint(_labels(rows), own.difference.value, own.saving)])

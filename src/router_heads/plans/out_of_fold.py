@@ -1,0 +1,170 @@
+"""The open rows with predictions from fits that did not see them. Each kind of plan tries its candidates on these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from router_heads.errors import InputError
+from router_heads.features.agreement import CURRENT_RULE, final_answers
+from router_heads.features.kinds.answer import Answer, answer_texts
+from router_heads.pairs.folds import Fold
+from router_heads.plans.known import HEADS, LOT, Known, take
+from router_heads.plans.predictor import (
+    CostLine,
+    FittedPredictor,
+    FittedStage,
+    PerStage,
+    Predictor,
+    Qualities,
+    stage_features,
+)
+from router_heads.plans.rows import PoolRows
+
+LEAST_COST_CORRELATION = 0.3  # with the input's length; below it, the mean cost serves
+ByStage = dict[tuple[str, ...], Qualities]  # by the models that have answered
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The fair open rows, and what the predictor says of them at each stage that it can predict."""
+
+    rows: PoolRows
+    predictor: FittedPredictor  # fitted on all open rows, as it is deployed
+    predicted: ByStage  # each row's from the fit of the other folds; these compare the candidates
+    refitted: ByStage  # from `predictor`; they spread as new inputs' will, so they set a chosen plan's cut-offs
+    final_answers: dict[str, np.ndarray]  # the result that each answer states, for the models whose text was logged
+
+    @property
+    def known(self) -> Known:
+        """What is known of the rows before any call."""
+        return Known(self.rows.inputs)
+
+    @property
+    def has_lots(self) -> bool:
+        """Whether there is an input to hash, without which every lot is 0."""
+        return bool(self.rows.inputs[LOT].any())
+
+    @cached_property
+    def relative_costs(self) -> dict[str, np.ndarray]:
+        """Each model's predicted cost on each row, as a multiple of its mean."""
+        return {model: line.relative(self.known) for model, line in self.predictor.costs.items()}
+
+    def one_call(self, models: list[str], choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the qualities and costs of candidates that call one of the `models`.
+
+        `choices` and both results are `(candidates, rows)`. A choice is a position in `models`.
+        """
+        rows = np.arange(len(self.rows))
+        columns = np.array([self.rows.models.index(model) for model in models])[choices]
+        return self.rows.outcomes[rows, columns], self.rows.costs[rows, columns]
+
+    def calls_in_turn(self, models: list[str], *reached: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the qualities and costs of candidates that always call the first model, and may go on to the others.
+
+        `reached` has flags `(candidates, rows)` for each model after the first.
+        """
+        first, *later = models
+        qualities = self.rows.outcome(first)
+        costs = self.rows.cost(first)
+        for model, flags in zip(later, reached, strict=True):
+            qualities = np.where(flags, self.rows.outcome(model), qualities)
+            costs = costs + flags * self.rows.cost(model)
+        return qualities, costs
+
+
+def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:
+    mean = float(costs.mean())
+    if lengths is None or not np.ptp(lengths) or not np.ptp(costs):
+        return CostLine(mean)
+    characters = np.expm1(lengths[:, 0].astype(np.float64))
+    if np.corrcoef(characters, costs)[0, 1] < LEAST_COST_CORRELATION:
+        return CostLine(mean)
+    return CostLine(mean, float(np.polyfit(characters, costs / mean, 1)[0]), float(characters.mean()))
+
+
+class CrossFit:
+    """What any predictor's fit starts from, and where it gathers its predictions.
+
+    `rows` holds every row with an outcome, fair or not. Its models go from the cheapest to the most expensive.
+    """
+
+    def __init__(self, rows: PoolRows, folds: Sequence[Fold]) -> None:
+        self.rows = rows
+        self.folds = folds
+        self.answers = {model: Answer().fit(take(parts, rows.ran([model]))) for model, parts in rows.answers.items()}
+        self.final_answers = {
+            model: final_answers(answer_texts(list(parts["answer"])), CURRENT_RULE)
+            for model, parts in rows.answers.items()
+            if "answer" in parts
+        }
+        self.predicted: ByStage = {}  # of the fair rows, like `refitted`
+        self.refitted: ByStage = {}
+
+    @property
+    def judged_models(self) -> list[str]:
+        """Those whose answers were logged, and could be followed by a call to a more expensive model."""
+        return [model for model in self.rows.models[:-1] if model in self.rows.answers]
+
+    def finished(self, kind: type[FittedPredictor], **fitted: object) -> OutOfFold:
+        """Return the fair rows with their predictions. `fitted` holds the fields that are particular to the `kind`."""
+        fair = np.flatnonzero(self.rows.fair)
+        rows = self.rows.take(fair)
+        costs = {model: _cost_line(rows.cost(model), rows.inputs.get("length")) for model in rows.models}
+        predictor = kind(
+            answers=self.answers, costs=costs, escalates_without_logprob=True, agreement_rule=CURRENT_RULE, **fitted
+        )
+        finals = {model: answers[fair] for model, answers in self.final_answers.items()}
+        return OutOfFold(rows, predictor, self.predicted, self.refitted, finals)
+
+
+def _known(rows: PoolRows, called: Sequence[str], flags: np.ndarray) -> Known:
+    return Known(rows.inputs, {model: rows.answers[model] for model in called}).take(flags)
+
+
+def _fitted_stage(predictor: Predictor, cross_fit: CrossFit, called: list[str], among: np.ndarray) -> FittedStage:
+    """Fit on those of the flagged rows on which the `called` model ran."""
+    rows = cross_fit.rows
+    first = rows.models.index(called[-1]) if called else 0
+    branches = [branch for branch in rows.inputs if branch not in (LOT, HEADS)]
+    used = among & rows.ran(called)
+    features = stage_features(_known(rows, called, used), branches, cross_fit.answers)
+    return FittedStage(called, rows.models[first:], branches, predictor.fit(features, rows.outcomes[used, first:]))
+
+
+def _checked_qualities(stage: FittedStage, cross_fit: CrossFit, flags: np.ndarray) -> np.ndarray:
+    """Return the predictions for the flagged rows as `(models, rows)`."""
+    known = _known(cross_fit.rows, stage.called, flags)
+    predicted = np.asarray(stage.predictor.predict(stage_features(known, stage.branches, cross_fit.answers)))
+    shape = len(known), len(stage.models)
+    if predicted.shape != shape or not np.isfinite(predicted).all():
+        raise InputError(
+            f"The predictor {stage.predictor.kind} must give a finite number for each row and model, in the shape "
+            f"{shape}; it gave the shape {predicted.shape}, with {np.sum(~np.isfinite(predicted))} other values."
+        )
+    return predicted.T
+
+
+def cross_fitted(predictor: Predictor, rows: PoolRows, folds: Sequence[Fold]) -> OutOfFold:
+    """Fit the predictor before any call and after each model's answer, on each fold and then on all rows."""
+    cross_fit = CrossFit(rows, folds)
+    fair = rows.fair
+    moments = [[model] for model in cross_fit.judged_models]
+    if rows.inputs.keys() - {LOT, HEADS}:
+        moments.insert(0, [])
+    stages = []
+    for called in moments:
+        stage = _fitted_stage(predictor, cross_fit, called, np.ones(len(rows), dtype=bool))
+        predicted = np.zeros((len(stage.models), len(rows)))
+        for fold in folds:
+            held_out = fold.held_out & fair
+            can_be_fitted = (fold.fitted & fair).sum() > 1  # the earliest folds in time may hold no fair rows
+            if held_out.any() and can_be_fitted:
+                without_fold = _fitted_stage(predictor, cross_fit, called, fold.fitted)
+                predicted[:, held_out] = _checked_qualities(without_fold, cross_fit, held_out)
+        refitted = _checked_qualities(stage, cross_fit, fair)
+        cross_fit.predicted[tuple(called)] = dict(zip(stage.models, predicted[:, fair], strict=True))
+        cross_fit.refitted[tuple(called)] = dict(zip(stage.models, refitted, strict=True))
+        stages.append(stage)
+    return cross_fit.finished(PerStage, stages=stages)

@@ -1,0 +1,181 @@
+"""What every kind of plan provides, and the deciding step that evaluation, `route` and the server all drive."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from router_heads.errors import InputError
+from router_heads.features.kinds.answer import Answer
+from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.plans.graph import Heads, branches_behind
+from router_heads.plans.known import Columns, Known, LotSource
+from router_heads.plans.predictor import FittedPredictor
+from router_heads.storage.families import Family
+from router_heads.storage.text import in_prose
+
+if TYPE_CHECKING:  # it needs pandas, which a deployment lacks
+    from router_heads.plans.out_of_fold import OutOfFold
+
+DONE = -1  # in place of a model to call: the answer of the model that was called last stands
+# The shares of the inputs that candidates send to the more expensive of two models.
+SHARES = np.concatenate([[0.01, 0.02, 0.03, 0.04], np.arange(2, 20) / 40, np.arange(10, 20) / 20])
+Ask = Callable[[str, np.ndarray], Columns]  # gives a model's answers to the rows at these positions
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a plan must be given."""
+
+    inputs: list[str]  # arguments of `decide`, or ready-made branches
+    answers: dict[str, list[str]]  # for each model whose answer it reads, which parts
+
+    @property
+    def words(self) -> str:
+        parts = [f"the input's {in_prose(self.inputs)}"] if self.inputs else []
+        for roles in dict.fromkeys(map(tuple, self.answers.values())):
+            models = [model for model, read in self.answers.items() if tuple(read) == roles]
+            if roles:
+                parts.append(f"the {in_prose(roles)} of {' and '.join(models)}")
+        return "; ".join(parts) or "no input"
+
+
+@dataclass(frozen=True)
+class Plan(Family, ABC):
+    """A rule that decides, for each input alone, which models are called. The last one that is called answers.
+
+    A subclass is a frozen dataclass whose fields hold JSON's types. It sets `kind` and `rank`, and defines `words` and
+    `candidates`. A plan that picks among models before any call overrides `first_calls`. One that reads answers
+    overrides `answers_read` and `later_calls`.
+    """
+
+    package = "router_heads.plans.kinds"
+    rank: ClassVar[int]  # among plans that are about as good and as cheap, the search takes the lowest
+    model_counts: ClassVar[Container[int]] = range(2, 1000)  # how many models it may have
+    sign: ClassVar[str] = " | "  # stands between the models in a narrow table
+    legend: ClassVar[str] = ""  # explains that sign
+
+    models: list[str]  # from the cheapest to the most expensive
+
+    def __post_init__(self) -> None:
+        if len(self.models) not in self.model_counts:
+            raise InputError(f"A plan of the kind {self.kind} cannot have {len(self.models)} models.")
+
+    @property
+    @abstractmethod
+    def words(self) -> str:
+        """The plan as an instruction, such as "Always use big"."""
+
+    @property
+    def short(self) -> str:
+        """The plan in a narrow table."""
+        return self.sign.join(self.models)
+
+    @property
+    def rule(self) -> str | None:
+        """A sentence for the card, where `words` leaves out how the plan decides."""
+        return None
+
+    @property
+    def answers_read(self) -> list[str]:
+        """The models whose answers may be followed by another call. They are the first of `models`."""
+        return []
+
+    @property
+    def stages(self) -> list[list[str]]:
+        """For each point at which it needs predicted qualities, the models that have answered by then."""
+        return []
+
+    @property
+    def reads_lot(self) -> bool:
+        """Whether the input's lot, a number from a hash of it, has a say."""
+        return False
+
+    def sources(self, predictor: FittedPredictor) -> set[str]:
+        """Return the names in `Known.inputs` that it reads, apart from the lot."""
+        return predictor.sources(self.stages, self.models)
+
+    def answer_parts(self, predictor: FittedPredictor, model: str) -> list[str]:
+        """Return which of `answer`, `logprob` and `finish_reason` it reads of one of `answers_read`."""
+        return predictor.answers[model].reads if self.stages else ["answer"]
+
+    def needs(self, predictor: FittedPredictor, heads: Heads | None, lot: LotSource | None) -> Needs:
+        """Return what a caller must give it. The hash and the length of a text need only the text."""
+        branches = branches_behind(self.sources(predictor), heads) - {Answer.name}
+        if self.reads_lot and lot:
+            branches.add(lot.branch)
+        inputs = sorted({"text" if branch in ("length", TEXT_HASH) else branch for branch in branches})
+        return Needs(inputs, {model: self.answer_parts(predictor, model) for model in self.answers_read})
+
+    def first_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
+        """Return for each input the position in `models` of the model to call first."""
+        return np.zeros(len(known), dtype=int)
+
+    def later_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
+        """Return for each input the position of the next model to call, or `DONE`, once `known.called` answered."""
+        return np.full(len(known), DONE)
+
+    def next_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
+        """Take the deciding step. It is given nothing of a model that has not been called."""
+        return self.later_calls(predictor, known) if known.called else self.first_calls(predictor, known)
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, open_rows: "OutOfFold") -> Iterator["Trials"]:
+        """Yield the plans of this kind that the search compares, with what each does on the open rows."""
+
+
+class Refitted(NamedTuple):
+    """A candidate as it is deployed, with the predictor that was fitted on all open rows."""
+
+    plan: Plan
+    last_share: float  # of the inputs that its last model answers
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Candidates of one kind over the same models, with each row's quality and cost under each, out of fold."""
+
+    example: Plan  # any of them; they are equally simple, and read the same inputs
+    refits: Sequence[Callable[[], Refitted]]  # one for each candidate, which is called only if it is chosen
+    qualities: np.ndarray  # (candidates, rows)
+    costs: np.ndarray  # (candidates, rows), of the calls
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Where a plan took each input."""
+
+    models: list[str]
+    called: np.ndarray  # (inputs, models) flags. Calls go in the order of the models, so the last one answers.
+
+    @property
+    def answered_by(self) -> np.ndarray:
+        """The position of the model whose answer each input gets."""
+        return np.asarray((self.called * np.arange(len(self.models))).max(axis=1))
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The share of the inputs that each model answers."""
+        counts = np.bincount(self.answered_by, minlength=len(self.models))
+        return dict(zip(self.models, (counts / len(self.called)).tolist(), strict=True))
+
+
+def replay(plan: Plan, predictor: FittedPredictor, inputs: Columns, ask: Ask) -> Paths:
+    """Take a batch through the plan. `ask` is asked only for the calls that the plan makes and reads."""
+    start = Known(inputs)
+    called = np.zeros((len(start), len(plan.models)), dtype=bool)
+    waiting = [(np.arange(len(start)), start)]
+    while waiting:
+        rows, known = waiting.pop()
+        calls = plan.next_calls(predictor, known)
+        for position in np.unique(calls[calls != DONE]):
+            is_sent = calls == position
+            model = plan.models[position]
+            called[rows[is_sent], position] = True
+            if position < len(plan.answers_read):
+                answers = ask(model, rows[is_sent])
+                waiting.append((rows[is_sent], known.take(is_sent).with_answers(model, answers)))
+    return Paths(plan.models, called)

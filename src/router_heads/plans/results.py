@@ -1,0 +1,245 @@
+"""The chosen plans on test, beside the reference, the best mixes and the one-sample oracle."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from router_heads.features.kinds.category import Category
+from router_heads.pairs.pool import Pool
+from router_heads.plans.choice import ChosenPlan, StoredChoice
+from router_heads.plans.plan import Paths, Plan
+from router_heads.plans.pricing import UNPRICED
+from router_heads.plans.replaying import Replayed, Replayer
+from router_heads.protocol.cost import saving
+from router_heads.protocol.mixes import best_mix, frontier
+from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.plan_verdict import paired_gap, plan_verdict, rows_to_settle
+from router_heads.protocol.uncertainty import Difference
+from router_heads.protocol.verdicts import PROMISING
+from router_heads.runs.study import Study
+
+
+@dataclass(frozen=True)
+class Gap:
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, difference: Difference) -> "Gap":
+        return cls(difference.value, difference.low, difference.high)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """How a plan did against the reference on the test rows."""
+
+    verdict: str
+    test_quality: float
+    test_cost: float | None
+    saving: float | None
+    difference: Gap
+
+
+@dataclass(frozen=True)
+class TestedPlan:
+    """The plan of one tolerance. Costs are those of an input, and None where the pool has none."""
+
+    within: float
+    plan: str
+    kind: str
+    short_plan: str  # for a narrow table
+    shares: dict[str, float]  # of the inputs that each model answers
+    verdict: str
+    test_quality: float
+    test_cost: float | None
+    reference_quality: float
+    reference_cost: float | None
+    saving: float | None
+    difference: Gap
+    is_gain: bool
+    over_best_mix: Gap | None  # at the plan's cost; None for a single model or a mix
+    rows_to_settle: int | None  # of a promising plan
+    without_category: Figures | None  # for requests that name none; None if the plan reads none
+    outdone_by: str | None  # another model than the reference that did better alone
+
+
+@dataclass(frozen=True)
+class ModelOnTest:
+    quality: float
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The one-sample oracle: the best answer to each input, from the cheapest model that gives it.
+
+    It picks the lucky draws too, so it lies above the best single model even where no router could gain anything.
+    """
+
+    quality: float
+    cost: float | None
+    best_single: float
+    direct_quality: float | None  # None where the input alone predicts nothing
+    router_gap_closed: float | None  # the share of the way from the best single model to the oracle
+    direct_predictor: str | None  # what made the predictions behind `direct_quality`
+    kind: str = "one-sample oracle, which includes luck"
+
+
+@dataclass(frozen=True)
+class CategoryRow:
+    category: str
+    rows: int
+    quality: float
+    reference_quality: float
+    shares: dict[str, float]
+
+
+class PlanResults:
+    def __init__(self, study: Study, pool: Pool, stored: StoredChoice, by: str) -> None:
+        """Opens test, and logs that `by` did."""
+        self.choice = stored.choice
+        self._stored = stored
+        self._categories = pool.categories
+        self.split = pool.open_test(lambda opened: study.log_test_opening(opened, by, stored.in_force))
+        self._replayer = Replayer.of_split(stored, pool, self.split)
+        self.rows = self._replayer.rows
+        self._reference = self.rows.outcome(self.choice.reference)
+
+    def _cost(self, costs: np.ndarray) -> float | None:
+        return None if self.choice.pricing.kind == UNPRICED else float(costs.mean())
+
+    @cached_property
+    def _replayed(self) -> dict[float, Replayed]:
+        return {chosen.within: self._replayer(chosen.plan) for chosen in self.choice.chosen}
+
+    @cached_property
+    def singles(self) -> dict[str, ModelOnTest]:
+        rows = self.rows
+        return {
+            model: ModelOnTest(float(rows.outcome(model).mean()), self._cost(rows.cost(model))) for model in rows.models
+        }
+
+    @cached_property
+    def _open_points(self) -> dict[str, tuple[float, float]]:
+        return {model: (own.cost, own.quality) for model, own in self.choice.singles.items()}
+
+    @property
+    def mixed_models(self) -> list[str]:
+        """Those between which the best mixes lie. Like the plans, they were chosen on the open rows."""
+        return frontier(self._open_points)
+
+    def _over_best_mix(self, chosen: ChosenPlan, replayed: Replayed) -> Gap | None:
+        plan = chosen.plan
+        if not (plan.stages or plan.answers_read or plan.sources(self.choice.predictor)):  # a single model or a mix
+            return None
+        # The models were picked on the open rows. Their shares are those that cost what the plan did on test.
+        points = {
+            model: (self.rows.cost(model).mean(), self.choice.singles[model].quality) for model in self.mixed_models
+        }
+        shares = best_mix(points, replayed.costs.mean())
+        mixed = sum(share * self.rows.outcome(model) for model, share in shares.items())
+        return Gap.of(paired_gap(replayed.qualities - mixed, self.rows.units))
+
+    def _gap(self, plan: Plan, replayed: Replayed) -> Difference:
+        if plan.models == [self.choice.reference]:
+            return Difference(0.0, 0.0, 0.0)
+        return paired_gap(replayed.qualities - self._reference, self.rows.units)
+
+    def _figures(self, chosen: ChosenPlan, replayed: Replayed, gap: Difference) -> Figures:
+        reference_cost = self.singles[self.choice.reference].cost
+        cost = self._cost(replayed.costs)
+        saved = saving(cost, reference_cost) if cost is not None and reference_cost else None
+        verdict = plan_verdict(gap, saved, chosen.within / 100, is_single=len(chosen.plan.models) == 1)
+        return Figures(verdict, float(replayed.qualities.mean()), cost, saved, Gap.of(gap))
+
+    @cached_property
+    def _replayer_without_category(self) -> Replayer:
+        """It takes the test rows as the server takes a request without the header `x-router-category`."""
+        blank = Category(self._categories).transform({"category": [""] * len(self.rows)})
+        return Replayer(self._stored, replace(self.rows, inputs={**self.rows.inputs, **blank}))
+
+    def _without_category(self, chosen: ChosenPlan) -> Figures | None:
+        if "category" not in self.choice.branches(chosen.plan):
+            return None
+        replayed = self._replayer_without_category(chosen.plan)
+        return self._figures(chosen, replayed, self._gap(chosen.plan, replayed))
+
+    def _outdone_by(self, figures: Figures, *, is_gain: bool) -> str | None:
+        """Return the best model that alone beat the plan at no higher cost, or at any if the plan claims a gain."""
+
+        def outdoes(alone: ModelOnTest) -> bool:
+            is_dearer = alone.cost is not None and figures.test_cost is not None and alone.cost > figures.test_cost
+            return alone.quality > figures.test_quality + TIE and (is_gain or not is_dearer)
+
+        better = [model for model, alone in self.singles.items() if outdoes(alone) and model != self.choice.reference]
+        return max(better, key=lambda model: self.singles[model].quality, default=None)
+
+    def _tested(self, chosen: ChosenPlan) -> TestedPlan:
+        plan = chosen.plan
+        replayed = self._replayed[chosen.within]
+        reference = self.singles[self.choice.reference]
+        gap = self._gap(plan, replayed)
+        figures = self._figures(chosen, replayed, gap)
+        is_promising = figures.verdict == PROMISING
+        return TestedPlan(
+            within=chosen.within,
+            plan=plan.words,
+            kind=plan.kind,
+            short_plan=plan.short,
+            shares=replayed.paths.shares,
+            verdict=figures.verdict,
+            test_quality=figures.test_quality,
+            test_cost=figures.test_cost,
+            reference_quality=reference.quality,
+            reference_cost=reference.cost,
+            saving=figures.saving,
+            difference=figures.difference,
+            is_gain=bool(gap.is_gain),
+            over_best_mix=self._over_best_mix(chosen, replayed),
+            rows_to_settle=rows_to_settle(gap, chosen.within / 100, len(self.rows)) if is_promising else None,
+            without_category=self._without_category(chosen),
+            outdone_by=self._outdone_by(figures, is_gain=bool(gap.is_gain)),
+        )
+
+    @cached_property
+    def tested(self) -> list[TestedPlan]:
+        return [self._tested(chosen) for chosen in self.choice.chosen]
+
+    @property
+    def own(self) -> TestedPlan:
+        """At the user's tolerance."""
+        return next(tested for tested in self.tested if tested.within == self.choice.settings.within)
+
+    @cached_property
+    def ceiling(self) -> Ceiling:
+        outcomes = self.rows.outcomes
+        best = outcomes.max(axis=1)
+        costs = np.where(outcomes >= best[:, None] - TIE, self.rows.costs, np.inf).min(axis=1)
+        quality = float(best.mean())
+        single = float(outcomes.mean(axis=0).max())
+        direct = None
+        closed = None
+        predictor = None
+        plan = self.choice.best_direct
+        if plan:
+            predictor = self.choice.predicted_by(plan) or f"a predictor that picked {plan.models[0]} for every input"
+            direct = float(self._replayer(plan).qualities.mean())
+            closed = (direct - single) / (quality - single) if quality > single + TIE else None
+        return Ceiling(quality, self._cost(costs), single, direct, closed, predictor)
+
+    def categories(self, within: float) -> list[CategoryRow]:
+        """Who answers what, from the largest category."""
+        names = self.split.column("category")
+        if names is None:
+            return []
+        replayed = self._replayed[within]
+        found = []
+        groups = pd.Series(names[self.rows.positions]).groupby(names[self.rows.positions]).indices
+        for name, rows in groups.items():
+            shares = Paths(replayed.paths.models, replayed.paths.called[rows]).shares
+            qualities = float(replayed.qualities[rows].mean()), float(self._reference[rows].mean())
+            found.append(CategoryRow(str(name), len(rows), *qualities, shares))
+        return sorted(found, key=lambda row: (-row.rows, row.category))
