@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from router_heads.collecting.drawing import drawing_order
+from router_heads.workflows.collecting import drawing_order
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of
 from tests.support.upstreams import Said, prompt_of, until

@@ -9,9 +9,10 @@ import openai
 import pytest
 
 from router_heads import ImportSettings, PlanRouter, import_pair
-from router_heads.upstreams.asking import Call
-from router_heads.upstreams.client import CallFailedError, ErrorReply
-from router_heads.upstreams.upstream import Upstream
+from router_heads.serving.circuit_breaker import CircuitBreakers
+from router_heads.upstreams.calls import Call
+from router_heads.upstreams.config import Upstream
+from router_heads.upstreams.failures import CallFailedError, ErrorReply
 from tests.serving.test_api import RIDDLE, SUM
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of
@@ -100,10 +101,8 @@ class _Clocked:
     """One upstream's rests, under a clock that the test sets."""
 
     def __init__(self):
-        from router_heads.serving.resting import Rests
-
         self.now = 0.0
-        self.rests = Rests(["tiny"], lambda: self.now)
+        self.rests = CircuitBreakers(["tiny"], lambda: self.now)
 
     def start(self):
         call = Call(Upstream("tiny", "", 1), started=self.now)

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from router_heads.upstreams.asking import Call, ask
-from router_heads.upstreams.call_fields import call_fields
-from router_heads.upstreams.client import CallFailedError, Client
-from router_heads.upstreams.upstream import Price, SelfCheck, Upstream
+from router_heads.upstreams.calls import Call, ask, call_fields
+from router_heads.upstreams.client import Client
+from router_heads.upstreams.config import Price, SelfCheck, Upstream
+from router_heads.upstreams.failures import CallFailedError
 from tests.support.servers import chat
 from tests.support.upstreams import Events, chunk, whole
 from tests.upstreams.provider_replies import error
@@ -56,7 +56,7 @@ def _reasoning(tokens):
 def test_reasoning_tokens_are_billed_once_wherever_they_stand(asked, usage, output_tokens):
     call = asked(whole({"content": "4"}, usage=usage))
     assert call_fields(call, None, with_text=False)["output_tokens"] == output_tokens
-    assert PRICE.of(call.usage) == 10 + 2 * output_tokens
+    assert PRICE.of(call.tokens) == 10 + 2 * output_tokens
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_reasoning_tokens_are_billed_once_wherever_they_stand(asked, usage, outp
 )
 def test_usage_that_makes_no_sense_has_no_cost(asked, usage):
     call = asked(whole({"content": "4"}, usage=usage))
-    assert (call.answer, PRICE.of(call.usage)) == ("4", None)
+    assert (call.answer, PRICE.of(call.tokens)) == ("4", None)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_usage_that_makes_no_sense_has_no_cost(asked, usage):
 def test_a_200_without_an_answer_fails_and_is_still_billed(asked, message, finish_reason, more, reason):
     call = asked(whole(message, finish_reason, USAGE, **more))
     assert (call.error, call.answer is None) == (reason, reason is not None)
-    assert (call.is_charged, PRICE.of(call.usage)) == (True, 20)
+    assert (call.is_charged, PRICE.of(call.tokens)) == (True, 20)
 
 
 def test_togethers_logprobs_are_read(asked):
@@ -136,7 +136,7 @@ def test_a_self_check_that_begins_with_reasoning_gives_no_logprob_and_says_why(a
     call = asked(lambda body: thinking if len(body["messages"]) > 1 else None, kind="self-check", self_check=SELF_CHECK)
     assert call.logprob is None
     assert "reasons first" in caplog.text
-    assert PRICE.of(call.usage) is None  # the check had no usage, so the answer's is not the whole bill
+    assert PRICE.of(call.tokens) is None  # the check had no usage, so the answer's is not the whole bill
 
 
 def _streamed(upstream, events, timeout):

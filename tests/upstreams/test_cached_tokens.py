@@ -2,7 +2,7 @@
 
 import pytest
 
-from router_heads.upstreams.usage import billed_usage
+from router_heads.wire.chat import billed_usage
 
 
 @pytest.mark.parametrize(

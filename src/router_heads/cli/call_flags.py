@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from router_heads.errors import InputError
 
 if TYPE_CHECKING:
-    from router_heads.collecting.settings import CallSettings
+    from router_heads.collecting.caller import CallSettings
 
 _Value = TypeVar("_Value")
 
@@ -37,14 +37,14 @@ def _json_or_text(text: str) -> Any:
 
 
 def call_settings(options: argparse.Namespace) -> "CallSettings":
-    from router_heads.collecting.settings import CallSettings
+    from router_heads.collecting.caller import CallSettings
+    from router_heads.wire import chat
 
     if options.max_tokens is not None and options.max_tokens < 1:
         raise InputError(f"--max-tokens must be 1 or more; got {options.max_tokens}.")
     if options.temperature is not None and not 0 <= options.temperature < 100:
         raise InputError(f"--temperature takes a number such as 0 or 0.7; got {options.temperature}.")
-    flags = {"temperature": options.temperature, "max_tokens": options.max_tokens}
-    parameters = {name: value for name, value in flags.items() if value is not None}
+    parameters = chat.sampling_fields(temperature=options.temperature, limit=options.max_tokens)
     parameters |= by_name(options.set, "--set KEY=VALUE", _json_or_text)
     rates = by_name(options.rate, "--rate MODEL=N", float)
     return CallSettings(parameters, options.max_cost, options.concurrency, rates, options.retries, options.dry_run)

@@ -11,9 +11,9 @@ from router_heads.features.logprobs import KINDS
 
 
 def _collect(options: argparse.Namespace) -> None:
-    from router_heads.collecting.models import with_prices
     from router_heads.collecting.prompts import FileSettings
     from router_heads.collecting.results import CollectDryRun
+    from router_heads.collecting.spending import with_prices
     from router_heads.reports.collection_text import collected_parts, estimate_parts
     from router_heads.upstreams.config import read_upstreams
     from router_heads.workflows.collecting import CollectSettings, collect

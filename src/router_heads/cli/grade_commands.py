@@ -9,11 +9,11 @@ from router_heads.cli.commands import add_command, add_config_flags, print_resul
 from router_heads.errors import InputError
 
 if TYPE_CHECKING:
-    from router_heads.upstreams.upstream import Upstream
+    from router_heads.upstreams.config import Upstream
 
 
 def _judge(options: argparse.Namespace) -> "Upstream":
-    from router_heads.collecting.models import with_prices
+    from router_heads.collecting.spending import with_prices
     from router_heads.upstreams.config import read_upstreams
 
     name, has_url, _ = options.judge.partition("=")

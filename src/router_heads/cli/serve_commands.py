@@ -14,7 +14,7 @@ from router_heads.features.logprobs import KINDS
 
 def _serve(options: argparse.Namespace) -> None:
     try:
-        from router_heads.serving.listening import serve
+        from router_heads.serving.server import serve
         from router_heads.serving.settings import ServeSettings
         from router_heads.upstreams.config import read_upstreams
     except ModuleNotFoundError as error:
@@ -26,7 +26,7 @@ def _serve(options: argparse.Namespace) -> None:
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
     if options.prices:
-        from router_heads.collecting.models import with_prices
+        from router_heads.collecting.spending import with_prices
 
         upstreams = with_prices(upstreams, options.prices)
     try:

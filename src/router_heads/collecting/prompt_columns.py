@@ -8,7 +8,6 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from router_heads.collecting.chat_form import is_any_chat
 from router_heads.collecting.row_requests import HOLDERS
 from router_heads.errors import DoubtError, InputError, listing
 from router_heads.importing.formats.mmlu_pro import with_options
@@ -18,9 +17,10 @@ from router_heads.importing.tables.cells import name_key, parse_number
 from router_heads.importing.tables.columns import object_array
 from router_heads.importing.tables.nested import structure
 from router_heads.importing.tables.table import Table
+from router_heads.wire.logged import is_any_chat
 
 log = logging.getLogger(__name__)
-CHOICES = ("choices", "options")
+_CHOICES = ("choices", "options")
 _OTHER_CHOICES = (
     *("choices.text", "question.choices", "mc1_targets.choices"),
     *("endings", "answer_choices", "answer_options", "alternatives", "multiple_choice_targets"),
@@ -82,7 +82,7 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     answers = []
     if families and all(word.startswith(_ANSWERS) for word in families):
         answers = filled(*next(iter(families.values())))
-    parts = list(dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*CHOICES, *_OTHER_CHOICES), *answers]))
+    parts = list(dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*_CHOICES, *_OTHER_CHOICES), *answers]))
     if named:
         left_out = [name for name in parts if name not in columns]
         if left_out:
@@ -141,7 +141,7 @@ def option_labels(table: Table, named: Collection[str], ignored: Collection[str]
 
 
 def is_choices(column: str) -> bool:
-    return name_key(column) in (*CHOICES, *_OTHER_CHOICES)
+    return name_key(column) in (*_CHOICES, *_OTHER_CHOICES)
 
 
 def part_texts(table: Table, column: str, letter: str | None = None) -> np.ndarray:
@@ -157,7 +157,7 @@ def part_texts(table: Table, column: str, letter: str | None = None) -> np.ndarr
 
 def part_texts_of_0_2(table: Table, column: str) -> np.ndarray:
     """Release 0.2 lettered a list under fewer names."""
-    return part_texts(table, column) if name_key(column) in CHOICES else input_texts(table, column)
+    return part_texts(table, column) if name_key(column) in _CHOICES else input_texts(table, column)
 
 
 def unstated_options(question: str, options: dict[str, str]) -> str:

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from router_heads.collecting.chat_form import Messages, chat_messages, is_any_chat, without_nulls
 from router_heads.collecting.prompt_columns import (
     is_choices,
     is_ignored,
@@ -26,10 +25,9 @@ from router_heads.collecting.prompt_columns import (
     unused_columns,
 )
 from router_heads.collecting.row_requests import ROW_SETTINGS, RowRequests, whole_rows
-from router_heads.collecting.spending import LIMIT_FIELDS, output_limit
 from router_heads.errors import InputError, listing
 from router_heads.features.encoders.images import image_bytes, open_image, where_kept
-from router_heads.features.messages import asked_turns, content_text, is_chat
+from router_heads.features.messages import asked_turns
 from router_heads.importing.formats.answer_log import IMAGE_COLUMNS
 from router_heads.importing.inputs.cells import image_sources, joined_text
 from router_heads.importing.logs.recognising import read_as_table
@@ -40,7 +38,9 @@ from router_heads.importing.tables.table import Table
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import plain
 from router_heads.storage.lines import Line
-from router_heads.upstreams.completions import Document
+from router_heads.wire import chat
+from router_heads.wire.chat import Document, Messages
+from router_heads.wire.logged import chat_messages, has_chat_roles, is_any_chat, is_chat, split_tools, without_nulls
 
 log = logging.getLogger(__name__)
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP", "GIF")
@@ -68,15 +68,8 @@ class Prompt:
 
     def request(self, system: str | None, parameters: Mapping[str, Any]) -> Document:
         """Return the request. The flags' `parameters` go before the row's, but of two token limits the lower holds."""
-        settings = _row_settings(self.input)
-        request = settings | dict(parameters)
-        row_limit, flag_limit = output_limit(settings), output_limit(parameters)
-        if row_limit and flag_limit:
-            request = {name: value for name, value in request.items() if name not in LIMIT_FIELDS}
-            request |= {name: min(row_limit, flag_limit) for name in LIMIT_FIELDS if name in parameters}
-        if self.input.get("tools"):
-            request["tools"] = self.input["tools"]
-        return request | {"messages": _with_system(system, messages_of(self.input))}
+        messages = chat.with_system(system, messages_of(self.input))
+        return chat.new_request(messages, chat.overridden(self.settings, parameters), self.input.get("tools"))
 
     @property
     def settings(self) -> Document:
@@ -85,12 +78,6 @@ class Prompt:
 
 def _row_settings(fields: Line) -> Document:
     return dict(json.loads(fields.get(ROW_SETTINGS, "{}")))
-
-
-def _with_system(system: str | None, messages: Messages) -> Messages:
-    """Put a system prompt before the messages, unless they open with it already."""
-    has_it = messages[0]["role"] in ("system", "developer") and content_text(messages[0].get("content")) == system
-    return [{"role": "system", "content": system}, *messages] if system and not has_it else messages
 
 
 def _data_url(source: str | bytes) -> str:
@@ -104,29 +91,24 @@ def _data_url(source: str | bytes) -> str:
     return f"data:image/{kind.lower()};base64,{base64.b64encode(content).decode()}"
 
 
-def image_parts(fields: Line) -> list[dict[str, Any]]:
-    urls = [_data_url(fields[name]) for name in IMAGE_COLUMNS if fields.get(name)]
-    return [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+def image_urls(fields: Line) -> list[str]:
+    """Return the images of a prompt or of a log's line, each as a data: URL."""
+    return [_data_url(fields[name]) for name in IMAGE_COLUMNS if fields.get(name)]
 
 
 def _as_chat(fields: Line) -> Messages:
-    return fields.get("messages") or [{"role": "user", "content": fields["prompt"]}]
+    return fields.get("messages") or [chat.new_message("user", fields["prompt"])]
 
 
 def messages_of(fields: Line) -> Messages:
-    """Images go with the last turn."""
+    """Return the messages that are sent for a prompt. Its images go with the last of them."""
     *earlier, last = _as_chat(fields)
-    images = image_parts(fields)
-    content = last.get("content")
-    if images:
-        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        last = last | {"content": [*images, *parts]}
-    return [*earlier, last]
+    return [*earlier, chat.with_images(last, image_urls(fields))]
 
 
 def _chat(cell: Any) -> Messages | None:
-    chat = plain(structure(cell))
-    return chat_messages(chat) if is_any_chat(chat) else None
+    messages = plain(structure(cell))
+    return chat_messages(messages) if is_any_chat(messages) else None
 
 
 def _chat_of_0_2(cell: Any) -> Messages | None:
@@ -135,8 +117,8 @@ def _chat_of_0_2(cell: Any) -> Messages | None:
     if not is_chat(messages):
         return None
     turns = asked_turns(messages)
-    if not all("role" in message and "parts" not in message for message in messages):
-        return [{"role": turn.role, "content": turn.text} for turn in turns]
+    if not has_chat_roles(messages):
+        return [chat.new_message(turn.role, turn.text) for turn in turns]
     return [without_nulls(message) for message in messages[: len(turns)]]
 
 
@@ -152,10 +134,11 @@ def _texts_or_chats(
     inputs: list[Line] = []
     for row, (cell, text) in enumerate(zip(table.raw_cells(columns[0]), texts, strict=True)):
         try:
-            chat = read_chat(cell)
+            messages = read_chat(cell)
         except InputError as error:
             raise InputError(f"{table.place(row)}: {columns[0]!r} {error}. Mend or remove the row.") from None
-        inputs.append({"prompt": cell if isinstance(cell, str) else text} if chat is None else {"messages": chat})
+        prompt = cell if isinstance(cell, str) else text
+        inputs.append({"prompt": prompt} if messages is None else {"messages": messages})
     is_empty = np.array([fields.get("messages") == [] for fields in inputs])
     table.refuse((texts == "") | is_empty, columns[0], "is no prompt")
     return inputs
@@ -166,29 +149,24 @@ def _add_options(fields: Line, options: dict[str, str]) -> None:
         lines = unstated_options(fields["prompt"], options)
         fields["prompt"] += lines and f"\n{lines}"
         return
-    turns = [message for message in fields["messages"] if message["role"] == "user"]
-    lines = unstated_options("\n".join(content_text(turn["content"]) for turn in turns), options)
+    lines = unstated_options(chat.user_text(fields["messages"]), options)
     if lines:
-        question = (turns or fields["messages"])[-1]
-        is_text = isinstance(question["content"], str)
-        question["content"] += f"\n{lines}" if is_text else [{"type": "text", "text": lines}]
+        chat.append_to_question(fields["messages"], lines)
 
 
 def _add_request(fields: Line, request: Document) -> None:
     """Add what the row says beside its prompt."""
     if "system" in request:
-        fields["messages"] = _with_system(request.pop("system"), _as_chat(fields))
+        fields["messages"] = chat.with_system(request.pop("system"), _as_chat(fields))
         fields.pop("prompt", None)
-    if "tools" in request:
-        fields["tools"] = request.pop("tools")
-    elif request.get("tool_choice", "auto") in ("auto", "none"):  # logs hold these defaults, and servers refuse them
-        request.pop("tool_choice", None)
-        request.pop("parallel_tool_calls", None)
-    fields[ROW_SETTINGS] = json.dumps(request, ensure_ascii=False)
+    tools, settings = split_tools(request)
+    if tools is not None:
+        fields["tools"] = tools
+    fields[ROW_SETTINGS] = json.dumps(settings, ensure_ascii=False)
 
 
 def _images(table: Table, column: str, root: Path | None) -> Iterator[str | None]:
-    """Each as a path that holds from any folder, or inline."""
+    """Yield each row's image as a path that holds from any folder, or inline."""
     for row, source in enumerate(image_sources(table, column, root)):
         if source is None:
             yield None

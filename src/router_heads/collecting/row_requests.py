@@ -8,13 +8,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from router_heads.collecting.chat_form import (
-    chat_response_format,
-    chat_tool_choice,
-    chat_tools,
-    text_alone,
-    without_nulls,
-)
 from router_heads.errors import InputError, listing
 from router_heads.importing.tables.cells import BLANKS, TRUTHS, bare_number, name_key, parse_number
 from router_heads.importing.tables.file import Reading
@@ -24,7 +17,8 @@ from router_heads.importing.tables.records import array_records, line_records
 from router_heads.importing.tables.table import Table
 from router_heads.importing.tables.text import TextFile
 from router_heads.storage.documents import plain
-from router_heads.upstreams.completions import Document
+from router_heads.wire import logged
+from router_heads.wire.chat import Document
 
 ROW_SETTINGS = "row_settings"  # the field of a line of `collect` that holds what its row set, as JSON text
 # The objects in which batches, gateways and tracing tools keep a request or its settings.
@@ -76,75 +70,22 @@ def _parsed(read: _Reader, cell: Any) -> Document:
 
 
 def _system(cell: Any) -> Document:
+    """Read a system prompt. A text that only looks like a list, and holds no blocks of text, is sent as it is."""
     value = structure(cell)
-    if isinstance(value, dict) and "parts" in value:
-        return {"system": text_alone(value["parts"])}
+    has_parts = isinstance(value, dict) and "parts" in value
     is_blocks = isinstance(value, list) and all(isinstance(block, dict) and "text" in block for block in value)
-    if isinstance(cell, str) and not is_blocks:
+    if isinstance(cell, str) and not (has_parts or is_blocks):
         return {"system": cell}
-    if not isinstance(value, list):
+    if not (has_parts or isinstance(value, list)):
         raise InputError(f"has {listing([cell])}, which is no system prompt")
-    return {"system": text_alone(value)}
-
-
-def _older_tool_choice(cell: Any) -> Document:
-    """A `function_call` with arguments is an answer, and no choice."""
-    choice = structure(cell)
-    is_choice = choice in ("auto", "none") or (isinstance(choice, dict) and without_nulls(choice).keys() == {"name"})
-    return chat_tool_choice(choice) if is_choice else {}
-
-
-def _older_tools(cell: Any) -> Document:
-    """A column `function` or `functions` may also hold code."""
-    tools = structure(cell)
-    is_defined = isinstance(tools, list) and all(isinstance(tool, dict) and "name" in tool for tool in tools)
-    return chat_tools(tools) if is_defined else {}
-
-
-def _output_options(cell: Any) -> Document:
-    """Read `text` and `reasoning` of the Responses API, or Anthropic's `output_config`. As texts they are data."""
-    options = structure(cell)
-    if not isinstance(options, dict):
-        return {}
-    fields = chat_response_format(options["format"]) if options.get("format") else {}
-    names = {"verbosity": "verbosity", "effort": "reasoning_effort"}
-    return fields | {field: options[name] for name, field in names.items() if options.get(name)}
-
-
-def _format(cell: Any) -> Document:
-    """Read Ollama's `format` or Anthropic's `output_format`. Any other word in such a column is data."""
-    wanted = structure(cell)
-    if isinstance(wanted, dict) and "properties" in wanted:
-        wanted = {"type": "json_schema", "schema": wanted}
-    return chat_response_format(wanted) if isinstance(wanted, dict) or wanted == "json" else {}
+    return {"system": logged.text_alone(value["parts"] if has_parts else value)}
 
 
 def _json_schema(cell: Any) -> Document:
-    """Read the schema of the answer, which may be bare or stand beside its name."""
-    wanted = structure(cell)
-    if not isinstance(wanted, dict):
+    schema = structure(cell)
+    if not isinstance(schema, dict):
         raise InputError(f"has {listing([cell])}, which is no JSON schema")
-    is_named = isinstance(wanted.get("schema"), dict) or isinstance(wanted.get("json_schema"), dict)
-    return chat_response_format((wanted if is_named else {"schema": wanted}) | {"type": "json_schema"})
-
-
-def _thinking(cell: Any) -> Document:
-    setting = structure(cell)
-    if isinstance(setting, dict) and setting.get("type") not in (None, "disabled"):
-        raise InputError("sets Anthropic's thinking, which Chat Completions lacks; --set reasoning_effort=… is like it")
-    return {}
-
-
-def _stored_prompt(cell: Any) -> Document:
-    if isinstance(cell, dict) and str(cell.get("id")).startswith("pmpt_"):
-        raise InputError("refers to a prompt that only its provider has")
-    return {}
-
-
-def _endpoint(cell: Any) -> Document:
-    if re.fullmatch(r"/v1/(embeddings|moderations|images/.*)", str(cell)):
-        raise InputError(f"is a request to {cell}, and no chat")
-    return {}
+    return logged.chat_json_schema(schema)
 
 
 def _refuse(cause: str, cell: Any) -> Document:
@@ -161,17 +102,18 @@ _SENT_AS_THEY_ARE = (
     "web_search_options",
     "chat_template_kwargs",
 )
+# By the name of a column, what reads its cell into fields of the request.
 _READERS: dict[str, _Reader] = {
     **dict.fromkeys(_SYSTEM_NAMES, _system),
-    "tools": partial(_parsed, chat_tools),
-    "tool_choice": partial(_parsed, chat_tool_choice),
+    "tools": partial(_parsed, logged.chat_tools),
+    "tool_choice": partial(_parsed, logged.chat_tool_choice),
     "parallel_tool_calls": partial(_switch, "parallel_tool_calls"),
-    **dict.fromkeys(("functions", "function"), _older_tools),
-    "function_call": _older_tool_choice,
-    "response_format": partial(_parsed, chat_response_format),
+    **dict.fromkeys(("functions", "function"), partial(_parsed, logged.chat_functions)),
+    "function_call": partial(_parsed, logged.chat_function_call),
+    "response_format": partial(_parsed, logged.chat_response_format),
     **dict.fromkeys(("json_schema", "output_schema", "guided_json"), _json_schema),
-    **dict.fromkeys(("format", "output_format"), _format),
-    **dict.fromkeys(("text", "reasoning", "output_config"), _output_options),
+    **dict.fromkeys(("format", "output_format"), partial(_parsed, logged.chat_output_format)),
+    **dict.fromkeys(("text", "reasoning", "output_config"), partial(_parsed, logged.chat_output_options)),
     "temperature": partial(_number, "temperature", most=2),
     **{name: partial(_number, name, most=1) for name in ("top_p", "min_p")},
     **{name: partial(_number, name) for name in ("frequency_penalty", "presence_penalty", "repetition_penalty")},
@@ -182,9 +124,9 @@ _READERS: dict[str, _Reader] = {
     "max_completion_tokens": partial(_token_limit, "max_completion_tokens"),
     **{name: partial(_as_it_is, name) for name in _SENT_AS_THEY_ARE},
     "stop_sequences": partial(_as_it_is, "stop"),
-    "thinking": _thinking,
-    "prompt": _stored_prompt,
-    "url": _endpoint,
+    "thinking": partial(_parsed, logged.chat_thinking),
+    "prompt": logged.refuse_stored_prompt,
+    "url": logged.refuse_other_endpoint,
     **dict.fromkeys(
         ("previous_response_id", "cached_content"),
         partial(_refuse, "refers to a history that only its provider has"),
@@ -215,7 +157,7 @@ def _is_blank(cell: Any, key: str) -> bool:
 def _nested(cells: Document) -> Document:
     """Turn columns such as `body.tools` back into objects."""
     row: Document = {}
-    for column, cell in without_nulls(cells).items():
+    for column, cell in logged.without_nulls(cells).items():
         *outer, name = column.split(".")
         holder = row
         for step in outer:

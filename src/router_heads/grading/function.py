@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.collecting.calling import PROGRESS_SECONDS
+from router_heads.collecting.caller import PROGRESS_SECONDS
 from router_heads.errors import InputError
 from router_heads.features.encoders.custom import import_function
 from router_heads.grading.answers import Answered, Grade
-from router_heads.grading.remembered import Remembered
+from router_heads.grading.journal import GradeJournal
 from router_heads.storage.digests import digest, file_digest
 from router_heads.storage.lines import Line, encoded
 
@@ -41,19 +41,19 @@ def _grade(value: Any, name: str, by: str) -> Grade:
     return Grade(float(value), by)
 
 
-def by_function(answers: Sequence[Answered], name: str, remembered: Remembered) -> list[Grade]:
+def by_function(answers: Sequence[Answered], name: str, journal: GradeJournal) -> list[Grade]:
     """A grade is remembered until the function's file changes."""
     function = import_function(name.replace(".py:", ":"), "function")
     version = [name, _source_digest(function)]
     by = f"function {name}"
     grades: list[Grade] = []
     errors = 0
-    remembered.open()
+    journal.open()
     shown = time.monotonic()
     for answered in answers:
         argument = _argument(answered)
         key = digest([version, digest(encoded(dict(sorted(argument.items()))))])
-        if not remembered.has(key):
+        if not journal.has(key):
             try:
                 value = function(argument)
             except Exception as error:
@@ -61,8 +61,8 @@ def by_function(answers: Sequence[Answered], name: str, remembered: Remembered) 
                 grade = Grade(None, by, f"the function raised {type(error).__name__}: {str(error)[:100]}")
             else:
                 grade = _grade(value, name, by)
-            remembered.add(key, grade)
-        grades.append(remembered.grades[key])
+            journal.add(key, grade)
+        grades.append(journal.grades[key])
         if errors == len(grades) == MOST_ERRORS_AT_THE_START:
             raise InputError(f"For each of the first answers, {grades[0].why_not}. It takes one argument, the row.")
         if time.monotonic() - shown > PROGRESS_SECONDS:

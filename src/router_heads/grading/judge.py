@@ -6,18 +6,17 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from router_heads.collecting.calling import CallJob, CallResult
-from router_heads.collecting.prompts import image_parts
-from router_heads.collecting.settings import CallSettings
+from router_heads.collecting.caller import CallJob, CallResult, CallSettings
+from router_heads.collecting.prompts import image_urls
 from router_heads.errors import InputError
 from router_heads.features.answers.spelling import without_thinking
 from router_heads.grading.answers import Answered, Grade
-from router_heads.grading.remembered import Remembered
+from router_heads.grading.journal import GradeJournal
 from router_heads.importing.formats.answer_log import MARKER
 from router_heads.storage.digests import digest
-from router_heads.upstreams.completions import Document, is_the_limit
-from router_heads.upstreams.parameters import DEFAULT_TEMPERATURE
-from router_heads.upstreams.upstream import Upstream
+from router_heads.upstreams.config import Upstream
+from router_heads.wire import chat
+from router_heads.wire.chat import Document, Messages
 
 log = logging.getLogger(__name__)
 CRITERION = "The answer is correct if it does what the request asks and nothing important in it is wrong."
@@ -33,11 +32,11 @@ _VERDICT = re.compile(r"[\s*\"']*(correct|incorrect)[\s*\"'.]*", re.IGNORECASE)
 
 
 def verdict_in(reply: str) -> float | None:
-    """The word alone. Anything longer may be the judge quoting an answer that grades itself."""
-    found = _VERDICT.fullmatch(without_thinking(reply))
-    if not found:
+    """Read a verdict, which is the word alone. Anything longer may quote an answer that grades itself."""
+    verdict = _VERDICT.fullmatch(without_thinking(reply))
+    if not verdict:
         return None
-    return 1.0 if found[1].lower() == "correct" else 0.0
+    return 1.0 if verdict[1].lower() == "correct" else 0.0
 
 
 class Judge:
@@ -46,7 +45,7 @@ class Judge:
         upstream: Upstream,
         criterion: str | None,
         calls: CallSettings,
-        remembered: Remembered,
+        journal: GradeJournal,
         answers: Sequence[Answered],
     ) -> None:
         if not any(answered.prompt or answered.references for answered in answers):
@@ -54,36 +53,37 @@ class Judge:
         self.upstream = upstream
         self.criterion = criterion
         self.calls = calls
-        self.remembered = remembered
+        self.journal = journal
         self.name = f"judge {upstream.name}"
         self._has_shown_a_reply = False
         self._answers = answers
         self._jobs: list[CallJob] = []
         self._causes: list[str | None] = []  # for each reply of this run, why it is no verdict
         self._why_unasked = "--max-cost was reached"
-        fair_first = sorted(range(len(answers)), key=lambda at: answers[at].row.get("fair") is not True)
-        self._keys = {at: self._key(answers[at]) for at in fair_first}
+        fair_first = sorted(range(len(answers)), key=lambda index: answers[index].row.get("fair") is not True)
+        self._keys = {index: self._key(answers[index]) for index in fair_first}
 
-    def _request(self, answered: Answered) -> Document:
-        """It does not tell which model answered. It sets no limit of its own, so that a judge has room to think."""
+    def _messages(self, answered: Answered) -> Messages:
+        """Return what the judge is asked, which does not tell which model answered."""
         data: dict[str, object] = {"request": answered.prompt, "answer": answered.answer}
         if answered.references:
             data["references"] = answered.references
         criterion = self.criterion or (WITH_REFERENCE if answered.references else CRITERION)
-        text = json.dumps(data, ensure_ascii=False)
-        images = image_parts(answered.row) if MARKER in answered.row else []
-        content = [*images, {"type": "text", "text": text}] if images else text
-        system = {"role": "system", "content": INSTRUCTIONS.format(criterion=criterion)}
-        messages = [system, {"role": "user", "content": content}]
-        return {"temperature": DEFAULT_TEMPERATURE, **self.calls.parameters, "messages": messages}
+        images = image_urls(answered.row) if MARKER in answered.row else []
+        question = chat.with_images(chat.new_message("user", json.dumps(data, ensure_ascii=False)), images)
+        return [chat.new_message("system", INSTRUCTIONS.format(criterion=criterion)), question]
+
+    def _request(self, answered: Answered) -> Document:
+        """Return the request. It sets no token limit of its own, so that a judge has room to think."""
+        return chat.greedy_request(self._messages(answered), self.calls.parameters)
 
     def _key(self, answered: Answered) -> str:
-        return digest([self.upstream.served_name, self._request(answered)["messages"]])
+        return digest([self.upstream.served_name, self._messages(answered)])
 
     def _keep(self, key: str, result: CallResult) -> None:
         call = result.call
         outcome = verdict_in(call.answer or "")
-        if is_the_limit(call.finish_reason):
+        if chat.means_token_limit(call.finish_reason):
             grade = Grade(None, self.name, _CUT_OFF)
         elif call.error:
             grade = Grade(None, self.name, "the call to the judge failed")
@@ -94,24 +94,24 @@ class Judge:
                 log.warning("A reply of the judge is no verdict: %r", (call.answer or "")[:200])
         else:
             grade = Grade(outcome, self.name)
-        if key not in self.remembered.grades:  # an answer that was too hard before says nothing about the rest
+        if key not in self.journal.grades:  # an answer that was too hard before says nothing about the rest
             self._causes.append(grade.why_not)
-        self.remembered.add(key, grade, result)
+        self.journal.add(key, grade, result)
         if self._causes == [_CUT_OFF] * MOST_CUT_OFF_AT_THE_START:
             self._why_unasked = _CUT_OFF
             self._jobs.clear()  # the caller takes its next job from this list, and the rest would be paid for in vain
 
     def jobs(self) -> list[CallJob]:
         """Equal answers to a prompt get one verdict. The fair rows go first, in case the cap stops the rest."""
-        distinct = {key: self._answers[at] for at, key in self._keys.items()}
+        distinct = {key: self._answers[index] for index, key in self._keys.items()}
         self._jobs = []
         for key, answered in distinct.items():
-            if not self.remembered.has(key):
+            if not self.journal.has(key):
                 request = partial(self._request, answered)
                 keep = partial(self._keep, key)
-                self._jobs.append(CallJob(self.upstream, request, keep, has_failed=key in self.remembered.grades))
+                self._jobs.append(CallJob(self.upstream, request, keep, has_failed=key in self.journal.grades))
         return self._jobs
 
     def grades(self) -> list[Grade]:
         unasked = Grade(None, self.name, self._why_unasked)
-        return [self.remembered.grades.get(self._keys[at], unasked) for at in range(len(self._answers))]
+        return [self.journal.grades.get(self._keys[index], unasked) for index in range(len(self._answers))]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from router_heads.errors import InputError
 from router_heads.features.answers.spelling import without_layout
 from router_heads.grading.answers import Answered, Grade
-from router_heads.grading.lettering import (
+from router_heads.grading.choices import (
     USE_LETTERS,
     by_text,
     choices_of,

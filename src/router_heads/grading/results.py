@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from router_heads.collecting.bills import Bill
-from router_heads.collecting.estimate import Estimate
+from router_heads.collecting.spending import Bill, Estimate
 
 
 @dataclass(frozen=True)

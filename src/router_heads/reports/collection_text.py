@@ -4,9 +4,8 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from router_heads.collecting.bills import Bill
-from router_heads.collecting.estimate import Estimate
 from router_heads.collecting.results import CollectDryRun, Collected
+from router_heads.collecting.spending import Bill, Estimate
 from router_heads.grading.results import GradeDryRun
 from router_heads.reports.commands import as_path
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable

@@ -1,15 +1,15 @@
-"""What happened to one request."""
+"""What happened to one request. Its headers, its line in the log and the metrics are all read from this record."""
 
 import secrets
 import time
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from router_heads.serving.active_router import ServedRouter
+from router_heads.serving.circuit_breaker import RESTING
 from router_heads.serving.requests import ChatRequest
-from router_heads.serving.resting import RESTING
-from router_heads.serving.served import Served
-from router_heads.upstreams.asking import NO_LOGPROBS, Call
-from router_heads.upstreams.failures import EMPTY
+from router_heads.upstreams.calls import Call
+from router_heads.upstreams.failures import EMPTY, NO_LOGPROBS
 
 # The decisions. `NO_LOGPROBS` is one too.
 ROUTED = "routed"
@@ -32,14 +32,14 @@ def _header_text(name: str) -> str:
 @dataclass
 class RequestRecord:
     request: ChatRequest
-    served: Served
-    level: float | None
-    is_named: bool
+    served: ServedRouter
+    level: float | None  # the budget or tolerance that the client asked for
+    is_named: bool  # whether the client named a model, and so asked for no routing
     is_fair: bool  # whether it was drawn for the shadow's sample
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     time: float = field(default_factory=time.time)
     calls: list[Call] = field(default_factory=list)
-    kept: Call | None = None
+    kept: Call | None = None  # the call whose answer the client gets
     resting: list[str] = field(default_factory=list)  # the upstreams that were passed over for that
     # Calls that the token limit cut off before any text. The log has each as its model's answer, and as no failure.
     unanswered: list[Call] = field(default_factory=list)
@@ -65,7 +65,7 @@ class RequestRecord:
 
     @property
     def cost(self) -> float | None:
-        """None if that of any call is unknown."""
+        """What the request cost, or None if the cost of any of its calls is unknown."""
         total = 0.0 if self.is_named else self.served.router.overhead
         for call in self.calls:
             cost = self.served.cost_of(call)
@@ -79,8 +79,8 @@ class RequestRecord:
         """What the reference alone would have cost. Where the client got no reply, that is what its own call did."""
         if self.kept:
             return self.served.reference_cost(self.kept)
-        own_call = next((call for call in self.calls if call.upstream is self.served.reference), None)
-        return self.served.cost_of(own_call) if own_call else 0.0
+        reference_call = next((call for call in self.calls if call.upstream is self.served.reference), None)
+        return self.served.cost_of(reference_call) if reference_call else 0.0
 
     @property
     def headers(self) -> dict[str, str]:

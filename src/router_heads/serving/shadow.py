@@ -6,13 +6,12 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from router_heads.serving.log_file import LogFile
-from router_heads.serving.log_lines import shadow_line
-from router_heads.serving.metrics import SHADOW, Metrics
+from router_heads.serving.circuit_breaker import CircuitBreakers
+from router_heads.serving.decision_log import DecisionLog
+from router_heads.serving.monitoring import SHADOW, Metrics
 from router_heads.serving.record import CANCELLED, REFUSED, RequestRecord
-from router_heads.serving.resting import Rests
 from router_heads.serving.settings import ServeSettings
-from router_heads.upstreams.asking import Call, ask
+from router_heads.upstreams.calls import Call, ask
 from router_heads.upstreams.client import Client
 from router_heads.upstreams.failures import TIMED_OUT, CallFailedError
 
@@ -22,10 +21,12 @@ LAST_SECONDS = 10  # for open calls, when the server stops
 
 
 class Shadow:
-    def __init__(self, settings: ServeSettings, client: Client, rests: Rests, log: LogFile, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: ServeSettings, client: Client, breakers: CircuitBreakers, log: DecisionLog, metrics: Metrics
+    ) -> None:
         self.settings = settings
         self.client = client
-        self.rests = rests
+        self.breakers = breakers
         self.log = log
         self.metrics = metrics
         self._drawn_at = deque[float]()
@@ -33,7 +34,7 @@ class Shadow:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def draw(self) -> bool:
-        """It sees nothing of the request, which makes the sample fair. `follow` must come after a draw."""
+        """Draw the next request or not, without seeing it, which makes the sample fair. If drawn, `follow` it."""
         if random.random() >= self.settings.shadow:
             return False
         now = time.monotonic()
@@ -53,15 +54,18 @@ class Shadow:
                 await ask(self.client, call, record.request.body, kind, adapts=False)
         finally:
             if call.error == TIMED_OUT and record.request.is_streamed:
-                self.rests.release(call)  # it was asked for whole, and a long stream would have been in time
+                self.breakers.release(call)  # it was asked for whole, and a long stream would have been in time
             else:
-                self.rests.note(call)
+                self.breakers.note(call)
 
     async def _complete(self, record: RequestRecord) -> None:
-        """Also where the client left: those are the slow requests, and a sample without them would be biased."""
+        """Ask the models that have not answered.
+
+        That is done also where the client left: those are the slow requests, and a sample without them would be biased.
+        """
         answered = {call.upstream.name for call in record.calls if call.answer is not None}
         wanted = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
-        calls = [call for call in wanted if self.rests.admits(call)]
+        calls = [call for call in wanted if self.breakers.admits(call)]
         resting = [call.upstream.name for call in wanted if call not in calls]
         try:
             await asyncio.gather(*(self._ask(record, call) for call in calls))
@@ -71,7 +75,7 @@ class Shadow:
                 call.end(CANCELLED)
                 self.metrics.count_call(call, record.served, SHADOW)
             if wanted:
-                await self.log.append(shadow_line(record, calls, resting, with_text=self.settings.log_text))
+                await self.log.add_shadow(record, calls, resting)
 
     def follow(self, record: RequestRecord) -> None:
         if record.end == REFUSED:

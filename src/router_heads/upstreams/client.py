@@ -1,4 +1,4 @@
-"""Asks an upstream for a chat completion, whole or streamed. It follows no redirect and keeps no cookie."""
+"""The HTTP client, which asks an upstream for a whole or streamed reply. It follows no redirect and keeps no cookie."""
 
 import asyncio
 import json
@@ -10,8 +10,7 @@ from typing import Any, Self
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from router_heads.upstreams import completions
-from router_heads.upstreams.completions import Document
+from router_heads.upstreams.config import Upstream
 from router_heads.upstreams.failures import (
     BAD_REPLY,
     CUT_OFF,
@@ -24,9 +23,8 @@ from router_heads.upstreams.failures import (
     ErrorReply,
 )
 from router_heads.upstreams.packed import Part, json_parts
-from router_heads.upstreams.parameters import adapted, rejected_parameter
-from router_heads.upstreams.streams import as_chunks
-from router_heads.upstreams.upstream import Upstream
+from router_heads.wire import chat
+from router_heads.wire.chat import Document
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_LINE_BYTES = 4 << 20  # of a stream
@@ -40,6 +38,7 @@ _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers 
 
 @asynccontextmanager
 async def _within(seconds: float | None) -> AsyncIterator[None]:
+    """Limit the time of a block, and turn whatever goes wrong on the connection into a CallFailedError."""
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -74,30 +73,25 @@ def _without_key(body: bytes, upstream: Upstream) -> bytes:
 
 
 def _raise_if_moderated(document: Any, upstream: Upstream) -> None:
-    """Once OpenRouter has sent the status 200, it puts its errors into the body, or into a choice."""
-    if not isinstance(document, dict):
-        return
-    has_choices = completions.is_chunk(document)
-    for part in document["choices"] if has_choices else [document]:
-        if isinstance(part.get("error"), dict):
-            status = 403 if part["error"].get("code") == 403 else 400
-            reply = ErrorReply(status, _without_key(json.dumps({"error": part["error"]}).encode(), upstream), None)
-            if reply.is_moderation:
-                raise CallFailedError(MODERATED, reply, document if has_choices else None)
+    """Raise if a reply with the status 200 holds an error of the provider's moderation."""
+    for status, body in chat.embedded_errors(document):
+        reply = ErrorReply(status, _without_key(body, upstream), None)
+        if reply.is_moderation:
+            raise CallFailedError(MODERATED, reply, document if chat.is_chunk(document) else None)
 
 
 async def _completion(response: aiohttp.ClientResponse, upstream: Upstream) -> Document:
     completion: Document = json.loads(await _body(response))
     _raise_if_moderated(completion, upstream)
-    if completions.is_chunk(completion) and completions.has_failed(completion):  # its choice may have no message
+    if chat.is_chunk(completion) and chat.has_failed(completion):  # its choice may have no message
         raise CallFailedError(PROVIDER_ERROR, completion=completion)
-    if not completions.is_completion(completion):
+    if not chat.is_completion(completion):
         raise CallFailedError(BAD_REPLY)
     return completion
 
 
 async def _event(response: aiohttp.ClientResponse, timeout: float) -> bytes | None:
-    """The data of the next server-sent event, or None at the end. Each line, even a comment, renews the timeout."""
+    """Return the data of the next server-sent event, or None at the end. Even a comment renews the timeout."""
     lines: list[bytes] = []
     loop = asyncio.get_running_loop()
     last_moment = loop.time() + max(KEPT_ALIVE_TIMEOUTS * timeout, KEPT_ALIVE_SECONDS)
@@ -115,13 +109,13 @@ async def _event(response: aiohttp.ClientResponse, timeout: float) -> bytes | No
 
 
 async def _usage_after(failed_chunk: Document, response: aiohttp.ClientResponse) -> Any:
-    """What a failed stream is billed for stands in the chunk that says so, or in the next."""
-    if not failed_chunk.get("usage"):
+    """Return what a failed stream is billed for, which stands in the chunk that says so or in the next."""
+    usage = chat.reported_usage(failed_chunk)
+    if not usage:
         with suppress(CallFailedError):
             async with _within(_USAGE_SECONDS):
-                following = json.loads(await _event(response, _USAGE_SECONDS) or b"{}")
-                return following.get("usage") if isinstance(following, dict) else None
-    return failed_chunk.get("usage")
+                usage = chat.reported_usage(json.loads(await _event(response, _USAGE_SECONDS) or b"{}"))
+    return usage
 
 
 class Client:
@@ -142,7 +136,7 @@ class Client:
         await self._session.close()
 
     async def _post(self, upstream: Upstream, request: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        parts = json_parts({**request, "model": upstream.served_name})
+        parts = json_parts(chat.for_model(request, upstream.served_name))
         size = sum(map(len, parts))
         response = await self._session.post(
             upstream.endpoint,
@@ -160,24 +154,27 @@ class Client:
         raise CallFailedError(str(reply.status), reply)
 
     async def complete(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
-        """Returns the model's answer, which is empty only if it was cut off at the token limit."""
+        """Return the model's answer, which is empty only if it was cut off at the token limit."""
         async with _within(upstream.timeout), await self._post(upstream, request) as response:
             completion = await _completion(response, upstream)
-        if completions.is_moderated(completion):
+        if chat.is_moderated(completion):
             raise CallFailedError(MODERATED, completion=completion)
-        if not (completions.has_answer(completion) or completions.is_the_limit(completions.finish_reason(completion))):
+        if not (chat.has_answer(completion) or chat.means_token_limit(chat.finish_reason(completion))):
             raise CallFailedError(EMPTY, completion=completion)
         return completion
 
     async def complete_adapting(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
-        """Like `complete`, but it asks again as a reasoning model wants, and remembers that for the upstream."""
+        """Do as `complete`, but ask again as a reasoning model wants, and remember that for the upstream."""
         rejected = set(self._rejected[upstream.name])
         while True:
-            sent = adapted(request, rejected)
+            sent = chat.adapted(request, rejected)
             try:
                 completion = await self.complete(upstream, sent)
             except CallFailedError as failure:
-                parameter = rejected_parameter(sent, failure.reply)
+                reply = failure.reply
+                if reply is None or not reply.may_blame_a_parameter:
+                    raise
+                parameter = chat.rejected_parameter(sent, reply.error)
                 if parameter is None:
                     raise
                 rejected.add(parameter)
@@ -186,36 +183,32 @@ class Client:
                 return completion
 
     async def stream(self, upstream: Upstream, request: Mapping[str, Any]) -> AsyncGenerator[Document, None]:
-        """The chunks. The timeout is for each. It raises unless the answer came to its end."""
+        """Yield the chunks of a stream, each within the timeout, and raise unless the answer comes to its end."""
         async with _within(upstream.timeout):
             response = await self._post(upstream, request)
         async with response:
             if response.content_type == "application/json":  # it does not stream
                 async with _within(upstream.timeout):
                     completion = await _completion(response, upstream)
-                for chunk in as_chunks(completion):
+                for chunk in chat.as_chunks(completion):
                     yield chunk
                 return
-            unfinished: set[int] = set()
-            has_begun = False
+            progress = chat.StreamProgress()
             while True:
                 async with _within(None):
                     data = await _event(response, upstream.timeout)
-                    if data is None or data == b"[DONE]":
+                    if data is None or data == chat.END_OF_STREAM:
                         break
                     chunk = json.loads(data)
                 _raise_if_moderated(chunk, upstream)
-                if not completions.is_chunk(chunk):
-                    raise CallFailedError(CUT_OFF if has_begun else BAD_REPLY)
-                if completions.has_failed(chunk):
-                    chunk["usage"] = await _usage_after(chunk, response)
-                    raise CallFailedError(PROVIDER_ERROR, completion=chunk)
-                for choice in chunk["choices"]:
-                    has_begun = True
-                    if choice.get("finish_reason"):
-                        unfinished.discard(choice.get("index", 0))
-                    else:
-                        unfinished.add(choice.get("index", 0))
+                if not chat.is_chunk(chunk):
+                    raise CallFailedError(CUT_OFF if progress.has_begun else BAD_REPLY)
+                if chat.has_failed(chunk):
+                    billed_chunk = chat.with_usage(chunk, await _usage_after(chunk, response))
+                    raise CallFailedError(PROVIDER_ERROR, completion=billed_chunk)
+                progress.add(chunk)
                 yield chunk
-            if not has_begun or (data is None and unfinished):  # some servers end without [DONE]
+            # Some servers leave out the event that marks the end, and then only the finish reasons show it.
+            is_complete = progress.is_finished if data is None else progress.has_begun
+            if not is_complete:
                 raise CallFailedError(CUT_OFF)

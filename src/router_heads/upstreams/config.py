@@ -1,21 +1,108 @@
-"""The upstreams that an operator names, by flags and in a YAML file."""
+"""The upstreams that an operator names by flags and in a YAML file: where each model is served, and its price."""
 
 import math
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
+from yarl import URL
 
 from router_heads.errors import InputError, unknown
 from router_heads.features import logprobs
 from router_heads.storage.documents import require_file
-from router_heads.upstreams.upstream import Price, SelfCheck, Upstream
+from router_heads.wire import chat
+from router_heads.wire.chat import TokenCounts
 
 MAX_CONFIG_BYTES = 1 << 20
-Reader = Callable[[Any, str], Any]  # takes a value, and where it stands
+_OPENAI_HOST = "api.openai.com"
+_OPENAI_KEY = "OPENAI_API_KEY"
+_Reader = Callable[[Any, str], Any]  # takes a value, and where it stands
+
+
+def key_in(variable: str, owner: str) -> str:
+    """Return the key that an environment variable holds. No error shows what may be a key."""
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        named = f" {variable}" if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) else ""
+        raise InputError(f"The environment variable{named}, which is to hold the key of {owner}, is not set.")
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"The key of {owner} holds characters that no header can carry.")
+    return key
+
+
+@dataclass(frozen=True)
+class Price:
+    input: float = 0.0  # of a million tokens
+    output: float = 0.0
+    call: float = 0.0
+
+    def of(self, tokens: TokenCounts) -> float | None:
+        """Return the cost of a call, or None if it depends on tokens that were not counted."""
+        total = self.call
+        for price, count in ((self.input, tokens.input), (self.output, tokens.output)):
+            if price and count is None:
+                return None
+            total += price * (count or 0) / 1e6
+        return total
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """A question that follows a model's answer, and the first token of the reply that says it is right."""
+
+    prompt: str
+    token: str
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """A model behind a server. Each field but `name` is a key of its entry in the file."""
+
+    name: str
+    url: str
+    timeout: float  # seconds
+    model: str | None = None  # its own name for the model, if that is not `name`
+    key_env: str | None = None
+    price: Price | None = None
+    logprob_kind: str | None = None
+    self_check: SelfCheck | None = None
+    stream_usage: bool = True  # whether it may be asked for the usage of a stream
+    proxy: str | None = None
+
+    @property
+    def served_name(self) -> str:
+        """What a request to it calls the model."""
+        return self.model or self.name
+
+    @cached_property
+    def endpoint(self) -> URL:
+        try:
+            base = URL(self.url)
+        except ValueError:
+            base = URL()
+        if base.scheme not in ("http", "https") or not base.host:
+            raise InputError(f"The upstream {self.name!r} needs a base URL, such as http://localhost:8080/v1.")
+        if base.user or base.password:
+            raise InputError(f"The URL of the upstream {self.name!r} holds a login. Name its key's variable, key_env.")
+        path = base.path.rstrip("/").removesuffix(chat.PATH)
+        return base.with_path(path + chat.PATH).with_query(base.query)
+
+    @cached_property
+    def key(self) -> str | None:
+        variable = self.key_env
+        if not variable and self.endpoint.host == _OPENAI_HOST:
+            variable = _OPENAI_KEY
+        return key_in(variable, f"the upstream {self.name!r}") if variable else None
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        return chat.request_headers(self.key)
 
 
 def _text(value: Any, where: str) -> str:
@@ -59,7 +146,7 @@ def _mapping(value: Any, where: str) -> dict[str, Any]:
     return {str(key): item for key, item in value.items()}
 
 
-def _fields(value: Any, where: str, readers: Mapping[str, Reader]) -> dict[str, Any]:
+def _fields(value: Any, where: str, readers: Mapping[str, _Reader]) -> dict[str, Any]:
     given = _mapping(value, where)
     strange = given.keys() - readers.keys()
     if strange:
@@ -84,7 +171,7 @@ def _self_check(value: Any, where: str) -> SelfCheck:
     return SelfCheck(**fields)
 
 
-_READERS: dict[str, Reader] = {
+_READERS: dict[str, _Reader] = {
     "url": _text,
     "model": _text,
     "key_env": _text,
@@ -98,7 +185,7 @@ _READERS: dict[str, Reader] = {
 
 
 def _entry(value: Any, where: str, default: Upstream) -> Upstream:
-    """It may be just a URL."""
+    """Read one upstream of the file, which may be just a URL."""
     given = {"url": value} if isinstance(value, str) else _mapping(value, where)
     if given.keys() & {"api_key", "key"}:
         raise InputError(f"{where}: keep the key in an environment variable, and name that as `key_env`.")
@@ -124,7 +211,7 @@ def _in_file(path: Path, default: Upstream) -> dict[str, Upstream]:
             problem = "a key stands twice"
         raise InputError(f"{path}{place}: not valid YAML ({problem}).") from None
     entries = _fields(document, str(path), {"upstreams": _mapping}).get("upstreams", {})
-    return {name: _entry(own, f"{path}: {name}", replace(default, name=name)) for name, own in entries.items()}
+    return {name: _entry(entry, f"{path}: {name}", replace(default, name=name)) for name, entry in entries.items()}
 
 
 def read_upstreams(
@@ -135,7 +222,7 @@ def read_upstreams(
     logprob_kind: str | None = None,
     only: str | None = None,
 ) -> dict[str, Upstream]:
-    """A flag, `MODEL=BASE_URL`, gives or replaces the URL of a file's entry.
+    """Return the upstreams by name. A flag, `MODEL=BASE_URL`, gives or replaces the URL of a file's entry.
 
     `timeout` and `logprob_kind` are defaults. With `only`, the others need no key.
     """

@@ -1,6 +1,5 @@
 """The ways in which a call fails, and what an upstream's error says about the cause."""
 
-import json
 import math
 import re
 import time
@@ -9,9 +8,9 @@ from dataclasses import dataclass
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
-from typing import Any
 
-from router_heads.upstreams.completions import Document
+from router_heads.wire import chat
+from router_heads.wire.chat import Document
 
 # The reasons of a failure that has no status of its own.
 TIMED_OUT = "timeout"
@@ -21,6 +20,7 @@ BAD_REPLY = "bad-reply"
 PROVIDER_ERROR = "provider-error"  # a 200 in which the provider says that it failed
 EMPTY = "empty"  # a 200 with neither text, refusal nor tool call
 MODERATED = "moderated"  # a 200 that the provider's moderation stopped
+NO_LOGPROBS = "no-logprobs"  # the model does not give the log-probabilities that we need
 
 KEY_STATUSES = (401, 402, 403, 407)  # the operator's key or bill, since no client's key is forwarded
 _TRY_ELSEWHERE = (404, 405, 408, 429)  # the URL and the model's name are the operator's too
@@ -51,10 +51,6 @@ _FILTERED_MESSAGE = re.compile(
 _MODERATION_MESSAGE = re.compile(r"moderation|(input|prompt) was flagged|violates usage guidelines", re.IGNORECASE)
 
 
-def _object(value: Any) -> Document:
-    return value if isinstance(value, dict) else {}
-
-
 def _seconds(text: str | None) -> float | None:
     try:
         seconds = float(text or "")
@@ -73,34 +69,8 @@ class ErrorReply:
     retry_after_ms: str | None = None
 
     @cached_property
-    def error(self) -> Document:
-        """The object that describes the error. It is empty if the body is not JSON."""
-        try:
-            document = json.loads(self.body)
-        except (ValueError, RecursionError):
-            return {}
-        if isinstance(document, list) and document:  # as Gemini wraps it
-            document = document[0]
-        document = _object(document)
-        if isinstance(document.get("error"), str):
-            return document | {"message": document["error"]}
-        return _object(document.get("error")) or document
-
-    @property
-    def message(self) -> str:
-        """The error's own words, or else the whole body."""
-        return str(self.error.get("message") or self.body.decode(errors="replace")).strip()
-
-    @cached_property
-    def _codes(self) -> set[str]:
-        """All that the error's fields for programs hold, in lower case."""
-        error = self.error
-        inner_error = _object(error.get("innererror") or error.get("inner_error"))
-        codes = [error.get("code"), error.get("type"), inner_error.get("code")]
-        codes.append(_object(error.get("metadata")).get("error_type"))
-        if isinstance(error.get("details"), list):
-            codes += [_object(detail).get("reason") for detail in error["details"]]
-        return {code.lower() for code in codes if isinstance(code, str)}
+    def error(self) -> chat.ErrorDetails:
+        return chat.read_error(self.body)
 
     @property
     def is_moderation(self) -> bool:
@@ -108,19 +78,20 @@ class ErrorReply:
         if not 400 <= self.status < 500:
             return False
         # OpenAI's code for a flagged prompt. As OpenRouter's `error_type`, the same word means a malformed one.
-        if self._codes & _MODERATION_CODES or self.error.get("code") == "invalid_prompt":
+        if self.error.all_codes & _MODERATION_CODES or self.error.code == "invalid_prompt":
             return True
-        if _FILTERED_MESSAGE.match(self.message):
+        if _FILTERED_MESSAGE.match(self.error.message):
             return True
-        is_flagged = bool(_object(self.error.get("metadata")).keys() & {"reasons", "flagged_input", "patterns"})
-        return self.status == 403 and (is_flagged or bool(_MODERATION_MESSAGE.search(self.message)))
+        is_flagged = self.error.lists_flagged_input or bool(_MODERATION_MESSAGE.search(self.error.message))
+        return self.status == 403 and is_flagged
 
     @property
     def is_about_the_key(self) -> bool:
         """Whether the operator's key or credit is at fault, so that every other request would fail too."""
         if self.is_moderation or not 400 <= self.status < 500:
             return False
-        return self.status in KEY_STATUSES or bool(self._codes & _KEY_CODES or _KEY_MESSAGE.match(self.message))
+        names_the_key = bool(self.error.all_codes & _KEY_CODES or _KEY_MESSAGE.match(self.error.message))
+        return self.status in KEY_STATUSES or names_the_key
 
     @property
     def is_about_the_request(self) -> bool:
@@ -128,6 +99,11 @@ class ErrorReply:
         if self.is_moderation:
             return True
         return 400 <= self.status < 500 and self.status not in _TRY_ELSEWHERE and not self.is_about_the_key
+
+    @property
+    def may_blame_a_parameter(self) -> bool:
+        """Whether the request is at fault for another reason than what it says."""
+        return self.is_about_the_request and not self.is_moderation
 
     @property
     def wait(self) -> float | None:

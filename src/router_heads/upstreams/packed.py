@@ -28,7 +28,7 @@ class Packed:
 
 
 def extended(items: Sequence[Any] | Packed, more: list[Any]) -> list[Any] | Packed:
-    """A list with more items at its end. Neither may be empty."""
+    """Return a list with more items at its end. Neither may be empty."""
     if not isinstance(items, Packed):
         return [*items, *more]
     *first_parts, last_part = items.parts
@@ -36,7 +36,7 @@ def extended(items: Sequence[Any] | Packed, more: list[Any]) -> list[Any] | Pack
 
 
 def json_parts(document: Mapping[str, Any]) -> list[Part]:
-    """The JSON of an object in pieces. It must have a member that is not packed."""
+    """Return the JSON of an object in pieces. It must have a member that is not packed."""
     plain = {name: value for name, value in document.items() if not isinstance(value, Packed)}
     content = json.dumps(plain).encode()
     if len(plain) == len(document):

@@ -4,35 +4,43 @@ import logging
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from router_heads.collecting.answers import AnswerLog, Key, has_answers_of_0_2, open_journal, total_bill
-from router_heads.collecting.calling import Caller, CallJob
-from router_heads.collecting.carrying import PREFIX, new_names
-from router_heads.collecting.drawing import drawing_order, drawn, fair_sample
-from router_heads.collecting.estimate import estimates
-from router_heads.collecting.models import listed_prices, require_callable, require_named
+import numpy as np
+
+from router_heads.collecting.answer_log import (
+    PREFIX,
+    AnswerLog,
+    Key,
+    has_answers_of_0_2,
+    new_names,
+    open_journal,
+    total_bill,
+)
+from router_heads.collecting.caller import Caller, CallJob, CallSettings, estimates, require_callable, require_named
 from router_heads.collecting.prompts import FileSettings, Prompt, PromptFile, messages_of
 from router_heads.collecting.results import CollectDryRun, Collected, ModelAnswers
-from router_heads.collecting.settings import CallSettings
-from router_heads.collecting.spending import LIMIT_FIELDS
+from router_heads.collecting.spending import listed_prices
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
 from router_heads.features.messages import chat_text
 from router_heads.pairs.fairness import MOST_HOLES
+from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.storage.lines import Journal, Line, only_writer
 from router_heads.storage.typed import as_json
-from router_heads.upstreams.completions import is_the_limit
-from router_heads.upstreams.upstream import Price, Upstream
+from router_heads.upstreams.config import Price, Upstream
+from router_heads.wire import chat
 
 log = logging.getLogger(__name__)
 MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
 _COUNTS = {"input_tokens", "output_tokens"}
+_DRAW_SEED = 0xD4A3  # keeps the order of drawing apart from the hashes that deal the splits and folds
 
 
 @dataclass(frozen=True)
@@ -96,11 +104,12 @@ def _describe(file: PromptFile, prompts: Sequence[Prompt], settings: CollectSett
             "The file's %s would pass for the new calls', so the log has them after `%s`.", listing(renamed), PREFIX
         )
     of_rows = [prompt.settings for prompt in prompts]
-    replaced = [name for name in calls.parameters if name not in LIMIT_FIELDS and any(name in row for row in of_rows)]
+    overriding = [name for name in calls.parameters if name not in chat.LIMIT_FIELDS]
+    replaced = [name for name in overriding if any(name in row for row in of_rows)]
     if replaced:
         log.warning("The flags replace the rows' own %s.", listing(replaced))
     first = of_rows[0] | dict(calls.parameters)
-    if settings.samples > 1 and (first.get("temperature") == 0 or "seed" in first):
+    if settings.samples > 1 and chat.is_repeatable(first):
         log.warning("At temperature 0, or with a fixed seed, a prompt's samples will be nearly alike.")
 
 
@@ -118,7 +127,7 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
         answers=len(answers),
         failed=dict(Counter(line["error"] for line in lines if line.get("error"))),
         with_logprob=sum("logprob" in line for line in answers),
-        cut_off=sum(is_the_limit(line.get("finish_reason", "")) for line in answers),
+        cut_off=sum(chat.means_token_limit(line.get("finish_reason", "")) for line in answers),
         cost=None if bill.unknown_calls else bill.known,
         bill=bill,
     )
@@ -145,6 +154,30 @@ def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: s
             "Where a model can never answer, set `correct` to 0 on its line of the graded log."
         )
     return warnings
+
+
+def drawing_order(ids: Sequence[str], seed: int) -> list[str]:
+    """Return the one seeded order in which all models take the prompts, so that any start of it is a fair sample.
+
+    It depends on neither the file's order nor anything in a prompt but its id.
+    """
+    hashes = mixed_hashes(seeded_hashes(ids, _DRAW_SEED), seed)
+    return [ids[row] for row in np.argsort(hashes, kind="stable")]
+
+
+def _drawn(order: Sequence[str], asked: Collection[str], limit: int | None) -> set[str]:
+    """Return a model's prompts. With those that it was `asked` before, they are no more than its limit."""
+    if limit is None:
+        return set(order)
+    first = order[:limit]
+    new = [name for name in first if name not in asked]
+    return {name for name in first if name in asked} | set(new[: max(limit - len(asked), 0)])
+
+
+def _fair_sample(order: Sequence[str], asked: Mapping[str, Collection[str]]) -> set[str]:
+    """Return the longest start of the order that every model was asked. A call that failed leaves a hole in it."""
+    by_model = [ids for ids in asked.values() if ids]
+    return set(takewhile(lambda name: all(name in ids for ids in by_model), order)) if by_model else set()
 
 
 def _limits(
@@ -177,9 +210,9 @@ class _Collection:
         self.order = drawing_order(list(self.prompts), settings.seed)
         asked = self.answer_log.asked()
         self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
-        self.wanted = {model: drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
+        self.wanted = {model: _drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
         asked_by_the_end = {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
-        self.fair = fair_sample(self.order, asked_by_the_end)
+        self.fair = _fair_sample(self.order, asked_by_the_end)
 
     def _prices(self) -> dict[str, Price]:
         """A log has one set of prices, so the list also prices those of its models that this run leaves out."""
@@ -247,7 +280,7 @@ class _Collection:
         try:
             caller.run()
         finally:
-            self.fair = fair_sample(self.order, answer_log.asked())
+            self.fair = _fair_sample(self.order, answer_log.asked())
             answer_log.tidy(self.fair, self.limits)
         models = {}
         for model in answer_log.asked():

@@ -9,16 +9,13 @@ from statistics import fmean
 
 import pandas as pd
 
-from router_heads.collecting.calling import Caller
-from router_heads.collecting.estimate import estimates
-from router_heads.collecting.models import require_callable
-from router_heads.collecting.settings import CallSettings
+from router_heads.collecting.caller import Caller, CallSettings, estimates, require_callable
 from router_heads.errors import InputError
-from router_heads.grading.answers import Answered, AnswerLog, Grade, read_answers
+from router_heads.grading.answers import Answered, Answers, Grade, read_answers
 from router_heads.grading.function import by_function
+from router_heads.grading.journal import GradeJournal
 from router_heads.grading.judge import Judge
 from router_heads.grading.reference import by_reference, with_lettered_references
-from router_heads.grading.remembered import Remembered
 from router_heads.grading.results import Graded, GradeDryRun, ModelGrades
 from router_heads.importing.settings import ImportSettings
 from router_heads.reports.csv_text import csv_text
@@ -26,8 +23,8 @@ from router_heads.reports.grading_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
 from router_heads.storage.text import counted
-from router_heads.upstreams.completions import is_the_limit
-from router_heads.upstreams.upstream import Upstream
+from router_heads.upstreams.config import Upstream
+from router_heads.wire import chat
 
 VERDICT_TOKENS = 4  # until a judge has replied, and shown how long it reasons
 _FAILED_CALL = Grade(None, "", "the model gave no answer")
@@ -86,7 +83,7 @@ def _write(out: Path, rows: Sequence[Line]) -> None:
     write_file(out, csv_text(frame.map(lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell)))
 
 
-def _by_model(log: AnswerLog, grades: Sequence[Grade]) -> dict[str, ModelGrades]:
+def _by_model(log: Answers, grades: Sequence[Grade]) -> dict[str, ModelGrades]:
     """A router sends the hard requests to one model and the easy ones to another, so only fair rows compare them."""
     by_model: dict[str, list[tuple[Answered, float | None]]] = {}
     for answered, grade in zip(log.rows, grades, strict=True):
@@ -104,10 +101,10 @@ def _is_fair(answered: Answered) -> bool:
     return str(answered.row.get("fair")).casefold() in ("true", "1")  # a CSV file holds it as text
 
 
-def _notes(log: AnswerLog, grades: Sequence[Grade]) -> list[str]:
+def _notes(log: Answers, grades: Sequence[Grade]) -> list[str]:
     notes = []
     graded = [(row, grade) for row, grade in zip(log.rows, grades, strict=True) if grade.outcome is not None]
-    cut_off = sum(is_the_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
+    cut_off = sum(chat.means_token_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
     if cut_off:
         notes.append(f"Answers that were cut off at the limit of tokens, and are graded as they stand: {cut_off:,}.")
     changed = sum(
@@ -143,22 +140,22 @@ def grade(
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     with only_writer(out):
         log = read_answers(source, reading, how.reference)
-        remembered = Remembered(out)
+        journal = GradeJournal(out)
         notes = []
         if how.judge:
             answers = [row for row in with_lettered_references(log.rows) if row.answer is not None]
-            judge = Judge(how.judge, how.criterion, calls, remembered, answers)
+            judge = Judge(how.judge, how.criterion, calls, journal, answers)
             jobs = judge.jobs()
             if calls.dry_run:
-                expected = estimates(jobs, {how.judge.name: remembered.verdict_tokens or [VERDICT_TOKENS]})
-                return GradeDryRun(spent=remembered.bill.towards_cap, bill=remembered.bill, estimates=expected)
-            remembered.open()
-            highest_costs = {how.judge.name: remembered.highest_cost(judge.name)}
-            Caller(jobs, calls, remembered.bill.towards_cap, remembered.open_calls, highest_costs).run()
+                expected = estimates(jobs, {how.judge.name: journal.verdict_tokens or [VERDICT_TOKENS]})
+                return GradeDryRun(spent=journal.bill.towards_cap, bill=journal.bill, estimates=expected)
+            journal.open()
+            highest_costs = {how.judge.name: journal.highest_cost(judge.name)}
+            Caller(jobs, calls, journal.bill.towards_cap, journal.open_calls, highest_costs).run()
             given = judge.grades()
             notes = [f"The outcomes are model-labelled, by {how.judge.name}."]
         elif how.function:
-            given = by_function([row for row in log.rows if row.answer is not None], how.function, remembered)
+            given = by_function([row for row in log.rows if row.answer is not None], how.function, journal)
         else:
             given, notes = by_reference(log.rows, how.rule)
         in_turn = iter(given)
@@ -172,7 +169,7 @@ def grade(
         graded_by=dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
         missing=dict(causes.most_common()),
         models=_by_model(log, grades),
-        spent=remembered.bill.towards_cap,
-        bill=remembered.bill,
+        spent=journal.bill.towards_cap,
+        bill=journal.bill,
         notes=[*notes, *log.notes, *_notes(log, grades)],
     )

@@ -1,26 +1,35 @@
-"""Makes many calls in their order, a few at a time, within the rates and the cap."""
+"""Makes many calls in their order for `collect` or a judge: a few at a time, with retries, within rates and the cap."""
 
 import asyncio
 import logging
+import math
+import random
 import re
 import signal
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
-from router_heads.collecting.bills import Bill
-from router_heads.collecting.open_calls import OpenCalls
-from router_heads.collecting.pacing import Pace, backoff
-from router_heads.collecting.settings import CallSettings
-from router_heads.collecting.spending import SpendingCap, most_cost, output_limit
-from router_heads.errors import InputError
+from router_heads.collecting.spending import (
+    Bill,
+    Estimate,
+    OpenCalls,
+    SpendingCap,
+    estimate,
+    most_cost,
+    require_bounded,
+)
+from router_heads.errors import InputError, listing, unknown
 from router_heads.storage.text import amount, one_line
-from router_heads.upstreams.asking import NO_LOGPROBS, Call, ask
+from router_heads.upstreams.calls import Call, ask
 from router_heads.upstreams.client import Client
-from router_heads.upstreams.completions import Document
-from router_heads.upstreams.failures import BAD_REPLY, CUT_OFF, EMPTY, TIMED_OUT, CallFailedError
-from router_heads.upstreams.upstream import Upstream
+from router_heads.upstreams.config import Upstream
+from router_heads.upstreams.failures import BAD_REPLY, CUT_OFF, EMPTY, NO_LOGPROBS, TIMED_OUT, CallFailedError
+from router_heads.wire import chat
+from router_heads.wire.chat import Document
 
 log = logging.getLogger(__name__)
 MOST_FAILURES_IN_A_ROW = 20  # of one model, after their retries
@@ -28,12 +37,53 @@ MOST_DENIALS_AT_FIRST = 3  # of a model that has not answered yet, before they a
 FIRST_BILL_SECONDS = 20  # how long a model's other calls wait for its first, under a cap
 LONGEST_RETRY_AFTER = 600  # seconds
 PROGRESS_SECONDS = 10
+# Seconds between tries, where the upstream names none.
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 30.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
 _BAD_KEY = "refuses the key or the bill; `key_env` in --config names the key's variable"
 _MEND = "mend this and repeat the command"
 _ASK_ALONE = "ask it without that setting, into the same --out, in a command that names no other model"
 _UNSUPPORTED = re.compile(r"unsupported|not support|only the default|deprecated|unrecognized", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CallSettings:
+    """How calls are made. Each field is a flag."""
+
+    parameters: Mapping[str, Any]  # of each request, such as its temperature
+    max_cost: float | None
+    concurrency: int
+    rates: Mapping[str, float]  # by model, requests a minute
+    retries: int
+    dry_run: bool
+
+    def __post_init__(self) -> None:
+        taken = [name for name in self.parameters if name in chat.FIELDS_WE_SET]
+        if taken:
+            raise InputError(f"--set cannot change {listing(taken)}, which the command sets itself.")
+        if self.max_cost is not None and not 0 <= self.max_cost < math.inf:
+            raise InputError(f"--max-cost takes an amount, 0 or more; got {self.max_cost}.")
+        if not 0 < self.concurrency <= 512:
+            raise InputError(f"--concurrency takes a number from 1 to 512; got {self.concurrency}.")
+        if not all(rate > 0 for rate in self.rates.values()):
+            raise InputError("--rate takes requests a minute, above 0.")
+        if self.retries < 0:
+            raise InputError(f"--retries takes 0 or more; got {self.retries}.")
+
+
+def require_named(models: Iterable[str], upstreams: Mapping[str, Upstream], flag: str) -> None:
+    for model in models:
+        if model not in upstreams:
+            raise unknown(f"model in {flag}", model, upstreams)
+
+
+def require_callable(upstreams: Mapping[str, Upstream], settings: CallSettings) -> None:
+    require_named(settings.rates, upstreams, "--rate")
+    if settings.max_cost is not None:
+        for upstream in upstreams.values():
+            require_bounded(upstream, settings.parameters)
 
 
 @dataclass(frozen=True)
@@ -50,6 +100,40 @@ class CallJob:
     keep: Callable[[CallResult], None]
     logprob_kind: str | None = None
     has_failed: bool = False  # in an earlier run, so that failing again says nothing about the model
+
+
+def estimates(jobs: Sequence[CallJob], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
+    """Estimate the jobs by model. `lengths` has the output tokens of each model's answers so far."""
+    by_model: dict[str, list[CallJob]] = {}
+    for job in jobs:
+        by_model.setdefault(job.upstream.name, []).append(job)
+    return {
+        model: estimate(model_jobs[0].upstream.price, (job.request() for job in model_jobs), lengths.get(model, ()))
+        for model, model_jobs in by_model.items()
+    }
+
+
+def _backoff(failures: int) -> float:
+    return min(FIRST_WAIT * 2.0 ** min(failures - 1, 10), LONGEST_WAIT) * random.uniform(0.75, 1)
+
+
+class _Pace:
+    """When a model may next be called: at its rate, and not before a `Retry-After` has passed."""
+
+    def __init__(self, per_minute: float | None) -> None:
+        self._gap = 60 / per_minute if per_minute else 0.0
+        self._next = 0.0
+
+    def hold(self, seconds: float) -> None:
+        self._next = max(self._next, time.monotonic() + seconds)
+
+    def wait_or_take(self) -> float:
+        """Return the seconds to wait before asking again, or 0 if the turn is the caller's."""
+        now = time.monotonic()
+        if now < self._next:
+            return self._next - now
+        self._next = now + self._gap
+        return 0.0
 
 
 def _said(failure: CallFailedError) -> str:
@@ -83,11 +167,11 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
 def _unsupported(parameters: Iterable[str], failure: CallFailedError) -> str | None:
     """Return the one of the `parameters` that the model says it does not support, or None."""
     reply = failure.reply
-    if reply is None or not reply.is_about_the_request or reply.is_moderation:
+    if reply is None or not reply.may_blame_a_parameter:
         return None
-    if not _UNSUPPORTED.search(f"{reply.error.get('code')} {reply.message}"):
+    if not _UNSUPPORTED.search(f"{reply.error.code} {reply.error.message}"):
         return None
-    named = {str(reply.error.get("param")), *re.findall(r"\w+", reply.message)}
+    named = {str(reply.error.parameter), *re.findall(r"\w+", reply.error.message)}
     return next((name for name in parameters if name in named), None)
 
 
@@ -100,16 +184,16 @@ class Caller:
         open_calls: OpenCalls,
         highest_costs: Mapping[str, float] | None = None,
     ) -> None:
-        """`spent` is what earlier runs count towards the cap, and `highest_costs` each model's dearest call in them."""
+        """`spent` is what earlier runs count towards the cap, and `highest_costs` each model's highest bill."""
         self.jobs = jobs
         self.settings = settings
         self.cap = SpendingCap(settings.max_cost, spent, open_calls)
         self.done = 0
         self.failed = 0
         self.is_capped = False
-        self._paces = {job.upstream.name: Pace(settings.rates.get(job.upstream.name)) for job in jobs}
+        self._paces = {job.upstream.name: _Pace(settings.rates.get(job.upstream.name)) for job in jobs}
         self._failures_in_a_row = Counter[str]()
-        self._dearest = defaultdict[str, float](float, highest_costs or {})
+        self._highest_costs = defaultdict[str, float](float, highest_costs or {})
         self._first_bills: dict[str, asyncio.Event] = {}  # each is set once its model's first call has ended
         self._answering: set[str] = set()
         self._first_denials: dict[str, tuple[Upstream, CallFailedError]] = {}  # of models that have not answered
@@ -121,7 +205,7 @@ class Caller:
         self._told: set[tuple[str, str]] = set()
 
     def _stop(self, upstream: Upstream, cause: str, failure: CallFailedError, advice: str = _MEND) -> None:
-        """Open calls are being paid for, so they may end."""
+        """Start no more calls. Those that are open are being paid for, so they may end."""
         self._fault = (
             self._fault or f"{upstream.name} {cause} ({_said(failure)}). The answers so far are kept; {advice}."
         )
@@ -140,7 +224,7 @@ class Caller:
         return False
 
     def _most_cost(self, upstream: Upstream, request: Document) -> float:
-        return max(most_cost(upstream.price, request), self._dearest[upstream.name])
+        return max(most_cost(upstream.price, request), self._highest_costs[upstream.name])
 
     async def _try(self, client: Client, job: CallJob, request: Document) -> tuple[Call, CallFailedError | None]:
         name = job.upstream.name
@@ -157,14 +241,14 @@ class Caller:
     def _settle(self, call: Call, most: float) -> CallResult:
         price = call.upstream.price
         name = call.upstream.name
-        cost = price.of(call.usage) if price and call.is_charged else None
+        cost = price.of(call.tokens) if price and call.is_charged else None
         if cost is not None:
             bill = Bill(known=cost, failed=cost if call.error else 0.0)
         elif call.is_charged or call.error in _MAY_BE_BILLED:
             bill = Bill(unknown_calls=1, allowance=most)
         else:
             bill = Bill()
-        self._dearest[name] = max(self._dearest[name], cost or 0)
+        self._highest_costs[name] = max(self._highest_costs[name], cost or 0)
         self.cap.settle(most, bill.towards_cap)
         return CallResult(call, cost, bill)
 
@@ -197,12 +281,12 @@ class Caller:
             return False
         wait = failure.reply.wait if failure.reply else None
         if wait is not None or failure.reason == "429":
-            self._paces[upstream.name].hold(backoff(failures) if wait is None else wait)
+            self._paces[upstream.name].hold(_backoff(failures) if wait is None else wait)
         if failure.is_about_the_request or _is_unexplained_denial(failure) or failures > self.settings.retries:
             self._give_up(job, failure)
             return False
         if wait is None:
-            await self._pause(backoff(failures))
+            await self._pause(_backoff(failures))
         return True
 
     async def _set_aside(self, upstream: Upstream, request: Document) -> float | None:
@@ -218,7 +302,7 @@ class Caller:
     async def _wait_for_first_bill(self, upstream: Upstream) -> None:
         """Some providers bill reasoning beyond the token limit. One call shows that before many are open at once."""
         is_priced_by_output = bool(upstream.price and upstream.price.output)
-        if self.settings.max_cost is None or not is_priced_by_output or self._dearest[upstream.name]:
+        if self.settings.max_cost is None or not is_priced_by_output or self._highest_costs[upstream.name]:
             return
         if upstream.name not in self._first_bills:
             self._first_bills[upstream.name] = asyncio.Event()
@@ -228,7 +312,7 @@ class Caller:
         self._first_bills[upstream.name].set()
 
     async def _finish(self, client: Client, job: CallJob, request: Document, most: float) -> CallResult | None:
-        """`most` has been set aside. None if the run stopped before any call."""
+        """Make a job's call and its retries, with `most` set aside. Return None if the run stopped before any."""
         name = job.upstream.name
         result = None
         failures = 0
@@ -277,8 +361,8 @@ class Caller:
 
     def _warn_if_past_the_limit(self, call: Call, request: Document) -> None:
         name = call.upstream.name
-        limit = output_limit(request)
-        billed = call.usage.get("completion_tokens", 0)
+        limit = chat.output_limit(request)
+        billed = call.tokens.output or 0
         if self.settings.max_cost is None or limit is None or billed <= limit or (name, "limit") in self._told:
             return
         self._told.add((name, "limit"))

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from router_heads.collecting.bills import Bill
-from router_heads.collecting.calling import CallResult
-from router_heads.collecting.open_calls import OpenCalls
+from router_heads.collecting.caller import CallResult
+from router_heads.collecting.spending import Bill, OpenCalls
 from router_heads.grading.answers import Grade
 from router_heads.storage.lines import Journal, Line
 
@@ -15,14 +14,14 @@ def _bill(line: Line) -> Bill:
     return Bill(**line["bill"]) if "bill" in line else Bill(known=line["cost"])
 
 
-class Remembered:
+class GradeJournal:
     def __init__(self, out: Path) -> None:
         self._journal = Journal(out.with_name(f"{out.name}.journal"), "grade_journal", 1)
         self.open_calls = OpenCalls(self._journal.path)
         self.grades = {line["key"]: Grade(line["outcome"], line["by"], line["why_not"]) for line in self._journal.lines}
 
     def has(self, key: str) -> bool:
-        """What could not be graded is tried again."""
+        """Tell whether there is an outcome for the key. What could not be graded is tried again."""
         return key in self.grades and self.grades[key].outcome is not None
 
     @property
@@ -40,7 +39,7 @@ class Remembered:
         return [line["tokens"] for line in self._journal.lines if line.get("tokens")]
 
     def open(self) -> None:
-        """Before any grade is added."""
+        """Make the file ready for appending. This must come before any grade is added."""
         self._journal.rewrite(self._journal.lines)
 
     def add(self, key: str, grade: Grade, result: CallResult | None = None) -> None:
@@ -48,6 +47,6 @@ class Remembered:
         line: Line = {"key": key, **vars(grade), "cost": 0.0}
         if result:
             line |= {"cost": result.bill.towards_cap, "last_cost": result.cost, "bill": vars(result.bill)}
-            line["tokens"] = result.call.usage.get("completion_tokens")
+            line["tokens"] = result.call.tokens.output
         self._journal.append(line)
         self.grades[key] = grade

@@ -1,6 +1,11 @@
-"""What the server has done, for Prometheus and for a health check. Labels are the operator's names and our words."""
+"""What the server tells its operator: metrics for Prometheus, a health check, and warnings.
 
+Labels and warnings hold only the operator's names and our own words, and nothing that a client or an upstream wrote.
+"""
+
+import logging
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,12 +16,13 @@ from prometheus_client.samples import Sample
 from router_heads.protocol.cost import saving
 from router_heads.protocol.drift import Drift
 from router_heads.protocol.plan import DO_NOT_ROUTE
+from router_heads.serving.active_router import ActiveRouter, ServedRouter
+from router_heads.serving.circuit_breaker import CircuitBreakers
 from router_heads.serving.record import ANSWERED, RequestRecord
-from router_heads.serving.reloading import InService
-from router_heads.serving.resting import Rests
-from router_heads.serving.served import Served
-from router_heads.upstreams.asking import Call
+from router_heads.upstreams.calls import Call
 
+log = logging.getLogger(__name__)
+QUIET_SECONDS = 60  # before a warning is given again
 # What a call was for.
 REPLY = "reply"
 SHADOW = "shadow"
@@ -24,6 +30,16 @@ SHADOW = "shadow"
 ROUTED_COST = "routed"
 REFERENCE_COST = "reference"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
+_last_warned: dict[tuple[str, ...], float] = {}
+
+
+def warn_sparingly(message: str, *names: str) -> None:
+    """Give a warning that every request could cause, at most once a minute."""
+    key = (message, *names)
+    now = time.monotonic()
+    if key not in _last_warned or now - _last_warned[key] > QUIET_SECONDS:
+        _last_warned[key] = now
+        log.warning(message, *names)
 
 
 def _samples(metric: Counter | Histogram, ending: str) -> list[Sample]:
@@ -55,9 +71,9 @@ def _or_none(value: float) -> float | None:
 
 
 class Metrics:
-    def __init__(self, in_service: InService, rests: Rests) -> None:
-        self._in_service = in_service
-        self._rests = rests
+    def __init__(self, active: ActiveRouter, breakers: CircuitBreakers) -> None:
+        self._active = active
+        self._breakers = breakers
         self._cost_without_reference = 0.0  # of the routed requests for which the reference's is unknown
         self._registry = CollectorRegistry()
         self.requests = self._counter("requests", "Requests, by decision and by how they ended.", "decision", "end")
@@ -81,19 +97,17 @@ class Metrics:
         self.call_seconds = self._histogram("call_seconds", "From a call's start to its end.", "model")
         self.open_requests = self._gauge("open_requests", "Requests that are being answered.")
         resting = self._gauge("upstream_resting", "1 while an upstream rests after failures.", "model")
-        for name in in_service.upstreams:
-            resting.labels(name).set_function(partial(rests.is_resting, name))
+        for name in active.upstreams:
+            resting.labels(name).set_function(partial(breakers.is_resting, name))
         self._watch("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
         self._watch("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
         self._watch("last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate)
         self._watch(
             "do_not_route",
             "1 while the plan in service has that verdict.",
-            lambda: in_service.served.router.verdict == DO_NOT_ROUTE,
+            lambda: active.served.router.verdict == DO_NOT_ROUTE,
         )
-        self._watch(
-            "export_refused", "1 while the folder holds what cannot be served.", lambda: bool(in_service.problem)
-        )
+        self._watch("export_refused", "1 while the folder holds what cannot be served.", lambda: bool(active.problem))
 
     def _counter(self, name: str, words: str, *labels: str) -> Counter:
         return Counter(f"router_{name}", words, labels, registry=self._registry)
@@ -115,9 +129,9 @@ class Metrics:
         return math.nan if _total(self.unknown_answers) else self._known_saving()
 
     def _drift(self) -> Drift:
-        return self._in_service.served.router.router.drift()
+        return self._active.served.router.router.drift()
 
-    def count_call(self, call: Call, served: Served, purpose: str) -> None:
+    def count_call(self, call: Call, served: ServedRouter, purpose: str) -> None:
         model = call.upstream.name
         self.calls.labels(model, purpose, call.error or "ok").inc()
         self.call_seconds.labels(model).observe(call.seconds or 0)
@@ -126,9 +140,10 @@ class Metrics:
             self.unknown_calls.labels(model, purpose).inc()
         else:
             self.cost.labels(model, purpose).inc(cost)
-        for direction, name in (("input", "prompt_tokens"), ("output", "completion_tokens")):
-            if name in call.usage:
-                self.tokens.labels(model, direction).inc(call.usage[name])
+        tokens = call.tokens
+        for direction, count in (("input", tokens.input), ("output", tokens.output)):
+            if count is not None:
+                self.tokens.labels(model, direction).inc(count)
 
     def _count_cost(self, record: RequestRecord) -> None:
         """A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown."""
@@ -183,7 +198,7 @@ class Metrics:
         }
 
     def health(self) -> dict[str, Any]:
-        served = self._in_service.served
+        served = self._active.served
         drift = self._drift()
         return {
             "status": "ok",
@@ -192,13 +207,13 @@ class Metrics:
             "verdict": served.router.verdict,
             "warnings": served.router.cautions,
             "guarantee": served.router.router.guarantee,
-            "export_refused": self._in_service.problem,
+            "export_refused": self._active.problem,
             "requests": _counts_by(self.requests, "decision"),
             "requests_without_category": int(_total(self.without_category)),
             "ends": _counts_by(self.requests, "end"),
             "calls": _counts_by(self.calls, "model"),
             **self._costs(),
-            "upstreams": self._rests.summary(),
+            "upstreams": self._breakers.summary(),
             "mean_seconds": _mean(self.request_seconds),
             "mean_deciding_seconds": _mean(self.deciding_seconds),
             "drift": drift._asdict() | {"call_rate": _or_none(drift.call_rate)},

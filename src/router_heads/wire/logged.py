@@ -1,17 +1,18 @@
-"""Rewrites the parts of a logged request in the form of OpenAI's Chat Completions, which is what `collect` sends.
+"""Requests as logs hold them: for Chat Completions, Responses, Messages, Gemini, ShareGPT, LangChain or Inspect.
 
-They may be written for Chat Completions, Responses, Anthropic's Messages, Gemini, ShareGPT or LangChain. Whatever has
-no equal in Chat Completions raises an InputError, whose message goes on from the name of a column.
+They are read in two ways. A router only needs their text, so `speaker_and_text` and `with_chat_tool_calls` take what
+they get, and must go on giving what stored routers were trained on. `collect` sends them to a model, so the `chat_`
+functions rewrite them as Chat Completions or raise an InputError, whose message goes on from the name of a column.
 """
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from router_heads.errors import InputError, listing
-from router_heads.upstreams.completions import Document
+from router_heads.wire.chat import LISTS, Document, Messages, message_text, text_part
 
-Messages = list[Document]
 _ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant"}
 _ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
 _CONTENT_KEYS = ("content", "value", "parts")
@@ -21,6 +22,77 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 _CHAT_PARTS = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal")
 _THINKING = ("thinking", "redacted_thinking", "reasoning")  # is signed for the model that wrote it
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
+
+
+class _Blocks(NamedTuple):
+    """The parts of a message's content. Anthropic keeps tool calls and their results among them."""
+
+    said: list[Any]
+    tool_calls: list[Any]
+    tool_results: list[Any]
+
+    @classmethod
+    def of(cls, parts: Iterable[Mapping[str, Any]]) -> "_Blocks":
+        blocks = cls([], [], [])
+        for part in parts:
+            if part.get("type") == "tool_use":
+                blocks.tool_calls.append(part)
+            elif part.get("type") == "tool_result":
+                blocks.tool_results.append(part)
+            else:
+                blocks.said.append(part)
+        return blocks
+
+
+def _first_filled(fields: Mapping[str, Any], keys: Iterable[str], default: Any = None) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) is not None), default)
+
+
+# Reading a chat for its text
+
+
+def is_chat(value: Any) -> bool:
+    """Tell whether a value is a list that opens with a message, which has a speaker and content."""
+    if not isinstance(value, LISTS) or not len(value) or not isinstance(value[0], Mapping):
+        return False
+    keys = value[0].keys()
+    return {"from", "value"} <= keys or ("role" in keys and not keys.isdisjoint(("content", "parts", "tool_calls")))
+
+
+def has_chat_roles(chat: Iterable[Mapping[str, Any]]) -> bool:
+    """Tell whether every message has a role as in Chat Completions, and none has Gemini's parts."""
+    return all("role" in message and "parts" not in message for message in chat)
+
+
+def speaker_and_text(message: Any) -> tuple[str, str]:
+    """Return who says a message, as the log spells it, and its text with its tool calls."""
+    if not isinstance(message, Mapping):
+        raise InputError(f"a chat's message must have a role and content, and one is a {type(message).__name__}")
+    speaker = str(message.get("role") or message.get("from") or "tool")
+    content = _first_filled(message, (*_CONTENT_KEYS, "output"))
+    return speaker, message_text({"content": content, "tool_calls": message.get("tool_calls")})
+
+
+def with_chat_tool_calls(chat: Any) -> Iterator[Any]:
+    """Yield a chat's messages, with the tool calls and results of Messages and Responses as in Chat Completions."""
+    for message in chat:
+        if not isinstance(message, Mapping):
+            yield message
+            continue
+        if message.get("type") == "function_call":
+            yield {"role": "assistant", "tool_calls": [{"function": message}]}
+            continue
+        parts = message["content"] if isinstance(message.get("content"), LISTS) else []
+        said, calls, results = _Blocks.of(part for part in parts if isinstance(part, Mapping))
+        if not (calls or results):
+            yield message
+            continue
+        yield from ({"role": "tool", "content": result.get("content")} for result in results)
+        functions = [{"function": {"name": call.get("name"), "arguments": call.get("input")}} for call in calls]
+        yield {"role": message.get("role"), "content": said, "tool_calls": functions}
+
+
+# Rewriting a chat's messages, so that they can be sent
 
 
 def without_nulls(value: Any, but: tuple[str, ...] = ()) -> Any:
@@ -69,7 +141,7 @@ def _image_part(part: Document) -> Document:
 def _content_part(part: Document) -> Document:
     kind = part.get("type") or next(iter(without_nulls(part)), None)  # Gemini's parts have no type
     if kind in _TEXT_PARTS:
-        return {"type": "text", "text": str(part.get("text") or "")}
+        return text_part(str(part.get("text") or ""))
     if kind in _CHAT_PARTS:
         return dict(without_nulls(part))
     if kind in ("image", "input_image"):
@@ -81,7 +153,7 @@ def _content_part(part: Document) -> Document:
 
 def _parts(content: Any) -> list[Document]:
     items = content if isinstance(content, list) else [] if content is None else [content]
-    parts = [item if isinstance(item, dict) else {"type": "text", "text": str(item)} for item in items]
+    parts = [item if isinstance(item, dict) else text_part(str(item)) for item in items]
     return [part for part in parts if part.get("type") not in _THINKING and not part.get("thought")]
 
 
@@ -112,9 +184,7 @@ def _tool_call(call: Any) -> Document:
     name = function.get("name") or call.get("function")
     if not isinstance(name, str):
         raise InputError("has a tool call without a name")
-    arguments: Any = next(
-        (function[key] for key in ("arguments", "input", "args") if function.get(key) is not None), {}
-    )
+    arguments = _first_filled(function, ("arguments", "input", "args"), default={})
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
     sent = {"id": call.get("call_id") or call.get("id"), "type": "function"}
@@ -129,7 +199,7 @@ def _tool_result(call_id: Any, result: Any) -> Document:
 
 
 def _messages_of_turn(turn: Document) -> Iterator[Document]:
-    """A turn of Anthropic's holds tools' results, each of which is a message of its own here."""
+    """Yield the messages of one turn. Anthropic's holds tools' results, each of which becomes a message of its own."""
     speaker = turn.get("role") or turn.get("from") or turn.get("type") or "user"
     role = _ROLES.get(str(speaker).strip().casefold())
     if role is None:
@@ -137,16 +207,13 @@ def _messages_of_turn(turn: Document) -> Iterator[Document]:
     for key in ("images", "attachments"):
         if turn.get(key):
             raise _no_equal("a message with", key)
-    content = next((turn[key] for key in _CONTENT_KEYS if turn.get(key) is not None), None)
+    content = _first_filled(turn, _CONTENT_KEYS)
     message = {key: value for key, value in without_nulls(turn).items() if key not in _KEYS_NOT_COPIED}
     message["role"] = role
     if role == "tool":
         yield message | _tool_result(turn.get("tool_call_id"), content)
         return
-    parts = _parts(content)
-    results = [part for part in parts if part.get("type") == "tool_result"]
-    calls = [part for part in parts if part.get("type") == "tool_use"]
-    said = [part for part in parts if part.get("type") not in ("tool_result", "tool_use")]
+    said, calls, results = _Blocks.of(_parts(content))
     yield from (_tool_result(result.get("tool_use_id"), result.get("content")) for result in results)
     calls = turn.get("tool_calls") or calls  # LangChain holds them in both places
     if not isinstance(calls, list):
@@ -160,7 +227,7 @@ def _messages_of_turn(turn: Document) -> Iterator[Document]:
 
 
 def _with_call_ids(messages: Messages) -> Messages:
-    """Some forms pair a tool's result with its call by their order alone."""
+    """Give each tool call and its result an id, since some forms pair them by their order alone."""
     unanswered: list[str] = []
     for position, message in enumerate(messages):
         if message["role"] == "assistant":
@@ -192,6 +259,9 @@ def chat_messages(chat: list[Any]) -> Messages:
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()
     return _with_call_ids(messages)
+
+
+# Rewriting the other fields of a request. Each function returns the fields of Chat Completions that a value sets.
 
 
 def _tool(tool: Any) -> Document:
@@ -238,3 +308,67 @@ def chat_response_format(wanted: Any) -> Document:
         schema = {"name": "response"} | _only(wanted, "name", "description", "schema", "strict")
         return {"response_format": {"type": kind, "json_schema": schema}}
     raise _no_equal("the format of a response", kind)
+
+
+def chat_json_schema(wanted: Document) -> Document:
+    """Read the schema of the answer, which may be bare or stand beside its name."""
+    is_named = isinstance(wanted.get("schema"), dict) or isinstance(wanted.get("json_schema"), dict)
+    return chat_response_format((wanted if is_named else {"schema": wanted}) | {"type": "json_schema"})
+
+
+def chat_output_format(wanted: Any) -> Document:
+    """Read Ollama's `format` or Anthropic's `output_format`. Any other word under such a name is data."""
+    if isinstance(wanted, dict) and "properties" in wanted:
+        wanted = {"type": "json_schema", "schema": wanted}
+    return chat_response_format(wanted) if isinstance(wanted, dict) or wanted == "json" else {}
+
+
+def chat_output_options(options: Any) -> Document:
+    """Read `text` and `reasoning` of the Responses API, or Anthropic's `output_config`. As texts they are data."""
+    if not isinstance(options, dict):
+        return {}
+    fields = chat_response_format(options["format"]) if options.get("format") else {}
+    names = {"verbosity": "verbosity", "effort": "reasoning_effort"}
+    return fields | {field: options[name] for name, field in names.items() if options.get(name)}
+
+
+def chat_functions(functions: Any) -> Document:
+    """Read the `functions` that came before tools. A value under that name may also be code."""
+    is_defined = isinstance(functions, list) and all(isinstance(item, dict) and "name" in item for item in functions)
+    return chat_tools(functions) if is_defined else {}
+
+
+def chat_function_call(choice: Any) -> Document:
+    """Read the `function_call` that came before `tool_choice`. One with arguments is an answer, and no choice."""
+    is_choice = choice in ("auto", "none") or (isinstance(choice, dict) and without_nulls(choice).keys() == {"name"})
+    return chat_tool_choice(choice) if is_choice else {}
+
+
+def chat_thinking(setting: Any) -> Document:
+    """Read Anthropic's `thinking`, which can be left out only if it is disabled."""
+    if isinstance(setting, dict) and setting.get("type") not in (None, "disabled"):
+        raise InputError("sets Anthropic's thinking, which Chat Completions lacks; --set reasoning_effort=… is like it")
+    return {}
+
+
+def refuse_stored_prompt(prompt: Any) -> Document:
+    if isinstance(prompt, dict) and str(prompt.get("id")).startswith("pmpt_"):
+        raise InputError("refers to a prompt that only its provider has")
+    return {}
+
+
+def refuse_other_endpoint(url: Any) -> Document:
+    if re.fullmatch(r"/v1/(embeddings|moderations|images/.*)", str(url)):
+        raise InputError(f"is a request to {url}, and no chat")
+    return {}
+
+
+def split_tools(fields: Document) -> tuple[Any, Document]:
+    """Return a request's tools, or None if it has none, and its other fields.
+
+    Logs hold a default choice of tools even where there are none, and servers refuse that, so it is left out.
+    """
+    left_out = ["tools"]
+    if "tools" not in fields and fields.get("tool_choice", "auto") in ("auto", "none"):
+        left_out += ["tool_choice", "parallel_tool_calls"]
+    return fields.get("tools"), {name: value for name, value in fields.items() if name not in left_out}

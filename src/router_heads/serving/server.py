@@ -1,4 +1,4 @@
-"""Starts the server."""
+"""Starts the server: checks its address, warns of what is amiss, and runs the endpoints under Uvicorn."""
 
 import logging
 import os
@@ -11,21 +11,40 @@ from pathlib import Path
 from types import FrameType
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from router_heads.errors import InputError, listing
-from router_heads.serving.access import is_loopback
-from router_heads.serving.app import application
-from router_heads.serving.connections import BoundedHttp
-from router_heads.serving.reloading import InService, warn_of_router
-from router_heads.serving.served import Served
-from router_heads.serving.service import ROUTER, Service
+from router_heads.serving.active_router import ActiveRouter, ServedRouter, warn_of_router
+from router_heads.serving.endpoints import ROUTER, Service, application, is_loopback
 from router_heads.serving.settings import ServeSettings
-from router_heads.upstreams.upstream import Upstream, key_in
+from router_heads.upstreams.config import Upstream, key_in
 
 log = logging.getLogger(__name__)
 BACKLOG = 4096
 LAST_SECONDS = 60  # for open requests, when the server is told to stop
 KEEP_ALIVE = 75  # seconds, which is more than clients and load balancers keep an idle connection
+MOST_HEADER_BYTES = 1 << 20  # more than one read, which may also hold the end of the request before
+
+
+class _BoundedHttp(HttpToolsProtocol):
+    """Uvicorn's fast HTTP parser, with the limit on a request's headers that it lacks."""
+
+    _header_bytes: int | None = None  # None outside the headers
+
+    def on_message_begin(self) -> None:
+        self._header_bytes = 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > MOST_HEADER_BYTES:
+                self.send_400_response("The request's headers are too long.")
 
 
 class _Server(uvicorn.Server):
@@ -67,7 +86,7 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def _warn_of(served: Served, settings: ServeSettings) -> None:
+def _warn_of(served: ServedRouter, settings: ServeSettings) -> None:
     warn_of_router(served.router)
     known = {upstream.name for upstream in served.by_model.values()}
     others = [name for name in served.upstreams if name not in known]
@@ -89,19 +108,19 @@ def _warn_of(served: Served, settings: ServeSettings) -> None:
 
 
 def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettings) -> None:
-    """Until it is told to stop."""
+    """Serve the router of a folder until the process is told to stop."""
     if ROUTER in upstreams:
         raise InputError(f"No upstream may be called {ROUTER!r}: that is the model that clients ask for.")
     family, host = _address(settings)
     key = key_in(settings.key_env, "this server") if settings.key_env else None
-    service = Service(InService(folder, upstreams, settings), settings, key)
-    served = service.in_service.served
+    service = Service(ActiveRouter(folder, upstreams, settings), settings, key)
+    served = service.active.served
     _warn_of(served, settings)
     _allow_many_connections()
     config = uvicorn.Config(
         application(service),
         lifespan="on",
-        http=BoundedHttp,
+        http=_BoundedHttp,
         ws="none",
         log_level="warning",
         access_log=False,

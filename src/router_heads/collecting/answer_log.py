@@ -1,7 +1,11 @@
-"""The log of `collect`, which is also its record of what has been paid for. `formats/answer_log.py` reads it."""
+"""The log of `collect`, which is also its record of what has been paid for.
+
+A line holds one call, its prompt and the prompt's other columns. `importing/formats/answer_log.py` reads it.
+"""
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,27 +13,64 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from router_heads.collecting.bills import Bill
-from router_heads.collecting.calling import CallResult
-from router_heads.collecting.carrying import LOG_FIELDS, new_names
-from router_heads.collecting.limits import LimitsFile
-from router_heads.collecting.open_calls import OpenCalls
+from router_heads.collecting.caller import CallResult
 from router_heads.collecting.prompts import Prompt
 from router_heads.collecting.row_requests import ROW_SETTINGS
-from router_heads.collecting.spending import LIMIT_FIELDS, most_cost
+from router_heads.collecting.spending import Bill, OpenCalls, most_cost
 from router_heads.errors import InputError, listing
-from router_heads.importing.formats.answer_log import MARKER, VERSION
+from router_heads.importing.formats.answer_log import IMAGE_COLUMNS, MARKER, VERSION
+from router_heads.importing.logs import decision_marker
+from router_heads.importing.logs.usual import DETAILS, OUTCOMES, POOL_OUTCOMES
 from router_heads.importing.tables.cells import name_key
+from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Journal, Line
 from router_heads.storage.text import amount
-from router_heads.upstreams.call_fields import call_fields
-from router_heads.upstreams.completions import has_failed
+from router_heads.upstreams.calls import CALL_FIELDS, call_fields
+from router_heads.upstreams.config import Price
 from router_heads.upstreams.failures import PROVIDER_ERROR
-from router_heads.upstreams.upstream import Price
+from router_heads.wire import chat
+from router_heads.wire.chat import TokenCounts
 
 COST_UNIT = "USD"
 Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
-_COUNTS = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens"}  # in a line, and in a usage
+
+# The names under which a line carries the other columns of its prompt. The prompts may come from another model's log,
+# whose answer, outcome, bill and time must not pass for the new model's.
+
+PREFIX = "given_"
+_LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
+_LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
+_LOG_FIELDS |= {"retries_billed", "unknown_bills"}
+_NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
+_NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
+_NAMES_OF_A_CALL |= {"tools", "calls", decision_marker.MARKER}
+_MEASURE_OF_A_CALL = re.compile(r"(^|[._])(cost|spend|usage|latency|logprobs?)([._]|$)|(?<!max)[._]tokens$")
+_ALSO_NAMES_OF_REFERENCES = ("output", "completion", "model_answer")
+
+
+def _is_misread(column: str, has_response: bool) -> bool:
+    """A data set's right answers may be called like a model's. Beside a `response`, no reader takes them for that."""
+    key = name_key(column)
+    if key in _ALSO_NAMES_OF_REFERENCES:
+        return not has_response
+    is_a_measure = bool(_MEASURE_OF_A_CALL.search(key)) and not key.startswith(PREFIX)
+    return key in _LOG_FIELDS or key in _NAMES_OF_A_CALL or is_a_measure
+
+
+def new_names(columns: Collection[str], *, has_response: bool = True) -> dict[str, str]:
+    """Return the name in the log of each column that cannot keep its own."""
+    taken = {name_key(column) for column in columns}
+    names = {}
+    for column in columns:
+        if _is_misread(column, has_response):
+            name = PREFIX + column
+            while name_key(name) in taken:
+                name = PREFIX + name
+            names[column] = name
+    return names
+
+
+# Reading lines, and their bills
 
 
 def open_journal(path: Path) -> Journal:
@@ -42,7 +83,7 @@ def open_journal(path: Path) -> Journal:
 
 def _with_failure_marked(line: Line) -> Line:
     """Release 0.2 took a reply that the provider broke off for an answer."""
-    if not has_failed({"choices": [{"finish_reason": line.get("finish_reason")}]}):
+    if not chat.means_failure(line.get("finish_reason")):
         return line
     of_an_answer = ("response", "finish_reason", "logprob", "logprob_kind", "correct", "graded_by")
     return {name: cell for name, cell in line.items() if name not in of_an_answer} | {"error": PROVIDER_ERROR}
@@ -52,17 +93,18 @@ def has_answers_of_0_2(journal: Journal) -> bool:
     return any(ROW_SETTINGS not in line and not line.get("error") for line in journal.lines)
 
 
-def _usage(line: Line) -> dict[str, Any]:
-    return {name: line[field] for field, name in _COUNTS.items() if line.get(field) is not None}
+def _tokens(line: Line) -> TokenCounts:
+    return TokenCounts(line.get("input_tokens"), line.get("output_tokens"))
 
 
 def _was_billed(line: Line) -> bool:
-    return bool(_usage(line)) or "cost" in line or not line.get("error")
+    has_tokens = any(count is not None for count in _tokens(line))
+    return has_tokens or "cost" in line or not line.get("error")
 
 
 def _cost_at(price: Price, line: Line) -> float | None:
     """Return what a line's call costs at a price, or None if it was not billed or its tokens are unknown."""
-    return price.of(_usage(line)) if _was_billed(line) else None
+    return price.of(_tokens(line)) if _was_billed(line) else None
 
 
 def _bill(line: Line) -> Bill:
@@ -105,13 +147,41 @@ def _key(line: Line) -> Key:
     return line["id"], line["model"], line["sample"]
 
 
+# The files
+
+
+class _LimitsFile:
+    """Keeps the limits of the models that have no line yet, and so nowhere else to keep them.
+
+    It is a hidden file beside the `journal`. It does not outlive that, and exists only while a limit needs it.
+    """
+
+    def __init__(self, journal: Path) -> None:
+        self._path = journal.with_name(f".{journal.name}.limits")
+        self._has_journal = journal.exists()
+
+    def read(self) -> dict[str, int]:
+        if not (self._has_journal and self._path.exists()):
+            return {}
+        try:
+            return {model: int(limit) for model, limit in json.loads(self._path.read_bytes()).items()}
+        except (ValueError, TypeError, AttributeError):
+            raise InputError(f"{self._path} should hold models' limits. Delete it, and give --limit again.") from None
+
+    def write(self, limits: Mapping[str, int]) -> None:
+        if limits:
+            write_file(self._path, json.dumps(limits))
+        else:
+            self._path.unlink(missing_ok=True)
+
+
 class AnswerLog:
     def __init__(self, journal: Journal, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
         """`settings` has, by model, all that shapes its answers. A log that was made otherwise is refused."""
         self.path = journal.path
         self._journal = journal
         self.open_calls = OpenCalls(self.path)
-        self._limits_file = LimitsFile(self.path)
+        self._limits_file = _LimitsFile(self.path)
         self._prompts = {prompt.id: prompt for prompt in prompts}
         self._new_names = {
             has_response: new_names(prompts[0].carried, has_response=has_response) for has_response in (True, False)
@@ -208,7 +278,7 @@ class AnswerLog:
 
     def _most_cost(self, line: Line, price: Price) -> float:
         settings = json.loads(line["settings"])
-        limits = {name: settings[name] for name in LIMIT_FIELDS if name in settings}
+        limits = {name: settings[name] for name in chat.LIMIT_FIELDS if name in settings}
         return most_cost(price, self._prompts[line["id"]].request(settings.get("system"), limits))
 
     @property
@@ -224,11 +294,11 @@ class AnswerLog:
         return highest
 
     def asked(self) -> defaultdict[str, set[str]]:
-        """By model, the prompts that it has had, whether or not it answered."""
-        found = defaultdict[str, set[str]](set)
+        """Return the prompts that each model has had, whether or not it answered."""
+        by_model = defaultdict[str, set[str]](set)
         for name, model, _ in self.lines:
-            found[model].add(name)
-        return found
+            by_model[model].add(name)
+        return by_model
 
     def has_answer(self, key: Key) -> bool:
         return key in self.lines and not self.lines[key].get("error")
@@ -241,7 +311,7 @@ class AnswerLog:
         """Return a line with the columns that its prompt has now, and none of them under a name that it cannot keep."""
         prompt = self._prompts[line["id"]]
         has_response = "response" in line
-        renamed = {column for column in self._new_names[has_response] if name_key(column) not in LOG_FIELDS}
+        renamed = {column for column in self._new_names[has_response] if name_key(column) not in _LOG_FIELDS}
         outdated = {*renamed, "prompt", "messages"} - prompt.input.keys()
         kept = {name: cell for name, cell in line.items() if name not in outdated}
         return kept | prompt.input | self._carried(line["id"], has_response)
@@ -260,7 +330,7 @@ class AnswerLog:
         self.lines[key] = self._journal.lines[-1]
 
     def _cheapest_first(self, models: Sequence[str]) -> list[str]:
-        """In the order of `models`, unless each has a cost."""
+        """Return the models from the cheapest, or in the order of `models` if any lacks a cost."""
         costs = {model: list[float]() for model in (*models, *self.asked())}
         for line in self.answers:
             if "cost" in line:
@@ -268,9 +338,9 @@ class AnswerLog:
         return sorted(costs, key=lambda model: fmean(costs[model])) if all(costs.values()) else list(costs)
 
     def tidy(self, fair: Collection[str], limits: Mapping[str, int | None]) -> None:
-        """Rewrites it in the order of the prompts, with these marks, each model's limit and the present columns."""
-        rows = {name: at for at, name in enumerate(self._prompts)}
-        ranks = {model: at for at, model in enumerate(self._cheapest_first(list(limits)))}
+        """Rewrite the log in the order of the prompts, with these marks, each model's limit and the present columns."""
+        rows = {name: row for row, name in enumerate(self._prompts)}
+        ranks = {model: rank for rank, model in enumerate(self._cheapest_first(list(limits)))}
         keys = sorted(self.lines, key=lambda key: (rows[key[0]], ranks[key[1]], key[2]))
         self.lines = {key: self._with_present_columns(self.lines[key]) for key in keys}
         self.limits |= limits

@@ -1,11 +1,11 @@
-"""Rests an upstream that keeps failing, and probes it with one call at a time: a circuit breaker for each."""
+"""Keeps requests away from an upstream that keeps failing. It rests, and is then probed with one call at a time."""
 
 import logging
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from router_heads.upstreams.asking import Call
+from router_heads.upstreams.calls import Call
 from router_heads.upstreams.failures import TIMED_OUT
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ LONGEST_RETRY_AFTER = 600.0  # so that a mistaken header does not send a day's t
 
 
 def _is_the_upstreams_fault(call: Call) -> bool:
-    """Nothing else counts, so that one client's bad requests cannot send everyone's to an expensive model."""
+    """Only such failures count, so that one client's bad requests cannot send everyone's to an expensive model."""
     if call.reply is None:
         return call.error == TIMED_OUT
     return call.reply.status in (408, 429) or call.reply.status >= 500 or call.reply.is_about_the_key
@@ -33,7 +33,7 @@ class _State:
     probe: Call | None = None
 
 
-class Rests:
+class CircuitBreakers:
     """The state of every upstream, by name. It belongs to the server, and so outlives each export."""
 
     def __init__(self, names: Iterable[str], clock: Callable[[], float] = time.perf_counter) -> None:
@@ -46,7 +46,7 @@ class Rests:
         return self._states[name].cause is not None
 
     def admits(self, call: Call) -> bool:
-        """Whether the call should be made. If so, `note` must follow, since it may be the upstream's one probe."""
+        """Tell whether to make the call. If so, `note` must follow, since it may be the upstream's one probe."""
         state = self._states[call.upstream.name]
         if state.cause is None:
             return True
@@ -56,13 +56,13 @@ class Rests:
         return True
 
     def release(self, call: Call) -> None:
-        """Lets another call be the probe, if this one was."""
+        """Let another call be the probe, if this one was."""
         state = self._states[call.upstream.name]
         if state.probe is call:
             state.probe = None
 
     def note_answer(self, call: Call) -> None:
-        """The model has answered, or its stream has begun."""
+        """Take in that the model has answered, or that its stream has begun."""
         self.release(call)
         state = self._states[call.upstream.name]
         if call.started < state.since:  # it says nothing about the time after the failures
@@ -75,7 +75,7 @@ class Rests:
             state.failures = 0
 
     def note(self, call: Call) -> None:
-        """Takes in how a call ended. One that has not ended was cancelled."""
+        """Take in how a call ended. One that has not ended was cancelled."""
         self.release(call)
         if call.seconds is not None and call.error is None:
             self.note_answer(call)
@@ -105,7 +105,7 @@ class Rests:
         state.until = max(state.until, now + seconds)
 
     def summary(self) -> dict[str, dict[str, object]]:
-        """For each upstream, what a health check shows."""
+        """Return what a health check shows of each upstream."""
         now = self._clock()
         return {
             name: {

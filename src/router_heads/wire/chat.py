@@ -1,0 +1,767 @@
+"""OpenAI's Chat Completions protocol, with the dialects of the servers that copy it.
+
+Requests and replies stay the JSON that they came as, and whatever is not named here passes through unchanged. The
+sections below are the path and headers, messages, requests, replies, log-probabilities, usage, streams and errors.
+"""
+
+import base64
+import binascii
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from router_heads.errors import InputError
+
+Document = dict[str, Any]  # a JSON object from outside
+Messages = list[Document]
+LISTS = (list, tuple, np.ndarray)  # a chat that was read from a table may hold any of these
+
+
+def _are_objects(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(item, dict) for item in items)
+
+
+def _object(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
+# The path and headers
+
+PATH = "/chat/completions"  # below a base URL, which usually ends in /v1
+KEY_HEADER = "Authorization: Bearer KEY"  # as a message to a user shows it
+
+
+def request_headers(key: str | None) -> dict[str, str]:
+    headers = {"Content-Type": "application/json"}
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
+    return headers
+
+
+def presented_key(headers: Mapping[str, str]) -> str:
+    """Return the key in a client's headers, or an empty string if they hold none."""
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""
+
+
+# Messages: their text and images, which are all that a router sees, and how we write our own
+
+_INLINE_IMAGE = re.compile(r"data:[^,]{0,100};base64,")
+
+
+def content_text(content: Any) -> str:
+    """Return the text of a message's content, without any reasoning.
+
+    An image, a sound or a file leaves only its kind, as `[image]`: nothing that a message names is opened.
+    """
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, LISTS):
+        return "\n".join(filter(None, map(content_text, content)))
+    if not isinstance(content, Mapping):
+        return str(content)
+    kind = str(content.get("type") or "part")
+    if kind in ("reasoning", "thinking"):
+        return ""
+    for key in ("text", "content"):
+        if content.get(key) is not None:
+            return content_text(content[key])
+    return f"[{kind.removeprefix('input_').removesuffix('_url')}]"
+
+
+def _tool_call_text(call: Any) -> str:
+    """Return a tool call as `name(arguments)`. Its id is left out, since that differs between runs."""
+    if not isinstance(call, Mapping):
+        return str(call)
+    function = call.get("function")
+    named = function if isinstance(function, Mapping) else {"name": function, "arguments": call.get("arguments")}
+    arguments = named.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False, default=str)
+    return f"{named.get('name')}({arguments})"
+
+
+def message_text(message: Mapping[str, Any]) -> str:
+    """Return a message's text, followed by a line for each of its tool calls."""
+    lines = [content_text(message.get("content"))]
+    if isinstance(message.get("tool_calls"), LISTS):
+        lines += map(_tool_call_text, message["tool_calls"])
+    return "\n".join(lines)
+
+
+def user_text(messages: Messages) -> str:
+    """Return all that the user says in a chat."""
+    return "\n".join(content_text(message["content"]) for message in messages if message["role"] == "user")
+
+
+def content_parts(message: Mapping[str, Any]) -> list[Any]:
+    """Return the parts of a message's content. Plain text has none."""
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def is_image(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "image_url"
+
+
+def images_in(message: Mapping[str, Any]) -> list[Document]:
+    """Return the parts of a message that are images."""
+    return [part for part in content_parts(message) if is_image(part)]
+
+
+def without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    parts = content_parts(message)
+    return {**message, "content": [part for part in parts if not is_image(part)]} if parts else message
+
+
+def inline_image_bytes(part: Mapping[str, Any]) -> bytes:
+    """Return the image that a part holds. A URL of any other kind than `data:` is refused, and never fetched."""
+    named = part.get("image_url")
+    url = named.get("url") if isinstance(named, Mapping) else named
+    inline = _INLINE_IMAGE.match(url) if isinstance(url, str) else None
+    if inline is None:
+        raise InputError("an image for routing must come inline, as a data: URL in base64")
+    try:
+        return base64.b64decode(inline.string[inline.end() :])
+    except (binascii.Error, ValueError):
+        raise InputError("an image's data: URL is not valid base64") from None
+
+
+def new_message(role: str, text: str | None) -> Document:
+    return {"role": role, "content": text}
+
+
+def text_part(text: Any) -> Document:
+    return {"type": "text", "text": text}
+
+
+def with_system(system: str | None, messages: Messages) -> Messages:
+    """Put a system prompt before the messages, unless they open with it already."""
+    has_it = messages[0]["role"] in ("system", "developer") and content_text(messages[0].get("content")) == system
+    return [new_message("system", system), *messages] if system and not has_it else messages
+
+
+def with_images(message: Document, urls: Sequence[str]) -> Document:
+    """Put images before the content of a message."""
+    if not urls:
+        return message
+    content = message.get("content")
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return message | {"content": [*images, *(content if isinstance(content, list) else [text_part(content)])]}
+
+
+def append_to_question(messages: Messages, text: str) -> None:
+    """Add text to the user's last message, or to the last message if none is the user's."""
+    question = next((message for message in reversed(messages) if message["role"] == "user"), messages[-1])
+    question["content"] += f"\n{text}" if isinstance(question["content"], str) else [text_part(text)]
+
+
+# Requests: the fields that we read, and those that we set
+
+FIELDS_READ = ("model", "stream", "stream_options", "logprobs")  # of a client's request, beside its messages
+FIELDS_WE_SET = ("model", "messages", "stream", "stream_options", "n", "logprobs", "top_logprobs")
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+
+
+class _OurDefault(int):
+    """A number that no user asked for. In JSON it is a plain number."""
+
+
+_DEFAULT_TEMPERATURE = _OurDefault(0)
+
+
+class RequestProblem(NamedTuple):
+    message: str
+    field: str
+
+
+def request_problem(request: Document) -> RequestProblem | None:
+    """Return what is wrong with the fields that we read of a client's request. The upstream checks the others."""
+    if not (_are_objects(request.get("messages")) and request["messages"]):
+        message = "`messages` must be a list of one or more objects, each with a role and content."
+        return RequestProblem(message, "messages")
+    if not isinstance(request.get("stream"), bool | None):
+        return RequestProblem("`stream` must be true or false.", "stream")
+    if not isinstance(request.get("stream_options"), dict | None):
+        return RequestProblem("`stream_options` must be an object.", "stream_options")
+    return None
+
+
+def messages_of(request: Mapping[str, Any]) -> Any:
+    return request["messages"]
+
+
+def model_of(request: Mapping[str, Any]) -> Any:
+    return request.get("model")
+
+
+def wants_stream(request: Mapping[str, Any]) -> bool:
+    return bool(request.get("stream"))
+
+
+def wants_streamed_usage(request: Mapping[str, Any]) -> bool:
+    return bool(_object(request.get("stream_options")).get("include_usage"))
+
+
+def wants_logprobs(request: Mapping[str, Any]) -> bool:
+    return bool(request.get("logprobs"))
+
+
+def output_limit(request: Mapping[str, Any]) -> int | None:
+    """Return the most tokens that the answer may have, or None if the request sets no limit."""
+    limit = request.get("max_completion_tokens", request.get("max_tokens"))
+    return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def is_repeatable(request: Mapping[str, Any]) -> bool:
+    """Tell whether the request's sampling gives nearly the same answer each time."""
+    return request.get("temperature") == 0 or "seed" in request
+
+
+def sampling_fields(*, temperature: float | None = None, limit: int | None = None) -> Document:
+    """Return the fields that set a temperature and a token limit, for those that are given."""
+    fields = {"temperature": temperature, "max_tokens": limit}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Document:
+    """Return a request's settings with the overrides in their place. Of two token limits, the lower holds."""
+    fields = {**settings, **overrides}
+    first_limit, second_limit = output_limit(settings), output_limit(overrides)
+    if first_limit and second_limit:
+        fields = {name: value for name, value in fields.items() if name not in LIMIT_FIELDS}
+        fields |= {name: min(first_limit, second_limit) for name in LIMIT_FIELDS if name in overrides}
+    return fields
+
+
+def new_request(messages: Any, settings: Mapping[str, Any], tools: Any = None) -> Document:
+    return {**settings, **({"tools": tools} if tools else {}), "messages": messages}
+
+
+def greedy_request(messages: Any, settings: Mapping[str, Any]) -> Document:
+    """Return a request at temperature 0, unless the settings have their own.
+
+    `adapted` leaves this temperature out for a model that rejects it, but never one that a user set.
+    """
+    return new_request(messages, {"temperature": _DEFAULT_TEMPERATURE, **settings})
+
+
+def for_model(request: Mapping[str, Any], model: str) -> Document:
+    return {**request, "model": model}
+
+
+def for_whole_reply(request: Mapping[str, Any]) -> Document:
+    return {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
+
+
+def for_stream(request: Mapping[str, Any], *, with_usage: bool) -> Document:
+    """Return a request for a stream as it goes upstream. `with_usage` is False where `stream_options` is rejected."""
+    sent = {name: value for name, value in request.items() if name != "stream_options"}
+    if with_usage:
+        sent["stream_options"] = _object(request.get("stream_options")) | {"include_usage": True}
+    return sent
+
+
+def with_logprobs(request: Mapping[str, Any], alternatives: int = 1) -> Document:
+    """Ask for log-probabilities. Without a number of alternatives, some servers give none and some twenty."""
+    return {**request, "logprobs": True, "top_logprobs": alternatives}
+
+
+def rejected_parameter(request: Mapping[str, Any], error: "ErrorDetails") -> str | None:
+    """Return the parameter that a reasoning model's error is about, if `adapted` can do without it."""
+    is_unsupported = error.parameter == "max_tokens" and error.code == "unsupported_parameter"
+    if "max_tokens" in request and (is_unsupported or "max_completion_tokens" in error.message):
+        return "max_tokens"
+    names_temperature = error.parameter == "temperature" or "temperature" in error.message
+    if request.get("temperature") is _DEFAULT_TEMPERATURE and names_temperature:
+        return "temperature"
+    return None
+
+
+def adapted(request: Mapping[str, Any], rejected: Collection[str]) -> Document:
+    """Return the request without the rejected parameters. A limit is only renamed, since the spending cap needs it."""
+    sent = dict(request)
+    if "max_tokens" in rejected and "max_tokens" in sent:
+        limit = sent.pop("max_tokens")
+        sent["max_completion_tokens"] = sent.get("max_completion_tokens") or limit
+    if "temperature" in rejected and sent.get("temperature") is _DEFAULT_TEMPERATURE:
+        del sent["temperature"]
+    return sent
+
+
+# Replies: a whole one is a completion, and a streamed one comes in chunks
+
+_ANSWER_FIELDS = ("refusal", "tool_calls", "function_call", "audio", "images", "videos")  # beside `content`
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
+# Finish reasons, in lower case. Gemini adds its cause after a colon.
+_FAILED = (
+    "error",
+    "abort",  # vLLM and SGLang
+    *("cancelled", "timeout"),  # TensorRT-LLM
+    "canceled",  # mistral.rs
+    "insufficient_system_resource",  # DeepSeek
+    "network_error",  # Zhipu
+)
+_MODERATED = (
+    *("content_filter", "content_filtered", "safety", "prohibited_content", "sensitive", "refusal"),
+    *("recitation", "blocklist", "spii", "error_toxic", "guardrail_intervened"),
+)
+_AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+
+
+def _is_among(reason: Any, reasons: tuple[str, ...]) -> bool:
+    return str(reason).lower().partition(":")[0] in reasons
+
+
+def means_failure(reason: Any) -> bool:
+    """Tell whether a finish reason says that the provider broke the answer off."""
+    return _is_among(reason, _FAILED)
+
+
+def means_moderation(reason: Any) -> bool:
+    """Tell whether a finish reason says that the provider's moderation stopped the answer."""
+    return _is_among(reason, _MODERATED)
+
+
+def means_token_limit(reason: Any) -> bool:
+    """Tell whether a finish reason says that the answer was cut off at the token limit."""
+    return _is_among(reason, _AT_THE_LIMIT)
+
+
+def _is_reply(document: Any) -> bool:
+    if not isinstance(document, dict) or document.get("error") or not _are_objects(document.get("choices")):
+        return False
+    return all(isinstance(choice.get("index", 0), int) for choice in document["choices"])
+
+
+def _is_message(message: Any) -> bool:
+    return isinstance(message, dict) and _are_objects(message.get("tool_calls") or [])
+
+
+def is_completion(document: Any) -> bool:
+    if not _is_reply(document) or not document["choices"]:
+        return False
+    return all(_is_message(choice.get("message")) for choice in document["choices"])
+
+
+def is_chunk(document: Any) -> bool:
+    """Tell whether a document has the shape of a chunk. A completion has that shape too."""
+    return _is_reply(document) and all(_is_message(choice.get("delta") or {}) for choice in document["choices"])
+
+
+def _holds_answer(message: Document) -> bool:
+    """Tell whether a message or a delta has text, a refusal, a tool call, sound or an image for the client."""
+    has_text = bool(content_text(message.get("content")).strip())
+    return has_text or any(message.get(name) for name in _ANSWER_FIELDS)
+
+
+def _holds_reasoning(message: Document) -> bool:
+    has_parts = bool(content_parts(message))
+    return any(message.get(name) for name in _REASONING_FIELDS) or (has_parts and not _holds_answer(message))
+
+
+def has_answer(completion: Document) -> bool:
+    return any(_holds_answer(choice["message"]) for choice in completion["choices"])
+
+
+def has_output(reply: Document) -> bool:
+    """Tell whether the model wrote anything in a completion or a chunk, if only reasoning."""
+    messages = [choice.get("message") or choice.get("delta") for choice in reply["choices"]]
+    return any(_holds_answer(message) or _holds_reasoning(message) for message in messages if isinstance(message, dict))
+
+
+def has_failed(reply: Document) -> bool:
+    """Tell whether a completion or a chunk says that the provider broke the answer off."""
+    return any(choice.get("error") or means_failure(choice.get("finish_reason")) for choice in reply["choices"])
+
+
+def is_moderated(reply: Document) -> bool:
+    """Tell whether the provider's moderation stopped the first choice of a completion or a chunk."""
+    return any(means_moderation(choice.get("finish_reason")) for choice in reply["choices"][:1])
+
+
+def answer_text(completion: Document) -> str:
+    """Return the first choice's text, with its tool calls."""
+    return message_text(completion["choices"][0]["message"])
+
+
+def finish_reason(reply: Document) -> str:
+    return str(reply["choices"][0].get("finish_reason") or "")
+
+
+# Log-probabilities
+
+
+class Token(NamedTuple):
+    text: str
+    logprob: float
+
+
+def _is_logprob(value: Any) -> bool:
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**53
+
+
+def _if_all_have_logprobs(tokens: Any) -> list[Document]:
+    return tokens if _are_objects(tokens) and all(_is_logprob(token.get("logprob")) for token in tokens) else []
+
+
+def _from_parallel_lists(logprobs: Document) -> list[Document]:
+    """Read Together's form, in which tokens, log-probabilities and alternatives are lists of the same length."""
+    values = logprobs.get("token_logprobs")
+    if not isinstance(values, list):
+        return []
+    tokens: list[Document] = [{"logprob": value} for value in values]
+    if isinstance(logprobs.get("tokens"), list):
+        for token, text in zip(tokens, logprobs["tokens"], strict=False):
+            token["token"] = text
+    if _are_objects(logprobs.get("top_logprobs")):
+        for token, likeliest in zip(tokens, logprobs["top_logprobs"], strict=False):
+            token["top_logprobs"] = [{"token": text, "logprob": value} for text, value in likeliest.items()]
+    return tokens
+
+
+def _tokens_of(completion: Document) -> list[Document]:
+    logprobs = _object(completion["choices"][0].get("logprobs"))
+    return _if_all_have_logprobs(logprobs.get("content") or _from_parallel_lists(logprobs))
+
+
+def token_logprobs(completion: Document) -> list[float]:
+    """Return the log-probability of each token of the first choice, or none unless every token has one."""
+    return [token["logprob"] for token in _tokens_of(completion)]
+
+
+def first_token_candidates(completion: Document) -> list[Token]:
+    """Return the answer's first token and then its likeliest alternatives, or none without log-probabilities."""
+    tokens = _tokens_of(completion)
+    candidates = [tokens[0], *_if_all_have_logprobs(tokens[0].get("top_logprobs"))] if tokens else []
+    return [Token(str(token.get("token")), token["logprob"]) for token in candidates]
+
+
+def begins_with_reasoning(completion: Document) -> bool:
+    opens_a_tag = any(token.text.strip() == "<think>" for token in first_token_candidates(completion)[:1])
+    return opens_a_tag or _holds_reasoning(completion["choices"][0]["message"])
+
+
+def clear_logprobs(completion: Document) -> None:
+    for choice in completion["choices"]:
+        choice["logprobs"] = None
+
+
+# Usage. Once `billed_usage` has read it, `completion_tokens` includes the reasoning and `prompt_tokens` the cache.
+
+_BILLED_COUNTS = ("prompt_tokens", "completion_tokens")
+_LARGEST_COUNT = 2**53  # which a float still holds
+
+
+class TokenCounts(NamedTuple):
+    """The tokens that a call is billed for. A count is None if it is unknown."""
+
+    input: float | None
+    output: float | None
+
+
+def reported_usage(reply: Any) -> Any:
+    """Return the usage of a completion or a chunk as the upstream wrote it, or None if it has none."""
+    return _object(reply).get("usage")
+
+
+def with_usage(reply: Document, usage: Any) -> Document:
+    return reply | {"usage": usage}
+
+
+def token_counts(usage: Document) -> TokenCounts:
+    return TokenCounts(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST_COUNT
+
+
+def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
+    """Add the counts of `second`, with their details. Whatever else it holds is left out."""
+    total = dict(first)
+    for name, value in second.items():
+        if isinstance(value, dict) and name not in (*_BILLED_COUNTS, "total_tokens"):
+            total[name] = _sum(_object(total.get(name)), value)
+        elif _is_count(value):
+            total[name] = total[name] + value if _is_count(total.get(name)) else value
+    return total
+
+
+def _unlisted_reasoning(usage: Document, stated_reasoning: float) -> float:
+    """Return the output tokens that `completion_tokens` lacks, as Gemini and xAI leave their reasoning out."""
+    listed = usage.get("completion_tokens", 0)
+    if usage.get("total_tokens") and "prompt_tokens" in usage:
+        return max(usage["total_tokens"] - usage["prompt_tokens"] - listed, 0)
+    return stated_reasoning if "completion_tokens" in usage and stated_reasoning > listed else 0
+
+
+def _unlisted_cached(usage: Document) -> float:
+    """Return the cached input tokens that `prompt_tokens` lacks, as Anthropic counts them beside the others."""
+    counts = [usage.get(name) for name in ("cache_read_input_tokens", "cache_creation_input_tokens")]
+    cached = sum(count for count in counts if count and _is_count(count))
+    beyond_both = usage.get("total_tokens", 0) - usage["prompt_tokens"] - usage.get("completion_tokens", 0)
+    return cached if cached > usage["prompt_tokens"] or cached == beyond_both else 0
+
+
+def billed_usage(reported: Any, *, has_output: bool) -> Document:
+    """Return the usage that one call is billed for. A count that makes no sense is left out, and so is unknown.
+
+    Servers that do not count send zeros, but no prompt has 0 tokens, nor does an answer that `has_output`.
+    """
+    usage = _sum({}, _object(reported))
+    if "prompt_tokens" in usage:
+        usage["prompt_tokens"] += _unlisted_cached(usage)
+    if not usage.get("prompt_tokens"):
+        usage.pop("prompt_tokens", None)
+    details = _object(usage.get("completion_tokens_details"))
+    stated_reasoning = details["reasoning_tokens"] if _is_count(details.get("reasoning_tokens")) else 0
+    unlisted = _unlisted_reasoning(usage, stated_reasoning)
+    if unlisted and "completion_tokens" in usage:
+        usage["completion_tokens_details"] = details | {"reasoning_tokens": max(stated_reasoning, unlisted)}
+    if unlisted:
+        usage["completion_tokens"] = usage.get("completion_tokens", 0) + unlisted
+    if not usage.get("completion_tokens") and (has_output or "prompt_tokens" not in usage):
+        usage.pop("completion_tokens", None)
+    if all(name in usage for name in _BILLED_COUNTS):
+        usage["total_tokens"] = sum(usage[name] for name in _BILLED_COUNTS)
+    return usage if any(name in usage for name in _BILLED_COUNTS) else {}
+
+
+def total_usage(usages: Iterable[Document]) -> Document:
+    """Return the sum of the counts that several calls have, each as `billed_usage` gave it."""
+    total: Document = {}
+    for usage in usages:
+        total = _sum(total, usage)
+    return total
+
+
+def joint_usage(first: Document, second: Document) -> Document:
+    """Return the usage of two calls that are booked as one. A count that either lacks is unknown."""
+    unknown = [name for name in _BILLED_COUNTS if name not in first or name not in second]
+    total = total_usage([first, second])
+    return {name: total[name] for name in _BILLED_COUNTS if name not in unknown} if unknown else total
+
+
+# Streams
+
+END_OF_STREAM = b"[DONE]"  # the data of the last event
+LAST_EVENT = b"data: %s\n\n" % END_OF_STREAM
+
+
+def event(document: Any) -> bytes:
+    """Return a chunk or an error as a server-sent event."""
+    return b"data: %s\n\n" % json.dumps(document).encode()
+
+
+def is_only_usage(chunk: Document) -> bool:
+    return not chunk["choices"] and bool(chunk.get("usage"))
+
+
+def usage_chunk(last_chunk: Document, usage: Any) -> Document:
+    """Return the chunk that follows the last one of an answer, and holds only the usage."""
+    return last_chunk | {"choices": [], "usage": usage}
+
+
+def as_chunks(completion: Document) -> Iterator[Document]:
+    """Yield a whole answer as a stream gives it."""
+    shared = {name: value for name, value in completion.items() if name not in ("choices", "usage")}
+    shared["object"] = "chat.completion.chunk"
+    for position, choice in enumerate(completion["choices"]):
+        index = choice.get("index", position)
+        delta = dict(choice["message"])
+        if delta.get("tool_calls"):
+            delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(delta["tool_calls"])]
+        rest = {name: value for name, value in choice.items() if name != "message"}
+        yield shared | {"choices": [rest | {"index": index, "delta": delta, "finish_reason": None}]}
+        yield shared | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}]}
+    if completion.get("usage"):
+        yield usage_chunk(shared, completion["usage"])
+
+
+class StreamProgress:
+    """Follows whether a stream has begun, and whether each of its choices has come to a finish reason."""
+
+    def __init__(self) -> None:
+        self.has_begun = False
+        self._unfinished: set[int] = set()
+
+    def add(self, chunk: Document) -> None:
+        for choice in chunk["choices"]:
+            self.has_begun = True
+            if choice.get("finish_reason"):
+                self._unfinished.discard(choice.get("index", 0))
+            else:
+                self._unfinished.add(choice.get("index", 0))
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has_begun and not self._unfinished
+
+
+@dataclass
+class _ToolCall:
+    index: int
+    upstream_index: int | None
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    @property
+    def is_whole(self) -> bool:
+        try:
+            json.loads("".join(self.arguments))
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+
+class _ToolCalls:
+    """Joins the fragments of one choice's tool calls.
+
+    OpenAI tells by `index` which call a fragment belongs to. Gemini gives none, and some servers 0 to every call.
+    """
+
+    def __init__(self) -> None:
+        self.calls: list[_ToolCall] = []
+
+    def _continued(self, upstream_index: int | None, call_id: str, name: str, arguments: str) -> _ToolCall | None:
+        """Return the call that a fragment goes on with, or None if it begins one."""
+        latest_first = self.calls[::-1]
+        if upstream_index is not None:
+            call = next((call for call in latest_first if call.upstream_index == upstream_index), None)
+            is_another = call is not None and name and call_id and call.id and call_id != call.id
+            return None if is_another else call
+        call = next((call for call in latest_first if not call_id or call.id == call_id), None)
+        if call is None or not (name and call.name):
+            return call
+        # A name comes again where a server repeats it in each fragment, and where calls have no ids of their own.
+        is_another = name != call.name or ((arguments or not call_id) and call.is_whole)
+        return None if is_another else call
+
+    def add(self, fragment: Document) -> None:
+        """Take in a fragment, give it its call's index, and remove what it repeats, since clients join all strings."""
+        function = _object(fragment.get("function"))
+        upstream_index = fragment["index"] if isinstance(fragment.get("index"), int) else None
+        call_id = str(fragment.get("id") or "")
+        name = str(function.get("name") or "")
+        arguments = str(function.get("arguments") or "")
+        call = self._continued(upstream_index, call_id, name, arguments)
+        if call is None:
+            call = _ToolCall(len(self.calls), upstream_index)
+            self.calls.append(call)
+            if function and not fragment.get("type"):
+                fragment["type"] = "function"
+        fragment["index"] = call.index
+        if call_id and call.id:
+            del fragment["id"]
+        call.id = call.id or call_id
+        if name and name == call.name:
+            del function["name"]
+        else:
+            call.name += name
+        call.arguments.append(arguments)
+
+
+class StreamedAnswer:
+    """Gathers the answer of a stream. Its text and finish reason are those of the first choice."""
+
+    def __init__(self) -> None:
+        self._content: list[str] = []
+        self._tool_calls = defaultdict[int, _ToolCalls](_ToolCalls)
+        self.finish_reason = ""
+        self.has_answer = False
+        self.has_reasoning = False
+
+    def add(self, chunk: Document) -> None:
+        """Take in a chunk, and mend the indexes of its tool calls in place."""
+        for choice in chunk["choices"]:
+            delta = choice.get("delta") or {}
+            self.has_answer = self.has_answer or _holds_answer(delta)
+            self.has_reasoning = self.has_reasoning or _holds_reasoning(delta)
+            for fragment in delta.get("tool_calls") or ():
+                self._tool_calls[choice.get("index", 0)].add(fragment)
+            if choice.get("index", 0) == 0:
+                self._content.append(content_text(delta.get("content")))
+                self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
+
+    @property
+    def has_output(self) -> bool:
+        return self.has_answer or self.has_reasoning
+
+    @property
+    def text(self) -> str:
+        functions = [{"name": call.name, "arguments": "".join(call.arguments)} for call in self._tool_calls[0].calls]
+        calls = [{"function": function} for function in functions]
+        return message_text({"content": "".join(self._content), "tool_calls": calls})
+
+
+# Errors
+
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+@dataclass(frozen=True)
+class ErrorDetails:
+    """What the body of an upstream's error says."""
+
+    message: str  # the error's own words, or else the whole body
+    code: Any
+    parameter: Any  # the field of the request that it is about
+    all_codes: frozenset[str]  # all that its fields for programs hold, in lower case
+    lists_flagged_input: bool  # as OpenRouter's moderation does
+
+
+def _error_object(body: bytes) -> Document:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(document, list) and document:  # as Gemini wraps it
+        document = document[0]
+    document = _object(document)
+    if isinstance(document.get("error"), str):
+        return document | {"message": document["error"]}
+    return _object(document.get("error")) or document
+
+
+def read_error(body: bytes) -> ErrorDetails:
+    """Read the body of an error, which need not be JSON."""
+    error = _error_object(body)
+    metadata = _object(error.get("metadata"))
+    inner_error = _object(error.get("innererror") or error.get("inner_error"))
+    codes = [error.get("code"), error.get("type"), inner_error.get("code"), metadata.get("error_type")]
+    if isinstance(error.get("details"), list):
+        codes += [_object(detail).get("reason") for detail in error["details"]]
+    return ErrorDetails(
+        message=str(error.get("message") or body.decode(errors="replace")).strip(),
+        code=error.get("code"),
+        parameter=error.get("param"),
+        all_codes=frozenset(code.lower() for code in codes if isinstance(code, str)),
+        lists_flagged_input=bool(metadata.keys() & {"reasons", "flagged_input", "patterns"}),
+    )
+
+
+def embedded_errors(document: Any) -> Iterator[tuple[int, bytes]]:
+    """Yield the status and body that each error in a 200 reply would have had as a reply of its own.
+
+    Once OpenRouter has sent the status 200, it puts its errors into the body, or into a choice.
+    """
+    for part in document["choices"] if is_chunk(document) else [_object(document)]:
+        if isinstance(part.get("error"), dict):
+            status = 403 if part["error"].get("code") == 403 else 400
+            yield status, json.dumps({"error": part["error"]}).encode()
+
+
+def error_document(status: int, code: str, message: str, parameter: str | None = None) -> Document:
+    """Return the body of an error of our own."""
+    kind = "server_error" if status >= 500 else _ERROR_TYPES.get(status, "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": parameter, "code": code}}
