@@ -16,18 +16,18 @@ _Value = TypeVar("_Value")
 
 
 def by_name(words: Sequence[str], flag: str, read: Callable[[str], _Value]) -> dict[str, _Value]:
-    """`flag` is as the help shows it, such as `--limit MODEL=N`."""
-    found: dict[str, _Value] = {}
+    """Read words such as `big=4` into values by name. `flag` is as the help shows it, such as `--limit MODEL=N`."""
+    values: dict[str, _Value] = {}
     for word in words:
         name, is_split, value = word.partition("=")
-        if name in found:
+        if name in values:
             raise InputError(f"{flag} names {name!r} twice.")
         if name and is_split:
             with suppress(ValueError):
-                found[name] = read(value)
-        if name not in found:
+                values[name] = read(value)
+        if name not in values:
             raise InputError(f"Write it as {flag}; got {word!r}.")
-    return found
+    return values
 
 
 def _json_or_text(text: str) -> Any:

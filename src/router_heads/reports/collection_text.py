@@ -51,11 +51,11 @@ def _total_cost(costs: list[float | None]) -> float | None:
 
 def _total(estimates: Collection[Estimate]) -> Estimate:
     return Estimate(
-        calls=sum(own.calls for own in estimates),
-        input_tokens=sum(own.input_tokens for own in estimates),
-        output_tokens=sum(own.output_tokens for own in estimates),
-        cost=_total_cost([own.cost for own in estimates]),
-        most_cost=_total_cost([own.most_cost for own in estimates]),
+        calls=sum(estimate.calls for estimate in estimates),
+        input_tokens=sum(estimate.input_tokens for estimate in estimates),
+        output_tokens=sum(estimate.output_tokens for estimate in estimates),
+        cost=_total_cost([estimate.cost for estimate in estimates]),
+        most_cost=_total_cost([estimate.most_cost for estimate in estimates]),
     )
 
 
@@ -69,7 +69,7 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
     if not result.estimates:
         return ["A dry run: no call is left to make.", *spent]
     total = _total(result.estimates.values())
-    rows = [_estimate_row(model, own) for model, own in result.estimates.items()]
+    rows = [_estimate_row(model, estimate) for model, estimate in result.estimates.items()]
     rows.append(_estimate_row("All", total))
     header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
     note = "Tokens are estimates."
@@ -86,8 +86,8 @@ def _failures(causes: dict[str, int]) -> str:
 
 def collected_parts(result: Collected) -> list[TextTable | str]:
     rows = [
-        [model, f"{own.answers:,}", _failures(own.failed), f"{own.with_logprob:,}", _cost_cell(own.bill)]
-        for model, own in result.models.items()
+        [model, f"{totals.answers:,}", _failures(totals.failed), f"{totals.with_logprob:,}", _cost_cell(totals.bill)]
+        for model, totals in result.models.items()
     ]
     parts: list[TextTable | str] = [
         f"Calls made: {result.calls:,}.",

@@ -12,8 +12,8 @@ MOST_CAUSES = 5
 
 def graded_parts(result: Graded) -> list[TextTable | str]:
     rows = [
-        [model, f"{own.graded:,}", f"{own.missing:,}", number(own.accuracy, ".1%")]
-        for model, own in result.models.items()
+        [model, f"{totals.graded:,}", f"{totals.missing:,}", number(totals.accuracy, ".1%")]
+        for model, totals in result.models.items()
     ]
     ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
     parts: list[TextTable | str] = [

@@ -103,7 +103,7 @@ class DecisionLog:
             self._lose(str(error.strerror))
 
     async def _add(self, line: dict[str, Any]) -> None:
-        """Unless the disk is slow, the line has reached the system when this returns, and so outlives a kill."""
+        """Append a line. Unless the disk is slow, it is in the file when this returns, even after a kill."""
         if len(self._waiting) >= MOST_WAITING:
             self._lose("the disk is too slow")
             return

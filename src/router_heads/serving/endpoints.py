@@ -70,7 +70,7 @@ def _require_access(request: Request, key: str | None) -> None:
         raise RefusalError(403, "origin_refused", "A server without a key takes no request from a web page.")
 
 
-async def _until(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
+async def _until_client_leaves(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
     """Cancel the work once the client has left."""
     task = asyncio.create_task(work)
     watcher = asyncio.ensure_future(left)
@@ -130,7 +130,8 @@ class Service:
             dispatcher = Dispatcher(record, reply, self._client, self._threads, self._breakers)
             end = FAILED
             try:
-                await _until(http_request.receive(), dispatcher.named(upstream) if upstream else dispatcher.routed())
+                work = dispatcher.named(upstream) if upstream else dispatcher.routed()
+                await _until_client_leaves(http_request.receive(), work)
                 end = CANCELLED
             finally:
                 await self._settle(record, end)  # unless the reply has done so
@@ -182,7 +183,7 @@ class Service:
             warn_sparingly(message, served.router.category_caution)
 
     async def _next_step(self, served: ServedRouter, stepper: Stepper, answers: Document) -> Step:
-        """As for a chat, an answer without the log-probability that the plan needs is escalated."""
+        """Return the step that follows these answers. As for a chat, one that lacks a needed logprob is escalated."""
         step = await stepper(None)
         while not step.final and served.by_model[step.model].name in answers:
             answer = answers[served.by_model[step.model].name]

@@ -135,9 +135,9 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
 
 def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: set[str]) -> list[str]:
     warnings = [
-        f"Answers of {model} that were cut off at the limit of tokens: {own.cut_off:,} of {own.answers:,}."
-        for model, own in models.items()
-        if own.cut_off > MOST_CUT_OFF * own.answers
+        f"Answers of {model} that were cut off at the limit of tokens: {totals.cut_off:,} of {totals.answers:,}."
+        for model, totals in models.items()
+        if totals.cut_off > MOST_CUT_OFF * totals.answers
     ]
     unpriced = [line["model"] for line in answer_log.answers if "cost" not in line and line.keys() >= _COUNTS]
     if unpriced and answer_log.bill.known:
@@ -211,7 +211,7 @@ class _Collection:
         asked = self.answer_log.asked()
         self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
         self.wanted = {model: _drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
-        asked_by_the_end = {model: own | self.wanted.get(model, set()) for model, own in asked.items()}
+        asked_by_the_end = {model: ids | self.wanted.get(model, set()) for model, ids in asked.items()}
         self.fair = _fair_sample(self.order, asked_by_the_end)
 
     def _prices(self) -> dict[str, Price]:
@@ -264,7 +264,7 @@ class _Collection:
         asked = by_model[model]
         if self.limits.get(model) is None or len(self.fair) >= len(asked):
             return []
-        reach = max(at for at, name in enumerate(self.order, 1) if name in asked)
+        reach = max(place for place, name in enumerate(self.order, 1) if name in asked)
         return [
             f"Of the prompts that {model} has had, the fair sample holds only {len(self.fair):,} of {len(asked):,}, "
             f"since others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."

@@ -65,10 +65,10 @@ def _check_out(source: Path, out: Path) -> None:
 
 def _graded_row(row: Line, grade: Grade) -> Line:
     """The user's own outcomes are kept under another name."""
-    own = [name for name in row if name.casefold() == "correct"]
-    kept = {name: cell for name, cell in row.items() if name not in own and cell is not None}
-    if own and "graded_by" not in row and row[own[0]] is not None:
-        kept["earlier_correct"] = row[own[0]]
+    earlier = [name for name in row if name.casefold() == "correct"]
+    kept = {name: cell for name, cell in row.items() if name not in earlier and cell is not None}
+    if earlier and "graded_by" not in row and row[earlier[0]] is not None:
+        kept["earlier_correct"] = row[earlier[0]]
     outcome = grade.outcome
     if outcome in (0, 1):
         outcome = int(outcome)
