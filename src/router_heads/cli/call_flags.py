@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from router_heads.errors import InputError
 
 if TYPE_CHECKING:
-    from router_heads.collecting.settings import CallSettings
+    from router_heads.collecting.caller import CallSettings
 
 _Value = TypeVar("_Value")
 
 
 def by_name(words: Sequence[str], flag: str, read: Callable[[str], _Value]) -> dict[str, _Value]:
-    """`flag` is as the help shows it, such as `--limit MODEL=N`."""
-    found: dict[str, _Value] = {}
+    """Read words such as `big=4` into values by name. `flag` is as the help shows it, such as `--limit MODEL=N`."""
+    values: dict[str, _Value] = {}
     for word in words:
         name, is_split, value = word.partition("=")
-        if name in found:
+        if name in values:
             raise InputError(f"{flag} names {name!r} twice.")
         if name and is_split:
             with suppress(ValueError):
-                found[name] = read(value)
-        if name not in found:
+                values[name] = read(value)
+        if name not in values:
             raise InputError(f"Write it as {flag}; got {word!r}.")
-    return found
+    return values
 
 
 def _json_or_text(text: str) -> Any:
@@ -37,14 +37,14 @@ def _json_or_text(text: str) -> Any:
 
 
 def call_settings(options: argparse.Namespace) -> "CallSettings":
-    from router_heads.collecting.settings import CallSettings
+    from router_heads.collecting.caller import CallSettings
+    from router_heads.wire import chat
 
     if options.max_tokens is not None and options.max_tokens < 1:
         raise InputError(f"--max-tokens must be 1 or more; got {options.max_tokens}.")
     if options.temperature is not None and not 0 <= options.temperature < 100:
         raise InputError(f"--temperature takes a number such as 0 or 0.7; got {options.temperature}.")
-    flags = {"temperature": options.temperature, "max_tokens": options.max_tokens}
-    parameters = {name: value for name, value in flags.items() if value is not None}
+    parameters = chat.sampling_fields(temperature=options.temperature, limit=options.max_tokens)
     parameters |= by_name(options.set, "--set KEY=VALUE", _json_or_text)
     rates = by_name(options.rate, "--rate MODEL=N", float)
     return CallSettings(parameters, options.max_cost, options.concurrency, rates, options.retries, options.dry_run)

@@ -1,14 +1,10 @@
 """A router as the server sees it: it takes chats step by step. Nothing that a message names is opened or fetched."""
 
-import base64
-import binascii
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from router_heads.deploy.card import figures_in_words
 from router_heads.deploy.document import BUDGET, WITHOUT_CATEGORY
-from router_heads.deploy.document import WITHIN as WITHIN
 from router_heads.deploy.inputs import DecideArguments
 from router_heads.deploy.router import Router, Walk
 from router_heads.errors import InputError, listing
@@ -17,28 +13,10 @@ from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.text import is_one_prompt
 from router_heads.features.kinds.text_hash import TEXT_HASH
-from router_heads.features.messages import content_parts, is_image
+from router_heads.wire.chat import images_in, inline_image_bytes, without_images
 
 Messages = Sequence[Mapping[str, Any]]
 _OF_THE_TEXT = {"text", "length", TEXT_HASH}
-_INLINE = re.compile(r"data:[^,]{0,100};base64,")
-
-
-def _image_bytes(part: Mapping[str, Any]) -> bytes:
-    named = part.get("image_url")
-    url = named.get("url") if isinstance(named, Mapping) else named
-    inline = _INLINE.match(url) if isinstance(url, str) else None
-    if inline is None:
-        raise InputError("an image for routing must come inline, as a data: URL in base64")
-    try:
-        return base64.b64decode(inline.string[inline.end() :])
-    except (binascii.Error, ValueError):
-        raise InputError("an image's data: URL is not valid base64") from None
-
-
-def _without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
-    parts = content_parts(message)
-    return {**message, "content": [part for part in parts if not is_image(part)]} if parts else message
 
 
 class ChatReader:
@@ -67,15 +45,15 @@ class ChatReader:
     def _images(self, messages: Messages) -> tuple[bytes, ...]:
         """Those of the last message that has any."""
         for message in reversed(messages):
-            parts = [part for part in content_parts(message) if is_image(part)]
+            parts = images_in(message)
             if parts:
-                return tuple(map(_image_bytes, parts[: self._slots]))
+                return tuple(map(inline_image_bytes, parts[: self._slots]))
         raise InputError("the router reads an image, and the request has none")
 
     def arguments(self, messages: Messages, category: str) -> DecideArguments:
         found: DecideArguments = {}
         if self.reads_text:
-            found["text"] = list(map(_without_images, messages)) if self._hides_images else messages
+            found["text"] = list(map(without_images, messages)) if self._hides_images else messages
         if self.reads_images:
             found["image"] = self._images(messages)
         if self.reads_category:
@@ -126,5 +104,3 @@ class ChatRouter:
     def walk(self, messages: Messages, category: str = "") -> Walk:
         """Yield the steps for one chat. Nothing is read before the first is asked for."""
         yield from self.walk_with(self.reader.arguments(messages, category))
-
-    of = staticmethod(lambda router: ChatRouter(router))  # TEMPORARY

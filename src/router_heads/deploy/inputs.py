@@ -23,10 +23,10 @@ from router_heads.features.kinds.confidence import FLAGGED, PROBABILITIES, TOP_P
 from router_heads.features.kinds.image import Image, join_slots
 from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.features.logprobs import FROM_TOKENS
-from router_heads.features.messages import is_chat
 from router_heads.features.rows import whole
 from router_heads.plans.graph import Graph, branches_behind, input_type
 from router_heads.plans.known import HEADS, LOT, Columns, Known, lots_of
+from router_heads.wire.logged import is_chat
 
 log = logging.getLogger(__name__)
 DecideArguments = dict[str, Any]  # keywords of `decide`: raw inputs, and ready-made `features`
