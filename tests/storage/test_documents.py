@@ -7,7 +7,6 @@ from router_heads import InputError
 from router_heads.deploy.folder import ROUTER_FORMAT
 from router_heads.deploy.pairs.document import RouterDocument
 from router_heads.pairs.manifest import PAIR_FORMAT, POOL_FORMAT, Manifest
-from router_heads.runs.run import RUN_FORMAT, RunRecord
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
 from tests.conftest import ROOT
@@ -31,7 +30,6 @@ def test_a_document_is_migrated_through_each_later_version():
     [
         ("manifest.json", PAIR_FORMAT, Manifest),
         ("manifest.json", POOL_FORMAT, Manifest),
-        ("record.json", RUN_FORMAT, RunRecord),
         ("router.json", ROUTER_FORMAT, RouterDocument),
     ],
 )

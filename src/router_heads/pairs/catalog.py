@@ -1,4 +1,7 @@
-"""Finds a pair or a pool by name or path."""
+"""Opens a pool or a view of it, from what a user typed or from a stored `Address`.
+
+`pair_of_pool` is the only code that reads `POOL+SMALL+LARGE` and `POOL+FOLD`. Beyond it, a view says what it is.
+"""
 
 import shlex
 from pathlib import Path
@@ -7,11 +10,13 @@ from router_heads.errors import InputError, listing, unknown
 from router_heads.pairs.folds import FOLD_NAME, PoolFold
 from router_heads.pairs.manifest import MANIFEST, is_pool
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import JOINER, Pool, short_names
+from router_heads.pairs.pool import JOINER, Address, Pool, short_names
 
 BUNDLED = Path(__file__).parent / "bundled"
 IMPORTED = Path("pairs")
 DEFAULT_PAIR = "items_linear_probe"
+
+View = Pair | PoolFold  # what one head is fitted on
 
 
 def pair_names(folder: Path) -> list[str]:
@@ -19,7 +24,7 @@ def pair_names(folder: Path) -> list[str]:
 
 
 def stored_folder(reference: str | Path) -> Path | None:
-    """A name is looked up in `pairs/`, then among the bundled pairs, then as a folder."""
+    """Return the folder of a pool or pair, or None. A name is looked up in `pairs/`, then among the bundled pairs."""
     text = str(reference)
     folders = [Path(text).expanduser()]
     if text not in ("", "..") and Path(text).name == text:
@@ -35,25 +40,39 @@ def _pool_at(reference: str) -> Pool | None:
     return Pool(folder) if folder and is_pool(folder) else None
 
 
-def pair_of_pool(reference: str | Path) -> Pair | None:
-    """For `POOL+SMALL+LARGE` or `POOL+FOLD`, where POOL is a name or a path."""
+def _pair_of(pool: Pool, small: str, large: str) -> Pair:
+    return Pair(pool, pool.position(small), pool.position(large))
+
+
+def pair_of_pool(reference: str | Path) -> View | None:
+    """Return the view that `POOL+SMALL+LARGE` or `POOL+FOLD` names, or None. POOL is a name or a path."""
     name, *models = str(reference).rsplit(JOINER, 2)
     pool = _pool_at(name) if len(models) == 2 else None
     if pool:
-        return pool.pair(*models)
+        return _pair_of(pool, *models)
     name, _, fold = str(reference).rpartition(JOINER)
     pool = _pool_at(name) if FOLD_NAME.fullmatch(fold) else None
     return PoolFold(pool, fold) if pool else None
 
 
-def find_stored(reference: str | Path) -> Pair | Pool:
+def find(reference: str | Path) -> Pool | View:
+    """Return what a user means by a name or a path. What was imported as a pair is returned as that pair."""
     folder = stored_folder(reference)
     if folder:
-        return Pool(folder) if is_pool(folder) else Pair(folder)
-    pair = pair_of_pool(reference)
-    if pair is None:
+        pool = Pool(folder)
+        return Pair(pool) if pool.is_pair else pool
+    view = pair_of_pool(reference)
+    if view is None:
         raise unknown("pair", str(reference), pair_names(IMPORTED) + pair_names(BUNDLED))
-    return pair
+    return view
+
+
+def find_stored(reference: str | Path) -> Pair | Pool:
+    """Return a pair or a pool, and refuse a fold."""
+    found = find(reference)
+    if isinstance(found, PoolFold):
+        raise InputError(f"{found.name!r} is a fold, which only serves to train. Name the pool {found.pool.name!r}.")
+    return found
 
 
 def find_pool(reference: str | Path) -> Pool:
@@ -73,7 +92,7 @@ def name_two_models(pool: Pool, reference: str | Path) -> InputError:
 
 
 def find_pair(reference: str | Path, small: str | None = None, large: str | None = None) -> Pair:
-    """`small` and `large` are two models of a pool."""
+    """Return a pair. Where the reference is a pool's, `small` and `large` name two of its models."""
     found = find_stored(reference)
     if isinstance(found, Pair):
         if small is not None or large is not None:
@@ -81,4 +100,19 @@ def find_pair(reference: str | Path, small: str | None = None, large: str | None
         return found
     if small is None or large is None:
         raise name_two_models(found, reference)
-    return found.pair(small, large)
+    return _pair_of(found, small, large)
+
+
+def open_view(address: Address) -> View:
+    """Return the pair or the fold at an address.
+
+    Earlier releases stored only a location, which for a view ends in its name. That is read as if a user had typed it.
+    """
+    if address.fold:
+        return PoolFold(find_pool(address.location), address.fold)
+    if address.models:
+        return find_pair(address.location, *address.models)
+    found = find(address.location)
+    if isinstance(found, Pool):
+        raise name_two_models(found, address.location)
+    return found

@@ -3,21 +3,18 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import JOINER, MOMENT, Pool
-from router_heads.pairs.stored import Split, unit_names
+from router_heads.pairs.pool import JOINER, MOMENT, Address, Pool, Split, unit_names
 from router_heads.storage.digests import digest, seeded_hashes
 
 FOLDS = 5
 REFIT = "all"
 FOLD_NAME = re.compile(rf"(fold|half)\d|{REFIT}")
-STOPPING_SHARE = 0.15  # of a head's rows; they choose its epoch
+_STOPPING_SHARE = 0.15  # of a head's rows; they choose its epoch
 _FOLD_SEED = 0xF01D
 _STOPPING_SEED = 0x5709
 
@@ -26,8 +23,7 @@ class OpenRows(Split):
     """Rows of train and validation, which are numbered as if validation followed train."""
 
     def __init__(self, pool: Pool, name: str, rows: np.ndarray | None = None) -> None:
-        super().__init__(pool, "train")
-        self.name = name
+        super().__init__(pool, name)
         self._parts = (pool.train, pool.validation)
         self._rows = np.arange(sum(map(len, self._parts))) if rows is None else rows
 
@@ -46,15 +42,13 @@ class OpenRows(Split):
     def raw_column(self, name: str) -> np.ndarray | None:
         return self._joined(*(part.raw_column(name) for part in self._parts))
 
-    def features(self, branch: str) -> np.ndarray:
-        if branch not in self._features:
-            self._features[branch] = np.asarray(self._joined(*(part.features(branch) for part in self._parts)))
-        return self._features[branch]
+    def read_features(self, branch: str) -> np.ndarray:
+        return np.asarray(self._joined(*(part.features(branch) for part in self._parts)))
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Flags over the open rows."""
+    """Which of the train and validation rows one fold fits and which it predicts, as flags."""
 
     name: str
     fitted: np.ndarray
@@ -99,26 +93,25 @@ def folds_of(pool: Pool) -> list[Fold]:
     return folds
 
 
-class PoolFold(Pair):
-    """What one fit of a direct router sees: a fold's fitted rows or, for `REFIT`, all open rows."""
+class PoolFold:
+    """The view of a pool that one fit of a direct router sees: a fold's fitted rows or, for `REFIT`, all open rows.
+
+    It has every model. Its rows are cut into a train and a validation split of its own, and it has no test split.
+    """
 
     def __init__(self, pool: Pool, fold: str) -> None:
-        super().__init__(pool.folder, pool.manifest)
         self.pool = pool
         self.fold = fold
         self.name = f"{pool.name}{JOINER}{fold}"
+        self.address: Address = replace(pool.address, fold=fold)
+        self.fingerprint = digest([pool.fingerprint, fold])
+        self.about = pool.about
+        self.branches = pool.branches
+        self.derived_branches = pool.derived_branches
 
     @classmethod
     def every(cls, pool: Pool) -> list["PoolFold"]:
         return [cls(pool, name) for name in (*(fold.name for fold in folds_of(pool)), REFIT)]
-
-    @property
-    def location(self) -> Path:
-        return self.folder.resolve().with_name(self.name)
-
-    @property
-    def fingerprint(self) -> str:
-        return digest([self.pool.fingerprint, self.fold])
 
     @cached_property
     def _train_and_validation(self) -> tuple[np.ndarray, np.ndarray]:
@@ -128,7 +121,7 @@ class PoolFold(Pair):
             raise unknown(f"fold of the pool {self.pool.name}", self.fold, fitted)
         rows = np.flatnonzero(fitted[self.fold])
         distinct = np.unique(units[rows])
-        stopping = units[rows] <= distinct[int(STOPPING_SHARE * len(distinct))]
+        stopping = units[rows] <= distinct[int(_STOPPING_SHARE * len(distinct))]
         return rows[~stopping], rows[stopping]
 
     @cached_property

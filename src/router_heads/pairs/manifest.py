@@ -1,11 +1,15 @@
-"""What `manifest.json` says about a stored pair or pool."""
+"""What `manifest.json` says about a stored pool: where it came from, its models, and the files of each split.
 
+A pool that was imported as a pair has a format of its own, in which its two models are `small` and `large`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from router_heads.features.encoders.identity import EncoderIdentity
 from router_heads.features.featuriser import FeatureForm, Recipes
-from router_heads.pairs.provenance import Provenance
+from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import optional
 
@@ -14,7 +18,57 @@ INPUTS = "inputs"  # the part of a split that holds its raw inputs
 FAIR = "fair"  # the column that marks a pool's fair sample, if its log had a mark
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
+_NOT_TRAINED_ON = ("small_cost", "input_key", "moment")
 SPLITS = ("train", "validation", "calibration", "test")
+
+CARVED_NOTE = "Validation or calibration rows that the split column lacks were taken from train."
+_RENEW = "To renew it, repeat its import command with --force, and train again."
+SPLIT_CONVERSATIONS = (
+    "An earlier release split these rows without keeping conversations whole. A router can then recognise a "
+    f'conversation that it was trained on, which flatters test figures and can turn noise into "route". {_RENEW}'
+)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a pool's rows came from.
+
+    Release 0.1 stratified by outcome, and neither it nor 0.2 kept conversations whole. What they stored keeps its
+    splits, with a warning.
+    """
+
+    format: str | None = optional()
+    credit: str | None = optional()
+    columns: dict[str, list[str]] | None = optional()  # by role; only where it was made from logs
+    dropped: dict[str, int] | None = optional()  # rows, by reason
+    notes: list[str] | None = optional()
+    blind_split: bool | None = optional()
+    whole_conversations: bool | None = optional()  # whether the split looked for conversations
+
+    @property
+    def before_blind_splits(self) -> bool:
+        return self.columns is not None and not self.blind_split
+
+    @property
+    def before_whole_conversations(self) -> bool:
+        return self.columns is not None and not self.whole_conversations
+
+    def split_warnings(self) -> list[str]:
+        """Splits by time, and those that the user gave whole, never read an outcome."""
+        roles = self.columns or {}
+        if not self.before_blind_splits or "time" in roles:
+            return []
+        if "split" not in roles:
+            return [
+                "This pair was split the old way, stratified by outcome. That flatters test figures, most of all with "
+                f'many categories, and can turn noise into "route". {_RENEW}'
+            ]
+        if CARVED_NOTE in (self.notes or []):
+            return [
+                "Any validation rows that this pair took from train were split the old way, stratified by outcome. "
+                f"That flatters validation figures; its test rows are your own. {_RENEW}"
+            ]
+        return []
 
 
 @dataclass(frozen=True)
@@ -39,7 +93,7 @@ class Description:
 
 @dataclass(frozen=True)
 class PoolModel:
-    """Its columns in the table of rows end in its position: `outcome_0`, `cost_0` and so on."""
+    """One model of a pool. In a pool's format, its columns end in its position: `outcome_0`, `cost_0` and so on."""
 
     name: str
     rows: int  # with an outcome, in all splits
@@ -70,6 +124,12 @@ class SplitEntry:
     shared_rows: list[list[int]] | None = optional()  # for each two models, the rows of their pair
 
 
+def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
+    """Return a digest of all in a split that a fit can depend on."""
+    columns = {column: content for column, content in column_digests.items() if column not in _NOT_TRAINED_ON}
+    return digest([columns, {part: file.digest for part, file in files.items() if part not in ("rows", INPUTS)}])
+
+
 @dataclass(frozen=True)
 class Manifest:
     about: Description
@@ -77,9 +137,9 @@ class Manifest:
     branches: dict[str, int]
     columns: list[str]
     categories: list[str]
-    states: list[float] | None  # over all splits; None for a pool
+    states: list[float] | None  # over all splits; None in a pool's format
     splits: dict[str, SplitEntry]
-    models: list[PoolModel] | None = optional()
+    models: list[PoolModel] | None = optional()  # None in a pair's format
 
     @property
     def format(self) -> Format:

@@ -12,7 +12,7 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.images import image_key, open_image
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 
 
 class NoRawInputsError(InputError):

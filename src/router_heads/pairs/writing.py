@@ -28,17 +28,18 @@ from router_heads.pairs.manifest import (
     SplitEntry,
     is_pool,
     read_manifest,
+    split_fingerprint,
 )
 from router_heads.pairs.pair import Pair
+from router_heads.pairs.pool import Pool
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, file_digest, seeded_hashes
 from router_heads.storage.names import checked_name
 
-ORDER_SEED = 0x0DDE5
+_ORDER_SEED = 0x0DDE5
 CHUNK_BYTES = 8 << 20
 _INPUT_ROWS = 1024
-_NOT_TRAINED_ON = ("small_cost", "input_key", "moment")
 
 
 class OtherDataError(InputError):
@@ -93,11 +94,6 @@ def _content_digest(column: pd.Series) -> str:
     return digest((column.to_numpy(np.float64) if numeric else seeded_hashes(column.tolist(), 0)).tobytes())
 
 
-def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
-    content = {column: found for column, found in column_digests.items() if column not in _NOT_TRAINED_ON}
-    return digest([content, {part: file.digest for part, file in files.items() if part not in ("rows", INPUTS)}])
-
-
 def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
     """A part at a time, since a text that many rows share is copied for each."""
     with ExitStack() as stack:
@@ -110,7 +106,7 @@ def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
 
 def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, models: int) -> SplitEntry:
     """`models` is 0 for a pair."""
-    rows = data.rows.iloc[np.argsort(seeded_hashes(data.rows["id"].tolist(), ORDER_SEED), kind="stable")]
+    rows = data.rows.iloc[np.argsort(seeded_hashes(data.rows["id"].tolist(), _ORDER_SEED), kind="stable")]
     (root / name).mkdir()
     path = root / name / "rows.parquet"
     _write_table(path, rows)
@@ -244,4 +240,4 @@ def write_pair(
     shared: Path | None = None,
 ) -> Pair:
     write_rows(folder, about, splits, replace=replace, shared=shared)
-    return Pair(folder)
+    return Pair(Pool(folder))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from router_heads.errors import InputError
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.catalog import View
 from router_heads.protocol.selection import DEFAULT_VARIANT, Cell
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import python_value
@@ -36,7 +36,7 @@ def checked_seed(seed: Any) -> int:
     return seed
 
 
-def identify(pair: Pair, objective: str, seed: int, changes: Changes) -> Identity:
+def identify(pair: View, objective: str, seed: int, changes: Changes) -> Identity:
     seed = checked_seed(seed)
     objective = checked_name("objective", objective)
     run_id = digest([pair.fingerprint, objective, seed, changes])[:12]

@@ -1,15 +1,18 @@
 """One finished fit on disk. It holds no time and no path, so the same fit is the same bytes."""
 
+import dataclasses
 import io
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save
 
+from router_heads.pairs.pool import JOINER, Address
 from router_heads.protocol.selection import Cell
 from router_heads.runs.component import Arguments
 from router_heads.runs.identity import Identity
@@ -20,7 +23,8 @@ from router_heads.storage.documents import Format, to_json
 from router_heads.storage.typed import from_json
 
 RECORD = "record.json"
-RUN_FORMAT = Format("router-heads run", 1, "Repeat the train command to fit it again.")
+SETTINGS = "settings.json"
+RUN_FORMAT = Format("router-heads run", 2, "Repeat the train command to fit it again.")
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ class Trained:
 
 @dataclass(frozen=True)
 class RunRecord:
+    """A run's `record.json`. It is written last, and so shows that the run is finished."""
+
     task: str
-    pair: str
+    pair: str  # the name of the pair or the fold that it was fitted on, which is also that of its folder
     objective: str
     seed: int
     variant: str
@@ -49,12 +55,44 @@ class RunRecord:
     validation_score25: float  # of a direct router, minus its validation loss
     chosen: Arguments  # the objective's parameters that were chosen on validation
     files: dict[str, str]  # each one's digest
+    pool: str  # the name of what is stored, which for an imported pair is the pair's
+    models: tuple[str, str] | None  # the small and the large one, as `Pool.position` takes them; None for all models
+    fold: str | None  # of a direct router
+
+
+def _read_settings(folder: Path, record: RunRecord) -> RunSettings:
+    path = verified(folder / SETTINGS, record.files.get(SETTINGS, ""), RUN_FORMAT.remedy)
+    with RUN_FORMAT.checking(path):
+        return from_json(RunSettings, json.loads(path.read_bytes()))
+
+
+def _from_version_1(folder: Path, body: dict[str, Any]) -> dict[str, Any]:
+    """Add the pool, the models and the fold to a record that has only their joined name.
+
+    A fold's settings name it and its pool. Two models are known only by the short names in `POOL+SMALL+LARGE`. An
+    imported pair may have such a name too, which then is that of its task unless the import gave another.
+    """
+    body = body | {"pool": "", "models": None, "fold": None}
+    record = from_json(RunRecord, body)
+    settings = _read_settings(folder, record)
+    if settings.fold:
+        return body | {"pool": settings.pool, "fold": settings.fold}
+    pool, *models = record.pair.rsplit(JOINER, 2)
+    if len(models) == 2 and all(models) and record.task != record.pair:
+        return body | {"pool": pool, "models": models}
+    return body | {"pool": record.pair}
+
+
+def read_record(folder: Path) -> RunRecord:
+    """Return the record of the run in a folder, whichever release wrote it."""
+    with_migrations = dataclasses.replace(RUN_FORMAT, migrations={1: partial(_from_version_1, folder)})
+    return with_migrations.load(folder / RECORD, RunRecord)
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        record = RUN_FORMAT.load(folder / RECORD, RunRecord)
+        record = read_record(folder)
         self.record = record
         self.cell = Cell(record.pair, record.objective, record.seed, record.variant)
         self.run_id = record.run_id
@@ -70,9 +108,7 @@ class Run:
 
     @cached_property
     def settings(self) -> RunSettings:
-        path = self._file("settings.json")
-        with RUN_FORMAT.checking(path):
-            return from_json(RunSettings, json.loads(path.read_bytes()))
+        return _read_settings(self.folder, self.record)
 
     @property
     def identity(self) -> Identity:
@@ -89,13 +125,20 @@ class Run:
 
 
 def write_run(
-    folder: Path, identity: Identity, task: str, settings: RunSettings, trained: Trained, *, replace: bool
+    folder: Path,
+    identity: Identity,
+    address: Address,
+    task: str,
+    settings: RunSettings,
+    trained: Trained,
+    *,
+    replace: bool,
 ) -> bool:
-    """Store a run. False if another worker stored it first; that one is kept."""
+    """Store a run of the view at `address`. Return False if another worker stored it first, whose run is kept."""
     logits = io.BytesIO()
     np.save(logits, trained.validation_logits, allow_pickle=False)
     files = {
-        "settings.json": to_json(settings).encode(),
+        SETTINGS: to_json(settings).encode(),
         "history.csv": pd.DataFrame(trained.history).to_csv(index=False, lineterminator="\n").encode(),
         "weights.safetensors": save(trained.weights),
         "validation_logits.npy": logits.getvalue(),
@@ -110,6 +153,9 @@ def write_run(
         validation_score25=trained.validation_score25,
         chosen=trained.chosen,
         files={name: digest(content) for name, content in files.items()},
+        pool=Path(address.location).name,
+        models=address.models,
+        fold=address.fold,
     )
     try:
         with building(folder, replacing=[RECORD, *files] if replace else None) as private:

@@ -2,15 +2,13 @@
 
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from router_heads.errors import DamagedError, InputError
-from router_heads.pairs.catalog import BUNDLED, find_pair, find_pool, pair_of_pool
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import StoredRows
+from router_heads.pairs.catalog import BUNDLED, View, find_pool, open_view, pair_of_pool
+from router_heads.pairs.pool import Address, Dataset, Pool
 from router_heads.protocol.selection import Cell
 from router_heads.runs.identity import Identity
 from router_heads.runs.openings import OPENING_FORMAT, Opening
@@ -29,11 +27,6 @@ class _Sweep:
     """The runs that one `train` command set out to fit."""
 
     cells: list[tuple[str, str, int, str, str, str]]  # pair, objective, seed, variant, run id and fingerprint
-
-
-@dataclass(frozen=True)
-class _Location:
-    location: str
 
 
 class Study:
@@ -77,28 +70,36 @@ class Study:
         rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.load(path, _Sweep).cells)
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
-    def record_location(self, pair: StoredRows) -> None:
-        folder = pair.location
+    def _address_file(self, name: str) -> Path:
+        return self.folder / "pairs" / f"{checked_name('pair', name)}.json"
+
+    def record_location(self, data: Pool | View) -> None:
+        """Note where a pool or a view is, in a way that survives a move of the working directory or of our package."""
+        folder = Path(data.address.location)
         if folder.is_relative_to(BUNDLED.resolve()):
-            folder = Path(pair.name)
+            folder = Path(folder.name)
         elif folder.is_relative_to(Path.cwd()):
             folder = folder.relative_to(Path.cwd())
-        LOCATION_FORMAT.write(self.folder / "pairs" / f"{pair.name}.json", _Location(folder.as_posix()))
+        LOCATION_FORMAT.write(self._address_file(data.name), replace(data.address, location=folder.as_posix()))
 
-    def _location(self, name: str) -> str:
-        note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
-        return LOCATION_FORMAT.load(note, _Location).location if note.exists() else name
+    def _address(self, name: str) -> Address:
+        """Return where training last found a pool or a view or, if it has moved, wherever its name leads."""
+        path = self._address_file(name)
+        if not path.exists():
+            return Address(name)
+        address = LOCATION_FORMAT.load(path, Address)
+        # An earlier release's location of a view ends in the view's name, and is no folder.
+        is_there = Path(address.location).exists() or pair_of_pool(address.location) is not None
+        return address if is_there else replace(address, location=Path(address.location).name)
 
-    def pair(self, name: str) -> Pair:
-        """The pair where training last found it or, if it has moved, wherever its name leads."""
-        location = self._location(name)
-        return find_pair(location) if Path(location).exists() else pair_of_pool(location) or find_pair(name)
+    def pair(self, name: str) -> View:
+        """Return the pair whose runs stand under this name or, for a direct router's runs, the fold."""
+        return open_view(self._address(name))
 
     def pool(self, name: str) -> Pool:
-        location = self._location(name)
-        return find_pool(location if Path(location).exists() else name)
+        return find_pool(self._address(name).location)
 
-    def log_test_opening(self, pair: StoredRows, by: str, in_force: object) -> None:
+    def log_test_opening(self, pair: Dataset, by: str, in_force: object) -> None:
         """`in_force` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
         time = now.isoformat(timespec="seconds")
@@ -121,7 +122,7 @@ class Study:
     def test_openings(self) -> list[Opening]:
         return self.read_openings()[0]
 
-    def has_opened(self, rows: StoredRows, choice_digest: str | None = None) -> bool:
+    def has_opened(self, rows: Dataset, choice_digest: str | None = None) -> bool:
         """Whether it has opened these test rows; with `choice_digest`, for that choice of plans."""
         ours = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
         return any(choice_digest in (None, entry.choice_digest) for entry in ours)

@@ -12,6 +12,7 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from router_heads.errors import InputError
+from router_heads.pairs.catalog import View
 from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch, TrainingRows
@@ -83,7 +84,7 @@ class RecordValidation(Callback):
 
         record.add(epoch, loss, torch.cat(self._logits), score_choices(module), area, self.budget)
 
-    def _validation_loss(self, module: "Objective", pair: Pair) -> float:
+    def _validation_loss(self, module: "Objective", pair: View) -> float:
         targets = module.target(TrainingRows.of(pair, pair.validation))[torch.cat(self._rows)]
         logits = torch.cat(self._logits).to(targets.dtype)
         return float(module.loss(logits, targets).mean())

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from router_heads.storage.typed import as_json
+from router_heads.storage.typed import as_json, from_json
 from router_heads.training.networks.building import new_head
 from router_heads.training.networks.scaling import Scaling
 from router_heads.training.parts import FitParts
@@ -29,7 +29,7 @@ def add_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
 def restore_fit(module: "Objective", checkpoint: dict[str, Any]) -> None:
     saved = checkpoint[KEY]
     data = saved["record"]["data"]
-    module.fit_record = FitRecord(**saved["record"] | {"data": FittedOn(**data) if data else None})
+    module.fit_record = FitRecord(**saved["record"] | {"data": from_json(FittedOn | None, data)})
     parts = FitParts.from_dict(saved["parts"])
     if hasattr(module, "head_scaling"):  # a resumed fit, whose optimiser Lightning restores too
         module.fit_parts = replace(parts, head=module.fit_parts.head)

@@ -14,11 +14,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.catalog import find_stored, name_two_models
+from router_heads.pairs.catalog import View, find, name_two_models
 from router_heads.pairs.folds import REFIT, PoolFold
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Pool, Split
 from router_heads.runs.identity import checked_seed
 from router_heads.runs.settings import Fit, TrainerSettings
 from router_heads.training.distributed import share_of, step_starts
@@ -48,7 +46,7 @@ class TrainingRows:
     outcomes: Tensor | None = None
 
     @classmethod
-    def of(cls, pair: Pair, split: Split) -> "TrainingRows":
+    def of(cls, pair: View, split: Split) -> "TrainingRows":
         if isinstance(pair, PoolFold):
             return cls(torch.empty(len(split), 0), outcomes=torch.tensor(pair.pool.outcomes(split)).double())
         cost = split.column("large_cost")
@@ -101,10 +99,10 @@ class PairDataModule(LightningDataModule):
     """
 
     def __init__(
-        self, pair: str | Path | Pair, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
+        self, pair: str | Path | View, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        found = pair if isinstance(pair, Pair) else find_stored(pair)
+        found = pair if isinstance(pair, View) else find(pair)
         self.pair = PoolFold(found, REFIT) if isinstance(found, Pool) else found
         self.batch_size = TrainerSettings(batch_size).batch_size
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
@@ -125,7 +123,9 @@ class PairDataModule(LightningDataModule):
 
     def description(self) -> FittedOn:
         """Its batch size counts the rows of one step in all processes together."""
-        return FittedOn(str(self.pair.location), self.pair.fingerprint, self.seed, self.batch_size * self._processes)
+        address = self.pair.address
+        rows_a_step = self.batch_size * self._processes
+        return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, address.models, address.fold)
 
     def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
         train = self.pair.train

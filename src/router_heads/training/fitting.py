@@ -8,7 +8,7 @@ from pytorch_lightning.callbacks import Checkpoint, LambdaCallback, ModelSummary
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.catalog import View
 from router_heads.runs.classes import built
 from router_heads.runs.component import Arguments
 from router_heads.runs.run import Trained
@@ -43,7 +43,7 @@ def _trainer(job: Job, loggers: Sequence[Logger], folder: Path, report: LambdaCa
 
 
 def fit_alone(
-    job: Job, pair: Pair, loggers: Sequence[Logger], folder: Path, on_epoch: Callable[[FitRecord], None]
+    job: Job, pair: View, loggers: Sequence[Logger], folder: Path, on_epoch: Callable[[FitRecord], None]
 ) -> Trained:
     """`folder` is where the Trainer's own files go, such as the checkpoints that a user's callback saves."""
     fit = job.fit

@@ -8,8 +8,9 @@ from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
 from router_heads.errors import InputError, unknown
+from router_heads.pairs.catalog import View
 from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.pool import Address
 from router_heads.protocol.curves import score25
 from router_heads.runs.classes import ComponentBuilder, keyword_defaults
 from router_heads.runs.identity import Changes, Identity, identify, variant_text
@@ -58,11 +59,11 @@ class Job:
     identity: Identity
     settings: RunSettings
     task: str
-    pair_location: str
+    address: Address  # of its pair or fold
     rows: int
 
     @classmethod
-    def of(cls, fit: Fit, pair: Pair, own_trainer: str | None = None) -> "Job":
+    def of(cls, fit: Fit, pair: View, own_trainer: str | None = None) -> "Job":
         """`own_trainer` names the set-up of a user's Trainer, whose settings we do not know."""
         objective = define(fit.objective_settings)
         parts = FitParts(fit.head, fit.optimizer, fit.scheduler)
@@ -88,10 +89,11 @@ class Job:
         if isinstance(pair, PoolFold):
             settings = replace(settings, pool=pair.pool.name, fold=pair.fold)
         inputs = head_inputs(pair, fit.head)
-        location = str(pair.location)
-        return cls(fit, objective, callbacks, inputs, identity, settings, pair.about.task, location, len(pair.train))
+        return cls(
+            fit, objective, callbacks, inputs, identity, settings, pair.about.task, pair.address, len(pair.train)
+        )
 
-    def trained(self, record: FitRecord, pair: Pair, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
+    def trained(self, record: FitRecord, pair: View, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
         """The kept epoch, scored as evaluation will score it. `inputs` are validation's, if the caller has them."""
         if not record.best_weights:
             raise InputError("The fit never ran a validation pass, so it has no epoch to keep.")

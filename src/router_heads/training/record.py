@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from torch import Tensor, nn
 
 from router_heads.errors import InputError
+from router_heads.pairs.pool import Address
 from router_heads.protocol.outcomes import TIE
 from router_heads.runs.component import Arguments
 
@@ -23,10 +24,17 @@ class DivergedError(InputError):
 class FittedOn:
     """What a fitted module remembers of its data."""
 
-    pair: str  # its location
+    pair: str  # the location of the pool
     fingerprint: str
     seed: int
     batch_size: int
+    # An earlier release's checkpoint lacks these, and its location ends in the name of the view.
+    models: tuple[str, str] | None = None
+    fold: str | None = None
+
+    @property
+    def address(self) -> Address:
+        return Address(self.pair, self.models, self.fold)
 
 
 @dataclass

@@ -5,16 +5,17 @@ from typing import Any
 
 from router_heads.errors import DamagedError
 from router_heads.pairs.catalog import find_stored
+from router_heads.pairs.pool import Pool
 from router_heads.reports.contents import Contents
 
 
 def checked_contents(pair: str | Path) -> Contents:
     found = find_stored(pair)
-    splits = found.sealed_splits()
-    damage = [message for split in splits for message in split.damage()]
+    pool = found if isinstance(found, Pool) else found.pool
+    damage = pool.damage()
     if damage:
         raise DamagedError("\n".join(damage))
-    absent = sorted(found.sizes.keys() - {split.name for split in splits})
+    absent = sorted(found.sizes.keys() - {split.name for split in found.sealed_splits()})
     warnings = [f"The folder {found.folder / name} is missing, so its rows cannot be used." for name in absent]
     return Contents(found, more_warnings=warnings)
 

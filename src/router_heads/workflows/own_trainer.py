@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import find_pair
+from router_heads.pairs.catalog import open_view
 from router_heads.runs.component import class_path
 from router_heads.runs.run import Run, write_run
 from router_heads.runs.settings import Fit, ObjectiveSettings, objective_name
@@ -47,11 +47,11 @@ def save_run(
     record = module.fit_record
     parts = module.fit_parts
     kind = type(module)
-    pair = find_pair(data.pair)
+    pair = open_view(data.address)
     if pair.fingerprint != data.fingerprint:
         raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")
     objective = ObjectiveSettings(name or objective_name(class_path(kind)), kind, arguments_of(module))
-    fit = Fit(pair.location, objective, data.seed, parts.head, parts.optimizer, scheduler=parts.scheduler)
+    fit = Fit(pair.pool.location, objective, data.seed, parts.head, parts.optimizer, scheduler=parts.scheduler)
     batches = replace(fit.trainer, batch_size=data.batch_size)
     job = Job.of(replace(fit, trainer=batches), pair, own_trainer=variant)
     trained = job.trained(record, pair, module.outputs)
@@ -60,7 +60,7 @@ def save_run(
     if force and module.global_rank:  # under DDP every process holds this fit, and only one may replace the run
         return folder
     store.record_location(pair)
-    is_new = write_run(folder, job.identity, job.task, job.settings, trained, replace=force)
+    is_new = write_run(folder, job.identity, job.address, job.task, job.settings, trained, replace=force)
     if not is_new and not np.array_equal(Run(folder).validation_logits(), trained.validation_logits):
         raise InputError(
             f"{folder} holds another fit of {job.identity.cell}. Give this one a variant= of its own, or force=True."

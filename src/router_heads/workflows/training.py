@@ -10,9 +10,8 @@ from statistics import fmean
 import torch
 
 from router_heads.errors import DamagedError, InputError, listing
-from router_heads.pairs.catalog import find_pair, find_pool
+from router_heads.pairs.catalog import View, find_pair, find_pool
 from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pair import Pair
 from router_heads.runs.loggers import check_logger
 from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings
@@ -67,7 +66,7 @@ def _result(resolved: Sequence[list[Job] | Failure], ends: FitEnds) -> SweepResu
     return result
 
 
-def _rows_to_fit(fit: Fit, routes_a_pool: bool) -> Sequence[Pair]:
+def _rows_to_fit(fit: Fit, routes_a_pool: bool) -> Sequence[View]:
     """A pair, or every fold of a pool."""
     if not routes_a_pool:
         return [find_pair(fit.pair, fit.small, fit.large)]
@@ -76,7 +75,7 @@ def _rows_to_fit(fit: Fit, routes_a_pool: bool) -> Sequence[Pair]:
     return PoolFold.every(find_pool(fit.pair))
 
 
-def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[Pair]]) -> list[Job] | Failure:
+def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[View]]) -> list[Job] | Failure:
     """`pairs` gathers those of the fits that are sound."""
     names = str(fit.pair), fit.small, fit.large
     try:
@@ -84,8 +83,8 @@ def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[Pair]]) -> list[Job] | Failur
         key = names, routes_a_pool
         own = pairs.get(key) or _rows_to_fit(fit, routes_a_pool)
         for other, *_ in pairs.values():
-            if other.name == own[0].name and other.location != own[0].location:
-                raise InputError(f"{own[0].folder} and {other.folder} have the same name. Rename one.")
+            if other.name == own[0].name and other.address != own[0].address:
+                raise InputError(f"{own[0].pool.folder} and {other.pool.folder} have the same name. Rename one.")
         jobs = [Job.of(fit, pair) for pair in own]
         with torch.random.fork_rng(devices=[]):
             jobs[0].objective.build()
@@ -172,7 +171,7 @@ def train(
     with importing_from_working_directory():
         for component in logger.others:
             check_logger(component)
-        pairs: dict[Hashable, Sequence[Pair]] = {}
+        pairs: dict[Hashable, Sequence[View]] = {}
         resolved = [_jobs(fit, pairs) for fit in fits]
         jobs = {job.identity: job for own in resolved if not isinstance(own, Failure) for job in own}
         if not jobs:

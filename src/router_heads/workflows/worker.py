@@ -8,8 +8,7 @@ from pathlib import Path
 from pytorch_lightning.loggers import Logger
 
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import find_pair
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.catalog import View, open_view
 from router_heads.runs.identity import Identity
 from router_heads.runs.loggers import FitLoggers
 from router_heads.runs.run import Run, Trained, write_run
@@ -81,7 +80,7 @@ class _Observer:
         else:
             folder = self.worker.study.run_folder(identity)
             replace = identity in self.worker.replace
-            is_new = write_run(folder, identity, job.task, job.settings, outcome, replace=replace)
+            is_new = write_run(folder, identity, job.address, job.task, job.settings, outcome, replace=replace)
             run = Run(folder)
             self.ends[identity] = StoredRun(folder, run.record.validation_score25, is_new)
         if identity in self.loggers:
@@ -101,8 +100,8 @@ class Worker:
     replace: set[Identity] = field(default_factory=set)
     _loaded: dict[Hashable, GroupData] = field(default_factory=dict)
 
-    def _pair(self, job: Job) -> Pair:
-        pair = find_pair(job.pair_location)
+    def _pair(self, job: Job) -> View:
+        pair = open_view(job.address)
         if pair.fingerprint != job.identity.fingerprint:
             raise InputError(f"The pair {pair.name!r} changed while the sweep ran. Repeat the command.")
         return pair

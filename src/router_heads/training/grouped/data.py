@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from router_heads.features.branches import STANDARDISED
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.catalog import View
+from router_heads.pairs.pool import Split
 from router_heads.training.data import VALIDATION_BATCH, Batch, Batches, PairDataModule, batch_order
 from router_heads.training.jobs import Job
 from router_heads.training.networks.scaling import Scaling
@@ -56,7 +56,7 @@ class _Features:
 class GroupData(PairDataModule):
     """Loaded once for any number of groups. `seeds` are the batch orders still in use."""
 
-    def __init__(self, job: Job, pair: Pair) -> None:
+    def __init__(self, job: Job, pair: View) -> None:
         settings = job.fit.trainer
         super().__init__(pair, settings.batch_size, job.fit.seed, list(job.inputs))
         dtype = torch.float64 if settings.precision == "64" else torch.float32

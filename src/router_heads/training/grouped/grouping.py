@@ -9,7 +9,7 @@ from router_heads.training.jobs import Job
 def data_key(job: Job) -> Hashable:
     """Equal for jobs that can use one load of the features."""
     trainer = job.fit.trainer
-    return job.pair_location, tuple(job.inputs), trainer.batch_size, trainer.precision, trainer.accelerator
+    return job.address, tuple(job.inputs), trainer.batch_size, trainer.precision, trainer.accelerator
 
 
 def trajectory(job: Job) -> Hashable:

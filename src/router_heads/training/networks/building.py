@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from router_heads.errors import InputError, listing
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.catalog import View
 from router_heads.runs.classes import ComponentBuilder
 from router_heads.runs.settings import HeadSettings
 
 
-def head_inputs(pair: Pair, settings: HeadSettings) -> dict[str, int]:
+def head_inputs(pair: View, settings: HeadSettings) -> dict[str, int]:
     """Each branch that the head reads, and its width."""
     widths = pair.branches | pair.derived_branches
     if not widths:

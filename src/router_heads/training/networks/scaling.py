@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from router_heads.errors import InputError
 from router_heads.features.branches import STANDARDISED
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 
 SD_FLOOR = 1e-6
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from router_heads.errors import InputError
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.training.networks.scaling import Scaling
 
 CHUNK_ROWS = 512

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from router_heads.pairs.pair import Pair
+from router_heads.pairs.catalog import View
 from router_heads.runs.classes import import_class, is_ours
 from router_heads.runs.component import Arguments
 from router_heads.runs.stored_settings import RunSettings
@@ -17,7 +17,7 @@ from router_heads.training.networks.weights import load_network, restore_own
 
 
 class StoredFit:
-    def __init__(self, settings: RunSettings, chosen: Arguments, pair: Pair) -> None:
+    def __init__(self, settings: RunSettings, chosen: Arguments, pair: View) -> None:
         """`chosen` holds the score parameters that validation chose."""
         self.head_settings = settings.head_settings
         self.inputs = head_inputs(pair, self.head_settings)
