@@ -38,7 +38,7 @@ def test_two_processes_share_each_epoch_and_store_the_run_that_one_would():
 
 @pytest.mark.parametrize(("rows", "starts"), [(8, [0]), (9, [0]), (10, [0, 8]), (17, [0, 8])])
 def test_every_process_has_a_row_in_every_step(rows, starts):
-    from router_heads.training.distributed import step_starts
+    from router_heads.training.data import step_starts
 
     assert step_starts(rows, batch_size=4, processes=2) == starts
 

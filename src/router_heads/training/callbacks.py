@@ -5,7 +5,7 @@ Lightning's own checkpoint and stop would compare in float32 and accept NaN as a
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
@@ -19,11 +19,7 @@ from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.distributed import hand_back, summed
 from router_heads.training.metrics import Score25
 from router_heads.training.networks.scoring import require_model_scores
-from router_heads.training.record import FitRecord
-from router_heads.training.state import score_choices, weights_of
-
-if TYPE_CHECKING:
-    from router_heads.training.module import Objective
+from router_heads.training.state import FitModule, FitRecord, score_choices, weights_of
 
 
 class RecordValidation(Callback):
@@ -42,7 +38,7 @@ class RecordValidation(Callback):
         self._logits: list[Tensor] = []
         self._rows: list[Tensor] = []
 
-    def on_train_start(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+    def on_train_start(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
         if module.fit_parts.changes_optimisation and not module.optimizer_is_from_parts:
             raise InputError(
                 f"{type(module).__name__} defines configure_optimizers, so the optimizer and scheduler settings would "
@@ -66,14 +62,14 @@ class RecordValidation(Callback):
         self._rows = []
 
     def on_validation_batch_end(  # type: ignore[override]
-        self, trainer: Trainer, module: "Objective", outputs: Any, batch: Batch, index: int
+        self, trainer: Trainer, module: FitModule, outputs: Any, batch: Batch, index: int
     ) -> None:
         has_logits = isinstance(outputs, Mapping) and "logits" in outputs  # a subclass's step may return anything
         logits = outputs["logits"] if has_logits else module.head_logits(batch.features)
         self._logits.append(logits.cpu())
         self._rows.append(batch.rows.cpu())
 
-    def _add_areas(self, record: FitRecord, epoch: int, loss: float | None, module: "Objective", pair: Pair) -> None:
+    def _add_areas(self, record: FitRecord, epoch: int, loss: float | None, module: FitModule, pair: Pair) -> None:
         outcomes = pair.validation.outcomes.take(torch.cat(self._rows).numpy())
         truths = [torch.tensor(x) for x in (outcomes.small, outcomes.large, outcomes.truth) if x is not None]
 
@@ -84,12 +80,12 @@ class RecordValidation(Callback):
 
         record.add(epoch, loss, torch.cat(self._logits), score_choices(module), area, self.budget)
 
-    def _validation_loss(self, module: "Objective", pair: View) -> float:
+    def _validation_loss(self, module: FitModule, pair: View) -> float:
         targets = module.target(TrainingRows.of(pair, pair.validation))[torch.cat(self._rows)]
         logits = torch.cat(self._logits).to(targets.dtype)
         return float(module.loss(logits, targets).mean())
 
-    def on_validation_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+    def on_validation_epoch_end(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
         if trainer.sanity_checking:
             return
         pair = trainer.datamodule.pair  # type: ignore[attr-defined]
@@ -114,11 +110,11 @@ class RecordValidation(Callback):
 class KeepBest(Callback):
     """Keeps the weights of the earliest epoch with the best criterion. They are what a run stores."""
 
-    def on_validation_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+    def on_validation_end(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
         if trainer.state.fn == "fit" and not trainer.sanity_checking and module.fit_record.has_improved:
             module.fit_record.keep(weights_of(module))
 
-    def teardown(self, trainer: Trainer, module: "Objective", stage: str) -> None:  # type: ignore[override]
+    def teardown(self, trainer: Trainer, module: FitModule, stage: str) -> None:  # type: ignore[override]
         if stage == "fit":
             hand_back(trainer, module)
 
@@ -129,6 +125,6 @@ class StopEarly(Callback):
     def __init__(self, patience: int = 8) -> None:
         self.patience = TrainerSettings(patience=patience).patience
 
-    def on_train_epoch_end(self, trainer: Trainer, module: "Objective") -> None:  # type: ignore[override]
+    def on_train_epoch_end(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
         if module.fit_record.has_stalled(self.patience):
             trainer.should_stop = True

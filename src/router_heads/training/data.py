@@ -5,25 +5,20 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from router_heads.errors import InputError, unknown
 from router_heads.pairs.catalog import View, find, name_two_models
 from router_heads.pairs.folds import REFIT, PoolFold
-from router_heads.pairs.pool import Pool, Split
+from router_heads.pairs.pool import Address, Pool, Split
 from router_heads.runs.identity import checked_seed
 from router_heads.runs.settings import Fit, TrainerSettings
-from router_heads.training.distributed import share_of, step_starts
-from router_heads.training.record import FittedOn
-
-if TYPE_CHECKING:
-    from router_heads.training.module import Objective
 
 VALIDATION_BATCH = 512
 BLOCK_ROWS = 512
@@ -51,6 +46,31 @@ class TrainingRows:
             return cls(torch.empty(len(split), 0), outcomes=torch.tensor(pair.pool.outcomes(split)).double())
         cost = split.column("large_cost")
         return cls(torch.tensor(split.outcomes.states), None if cost is None else torch.tensor(cost))
+
+
+class SetsTargets(Protocol):
+    """What the datamodule needs of an objective."""
+
+    routes_a_pool: ClassVar[bool]
+
+    def target(self, rows: TrainingRows) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class FittedOn:
+    """What a fitted module remembers of its data."""
+
+    pair: str  # the location of the pool
+    fingerprint: str
+    seed: int
+    batch_size: int
+    # An earlier release's checkpoint lacks these, and its location ends in the name of the view.
+    models: tuple[str, str] | None = None
+    fold: str | None = None
+
+    @property
+    def address(self) -> Address:
+        return Address(self.pair, self.models, self.fold)
 
 
 class Batch(NamedTuple):
@@ -86,6 +106,21 @@ def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
     for start in range(0, rows, WINDOW_ROWS):
         generator.shuffle(order[start : start + WINDOW_ROWS])
     return order
+
+
+def step_starts(rows: int, batch_size: int, processes: int) -> list[int]:
+    """Return where each step of an epoch begins in its order of rows. A step has `batch_size` rows for each process.
+
+    A remainder that is too small to give every process a row joins the step before it.
+    """
+    if rows < processes:
+        raise InputError(f"{processes} processes cannot share {rows} training rows. Use fewer devices.")
+    return list(range(0, rows - processes + 1, batch_size * processes))
+
+
+def _share_of(rows: np.ndarray, trainer: Trainer | None) -> np.ndarray:
+    """Return this process's part of one step's rows."""
+    return rows if trainer is None else np.ascontiguousarray(rows[trainer.global_rank :: trainer.world_size])
 
 
 class PairDataModule(LightningDataModule):
@@ -127,7 +162,7 @@ class PairDataModule(LightningDataModule):
         rows_a_step = self.batch_size * self._processes
         return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, address.models, address.fold)
 
-    def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
+    def targets(self, objective: SetsTargets, dtype: torch.dtype) -> Tensor:
         train = self.pair.train
         if isinstance(self.pair, PoolFold) and not objective.routes_a_pool:
             raise name_two_models(self.pair.pool, self.pair.pool.name)
@@ -147,7 +182,7 @@ class PairDataModule(LightningDataModule):
         def epoch() -> Iterator[Batch]:
             order = batch_order(len(train), self.seed, self.trainer.current_epoch if self.trainer else 0)
             for rows in np.split(order, starts[1:]):
-                yield self._batch(train, share_of(rows, self.trainer))
+                yield self._batch(train, _share_of(rows, self.trainer))
 
         return Batches(len(starts), epoch)
 

@@ -4,19 +4,15 @@ Each process trains on its share of every batch, and all validate on every row. 
 they keep the same epoch and stop together. In a single process, each function here changes nothing.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 
 from router_heads.errors import InputError
-from router_heads.training import checkpoints
-
-if TYPE_CHECKING:
-    from router_heads.training.module import Objective
+from router_heads.training.state import FitModule, add_fit, restore_fit
 
 HANDED_BACK = "router_heads_fit"  # a key in the state dict that a spawned process sends to its parent
 
@@ -34,21 +30,6 @@ def require_whole_model(trainer: Trainer) -> None:
         )
 
 
-def step_starts(rows: int, batch_size: int, processes: int) -> list[int]:
-    """Return where each step of an epoch begins in its order of rows. A step has `batch_size` rows for each process.
-
-    A remainder that is too small to give every process a row joins the step before it.
-    """
-    if rows < processes:
-        raise InputError(f"{processes} processes cannot share {rows} training rows. Use fewer devices.")
-    return list(range(0, rows - processes + 1, batch_size * processes))
-
-
-def share_of(rows: np.ndarray, trainer: Trainer | None) -> np.ndarray:
-    """Return this process's part of one step's rows."""
-    return rows if trainer is None else np.ascontiguousarray(rows[trainer.global_rank :: trainer.world_size])
-
-
 def summed(trainer: Trainer, *values: float) -> list[float]:
     """Return each value's sum over all processes."""
     if trainer.world_size == 1:
@@ -57,19 +38,19 @@ def summed(trainer: Trainer, *values: float) -> list[float]:
     return list(trainer.strategy.reduce(tensor, reduce_op="sum").tolist())
 
 
-def hand_back(trainer: Trainer, module: "Objective") -> None:
+def hand_back(trainer: Trainer, module: FitModule) -> None:
     """Send the fit's record along with the weights, which are all that `ddp_spawn` and `ddp_fork` give their parent."""
     if not isinstance(trainer.strategy.launcher, _MultiProcessingLauncher):
         return
 
-    def add_fit(_: object, state: dict[str, Any], *__: object) -> None:
+    def add_to_state(_: object, state: dict[str, Any], *__: object) -> None:
         state[HANDED_BACK] = {"outputs": module.outputs}
-        checkpoints.add_fit(module, state[HANDED_BACK])
+        add_fit(module, state[HANDED_BACK])
 
-    module.register_state_dict_post_hook(add_fit)
+    module.register_state_dict_post_hook(add_to_state)
 
 
-def take_back(module: "Objective", fit: dict[str, Any]) -> None:
+def take_back(module: FitModule, fit: dict[str, Any]) -> None:
     """Give the parent's module the head and the record of the fit that its processes ran."""
     module.outputs = fit["outputs"]
-    checkpoints.restore_fit(module, fit)
+    restore_fit(module, fit)

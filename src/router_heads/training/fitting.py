@@ -16,7 +16,7 @@ from router_heads.training.callbacks import KeepBest, RecordValidation, StopEarl
 from router_heads.training.data import PairDataModule
 from router_heads.training.jobs import Job
 from router_heads.training.process import contained, device_of
-from router_heads.training.record import FitRecord
+from router_heads.training.state import FitRecord
 
 _PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
 

@@ -22,7 +22,7 @@ from router_heads.training.networks.building import head_inputs
 from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
 from router_heads.training.networks.stored import StoredFit
 from router_heads.training.parts import FitParts
-from router_heads.training.record import FitRecord
+from router_heads.training.state import FitRecord
 
 _OWN_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
 

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from router_heads.errors import InputError
 from router_heads.runs.component import Arguments
 from router_heads.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
-from router_heads.training import checkpoints, distributed
+from router_heads.training import distributed
 from router_heads.training.callbacks import KeepBest, RecordValidation
 from router_heads.training.data import Batch, PairDataModule, TrainingRows
 from router_heads.training.networks.building import head_inputs, new_head
 from router_heads.training.networks.scaling import Scaling
 from router_heads.training.parts import FitParts
-from router_heads.training.record import FitRecord
-from router_heads.training.state import rebuilt
+from router_heads.training.state import FitRecord, add_fit, rebuilt, restore_fit
 
 
 class Objective(LightningModule):
@@ -146,7 +145,7 @@ class Objective(LightningModule):
         return super().load_state_dict(state_dict, strict, assign)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.add_fit(self, checkpoint)
+        add_fit(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.restore_fit(self, checkpoint)
+        restore_fit(self, checkpoint)

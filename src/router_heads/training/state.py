@@ -1,23 +1,134 @@
-"""An objective taken apart: its constructor's arguments and its weights, from which it can be made again."""
+"""The state that a fit keeps on its module, and how that is taken apart and made again.
+
+The record holds the history and the best epoch, and both ways to train fill it by the same rules. An objective is made
+again from its constructor's arguments and its weights. A Lightning checkpoint holds all of these, so that
+`load_from_checkpoint` and `ckpt_path` work.
+"""
 
 import inspect
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from router_heads.errors import InputError
+from router_heads.protocol.outcomes import TIE
 from router_heads.runs.classes import is_users
 from router_heads.runs.component import Arguments
+from router_heads.storage.typed import as_json, from_json
+from router_heads.training.data import FittedOn, SetsTargets
+from router_heads.training.networks.building import new_head
+from router_heads.training.networks.scaling import Scaling
 from router_heads.training.networks.weights import OWN, restore_own
-from router_heads.training.record import ScoreChoice
+from router_heads.training.parts import FitParts
 
-if TYPE_CHECKING:
-    from router_heads.training.module import Objective
+# Values of an objective's `score_parameters`, and the objective with those values.
+ScoreChoice = tuple[Arguments, nn.Module]
+
+_CHECKPOINT_KEY = "router_heads"
 
 
-def arguments_of(module: "Objective") -> Arguments:
-    """Those that its constructor was called with, by name."""
+class _DivergedError(InputError):
+    def __init__(self, epoch: int) -> None:
+        super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. Lower optimizer.lr.")
+
+
+@dataclass
+class FitRecord:
+    """What one fit has seen so far: its history and its best epoch."""
+
+    data: FittedOn | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
+    chosen: Arguments = field(default_factory=dict)  # the best score parameters in the latest epoch
+    best_value: float = -math.inf
+    best_epoch: int = 0  # counted from 1
+    best_chosen: Arguments = field(default_factory=dict)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def add(
+        self,
+        epoch: int,
+        loss: float | None,
+        logits: Tensor,
+        scorers: Sequence[ScoreChoice],
+        area: Callable[[Tensor, int], float],
+        budget: int,
+    ) -> dict[str, float]:
+        """Record an epoch from its validation logits. `area(scores, up_to)` is the mean metric up to a budget."""
+        scores = [objective(logits).detach() for _, objective in scorers]
+        if any(values.shape != (len(logits),) for values in scores):
+            raise InputError(f"{type(scorers[0][1]).__name__}: score() must give one entry for each row.")
+        if not math.isfinite(loss or 0) or not all(values.isfinite().all() for values in (logits, *scores)):
+            raise _DivergedError(epoch)
+        areas = [area(values, budget) for values in scores]
+        best = next(index for index, value in enumerate(areas) if value >= max(areas) - TIE)
+        score25 = areas[best] if budget == 25 else area(scores[best], 25)
+        self.chosen = scorers[best][0]
+        return self._append(epoch, loss, validation_score25=score25, criterion=areas[best])
+
+    def _append(self, epoch: int, loss: float | None, **figures: float) -> dict[str, float]:
+        """The loss is NaN where there was no training step."""
+        self.history.append({"epoch": epoch, "train_loss": math.nan if loss is None else loss, **figures})
+        return self.history[-1]
+
+    def add_losses(self, epoch: int, loss: float | None, validation_loss: float) -> None:
+        """Record an epoch of a direct router."""
+        if not math.isfinite((loss or 0) + validation_loss):
+            raise _DivergedError(epoch)
+        self._append(epoch, loss, validation_loss=validation_loss, criterion=-validation_loss)
+
+    @property
+    def has_improved(self) -> bool:
+        return bool(self.history[-1]["criterion"] > self.best_value + TIE)
+
+    def keep(self, weights: dict[str, Tensor]) -> None:
+        """Make the latest epoch the best."""
+        latest = self.history[-1]
+        self.best_value = latest["criterion"]
+        self.best_epoch = int(latest["epoch"])
+        self.best_chosen = self.chosen
+        self.best_weights = weights
+
+    def has_stalled(self, patience: int) -> bool:
+        return bool(self.history) and self.history[-1]["epoch"] - self.best_epoch >= patience
+
+
+class FitModule(SetsTargets, Protocol):
+    """What callbacks and checkpoints use of an `Objective`, which imports them and documents each member."""
+
+    outputs: int
+    head: nn.Module
+    head_scaling: Scaling
+    constructor_call: tuple[tuple[Any, ...], Arguments]
+    fit_parts: FitParts
+    fit_record: FitRecord
+    optimizer_is_from_parts: bool
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor: ...
+
+    def choices(self) -> list[Arguments]: ...
+
+    def head_logits(self, features: Mapping[str, Tensor]) -> Tensor: ...
+
+    # These come from Lightning and torch.
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def __call__(self, logits: Tensor) -> Tensor: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def register_state_dict_post_hook(self, hook: Callable[..., None]) -> object: ...
+
+    def log(self, name: str, value: Tensor, *, prog_bar: bool, sync_dist: bool) -> None: ...
+
+
+def arguments_of(module: FitModule) -> Arguments:
+    """Return the arguments that its constructor was called with, by name."""
     positional, keywords = module.constructor_call
     names = list(inspect.signature(type(module).__init__).parameters)[1:]
     return dict(zip(names, positional, strict=False)) | keywords
@@ -27,31 +138,32 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def own_weights(module: "Objective") -> dict[str, Tensor]:
-    """The parameters and buffers that a subclass has beside its head."""
+def own_weights(module: FitModule) -> dict[str, Tensor]:
+    """Return the parameters and buffers that a subclass has beside its head."""
     state = module.state_dict()
     return {
         OWN + name: _copy(value) for name, value in state.items() if not name.startswith(("head.", "head_scaling."))
     }
 
 
-def weights_of(module: "Objective") -> dict[str, Tensor]:
-    """A copy of all that a run stores."""
+def weights_of(module: FitModule) -> dict[str, Tensor]:
+    """Return a copy of all that a run stores."""
     network = {**module.head_scaling.state_dict(), **module.head.state_dict()}
     return {name: _copy(value) for name, value in network.items()} | own_weights(module)
 
 
-def rebuilt(module: "Objective", chosen: Arguments) -> "Objective":
+def rebuilt(module: FitModule, chosen: Arguments) -> nn.Module:
     """Return the objective without its head, on the CPU, with the `chosen` score parameters."""
+    kind: Any = type(module)
     with torch.random.fork_rng(devices=[]):
-        copy = type(module)(**arguments_of(module) | chosen)
+        copy = kind(**arguments_of(module) | chosen)
     copy.outputs = module.outputs  # a pool's objective learns it when a fit begins
     restore_own(copy, own_weights(module))
     return copy.eval()
 
 
 @torch.no_grad()
-def _require_same_scores(module: "Objective", copy: "Objective") -> None:
+def _require_same_scores(module: FitModule, copy: nn.Module) -> None:
     logits = torch.arange(4.0 * module.outputs).sin().reshape(4, -1)
     ours = module(logits.to(module.device)).cpu()
     theirs = copy(logits)
@@ -62,9 +174,33 @@ def _require_same_scores(module: "Objective", copy: "Objective") -> None:
         )
 
 
-def score_choices(module: "Objective") -> list[ScoreChoice]:
-    """The objective as evaluation will make it again, on the CPU, for each of its choices."""
+def score_choices(module: FitModule) -> list[ScoreChoice]:
+    """Return the objective as evaluation will make it again, on the CPU, for each of its choices."""
     scorers: list[ScoreChoice] = [(chosen, rebuilt(module, chosen)) for chosen in module.choices()]
     if is_users(type(module)) and module.device.type != "mps":  # which has no float64
         _require_same_scores(module, rebuilt(module, {}))
     return scorers
+
+
+def add_fit(module: FitModule, checkpoint: dict[str, Any]) -> None:
+    """Add the fit to a checkpoint, as plain values and tensors, so that it loads with `weights_only`."""
+    checkpoint["hyper_parameters"] = arguments_of(module) | dict(checkpoint.get("hyper_parameters", {}))
+    checkpoint[_CHECKPOINT_KEY] = {
+        "parts": asdict(module.fit_parts),
+        "inputs": module.head_scaling.inputs,
+        "record": vars(module.fit_record) | {"data": as_json(module.fit_record.data)},
+    }
+
+
+def restore_fit(module: FitModule, checkpoint: dict[str, Any]) -> None:
+    """Give a module the record, the parts and, if it has none yet, the head that a checkpoint describes."""
+    saved = checkpoint[_CHECKPOINT_KEY]
+    data = saved["record"]["data"]
+    module.fit_record = FitRecord(**saved["record"] | {"data": from_json(FittedOn | None, data)})
+    parts = FitParts.from_dict(saved["parts"])
+    if hasattr(module, "head_scaling"):  # a resumed fit, whose optimiser Lightning restores too
+        module.fit_parts = replace(parts, head=module.fit_parts.head)
+    else:
+        module.fit_parts = parts
+        module.head_scaling = Scaling(saved["inputs"])
+        module.head = new_head(module, module.fit_parts.head, saved["inputs"], seed=0)

@@ -20,7 +20,7 @@ from router_heads.training.grouped.data import GroupData
 from router_heads.training.grouped.fitting import fit_group
 from router_heads.training.grouped.grouping import data_key, trajectory
 from router_heads.training.jobs import Job
-from router_heads.training.record import FitRecord
+from router_heads.training.state import FitRecord
 from router_heads.workflows.progress import SweepProgress
 
 

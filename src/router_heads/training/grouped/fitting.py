@@ -17,8 +17,7 @@ from router_heads.training.grouped.memory import room_for_temporaries
 from router_heads.training.grouped.module import FitGroup, Member
 from router_heads.training.jobs import Job
 from router_heads.training.process import contained
-from router_heads.training.record import FitRecord, ScoreChoice
-from router_heads.training.state import own_weights, score_choices
+from router_heads.training.state import FitRecord, ScoreChoice, own_weights, score_choices
 
 
 class Observer(Protocol):

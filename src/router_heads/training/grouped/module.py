@@ -16,7 +16,7 @@ from router_heads.training.grouped.stack import Stack
 from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
 from router_heads.training.networks.building import build_head
-from router_heads.training.record import FitRecord
+from router_heads.training.state import FitRecord
 
 
 @dataclass(eq=False)
