@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.protocol.confidence import confidence_statistics as confidence_statistics
     from router_heads.protocol.guarantees import Guarantee as Guarantee
     from router_heads.protocol.operating_point import OperatingRule as OperatingRule
-    from router_heads.runs.component import Component as Component
+    from router_heads.runs.components import Component as Component
     from router_heads.runs.recipe import recommended_fits as recommended_fits
     from router_heads.runs.settings import Fit as Fit
     from router_heads.runs.settings import HeadSettings as HeadSettings
@@ -63,9 +63,9 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.workflows.measuring import measure as measure
     from router_heads.workflows.outside_results import score as score
     from router_heads.workflows.outside_results import summarize as summarize
-    from router_heads.workflows.own_trainer import save_run as save_run
     from router_heads.workflows.routing import route as route
     from router_heads.workflows.searching import search as search
+    from router_heads.workflows.training import save_run as save_run
     from router_heads.workflows.training import train as train
 
 __version__ = "0.3.0"
@@ -94,7 +94,7 @@ _PUBLIC = {
         "TrainerSettings",
     ],
     "training.metrics": ["EventMacroF1", "RoutedAccuracy", "Score25"],
-    "runs.component": ["Component"],
+    "runs.components": ["Component"],
     "training.module": ["Objective"],
     "training.objectives": [
         "FourDifference",
@@ -111,7 +111,6 @@ _PUBLIC = {
     "training.data": ["PairDataModule", "TrainingRows"],
     "training.callbacks": ["KeepBest", "RecordValidation", "StopEarly"],
     "training.networks.heads": ["DeepHead", "LinearHead", "PaperHead"],
-    "workflows.own_trainer": ["save_run"],
     "workflows.comparing": ["compare"],
     "workflows.evaluation": ["evaluate"],
     "importing.settings": ["ImportSettings"],
@@ -123,7 +122,7 @@ _PUBLIC = {
     "workflows.measuring": ["measure"],
     "workflows.executors": ["Executor"],
     "workflows.outside_results": ["score", "summarize"],
-    "workflows.training": ["train"],
+    "workflows.training": ["train", "save_run"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from router_heads.deploy.plans.known import lots_of
 from router_heads.features import spelling
 from router_heads.features.encoders import hashing
-from router_heads.features.encoders.tokens import LONG_CHARACTERS, TextSteps
+from router_heads.features.encoders.preprocessing import LONG_CHARACTERS, TextSteps
 
 _BITS = [
     "add",

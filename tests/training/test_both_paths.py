@@ -13,8 +13,8 @@ import torch
 
 import router_heads as rh
 from router_heads.runs.run import Run
-from router_heads.training.grouped import matmul
-from router_heads.training.grouped.eligibility import what_groups_lack
+from router_heads.training.grouped import stack
+from router_heads.training.grouped.grouping import what_groups_lack
 from router_heads.training.jobs import Job
 from router_heads.training.networks.scores import BuiltInScore
 from router_heads.training.objectives import BUILT_IN
@@ -94,10 +94,10 @@ def test_random_parts_depend_on_the_seed_alone():
 
 def test_without_torchs_private_matrix_product_a_group_gives_the_same_fit(monkeypatch):
     planted_pair("pairs/p", wide=100)
-    monkeypatch.setattr(matmul, "ONEDNN", matmul.has_onednn())
+    monkeypatch.setattr(stack, "ONEDNN", stack.has_onednn())
     (usual,) = fit_all("p", max_epochs=2)
     monkeypatch.setattr(torch.ops, "mkldnn", object())
-    monkeypatch.setattr(matmul, "ONEDNN", matmul.has_onednn())
+    monkeypatch.setattr(stack, "ONEDNN", stack.has_onednn())
     (public,) = fit_all("p", study="public", max_epochs=2)
     np.testing.assert_allclose(public.validation_logits(), usual.validation_logits(), atol=1e-3)
 

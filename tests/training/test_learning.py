@@ -7,9 +7,9 @@ import torch.nn.functional as F
 
 from router_heads import EventMacroF1, RoutedAccuracy, Score25, TrainingRows
 from router_heads.protocol.curves import score25
-from router_heads.training.grouped import data, matmul
+from router_heads.training.grouped import fitting, stack
+from router_heads.training.networks.building import mean_and_sd
 from router_heads.training.networks.heads import PaperHead
-from router_heads.training.networks.scaling import mean_and_sd
 from router_heads.training.objectives import PUBLISHED
 from tests.conftest import files_under
 from tests.protocol.test_thresholds import SCORES, WORKED
@@ -86,7 +86,7 @@ def test_runs_repeat_bit_for_bit_without_test_files_and_when_streamed(monkeypatc
     fit_all("p", PUBLISHED, [0, 1], study="first")
     for split in ("test", "calibration"):
         shutil.rmtree(pair.folder / split)
-    monkeypatch.setattr(data, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(fitting, "RESIDENT_BYTES", 0)
     torch.manual_seed(123)
     fit_all("p", PUBLISHED, [0, 1], study="second")
     assert files_under("outputs/first/runs") == files_under("outputs/second/runs")
@@ -117,10 +117,10 @@ def test_cuda_gives_the_cpus_fit():
     np.testing.assert_allclose(cpu.validation_logits(), cuda.validation_logits(), atol=1e-6)
 
 
-@pytest.mark.parametrize("onednn", sorted({False, matmul.has_onednn()}))
+@pytest.mark.parametrize("onednn", sorted({False, stack.has_onednn()}))
 def test_a_float32_fit_with_a_wide_branch_moves_every_weight_as_the_float64_fit_does(onednn, monkeypatch):
     """In float32 a wide branch may take another matrix product, with a gradient of its own."""
-    monkeypatch.setattr(matmul, "ONEDNN", onednn)
+    monkeypatch.setattr(stack, "ONEDNN", onednn)
     pair = planted_pair("pairs/p", wide=100)
     (single,), (double,) = (fit_all("p", precision=precision, max_epochs=1) for precision in ("32", "64"))
     torch.manual_seed(0)

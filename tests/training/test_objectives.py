@@ -6,8 +6,8 @@ import yaml
 from router_heads import Fit, HeadSettings, LoggerSettings, ObjectiveSettings, TrainingRows, train
 from router_heads.pairs.catalog import find_pair
 from router_heads.protocol.curves import area, exact_curve, score25
-from router_heads.training.catalog import define
-from router_heads.training.networks.scoring import scores_of
+from router_heads.training.jobs import define
+from router_heads.training.networks.inference import scores_of
 from router_heads.training.objectives import BUILT_IN, PUBLISHED
 from tests.conftest import ROOT
 from tests.support.logs import imported, make_log

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.features.encoders.boilerplate import Boilerplate
-from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.encoders.base import EncoderIdentity
+from router_heads.features.encoders.preprocessing import Boilerplate
 from router_heads.features.rows import Rows
 
 SMALL = "small"
@@ -49,7 +49,7 @@ class Encoders(Protocol):
     def encode(self, modality: str, items: Sequence[Any]) -> Rows: ...
 
     def fill(self, texts: Sequence[str]) -> np.ndarray:
-        """Each text's length as a share of the most that the encoder reads."""
+        """Return each text's length as a share of the most that the encoder reads."""
 
 
 class Featuriser(ABC):
@@ -70,7 +70,7 @@ class Featuriser(ABC):
 
     @abstractmethod
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
-        """`(inputs, width)` for each branch."""
+        """Return `(inputs, width)` for each branch."""
 
     @abstractmethod
     def store(self, form: FeatureForm) -> None:
@@ -79,10 +79,10 @@ class Featuriser(ABC):
     @classmethod
     @abstractmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
-        """The featuriser that was stored in the form, if there is one."""
+        """Return the featuriser that was stored in the form, if there is one."""
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
-        """A caller's arguments as a batch, and whether they were one input."""
+        """Return a caller's arguments as a batch, and whether they were one input."""
         singles = {name: is_single(name, value) for name, value in given.items()}
         batch = {name: [value] if singles[name] else list(value) for name, value in given.items()}
         if len({len(values) for values in batch.values()}) > 1:
@@ -91,7 +91,7 @@ class Featuriser(ABC):
 
 
 def is_single(name: str, value: Any) -> bool:
-    """Whether a raw argument is one input. A batch is a sequence, and not whatever else can be iterated over."""
+    """Return whether a raw argument is one input. A batch is a sequence, and not whatever else can be iterated over."""
     is_table = hasattr(value, "columns") or getattr(value, "ndim", 1) > 1
     if is_table or isinstance(value, Mapping | set | frozenset | bytes | bytearray):
         raise InputError(f"{name}= takes one value or a list with one for each input; got a {type(value).__name__}.")

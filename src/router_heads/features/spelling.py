@@ -9,7 +9,7 @@ _SPACE = re.compile(r"\s")
 
 
 def clean_text(text: str) -> str:
-    """So that import and deployment encode the same characters."""
+    """Return a text in one form, so that import and deployment encode the same characters."""
     text = text.replace("\0", "").strip().replace("\r\n", "\n").replace("\r", "\n")
     if text.isascii():
         return text
@@ -17,12 +17,12 @@ def clean_text(text: str) -> str:
 
 
 def spelling_key(name: str) -> str:
-    """Equal for names that differ only as typing does: in case, spacing, letter width or a final full stop."""
+    """Return a key that ignores how a name was typed: its case, spacing, letter width and final full stop."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def pieces(text: str, boundary: re.Pattern[str]) -> Iterator[str]:
-    """A long text in pieces, each cut before a match of `boundary`. A list of its words would be far larger."""
+    """Yield a long text in pieces, each cut before a match of `boundary`. A list of its words would be far larger."""
     start = 0
     while cut := boundary.search(text, start + PIECE_CHARACTERS):
         yield text[start : cut.start()]
@@ -31,6 +31,6 @@ def pieces(text: str, boundary: re.Pattern[str]) -> Iterator[str]:
 
 
 def without_case_and_spacing(text: str) -> str:
-    """The text in lower case, with one space between its words."""
+    """Return the text in lower case, with one space between its words."""
     folded_pieces = (" ".join(piece.casefold().split()) for piece in pieces(text, _SPACE))
     return " ".join(filter(None, folded_pieces))

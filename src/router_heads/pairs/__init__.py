@@ -1,1 +1,1 @@
-"""The stored pair and the bundled ones."""
+"""Stored pools, the pairs and folds that are views of them, and the bundled pairs."""

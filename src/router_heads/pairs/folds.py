@@ -67,7 +67,7 @@ def _parts(keys: np.ndarray, count: int) -> np.ndarray:
 
 
 def _forward_folds(moments: np.ndarray, units: np.ndarray) -> list[Fold]:
-    """Each period is predicted from those before it. The first has none, so its halves predict each other."""
+    """Return folds that predict each period from those before it. The first period's halves predict each other."""
     periods = _parts(pd.Series(moments).groupby(units).transform("min").to_numpy(), FOLDS + 1)
     first = periods == periods.min()
     odd = units % 2 == 1

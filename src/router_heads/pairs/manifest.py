@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.features.featuriser import FeatureForm, Recipes
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
@@ -18,8 +18,8 @@ INPUTS = "inputs"  # the part of a split that holds its raw inputs
 FAIR = "fair"  # the column that marks a pool's fair sample, if its log had a mark
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
-_NOT_TRAINED_ON = ("small_cost", "input_key", "moment")
 SPLITS = ("train", "validation", "calibration", "test")
+_NOT_TRAINED_ON = ("small_cost", "input_key", "moment")  # columns that are no part of a fingerprint
 
 CARVED_NOTE = "Validation or calibration rows that the split column lacks were taken from train."
 _RENEW = "To renew it, repeat its import command with --force, and train again."
@@ -54,7 +54,7 @@ class Provenance:
         return self.columns is not None and not self.whole_conversations
 
     def split_warnings(self) -> list[str]:
-        """Splits by time, and those that the user gave whole, never read an outcome."""
+        """Return a warning if release 0.1 split the rows by outcome. It never did so by time, or in a user's splits."""
         roles = self.columns or {}
         if not self.before_blind_splits or "time" in roles:
             return []

@@ -49,7 +49,7 @@ class Pair(Dataset):
         return _PairSplit(self, StoredSplit(self.pool, split, sealed=sealed))
 
     def split_fingerprint(self, split: str) -> str:
-        """Where no row is missing, the fingerprint is that of the same two models imported as a pair."""
+        """Return a split's digest. Where no row is missing, it is that of the same two models imported as a pair."""
         entry = self.manifest.splits[split]
         if self.pool.is_pair:
             return entry.fingerprint

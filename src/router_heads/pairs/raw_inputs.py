@@ -43,7 +43,7 @@ def _image(path: str, content: bytes, key: str) -> Any:
 
 
 def raw_inputs(split: Split, modality: str, rows: np.ndarray) -> Sequence[Any]:
-    """As a featuriser's batch: a text, or a tuple of images, for each row."""
+    """Return the rows as a featuriser's batch: a text, or a tuple of images, for each."""
     if modality == "text":
         return _column(split, "text", rows)
     slots = [

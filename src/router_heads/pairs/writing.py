@@ -33,9 +33,8 @@ from router_heads.pairs.manifest import (
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import Pool
 from router_heads.protocol.outcomes import Outcomes
-from router_heads.storage.atomic import building
+from router_heads.storage.atomic import building, checked_name
 from router_heads.storage.digests import digest, file_digest, seeded_hashes
-from router_heads.storage.names import checked_name
 
 _ORDER_SEED = 0x0DDE5
 CHUNK_BYTES = 8 << 20
@@ -89,13 +88,13 @@ def _write_features(path: Path, branch: str, source: Rows, rows: pd.DataFrame) -
 
 
 def _content_digest(column: pd.Series) -> str:
-    """Of the values, not of Parquet's bytes, which change with the library's version."""
+    """Return a digest of a column's values. Parquet's bytes would change with the library's version."""
     numeric = pd.api.types.is_numeric_dtype(column)
     return digest((column.to_numpy(np.float64) if numeric else seeded_hashes(column.tolist(), 0)).tobytes())
 
 
 def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
-    """A part at a time, since a text that many rows share is copied for each."""
+    """Write a table a part at a time, since a text that many rows share is copied for each."""
     with ExitStack() as stack:
         writer = None
         for start in range(0, len(frame), step):
@@ -134,7 +133,7 @@ def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, mo
 
 
 def _check(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[str, int]:
-    """The branches' widths, if the splits make a pair. A pool may have only its models' answers."""
+    """Return the branches' widths, if the splits make a pair. A pool may have only its models' answers."""
     for name in ("train", "validation", "test"):
         if name not in splits or splits[name].rows.empty:
             raise InputError(f"The {name} split is empty. A pair needs train, validation and test rows.")
@@ -157,7 +156,7 @@ def _check(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[str, int]:
 
 
 def _is_pair(folder: Path) -> bool:
-    """Either the manifest or the rows beside it show it, so that a damaged pair can be replaced."""
+    """Return whether the manifest or the rows show that the folder is ours, so that a damaged one can be replaced."""
     manifest = folder / MANIFEST
     return (
         PAIR_FORMAT.names(manifest)
@@ -173,7 +172,7 @@ def require_replaceable(folder: Path) -> None:
 
 
 def _written_files(folder: Path, splits: Collection[str], branches: Collection[str]) -> list[str]:
-    """The files of the pair in `folder`. If its manifest cannot tell, those of these splits and branches."""
+    """Return the files of the pair in `folder`. If its manifest cannot tell, those of these splits and branches."""
     try:
         entries = read_manifest(folder).splits.values()
     except InputError:

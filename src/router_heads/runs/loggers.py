@@ -6,17 +6,14 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
-from router_heads.runs.classes import ComponentBuilder, import_class, keyword_defaults
-from router_heads.runs.component import Component
-from router_heads.runs.identity import Identity
-from router_heads.runs.run import Run
-from router_heads.runs.stored_settings import RunSettings
+from router_heads.runs.components import Component, ComponentBuilder, import_class, keyword_defaults
+from router_heads.runs.run import Identity, Run, RunSettings
 from router_heads.runs.tracking import LiveFit, Tracker
 from router_heads.storage.typed import as_json
 
 
 class _Wandb(Logger):
-    """Lightning's own shares one run among all that are open, and lets a W&B failure end the fit."""
+    """Our W&B logger. Lightning's own shares one run among all that are open, and lets a W&B failure end the fit."""
 
     name = "wandb"
     version = None
@@ -30,7 +27,7 @@ class _Wandb(Logger):
         return self.live.run
 
     def log_hyperparams(self, params: Any, *arguments: Any, **keywords: Any) -> None:
-        """The run has the fit's settings from its start."""
+        """Do nothing, since the run has the fit's settings from its start."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         epoch = {"epoch": int(metrics["epoch"]) + 1} if "epoch" in metrics else {}  # from 1, as in a run's history
@@ -42,7 +39,7 @@ def check_logger(component: Component) -> ComponentBuilder:
 
 
 def _other(component: Component, tracker: Tracker, identity: Identity) -> Logger:
-    """Unless it is told otherwise, it writes to the fit's own folder under the study's `logs/`."""
+    """Build a user's logger. Unless it is told otherwise, it writes to the fit's folder under the study's `logs/`."""
     folder = tracker.study.log_folder(identity)
     kind = import_class("logger", component.target)
     place = {"save_dir": str(folder.parents[2]), "name": "/".join(folder.parts[-3:-1]), "version": folder.name}
@@ -60,7 +57,7 @@ class FitLoggers:
         self.live = LiveFit(tracker, identity, task, settings) if tracker.mode != "none" else None
 
     def all(self) -> list[Logger]:
-        """Others come first: Lightning's callbacks write beside the first logger."""
+        """Return the loggers with W&B last, since Lightning's callbacks write beside the first logger."""
         return [*self.others, _Wandb(self.live)] if self.live else list(self.others)
 
     def close(self, stored: Run | None) -> None:

@@ -13,7 +13,7 @@ MEMBERS = {
 
 
 def direct_fit(pool: str | Path, without: Iterable[str] = ()) -> Fit:
-    """What `objective=direct` trains."""
+    """Return the fit that `objective=direct` trains."""
     head = HeadSettings(extra=_CHEAP, without=tuple(without))
     return Fit(pool, "direct", head=head, trainer=TrainerSettings(patience=5, threads=1))
 

@@ -1,8 +1,12 @@
-"""One finished fit on disk. It holds no time and no path, so the same fit is the same bytes."""
+"""One finished fit on disk: its identity, its settings, its record and its files.
+
+A run holds no time and no path, so the same fit is the same bytes.
+"""
 
 import dataclasses
 import io
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,19 +16,83 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save
 
+from router_heads.pairs.catalog import View
 from router_heads.pairs.pool import JOINER, Address
-from router_heads.protocol.selection import Cell
-from router_heads.runs.component import Arguments
-from router_heads.runs.identity import Identity
-from router_heads.runs.stored_settings import RunSettings
-from router_heads.storage.atomic import building
+from router_heads.protocol.selection import DEFAULT_VARIANT, Cell
+from router_heads.runs.components import Arguments, Changes, StoredClass
+from router_heads.runs.settings import HeadSettings, checked_seed
+from router_heads.storage.atomic import building, checked_name
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format, to_json
-from router_heads.storage.typed import from_json
+from router_heads.storage.typed import from_json, optional
 
-RECORD = "record.json"
-SETTINGS = "settings.json"
+_RECORD = "record.json"
+_SETTINGS = "settings.json"
 RUN_FORMAT = Format("router-heads run", 2, "Repeat the train command to fit it again.")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What makes two runs the same run."""
+
+    cell: Cell
+    run_id: str
+    fingerprint: str  # of the pair's training and validation splits
+
+
+def value_text(value: Any) -> str:
+    return f"[{','.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
+
+
+def variant_text(changes: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value_text(value)}" for key, value in sorted(changes.items()))
+
+
+def identify(pair: View, objective: str, seed: int, changes: Changes) -> Identity:
+    seed = checked_seed(seed)
+    objective = checked_name("objective", objective)
+    run_id = digest([pair.fingerprint, objective, seed, changes])[:12]
+    cell = Cell(checked_name("pair", pair.name), objective, seed, variant_text(changes) or DEFAULT_VARIANT)
+    return Identity(cell, run_id, pair.fingerprint)
+
+
+@dataclass(frozen=True)
+class StoredObjective:
+    name: str
+    target: str
+    parameters: Arguments
+    source: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """A run's `settings.json`: all that is needed to make its network and its score again."""
+
+    pair: str
+    seed: int
+    objective: StoredObjective
+    # These two have their group's keys, and a `StoredClass`'s where the class or its arguments are not the default.
+    head: Arguments
+    optimizer: Arguments
+    scheduler: StoredClass | None = optional()
+    trainer: Arguments
+    pool: str | None = optional()  # with `fold`, of a direct router
+    fold: str | None = optional()
+    callbacks: list[StoredClass] | None = optional()
+
+    @property
+    def head_class(self) -> StoredClass | None:
+        """The head's class, or None for the paper's head with its usual arguments."""
+        if "target" not in self.head:
+            return None
+        return StoredClass(self.head["target"], self.head["parameters"], self.head["source"])
+
+    @property
+    def head_settings(self) -> HeadSettings:
+        config = {key: value for key, value in self.head.items() if key not in ("target", "parameters", "source")}
+        if self.head_class:
+            config |= {"_target_": self.head_class.target, **self.head_class.parameters}
+        return HeadSettings.of(config)
 
 
 @dataclass(frozen=True)
@@ -41,7 +109,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """A run's `record.json`. It is written last, and so shows that the run is finished."""
+    """A run's `record.json`: what was fitted on which rows, and how it ended."""
 
     task: str
     pair: str  # the name of the pair or the fold that it was fitted on, which is also that of its folder
@@ -61,7 +129,7 @@ class RunRecord:
 
 
 def _read_settings(folder: Path, record: RunRecord) -> RunSettings:
-    path = verified(folder / SETTINGS, record.files.get(SETTINGS, ""), RUN_FORMAT.remedy)
+    path = verified(folder / _SETTINGS, record.files.get(_SETTINGS, ""), RUN_FORMAT.remedy)
     with RUN_FORMAT.checking(path):
         return from_json(RunSettings, json.loads(path.read_bytes()))
 
@@ -86,10 +154,12 @@ def _from_version_1(folder: Path, body: dict[str, Any]) -> dict[str, Any]:
 def read_record(folder: Path) -> RunRecord:
     """Return the record of the run in a folder, whichever release wrote it."""
     with_migrations = dataclasses.replace(RUN_FORMAT, migrations={1: partial(_from_version_1, folder)})
-    return with_migrations.load(folder / RECORD, RunRecord)
+    return with_migrations.load(folder / _RECORD, RunRecord)
 
 
 class Run:
+    """A stored run. Each of its files is checked when it is read."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         record = read_record(folder)
@@ -138,7 +208,7 @@ def write_run(
     logits = io.BytesIO()
     np.save(logits, trained.validation_logits, allow_pickle=False)
     files = {
-        SETTINGS: to_json(settings).encode(),
+        _SETTINGS: to_json(settings).encode(),
         "history.csv": pd.DataFrame(trained.history).to_csv(index=False, lineterminator="\n").encode(),
         "weights.safetensors": save(trained.weights),
         "validation_logits.npy": logits.getvalue(),
@@ -158,10 +228,10 @@ def write_run(
         fold=address.fold,
     )
     try:
-        with building(folder, replacing=[RECORD, *files] if replace else None) as private:
+        with building(folder, replacing=[_RECORD, *files] if replace else None) as private:
             for name, content in files.items():
                 (private / name).write_bytes(content)
-            RUN_FORMAT.write(private / RECORD, record)
+            RUN_FORMAT.write(private / _RECORD, record)
     except FileExistsError:
         return False
     return True

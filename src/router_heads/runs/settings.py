@@ -13,8 +13,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from router_heads.errors import InputError, unknown
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.protocol.curves import AREA_ENDS
-from router_heads.runs.component import Arguments, Component, arguments_in, class_path, components_in, stored_value
-from router_heads.runs.identity import Changes
+from router_heads.runs.components import (
+    Arguments,
+    Changes,
+    Component,
+    arguments_in,
+    class_path,
+    components_in,
+    stored_value,
+)
 from router_heads.storage.documents import python_value
 
 Part = type | Component | Mapping[str, Any]  # a class, one with its arguments, or its config
@@ -26,14 +33,21 @@ def _setting(default: Any, *, least: float = 0, among: tuple[Any, ...] = (), res
 
 
 def as_list(value: Any) -> list[Any]:
-    """A config may give one item, or null, where it means a list."""
+    """Return a list, for which a config may give one item or null."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def checked_seed(seed: Any) -> int:
+    seed = python_value(seed)
+    if not isinstance(seed, int) or isinstance(seed, bool) or not 0 <= seed < 2**63:
+        raise InputError(f"The seed must be a whole number, 0 or more; got {seed!r}.")
+    return seed
+
+
 def _checked(name: str, value: Any, spec: Field[Any]) -> Any:
-    """The value in the type of its default, so that `1` and `1.0` are the same run."""
+    """Return the value in the type of its default, so that `1` and `1.0` are the same run."""
     among = spec.metadata["among"]
     least = spec.metadata["least"]
     kind: type[Any] = type(spec.default)
@@ -74,7 +88,7 @@ class Section:
 
     @classmethod
     def _split(cls, values: Any) -> tuple[Arguments, Arguments]:
-        """A config's keys that are settings of ours, and the others."""
+        """Return a config's keys that are settings of ours, and the others."""
         if not isinstance(values, Mapping):
             raise InputError(f"{cls.key} must be a group of settings; got {values!r}.")
         ours = {name: value for name, value in values.items() if name in cls._settings()}
@@ -97,11 +111,11 @@ class Section:
                 object.__setattr__(self, name, _checked(f"{self.key}.{name}", value, spec))
 
     def results(self) -> Arguments:
-        """The result-changing settings."""
+        """Return the result-changing settings."""
         return {name: getattr(self, name) for name, spec in self._settings().items() if spec.metadata["result"]}
 
     def changes(self) -> Changes:
-        """The result-changing settings that differ from their defaults."""
+        """Return the result-changing settings that differ from their defaults."""
         defaults = type(self)().results()
         return {f"{self.key}.{name}": value for name, value in self.results().items() if value != defaults.get(name)}
 
@@ -131,7 +145,7 @@ class ClassSection(Section):
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        """From these settings, a class, a component or a config. Another class keeps its own defaults."""
+        """Take these settings, a class, a component or a config. Another class keeps its own defaults."""
         if isinstance(values, cls):
             return values
         if isinstance(values, Component | type):
@@ -149,7 +163,7 @@ class ClassSection(Section):
         return cls(**ours, target=target, parameters=parameters)
 
     def component(self) -> tuple[Component, Arguments]:
-        """The class with its arguments, and those of them that nobody asked for, which a class need not take."""
+        """Return the class with its arguments, and those of them that nobody asked for, which a class need not take."""
         given = {name: getattr(self, name) for name in self.ARGUMENTS if getattr(self, name) is not None}
         optional = {name: value for name, value in given.items() if value == self._settings()[name].default}
         return Component(self.target or self._default_target, {**given, **self.parameters}), optional
@@ -269,7 +283,10 @@ class LoggerSettings(Section):
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        """A config holds W&B's keys, named entries with a `_target_` each, or both. Or it is one such entry."""
+        """Take these settings or a config.
+
+        That holds W&B's keys, named entries with a `_target_` each, or both; or it is one such entry.
+        """
         if isinstance(values, cls):
             return values
         ours, entries = cls._split(values)
@@ -308,7 +325,7 @@ class ObjectiveSettings:
 
     @classmethod
     def of(cls, value: Any) -> "ObjectiveSettings":
-        """From these settings, a built-in objective's name, a class, a component or a config."""
+        """Take these settings, a built-in objective's name, a class, a component or a config."""
         if isinstance(value, cls):
             return value
         if isinstance(value, str):
@@ -321,7 +338,7 @@ class ObjectiveSettings:
 
 
 def objective_name(target: str) -> str:
-    """From a class's path: `my.AbsoluteGain` is `absolute_gain`, and our `GainMSE` is `gain`."""
+    """Return a class's name in tables: `my.AbsoluteGain` is `absolute_gain`, and our `GainMSE` is `gain`."""
     name = re.split("[.:]", target)[-1]
     if target.startswith("router_heads."):
         name = name.removesuffix("MSE").removesuffix("BCE")
@@ -329,7 +346,7 @@ def objective_name(target: str) -> str:
 
 
 def scheduler_in(value: Any) -> Component | None:
-    """An empty config group, or one whose `_target_` is null, is no scheduler."""
+    """Return the scheduler that a config names, or None if the group is empty or its `_target_` is null."""
     if value is None or (isinstance(value, Mapping) and all(item is None for item in value.values())):
         return None
     return Component.of("scheduler", value)

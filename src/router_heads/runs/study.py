@@ -10,16 +10,33 @@ from router_heads.errors import DamagedError, InputError
 from router_heads.pairs.catalog import BUNDLED, View, find_pool, open_view, pair_of_pool
 from router_heads.pairs.pool import Address, Dataset, Pool
 from router_heads.protocol.selection import Cell
-from router_heads.runs.identity import Identity
-from router_heads.runs.openings import OPENING_FORMAT, Opening
-from router_heads.runs.run import Run
+from router_heads.runs.run import Identity, Run
+from router_heads.storage.atomic import checked_name
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
-from router_heads.storage.names import checked_name
-from router_heads.storage.typed import as_json
+from router_heads.storage.typed import as_json, optional
+
+OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an opening of the test split.")
 
 SWEEP_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")  # in plans/
 LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
+
+
+@dataclass(frozen=True)
+class Opening:
+    """One entry of the log of a study's openings of test."""
+
+    time: str
+    by: str  # the command
+    study: str
+    pair: str  # or pool
+    test_fingerprint: str
+    # What had been chosen by then: for a pair all but the last, and for a pool the first and the last.
+    selected: str | None = optional()
+    fits: int | None = optional()
+    fits_digest: str | None = optional()
+    rule: object = optional()  # as JSON, which is only ever compared
+    choice_digest: str | None = optional()
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,8 @@ class _Sweep:
 
 
 class Study:
+    """The runs, sweeps and openings of test under one name."""
+
     def __init__(self, name: str = "default", output_dir: str | Path = "outputs") -> None:
         if name is None:
             raise InputError("The study needs a name; got None.")
@@ -42,11 +61,11 @@ class Study:
         return self.folder / "runs" / cell.pair / cell.objective / f"{cell.seed}-{identity.run_id}"
 
     def log_folder(self, identity: Identity) -> Path:
-        """For what a fit's loggers and callbacks write."""
+        """Return the folder for what a fit's loggers and callbacks write."""
         return self.folder / "logs" / self.run_folder(identity).relative_to(self.folder / "runs")
 
     def runs(self) -> tuple[list[Run], list[str]]:
-        """The whole runs, and a message for each damaged one."""
+        """Return the whole runs, and a message for each damaged one."""
         whole = []
         damaged = []
         for folder in sorted(self.folder.glob("runs/*/*/[0-9]*-*/")):
@@ -66,7 +85,7 @@ class Study:
         SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", _Sweep(cells))
 
     def expected_runs(self) -> set[Identity]:
-        """Those of every sweep that was started."""
+        """Return the identities of the runs of every sweep that was started."""
         rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.load(path, _Sweep).cells)
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
@@ -108,7 +127,7 @@ class Study:
         OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
 
     def read_openings(self, *, other_studies: bool = False) -> tuple[list[Opening], list[str]]:
-        """Oldest first, and a message for each that is damaged."""
+        """Return the openings of test, oldest first, and a message for each that is damaged."""
         openings = []
         damaged = []
         for path in sorted(self.folder.parent.glob("*/test_access/*.json"), key=lambda path: path.name):
@@ -123,6 +142,6 @@ class Study:
         return self.read_openings()[0]
 
     def has_opened(self, rows: Dataset, choice_digest: str | None = None) -> bool:
-        """Whether it has opened these test rows; with `choice_digest`, for that choice of plans."""
+        """Return whether it has opened these test rows and, given `choice_digest`, for that choice of plans."""
         ours = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
         return any(choice_digest in (None, entry.choice_digest) for entry in ours)

@@ -1,17 +1,22 @@
-"""W&B. No failure here reaches the caller, and a run that could not be logged is caught up later."""
+"""Logs fits to W&B, and reads what has been logged into a study's folder.
 
+No failure to log reaches the caller, and a run that could not be logged is caught up later.
+"""
+
+import json
 import logging
 import os
 import shutil
-from collections.abc import Callable, Mapping
+import struct
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from router_heads.runs.identity import Identity
-from router_heads.runs.run import Run
+from router_heads.runs.run import Identity, Run, RunSettings
 from router_heads.runs.settings import LoggerSettings
-from router_heads.runs.stored_settings import RunSettings
 from router_heads.runs.study import Study
 from router_heads.storage.atomic import write_file
 from router_heads.storage.digests import digest
@@ -19,6 +24,13 @@ from router_heads.storage.process import environment
 from router_heads.storage.typed import as_json
 
 log = logging.getLogger(__name__)
+
+# The layout of a local run's file.
+_BLOCK = 32768
+_HEADER = 7
+# Kinds of fragment.
+_WHOLE = 1
+_LAST = 4
 
 
 class Tracker:
@@ -28,7 +40,10 @@ class Tracker:
         self.mode: Any = settings.mode
 
     def _init(self, about: Any, **init: Any) -> Any:
-        """A run's id comes from what it is `about`, so that logging it again replaces it, here and on the server."""
+        """Start a W&B run.
+
+        Its id comes from what it is `about`, so logging it again replaces it, here and on the server.
+        """
         if "WANDB_SWEEP_ID" not in os.environ:  # an agent gives each job its id
             init["id"] = digest([self.study.name, about])[:16]
             for earlier in self.study.folder.glob(f"wandb/offline-run-*-{init['id']}"):
@@ -57,7 +72,7 @@ class Tracker:
             )
 
     def fall_back(self, error: Exception) -> None:
-        """Online falls back to offline, and that to none."""
+        """Go on offline after an online failure, and without W&B after an offline one."""
         fallback = "offline" if self.mode == "online" else "none"
         then = "Logging offline instead." if fallback == "offline" else "Going on without it; no fit is lost."
         if self.mode != "none":
@@ -65,7 +80,7 @@ class Tracker:
         self.mode = fallback
 
     def open(self, about: Any, **init: Any) -> Any:
-        """A W&B run, or None."""
+        """Return a new W&B run, or None if W&B is off or has failed."""
         while self.mode != "none":
             try:
                 return self._init(about, **init)
@@ -84,7 +99,7 @@ class Tracker:
                 self.fall_back(error)
 
     def marker(self, identity: Identity) -> Path:
-        """It exists once a fit is logged whole."""
+        """Return the file that exists once a fit is logged whole."""
         return self.study.folder / "wandb" / "logged" / f"{identity.cell.pair}-{identity.run_id}"
 
     def log_fit(self, run: Run, *, again: bool = False) -> None:
@@ -145,3 +160,69 @@ class LiveFit:
                 write_file(self.tracker.marker(self.identity), "")
             except OSError as error:
                 log.warning("Could not note that %s is in W&B: %s", stored.cell, error)
+
+
+def records(path: Path) -> Iterator[Any]:
+    """Yield the records of a local run's file, for which W&B has no public reader.
+
+    The file is a LevelDB log: blocks of fragments, each with a checksum, a length and a kind. Damage ends it.
+    """
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    raw = path.read_bytes()
+    at = _HEADER
+    payload = b""
+    while at + _HEADER <= len(raw):
+        room = _BLOCK - at % _BLOCK
+        if room < _HEADER:
+            at += room
+            continue
+        checksum, length, kind = struct.unpack_from("<IHB", raw, at)
+        fragment = raw[at + _HEADER : at + _HEADER + length]
+        if zlib.crc32(bytes([kind]) + fragment) != checksum:
+            return
+        payload += fragment
+        at += _HEADER + length
+        if kind in (_WHOLE, _LAST):
+            yield Record.FromString(payload)
+            payload = b""
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    """What a W&B run in a study's folder says about itself."""
+
+    folder: Path
+    job_type: str
+    project: str
+    entity: str
+    fit: tuple[str, str] | None  # its pair and run id
+    is_whole: bool  # it ended well, and the files that its tables point to are on this machine
+
+    @property
+    def is_online(self) -> bool:
+        return not self.folder.name.startswith("offline-")
+
+    @property
+    def is_uploaded(self) -> bool:
+        return self.is_online or any(self.folder.glob("*.synced"))
+
+    @classmethod
+    def read(cls, path: Path) -> "LocalRun | None":
+        found = list(records(path))
+        run = next((record.run for record in found if record.HasField("run")), None)
+        if run is None:
+            return None
+        config = {item.key: json.loads(item.value_json) for item in run.config.update}
+        fit = (config["pair"], config["run_id"]) if run.job_type == "fit" else None
+        ended = any(record.HasField("exit") and record.exit.exit_code == 0 for record in found)
+        staged = [entry.local_path for record in found for entry in record.artifact.manifest.contents]
+        is_whole = ended and all(Path(name).exists() for name in staged if name)
+        return cls(path.parent, run.job_type, run.project, run.entity, fit, is_whole)
+
+
+def local_runs(study: Study) -> list[LocalRun]:
+    """Return the W&B runs in a study's folder, oldest first."""
+    paths = [path for path in study.folder.glob("wandb/*run-*/*.wandb") if not path.parent.is_symlink()]
+    paths.sort(key=lambda path: path.parent.name.removeprefix("offline-"))
+    return [run for run in map(LocalRun.read, paths) if run is not None]

@@ -1,8 +1,9 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, and the names that a user may give them."""
 
 import ctypes
 import errno
 import os
+import re
 import shutil
 import socket
 import sys
@@ -12,6 +13,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from router_heads.errors import InputError
+
+_NAME = re.compile(r"\w[\w.+\- ]*(?<![. ])")
+MAX_NAME_BYTES = 120
+
+
+def checked_name(what: str, name: str) -> str:
+    """Return the name if it is one plain path component, so that it cannot lead out of its folder."""
+    if not _NAME.fullmatch(name) or len(name.encode()) > MAX_NAME_BYTES:
+        raise InputError(
+            f"The {what} name {name[:MAX_NAME_BYTES]!r} cannot be a folder's name. Use up to {MAX_NAME_BYTES} letters, "
+            "digits, spaces and _ . + -, starting with a letter or digit."
+        )
+    return name
 
 
 def _private_prefix() -> str:
@@ -54,7 +68,7 @@ def _flush(path: Path) -> None:
 
 @contextmanager
 def _naming(target: Path) -> Iterator[None]:
-    """A full disk raises with no file name, and a private name would tell the user nothing."""
+    """Name `target` in errors. A full disk raises with no file name, and a private one would tell nothing."""
     try:
         yield
     except OSError as error:

@@ -12,7 +12,7 @@ from router_heads.errors import DamagedError
 
 
 def digest(value: Any) -> str:
-    """The hash of bytes, or of anything that JSON can hold."""
+    """Return the hash of bytes, or of anything that JSON can hold."""
     return xxhash.xxh3_128_hexdigest(value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode())
 
 
@@ -33,12 +33,12 @@ def verified(path: Path, expected: str, remedy: str) -> Path:
 
 
 def seeded_hashes(texts: Iterable[str], seed: int) -> np.ndarray:
-    """One uint64 per text, the same on every machine."""
+    """Return one uint64 per text, the same on every machine."""
     return np.fromiter((xxhash.xxh3_64_intdigest(text.encode(), seed % 2**64) for text in texts), np.uint64)
 
 
 def mixed_hashes(values: np.ndarray, seed: int) -> np.ndarray:
-    """Integers scattered over uint64 by SplitMix64's finaliser, differently for each seed."""
+    """Return the integers scattered over uint64 by SplitMix64's finaliser, differently for each seed."""
     x = values.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)

@@ -63,7 +63,7 @@ def parse_json(text: str, where: str) -> Any:
 
 
 def end_of_json(text: str, start: int) -> int | None:
-    """Where the value that begins at `start` ends; None if no whole value begins there."""
+    """Return where the value that begins at `start` ends, or None if no whole value begins there."""
     try:
         return _SKIPPER.raw_decode(text, start)[1]
     except (ValueError, RecursionError):
@@ -71,12 +71,12 @@ def end_of_json(text: str, start: int) -> int | None:
 
 
 def python_value(value: Any) -> Any:
-    """A NumPy scalar as the int, float or str that it holds. Anything else stays as it is."""
+    """Return a NumPy scalar as the int, float or str that it holds. Anything else stays as it is."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 def plain(value: Any) -> Any:
-    """`value` in JSON's own types. NaN and infinities, which JSON lacks, become null."""
+    """Return `value` in JSON's own types. NaN and infinities, which JSON lacks, become null."""
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -89,7 +89,7 @@ def plain(value: Any) -> Any:
 
 
 def json_object(value: Any) -> dict[str, Any]:
-    """A dataclass, a named tuple or a dict of any of these, as the plain dict that a public function returns."""
+    """Return a dataclass, a named tuple or a dict of any of these, as the plain dict that a public function returns."""
     return dict(plain(as_json(value)))
 
 
@@ -112,7 +112,7 @@ class Format:
         write_file(path, to_json({**document, "checksum": digest(document)}))
 
     def names(self, path: Path) -> bool:
-        """Whether a file says that it is of this kind, whatever its version and however damaged the rest is."""
+        """Return whether a file says that it is of this kind, whatever its version and however damaged the rest is."""
         if not path.is_file():
             return False
         with open(path, "rb") as file:

@@ -17,7 +17,7 @@ Line = dict[str, Any]  # JSON
 
 
 def encoded(line: Mapping[str, Any]) -> bytes:
-    """Half of a surrogate pair, which UTF-8 cannot hold, stays the escape that JSON has for it."""
+    """Return a line's bytes. Half of a surrogate pair, which UTF-8 cannot hold, stays escaped as in JSON."""
     return json.dumps(line, ensure_ascii=False, default=str).encode(errors="backslashreplace") + b"\n"
 
 
@@ -27,7 +27,7 @@ def write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
 
 @contextmanager
 def only_writer(path: Path) -> Iterator[None]:
-    """Two commands on one file would pay for each call twice."""
+    """Lock a file for the block, since two commands on one file would pay for each call twice."""
     lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
     try:
         lock.acquire()
@@ -67,7 +67,7 @@ class Journal:
         return line
 
     def rewrite(self, lines: Iterable[Line]) -> None:
-        """Call it before the first `append`, which would otherwise follow a torn line."""
+        """Replace all lines. Call it before the first `append`, which would otherwise follow a torn line."""
         self.lines = list(lines)
         write_lines(self.path, self.lines)
 

@@ -1,10 +1,14 @@
 """Changes to process-wide state that last for one block. A library call leaves the process as it found it."""
 
+import importlib
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from router_heads.errors import InputError
 
 
 @contextmanager
@@ -38,7 +42,7 @@ def log_level(level: int, *names: str) -> Iterator[None]:
 
 @contextmanager
 def importing_from_working_directory() -> Iterator[None]:
-    """So that users' own classes and functions are found, as they would be by a script there."""
+    """Let imports find users' own classes and functions, as a script in the working directory would."""
     folder = os.getcwd()
     added = folder not in sys.path
     if added:
@@ -48,3 +52,14 @@ def importing_from_working_directory() -> Iterator[None]:
     finally:
         if added and folder in sys.path:
             sys.path.remove(folder)
+
+
+def import_function(path: str, what: str = "encoder") -> Callable[..., Any]:
+    """Return the function that `module:name` names, which may lie in the working directory."""
+    module, _, name = path.partition(":")
+    try:
+        with importing_from_working_directory():
+            function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, SyntaxError, ValueError, TypeError) as error:
+        raise InputError(f"The {what} {path!r} cannot be imported: {error}.") from None
+    return function

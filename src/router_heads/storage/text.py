@@ -9,7 +9,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 
 def printable(text: str) -> str:
-    """Without control characters, which a terminal would obey, or those that reverse the text that follows them."""
+    """Return the text without control characters, which a terminal would obey, or those that reverse the text."""
     return _CONTROLS.sub("\ufffd", text)
 
 
@@ -22,7 +22,7 @@ def markdown_text(text: str) -> str:
 
 
 def percent(share: float | None) -> str:
-    """It reads 100% only if it is, since a saving of everything would be too good to be true."""
+    """Return a share in percent. It reads 100% only if it is, since such a saving would be too good to be true."""
     if share is None or math.isnan(share):
         return "n/a"
     if 0.995 <= share < 1:
@@ -31,7 +31,7 @@ def percent(share: float | None) -> str:
 
 
 def amount(value: float) -> str:
-    """Never with an exponent, since it may be money."""
+    """Return a number in few digits and never with an exponent, since it may be money."""
     if abs(value) >= 100:
         return f"{value:,.0f}"
     if abs(value) >= 0.1 or value == 0:

@@ -29,7 +29,7 @@ _SCALARS = {str: "a text", int: "a whole number", float: "a finite number", bool
 
 
 def optional() -> Any:
-    """A field whose key a document has only when there is a value."""
+    """Return a field whose key a document has only when there is a value."""
     return field(default=None, metadata={_OMITTED: True})
 
 
@@ -38,7 +38,7 @@ def _is_omitted(value: Any, spec: Field[Any]) -> bool:
 
 
 def as_json(value: Any) -> Any:
-    """Dataclasses and named tuples as dicts, however deep they lie."""
+    """Return a value with its dataclasses and named tuples as dicts, however deep they lie."""
     if is_dataclass(value):
         present = [spec.name for spec in fields(value) if not _is_omitted(value, spec)]
         return {name: as_json(getattr(value, name)) for name in present}

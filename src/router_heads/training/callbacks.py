@@ -18,7 +18,7 @@ from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.distributed import hand_back, summed
 from router_heads.training.metrics import Score25
-from router_heads.training.networks.scoring import require_model_scores
+from router_heads.training.networks.inference import require_model_scores
 from router_heads.training.state import FitModule, FitRecord, score_choices, weights_of
 
 

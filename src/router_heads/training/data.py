@@ -17,8 +17,7 @@ from router_heads.errors import InputError, unknown
 from router_heads.pairs.catalog import View, find, name_two_models
 from router_heads.pairs.folds import REFIT, PoolFold
 from router_heads.pairs.pool import Address, Pool, Split
-from router_heads.runs.identity import checked_seed
-from router_heads.runs.settings import Fit, TrainerSettings
+from router_heads.runs.settings import Fit, TrainerSettings, checked_seed
 
 VALIDATION_BATCH = 512
 BLOCK_ROWS = 512
@@ -148,7 +147,7 @@ class PairDataModule(LightningDataModule):
                 raise unknown(f"branch of {self.pair.name}", name, present)
 
     def setup(self, stage: str) -> None:
-        """Processes that drew different seeds would not divide one order of rows between them."""
+        """Give all processes one seed. With different seeds they would not divide one order of rows between them."""
         if self.trainer:
             self.seed = self.trainer.strategy.broadcast(self.seed)
 
@@ -157,7 +156,7 @@ class PairDataModule(LightningDataModule):
         return self.trainer.world_size if self.trainer else 1
 
     def description(self) -> FittedOn:
-        """Its batch size counts the rows of one step in all processes together."""
+        """Return what a fitted module remembers of this data. Its batch size counts one step of all processes."""
         address = self.pair.address
         rows_a_step = self.batch_size * self._processes
         return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, address.models, address.fold)
@@ -192,7 +191,10 @@ class PairDataModule(LightningDataModule):
         return Batches(len(parts), lambda: (self._batch(validation, rows) for rows in parts))
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        """The validation rows, in their order. Test rows are scored only by `evaluate`, which logs the opening."""
+        """Return the validation rows, in their order.
+
+        Test rows are scored only by `evaluate`, which logs the opening.
+        """
         validation = self.pair.validation
         positions: Any = range(len(validation))
 

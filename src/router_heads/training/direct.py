@@ -35,7 +35,7 @@ class Direct(Objective):
         return (losses * observed).mean(dim=1)
 
     def score(self, logits: Tensor) -> Tensor:
-        """`(rows, models)`."""
+        """Return each model's predicted quality, `(rows, models)`."""
         return torch.sigmoid(logits)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

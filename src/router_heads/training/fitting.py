@@ -1,24 +1,100 @@
-"""The plain path: one fit, in a Lightning Trainer of its own."""
+"""The plain path: one fit in a Lightning Trainer of its own.
 
-from collections.abc import Callable, Sequence
+A Trainer changes its process's signals, generators and torch settings. `contained` undoes that, for groups too.
+"""
+
+import logging
+import random
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint, LambdaCallback, ModelSummary, ProgressBar
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.seed import isolate_rng
 
+from router_heads.errors import InputError
 from router_heads.pairs.catalog import View
-from router_heads.runs.classes import built
-from router_heads.runs.component import Arguments
+from router_heads.runs.components import Arguments, built
 from router_heads.runs.run import Trained
+from router_heads.runs.settings import TrainerSettings
+from router_heads.storage.process import environment, log_level
 from router_heads.training.callbacks import KeepBest, RecordValidation, StopEarly
 from router_heads.training.data import PairDataModule
 from router_heads.training.jobs import Job
-from router_heads.training.process import contained, device_of
 from router_heads.training.state import FitRecord
 
 _PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
+
+
+def device_of(settings: TrainerSettings) -> torch.device:
+    if settings.accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
+        raise InputError(f"trainer.accelerator={settings.accelerator}, but torch finds no CUDA device.")
+    return torch.device("cuda:0" if settings.accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def _signals() -> Iterator[None]:
+    """Handle signals as callers expect. Lightning exits with 0 on SIGTERM, and ignores every Ctrl-C after the first."""
+    main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
+    try:
+        yield
+    except SIGTERMException:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
+
+
+@contextmanager
+def _torch_settings(threads: int) -> Iterator[None]:
+    """Set the threads for the block, and undo what a Trainer sets from its `deterministic` and `benchmark`."""
+    before = torch.get_num_threads()
+    benchmark = torch.backends.cudnn.benchmark
+    strict = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.set_num_threads(threads or before)
+    try:
+        with environment(CUBLAS_WORKSPACE_CONFIG=None):
+            yield
+    finally:
+        torch.set_num_threads(before)
+        torch.backends.cudnn.benchmark = benchmark
+        if (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        ) != strict:
+            torch.use_deterministic_algorithms(strict[0], warn_only=strict[1])
+
+
+@contextmanager
+def contained(seed: int, threads: int) -> Iterator[None]:
+    """Run a Trainer quietly and with every global generator seeded, and leave the process as it was."""
+    with (
+        _signals(),
+        _torch_settings(threads),
+        log_level(logging.ERROR, "pytorch_lightning", "lightning_fabric"),
+        warnings.catch_warnings(),
+        isolate_rng(include_cuda=torch.cuda.is_available()),
+    ):
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.manual_seed(seed)
+        yield
 
 
 def _trainer(job: Job, loggers: Sequence[Logger], folder: Path, report: LambdaCallback) -> Trainer:

@@ -1,7 +1,10 @@
-"""From a fit to a job: its classes imported, its arguments checked, and its identity known."""
+"""From a fit to a job: its objective and other classes imported, their arguments checked, and its identity known."""
 
-from collections.abc import Iterable
+import inspect
+import json
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from pytorch_lightning import Callback, Trainer
@@ -12,19 +15,104 @@ from router_heads.pairs.catalog import View
 from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pool import Address
 from router_heads.protocol.curves import score25
-from router_heads.runs.classes import ComponentBuilder, keyword_defaults
-from router_heads.runs.identity import Changes, Identity, identify, variant_text
-from router_heads.runs.run import Trained
-from router_heads.runs.settings import Fit, TrainerSettings
-from router_heads.runs.stored_settings import RunSettings
-from router_heads.training.catalog import ObjectiveDefinition, define
+from router_heads.runs.components import (
+    Arguments,
+    Changes,
+    ComponentBuilder,
+    class_path,
+    import_class,
+    is_users,
+    keyword_defaults,
+    source_digest,
+)
+from router_heads.runs.run import Identity, RunSettings, StoredObjective, Trained, identify, variant_text
+from router_heads.runs.settings import Fit, ObjectiveSettings, TrainerSettings
+from router_heads.training.direct import Direct
+from router_heads.training.module import Objective
 from router_heads.training.networks.building import head_inputs
-from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
-from router_heads.training.networks.stored import StoredFit
+from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, scores_of
+from router_heads.training.objectives import BUILT_IN
 from router_heads.training.parts import FitParts
 from router_heads.training.state import FitRecord
 
+NAMED = BUILT_IN | {"direct": Direct}
+# Other routers stand under these names in the same tables.
+_RESERVED = (
+    "confidence",
+    "margin",
+    "entropy",
+    "category",
+    "length",
+    "ridge",
+    "knn",
+    "boosting",
+    "random",
+    "recommended",
+    "never",
+    "always",
+)
+
 _OWN_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
+
+
+def _objective_class(path: str) -> type[Objective]:
+    found = import_class("objective", path)
+    if not (isinstance(found, type) and issubclass(found, Objective)):
+        raise InputError(f"{path!r} is not a subclass of router_heads.Objective.")
+    for method in ("target", "loss", "score"):
+        if getattr(found, method) is getattr(Objective, method):
+            raise InputError(f"The objective {path!r} does not define {method}().")
+    return found
+
+
+@dataclass(frozen=True)
+class ObjectiveDefinition:
+    """An objective's class with its checked arguments, and what sets it apart from the built-in one of its name."""
+
+    name: str
+    kind: type[Objective]
+    parameters: Arguments  # every argument, defaults included
+    changes: Changes
+    source: str | None  # a digest, if the class is a user's
+
+    def build(self, **chosen: Any) -> Objective:
+        try:
+            return self.kind(**self.parameters | chosen)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The objective {self.name!r} refuses its settings: {error}") from None
+
+    def stored(self) -> StoredObjective:
+        return StoredObjective(self.name, class_path(self.kind), self.parameters, self.source)
+
+    @property
+    def training_key(self) -> Hashable:
+        """Equal for objectives that train identically. A user's class may override helpers, so it stands alone."""
+        trained = {key: value for key, value in self.parameters.items() if key not in self.kind.score_parameters}
+        methods: Any = self.kind if is_users(self.kind) else (self.kind.target, self.kind.loss, self.kind.outputs)
+        return methods, json.dumps(trained, sort_keys=True)
+
+
+def define(settings: ObjectiveSettings) -> ObjectiveDefinition:
+    if settings.name in _RESERVED and settings.target:
+        raise InputError(f"The name {settings.name!r} belongs to a built-in router. Give the objective another.")
+    if settings.target is None and settings.name not in NAMED:
+        raise InputError(f"{unknown('objective', settings.name, NAMED)} Name your own by its class, or with a target.")
+    kind: Any = _objective_class(settings.target) if settings.target else NAMED[settings.name]
+    defaults = keyword_defaults(kind.__init__, skip=1)
+    refused = [key for key in settings.parameters if key not in defaults]
+    if refused:
+        raise unknown("key", f"objective.{refused[0]}", [f"objective.{name}" for name in defaults])
+    parameters = {key: value for key, value in defaults.items() if value is not inspect.Parameter.empty}
+    for key, value in settings.parameters.items():
+        means_float = type(value) is int and type(defaults[key]) is not int and not is_users(kind)
+        parameters[key] = float(value) if means_float else value
+    changes = {key: value for key, value in parameters.items() if value != defaults[key]}
+    source = source_digest(kind, Objective) if is_users(kind) else None
+    if source:
+        changes["source"] = source
+    elif kind is not NAMED.get(settings.name):
+        changes["class"] = kind.__name__
+    return ObjectiveDefinition(settings.name, kind, parameters, changes, source)
 
 
 def _check_trainer_keys(settings: TrainerSettings) -> None:
@@ -43,7 +131,7 @@ def _check_trainer_keys(settings: TrainerSettings) -> None:
 
 
 def _callbacks_change(callbacks: list[ComponentBuilder]) -> Changes:
-    """A callback can change anything, so each is part of a run's identity."""
+    """Return the callbacks' part of a run's identity. A callback can change anything, so each one counts."""
     texts = [f"{c.name}({variant_text(c.changed)})" if c.changed else c.name for c in callbacks]
     return {"callbacks": texts} if texts else {}
 
@@ -94,7 +182,10 @@ class Job:
         )
 
     def trained(self, record: FitRecord, pair: View, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
-        """The kept epoch, scored as evaluation will score it. `inputs` are validation's, if the caller has them."""
+        """Return the kept epoch, scored as evaluation will score it.
+
+        `inputs` are validation's, if the caller has them.
+        """
         if not record.best_weights:
             raise InputError("The fit never ran a validation pass, so it has no epoch to keep.")
         stored = StoredFit(self.settings, record.best_chosen, pair)

@@ -8,13 +8,12 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
 from router_heads.errors import InputError
-from router_heads.runs.component import Arguments
+from router_heads.runs.components import Arguments
 from router_heads.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
 from router_heads.training import distributed
 from router_heads.training.callbacks import KeepBest, RecordValidation
 from router_heads.training.data import Batch, PairDataModule, TrainingRows
-from router_heads.training.networks.building import head_inputs, new_head
-from router_heads.training.networks.scaling import Scaling
+from router_heads.training.networks.building import Scaling, head_inputs, new_head
 from router_heads.training.parts import FitParts
 from router_heads.training.state import FitRecord, add_fit, rebuilt, restore_fit
 
@@ -35,7 +34,7 @@ class Objective(LightningModule):
     constructor_call: tuple[tuple[Any, ...], Arguments]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        """Notes the constructor's arguments, so that a subclass is stored and rebuilt with no code of its own."""
+        """Note the constructor's arguments, so that a subclass is stored and rebuilt with no code of its own."""
         module = super().__new__(cls)
         object.__setattr__(module, "constructor_call", (arguments, keywords))
         return module
@@ -47,23 +46,23 @@ class Objective(LightningModule):
         self.optimizer_is_from_parts = False
 
     def target(self, rows: TrainingRows) -> Tensor:
-        """`(rows, ...)`, computed once for the whole training split."""
+        """Return each row's target, `(rows, ...)`. It is computed once for the whole training split."""
         raise NotImplementedError
 
     def loss(self, logits: Tensor, target: Tensor) -> Tensor:
-        """The loss of each row of one batch, `(rows,)`, from logits `(rows, outputs)`."""
+        """Return the loss of each row of one batch, `(rows,)`, from logits `(rows, outputs)`."""
         raise NotImplementedError
 
     def score(self, logits: Tensor) -> Tensor:
-        """`(rows,)` from float64 logits; higher means call. Each row's score depends on that row alone."""
+        """Return scores `(rows,)` from float64 logits; higher means call. Each depends on its own row alone."""
         raise NotImplementedError
 
     def choices(self) -> list[Arguments]:
-        """Values of `score_parameters` among which validation chooses, together with the epoch."""
+        """Return the values of `score_parameters` among which validation chooses, together with the epoch."""
         return [{}]
 
     def controls(self) -> dict[str, "Objective"]:
-        """Other objectives whose scores can be read off this one's checkpoint."""
+        """Return other objectives whose scores can be read off this one's checkpoint."""
         return {}
 
     def using(self, *, head: Any = None, optimizer: Any = None, scheduler: Any = None) -> Self:
@@ -110,7 +109,7 @@ class Objective(LightningModule):
         return [kind() for kind in (RecordValidation, KeepBest) if not any(isinstance(c, kind) for c in present)]
 
     def head_logits(self, features: Mapping[str, Tensor]) -> Tensor:
-        """`(rows, outputs)` from a pair's features, `(rows, width)` for each branch."""
+        """Return logits `(rows, outputs)` from a pair's features, which are `(rows, width)` for each branch."""
         return self.head(self.head_scaling(features))
 
     def forward(self, logits: Tensor) -> Tensor:

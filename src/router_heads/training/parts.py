@@ -7,11 +7,8 @@ from typing import Any
 import torch
 
 from router_heads.errors import unknown
-from router_heads.runs.classes import ComponentBuilder
-from router_heads.runs.component import Arguments, Component
-from router_heads.runs.identity import Changes
+from router_heads.runs.components import Arguments, Changes, Component, ComponentBuilder, StoredClass
 from router_heads.runs.settings import ClassSection, HeadSettings, OptimizerSettings
-from router_heads.runs.stored_settings import StoredClass
 from router_heads.training.networks.building import head_builder
 
 _SCHEDULING = ("interval", "frequency", "monitor")  # keys that Lightning reads, and not the scheduler
@@ -45,7 +42,7 @@ class FitParts:
         return ComponentBuilder.of("scheduler", self.scheduler, supplied=1, ours=_SCHEDULING)
 
     def optimizers(self, parameters: Iterable[torch.nn.Parameter]) -> Any:
-        """What `configure_optimizers` returns."""
+        """Return what `configure_optimizers` returns."""
         optimizer = self.optimizer_builder().build(parameters)
         builder = self.scheduler_builder()
         if builder is None:
@@ -58,7 +55,7 @@ class FitParts:
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **scheduling}}
 
     def changes(self) -> Changes:
-        """For a run's identity."""
+        """Return what differs from the defaults, for a run's identity."""
         changes = _changes(self.head, head_builder(self.head)) | _changes(self.optimizer, self.optimizer_builder())
         scheduler = self.scheduler_builder()
         if scheduler:
@@ -77,7 +74,10 @@ class FitParts:
 
 
 def _changes(section: ClassSection, builder: ComponentBuilder) -> Changes:
-    """The paper's head and AdamW differ from our defaults, and other classes from theirs."""
+    """Return a section's changes.
+
+    The paper's head and AdamW differ from our defaults, and other classes from theirs.
+    """
     arguments = {f"{section.key}.{name}" for name in section.ARGUMENTS}
     if section.target is None:
         further = {key: value for key, value in builder.changes().items() if key not in {section.key, *arguments}}
@@ -86,7 +86,7 @@ def _changes(section: ClassSection, builder: ComponentBuilder) -> Changes:
 
 
 def _stored(section: ClassSection, builder: ComponentBuilder) -> Arguments:
-    """A class is named only where it or its arguments are not the default ones."""
+    """Return a section as a run stores it. Its class is named only where that or its arguments are not the default."""
     if section.target is None and not section.parameters:
         return section.results()
     own = {name: value for name, value in section.results().items() if name not in section.ARGUMENTS}

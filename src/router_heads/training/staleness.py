@@ -1,8 +1,8 @@
 """Whether the code of a stored run is still what it was. For built-in classes this imports nothing."""
 
 from router_heads.errors import InputError
-from router_heads.runs.classes import import_class, source_digest
-from router_heads.runs.stored_settings import RunSettings, StoredClass, StoredObjective
+from router_heads.runs.components import StoredClass, import_class, source_digest
+from router_heads.runs.run import RunSettings, StoredObjective
 
 
 def _require_source(what: str, stored: StoredClass | StoredObjective, root: type) -> None:
@@ -11,7 +11,7 @@ def _require_source(what: str, stored: StoredClass | StoredObjective, root: type
 
 
 def require_current(settings: RunSettings) -> None:
-    """Only a run's objective and its head are needed to evaluate it."""
+    """Refuse a run whose objective or head is a user's class that has changed. Evaluation needs no other class."""
     if settings.objective.source:
         from router_heads.training.module import Objective
 

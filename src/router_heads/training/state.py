@@ -16,13 +16,11 @@ from torch import Tensor, nn
 
 from router_heads.errors import InputError
 from router_heads.protocol.outcomes import TIE
-from router_heads.runs.classes import is_users
-from router_heads.runs.component import Arguments
+from router_heads.runs.components import Arguments, is_users
 from router_heads.storage.typed import as_json, from_json
 from router_heads.training.data import FittedOn, SetsTargets
-from router_heads.training.networks.building import new_head
-from router_heads.training.networks.scaling import Scaling
-from router_heads.training.networks.weights import OWN, restore_own
+from router_heads.training.networks.building import Scaling, new_head
+from router_heads.training.networks.inference import OWN, restore_own
 from router_heads.training.parts import FitParts
 
 # Values of an objective's `score_parameters`, and the objective with those values.
@@ -31,7 +29,7 @@ ScoreChoice = tuple[Arguments, nn.Module]
 _CHECKPOINT_KEY = "router_heads"
 
 
-class _DivergedError(InputError):
+class DivergedError(InputError):
     def __init__(self, epoch: int) -> None:
         super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. Lower optimizer.lr.")
 
@@ -62,7 +60,7 @@ class FitRecord:
         if any(values.shape != (len(logits),) for values in scores):
             raise InputError(f"{type(scorers[0][1]).__name__}: score() must give one entry for each row.")
         if not math.isfinite(loss or 0) or not all(values.isfinite().all() for values in (logits, *scores)):
-            raise _DivergedError(epoch)
+            raise DivergedError(epoch)
         areas = [area(values, budget) for values in scores]
         best = next(index for index, value in enumerate(areas) if value >= max(areas) - TIE)
         score25 = areas[best] if budget == 25 else area(scores[best], 25)
@@ -70,14 +68,14 @@ class FitRecord:
         return self._append(epoch, loss, validation_score25=score25, criterion=areas[best])
 
     def _append(self, epoch: int, loss: float | None, **figures: float) -> dict[str, float]:
-        """The loss is NaN where there was no training step."""
+        """Add an epoch to the history. Its loss is NaN where there was no training step."""
         self.history.append({"epoch": epoch, "train_loss": math.nan if loss is None else loss, **figures})
         return self.history[-1]
 
     def add_losses(self, epoch: int, loss: float | None, validation_loss: float) -> None:
         """Record an epoch of a direct router."""
         if not math.isfinite((loss or 0) + validation_loss):
-            raise _DivergedError(epoch)
+            raise DivergedError(epoch)
         self._append(epoch, loss, validation_loss=validation_loss, criterion=-validation_loss)
 
     @property

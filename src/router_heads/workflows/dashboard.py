@@ -13,8 +13,7 @@ from router_heads.reports.pairs.wandb_panels import log_evaluation
 from router_heads.runs.run import Run
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
-from router_heads.runs.tracking import Tracker
-from router_heads.runs.wandb_files import LocalRun, local_runs
+from router_heads.runs.tracking import LocalRun, Tracker, local_runs
 
 BATCH = 100
 
@@ -65,7 +64,7 @@ def _catch_up(study: Study, runs: Sequence[Run], logged: Sequence[LocalRun], set
 
 
 def _upload(waiting: Sequence[LocalRun], project: str, entity: str) -> None:
-    """`wandb sync` exits with 0 whatever became of a run. Only the marker that it leaves beside each tells."""
+    """Upload runs. `wandb sync` exits with 0 whatever became of one, and only the marker beside each tells."""
     command = [sys.executable, "-m", "wandb", "sync", f"--project={project}", f"--entity={entity}"]
     for start in range(0, len(waiting), BATCH):
         folders = [str(run.folder.resolve()) for run in waiting[start : start + BATCH]]

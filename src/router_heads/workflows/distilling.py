@@ -9,30 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from router_heads.distilling.fitting import Lesson
-from router_heads.distilling.images import distil_images
-from router_heads.distilling.texts import distil_texts, own_tokenizer
 from router_heads.errors import InputError
-from router_heads.features.encoders.base import Encoder, unit_rows
-from router_heads.features.encoders.boilerplate import Boilerplate
+from router_heads.features.encoders.base import Encoder, EncoderChoice, EncoderIdentity, encode_all, unit_rows
 from router_heads.features.encoders.cache import encode_cached, encode_texts
-from router_heads.features.encoders.distilled import (
+from router_heads.features.encoders.distillation import Lesson, distil_images, distil_texts, own_tokenizer
+from router_heads.features.encoders.images import image_key, open_image
+from router_heads.features.encoders.loading import DEFAULTS, MAX_TOKENS, EncoderLoader
+from router_heads.features.encoders.portable import (
     DistilledDocument,
+    PortableEncoder,
     hashes_file,
     require_replaceable,
     write_distilled,
 )
-from router_heads.features.encoders.identity import EncoderChoice, EncoderIdentity
-from router_heads.features.encoders.images import image_key, open_image
-from router_heads.features.encoders.loading import DEFAULTS, MAX_TOKENS, EncoderLoader
-from router_heads.features.encoders.portable import PortableEncoder
-from router_heads.features.encoders.running import encode_all
+from router_heads.features.encoders.preprocessing import Boilerplate
 from router_heads.features.rows import whole
 from router_heads.importing.inputs.unlabelled import file_inputs, training_inputs
 from router_heads.importing.settings import Names, names
 from router_heads.importing.splits.row_identity import text_hashes
 from router_heads.pairs.catalog import find_stored, stored_folder
-from router_heads.runs.identity import checked_seed
+from router_heads.runs.settings import checked_seed
 from router_heads.storage.digests import digest
 
 log = logging.getLogger(__name__)
@@ -46,7 +42,7 @@ class Taught(NamedTuple):
 
 
 def _teacher(choice: EncoderChoice | None, recorded: EncoderIdentity | None, modality: str) -> Encoder:
-    """By default the pair's own encoder, if that is a pretrained model."""
+    """Return the teacher. By default it is the pair's own encoder, if that is a pretrained model."""
     loader = EncoderLoader()
     if recorded is None:
         return loader.load(choice or DEFAULTS[modality], modality)

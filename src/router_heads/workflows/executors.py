@@ -38,7 +38,7 @@ class Executor:
     def map(
         self, work: Callable[[Task], Result], tasks: Sequence[Task], folder: Path
     ) -> Iterator[tuple[int, Result | Exception]]:
-        """Each task's position and result, as workers finish. A worker that dies gives an exception."""
+        """Yield each task's position and result, as workers finish. A worker that dies gives an exception."""
         return (self._joblib if self.kind == "joblib" else self._submitit)(work, tasks, folder)
 
     def _joblib(self, work: Any, tasks: Sequence[Any], folder: Path) -> Iterator[tuple[int, Any]]:

@@ -1,30 +1,31 @@
-"""Trains a list of fits into a study."""
+"""Puts runs into a study: `train` fits a list of fits, and `save_run` stores what a user's own Trainer has fitted."""
 
 import logging
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from router_heads.errors import DamagedError, InputError, listing
-from router_heads.pairs.catalog import View, find_pair, find_pool
+from router_heads.pairs.catalog import View, find_pair, find_pool, open_view
 from router_heads.pairs.folds import PoolFold
+from router_heads.runs.components import class_path
 from router_heads.runs.loggers import check_logger
-from router_heads.runs.run import Run
-from router_heads.runs.settings import Fit, LoggerSettings
+from router_heads.runs.run import Run, write_run
+from router_heads.runs.settings import Fit, LoggerSettings, ObjectiveSettings, objective_name
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
 from router_heads.storage.process import importing_from_working_directory
-from router_heads.training.catalog import define
-from router_heads.training.grouped.eligibility import what_groups_lack
-from router_heads.training.grouped.grouping import group_jobs
-from router_heads.training.jobs import Job
+from router_heads.training.grouped.grouping import group_jobs, what_groups_lack
+from router_heads.training.jobs import Job, define
+from router_heads.training.module import Objective
+from router_heads.training.state import arguments_of
 from router_heads.workflows.executors import Executor
-from router_heads.workflows.progress import SweepProgress
-from router_heads.workflows.worker import Failure, FitEnds, StoredRun, Task, Worker
+from router_heads.workflows.worker import Failure, FitEnds, StoredRun, SweepProgress, Task, Worker
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def _result(resolved: Sequence[list[Job] | Failure], ends: FitEnds) -> SweepResu
 
 
 def _rows_to_fit(fit: Fit, routes_a_pool: bool) -> Sequence[View]:
-    """A pair, or every fold of a pool."""
+    """Return a pair, or every fold of a pool."""
     if not routes_a_pool:
         return [find_pair(fit.pair, fit.small, fit.large)]
     if fit.small is not None or fit.large is not None:
@@ -95,7 +96,7 @@ def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[View]]) -> list[Job] | Failur
 
 
 def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
-    """The ends of the jobs that need no fit. The worker is told which of the others have a run to replace."""
+    """Return the ends of the jobs that need no fit. The worker is told which of the others have a run to replace."""
     ends: FitEnds = {}
     for job in jobs:
         folder = worker.study.run_folder(job.identity)
@@ -116,7 +117,7 @@ def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
 
 
 def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[Task]:
-    """Groups first, and then each fit that asks for something that groups lack."""
+    """Return the groups first, and then each fit that asks for something that groups lack."""
     lacks = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
     plain = [job for job in jobs if lacks[job.identity]]
     if not all(job.objective.kind.routes_a_pool for job in plain):
@@ -183,3 +184,55 @@ def train(
         ends = _already_there(jobs.values(), worker, force)
         wanted = [job for identity, job in jobs.items() if identity not in ends]
         return _result(resolved, ends | _fit(wanted, worker, executor or Executor(), progress))
+
+
+def save_run(
+    module: Objective,
+    study: str = "default",
+    *,
+    output_dir: str | Path = "outputs",
+    name: str | None = None,
+    variant: str = "own",
+    force: bool = False,
+) -> Path:
+    """Store a fitted module's best validation epoch, so that it is evaluated and exported like any run.
+
+    Args:
+        module: An objective after `Trainer.fit`, or from `load_from_checkpoint`.
+        study, output_dir: Where the run goes.
+        name: Of the objective in the tables; by default from its class.
+        variant: Names the Trainer's set-up, which cannot be read off the module. Runs that differ only in their seed
+            share one.
+        force: Replace another fit with the same settings, seed and variant.
+
+    Returns:
+        The run's folder.
+    """
+    if not isinstance(module, Objective) or not module.fit_record.best_weights or module.fit_record.data is None:
+        raise InputError(
+            "save_run takes an objective that has been fitted, with validation, on a PairDataModule. If it defines "
+            "configure_callbacks, that must return those of super() too."
+        )
+    data = module.fit_record.data
+    record = module.fit_record
+    parts = module.fit_parts
+    kind = type(module)
+    pair = open_view(data.address)
+    if pair.fingerprint != data.fingerprint:
+        raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")
+    objective = ObjectiveSettings(name or objective_name(class_path(kind)), kind, arguments_of(module))
+    fit = Fit(pair.pool.location, objective, data.seed, parts.head, parts.optimizer, scheduler=parts.scheduler)
+    batches = replace(fit.trainer, batch_size=data.batch_size)
+    job = Job.of(replace(fit, trainer=batches), pair, own_trainer=variant)
+    trained = job.trained(record, pair, module.outputs)
+    store = Study(study, output_dir)
+    folder = store.run_folder(job.identity)
+    if force and module.global_rank:  # under DDP every process holds this fit, and only one may replace the run
+        return folder
+    store.record_location(pair)
+    is_new = write_run(folder, job.identity, job.address, job.task, job.settings, trained, replace=force)
+    if not is_new and not np.array_equal(Run(folder).validation_logits(), trained.validation_logits):
+        raise InputError(
+            f"{folder} holds another fit of {job.identity.cell}. Give this one a variant= of its own, or force=True."
+        )
+    return folder

@@ -1,12 +1,55 @@
-"""What every frozen encoder is."""
+"""What every frozen encoder is, how it is recorded, and how it is run and told from another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from router_heads.features.encoders.identity import EncoderIdentity
-from router_heads.features.encoders.tokens import TextSteps
+from router_heads.features.encoders.preprocessing import Boilerplate, TextSteps
+from router_heads.storage.typed import optional
+
+EncoderChoice = str | Path | Callable[..., Any]  # a name, a folder or a function
+
+_PROBE_TEXTS = ["Which of 12 apples is red?", "A longer input: explain, step by step, why the sky is blue."]
+
+
+@dataclass(frozen=True)
+class EncoderIdentity:
+    """How a pool or a router records one of its encoders."""
+
+    kind: str  # hashing, huggingface, distilled, function, or arrays for features that came ready-made
+    name: str
+    fingerprint: str | None = optional()  # of the weights and the preprocessing
+    max_tokens: int | None = optional()
+    pooling: str | None = optional()  # None for the mean over the tokens, as release 0.1 took it
+    teacher: str | None = optional()
+    probe: list[float | None] | None = optional()  # what a function makes of fixed inputs; NaN is stored as null
+    # Its featuriser adds these:
+    slots: int | None = optional()
+    boilerplate: Boilerplate | None = optional()
+
+    @property
+    def is_ready_made(self) -> bool:
+        return self.kind == "arrays"
+
+
+@dataclass(frozen=True)
+class GivenEncoders:
+    """The arguments `encoder` and `image_encoder`, by which a caller says where the recorded encoders are now."""
+
+    encoder: EncoderChoice | None = None
+    image_encoder: EncoderChoice | None = None
+
+    def by_modality(self, recorded: Collection[str]) -> dict[str, EncoderChoice]:
+        """`encoder` is that of the text or, where none is `recorded`, of the images."""
+        choices = {}
+        if self.encoder is not None:
+            choices["text" if "text" in recorded else "image"] = self.encoder
+        if self.image_encoder is not None:
+            choices["image"] = self.image_encoder
+        return choices
 
 
 class Encoder:
@@ -20,15 +63,15 @@ class Encoder:
         raise NotImplementedError
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
-        """Before any cut. Only an encoder with `steps` has them."""
+        """Return each text's token ids before any cut. Only an encoder with `steps` has them."""
         raise NotImplementedError
 
     def tokenizer_json(self) -> str | None:
-        """As the tokenizers package stores one; None if it has no such tokenizer."""
+        """Return the tokenizer as the tokenizers package stores one, or None if it has no such tokenizer."""
         return None
 
     def fill(self, texts: Sequence[str]) -> np.ndarray:
-        """Each text's length as a share of the most that is read; above 1, it is cut."""
+        """Return each text's length as a share of the most that is read; above 1, it is cut."""
         if self.steps is None:
             return np.zeros(len(texts))
         parts = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
@@ -40,3 +83,30 @@ class Encoder:
 
 def unit_rows(features: np.ndarray) -> np.ndarray:
     return (features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)).astype(np.float32)
+
+
+def encode_all(encoder: Encoder, modality: str, items: Sequence[Any]) -> np.ndarray:
+    """Run an encoder over raw inputs, without a cache."""
+    batches = [items[start : start + encoder.batch_size] for start in range(0, len(items), encoder.batch_size)]
+    if modality == "text":
+        return np.concatenate([encoder(batch) for batch in batches])
+    from router_heads.features.encoders.images import open_image
+
+    return np.concatenate([encoder([open_image(item) for item in batch]) for batch in batches])
+
+
+def probes(modality: str, *, varied: bool = False) -> list[Any]:
+    """Return fixed inputs, by which two encoders are compared.
+
+    Stored identities depend on the two that are not `varied`. The others are of other sizes and scripts.
+    """
+    if modality == "text":
+        more = ["a", "Été, STRASSE und 猫:\n\tf(x) = 2.5 * x² 🙂", " ".join(f"Add {n} and then" for n in range(400))]
+        return _PROBE_TEXTS + more if varied else list(_PROBE_TEXTS)
+    from PIL import Image
+
+    ramp = np.arange(64 * 64 * 3).reshape(64, 64, 3)
+    images = [Image.fromarray((ramp // step % 251).astype(np.uint8)) for step in (1, 50)]
+    if varied:
+        images += [images[1].rotate(30).resize(size) for size in ((641, 300), (97, 355))]
+    return images

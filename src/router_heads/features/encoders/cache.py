@@ -60,7 +60,7 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
 
 
 def encode_cached(encoder: Encoder, keys: Sequence[str], item: Callable[[int], Any]) -> tuple[np.ndarray, int]:
-    """Features for distinct content `keys`, and how many had to be encoded. `item(row)` loads one input."""
+    """Return features for distinct content `keys`, and how many had to be encoded. `item(row)` loads one input."""
     folder = Path(os.environ.get("ROUTER_HEADS_CACHE") or ".router-heads-cache")
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{digest(encoder.identity.fingerprint)}.sqlite"
@@ -78,7 +78,7 @@ def encode_cached(encoder: Encoder, keys: Sequence[str], item: Callable[[int], A
 
 
 def encode_texts(encoder: Encoder, texts: Sequence[str]) -> tuple[Picked, int]:
-    """A row for each text, and how many different ones had to be encoded."""
+    """Return a row for each text, and how many different ones had to be encoded."""
     distinct = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches need little padding
     vectors, encoded = encode_cached(encoder, [digest(text.encode()) for text in distinct], distinct.__getitem__)
     row_of = {text: row for row, text in enumerate(distinct)}

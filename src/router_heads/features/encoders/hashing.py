@@ -7,8 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from router_heads.features.encoders.base import Encoder, unit_rows
-from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.encoders.base import Encoder, EncoderIdentity, unit_rows
 from router_heads.features.spelling import PIECE_CHARACTERS, pieces
 from router_heads.storage.digests import seeded_hashes
 
@@ -24,7 +23,7 @@ def _pairs(words: Iterable[str]) -> list[str]:
 
 
 def _counted(terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The hash and the count of each distinct term, in the order of their first use."""
+    """Return the hash and the count of each distinct term, in the order of their first use."""
     counts = Counter(terms)
     return seeded_hashes(counts, 0), np.fromiter(counts.values(), np.uint32)
 
@@ -40,7 +39,7 @@ def _of_short_text(text: str) -> np.ndarray:
 
 
 def _of_long_text(text: str) -> np.ndarray:
-    """The same features to the last bit, with only one piece's terms in memory as strings."""
+    """Return the same features to the last bit, with only one piece's terms in memory as strings."""
     word_tables = []
     pair_tables = []
     last_word: list[str] = []

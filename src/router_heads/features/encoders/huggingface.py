@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from router_heads.errors import InputError, needs_extra
-from router_heads.features.encoders.base import Encoder, unit_rows
-from router_heads.features.encoders.identity import EncoderIdentity
-from router_heads.features.encoders.probes import probes
-from router_heads.features.encoders.tokens import HEAD_SHARE, TextSteps
+from router_heads.features.encoders.base import Encoder, EncoderIdentity, probes, unit_rows
+from router_heads.features.encoders.preprocessing import HEAD_SHARE, TextSteps
 from router_heads.storage.digests import digest
 
-ALL_PATCHES = "all patches"
+_ALL_PATCHES = "all patches"
 _IMAGE_STEPS = ("do_", "size", "crop_", "resample", "rescale_", "image_mean", "image_std")
+
+_OWN_POOLING = "own"
 
 
 def start_transformers(name: str) -> str:
@@ -38,8 +38,8 @@ def start_transformers(name: str) -> str:
     return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
-def weights_digest(weights: Iterable[Any]) -> str:
-    """Sorted by content and not by name: transformers renames parameters between releases."""
+def _weights_digest(weights: Iterable[Any]) -> str:
+    """Return a digest that ignores the weights' names and order, which transformers changes between releases."""
     return digest(sorted(digest(value.cpu().numpy().tobytes()) for value in weights))
 
 
@@ -76,7 +76,7 @@ class Pretrained:
 
     @cached_property
     def _weights(self) -> str:
-        return weights_digest(value for key, value in self.model.named_parameters() if key not in self.untrained)
+        return _weights_digest(value for key, value in self.model.named_parameters() if key not in self.untrained)
 
 
 def _pooled(output: Any) -> Any:
@@ -100,7 +100,7 @@ class TextEncoder(Encoder):
         self.identity = replace(pretrained.identity(preprocessing), max_tokens=max_tokens)
 
     def vocabulary(self) -> list[Any]:
-        """What tells one tokenizer from another."""
+        """Return what tells one tokenizer from another."""
         return [sorted(self.tokenizer.get_vocab().items()), self.tokenizer("A sample: Été, 12 apples!")["input_ids"]]
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
@@ -118,7 +118,7 @@ class TextEncoder(Encoder):
         return str(copy.to_str())
 
     def vectors(self, ids: Any, mask: Any) -> Any:
-        """From `(texts, tokens)` tensors to `(texts, width)`, of any length."""
+        """Return `(texts, width)`, of any length, from tensors `(texts, tokens)`."""
         if self._dual:
             mask = mask if self.steps.pad_with is None else None
             return _pooled(self.model.get_text_features(input_ids=ids, attention_mask=mask))
@@ -152,7 +152,7 @@ class ImageEncoder(Encoder):
         self.identity = pretrained.identity(steps)
         if self._unmasks:
             self.model.config.mask_ratio = 0.0
-            self.identity = replace(pretrained.identity([steps, ALL_PATCHES]), pooling=ALL_PATCHES)
+            self.identity = replace(pretrained.identity([steps, _ALL_PATCHES]), pooling=_ALL_PATCHES)
         if not masked:
             self._require_one_vector()
 
@@ -189,3 +189,93 @@ class ImageEncoder(Encoder):
         inputs = self.processor(images=list(items), return_tensors="pt").to(self.model.device)
         with torch.no_grad():
             return unit_rows(self.vectors(inputs).cpu().numpy())
+
+
+def _model_json(name: str, file: str) -> Any:
+    """Return one of a model's JSON files, or None if it has no such file."""
+    from transformers.utils import cached_file
+
+    try:
+        path = cached_file(name, file)
+    except (OSError, ValueError):
+        return None
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"The encoder {name!r} cannot be loaded: its {file} is not valid JSON ({error}).") from None
+
+
+def _is_mean(pooling: dict[str, Any]) -> bool:
+    flagged = [key for key, value in pooling.items() if key.startswith("pooling_mode_") and value]
+    return pooling.get("pooling_mode", flagged) in ("mean", ["mean"], ["pooling_mode_mean_tokens"])
+
+
+def has_own_pooling(name: str) -> bool:
+    """Return whether a model needs sentence-transformers.
+
+    One that asks for the plain mean, as MiniLM does, does not: it keeps the identity that it always had.
+    """
+    modules = _model_json(name, "modules.json") or []
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if kinds[:1] != ["Transformer"]:
+        return False
+    if kinds[1:] not in (["Pooling"], ["Pooling", "Normalize"]) or modules[0]["path"]:
+        return True
+    settings = _model_json(name, "config_sentence_transformers.json") or {}
+    prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name"))
+    lowers = (_model_json(name, "sentence_bert_config.json") or {}).get("do_lower_case")
+    return bool(prompt or lowers) or not _is_mean(_model_json(name, f"{modules[1]['path']}/config.json") or {})
+
+
+def _sentence_transformer(name: str) -> Any:
+    import torch
+
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError:
+        raise InputError(needs_extra(f"The encoder {name!r}", "encoders")) from None
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model = SentenceTransformer(name, trust_remote_code=False, model_kwargs={"dtype": torch.float32})
+    except Exception as error:
+        raise InputError(f"The encoder {name!r} cannot be loaded: {' '.join(str(error).split())[:300]}") from None
+    return model.eval().requires_grad_(False)
+
+
+class SentenceEncoder(TextEncoder):
+    """A text model that names its own pooling, dense layers and prompt, which sentence-transformers runs.
+
+    It is given our tokens, so that a long text is cut as for any other model.
+    """
+
+    def __init__(self, name: str, max_tokens: int) -> None:
+        model = _sentence_transformer(name)
+        self.model = model
+        self.tokenizer = model.tokenizer
+        positions = getattr(model[0].auto_model.config, "max_position_embeddings", None) or max_tokens
+        prompt = model.prompts.get(model.default_prompt_name) or ""
+        self.steps = TextSteps(min(max_tokens, positions, model.max_seq_length or max_tokens), prompt)
+        self._prompt_tokens = self._count_prompt()
+        weights = _weights_digest(value for key, value in model.named_parameters() if "pooler" not in key)
+        layers = [type(layer).__name__ for layer in model]
+        preprocessing = [*self.vocabulary(), self.steps.max_tokens, HEAD_SHARE, prompt, layers, self._behaviour()]
+        fingerprint = digest([weights, preprocessing])
+        self.identity = EncoderIdentity("huggingface", name, fingerprint, self.steps.max_tokens, _OWN_POOLING)
+
+    def _behaviour(self) -> list[Any]:
+        """Return what the layers do besides their weights, in words that do not change with the library's releases."""
+        activations = [type(layer.activation_function).__name__ for layer in self.model if hasattr(layer, "linear")]
+        pooling = next((layer for layer in self.model if hasattr(layer, "include_prompt")), None)
+        if pooling is None:
+            return activations
+        return [*activations, str(pooling.pooling_mode), pooling.include_prompt]
+
+    def _count_prompt(self) -> dict[str, int]:
+        """Return the prompt's length, for a pooling that leaves it out. The token that ends a text is no part of it."""
+        if not self.steps.prompt:
+            return {}
+        (ids,) = self.tokens([""])
+        return {"prompt_length": len(ids) - (ids[-1] in self.tokenizer.all_special_ids)}
+
+    def vectors(self, ids: Any, mask: Any) -> Any:
+        return self.model({"input_ids": ids, "attention_mask": mask, **self._prompt_tokens})["sentence_embedding"]

@@ -38,7 +38,7 @@ def image_bytes(source: Any, root: Path) -> bytes:
 
 
 def where_kept(source: Any, root: Path) -> bytes | str:
-    """An image's path, from the working directory if it lies beneath that, or else the bytes of an inline one."""
+    """Return an image's path, relative if it lies beneath the working directory, or the bytes of an inline one."""
     if isinstance(source, Image.Image):
         content = io.BytesIO()
         open_image(source).save(content, "PNG")
@@ -51,7 +51,7 @@ def where_kept(source: Any, root: Path) -> bytes | str:
 
 
 def open_image(source: Any, root: Path = Path()) -> Image.Image:
-    """Upright RGB, on white where it is transparent, from a path, bytes, base64, an array or a PIL image."""
+    """Return an upright RGB image, white where it is transparent, from a path, bytes, base64, an array or PIL's."""
     try:
         if isinstance(source, np.ndarray):
             source = Image.fromarray(source)
@@ -76,5 +76,5 @@ def open_image(source: Any, root: Path = Path()) -> Image.Image:
 
 
 def image_key(image: Image.Image) -> str:
-    """Equal for equal pixels, whatever the file is called."""
+    """Return a key that is equal for equal pixels, whatever the file is called."""
     return digest([image.size, digest(image.tobytes())])

@@ -1,20 +1,67 @@
-"""From what a user names to an encoder for each modality."""
+"""From what a user names, be it a model, a folder or a function of their own, to an encoder for each modality."""
 
+import inspect
+import math
 import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.features.encoders.base import Encoder
-from router_heads.features.encoders.custom import CustomEncoder, import_function
-from router_heads.features.encoders.distilled import DistilledEncoder, is_distilled
+from router_heads.features.encoders.base import Encoder, EncoderChoice, EncoderIdentity, probes
 from router_heads.features.encoders.hashing import HashingEncoder
-from router_heads.features.encoders.huggingface import ImageEncoder, Pretrained, TextEncoder, start_transformers
-from router_heads.features.encoders.identity import EncoderChoice, EncoderIdentity
-from router_heads.features.encoders.sentence_models import SentenceEncoder, has_own_pooling
+from router_heads.features.encoders.huggingface import (
+    ImageEncoder,
+    Pretrained,
+    SentenceEncoder,
+    TextEncoder,
+    has_own_pooling,
+    start_transformers,
+)
+from router_heads.features.encoders.portable import DistilledEncoder, is_distilled
+from router_heads.storage.digests import digest
+from router_heads.storage.process import import_function
+
+_PROBE_VALUES = 64
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 MAX_TOKENS = 256
 _FUNCTION = re.compile(r"[\w.]+:\w+")
+
+
+class CustomEncoder(Encoder):
+    """A user's function. Its weights are hidden, so its identity is its source and what it makes of fixed inputs."""
+
+    def __init__(self, function: Callable[..., Any], modality: str) -> None:
+        self.function = function
+        named = function if hasattr(function, "__qualname__") else type(function)
+        self.name = f"{named.__module__}:{named.__qualname__}"
+        source = ""
+        with suppress(OSError, TypeError):
+            source = inspect.getsource(named)
+        probe = self(probes(modality))
+        step = math.ceil(probe.shape[1] / _PROBE_VALUES)
+        fingerprint = digest([self.name, source, digest(probe.tobytes())])
+        self.identity = EncoderIdentity("function", self.name, fingerprint, probe=probe[:, ::step].ravel().tolist())
+
+    def __call__(self, items: Sequence[Any]) -> np.ndarray:
+        try:
+            result = self.function(list(items))
+            features = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result, dtype=np.float32)
+        except Exception as error:
+            raise InputError(f"The encoder {self.name} failed: {type(error).__name__}: {error}") from error
+        if features.ndim != 2 or len(features) != len(items) or not features.size:
+            raise InputError(f"The encoder {self.name} gave shape {features.shape} for {len(items)} inputs.")
+        return features
+
+    def matches(self, recorded: EncoderIdentity) -> bool:
+        """Compare by behaviour and within round-off, since another machine gives other last digits."""
+        ours = np.array(self.identity.probe)
+        theirs = np.array(recorded.probe or [], dtype=float)
+        return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
 
 
 def names_function(choice: str) -> bool:
@@ -33,7 +80,7 @@ class EncoderLoader:
         return self._models[name]
 
     def modalities(self, choice: EncoderChoice) -> set[str] | None:
-        """None for a function, which does not tell."""
+        """Return what the encoder can encode, or None for a function, which does not tell."""
         if callable(choice) or names_function(str(choice)):
             return None
         choice = str(choice)
@@ -65,7 +112,10 @@ class EncoderLoader:
         return TextEncoder(self._pretrained(choice), max_tokens)
 
     def recorded(self, identity: EncoderIdentity, modality: str, choice: EncoderChoice | None = None) -> Encoder:
-        """The encoder that a pair or a router recorded. `choice` says where it is now, and must be the same one."""
+        """Return the encoder that a pair or a router recorded.
+
+        `choice` says where it is now, and must be the same one.
+        """
         if choice is None and (identity.kind == "function" or _FUNCTION.fullmatch(identity.name)):
             # A stored file never makes us import code.
             raise InputError(f"The {modality} encoder is your own function, {identity.name}. Pass it as the encoder.")

@@ -1,5 +1,9 @@
-"""An encoder as an ONNX graph with its tokenizer or its image steps. It needs neither torch nor a network."""
+"""An encoder as an ONNX graph with its tokenizer or its image steps. It needs neither torch nor a network.
 
+An exported router holds its encoders in this form, and a distilled encoder is one in a folder of its own.
+"""
+
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,16 +14,21 @@ import numpy as np
 import onnxruntime
 
 from router_heads.errors import InputError
-from router_heads.features.encoders.base import Encoder, unit_rows
-from router_heads.features.encoders.pixels import ImageSteps
-from router_heads.features.encoders.tokens import TextSteps
+from router_heads.features.encoders.base import Encoder, EncoderIdentity, unit_rows
+from router_heads.features.encoders.preprocessing import ImageSteps, TextSteps
+from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
-from router_heads.storage.typed import optional
+from router_heads.storage.documents import Format
+from router_heads.storage.typed import as_json, optional
 
 TOKENIZER = "tokenizer.json"
 GRAPHS = {"text": "text_encoder.onnx", "image": "image_encoder.onnx"}
 FILES = (TOKENIZER, *GRAPHS.values())
 INPUT = "input"
+
+_DOCUMENT = "encoder.json"
+_TAUGHT_ON = "taught_on.npy"
+ENCODER_FORMAT = Format("router-heads encoder", 1, "Distil it again, or restore it from a copy.")
 
 
 def cpu_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -111,3 +120,64 @@ class PortableEncoder(Encoder):
             assert image
             inputs = (image.scaled(image.shaped(item)[None]) for item in items)
         return unit_rows(np.concatenate([self._session.run(None, {INPUT: one})[0] for one in inputs]))
+
+
+@dataclass(frozen=True)
+class DistilledDocument:
+    """The `encoder.json` of a distilled encoder."""
+
+    teacher: str
+    width: int
+    inputs: int
+    held_out: int  # of those inputs, the ones that it was not fitted on
+    similarity: float  # on those, the mean cosine to the teacher's vector
+    mean_similarity: float  # the same for one constant vector, which knows nothing of the input
+    form: PortableForm
+    taught_on: str  # the digest of the file of the inputs' hashes
+
+
+def is_distilled(name: str | Path) -> bool:
+    return ENCODER_FORMAT.names(Path(name) / _DOCUMENT)
+
+
+class DistilledEncoder(PortableEncoder):
+    """A portable encoder in a folder of its own, which `distil` writes and `--encoder` takes."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.document = ENCODER_FORMAT.load(folder / _DOCUMENT, DistilledDocument)
+        form = self.document.form
+        super().__init__(form, PortableEncoder.read(folder, form, ENCODER_FORMAT.remedy).contents, threads=1)
+        fingerprint = digest(as_json(form))
+        self.identity = EncoderIdentity("distilled", str(folder.resolve()), fingerprint, teacher=self.document.teacher)
+
+    def taught_on(self) -> np.ndarray:
+        return np.load(verified(self.folder / _TAUGHT_ON, self.document.taught_on, ENCODER_FORMAT.remedy))
+
+
+def require_replaceable(folder: Path, *, force: bool) -> None:
+    if is_distilled(folder) and not force:
+        raise InputError(
+            f"{folder} holds a distilled encoder, which the pairs that were imported with it need. Choose another "
+            "folder, or replace it with --force."
+        )
+    if (
+        folder.is_file()
+        or folder.resolve() == Path.cwd()
+        or (folder.is_dir() and any(folder.iterdir()) and not is_distilled(folder))
+    ):
+        raise InputError(f"{folder} holds something other than a distilled encoder. Choose a new or empty folder.")
+
+
+def hashes_file(hashes: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    np.save(content, np.unique(hashes), allow_pickle=False)
+    return content.getvalue()
+
+
+def write_distilled(folder: Path, document: DistilledDocument, encoder: PortableEncoder, taught_on: bytes) -> None:
+    require_replaceable(folder, force=True)
+    with building(folder, replacing=[_DOCUMENT, _TAUGHT_ON, *FILES]) as private:
+        encoder.write(private)
+        (private / _TAUGHT_ON).write_bytes(taught_on)
+        ENCODER_FORMAT.write(private / _DOCUMENT, document)

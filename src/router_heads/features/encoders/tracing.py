@@ -24,7 +24,10 @@ def _bytes(model: onnx.ModelProto) -> bytes:
 
 
 def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
-    """With torch's older exporter, which starts seconds sooner. It is deprecated, and cannot see a branch on values."""
+    """Export with torch's older exporter, which starts seconds sooner.
+
+    It is deprecated, and cannot see a branch on values.
+    """
     content = io.BytesIO()
     varying = {name: dict(axes) for name in inputs}
     if 0 in axes:
@@ -45,7 +48,7 @@ def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
 
 
 def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
-    """The module's `forward` must take its inputs as `*arrays`."""
+    """Export with torch's newer exporter. The module's `forward` must take its inputs as `*arrays`."""
     with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
@@ -62,14 +65,14 @@ def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
 
 
 def traced(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
-    """For our own modules, which have no branch on values."""
+    """Export one of our own modules, which have no branch on values, with the quickest exporter that works."""
     with suppress(Exception):
         return recorded(module, example, inputs, output, axes)
     return captured(module, example, inputs, output, axes)
 
 
 def score_graph(module: nn.Module, example: Mapping[str, Tensor], what: str, *, is_built_in: bool) -> bytes:
-    """From `(rows, width)` for each branch to a score. A user's module may branch on values."""
+    """Return a graph from `(rows, width)` for each branch to a score. A user's module may branch on values."""
     exporter = traced if is_built_in else captured
     try:
         return exporter(module, tuple(example.values()), list(example), "score", {0: "rows"})

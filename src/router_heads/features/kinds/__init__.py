@@ -1,1 +1,1 @@
-"""One featuriser a file. `features.catalog` finds them."""
+"""One featuriser a file. `features.branches` finds them."""

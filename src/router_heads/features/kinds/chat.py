@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from router_heads.features.encoders.tokens import HEAD_SHARE
+from router_heads.features.encoders.preprocessing import HEAD_SHARE
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm
 from router_heads.features.kinds.text import Text
 from router_heads.features.messages import chat_text, request_text

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Self
 
 from router_heads.errors import InputError
-from router_heads.features.encoders.boilerplate import Boilerplate
+from router_heads.features.encoders.preprocessing import Boilerplate
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
 from router_heads.features.messages import is_chat, last_user_text
 from router_heads.features.rows import Rows

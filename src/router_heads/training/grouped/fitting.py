@@ -1,23 +1,226 @@
-"""Runs one group of jobs through one Lightning Trainer."""
+"""Runs a group of jobs in one Trainer, and hands over each fit as it ends.
 
-from collections.abc import Hashable, Sequence
+As on the plain path, there is a datamodule, which here cuts one batch for each seed, a LightningModule and a callback.
+"""
+
+import copy
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from torch import Tensor
+from torch import Tensor, nn
 
+from router_heads.features.branches import STANDARDISED
+from router_heads.pairs.catalog import View
+from router_heads.pairs.pool import Split
 from router_heads.protocol.curves import area, exact_curve
-from router_heads.runs.classes import is_users
+from router_heads.runs.components import is_users
 from router_heads.runs.run import Trained
-from router_heads.training.grouped.data import GroupData
-from router_heads.training.grouped.memory import room_for_temporaries
-from router_heads.training.grouped.module import FitGroup, Member
+from router_heads.training.data import VALIDATION_BATCH, Batch, Batches, PairDataModule, batch_order
+from router_heads.training.fitting import contained, device_of
+from router_heads.training.grouped.grouping import trajectory
+from router_heads.training.grouped.stack import Stack
 from router_heads.training.jobs import Job
-from router_heads.training.process import contained
+from router_heads.training.module import Objective
+from router_heads.training.networks.building import Scaling, build_head
+from router_heads.training.networks.inference import exact_inputs
 from router_heads.training.state import FitRecord, ScoreChoice, own_weights, score_choices
+
+RESIDENT_BYTES = 512 << 20  # a larger split streams from its memory maps
+
+_HEAP_BLOCK_BYTES = 16 << 20
+_HEAP_BLOCKS = 24
+
+
+class _Features:
+    """A split's features, standardised once and cut into batches on the device."""
+
+    def __init__(self, split: Split, scaling: Scaling, like: Tensor) -> None:
+        self.like = like
+        self.moments = {name: moment.to(like) for name, moment in scaling.named_buffers()}
+        self.arrays = {name: split.features(name) for name in scaling.inputs}
+        self.resident = None
+        self._buffers: dict[str, Tensor] = {}
+        if sum(array.size for array in self.arrays.values()) * like.element_size() <= RESIDENT_BYTES:
+            self.resident = {name: self._ready(name, np.array(array)) for name, array in self.arrays.items()}
+
+    def _ready(self, name: str, raw: np.ndarray) -> Tensor:
+        x = torch.from_numpy(raw).to(self.like)
+        if name in STANDARDISED:
+            x.sub_(self.moments[f"branches.{name}.mean"]).div_(self.moments[f"branches.{name}.sd"])
+        return x
+
+    def cut(self, rows: np.ndarray) -> Batch:
+        """`rows` is `(seeds, rows)`, and each branch of the batch `(seeds, rows, width)`."""
+        index = torch.from_numpy(rows).to(self.like.device)
+        if self.resident is None:
+            return Batch({name: self._ready(name, np.asarray(a)[rows]) for name, a in self.arrays.items()}, index)
+        features = {}
+        for name, x in self.resident.items():
+            # One batch is alive at a time. Fresh memory for each would cost more in page faults than the copy does.
+            if name not in self._buffers or len(self._buffers[name]) < rows.size:
+                with torch.inference_mode(False):
+                    self._buffers[name] = x.new_empty(rows.size, x.shape[1])
+            picked = torch.index_select(x, 0, index.flatten(), out=self._buffers[name][: rows.size])
+            features[name] = picked.unflatten(0, rows.shape)
+        return Batch(features, index)
+
+
+class GroupData(PairDataModule):
+    """A pair's features, loaded once for any number of groups. `seeds` are the batch orders still in use."""
+
+    def __init__(self, job: Job, pair: View) -> None:
+        settings = job.fit.trainer
+        super().__init__(pair, settings.batch_size, job.fit.seed, list(job.inputs))
+        dtype = torch.float64 if settings.precision == "64" else torch.float32
+        self.like = torch.empty(0, dtype=dtype, device=device_of(settings))
+        self.seeds: Sequence[int] = ()
+        self.scaling = Scaling.fitted(pair.train, job.inputs).to(dtype)
+        self._train = _Features(pair.train, self.scaling, self.like)
+        self._validation = _Features(pair.validation, self.scaling, self.like)
+
+    def release(self) -> None:
+        """Free the features now. A Trainer's reference cycles would hold them for much longer."""
+        del self._train, self._validation
+        vars(self).pop("exact_validation", None)
+
+    @cached_property
+    def exact_validation(self) -> list[dict[str, Tensor]]:
+        """For every fit's last validation pass. Empty if it would take too much memory."""
+        if 8 * len(self.pair.validation) * sum(self.scaling.inputs.values()) > RESIDENT_BYTES:
+            return []
+        return list(exact_inputs(copy.deepcopy(self.scaling).double(), self.pair.validation))
+
+    def train_dataloader(self) -> Batches:
+        rows = len(self.pair.train)
+        starts = range(0, rows, self.batch_size)
+
+        def epoch() -> Iterator[Batch]:
+            number = self.trainer.current_epoch if self.trainer else 0
+            orders = np.stack([batch_order(rows, seed, number) for seed in self.seeds])
+            for start in starts:
+                yield self._train.cut(np.ascontiguousarray(orders[:, start : start + self.batch_size]))
+
+        return Batches(len(starts), epoch)
+
+    def val_dataloader(self) -> Batches:
+        rows = len(self.pair.validation)
+        parts = np.array_split(np.arange(rows), math.ceil(rows / VALIDATION_BATCH))
+        return Batches(len(parts), lambda: (self._validation.cut(part[None]) for part in parts))
+
+
+@dataclass(eq=False)
+class _Member:
+    """All that one fit of a group keeps to itself."""
+
+    job: Job
+    objective: Objective
+    targets: Tensor
+    loggers: Sequence[Logger]
+    record: FitRecord = field(default_factory=FitRecord)
+    head: int = 0  # its position in the stack
+    failure: Exception | None = None
+
+
+class _FitGroup(LightningModule):
+    """Trains the heads of all its members in one step, each with its own loss."""
+
+    def __init__(self, members: Sequence[_Member], data: GroupData) -> None:
+        super().__init__()
+        self.members = sorted(members, key=lambda member: member.job.fit.seed)
+        self.data = data
+        self.objectives = nn.ModuleList(member.objective for member in members)  # so that buffers follow the device
+        self.settings = members[0].job.fit
+        leaders: dict[Hashable, _Member] = {}
+        for member in self.members:
+            leaders.setdefault(trajectory(member.job), member)
+            member.head = list(leaders).index(trajectory(member.job))
+        seeds = [leader.job.fit.seed for leader in leaders.values()]
+        inputs = data.scaling.inputs
+        heads = (build_head(m.job.fit.head, inputs, m.objective.outputs, m.job.fit.seed) for m in leaders.values())
+        states = [head.to(data.like).state_dict() for head in heads]
+        bf16 = self.settings.trainer.precision == "bf16"
+        self.stack = Stack(inputs, self.settings.head.branch_width, states, seeds, bf16=bf16)
+        self.loss_sums = data.like.new_zeros(0)
+        self.validation_logits: list[Tensor] = []
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """Sort the heads into one call of a loss each. Ours are row-wise, so one call serves all seeds."""
+        self.data.seeds = list(dict.fromkeys(self.stack.seeds))
+        calls: dict[Hashable, dict[int, _Member]] = {}
+        for member in self.members:
+            job = member.job
+            key = trajectory(job) if is_users(job.objective.kind) else job.objective.training_key
+            calls.setdefault(key, {})[member.head] = member
+        device = self.data.like.device
+        streams = self.stack.streams
+        self._order = torch.tensor([head for heads in calls.values() for head in heads], device=device)
+        self._calls = [
+            (next(iter(heads.values())), torch.tensor([streams[head] for head in heads], device=device))
+            for heads in calls.values()
+        ]
+
+    def retire(self, finished: Sequence[_Member]) -> None:
+        self.members = [member for member in self.members if member not in finished]
+        heads = sorted({member.head for member in self.members})
+        if heads and len(heads) < len(self.stack.seeds):
+            self.stack.keep(heads, self.trainer.optimizers[0])
+            for member in self.members:
+                member.head = heads.index(member.head)
+        if heads:
+            self._arrange()
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self.settings.optimizer
+        return torch.optim.AdamW(self.stack.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True)
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return batch  # it was cut there
+
+    def on_train_epoch_start(self) -> None:
+        self.loss_sums = self.data.like.new_zeros(len(self.stack.seeds), dtype=torch.float64)
+        self.validation_logits = []
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        logits = self.stack(batch.features).index_select(0, self._order)
+        losses = []
+        for (member, streams), own in zip(self._calls, logits.split([len(s) for _, s in self._calls]), strict=True):
+            target = member.targets[batch.rows[streams].flatten()]
+            loss = member.objective.checked_loss(own.flatten(0, 1)[:, : member.objective.outputs], target)
+            losses.append(loss.reshape(len(streams), -1).mean(1))
+        means = torch.cat(losses)
+        self.loss_sums[self._order] += means.detach().double() * batch.rows.shape[1]
+        return means.sum()  # each head's gradient is that of its own mean
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.validation_logits.append(self.stack(batch.features))
+
+
+@contextmanager
+def _room_for_temporaries() -> Iterator[None]:
+    """Keep room on the heap for a group's temporaries, with no change to the allocator's settings.
+
+    glibc returns the free top of its heap to the system, and faulting it in again costs up to a fifth of every step. It
+    cannot return what lies below a live block. The blocks are never written to, so only the pages that training uses
+    become real memory.
+    """
+    np.empty(31 << 20, np.uint8)  # once glibc has seen so large a block freed, it takes smaller ones from the heap
+    blocks = [np.empty(_HEAP_BLOCK_BYTES, np.uint8) for _ in range(_HEAP_BLOCKS)]
+    highest = max(blocks, key=lambda block: block.ctypes.data)
+    del blocks
+    try:
+        yield
+    finally:
+        del highest
 
 
 class Observer(Protocol):
@@ -34,19 +237,19 @@ class _EndOfEpoch(Callback):
     def __init__(self, data: GroupData, observer: Observer) -> None:
         self.data = data
         self.observer = observer
-        self._built_in_scorers: dict[Member, list[ScoreChoice]] = {}
+        self._built_in_scorers: dict[_Member, list[ScoreChoice]] = {}
 
     def _area(self, scores: Tensor, up_to: int) -> float:
         return area(exact_curve(scores.numpy(), self.data.pair.validation.outcomes, up_to), up_to)
 
-    def _scorers(self, member: Member) -> list[ScoreChoice]:
+    def _scorers(self, member: _Member) -> list[ScoreChoice]:
         if is_users(type(member.objective)):  # whose buffers may have changed
             return score_choices(member.objective)
         if member not in self._built_in_scorers:
             self._built_in_scorers[member] = score_choices(member.objective)
         return self._built_in_scorers[member]
 
-    def _record(self, trainer: Trainer, group: FitGroup, member: Member, loss: float, logits: Tensor) -> None:
+    def _record(self, trainer: Trainer, group: _FitGroup, member: _Member, loss: float, logits: Tensor) -> None:
         record = member.record
         budget = member.job.fit.trainer.criterion_budget
         row = record.add(trainer.current_epoch + 1, loss, logits, self._scorers(member), self._area, budget)
@@ -56,7 +259,7 @@ class _EndOfEpoch(Callback):
             logger.log_metrics(row | {"epoch": trainer.current_epoch}, trainer.global_step - 1)
             logger.save()
 
-    def _end(self, member: Member) -> None:
+    def _end(self, member: _Member) -> None:
         outcome: Trained | Exception
         try:
             outcome = member.failure or member.job.trained(
@@ -89,7 +292,7 @@ class _EndOfEpoch(Callback):
             trainer.should_stop = not group.members
 
 
-def _members(jobs: Sequence[Job], data: GroupData, observer: Observer) -> list[Member]:
+def _members(jobs: Sequence[Job], data: GroupData, observer: Observer) -> list[_Member]:
     members = []
     shared: dict[Hashable, Tensor] = {}
     for job in jobs:
@@ -101,12 +304,12 @@ def _members(jobs: Sequence[Job], data: GroupData, observer: Observer) -> list[M
         except Exception as error:
             observer.end(job, error)
         else:
-            members.append(Member(job, objective.to(data.like.dtype), shared[key], observer.start(job)))
+            members.append(_Member(job, objective.to(data.like.dtype), shared[key], observer.start(job)))
     return members
 
 
 def fit_group(jobs: Sequence[Job], data: GroupData, observer: Observer) -> None:
-    with contained(seed=0, threads=jobs[0].fit.trainer.threads), room_for_temporaries():
+    with contained(seed=0, threads=jobs[0].fit.trainer.threads), _room_for_temporaries():
         members = _members(jobs, data, observer)
         if members:
             trainer = Trainer(
@@ -117,7 +320,7 @@ def fit_group(jobs: Sequence[Job], data: GroupData, observer: Observer) -> None:
                 plugins=[LightningEnvironment()],  # inside a Slurm job, a group is still one plain process
                 barebones=True,
             )
-            group = FitGroup(members, data)
+            group = _FitGroup(members, data)
             try:
                 trainer.fit(group, datamodule=data)
             finally:

@@ -5,19 +5,55 @@ ordered by seed, and those of a seed see the same batch. Every parameter's first
 operation mixes two of them, so a head neither sees its neighbours nor suffers from one that diverges.
 """
 
+import platform
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from router_heads.training.grouped.matmul import project
-
 NORM_EPS = 1e-5
 FOLD_BELOW = 0.75  # of the branch width; beyond it, folding costs more arithmetic than it saves
 
 State = dict[str, Tensor]
+
+
+def has_onednn() -> bool:
+    """Return whether torch has its private oneDNN product, on a processor that it is made for."""
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return is_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+# It takes about two thirds of the public product's time for a weight's gradient, and on some processors half for both
+# products. The choice is never made by timing, so that the same command gives the same bits.
+ONEDNN = has_onednn()
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDnnProjection(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return onednn_linear(x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
+        (x,) = ctx.saved_tensors
+        return None, onednn_linear(grads[0].T.contiguous(), x.T)
+
+
+def _project(x: Tensor, weight: Tensor, *, bf16: bool = False) -> Tensor:
+    """Return `x @ weight.T` for features `x`, which need no gradient. Most of a wide head's time goes here."""
+    if bf16:
+        return (x.bfloat16() @ weight.bfloat16().T).to(x.dtype)
+    if ONEDNN and x.dtype == torch.float32 and x.device.type == "cpu":
+        return _OneDnnProjection.apply(x, weight)
+    return x @ weight.T
 
 
 class Stack(nn.Module):
@@ -44,7 +80,7 @@ class Stack(nn.Module):
         self.weights = nn.ParameterDict({key: torch.stack([parts[h][key] for h in self._owners[key]]) for key in keys})
 
     def _parts(self, state: State, seed: int) -> State:
-        """One head's weights under the stack's names. Unused outputs are zero and get no gradient."""
+        """Return one head's weights under the stack's names. Unused outputs are zero and get no gradient."""
         padding = max(self.outputs) - len(state["out.bias"])
         parts = {
             "mix_bias": state["mix.bias"][:, None],
@@ -67,7 +103,7 @@ class Stack(nn.Module):
 
     @torch.no_grad()
     def state(self, head: int) -> State:
-        """A copy of one head's weights under `PaperHead`'s names."""
+        """Return a copy of one head's weights under `PaperHead`'s names."""
         own = {key: self.weights[key][owners.index(head)] for key, owners in self._owners.items() if head in owners}
         state = {
             "mix.weight": torch.cat([own[f"{name}_mix"].T for name in self.inputs], dim=1),
@@ -136,7 +172,7 @@ class Stack(nn.Module):
         """
         seeds = dict.fromkeys(self.seeds)
         parts = [
-            project(rows, self.weights[f"{name}_weight_{seed}"].flatten(0, 1), bf16=self.bf16)
+            _project(rows, self.weights[f"{name}_weight_{seed}"].flatten(0, 1), bf16=self.bf16)
             for seed, rows in zip(seeds, x.expand(len(seeds), -1, -1), strict=True)
         ]
         y = torch.cat(parts, dim=1).add_(self.weights[f"{name}_bias"].flatten()).unflatten(1, (len(self.seeds), -1))
@@ -148,7 +184,7 @@ class Stack(nn.Module):
         return [stream for stream, (_, heads) in enumerate(groupby(self.seeds)) for _ in heads]
 
     def forward(self, features: Mapping[str, Tensor]) -> Tensor:
-        """Logits `(T, B, outputs)` from standardised features: `(S, B, d)`, or `(1, B, d)` for all heads alike."""
+        """Return logits `(T, B, outputs)` from standardised features: `(S, B, d)`, or `(1, B, d)` for all heads."""
         mixed = self.weights["mix_bias"]
         for name in self.wide:  # LayerNorm's shift here and its scale below are applied to the mix, not to every row
             mixed = mixed + torch.bmm(self.weights[f"{name}_shift"], self.weights[f"{name}_mix"]).mT

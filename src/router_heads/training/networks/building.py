@@ -1,21 +1,29 @@
-"""From a head's settings and a pair to a network with its first weights."""
+"""From a head's settings and a pair to a network with its first weights.
+
+A network is a `Scaling`, which standardises the branches that need it with the training rows' mean and SD, and a head.
+"""
 
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from router_heads.errors import InputError, listing
+from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.catalog import View
-from router_heads.runs.classes import ComponentBuilder
+from router_heads.pairs.pool import Split
+from router_heads.runs.components import ComponentBuilder
 from router_heads.runs.settings import HeadSettings
+
+_SD_FLOOR = 1e-6
 
 
 def head_inputs(pair: View, settings: HeadSettings) -> dict[str, int]:
-    """Each branch that the head reads, and its width."""
+    """Return each branch that the head reads, and its width."""
     widths = pair.branches | pair.derived_branches
     if not widths:
         raise InputError(
@@ -38,7 +46,7 @@ def head_builder(settings: HeadSettings) -> ComponentBuilder:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Weights are drawn in float32 from the seed alone, whatever the fit's precision and whatever was drawn before."""
+    """Draw weights in float32 from the seed alone, whatever the fit's precision and whatever was drawn before."""
     dtype = torch.get_default_dtype()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -77,7 +85,7 @@ def build_head(settings: HeadSettings, inputs: Mapping[str, int], outputs: int, 
 
 
 def new_head(objective: Any, settings: HeadSettings, inputs: Mapping[str, int], seed: int) -> nn.Module:
-    """The head that the objective's own constructor made, or else the one that the settings name."""
+    """Return the head that the objective's own constructor made, or else the one that the settings name."""
     own = getattr(objective, "head", None)
     if own is None:
         return build_head(settings, inputs, objective.outputs, seed)
@@ -86,3 +94,55 @@ def new_head(objective: Any, settings: HeadSettings, inputs: Mapping[str, int], 
     with _seeded(seed):
         _try_out(own, inputs, objective.outputs)
     return own
+
+
+def mean_and_sd(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and floored population SD of each column, a chunk at a time."""
+    step = max(1, (1 << 18) // array.shape[1])
+    origin = array[0].astype(np.float64)  # sums about a row of the data do not cancel
+    total = np.zeros_like(origin)
+    squares = np.zeros_like(origin)
+    for start in range(0, len(array), step):
+        chunk = array[start : start + step] - origin
+        total += chunk.sum(axis=0)
+        squares += np.einsum("ij,ij->j", chunk, chunk)
+    offset = total / len(array)
+    return origin + offset, np.sqrt(np.maximum(squares / len(array) - offset**2, 0)).clip(_SD_FLOOR)
+
+
+class _Standardise(nn.Module):
+    mean: Tensor
+    sd: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("sd", torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.sd
+
+
+class Scaling(nn.Module):
+    """Picks a head's `inputs` out of a batch, and standardises those that are not of unit size already."""
+
+    def __init__(self, inputs: Mapping[str, int]) -> None:
+        super().__init__()
+        self.inputs = dict(inputs)
+        self.branches = nn.ModuleDict({name: _Standardise(inputs[name]) for name in inputs if name in STANDARDISED})
+
+    @classmethod
+    def fitted(cls, train: Split, inputs: Mapping[str, int]) -> "Scaling":
+        """Return a scaling with the training rows' mean and SD, in float64."""
+        scaling = cls(inputs)
+        for name, branch in scaling.branches.items():
+            branch.mean, branch.sd = map(torch.from_numpy, mean_and_sd(train.features(name)))
+        return scaling
+
+    def require(self, inputs: Mapping[str, int]) -> None:
+        if inputs != self.inputs:
+            raise InputError(f"This module's head was built for the branches {self.inputs}; the pair has {inputs}.")
+
+    def forward(self, features: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        picked = {name: features[name] for name in self.inputs}
+        return picked | {name: branch(picked[name]) for name, branch in self.branches.items()}

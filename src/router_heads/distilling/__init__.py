@@ -1,1 +1,0 @@
-"""Small encoders that learn to give a teacher's vectors, from inputs alone."""

@@ -1,0 +1,108 @@
+"""A finished fit, made again from its stored weights, and its exact logits and scores.
+
+Thresholds sit exactly on validation scores, so equal inputs must get equal scores in every split and at every position
+in a batch. Matrix kernels do not promise that. Computing in float64 and rounding the logits to float32 does.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from router_heads.errors import InputError
+from router_heads.pairs.catalog import View
+from router_heads.pairs.pool import Split
+from router_heads.runs.components import Arguments, import_class, is_ours
+from router_heads.runs.run import RunSettings
+from router_heads.training.networks.building import Scaling, build_head, head_inputs
+from router_heads.training.networks.scores import BuiltInScore
+
+# A run's one file of weights holds its scaling, its head and, under this prefix, what its objective has beside them.
+OWN = "objective."
+
+_CHUNK_ROWS = 512
+_VECTOR_ROWS = 64
+
+
+class StoredFit:
+    """Makes the network and the score of a fit again from what its run stores."""
+
+    def __init__(self, settings: RunSettings, chosen: Arguments, pair: View) -> None:
+        """`chosen` holds the score parameters that validation chose."""
+        self.head_settings = settings.head_settings
+        self.inputs = head_inputs(pair, self.head_settings)
+        self._target = settings.objective.target
+        self._parameters = settings.objective.parameters | chosen
+        self.has_own_weights = not is_ours(self._target)
+        has_users_head = settings.head_class is not None and settings.head_class.source is not None
+        self.is_built_in = is_ours(self._target) and not has_users_head
+
+    def _users_objective(self) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            return import_class("objective", self._target)(**self._parameters)
+
+    def objective(self, weights: Mapping[str, Tensor]) -> Any:
+        """Return a module from logits to scores, with `controls()`. Only a user's objective needs the `weights`."""
+        if is_ours(self._target):
+            return BuiltInScore(self._target.rpartition(".")[2], self._parameters)
+        objective = self._users_objective()
+        if hasattr(objective, "head"):  # one that its constructor made is part of the network
+            del objective.head
+        restore_own(objective, weights)
+        return objective.eval().requires_grad_(False)
+
+    def network(self, weights: Mapping[str, Tensor], outputs: int) -> Any:
+        head = None if is_ours(self._target) else getattr(self._users_objective(), "head", None)
+        if head is None:
+            head = build_head(self.head_settings, self.inputs, outputs, seed=0)
+        return _load_network(Scaling(self.inputs), head, weights)
+
+
+def _load_network(scaling: nn.Module, head: nn.Module, weights: Mapping[str, Tensor]) -> nn.Sequential:
+    """Return the network from raw features to logits, in float64 and frozen."""
+    network = nn.Sequential(scaling, head).double()
+    for part in network:
+        part.load_state_dict({name: weights[name] for name in part.state_dict()})
+    return network.eval().requires_grad_(False)
+
+
+def restore_own(objective: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Give a newly built objective the values that a fitted one had. What only training added to it is left out."""
+    for name, tensor in objective.state_dict(keep_vars=True).items():
+        if OWN + name in weights:
+            tensor.data = weights[OWN + name].to(tensor.dtype)
+
+
+def exact_inputs(scaling: Scaling, split: Split) -> Iterator[dict[str, Tensor]]:
+    """Yield what a head takes of a split, standardised in float64, a chunk at a time."""
+    arrays = {name: np.asarray(split.features(name)) for name in scaling.inputs}
+    for rows in split.chunks(_CHUNK_ROWS):
+        yield scaling({name: torch.from_numpy(array[rows].astype(np.float64)) for name, array in arrays.items()})
+
+
+@torch.no_grad()
+def logits_of(head: nn.Module, chunks: Iterable[dict[str, Tensor]]) -> np.ndarray:
+    return torch.cat([head(chunk) for chunk in chunks]).float().numpy()
+
+
+@torch.no_grad()
+def scores_of(objective: nn.Module, logits: np.ndarray) -> np.ndarray:
+    # Whole vectors only: torch's scalar code for a remainder rounds differently.
+    padded = torch.from_numpy(np.pad(logits, ((0, -len(logits) % _VECTOR_ROWS), (0, 0)), mode="edge"))
+    return torch.cat([objective(part) for part in padded.split(8 * _CHUNK_ROWS)])[: len(logits)].numpy()
+
+
+@torch.no_grad()
+def require_model_scores(objective: nn.Module, logits: Tensor, models: int) -> None:
+    """Refuse a pool's objective unless its score gives a finite number for each row and model."""
+    name = type(objective).__name__
+    scores = objective(logits)
+    if scores.shape != (len(logits), models):
+        raise InputError(
+            f"{name}: for a pool, score() must give (rows, models), where higher means a better answer. For "
+            f"{len(logits)} rows and {models} models it gave {tuple(scores.shape)}."
+        )
+    if not scores.isfinite().all():
+        raise InputError(f"{name}: score() gave a value that is not finite.")
