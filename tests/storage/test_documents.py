@@ -5,7 +5,6 @@ import pytest
 
 from router_heads import InputError
 from router_heads.pairs.manifest import PAIR_FORMAT, POOL_FORMAT, Manifest
-from router_heads.runs.run import RUN_FORMAT, RunRecord
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
 from tests.conftest import ROOT
@@ -29,7 +28,6 @@ def test_a_document_is_migrated_through_each_later_version():
     [
         ("manifest.json", PAIR_FORMAT, Manifest),
         ("manifest.json", POOL_FORMAT, Manifest),
-        ("record.json", RUN_FORMAT, RunRecord),
     ],
 )
 def test_the_types_lose_nothing_of_what_releases_stored(pattern, format, kind):

@@ -12,7 +12,7 @@ import numpy as np
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.images import image_key, open_image
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 
 
 class NoRawInputsError(InputError):
@@ -43,7 +43,7 @@ def _image(path: str, content: bytes, key: str) -> Any:
 
 
 def raw_inputs(split: Split, modality: str, rows: np.ndarray) -> Sequence[Any]:
-    """As a featuriser's batch: a text, or a tuple of images, for each row."""
+    """Return the rows as a featuriser's batch: a text, or a tuple of images, for each."""
     if modality == "text":
         return _column(split, "text", rows)
     slots = [

@@ -2,26 +2,41 @@
 
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from router_heads.errors import DamagedError, InputError
-from router_heads.pairs.catalog import BUNDLED, find_pair, find_pool, pair_of_pool
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import StoredRows
+from router_heads.pairs.catalog import BUNDLED, View, find_pool, open_view, pair_of_pool
+from router_heads.pairs.pool import Address, Dataset, Pool
 from router_heads.protocol.selection import Cell
-from router_heads.runs.identity import Identity
-from router_heads.runs.openings import OPENING_FORMAT, Opening
-from router_heads.runs.run import Run
+from router_heads.runs.run import Identity, Run
+from router_heads.storage.atomic import checked_name
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
-from router_heads.storage.names import checked_name
-from router_heads.storage.typed import as_json
+from router_heads.storage.typed import as_json, optional
+
+OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an opening of the test split.")
 
 SWEEP_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")  # in plans/
 LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
+
+
+@dataclass(frozen=True)
+class Opening:
+    """One entry of the log of a study's openings of test."""
+
+    time: str
+    by: str  # the command
+    study: str
+    pair: str  # or pool
+    test_fingerprint: str
+    # What had been chosen by then: for a pair all but the last, and for a pool the first and the last.
+    selected: str | None = optional()
+    fits: int | None = optional()
+    fits_digest: str | None = optional()
+    rule: object = optional()  # as JSON, which is only ever compared
+    choice_digest: str | None = optional()
 
 
 @dataclass(frozen=True)
@@ -31,12 +46,9 @@ class _Sweep:
     cells: list[tuple[str, str, int, str, str, str]]  # pair, objective, seed, variant, run id and fingerprint
 
 
-@dataclass(frozen=True)
-class _Location:
-    location: str
-
-
 class Study:
+    """The runs, sweeps and openings of test under one name."""
+
     def __init__(self, name: str = "default", output_dir: str | Path = "outputs") -> None:
         if name is None:
             raise InputError("The study needs a name; got None.")
@@ -49,11 +61,11 @@ class Study:
         return self.folder / "runs" / cell.pair / cell.objective / f"{cell.seed}-{identity.run_id}"
 
     def log_folder(self, identity: Identity) -> Path:
-        """For what a fit's loggers and callbacks write."""
+        """Return the folder for what a fit's loggers and callbacks write."""
         return self.folder / "logs" / self.run_folder(identity).relative_to(self.folder / "runs")
 
     def runs(self) -> tuple[list[Run], list[str]]:
-        """The whole runs, and a message for each damaged one."""
+        """Return the whole runs, and a message for each damaged one."""
         whole = []
         damaged = []
         for folder in sorted(self.folder.glob("runs/*/*/[0-9]*-*/")):
@@ -73,32 +85,40 @@ class Study:
         SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", _Sweep(cells))
 
     def expected_runs(self) -> set[Identity]:
-        """Those of every sweep that was started."""
+        """Return the identities of the runs of every sweep that was started."""
         rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.load(path, _Sweep).cells)
         return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
 
-    def record_location(self, pair: StoredRows) -> None:
-        folder = pair.location
+    def _address_file(self, name: str) -> Path:
+        return self.folder / "pairs" / f"{checked_name('pair', name)}.json"
+
+    def record_location(self, data: Pool | View) -> None:
+        """Note where a pool or a view is, in a way that survives a move of the working directory or of our package."""
+        folder = Path(data.address.location)
         if folder.is_relative_to(BUNDLED.resolve()):
-            folder = Path(pair.name)
+            folder = Path(folder.name)
         elif folder.is_relative_to(Path.cwd()):
             folder = folder.relative_to(Path.cwd())
-        LOCATION_FORMAT.write(self.folder / "pairs" / f"{pair.name}.json", _Location(folder.as_posix()))
+        LOCATION_FORMAT.write(self._address_file(data.name), replace(data.address, location=folder.as_posix()))
 
-    def _location(self, name: str) -> str:
-        note = self.folder / "pairs" / f"{checked_name('pair', name)}.json"
-        return LOCATION_FORMAT.load(note, _Location).location if note.exists() else name
+    def _address(self, name: str) -> Address:
+        """Return where training last found a pool or a view or, if it has moved, wherever its name leads."""
+        path = self._address_file(name)
+        if not path.exists():
+            return Address(name)
+        address = LOCATION_FORMAT.load(path, Address)
+        # An earlier release's location of a view ends in the view's name, and is no folder.
+        is_there = Path(address.location).exists() or pair_of_pool(address.location) is not None
+        return address if is_there else replace(address, location=Path(address.location).name)
 
-    def pair(self, name: str) -> Pair:
-        """The pair where training last found it or, if it has moved, wherever its name leads."""
-        location = self._location(name)
-        return find_pair(location) if Path(location).exists() else pair_of_pool(location) or find_pair(name)
+    def pair(self, name: str) -> View:
+        """Return the pair whose runs stand under this name or, for a direct router's runs, the fold."""
+        return open_view(self._address(name))
 
     def pool(self, name: str) -> Pool:
-        location = self._location(name)
-        return find_pool(location if Path(location).exists() else name)
+        return find_pool(self._address(name).location)
 
-    def log_test_opening(self, pair: StoredRows, by: str, in_force: object) -> None:
+    def log_test_opening(self, pair: Dataset, by: str, in_force: object) -> None:
         """`in_force` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
         time = now.isoformat(timespec="seconds")
@@ -107,7 +127,7 @@ class Study:
         OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
 
     def read_openings(self, *, other_studies: bool = False) -> tuple[list[Opening], list[str]]:
-        """Oldest first, and a message for each that is damaged."""
+        """Return the openings of test, oldest first, and a message for each that is damaged."""
         openings = []
         damaged = []
         for path in sorted(self.folder.parent.glob("*/test_access/*.json"), key=lambda path: path.name):
@@ -121,7 +141,7 @@ class Study:
     def test_openings(self) -> list[Opening]:
         return self.read_openings()[0]
 
-    def has_opened(self, rows: StoredRows, choice_digest: str | None = None) -> bool:
-        """Whether it has opened these test rows; with `choice_digest`, for that choice of plans."""
+    def has_opened(self, rows: Dataset, choice_digest: str | None = None) -> bool:
+        """Return whether it has opened these test rows and, given `choice_digest`, for that choice of plans."""
         ours = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
         return any(choice_digest in (None, entry.choice_digest) for entry in ours)

@@ -5,27 +5,19 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.catalog import find_stored, name_two_models
+from router_heads.pairs.catalog import View, find, name_two_models
 from router_heads.pairs.folds import REFIT, PoolFold
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split
-from router_heads.runs.identity import checked_seed
-from router_heads.runs.settings import Fit, TrainerSettings
-from router_heads.training.distributed import share_of, step_starts
-from router_heads.training.record import FittedOn
-
-if TYPE_CHECKING:
-    from router_heads.training.module import Objective
+from router_heads.pairs.pool import Address, Pool, Split
+from router_heads.runs.settings import Fit, TrainerSettings, checked_seed
 
 VALIDATION_BATCH = 512
 BLOCK_ROWS = 512
@@ -48,11 +40,36 @@ class TrainingRows:
     outcomes: Tensor | None = None
 
     @classmethod
-    def of(cls, pair: Pair, split: Split) -> "TrainingRows":
+    def of(cls, pair: View, split: Split) -> "TrainingRows":
         if isinstance(pair, PoolFold):
             return cls(torch.empty(len(split), 0), outcomes=torch.tensor(pair.pool.outcomes(split)).double())
         cost = split.column("large_cost")
         return cls(torch.tensor(split.outcomes.states), None if cost is None else torch.tensor(cost))
+
+
+class SetsTargets(Protocol):
+    """What the datamodule needs of an objective."""
+
+    routes_a_pool: ClassVar[bool]
+
+    def target(self, rows: TrainingRows) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class FittedOn:
+    """What a fitted module remembers of its data."""
+
+    pair: str  # the location of the pool
+    fingerprint: str
+    seed: int
+    batch_size: int
+    # An earlier release's checkpoint lacks these, and its location ends in the name of the view.
+    models: tuple[str, str] | None = None
+    fold: str | None = None
+
+    @property
+    def address(self) -> Address:
+        return Address(self.pair, self.models, self.fold)
 
 
 class Batch(NamedTuple):
@@ -90,6 +107,21 @@ def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
     return order
 
 
+def step_starts(rows: int, batch_size: int, processes: int) -> list[int]:
+    """Return where each step of an epoch begins in its order of rows. A step has `batch_size` rows for each process.
+
+    A remainder that is too small to give every process a row joins the step before it.
+    """
+    if rows < processes:
+        raise InputError(f"{processes} processes cannot share {rows} training rows. Use fewer devices.")
+    return list(range(0, rows - processes + 1, batch_size * processes))
+
+
+def _share_of(rows: np.ndarray, trainer: Trainer | None) -> np.ndarray:
+    """Return this process's part of one step's rows."""
+    return rows if trainer is None else np.ascontiguousarray(rows[trainer.global_rank :: trainer.world_size])
+
+
 class PairDataModule(LightningDataModule):
     """A pair, for any objective.
 
@@ -101,10 +133,10 @@ class PairDataModule(LightningDataModule):
     """
 
     def __init__(
-        self, pair: str | Path | Pair, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
+        self, pair: str | Path | View, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        found = pair if isinstance(pair, Pair) else find_stored(pair)
+        found = pair if isinstance(pair, View) else find(pair)
         self.pair = PoolFold(found, REFIT) if isinstance(found, Pool) else found
         self.batch_size = TrainerSettings(batch_size).batch_size
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
@@ -115,7 +147,7 @@ class PairDataModule(LightningDataModule):
                 raise unknown(f"branch of {self.pair.name}", name, present)
 
     def setup(self, stage: str) -> None:
-        """Processes that drew different seeds would not divide one order of rows between them."""
+        """Give all processes one seed. With different seeds they would not divide one order of rows between them."""
         if self.trainer:
             self.seed = self.trainer.strategy.broadcast(self.seed)
 
@@ -124,10 +156,12 @@ class PairDataModule(LightningDataModule):
         return self.trainer.world_size if self.trainer else 1
 
     def description(self) -> FittedOn:
-        """Its batch size counts the rows of one step in all processes together."""
-        return FittedOn(str(self.pair.location), self.pair.fingerprint, self.seed, self.batch_size * self._processes)
+        """Return what a fitted module remembers of this data. Its batch size counts one step of all processes."""
+        address = self.pair.address
+        rows_a_step = self.batch_size * self._processes
+        return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, address.models, address.fold)
 
-    def targets(self, objective: "Objective", dtype: torch.dtype) -> Tensor:
+    def targets(self, objective: SetsTargets, dtype: torch.dtype) -> Tensor:
         train = self.pair.train
         if isinstance(self.pair, PoolFold) and not objective.routes_a_pool:
             raise name_two_models(self.pair.pool, self.pair.pool.name)
@@ -147,7 +181,7 @@ class PairDataModule(LightningDataModule):
         def epoch() -> Iterator[Batch]:
             order = batch_order(len(train), self.seed, self.trainer.current_epoch if self.trainer else 0)
             for rows in np.split(order, starts[1:]):
-                yield self._batch(train, share_of(rows, self.trainer))
+                yield self._batch(train, _share_of(rows, self.trainer))
 
         return Batches(len(starts), epoch)
 
@@ -157,7 +191,10 @@ class PairDataModule(LightningDataModule):
         return Batches(len(parts), lambda: (self._batch(validation, rows) for rows in parts))
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        """The validation rows, in their order. Test rows are scored only by `evaluate`, which logs the opening."""
+        """Return the validation rows, in their order.
+
+        Test rows are scored only by `evaluate`, which logs the opening.
+        """
         validation = self.pair.validation
         positions: Any = range(len(validation))
 
