@@ -17,8 +17,7 @@ from benchmarks.public_logs import SPLITS, in_work_folder
 from benchmarks.simple_plans import Figures, agreement_rule, direct_choices, threshold_cascades
 from router_heads import ImportSettings, SearchSettings, auto
 from router_heads.pairs.catalog import find_pool
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Pool, Split
 
 
 @dataclass(frozen=True)

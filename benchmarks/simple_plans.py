@@ -11,8 +11,7 @@ from sklearn.linear_model import RidgeCV
 
 from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
 from router_heads.pairs.folds import OpenRows
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Pool, Split
 from router_heads.plans.rows import PoolRows, read_rows
 
 _SHARES = np.linspace(0, 1, 101)

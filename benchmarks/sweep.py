@@ -29,7 +29,7 @@ from router_heads.pairs.catalog import DEFAULT_PAIR, find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings
-from router_heads.training.grouped.matmul import has_onednn, onednn_linear
+from router_heads.training.grouped.stack import has_onednn, onednn_linear
 from router_heads.training.objectives import PUBLISHED
 from router_heads.workflows.training import train
 
@@ -57,7 +57,7 @@ def matmul_flops(pair: Pair, epochs: int) -> float:
 
 
 def _reference(fit: Callable[..., float], folder: Path, epochs: int, seeds: range) -> list[float]:
-    data = Data(Pair(folder))
+    data = Data(find_pair(folder))
     return [fit(data, kind(), seed, epochs) for kind in PUBLISHED.values() for seed in seeds]
 
 

@@ -14,10 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from router_heads.export.measuring import measure_call
-from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.pairs.catalog import BUNDLED
-from router_heads.pairs.manifest import Description
-from router_heads.pairs.provenance import Provenance
+from router_heads.pairs.manifest import Description, Provenance
 from router_heads.pairs.writing import SplitData, write_pair
 from router_heads.training.networks.heads import PaperHead
 

@@ -11,7 +11,7 @@ from PIL import Image
 from transformers import AutoModel, AutoProcessor
 
 from router_heads.storage.atomic import write_file
-from router_heads.training.grouped.matmul import ONEDNN, onednn_linear
+from router_heads.training.grouped.stack import ONEDNN, onednn_linear
 
 from .images import CLASSES, DEBIAN_FOLDER, probe_images, router_images
 

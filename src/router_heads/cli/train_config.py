@@ -11,9 +11,8 @@ from typing import Any
 
 from router_heads.cli.hydra_app import refuse_other_keys, text_of
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.catalog import BUNDLED, IMPORTED, pair_names, pair_of_pool, stored_folder
+from router_heads.pairs.catalog import BUNDLED, IMPORTED, find_pair, pair_names, pair_of_pool, stored_folder
 from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pool import JOINER
 from router_heads.runs.settings import (
     Fit,
     HeadSettings,
@@ -62,7 +61,7 @@ def _jobs_names(values: dict[str, Any]) -> list[str]:
     models = [str(values[key]) for key in _MODELS if values.get(key) is not None]
     names = [Path(reference).name]
     with suppress(InputError):  # training says what is wrong with the models
-        pair = pair_of_pool(JOINER.join([reference, *models]))
+        pair = find_pair(reference, *models) if len(models) == 2 else pair_of_pool(reference)
         names += [pair.name] if pair else []
     return list(dict.fromkeys(names))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from router_heads.errors import InputError, listing, unknown
-from router_heads.features.encoders.identity import EncoderIdentity
+from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.features.encoders.portable import PortableForm
 from router_heads.features.featuriser import FeatureForm, Recipes
 from router_heads.features.kinds.answer import logprob_cautions

@@ -9,7 +9,7 @@ from router_heads.deploy.inputs import RecordedEncoders
 from router_heads.deploy.version_1 import as_version_1, migrated_pair_router, migrated_plans
 from router_heads.errors import InputError
 from router_heads.features.encoders import portable
-from router_heads.features.encoders.identity import GivenEncoders
+from router_heads.features.encoders.base import GivenEncoders
 from router_heads.features.encoders.portable import PortableEncoder
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified

@@ -10,12 +10,9 @@ import numpy as np
 
 from router_heads.deploy.document import InputLayout, RouterDocument
 from router_heads.errors import InputError, listing, unknown
-from router_heads.features.branches import DERIVED, STORED, known_after
-from router_heads.features.catalog import ARGUMENTS, KINDS
-from router_heads.features.encoders.base import Encoder
-from router_heads.features.encoders.identity import EncoderIdentity, GivenEncoders
+from router_heads.features.branches import ARGUMENTS, DERIVED, KINDS, STORED, known_after
+from router_heads.features.encoders.base import Encoder, EncoderIdentity, GivenEncoders, encode_all
 from router_heads.features.encoders.portable import PortableEncoder
-from router_heads.features.encoders.running import encode_all
 from router_heads.features.featuriser import as_numbers, is_single
 from router_heads.features.kinds.answer import Answer, answer_parts
 from router_heads.features.kinds.chat import text_reader

@@ -14,8 +14,8 @@ from router_heads.deploy.document import WITHIN, RouterDocument
 from router_heads.deploy.folder import read_encoders, read_router, write_router
 from router_heads.deploy.inputs import Features, GraphInputs, PlanInputs, RecordedEncoders
 from router_heads.errors import InputError, listing
-from router_heads.features.catalog import ARGUMENTS
-from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
+from router_heads.features.branches import ARGUMENTS
+from router_heads.features.encoders.base import EncoderChoice, GivenEncoders
 from router_heads.features.featuriser import is_single
 from router_heads.features.kinds.answer import Answer, answer_parts
 from router_heads.plans.graph import Graph

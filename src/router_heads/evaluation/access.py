@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from router_heads.pairs.stored import StoredRows
-from router_heads.runs.openings import Opening
-from router_heads.runs.study import Study
+from router_heads.pairs.pool import Dataset
+from router_heads.runs.study import Opening, Study
 from router_heads.storage.typed import as_json
 
 
@@ -35,7 +34,7 @@ def _changes(in_force: object, watched: Mapping[str, str], ours: list[Opening], 
 
 
 def access_history(
-    study: Study, tested: Collection[StoredRows], in_force: object, watched: Mapping[str, str], unchanged: str
+    study: Study, tested: Collection[Dataset], in_force: object, watched: Mapping[str, str], unchanged: str
 ) -> AccessHistory:
     """`watched` has words for those fields of `in_force` whose change spoils the test figures."""
     tests = {rows.split_fingerprint("test") for rows in tested}

@@ -14,11 +14,10 @@ from torch import Tensor, nn
 
 from router_heads.errors import InputError
 from router_heads.features.encoders import tracing
-from router_heads.features.encoders.base import Encoder
+from router_heads.features.encoders.base import Encoder, probes
 from router_heads.features.encoders.huggingface import ImageEncoder, TextEncoder
-from router_heads.features.encoders.pixels import ImageSteps
 from router_heads.features.encoders.portable import INPUT, TOKENIZER, PortableEncoder
-from router_heads.features.encoders.probes import probes
+from router_heads.features.encoders.preprocessing import ImageSteps
 from router_heads.storage.process import log_level
 
 MOST_WEIGHT_BYTES = 2_000_000_000  # one ONNX file holds less than 2 GiB

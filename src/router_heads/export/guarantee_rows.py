@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import StoredRows
+from router_heads.pairs.pool import Dataset, Pool
 from router_heads.storage.digests import seeded_hashes
 
 
@@ -15,7 +14,7 @@ def one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return order[~pd.Series(groups[order]).duplicated().to_numpy()]
 
 
-def independent_rows(pair: StoredRows) -> np.ndarray:
+def independent_rows(pair: Dataset) -> np.ndarray:
     """Of the calibration split."""
     if pair.unfairness:
         raise InputError(f"A guarantee needs a fair sample. {pair.unfairness}")

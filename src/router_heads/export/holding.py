@@ -11,16 +11,14 @@ import numpy as np
 from router_heads.deploy.folder import held_modalities
 from router_heads.errors import InputError
 from router_heads.export.encoders import portable, quantised
-from router_heads.features.catalog import KINDS
-from router_heads.features.encoders.distilled import DistilledEncoder
-from router_heads.features.encoders.identity import EncoderIdentity, GivenEncoders
+from router_heads.features.branches import KINDS
+from router_heads.features.encoders.base import EncoderIdentity, GivenEncoders, encode_all
 from router_heads.features.encoders.loading import EncoderLoader
-from router_heads.features.encoders.portable import PortableEncoder
-from router_heads.features.encoders.running import encode_all
+from router_heads.features.encoders.portable import DistilledEncoder, PortableEncoder
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.rows import whole
+from router_heads.pairs.pool import Dataset, Split
 from router_heads.pairs.raw_inputs import raw_inputs
-from router_heads.pairs.stored import Split, StoredRows
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ class HeldEncoders:
         return made
 
 
-def _held(pair: StoredRows, branches: Collection[str], given: GivenEncoders, *, int8: bool) -> HeldEncoders:
+def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int8: bool) -> HeldEncoders:
     """One that cannot be exported is left out, with a warning."""
     choices = given.by_modality(pair.about.encoders)
     held = HeldEncoders(pair.about.form)
@@ -96,7 +94,7 @@ def _held(pair: StoredRows, branches: Collection[str], given: GivenEncoders, *, 
 
 
 def encoders_for(
-    out: Path, pair: StoredRows, branches: Collection[str], given: GivenEncoders | None, *, int8: bool = False
+    out: Path, pair: Dataset, branches: Collection[str], given: GivenEncoders | None, *, int8: bool = False
 ) -> HeldEncoders:
     """Those of a router that will be written to `out`, where it must not lose one that is there. None holds none."""
     if given is None:

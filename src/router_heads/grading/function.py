@@ -12,11 +12,11 @@ import numpy as np
 
 from router_heads.collecting.caller import PROGRESS_SECONDS
 from router_heads.errors import InputError
-from router_heads.features.encoders.custom import import_function
 from router_heads.grading.answers import Answered, Grade
 from router_heads.grading.journal import GradeJournal
 from router_heads.storage.digests import digest, file_digest
 from router_heads.storage.lines import Line, encoded
+from router_heads.storage.process import import_function
 
 log = logging.getLogger(__name__)
 MOST_ERRORS_AT_THE_START = 20

@@ -31,9 +31,8 @@ from router_heads.importing.splits.placing import Placed, drop_unplaceable, plac
 from router_heads.importing.splits.row_identity import input_hashes
 from router_heads.importing.splits.splitting import CALIBRATION, TEST, TRAIN
 from router_heads.importing.tables.reading import Source
-from router_heads.pairs.manifest import SPLITS, Description, PoolModel
+from router_heads.pairs.manifest import SPLITS, Description, PoolModel, Provenance
 from router_heads.pairs.pool import MOMENT
-from router_heads.pairs.provenance import Provenance
 from router_heads.pairs.writing import SplitData
 
 

@@ -13,8 +13,7 @@ from router_heads.importing.inputs.arrays import checked_array, read_arrays
 from router_heads.importing.results.checks import pair_warnings
 from router_heads.importing.tables.reading import read_table
 from router_heads.importing.tables.table import Table
-from router_heads.pairs.manifest import Description
-from router_heads.pairs.provenance import Provenance
+from router_heads.pairs.manifest import Description, Provenance
 from router_heads.pairs.writing import SplitData, outcome_columns
 from router_heads.protocol.outcomes import MISSING, Outcomes
 

@@ -9,7 +9,7 @@ from typing import Any
 from router_heads.errors import InputError, unknown
 from router_heads.features import logprobs
 from router_heads.features.branches import known_after
-from router_heads.features.encoders.identity import EncoderChoice
+from router_heads.features.encoders.base import EncoderChoice
 from router_heads.features.encoders.loading import MAX_TOKENS
 from router_heads.importing.tables.text import checked_encoding
 from router_heads.storage.documents import python_value

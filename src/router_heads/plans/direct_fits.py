@@ -18,12 +18,11 @@ from router_heads.plans.graph import Graph, Heads
 from router_heads.plans.pricing import PlanPricing
 from router_heads.plans.rows import INPUTS, read_rows
 from router_heads.protocol.aiq import aiq
-from router_heads.runs.classes import is_ours
+from router_heads.runs.components import is_ours
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
-from router_heads.training.networks.scoring import exact_inputs, logits_of, require_model_scores, scores_of
-from router_heads.training.networks.stored import StoredFit
+from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, require_model_scores, scores_of
 from router_heads.training.staleness import require_current
 
 log = logging.getLogger(__name__)

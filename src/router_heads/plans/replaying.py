@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Pool, Split
 from router_heads.plans.choice import StoredChoice
 from router_heads.plans.known import HEADS, take
 from router_heads.plans.plan import Paths, Plan, replay

@@ -9,10 +9,8 @@ import pandas as pd
 from router_heads.errors import unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
-from router_heads.pairs.fairness import flags
 from router_heads.pairs.manifest import FAIR
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.stored import Split, unit_names
+from router_heads.pairs.pool import Pool, Split, flags, unit_names
 from router_heads.plans.known import LOT, Columns, LotSource, lots_of, take
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)

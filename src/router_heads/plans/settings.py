@@ -40,6 +40,7 @@ class SearchSettings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "within", checked_within(self.within))
+        object.__setattr__(self, "direct", bool(self.direct))
         without = [self.without] if isinstance(self.without, str) else self.without
         object.__setattr__(self, "without", sorted(left_out(without)))
         names = [DEFAULT_PREDICTOR, *Predictor.members()]

@@ -51,6 +51,7 @@ def predictor_as_version_1(predictor: FittedPredictor) -> Body:
 def migrated_choice(old: Body) -> Body:
     """Return the body of a `choice.json` of version 1 as version 2."""
     return old | {
+        "settings": old["settings"] | {"direct": bool(old["settings"]["direct"])},  # a caller could pass 0 or 1
         "chosen": [chosen | {"plan": migrated_plan(chosen["plan"])} for chosen in old["chosen"]],
         "best_direct": old["best_direct"] and migrated_plan(old["best_direct"]),
         "predictor": migrated_predictor(old["predictor"]),

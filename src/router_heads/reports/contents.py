@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from router_heads.importing.long.table import Reject
+from router_heads.pairs.manifest import Provenance
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool, short_names
-from router_heads.pairs.provenance import Provenance
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Pool, Split, short_names
 from router_heads.storage.documents import json_object
 from router_heads.storage.typed import as_json
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from router_heads.deploy.folder import holds_router, require_replaceable
 from router_heads.features.branches import DERIVED, STORED
-from router_heads.features.encoders.identity import GivenEncoders
+from router_heads.features.encoders.base import GivenEncoders
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED

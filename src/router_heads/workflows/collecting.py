@@ -30,7 +30,7 @@ from router_heads.collecting.spending import listed_prices
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
 from router_heads.features.messages import chat_text
-from router_heads.pairs.fairness import MOST_HOLES
+from router_heads.pairs.fair_sample import MOST_HOLES
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.storage.lines import Journal, Line, only_writer
 from router_heads.storage.typed import as_json

@@ -12,7 +12,7 @@ from router_heads.export.holding import encoders_for
 from router_heads.export.pairs import calibration as samples
 from router_heads.export.pairs.choosing import WantedRouter, choose
 from router_heads.export.pairs.router import RouterExport
-from router_heads.features.encoders.identity import EncoderChoice, GivenEncoders
+from router_heads.features.encoders.base import EncoderChoice, GivenEncoders
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.runs.study import Study

@@ -24,7 +24,7 @@ from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import MAX_POOL_NAME_BYTES, Pool
 from router_heads.pairs.writing import OtherDataError, SplitData, require_replaceable, write_pair, write_rows
 from router_heads.reports.contents import Contents
-from router_heads.storage.names import checked_name
+from router_heads.storage.atomic import checked_name
 
 _KEPT = "An earlier release imported this. It is kept with its vectors and splits; --force splits anew."
 _OTHER_COSTS = (

@@ -7,7 +7,7 @@ from router_heads.deploy.folder import write_router
 from router_heads.errors import InputError
 from router_heads.export.holding import encoders_for
 from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
-from router_heads.features.encoders.identity import GivenEncoders
+from router_heads.features.encoders.base import GivenEncoders
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.settings import SearchSettings, checked_within

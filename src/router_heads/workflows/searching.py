@@ -7,8 +7,8 @@ from typing import Any
 
 from router_heads.errors import DamagedError, InputError, listing
 from router_heads.pairs.catalog import find_pool
-from router_heads.pairs.folds import FOLD_NAME, REFIT
-from router_heads.pairs.pool import JOINER, Pool
+from router_heads.pairs.folds import REFIT
+from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, pool_folder, searched_pools
 from router_heads.plans.direct_fits import DirectFits, best_variant, usable_variants
 from router_heads.plans.rows import usable_branches
@@ -82,12 +82,11 @@ def settings_in_force(study: Study, pool: Pool) -> SearchSettings:
 
 def pool_meant(study: Study, names: Collection[str]) -> Pool | None:
     """The pool that is named, or else the study's only one if it has no pair's runs."""
-    trained = [path.name for path in study.folder.glob("runs/*/")]
-    refits = [name.removesuffix(JOINER + REFIT) for name in trained]
-    pools = {*searched_pools(study), *(name for name in refits if name not in trained and _is_pool(study, name))}
+    records = [run.record for run in study.runs()[0]]
+    trained = {record.pool for record in records if record.fold == REFIT}
+    pools = {*searched_pools(study), *(name for name in trained if _is_pool(study, name))}
     if not names:
-        splits = [name.rpartition(JOINER) for name in trained]
-        if not all(pool in pools and FOLD_NAME.fullmatch(fold) for pool, _, fold in splits):
+        if not all(record.fold and record.pool in pools for record in records):
             return None
         names = sorted(pools)
     if not pools & set(names):

@@ -10,7 +10,7 @@ from router_heads.evaluation.pairs.linear import MOST_ROWS, TIE_BREAK, LinearSco
 from router_heads.evaluation.pairs.scorers import Scorer, confidence_scorer
 from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.curves import area, exact_curve
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from router_heads.evaluation.pairs.study_results import StudyResults
 from router_heads.evaluation.pairs.summary import ObjectiveDifference
-from router_heads.pairs.stored import unit_names
+from router_heads.pairs.pool import unit_names
 from router_heads.protocol.objective_gaps import Score25Estimate, objective_gap
 
 

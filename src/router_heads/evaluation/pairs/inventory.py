@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from router_heads.errors import InputError, listing, unknown
+from router_heads.pairs.catalog import View
 from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import Pool
@@ -69,15 +70,15 @@ def read_inventory(study: Study, scope: Scope) -> Inventory:
     found = Inventory(left_out=damaged)
     runs = [run for run in runs if scope.holds(run.cell)]
     expected = {fit for fit in expected if scope.holds(fit.cell)}
-    pairs: dict[str, Pair] = {}
+    views: dict[str, View] = {}
     for name in sorted({run.cell.pair for run in runs} | {fit.cell.pair for fit in expected}):
         try:
-            pairs[name] = study.pair(name)
+            views[name] = study.pair(name)
         except InputError as error:
             found.left_out.append(f"The runs of {name}: {error}")
 
-    found.pools = {pair.pool.name: pair.pool for pair in pairs.values() if isinstance(pair, PoolFold)}
-    pairs = {name: pair for name, pair in pairs.items() if not isinstance(pair, PoolFold)}
+    found.pools = {view.pool.name: view.pool for view in views.values() if isinstance(view, PoolFold)}
+    pairs = {name: view for name, view in views.items() if isinstance(view, Pair)}
     outdated: set[Cell] = set()
     stale: dict[str, list[Cell]] = {}
     for run in (run for run in runs if run.cell.pair in pairs):

@@ -9,9 +9,9 @@ from router_heads.features.branches import STANDARDISED
 from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.text_hash import TEXT_HASH, lots
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.storage.digests import seeded_hashes
-from router_heads.training.networks.scaling import mean_and_sd
+from router_heads.training.networks.building import mean_and_sd
 
 TIE_BREAK = 1e-7  # the weight of a row's lot, beside a score that is rounded to six decimals
 MOST_ROWS = 20_000  # to fit on; rows are stored in hash order, so the first are a random sample

@@ -8,7 +8,7 @@ import numpy as np
 from router_heads.evaluation.pairs.pricing import PairPricing
 from router_heads.evaluation.pairs.scorers import Scorer
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.protocol.cost import Costs
 from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import TIE

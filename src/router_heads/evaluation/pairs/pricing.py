@@ -9,7 +9,7 @@ import numpy as np
 from router_heads.errors import InputError, listing, unknown
 from router_heads.evaluation.pairs.scorers import Scorer
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.protocol.cost import Costs
 
 log = logging.getLogger(__name__)

@@ -11,11 +11,10 @@ from torch import nn
 
 from router_heads.evaluation.pairs.linear import LinearScore
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.runs.run import Run
-from router_heads.training.networks.scoring import exact_inputs, logits_of, scores_of
-from router_heads.training.networks.stored import StoredFit
+from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, scores_of
 
 
 class Checkpoint:

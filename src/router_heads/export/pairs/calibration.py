@@ -10,7 +10,7 @@ from router_heads.errors import InputError
 from router_heads.export.guarantee_rows import independent_rows, one_per_group
 from router_heads.export.pairs.overlap import ComparedRows
 from router_heads.export.pairs.router import RouterExport
-from router_heads.features.encoders.identity import GivenEncoders
+from router_heads.features.encoders.base import GivenEncoders
 from router_heads.importing.inputs.arrays import read_arrays
 from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
 from router_heads.importing.logs.log import Log

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from router_heads.export.pairs.tracing import graph_inputs
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.protocol.guarantees import lower_rate, upper_rate
 
 # Of the features' size. The first allows for an encoder's round-off, and the second tells dense confidences apart.

@@ -24,8 +24,8 @@ from router_heads.export.holding import UNCHECKED, HeldEncoders
 from router_heads.export.pairs.tracing import graph_inputs, graph_scores, input_widths, trace_scorer
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.pairs.pool import CHUNK_ROWS, Split
 from router_heads.pairs.raw_inputs import NoRawInputsError
-from router_heads.pairs.stored import CHUNK_ROWS, Split
 from router_heads.plans.graph import Heads
 from router_heads.plans.kinds.threshold import Threshold, small_parts
 from router_heads.protocol.guarantees import Guarantee

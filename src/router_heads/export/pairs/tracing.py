@@ -10,7 +10,7 @@ from router_heads.evaluation.pairs.linear import LinearScore, branch_of
 from router_heads.evaluation.pairs.scorers import Scorer
 from router_heads.features.encoders import tracing
 from router_heads.features.kinds.confidence import TOP_PROBABILITY
-from router_heads.pairs.stored import Split
+from router_heads.pairs.pool import Split
 from router_heads.plans.graph import Graph, input_type
 
 

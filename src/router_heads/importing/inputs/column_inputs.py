@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from router_heads.errors import InputError
-from router_heads.features.catalog import KINDS
+from router_heads.features.branches import KINDS
 from router_heads.features.featuriser import FeatureForm, Featuriser
 from router_heads.features.rows import Rows
 from router_heads.importing.inputs.leaks import Leaks

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError
+from router_heads.features.encoders.base import EncoderChoice, EncoderIdentity
 from router_heads.features.encoders.cache import encode_cached, encode_texts
-from router_heads.features.encoders.distilled import DistilledEncoder
-from router_heads.features.encoders.identity import EncoderChoice, EncoderIdentity
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import DEFAULTS, EncoderLoader
+from router_heads.features.encoders.portable import DistilledEncoder
 from router_heads.features.rows import Picked, Rows
 from router_heads.importing.settings import ImportSettings
 

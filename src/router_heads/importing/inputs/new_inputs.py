@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.errors import InputError, listing
-from router_heads.features.branches import DERIVED, STORED
-from router_heads.features.catalog import KINDS
+from router_heads.features.branches import DERIVED, KINDS, STORED
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat

@@ -15,11 +15,11 @@ from router_heads.importing.long.models import columns_of, stacked
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.splits.splitting import TRAIN, own_splits
 from router_heads.importing.tables.text import read_text
+from router_heads.pairs.pool import Dataset
 from router_heads.pairs.raw_inputs import raw_inputs
-from router_heads.pairs.stored import StoredRows
 
 
-def training_inputs(stored: StoredRows, modality: str) -> list[Any]:
+def training_inputs(stored: Dataset, modality: str) -> list[Any]:
     inputs = raw_inputs(stored.train, modality, np.arange(len(stored.train)))
     return list(inputs) if modality == "text" else [image for images in inputs for image in images if image is not None]
 

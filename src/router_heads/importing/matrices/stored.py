@@ -6,10 +6,9 @@ import numpy as np
 
 from router_heads.errors import InputError, listing
 from router_heads.importing.matrices.matrix import Matrix
-from router_heads.pairs.fairness import flags
 from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
+from router_heads.pairs.pool import Pool, flags
 from router_heads.protocol.outcomes import BOTH_CORRECT, HARM, RESCUE
 
 

@@ -14,8 +14,7 @@ from router_heads.importing.splits.conversations import Conversations
 from router_heads.importing.splits.dates import read_times
 from router_heads.importing.splits.row_identity import RowIdentity
 from router_heads.pairs.conversations import MOST_BRANCHES
-from router_heads.pairs.manifest import SPLITS
-from router_heads.pairs.provenance import CARVED_NOTE, SPLIT_CONVERSATIONS
+from router_heads.pairs.manifest import CARVED_NOTE, SPLIT_CONVERSATIONS, SPLITS
 from router_heads.storage.digests import seeded_hashes
 
 

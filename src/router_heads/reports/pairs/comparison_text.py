@@ -4,7 +4,7 @@ from typing import Any
 
 from router_heads.evaluation.pairs.comparison import Comparison, VariantRow
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
-from router_heads.runs.identity import value_text
+from router_heads.runs.run import value_text
 
 MOST_COLUMNS = 4  # for settings; more share one
 _FIGURES = {

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.features.encoders.base import probes as probes

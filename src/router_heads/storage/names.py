@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.storage.atomic import checked_name as checked_name

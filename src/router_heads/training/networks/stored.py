@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.training.networks.inference import StoredFit as StoredFit
