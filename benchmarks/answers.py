@@ -17,7 +17,7 @@ from router_heads import ImportSettings, LoggerSettings, evaluate, import_pair, 
 from router_heads.pairs.catalog import find_pair, find_pool
 from router_heads.pairs.pair import Pair
 from router_heads.pairs.pool import Pool
-from router_heads.protocol.curves import area, exact_curve
+from router_heads.protocol.policies import area, exact_curve
 
 LOGS = {"gsm8k": ("routellm/gsm8k_responses.csv", "response"), "mmlu-pro": ("mmlu-pro", "generated_text")}
 

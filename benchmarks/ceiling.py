@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from router_heads.protocol.ceiling import SampledOutcomes
-from router_heads.protocol.ceiling_verdict import ceiling_verdict
+from router_heads.protocol.ceiling import SampledOutcomes, ceiling_verdict
 
 QUERIES = 200
 MODELS = 3

@@ -14,11 +14,11 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.generated import SHAPES, generated_pair
 from router_heads.deploy.router import Router
-from router_heads.evaluation.pairs.scorers import Checkpoint
-from router_heads.export.measuring import latency_ms
 from router_heads.runs.run import Run
 from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings
+from router_heads.studies.scorers import Checkpoint
 from router_heads.workflows.exporting import export_router
+from router_heads.workflows.measuring import latency_ms
 from router_heads.workflows.training import train
 
 REPEATS = 3000

@@ -18,11 +18,11 @@ from benchmarks.public_logs import SPLITS, in_work_folder
 from router_heads import ImportSettings, import_pair
 from router_heads.pairs.catalog import find_pool
 from router_heads.pairs.folds import OpenRows
+from router_heads.plans.choice import Replayer
 from router_heads.plans.learning_curve import with_share_of
-from router_heads.plans.replaying import Replayer
 from router_heads.plans.rows import PoolRows, read_rows
 from router_heads.plans.search import best_model, search_rows
-from router_heads.plans.signals import Memo
+from router_heads.plans.stacking import Memo
 
 SHARE = 1 / 4
 

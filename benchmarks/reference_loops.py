@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.pair import Pair
-from router_heads.protocol.curves import score25
+from router_heads.protocol.policies import score25
 from router_heads.runs.settings import HeadSettings
 from router_heads.training.networks.building import build_head
 from router_heads.training.objectives import Objective, TrainingRows

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.huggingface import start_transformers
-from router_heads.reports.pairs.dashboard import build_workspace
+from router_heads.reports.dashboard import build_workspace
 from router_heads.workflows.executors import Executor
 from tests.conftest import ROOT, Finished, run_python
 

@@ -13,12 +13,12 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from router_heads.export.measuring import measure_call
 from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.pairs.catalog import BUNDLED
 from router_heads.pairs.manifest import Description, Provenance
 from router_heads.pairs.writing import SplitData, write_pair
 from router_heads.training.networks.heads import PaperHead
+from router_heads.workflows.measuring import measure_call
 
 from . import tasks
 from .images import DEBIAN_FOLDER, SPLIT_ROWS, probe_images, router_images, specialist_images

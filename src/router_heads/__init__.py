@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.plans.settings import SearchSettings as SearchSettings
     from router_heads.protocol.confidence import confidence_statistics as confidence_statistics
     from router_heads.protocol.guarantees import Guarantee as Guarantee
-    from router_heads.protocol.operating_point import OperatingRule as OperatingRule
+    from router_heads.protocol.thresholds import OperatingRule as OperatingRule
     from router_heads.runs.components import Component as Component
     from router_heads.runs.recipe import recommended_fits as recommended_fits
     from router_heads.runs.settings import Fit as Fit
@@ -83,7 +83,7 @@ _PUBLIC = {
     "runs.recipe": ["recommended_fits"],
     "errors": ["InputError"],
     "protocol.confidence": ["confidence_statistics"],
-    "protocol.operating_point": ["OperatingRule"],
+    "protocol.thresholds": ["OperatingRule"],
     "runs.settings": [
         "Fit",
         "HeadSettings",

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from router_heads import Guarantee, InputError, Router, export_router
-from router_heads.export import encoders, holding
-from router_heads.export.pairs.router import RouterExport
+from router_heads.export import encoders
+from router_heads.export.pair_router import RouterExport
 from router_heads.pairs import writing
 from router_heads.pairs.catalog import find_pair
 from tests.conftest import run_python
@@ -166,7 +166,7 @@ def test_a_pair_without_its_raw_inputs_gets_them_when_its_import_is_repeated():
 
 
 def test_an_encoder_that_differs_only_on_the_pairs_own_inputs_is_refused(log, monkeypatch):
-    encode = holding.HeldEncoders.encode
-    monkeypatch.setattr(holding.HeldEncoders, "encode", lambda *arguments: encode(*arguments)[::-1])
+    encode = encoders.HeldEncoders.encode
+    monkeypatch.setattr(encoders.HeldEncoders, "encode", lambda *arguments: encode(*arguments)[::-1])
     with pytest.raises(InputError, match="changes a validation score by .* --no-encoder"):
         export_router("router")

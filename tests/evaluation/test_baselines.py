@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from router_heads.evaluation.pairs.baselines import OPTIONAL, baseline_scorers
 from router_heads.pairs.catalog import find_pair
-from router_heads.protocol.curves import score25
+from router_heads.protocol.policies import score25
 from router_heads.protocol.thresholds import Thresholds
+from router_heads.studies.baselines import OPTIONAL, baseline_scorers
 from tests.support.logs import imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 

@@ -16,7 +16,7 @@ FEATURES = np.random.default_rng(0).normal(size=(300, 12))
 
 
 def warned_of(*names):
-    from router_heads.evaluation.pairs.shared_inputs import shared_input_warnings
+    from router_heads.studies.shared_inputs import shared_input_warnings
 
     warnings = shared_input_warnings([find_pair(name) for name in names])
     return [name for name in warnings if warnings[name]]

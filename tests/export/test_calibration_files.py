@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from router_heads import Guarantee, InputError, export_router
-from router_heads.export.pairs.overlap import ComparedRows
+from router_heads.export.calibration import ComparedRows
 from router_heads.pairs.catalog import find_pair
 from router_heads.runs.study import Study
 from tests.support.logs import all_rows, imported, make_log

@@ -5,9 +5,9 @@ import pytest
 
 from router_heads import Guarantee
 from router_heads.deploy.document import RoundOffCheck
-from router_heads.export.pairs import calibration
-from router_heads.export.pairs.choosing import WantedRouter, choose
-from router_heads.export.pairs.router import RouterExport
+from router_heads.export import calibration
+from router_heads.export.pair_choice import WantedRouter, choose
+from router_heads.export.pair_router import RouterExport
 from router_heads.protocol.policies import ALWAYS
 from router_heads.runs.study import Study
 from tests.support.logs import imported, make_log
@@ -27,7 +27,7 @@ def export():
 
 
 def test_groups_count_once_and_those_of_train_not_at_all(export):
-    assert len(calibration.from_split(export, outcomes=True).scores) == 50
+    assert len(calibration.sample_from_split(export, outcomes=True).scores) == 50
     assert export.document().reference_rows == 50
 
 

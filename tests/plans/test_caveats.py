@@ -140,7 +140,7 @@ def test_the_report_names_what_predicted():
 
 
 def test_the_report_names_the_objective_of_heads_that_are_used(monkeypatch):
-    monkeypatch.setattr("router_heads.plans.signals.WIDEST", 100)  # a wider branch is read by the heads alone
+    monkeypatch.setattr("router_heads.plans.stacking.WIDEST", 100)  # a wider branch is read by the heads alone
     searched(pool_log("direct"), without=["category", "length"])
     train([Fit("p", "direct", trainer=TrainerSettings(max_epochs=5))], progress=False)
     assert evaluate()["predictor"].startswith("neural heads that were trained with the objective direct")

@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pytest
 
-from router_heads.protocol.aiq import aiq, routing_curve
+from router_heads.protocol.frontiers import aiq, routing_curve
 
 MEAN_COSTS = np.array([1.0, 5.0])
 COSTS = np.tile(MEAN_COSTS, (4, 1))

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.ceiling import sample, success_rates
-from router_heads.protocol.ceiling import SampledOutcomes
-from router_heads.protocol.ceiling_verdict import ceiling_verdict
+from router_heads.protocol.ceiling import SampledOutcomes, ceiling_verdict
 
 
 def _halves(query, chosen):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
-from router_heads.protocol.objective_gaps import Score25Estimate, objective_gap
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.policies import Policy
+from router_heads.protocol.uncertainty import Score25Estimate, objective_gap
 
 # Scores are uniform, so these call 0, 1, ... percent of the rows.
 POLICIES = [Policy("gt", 1 - budget / 100) for budget in range(101)]

@@ -5,9 +5,9 @@ import pytest
 from scipy.optimize import linprog
 from scipy.stats import binom
 
+from router_heads.plans.verdict import paired_gap, plan_verdict, rows_to_settle
 from router_heads.protocol.choosing import Estimates
-from router_heads.protocol.mixes import best_mix
-from router_heads.protocol.plan_verdict import paired_gap, plan_verdict, rows_to_settle
+from router_heads.protocol.frontiers import best_mix
 from router_heads.protocol.uncertainty import Difference
 
 

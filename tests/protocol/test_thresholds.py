@@ -5,11 +5,9 @@ from sklearn.metrics import f1_score
 from router_heads.errors import InputError
 from router_heads.protocol.confidence import confidence_scores, confidence_statistics
 from router_heads.protocol.cost import Costs
-from router_heads.protocol.curves import exact_curve, score25
-from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import Outcomes
-from router_heads.protocol.policies import Policy
-from router_heads.protocol.thresholds import Thresholds
+from router_heads.protocol.policies import Policy, exact_curve, score25
+from router_heads.protocol.thresholds import OperatingRule, Thresholds
 
 SCORES = [0.9, 0.8, 0.8, 0.8, 0.5, 0.4, 0.3, 0.3, 0.1, 0, *(-n / 10 for n in range(1, 11))]
 STATES = "RRHCRWCHCCCCWCCHCCRC"

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from router_heads import Fit, LoggerSettings, Router, TrainerSettings, recommended_fits, train
-from router_heads.evaluation.pairs.findings import findings_of
-from router_heads.evaluation.pairs.saving import Saving
-from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
-from router_heads.protocol.operating_point import OperatingRule
-from router_heads.reports.pairs.verdict_text import terminal_parts
+from router_heads.protocol.thresholds import OperatingRule
+from router_heads.reports.study_text import study_parts
 from router_heads.reports.text_table import show
 from router_heads.runs.study import Study
+from router_heads.studies.findings import findings_of
+from router_heads.studies.study_results import EvaluationSettings, on_validation
+from router_heads.studies.summary import Saving
 from tests.support.planted import planted_pair
 
 FOLDER = "my 'results' $HOME"
@@ -81,7 +81,7 @@ def test_several_pairs_get_a_sentence_each_and_researchers_still_see_the_selecti
     results.write_selection()
     results.open_test()
     findings = findings_of(results)
-    show(terminal_parts(results, findings), width=80)
+    show(study_parts(results, findings), width=80)
     out = capsys.readouterr().out
     call = findings.tables["pairs"].set_index("pair").loc[SECOND, "test_call"]
     sentences = " ".join(out.split("\n\n")[0].split())

@@ -9,7 +9,7 @@ import pytest
 import wandb
 
 import router_heads as rh
-from router_heads.reports.pairs.dashboard import build_workspace
+from router_heads.reports.dashboard import build_workspace
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import local_runs, records
 from router_heads.training.state import FitRecord

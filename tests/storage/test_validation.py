@@ -14,7 +14,6 @@ import pytest
 
 from router_heads import ImportSettings, InputError, import_pair, inspect_pair
 from router_heads.deploy.folder import read_router
-from router_heads.evaluation.pairs.selection import StoredSelection
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
 from router_heads.plans.choice import StoredChoice
@@ -23,6 +22,7 @@ from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json, from_json
+from router_heads.studies.selection import StoredSelection
 from tests.conftest import ROOT
 
 FIXTURES = ROOT / "tests/formats"

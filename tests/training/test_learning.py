@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from router_heads import EventMacroF1, RoutedAccuracy, Score25, TrainingRows
-from router_heads.protocol.curves import score25
+from router_heads.protocol.policies import score25
 from router_heads.training.grouped import fitting, stack
 from router_heads.training.networks.building import mean_and_sd
 from router_heads.training.networks.heads import PaperHead

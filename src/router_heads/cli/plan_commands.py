@@ -1,16 +1,32 @@
-"""The commands that find the cheapest way to use a pool's models."""
+"""The commands that find the cheapest way to use the models, export it and run it on a file."""
 
 import argparse
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from router_heads.cli.commands import add_command, add_study_flags, print_result
-from router_heads.cli.pair_commands import add_import_flags, import_settings
+from router_heads.cli.data_commands import add_import_flags, import_settings
+from router_heads.errors import InputError
 
 if TYPE_CHECKING:
     from router_heads.plans.settings import SearchSettings
 
 _FOR_PAIRS = ("small", "large", "metric", "confidence", "probabilities", "hidden", "small-cost", "large-cost")
+_RULES = {
+    "max_calls": ("SHARE", "the best policy with at most this call rate on validation, such as 0.2"),
+    "max_cost": ("COST", "the best policy with at most this cost per input"),
+    "min_quality": ("METRIC", "the cheapest policy that reaches this metric"),
+    "price": ("PRICE", "the best policy if a call costs this share of a right answer"),
+}
+_GUARANTEES = {
+    "calls": ("B", "the call rate is at most B"),
+    "accuracy": ("EPSILON", "the accuracy is at most EPSILON below the large model's; 0.01 is one point"),
+    "harm": ("H", "harmful calls are at most a share H of all inputs"),
+}
+_COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
+_LOG_FLAGS = {"id": "COLUMN", "model_column": "COLUMN", "inputs": "FILE", "prices": "FILE", "sheet": "NAME"}
+_LOG_SWITCHES = ("trust_ids", "drop_bad_rows")
 
 
 def _search_settings(options: argparse.Namespace) -> "SearchSettings":
@@ -68,7 +84,7 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def register(commands: Any) -> None:
+def _add_auto_and_search(commands: Any) -> None:
     auto = add_command(commands, "auto", _auto)
     auto.add_argument("files", nargs="+", metavar="FILE", help="the models' logs: tables, archives or folders")
     auto.add_argument("--name", required=True, help="of the pool and its study")
@@ -84,3 +100,145 @@ def register(commands: Any) -> None:
     search.add_argument("pool", metavar="POOL", help="its name or folder")
     add_study_flags(search)
     _add_search_flags(search)
+
+
+def _export(options: argparse.Namespace) -> None:
+    from router_heads.deploy.card import card_lines
+    from router_heads.deploy.folder import read_router
+    from router_heads.protocol.guarantees import Guarantee
+    from router_heads.protocol.thresholds import OperatingRule
+    from router_heads.workflows.exporting import export_router
+
+    values = vars(options)
+    rules = [OperatingRule(name, values[name]) for name in _RULES if values[name] is not None]
+    limits = {kind: values[f"guarantee_{kind}"] for kind in _GUARANTEES}
+    guarantees = [Guarantee(kind, limit, options.delta) for kind, limit in limits.items() if limit is not None]
+    card = export_router(
+        options.out,
+        rule=OperatingRule("best") if options.best else next(iter(rules), None),
+        guarantee=next(iter(guarantees), None),
+        baseline=options.baseline,
+        objective=options.objective,
+        within=options.within,
+        with_encoder=not options.no_encoder,
+        study=options.study,
+        pair=options.pair,
+        output_dir=options.output_dir,
+        run=options.run_id,
+        average=options.average,
+        calibration=options.calibration,
+        encoder=options.encoder,
+        image_encoder=options.image_encoder,
+        int8=options.int8,
+    )
+    print_result(options, card, lambda: [*card_lines(read_router(Path(options.out))[0]), f"Written to {options.out}"])
+
+
+def _pair_lines(result: dict[str, Any]) -> list[str]:
+    from router_heads.storage.text import one_line
+
+    rows = result["decisions"]
+    table = "\n".join(
+        f"{'large' if row['call'] else 'small'}  {row['score']:10.6f}  {one_line(str(row['id']))}" for row in rows
+    )
+    return ["model       score  input", table, f"{result['calls']:,} of {len(rows):,} inputs go to the large model."]
+
+
+def _plan_lines(result: dict[str, Any]) -> list[str]:
+    from router_heads.storage.text import amount, one_line
+
+    rows = result["decisions"]
+    table = "\n".join(f"{one_line(str(row['id']))}  {one_line(' → '.join(row['called']))}" for row in rows)
+    shares = ", ".join(f"{model} {share:.1%}" for model, share in result["shares"].items())
+    lines = ["input  models called; the last one answers", table, f"Of {len(rows):,} inputs, answered by: {shares}."]
+    if result["cost"] is not None:
+        lines.append(f"That costs {amount(1000 * result['cost'])} {result['cost_unit']} per 1,000 inputs.")
+    return lines
+
+
+def _decision_lines(result: dict[str, Any]) -> list[str]:
+    lines = _pair_lines(result) if "policy" in result else _plan_lines(result)
+    drift = result["drift"]
+    if result["guarantee"]:
+        lines.append(f"Guarantee: {result['guarantee']}.")
+    if drift["drifted"]:
+        lines.append("Warning: the call rate has left its expected range, {:.1%} to {:.1%}.".format(*drift["expected"]))
+    return lines + [f"Warning: {warning}" for warning in result["warnings"]]
+
+
+def _route(options: argparse.Namespace) -> None:
+    import logging
+
+    from router_heads.deploy.router import PlanRouter, Router
+    from router_heads.importing.settings import ImportSettings
+    from router_heads.workflows.routing import route
+
+    router = Router.load(options.folder, encoder=options.encoder, image_encoder=options.image_encoder)
+    had_guarantee = bool(router.guarantee)
+    if options.budget is not None:
+        if isinstance(router, PlanRouter):
+            raise InputError("--budget is for a pair's router. For another of a pool's plans, use --within.")
+        router = router.with_budget(options.budget)
+    if options.within is not None:
+        if not isinstance(router, PlanRouter):
+            raise InputError("--within is for a pool's plans. For a pair's router, use --budget.")
+        router = router.with_tolerance(options.within)
+    if had_guarantee and not router.guarantee:
+        flag = "--within changes the plan" if options.budget is None else "--budget changes the threshold"
+        logging.getLogger(__name__).warning("%s, which voids the router's guarantee.", flag)
+    columns = {role: getattr(options, role) or [] for role in _COLUMNS}
+    settings = ImportSettings(**{name: getattr(options, name) for name in (*_LOG_FLAGS, *_LOG_SWITCHES)})
+    result = route(router, options.input, columns, encoding=options.encoding, settings=settings)
+    print_result(options, result, lambda: _decision_lines(result))
+
+
+def _add_export_and_route(commands: Any) -> None:
+    export = add_command(commands, "export", _export)
+    add_study_flags(export)
+    export.add_argument("--pair", metavar="NAME", help="a pair or a pool; needed if the study has several")
+    export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument(
+        "--objective", metavar="NAME", help="its best seed on validation, in place of the selected one's"
+    )
+    which = export.add_mutually_exclusive_group()
+    which.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
+    which.add_argument("--average", action="store_true", help="the mean score of the objective's seeds")
+    which.add_argument("--baseline", metavar="NAME", help="ridge or category, in place of heads")
+    policy = export.add_argument_group("the default policy (one of these)").add_mutually_exclusive_group()
+    policy.add_argument("--best", action="store_true", help="the best of all budgets, never and always included")
+    for name, (metavar, words) in _RULES.items():
+        policy.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=words)
+    policy.add_argument("--within", type=float, metavar="POINTS", help="for a pool, the plan of this tolerance")
+    for kind, (metavar, words) in _GUARANTEES.items():
+        policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {words}")
+    export.add_argument("--no-encoder", action="store_true", help="leave the encoder out; raw inputs then need torch")
+    export.add_argument("--int8", action="store_true", help="a smaller, faster encoder, with thresholds of its own")
+    export.add_argument("--delta", type=float, default=0.05, help="the chance that a guarantee fails (default: 0.05)")
+    export.add_argument("--calibration", metavar="FILE", help="fresh rows, in place of the calibration split")
+
+    route = add_command(commands, "route", _route)
+    route.add_argument("folder", metavar="DIR", help="an exported router")
+    route.add_argument(
+        "input",
+        nargs="+",
+        metavar="INPUT",
+        help="a table, a .txt file with a text a line, or a .npz of features; for a cascade, logs of answers",
+    )
+    route.add_argument("--budget", type=int, metavar="PERCENT", help="in place of the router's default policy")
+    plans = route.add_argument_group("for a pool's plans")
+    plans.add_argument("--within", type=float, metavar="POINTS", help="the plan of another tolerance")
+    for name, metavar in _LOG_FLAGS.items():
+        plans.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help="as in import")
+    for name in _LOG_SWITCHES:
+        plans.add_argument(f"--{name.replace('_', '-')}", action="store_true", help="as in import")
+    for role in _COLUMNS:
+        route.add_argument(f"--{role}", action="append", metavar="COLUMN", help="as in import; default: the pair's")
+    route.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
+    for parser in (export, route):
+        parser.add_argument("--encoder", metavar="NAME", help="where the pair's encoder is, if it moved or is your own")
+        parser.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")
+
+
+def register(commands: Any) -> None:
+    _add_auto_and_search(commands)
+    _add_export_and_route(commands)

@@ -1,19 +1,21 @@
-"""The `train` command: one job, or a batch of a sweep's jobs."""
+"""The `train` command: one job, or a batch of a sweep's jobs with their configs."""
 
 import logging
 import math
+import os
+import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from router_heads.cli.composing import Composer, as_current_job
 from router_heads.cli.hydra_app import CONFIG_ERRORS, as_dict, short
 from router_heads.cli.train_config import Destination, read_job
 from router_heads.errors import InputError
@@ -22,6 +24,58 @@ from router_heads.runs.settings import Fit
 from router_heads.storage.text import printable
 
 log = logging.getLogger(__name__)
+_PLAIN_VALUE = re.compile(r"(?P<key>seed|pair)=(?:(?P<number>\d+)|'(?P<name>[^'\\$]*)')")
+
+
+class Composer:
+    """Composing takes longer than a small fit, so jobs that differ only in their seed or pair share one config.
+
+    A shared config is right only until the next call. One that reads `${hydra:...}` or has callbacks is never shared.
+    """
+
+    def __init__(self, context: HydraContext, master: DictConfig) -> None:
+        self.loader = context.config_loader
+        self.master = master
+        self._shared: dict[tuple[str, ...], DictConfig] = {}
+
+    def config_of(self, overrides: Sequence[str], number: int) -> DictConfig:
+        matches = {override: _PLAIN_VALUE.fullmatch(override) for override in overrides}
+        key = tuple(match["key"] if match else override for override, match in matches.items())
+        if key in self._shared:
+            config = self._shared[key]
+            for match in filter(None, matches.values()):
+                config[match["key"]] = match["name"] if match["number"] is None else int(match["number"])
+            return config
+        config = self.loader.load_sweep_config(self.master, list(overrides))
+        task = OmegaConf.masked_copy(config, [str(name) for name in config if name != "hydra"])
+        if config.hydra.callbacks or re.search(r"\$\{\s*hydra[:.]", str(OmegaConf.to_container(task))):
+            _number(config, number)
+        else:
+            self._shared[key] = config
+        return config
+
+
+def _number(config: DictConfig, number: int) -> None:
+    """Fill in what Hydra's own launchers would."""
+    with read_write(config.hydra), open_dict(config):
+        config.hydra.job.id = number
+        config.hydra.job.num = config.hydra.job.id
+    with _as_current_job(config), read_write(config.hydra), open_dict(config):
+        folder = os.path.join(config.hydra.sweep.dir, str(config.hydra.sweep.subdir))
+        config.hydra.runtime.output_dir = os.path.abspath(folder)
+
+
+@contextmanager
+def _as_current_job(config: DictConfig) -> Iterator[None]:
+    """`${hydra:...}` resolves against this config. A shared one has no number, and needs nothing."""
+    holder = HydraConfig.instance()
+    before = holder.cfg
+    if not OmegaConf.is_missing(config.hydra.job, "num"):
+        holder.set_config(config)
+    try:
+        yield
+    finally:
+        holder.cfg = before
 
 
 class JobFailedError(InputError):
@@ -123,7 +177,7 @@ def run_batch(
     for number, overrides in enumerate(jobs, first_number):
         try:
             configs[number] = composer.config_of(overrides, number)
-            with as_current_job(configs[number]):
+            with _as_current_job(configs[number]):
                 ready[number] = read_job(as_dict(configs[number]), overrides, swept)
                 context.callbacks.on_job_start(config=configs[number], task_function=run_job)
         except InputError as error:

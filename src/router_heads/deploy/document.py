@@ -11,11 +11,10 @@ from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.features.logprobs import kind_named_by
 from router_heads.plans.graph import Heads
 from router_heads.plans.known import LotSource
-from router_heads.plans.plan import Needs, Plan
+from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Needs, Plan
 from router_heads.plans.predictor import FittedPredictor, PerStage
 from router_heads.protocol.cost import Costs
 from router_heads.protocol.drift import DriftState
-from router_heads.protocol.verdicts import DO_NOT_ROUTE, PROMISING
 from router_heads.storage.typed import optional
 
 # What a router's plans differ in: a pair's in the budget of calls, and a pool's in the tolerance.

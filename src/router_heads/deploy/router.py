@@ -22,9 +22,8 @@ from router_heads.plans.graph import Graph
 from router_heads.plans.kinds.threshold import Threshold
 from router_heads.plans.known import HEADS, Known
 from router_heads.plans.plan import DONE, Ask, Paths, replay
-from router_heads.protocol.curves import checked_scores
 from router_heads.protocol.drift import Drift, DriftWatch
-from router_heads.protocol.policies import count_calls, fit_policies, with_slack
+from router_heads.protocol.policies import checked_scores, count_calls, fit_policies, with_slack
 
 FEWEST_RECENT = 100
 

@@ -1,9 +1,10 @@
-"""A pair's encoder in the form that a deployment can run without torch."""
+"""The encoders that an exported router holds as ONNX, and the features that they will really give."""
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,25 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from router_heads.deploy.folder import held_modalities
 from router_heads.errors import InputError
+from router_heads.features.branches import KINDS
 from router_heads.features.encoders import tracing
-from router_heads.features.encoders.base import Encoder, probes
+from router_heads.features.encoders.base import Encoder, EncoderIdentity, GivenEncoders, encode_all, probes
 from router_heads.features.encoders.huggingface import ImageEncoder, TextEncoder
-from router_heads.features.encoders.portable import INPUT, TOKENIZER, PortableEncoder
+from router_heads.features.encoders.loading import EncoderLoader
+from router_heads.features.encoders.portable import INPUT, TOKENIZER, DistilledEncoder, PortableEncoder
 from router_heads.features.encoders.preprocessing import ImageSteps
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.rows import whole
+from router_heads.pairs.pool import Dataset, Split
+from router_heads.pairs.raw_inputs import raw_inputs
 from router_heads.storage.process import log_level
 
+log = logging.getLogger(__name__)
 MOST_WEIGHT_BYTES = 2_000_000_000  # one ONNX file holds less than 2 GiB
 MOST_DISTANCE = 1e-2  # between unit vectors; torchvision resizes an image a little otherwise than Pillow
+UNCHECKED = "The held encoder was checked on built-in inputs only."
 
 
 class _OneInput(nn.Module):
@@ -119,7 +129,7 @@ def _root_logger_silenced() -> Iterator[None]:
         logging.getLogger().removeHandler(handler)
 
 
-def quantised(encoder: PortableEncoder) -> PortableEncoder | None:
+def _quantised(encoder: PortableEncoder) -> PortableEncoder | None:
     """With int8 weights in its matrix products and token table. None if it has none, or is small already."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
@@ -142,3 +152,87 @@ def quantised(encoder: PortableEncoder) -> PortableEncoder | None:
     steps = form.text or form.image
     assert steps
     return PortableEncoder.of(graph, steps, "int8", encoder.contents.get(TOKENIZER, b"").decode())
+
+
+@dataclass
+class HeldEncoders:
+    """Serves the featurisers as a deployment's encoders do."""
+
+    form: FeatureForm
+    encoders: dict[str, PortableEncoder] = field(default_factory=dict)
+    exact: dict[str, PortableEncoder] = field(default_factory=dict)  # the same before int8
+    taught_on: dict[str, np.ndarray] = field(default_factory=dict)  # of the distilled ones
+    failed: list[str] = field(default_factory=list)  # modalities
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_int8(self) -> bool:
+        return any(encoder.form.precision == "int8" for encoder in self.encoders.values())
+
+    def identity(self, modality: str) -> EncoderIdentity:
+        return self.form.encoders[modality]
+
+    def encode(self, modality: str, items: Sequence[Any]) -> np.ndarray:
+        return encode_all(self.encoders[modality], modality, items)
+
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encoders["text"].fill(texts)
+
+    def features(self, split: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Of some rows, from their raw inputs."""
+        made = {}
+        for kind in KINDS:
+            branch = kind.branches()[0]
+            featuriser = kind.restore(self.form, self) if branch in self.encoders else None
+            if featuriser:
+                made[branch] = whole(featuriser.transform({branch: raw_inputs(split, branch, rows)})[branch])
+        return made
+
+
+def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int8: bool) -> HeldEncoders:
+    """One that cannot be exported is left out, with a warning."""
+    choices = given.by_modality(pair.about.encoders)
+    held = HeldEncoders(pair.about.form)
+    loader = EncoderLoader()
+    for modality, identity in pair.about.encoders.items():
+        if modality not in branches or identity.kind in ("hashing", "arrays"):
+            continue
+        choice = choices.get(modality)
+        encoder = None if choice is None else loader.recorded(identity, modality, choice)
+        try:
+            if identity.kind == "function":
+                raise InputError("it is your own function")
+            log.info("Exporting the %s encoder; --no-encoder leaves it out.", modality)
+            encoder = encoder or loader.recorded(identity, modality)
+            found = portable(encoder, modality)
+        except InputError as error:
+            held.failed.append(modality)
+            held.warnings.append(
+                f"The router does not hold its {modality} encoder ({str(error).rstrip('.')}). For raw inputs, a "
+                "deployment needs the one that made the training features, and what that runs on."
+            )
+            continue
+        if isinstance(encoder, DistilledEncoder):
+            held.taught_on[modality] = encoder.taught_on()
+        held.exact[modality] = found
+        held.encoders[modality] = (_quantised(found) if int8 else None) or found
+    if int8 and not held.is_int8:
+        reason = " ".join(held.warnings) or "This router has none, or one that is already small."
+        raise InputError(f"--int8 needs an exported transformer encoder. {reason}")
+    return held
+
+
+def encoders_for(
+    out: Path, pair: Dataset, branches: Collection[str], given: GivenEncoders | None, *, int8: bool = False
+) -> HeldEncoders:
+    """Those of a router that will be written to `out`, where it must not lose one that is there. None holds none."""
+    if given is None:
+        return HeldEncoders(FeatureForm())
+    held = _held(pair, branches, given, int8=int8)
+    lost = [name for name in held_modalities(out) if name in held.failed]
+    if lost:
+        raise InputError(
+            f"{out} holds a {lost[0]} encoder, and the new router would not. {' '.join(held.warnings)} Choose "
+            "another folder, or pass --no-encoder."
+        )
+    return held

@@ -18,16 +18,15 @@ from router_heads.deploy.document import (
     RouterDocument,
 )
 from router_heads.errors import InputError
-from router_heads.export.guarantee_rows import independent_rows
-from router_heads.export.holding import UNCHECKED, HeldEncoders
+from router_heads.export.calibration import independent_rows
+from router_heads.export.encoders import UNCHECKED, HeldEncoders
 from router_heads.pairs.pool import Pool
 from router_heads.pairs.raw_inputs import NoRawInputsError
-from router_heads.plans.choice import ChosenPlan, PlanChoice, StoredChoice
+from router_heads.plans.choice import ChosenPlan, PlanChoice, Replayer, StoredChoice
 from router_heads.plans.kinds.single import Single
 from router_heads.plans.known import HEADS
-from router_heads.plans.pricing import PRICED, UNPRICED
-from router_heads.plans.replaying import Replayer
 from router_heads.plans.results import TestedPlan
+from router_heads.plans.rows import PRICED, UNPRICED
 from router_heads.plans.summary import PlanSummary, choice_warnings
 from router_heads.protocol.cost import saving
 from router_heads.protocol.guarantees import PLAN_CLAIMS, Effects, Guarantee

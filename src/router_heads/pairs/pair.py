@@ -12,7 +12,7 @@ from router_heads.pairs.fair_sample import FairSample
 from router_heads.pairs.manifest import FAIR, Description, PoolModel, split_fingerprint
 from router_heads.pairs.pool import JOINER, Address, Dataset, Pool, Split, StoredSplit, flags, short_names
 from router_heads.protocol.cost import Costs
-from router_heads.protocol.scarcity import scarcity_warnings
+from router_heads.protocol.outcomes import scarcity_warnings
 
 _MODEL_COLUMN = re.compile(r".+_\d+")
 

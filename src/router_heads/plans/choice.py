@@ -1,14 +1,17 @@
-"""The plans that the search chose. They are written down before test is opened, and export ships them."""
+"""The plans that the search chose, as they are written down before test is opened, and replayed on stored rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from router_heads.pairs.pool import Pool
+import numpy as np
+
+from router_heads.errors import InputError
+from router_heads.pairs.pool import Pool, Split
 from router_heads.plans.graph import Graph, Heads, branches_behind
-from router_heads.plans.known import HEADS, LotSource
-from router_heads.plans.plan import Needs, Plan
+from router_heads.plans.known import HEADS, LotSource, take
+from router_heads.plans.plan import Needs, Paths, Plan, replay
 from router_heads.plans.predictor import FittedPredictor
-from router_heads.plans.pricing import PlanPricing
+from router_heads.plans.rows import PlanPricing, PoolRows, read_rows
 from router_heads.plans.settings import SearchSettings
 from router_heads.plans.version_1 import migrated_choice, plan_as_version_1, predictor_as_version_1
 from router_heads.runs.study import Study
@@ -144,3 +147,36 @@ def choice_folder(study: Study, pool: str) -> Path:
 
 def searched_pools(study: Study) -> list[str]:
     return sorted(path.parents[1].name for path in study.folder.glob(f"pools/*/choice/{DOCUMENT}"))
+
+
+@dataclass(frozen=True)
+class Replayed:
+    paths: Paths
+    qualities: np.ndarray  # (rows,)
+    costs: np.ndarray  # (rows,)
+
+
+class Replayer:
+    """Over the fair rows of one split."""
+
+    def __init__(self, stored: StoredChoice, rows: PoolRows) -> None:
+        choice = stored.choice
+        self.choice = choice
+        if choice.heads and stored.graph:
+            rows = replace(rows, inputs={**rows.inputs, HEADS: choice.heads.outputs_for(stored.graph, rows.inputs)})
+        self.rows = rows
+
+    @classmethod
+    def of_split(cls, stored: StoredChoice, pool: Pool, split: Split) -> "Replayer":
+        choice = stored.choice
+        rows = read_rows(pool, split, choice.settings.without)
+        if not rows.fair.any():
+            raise InputError(f"No {split.name} row of {pool.name!r} is fair and has every model's outcome.")
+        return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.fair)), choice.reference))
+
+    def __call__(self, plan: Plan) -> Replayed:
+        rows = self.rows
+        own = self.rows.of_models(plan.models)
+        paths = replay(plan, self.choice.predictor, rows.inputs, lambda model, some: take(rows.answers[model], some))
+        qualities = own.outcomes[np.arange(len(rows)), paths.answered_by]
+        return Replayed(paths, qualities, (own.costs * paths.called).sum(axis=1) + self.choice.overhead(plan))

@@ -15,9 +15,8 @@ from router_heads.features.encoders import tracing
 from router_heads.pairs.folds import REFIT, OpenRows, PoolFold, folds_of
 from router_heads.pairs.pool import Pool
 from router_heads.plans.graph import Graph, Heads
-from router_heads.plans.pricing import PlanPricing
-from router_heads.plans.rows import INPUTS, read_rows
-from router_heads.protocol.aiq import aiq
+from router_heads.plans.rows import INPUTS, PlanPricing, read_rows
+from router_heads.protocol.frontiers import aiq
 from router_heads.runs.components import is_ours
 from router_heads.runs.run import Run
 from router_heads.runs.study import Study

@@ -6,12 +6,12 @@ import numpy as np
 
 from router_heads.pairs.folds import OpenRows
 from router_heads.pairs.pool import Pool
+from router_heads.plans.choice import Replayer
 from router_heads.plans.known import LOT
-from router_heads.plans.replaying import Replayer
 from router_heads.plans.results import PlanResults
 from router_heads.plans.rows import PoolRows, read_rows
 from router_heads.plans.search import FEWEST_UNITS, search_rows
-from router_heads.plans.signals import Memo
+from router_heads.plans.stacking import Memo
 from router_heads.protocol.cost import saving
 
 SHARES = (1 / 8, 1 / 4, 1 / 2)

@@ -19,6 +19,11 @@ from router_heads.storage.text import in_prose
 if TYPE_CHECKING:  # it needs pandas, which a deployment lacks
     from router_heads.plans.out_of_fold import OutOfFold
 
+# The verdicts on a plan.
+SWITCH = "switch"
+ROUTE = "route"
+PROMISING = "promising"
+DO_NOT_ROUTE = "do_not_route"
 DONE = -1  # in place of a model to call: the answer of the model that was called last stands
 # The shares of the inputs that candidates send to the more expensive of two models.
 SHARES = np.concatenate([[0.01, 0.02, 0.03, 0.04], np.arange(2, 20) / 40, np.arange(10, 20) / 20])

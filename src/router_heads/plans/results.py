@@ -8,16 +8,14 @@ import pandas as pd
 
 from router_heads.features.kinds.category import Category
 from router_heads.pairs.pool import Pool
-from router_heads.plans.choice import ChosenPlan, StoredChoice
-from router_heads.plans.plan import Paths, Plan
-from router_heads.plans.pricing import UNPRICED
-from router_heads.plans.replaying import Replayed, Replayer
+from router_heads.plans.choice import ChosenPlan, Replayed, Replayer, StoredChoice
+from router_heads.plans.plan import PROMISING, Paths, Plan
+from router_heads.plans.rows import UNPRICED
+from router_heads.plans.verdict import paired_gap, plan_verdict, rows_to_settle
 from router_heads.protocol.cost import saving
-from router_heads.protocol.mixes import best_mix, frontier
+from router_heads.protocol.frontiers import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan_verdict import paired_gap, plan_verdict, rows_to_settle
 from router_heads.protocol.uncertainty import Difference
-from router_heads.protocol.verdicts import PROMISING
 from router_heads.runs.study import Study
 
 

@@ -1,4 +1,4 @@
-"""A split of a pool as arrays, with only the inputs that production will have."""
+"""A split of a pool as arrays, with only the inputs that production will have, and what its calls are charged."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -6,17 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from router_heads.errors import unknown
+from router_heads.errors import listing, unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
 from router_heads.pairs.manifest import FAIR
 from router_heads.pairs.pool import Pool, Split, flags, unit_names
 from router_heads.plans.known import LOT, Columns, LotSource, lots_of, take
+from router_heads.plans.plan import Plan
+from router_heads.protocol.cost import CALLS, Costs
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
 MOST_MISSING_LOGPROBS = 0.1  # of a model's answers; a cascade escalates so few
 _SIMPLEST_FIRST = ("length", "category")
 _RAW_COLUMNS = {"text": "text", "image": "image_0_key"}
+PRICED = "priced"
+UNPRICED = "unpriced"
+HOW_TO_PRICE = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
 
 
 @dataclass(frozen=True)
@@ -145,3 +150,39 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
     positions = np.arange(len(split))
     drawn = flags(split, FAIR)
     return PoolRows(pool.model_names, outcomes, costs, inputs, dict(answers), units, positions, drawn)
+
+
+@dataclass(frozen=True)
+class PlanPricing:
+    """Without costs, two models are compared by the calls to the reference, and more by their quality alone."""
+
+    kind: str
+    unit: str | None
+    encoder: float = 0.0
+    head: float = 0.0
+    note: str | None = None
+
+    @classmethod
+    def of(cls, pool: Pool, reference: str) -> "PlanPricing":
+        lacking = [model.name for model in pool.models if model.cost is None]
+        if not lacking:
+            ((unit, parts),) = pool.about.costs.items()
+            return cls(PRICED, unit, parts["encoder"], parts["head"])
+        cause = "The log has no costs" if len(lacking) == len(pool.models) else f"{listing(lacking)} has no cost"
+        if len(pool.models) == 2:
+            return cls(
+                CALLS, CALLS, note=f"{cause}, so plans are compared by their calls to {reference}. {HOW_TO_PRICE}"
+            )
+        return cls(
+            UNPRICED, None, note=f"{cause}, so the plan is chosen by quality alone, with no saving. {HOW_TO_PRICE}"
+        )
+
+    def applied(self, rows: PoolRows, reference: str) -> PoolRows:
+        if self.kind == PRICED:
+            return rows
+        is_charged = [self.kind == CALLS and model == reference for model in rows.models]
+        return replace(rows, costs=np.tile(np.array(is_charged, dtype=float), (len(rows), 1)))
+
+    def overhead(self, plan: Plan, branches: Collection[str]) -> float:
+        """Return what deciding costs an input. `branches` are those that the plan reads."""
+        return Costs(encoder=self.encoder, head=self.head).of_router(branches, heads=bool(plan.stages)).overhead

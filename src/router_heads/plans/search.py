@@ -1,34 +1,78 @@
-"""From a pool's open rows to the plan of each tolerance."""
+"""From a pool's open rows to the plan of each tolerance: predict out of fold, try every kind's candidates, choose."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from router_heads.errors import InputError, listing
 from router_heads.pairs.folds import Fold, OpenRows, folds_of
 from router_heads.pairs.pool import Pool
-from router_heads.plans.candidates import Candidates, compare_candidates
 from router_heads.plans.choice import ChosenPlan, PlanChoice, SingleModel, StoredChoice, pool_digest
 from router_heads.plans.direct_fits import DirectFits
 from router_heads.plans.graph import branches_behind
 from router_heads.plans.kinds.direct import Direct
 from router_heads.plans.known import HEADS
 from router_heads.plans.out_of_fold import OutOfFold, cross_fitted
-from router_heads.plans.plan import Plan
+from router_heads.plans.plan import Plan, Refitted
 from router_heads.plans.predictor import Predictor
-from router_heads.plans.pricing import UNPRICED, PlanPricing
-from router_heads.plans.rows import MOST_MISSING_LOGPROBS, PoolRows, lot_source, read_rows
+from router_heads.plans.rows import MOST_MISSING_LOGPROBS, UNPRICED, PlanPricing, PoolRows, lot_source, read_rows
 from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
-from router_heads.plans.signals import Memo
-from router_heads.plans.stacking import stacked
+from router_heads.plans.stacking import Memo, stacked
+from router_heads.protocol.choosing import Estimates
 from router_heads.storage.text import percent
 
 log = logging.getLogger(__name__)
 MOST_MODELS = 12
 MOST_ROWS = 30_000
 FEWEST_UNITS = 30
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The plans that were compared out of fold."""
+
+    estimates: Estimates
+    refits: list[Callable[[], Refitted]]  # in the same order
+
+
+def _summing(units: np.ndarray, counted: np.ndarray) -> csr_array:
+    """Return a matrix `(units, rows)`, with a 1 where a counted row lies in a unit."""
+    rows = np.flatnonzero(counted)
+    distinct, codes = np.unique(units[rows], return_inverse=True)
+    return csr_array((np.ones(len(rows)), (codes, rows)), (len(distinct), len(units)))
+
+
+def _compare_candidates(
+    open_rows: OutOfFold, reference: str, counted: np.ndarray, overhead: Callable[[Plan], float]
+) -> Candidates:
+    """Estimate each candidate's quality against the reference, and its cost, on the `counted` rows.
+
+    `overhead` gives what a plan's own encoder and heads cost an input.
+    """
+    reference_outcomes = open_rows.rows.outcome(reference)
+    by_unit = _summing(open_rows.rows.units, counted)
+    sizes = by_unit.sum(axis=1)
+    rows = counted.sum()
+    refits: list[Callable[[], Refitted]] = []
+    complexities: list[tuple[int, int]] = []
+    differences = []
+    errors = []
+    costs = []
+    for kind in sorted(Plan.members().values(), key=lambda kind: kind.rank):
+        for trials in kind.candidates(open_rows):
+            refits += trials.refits
+            complexities += [(kind.rank, len(trials.example.models))] * len(trials.refits)
+            sums = by_unit @ (trials.qualities - reference_outcomes).T
+            means = sums.sum(axis=0) / rows
+            differences.append(means)
+            errors.append(np.linalg.norm(sums - sizes[:, None] * means, axis=0) / rows)
+            costs.append(trials.costs @ counted / rows + overhead(trials.example))
+    ranks = np.unique(complexities, axis=0, return_inverse=True)[1].ravel()
+    estimates = Estimates(np.concatenate(differences), np.concatenate(errors), np.concatenate(costs), ranks)
+    return Candidates(estimates, refits)
 
 
 def _singles(rows: PoolRows) -> dict[str, SingleModel]:
@@ -43,7 +87,7 @@ def best_model(rows: PoolRows) -> str:
     return rows.models[order[0]]
 
 
-def shortlist(singles: dict[str, SingleModel], reference: str) -> list[str]:
+def _shortlist(singles: dict[str, SingleModel], reference: str) -> list[str]:
     """The models that lie least below one that costs no more, from the cheapest to the dearest."""
 
     def shortfall(model: str) -> tuple[bool, float, float]:
@@ -154,7 +198,7 @@ def search_rows(
     pricing = PlanPricing.of(pool, reference)
     trained_on = pricing.applied(trained_on, reference)
     singles = _singles(trained_on.take(fair))
-    trained_on = trained_on.of_models(shortlist(singles, reference))
+    trained_on = trained_on.of_models(_shortlist(singles, reference))
     if settings.direct:
         trained_on = replace(trained_on, answers={})
     logprob_notes = _logprob_notes(trained_on)
@@ -174,7 +218,7 @@ def search_rows(
         raise InputError(
             f"The fair rows of {pool.name!r} all lie at its start, so none can be predicted from the past."
         )
-    candidates = compare_candidates(out_of_fold, reference, counted, overhead)
+    candidates = _compare_candidates(out_of_fold, reference, counted, overhead)
     chosen = [_chosen(candidates, within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
     best_direct = _best_direct(out_of_fold)
     kept_plans = [*(entry.plan for entry in chosen), *([best_direct] if best_direct else [])]

@@ -5,20 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from router_heads.evaluation.access import AccessHistory, access_history
 from router_heads.features.logprobs import UNKNOWN
 from router_heads.pairs.folds import OpenRows
 from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.learning_curve import LearningCurve, learning_curve
-from router_heads.plans.plan import Needs
-from router_heads.plans.pricing import UNPRICED
+from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Needs
 from router_heads.plans.results import CategoryRow, Ceiling, Figures, Gap, ModelOnTest, PlanResults, TestedPlan
+from router_heads.plans.rows import UNPRICED
+from router_heads.plans.verdict import LEAST_SAVING, rounded_up
 from router_heads.protocol.cost import CALLS, Monthly
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.plan_verdict import LEAST_SAVING, rounded_up
-from router_heads.protocol.verdicts import DO_NOT_ROUTE, PROMISING
-from router_heads.runs.study import Study
+from router_heads.runs.study import AccessHistory, Study, access_history
 from router_heads.storage.text import amount, percent
 
 _UNPRICED = "without costs, no saving was looked for"

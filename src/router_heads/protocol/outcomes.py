@@ -1,16 +1,18 @@
-"""What the two models did on each row, the four states, and the two metrics."""
+"""What the two models did on each row: the four states, the two metrics, and which states a split has too few of."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, listing
 
 STATES = ("both_correct", "rescue", "harm", "both_wrong")
 BOTH_CORRECT, RESCUE, HARM, BOTH_WRONG = range(4)
 MISSING = -1
 TIE = 1e-12
+FEWEST_CASES = 20
 
 
 def _columns(values: ArrayLike) -> np.ndarray:
@@ -102,3 +104,29 @@ def metric_of_totals(totals: np.ndarray) -> np.ndarray:
 def _require(valid: np.ndarray, rule: str) -> None:
     if not valid.all():
         raise InputError(f"{rule}; row {int(np.argmin(valid.all(axis=1)))} (counted from 0) is not.")
+
+
+def case_counts(outcomes: Outcomes) -> np.ndarray:
+    """The rows with a rescue, those with a harm and, for macro-F1, those in which each event is true."""
+    cases = outcomes.states[:, [RESCUE, HARM]] > 0
+    if outcomes.truth is not None:
+        cases = np.hstack([cases, outcomes.truth > 0])
+    return cases.sum(axis=0)
+
+
+def scarcity_warnings(split: str, outcomes: Outcomes, events: Sequence[str]) -> list[str]:
+    rescues, harms, *positives = case_counts(outcomes).tolist()
+    purpose = "judge a router" if split == "test" else "choose a threshold"
+    warnings = []
+    if min(rescues, harms) < FEWEST_CASES:
+        warnings.append(
+            f"The {split} split has {rescues} rescue(s) and {harms} harm(s): too few to {purpose} reliably "
+            f"(aim for {FEWEST_CASES} of each)."
+        )
+    rare = {event: count for event, count in zip(events, positives, strict=False) if count < FEWEST_CASES}
+    if rare:
+        warnings.append(
+            f"The {split} split has as few as {min(rare.values())} row(s) with the event(s) {listing(rare)}: too few "
+            f"for a steady macro-F1, in which every event weighs the same (aim for {FEWEST_CASES})."
+        )
+    return warnings

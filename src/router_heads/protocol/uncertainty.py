@@ -1,13 +1,17 @@
-"""What the choice of test rows leaves uncertain, and the gap-recovery figures of the routing literature."""
+"""What the test rows and the seeds leave uncertain, and the gap-recovery figures of the routing literature."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from router_heads.protocol.outcomes import TIE, Outcomes, metric_of_totals
+from router_heads.protocol.policies import Policy
 
 RESAMPLES = 2000
+_WEIGHTS = {0: 0.1, 5: 0.2, 10: 0.2, 15: 0.2, 20: 0.2, 25: 0.1}  # of each budget in Score25's trapezoid
 
 
 class Difference(NamedTuple):
@@ -37,7 +41,7 @@ def sign_test(wins: int, losses: int) -> float:
     return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))) if wins + losses else 1.0
 
 
-def resampled_totals(units: np.ndarray, seed: int = 0, resamples: int = RESAMPLES) -> np.ndarray:
+def _resampled_totals(units: np.ndarray, seed: int = 0, resamples: int = RESAMPLES) -> np.ndarray:
     """Column sums `(resamples, k)` over bootstrap resamples of the rows of `units`, `(n, k)`.
 
     Equal rows are drawn together, from a multinomial. That is the same distribution, it does not depend on the rows'
@@ -77,7 +81,7 @@ def paired_difference(
         our_counts = [np.mean(our_counts, axis=0)]
         their_counts = [np.mean(their_counts, axis=0)]
     units = _by_group(np.hstack([*our_counts, *their_counts]), groups)
-    totals = np.vstack([units.sum(axis=0), resampled_totals(units)])
+    totals = np.vstack([units.sum(axis=0), _resampled_totals(units)])
     metrics = metric_of_totals(totals.reshape(len(totals), len(our_counts) + len(their_counts), -1))
     gaps = metrics[:, : len(our_counts)].mean(axis=1) - metrics[:, len(our_counts) :].mean(axis=1)
     low, high = np.percentile(gaps[1:], [2.5, 97.5])
@@ -94,3 +98,54 @@ def cpt(call: np.ndarray, metric: np.ndarray, share: float) -> float:
     recovered = (metric - metric[0]) / (metric[-1] - metric[0])
     first = int((recovered >= share - TIE).argmax())
     return float(np.interp(share, recovered[first - 1 : first + 1], call[first - 1 : first + 1])) if first else 0.0
+
+
+@dataclass(frozen=True)
+class Score25Estimate:
+    by_seed: np.ndarray  # (seeds,)
+    by_unit: np.ndarray  # (units,): what each row or group adds to the error of the seeds' mean
+
+    @classmethod
+    def of(
+        cls, outcomes: Outcomes, seeds: Sequence[tuple[np.ndarray, Sequence[Policy]]], units: np.ndarray, count: int
+    ) -> "Score25Estimate":
+        """Each seed has its test scores and the policy of each budget. `units` numbers each row's, from `count`."""
+        by_seed = np.zeros(len(seeds))
+        by_row = np.zeros(len(outcomes))
+        for seed, (scores, policies) in enumerate(seeds):
+            for budget, weight in _WEIGHTS.items():
+                counts = outcomes.counts(policies[budget].calls(scores))
+                by_seed[seed] += weight * metric_of_totals(counts.sum(axis=0))
+                by_row += weight * _influences(counts) / len(seeds)
+        return cls(by_seed, np.bincount(units, by_row, count))
+
+    @classmethod
+    def mean(cls, estimates: Sequence["Score25Estimate"]) -> "Score25Estimate":
+        by_seed = np.mean([own.by_seed for own in estimates], axis=0)
+        return cls(by_seed, np.mean([own.by_unit for own in estimates], axis=0))
+
+
+def _influences(counts: np.ndarray) -> np.ndarray:
+    """The metric is a mean of ratios of sums. This is each row's term when that is made linear."""
+    top, bottom = np.split(counts, 2, axis=1)
+    totals = np.maximum(bottom.sum(axis=0), TIE)
+    return np.asarray(((top - bottom * top.sum(axis=0) / totals) / totals).mean(axis=1))
+
+
+def objective_gap(ours: Score25Estimate, theirs: Score25Estimate, units: int) -> Difference:
+    """A 95% t interval from both variances, with Satterthwaite's degrees of freedom. One seed has no variance.
+
+    `units` counts the independent rows or groups of test.
+    """
+    gaps = ours.by_seed - theirs.by_seed
+    unit_freedom = max(units - 1, 1)
+    seed_freedom = max(len(gaps) - 1, 1)
+    of_units = np.square(ours.by_unit - theirs.by_unit).sum() * units / unit_freedom
+    of_seeds = gaps.var() / seed_freedom
+    variance = of_units + of_seeds
+    value = float(gaps.mean())
+    if variance < TIE**2:
+        return Difference(value, value, value)
+    freedom = variance**2 / (of_units**2 / unit_freedom + of_seeds**2 / seed_freedom)
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    return Difference(value, value - reach, value + reach)

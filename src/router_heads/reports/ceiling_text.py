@@ -1,7 +1,7 @@
 """The ceiling's report in words."""
 
-from router_heads.evaluation.ceiling_report import CeilingReport, GivenRouter, PairCeiling
 from router_heads.reports.text_table import TextTable, number
+from router_heads.studies.ceiling import CeilingReport, GivenRouter, PairCeiling
 
 MOST_PAIRS = 15
 _FIGURES = {

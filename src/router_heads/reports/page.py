@@ -1,15 +1,71 @@
-"""`report.html`: one file with no script and no outside resource. Plots are images, so their text cannot run."""
+"""What both reports share: the page, and the style of its plots.
+
+`report.html` has no script and no outside resource, and its plots are images, so users' text cannot run. Plots use
+matplotlib's objects and not pyplot, so no window and no global state is involved.
+"""
 
 import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+import matplotlib
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from router_heads.storage.text import printable
 
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREY = "#8a8a8a"
+DARK = "#333333"
+_STYLE = {
+    "text.parse_math": False,  # a name with dollar signs stays text
+    "svg.hashsalt": "router-heads",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#ececec",
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    svg: bytes
+    png: bytes
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def short_label(text: str, most: int = 26) -> str:
+    text = printable(text).lstrip("_")  # matplotlib leaves a label with a leading underscore out of the legend
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def finished(axes: Axes, name: str, caption: str) -> Plot:
+    figure = axes.figure
+    svg = io.BytesIO()
+    png = io.BytesIO()
+    assert isinstance(figure, Figure)
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    figure.savefig(png, format="png", dpi=150)
+    return Plot(name, caption, svg.getvalue(), png.getvalue())
+
 
 def rendered(template: str, **values: object) -> str:
-    loader = FileSystemLoader(Path(__file__).parent)
+    loader = FileSystemLoader(Path(__file__).parent / "templates")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from router_heads.protocol.selection import Spread
 from router_heads.storage.text import markdown_text, one_line, printable
 
+WIDTH = 80  # of a verdict in the terminal
 NOT_AVAILABLE = "n/a"
 WIDEST = 170  # where there is no terminal to ask
 _KEPT_WHOLE = ("  ", "Next:", "Serve:", "Report:")  # lines that hold a command or a path

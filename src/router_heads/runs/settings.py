@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from router_heads.errors import InputError, unknown
 from router_heads.features.branches import DERIVED, STORED
-from router_heads.protocol.curves import AREA_ENDS
+from router_heads.protocol.policies import AREA_ENDS
 from router_heads.runs.components import (
     Arguments,
     Changes,

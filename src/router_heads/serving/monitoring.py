@@ -13,9 +13,9 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.samples import Sample
 
+from router_heads.plans.plan import DO_NOT_ROUTE
 from router_heads.protocol.cost import saving
 from router_heads.protocol.drift import Drift
-from router_heads.protocol.verdicts import DO_NOT_ROUTE
 from router_heads.serving.active_router import ActiveRouter, ServedRouter
 from router_heads.serving.circuit_breaker import CircuitBreakers
 from router_heads.serving.record import ANSWERED, RequestRecord

@@ -14,7 +14,7 @@ from router_heads.errors import InputError, unknown
 from router_heads.pairs.catalog import View
 from router_heads.pairs.folds import PoolFold
 from router_heads.pairs.pool import Address
-from router_heads.protocol.curves import score25
+from router_heads.protocol.policies import score25
 from router_heads.runs.components import (
     Arguments,
     Changes,

@@ -9,8 +9,8 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from router_heads.errors import InputError
-from router_heads.protocol.curves import AREA_ENDS, area, exact_curve
 from router_heads.protocol.outcomes import Outcomes
+from router_heads.protocol.policies import AREA_ENDS, area, exact_curve
 
 
 class _Gathering(Metric):

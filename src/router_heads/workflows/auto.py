@@ -13,24 +13,23 @@ from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.reading import Source
 from router_heads.pairs.catalog import IMPORTED
 from router_heads.pairs.pool import Pool
-from router_heads.plans.pricing import HOW_TO_PRICE
-from router_heads.plans.rows import usable_branches
+from router_heads.plans.rows import HOW_TO_PRICE, usable_branches
 from router_heads.plans.search import require_fair
 from router_heads.plans.settings import SearchSettings
 from router_heads.protocol.cost import require_volume
 from router_heads.reports import text_table
 from router_heads.reports.commands import route_command, serve_command
-from router_heads.reports.contents_text import contents_parts
-from router_heads.reports.pairs.verdict_text import WIDTH
-from router_heads.reports.plans.tables import terminal_parts
+from router_heads.reports.contents import contents_parts
+from router_heads.reports.plan_tables import plan_parts
+from router_heads.reports.text_table import WIDTH
 from router_heads.runs.recipe import direct_fit
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.storage.documents import json_object, python_value
 from router_heads.storage.typed import as_json
+from router_heads.workflows.evaluation import report_on_test, report_path
+from router_heads.workflows.exporting import export_plans, takeover_warnings
 from router_heads.workflows.importing import import_logs
-from router_heads.workflows.plan_evaluation import report_on_test, report_path
-from router_heads.workflows.plan_exporting import export_plans, takeover_warnings
 from router_heads.workflows.searching import current_choice
 
 log = logging.getLogger(__name__)
@@ -112,8 +111,6 @@ def auto(
     summary = replace(summary, warnings=imported.more_warnings + exported.about.warnings + takeover)
     report = report_path(store, pool)
     if show:
-        parts = terminal_parts(
-            summary, route_command(folder, logs, settings), str(report), serve_command(folder, exported)
-        )
+        parts = plan_parts(summary, route_command(folder, logs, settings), str(report), serve_command(folder, exported))
         text_table.show(parts, width=WIDTH)
     return json_object(as_json(summary) | {"router": folder, "report": report})

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError, unknown
-from router_heads.evaluation.ceiling_report import CeilingReport, ceiling_report
 from router_heads.importing.matrices.matrix import Matrix, read_json_matrix, read_router
 from router_heads.storage.documents import python_value
+from router_heads.studies.ceiling import CeilingReport, ceiling_report
 
 
 def _is_stored(path: Path) -> bool:

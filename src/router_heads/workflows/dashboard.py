@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.errors import InputError, listing
-from router_heads.reports.pairs.dashboard import build_workspace
-from router_heads.reports.pairs.files import read_results
-from router_heads.reports.pairs.wandb_panels import log_evaluation
+from router_heads.reports.dashboard import build_workspace, log_evaluation
+from router_heads.reports.study_files import read_results
 from router_heads.runs.run import Run
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study

@@ -1,4 +1,4 @@
-"""Evaluates a study."""
+"""Evaluates a study: its pairs by the paper's protocol, or the plans that it chose for a pool."""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -6,25 +6,56 @@ from pathlib import Path
 from typing import Any, Literal
 
 from router_heads.errors import InputError, unknown
-from router_heads.evaluation.pairs.baselines import OPTIONAL, require_baselines
-from router_heads.evaluation.pairs.findings import findings_of
-from router_heads.evaluation.pairs.inventory import Scope
-from router_heads.evaluation.pairs.pricing import CostSettings
-from router_heads.evaluation.pairs.study_results import EvaluationSettings, on_validation
+from router_heads.pairs.pool import Pool
+from router_heads.plans.choice import StoredChoice, pool_folder
+from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.cost import require_volume
-from router_heads.protocol.operating_point import OperatingRule
+from router_heads.protocol.thresholds import OperatingRule
 from router_heads.reports import text_table
-from router_heads.reports.pairs.files import write_results
-from router_heads.reports.pairs.verdict_text import WIDTH, terminal_parts
-from router_heads.reports.pairs.wandb_panels import log_evaluation
+from router_heads.reports.commands import export_command
+from router_heads.reports.dashboard import log_evaluation
+from router_heads.reports.plan_files import REPORT, write_plan_results
+from router_heads.reports.plan_tables import choice_parts, plan_parts
+from router_heads.reports.study_files import write_results
+from router_heads.reports.study_text import study_parts
+from router_heads.reports.text_table import WIDTH
 from router_heads.runs.settings import LoggerSettings
 from router_heads.runs.study import Study
 from router_heads.runs.tracking import Tracker
-from router_heads.storage.documents import python_value
-from router_heads.workflows.plan_evaluation import evaluate_plans
-from router_heads.workflows.searching import pool_meant
+from router_heads.storage.documents import plain, python_value
+from router_heads.storage.typed import as_json
+from router_heads.studies.baselines import OPTIONAL, require_baselines
+from router_heads.studies.findings import findings_of
+from router_heads.studies.inventory import Scope
+from router_heads.studies.pair_results import CostSettings
+from router_heads.studies.study_results import EvaluationSettings, on_validation
+from router_heads.workflows.searching import choice_summary, current_choice, pool_meant, settings_in_force
 
 log = logging.getLogger(__name__)
+
+
+def report_path(study: Study, pool: Pool) -> Path:
+    return pool_folder(study, pool.name) / "results" / REPORT
+
+
+def report_on_test(study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None) -> PlanSummary:
+    summary = plan_summary(study, pool, stored, by, volume, with_curve=True)
+    write_plan_results(summary, report_path(study, pool).parent)
+    return summary
+
+
+def _evaluate_plans(study: Study, pool: Pool, split: str, volume: float | None, *, show: bool) -> dict[str, Any]:
+    stored = current_choice(study, pool, settings_in_force(study, pool))
+    if split == "validation":
+        parts = choice_parts(stored.choice)
+        result = choice_summary(stored.choice)
+    else:
+        summary = report_on_test(study, pool, stored, "evaluate", volume)
+        parts = plan_parts(summary, export_command(study, pool.name), str(report_path(study, pool)))
+        result = plain(as_json(summary))
+    if show:
+        text_table.show(parts, width=WIDTH)
+    return result
 
 
 def evaluate(
@@ -77,7 +108,7 @@ def evaluate(
                 f"{pool.name!r} is a pool, and objectives, seeds, operating_point and cost are for pairs. "
                 "`router-heads search` sets how its plans are chosen."
             )
-        return evaluate_plans(store, pool, split, volume, show=show)
+        return _evaluate_plans(store, pool, split, volume, show=show)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
     results = on_validation(store, EvaluationSettings(scope, rule, cost, baselines))
@@ -89,5 +120,5 @@ def evaluate(
     summary = findings.summary.to_json()
     log_evaluation(summary, findings.tables, Tracker(store, logger))
     if show:
-        text_table.show(terminal_parts(results, findings), width=WIDTH)
+        text_table.show(study_parts(results, findings), width=WIDTH)
     return summary

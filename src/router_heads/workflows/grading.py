@@ -19,7 +19,7 @@ from router_heads.grading.reference import by_reference, with_lettered_reference
 from router_heads.grading.results import Graded, GradeDryRun, ModelGrades
 from router_heads.importing.settings import ImportSettings
 from router_heads.reports.csv_text import csv_text
-from router_heads.reports.grading_text import MOST_CAUSES
+from router_heads.reports.traffic_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
 from router_heads.storage.text import counted

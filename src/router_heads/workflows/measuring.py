@@ -1,5 +1,8 @@
-"""What a pair's encoders and head cost on this machine."""
+"""What a pair's encoders and head cost on this machine, in operations and in time."""
 
+import statistics
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,15 +10,37 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
-from router_heads.export.measuring import measure_call
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.pairs.catalog import find_pair
 from router_heads.pairs.pair import Pair
 from router_heads.runs.settings import HeadSettings
 from router_heads.training.networks.building import build_head, head_inputs
 
+WARM_UP = 3
 _SAMPLE = "The baker sold 24 loaves on Monday and twice as many on the next day. How many did she sell in all? "
+
+
+def latency_ms(call: Callable[[], object], repeats: int = 64) -> float:
+    """The median time of one call."""
+    times = []
+    for _ in range(WARM_UP + repeats):
+        start = time.perf_counter()
+        call()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times[WARM_UP:])
+
+
+@torch.no_grad()
+def measure_call(call: Callable[[], object], repeats: int = 64) -> dict[str, float]:
+    """`GFLOPs` of the matrix products and convolutions that torch runs (a multiply-add is two), and `ms`."""
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # fused attention is not counted
+        call()
+    return {"GFLOPs": counter.get_total_flops() / 1e9, "ms": latency_ms(call, repeats)}
 
 
 def _sample(pair: Pair, modality: str) -> Any:

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError, listing
-from router_heads.evaluation.pairs.aggregates import FIGURES, Aggregates, aggregate
 from router_heads.importing.tables.reading import read_table
 from router_heads.importing.tables.table import Table
-from router_heads.protocol.operating_point import OperatingRule
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, PairFigures, select
-from router_heads.protocol.thresholds import Thresholds
+from router_heads.protocol.thresholds import OperatingRule, Thresholds
 from router_heads.storage.documents import json_object
+from router_heads.studies.summary import FIGURES, Aggregates, aggregate
 
 Source: TypeAlias = str | Path | pd.DataFrame
 _BASELINES = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")

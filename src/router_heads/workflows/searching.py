@@ -15,8 +15,8 @@ from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
-from router_heads.reports.pairs.verdict_text import WIDTH
-from router_heads.reports.plans.tables import choice_parts
+from router_heads.reports.plan_tables import choice_parts
+from router_heads.reports.text_table import WIDTH
 from router_heads.runs.study import Study
 from router_heads.storage.documents import Format, json_object
 from router_heads.storage.typed import as_json

@@ -11,8 +11,7 @@ from router_heads.importing.logs.metrics import says_no_outcome
 from router_heads.importing.long.table import LongTable
 from router_heads.importing.settings import ImportSettings
 from router_heads.pairs.writing import SplitData, outcomes_of
-from router_heads.protocol.outcomes import HARM, Outcomes
-from router_heads.protocol.scarcity import FEWEST_CASES, case_counts, scarcity_warnings
+from router_heads.protocol.outcomes import FEWEST_CASES, HARM, Outcomes, case_counts, scarcity_warnings
 
 SHIFT = 0.05
 SHIFT_Z = 3.0

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from router_heads.features.branches import STANDARDISED
 from router_heads.pairs.catalog import View
 from router_heads.pairs.pool import Split
-from router_heads.protocol.curves import area, exact_curve
+from router_heads.protocol.policies import area, exact_curve
 from router_heads.runs.components import is_users
 from router_heads.runs.run import Trained
 from router_heads.training.data import VALIDATION_BATCH, Batch, Batches, PairDataModule, batch_order

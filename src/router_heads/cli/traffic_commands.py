@@ -1,0 +1,241 @@
+"""The commands that call models: `collect`, `grade` and `serve`."""
+
+import argparse
+import json
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from router_heads.cli.commands import add_command, add_config_flags, add_upstream_flags, print_result
+from router_heads.errors import InputError, needs_extra
+from router_heads.features.logprobs import KINDS
+
+if TYPE_CHECKING:
+    from router_heads.upstreams.config import Upstream
+
+if TYPE_CHECKING:
+    from router_heads.collecting.caller import CallSettings
+
+_Value = TypeVar("_Value")
+
+
+def by_name(words: Sequence[str], flag: str, read: Callable[[str], _Value]) -> dict[str, _Value]:
+    """Read words such as `big=4` into values by name. `flag` is as the help shows it, such as `--limit MODEL=N`."""
+    values: dict[str, _Value] = {}
+    for word in words:
+        name, is_split, value = word.partition("=")
+        if name in values:
+            raise InputError(f"{flag} names {name!r} twice.")
+        if name and is_split:
+            with suppress(ValueError):
+                values[name] = read(value)
+        if name not in values:
+            raise InputError(f"Write it as {flag}; got {word!r}.")
+    return values
+
+
+def _json_or_text(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
+
+
+def _call_settings(options: argparse.Namespace) -> "CallSettings":
+    from router_heads.collecting.caller import CallSettings
+    from router_heads.wire import chat
+
+    if options.max_tokens is not None and options.max_tokens < 1:
+        raise InputError(f"--max-tokens must be 1 or more; got {options.max_tokens}.")
+    if options.temperature is not None and not 0 <= options.temperature < 100:
+        raise InputError(f"--temperature takes a number such as 0 or 0.7; got {options.temperature}.")
+    parameters = chat.sampling_fields(temperature=options.temperature, limit=options.max_tokens)
+    parameters |= by_name(options.set, "--set KEY=VALUE", _json_or_text)
+    rates = by_name(options.rate, "--rate MODEL=N", float)
+    return CallSettings(parameters, options.max_cost, options.concurrency, rates, options.retries, options.dry_run)
+
+
+def _add_call_flags(group: Any) -> None:
+    pairs = {"action": "extend", "nargs": "+", "default": []}
+    group.add_argument("--dry-run", action="store_true", help="estimate the calls and the bill, and make none")
+    group.add_argument("--prices", type=Path, metavar="FILE", help="a price list, as in import")
+    group.add_argument(
+        "--max-cost",
+        type=float,
+        metavar="AMOUNT",
+        help="the most to spend, earlier runs included; give it each time, since a run without it has no cap",
+    )
+    group.add_argument("--max-tokens", type=int, metavar="N", help="of an answer")
+    group.add_argument("--temperature", type=float, metavar="T")
+    group.add_argument("--set", **pairs, metavar="KEY=VALUE", help="another field of each request, such as top_p=0.9")
+    group.add_argument("--concurrency", type=int, default=8, metavar="N", help="calls open at once (default: 8)")
+    group.add_argument("--rate", **pairs, metavar="MODEL=N", help="the most requests a minute")
+    group.add_argument("--retries", type=int, default=4, metavar="N", help="of a call that may yet work (default: 4)")
+
+
+def _add_file_flags(group: Any) -> None:
+    group.add_argument("--text", action="append", default=[], metavar="COLUMN", help="the prompt or chat, as in import")
+    group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook")
+    group.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
+
+
+def _collect(options: argparse.Namespace) -> None:
+    from router_heads.collecting.prompts import FileSettings
+    from router_heads.collecting.results import CollectDryRun
+    from router_heads.collecting.spending import with_prices
+    from router_heads.reports.traffic_text import collected_parts, estimate_parts
+    from router_heads.upstreams.config import read_upstreams
+    from router_heads.workflows.collecting import CollectSettings, collect
+
+    upstreams = read_upstreams(
+        options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
+    )
+    file = FileSettings(**{field.name: getattr(options, field.name) for field in fields(FileSettings)})
+    limits = by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
+    settings = CollectSettings(limits, options.samples, options.seed, options.system, options.prices, file)
+    upstreams = with_prices(upstreams, options.prices)
+    result = collect(options.prompts, options.out, upstreams, settings, _call_settings(options))
+    if isinstance(result, CollectDryRun):
+        print_result(options, result, lambda: estimate_parts(result))
+    else:
+        print_result(options, result, lambda: collected_parts(result))
+
+
+def _add_collect(commands: Any) -> None:
+    collect = add_command(commands, "collect", _collect)
+    collect.add_argument("prompts", type=Path, metavar="PROMPTS", help="a table, or a .txt file with a prompt a line")
+    collect.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl file; a repeat adds to it")
+    models = collect.add_argument_group("models")
+    add_upstream_flags(models)
+    models.add_argument(
+        "--limit", action="extend", nargs="+", default=[], metavar="MODEL=N", help="ask it a random N prompts, or all"
+    )
+    models.add_argument("--seed", type=int, default=0, metavar="N", help="of that draw (default: 0)")
+    models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")
+    models.add_argument("--system", metavar="TEXT", help="a system prompt")
+    models.add_argument("--logprob-kind", choices=KINDS, default="mean", help="what to log (default: mean)")
+    _add_call_flags(collect.add_argument_group("calls"))
+    file = collect.add_argument_group("the file")
+    _add_file_flags(file)
+    file.add_argument("--id", metavar="COLUMN")
+    file.add_argument(
+        "--ignore", action="append", default=[], metavar="COLUMN", help="send nothing of it, whatever its name"
+    )
+    file.add_argument("--image", action="append", default=[], metavar="COLUMN", help="(default: image or image_path)")
+    file.add_argument("--image-root", type=Path, metavar="DIR", help="where image paths start (default: its folder)")
+
+
+def _judge(options: argparse.Namespace) -> "Upstream":
+    from router_heads.collecting.spending import with_prices
+    from router_heads.upstreams.config import read_upstreams
+
+    name, has_url, _ = options.judge.partition("=")
+    if not (has_url or options.config):
+        raise InputError("--judge takes MODEL=BASE_URL, or a name in --config.")
+    upstreams = read_upstreams([options.judge] if has_url else [], options.config, timeout=options.timeout, only=name)
+    return with_prices(upstreams, options.prices)[name]
+
+
+def _grade(options: argparse.Namespace) -> None:
+    from router_heads.grading.results import GradeDryRun
+    from router_heads.importing.settings import ImportSettings
+    from router_heads.reports.traffic_text import estimate_parts, graded_parts
+    from router_heads.workflows.grading import GradeSettings, grade
+
+    judge = _judge(options) if options.judge else None
+    how = GradeSettings(options.reference, options.rule, options.function, judge, options.criterion)
+    names = ("answer", "text", "inputs", "trust_ids", "sheet", "encoding")
+    reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
+    result = grade(options.log, options.out, reading, how, _call_settings(options))
+    if isinstance(result, GradeDryRun):
+        print_result(options, result, lambda: estimate_parts(result))
+    else:
+        print_result(options, result, lambda: graded_parts(result))
+
+
+def _add_grade(commands: Any) -> None:
+    grade = add_command(commands, "grade", _grade)
+    grade.add_argument("log", type=Path, metavar="LOG", help="of collect, serve or an OpenAI batch, or any table")
+    grade.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl or .csv file")
+    how = grade.add_argument_group("how to grade")
+    how.add_argument("--reference", metavar="COLUMN", help="the right answer, or a list of them; a judge sees it too")
+    how.add_argument("--rule", choices=("exact", "choice", "numeric", "contains"), help="(default: by the reference)")
+    how.add_argument("--function", metavar="module:name", help="takes a row as a dict, and returns 0 to 1 or None")
+    judge = grade.add_argument_group("a judge")
+    add_config_flags(judge)
+    judge.add_argument("--judge", metavar="MODEL=BASE_URL", help="or a name in --config")
+    judge.add_argument("--criterion", metavar="TEXT", help="a sentence that says when an answer is correct")
+    _add_call_flags(judge)
+    file = grade.add_argument_group("the file")
+    _add_file_flags(file)
+    file.add_argument("--answer", metavar="COLUMN", help="the model's (default: response, and the like)")
+    file.add_argument("--inputs", type=Path, metavar="FILE", help="more columns, joined on the id or the prompt")
+    file.add_argument("--trust-ids", action="store_true", help="join --inputs on the id though the prompts differ")
+
+
+def _serve(options: argparse.Namespace) -> None:
+    try:
+        from router_heads.serving.server import serve
+        from router_heads.serving.settings import ServeSettings
+        from router_heads.upstreams.config import read_upstreams
+    except ModuleNotFoundError as error:
+        missing = needs_extra("The server", "serve")
+        raise InputError(f"{error}. {missing}") from None
+
+    settings = ServeSettings(**{field.name: getattr(options, field.name) for field in fields(ServeSettings)})
+    upstreams = read_upstreams(
+        options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
+    )
+    if options.prices:
+        from router_heads.collecting.spending import with_prices
+
+        upstreams = with_prices(upstreams, options.prices)
+    try:
+        serve(options.folder, upstreams, settings)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _add_serve(commands: Any) -> None:
+    serve = add_command(commands, "serve", _serve, has_result=False)
+    serve.add_argument("folder", type=Path, metavar="DIR", help="an exported router; a new export there is taken up")
+
+    models = serve.add_argument_group("upstreams")
+    add_upstream_flags(models)
+    models.add_argument(
+        "--prices", type=Path, metavar="FILE", help="a price list, as in import; needs the full install"
+    )
+    models.add_argument("--logprob-kind", choices=KINDS, help="that of the log, where the router does not know it")
+
+    clients = serve.add_argument_group("clients")
+    clients.add_argument("--host", default="127.0.0.1", help="(default: 127.0.0.1)")
+    clients.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    key = clients.add_mutually_exclusive_group()
+    key.add_argument("--key-env", metavar="VARIABLE", help="the one that holds the key which clients must give")
+    key.add_argument("--no-key", action="store_true", help="allow another host than loopback without a key")
+    clients.add_argument("--max-body-mb", type=float, default=16, metavar="N", help="of a request (default: 16)")
+    clients.add_argument("--max-requests", type=int, default=1024, metavar="N", help="open at once (default: 1024)")
+
+    deciding = serve.add_argument_group("deciding")
+    deciding.add_argument("--threads", type=int, default=1, metavar="N", help="cores for one decision (default: 1)")
+    deciding.add_argument("--encoder", metavar="NAME", help="where the encoder is, if the router does not hold it")
+    deciding.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")
+
+    traffic = serve.add_argument_group("learning from traffic")
+    traffic.add_argument("--log", type=Path, metavar="FILE", help="append a line of JSON for each decision")
+    traffic.add_argument("--log-text", action="store_true", help="log the prompts and answers too")
+    traffic.add_argument(
+        "--shadow", type=float, default=0, metavar="SHARE", help="also ask the other models on this share of requests"
+    )
+    traffic.add_argument(
+        "--shadow-cap", type=int, default=1000, metavar="N", help="the most such requests an hour (default: 1000)"
+    )
+
+
+def register(commands: Any) -> None:
+    _add_collect(commands)
+    _add_grade(commands)
+    _add_serve(commands)

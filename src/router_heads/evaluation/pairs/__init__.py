@@ -1,1 +1,0 @@
-"""The protocol on a study's pairs: selection on validation, then scorers and their test results."""

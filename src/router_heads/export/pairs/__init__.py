@@ -1,1 +1,0 @@
-"""A pair's router as one graph with its thresholds."""

@@ -1,0 +1,109 @@
+"""Quality against cost: the best random mixes, which learning must beat, and AIQ (RouterBench) for a router's scores.
+
+For AIQ, at a price λ ≥ 0 each input goes to the model with the highest score − λ × that model's mean cost. All prices
+are swept, so multiplying the scores by a positive number, or adding a number to all of a row's, changes nothing.
+"""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+
+Points = Mapping[str, tuple[float, float]]  # each model's cost and quality
+
+
+def _slope(start: tuple[float, float], end: tuple[float, float]) -> float:
+    return (end[1] - start[1]) / (end[0] - start[0])
+
+
+def frontier(points: Points) -> list[str]:
+    """The corners of the upper concave hull, from the cheapest model to the best."""
+    corners: list[str] = []
+    for model in sorted(points, key=lambda name: (points[name][0], -points[name][1])):
+        if corners and points[model][1] <= points[corners[-1]][1]:
+            continue
+        while len(corners) > 1:
+            before = points[corners[-2]]
+            last = points[corners[-1]]
+            if _slope(before, last) > _slope(last, points[model]):
+                break
+            corners.pop()
+        corners.append(model)
+    return corners
+
+
+def best_mix(points: Points, cost: float) -> dict[str, float]:
+    """Each model's share in the best mix at this mean cost."""
+    corners = frontier(points)
+    if cost <= points[corners[0]][0]:
+        return {corners[0]: 1.0}
+    for cheap, dear in pairwise(corners):
+        low = points[cheap][0]
+        high = points[dear][0]
+        if cost < high:
+            share = (cost - low) / (high - low)
+            return {cheap: 1 - share, dear: share}
+    return {corners[-1]: 1.0}
+
+
+def routing_curve(
+    scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, mean_costs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean real cost and quality of each routing that some price gives, from the price 0 upwards.
+
+    `scores`, `outcomes` and `costs` are `(rows, models)`. `mean_costs`, `(models,)`, is what the router expects to pay.
+    Of models that tie, an input goes to the cheapest.
+    """
+    cheapest_first = np.argsort(mean_costs, kind="stable")
+    mean_costs = mean_costs[cheapest_first]
+    scores = scores[:, cheapest_first].astype(np.float64)
+    results = np.stack([costs, outcomes], axis=-1)[:, cheapest_first].astype(np.float64)
+
+    rows = np.arange(len(scores))
+    models = scores.argmax(axis=1)
+    prices = np.zeros(len(rows))
+    at_price_zero = results[rows, models].sum(axis=0)
+    move_prices = []
+    move_effects = []
+    # As the price rises, each input moves to ever cheaper models. One round makes every input's next move.
+    while len(rows):
+        saved = mean_costs[models, None] - mean_costs
+        score_lost = scores[rows, models, None] - scores[rows]
+        break_even = np.divide(score_lost, saved, out=np.full(saved.shape, np.inf), where=saved > 0)
+        moves = np.isfinite(break_even).any(axis=1)
+        rows = rows[moves]
+        next_models = break_even[moves].argmin(axis=1)
+        prices = np.maximum(prices[moves], break_even[moves].min(axis=1))  # rounding must not reorder a row's moves
+        move_prices.append(prices)
+        move_effects.append(results[rows, next_models] - results[rows, models[moves]])
+        models = next_models
+
+    distinct_prices, price_index = np.unique(np.concatenate(move_prices), return_inverse=True)
+    effects = np.zeros((len(distinct_prices), 2))
+    np.add.at(effects, price_index, np.concatenate(move_effects))
+    points = np.vstack([at_price_zero, effects]).cumsum(axis=0) / len(scores)
+    return points[:, 0], points[:, 1]
+
+
+def _hull(costs: np.ndarray, qualities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the corners of the points' non-decreasing concave hull, from the cheapest."""
+    order = np.lexsort((-qualities, costs))
+    undominated = order[qualities[order] == np.maximum.accumulate(qualities[order])]
+    points = {str(index): (float(costs[index]), float(qualities[index])) for index in undominated}
+    corners = [int(index) for index in frontier(points)]
+    return costs[corners], qualities[corners]
+
+
+def aiq(scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, mean_costs: np.ndarray) -> float:
+    """Return the mean height of the hull of `routing_curve`, between the cheapest and the costliest single model.
+
+    The hull is flat beyond its ends. Where all models cost the same, this is the quality of the highest score.
+    """
+    corner_costs, corner_qualities = _hull(*routing_curve(scores, outcomes, costs, mean_costs))
+    single_costs = costs.mean(axis=0, dtype=np.float64)
+    lowest, highest = single_costs.min(), single_costs.max()
+    if lowest == highest:
+        return float(np.interp(lowest, corner_costs, corner_qualities))
+    grid = np.union1d([lowest, highest], corner_costs.clip(lowest, highest))
+    heights = np.interp(grid, corner_costs, corner_qualities)
+    return float(np.average((heights[:-1] + heights[1:]) / 2, weights=np.diff(grid)))

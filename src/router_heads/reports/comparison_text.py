@@ -1,0 +1,59 @@
+"""A comparison of studies as one table."""
+
+from typing import Any
+
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
+from router_heads.runs.run import value_text
+from router_heads.studies.comparison import Comparison, VariantRow
+
+MOST_COLUMNS = 4  # for settings; more share one
+_FIGURES = {
+    "validation_score25": "Validation Score25",
+    "validation_aiq": "Validation AIQ",
+    "test_fixed_score25": "Test Score25",
+    "test_metric": "Test metric",
+    "test_call": "Test calls",
+}
+_NOTE = (
+    "Mean ± SD over seeds, best on validation first. Test figures stand only where a study's last report has them; "
+    "choose by validation."
+)
+_POOL_NOTE = " A pool's AIQ is out of fold, for each seed alone; the search measures the mean of the seeds' scores."
+
+
+def _setting(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else value_text(value)
+
+
+def _unusual(row: VariantRow, rows: list[VariantRow]) -> str:
+    """A row's settings in one cell, without those that most rows share."""
+    texts = []
+    for key, value in row.settings.items():
+        sharing = sum(other.settings.get(key) == value for other in rows)
+        if 2 * sharing <= len(rows):
+            texts.append(f"{key}={_setting(value)}")
+    return " ".join(texts) or "-"
+
+
+def comparison_parts(comparison: Comparison) -> list[TextTable | str]:
+    keys = comparison.differing
+    rows = []
+    figures = [figure for figure in _FIGURES if any(getattr(row, figure) for row in comparison.rows)]
+    for row in comparison.rows:
+        cells = [row.study, row.pair, row.objective]
+        if len(keys) > MOST_COLUMNS:
+            cells.append(_unusual(row, comparison.rows))
+        else:
+            cells += [_setting(row.settings.get(key)) for key in keys]
+        cells.append(str(len(row.seeds)))
+        for figure in figures:
+            form = ".1%" if figure == "test_call" else ".4f"
+            found = getattr(row, figure)
+            cells.append(spread(found, form) if found else NOT_AVAILABLE)
+        rows.append(cells)
+    labels = ["Study", "Pair", "Objective", *(["Unlike most rows"] if len(keys) > MOST_COLUMNS else keys)]
+    header = [*labels, "Seeds", *(_FIGURES[figure] for figure in figures)]
+    note = _NOTE + _POOL_NOTE if "validation_aiq" in figures else _NOTE
+    return [TextTable("Variants", header, rows, note, len(labels)), *comparison.notes]

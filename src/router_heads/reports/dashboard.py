@@ -1,0 +1,82 @@
+"""A study in W&B: its evaluation as one run, and its dashboard as code."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from router_heads.errors import InputError, needs_extra
+from router_heads.runs.tracking import Tracker
+from router_heads.studies.findings import rows_of_pair
+
+
+def _curve_key(pair: str, against: str) -> str:
+    return f"curves/{pair}_{against}"
+
+
+def log_evaluation(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], tracker: Tracker) -> None:
+    """`summary` is as `summary.json` holds it, so that an earlier evaluation can be logged from its files."""
+
+    def fill(run: Any) -> None:
+        import wandb
+
+        shown = {name: frame for name, frame in tables.items() if name not in ("curves", "histories")}
+        logged = {f"tables/{name}": wandb.Table(dataframe=frame) for name, frame in shown.items() if len(frame)}
+        for pair, about in summary["pairs"].items():
+            for against in ("call", "cost"):
+                points = rows_of_pair(tables["curves"], pair).dropna(subset=against)
+                curves = dict(list(points.groupby("router", sort=False)))
+                if curves:
+                    xs, ys = ([curve[column].tolist() for curve in curves.values()] for column in (against, "metric"))
+                    title = f"{pair}: {about['metric']} against {against} on {summary['split']}"
+                    logged[_curve_key(pair, against)] = wandb.plot.line_series(xs, ys, list(curves), title, against)
+        run.log(logged)
+        answers = {f"answer/{pair}": about["answer"] for pair, about in summary["pairs"].items() if "answer" in about}
+        run.summary.update({"selected": summary["selected"], "counts": summary["counts"], **answers})
+
+    config = {key: summary[key] for key in ("study", "split", "operating_point")}
+    tracker.log(
+        fill,
+        summary,
+        name=f"evaluation-{summary['split']}",
+        group=summary["study"],
+        job_type="evaluation",
+        config=config,
+    )
+
+
+def build_workspace(entity: str, project: str, study: str, pairs: Sequence[str]) -> Any:
+    try:
+        import wandb_workspaces.reports.v2 as panels
+        import wandb_workspaces.workspaces as spaces
+    except ImportError:
+        raise InputError(needs_extra("The dashboard", "dashboard")) from None
+
+    def curve(pair: str, against: str) -> Any:
+        return panels.CustomChart(
+            query={"summaryTable": {"tableKey": f"{_curve_key(pair, against)}_table"}},
+            chart_name="wandb/lineseries/v0",
+            chart_fields={"step": "step", "lineKey": "lineKey", "lineVal": "lineVal"},
+            chart_strings={"title": f"{pair}: metric against {against}", "xname": against},
+        )
+
+    sections = {
+        "Quality against calls": [curve(pair, "call") for pair in pairs],
+        "Quality against cost": [curve(pair, "cost") for pair in pairs],
+        "Tables": [
+            panels.WeavePanelSummaryTable(table_name=f"tables/{n}") for n in ("objectives", "pairs", "routers", "runs")
+        ],
+        "Learning curves": [
+            panels.LinePlot(x="epoch", y=[name], title=name) for name in ("validation_score25", "train_loss")
+        ],
+    }
+    runs = spaces.RunsetSettings(
+        filters="Config('study') == " + repr(study), groupby=[spaces.Config("pair"), spaces.Config("objective")]
+    )
+    return spaces.Workspace(
+        entity=entity,
+        project=project,
+        name=f"router-heads {study}".replace("+", " plus "),  # W&B takes the sign for an emoji
+        sections=[spaces.Section(name=name, panels=content, is_open=True) for name, content in sections.items()],
+        runset_settings=runs,
+    )

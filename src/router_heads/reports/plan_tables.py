@@ -1,0 +1,192 @@
+"""A pool's results as tables and lines of text."""
+
+from router_heads.plans.choice import PlanChoice
+from router_heads.plans.learning_curve import DRAWS
+from router_heads.plans.plan import DO_NOT_ROUTE, Plan
+from router_heads.plans.results import Figures, TestedPlan
+from router_heads.plans.rows import UNPRICED
+from router_heads.plans.summary import PlanSummary, gap_words, monthly_words, points
+from router_heads.protocol.cost import saving
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+from router_heads.storage.text import amount, percent
+
+
+def _key(kinds: set[str]) -> str:
+    """Return what the signs of these kinds of plan mean, from the simplest kind."""
+    shown = sorted((Plan.members()[kind] for kind in kinds), key=lambda kind: kind.rank)
+    return " ".join(kind.legend for kind in shown if kind.legend)
+
+
+def _per_1000(cost: float | None) -> str:
+    return NOT_AVAILABLE if cost is None else amount(1000 * cost)
+
+
+def _cost_heading(unit: str | None) -> str:
+    return f"{unit or 'Cost'} per\n1,000\ninputs"
+
+
+def _within(within: float, own: float) -> str:
+    return f"{within:g} *" if within == own else f"{within:g}"
+
+
+def _quality(tested: TestedPlan | Figures) -> str:
+    gap = tested.difference
+    return f"{tested.test_quality:.1%}\n{points(gap.value)} ({points(gap.low)} to {points(gap.high)})"
+
+
+def _plan_cell(tested: TestedPlan, *, narrow: bool) -> str:
+    plan = tested.short_plan if narrow else tested.plan
+    if len(tested.shares) == 1:
+        return plan
+    return f"{plan}\n(answering {', '.join(map(percent, tested.shares.values()))})"
+
+
+def _saving_cell(tested: TestedPlan | Figures) -> str:
+    return f"{percent(tested.saving)}\n{tested.verdict.replace('_', ' ')}"
+
+
+def _figure_cells(tested: TestedPlan | Figures) -> list[str]:
+    return [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
+
+
+def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
+    """Without costs every tolerance has the same plan, so it stands once."""
+    own = summary.own
+    shown = [own] if own.test_cost is None else summary.savings
+    rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
+    for tested in shown:
+        rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *_figure_cells(tested)])
+        if tested.without_category:
+            rows.append(["", "The same without\nthe category", *_figure_cells(tested.without_category)])
+    header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving,\nverdict"]
+    note = (
+        "* The tolerance that you asked for, in points. A verdict is about its own row's tolerance: route or switch "
+        "if the plan is shown to lose no more than twice that, and promising if more test rows could show it."
+    )
+    if narrow:
+        note += f" {_key({tested.kind for tested in shown})}"
+    return TextTable(f"On {summary.test_rows:,} test rows", header, rows, note.strip(), labels=2)
+
+
+def model_table(summary: PlanSummary) -> TextTable:
+    ordered = sorted(summary.models.items(), key=lambda item: (item[1].cost or 0, item[1].quality))
+    rows = [[model, f"{own.quality:.1%}", _per_1000(own.cost)] for model, own in ordered]
+    return TextTable("Each model alone", ["Model", "Quality", _cost_heading(summary.cost_unit)], rows)
+
+
+def category_table(summary: PlanSummary) -> TextTable:
+    own = summary.own
+
+    def cells(name: str, rows: int, quality: float, reference: float, shares: dict[str, float]) -> list[str]:
+        return [name, f"{rows:,}", *(f"{share:.0%}" for share in shares.values()), f"{quality:.1%}", f"{reference:.1%}"]
+
+    rows = [cells("All inputs", summary.test_rows, own.test_quality, own.reference_quality, own.shares)]
+    for row in summary.categories:
+        rows.append(cells(row.category or "(blank)", row.rows, row.quality, row.reference_quality, row.shares))
+    header = ["Category", "Rows", *own.shares, "Plan's quality", "Reference's"]
+    return TextTable("Who answers what", header, rows, "The share of the test rows whose answer each model gives.")
+
+
+def curve_table(summary: PlanSummary) -> TextTable | None:
+    curve = summary.learning_curve
+    if curve is None:
+        return None
+    rows = [[f"{own.labels:,}", points(own.difference), percent(own.saving)] for own in curve.points]
+    note = (
+        f"The plan within {summary.within:g} on test, had {curve.model} run on fewer of the rows outside test. Each "
+        f"row but the last is a mean of {DRAWS} searches over the chosen plan's models and inputs. If the saving still "
+        "grows at the end, more are likely to pay."
+    )
+    return TextTable(
+        "What more graded answers buy", [f"Outcomes of {curve.model}", "Points", "Saving"], rows, note, labels=0
+    )
+
+
+def oracle_lines(summary: PlanSummary) -> list[str]:
+    oracle = summary.ceiling
+    lines = [
+        f"An oracle that knew every outcome, and took the best answer to each input, would have {oracle.quality:.1%}. "
+        f"The best single model on test has {oracle.best_single:.1%}. The gap between them is not room for a router: "
+        "with one answer from each model the oracle also collects lucky guesses, and it would find a gap between two "
+        "copies of one model. Run router-heads ceiling to measure the room, given several answers to each input."
+    ]
+    if oracle.direct_quality is None:
+        lines.append("The input alone predicted nothing about which model is right.")
+    else:
+        closed = number(oracle.router_gap_closed, "z.0%")
+        lines.append(
+            f"Picking the model with the highest predicted quality from the input, whatever it costs, has "
+            f"{oracle.direct_quality:.1%} on test. The picks come from {oracle.direct_predictor}. The share of the "
+            f"gap to the oracle that they close (router_gap_closed) is {closed}; since that gap includes luck, a low "
+            "share does not show that a better router exists. To change plans now because of a test figure would "
+            "spoil that figure."
+        )
+    return lines
+
+
+def remarks(summary: PlanSummary) -> list[str]:
+    """What a reader should know after the table."""
+    lines = [f"The plan needs {summary.needs.words}."]
+    if summary.own.without_category:
+        lines.append(
+            "The server's clients must name each request's category in the header x-router-category. If yours will "
+            "change only the URL, find a plan for them with --without category."
+        )
+    if summary.predictor:
+        lines.append(f"Its predictions come from {summary.predictor}.")
+    if summary.verdict == DO_NOT_ROUTE and list(summary.own.shares) != [summary.reference]:
+        lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
+    elif summary.monthly:
+        lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
+    first, *later = summary.own.shares
+    if later and not summary.own.shares[first] and first in summary.needs.answers:
+        lines.append(f"{first} answers no input. Its answer helps to judge that of {later[0]}.")
+    if summary.labels_to_settle:
+        lines.append(
+            f"To settle the verdict, run every model on about {summary.labels_to_settle:,} more random inputs, of "
+            "which test gets its usual share."
+        )
+    if summary.own.over_best_mix and summary.own.test_cost is not None:
+        lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
+    lines.append(
+        f"It was chosen among {summary.candidates:,} plans, by cross-validation on {summary.open_rows:,} other rows."
+    )
+    return lines + summary.notes
+
+
+def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
+    """The search's own figures, before test is opened."""
+    own = choice.at(choice.settings.within)
+    reference = choice.singles[choice.reference]
+    is_priced = choice.pricing.kind != UNPRICED
+    shown = choice.chosen if is_priced else [own]
+    rows = []
+    for chosen in shown:
+        gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"
+        costs = [_per_1000(chosen.cost if is_priced else None), percent(saving(chosen.cost, reference.cost))]
+        rows.append([_within(chosen.within, own.within), chosen.plan.short, gap, *costs])
+    header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
+    note = f"These rows chose the plans, so the figures are optimistic. {_key({row.plan.kind for row in shown})}"
+    title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
+    needs = choice.needs(own.plan)
+    return [
+        f"Chosen among {choice.candidates:,} plans: {own.plan.words}. It needs {needs.words}.",
+        TextTable(title, header, rows, note.strip(), labels=2),
+        *choice.notes,
+        *(f"Warning: {warning}" for warning in choice.warnings),
+    ]
+
+
+def plan_parts(
+    summary: PlanSummary, next_command: str, report: str, serve_command: str | None = None
+) -> list[TextTable | str]:
+    parts: list[TextTable | str] = [summary.question, summary.sentence, tolerance_table(summary, narrow=True)]
+    parts.append(f"Next: {next_command}")
+    if serve_command:
+        parts.append(f"Serve: {serve_command}")
+    parts += [f"Report: {report}", ""]
+    parts += [f"- {line}" for line in remarks(summary)]
+    parts += [f"- Warning: {warning}" for warning in summary.warnings]
+    if summary.test_access.warning:
+        parts.append(f"- Warning: {summary.test_access.warning}")
+    return parts

@@ -1,1 +1,0 @@
-"""A pool's results, in the terminal and as a page."""

@@ -1,0 +1,175 @@
+"""The selection as people read it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from router_heads.protocol.thresholds import Thresholds
+from router_heads.protocol.uncertainty import Difference
+from router_heads.reports.text_table import TextTable, number, spread
+from router_heads.runs.recipe import MEMBERS
+from router_heads.studies.summary import Aggregates, ObjectiveDifference, StudySummary
+
+RECOMMENDED = "recommended"  # importing its own module would make `summarize` import torch
+EXACT_BUDGET = "† Exact budgets rank the whole test batch: for analysis only, since a deployed router cannot."
+HEADINGS = {
+    "validation_score25": "Validation Score25",
+    "test_fixed_score25": "Test Score25",
+    "test_ranked_score25": "Test ranked Score25 †",
+    "validation_metric": "Validation metric",
+    "test_metric": "Test metric",
+    "validation_call": "Validation calls",
+    "test_call": "Test calls",
+}
+
+
+def form_of(figure: str) -> str:
+    return ".1%" if figure.endswith("_call") else ".4f"
+
+
+def shown_figures(tested: bool) -> list[str]:
+    return [name for name in HEADINGS if name.startswith("test") == tested or name == "validation_score25"]
+
+
+def _side(gap: Difference) -> str:
+    if gap.is_gain:
+        return "better"
+    return "worse" if gap.is_loss else "neither"
+
+
+@dataclass(frozen=True)
+class SelectionText:
+    aggregates: Aggregates
+    routers: Mapping[str, str] = field(default_factory=dict)  # by pair, the one that its verdict is about
+    differences: Sequence[ObjectiveDifference] = ()
+
+    @classmethod
+    def of(cls, summary: StudySummary) -> "SelectionText":
+        routers = {name: pair.router for name, pair in summary.pairs.items()}
+        return cls(summary.aggregates, routers, summary.differences)
+
+    @property
+    def _recommended_pairs(self) -> list[str]:
+        return [pair for pair, router in self.routers.items() if router == RECOMMENDED]
+
+    def is_recommended_member(self, objective: str) -> bool:
+        return objective in MEMBERS and bool(self._recommended_pairs)
+
+    def shown_name(self, name: str) -> str:
+        """The recipe's heads are parts of the router `recommended`, so their stored names are not shown beside it."""
+        objective, space, rest = name.partition(" ")
+        if not self.is_recommended_member(objective):
+            return name
+        return f"{objective.removeprefix('recipe_')} heads{space}{rest}"
+
+    def _objective_table(self, *, narrow: bool) -> TextTable:
+        objectives = self.aggregates.objectives
+        grid = self.aggregates.compared_on
+        known = [name for name in HEADINGS if not all(math.isnan(row[name].mean) for row in objectives.values())]
+        names = [name for name in shown_figures("test_fixed_score25" in known) if name in known]
+        if narrow:
+            names = [name for name in names if name != "test_ranked_score25" and not name.endswith("_call")]
+        rows = []
+        for name, row in objectives.items():
+            label = self.shown_name(name)
+            if name == self.aggregates.selected and not self.is_recommended_member(name):
+                label += " (selected)"
+            rows.append([label, *(spread(row[figure], form_of(figure)) for figure in names)])
+        note = (
+            "Score25 is the mean metric with 0-25% of the inputs sent to the large model. Mean ± sample SD over "
+            f"{len(grid.seeds)} seed(s), after averaging {len(grid.pairs)} pair(s) within and then across tasks."
+        )
+        if not self.is_recommended_member(self.aggregates.selected):
+            note += " The highest validation mean − SD is selected."
+        if "test_ranked_score25" in names:
+            note += f" {EXACT_BUDGET}"
+        headings = [HEADINGS[name].replace(" ", "\n") if narrow else HEADINGS[name] for name in names]
+        return TextTable("Objectives", ["Objective", *headings], rows, note)
+
+    def _variant_table(self) -> TextTable:
+        rows = []
+        for row in self.aggregates.variants:
+            names = [row.pair, self.shown_name(row.objective), row.variant]
+            rows.append([*names, str(len(row.seeds)), spread(row.spread), "yes" if row.stands else ""])
+        header = ["Pair", "Objective", "Variant", "Seeds", "Validation Score25", "Stands"]
+        note = (
+            "Among the variants with the most seeds, the highest validation mean − SD stands for the pair and "
+            "objective."
+        )
+        return TextTable("Variants", header, rows, note, 3)
+
+    def _difference_table(self) -> TextTable:
+        rows = []
+        for row in self.differences:
+            gap = Difference(row.difference, row.low, row.high)
+            interval = f"{100 * gap.low:+z.2f} to {100 * gap.high:+z.2f}"
+            rows.append([self.shown_name(row.objective), f"{100 * gap.value:+z.2f}", interval, _side(gap)])
+        covers = "the test rows and the seeds"
+        if len(self.aggregates.compared_on.seeds) == 1:
+            covers = "the test rows alone, since there is one seed"
+        note = (
+            f"Each interval covers {covers}. One in twenty misses by chance. differences.csv has every two "
+            "objectives, and each pair."
+        )
+        title = f"Test Score25 against {self.aggregates.selected}"
+        return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note)
+
+    def tables(self, *, narrow: bool = False) -> list[TextTable]:
+        tables = [self._variant_table()] if self.aggregates.variants else []
+        tables.append(self._objective_table(narrow=narrow))
+        if self.differences and not self.is_recommended_member(self.aggregates.selected):
+            tables.append(self._difference_table())
+        return tables
+
+    def _selected_objective_lines(self) -> list[str]:
+        selected = self.aggregates.selected
+        counts = self.aggregates.counts
+        chosen = spread(self.aggregates.objectives[selected]["validation_score25"], ".7f")
+        lines = [f"Selected: {selected}, with a validation Score25 of {chosen}."]
+        if not counts["pairs"]:
+            return lines
+        alone = f"above both models alone on {number(counts['above_both_models'], 'd')} of {counts['pairs']} pair(s)"
+        lines.append(f"By its means on test, which may differ by chance, it is {alone}.")
+        if not counts["pairs_with_confidence"]:
+            return [*lines, "The confidence baseline is not available."]
+        versus = (
+            f"Against a threshold on confidence, it scores higher on {counts['above_confidence']} of "
+            f"{counts['pairs_with_confidence']}, makes fewer calls on {number(counts['fewer_calls'], 'd')}, and does "
+            f"both on {number(counts['both'], 'd')}."
+        )
+        return [*lines, versus]
+
+    def lines(self) -> list[str]:
+        recommended = self._recommended_pairs
+        which = "" if len(recommended) == len(self.routers) else f" for {', '.join(recommended)}"
+        if self.is_recommended_member(self.aggregates.selected):
+            lines = [f"Selected{which}: {RECOMMENDED}, which is built from the wide and the narrow heads."]
+        else:
+            lines = self._selected_objective_lines()
+            if recommended:
+                lines.append(f"That compares single heads. The answer and export{which} use the router {RECOMMENDED}.")
+        return [*lines, *self.aggregates.notes, *(f"Missing: {cell}" for cell in self.aggregates.missing)]
+
+    def parts(self, *, narrow: bool = False) -> list[TextTable | str]:
+        return [*self.tables(narrow=narrow), *self.lines()]
+
+
+def score_parts(thresholds: Thresholds) -> list[TextTable | str]:
+    """For a user's own scores."""
+    figures = thresholds.figures() | thresholds.models_alone()
+
+    def row(label: str, key: str, test_key: str = "") -> list[str]:
+        keys = (key.format("validation"), test_key or key.format("test"))
+        return [label, *(number(figures[name], form_of(name)) for name in keys)]
+
+    rows = [
+        row("Score25", "{}_score25", "test_fixed_score25"),
+        row("Ranked Score25 †", "{}_score25", "test_ranked_score25"),
+        row("Metric at the operating point", "{}_metric"),
+        row("Calls at the operating point", "{}_call"),
+        row("Small model alone", "small_{}_metric"),
+        row("Large model alone", "large_{}_metric"),
+    ]
+    table = TextTable("Scores", ["", "Validation", "Test"], rows, EXACT_BUDGET)
+    policy = f"Operating point: budget {thresholds.budget}%, {thresholds.policy}."
+    return [table, policy, *(f"Note: {note}." for note in thresholds.notes())]

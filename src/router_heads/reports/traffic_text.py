@@ -1,0 +1,126 @@
+"""What `collect` and `grade` print, and the estimate of a dry run."""
+
+import shlex
+from collections.abc import Collection
+from pathlib import Path
+
+from router_heads.collecting.results import CollectDryRun, Collected
+from router_heads.collecting.spending import Bill, Estimate
+from router_heads.grading.results import Graded, GradeDryRun
+from router_heads.reports.commands import as_path
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
+from router_heads.storage.text import amount, counted
+
+MOST_CAUSES = 5
+
+
+def _amount(value: float | None) -> str:
+    return NOT_AVAILABLE if value is None else amount(value)
+
+
+def _cost_cell(bill: Bill) -> str:
+    if not bill.unknown_calls:
+        return amount(bill.known)
+    return f"at least {amount(bill.known)}" if bill.known else NOT_AVAILABLE
+
+
+def _bill_sentences(bill: Bill, payee: str) -> list[str]:
+    """Say what is known to have been spent and what is not. `payee` opens the first sentence, as "The judge" does."""
+    is_partial = bool(bill.unknown_calls or bill.interrupted)
+    sentences = []
+    if bill.known:
+        cost = f"at least {amount(bill.known)}" if is_partial else f"{amount(bill.known)} in all"
+        failed = f", of which {amount(bill.failed)} went on failed calls" if bill.failed else ""
+        sentences.append(f"{payee} has cost {cost}{failed}.")
+    if bill.unknown_calls:
+        unknown = (
+            f"The cost of {counted(bill.unknown_calls, 'call')} is unknown, for lack of a price or a count of tokens."
+        )
+        if bill.allowance:
+            unknown += f" --max-cost counts {amount(bill.allowance)} for that."
+        sentences.append(unknown)
+    if bill.interrupted:
+        sentences.append(
+            "Calls that were open when a run was killed may have been billed. --max-cost counts "
+            f"{amount(bill.interrupted)} for them."
+        )
+    return sentences
+
+
+def _total_cost(costs: list[float | None]) -> float | None:
+    return None if None in costs else sum(cost or 0 for cost in costs)
+
+
+def _total(estimates: Collection[Estimate]) -> Estimate:
+    return Estimate(
+        calls=sum(estimate.calls for estimate in estimates),
+        input_tokens=sum(estimate.input_tokens for estimate in estimates),
+        output_tokens=sum(estimate.output_tokens for estimate in estimates),
+        cost=_total_cost([estimate.cost for estimate in estimates]),
+        most_cost=_total_cost([estimate.most_cost for estimate in estimates]),
+    )
+
+
+def _estimate_row(model: str, estimate: Estimate) -> list[str]:
+    counts = [f"{count:,}" for count in (estimate.calls, estimate.input_tokens, estimate.output_tokens)]
+    return [model, *counts, _amount(estimate.cost), _amount(estimate.most_cost)]
+
+
+def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]:
+    spent = _bill_sentences(result.bill, "The work so far")
+    if not result.estimates:
+        return ["A dry run: no call is left to make.", *spent]
+    total = _total(result.estimates.values())
+    rows = [_estimate_row(model, estimate) for model, estimate in result.estimates.items()]
+    rows.append(_estimate_row("All", total))
+    header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
+    note = "Tokens are estimates."
+    if total.cost is None:
+        note += " A cost needs --prices or --config, and its bound --max-tokens too."
+    elif total.most_cost is None:
+        note += " A bound on the cost needs --max-tokens."
+    return [TextTable("A dry run: the calls that are left to make", header, rows, note), *spent]
+
+
+def _failures(causes: dict[str, int]) -> str:
+    return f"{sum(causes.values()):,} ({', '.join(causes)})" if causes else "0"
+
+
+def collected_parts(result: Collected) -> list[TextTable | str]:
+    rows = [
+        [model, f"{totals.answers:,}", _failures(totals.failed), f"{totals.with_logprob:,}", _cost_cell(totals.bill)]
+        for model, totals in result.models.items()
+    ]
+    parts: list[TextTable | str] = [
+        f"Calls made: {result.calls:,}.",
+        f"Prompts in the fair sample: {result.fair_sample:,} of {result.prompts:,}.",
+        TextTable(f"In {result.log}", ["Model", "Answers", "Failed", "With a logprob", "Cost"], rows),
+        *_bill_sentences(result.bill, "The log"),
+    ]
+    if result.calls_left:
+        parts.append(
+            f"--max-cost stopped it at {amount(result.spent)}, with {counted(result.calls_left, 'call')} left. "
+            "Raise it to go on; a repeat without it has no cap."
+        )
+    parts += [f"Warning: {warning}" for warning in result.warnings]
+    log = Path(result.log)
+    graded = log.with_stem(f"{log.stem}-graded")
+    words = ["router-heads", "grade", as_path(log), "--reference", "COLUMN", "--out", as_path(graded)]
+    return [*parts, f"Next: {shlex.join(words)}"]
+
+
+def graded_parts(result: Graded) -> list[TextTable | str]:
+    rows = [
+        [model, f"{totals.graded:,}", f"{totals.missing:,}", number(totals.accuracy, ".1%")]
+        for model, totals in result.models.items()
+    ]
+    ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
+    parts: list[TextTable | str] = [
+        f"Graded by: {ways}.",
+        TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows),
+    ]
+    parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
+    parts += _bill_sentences(result.bill, "The judge")
+    parts += [f"Note: {note}" for note in result.notes]
+    words = ["router-heads", "auto", as_path(result.log), "--name", "NAME"]
+    return [*parts, f"Next: {shlex.join(words)}"]

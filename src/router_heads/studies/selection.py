@@ -1,0 +1,86 @@
+"""What an evaluation chose. It is written to `selection.json` before test is opened, and export ships it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from router_heads.protocol.guarantees import Guarantee
+from router_heads.protocol.thresholds import OperatingRule
+from router_heads.runs.run import Run
+from router_heads.runs.study import Study
+from router_heads.storage.digests import digest
+from router_heads.storage.documents import Format
+from router_heads.storage.typed import optional
+from router_heads.studies.inventory import Scope
+from router_heads.studies.pair_results import CostSettings
+from router_heads.studies.scorers import RECOMMENDED, RECOMMENDED_RULE
+
+SELECTION = "selection.json"
+SELECTION_FORMAT = Format("router-heads selection", 1, "Evaluate again.")
+
+
+def fits_digest(runs: Iterable[Run]) -> str:
+    return digest(sorted((run.cell.pair, run.run_id) for run in runs))
+
+
+@dataclass(frozen=True)
+class SelectedRouter:
+    """Runs are named by their ids. A selection of release 0.1 names none."""
+
+    objective: str
+    router: str
+    router_runs: list[str] = field(default_factory=list)  # the best seed, or the heads of the recommended router
+    objective_runs: list[str] = field(default_factory=list)  # every seed
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How the router and its operating point were chosen."""
+
+    scope: Scope
+    operating_point: OperatingRule
+    recommended_operating_point: OperatingRule | None = optional()
+    cost: CostSettings | None = optional()
+    exported_operating_point: OperatingRule | None = optional()
+    guarantee: Guarantee | None = optional()
+
+    def of(self, router: str) -> OperatingRule:
+        if router == RECOMMENDED:
+            return self.recommended_operating_point or RECOMMENDED_RULE
+        return self.operating_point
+
+
+@dataclass(frozen=True)
+class SelectionInForce:
+    """What each opening of test is logged with, so that a later one can tell what has changed."""
+
+    selected: str | None
+    fits: int
+    fits_digest: str
+    rule: Rules
+
+
+@dataclass(frozen=True)
+class ComparedOn:
+    pairs: list[str]
+    objectives: list[str]
+    seeds: list[int]
+
+
+@dataclass(frozen=True)
+class StoredSelection(SelectionInForce):
+    compared_on: ComparedOn
+    pairs: dict[str, SelectedRouter]
+    cost: CostSettings = field(default_factory=CostSettings)
+
+    @property
+    def in_force(self) -> SelectionInForce:
+        return SelectionInForce(self.selected, self.fits, self.fits_digest, self.rule)
+
+    def write(self, study: Study) -> None:
+        SELECTION_FORMAT.write(study.folder / SELECTION, self)
+
+    @classmethod
+    def read(cls, study: Study) -> "StoredSelection | None":
+        """None if the study has not been evaluated."""
+        path = study.folder / SELECTION
+        return SELECTION_FORMAT.load(path, cls) if path.exists() else None

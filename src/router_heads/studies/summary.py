@@ -1,0 +1,199 @@
+"""What an evaluation of pairs found, as `summary.json` holds it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from router_heads.protocol.cost import CALLS, Monthly, saving
+from router_heads.protocol.selection import Cell, Grid, PairFigures, Selection, Spread, Variant, count_wins
+from router_heads.protocol.uncertainty import Difference
+from router_heads.runs.study import AccessHistory
+from router_heads.storage.documents import json_object
+from router_heads.storage.text import amount, percent
+from router_heads.storage.typed import as_json
+
+FIGURES = (
+    "validation_score25",
+    "test_fixed_score25",
+    "test_ranked_score25",
+    "validation_metric",
+    "test_metric",
+    "validation_call",
+    "test_call",
+)
+RESULTS_VERSION = 1
+# The search asks another question of the same models: which plan is the cheapest within a tolerance.
+QUESTION = "Does a router at its operating point beat each of its two models alone?"
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    selected: str
+    objectives: dict[str, dict[str, Spread]]  # each one's `FIGURES`
+    counts: dict[str, int | None]  # of the selected objective's wins
+    compared_on: Grid
+    missing: list[Cell]
+    variants: list[Variant]  # of the pairs and objectives that have several
+    notes: list[str]
+
+
+def aggregate(
+    selection: Selection, figures: Mapping[str, Mapping[Cell, float]], by_pair: Mapping[str, PairFigures]
+) -> Aggregates:
+    """`figures` maps a figure's name to its value for each fit; `by_pair` has the selected objective's."""
+    grid = selection.grid
+    objectives = {
+        objective: {name: selection.aggregate(objective, values) for name, values in figures.items()}
+        for objective in grid.objectives
+    }
+    notes = []
+    if len(grid.seeds) == 1:
+        notes.append("With one seed the SD is undefined, so the objective is selected by the mean.")
+    if selection.missing:
+        notes.append(
+            f"The grid is incomplete. Objectives are compared only on its complete part: {', '.join(grid.objectives)} "
+            f"on {', '.join(grid.pairs)} with the seeds {', '.join(map(str, grid.seeds))}."
+        )
+    variants = [
+        row
+        for row in selection.variants
+        if not all(other.stands for other in selection.variants if other[:2] == row[:2])
+    ]
+    counts = count_wins(by_pair.values())
+    return Aggregates(selection.selected, objectives, counts, grid, selection.missing, variants, notes)
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Its amounts are negative where the router costs more."""
+
+    priced: bool  # false if the pair has no costs, and the unit is calls to the large model
+    unit: str
+    share: float  # NaN if the large model costs nothing
+    per_1000: float
+    volume: float | None  # inputs a month
+    per_month: float | None
+    words: str = ""  # a clause to follow the verdict
+
+    @classmethod
+    def of(cls, router: float, large: float, unit: str | None, volume: float | None) -> "Saving":
+        """From what each spends on one input."""
+        monthly = Monthly.of(router, large, volume)
+        per_month = monthly.saving if monthly else None
+        return cls(unit is not None, unit or CALLS, saving(router, large), 1000 * (large - router), volume, per_month)
+
+    def clause(self, *, routed: bool) -> str:
+        """A router that is not advised only would save."""
+        if not self.priced:
+            words = f"it {'avoids' if routed else 'would avoid'} {percent(self.share)} of the large model's calls"
+        elif self.per_1000 < 0:
+            verb = "costs" if routed else "would cost"
+            words = f"it {verb} {amount(-self.per_1000)} {self.unit} more per 1,000 inputs than the large model alone"
+        else:
+            verb = "saves" if routed else "would save"
+            share = "" if math.isnan(self.share) else f" ({percent(self.share)})"
+            words = f"it {verb} {amount(self.per_1000)} {self.unit} per 1,000 inputs{share}"
+            words += " against the large model alone"
+        if self.per_month is not None:
+            words += f", or {amount(abs(self.per_month))} {self.unit} a month at {self.volume:,.0f} inputs"
+        return words
+
+
+@dataclass(frozen=True)
+class CostComparison:
+    """For one input on test. The figures about confidence are NaN where the pair has none."""
+
+    unit: str | None
+    small_alone: float
+    large_alone: float
+    router: float
+    confidence: float
+    saving_over_confidence: float
+    saving_over_large: float
+    break_even_over_confidence: float
+    break_even_over_large: float
+
+
+@dataclass(frozen=True)
+class PairVerdict:
+    route: bool
+    answer: str  # the verdict in a sentence
+    saving: Saving
+    reasons: list[str]
+    better_model: str  # small or large
+    resampled: str  # rows or groups
+    over_better_model: Difference
+    over_confidence: Difference | None
+    cost: CostComparison | None
+    apgr: float
+    cpt50: float
+    cpt80: float
+
+
+@dataclass(frozen=True)
+class PairSummary:
+    task: str
+    metric: str
+    small: str
+    large: str
+    small_alone: float
+    large_alone: float
+    rows: int
+    objective: str
+    router: str  # the one that the verdict is about
+    cost_unit: str | None
+    notes: list[str]
+    warnings: list[str]
+    verdict: PairVerdict | None  # None until test is opened
+
+    def to_json(self) -> dict[str, Any]:
+        """The verdict's keys stand among the others."""
+        document: dict[str, Any] = as_json(self)
+        verdict = document.pop("verdict")
+        return document | (verdict or {})
+
+
+@dataclass(frozen=True)
+class ObjectiveDifference:
+    """In test Score25, with its 95% interval."""
+
+    objective: str
+    against: str
+    pair: str | None  # None for the mean over all pairs
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class StudySummary:
+    study: str
+    split: str
+    aggregates: Aggregates
+    differences: list[ObjectiveDifference]  # against the selected objective, over all pairs
+    operating_point: str
+    left_out: list[str]
+    pairs: dict[str, PairSummary]
+    test_access: AccessHistory
+    question: str = QUESTION
+
+    @property
+    def verdicts(self) -> dict[str, PairVerdict]:
+        return {name: pair.verdict for name, pair in self.pairs.items() if pair.verdict}
+
+    def to_json(self) -> dict[str, Any]:
+        return json_object(
+            {
+                "format_version": RESULTS_VERSION,
+                "study": self.study,
+                "split": self.split,
+                "question": self.question,
+                **as_json(self.aggregates),
+                "differences": self.differences,
+                "operating_point": self.operating_point,
+                "left_out": self.left_out,
+                "pairs": {name: pair.to_json() for name, pair in self.pairs.items()},
+                "test_access": self.test_access,
+            }
+        )
