@@ -4,11 +4,11 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate, chain, islice
+from functools import partial
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from router_heads.errors import InputError
-from router_heads.importing.tables.archives import Scratch
 from router_heads.importing.tables.grids import HEADER_WITHIN, Row, count_named, grid_table
 from router_heads.importing.tables.table import Table
 from router_heads.importing.tables.text import TextFile
@@ -17,8 +17,7 @@ MAX_CELL_CHARACTERS = 16 << 20
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\uffff"  # no character of any text
 _HEADER_CHARACTERS = 10_000
-_SNIFFED_LINES = 500
-_SNIFF = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, all_varchar = true)"
+_SAMPLED_LINES = 500
 
 
 def _rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]:
@@ -32,45 +31,35 @@ def _rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]
         raise csv.Error(f"row {line}: {error}") from None
 
 
-def _sniffed(sample: str) -> str:
-    """DuckDB takes a table with a ragged line for one column, or gives up. The commonest separator then stands."""
-    import duckdb
-
-    scratch = Scratch()
-    path = scratch.folder / "sample.csv"
-    path.write_text(sample, encoding="utf-8")
-    with duckdb.connect(config={"threads": 1}) as connection, suppress(duckdb.Error):
-        separator, columns = connection.execute(_SNIFF, [str(path)]).fetchall()[0]
-        if columns > 1:
-            return str(separator)
-    return max(_SEPARATORS, key=lambda separator: sum(separator in line for line in sample.split("\n")))
-
-
 def _most_named(lines: list[str], separator: str, hints: Collection[str]) -> int:
     return max((count_named(line.split(separator), hints) for line in lines if separator in line), default=0)
 
 
-def _is_regular(lines: list[str], separator: str) -> bool:
-    counts = {line.count(separator) for line in lines}
-    return len(counts) == 1 and 0 not in counts
+def _fit(lines: list[str], separator: str) -> tuple[int, int, int]:
+    """Return how well a separator cuts these lines into a table, as a key that sorts the best last.
+
+    First comes the number of rows that are as wide as the row above. Then come few quotes left inside cells, and then
+    many columns.
+    """
+    try:
+        rows = [cells for _, cells in _rows(lines, separator)]
+    except csv.Error:  # a cell past the limit, which reading the table reports
+        rows = []
+    widths = [len(row) for above, row in pairwise(rows) if len(row) == len(above) > 1]
+    quotes_left = sum(cell.count('"') for row in rows for cell in row)
+    return len(widths), -quotes_left, max(widths, default=0)
 
 
 def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) -> str:
-    """DuckDB's choice, unless known column names or equal lines leave no doubt. It would cut a lone column."""
-    lines = list(islice(filter(str.strip, file.lines()), _SNIFFED_LINES))
+    """Return the separator that shows the most known column names, and of several the one with the most even rows."""
+    lines = list(islice(filter(str.strip, file.lines()), _SAMPLED_LINES))
     top = [line[:_HEADER_CHARACTERS].replace('"', "") for line in lines[:HEADER_WITHIN]]
     named = {separator: _most_named(top, separator, hints) for separator in _SEPARATORS}
     most = max(named.values())
     if most < 2 and count_named(top[:1], lone):
         return _NO_SEPARATOR
-    telling = [separator for separator, count in named.items() if count == most]
-    if len(telling) > 1:
-        telling = [separator for separator in telling if _is_regular(top, separator)]
-    if len(telling) == 1:
-        return telling[0]
-    quotes = accumulate(line.count('"') for line in lines)
-    closed = [number for number, count in enumerate(quotes, 1) if count % 2 == 0]  # lines that end outside a cell
-    return _sniffed("".join(lines[: max(closed, default=len(lines))]))
+    candidates = [separator for separator, count in named.items() if count == most]
+    return candidates[0] if len(candidates) == 1 else max(candidates, key=partial(_fit, lines))
 
 
 def read_delimited(file: TextFile, hints: Collection[str], lone: Collection[str]) -> Table:
