@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import filterfalse
 from pathlib import Path
+from typing import BinaryIO
 
 import charset_normalizer
 
@@ -18,8 +20,9 @@ from router_heads.storage.documents import require_file
 MAX_FILE_BYTES = 4 << 30
 _BLOCK = 1 << 20
 _SAMPLE_BYTES = 1 << 16
-WESTERN = "cp1252"
-_LEGACY = [WESTERN, "cp1251", "gb18030", "cp932", "cp949"]
+_SAMPLED_LINE_BYTES = 32 << 20
+_WESTERN = "cp1252"
+_LEGACY = [_WESTERN, "cp1251", "gb18030", "cp932", "cp949"]
 # On the detector's measure of mess.
 _CLEAN = 0.05
 _GARBLED = 0.2
@@ -35,12 +38,40 @@ def checked_encoding(name: str) -> str:
     return name
 
 
-def _is_utf8(raw: bytes) -> bool:
-    try:
-        raw.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+def _lines_outside_ascii(file: BinaryIO) -> bytes:
+    """Return the first lines that can tell one legacy encoding from another, and nothing if they start in UTF-8."""
+    sample = b""
+    for line in filterfalse(bytes.isascii, iter(partial(file.readline, _SAMPLED_LINE_BYTES), b"")):
+        with suppress(UnicodeDecodeError):
+            if not sample and codecs.getincrementaldecoder("utf-8")().decode(line):
+                break
+        sample += line
+        if len(sample) > _SAMPLE_BYTES:
+            break
+    return sample
+
+
+def _detected_encodings(stored: Path) -> list[str]:
+    """Return the encoding to read a file in, and after it any that fit as well.
+
+    The detector alone takes many a Windows-1252 file with a few signs or accents for another script. So that encoding
+    gives way only where it garbles whole words that another reads cleanly.
+    """
+    with open(stored, "rb") as file:
+        start = file.read(4096)
+        file.seek(0)
+        is_wide = start.count(0) > len(start) / 50 or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        sample = start if is_wide else _lines_outside_ascii(file)
+    if not sample:
+        return ["utf-8"]
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=_WIDE if is_wide else _LEGACY, threshold=math.inf, preemptive_behaviour=False
+    )
+    western = next((match for match in matches if _WESTERN in match.could_be_from_charset), None)
+    has_words = re.search(rb"[\x80-\xff]{4}", sample)  # and not only lone signs, as in 3×4
+    if western is None or (has_words and western.chaos > _GARBLED and matches[0].chaos < _CLEAN):
+        return [matches[0].encoding if matches else _WESTERN]
+    return [_WESTERN, *(match.encoding for match in matches if match is not western and match.chaos <= western.chaos)]
 
 
 @dataclass(frozen=True)
@@ -53,52 +84,9 @@ class TextFile:
         advice = "Save the file as UTF-8; import, route and ceiling also take --encoding."
         return InputError(f"{self.name}, line {line}: the text is cut short or mixes encodings. {advice}")
 
-    def _lines_outside_utf8(self) -> bytes:
-        """A sample for the detector; empty if the file is UTF-8."""
-        with suppress(UnicodeDecodeError), open(self.stored, encoding="utf-8", newline="") as text:
-            while text.read(_BLOCK):
-                pass
-            return b""
-        sample = bytearray()
-        has_utf8 = False
-        with open(self.stored, "rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.isascii():
-                    continue
-                if not sample and _is_utf8(line):
-                    has_utf8 = True
-                elif has_utf8:
-                    raise self._broken(number)
-                else:
-                    sample += line
-                if len(sample) > _SAMPLE_BYTES:
-                    break
-        return bytes(sample)
-
     @cached_property
     def _encodings(self) -> list[str]:
-        """The one to use, then others that fit. Windows-1252 is the default, and yields only to a clear case."""
-        if self.given_encoding:
-            return [self.given_encoding]
-        with open(self.stored, "rb") as file:
-            start = file.read(4096)
-        if start.count(0) > len(start) / 50 or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            matches = charset_normalizer.from_bytes(
-                start, cp_isolation=_WIDE, threshold=math.inf, enable_fallback=False
-            )
-            return [match.encoding for match in matches][:1] or ["utf-8"]
-        sample = self._lines_outside_utf8()
-        if not sample:
-            return ["utf-8"]
-        matches = charset_normalizer.from_bytes(
-            sample, cp_isolation=_LEGACY, threshold=math.inf, preemptive_behaviour=False
-        )
-        western = next((match for match in matches if WESTERN in match.could_be_from_charset), None)
-        has_words = re.search(rb"[\x80-\xff]{4}", sample)  # and not only lone signs, as in 3×4
-        if western is None or (has_words and western.chaos > _GARBLED and matches[0].chaos < _CLEAN):
-            return [match.encoding for match in matches][:1] or [WESTERN]
-        others = [match.encoding for match in matches if match is not western and match.chaos <= western.chaos]
-        return [WESTERN, *others[:1]]
+        return [self.given_encoding] if self.given_encoding else _detected_encodings(self.stored)
 
     @property
     def encoding(self) -> str:
