@@ -109,6 +109,9 @@ def test_a_file_as_people_save_it_gives_the_clean_pair(form):
         (b"ARROW1cut short", "not a whole Arrow"),
         ('[{"b": 1}, {"b": 2', "row 2: not valid JSON"),
         ('[{"b": 1} {"b": 2}]', "lacks a comma"),
+        ('[{"b": 1}, {"b": 1, "b": 2}]', "row 2.* stands twice"),
+        ('[{"b": ' + "[" * 5000 + "]" * 5000 + "}]", "nested more than 64"),
+        ('[{"b": NaN}, {"b": oops}]', "not valid JSON"),
         ('[{"b": 1}] 2', "more after"),
         ('{"a": [{"b": 1}], "c": [{"b": 2}]}', "lists of records under 'a', 'c'"),
         (b"PAR1cut short", "not a whole Parquet"),
@@ -287,3 +290,35 @@ def test_decimal_commas_under_unknown_names_are_no_separators():
 def test_signs_in_windows_1252_are_not_taken_for_another_script(prompt):
     Path("t.csv").write_text(f"id,prompt\n1,{prompt}\n", encoding="cp1252")
     assert read_table("t.csv").texts("prompt").tolist() == [prompt]
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_comma_in_the_title_does_not_make_separators_of_decimal_commas(separator):
+    Path("t.csv").write_text(("Results, May\n\na;b\n" + "0,5;1\n" * 9).replace(";", separator))
+    assert read_table("t.csv").numbers("a").tolist() == [0.5] * 9
+
+
+def test_the_first_accent_may_stand_far_into_a_file():
+    Path("t.csv").write_text("id,prompt\n" + "1,plain\n" * 200_000 + "2,café\n", encoding="cp1252")
+    assert read_table("t.csv", ["id", "prompt"]).texts("prompt")[-1] == "café"
+
+
+@pytest.mark.parametrize("form", ["array", "lines"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1, 1.0, True, "1", None],
+        [-0.5, float("-inf"), float("nan")],
+        [7, 2**64 - 1],
+        ["whole 😀", "cut \ud83d…"],
+        ["whole", "\ude00 cut"],
+        [[0.5, 1.0], None, []],
+        [[0.5, 1], [2, 3]],
+        [[{"a": 1}], [{"b": None}]],
+    ],
+    ids=ascii,
+)
+def test_json_cells_come_back_as_python_wrote_them(form, cells):
+    rows = [{"b": cell} for cell in cells]
+    Path("t").write_text(json.dumps(rows) if form == "array" else "\n".join(map(json.dumps, rows)))
+    assert repr(read_table("t").raw_cells("b").tolist()) == repr(cells)

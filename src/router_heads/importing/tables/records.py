@@ -4,13 +4,24 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import ijson
+
 from router_heads.errors import InputError
 from router_heads.importing.tables.packing import BATCH_BYTES, CELL_BYTES, Packer
 from router_heads.importing.tables.table import Table, require_size
 from router_heads.importing.tables.text import TextFile
-from router_heads.storage.documents import end_of_json, parse_json
+from router_heads.storage.documents import MAX_DEPTH, parse_json
 
-_SPACE = re.compile(r"\s*")
+_SCALAR_CHARACTERS = 20
+_CONTAINERS = (dict, list)
+_HALF_A_PAIR = re.compile(r"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F]).{4}", re.DOTALL)
+# What ijson says of NaN and Infinity, of a number beyond 64 bits, and of half a surrogate pair.
+_BEYOND_IJSON = re.compile(r"invalid char in|after the minus sign|overflow|can't decode|surrogate")
+_PLAIN_CAUSES = {
+    "premature EOF": "the array is cut short",
+    "after array element": "the array lacks a comma",
+    "trailing garbage": "there is more after the array's end",
+}
 
 
 class Record(NamedTuple):
@@ -67,62 +78,57 @@ def line_records(file: TextFile) -> Iterator[Record]:
             yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
 
 
-class _Window:
-    """The part of a file's text that is being read."""
+class _Object(dict[str, Any]):
+    """A JSON object that notes a repeated key. It cannot raise, since ijson does not look for an error here."""
 
-    def __init__(self, file: TextFile) -> None:
-        self._blocks = file.blocks()
-        self.text = ""
-        self.at = 0
+    repeated_key: str | None = None
 
-    def widen(self) -> bool:
-        """At least double what is left, so that a long value is parsed only a few times. False at the file's end."""
-        parts = [self.text[self.at :]]
-        for block in self._blocks:
-            parts.append(block)
-            if sum(map(len, parts)) > 2 * len(parts[0]):
-                break
-        self.text = "".join(parts)
-        self.at = 0
-        return len(parts) > 1
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key in self:
+            self.repeated_key = key
+        dict.__setitem__(self, key, value)
 
-    def next_character(self) -> str:
-        """After any space; empty at the file's end."""
-        while True:
-            space = _SPACE.match(self.text, self.at)
-            self.at = space.end() if space else self.at
-            if self.at < len(self.text) or not self.widen():
-                return self.text[self.at : self.at + 1]
 
-    def take(self, expected: str) -> bool:
-        found = self.next_character() == expected
-        self.at += found
-        return found
+def _checked_size(value: Any, levels: int = MAX_DEPTH) -> int:
+    """Return about how many characters a value took. Deep nesting and repeated keys are refused, as in `parse_json`."""
+    if not isinstance(value, _CONTAINERS):
+        return _SCALAR_CHARACTERS
+    if not levels:
+        raise ijson.JSONError(f"it is nested more than {MAX_DEPTH} levels deep")
+    if isinstance(value, _Object) and value.repeated_key is not None:
+        raise ijson.JSONError(f"the key {value.repeated_key[:60]!r} stands twice in one object")
+    size = 0
+    for item in value.values() if isinstance(value, dict) else value:
+        if type(item) is str:
+            size += len(item)
+        else:
+            size += _checked_size(item, levels - 1) if isinstance(item, _CONTAINERS) else _SCALAR_CHARACTERS
+    return size
 
-    def value_text(self) -> str:
-        """The next value, or all that is left if no whole value follows."""
-        self.next_character()
-        while (end := end_of_json(self.text, self.at)) is None or end == len(self.text):
-            if not self.widen():
-                end = len(self.text)
-                break
-        start = self.at
-        self.at = end
-        return self.text[start:end]
+
+def _utf8_blocks(file: TextFile) -> Iterator[bytes]:
+    for block in file.blocks():
+        if _HALF_A_PAIR.search(block):  # ijson would join it with whichever character follows
+            raise ijson.JSONError("half a surrogate pair")
+        yield block.encode()
 
 
 def array_records(file: TextFile) -> Iterator[Record]:
-    """One item at a time, so that the array is never in memory whole."""
-    window = _Window(file)
-    line = 0
-    window.take("[")
-    while not window.take("]"):
-        if line and not window.take(","):
-            raise InputError(
-                f"{file.name}: not valid JSON (after row {line}, the array is cut short or lacks a comma)."
-            )
-        line += 1
-        content = window.value_text()
-        yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
-    if window.next_character():
-        raise InputError(f"{file.name}: not valid JSON (there is more after the array's end).")
+    """Yield the items of a JSON array one at a time, so that it is never in memory whole.
+
+    ijson refuses some values that Python's `json` writes, such as NaN. An array that holds one is read whole after all.
+    """
+    rows_read = 0
+    try:
+        for value in ijson.items(ijson.from_iter(_utf8_blocks(file)), "item", use_float=True, map_type=_Object):
+            yield Record(rows_read + 1, value, _checked_size(value))
+            rows_read += 1
+        return
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        cause = str(error).partition("\n")[0]
+    if not _BEYOND_IJSON.search(cause):
+        cause = next((plain for said, plain in _PLAIN_CAUSES.items() if said in cause), cause)
+        raise InputError(f"{file.name}, row {rows_read + 1}: not valid JSON ({cause}).")
+    values = parse_json("".join(file.blocks()).strip(), file.name)
+    for line, value in enumerate(values[rows_read:], rows_read + 1):
+        yield Record(line, value, _checked_size(value))
