@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from router_heads.importing.logs.recognising import adapters
+from router_heads.importing.adapters import adapters
 from router_heads.pairs.catalog import find_pair, find_stored
 
 CASES = {

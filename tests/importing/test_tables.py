@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from router_heads import InputError
-from router_heads.importing.splits.dates import read_times
-from router_heads.importing.tables import grids, records, text
-from router_heads.importing.tables.reading import read_table
+from router_heads.importing.splitting import read_times
+from router_heads.importing.tables import records, spreadsheets, text
+from router_heads.importing.tables.files import read_table
 from router_heads.storage.documents import parse_json
 from tests.support.logs import all_rows, imported, make_log
 
@@ -244,7 +244,7 @@ def test_a_dotted_path_leads_into_lists_and_objects(form):
 def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(text, "_BLOCK", int(rng.integers(8, 40)))
-    for module in (grids, records):
+    for module in (spreadsheets, records):
         monkeypatch.setattr(module, "BATCH_BYTES", int(rng.integers(100, 900)))
     cells = ["x" + "".join(rng.choice([*'a,]}"\\\n é'], rng.integers(60))) + "y" for _ in range(30)]
     rows = [{"id": n, "b": cell} | ({"late": n} if n > 20 else {}) for n, cell in enumerate(cells)]

@@ -3,8 +3,9 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,28 +14,49 @@ import pandas as pd
 from router_heads.errors import InputError
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.category import MAX_CATEGORIES
-from router_heads.importing.inputs.column_inputs import ColumnInput, read_column_inputs
-from router_heads.importing.inputs.encoding import CachedEncoders
-from router_heads.importing.inputs.given import GivenFeatures
+from router_heads.importing.adapters import read_logs
+from router_heads.importing.inputs.encoding import CachedEncoders, RawInputs
+from router_heads.importing.inputs.given_features import ColumnInput, GivenFeatures, read_column_inputs
 from router_heads.importing.inputs.leaks import Leaks
-from router_heads.importing.inputs.raw import RawInputs
-from router_heads.importing.long.reading import read_long_table
-from router_heads.importing.long.table import LongTable, Reject
-from router_heads.importing.results.base import ResultReader
-from router_heads.importing.results.checks import judge_warnings
-from router_heads.importing.results.details import detail_column
-from router_heads.importing.results.pair import PairReader
-from router_heads.importing.results.pool import PoolReader
+from router_heads.importing.joining import join
+from router_heads.importing.log import Log, first_samples
+from router_heads.importing.long_table import LongTable, Reject, fair_rows
+from router_heads.importing.models import detail_column, stacked
+from router_heads.importing.outcomes import ResultReader, judge_warnings
+from router_heads.importing.pair import PairReader, pair_models
+from router_heads.importing.pool import PoolReader, pool_models
+from router_heads.importing.row_identity import Conversations, input_hashes
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.splits.conversations import Conversations
-from router_heads.importing.splits.placing import Placed, drop_unplaceable, place
-from router_heads.importing.splits.row_identity import input_hashes
-from router_heads.importing.splits.splitting import CALIBRATION, TEST, TRAIN
-from router_heads.importing.tables.reading import Source
+from router_heads.importing.splitting import CALIBRATION, TEST, TRAIN, Placed, drop_unplaceable, place
+from router_heads.importing.tables.files import Source
 from router_heads.pairs.manifest import SPLITS, Description, PoolModel
 from router_heads.pairs.pool import MOMENT
 from router_heads.pairs.provenance import Provenance
 from router_heads.pairs.writing import SplitData
+
+
+def _read_long_table(sources: Sequence[Source], settings: ImportSettings) -> LongTable:
+    """Read the files, find their models, and line up the models' rows."""
+    logs = read_logs(sources, settings)
+    inputs: Log | None = None
+    if settings.inputs is not None:
+        inputs = stacked(read_logs([settings.inputs], replace(settings, sheet=None)))
+        if len(logs) > 2 and isinstance(settings.inputs, str | Path):  # it may lie among the models' files
+            logs = [log for log in logs if log.path.resolve() != inputs.path.resolve()]
+    if isinstance(settings.prices, str | Path):
+        logs = [log for log in logs if log.path.resolve() != Path(settings.prices).resolve()]
+    requests = [log for log in logs if log.is_inputs_only]
+    results = [log for log in logs if not log.is_inputs_only]
+    if not results:
+        raise InputError("The files hold inputs, and no model's results.")
+    if settings.model_column:
+        for log in results:
+            log.table.require(settings.model_column)
+    results = [first_samples(log) for log in results]
+    if not settings.pool:
+        results = [fair_rows(log, settings) for log in results]
+    models = pool_models(results, settings) if settings.pool else pair_models(results, settings)
+    return join(models, inputs, requests, settings)
 
 
 class Release(Enum):
@@ -47,6 +69,8 @@ class Release(Enum):
 
 @dataclass(frozen=True)
 class Assembled:
+    """A pair or pool that is ready to be written, with what import has to say about it."""
+
     about: Description
     splits: dict[str, SplitData]
     models: list[PoolModel] | None
@@ -130,7 +154,7 @@ def assemble(
     """Read, split and encode the logs as this `release` does. An earlier one only recognises what it stored."""
     as_0_1 = release is Release.V0_1
     is_current = release is Release.CURRENT
-    long = read_long_table(sources, settings)
+    long = _read_long_table(sources, settings)
     results = PoolReader(long, settings) if settings.pool else PairReader(long, settings)
     leaks = Leaks(long, results.labels, settings)
     raw = RawInputs(long, leaks, settings, reads_steps=is_current)

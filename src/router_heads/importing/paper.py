@@ -9,9 +9,9 @@ import pandas as pd
 from router_heads.errors import InputError
 from router_heads.features.kinds.image import slotted
 from router_heads.features.rows import Rows
-from router_heads.importing.inputs.arrays import checked_array, read_arrays
-from router_heads.importing.results.checks import pair_warnings
-from router_heads.importing.tables.reading import read_table
+from router_heads.importing.inputs.given_features import checked_array, read_arrays
+from router_heads.importing.pair import pair_warnings
+from router_heads.importing.tables.files import read_table
 from router_heads.importing.tables.table import Table
 from router_heads.pairs.manifest import Description
 from router_heads.pairs.provenance import Provenance
@@ -80,7 +80,7 @@ def _outcomes(records: Table, large: str, events: list[str]) -> Outcomes:
 
 
 def _confidences(root: Path, specialist: str, key: str, rows: dict[str, int]) -> dict[str, np.ndarray]:
-    """The baseline's confidence, which the release has for validation and test alone."""
+    """Read the baseline's confidence, which the release has for validation and test alone."""
     wanted = {f"shared_12_{specialist}_{name}".casefold() for name in (key, LARGE_MODELS[key])}
     folder = next((path for path in root.glob("pairs/*") if path.name.casefold() in wanted), None)
     if folder:
@@ -93,7 +93,7 @@ def _confidences(root: Path, specialist: str, key: str, rows: dict[str, int]) ->
 
 
 def paper_pairs(root: Path) -> Iterator[tuple[str, Description, dict[str, SplitData]]]:
-    """Both pairs of each specialist that `root` holds."""
+    """Yield both pairs of each specialist that `root` holds."""
     present = [(task, s) for task, names in TASKS.items() for s in names if (root / "training_inputs" / s).is_dir()]
     if not present:
         raise InputError(f"{root} has no training_inputs/<specialist>/ folder of the paper's release.")

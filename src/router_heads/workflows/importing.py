@@ -12,12 +12,12 @@ import pandas as pd
 from router_heads.errors import DoubtError, InputError
 from router_heads.features.kinds.chat import Chat
 from router_heads.importing.assembling import Assembled, Release, assemble
-from router_heads.importing.inputs.arrays import names_columns
+from router_heads.importing.inputs.given_features import names_columns
+from router_heads.importing.outcomes import NotOutcomesError
 from router_heads.importing.paper import paper_pairs
-from router_heads.importing.results.outcome_cells import NotOutcomesError
 from router_heads.importing.settings import ImportSettings, names
 from router_heads.importing.tables.cells import name_key
-from router_heads.importing.tables.reading import Source
+from router_heads.importing.tables.files import Source
 from router_heads.pairs.catalog import IMPORTED, find_stored
 from router_heads.pairs.manifest import MANIFEST
 from router_heads.pairs.pair import Pair

@@ -1,4 +1,4 @@
-"""One adapter a file. `logs.recognising` finds them, and asks each in turn until one returns a `Log`.
+"""One adapter a file. `importing.adapters` finds them, and asks each in turn until one returns a `Log`.
 
 An adapter has `from_table(file, settings)`, or `from_file(file, settings)` if its files are not tables; those are asked
 first. It returns None for another format's file. `ARCHIVE` is the ending of a zip that it reads itself, and a `TURN`

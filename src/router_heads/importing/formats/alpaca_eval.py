@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.repeats import average_repeats
-from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.log import Log, average_repeats
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 
 FORMAT = "AlpacaEval"
 _OUTCOME = "preference - 1"

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import InputError
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import DETAILS, usual_log
+from router_heads.importing.column_names import DETAILS, usual_log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import name_key
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.table import Table
 
 FORMAT = "router-heads answer log"

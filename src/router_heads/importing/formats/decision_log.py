@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from router_heads.errors import InputError
-from router_heads.importing.logs.decision_marker import MARKER, VERSION
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.decision_marker import MARKER, VERSION
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
-from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.cells import structure
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.records import Record, records_table
 from router_heads.importing.tables.table import Table
 

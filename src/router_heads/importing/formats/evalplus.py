@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from router_heads.features.spelling import spelling_key
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.repeats import average_repeats
+from router_heads.importing.log import Log, average_repeats
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.records import table_of
 
 FORMAT = "EvalPlus"

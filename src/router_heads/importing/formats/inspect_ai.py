@@ -5,14 +5,13 @@ from typing import Any
 
 from router_heads.errors import InputError, listing
 from router_heads.features.messages import content_text
+from router_heads.importing.column_names import says_right, says_wrong
 from router_heads.importing.formats.mmlu_pro import with_options
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.metrics import says_right, says_wrong
-from router_heads.importing.logs.repeats import average_repeats
+from router_heads.importing.log import Log, average_repeats
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.archives import ZIP, member_names, read_members, reading_as, require_modest_archive
-from router_heads.importing.tables.file import UserFile
-from router_heads.importing.tables.nested import at_path
+from router_heads.importing.tables.cells import at_path
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.records import table_of
 from router_heads.importing.tables.table import Table
 from router_heads.importing.tables.text import MAX_FILE_BYTES

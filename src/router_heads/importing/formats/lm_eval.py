@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import DoubtError, InputError, listing, unknown
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.metrics import says_right
-from router_heads.importing.logs.usual import OUTCOMES, outcome_like
+from router_heads.importing.column_names import OUTCOMES, outcome_like, says_right
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import Reading, UserFile
+from router_heads.importing.tables.files import Reading, UserFile
 from router_heads.importing.tables.table import Table
 
 FORMAT = "lm-evaluation-harness"

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from router_heads.importing.formats.lm_eval import add_metrics, harness_log, keep_one_filter, number_metric
-from router_heads.importing.logs.log import Log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.cells import cell_text
-from router_heads.importing.tables.file import UserFile
-from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.cells import cell_text, structure
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.table import same_answers
 
 FORMAT = "lmms-eval"

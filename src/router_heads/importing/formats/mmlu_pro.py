@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
-from router_heads.importing.tables.nested import structure
+from router_heads.importing.tables.cells import structure
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.table import same_answers
 
 FORMAT = "MMLU-Pro"

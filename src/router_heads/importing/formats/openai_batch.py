@@ -10,12 +10,12 @@ from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.features.messages import content_text, message_text
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import usual_log
-from router_heads.importing.results.prices import billed_output
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.costs import billed_output
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
-from router_heads.importing.tables.nested import at_path
+from router_heads.importing.tables.cells import at_path
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.records import Record
 from router_heads.importing.tables.table import Table
 

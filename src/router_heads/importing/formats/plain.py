@@ -1,9 +1,9 @@
 """Any table, by what its columns are called."""
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 
 FORMAT = "table"
 TURN = 2

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.repeats import average_repeats
-from router_heads.importing.results.prices import billed_output
+from router_heads.importing.costs import billed_output
+from router_heads.importing.log import Log, average_repeats
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
-from router_heads.importing.tables.nested import at_path
+from router_heads.importing.tables.cells import at_path
+from router_heads.importing.tables.files import UserFile
 from router_heads.importing.tables.records import table_of
 from router_heads.importing.tables.table import Table
 from router_heads.storage.digests import digest

@@ -1,9 +1,9 @@
 """RouteLLM: `prompt`, then a true-or-false column for each model. A file for each subject, and no id."""
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import outcome_like, usual_log
+from router_heads.importing.column_names import outcome_like, usual_log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 
 FORMAT = "RouteLLM"
 TURN = 1

@@ -1,9 +1,9 @@
 """RouterBench: for each model a column of scores, `MODEL|total_cost` in dollars and `MODEL|model_response`."""
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 
 FORMAT = "RouterBench"
 

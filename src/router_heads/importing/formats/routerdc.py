@@ -1,9 +1,9 @@
 """RouterDC: each `question` with an object `scores`, which has a graded outcome for each model."""
 
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import usual_log
+from router_heads.importing.column_names import usual_log
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.file import UserFile
+from router_heads.importing.tables.files import UserFile
 
 FORMAT = "RouterDC"
 _PREFIX = "scores."

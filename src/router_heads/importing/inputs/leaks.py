@@ -6,10 +6,9 @@ from collections.abc import Collection
 import numpy as np
 
 from router_heads.errors import DoubtError, listing
-from router_heads.importing.logs.metrics import name_words
-from router_heads.importing.logs.usual import DETAILS
-from router_heads.importing.long.table import LongTable
-from router_heads.importing.results.details import detail_column, model_spellings
+from router_heads.importing.column_names import DETAILS, name_words
+from router_heads.importing.long_table import LongTable
+from router_heads.importing.models import detail_column, model_spellings
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import name_key
 
@@ -17,14 +16,14 @@ _SHORTEST_NAME = 3  # `a_1` need not be about a model called `a`
 
 
 def _is_about(column: str, name: str) -> bool:
-    """Whether a column's name starts or ends with a model's."""
+    """Tell whether a column's name starts or ends with a model's."""
     key = re.escape(name_key(name))
     marks = "|" if len(name) < _SHORTEST_NAME else "|_./:"
     return bool(re.fullmatch(rf"{key}([{marks}].*)?|.*[{marks}]{key}", name_key(column), re.DOTALL))
 
 
 def _is_known_cost(column: str, settings: ImportSettings) -> bool:
-    """Whether the column that stands for the large model's cost is known before its call, as the input's size is."""
+    """Tell whether the column of the large model's cost is known before its call, as the input's size is."""
     words = name_words(column)
     is_size = bool(words & {"tokens", "length", "characters"}) and not words & {"output", "completion", "total"}
     return is_size or column in (settings.small_cost, settings.confidence)
@@ -60,7 +59,7 @@ class Leaks:
             self._columns.update(long.own.present(cost))
 
     def _is_an_uncalled_models(self, column: str) -> bool:
-        """`gpt-4-mini_cost` is the column of `gpt-4-mini`, not of `gpt-4`."""
+        """Tell whether a column is about a model not yet called. The longest name that fits decides whose it is."""
         called, uncalled = (
             max((len(name) for name in names if _is_about(column, name)), default=0)
             for names in (self._called_names, self._uncalled_names)
@@ -82,7 +81,7 @@ class Leaks:
             )
 
     def refuse_if_it_varies(self, use: str, columns: Collection[str]) -> None:
-        """In a pool, a column that differs between models for one input came from their calls."""
+        """Refuse a column that differs between a pool's models for one input, since it came from their calls."""
         long = self.long
         if not self.is_pool or long.is_one_table:
             return

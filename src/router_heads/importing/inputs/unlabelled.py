@@ -9,23 +9,24 @@ import numpy as np
 from router_heads.errors import InputError, listing
 from router_heads.features.encoders.images import where_kept
 from router_heads.features.spelling import clean_text
-from router_heads.importing.inputs.cells import image_sources, input_texts, joined_text
-from router_heads.importing.logs.recognising import read_logs
-from router_heads.importing.long.models import columns_of, stacked
+from router_heads.importing.adapters import read_logs
+from router_heads.importing.inputs.input_cells import image_sources, input_texts, joined_text
+from router_heads.importing.models import columns_of, stacked
 from router_heads.importing.settings import ImportSettings
-from router_heads.importing.splits.splitting import TRAIN, own_splits
+from router_heads.importing.splitting import TRAIN, own_splits
 from router_heads.importing.tables.text import read_text
 from router_heads.pairs.raw_inputs import raw_inputs
 from router_heads.pairs.stored import StoredRows
 
 
 def training_inputs(stored: StoredRows, modality: str) -> list[Any]:
+    """Return the texts or images of a stored train split."""
     inputs = raw_inputs(stored.train, modality, np.arange(len(stored.train)))
     return list(inputs) if modality == "text" else [image for images in inputs for image in images if image is not None]
 
 
 def file_inputs(path: Path, text: Sequence[str], image: str | None, encoding: str | None) -> list[Any]:
-    """Of a table with a column `split`, only the train rows."""
+    """Return a file's texts or images. A table with a column `split` gives only its train rows."""
     settings = ImportSettings(text=text, image=image or (), encoding=encoding)
     if path.suffix.lower() == ".txt" and not image:
         return [clean_text(line) for line in read_text(path, encoding=encoding).split("\n")]

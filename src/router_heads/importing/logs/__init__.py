@@ -1,1 +1,1 @@
-"""A file as an adapter returns it, and what adapters share."""
+"""MOVED."""

@@ -1,7 +1,4 @@
-"""The key that marks each line of a decision log, and its value.
+"""MOVED."""
 
-The server writes what import reads. It runs without pandas, so this module imports nothing.
-"""
-
-MARKER = "router_log"
-VERSION = 1
+from router_heads.importing.decision_marker import MARKER as MARKER
+from router_heads.importing.decision_marker import VERSION as VERSION

@@ -1,1 +1,1 @@
-"""The ceiling's input."""
+"""MOVED."""

@@ -1,1 +1,1 @@
-"""From the columns about a model to outcomes, costs and answers."""
+"""MOVED."""

@@ -1,1 +1,1 @@
-"""Ids and splits. Nothing here is decided by an outcome."""
+"""MOVED."""

@@ -1,1 +1,1 @@
-"""Tables as people save them. Every reader of users' tables goes through `read_table`."""
+"""Tables as people save them. Every reader of users' tables goes through `files`."""

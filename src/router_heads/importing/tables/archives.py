@@ -22,7 +22,7 @@ ZIP = b"PK\x03\x04"
 
 @contextmanager
 def reading_as(kind: str, name: str) -> Iterator[None]:
-    """The libraries raise a dozen kinds of error for a broken file."""
+    """Turn the dozen kinds of error that libraries raise for a broken file into one refusal."""
     try:
         yield
     except (InputError, MemoryError):
@@ -40,6 +40,7 @@ def _limit(stored: Path, most_bytes: int) -> int:
 
 
 def require_modest_archive(stored: Path, name: str, most_bytes: int = MAX_EXPANDED_BYTES) -> None:
+    """Refuse a zip file that would expand past the limit for its size."""
     with zipfile.ZipFile(stored) as archive:
         expanded = sum(entry.file_size for entry in archive.infolist())
     limit = _limit(stored, most_bytes)

@@ -48,21 +48,21 @@ def _loaded(read: Callable[[], pa.ChunkedArray], kind: str, name: str) -> Cells:
 
 
 def _picked(read: Callable[[], pa.ChunkedArray], kind: str, name: str, rows: np.ndarray) -> Cells:
-    """Cell by cell, since `take` would first join all chunks."""
+    """Return some rows of a column. They are taken one by one, since `take` would first join all chunks."""
     with reading_as(kind, name):
         column = read()
         return Cells.of_chunks([[column[row].as_py() for row in rows.tolist()]])
 
 
 def _parquet_column(stored: Path, steps: Steps, *, is_text: bool) -> pa.ChunkedArray:
-    """Texts are read as a dictionary, so one that stands a million times is held once."""
+    """Read a whole column. Texts are read as a dictionary, so one that stands a million times is held once."""
     path = ".".join(steps)
     with pq.ParquetFile(stored, read_dictionary=[path] if is_text else None) as file:
         return _leaf(file.read([path], use_pandas_metadata=False), steps)
 
 
 def _parquet_start(stored: Path, steps: Steps, rows: int) -> pa.ChunkedArray:
-    """The first rows of a column, or a few more."""
+    """Read the first rows of a column, or a few more."""
     batches = []
     with pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False) as file:
         for batch in file.iter_batches(rows, columns=[".".join(steps)]):
@@ -106,7 +106,7 @@ def read_parquet(stored: Path, name: str) -> Table:
 
 
 def _arrow_reader(stored: Path, fields: list[int]) -> pa.RecordBatchReader | pa.RecordBatchFileReader:
-    """Mapped, so that the other fields are never touched. No fields means all."""
+    """Open some fields, or all if none is given. The file is mapped, so that the others are never touched."""
     file = pa.memory_map(str(stored))
     opener = pa.ipc.open_stream if file.read_at(4, 0) == ARROW_STREAM else pa.ipc.open_file
     return opener(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
@@ -125,7 +125,7 @@ def _arrow_column(stored: Path, field: int, steps: Steps) -> pa.ChunkedArray:
 
 
 def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.ndarray) -> Cells:
-    """A batch at a time, since a compressed one is unpacked in memory."""
+    """Return some rows of a column. It is read a batch at a time, since a compressed one is unpacked in memory."""
     cells: dict[int, object] = {}
     start = 0
     with reading_as("Arrow file", name):
@@ -141,7 +141,7 @@ def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.nda
 
 
 def read_arrow(stored: Path, name: str) -> Table:
-    """Arrow's file and stream forms, which are also Feather and the shards of a saved Hugging Face dataset."""
+    """Read Arrow's file or stream form, which are also Feather and the shards of a saved Hugging Face dataset."""
     schema = _arrow_reader(stored, []).schema
     narrow = next((at for at, field in enumerate(schema) if pa.types.is_primitive(field.type)), 0)
     rows = sum(map(len, _arrow_batches(stored, narrow)))

@@ -1,14 +1,18 @@
 """A table's columns. One is unpacked only when it is used, and then holds each distinct cell once."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from router_heads.importing.tables.cells import cell_text
 
@@ -16,19 +20,27 @@ _WHOLE = re.compile(r"(\d+(\.0+)?)?")
 BLANK = -1  # the code of a cell that is not there, and the row of an input that a table lacks
 BULKY_BYTES = 200  # a cell, on average
 
+BATCH_BYTES = 4 << 20
+CELL_BYTES = 60  # what Python adds to a cell
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+
 
 def object_array(items: Sequence[Any]) -> np.ndarray:
-    """One dimension, also if the items are lists."""
+    """Return an array with one dimension, also if the items are lists."""
     return np.fromiter(items, dtype=object, count=len(items))
 
 
 @dataclass(eq=False)
 class Values:
+    """The distinct cells of a column, with what has been computed from them."""
+
     raw: np.ndarray  # numbers or objects
     _derived: dict[Callable[[Any], Any], np.ndarray] = field(default_factory=dict)
 
     def derived(self, function: Callable[[Any], Any]) -> np.ndarray:
-        """The function of each value, and last of None, for `BLANK`. It is kept."""
+        """Return the function of each value, and last that of None, for `BLANK`. It is computed only once."""
         if function not in self._derived:
             self._derived[function] = object_array([*map(function, self.raw.tolist()), function(None)])
         return self._derived[function]
@@ -43,7 +55,7 @@ class Values:
 
     @cached_property
     def ids(self) -> np.ndarray:
-        """As `texts`. A column of whole numbers may have been saved as floats: `7.0` is then `7`."""
+        """Return the texts as ids. A column of whole numbers may have been saved as floats: `7.0` is then `7`."""
         if self.raw.dtype.kind in "iu" or not all(map(_WHOLE.fullmatch, self.texts)):
             return self.texts
         return object_array([unicodedata.normalize("NFKC", text.partition(".")[0]) for text in self.texts])
@@ -55,7 +67,7 @@ class _Unhashable:
 
 
 def _key(cell: Any) -> Any:
-    """1, 1.0 and True stay apart."""
+    """Return a dictionary key for a cell, under which 1, 1.0 and True stay apart."""
     return (type(cell), cell) if cell is None or isinstance(cell, int | float) else (None, _Unhashable(cell))
 
 
@@ -67,6 +79,8 @@ def _cell(key: Any) -> Any:
 
 @dataclass(frozen=True)
 class Cells:
+    """A column in memory: its distinct values, and which of them each row has."""
+
     values: Values
     codes: np.ndarray  # each row's position among the values
 
@@ -107,14 +121,14 @@ class Cells:
         return Cells(self.values, np.where(rows == BLANK, BLANK, self.codes[rows]))
 
     def used(self) -> "Cells":
-        """Without the values that no row has."""
+        """Return these cells without the values that no row has."""
         present = self.codes != BLANK
         codes = np.full(len(self.codes), BLANK, np.int32)
         codes[present], kept = pd.factorize(self.codes[present])
         return Cells(Values(self.values.raw[kept]), codes)
 
     def mapped(self, function: Callable[[Any], Any]) -> np.ndarray:
-        """The function of each row's cell, called once for each distinct one. A blank cell is None."""
+        """Return the function of each row's cell, called once for each distinct one. A blank cell is None."""
         cells = self.used()
         return object_array([*map(function, cells.values.raw.tolist()), function(None)])[cells.codes]
 
@@ -166,4 +180,72 @@ class Column:
         return Column(
             lambda: Cells.of_chunks([self.cells.mapped(function).tolist()]),
             lambda rows: Cells.of_chunks([self.sample(rows).mapped(function).tolist()]),
+        )
+
+
+def _arrow_type(cells: Sequence[Any]) -> pa.DataType | None:
+    """Return the type in which Arrow gives these cells back unchanged, or None if it has none.
+
+    Left to itself, Arrow would turn the 1 beside a 0.5 into 1.0, and give every object the keys of all the others.
+    """
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {list} and set(map(type, chain.from_iterable(filter(None, cells)))) == {float}:
+        return pa.list_(pa.float64())
+    return _ARROW_TYPES.get(kinds.pop()) if len(kinds) == 1 else None
+
+
+def _arrow_batch(cells: Sequence[Any]) -> pa.RecordBatch:
+    """Return the cells as an Arrow column, or failing that as one JSON text."""
+    kind = _arrow_type(cells)
+    if kind is not None:
+        with suppress(OverflowError, UnicodeEncodeError):  # a number beyond 64 bits, or half a surrogate pair
+            return pa.record_batch([pa.array(cells, kind)], ["cells"])
+    return pa.record_batch([pa.array([json.dumps(cells, check_circular=False)])], ["json"])
+
+
+class ColumnStore:
+    """The columns of a file that can only be read row by row. They wait as compressed Arrow batches until used."""
+
+    def __init__(self) -> None:
+        self._starts = [0]
+        self._chunks: dict[Hashable, dict[int, bytes]] = {}  # for each column, by batch
+        self._sizes: dict[Hashable, int] = {}
+
+    @property
+    def keys(self) -> list[Any]:
+        return list(self._chunks)
+
+    def add(self, rows: int, columns: Mapping[Any, Sequence[Any]]) -> None:
+        """Add a batch of rows, whose cells are texts or JSON's own types."""
+        for key, cells in columns.items():
+            batch = _arrow_batch(cells)
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, batch.schema, options=_COMPRESSED) as stream:
+                stream.write_batch(batch)
+            self._chunks.setdefault(key, {})[len(self._starts) - 1] = sink.getvalue().to_pybytes()
+            self._sizes[key] = self._sizes.get(key, 0) + batch.get_total_buffer_size()
+        self._starts.append(self._starts[-1] + rows)
+
+    def _batch(self, key: Hashable, number: int) -> list[Any]:
+        packed = self._chunks[key].get(number)
+        if packed is None:
+            return [None] * (self._starts[number + 1] - self._starts[number])
+        batch = pa.ipc.open_stream(packed, options=_ONE_THREAD).read_next_batch()
+        cells = batch.column(0).to_pylist()
+        return json.loads(cells[0]) if batch.schema.names == ["json"] else cells
+
+    def _picked(self, key: Hashable, rows: np.ndarray) -> Iterator[Any]:
+        held = None
+        cells: list[Any] = []
+        for row, number in zip(rows.tolist(), np.searchsorted(self._starts, rows, side="right") - 1, strict=True):
+            if number != held:
+                held = number
+                cells = self._batch(key, number)
+            yield cells[row - self._starts[number]]
+
+    def column(self, key: Hashable) -> Column:
+        return Column(
+            lambda: Cells.of_chunks(self._batch(key, number) for number in range(len(self._starts) - 1)),
+            lambda rows: Cells.of_chunks([list(self._picked(key, rows))]),
+            bulky=self._sizes[key] > BULKY_BYTES * self._starts[-1],
         )

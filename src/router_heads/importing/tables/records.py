@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import ijson
 
 from router_heads.errors import InputError
-from router_heads.importing.tables.packing import BATCH_BYTES, CELL_BYTES, Packer
+from router_heads.importing.tables.columns import BATCH_BYTES, CELL_BYTES, ColumnStore
 from router_heads.importing.tables.table import Table, require_size
 from router_heads.importing.tables.text import TextFile
 from router_heads.storage.documents import MAX_DEPTH, parse_json
@@ -39,7 +39,8 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def records_table(records: Iterable[Record], source: str) -> Table:
-    packer = Packer()
+    """Return a table with a column for each field that any record has."""
+    store = ColumnStore()
     lines: list[int] = []
     batch: list[dict[str, Any]] = []
     size = 0
@@ -50,7 +51,7 @@ def records_table(records: Iterable[Record], source: str) -> Table:
             if not fields.keys() <= names.keys():
                 names.update(dict.fromkeys(fields))
         require_size(source, len(lines), len(names))
-        packer.add(len(batch), {name: [fields.get(name) for fields in batch] for name in names})
+        store.add(len(batch), {name: [fields.get(name) for fields in batch] for name in names})
         batch.clear()
 
     for record in records:
@@ -63,15 +64,16 @@ def records_table(records: Iterable[Record], source: str) -> Table:
             pack()
             size = 0
     pack()
-    return Table.of([(name, packer.column(name)) for name in packer.keys], source, lines)
+    return Table.of([(name, store.column(name)) for name in store.keys], source, lines)
 
 
 def table_of(values: Iterable[Any], source: str) -> Table:
-    """For records that are already read. Rows count from 1."""
+    """Return a table of records that are already in memory. Its rows count from 1."""
     return records_table((Record(line, value) for line, value in enumerate(values, 1)), source)
 
 
 def line_records(file: TextFile) -> Iterator[Record]:
+    """Yield the records of a JSON Lines file."""
     for line, content in enumerate(file.lines(), 1):
         content = content.strip()
         if content:

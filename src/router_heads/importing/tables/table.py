@@ -19,13 +19,13 @@ from router_heads.importing.tables.cells import (
     AMBIGUOUS,
     BLANKS,
     TRUTHS,
+    at_path,
     bare_number,
     cell_text,
     name_key,
     parse_number,
 )
 from router_heads.importing.tables.columns import BLANK, Column, object_array
-from router_heads.importing.tables.nested import at_path
 from router_heads.storage.documents import plain
 
 _FIRST_CELLS = 32
@@ -69,7 +69,7 @@ class Table:
         return cls.of([(name, Column.of(series)) for name, series in frame.items()], source, range(len(frame)))
 
     def kept_with(self, owner: object) -> "Table":
-        """Its columns keep `owner` alive: the temporary folder that they are still to be read from."""
+        """Make the columns keep `owner` alive, which is the temporary folder that they are still to be read from."""
         for _, column in self.named:
             column.owner = owner
         return self
@@ -101,17 +101,17 @@ class Table:
         return self._by_name[self.require(name)]
 
     def take(self, rows: np.ndarray) -> "Table":
-        """A row given as `BLANK` is all blank cells."""
+        """Return these rows. One that is given as `BLANK` has only blank cells."""
         named = [(name, column.take(rows)) for name, column in self.named]
         return replace(self, named=named, files=self.files[rows], lines=self.lines[rows])
 
     def sample(self, name: str, rows: np.ndarray) -> "Table":
-        """Some rows of one column, which is not kept in memory for them."""
+        """Return some rows of one column, which is not kept in memory for them."""
         cells = self.column(name).sample(rows)
         return replace(self, named=[(name, Column(lambda: cells))], files=self.files[rows], lines=self.lines[rows])
 
     def first_cells(self, name: str) -> list[Any]:
-        """The filled ones of a column's first few cells."""
+        """Return the filled ones of a column's first few cells."""
         cells = self.column(name).sample(np.arange(min(len(self), _FIRST_CELLS))).values.raw.tolist()
         return [cell for cell in cells if cell is not None and not (isinstance(cell, str) and not cell.strip())]
 
@@ -130,7 +130,7 @@ class Table:
         return found[0] if found else None
 
     def _follow(self, path: str) -> str | None:
-        """A path such as `choices.0.text`, if it leads somewhere in the first cells of a column of lists or JSON."""
+        """Return a path such as `choices.0.text`, if it leads somewhere in the first cells of a column."""
         if path in self._by_name:
             return path
         steps = path.split(".")
@@ -143,7 +143,7 @@ class Table:
         return None
 
     def find(self, *names: str) -> str | None:
-        """The table's own spelling of the first of `names` that it has."""
+        """Return the table's own spelling of the first of `names` that it has, or None."""
         for name in names:
             found = self._own_spelling(name) or ("." in name and self._follow(name))
             if found:
@@ -163,15 +163,15 @@ class Table:
         return found
 
     def mapped(self, name: str, function: Callable[[Any], Any]) -> np.ndarray:
-        """The function of each cell as the file holds it. A blank one is None or ""."""
+        """Return the function of each cell as the file holds it. A blank one is None or ""."""
         return self.column(name).cells.mapped(function)
 
     def raw_cells(self, name: str) -> np.ndarray:
-        """Each cell as the file holds it."""
+        """Return each cell as the file holds it."""
         return self.mapped(name, lambda cell: cell)
 
     def records(self, names: Sequence[str]) -> list[dict[str, Any]]:
-        """Each row's cells in these columns, in JSON's own types. Bytes become base64."""
+        """Return each row's cells in these columns, in JSON's own types. Bytes become base64."""
         columns = [self.mapped(name, _as_json) for name in names]
         return [{name: cells[row] for name, cells in zip(names, columns, strict=True)} for row in range(len(self))]
 
@@ -180,11 +180,11 @@ class Table:
         return cells.values.texts[cells.codes]
 
     def texts_or_blank(self, name: str) -> np.ndarray:
-        """All blank if there is no such column."""
+        """Return a column's texts, which are all blank if there is no such column."""
         return self.texts(name) if self.find(name) else np.full(len(self), "", dtype=object)
 
     def names(self, name: str) -> np.ndarray:
-        """Texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
+        """Return texts that name a class of rows. Those with one `spelling_key` take their most common spelling."""
         texts = self.texts(name)
         counts = Counter(texts)
         usual: dict[str, str] = {}
@@ -194,7 +194,7 @@ class Table:
         return object_array([spelt[text] for text in texts])
 
     def ids(self, name: str) -> np.ndarray:
-        """Texts that identify rows."""
+        """Return texts that identify rows."""
         cells = self.column(name).cells
         return cells.values.ids[cells.codes]
 
@@ -214,7 +214,7 @@ class Table:
         return "," if commas or (self.semicolons and not points) else "."
 
     def parse(self, name: str, *, words: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The column as float64 and a mask of cells that are no number. Those and blank cells are NaN."""
+        """Return the column as float64, and a mask of cells that are no number. Those and blank cells are NaN."""
         name = self.require(name)
         cells = self.column(name).cells
         if cells.values.is_numeric:
@@ -251,7 +251,7 @@ class Table:
         return values
 
     def outcomes(self, name: str, scale: Sequence[float] | None = None) -> np.ndarray:
-        """Correctness in 0-1, to which a `scale` maps its two ends. NaN where a cell is blank or no outcome."""
+        """Return correctness in 0-1, to which a `scale` maps its ends. A cell that is blank or no outcome is NaN."""
         values, _ = self.parse(name, words=scale is None)
         if scale is not None:
             values = (values - scale[0]) / (scale[1] - scale[0]) + 0.0  # not -0.0
@@ -263,13 +263,13 @@ class Table:
         return values
 
     def labels(self, name: str, read: Callable[["Table", str], np.ndarray] = texts) -> np.ndarray:
-        """Texts, or `names` or `ids`, none of them blank."""
+        """Return the column as `read` gives it, and refuse a blank cell."""
         values = read(self, name)
         self.refuse(values == "", name, "is not allowed here")
         return values
 
     def vectors(self, name: str) -> np.ndarray:
-        """`(rows, width)` from a column whose cells are lists of numbers, or numbers."""
+        """Return `(rows, width)` from a column whose cells are lists of numbers, or numbers."""
         cells = self.raw_cells(name).tolist()
         if not any(isinstance(cell, list | np.ndarray) or str(cell).lstrip().startswith("[") for cell in cells):
             return self.numbers(name)[:, None]
@@ -290,7 +290,7 @@ NOT_AN_OUTCOME = "is not an outcome (true or false, yes or no, or a number in 0-
 
 
 def stack_tables(tables: Sequence[Table]) -> Table:
-    """One table from several, their columns matched by name."""
+    """Return one table from several, with their columns matched by name."""
     if len(tables) == 1:
         return tables[0]
     spelling: dict[str, str] = {}
@@ -320,6 +320,6 @@ def _answer(text: str) -> object:
 
 
 def same_answers(said: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Whether two columns of text agree, apart from case, spacing and the spelling of a number."""
+    """Flag the rows where two columns of text agree, apart from case, spacing and the spelling of a number."""
     meaning = {text: _answer(text) for text in {*said, *truth}}
     return np.array([meaning[a] == meaning[b] for a, b in zip(said, truth, strict=True)])

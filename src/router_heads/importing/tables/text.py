@@ -76,6 +76,8 @@ def _detected_encodings(stored: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file that is read as text, in the encoding that the user gives or else the one that is detected."""
+
     stored: Path
     name: str  # for messages
     given_encoding: str | None = None
@@ -93,7 +95,7 @@ class TextFile:
         return self._encodings[0]
 
     def notes(self) -> list[str]:
-        """For an encoding that was guessed."""
+        """Return a note on the encoding if it was guessed, and else none."""
         if self.given_encoding or self.encoding.startswith("utf"):
             return []
         lines = (line for line in self.lines() if not line.isascii())
@@ -104,7 +106,7 @@ class TextFile:
         ]
 
     def blocks(self) -> Iterator[str]:
-        """The text in pieces, with every line ending turned into `\\n`."""
+        """Yield the text in pieces, with every line ending turned into `\\n`."""
         lines = 1
         with open(self.stored, encoding=self.encoding, newline="\n") as file:
             try:
@@ -127,7 +129,7 @@ class TextFile:
                 raise self._broken(lines + before) from None
 
     def lines(self) -> Iterator[str]:
-        """Each with its `\\n`. Not `splitlines()`: a cell may hold U+2028."""
+        """Yield each line with its `\\n`. `splitlines()` would also cut at U+2028, which a cell may hold."""
         unfinished: list[str] = []
         for block in self.blocks():
             for line in io.StringIO(block, newline="\n"):

@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from router_heads.errors import DoubtError, InputError, listing
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.metrics import says_no_outcome, says_wrong
-from router_heads.importing.logs.usual import DETAILS
+from router_heads.importing.column_names import DETAILS, says_no_outcome, says_wrong
+from router_heads.importing.log import Log
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.table import Table
 

@@ -1,19 +1,49 @@
-"""Finds a pool's models: all that the logs have, or those that the user names."""
+"""A pool from logs: which are its models, and each one's outcome, answer, log-probability, cost and tokens.
 
-from collections.abc import Sequence
+The models are all that the logs have, or those that the user names. What a model lacks stays missing.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from router_heads.errors import DoubtError, InputError, listing, unknown
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.metrics import name_words, says_no_outcome, says_wrong
-from router_heads.importing.logs.usual import outcome_like, sampled_outcomes
-from router_heads.importing.long.models import FILE_COLUMN, ModelLog, logs_by_model, named_model, own_rows, stacked
-from router_heads.importing.long.suggestions import could_be_outcome, is_constant, most_ids_repeat
-from router_heads.importing.results.details import model_in_column
-from router_heads.importing.results.outcome_cells import NotOutcomesError, stray_cells
+from router_heads.importing.column_names import name_words, outcome_like, sampled_outcomes, says_no_outcome, says_wrong
+from router_heads.importing.costs import components, cost_unit, read_costs
+from router_heads.importing.log import Log
+from router_heads.importing.long_table import fair_inputs
+from router_heads.importing.models import (
+    FILE_COLUMN,
+    ModelLog,
+    detail_column,
+    logs_by_model,
+    model_in_column,
+    named_model,
+    own_rows,
+    read_logprobs,
+    read_tokens,
+    stacked,
+    stated_logprob_kind,
+)
+from router_heads.importing.outcomes import (
+    NotOutcomesError,
+    ResultReader,
+    extreme_warnings,
+    feature_warnings,
+    guessed_column_warnings,
+    outcome_rule,
+    punctuation_warnings,
+    right_predictions,
+    stray_cells,
+    totals_warnings,
+)
 from router_heads.importing.settings import ImportSettings, names
+from router_heads.importing.suggestions import could_be_outcome, is_constant, most_ids_repeat
 from router_heads.importing.tables.cells import name_key
+from router_heads.importing.tables.table import Table
+from router_heads.pairs.manifest import FAIR, Description, PoolModel
+from router_heads.pairs.writing import SplitData
 
 MAX_MODELS = 200
 _NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
@@ -27,7 +57,7 @@ def _may_be_a_model(column: str) -> bool:
 
 
 def _marked_columns(log: Log, own: list[str], settings: ImportSettings) -> dict[str, str]:
-    """By model, the columns that say that they are outcomes, as `NAME_correct` does. Two for one model are refused."""
+    """Return each model's column, where names such as `NAME_correct` mark them. Two for one model are refused."""
     marked: dict[str, list[str]] = {}
     for column in own:
         model = model_in_column(column, settings.outcome)
@@ -52,7 +82,7 @@ def _by_model(columns: list[str]) -> dict[str, str]:
 
 
 def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
-    """By model. Columns that the user names in full are taken as they are."""
+    """Return each model's column of outcomes. Columns that the user names in full are taken as they are."""
     table = log.table
     wanted = names(settings.models)
     if wanted and table.has(*wanted) and not settings.outcome:
@@ -69,7 +99,10 @@ def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
 
 
 def _likely_models(log: Log, columns: dict[str, str], settings: ImportSettings) -> list[str]:
-    """A column of numbers in 0-1 among columns of 0 and 1 may be a graded model, or anything else."""
+    """Return the guessed models that leave no doubt.
+
+    A column of numbers in 0-1 among columns of 0 and 1 may be a graded model, or anything else.
+    """
     likely = [model for model, column in columns.items() if not says_wrong(column)]
     if settings.scale or any(model != column for model, column in columns.items()):
         return likely
@@ -144,8 +177,8 @@ def _models_note(log: Log, columns: dict[str, str]) -> str:
     return f"Each column of outcomes is taken as a model{but}; --models chooses."
 
 
-def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
-    """Files that have the same models are stacked, and others are joined."""
+def _wide_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
+    """Return the models if they are columns, and else None. Files with the same models are stacked, others joined."""
     if any(log.model_column or log.model or (log.outcomes and len(logs) > 1) for log in logs):
         return None
     wanted = names(settings.models)
@@ -173,7 +206,7 @@ def _wide(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | Non
 
 
 def _refuse_table_of_inputs(logs: Sequence[Log], settings: ImportSettings) -> None:
-    """Among the models' files, the one with the texts and no outcomes is no model."""
+    """Refuse a file with the texts and no outcomes among the models' files, since it is no model."""
     with_text = [log for log in logs if log.text]
     others_have_outcomes = all(log.outcomes for log in logs if not log.text)
     if (
@@ -187,7 +220,7 @@ def _refuse_table_of_inputs(logs: Sequence[Log], settings: ImportSettings) -> No
         raise DoubtError(f"{path} has texts and no outcomes, so it may hold the inputs.", [["--inputs", str(path)]])
 
 
-def _own(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
+def _models_with_own_rows(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
     _refuse_table_of_inputs(logs, settings)
     found = logs_by_model(logs)
     chosen = list(dict.fromkeys(named_model(name, found) for name in names(settings.models))) or list(found)
@@ -205,7 +238,8 @@ def _require_few(models: Sequence[str]) -> None:
 
 
 def pool_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
-    models = _wide(logs, settings) or _own(logs, settings)
+    """Return a pool's models, of which there must be at least two."""
+    models = _wide_models(logs, settings) or _models_with_own_rows(logs, settings)
     if len(models) < 2:
         table = logs[0].table
         raise InputError(
@@ -215,3 +249,126 @@ def pool_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
         )
     _require_few([model.name for model in models])
     return models
+
+
+class PoolReader(ResultReader):
+    """Reads each model's outcomes, answers and costs from the long table."""
+
+    def _outcomes(self, model: ModelLog, table: Table) -> np.ndarray:
+        if not self.labels:
+            return table.outcomes(model.outcomes[0], self.settings.scale)
+        return right_predictions(table, model.outcomes[0], self.long.texts(self.labels[0]))
+
+    def _all_outcomes(self) -> np.ndarray:
+        return np.column_stack(list(map(self._outcomes, self.long.models, self.long.tables)))
+
+    def drop_unusable(self) -> None:
+        long = self.long
+        if len(self.labels) > 1:
+            raise InputError("A pool has one outcome for each input and model. Import several events as a pair.")
+        for label in self.labels:
+            long.drop(long.holder(label), long.texts(label) == "", label, "is no answer")
+        outcomes = self._all_outcomes()
+        for model, table, own in zip(long.models, long.tables, outcomes.T, strict=True):
+            column = model.outcomes[0]
+            if not self.labels:
+                long.rejects.add(
+                    table, stray_cells(table, column, own, self.settings), column, outcome_rule(self.settings)
+                )
+            if np.isnan(own).all():
+                raise InputError(
+                    f"{table.source}: {model.name!r} has no outcome in {column!r}. --models leaves it out."
+                )
+        unanswered = np.isnan(outcomes).all(axis=1)
+        if unanswered.any():
+            long.notes.append(f"{unanswered.sum():,} inputs have no model's outcome, and are left out.")
+            long.keep(np.flatnonzero(~unanswered))
+        long.drop_bad_ids(~np.isnan(outcomes[~unanswered]))
+
+    def _read_details(self, at: int) -> None:
+        model = self.long.models[at]
+        table = self.long.tables[at]
+        named = {"answer": self.settings.answer, "logprob": self.settings.logprob}
+        for role in ("answer", "logprob", "finish_reason", "input_tokens", "output_tokens"):
+            column = detail_column(model, role, named.get(role))
+            if column is None:
+                continue
+            if role == "logprob":
+                values, kind = read_logprobs(table, column)
+                if not np.isnan(values).all():
+                    self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
+            elif role.endswith("_tokens"):
+                values = read_tokens(table, column, blank=True)
+            else:
+                values = table.texts(column)
+            self.more_columns[f"{role}_{at}"] = values
+            self.read_from[at][role] = column
+
+    def _cost_warnings(self) -> list[str]:
+        warnings = []
+        for model, cost, ran in zip(self.long.models, self.costs, self.ran.T, strict=True):
+            known = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
+            if cost and not known:
+                warnings.append(f"{model.name!r} has no cost on any of its rows.")
+            elif cost and known < ran.sum():
+                warnings.append(
+                    f"{model.name!r} has a cost on {known:,} of its {ran.sum():,} rows; their mean is used."
+                )
+        return warnings
+
+    def read(self) -> None:
+        long = self.long
+        self.outcomes = self._all_outcomes()
+        self.ran = ~np.isnan(self.outcomes)
+        self.outcome_columns = {f"outcome_{at}": own for at, own in enumerate(self.outcomes.T)}
+        self.more_columns = {f"ran_{at}": ran for at, ran in enumerate(self.ran.T) if not ran.all()}
+        self.fair_column, self.fair = fair_inputs(long, self.settings)
+        if self.fair_column:
+            self.more_columns[FAIR] = self.fair
+        self.read_from = [{"outcome": model.outcomes[0]} for model in long.models]
+        self.logprob_kinds: dict[int, str] = {}
+        self.costs = read_costs(long, self.settings)
+        for at, cost in enumerate(self.costs):
+            if cost and cost.read_from:
+                self.more_columns[f"cost_{at}"] = np.asarray(cost.values)
+                self.read_from[at]["cost"] = cost.read_from
+            self._read_details(at)
+        for role, column in (("answer", self.settings.answer), ("logprob", self.settings.logprob)):
+            if column and not any(role in found for found in self.read_from):
+                raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
+        long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()
+        by_model = {repr(model.name): outcomes for model, outcomes in zip(long.models, self.outcomes.T, strict=True)}
+        long.warnings += extreme_warnings(by_model, from_labels=bool(self.labels))
+        long.warnings += guessed_column_warnings(long, self.settings)
+        if self.labels:
+            long.warnings += punctuation_warnings(long, self.labels)
+        if any(self.costs) and cost_unit(self.costs, self.settings) == "units":
+            long.notes.append("The costs have no unit; --cost-unit USD names one.")
+
+    def understood(self) -> dict[str, list[str]]:
+        named = self.settings.model_column
+        fair = [self.fair_column] if self.fair_column else []
+        return {"label": self.labels, "model": [named] if named else [], "fair": fair}
+
+    def described(self, about: Description, splits: Mapping[str, SplitData], outside_test: np.ndarray) -> Description:
+        about = replace(about, warnings=about.warnings + feature_warnings(splits["train"]))
+        if not any(self.costs):
+            return about
+        unit = cost_unit(self.costs, self.settings)
+        return replace(about, costs={unit: components(self.settings)}, row_cost_unit=unit)
+
+    def pool_models(self, outside_test: np.ndarray) -> list[PoolModel]:
+        models = []
+        for at, (model, cost) in enumerate(zip(self.long.models, self.costs, strict=True)):
+            ran = self.ran[:, at]
+            stored = PoolModel(
+                model.name,
+                rows=int(ran.sum()),
+                right=round(float(self.outcomes[ran, at].sum()), 6),
+                cost=cost.mean(ran & outside_test & self.fair) if cost else None,
+                row_costs=cost is not None and not np.isnan(np.asarray(cost.values)[ran]).any(),
+                logprob=self.logprob_kinds.get(at),
+                read_from=self.read_from[at],
+            )
+            models.append(stored)
+        return models

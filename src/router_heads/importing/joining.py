@@ -1,24 +1,109 @@
-"""Lines up the models' rows and the inputs' on their ids, and drops or refuses those that do not fit."""
+"""Lines up the models' rows and the inputs' on their ids, and drops or refuses those that do not fit.
+
+An id must stand for the same input in every file, though each file may wrap it in a template of its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
 
-from router_heads.errors import DoubtError, InputError
-from router_heads.importing.inputs.cells import input_texts
-from router_heads.importing.logs.log import Log
-from router_heads.importing.logs.usual import IDS
-from router_heads.importing.long import agreement
-from router_heads.importing.long.models import FILE_COLUMN, ModelLog, stacked, with_columns_of
-from router_heads.importing.long.table import LongTable, Rejects
+from router_heads.errors import DoubtError, InputError, listing
+from router_heads.features.kinds.text import is_one_prompt
+from router_heads.importing.column_names import IDS
+from router_heads.importing.inputs.input_cells import input_texts
+from router_heads.importing.log import Log
+from router_heads.importing.long_table import LongTable, Rejects
+from router_heads.importing.models import FILE_COLUMN, ModelLog, columns_of, stacked, with_columns_of
 from router_heads.importing.settings import ImportSettings
 from router_heads.importing.tables.cells import name_key
 from router_heads.importing.tables.columns import BLANK
 from router_heads.importing.tables.table import Table, stack_tables
 
+MOST_STRAY = 0.2  # a larger share of other inputs shows that the ids mean nothing, also where they seem to agree
+_OTHER_INPUT = "is an id that stands for another input in {}"
+
 _LACKS = "is an id that {} does not have"
+
+
+def _without_template(texts: Sequence[str]) -> list[str]:
+    start = len(commonprefix(list(texts)))  # noqa: RUF071
+    end = len(commonprefix([text[start:][::-1] for text in texts]))  # noqa: RUF071
+    return [text[start : len(text) - end].strip() for text in texts]
+
+
+def _holds_words(longer: str, shorter: str) -> bool:
+    """Tell whether one text stands in another as whole words, so that `row 1` is not in `row 12`."""
+    at = longer.rfind(shorter)
+    end = at + len(shorter)
+    if at < 0 or (at and longer[at - 1].isalnum() and shorter[0].isalnum()):
+        return False
+    return not (longer[end : end + 1].isalnum() and shorter[-1].isalnum())
+
+
+def texts_differ(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Flag the rows whose two texts are different inputs. A blank text differs from none."""
+    differs = np.zeros(len(ours), dtype=bool)
+    rows = np.flatnonzero((ours != "") & (theirs != ""))
+    if (ours[rows] == theirs[rows]).all():
+        return differs
+    left, right = ([" ".join(text.casefold().split()) for text in side[rows]] for side in (ours, theirs))
+    cores = zip(_without_template(left), _without_template(right), strict=True)
+    for row, a, b, (core, other) in zip(rows, left, right, cores, strict=True):
+        same_core = core == other and len(rows) > 1
+        differs[row] = not (same_core or _holds_words(a, b) or _holds_words(b, a))
+    return differs
+
+
+def _compared_columns(log: Log, table: Table, settings: ImportSettings) -> list[str]:
+    """Return the columns that show which input a row is about. Those that hold an answer are left out."""
+    named = [name for name in columns_of(table, settings.text) if table.find(name) and is_one_prompt([name])]
+    if log.compared is not None:
+        return log.compared
+    return named if settings.text else log.text
+
+
+def _other_inputs(ours: tuple[Log, Table], theirs: tuple[Log, Table], settings: ImportSettings) -> np.ndarray:
+    """Flag the rows of two lined-up tables that are about different inputs, and refuse if they are many."""
+    our_log, our_table = ours
+    their_log, their_table = theirs
+    differs = np.zeros(len(our_table), dtype=bool)
+    if settings.trust_ids:
+        return differs
+    our_columns = _compared_columns(*ours, settings)
+    their_columns = _compared_columns(*theirs, settings)
+    if len(our_columns) != len(their_columns):
+        our_columns = [name for name in our_columns if name in their_columns]
+        their_columns = our_columns
+    texts = [
+        (input_texts(our_table, a), input_texts(their_table, b))
+        for a, b in zip(our_columns, their_columns, strict=True)
+    ]
+    unsettled = np.ones(len(our_table), dtype=bool)
+    if our_log.input_hash and their_log.input_hash:
+        our_hashes = our_table.texts(our_log.input_hash)
+        their_hashes = their_table.texts(their_log.input_hash)
+        unsettled = (our_hashes != their_hashes) & (their_hashes != "")
+        for name in set(our_log.references) & set(their_log.references):
+            differs |= unsettled & (our_table.texts(name) != their_table.texts(name))
+        if not texts:
+            differs = unsettled
+    if unsettled.any():
+        for pair in texts:
+            differs |= unsettled & texts_differ(*pair)
+    shared = (texts[0][1] != "").sum() if texts else len(differs)
+    if differs.sum() > max(1, MOST_STRAY * shared):
+        row = int(differs.argmax())
+        example = f": {listing([texts[0][0][row]])} and {listing([texts[0][1][row]])}" if texts else ""
+        by_text = [["--id", our_columns[0]]] if texts and our_columns == their_columns else []
+        raise DoubtError(
+            f"{differs.sum():,} ids stand for different inputs in the two files, as in {our_table.place(row)} and "
+            f"{their_table.place(row)}{example}. Join on the text, or on the ids if only the wording differs.",
+            [*by_text, ["--trust-ids"]],
+        )
+    return differs
 
 
 def _index(ids: np.ndarray) -> pd.Index:
@@ -60,11 +145,11 @@ class _Keyed:
         return ~(blank | repeated)
 
     def rows_of(self, ids: np.ndarray, usable: np.ndarray) -> np.ndarray:
-        """The row of each id, or `BLANK`."""
+        """Return the row of each id, or `BLANK` for one that this log lacks."""
         return np.append(np.flatnonzero(usable), BLANK)[_index(self.ids[usable]).get_indexer(_index(ids))]
 
     def lists_the_same_rows(self, other: "_Keyed") -> bool:
-        """Ids may then repeat."""
+        """Tell whether both logs have the same ids and texts in the same order. Their ids may then repeat."""
         if not np.array_equal(self.ids, other.ids) or (self.ids == "").any():
             return False
         ours = self.log.table
@@ -74,7 +159,7 @@ class _Keyed:
 
 
 def _common_rows(small: _Keyed, large: _Keyed, rejects: Rejects) -> list[np.ndarray]:
-    """A pair keeps the inputs that both models have."""
+    """Return each model's rows for the inputs that both have, which are those that a pair keeps."""
     ours = small.log.table
     theirs = large.log.table
     usable = small.usable(rejects)
@@ -90,7 +175,7 @@ def _common_rows(small: _Keyed, large: _Keyed, rejects: Rejects) -> list[np.ndar
 
 
 def _all_rows(logs: Sequence[_Keyed], rejects: Rejects, *, sparse: bool) -> list[np.ndarray]:
-    """A pool keeps every input, in the order in which they first stand."""
+    """Return each model's row or `BLANK` for every input of a pool, in the order in which the inputs first stand."""
     usable = [keyed.usable(rejects) for keyed in logs]
     ids = np.concatenate([keyed.ids[good] for keyed, good in zip(logs, usable, strict=True)])
     if len({keyed.log.table.sources for keyed in logs}) == 1:  # one long table, whose rows were sorted by model
@@ -108,7 +193,7 @@ def _all_rows(logs: Sequence[_Keyed], rejects: Rejects, *, sparse: bool) -> list
 
 
 def _first_rows(logs: Sequence[_Keyed], rows: Sequence[np.ndarray]) -> tuple[Table, np.ndarray]:
-    """Each input's row in the first log that has it, and its id."""
+    """Return each input's row in the first log that has it, and its id."""
     first = logs[0].log
     owners = np.argmax([own != BLANK for own in rows], axis=0)
     tables = []
@@ -123,7 +208,7 @@ def _first_rows(logs: Sequence[_Keyed], rows: Sequence[np.ndarray]) -> tuple[Tab
 
 
 def _drop_other_inputs(long: LongTable, table: Table, differs: np.ndarray, column: str, other: Log) -> None:
-    rule = agreement.RULE.format(other.table.source)
+    rule = _OTHER_INPUT.format(other.table.source)
     if differs.any() and not long.rejects.allowed:
         raise DoubtError(table.complaint(differs, column, rule), [["--drop-bad-rows"], ["--trust-ids"]])
     long.drop(table, differs, column, rule)
@@ -168,13 +253,13 @@ def _several_tables(models: list[ModelLog], settings: ImportSettings, *, sparse:
         long.notes.append(f"The files have no id, and are joined on {first.column!r}.")
     for other in others:
         at = next(at for at, model in enumerate(models) if model.log is other.log)
-        differs = agreement.other_inputs((first.log, long.own), (other.log, long.tables[at]), settings)
+        differs = _other_inputs((first.log, long.own), (other.log, long.tables[at]), settings)
         _drop_other_inputs(long, long.tables[at], differs, other.column, first.log)
     return long
 
 
 def _without_copies(requests: Sequence[Log], settings: ImportSettings) -> Log:
-    """Files of inputs as one. Each model may have been sent the same ones."""
+    """Return several files of inputs as one, without repeats. Each model may have been sent the same ones."""
     log = stacked(requests)
     keyed = _Keyed.required(log, settings.id)
     codes = pd.factorize(keyed.ids)[0]
@@ -183,13 +268,13 @@ def _without_copies(requests: Sequence[Log], settings: ImportSettings) -> Log:
     if len(repeats):
         ours = log.table.take(firsts[codes[repeats]])
         theirs = log.table.take(repeats)
-        differs = agreement.other_inputs((log, ours), (log, theirs), settings)
-        theirs.refuse(differs, keyed.column, agreement.RULE.format(log.table.sources[0]))
+        differs = _other_inputs((log, ours), (log, theirs), settings)
+        theirs.refuse(differs, keyed.column, _OTHER_INPUT.format(log.table.sources[0]))
     return replace(log, table=log.table.take(firsts))
 
 
 def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
-    """A file of inputs may call the id by a usual name, or as a tool's logs do."""
+    """Join a file of inputs to the long table. It may call the id by a usual name, or as a tool's logs do."""
     column = long.id_column
     as_the_logs = log.table.find(column) if column and not (log.id and name_key(column) in IDS) else None
     keyed = _Keyed.of(log, settings.id or as_the_logs)
@@ -200,7 +285,7 @@ def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
     long.drop(long.own, rows == BLANK, column, _LACKS.format(log.table.source))
     ours = long.models[0].log
     if ours.compared is None and log.text == ours.text:
-        differs = agreement.other_inputs(long.described[-1], (ours, long.own), settings)
+        differs = _other_inputs(long.described[-1], (ours, long.own), settings)
         _drop_other_inputs(long, long.own, differs, column, log)
 
 
@@ -212,9 +297,10 @@ def join(
     *,
     sparse: bool = False,
 ) -> LongTable:
-    """`inputs` is the file of `--inputs`, and `requests` are logs that their adapter found to hold only inputs.
+    """Return the long table of these models.
 
-    In a `sparse` log, a model need share no input with the others.
+    `inputs` is the file of `--inputs`, and `requests` are logs that their adapter found to hold only inputs. In a
+    `sparse` log, a model need share no input with the others.
     """
     is_one_table = all(model.log is models[0].log for model in models)
     long = _one_table(models, settings) if is_one_table else _several_tables(models, settings, sparse=sparse)
