@@ -11,7 +11,7 @@ import pytest
 
 from router_heads import InputError
 from router_heads.importing.splitting import read_times
-from router_heads.importing.tables import records, spreadsheets, text
+from router_heads.importing.tables import columns, text
 from router_heads.importing.tables.files import read_table
 from router_heads.storage.documents import parse_json
 from tests.support.logs import all_rows, imported, make_log
@@ -112,6 +112,12 @@ def test_a_file_as_people_save_it_gives_the_clean_pair(form):
         ('[{"b": 1}, {"b": 1, "b": 2}]', "row 2.* stands twice"),
         ('[{"b": ' + "[" * 5000 + "]" * 5000 + "}]", "nested more than 64"),
         ('[{"b": NaN}, {"b": oops}]', "not valid JSON"),
+        ('[{"b": ' + "9" * 5000 + "}]", "not valid JSON"),
+        ('[{"b": -NaN}]', "not valid JSON"),
+        ('[{"b": NaN} {"b": 2}]', "not valid JSON"),
+        ('[{"b": NaN},]', "not valid JSON"),
+        ('[{"b": NaN}] 2', "not valid JSON"),
+        ('[{"b": NaN}', "not valid JSON"),
         ('[{"b": 1}] 2', "more after"),
         ('{"a": [{"b": 1}], "c": [{"b": 2}]}', "lists of records under 'a', 'c'"),
         (b"PAR1cut short", "not a whole Parquet"),
@@ -244,10 +250,11 @@ def test_a_dotted_path_leads_into_lists_and_objects(form):
 def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(text, "_BLOCK", int(rng.integers(8, 40)))
-    for module in (spreadsheets, records):
-        monkeypatch.setattr(module, "BATCH_BYTES", int(rng.integers(100, 900)))
+    monkeypatch.setattr(columns, "_BATCH_BYTES", int(rng.integers(100, 900)))
+    monkeypatch.setattr(columns, "_LEAST_COLUMN_BYTES", 0)
     cells = ["x" + "".join(rng.choice([*'a,]}"\\\n é'], rng.integers(60))) + "y" for _ in range(30)]
     rows = [{"id": n, "b": cell} | ({"late": n} if n > 20 else {}) for n, cell in enumerate(cells)]
+    rows[seed]["logprob"] = float("-inf") if seed % 2 else 0.0
     Path("array").write_text(json.dumps(rows, indent=int(rng.integers(2)) or None))
     Path("lines").write_text("\r\n".join(map(json.dumps, rows)))
     Path("csv").write_text(pd.DataFrame(rows).to_csv(index=False), newline="\r\n", encoding="utf-8")
@@ -260,13 +267,13 @@ def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
 def test_a_parquet_column_that_is_not_used_is_never_read(monkeypatch):
     make_log().assign(trace="x" * 5000).to_parquet("log")
     read = pq.ParquetFile.read
-    columns = []
+    used = []
     monkeypatch.setattr(
-        pq.ParquetFile, "read", lambda file, names, **more: columns.extend(names) or read(file, names, **more)
+        pq.ParquetFile, "read", lambda file, names, **more: used.extend(names) or read(file, names, **more)
     )
     imported("log")
-    assert "prompt" in columns
-    assert "trace" not in columns
+    assert "prompt" in used
+    assert "trace" not in used
 
 
 def test_running_out_of_memory_is_a_message(cli, monkeypatch):
@@ -309,6 +316,8 @@ def test_the_first_accent_may_stand_far_into_a_file():
     [
         [1, 1.0, True, "1", None],
         [-0.5, float("-inf"), float("nan")],
+        [float("nan"), "NaN, -Infinity", "9NaN9", "C:\\udata\\\ud83d", "\b", 2**70],
+        [float("inf"), "9" * 5000],
         [7, 2**64 - 1],
         ["whole 😀", "cut \ud83d…"],
         ["whole", "\ude00 cut"],
@@ -316,7 +325,7 @@ def test_the_first_accent_may_stand_far_into_a_file():
         [[0.5, 1], [2, 3]],
         [[{"a": 1}], [{"b": None}]],
     ],
-    ids=ascii,
+    ids=lambda cells: ascii(cells)[:30],
 )
 def test_json_cells_come_back_as_python_wrote_them(form, cells):
     rows = [{"b": cell} for cell in cells]

@@ -20,7 +20,8 @@ _WHOLE = re.compile(r"(\d+(\.0+)?)?")
 BLANK = -1  # the code of a cell that is not there, and the row of an input that a table lacks
 BULKY_BYTES = 200  # a cell, on average
 
-BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 4 << 20
+_LEAST_COLUMN_BYTES = 16 << 10  # in a batch
 CELL_BYTES = 60  # what Python adds to a cell
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
@@ -201,6 +202,11 @@ def _arrow_batch(cells: Sequence[Any]) -> pa.RecordBatch:
         with suppress(OverflowError, UnicodeEncodeError):  # a number beyond 64 bits, or half a surrogate pair
             return pa.record_batch([pa.array(cells, kind)], ["cells"])
     return pa.record_batch([pa.array([json.dumps(cells, check_circular=False)])], ["json"])
+
+
+def batch_bytes(columns: int) -> int:
+    """Return how much to gather for a batch. A wide table needs more, since Arrow takes time for each column of one."""
+    return max(_BATCH_BYTES, _LEAST_COLUMN_BYTES * columns)
 
 
 class ColumnStore:

@@ -13,7 +13,7 @@ from typing import Any
 from router_heads.errors import InputError, listing, unknown
 from router_heads.importing.tables.archives import require_modest_archive
 from router_heads.importing.tables.cells import cell_text, name_key
-from router_heads.importing.tables.columns import BATCH_BYTES, CELL_BYTES, ColumnStore
+from router_heads.importing.tables.columns import CELL_BYTES, ColumnStore, batch_bytes
 from router_heads.importing.tables.table import Table, require_size
 from router_heads.importing.tables.text import TextFile
 
@@ -79,7 +79,7 @@ def _grid_table(rows: Iterable[_Row], source: str, hints: Collection[str], semic
         lines.append(line)
         batch.append(cells)
         size += sum(map(len, cells)) + CELL_BYTES * width
-        if size > BATCH_BYTES:
+        if size > batch_bytes(width):
             pack()
             size = 0
     pack()
