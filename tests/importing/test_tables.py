@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from router_heads import InputError
-from router_heads.importing.splits.dates import read_times
-from router_heads.importing.tables import grids, records, text
-from router_heads.importing.tables.reading import read_table
+from router_heads.importing.splitting import read_times
+from router_heads.importing.tables import columns, text
+from router_heads.importing.tables.files import read_table
 from router_heads.storage.documents import parse_json
 from tests.support.logs import all_rows, imported, make_log
 
@@ -109,6 +109,15 @@ def test_a_file_as_people_save_it_gives_the_clean_pair(form):
         (b"ARROW1cut short", "not a whole Arrow"),
         ('[{"b": 1}, {"b": 2', "row 2: not valid JSON"),
         ('[{"b": 1} {"b": 2}]', "lacks a comma"),
+        ('[{"b": 1}, {"b": 1, "b": 2}]', "row 2.* stands twice"),
+        ('[{"b": ' + "[" * 5000 + "]" * 5000 + "}]", "nested more than 64"),
+        ('[{"b": NaN}, {"b": oops}]', "not valid JSON"),
+        ('[{"b": ' + "9" * 5000 + "}]", "not valid JSON"),
+        ('[{"b": -NaN}]', "not valid JSON"),
+        ('[{"b": NaN} {"b": 2}]', "not valid JSON"),
+        ('[{"b": NaN},]', "not valid JSON"),
+        ('[{"b": NaN}] 2', "not valid JSON"),
+        ('[{"b": NaN}', "not valid JSON"),
         ('[{"b": 1}] 2', "more after"),
         ('{"a": [{"b": 1}], "c": [{"b": 2}]}', "lists of records under 'a', 'c'"),
         (b"PAR1cut short", "not a whole Parquet"),
@@ -241,10 +250,11 @@ def test_a_dotted_path_leads_into_lists_and_objects(form):
 def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(text, "_BLOCK", int(rng.integers(8, 40)))
-    for module in (grids, records):
-        monkeypatch.setattr(module, "BATCH_BYTES", int(rng.integers(100, 900)))
+    monkeypatch.setattr(columns, "_BATCH_BYTES", int(rng.integers(100, 900)))
+    monkeypatch.setattr(columns, "_LEAST_COLUMN_BYTES", 0)
     cells = ["x" + "".join(rng.choice([*'a,]}"\\\n é'], rng.integers(60))) + "y" for _ in range(30)]
     rows = [{"id": n, "b": cell} | ({"late": n} if n > 20 else {}) for n, cell in enumerate(cells)]
+    rows[seed]["logprob"] = float("-inf") if seed % 2 else 0.0
     Path("array").write_text(json.dumps(rows, indent=int(rng.integers(2)) or None))
     Path("lines").write_text("\r\n".join(map(json.dumps, rows)))
     Path("csv").write_text(pd.DataFrame(rows).to_csv(index=False), newline="\r\n", encoding="utf-8")
@@ -257,13 +267,13 @@ def test_where_blocks_and_batches_end_changes_nothing(seed, monkeypatch):
 def test_a_parquet_column_that_is_not_used_is_never_read(monkeypatch):
     make_log().assign(trace="x" * 5000).to_parquet("log")
     read = pq.ParquetFile.read
-    columns = []
+    used = []
     monkeypatch.setattr(
-        pq.ParquetFile, "read", lambda file, names, **more: columns.extend(names) or read(file, names, **more)
+        pq.ParquetFile, "read", lambda file, names, **more: used.extend(names) or read(file, names, **more)
     )
     imported("log")
-    assert "prompt" in columns
-    assert "trace" not in columns
+    assert "prompt" in used
+    assert "trace" not in used
 
 
 def test_running_out_of_memory_is_a_message(cli, monkeypatch):
@@ -287,3 +297,37 @@ def test_decimal_commas_under_unknown_names_are_no_separators():
 def test_signs_in_windows_1252_are_not_taken_for_another_script(prompt):
     Path("t.csv").write_text(f"id,prompt\n1,{prompt}\n", encoding="cp1252")
     assert read_table("t.csv").texts("prompt").tolist() == [prompt]
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_comma_in_the_title_does_not_make_separators_of_decimal_commas(separator):
+    Path("t.csv").write_text(("Results, May\n\na;b\n" + "0,5;1\n" * 9).replace(";", separator))
+    assert read_table("t.csv").numbers("a").tolist() == [0.5] * 9
+
+
+def test_the_first_accent_may_stand_far_into_a_file():
+    Path("t.csv").write_text("id,prompt\n" + "1,plain\n" * 200_000 + "2,café\n", encoding="cp1252")
+    assert read_table("t.csv", ["id", "prompt"]).texts("prompt")[-1] == "café"
+
+
+@pytest.mark.parametrize("form", ["array", "lines"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1, 1.0, True, "1", None],
+        [-0.5, float("-inf"), float("nan")],
+        [float("nan"), "NaN, -Infinity", "9NaN9", "C:\\udata\\\ud83d", "\b", 2**70],
+        [float("inf"), "9" * 5000],
+        [7, 2**64 - 1],
+        ["whole 😀", "cut \ud83d…"],
+        ["whole", "\ude00 cut"],
+        [[0.5, 1.0], None, []],
+        [[0.5, 1], [2, 3]],
+        [[{"a": 1}], [{"b": None}]],
+    ],
+    ids=lambda cells: ascii(cells)[:30],
+)
+def test_json_cells_come_back_as_python_wrote_them(form, cells):
+    rows = [{"b": cell} for cell in cells]
+    Path("t").write_text(json.dumps(rows) if form == "array" else "\n".join(map(json.dumps, rows)))
+    assert repr(read_table("t").raw_cells("b").tolist()) == repr(cells)

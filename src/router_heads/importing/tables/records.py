@@ -2,21 +2,35 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
+import ijson
+
 from router_heads.errors import InputError
-from router_heads.importing.tables.packing import BATCH_BYTES, CELL_BYTES, Packer
+from router_heads.importing.tables.columns import CELL_BYTES, ColumnStore, batch_bytes
 from router_heads.importing.tables.table import Table, require_size
 from router_heads.importing.tables.text import TextFile
-from router_heads.storage.documents import end_of_json, parse_json
+from router_heads.storage.documents import MAX_DEPTH, end_of_json, parse_json
 
-_SPACE = re.compile(r"\s*")
+_SCALAR_BYTES = 20
+_CONTAINER_BYTES = 250
+_FED_CHARACTERS = 1 << 16  # ijson builds all the items of a piece before it yields the first
+_HALF_A_PAIR = re.compile(r"\\u[dD][89abAB]..(?!\\u[dD][c-fC-F]).{4}", re.DOTALL)
+# What ijson says of NaN and Infinity, of a number beyond 64 bits, and of half a surrogate pair.
+_BEYOND_IJSON = re.compile(r"invalid char in|after the minus sign|overflow|can't decode|surrogate")
+_BEFORE_ITEM = re.compile(r"(\A\[|\s*,)\s*")
+_PLAIN_CAUSES = {
+    "premature EOF": "the array is cut short",
+    "after array element": "the array lacks a comma",
+    "trailing garbage": "there is more after the array's end",
+}
 
 
 class Record(NamedTuple):
     line: int
     value: Any
-    size: int = 1000  # about how many characters it took
+    size: int = 1000  # about how many bytes it takes
 
 
 def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -28,7 +42,8 @@ def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def records_table(records: Iterable[Record], source: str) -> Table:
-    packer = Packer()
+    """Return a table with a column for each field that any record has."""
+    store = ColumnStore()
     lines: list[int] = []
     batch: list[dict[str, Any]] = []
     size = 0
@@ -39,7 +54,7 @@ def records_table(records: Iterable[Record], source: str) -> Table:
             if not fields.keys() <= names.keys():
                 names.update(dict.fromkeys(fields))
         require_size(source, len(lines), len(names))
-        packer.add(len(batch), {name: [fields.get(name) for fields in batch] for name in names})
+        store.add(len(batch), {name: [fields.get(name) for fields in batch] for name in names})
         batch.clear()
 
     for record in records:
@@ -48,81 +63,93 @@ def records_table(records: Iterable[Record], source: str) -> Table:
         lines.append(record.line)
         batch.append(dict(_fields(record.value)))
         size += record.size + CELL_BYTES * max(len(batch[-1]), len(names))
-        if size > BATCH_BYTES:
+        if size > batch_bytes(len(names)):
             pack()
             size = 0
     pack()
-    return Table.of([(name, packer.column(name)) for name in packer.keys], source, lines)
+    return Table.of([(name, store.column(name)) for name in store.keys], source, lines)
 
 
 def table_of(values: Iterable[Any], source: str) -> Table:
-    """For records that are already read. Rows count from 1."""
+    """Return a table of records that are already in memory. Its rows count from 1."""
     return records_table((Record(line, value) for line, value in enumerate(values, 1)), source)
 
 
 def line_records(file: TextFile) -> Iterator[Record]:
+    """Yield the records of a JSON Lines file."""
     for line, content in enumerate(file.lines(), 1):
         content = content.strip()
         if content:
             yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
 
 
-class _Window:
-    """The part of a file's text that is being read."""
+class _Object(dict[str, Any]):
+    """A JSON object that notes a repeated key. It cannot raise, since ijson does not look for an error here."""
 
-    def __init__(self, file: TextFile) -> None:
-        self._blocks = file.blocks()
-        self.text = ""
-        self.at = 0
+    repeated_key: str | None = None
 
-    def widen(self) -> bool:
-        """At least double what is left, so that a long value is parsed only a few times. False at the file's end."""
-        parts = [self.text[self.at :]]
-        for block in self._blocks:
-            parts.append(block)
-            if sum(map(len, parts)) > 2 * len(parts[0]):
-                break
-        self.text = "".join(parts)
-        self.at = 0
-        return len(parts) > 1
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key in self:
+            self.repeated_key = key
+        self.setdefault(key, value)
 
-    def next_character(self) -> str:
-        """After any space; empty at the file's end."""
-        while True:
-            space = _SPACE.match(self.text, self.at)
-            self.at = space.end() if space else self.at
-            if self.at < len(self.text) or not self.widen():
-                return self.text[self.at : self.at + 1]
 
-    def take(self, expected: str) -> bool:
-        found = self.next_character() == expected
-        self.at += found
-        return found
+def _checked_size(value: Any, levels: int = MAX_DEPTH) -> int:
+    """Return about how many bytes a value takes. Deep nesting and repeated keys are refused, as in `parse_json`."""
+    if type(value) is _Object:
+        if value.repeated_key is not None:
+            raise ijson.JSONError(f"the key {value.repeated_key[:60]!r} stands twice in one object")
+        value = value.values()
+    elif type(value) is not list:
+        return _SCALAR_BYTES
+    if not levels:
+        raise ijson.JSONError(f"it is nested more than {MAX_DEPTH} levels deep")
+    size = _CONTAINER_BYTES
+    for item in value:
+        kind = type(item)
+        if kind is str:
+            size += len(item)
+        elif kind is _Object or kind is list:
+            size += _checked_size(item, levels - 1)
+        else:
+            size += _SCALAR_BYTES
+    return size
 
-    def value_text(self) -> str:
-        """The next value, or all that is left if no whole value follows."""
-        self.next_character()
-        while (end := end_of_json(self.text, self.at)) is None or end == len(self.text):
-            if not self.widen():
-                end = len(self.text)
-                break
-        start = self.at
-        self.at = end
-        return self.text[start:end]
+
+def _utf8_blocks(file: TextFile) -> Iterator[bytes]:
+    for block in file.blocks():
+        if _HALF_A_PAIR.search(block):  # ijson would join it with whichever character follows
+            raise ijson.JSONError("half a surrogate pair")
+        for start in range(0, len(block), _FED_CHARACTERS):
+            yield block[start : start + _FED_CHARACTERS].encode()
+
+
+def _item_texts(file: TextFile) -> Iterator[str]:
+    """Yield the text of each item of an array that ijson cannot read. The file's text is held in memory for this."""
+    text = "".join(file.blocks()).strip()
+    end = 0
+    while (before := _BEFORE_ITEM.match(text, end)) and (item_end := end_of_json(text, before.end())):
+        yield text[before.end() : item_end]
+        end = item_end
+    if text[end:].lstrip() != "]":
+        parse_json(text, file.name)  # which says what is wrong, and where
 
 
 def array_records(file: TextFile) -> Iterator[Record]:
-    """One item at a time, so that the array is never in memory whole."""
-    window = _Window(file)
-    line = 0
-    window.take("[")
-    while not window.take("]"):
-        if line and not window.take(","):
-            raise InputError(
-                f"{file.name}: not valid JSON (after row {line}, the array is cut short or lacks a comma)."
-            )
-        line += 1
-        content = window.value_text()
+    """Yield the items of a JSON array one at a time, so that it is never in memory whole.
+
+    ijson refuses some values that Python's `json` writes, such as NaN. From there on, `json` reads the items.
+    """
+    rows_read = 0
+    try:
+        for value in ijson.items(ijson.from_iter(_utf8_blocks(file)), "item", use_float=True, map_type=_Object):
+            yield Record(rows_read + 1, value, _checked_size(value))
+            rows_read += 1
+        return
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        cause = str(error).partition("\n")[0]
+    if not _BEYOND_IJSON.search(cause):
+        cause = next((plain for said, plain in _PLAIN_CAUSES.items() if said in cause), cause)
+        raise InputError(f"{file.name}, row {rows_read + 1}: not valid JSON ({cause}).")
+    for line, content in islice(enumerate(_item_texts(file), 1), rows_read, None):
         yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
-    if window.next_character():
-        raise InputError(f"{file.name}: not valid JSON (there is more after the array's end).")
