@@ -14,9 +14,9 @@ from benchmarks.markdown import print_table
 from benchmarks.public_logs import SPLITS, in_work_folder
 from benchmarks.simple_plans import tfidf_ridge
 from router_heads import ImportSettings, LoggerSettings, evaluate, import_pair, recommended_fits, train
-from router_heads.pairs.catalog import find_pair, find_pool
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
+from router_heads.data.catalog import find_pair, find_pool
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Pool
 from router_heads.protocol.policies import area, exact_curve
 
 LOGS = {"gsm8k": ("routellm/gsm8k_responses.csv", "response"), "mmlu-pro": ("mmlu-pro", "generated_text")}

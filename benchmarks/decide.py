@@ -14,9 +14,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.generated import SHAPES, generated_pair
 from router_heads.deploy.router import Router
-from router_heads.runs.run import Run
-from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings
 from router_heads.studies.scorers import Checkpoint
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.settings import Fit, LoggerSettings, TrainerSettings
 from router_heads.workflows.exporting import export_router
 from router_heads.workflows.measuring import latency_ms
 from router_heads.workflows.training import train

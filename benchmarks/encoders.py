@@ -19,14 +19,14 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import public_logs
 from router_heads import ImportSettings, LoggerSettings, distil, export_router, import_pair, recommended_fits, train
+from router_heads.data.catalog import find_pair
+from router_heads.data.raw_inputs import raw_inputs
 from router_heads.features.encoders.loading import DEFAULTS
-from router_heads.pairs.catalog import find_pair
-from router_heads.pairs.raw_inputs import raw_inputs
-from router_heads.runs.study import Study
 from router_heads.storage.atomic import write_file
 from router_heads.storage.documents import to_json
 from router_heads.studies.study_results import EvaluationSettings, on_validation
 from router_heads.studies.verdict import PairJudge
+from router_heads.training.runs.study import Study
 
 SPLITS = 5
 TIMED_INPUTS = {"text": 200, "image": 30}

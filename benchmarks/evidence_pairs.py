@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from router_heads.importing.settings import ImportSettings
-from router_heads.importing.splits import splitting
-from router_heads.pairs.catalog import BUNDLED, IMPORTED, find_pair, pair_names
-from router_heads.pairs.manifest import SPLITS
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.writing import SplitData, write_pair
+from router_heads.data.catalog import BUNDLED, IMPORTED, find_pair, pair_names
+from router_heads.data.importing import splitting
+from router_heads.data.importing.row_identity import Units
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.manifest import SPLITS
+from router_heads.data.pair import Pair
+from router_heads.data.writing import SplitData, write_pair
 from router_heads.storage.digests import seeded_hashes
 from router_heads.workflows.importing import import_pair
 
@@ -49,7 +50,7 @@ def resplit(pair: Pair, seed: int, *, develop: bool) -> Pair:
         parts.append(pair.open_test(lambda pair: None))  # evaluation logs the new pair's opening
     rows = pd.concat([part.rows() for part in parts], ignore_index=True)
     features = {name: np.concatenate([part.features(name) for part in parts]) for name in pair.branches}
-    units = splitting.Units.of(seeded_hashes(rows["id"], 0), [rows["group"].to_numpy()] if "group" in rows else [])
+    units = Units.of(seeded_hashes(rows["id"], 0), [rows["group"].to_numpy()] if "group" in rows else [])
     strata = [seeded_hashes(rows["category"], 0)] if "category" in rows else []
     assigned = splitting.random_splits(units, strata, (0.6, 0.2, 0.2), 0, seed)
     splits = {name: SplitData(rows[assigned == index], features) for index, name in enumerate(SPLITS)}

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from router_heads.pairs.manifest import Description
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.writing import SplitData, write_pair
+from router_heads.data.manifest import Description
+from router_heads.data.pair import Pair
+from router_heads.data.writing import SplitData, write_pair
 
 # Two image slots of 768 and their two flags.
 SHAPES = {

@@ -16,8 +16,8 @@ from benchmarks.markdown import print_table
 from benchmarks.plans import PRICED
 from benchmarks.public_logs import SPLITS, in_work_folder
 from router_heads import ImportSettings, import_pair
-from router_heads.pairs.catalog import find_pool
-from router_heads.pairs.folds import OpenRows
+from router_heads.data.catalog import find_pool
+from router_heads.data.folds import OpenRows
 from router_heads.plans.choice import Replayer
 from router_heads.plans.learning_curve import with_share_of
 from router_heads.plans.rows import PoolRows, read_rows

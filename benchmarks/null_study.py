@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from router_heads.importing.settings import ImportSettings
-from router_heads.runs.recipe import recommended_fits
-from router_heads.runs.settings import LoggerSettings
-from router_heads.runs.study import Study
+from router_heads.data.importing.settings import ImportSettings
 from router_heads.studies.study_results import EvaluationSettings, on_validation
 from router_heads.studies.verdict import PairJudge
+from router_heads.training.runs.recipe import recommended_fits
+from router_heads.training.runs.settings import LoggerSettings
+from router_heads.training.runs.study import Study
 from router_heads.workflows.importing import import_pair
 from router_heads.workflows.training import train
 

@@ -14,13 +14,13 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
 from benchmarks.simulated_pools import World, simulated_log
-from router_heads.pairs.catalog import find_pool
+from router_heads.data.catalog import find_pool
 from router_heads.plans.choice import Replayer
 from router_heads.plans.plan import PROMISING, ROUTE, SWITCH
 from router_heads.plans.results import PlanResults, TestedPlan
 from router_heads.plans.search import search_plans
 from router_heads.plans.settings import TOLERANCES, SearchSettings
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from router_heads.workflows.importing import import_pair
 
 OPEN_ROWS = (400, 1500)

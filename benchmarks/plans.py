@@ -16,8 +16,8 @@ from benchmarks.markdown import print_table
 from benchmarks.public_logs import SPLITS, in_work_folder
 from benchmarks.simple_plans import Figures, agreement_rule, direct_choices, threshold_cascades
 from router_heads import ImportSettings, SearchSettings, auto
-from router_heads.pairs.catalog import find_pool
-from router_heads.pairs.pool import Pool, Split
+from router_heads.data.catalog import find_pool
+from router_heads.data.pool import Pool, Split
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
+from router_heads.data.pair import Pair
 from router_heads.features.branches import STANDARDISED
-from router_heads.pairs.pair import Pair
 from router_heads.protocol.policies import score25
-from router_heads.runs.settings import HeadSettings
+from router_heads.training.data import TrainingRows
+from router_heads.training.module import Objective
 from router_heads.training.networks.building import build_head
-from router_heads.training.objectives import Objective, TrainingRows
+from router_heads.training.runs.settings import HeadSettings
 
 BATCH = 256
 

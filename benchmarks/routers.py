@@ -14,16 +14,16 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import base_pair, public_logs, resplit
 from benchmarks.markdown import print_table
-from router_heads.pairs.catalog import BUNDLED, pair_names
-from router_heads.pairs.pair import Pair
-from router_heads.runs.recipe import recommended_fits
-from router_heads.runs.settings import Fit, LoggerSettings
-from router_heads.runs.study import Study
+from router_heads.data.catalog import BUNDLED, pair_names
+from router_heads.data.pair import Pair
 from router_heads.storage.atomic import write_file
 from router_heads.storage.documents import to_json
 from router_heads.studies.study_results import EvaluationSettings, on_validation
 from router_heads.studies.verdict import PairJudge
 from router_heads.training.objectives import BUILT_IN
+from router_heads.training.runs.recipe import recommended_fits
+from router_heads.training.runs.settings import Fit, LoggerSettings
+from router_heads.training.runs.study import Study
 from router_heads.workflows.training import train
 
 SPLITS = 5

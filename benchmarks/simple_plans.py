@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeCV
 
+from router_heads.data.folds import OpenRows
+from router_heads.data.pool import Pool, Split
 from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
-from router_heads.pairs.folds import OpenRows
-from router_heads.pairs.pool import Pool, Split
 from router_heads.plans.rows import PoolRows, read_rows
 
 _SHARES = np.linspace(0, 1, 101)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from router_heads.importing.settings import ImportSettings
+from router_heads.data.importing.settings import ImportSettings
 
 FEATURES = 8
 CHOICES = np.array(list("ABCD"))

@@ -24,12 +24,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.generated import generated_pair
 from benchmarks.reference_loops import Data, lightning_fit, torch_fit
-from router_heads.pairs.catalog import DEFAULT_PAIR, find_pair
-from router_heads.pairs.pair import Pair
-from router_heads.runs.run import Run
-from router_heads.runs.settings import Fit, LoggerSettings, TrainerSettings
+from router_heads.data.catalog import DEFAULT_PAIR, find_pair
+from router_heads.data.pair import Pair
 from router_heads.training.grouped.stack import has_onednn, onednn_linear
 from router_heads.training.objectives import PUBLISHED
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.settings import Fit, LoggerSettings, TrainerSettings
 from router_heads.workflows.measuring import latency_ms
 from router_heads.workflows.training import train
 

@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from router_heads.data.catalog import BUNDLED
+from router_heads.data.manifest import Description, Provenance
+from router_heads.data.writing import SplitData, write_pair
 from router_heads.features.encoders.base import EncoderIdentity
-from router_heads.pairs.catalog import BUNDLED
-from router_heads.pairs.manifest import Description, Provenance
-from router_heads.pairs.writing import SplitData, write_pair
 from router_heads.training.networks.heads import PaperHead
 from router_heads.workflows.measuring import measure_call
 

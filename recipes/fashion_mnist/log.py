@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from router_heads.pairs.catalog import find_pair
-from router_heads.pairs.pair import Pair
+from router_heads.data.catalog import find_pair
+from router_heads.data.pair import Pair
 
 LOG = Path(__file__).parents[2] / "examples" / "fashion_mnist.csv.gz"
 

@@ -6,7 +6,7 @@ from itertools import combinations, product
 import numpy as np
 import pandas as pd
 
-from router_heads.pairs.writing import SplitData, outcome_columns
+from router_heads.data.writing import SplitData, outcome_columns
 from router_heads.protocol.confidence import confidence_statistics
 from router_heads.protocol.outcomes import Outcomes
 

@@ -8,25 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `_PUBLIC`
+    from router_heads.data.importing.settings import ImportSettings as ImportSettings
     from router_heads.deploy.cascade import AsyncCascade as AsyncCascade
     from router_heads.deploy.cascade import Cascade as Cascade
     from router_heads.deploy.litellm_classifier import LiteLLMClassifier as LiteLLMClassifier
     from router_heads.deploy.router import PlanRouter as PlanRouter
     from router_heads.deploy.router import Router as Router
     from router_heads.errors import InputError as InputError
-    from router_heads.importing.settings import ImportSettings as ImportSettings
     from router_heads.plans.settings import SearchSettings as SearchSettings
     from router_heads.protocol.confidence import confidence_statistics as confidence_statistics
     from router_heads.protocol.guarantees import Guarantee as Guarantee
     from router_heads.protocol.thresholds import OperatingRule as OperatingRule
-    from router_heads.runs.components import Component as Component
-    from router_heads.runs.recipe import recommended_fits as recommended_fits
-    from router_heads.runs.settings import Fit as Fit
-    from router_heads.runs.settings import HeadSettings as HeadSettings
-    from router_heads.runs.settings import LoggerSettings as LoggerSettings
-    from router_heads.runs.settings import ObjectiveSettings as ObjectiveSettings
-    from router_heads.runs.settings import OptimizerSettings as OptimizerSettings
-    from router_heads.runs.settings import TrainerSettings as TrainerSettings
     from router_heads.training.callbacks import KeepBest as KeepBest
     from router_heads.training.callbacks import RecordValidation as RecordValidation
     from router_heads.training.callbacks import StopEarly as StopEarly
@@ -49,6 +41,14 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.training.objectives import RouteBCE as RouteBCE
     from router_heads.training.objectives import ThreeState as ThreeState
     from router_heads.training.objectives import WeightedHarm as WeightedHarm
+    from router_heads.training.runs.components import Component as Component
+    from router_heads.training.runs.recipe import recommended_fits as recommended_fits
+    from router_heads.training.runs.settings import Fit as Fit
+    from router_heads.training.runs.settings import HeadSettings as HeadSettings
+    from router_heads.training.runs.settings import LoggerSettings as LoggerSettings
+    from router_heads.training.runs.settings import ObjectiveSettings as ObjectiveSettings
+    from router_heads.training.runs.settings import OptimizerSettings as OptimizerSettings
+    from router_heads.training.runs.settings import TrainerSettings as TrainerSettings
     from router_heads.workflows.auto import auto as auto
     from router_heads.workflows.ceiling import ceiling as ceiling
     from router_heads.workflows.comparing import compare as compare
@@ -80,11 +80,11 @@ _PUBLIC = {
     "protocol.guarantees": ["Guarantee"],
     "workflows.exporting": ["export_router"],
     "workflows.routing": ["route"],
-    "runs.recipe": ["recommended_fits"],
+    "training.runs.recipe": ["recommended_fits"],
     "errors": ["InputError"],
     "protocol.confidence": ["confidence_statistics"],
     "protocol.thresholds": ["OperatingRule"],
-    "runs.settings": [
+    "training.runs.settings": [
         "Fit",
         "HeadSettings",
         "LoggerSettings",
@@ -93,7 +93,7 @@ _PUBLIC = {
         "TrainerSettings",
     ],
     "training.metrics": ["EventMacroF1", "RoutedAccuracy", "Score25"],
-    "runs.components": ["Component"],
+    "training.runs.components": ["Component"],
     "training.module": ["Objective"],
     "training.objectives": [
         "FourDifference",
@@ -112,7 +112,7 @@ _PUBLIC = {
     "training.networks.heads": ["DeepHead", "LinearHead", "PaperHead"],
     "workflows.comparing": ["compare"],
     "workflows.evaluation": ["evaluate"],
-    "importing.settings": ["ImportSettings"],
+    "data.importing.settings": ["ImportSettings"],
     "workflows.importing": ["import_pair", "import_paper"],
     "workflows.inspecting": ["inspect_pair"],
     "workflows.distilling": ["distil"],

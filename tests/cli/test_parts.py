@@ -9,8 +9,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import router_heads as rh
-from router_heads.runs.study import Study
 from router_heads.studies.scorers import Checkpoint
+from router_heads.training.runs.study import Study
 from tests.conftest import ROOT, run_python
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair
 from tests.support.wandb_files import offline_runs

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from router_heads import compare
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 pytestmark = pytest.mark.filterwarnings("ignore")

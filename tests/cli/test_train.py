@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from router_heads import HeadSettings, OptimizerSettings, TrainerSettings
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.conftest import ROOT, files_under, run_python
 from tests.plans.pools import pool_log
 from tests.support.logs import imported

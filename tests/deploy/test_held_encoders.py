@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from router_heads import Guarantee, InputError, Router, export_router
+from router_heads.data import writing
+from router_heads.data.catalog import find_pair
 from router_heads.export import encoders
 from router_heads.export.pair_router import RouterExport
-from router_heads.pairs import writing
-from router_heads.pairs.catalog import find_pair
 from tests.conftest import run_python
 from tests.features.test_encoders import Counting
 from tests.features.tiny_models import save_images, save_model

@@ -6,11 +6,11 @@ import pytest
 from sklearn.linear_model import BayesianRidge
 
 from router_heads import LoggerSettings, Router, export_router, recommended_fits, route, train
-from router_heads.pairs.catalog import find_pair
-from router_heads.runs.study import Study
+from router_heads.data.catalog import find_pair
 from router_heads.studies.linear import block_ridge, independent_shares, ridge_by_block
 from router_heads.studies.study_results import EvaluationSettings, on_validation
 from router_heads.studies.verdict import PairJudge
+from router_heads.training.runs.study import Study
 from tests.support.logs import imported, make_log
 from tests.support.planted import evaluate_quietly, planted_pair
 

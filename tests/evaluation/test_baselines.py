@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from router_heads.pairs.catalog import find_pair
+from router_heads.data.catalog import find_pair
 from router_heads.protocol.policies import score25
 from router_heads.protocol.thresholds import Thresholds
 from router_heads.studies.baselines import OPTIONAL, baseline_scorers

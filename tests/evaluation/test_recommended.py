@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from router_heads import LoggerSettings, OperatingRule, Router, export_router, recommended_fits, train
-from router_heads.pairs.catalog import find_pair
-from router_heads.runs.study import Study
+from router_heads.data.catalog import find_pair
 from router_heads.studies.scorers import Checkpoint
+from router_heads.training.runs.study import Study
 from tests.support.logs import imported, make_log
 from tests.support.planted import evaluate_quietly, results_table
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from router_heads.pairs.catalog import BUNDLED, find_pair, pair_names
+from router_heads.data.catalog import BUNDLED, find_pair, pair_names
 from tests.plans.pools import pool_log
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all

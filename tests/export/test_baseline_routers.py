@@ -9,9 +9,9 @@ import pytest
 from sklearn.linear_model import RidgeCV
 
 from router_heads import Guarantee, InputError, Router, export_router, route
-from router_heads.runs.study import Study
 from router_heads.studies.findings import findings_of
 from router_heads.studies.study_results import EvaluationSettings, on_validation
+from router_heads.training.runs.study import Study
 from tests.conftest import run_python
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import fit_all, planted_pair

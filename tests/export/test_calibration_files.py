@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from router_heads import Guarantee, InputError, export_router
+from router_heads.data.catalog import find_pair
 from router_heads.export.calibration import ComparedRows
-from router_heads.pairs.catalog import find_pair
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from router_heads import Cascade, Guarantee, HeadSettings, InputError, OperatingRule, Router, export_router, route
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.conftest import files_under, run_python
 from tests.features.test_encoders import Counting
 from tests.features.tiny_models import save_images, save_model

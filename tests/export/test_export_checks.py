@@ -9,7 +9,7 @@ from router_heads.export import calibration
 from router_heads.export.pair_choice import WantedRouter, choose
 from router_heads.export.pair_router import RouterExport
 from router_heads.protocol.policies import ALWAYS
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.support.logs import imported, make_log
 from tests.support.planted import fit_all
 

@@ -6,7 +6,7 @@ import pytest
 
 from router_heads import InputError, LoggerSettings, OperatingRule, export_router, recommended_fits, train
 from router_heads.export.pair_choice import WantedRouter, choose
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 

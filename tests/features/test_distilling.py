@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from router_heads import Guarantee, InputError, Router, distil, export_router
+from router_heads.data.catalog import find_pair
 from router_heads.features.encoders.hashing import HashingEncoder
 from router_heads.features.encoders.loading import EncoderLoader
-from router_heads.pairs.catalog import find_pair
 from tests.conftest import files_under
 from tests.features.tiny_models import WORDS, save_model
 from tests.support.logs import all_rows, imported, make_log

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from router_heads import InputError
+from router_heads.data.catalog import find_pair
 from router_heads.features.encoders.hashing import HashingEncoder
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import EncoderLoader
-from router_heads.pairs.catalog import find_pair
 from tests.features.tiny_models import save_images, save_model
 from tests.support.logs import all_rows, imported, make_log
 

@@ -10,10 +10,10 @@ import pytest
 
 import router_heads
 from router_heads import Cascade, InputError, Router, export_router, route
+from router_heads.data.catalog import find_pair
 from router_heads.features.kinds.answer import Answer
 from router_heads.features.messages import chat_text, last_user_text
 from router_heads.features.rows import whole
-from router_heads.pairs.catalog import find_pair
 from tests.conftest import ROOT, run_python
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import fit_all
@@ -161,7 +161,7 @@ def test_the_format_and_the_input_that_the_docs_add_are_one_file_each():
         r"^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL | re.MULTILINE
     )
     shutil.copytree(Path(router_heads.__file__).parent, "router_heads", ignore=shutil.ignore_patterns("bundled"))
-    Path("router_heads/importing/formats/mine.py").write_text(adapter)
+    Path("router_heads/data/importing/formats/mine.py").write_text(adapter)
     Path("router_heads/features/kinds/hour.py").write_text(featuriser)
     log = make_log().assign(sent=np.arange(120) % 24).rename(columns={"prompt": "asked"})
     log.melt(["asked", "sent"], ["small", "large"], "engine", "verdict").to_csv("log.csv", index=False)

@@ -8,11 +8,11 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from router_heads import InputError, Router, export_router
+from router_heads.data.catalog import find_pair
 from router_heads.export.encoders import portable
 from router_heads.features.encoders import huggingface
 from router_heads.features.encoders.base import probes
 from router_heads.features.encoders.loading import EncoderLoader
-from router_heads.pairs.catalog import find_pair
 from tests.features.tiny_models import WORDS, save_model
 from tests.support.logs import imported, make_log
 from tests.support.planted import fit_all

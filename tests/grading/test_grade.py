@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from router_heads import auto
-from router_heads.importing.logs.decision_marker import MARKER
+from router_heads.storage.lines import DECISION_MARKER
 from tests.plans.pools import HASHING, pool_log
 from tests.support.logs import write_lines
 from tests.support.servers import lines_of
@@ -168,7 +168,7 @@ def test_grading_again_replaces_the_outcomes_of_an_earlier_rule_and_says_so(cli)
 def test_the_accuracies_of_a_served_log_are_over_its_fair_rows(cli):
     def served(number, is_fair, **responses):
         calls = [{"model": model, "response": text} for model, text in responses.items()]
-        return {MARKER: 1, "id": f"r{number}", "fair": is_fair, "gold": "1", "calls": calls}
+        return {DECISION_MARKER: 1, "id": f"r{number}", "fair": is_fair, "gold": "1", "calls": calls}
 
     escalated = [served(number, False, small="0", large="0") for number in range(3)]
     write_lines(

@@ -51,7 +51,7 @@ def test_the_model_labelled_answers_get_their_outcomes(cli):
 def test_no_text_of_a_formula_is_compiled():
     formulas = [r"\frac{123457}{3} + 0.5", r"\begin{pmatrix} 123457 \\ x \end{pmatrix}", r"\text{print(123457)} + 1"]
     program = (
-        "import sys; from router_heads.grading import maths_worker\n"
+        "import sys; from router_heads.traffic.grading import maths_worker\n"
         "sys.addaudithook(lambda event, given: event == 'compile' and '123457' in str(given) and print('RUN'))\n"
         "maths_worker.main(60, 1e-6)"
     )

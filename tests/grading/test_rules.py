@@ -4,8 +4,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from router_heads.grading.judge import verdict_in
-from router_heads.grading.rules import matches, rule_for
+from router_heads.traffic.grading.judge import verdict_in
+from router_heads.traffic.grading.rules import matches, rule_for
 
 RIGHT_AND_WRONG = {
     ("choice", "B"): (

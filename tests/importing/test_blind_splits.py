@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from router_heads.pairs.catalog import BUNDLED, find_pair, pair_names
+from router_heads.data.catalog import BUNDLED, find_pair, pair_names
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from router_heads.importing.adapters import adapters
-from router_heads.pairs.catalog import find_pair, find_stored
+from router_heads.data.catalog import find_pair, find_stored
+from router_heads.data.importing.adapters import adapters
 
 CASES = {
     path.parent.name: json.loads(path.read_text(encoding="utf-8")) | {"folder": path.parent}

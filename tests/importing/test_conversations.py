@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from router_heads import Guarantee, ImportSettings, InputError, Router, auto, export_router, route
-from router_heads.pairs.catalog import find_pair
+from router_heads.data.catalog import find_pair
 from tests.features.tiny_models import save_model
 from tests.support.logs import all_rows, imported
 from tests.support.planted import fit_all

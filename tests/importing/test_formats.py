@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from router_heads import InputError, import_paper
-from router_heads.importing.paper import TASKS
-from router_heads.pairs.catalog import find_pair
-from router_heads.runs.study import Study
+from router_heads.data.catalog import find_pair
+from router_heads.data.importing.paper import TASKS
+from router_heads.training.runs.study import Study
 from tests.support.logs import all_rows, imported
 
 HARNESS = [Path(__file__).parent / "lm_eval" / name for name in ("distilbert__distilgpt2", "openai-community__gpt2")]

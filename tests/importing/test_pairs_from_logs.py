@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from router_heads import InputError, confidence_statistics
-from router_heads.pairs.catalog import find_pair
+from router_heads.data.catalog import find_pair
 from tests.conftest import files_under
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from router_heads import InputError, Router, ceiling, inspect_pair
-from router_heads.pairs.catalog import find_pair
-from router_heads.pairs.pool import short_names
-from router_heads.runs.study import Study
+from router_heads.data.catalog import find_pair
+from router_heads.data.pool import short_names
+from router_heads.training.runs.study import Study
 from tests.support.logs import all_rows, imported, make_log, write_lines
 
 MODELS = ["acme/tiny-1b", "mid", "grand"]

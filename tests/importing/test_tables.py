@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from router_heads import InputError
-from router_heads.importing.splitting import read_times
-from router_heads.importing.tables import columns, text
-from router_heads.importing.tables.files import read_table
+from router_heads.data.importing.splitting import read_times
+from router_heads.data.importing.tables import columns, text
+from router_heads.data.importing.tables.files import read_table
 from router_heads.storage.documents import parse_json
 from tests.support.logs import all_rows, imported, make_log
 

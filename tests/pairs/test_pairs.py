@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from router_heads.data.catalog import BUNDLED, find_pair, pair_names
+from router_heads.data.manifest import Description
+from router_heads.data.writing import SplitData, write_pair
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import BUNDLED, find_pair, pair_names
-from router_heads.pairs.manifest import Description
-from router_heads.pairs.writing import SplitData, write_pair
 from tests.conftest import files_under
 from tests.support.planted import planted_pair, planted_split
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from router_heads.data.catalog import find, find_pair, find_pool, open_view
+from router_heads.data.folds import PoolFold
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Address, Pool
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import find, find_pair, find_pool, open_view
-from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Address, Pool
 from tests.conftest import ROOT
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 from benchmarks.plan_simulations import covers
 from router_heads import Guarantee, ImportSettings, InputError, SearchSettings, auto, evaluate, export_router
-from router_heads.pairs.catalog import find_pair
+from router_heads.data.catalog import find_pair
 from router_heads.plans.stacking import filled
 from tests.plans.pools import HASHING, pool_log, searched
 from tests.support.logs import all_rows, imported

@@ -10,10 +10,10 @@ import pytest
 from benchmarks.plan_simulations import MARGIN_WORLDS, VERDICT_WORLDS
 from benchmarks.plan_simulations import tested as simulated
 from router_heads import InputError, Router, SearchSettings, evaluate, export_router, search
-from router_heads.pairs.catalog import find_pool
-from router_heads.pairs.folds import OpenRows, folds_of
+from router_heads.data.catalog import find_pool
+from router_heads.data.folds import OpenRows, folds_of
 from router_heads.plans.choice import StoredChoice
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.plans.pools import pool_log, searched
 from tests.support.logs import all_rows
 

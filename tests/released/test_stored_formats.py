@@ -12,6 +12,7 @@ import pytest
 from router_heads import HeadSettings, Router, evaluate, export_router, inspect_pair
 from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.plans.choice import StoredChoice
+from router_heads.training.runs.run import Run
 from tests.conftest import ROOT, files_under
 from tests.support.planted import evaluate_quietly, fit_all, results_table
 
@@ -238,8 +239,11 @@ def test_a_released_import_whose_costs_are_read_otherwise_is_kept_with_a_warning
     cli(*command).refused("holds other data")
 
 
-def test_routers_and_choices_of_version_2_open_and_decide_as_they_did():
+def test_runs_routers_and_choices_of_version_2_open_and_decide_as_they_did():
     expected = _unpacked("routers_2")
+    record = Run(Path("run")).record
+    assert (record.pool, record.fold) == ("p", None)
+    assert [run["run_id"] for run in Router.load("pair").card["about"]["runs"]] == [record.run_id]
     decision = Router.load("pair").decide(**expected["pair"]["inputs"])
     assert decision.score == pytest.approx(expected["pair"]["scores"], abs=1e-6)
     assert decision.call.tolist() == expected["pair"]["calls"]

@@ -8,7 +8,7 @@ import yaml
 
 from router_heads import OperatingRule, measure
 from router_heads.reports.text_table import TextTable
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.conftest import ROOT
 from tests.features.tiny_models import save_model
 from tests.support.logs import all_rows, imported, make_log

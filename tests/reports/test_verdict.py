@@ -11,10 +11,10 @@ from router_heads import Fit, LoggerSettings, Router, TrainerSettings, recommend
 from router_heads.protocol.thresholds import OperatingRule
 from router_heads.reports.study_text import study_parts
 from router_heads.reports.text_table import show
-from router_heads.runs.study import Study
 from router_heads.studies.findings import findings_of
 from router_heads.studies.study_results import EvaluationSettings, on_validation
 from router_heads.studies.summary import Saving
+from router_heads.training.runs.study import Study
 from tests.support.planted import planted_pair
 
 FOLDER = "my 'results' $HOME"

@@ -10,8 +10,8 @@ import wandb
 
 import router_heads as rh
 from router_heads.reports.dashboard import build_workspace
-from router_heads.runs.study import Study
-from router_heads.runs.tracking import local_runs, records
+from router_heads.training.runs.study import Study
+from router_heads.training.runs.tracking import local_runs, records
 from router_heads.training.state import FitRecord
 from tests.support.planted import fit_all, planted_pair, results_table
 from tests.support.processes import Command

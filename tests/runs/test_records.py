@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import router_heads as rh
-from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pool import Address
-from router_heads.runs.run import RUN_FORMAT, Run, read_record
-from router_heads.runs.study import LOCATION_FORMAT, Study
+from router_heads.data.folds import PoolFold
+from router_heads.data.pool import Address
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
+from router_heads.training.runs.run import RUN_FORMAT, Run, read_record
+from router_heads.training.runs.study import LOCATION_FORMAT, Study
 from tests.conftest import ROOT, files_under
 from tests.plans.pools import pool_log
 from tests.support.logs import imported

@@ -6,9 +6,9 @@ import torch
 
 import router_heads as rh
 from router_heads.errors import InputError
-from router_heads.runs.components import Component
-from router_heads.runs.settings import Fit, ObjectiveSettings
 from router_heads.training.jobs import NAMED
+from router_heads.training.runs.components import Component
+from router_heads.training.runs.settings import Fit, ObjectiveSettings
 from tests.conftest import ROOT
 from tests.protocol.test_thresholds import SCORES, WORKED
 from tests.support.logs import imported, make_log

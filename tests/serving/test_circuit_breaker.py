@@ -9,10 +9,10 @@ import openai
 import pytest
 
 from router_heads import ImportSettings, PlanRouter, import_pair
-from router_heads.serving.circuit_breaker import CircuitBreakers
-from router_heads.upstreams.calls import Call
-from router_heads.upstreams.config import Upstream
-from router_heads.upstreams.failures import CallFailedError, ErrorReply
+from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.upstreams.config import Upstream
+from router_heads.traffic.upstreams.failures import CallFailedError, ErrorReply
 from tests.serving.test_api import RIDDLE, SUM
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from router_heads import ImportSettings, InputError, import_pair, route
-from router_heads.pairs.catalog import find_pool
+from router_heads.data.catalog import find_pool
 from tests.serving.test_api import RIDDLE, SUM
 from tests.support.logs import write_lines
 from tests.support.servers import lines_of

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from router_heads import InputError
-from router_heads.pairs.manifest import PAIR_FORMAT, POOL_FORMAT, Manifest
+from router_heads.data.manifest import PAIR_FORMAT, POOL_FORMAT, Manifest
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json
 from tests.conftest import ROOT

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from router_heads import InputError, Router, export_router
-from router_heads.pairs.catalog import find_pair
-from router_heads.runs.study import Study
+from router_heads.data.catalog import find_pair
 from router_heads.storage import atomic
+from router_heads.training.runs.study import Study
 from tests.conftest import files_under
 from tests.support.logs import make_log
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair

@@ -13,17 +13,19 @@ import pandas as pd
 import pytest
 
 from router_heads import ImportSettings, InputError, import_pair, inspect_pair
+from router_heads.data.catalog import find_pair
 from router_heads.deploy.folder import read_router
 from router_heads.features.encoders.loading import EncoderLoader
-from router_heads.pairs.catalog import find_pair
 from router_heads.plans.choice import StoredChoice
-from router_heads.runs.run import Run
-from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json, from_json
 from router_heads.studies.selection import StoredSelection
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.study import Study
 from tests.conftest import ROOT
+from tests.support.logs import imported, make_log
+from tests.support.planted import fit_all
 
 FIXTURES = ROOT / "tests/formats"
 
@@ -253,3 +255,9 @@ def test_a_pair_opens_whose_encoder_gave_nan_for_our_fixed_inputs():
     log = pd.DataFrame({"prompt": [f"q{row}" for row in rows], "small": [row % 2 for row in rows], "large": 1})
     import_pair(log, "p", ImportSettings(encoder=encode))
     assert None in find_pair("p").about.encoders["text"].probe
+
+
+def test_a_pair_opens_whose_task_was_given_as_a_number():
+    imported(make_log(), task=2024)
+    (run,) = fit_all("p")
+    assert (inspect_pair("p")["task"], run.record.task) == (2024, "2024")

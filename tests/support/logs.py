@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads import ImportSettings, import_pair
-from router_heads.pairs.catalog import find_stored
+from router_heads.data.catalog import find_stored
 
 PROMPTS = {"sums": "Add {} and 17, café style", "riddles": 'A "riddle"; number {}', "facts": "Name fact {},\nplease"}
 

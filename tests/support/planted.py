@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from router_heads.pairs.manifest import Description
-from router_heads.pairs.writing import SplitData, outcome_columns, write_pair
+from router_heads.data.manifest import Description
+from router_heads.data.writing import SplitData, outcome_columns, write_pair
 from router_heads.protocol.outcomes import Outcomes
 
 SIZES = {"train": 600, "validation": 300, "calibration": 300, "test": 300}
@@ -52,7 +52,7 @@ def fit_all(
 ):
     """Train a small grid without W&B and return its runs."""
     from router_heads import Fit, HeadSettings, LoggerSettings, OptimizerSettings, TrainerSettings, train
-    from router_heads.runs.run import Run
+    from router_heads.training.runs.run import Run
 
     settings = (
         head or HeadSettings(),

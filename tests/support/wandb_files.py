@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from router_heads.runs.tracking import records as read_records
+from router_heads.training.runs.tracking import records as read_records
 
 
 def _values(items):

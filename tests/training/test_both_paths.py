@@ -12,12 +12,12 @@ import pytest
 import torch
 
 import router_heads as rh
-from router_heads.runs.run import Run
 from router_heads.training.grouped import stack
 from router_heads.training.grouped.grouping import what_groups_lack
 from router_heads.training.jobs import Job
 from router_heads.training.networks.scores import BuiltInScore
 from router_heads.training.objectives import BUILT_IN
+from router_heads.training.runs.run import Run
 from tests.conftest import files_under, run_python
 from tests.support.logs import imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair

@@ -10,10 +10,10 @@ from pytorch_lightning import Trainer
 from sklearn.metrics import log_loss
 
 import router_heads as rh
-from router_heads.pairs.catalog import find_pool
+from router_heads.data.catalog import find_pool
 from router_heads.plans.direct_fits import best_variant, usable_variants
-from router_heads.runs.study import Study
 from router_heads.training.direct import Direct
+from router_heads.training.runs.study import Study
 from tests.plans.pools import pool_log
 from tests.support.logs import imported
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.conftest import run_python
 from tests.support.planted import SIZES, fit_all, planted_pair
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from tests.conftest import ROOT, run_python
 from tests.support.planted import fit_all, planted_pair
 

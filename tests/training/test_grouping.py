@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from router_heads import Fit, LoggerSettings, ObjectiveSettings, TrainerSettings, train
-from router_heads.runs.run import Run
 from router_heads.training.data import WINDOW_ROWS, batch_order
 from router_heads.training.grouped.grouping import group_jobs, trajectory
 from router_heads.training.jobs import Job
 from router_heads.training.objectives import PUBLISHED, GainMSE
+from router_heads.training.runs.run import Run
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 
 

@@ -4,7 +4,7 @@ import torch
 import yaml
 
 from router_heads import Fit, HeadSettings, LoggerSettings, ObjectiveSettings, TrainingRows, train
-from router_heads.pairs.catalog import find_pair
+from router_heads.data.catalog import find_pair
 from router_heads.protocol.policies import area, exact_curve, score25
 from router_heads.training.jobs import define
 from router_heads.training.networks.inference import scores_of

@@ -13,7 +13,7 @@ from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 
 import router_heads as rh
-from router_heads.runs.run import Run
+from router_heads.training.runs.run import Run
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair, results_table
 from tests.training.users_parts import Normed, Weighted
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from router_heads.upstreams.calls import Call, ask, call_fields
-from router_heads.upstreams.client import Client
-from router_heads.upstreams.config import Price, SelfCheck, Upstream
-from router_heads.upstreams.failures import CallFailedError
+from router_heads.traffic.upstreams.calls import Call, ask, call_fields
+from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.config import Price, SelfCheck, Upstream
+from router_heads.traffic.upstreams.failures import CallFailedError
 from tests.support.servers import chat
 from tests.support.upstreams import Events, chunk, whole
 from tests.upstreams.provider_replies import error
@@ -155,7 +155,7 @@ def test_keep_alive_comments_renew_the_timeout(upstream):
 
 
 def test_keep_alive_comments_cannot_hold_a_call_for_ever(upstream, monkeypatch):
-    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_SECONDS", 0)
-    monkeypatch.setattr("router_heads.upstreams.client.KEPT_ALIVE_TIMEOUTS", 2)
+    monkeypatch.setattr("router_heads.traffic.upstreams.client.KEPT_ALIVE_SECONDS", 0)
+    monkeypatch.setattr("router_heads.traffic.upstreams.client.KEPT_ALIVE_TIMEOUTS", 2)
     with pytest.raises(CallFailedError, match="timeout"):
         _streamed(upstream, [b": working\n\n", 0.02] * 1000, timeout=0.2)

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from router_heads.upstreams.failures import ErrorReply
+from router_heads.traffic.upstreams.failures import ErrorReply
 from tests.upstreams.provider_replies import ABOUT_THE_REQUEST, KEY_OR_CREDIT, MODERATION
 
 

@@ -12,9 +12,9 @@ from router_heads.cli.installed import ROOT
 from router_heads.errors import InputError
 
 if TYPE_CHECKING:
-    from router_heads.importing.settings import ImportSettings
-    from router_heads.pairs.pair import Pair
-    from router_heads.pairs.pool import Pool
+    from router_heads.data.importing.settings import ImportSettings
+    from router_heads.data.pair import Pair
+    from router_heads.data.pool import Pool
 
 
 class _Flag(NamedTuple):
@@ -95,7 +95,7 @@ _FLAGS = {
 
 def _training_command(stored: "Pair | Pool") -> str:
     """For a pool, it pairs the cheapest model, or else the weakest, with the best."""
-    from router_heads.pairs.pool import Pool, short_names
+    from router_heads.data.pool import Pool, short_names
 
     words = ["router-heads", "train", "sweep=recommended", f"pair={stored.name}"]
     if isinstance(stored, Pool):
@@ -107,8 +107,8 @@ def _training_command(stored: "Pair | Pool") -> str:
 
 
 def import_settings(options: argparse.Namespace) -> "ImportSettings":
+    from router_heads.data.importing.settings import ImportSettings
     from router_heads.features.branches import STORED
-    from router_heads.importing.settings import ImportSettings
 
     values = {spec.name: getattr(options, spec.name, None) for spec in fields(ImportSettings)}
     given = {name: value for name, value in values.items() if value is not None}

@@ -22,7 +22,7 @@ _KEYS = {
 
 def run(config: DictConfig) -> None:
     from router_heads.protocol.thresholds import OperatingRule
-    from router_heads.runs.settings import LoggerSettings, as_list
+    from router_heads.training.runs.settings import LoggerSettings, as_list
     from router_heads.workflows.evaluation import evaluate
 
     values = as_dict(config)

@@ -169,8 +169,8 @@ def _decision_lines(result: dict[str, Any]) -> list[str]:
 def _route(options: argparse.Namespace) -> None:
     import logging
 
+    from router_heads.data.importing.settings import ImportSettings
     from router_heads.deploy.router import PlanRouter, Router
-    from router_heads.importing.settings import ImportSettings
     from router_heads.workflows.routing import route
 
     router = Router.load(options.folder, encoder=options.encoder, image_encoder=options.image_encoder)

@@ -90,8 +90,8 @@ def _measure(options: argparse.Namespace) -> None:
 
 def _compare(options: argparse.Namespace) -> None:
     from router_heads.reports.comparison_text import comparison_parts
-    from router_heads.runs.study import Study
     from router_heads.studies.comparison import compare_studies
+    from router_heads.training.runs.study import Study
 
     comparison = compare_studies([Study(name, options.output_dir) for name in options.studies], options.pair)
     print_result(options, comparison, lambda: comparison_parts(comparison))

@@ -18,10 +18,10 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from router_heads.cli.hydra_app import CONFIG_ERRORS, as_dict, short
 from router_heads.cli.train_config import Destination, read_job
+from router_heads.data.catalog import pair_of_pool, stored_folder
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import pair_of_pool, stored_folder
-from router_heads.runs.settings import Fit
 from router_heads.storage.text import printable
+from router_heads.training.runs.settings import Fit
 
 log = logging.getLogger(__name__)
 _PLAIN_VALUE = re.compile(r"(?P<key>seed|pair)=(?:(?P<number>\d+)|'(?P<name>[^'\\$]*)')")

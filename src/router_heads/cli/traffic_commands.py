@@ -15,10 +15,10 @@ from router_heads.errors import InputError, needs_extra
 from router_heads.features.logprobs import KINDS
 
 if TYPE_CHECKING:
-    from router_heads.upstreams.config import Upstream
+    from router_heads.traffic.upstreams.config import Upstream
 
 if TYPE_CHECKING:
-    from router_heads.collecting.caller import CallSettings
+    from router_heads.traffic.collecting.caller import CallSettings
 
 _Value = TypeVar("_Value")
 
@@ -45,7 +45,7 @@ def _json_or_text(text: str) -> Any:
 
 
 def _call_settings(options: argparse.Namespace) -> "CallSettings":
-    from router_heads.collecting.caller import CallSettings
+    from router_heads.traffic.collecting.caller import CallSettings
     from router_heads.wire import chat
 
     if options.max_tokens is not None and options.max_tokens < 1:
@@ -83,11 +83,11 @@ def _add_file_flags(group: Any) -> None:
 
 
 def _collect(options: argparse.Namespace) -> None:
-    from router_heads.collecting.prompts import FileSettings
-    from router_heads.collecting.results import CollectDryRun
-    from router_heads.collecting.spending import with_prices
     from router_heads.reports.traffic_text import collected_parts, estimate_parts
-    from router_heads.upstreams.config import read_upstreams
+    from router_heads.traffic.collecting.prompts import FileSettings
+    from router_heads.traffic.collecting.results import CollectDryRun
+    from router_heads.traffic.collecting.spending import with_prices
+    from router_heads.traffic.upstreams.config import read_upstreams
     from router_heads.workflows.collecting import CollectSettings, collect
 
     upstreams = read_upstreams(
@@ -129,8 +129,8 @@ def _add_collect(commands: Any) -> None:
 
 
 def _judge(options: argparse.Namespace) -> "Upstream":
-    from router_heads.collecting.spending import with_prices
-    from router_heads.upstreams.config import read_upstreams
+    from router_heads.traffic.collecting.spending import with_prices
+    from router_heads.traffic.upstreams.config import read_upstreams
 
     name, has_url, _ = options.judge.partition("=")
     if not (has_url or options.config):
@@ -140,9 +140,9 @@ def _judge(options: argparse.Namespace) -> "Upstream":
 
 
 def _grade(options: argparse.Namespace) -> None:
-    from router_heads.grading.results import GradeDryRun
-    from router_heads.importing.settings import ImportSettings
+    from router_heads.data.importing.settings import ImportSettings
     from router_heads.reports.traffic_text import estimate_parts, graded_parts
+    from router_heads.traffic.grading.results import GradeDryRun
     from router_heads.workflows.grading import GradeSettings, grade
 
     judge = _judge(options) if options.judge else None
@@ -178,9 +178,9 @@ def _add_grade(commands: Any) -> None:
 
 def _serve(options: argparse.Namespace) -> None:
     try:
-        from router_heads.serving.server import serve
-        from router_heads.serving.settings import ServeSettings
-        from router_heads.upstreams.config import read_upstreams
+        from router_heads.traffic.serving.server import serve
+        from router_heads.traffic.serving.settings import ServeSettings
+        from router_heads.traffic.upstreams.config import read_upstreams
     except ModuleNotFoundError as error:
         missing = needs_extra("The server", "serve")
         raise InputError(f"{error}. {missing}") from None
@@ -190,7 +190,7 @@ def _serve(options: argparse.Namespace) -> None:
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
     if options.prices:
-        from router_heads.collecting.spending import with_prices
+        from router_heads.traffic.collecting.spending import with_prices
 
         upstreams = with_prices(upstreams, options.prices)
     try:

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.cli.hydra_app import refuse_other_keys, text_of
+from router_heads.data.catalog import BUNDLED, IMPORTED, find_pair, pair_names, pair_of_pool, stored_folder
+from router_heads.data.folds import PoolFold
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.catalog import BUNDLED, IMPORTED, find_pair, pair_names, pair_of_pool, stored_folder
-from router_heads.pairs.folds import PoolFold
-from router_heads.runs.settings import (
+from router_heads.training.runs.settings import (
     Fit,
     HeadSettings,
     LoggerSettings,

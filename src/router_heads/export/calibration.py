@@ -13,19 +13,18 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from router_heads.data.conversations import joined
+from router_heads.data.importing.inputs.given_features import read_arrays
+from router_heads.data.importing.inputs.new_inputs import Wanted, read_new_inputs
+from router_heads.data.importing.log import Log
+from router_heads.data.importing.row_identity import Conversations, text_hashes
+from router_heads.data.importing.tables.table import Table, same_answers
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Dataset, Pool, Split
 from router_heads.deploy.inputs import GraphInputs, RecordedEncoders
 from router_heads.errors import InputError
 from router_heads.export.pair_router import RouterExport, graph_inputs
 from router_heads.features.encoders.base import GivenEncoders
-from router_heads.importing.inputs.arrays import read_arrays
-from router_heads.importing.inputs.new_inputs import Wanted, read_new_inputs
-from router_heads.importing.logs.log import Log
-from router_heads.importing.splits.conversations import Conversations
-from router_heads.importing.splits.row_identity import text_hashes
-from router_heads.importing.tables.table import Table, same_answers
-from router_heads.pairs.conversations import joined
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Dataset, Pool, Split
 from router_heads.protocol.guarantees import lower_rate, upper_rate
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes

@@ -13,6 +13,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from router_heads.data.pool import Dataset, Split
+from router_heads.data.raw_inputs import raw_inputs
 from router_heads.deploy.folder import held_modalities
 from router_heads.errors import InputError
 from router_heads.features.branches import KINDS
@@ -24,8 +26,6 @@ from router_heads.features.encoders.portable import INPUT, TOKENIZER, DistilledE
 from router_heads.features.encoders.preprocessing import ImageSteps
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.rows import whole
-from router_heads.pairs.pool import Dataset, Split
-from router_heads.pairs.raw_inputs import raw_inputs
 from router_heads.storage.process import log_level
 
 log = logging.getLogger(__name__)

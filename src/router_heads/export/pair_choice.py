@@ -6,13 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from router_heads.data.pair import Pair
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features.kinds.text_hash import TEXT_HASH, text_lots
-from router_heads.pairs.pair import Pair
 from router_heads.protocol.thresholds import OperatingRule
-from router_heads.runs.recipe import MEMBERS
-from router_heads.runs.run import Run
-from router_heads.runs.study import Study
 from router_heads.studies.baselines import optional_baseline
 from router_heads.studies.inventory import Inventory, Scope, take_inventory
 from router_heads.studies.linear import row_lots
@@ -27,6 +24,9 @@ from router_heads.studies.scorers import (
 )
 from router_heads.studies.selection import SelectedRouter, SelectionInForce, StoredSelection, fits_digest
 from router_heads.studies.study_results import EvaluationSettings, average_name, on_validation
+from router_heads.training.runs.recipe import MEMBERS
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.study import Study
 
 log = logging.getLogger(__name__)
 EXPORTABLE = ("ridge", "category")

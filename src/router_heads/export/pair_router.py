@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from router_heads.data.pool import CHUNK_ROWS, Split
+from router_heads.data.raw_inputs import NoRawInputsError
 from router_heads.deploy.document import (
     VALIDATION,
     About,
@@ -27,8 +29,6 @@ from router_heads.features.encoders import tracing
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.confidence import TOP_PROBABILITY
 from router_heads.features.kinds.text_hash import TEXT_HASH
-from router_heads.pairs.pool import CHUNK_ROWS, Split
-from router_heads.pairs.raw_inputs import NoRawInputsError
 from router_heads.plans.graph import Graph, Heads, input_type
 from router_heads.plans.kinds.threshold import Threshold, small_parts
 from router_heads.protocol.guarantees import Guarantee

@@ -4,6 +4,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from router_heads.data.pool import Pool
+from router_heads.data.raw_inputs import NoRawInputsError
 from router_heads.deploy.document import (
     OUT_OF_FOLD,
     TEST,
@@ -20,8 +22,6 @@ from router_heads.deploy.document import (
 from router_heads.errors import InputError
 from router_heads.export.calibration import independent_rows
 from router_heads.export.encoders import UNCHECKED, HeldEncoders
-from router_heads.pairs.pool import Pool
-from router_heads.pairs.raw_inputs import NoRawInputsError
 from router_heads.plans.choice import ChosenPlan, PlanChoice, Replayer, StoredChoice
 from router_heads.plans.kinds.single import Single
 from router_heads.plans.known import HEADS

@@ -3,10 +3,6 @@
 from typing import Any, NamedTuple
 
 from router_heads.features.spelling import clean_text, spelling_key
-from router_heads.wire.chat import content_parts as content_parts
-from router_heads.wire.chat import content_text as content_text
-from router_heads.wire.chat import is_image as is_image
-from router_heads.wire.logged import is_chat as is_chat
 from router_heads.wire.logged import speaker_and_text, with_chat_tool_calls
 
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant", "model": "assistant", "function": "tool"}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from router_heads.data.pool import Pool, Split
 from router_heads.errors import InputError
-from router_heads.pairs.pool import Pool, Split
 from router_heads.plans.graph import Graph, Heads, branches_behind
 from router_heads.plans.known import HEADS, LotSource, take
 from router_heads.plans.plan import Needs, Paths, Plan, replay
@@ -14,11 +14,11 @@ from router_heads.plans.predictor import FittedPredictor
 from router_heads.plans.rows import PlanPricing, PoolRows, read_rows
 from router_heads.plans.settings import SearchSettings
 from router_heads.plans.version_1 import migrated_choice, plan_as_version_1, predictor_as_version_1
-from router_heads.runs.study import Study
 from router_heads.storage.atomic import building
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import as_json, optional
+from router_heads.training.runs.study import Study
 
 DOCUMENT = "choice.json"
 GRAPH = "heads.onnx"

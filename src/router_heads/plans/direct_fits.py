@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from router_heads.data.folds import REFIT, OpenRows, PoolFold, folds_of
+from router_heads.data.pool import Pool
 from router_heads.errors import InputError
 from router_heads.features.encoders import tracing
-from router_heads.pairs.folds import REFIT, OpenRows, PoolFold, folds_of
-from router_heads.pairs.pool import Pool
 from router_heads.plans.graph import Graph, Heads
 from router_heads.plans.rows import INPUTS, PlanPricing, read_rows
 from router_heads.protocol.frontiers import aiq
-from router_heads.runs.components import is_ours
-from router_heads.runs.run import Run
-from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
 from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, require_model_scores, scores_of
+from router_heads.training.runs.components import is_ours
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.study import Study
 from router_heads.training.staleness import require_current
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from router_heads.pairs.folds import OpenRows
-from router_heads.pairs.pool import Pool
+from router_heads.data.folds import OpenRows
+from router_heads.data.pool import Pool
 from router_heads.plans.choice import Replayer
 from router_heads.plans.known import LOT
 from router_heads.plans.results import PlanResults

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from router_heads.data.folds import Fold
 from router_heads.errors import InputError
 from router_heads.features.agreement import CURRENT_RULE, final_answers
 from router_heads.features.kinds.answer import Answer, answer_texts
-from router_heads.pairs.folds import Fold
 from router_heads.plans.known import HEADS, LOT, Known, take
 from router_heads.plans.predictor import (
     CostLine,

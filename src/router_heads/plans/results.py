@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from router_heads.data.pool import Pool
 from router_heads.features.kinds.category import Category
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import ChosenPlan, Replayed, Replayer, StoredChoice
 from router_heads.plans.plan import PROMISING, Paths, Plan
 from router_heads.plans.rows import UNPRICED
@@ -16,7 +16,7 @@ from router_heads.protocol.cost import saving
 from router_heads.protocol.frontiers import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.uncertainty import Difference
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from router_heads.data.manifest import FAIR
+from router_heads.data.pool import Pool, Split, flags, unit_names
 from router_heads.errors import listing, unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
-from router_heads.pairs.manifest import FAIR
-from router_heads.pairs.pool import Pool, Split, flags, unit_names
 from router_heads.plans.known import LOT, Columns, LotSource, lots_of, take
 from router_heads.plans.plan import Plan
 from router_heads.protocol.cost import CALLS, Costs

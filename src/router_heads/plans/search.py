@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from router_heads.data.folds import Fold, OpenRows, folds_of
+from router_heads.data.pool import Pool
 from router_heads.errors import InputError, listing
-from router_heads.pairs.folds import Fold, OpenRows, folds_of
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import ChosenPlan, PlanChoice, SingleModel, StoredChoice, pool_digest
 from router_heads.plans.direct_fits import DirectFits
 from router_heads.plans.graph import branches_behind

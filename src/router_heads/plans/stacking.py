@@ -15,10 +15,10 @@ from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 
+from router_heads.data.folds import Fold
 from router_heads.features.agreement import agree
 from router_heads.features.kinds.answer import ENDING, WORDS
 from router_heads.features.rows import whole
-from router_heads.pairs.folds import Fold
 from router_heads.plans.known import HEADS, LOT, take
 from router_heads.plans.out_of_fold import CrossFit, OutOfFold
 from router_heads.plans.predictor import Qualities, unit_variance_scales

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from router_heads.data.folds import OpenRows
+from router_heads.data.pool import Pool
 from router_heads.features.logprobs import UNKNOWN
-from router_heads.pairs.folds import OpenRows
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.learning_curve import LearningCurve, learning_curve
 from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Needs
@@ -16,8 +16,8 @@ from router_heads.plans.rows import UNPRICED
 from router_heads.plans.verdict import LEAST_SAVING, rounded_up
 from router_heads.protocol.cost import CALLS, Monthly
 from router_heads.protocol.outcomes import TIE
-from router_heads.runs.study import AccessHistory, Study, access_history
 from router_heads.storage.text import amount, percent
+from router_heads.training.runs.study import AccessHistory, Study, access_history
 
 _UNPRICED = "without costs, no saving was looked for"
 _NEARLY_ALL = 0.99  # of the inputs; a plan that gives one model so many is that model in effect

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from router_heads.data.importing.settings import ImportSettings
 from router_heads.deploy.chat_router import ChatReader
 from router_heads.deploy.document import RouterDocument
 from router_heads.errors import InputError
 from router_heads.features.encoders.loading import names_function
-from router_heads.importing.settings import ImportSettings
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 
 
 def _new_folder() -> str:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
-from router_heads.runs.run import value_text
 from router_heads.studies.comparison import Comparison, VariantRow
+from router_heads.training.runs.run import value_text
 
 MOST_COLUMNS = 4  # for settings; more share one
 _FIGURES = {

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from router_heads.data.importing.long_table import Reject
+from router_heads.data.manifest import Description, PoolModel, Provenance
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Pool, Split, short_names
 from router_heads.errors import listing
-from router_heads.importing.long.table import Reject
-from router_heads.pairs.manifest import Description, PoolModel, Provenance
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool, Split, short_names
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.documents import json_object
 from router_heads.storage.text import amount
@@ -96,7 +96,8 @@ class Contents:
 
     def to_json(self) -> dict[str, Any]:
         stored = self.stored
-        document = {"name": stored.name, "task": stored.about.task, "metric": stored.metric, "rows": self.rows}
+        document: dict[str, Any] = {"name": stored.name, "task": stored.about.task}
+        document |= {"metric": stored.metric, "rows": self.rows}
         document |= _of_pool(stored) if isinstance(stored, Pool) else _of_pair(stored)
         document["branches"] = stored.branches
         document["encoders"] = {

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from router_heads.errors import InputError, needs_extra
-from router_heads.runs.tracking import Tracker
 from router_heads.studies.findings import rows_of_pair
+from router_heads.training.runs.tracking import Tracker
 
 
 def _curve_key(pair: str, against: str) -> str:

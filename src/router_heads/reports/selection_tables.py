@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from router_heads.protocol.thresholds import Thresholds
 from router_heads.protocol.uncertainty import Difference
 from router_heads.reports.text_table import TextTable, number, spread
-from router_heads.runs.recipe import MEMBERS
 from router_heads.studies.summary import Aggregates, ObjectiveDifference, StudySummary
+from router_heads.training.runs.recipe import MEMBERS
 
 RECOMMENDED = "recommended"  # importing its own module would make `summarize` import torch
 EXACT_BUDGET = "† Exact budgets rank the whole test batch: for analysis only, since a deployed router cannot."

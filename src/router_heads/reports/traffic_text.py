@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from router_heads.collecting.results import CollectDryRun, Collected
-from router_heads.collecting.spending import Bill, Estimate
-from router_heads.grading.results import Graded, GradeDryRun
 from router_heads.reports.commands import as_path
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, counted
+from router_heads.traffic.collecting.results import CollectDryRun, Collected
+from router_heads.traffic.collecting.spending import Bill, Estimate
+from router_heads.traffic.grading.results import Graded, GradeDryRun
 
 MOST_CAUSES = 5
 

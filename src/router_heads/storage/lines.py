@@ -13,6 +13,10 @@ from router_heads.errors import InputError
 from router_heads.storage.atomic import write_file
 from router_heads.storage.documents import parse_json
 
+# The key that marks each line of the server's log of decisions, and its value. Import reads what the server writes.
+DECISION_MARKER = "router_log"
+DECISION_VERSION = 1
+
 Line = dict[str, Any]  # JSON
 
 

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Split
 from router_heads.errors import unknown
 from router_heads.features.kinds.text_hash import TEXT_HASH
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.policies import area, exact_curve
 from router_heads.studies.linear import MOST_ROWS, TIE_BREAK, LinearScore, row_lots, unit_scaling

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from router_heads.importing.matrices.matrix import Matrix
+from router_heads.data.importing.matrix import Matrix
 from router_heads.protocol.ceiling import RELIABLE_SAMPLES, ZERO, SampledOutcomes, ceiling_verdict
 from router_heads.protocol.uncertainty import sign_test
 from router_heads.storage.documents import json_object

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from router_heads.data.folds import REFIT
+from router_heads.data.pool import Pool
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.folds import REFIT
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.direct_fits import DirectFits, direct_variants
 from router_heads.protocol.selection import Spread
-from router_heads.runs.run import Run
-from router_heads.runs.study import Study
 from router_heads.storage.typed import as_json
 from router_heads.studies.inventory import Inventory, Scope, no_usable_runs, read_inventory
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.study import Study
 
 _TEST_FIGURES = ("test_fixed_score25", "test_metric", "test_call")
 

@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from router_heads.pairs.pool import unit_names
+from router_heads.data.pool import unit_names
 from router_heads.protocol.outcomes import HARM, RESCUE, scarcity_warnings
 from router_heads.protocol.policies import BUDGETS, exact_curve
 from router_heads.protocol.selection import PairFigures, Spread
@@ -192,7 +192,7 @@ def _pair_summary(pair_results: PairResults, judge: PairJudge | None, study_warn
     if len(results) > 1:
         notes = [f"{note} ({count} of {len(results)} seeds)" for note, count in counted.items()]
     return PairSummary(
-        task=pair.about.task,
+        task=str(pair.about.task),
         metric=pair.metric,
         small=pair.about.small,
         large=pair.about.large,

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from router_heads.data.catalog import View
+from router_heads.data.folds import PoolFold
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Pool
 from router_heads.errors import InputError, listing, unknown
-from router_heads.pairs.catalog import View
-from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Pool
 from router_heads.protocol.selection import Cell, Selection, select
-from router_heads.runs.run import Run
-from router_heads.runs.study import Study
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.study import Study
 from router_heads.training.staleness import require_current
 
 MOST_NAMED = 5  # of the runs that are stale for one reason
@@ -50,7 +50,7 @@ class Inventory:
     def select(self) -> Selection:
         """From the validation figure in each completion record, and nothing else."""
         scores = {cell: run.record.validation_score25 for cell, run in self.runs.items()}
-        return select(scores, {name: pair.about.task for name, pair in self.pairs.items()}, self.expected)
+        return select(scores, {name: str(pair.about.task) for name, pair in self.pairs.items()}, self.expected)
 
 
 def _some(cells: list[Cell]) -> str:

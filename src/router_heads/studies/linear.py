@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Split
 from router_heads.features.branches import STANDARDISED
 from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.text_hash import TEXT_HASH, lots
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Split
 from router_heads.storage.digests import seeded_hashes
 from router_heads.training.networks.building import mean_and_sd
 

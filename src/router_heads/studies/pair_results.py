@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Split
 from router_heads.errors import InputError, listing, unknown
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Split
 from router_heads.protocol.cost import Costs
 from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.policies import Curve

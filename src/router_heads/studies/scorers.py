@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from router_heads.data.pair import Pair
+from router_heads.data.pool import Split
 from router_heads.features.kinds.answer import Answer
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import Split
 from router_heads.protocol.confidence import confidence_scores
 from router_heads.protocol.policies import area, exact_curve
 from router_heads.protocol.thresholds import OperatingRule
-from router_heads.runs.run import Run
 from router_heads.studies.linear import LinearScore, block_ridge
 from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, scores_of
+from router_heads.training.runs.run import Run
 
 RECOMMENDED = "recommended"
 RECOMMENDED_RULE = OperatingRule("best")

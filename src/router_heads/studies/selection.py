@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.thresholds import OperatingRule
-from router_heads.runs.run import Run
-from router_heads.runs.study import Study
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import optional
 from router_heads.studies.inventory import Scope
 from router_heads.studies.pair_results import CostSettings
 from router_heads.studies.scorers import RECOMMENDED, RECOMMENDED_RULE
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.study import Study
 
 SELECTION = "selection.json"
 SELECTION_FORMAT = Format("router-heads selection", 1, "Evaluate again.")

@@ -10,10 +10,9 @@ from itertools import permutations
 
 import numpy as np
 
+from router_heads.data.importing.row_identity import IDENTIFYING_WIDTH, row_hashes, text_hashes
+from router_heads.data.pair import Pair
 from router_heads.errors import DamagedError
-from router_heads.importing.inputs.arrays import row_hashes
-from router_heads.importing.splits.row_identity import IDENTIFYING_WIDTH, text_hashes
-from router_heads.pairs.pair import Pair
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 
 LEAST_SHARE = 0.02  # of a pair's distinct test inputs; unrelated logs may have a few greetings in common

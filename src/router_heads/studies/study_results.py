@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, field, replace
 from router_heads.errors import unknown
 from router_heads.protocol.selection import Cell, Selection
 from router_heads.protocol.thresholds import OperatingRule
-from router_heads.runs.recipe import MEMBERS
-from router_heads.runs.study import AccessHistory, Study, access_history
 from router_heads.studies.baselines import OPTIONAL, baseline_scorers
 from router_heads.studies.inventory import Inventory, Scope, take_inventory
 from router_heads.studies.pair_results import CostSettings, PairPricing, PairResults, RouterSeeds, ScorerResult
@@ -28,6 +26,8 @@ from router_heads.studies.selection import (
     StoredSelection,
     fits_digest,
 )
+from router_heads.training.runs.recipe import MEMBERS
+from router_heads.training.runs.study import AccessHistory, Study, access_history
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 from router_heads.protocol.cost import CALLS, Monthly, saving
 from router_heads.protocol.selection import Cell, Grid, PairFigures, Selection, Spread, Variant, count_wins
 from router_heads.protocol.uncertainty import Difference
-from router_heads.runs.study import AccessHistory
 from router_heads.storage.documents import json_object
 from router_heads.storage.text import amount, percent
 from router_heads.storage.typed import as_json
+from router_heads.training.runs.study import AccessHistory
 
 FIGURES = (
     "validation_score25",

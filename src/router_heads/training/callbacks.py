@@ -11,14 +11,14 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
+from router_heads.data.catalog import View
+from router_heads.data.pair import Pair
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import View
-from router_heads.pairs.pair import Pair
-from router_heads.runs.settings import TrainerSettings
 from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.distributed import hand_back, summed
 from router_heads.training.metrics import Score25
 from router_heads.training.networks.inference import require_model_scores
+from router_heads.training.runs.settings import TrainerSettings
 from router_heads.training.state import FitModule, FitRecord, score_choices, weights_of
 
 

@@ -13,11 +13,11 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from router_heads.data.catalog import View, find, name_two_models
+from router_heads.data.folds import REFIT, PoolFold
+from router_heads.data.pool import Address, Pool, Split
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.catalog import View, find, name_two_models
-from router_heads.pairs.folds import REFIT, PoolFold
-from router_heads.pairs.pool import Address, Pool, Split
-from router_heads.runs.settings import Fit, TrainerSettings, checked_seed
+from router_heads.training.runs.settings import Fit, TrainerSettings, checked_seed
 
 VALIDATION_BATCH = 512
 BLOCK_ROWS = 512

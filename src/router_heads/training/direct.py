@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from router_heads.data.folds import PoolFold
 from router_heads.errors import InputError
-from router_heads.pairs.folds import PoolFold
 from router_heads.training.data import TrainingRows
 from router_heads.training.module import Objective
 

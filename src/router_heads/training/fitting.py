@@ -21,15 +21,15 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pytorch_lightning.utilities.seed import isolate_rng
 
+from router_heads.data.catalog import View
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import View
-from router_heads.runs.components import Arguments, built
-from router_heads.runs.run import Trained
-from router_heads.runs.settings import TrainerSettings
 from router_heads.storage.process import environment, log_level
 from router_heads.training.callbacks import KeepBest, RecordValidation, StopEarly
 from router_heads.training.data import PairDataModule
 from router_heads.training.jobs import Job
+from router_heads.training.runs.components import Arguments, built
+from router_heads.training.runs.run import Trained
+from router_heads.training.runs.settings import TrainerSettings
 from router_heads.training.state import FitRecord
 
 _PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}

@@ -10,12 +10,18 @@ import numpy as np
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
+from router_heads.data.catalog import View
+from router_heads.data.folds import PoolFold
+from router_heads.data.pool import Address
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.catalog import View
-from router_heads.pairs.folds import PoolFold
-from router_heads.pairs.pool import Address
 from router_heads.protocol.policies import score25
-from router_heads.runs.components import (
+from router_heads.training.direct import Direct
+from router_heads.training.module import Objective
+from router_heads.training.networks.building import head_inputs
+from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, scores_of
+from router_heads.training.objectives import BUILT_IN
+from router_heads.training.parts import FitParts
+from router_heads.training.runs.components import (
     Arguments,
     Changes,
     ComponentBuilder,
@@ -25,14 +31,8 @@ from router_heads.runs.components import (
     keyword_defaults,
     source_digest,
 )
-from router_heads.runs.run import Identity, RunSettings, StoredObjective, Trained, identify, variant_text
-from router_heads.runs.settings import Fit, ObjectiveSettings, TrainerSettings
-from router_heads.training.direct import Direct
-from router_heads.training.module import Objective
-from router_heads.training.networks.building import head_inputs
-from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, scores_of
-from router_heads.training.objectives import BUILT_IN
-from router_heads.training.parts import FitParts
+from router_heads.training.runs.run import Identity, RunSettings, StoredObjective, Trained, identify, variant_text
+from router_heads.training.runs.settings import Fit, ObjectiveSettings, TrainerSettings
 from router_heads.training.state import FitRecord
 
 NAMED = BUILT_IN | {"direct": Direct}
@@ -178,7 +178,15 @@ class Job:
             settings = replace(settings, pool=pair.pool.name, fold=pair.fold)
         inputs = head_inputs(pair, fit.head)
         return cls(
-            fit, objective, callbacks, inputs, identity, settings, pair.about.task, pair.address, len(pair.train)
+            fit,
+            objective,
+            callbacks,
+            inputs,
+            identity,
+            settings,
+            str(pair.about.task),
+            pair.address,
+            len(pair.train),
         )
 
     def trained(self, record: FitRecord, pair: View, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:

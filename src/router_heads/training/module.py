@@ -8,13 +8,13 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
 from router_heads.errors import InputError
-from router_heads.runs.components import Arguments
-from router_heads.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
 from router_heads.training import distributed
 from router_heads.training.callbacks import KeepBest, RecordValidation
 from router_heads.training.data import Batch, PairDataModule, TrainingRows
 from router_heads.training.networks.building import Scaling, head_inputs, new_head
 from router_heads.training.parts import FitParts
+from router_heads.training.runs.components import Arguments
+from router_heads.training.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
 from router_heads.training.state import FitRecord, add_fit, rebuilt, restore_fit
 
 

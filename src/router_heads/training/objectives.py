@@ -9,10 +9,10 @@ from torch import Tensor
 
 from router_heads.errors import InputError
 from router_heads.protocol.outcomes import BOTH_CORRECT, BOTH_WRONG, HARM, RESCUE
-from router_heads.runs.components import Arguments
 from router_heads.training.data import TrainingRows
 from router_heads.training.module import Objective
 from router_heads.training.networks import scores
+from router_heads.training.runs.components import Arguments
 
 
 class FourStateCE(Objective):

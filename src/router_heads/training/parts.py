@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from router_heads.errors import unknown
-from router_heads.runs.components import Arguments, Changes, Component, ComponentBuilder, StoredClass
-from router_heads.runs.settings import ClassSection, HeadSettings, OptimizerSettings
 from router_heads.training.networks.building import head_builder
+from router_heads.training.runs.components import Arguments, Changes, Component, ComponentBuilder, StoredClass
+from router_heads.training.runs.settings import ClassSection, HeadSettings, OptimizerSettings
 
 _SCHEDULING = ("interval", "frequency", "monitor")  # keys that Lightning reads, and not the scheduler
 

@@ -1,8 +1,8 @@
 """Whether the code of a stored run is still what it was. For built-in classes this imports nothing."""
 
 from router_heads.errors import InputError
-from router_heads.runs.components import StoredClass, import_class, source_digest
-from router_heads.runs.run import RunSettings, StoredObjective
+from router_heads.training.runs.components import StoredClass, import_class, source_digest
+from router_heads.training.runs.run import RunSettings, StoredObjective
 
 
 def _require_source(what: str, stored: StoredClass | StoredObjective, root: type) -> None:

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from router_heads.errors import InputError
 from router_heads.protocol.outcomes import TIE
-from router_heads.runs.components import Arguments, is_users
 from router_heads.storage.typed import as_json, from_json
 from router_heads.training.data import FittedOn, SetsTargets
 from router_heads.training.networks.building import Scaling, new_head
 from router_heads.training.networks.inference import OWN, restore_own
 from router_heads.training.parts import FitParts
+from router_heads.training.runs.components import Arguments, is_users
 
 # Values of an objective's `score_parameters`, and the objective with those values.
 ScoreChoice = tuple[Arguments, nn.Module]

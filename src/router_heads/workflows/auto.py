@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from router_heads.data.catalog import IMPORTED
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.files import Source
+from router_heads.data.pool import Pool
 from router_heads.deploy.folder import holds_router, require_replaceable
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.features.encoders.base import GivenEncoders
-from router_heads.importing.settings import ImportSettings
-from router_heads.importing.tables.reading import Source
-from router_heads.pairs.catalog import IMPORTED
-from router_heads.pairs.pool import Pool
 from router_heads.plans.rows import HOW_TO_PRICE, usable_branches
 from router_heads.plans.search import require_fair
 from router_heads.plans.settings import SearchSettings
@@ -22,11 +22,11 @@ from router_heads.reports.commands import route_command, serve_command
 from router_heads.reports.contents import contents_parts
 from router_heads.reports.plan_tables import plan_parts
 from router_heads.reports.text_table import WIDTH
-from router_heads.runs.recipe import direct_fit
-from router_heads.runs.settings import LoggerSettings
-from router_heads.runs.study import Study
 from router_heads.storage.documents import json_object, python_value
 from router_heads.storage.typed import as_json
+from router_heads.training.runs.recipe import direct_fit
+from router_heads.training.runs.settings import LoggerSettings
+from router_heads.training.runs.study import Study
 from router_heads.workflows.evaluation import report_on_test, report_path
 from router_heads.workflows.exporting import export_plans, takeover_warnings
 from router_heads.workflows.importing import import_logs

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from router_heads.data.importing.matrix import Matrix, read_json_matrix, read_router
 from router_heads.errors import InputError, unknown
-from router_heads.importing.matrices.matrix import Matrix, read_json_matrix, read_router
 from router_heads.storage.documents import python_value
 from router_heads.studies.ceiling import CeilingReport, ceiling_report
 
 
 def _is_stored(path: Path) -> bool:
     """A name that is no file, and does not end as one does, is a pair's or a pool's."""
-    from router_heads.pairs.catalog import stored_folder
+    from router_heads.data.catalog import stored_folder
 
     if path.exists():
         return (path / "manifest.json").exists()
@@ -24,10 +24,9 @@ def _is_stored(path: Path) -> bool:
 def _read_rows(
     sources: Sequence[Any], path: Path | None, models: Sequence[str], drop: bool, encoding: str | None
 ) -> Matrix:
-    from router_heads.importing.matrices.stored import pair_matrix, pool_matrix
-    from router_heads.importing.matrices.tables import table_matrix
-    from router_heads.pairs.catalog import find_stored
-    from router_heads.pairs.pool import Pool
+    from router_heads.data.catalog import find_stored
+    from router_heads.data.importing.matrix_tables import pair_matrix, pool_matrix, table_matrix
+    from router_heads.data.pool import Pool
 
     if not (path and _is_stored(path)):
         return table_matrix(sources, models, drop=drop, encoding=encoding)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from router_heads.runs.study import Study
 from router_heads.storage.documents import json_object
 from router_heads.studies.comparison import compare_studies
+from router_heads.training.runs.study import Study
 
 
 def compare(

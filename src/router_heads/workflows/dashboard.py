@@ -9,10 +9,10 @@ from typing import Any
 from router_heads.errors import InputError, listing
 from router_heads.reports.dashboard import build_workspace, log_evaluation
 from router_heads.reports.study_files import read_results
-from router_heads.runs.run import Run
-from router_heads.runs.settings import LoggerSettings
-from router_heads.runs.study import Study
-from router_heads.runs.tracking import LocalRun, Tracker, local_runs
+from router_heads.training.runs.run import Run
+from router_heads.training.runs.settings import LoggerSettings
+from router_heads.training.runs.study import Study
+from router_heads.training.runs.tracking import LocalRun, Tracker, local_runs
 
 BATCH = 100
 

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from router_heads.data.catalog import find_stored, stored_folder
+from router_heads.data.importing.inputs.unlabelled import file_inputs, training_inputs
+from router_heads.data.importing.row_identity import text_hashes
+from router_heads.data.importing.settings import Names, names
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder, EncoderChoice, EncoderIdentity, encode_all, unit_rows
 from router_heads.features.encoders.cache import encode_cached, encode_texts
@@ -24,12 +28,8 @@ from router_heads.features.encoders.portable import (
 )
 from router_heads.features.encoders.preprocessing import Boilerplate
 from router_heads.features.rows import whole
-from router_heads.importing.inputs.unlabelled import file_inputs, training_inputs
-from router_heads.importing.settings import Names, names
-from router_heads.importing.splits.row_identity import text_hashes
-from router_heads.pairs.catalog import find_stored, stored_folder
-from router_heads.runs.settings import checked_seed
 from router_heads.storage.digests import digest
+from router_heads.training.runs.settings import checked_seed
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from router_heads.data.pool import Pool
 from router_heads.errors import InputError, unknown
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, pool_folder
 from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.cost import require_volume
@@ -19,9 +19,6 @@ from router_heads.reports.plan_tables import choice_parts, plan_parts
 from router_heads.reports.study_files import write_results
 from router_heads.reports.study_text import study_parts
 from router_heads.reports.text_table import WIDTH
-from router_heads.runs.settings import LoggerSettings
-from router_heads.runs.study import Study
-from router_heads.runs.tracking import Tracker
 from router_heads.storage.documents import plain, python_value
 from router_heads.storage.typed import as_json
 from router_heads.studies.baselines import OPTIONAL, require_baselines
@@ -29,6 +26,9 @@ from router_heads.studies.findings import findings_of
 from router_heads.studies.inventory import Scope
 from router_heads.studies.pair_results import CostSettings
 from router_heads.studies.study_results import EvaluationSettings, on_validation
+from router_heads.training.runs.settings import LoggerSettings
+from router_heads.training.runs.study import Study
+from router_heads.training.runs.tracking import Tracker
 from router_heads.workflows.searching import choice_summary, current_choice, pool_meant, settings_in_force
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from router_heads.data.pool import Pool
 from router_heads.deploy.card import card_json
 from router_heads.deploy.document import RouterDocument
 from router_heads.deploy.folder import holds_router, require_replaceable, write_router
@@ -15,14 +16,13 @@ from router_heads.export.pair_choice import WantedRouter, choose
 from router_heads.export.pair_router import RouterExport
 from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
 from router_heads.features.encoders.base import EncoderChoice, GivenEncoders
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.plan import DO_NOT_ROUTE
 from router_heads.plans.settings import SearchSettings, checked_within
 from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.thresholds import OperatingRule
-from router_heads.runs.study import Study
+from router_heads.training.runs.study import Study
 from router_heads.workflows.searching import current_choice, pool_meant
 
 log = logging.getLogger(__name__)

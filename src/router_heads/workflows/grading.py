@@ -9,21 +9,21 @@ from statistics import fmean
 
 import pandas as pd
 
-from router_heads.collecting.caller import Caller, CallSettings, estimates, require_callable
+from router_heads.data.importing.settings import ImportSettings
 from router_heads.errors import InputError
-from router_heads.grading.answers import Answered, Answers, Grade, read_answers
-from router_heads.grading.function import by_function
-from router_heads.grading.journal import GradeJournal
-from router_heads.grading.judge import Judge
-from router_heads.grading.reference import by_reference, with_lettered_references
-from router_heads.grading.results import Graded, GradeDryRun, ModelGrades
-from router_heads.importing.settings import ImportSettings
 from router_heads.reports.csv_text import csv_text
 from router_heads.reports.traffic_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
 from router_heads.storage.text import counted
-from router_heads.upstreams.config import Upstream
+from router_heads.traffic.collecting.caller import Caller, CallSettings, estimates, require_callable
+from router_heads.traffic.grading.answers import Answered, Answers, Grade, read_answers
+from router_heads.traffic.grading.function import by_function
+from router_heads.traffic.grading.journal import GradeJournal
+from router_heads.traffic.grading.judge import Judge
+from router_heads.traffic.grading.reference import by_reference, with_lettered_references
+from router_heads.traffic.grading.results import Graded, GradeDryRun, ModelGrades
+from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 
 VERDICT_TOKENS = 4  # until a judge has replied, and shown how long it reasons

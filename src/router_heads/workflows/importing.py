@@ -9,20 +9,20 @@ from typing import Any
 
 import pandas as pd
 
+from router_heads.data.catalog import IMPORTED, find_stored
+from router_heads.data.importing.assembling import Assembled, Release, assemble
+from router_heads.data.importing.inputs.given_features import names_columns
+from router_heads.data.importing.outcomes import NotOutcomesError
+from router_heads.data.importing.paper import paper_pairs
+from router_heads.data.importing.settings import ImportSettings, names
+from router_heads.data.importing.tables.cells import name_key
+from router_heads.data.importing.tables.files import Source
+from router_heads.data.manifest import MANIFEST
+from router_heads.data.pair import Pair
+from router_heads.data.pool import MAX_POOL_NAME_BYTES, Pool
+from router_heads.data.writing import OtherDataError, SplitData, require_replaceable, write_pair, write_rows
 from router_heads.errors import DoubtError, InputError
 from router_heads.features.kinds.chat import Chat
-from router_heads.importing.assembling import Assembled, Release, assemble
-from router_heads.importing.inputs.given_features import names_columns
-from router_heads.importing.outcomes import NotOutcomesError
-from router_heads.importing.paper import paper_pairs
-from router_heads.importing.settings import ImportSettings, names
-from router_heads.importing.tables.cells import name_key
-from router_heads.importing.tables.files import Source
-from router_heads.pairs.catalog import IMPORTED, find_stored
-from router_heads.pairs.manifest import MANIFEST
-from router_heads.pairs.pair import Pair
-from router_heads.pairs.pool import MAX_POOL_NAME_BYTES, Pool
-from router_heads.pairs.writing import OtherDataError, SplitData, require_replaceable, write_pair, write_rows
 from router_heads.reports.contents import Contents
 from router_heads.storage.atomic import checked_name
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from router_heads.data.catalog import find_stored
+from router_heads.data.pool import Pool
 from router_heads.errors import DamagedError
-from router_heads.pairs.catalog import find_stored
-from router_heads.pairs.pool import Pool
 from router_heads.reports.contents import Contents
 
 

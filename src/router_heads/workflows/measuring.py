@@ -13,11 +13,11 @@ from PIL import Image
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from router_heads.data.catalog import find_pair
+from router_heads.data.pair import Pair
 from router_heads.features.encoders.loading import EncoderLoader
-from router_heads.pairs.catalog import find_pair
-from router_heads.pairs.pair import Pair
-from router_heads.runs.settings import HeadSettings
 from router_heads.training.networks.building import build_head, head_inputs
+from router_heads.training.runs.settings import HeadSettings
 
 WARM_UP = 3
 _SAMPLE = "The baker sold 24 loaves on Monday and twice as many on the next day. How many did she sell in all? "

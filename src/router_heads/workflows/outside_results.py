@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from router_heads.data.importing.tables.files import read_table
+from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError, listing
-from router_heads.importing.tables.reading import read_table
-from router_heads.importing.tables.table import Table
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.selection import DEFAULT_VARIANT, Cell, PairFigures, select
 from router_heads.protocol.thresholds import OperatingRule, Thresholds

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from router_heads.data.importing.inputs.given_features import is_array_file
+from router_heads.data.importing.inputs.new_inputs import Columns, ReplayLog, Wanted, missing_branch, read_new_inputs
+from router_heads.data.importing.settings import ImportSettings
 from router_heads.deploy.document import RouterDocument
 from router_heads.deploy.inputs import DecideArguments, MissingBranchError
 from router_heads.deploy.router import Router, loaded
 from router_heads.deploy.version_1 import as_policy
 from router_heads.errors import InputError
-from router_heads.importing.inputs.arrays import is_array_file
-from router_heads.importing.inputs.new_inputs import Columns, Wanted, missing_branch, read_new_inputs
-from router_heads.importing.inputs.replay_log import ReplayLog
-from router_heads.importing.settings import ImportSettings
 from router_heads.plans.known import HEADS
 from router_heads.plans.plan import Paths
 from router_heads.storage.documents import plain

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from router_heads.data.catalog import find_pool
+from router_heads.data.folds import REFIT
+from router_heads.data.pool import Pool
 from router_heads.errors import DamagedError, InputError, listing
-from router_heads.pairs.catalog import find_pool
-from router_heads.pairs.folds import REFIT
-from router_heads.pairs.pool import Pool
 from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, pool_folder, searched_pools
 from router_heads.plans.direct_fits import DirectFits, best_variant, usable_variants
 from router_heads.plans.rows import usable_branches
@@ -17,9 +17,9 @@ from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
 from router_heads.reports.plan_tables import choice_parts
 from router_heads.reports.text_table import WIDTH
-from router_heads.runs.study import Study
 from router_heads.storage.documents import Format, json_object
 from router_heads.storage.typed import as_json
+from router_heads.training.runs.study import Study
 
 log = logging.getLogger(__name__)
 OFFERED_FORMAT = Format("router-heads direct routers of a search", 1, "Repeat the auto or search command.")

@@ -10,19 +10,19 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from router_heads.data.catalog import View, find_pair, find_pool, open_view, relocated
+from router_heads.data.folds import PoolFold
 from router_heads.errors import DamagedError, InputError, listing
-from router_heads.pairs.catalog import View, find_pair, find_pool, open_view
-from router_heads.pairs.folds import PoolFold
-from router_heads.runs.components import class_path
-from router_heads.runs.loggers import check_logger
-from router_heads.runs.run import Run, write_run
-from router_heads.runs.settings import Fit, LoggerSettings, ObjectiveSettings, objective_name
-from router_heads.runs.study import Study
-from router_heads.runs.tracking import Tracker
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.training.grouped.grouping import group_jobs, what_groups_lack
 from router_heads.training.jobs import Job, define
 from router_heads.training.module import Objective
+from router_heads.training.runs.components import class_path
+from router_heads.training.runs.loggers import check_logger
+from router_heads.training.runs.run import Run, write_run
+from router_heads.training.runs.settings import Fit, LoggerSettings, ObjectiveSettings, objective_name
+from router_heads.training.runs.study import Study
+from router_heads.training.runs.tracking import Tracker
 from router_heads.training.state import arguments_of
 from router_heads.workflows.executors import Executor
 from router_heads.workflows.worker import Failure, FitEnds, StoredRun, SweepProgress, Task, Worker
@@ -217,7 +217,7 @@ def save_run(
     record = module.fit_record
     parts = module.fit_parts
     kind = type(module)
-    pair = open_view(data.address)
+    pair = open_view(relocated(data.address))
     if pair.fingerprint != data.fingerprint:
         raise InputError(f"The pair {pair.name!r} has changed since this module was fitted.")
     objective = ObjectiveSettings(name or objective_name(class_path(kind)), kind, arguments_of(module))

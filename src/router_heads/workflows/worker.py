@@ -11,17 +11,17 @@ from pytorch_lightning.loggers import Logger
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from router_heads.data.catalog import View, open_view
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import View, open_view
-from router_heads.runs.loggers import FitLoggers
-from router_heads.runs.run import Identity, Run, Trained, write_run
-from router_heads.runs.study import Study
-from router_heads.runs.tracking import Tracker
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.training.fitting import fit_alone
 from router_heads.training.grouped.fitting import GroupData, fit_group
 from router_heads.training.grouped.grouping import data_key, trajectory
 from router_heads.training.jobs import Job
+from router_heads.training.runs.loggers import FitLoggers
+from router_heads.training.runs.run import Identity, Run, Trained, write_run
+from router_heads.training.runs.study import Study
+from router_heads.training.runs.tracking import Tracker
 from router_heads.training.state import FitRecord
 
 _LINE_SECONDS = 30  # between lines, where standard error is a file

@@ -9,9 +9,10 @@ from typing import Any, Self
 from router_heads.errors import InputError
 from router_heads.features.encoders.preprocessing import Boilerplate
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featuriser
-from router_heads.features.messages import is_chat, last_user_text
+from router_heads.features.messages import last_user_text
 from router_heads.features.rows import Rows
 from router_heads.features.spelling import clean_text
+from router_heads.wire.logged import is_chat
 
 QUESTION_PARTS = ("hint", "question", *"ABCDEFGH")  # columns that are one multiple-choice prompt; any may be absent
 _PROMPT_WORDS = re.compile("prompt|question|query|input|choice|option")

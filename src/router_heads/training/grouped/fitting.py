@@ -18,12 +18,10 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
+from router_heads.data.catalog import View
+from router_heads.data.pool import Split
 from router_heads.features.branches import STANDARDISED
-from router_heads.pairs.catalog import View
-from router_heads.pairs.pool import Split
 from router_heads.protocol.policies import area, exact_curve
-from router_heads.runs.components import is_users
-from router_heads.runs.run import Trained
 from router_heads.training.data import VALIDATION_BATCH, Batch, Batches, PairDataModule, batch_order
 from router_heads.training.fitting import contained, device_of
 from router_heads.training.grouped.grouping import trajectory
@@ -32,6 +30,8 @@ from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
 from router_heads.training.networks.building import Scaling, build_head
 from router_heads.training.networks.inference import exact_inputs
+from router_heads.training.runs.components import is_users
+from router_heads.training.runs.run import Trained
 from router_heads.training.state import FitRecord, ScoreChoice, own_weights, score_choices
 
 RESIDENT_BYTES = 512 << 20  # a larger split streams from its memory maps

@@ -11,10 +11,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import torch
 
-from router_heads.runs.components import Component, is_users
 from router_heads.training.data import TrainingRows
 from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
+from router_heads.training.runs.components import Component, is_users
 
 # All that a group calls or provides of an objective.
 _SERVED = {"target", "loss", "score", "choices", "controls", "outputs", "score_parameters"}

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from router_heads.data.catalog import View
+from router_heads.data.pool import Split
 from router_heads.errors import InputError, listing
 from router_heads.features.branches import STANDARDISED
-from router_heads.pairs.catalog import View
-from router_heads.pairs.pool import Split
-from router_heads.runs.components import ComponentBuilder
-from router_heads.runs.settings import HeadSettings
+from router_heads.training.runs.components import ComponentBuilder
+from router_heads.training.runs.settings import HeadSettings
 
 _SD_FLOOR = 1e-6
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from router_heads.data.catalog import View
+from router_heads.data.pool import Split
 from router_heads.errors import InputError
-from router_heads.pairs.catalog import View
-from router_heads.pairs.pool import Split
-from router_heads.runs.components import Arguments, import_class, is_ours
-from router_heads.runs.run import RunSettings
 from router_heads.training.networks.building import Scaling, build_head, head_inputs
 from router_heads.training.networks.scores import BuiltInScore
+from router_heads.training.runs.components import Arguments, import_class, is_ours
+from router_heads.training.runs.run import RunSettings
 
 # A run's one file of weights holds its scaling, its head and, under this prefix, what its objective has beside them.
 OWN = "objective."

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from router_heads.protocol.outcomes import BOTH_WRONG, HARM, RESCUE
-from router_heads.runs.components import Arguments
+from router_heads.training.runs.components import Arguments
 
 
 def output(logits: Tensor) -> Tensor:

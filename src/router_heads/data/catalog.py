@@ -1,0 +1,126 @@
+"""Opens a pool or a view of it, from what a user typed or from a stored `Address`.
+
+`pair_of_pool` is the only code that reads `POOL+SMALL+LARGE` and `POOL+FOLD`. Beyond it, a view says what it is.
+"""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from router_heads.data.folds import FOLD_NAME, PoolFold
+from router_heads.data.manifest import MANIFEST, is_pool
+from router_heads.data.pair import Pair
+from router_heads.data.pool import JOINER, Address, Pool, short_names
+from router_heads.errors import InputError, listing, unknown
+
+BUNDLED = Path(__file__).parent / "bundled"
+IMPORTED = Path("pairs")
+DEFAULT_PAIR = "items_linear_probe"
+
+View = Pair | PoolFold  # what one head is fitted on
+
+
+def pair_names(folder: Path) -> list[str]:
+    return sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}") if not path.parent.name.startswith("."))
+
+
+def stored_folder(reference: str | Path) -> Path | None:
+    """Return the folder of a pool or pair, or None. A name is looked up in `pairs/`, then among the bundled pairs."""
+    text = str(reference)
+    folders = [Path(text).expanduser()]
+    if text not in ("", "..") and Path(text).name == text:
+        folders = [IMPORTED / text, BUNDLED / text, *folders]
+    for folder in folders:
+        if (folder / MANIFEST).exists() or (folder / "train" / "rows.parquet").exists():
+            return folder
+    return None
+
+
+def _pool_at(reference: str) -> Pool | None:
+    folder = stored_folder(reference)
+    return Pool(folder) if folder and is_pool(folder) else None
+
+
+def _pair_of(pool: Pool, small: str, large: str) -> Pair:
+    return Pair(pool, pool.position(small), pool.position(large))
+
+
+def pair_of_pool(reference: str | Path) -> View | None:
+    """Return the view that `POOL+SMALL+LARGE` or `POOL+FOLD` names, or None. POOL is a name or a path."""
+    name, *models = str(reference).rsplit(JOINER, 2)
+    pool = _pool_at(name) if len(models) == 2 else None
+    if pool:
+        return _pair_of(pool, *models)
+    name, _, fold = str(reference).rpartition(JOINER)
+    pool = _pool_at(name) if FOLD_NAME.fullmatch(fold) else None
+    return PoolFold(pool, fold) if pool else None
+
+
+def find(reference: str | Path) -> Pool | View:
+    """Return what a user means by a name or a path. What was imported as a pair is returned as that pair."""
+    folder = stored_folder(reference)
+    if folder:
+        pool = Pool(folder)
+        return Pair(pool) if pool.is_pair else pool
+    view = pair_of_pool(reference)
+    if view is None:
+        raise unknown("pair", str(reference), pair_names(IMPORTED) + pair_names(BUNDLED))
+    return view
+
+
+def find_stored(reference: str | Path) -> Pair | Pool:
+    """Return a pair or a pool, and refuse a fold."""
+    found = find(reference)
+    if isinstance(found, PoolFold):
+        raise InputError(f"{found.name!r} is a fold, which only serves to train. Name the pool {found.pool.name!r}.")
+    return found
+
+
+def find_pool(reference: str | Path) -> Pool:
+    found = find_stored(reference)
+    if not isinstance(found, Pool):
+        raise InputError(f"{found.name!r} is a pair, and plans need a pool. Import the logs with --pool.")
+    return found
+
+
+def name_two_models(pool: Pool, reference: str | Path) -> InputError:
+    first, *_, last = short_names(pool.model_names)
+    return InputError(
+        f"{pool.name!r} is a pool of {listing(pool.model_names, 30)}. Name two of its models: in train as "
+        f"small={first} large={last}, and elsewhere as {shlex.quote(JOINER.join([str(reference), first, last]))}. "
+        "For all of them, train objective=direct, or use `router-heads search`."
+    )
+
+
+def find_pair(reference: str | Path, small: str | None = None, large: str | None = None) -> Pair:
+    """Return a pair. Where the reference is a pool's, `small` and `large` name two of its models."""
+    found = find_stored(reference)
+    if isinstance(found, Pair):
+        if small is not None or large is not None:
+            raise InputError(f"small and large choose from a pool, and {found.name!r} is a pair. Import with --pool.")
+        return found
+    if small is None or large is None:
+        raise name_two_models(found, reference)
+    return _pair_of(found, small, large)
+
+
+def relocated(address: Address) -> Address:
+    """Return a stored address or, if its folder has moved, as a bundled pair's may in an upgrade, its bare name."""
+    # An earlier release's location of a view ends in the view's name, and is no folder.
+    is_there = Path(address.location).exists() or pair_of_pool(address.location) is not None
+    return address if is_there else replace(address, location=Path(address.location).name)
+
+
+def open_view(address: Address) -> View:
+    """Return the pair or the fold at an address.
+
+    Earlier releases stored only a location, which for a view ends in its name. That is read as if a user had typed it.
+    """
+    if address.fold:
+        return PoolFold(find_pool(address.location), address.fold)
+    if address.models:
+        return find_pair(address.location, *address.models)
+    found = find(address.location)
+    if isinstance(found, Pool):
+        raise name_two_models(found, address.location)
+    return found

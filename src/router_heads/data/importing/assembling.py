@@ -1,0 +1,218 @@
+"""From logs to the description and splits of a pair or pool. Every check of the tables comes before the encoding."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from router_heads.data.importing.adapters import read_logs
+from router_heads.data.importing.inputs.encoding import CachedEncoders, RawInputs
+from router_heads.data.importing.inputs.given_features import ColumnInput, GivenFeatures, read_column_inputs
+from router_heads.data.importing.inputs.leaks import Leaks
+from router_heads.data.importing.joining import join
+from router_heads.data.importing.log import Log, first_samples
+from router_heads.data.importing.long_table import LongTable, Reject, fair_rows
+from router_heads.data.importing.models import detail_column, stacked
+from router_heads.data.importing.outcomes import ResultReader, judge_warnings
+from router_heads.data.importing.pair import PairReader, pair_models
+from router_heads.data.importing.pool import PoolReader, pool_models
+from router_heads.data.importing.row_identity import Conversations, input_hashes
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.splitting import CALIBRATION, TEST, TRAIN, Placed, drop_unplaceable, place
+from router_heads.data.importing.tables.files import Source
+from router_heads.data.manifest import SPLITS, Description, PoolModel, Provenance
+from router_heads.data.pool import MOMENT
+from router_heads.data.writing import SplitData
+from router_heads.errors import InputError
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.category import MAX_CATEGORIES
+
+
+def _read_long_table(sources: Sequence[Source], settings: ImportSettings) -> LongTable:
+    """Read the files, find their models, and line up the models' rows."""
+    logs = read_logs(sources, settings)
+    inputs: Log | None = None
+    if settings.inputs is not None:
+        inputs = stacked(read_logs([settings.inputs], replace(settings, sheet=None)))
+        if len(logs) > 2 and isinstance(settings.inputs, str | Path):  # it may lie among the models' files
+            logs = [log for log in logs if log.path.resolve() != inputs.path.resolve()]
+    if isinstance(settings.prices, str | Path):
+        logs = [log for log in logs if log.path.resolve() != Path(settings.prices).resolve()]
+    requests = [log for log in logs if log.is_inputs_only]
+    results = [log for log in logs if not log.is_inputs_only]
+    if not results:
+        raise InputError("The files hold inputs, and no model's results.")
+    if settings.model_column:
+        for log in results:
+            log.table.require(settings.model_column)
+    results = [first_samples(log) for log in results]
+    if not settings.pool:
+        results = [fair_rows(log, settings) for log in results]
+    models = pool_models(results, settings) if settings.pool else pair_models(results, settings)
+    return join(models, inputs, requests, settings)
+
+
+class Release(Enum):
+    """The releases that split or encode the same logs differently."""
+
+    V0_1 = "0.1"
+    V0_2 = "0.2"
+    CURRENT = "current"
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """A pair or pool that is ready to be written, with what import has to say about it."""
+
+    about: Description
+    splits: dict[str, SplitData]
+    models: list[PoolModel] | None
+    encoding: dict[str, dict[str, int]]  # for each modality, how many inputs were encoded, cut and so on
+    dropped: list[Reject]
+    is_corrected: bool  # whether release 0.1 gave other cells for these logs
+    has_conversations: bool
+
+
+def _has_answers(long: LongTable, settings: ImportSettings) -> bool:
+    named = {"answer": settings.answer, "logprob": settings.logprob}
+    return any(detail_column(model, role, column) for model in long.models for role, column in named.items())
+
+
+def _require_inputs(
+    long: LongTable, raw: RawInputs, given: GivenFeatures, more: list[ColumnInput], settings: ImportSettings
+) -> None:
+    twice = set(raw.modalities) & given.features.keys()
+    if twice:
+        raise InputError(f"The {min(twice)} branch is given twice: as a column and as ready-made features.")
+    if raw.modalities or given.features or more:
+        return
+    advice = long.models[0].log.where_inputs_are
+    if advice is None and settings.pool and _has_answers(long, settings):
+        long.notes.append("No input was found, so plans read only the answers. --text, --image or --inputs names it.")
+        return
+    advice = advice or (
+        "Name the inputs with --text, --image or --inputs, or give --confidence, --probabilities, --hidden or "
+        "--features."
+    )
+    raise InputError(f"{long.own.source} gives a router nothing to go on. {advice}")
+
+
+def _note_what_is_unused(
+    long: LongTable, categories: np.ndarray | None, given: GivenFeatures, settings: ImportSettings
+) -> None:
+    count = 0 if categories is None else len(set(categories))
+    if count > MAX_CATEGORIES:
+        long.notes.append(f"Of the {count:,} categories, a router tells apart the {MAX_CATEGORIES} commonest in train.")
+    if settings.pool:
+        return
+    if "confidence" not in given.features and long.own.find("confidence"):
+        long.notes.append("The column 'confidence' is not used; pass --confidence if it is the small model's.")
+    answer = None if settings.answer else detail_column(long.models[0], "answer")
+    if answer:
+        long.notes.append(
+            f"The small model's answer is not used; {shlex.join(['--answer', answer])} makes it an input."
+        )
+
+
+def _rows(
+    placed: Placed, results: ResultReader, given: GivenFeatures, categories: np.ndarray | None, texts: np.ndarray | None
+) -> pd.DataFrame:
+    rows: dict[str, Any] = {"id": placed.ids, **results.outcome_columns, **given.statistics}
+    rows["category"] = categories
+    rows["group"] = placed.groups
+    rows["length"] = None if texts is None else np.array([len(text) for text in texts])
+    rows["input_key"] = placed.input_keys
+    return pd.DataFrame({name: column for name, column in (rows | results.more_columns).items() if column is not None})
+
+
+def _provenance(
+    long: LongTable, columns: dict[str, list[str]], placed: Placed, settings: ImportSettings, release: Release
+) -> Provenance:
+    single = {"id": long.id_column, "group": settings.group, "split": settings.split, "time": settings.time}
+    single["conversation"] = placed.conversation_column
+    columns = columns | {role: [column] for role, column in single.items() if column}
+    return Provenance(
+        format=", ".join(dict.fromkeys(model.log.format for model in long.models)),
+        columns={role: found for role, found in columns.items() if found},
+        dropped=dict(Counter(row.reason for row in long.rejects.rows)),
+        notes=long.notes,
+        blind_split=True,
+        whole_conversations=release is Release.CURRENT or None,
+    )
+
+
+def assemble(
+    sources: Sequence[Source], name: str, settings: ImportSettings, release: Release = Release.CURRENT
+) -> Assembled:
+    """Read, split and encode the logs as this `release` does. An earlier one only recognises what it stored."""
+    as_0_1 = release is Release.V0_1
+    is_current = release is Release.CURRENT
+    long = _read_long_table(sources, settings)
+    results = PoolReader(long, settings) if settings.pool else PairReader(long, settings)
+    leaks = Leaks(long, results.labels, settings)
+    raw = RawInputs(long, leaks, settings, reads_steps=is_current)
+
+    results.drop_unusable()
+    raw.drop_blank_texts()
+    drop_unplaceable(long, settings)
+    raw.drop_broken_images()
+
+    form = FeatureForm()
+    given = GivenFeatures(long, leaks, form).read(settings)
+    column_inputs = read_column_inputs(long, leaks, settings)
+    _require_inputs(long, raw, given, column_inputs, settings)
+    results.read()
+    long.warnings += judge_warnings(long)
+    texts = raw.texts()
+    categories = raw.categories()
+    _note_what_is_unused(long, categories, given, settings)
+
+    states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairReader) else None
+    image_names = raw.image_names()
+    hashes = input_hashes(texts, image_names, given.features)
+    images = input_hashes(None, image_names, {})
+    conversations = Conversations.read([*long.input_tables, *long.tables], texts, images, is_text_a_chat=raw.is_chat)
+    placed = place(
+        long,
+        hashes,
+        given.features,
+        categories,
+        conversations,
+        results.outcomes,
+        settings,
+        keeps_conversations=is_current,
+        former_states=states,
+    )
+
+    encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
+    features = given.features | raw.features(texts, encoders, form)
+    understood = results.understood() | raw.understood() | given.columns
+    for found in column_inputs:
+        features |= found.features(form, placed.splits == TRAIN)
+        understood |= {argument: [column] for argument, column in found.columns.items()}
+
+    rows = _rows(placed, results, given, categories, texts)
+    if settings.pool and placed.times is not None:
+        rows[MOMENT] = np.unique(placed.times, return_inverse=True)[1]
+    inputs = raw.stored(texts)
+    splits = {split: SplitData(rows[placed.splits == index], features, inputs) for index, split in enumerate(SPLITS)}
+    about = Description(
+        task=settings.task or name,
+        encoders=form.encoders,
+        recipes=form.recipes,
+        source=_provenance(long, understood, placed, settings, release),
+        warnings=long.warnings
+        + encoders.warnings
+        + raw.seen_test_warnings(texts, encoders, placed.splits >= CALIBRATION),
+    )
+    outside_test = placed.splits != TEST
+    about = results.described(about, splits, outside_test)
+    is_corrected = any(model.log.is_corrected for model in long.models)
+    models = results.pool_models(outside_test)
+    return Assembled(about, splits, models, encoders.counts, long.rejects.rows, is_corrected, conversations.exist)

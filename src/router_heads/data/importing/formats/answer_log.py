@@ -1,0 +1,61 @@
+"""What `collect` writes, and what `grade` makes of that or of a server's log: a line for each call."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from router_heads.data.importing.column_names import DETAILS, usual_log
+from router_heads.data.importing.log import Log
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.cells import name_key
+from router_heads.data.importing.tables.files import UserFile
+from router_heads.data.importing.tables.table import Table
+from router_heads.errors import InputError
+
+FORMAT = "router-heads answer log"
+MARKER = "answer_log"
+VERSION = 1
+IMAGE_COLUMNS = ("image", "image_2")
+TURN = -1  # its other columns are the user's, and may look like any tool's
+_OWN_DETAILS = ("response", "logprob", "finish_reason", "cost", "input_tokens", "output_tokens")
+_OTHER_DETAILS = {name for names in DETAILS.values() for name in names} - {*_OWN_DETAILS}
+_OTHER_DETAILS |= {"total_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
+
+
+def _without_other_calls(table: Table, settings: ImportSettings) -> Table:
+    """Leave out the columns that came with the prompts and would pass for the call's, unless a flag names them."""
+    flags = (settings.small_cost, settings.large_cost, settings.probabilities, *settings.features.values())
+    named = {name_key(name) for flag in (*settings.hints, *flags) if isinstance(flag, str) for name in flag.split(",")}
+    others = _OTHER_DETAILS - named
+    return replace(table, named=[(name, column) for name, column in table.named if name_key(name) not in others])
+
+
+def _last_tries(table: Table) -> Table:
+    """A `collect` that was killed leaves a failed call before the one that repeated it."""
+    keys = pd.DataFrame({name: table.texts(name) for name in table.present("id", "model", "sample")})
+    failed = table.texts_or_blank("error") != ""
+    return table.take(np.flatnonzero(~(keys.duplicated(keep="last").to_numpy() & failed)))
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    table = file.table
+    if not table.has(MARKER, "id", "model"):
+        return None
+    if (table.numbers(MARKER) > VERSION).any():
+        raise InputError(f"{file.name} was written by a later release of router-heads. Upgrade to read it.")
+    log = usual_log(file, settings, FORMAT)
+    is_collected = table.has("input_digest")
+    log.table = _last_tries(_without_other_calls(table, settings) if is_collected else table)
+    log.id = "id"
+    log.model_column = "model"
+    log.text = table.present("messages", "prompt")[:1]
+    log.images = table.present(*IMAGE_COLUMNS)
+    log.outcomes = table.present("correct")
+    log.fair = table.find("fair")
+    log.sample = table.find("sample")
+    log.is_cheapest_first = is_collected  # `collect` sorts them by cost, or keeps the order given
+    log.awaits_grading = True
+    if table.find("cost_unit"):
+        log.cost_unit = max(table.texts("cost_unit"))
+    return log

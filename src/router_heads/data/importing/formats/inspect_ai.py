@@ -1,0 +1,142 @@
+"""Inspect AI: one task and model, as a JSON object or as a zip of a header and a file for each sample and epoch."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from router_heads.data.importing.column_names import says_right, says_wrong
+from router_heads.data.importing.formats.mmlu_pro import with_options
+from router_heads.data.importing.log import Log, average_repeats
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.archives import (
+    ZIP,
+    member_names,
+    read_members,
+    reading_as,
+    require_modest_archive,
+)
+from router_heads.data.importing.tables.cells import at_path
+from router_heads.data.importing.tables.files import UserFile
+from router_heads.data.importing.tables.records import table_of
+from router_heads.data.importing.tables.table import Table
+from router_heads.data.importing.tables.text import MAX_FILE_BYTES
+from router_heads.errors import InputError, listing
+from router_heads.storage.documents import parse_json
+from router_heads.wire.chat import content_text
+
+FORMAT = "Inspect AI"
+ARCHIVE = ".eval"
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_SCORERS = ("choice", "answer", "pattern", "model_graded_qa", "model_graded_fact")  # besides those that say "match"
+_INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
+
+
+def _scores(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for scorer, score in (sample.get("scores") or {}).items():
+        if isinstance(score["value"], dict):
+            yield from ((f"scores.{scorer}.{key}", value) for key, value in score["value"].items())
+        else:
+            yield f"scores.{scorer}", score["value"]
+
+
+def _tokens(usage: dict[str, Any]) -> dict[str, int | None]:
+    """Inspect's counts default to 0, so a usage without input tokens is unknown. Reasoning may be only in the total."""
+    inputs = sum(usage.get(key) or 0 for key in _INPUT_TOKENS)
+    outputs = usage.get("output_tokens")
+    if not inputs:
+        return {"output_tokens": outputs or None}
+    if usage.get("total_tokens"):
+        outputs = max(outputs or 0, usage["total_tokens"] - inputs)
+    return {"input_tokens": inputs, "output_tokens": outputs}
+
+
+def _results(sample: dict[str, Any], model: str) -> dict[str, Any]:
+    """The usage is the task's model's over all of its calls, without a grader's."""
+    choice = at_path(sample, ["output", "choices", "0"]) or {}
+    usage = at_path(sample, ["model_usage", model]) or at_path(sample, ["output", "usage"]) or {}
+    tokens = at_path(choice, ["logprobs", "content"])
+    found = {
+        "response": content_text(at_path(choice, ["message", "content"])) if choice else None,
+        "finish_reason": choice.get("stop_reason"),
+        "logprobs": [token["logprob"] for token in tokens] if tokens else None,
+        "cost": usage.get("total_cost"),
+        **_tokens(usage),
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _records(samples: Iterable[dict[str, Any]], model: str, lettered: set[str]) -> Iterator[dict[str, Any]]:
+    """`lettered` gathers the scores that were given as Inspect's grades."""
+    for sample in samples:
+        asked = sample["input"]
+        choices = sample.get("choices")
+        if choices and isinstance(asked, str):
+            asked = with_options(asked, choices)
+        elif choices:
+            asked = [*asked, {"role": "user", "content": with_options("", choices)}]
+        record = {"id": sample["id"], "input": asked, "target": sample.get("target"), **_results(sample, model)}
+        for name, value in _scores(sample):
+            if isinstance(value, str) and value in _GRADES:
+                lettered.add(name)
+                value = _GRADES[value]
+            record[name] = value
+        yield record | {"metadata": sample.get("metadata") or None}
+
+
+def _choose_outcome(log: Log, lettered: set[str]) -> None:
+    scores = [name for name in log.table.columns if name.startswith("scores.")]
+    known = [
+        name
+        for name in scores
+        if not says_wrong(name) and (name in lettered or says_right(name) or name.removeprefix("scores.") in _SCORERS)
+    ]
+    if len({log.table.outcomes(name).tobytes() for name in known}) == 1:
+        log.outcomes = known
+        log.doubtful = [name for name in scores if name not in known]
+        return
+    log.doubtful = known or scores
+    log.doubt = "no score is known to be higher for a right answer" if scores else "it has not been scored"
+    if known:
+        log.doubt = f"its scorers, {listing(known)}, disagree"
+
+
+def _log(file: UserFile, header: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Log:
+    model = str(header["eval"]["model"])
+    lettered: set[str] = set()
+    table: Table = table_of(_records(samples, model, lettered), file.name)
+    log = Log(file.path, table, FORMAT, "id", ["input"], table.find("metadata.category", "metadata.subject"))
+    log.model = model
+    log.task = str(header["eval"]["task"])
+    log.run = str(header["eval"].get("created", ""))
+    log.ids_restart = True
+    log.task_is_category = True
+    log.references = ["target"]
+    log.cost_unit = "USD"
+    if header.get("status") != "success":
+        log.notes.append(f"{file.name} is of a run that did not finish.")
+    _choose_outcome(log, lettered)
+    log.details = {role: role for role in ("cost", "input_tokens", "output_tokens") if table.find(role)}
+    return average_repeats(log, ["id"])
+
+
+def _from_archive(file: UserFile) -> Log:
+    def members(names: list[str]) -> Iterator[Any]:
+        for name, content in read_members(file.stored, names):
+            yield parse_json(content.decode(), f"{file.name}/{name}")
+
+    require_modest_archive(file.stored, file.name, MAX_FILE_BYTES)
+    names = member_names(file.stored)
+    headers: list[str] = [name for name in ("header.json", "_journal/start.json") if name in names]
+    if not headers:
+        raise InputError(f"{file.name} has no header.json, so it is no Inspect log.")
+    samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
+    return _log(file, next(members(headers)), members(samples))
+
+
+def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
+    if file.start == ZIP and file.path.suffix.lower() == ARCHIVE:
+        with reading_as("Inspect log", file.name):
+            return _from_archive(file)
+    document = file.document or {}
+    if not (isinstance(document.get("eval"), dict) and {"task", "model"} <= document["eval"].keys()):
+        return None
+    return _log(file, document, document.get("samples") or ())

@@ -1,0 +1,139 @@
+"""OpenAI's Batch API: a file of requests, and for each model a file of outputs, joined on `custom_id`.
+
+It holds answers and no outcomes. Those come from `grade`, from `--label`, or from a field that the user has
+added to each line.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from router_heads.data.importing.column_names import usual_log
+from router_heads.data.importing.costs import billed_output
+from router_heads.data.importing.log import Log
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.cells import at_path
+from router_heads.data.importing.tables.files import UserFile
+from router_heads.data.importing.tables.records import Record
+from router_heads.data.importing.tables.table import Table
+from router_heads.errors import InputError
+from router_heads.features.messages import message_text
+from router_heads.wire.chat import content_text
+
+FORMAT = "OpenAI batch"
+_BODY = "response.body"
+_FAILED = ("error", "failed", "cancelled")  # a finish reason, or the status of a response
+
+
+def _chat(instructions: Any, asked: Any) -> Any:
+    """Of a request to /v1/responses."""
+    if not instructions:
+        return asked
+    turns = [{"role": "user", "content": asked}] if isinstance(asked, str) else list(asked or ())
+    return [{"role": "system", "content": instructions}, *turns]
+
+
+def _requests(file: UserFile, settings: ImportSettings) -> Log:
+    log = usual_log(file, settings, FORMAT)
+    table = log.table
+    log.id = "custom_id"
+    log.is_inputs_only = True
+    log.text = table.present("body.messages", "body.input", "body.prompt")[:1]
+    if table.has("body.input", "body.instructions"):
+        parts = (table.raw_cells(name) for name in ("body.instructions", "body.input"))
+        log.table = table.with_column("body.input", list(map(_chat, *parts)))
+    return log
+
+
+def _text_parts(output: Any) -> list[dict[str, Any]]:
+    messages = [item for item in output or () if item.get("type") == "message"]
+    return [part for message in messages for part in message["content"] if part.get("type") == "output_text"]
+
+
+def _answer_and_tokens(table: Table) -> tuple[Any, Any, Any]:
+    """Each row's text, its tokens with their log-probabilities, and why it ended."""
+    if not table.find(f"{_BODY}.choices"):
+        parts = table.mapped(f"{_BODY}.output", _text_parts)
+        reason = table.find(f"{_BODY}.incomplete_details.reason", f"{_BODY}.status")
+        return (
+            ["".join(part["text"] for part in own) for own in parts],
+            [[token for part in own for token in part.get("logprobs") or ()] for own in parts],
+            table.texts(reason) if reason else [None] * len(table),
+        )
+    choices = table.mapped(f"{_BODY}.choices", lambda cell: at_path(cell, ["0"]) or {})
+    return (
+        [content_text(at_path(choice, ["message", "content"]) or choice.get("text")) for choice in choices],
+        [at_path(choice, ["logprobs", "content"]) or [] for choice in choices],
+        [choice.get("finish_reason") for choice in choices],
+    )
+
+
+def _outputs(file: UserFile, settings: ImportSettings) -> Log:
+    log = usual_log(file, settings, FORMAT)
+    table = log.table
+    if not table.find(f"{_BODY}.choices", f"{_BODY}.output"):
+        raise InputError(f"{file.name} holds only failed requests, or no answers. Leave it out.")
+    answers, tokens, reasons = _answer_and_tokens(table)
+    answers = ["" if reason in _FAILED else answer for answer, reason in zip(answers, reasons, strict=True)]
+    table = table.with_column("response_text", answers).with_column("finish_reason", reasons)
+    log.details = {"answer": "response_text"}
+    if any(tokens):
+        table = table.with_column("logprobs", [[token["logprob"] for token in own] or None for own in tokens])
+    for role, names in (("input_tokens", ("prompt", "input")), ("output_tokens", ("completion", "output"))):
+        found = table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names))
+        if found:
+            log.details[role] = found
+    total = table.find(f"{_BODY}.usage.total_tokens")
+    if total and {"input_tokens", "output_tokens"} <= log.details.keys():
+        counts = (log.details["input_tokens"], log.details["output_tokens"], total)
+        inputs, outputs, totals = (table.numbers(column, blank=True) for column in counts)
+        table = table.with_column(counts[1], billed_output(inputs, outputs, totals))
+    log.table = table
+    log.id = "custom_id"
+    log.model_column = None
+    log.where_inputs_are = "The prompts are in the batch's file of requests: name it beside the outputs."
+    log.model = Counter(filter(None, table.texts(f"{_BODY}.model"))).most_common(1)[0][0]
+    log.doubt = (
+        "a batch's output has answers, and no outcomes. Add them with `router-heads grade`, give the true answers with "
+        "--inputs FILE --label COLUMN, or add a field `correct` to each line"
+    )
+    return log
+
+
+def _calls_and_refusals(line: dict[str, Any]) -> str:
+    """Return what a reply holds in place of text."""
+    message = at_path(line.get(f"{_BODY}.choices"), ["0", "message"])
+    if message:
+        return message_text(message) or message.get("refusal") or ""
+    items = line.get(f"{_BODY}.output") or ()
+    calls = [{"function": item} for item in items if item.get("type") == "function_call"]
+    parts = [part for item in items if item.get("type") == "message" for part in item["content"]]
+    return message_text({"content": [part.get("refusal") for part in parts], "tool_calls": calls})
+
+
+def answer_rows(outputs: Log) -> Iterator[Record]:
+    """Yield a plain row for each line of a batch's output, with the fields that the user has added to it."""
+    table = outputs.table
+    usage = {role: column for role, column in outputs.details.items() if role.endswith("_tokens")}
+    for number, line in zip(table.lines, table.records(table.columns), strict=True):
+        row = {"id": line.pop("custom_id"), "model": outputs.model, "response": line.pop("response_text")}
+        reason = line.pop("finish_reason")
+        if reason in _FAILED or not (line.get(f"{_BODY}.choices") or line.get(f"{_BODY}.output") or reason):
+            row["error"] = str(line.get("error.code") or reason or line.get("response.status_code") or "failed")
+        else:
+            row["response"] = row["response"] or _calls_and_refusals(line)
+            row["finish_reason"] = reason
+        row |= {role: line[column] for role, column in usage.items()}
+        added = {name: cell for name, cell in line.items() if name.partition(".")[0] not in ("id", "response", "error")}
+        yield Record(int(number), row | added)
+
+
+def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    table = file.table
+    if not table.find("custom_id"):
+        return None
+    if table.has("method", "url"):
+        return _requests(file, settings)
+    if table.find("response.status_code", "response.request_id", "error.code"):
+        return _outputs(file, settings)
+    return None

@@ -1,0 +1,255 @@
+"""The text, images and category of each input. Each distinct text or image is encoded once, and kept in the cache."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from router_heads.data.importing.column_names import IMAGES
+from router_heads.data.importing.inputs.input_cells import (
+    holds_chats,
+    image_sources,
+    input_texts,
+    joined_text,
+    request_texts,
+    system_column,
+)
+from router_heads.data.importing.inputs.leaks import Leaks
+from router_heads.data.importing.long_table import LongTable
+from router_heads.data.importing.models import FILE_COLUMN, columns_of
+from router_heads.data.importing.row_identity import text_hashes
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.errors import DoubtError, InputError
+from router_heads.features.encoders.base import EncoderChoice, EncoderIdentity
+from router_heads.features.encoders.cache import encode_cached, encode_texts
+from router_heads.features.encoders.images import image_key, open_image, where_kept
+from router_heads.features.encoders.loading import DEFAULTS, EncoderLoader
+from router_heads.features.encoders.portable import DistilledEncoder
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.image import Image
+from router_heads.features.kinds.text import Text, is_one_prompt
+from router_heads.features.rows import Picked, Rows
+
+_KEY_COLUMN = "(pixels of {})"
+_BROKEN = "broken"
+
+
+class _ImageCell(NamedTuple):
+    key: str  # of its pixels
+    source: Any
+    folder: Path
+
+
+def _encoder_choices(
+    loader: EncoderLoader, modalities: Sequence[str], settings: ImportSettings
+) -> dict[str, EncoderChoice]:
+    """Return the encoder of each modality.
+
+    The user's `encoder` serves each one that it can, and a default the other. A function serves only the first.
+    """
+    choices: dict[str, EncoderChoice] = {name: DEFAULTS[name] for name in modalities}
+    if settings.encoder is not None and modalities:
+        served = (loader.modalities(settings.encoder) or {modalities[0]}) & set(modalities)
+        choices |= dict.fromkeys(served or modalities, settings.encoder)
+    if settings.image_encoder is not None:
+        if "image" not in modalities:
+            raise InputError("--image-encoder needs --image, the column with the images.")
+        choices["image"] = settings.image_encoder
+    return choices
+
+
+class CachedEncoders:
+    """The frozen encoders of one import. They count what they encode and what they cut."""
+
+    def __init__(self, modalities: Sequence[str], settings: ImportSettings, *, as_0_1: bool = False) -> None:
+        loader = EncoderLoader()
+        choices = _encoder_choices(loader, modalities, settings)
+        self._encoders = {
+            name: loader.load(choice, name, settings.max_tokens, as_0_1=as_0_1) for name, choice in choices.items()
+        }
+        self.counts: dict[str, dict[str, int]] = {}
+        self.warnings: list[str] = []
+
+    def identity(self, modality: str) -> EncoderIdentity:
+        return self._encoders[modality].identity
+
+    def encode(self, modality: str, items: Sequence[Any]) -> Rows:
+        return self._texts(items) if modality == "text" else self._images(items)
+
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return self._encoders["text"].fill(texts)
+
+    def taught_on(self, modality: str) -> np.ndarray | None:
+        """Return the hashes of the inputs that a distilled encoder learnt from, or None for another encoder."""
+        encoder = self._encoders[modality]
+        return encoder.taught_on() if isinstance(encoder, DistilledEncoder) else None
+
+    def _count_truncated(self, texts: Sequence[str]) -> int:
+        encoder = self._encoders["text"]
+        if encoder.steps is None:
+            return 0
+        counts = Counter(texts)
+        cut = list(compress(counts, encoder.fill(list(counts)) > 1))
+        kept = {hash(tuple(encoder.steps.cut(encoder.tokens([text])[0]))) for text in cut}
+        if len(kept) < len(cut):
+            self.warnings.append(f"Truncation makes {len(cut) - len(kept)} texts equal to another. Raise --max-tokens.")
+        return sum(counts[text] for text in cut)
+
+    def _texts(self, texts: Sequence[str]) -> Rows:
+        rows, encoded = encode_texts(self._encoders["text"], texts)
+        truncated = self._count_truncated(texts)
+        self.counts["text"] = {"distinct": rows.source.shape[0], "encoded": encoded, "truncated": truncated}
+        return rows
+
+    def _images(self, images: Sequence[_ImageCell]) -> Rows:
+        by_key = {image.key: image for image in images}
+        keys = sorted(by_key)
+        vectors, encoded = encode_cached(self._encoders["image"], keys, lambda row: open_image(*by_key[keys[row]][1:]))
+        self.counts["image"] = {"distinct": len(keys), "encoded": encoded}
+        return Picked(vectors, pd.Index(keys, dtype=object).get_indexer([image.key for image in images]))
+
+
+class RawInputs:
+    """The columns that hold each input's text, images and category, and the features that come from them."""
+
+    def __init__(self, long: LongTable, leaks: Leaks, settings: ImportSettings, *, reads_steps: bool) -> None:
+        """Find the input's columns. Without `reads_steps`, a chat is read as release 0.2 read it."""
+        self.long = long
+        self.settings = settings
+        self.text = columns_of(long.input_tables[0], settings.text)
+        if not self.text and "text" not in settings.features:
+            self.text = next((log.text for log in long.input_logs if log.text), [])
+        self.images = columns_of(long.input_tables[0], settings.image) or self._logged_images()
+        usual = next((log.category for log in long.input_logs if log.category), None)
+        self.category = settings.category or (usual if usual and not leaks.forbids(usual) else None)
+        used = [long.holder(name).require(name) for name in (*self.text, self.category) if name]
+        leaks.refuse("an input", used)
+        leaks.refuse_if_it_varies("an input", [name for name in used if not is_one_prompt([name])])
+        self.is_chat = len(self.text) == 1 and holds_chats(long.holder(self.text[0]), self.text[0])
+        self.reads_steps = reads_steps and self.is_chat
+        self.system = self._system_column(leaks) if self.reads_steps else None
+
+    def _system_column(self, leaks: Leaks) -> str | None:
+        column = system_column(self.long.holder(self.text[0]), self.text[0])
+        if column is None or leaks.forbids(column):
+            return None
+        try:
+            leaks.refuse_if_it_varies("an input", [column])
+        except DoubtError:
+            self.long.notes.append(f"The column {column!r} differs between models, so no router reads it.")
+            return None
+        return column
+
+    def _logged_images(self) -> list[str]:
+        """Return the format's own columns of images, unless `--encoder hashing` has promised no download."""
+        images = self.long.models[0].log.images
+        if images and self.settings.encoder == "hashing" and self.settings.image_encoder is None:
+            self.long.notes.append("The hashing encoder reads no images, so they are not used; add --image-encoder.")
+            return []
+        return images
+
+    @property
+    def modalities(self) -> list[str]:
+        return [name for name, columns in (("text", self.text), ("image", self.images)) if columns]
+
+    def texts(self) -> np.ndarray | None:
+        if not self.text:
+            return None
+        if self.reads_steps:
+            return request_texts(self.long.holder(self.text[0]), self.text[0], self.system)
+        return joined_text([input_texts(self.long.holder(column), column) for column in self.text])
+
+    def categories(self) -> np.ndarray | None:
+        return self.long.holder(self.category).names(self.category) if self.category else None
+
+    def drop_blank_texts(self) -> None:
+        texts = None if self.images else self.texts()
+        if texts is not None:
+            self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is no text")
+
+    def drop_broken_images(self) -> None:
+        """Open every image before any is encoded, and note each one's content beside it. A second may be absent."""
+        long = self.long
+        for column in self.images:
+            table = long.holder(column)
+            keys = []
+            causes = []
+            known: dict[Any, str] = {}
+            for source in image_sources(table, column, self.settings.image_root):
+                name = source if source and isinstance(source[0], str) else id(source)
+                try:
+                    if source is None and column == self.images[0]:
+                        raise InputError("no image is named")
+                    if source and name not in known:
+                        known[name] = image_key(open_image(*source))
+                    keys.append(known[name] if source else "")
+                except InputError as error:
+                    keys.append(_BROKEN)
+                    causes.append(str(error).rstrip("."))
+            long.own = long.own.with_column(_KEY_COLUMN.format(column), keys)
+            rule = "is a missing or broken image" + (f" ({causes[0]})" if causes and not long.rejects.allowed else "")
+            long.drop(table, np.array(keys) == _BROKEN, column, rule)
+
+    def image_names(self) -> list[np.ndarray]:
+        """Return columns that identify each input's images. One that is not loaded is identified by its name."""
+        if self.images:
+            return [self.long.texts(_KEY_COLUMN.format(column)) for column in self.images]
+        named = [found for table in self.long.input_tables if (found := table.find(*IMAGES))]
+        return [self.long.texts(column) for column in named[:1]]
+
+    def _image_cells(self, column: str) -> list[_ImageCell | None]:
+        keys = self.long.texts(_KEY_COLUMN.format(column))
+        sources = image_sources(self.long.holder(column), column, self.settings.image_root)
+        return [_ImageCell(key, *source) if source else None for key, source in zip(keys, sources, strict=True)]
+
+    def features(self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm) -> dict[str, Rows]:
+        made: dict[str, Rows] = {}
+        if texts is not None:
+            text = Chat(encoders, reads_steps=self.reads_steps) if self.is_chat else Text(encoders)
+            text = text.fit({"text": texts})
+            made |= text.transform({"text": texts})
+            text.store(form)
+            encoders.counts["text"]["shared_characters"] = len(text.boilerplate.prefix + text.boilerplate.suffix)
+        if self.images:
+            batch = {"image": list(zip(*map(self._image_cells, self.images), strict=True))}
+            image = Image(encoders).fit(batch)
+            made |= image.transform(batch)
+            image.store(form)
+        return made
+
+    def stored(self, texts: np.ndarray | None) -> pd.DataFrame | None:
+        """Return the texts and images as `pairs.raw_inputs` reads them, or None if there are none."""
+        columns: dict[str, Any] = {} if texts is None else {"text": texts}
+        for slot, column in enumerate(self.images):
+            cells = self._image_cells(column)
+            places = [where_kept(cell.source, cell.folder) if cell else "" for cell in cells]
+            columns[f"image_{slot}"] = [place if isinstance(place, str) else "" for place in places]
+            columns[f"image_{slot}_bytes"] = [place if isinstance(place, bytes) else b"" for place in places]
+            columns[f"image_{slot}_key"] = [cell.key if cell else "" for cell in cells]
+        return pd.DataFrame(columns, dtype=object) if columns else None
+
+    def seen_test_warnings(self, texts: np.ndarray | None, encoders: CachedEncoders, in_test: np.ndarray) -> list[str]:
+        warnings = []
+        for modality in self.modalities:
+            taught_on = encoders.taught_on(modality)
+            if taught_on is None:
+                continue
+            names = texts if modality == "text" else self.image_names()[0]
+            seen = int(np.isin(text_hashes(np.asarray(names)[in_test]), taught_on).sum())
+            if seen:
+                warnings.append(
+                    f"The {modality} encoder was distilled on the {modality} of {seen:,} test or calibration rows, so "
+                    "it may do better there than on new inputs. Import with the split flags of the pair that it came "
+                    "from, or distil it from this one."
+                )
+        return warnings
+
+    def understood(self) -> dict[str, list[str]]:
+        category = "the file's name" if self.category == FILE_COLUMN else self.category
+        columns = {"text": self.text, "image": self.images, "category": [category] if category else []}
+        return columns | {"system_prompt": [self.system] if self.system else []}

@@ -1,0 +1,95 @@
+"""Refuses as an input whatever a router would not know when it decides."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from router_heads.data.importing.column_names import DETAILS, name_words
+from router_heads.data.importing.long_table import LongTable
+from router_heads.data.importing.models import detail_column, model_spellings
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.cells import name_key
+from router_heads.errors import DoubtError, listing
+
+_SHORTEST_NAME = 3  # `a_1` need not be about a model called `a`
+
+
+def _is_about(column: str, name: str) -> bool:
+    """Tell whether a column's name starts or ends with a model's."""
+    key = re.escape(name_key(name))
+    marks = "|" if len(name) < _SHORTEST_NAME else "|_./:"
+    return bool(re.fullmatch(rf"{key}([{marks}].*)?|.*[{marks}]{key}", name_key(column), re.DOTALL))
+
+
+def _is_known_cost(column: str, settings: ImportSettings) -> bool:
+    """Tell whether the column of the large model's cost is known before its call, as the input's size is."""
+    words = name_words(column)
+    is_size = bool(words & {"tokens", "length", "characters"}) and not words & {"output", "completion", "total"}
+    return is_size or column in (settings.small_cost, settings.confidence)
+
+
+class Leaks:
+    """A pair's router decides after the small model has answered, and a pool's before any model has."""
+
+    def __init__(self, long: LongTable, labels: list[str], settings: ImportSettings) -> None:
+        self.long = long
+        self.is_pool = settings.pool
+        first = long.models[0]
+        called = [] if self.is_pool else [first]
+        uncalled = long.models[len(called) :]
+        self._called_names = [name for model in called for name in model_spellings(model)]
+        self._uncalled_names = [name for model in uncalled for name in model_spellings(model)]
+        self._uncalled_names += [name for name in first.log.models if name not in self._called_names]
+        self._columns = {long.holder(name).require(name) for name in labels}
+        self._columns.update(name for log in long.input_logs for name in log.references)
+        if not labels:
+            self._columns.update(first.outcomes)
+        if self.is_pool or not first.log.is_plain:  # a plain table's other `score` may be a confidence
+            self._columns.update(first.log.outcomes, first.log.doubtful)
+        for model in uncalled:
+            if model.log is first.log:
+                self._columns.update(model.outcomes, filter(None, (detail_column(model, role) for role in DETAILS)))
+        if self.is_pool:
+            self._columns.update(filter(None, (settings.answer, settings.logprob, settings.cost)))
+            return
+        self._uncalled_names.append("large")
+        cost = settings.large_cost
+        if long.is_one_table and isinstance(cost, str) and not _is_known_cost(cost, settings):
+            self._columns.update(long.own.present(cost))
+
+    def _is_an_uncalled_models(self, column: str) -> bool:
+        """Tell whether a column is about a model not yet called. The longest name that fits decides whose it is."""
+        called, uncalled = (
+            max((len(name) for name in names if _is_about(column, name)), default=0)
+            for names in (self._called_names, self._uncalled_names)
+        )
+        return uncalled > called
+
+    def forbids(self, column: str) -> bool:
+        is_path = not any(column in table.columns for table in self.long.input_tables)
+        leads_into_one = is_path and any(column.startswith(f"{name}.") for name in self._columns)
+        return column in self._columns or leads_into_one or self._is_an_uncalled_models(column)
+
+    def refuse(self, use: str, columns: Collection[str]) -> None:
+        leaks = [name for name in columns if self.forbids(name)]
+        if leaks:
+            whose = "a model" if self.is_pool else "the large model"
+            raise DoubtError(
+                f"{listing(leaks)} cannot be used as {use}: a router does not know the label, the outcomes or anything "
+                f"from {whose} when it decides. If a column is known by then, give it a name without the model's."
+            )
+
+    def refuse_if_it_varies(self, use: str, columns: Collection[str]) -> None:
+        """Refuse a column that differs between a pool's models for one input, since it came from their calls."""
+        long = self.long
+        if not self.is_pool or long.is_one_table:
+            return
+        for column in (name for name in columns if long.holder(name) is long.own):
+            ours = long.own.texts(column)
+            for theirs in (table.texts(column) for table in long.tables if table.find(column)):
+                if np.any((ours != theirs) & (theirs != "")):
+                    raise DoubtError(
+                        f"{column!r} cannot be used as {use}: it differs between models for the same input, so a "
+                        "router would not know it before it calls one."
+                    )

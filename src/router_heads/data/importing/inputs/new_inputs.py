@@ -1,0 +1,370 @@
+"""The files that a router decides for: new inputs, or a log that a plan is replayed on. They need no outcome."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from router_heads.data.importing.adapters import read_logs
+from router_heads.data.importing.column_names import DETAILS
+from router_heads.data.importing.costs import PriceList, logged_costs
+from router_heads.data.importing.inputs.given_features import (
+    argument_values,
+    checked_array,
+    is_array_file,
+    matching_columns,
+    read_arrays,
+)
+from router_heads.data.importing.inputs.input_cells import (
+    chat_cell,
+    holds_chats,
+    image_sources,
+    input_texts,
+    joined_text,
+    request_texts,
+    system_column,
+)
+from router_heads.data.importing.joining import join
+from router_heads.data.importing.log import Log, first_samples
+from router_heads.data.importing.long_table import LongTable
+from router_heads.data.importing.models import (
+    FILE_COLUMN,
+    ModelLog,
+    detail_column,
+    logs_by_model,
+    read_logprobs,
+    stacked,
+)
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.cells import name_key
+from router_heads.data.importing.tables.table import Table
+from router_heads.data.importing.tables.text import read_text
+from router_heads.data.pool import is_without_prefix
+from router_heads.errors import InputError, listing
+from router_heads.features.branches import DERIVED, KINDS, STORED
+from router_heads.features.featuriser import FeatureForm
+from router_heads.features.kinds.answer import Answer
+from router_heads.features.kinds.chat import Chat
+from router_heads.features.kinds.text import is_one_prompt
+from router_heads.features.messages import last_user_text
+
+Columns = Mapping[str, list[str]]
+_RAW_ARRAYS = ("probabilities", "length")
+_COLUMN_FLAGS = ("text", "image", "category", "confidence", "probabilities", "hidden", "answer")
+
+ModelColumns = Mapping[str, Mapping[str, str]]  # for each of the pool's models, its columns at import, by role
+_PRESENT = "(present)"
+
+
+def missing_branch(
+    branch: str, arguments: Sequence[str], source: Path, widths: Mapping[str, int], columns: Sequence[str]
+) -> InputError:
+    """Return the refusal of a file that lacks a branch. `arguments` are those of `decide` that would give it."""
+    role = arguments[0] if arguments else branch
+    remedy = f"Give a table, and name its column with --{role if role in _COLUMN_FLAGS else 'features'}."
+    if is_array_file(source) and branch in widths:
+        remedy = f"A .npz file needs an array {branch!r} of width {widths[branch]}."
+    has = f" It has the columns {listing(columns, 20)}." if columns else ""
+    return InputError(f"{source} lacks the {branch} branch, which this router needs.{has} {remedy}")
+
+
+def _from_arrays(path: Path, needed: list[str]) -> dict[str, Any]:
+    arrays = read_arrays(path)
+    if "" in arrays:
+        if len(needed) > 1:
+            raise InputError(f"{path} is one array, and this router needs {needed}. Use a .npz file with those names.")
+        arrays = {needed[0]: arrays[""]}
+    raw = [
+        name
+        for name, a in arrays.items()
+        if name in _RAW_ARRAYS or (name in ("confidence", "category") and a.ndim == 1)
+    ]
+    features = {
+        name: array for name, array in arrays.items() if name not in raw and name in {*STORED, *DERIVED, *needed}
+    }
+    if "valid" in arrays and "image" in features and features["image"].shape[:-1] == arrays["valid"].shape:
+        features["image"] = features["image"] * (arrays["valid"][..., None] != 0)
+    return {"features": features} | {name: arrays[name] for name in raw}
+
+
+def _image(source: tuple[Any, Path] | None) -> Any:
+    """Return an image as `decide` takes it. A path starts from its table's folder; bytes and base64 are unchanged."""
+    if source is None:
+        return None
+    value, folder = source
+    return folder / value if isinstance(value, str) and len(value) < 250 and not value.startswith("data:") else value
+
+
+def _require_prompt_alone(source: object, recorded: list[str], absent: list[str]) -> None:
+    """Refuse a lone prompt for a router that was trained on a text of several parts, or on an answer."""
+    if not is_one_prompt(recorded):
+        raise InputError(
+            f"This router was trained on the text of {listing(recorded)}, and {source} has no column "
+            f"{listing(absent)}. Give a table with those columns; `route` takes other names with --text."
+        )
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a router reads."""
+
+    branches: list[str]
+    recorded: Columns  # by role, the columns that its pair was imported from
+    form: FeatureForm
+    small: str | None = None  # a pair's small model
+
+    @property
+    def reads_text(self) -> bool:
+        return "text" in self.branches or "length" in self.branches
+
+
+class _TableArguments:
+    """Columns are those that the user names, or else those that the pair was imported from, or else the usual ones."""
+
+    def __init__(self, log: Log, wanted: Wanted, named: Columns) -> None:
+        self.table = log.table
+        self.wanted = wanted
+        self.named = named
+        self.usual = {"text": log.text, "category": [log.category] if log.category else []}
+        self.usual |= {role: log.table.present(*DETAILS[role])[:1] for role in Answer.arguments}
+
+    def _columns(self, role: str) -> list[str]:
+        table = self.table
+        own = self.wanted.recorded.get(role, [])
+        if self.named.get(role):
+            return matching_columns(table, self.named[role])
+        if own and table.has(*own):
+            return own
+        if role == "text":
+            _require_prompt_alone(table.source, own, [name for name in own if not table.find(name)])
+        return self.usual[role] if role in self.usual else table.present(role)
+
+    def _numbers(self, role: str) -> np.ndarray | None:
+        if self.named.get(role) and is_array_file(self.named[role][0]):
+            return checked_array(self.named[role][0], role, len(self.table))
+        columns = self._columns(role)
+        return np.hstack([self.table.vectors(name) for name in columns]) if columns else None
+
+    def _texts(self, columns: list[str]) -> np.ndarray:
+        table = self.table
+        kind = self.wanted.form.recipes.get("text")
+        if kind is None and columns == self.wanted.recorded.get("text"):  # release 0.1 trained on a chat's raw JSON
+            return joined_text([table.texts(name) for name in columns])
+        if len(columns) == 1 and kind != Chat.name and holds_chats(table, columns[0]):
+            return table.mapped(columns[0], partial(chat_cell, read=last_user_text))
+        if len(columns) == 1 and self.wanted.form.recipes.get(Chat.name, {}).get("reads_steps"):
+            system = system_column(table, columns[0]) if "system_prompt" in self.wanted.recorded else None
+            return request_texts(table, columns[0], system)
+        return joined_text([input_texts(table, name) for name in columns])
+
+    def _add_text(self, arguments: dict[str, Any], columns: list[str]) -> None:
+        table = self.table
+        is_list = any(isinstance(cell, list | np.ndarray) for cell in table.first_cells(columns[0]))
+        if len(columns) == 1 and is_list and not holds_chats(table, columns[0]):
+            arguments["features"]["text"] = table.vectors(columns[0])
+            return
+        texts = self._texts(columns)
+        if "image" not in self.wanted.branches:
+            table.refuse(texts == "", columns[0], "is no text")
+        arguments["text"] = list(texts)
+
+    def read(self) -> dict[str, Any]:
+        table = self.table
+        needed = self.wanted.branches
+        arguments: dict[str, Any] = {"features": {}}
+        if self.wanted.reads_text and (found := self._columns("text")):
+            self._add_text(arguments, found)
+        if "image" in needed and (found := self._columns("image")):
+            slots = [map(_image, image_sources(table, name, None)) for name in found]
+            arguments["image"] = list(zip(*slots, strict=True))
+        if "category" in needed and (found := self._columns("category")):
+            arguments["category"] = list(table.texts(found[0]))
+        probabilities = self._numbers("probabilities")
+        if probabilities is not None:
+            arguments["probabilities"] = probabilities
+        elif found := self._columns("confidence"):
+            arguments["confidence"] = table.numbers(found[0], blank=True)
+        for branch in ("hidden", "output", "features"):
+            if branch in needed and (array := self._numbers(branch)) is not None:
+                arguments["features"][branch] = array
+        kinds_from_columns = [kind for kind in KINDS if kind.reads_columns and kind.name in needed]
+        for kind in kinds_from_columns:
+            for argument in kind.arguments:
+                if argument in self.wanted.recorded and (found := self._columns(argument)):
+                    arguments[argument] = argument_values(kind, argument, table, found[0])
+        return arguments
+
+
+def _small_models_rows(log: Log, wanted: Wanted) -> Log:
+    """Keep only the small model's rows of a log with several models, if the router reads that model's answer."""
+    column = log.table.find(*wanted.recorded.get("model", []), "model")
+    if wanted.small is None or column is None:
+        return log
+    models = log.table.texts(column)
+    own = models == wanted.small
+    if own.all() or not own.any():
+        return log
+    if Answer.name not in wanted.branches:
+        note = f"{log.table.source} has rows of several models in {column!r}, and each row is taken for an input."
+        return replace(log, guesses=[*log.guesses, note])
+    note = f"Only the {own.sum():,} rows of {wanted.small!r} are decided, since the router reads its answer."
+    return replace(log, table=log.table.take(np.flatnonzero(own)), guesses=[*log.guesses, note])
+
+
+def read_new_inputs(
+    path: Path, wanted: Wanted, named: Columns, encoding: str | None = None
+) -> tuple[dict[str, Any], Log | None]:
+    """Return the arguments of `decide`, and the log if the file is a table.
+
+    The file may also be a .txt file with one text a line, or arrays named after the branches.
+    """
+    settings = ImportSettings(encoding=encoding)
+    if is_array_file(path):
+        return _from_arrays(path, wanted.branches), None
+    if path.suffix.lower() == ".txt":
+        parts = wanted.recorded.get("text", [])
+        if len(parts) > 1 and wanted.reads_text:
+            _require_prompt_alone(path, parts, parts)
+        return {"text": [line for line in read_text(path, encoding=encoding).split("\n") if line.strip()]}, None
+    if path.is_dir() and not (path / "state.json").exists():
+        raise InputError(f"{path} is a folder; name a file of inputs.")
+    log = stacked(
+        read_logs([path], settings, [name for names in (*wanted.recorded.values(), *named.values()) for name in names])
+    )
+    log = _small_models_rows(log, wanted)
+    return _TableArguments(log, wanted, named).read(), log
+
+
+def _pools_name(logged: str, models: ModelColumns) -> str:
+    if logged in models:
+        return logged
+    key = name_key(logged)
+    keys = {model: name_key(model) for model in models}
+    alike = [
+        model for model, own in keys.items() if own == key or is_without_prefix(own, key) or is_without_prefix(key, own)
+    ]
+    return alike[0] if len(alike) == 1 else logged
+
+
+def _model_logs(logs: Sequence[Log], models: ModelColumns) -> list[ModelLog]:
+    found = logs_by_model(logs)
+    by_task = any(len(own) > 1 for own in found.values())
+    names = {logged: _pools_name(logged, models) for logged in found}
+    if any(log.model_column for log in logs) or models.keys() & names.values():
+        whole = {logged: stacked(own, by_task=by_task) for logged, own in found.items()}
+        return [
+            ModelLog(names[logged], replace(log, table=log.table.with_column(_PRESENT, ["1"] * len(log.table))), [])
+            for logged, log in whole.items()
+        ]
+    wide = stacked(logs)
+    return [ModelLog(model, wide, [own["outcome"]], is_wide=True) for model, own in models.items()]
+
+
+def _replayed_table(
+    paths: Sequence[Path], recorded: Columns, models: ModelColumns, settings: ImportSettings
+) -> LongTable:
+    model_column = settings.model_column or next(iter(recorded.get("model", [])), None)
+    settings = replace(settings, model_column=model_column)
+    hints = [name for names in recorded.values() for name in names]
+    logs = read_logs(paths, settings, [*hints, *(name for own in models.values() for name in own.values())])
+    id_column = next(iter(recorded.get("id", [])), None)
+    if id_column and not settings.id and all(log.table.find(id_column) for log in logs):
+        settings = replace(settings, id=id_column)
+    inputs = None if settings.inputs is None else stacked(read_logs([settings.inputs], settings, hints))
+    results = [log for log in logs if not log.is_inputs_only] or logs
+    requests = [log for log in logs if log.is_inputs_only and log not in results]
+    return join(_model_logs(list(map(first_samples, results)), models), inputs, requests, settings, sparse=True)
+
+
+class ReplayLog:
+    """A log that a plan is replayed on: its inputs, and whatever answers and costs it has."""
+
+    def __init__(
+        self, paths: Sequence[Path], wanted: Wanted, named: Columns, models: ModelColumns, settings: ImportSettings
+    ) -> None:
+        """`named` are the columns that the user names, by role."""
+        self.wanted = wanted
+        self.named = named
+        self.models = models
+        self.settings = settings
+        self.long = _replayed_table(
+            paths, {**wanted.recorded, **{role: own for role, own in named.items() if own}}, models, settings
+        )
+        pairs = zip(self.long.models, self.long.tables, strict=True)
+        self._logs: dict[str, tuple[ModelLog, Table]] = {model.name: (model, table) for model, table in pairs}
+
+    def __len__(self) -> int:
+        return len(self.long)
+
+    @cached_property
+    def ids(self) -> list[Any]:
+        """Return the inputs' ids, or their numbers from 1 if the log has none."""
+        return list(range(1, len(self) + 1)) if self.long.ids is None else list(self.long.ids)
+
+    @property
+    def log(self) -> Log:
+        """Return the log of the inputs, which has a row for each."""
+        return replace(self.long.input_logs[0], table=self.long.input_tables[0])
+
+    @property
+    def input_columns(self) -> list[str]:
+        return [name for name in self.log.table.columns if name != _PRESENT]
+
+    def arguments(self) -> dict[str, Any]:
+        arguments = _TableArguments(self.log, self.wanted, self.named).read()
+        if "category" in self.wanted.branches and "category" not in arguments and self.long.own.find(FILE_COLUMN):
+            arguments["category"] = list(self.long.own.texts(FILE_COLUMN))
+        return arguments
+
+    def _column(self, model: str, role: str) -> str | None:
+        own, table = self._logs[model]
+        named = self.named.get(role)
+        if named:
+            return detail_column(own, role, named[0])
+        recorded = self.models[model].get(role)
+        return (table.find(recorded) if recorded else None) or detail_column(own, role)
+
+    def _require_rows(self, model: str, rows: np.ndarray) -> None:
+        absent = rows
+        if model in self._logs:
+            own, table = self._logs[model]
+            absent = rows[:0] if own.is_wide else rows[table.texts(_PRESENT)[rows] == ""]
+        if len(absent):
+            raise InputError(
+                f"The plan calls {model!r} on the input {self.ids[absent[0]]!r} and reads its answer, which "
+                f"{self.long.own.source} lacks, as it does for {len(absent) - 1:,} more. A cascade is replayed on a "
+                "log of answers; for new inputs, use `run` in Python."
+            )
+
+    def answers(self, model: str, roles: Sequence[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+        self._require_rows(model, rows)
+        table = self._logs[model][1].take(rows)
+        found = {}
+        for role in roles:
+            column = self._column(model, role)
+            if column is None:
+                columns = [name for name in table.columns if name != _PRESENT]
+                raise InputError(
+                    f"The plan reads the {role} of {model!r}, and {table.source} has no column for it, such as "
+                    f"{self.models[model][role]!r}. It has {listing(columns, 20)}. A cascade is replayed on a "
+                    "log of answers; for new inputs, use `run` in Python."
+                )
+            found[role] = read_logprobs(table, column)[0] if role == "logprob" else table.texts(column)
+        return found
+
+    def costs(self, model: str) -> np.ndarray:
+        """Return the cost of a call to the model on each input, with NaN where the log has none."""
+        if model in self._logs:
+            own, table = self._logs[model]
+            priced = (
+                None if self.settings.prices is None else PriceList(self.settings.prices).costs(own, table, blank=True)
+            )
+            if priced is not None:
+                return priced
+            column = self._column(model, "cost")
+            if column:
+                return logged_costs(own, table, column, blank=True)
+        return np.full(len(self), np.nan)

@@ -1,0 +1,147 @@
+"""The long table: a row for each input and model.
+
+It is kept model by model, and row `i` of every model's table is about input `i`. A model that lacks an input has a
+blank row there. The cells stay where they were read, so the models of a wide table share them.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from router_heads.data.importing.log import Log
+from router_heads.data.importing.models import ModelLog
+from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.tables.table import Table
+from router_heads.errors import InputError
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A row that was dropped, by its place in the file."""
+
+    place: str
+    reason: str
+
+
+@dataclass
+class Rejects:
+    """The bad rows so far. Unless they are `allowed`, the first one is refused."""
+
+    allowed: bool
+    rows: list[Reject] = field(default_factory=list)
+    without_large: int = 0
+
+    def add(self, table: Table, bad: np.ndarray, column: str, rule: str, *, without_large: bool = False) -> None:
+        if bad.any() and not self.allowed:
+            raise InputError(f"{table.complaint(bad, column, rule)} Mend it, or drop such rows with --drop-bad-rows.")
+        self.rows += [Reject(table.place(row, column), rule) for row in np.flatnonzero(bad).tolist()]
+        if without_large:
+            self.without_large += int(bad.sum())
+
+
+@dataclass
+class LongTable:
+    models: list[ModelLog]  # of a pair, the small one and then the large one
+    tables: list[Table]  # each model's rows
+    own: Table  # each input's row in the first model's log that has it
+    ids: np.ndarray | None
+    id_column: str | None
+    positions: np.ndarray  # of the inputs as they were read, which is the order of ready-made arrays
+    inputs_read: int
+    rejects: Rejects
+    described: list[tuple[Log, Table]] = field(default_factory=list)  # files that hold only inputs
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def is_one_table(self) -> bool:
+        return all(model.log is self.models[0].log for model in self.models)
+
+    @property
+    def input_logs(self) -> list[Log]:
+        """Return the logs that may say what the input is, best first. The large model's own file is never one."""
+        return [*(log for log, _ in self.described), self.models[0].log]
+
+    @property
+    def input_tables(self) -> list[Table]:
+        return [*(table for _, table in self.described), self.own]
+
+    def keep(self, rows: np.ndarray) -> None:
+        taken = {id(table): table.take(rows) for table in (*self.tables, *self.input_tables)}
+        self.tables = [taken[id(table)] for table in self.tables]
+        self.own = taken[id(self.own)]
+        self.described = [(log, taken[id(table)]) for log, table in self.described]
+        self.positions = self.positions[rows]
+        self.ids = None if self.ids is None else self.ids[rows]
+
+    def drop(self, table: Table, bad: np.ndarray, column: str, rule: str, *, without_large: bool = False) -> None:
+        self.rejects.add(table, bad, column, rule, without_large=without_large)
+        if bad.all():
+            raise InputError(f"No row is left. {table.complaint(bad, column, rule)}")
+        if bad.any():
+            self.keep(np.flatnonzero(~bad))
+
+    def drop_bad_ids(self, ran: np.ndarray | None = None) -> None:
+        """Drop a wide table's rows with a blank or repeated id.
+
+        With `ran`, of shape `(inputs, models)`, an id may repeat as long as no model ran on it twice.
+        """
+        if not (self.is_one_table and self.id_column):
+            return
+        ids = pd.Series(self.ids, dtype=object)
+        repeated = ids.duplicated(keep=False).to_numpy(copy=True)
+        if ran is not None and repeated.any():
+            runs = pd.DataFrame(ran[repeated]).groupby(ids[repeated].to_numpy()).transform("sum")
+            repeated[repeated] = (runs > 1).any(axis=1)
+        blank = (ids == "").to_numpy()
+        self.drop(self.own, blank, self.id_column, "is no id")
+        self.drop(self.own, repeated[~blank], self.id_column, "is a repeated id")
+
+    def holder(self, column: str) -> Table:
+        """Return the table that has this column about the input."""
+        for table in self.input_tables:
+            if table.find(column):
+                return table
+        self.own.require(column)
+        return self.own
+
+    def texts(self, column: str) -> np.ndarray:
+        return self.holder(column).texts(column)
+
+
+def _fair_marks(table: Table, column: str) -> np.ndarray:
+    """Flag the rows that a column marks as part of the fair sample. A blank cell is no mark."""
+    values, unreadable = table.parse(column, words=True)
+    table.refuse(unreadable | ~np.isin(np.nan_to_num(values), (0, 1)), column, "is neither true nor false")
+    return np.asarray(values == 1)
+
+
+def fair_inputs(long: LongTable, settings: ImportSettings) -> tuple[str | None, np.ndarray]:
+    """Return the column that marks the fair sample, and a flag for each input.
+
+    A mark on any model's row counts, so that a missing call shows.
+    """
+    logs = [*(model.log for model in long.models), *long.input_logs]
+    column = settings.fair or next((log.fair for log in logs if log.fair), None)
+    if column is None:
+        return None, np.ones(len(long), dtype=bool)
+    tables = [table for table in (*long.tables, *long.input_tables) if table.find(column)] or [long.holder(column)]
+    return column, np.any([_fair_marks(table, column) for table in tables], axis=0)
+
+
+def fair_rows(log: Log, settings: ImportSettings) -> Log:
+    """Keep only a log's fair rows, since any row of a pair may serve to choose and to test."""
+    column = settings.fair or log.fair
+    if column is None:
+        return log
+    marks = _fair_marks(log.table, column)
+    if marks.all():
+        return log
+    if not marks.any():
+        raise InputError(f"{log.table.source}: {column!r} marks no row as fair. Import it with --pool to train on it.")
+    note = f"A pair keeps only the rows that {column!r} marks as fair. With --pool, the others serve for training."
+    return replace(log, table=log.table.take(np.flatnonzero(marks)), notes=[*log.notes, note])

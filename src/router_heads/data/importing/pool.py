@@ -1,0 +1,380 @@
+"""A pool from logs: which are its models, and each one's outcome, answer, log-probability, cost and tokens.
+
+The models are all that the logs have, or those that the user names. What a model lacks stays missing.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from router_heads.data.importing.column_names import (
+    name_words,
+    outcome_like,
+    sampled_outcomes,
+    says_no_outcome,
+    says_wrong,
+)
+from router_heads.data.importing.costs import components, cost_unit, read_costs
+from router_heads.data.importing.log import Log
+from router_heads.data.importing.long_table import fair_inputs
+from router_heads.data.importing.models import (
+    FILE_COLUMN,
+    ModelLog,
+    detail_column,
+    logs_by_model,
+    model_in_column,
+    named_model,
+    own_rows,
+    read_logprobs,
+    read_tokens,
+    stacked,
+    stated_logprob_kind,
+)
+from router_heads.data.importing.outcomes import (
+    NotOutcomesError,
+    ResultReader,
+    extreme_warnings,
+    feature_warnings,
+    guessed_column_warnings,
+    outcome_rule,
+    punctuation_warnings,
+    right_predictions,
+    stray_cells,
+    totals_warnings,
+)
+from router_heads.data.importing.settings import ImportSettings, names
+from router_heads.data.importing.suggestions import could_be_outcome, is_constant, most_ids_repeat
+from router_heads.data.importing.tables.cells import name_key
+from router_heads.data.importing.tables.table import Table
+from router_heads.data.manifest import FAIR, Description, PoolModel
+from router_heads.data.writing import SplitData
+from router_heads.errors import DoubtError, InputError, listing, unknown
+
+MAX_MODELS = 200
+_NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
+_NO_MODEL |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id"}
+_NO_MODEL |= {"response", "answer", "output", "pred", "prediction", "label", "flag", "fair"}
+_DERIVED = {"any", "all", "both", "oracle", "majority", "average", "mean", "total"}  # from the models' outcomes
+
+
+def _may_be_a_model(column: str) -> bool:
+    return not (name_words(column) & _NO_MODEL or name_key(column).startswith(("is_", "has_")))
+
+
+def _marked_columns(log: Log, own: list[str], settings: ImportSettings) -> dict[str, str]:
+    """Return each model's column, where names such as `NAME_correct` mark them. Two for one model are refused."""
+    marked: dict[str, list[str]] = {}
+    for column in own:
+        model = model_in_column(column, settings.outcome)
+        if model:
+            marked.setdefault(model, []).append(column)
+    if len(marked) < 2:
+        return {}
+    bare = [] if settings.outcome else outcome_like(log.table, log.table.present(*marked), graded=True)
+    for model, columns in marked.items():
+        if len(columns) > 1 or bare:
+            choices = [["--outcome", column.replace(model, "", 1).strip("|_./: ")] for column in columns]
+            if bare:
+                choices.append(["--models", *bare])
+            rivals = listing([*bare[:1], *columns])
+            raise DoubtError(f"{log.table.source}: each of {rivals} could be a model's outcome.", choices)
+    return {model: columns[0] for model, columns in marked.items()}
+
+
+def _by_model(columns: list[str]) -> dict[str, str]:
+    found = {model_in_column(column) or column: column for column in columns}
+    return found if len(found) == len(columns) else {column: column for column in columns}
+
+
+def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
+    """Return each model's column of outcomes. Columns that the user names in full are taken as they are."""
+    table = log.table
+    wanted = names(settings.models)
+    if wanted and table.has(*wanted) and not settings.outcome:
+        return _by_model(table.present(*wanted))
+    own = [name for name in table.columns if not name_words(name) & _DERIVED]
+    marked = _marked_columns(log, own, settings)
+    if marked:
+        return marked
+    if log.outcomes or settings.outcome or settings.label:
+        return {}
+    used = {name_key(name) for name in settings.hints}
+    free = [name for name in own if name_key(name) not in used and _may_be_a_model(name)]
+    return {column: column for column in outcome_like(table, free, graded=True, scale=settings.scale, share=0.5)}
+
+
+def _likely_models(log: Log, columns: dict[str, str], settings: ImportSettings) -> list[str]:
+    """Return the guessed models that leave no doubt.
+
+    A column of numbers in 0-1 among columns of 0 and 1 may be a graded model, or anything else.
+    """
+    likely = [model for model, column in columns.items() if not says_wrong(column)]
+    if settings.scale or any(model != column for model, column in columns.items()):
+        return likely
+    return [model for model in likely if _is_binary(log, columns[model])] or likely
+
+
+def _is_binary(log: Log, column: str) -> bool:
+    values = sampled_outcomes(log.table, column)
+    return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+
+
+def _has_strays(log: Log, column: str, settings: ImportSettings) -> bool:
+    """Tell whether import would refuse the column for cells that are no outcome."""
+    try:
+        strays = stray_cells(log.table, column, log.table.outcomes(column, settings.scale), settings)
+    except NotOutcomesError:
+        return True
+    return bool(strays.any()) and not settings.drop_bad_rows
+
+
+def _no_models(logs: Sequence[Log], log: Log, columns: dict[str, str], settings: ImportSettings) -> set[str]:
+    """Return the guessed columns that are settings, counters and the like, if they would get the log refused.
+
+    `log` is the `logs` stacked. One that imports with such columns keeps them and gets a warning, so that its command
+    keeps giving the same pool.
+    """
+    suspects = {column for column in columns.values() if not could_be_outcome(column, [log.table])}
+    in_every_file = {column for column in suspects if all(part.table.find(column) for part in logs)}
+    if any(most_ids_repeat(log, column, settings) for column in in_every_file):  # the rows are each model's own
+        return in_every_file
+    is_in_doubt = len(_likely_models(log, columns, settings)) < len(columns)
+    if is_in_doubt or any(_has_strays(log, column, settings) for column in suspects):
+        # A column that is always 0 or always 1 may still be a model's.
+        return {column for column in suspects if says_no_outcome(column) or not _is_binary(log, column)}
+    return set()
+
+
+def _refuse_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -> None:
+    likely = _likely_models(log, columns, settings)
+    others = [model for model in columns if model not in likely]
+    if not others:
+        return
+    cause = f"{log.table.source}: {listing(others)} may be outcomes of models, or something else."
+    constant = [model for model, column in columns.items() if is_constant(log.table, column)]
+    if constant:
+        cause += f" {listing(constant)} never changes; if it is a model too, add it to --models."
+    offers = ([model for model in models if model not in constant] for models in (likely, columns))
+    raise DoubtError(cause, [["--models", *models] for models in dict.fromkeys(map(tuple, offers)) if len(models) > 1])
+
+
+def _named_columns(log: Log, found: dict[str, str], wanted: list[str]) -> dict[str, str]:
+    named = {}
+    for name in wanted:
+        key = name_key(name)
+        alike = [model for model in found if key in (name_key(model), name_key(found[model]))]
+        if not alike and (column := log.table.find(name)):
+            named[column] = column
+            continue
+        alike = alike or [model for model in found if key in name_key(model)]
+        if len(alike) > 1:
+            raise InputError(f"{name!r} could be {listing(alike)}. Name one in full.")
+        named |= {model: found[model] for model in alike}
+        if not alike:
+            raise unknown("column or model", name, dict.fromkeys([*found, *log.table.columns]))
+    return named
+
+
+def _models_note(log: Log, columns: dict[str, str]) -> str:
+    known = {*columns.values(), log.id, *log.text, log.category, log.fair, FILE_COLUMN}
+    others = [name for name in log.table.columns if name not in known and not any(model in name for model in columns)]
+    but = f", and {listing(others, 12)} are not" if others else ""
+    return f"Each column of outcomes is taken as a model{but}; --models chooses."
+
+
+def _wide_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
+    """Return the models if they are columns, and else None. Files with the same models are stacked, others joined."""
+    if any(log.model_column or log.model or (log.outcomes and len(logs) > 1) for log in logs):
+        return None
+    wanted = names(settings.models)
+    whole = stacked(logs)
+    guessed = [log.models or _guessed_columns(log, settings) for log in logs]
+    columns = {model: column for own in guessed for model, column in own.items()}
+    if not wanted and not logs[0].models:
+        no_models = _no_models(logs, whole, columns, settings)
+        columns = {model: column for model, column in columns.items() if column not in no_models}
+    if max(len(own.keys() & columns) for own in guessed) < 2 and not (wanted and whole.table.has(*wanted)):
+        return None
+    if wanted:
+        columns = _named_columns(whole, columns, wanted)
+    elif not logs[0].models:
+        _refuse_guess(whole, columns, settings)
+        whole.notes.append(_models_note(whole, columns))
+    shared = {tuple(range(len(logs))): whole}
+    models = []
+    for model, column in columns.items():
+        holders = tuple(at for at, log in enumerate(logs) if log.table.find(column))
+        if holders not in shared:
+            shared[holders] = stacked([logs[at] for at in holders])
+        models.append(ModelLog(model, shared[holders], [column], is_wide=True))
+    return models
+
+
+def _refuse_table_of_inputs(logs: Sequence[Log], settings: ImportSettings) -> None:
+    """Refuse a file with the texts and no outcomes among the models' files, since it is no model."""
+    with_text = [log for log in logs if log.text]
+    others_have_outcomes = all(log.outcomes for log in logs if not log.text)
+    if (
+        len(logs) > 2
+        and len(with_text) == 1
+        and others_have_outcomes
+        and not with_text[0].outcomes
+        and not settings.models
+    ):
+        path = with_text[0].path
+        raise DoubtError(f"{path} has texts and no outcomes, so it may hold the inputs.", [["--inputs", str(path)]])
+
+
+def _models_with_own_rows(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
+    _refuse_table_of_inputs(logs, settings)
+    found = logs_by_model(logs)
+    chosen = list(dict.fromkeys(named_model(name, found) for name in names(settings.models))) or list(found)
+    if len(chosen) < 2:
+        return []
+    _require_few(chosen)
+    by_task = any(len(found[model]) > 1 for model in chosen)
+    all_logs = [log for model in chosen for log in found[model]]
+    return [own_rows(model, found[model], (), settings, by_task=by_task, all_logs=all_logs) for model in chosen]
+
+
+def _require_few(models: Sequence[str]) -> None:
+    if len(models) > MAX_MODELS:
+        raise InputError(f"A pool takes at most {MAX_MODELS} models; choose among {listing(models)} with --models.")
+
+
+def pool_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
+    """Return a pool's models, of which there must be at least two."""
+    models = _wide_models(logs, settings) or _models_with_own_rows(logs, settings)
+    if len(models) < 2:
+        table = logs[0].table
+        raise InputError(
+            f"{table.source}: a pool needs two models or more. Give a file for each, the column that names them with "
+            "--model-column, or their outcome columns with --models; ratings also need --scale LOW HIGH. It has "
+            f"{listing(table.columns, 30)}."
+        )
+    _require_few([model.name for model in models])
+    return models
+
+
+class PoolReader(ResultReader):
+    """Reads each model's outcomes, answers and costs from the long table."""
+
+    def _outcomes(self, model: ModelLog, table: Table) -> np.ndarray:
+        if not self.labels:
+            return table.outcomes(model.outcomes[0], self.settings.scale)
+        return right_predictions(table, model.outcomes[0], self.long.texts(self.labels[0]))
+
+    def _all_outcomes(self) -> np.ndarray:
+        return np.column_stack(list(map(self._outcomes, self.long.models, self.long.tables)))
+
+    def drop_unusable(self) -> None:
+        long = self.long
+        if len(self.labels) > 1:
+            raise InputError("A pool has one outcome for each input and model. Import several events as a pair.")
+        for label in self.labels:
+            long.drop(long.holder(label), long.texts(label) == "", label, "is no answer")
+        outcomes = self._all_outcomes()
+        for model, table, own in zip(long.models, long.tables, outcomes.T, strict=True):
+            column = model.outcomes[0]
+            if not self.labels:
+                long.rejects.add(
+                    table, stray_cells(table, column, own, self.settings), column, outcome_rule(self.settings)
+                )
+            if np.isnan(own).all():
+                raise InputError(
+                    f"{table.source}: {model.name!r} has no outcome in {column!r}. --models leaves it out."
+                )
+        unanswered = np.isnan(outcomes).all(axis=1)
+        if unanswered.any():
+            long.notes.append(f"{unanswered.sum():,} inputs have no model's outcome, and are left out.")
+            long.keep(np.flatnonzero(~unanswered))
+        long.drop_bad_ids(~np.isnan(outcomes[~unanswered]))
+
+    def _read_details(self, at: int) -> None:
+        model = self.long.models[at]
+        table = self.long.tables[at]
+        named = {"answer": self.settings.answer, "logprob": self.settings.logprob}
+        for role in ("answer", "logprob", "finish_reason", "input_tokens", "output_tokens"):
+            column = detail_column(model, role, named.get(role))
+            if column is None:
+                continue
+            if role == "logprob":
+                values, kind = read_logprobs(table, column)
+                if not np.isnan(values).all():
+                    self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
+            elif role.endswith("_tokens"):
+                values = read_tokens(table, column, blank=True)
+            else:
+                values = table.texts(column)
+            self.more_columns[f"{role}_{at}"] = values
+            self.read_from[at][role] = column
+
+    def _cost_warnings(self) -> list[str]:
+        warnings = []
+        for model, cost, ran in zip(self.long.models, self.costs, self.ran.T, strict=True):
+            known = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
+            if cost and not known:
+                warnings.append(f"{model.name!r} has no cost on any of its rows.")
+            elif cost and known < ran.sum():
+                warnings.append(
+                    f"{model.name!r} has a cost on {known:,} of its {ran.sum():,} rows; their mean is used."
+                )
+        return warnings
+
+    def read(self) -> None:
+        long = self.long
+        self.outcomes = self._all_outcomes()
+        self.ran = ~np.isnan(self.outcomes)
+        self.outcome_columns = {f"outcome_{at}": own for at, own in enumerate(self.outcomes.T)}
+        self.more_columns = {f"ran_{at}": ran for at, ran in enumerate(self.ran.T) if not ran.all()}
+        self.fair_column, self.fair = fair_inputs(long, self.settings)
+        if self.fair_column:
+            self.more_columns[FAIR] = self.fair
+        self.read_from = [{"outcome": model.outcomes[0]} for model in long.models]
+        self.logprob_kinds: dict[int, str] = {}
+        self.costs = read_costs(long, self.settings)
+        for at, cost in enumerate(self.costs):
+            if cost and cost.read_from:
+                self.more_columns[f"cost_{at}"] = np.asarray(cost.values)
+                self.read_from[at]["cost"] = cost.read_from
+            self._read_details(at)
+        for role, column in (("answer", self.settings.answer), ("logprob", self.settings.logprob)):
+            if column and not any(role in found for found in self.read_from):
+                raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
+        long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()
+        by_model = {repr(model.name): outcomes for model, outcomes in zip(long.models, self.outcomes.T, strict=True)}
+        long.warnings += extreme_warnings(by_model, from_labels=bool(self.labels))
+        long.warnings += guessed_column_warnings(long, self.settings)
+        if self.labels:
+            long.warnings += punctuation_warnings(long, self.labels)
+        if any(self.costs) and cost_unit(self.costs, self.settings) == "units":
+            long.notes.append("The costs have no unit; --cost-unit USD names one.")
+
+    def understood(self) -> dict[str, list[str]]:
+        named = self.settings.model_column
+        fair = [self.fair_column] if self.fair_column else []
+        return {"label": self.labels, "model": [named] if named else [], "fair": fair}
+
+    def described(self, about: Description, splits: Mapping[str, SplitData], outside_test: np.ndarray) -> Description:
+        about = replace(about, warnings=about.warnings + feature_warnings(splits["train"]))
+        if not any(self.costs):
+            return about
+        unit = cost_unit(self.costs, self.settings)
+        return replace(about, costs={unit: components(self.settings)}, row_cost_unit=unit)
+
+    def pool_models(self, outside_test: np.ndarray) -> list[PoolModel]:
+        models = []
+        for at, (model, cost) in enumerate(zip(self.long.models, self.costs, strict=True)):
+            ran = self.ran[:, at]
+            stored = PoolModel(
+                model.name,
+                rows=int(ran.sum()),
+                right=round(float(self.outcomes[ran, at].sum()), 6),
+                cost=cost.mean(ran & outside_test & self.fair) if cost else None,
+                row_costs=cost is not None and not np.isnan(np.asarray(cost.values)[ran]).any(),
+                logprob=self.logprob_kinds.get(at),
+                read_from=self.read_from[at],
+            )
+            models.append(stored)
+        return models

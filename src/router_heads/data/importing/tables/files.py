@@ -1,0 +1,266 @@
+"""The files that a user names, each read by what it holds, whatever its name ends in.
+
+A folder, an archive or a saved dataset stands for the tables in it.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from router_heads.data.importing.tables import arrow
+from router_heads.data.importing.tables.archives import GZIP, ZIP, Scratch, member_names, reading_as
+from router_heads.data.importing.tables.records import array_records, line_records, records_table, table_of
+from router_heads.data.importing.tables.spreadsheets import count_named, read_delimited, read_workbook
+from router_heads.data.importing.tables.table import Table, stack_tables
+from router_heads.data.importing.tables.text import MAX_FILE_BYTES, TextFile
+from router_heads.errors import InputError, listing
+from router_heads.storage.documents import end_of_json, parse_json, require_file
+
+_UNREAD = {
+    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as .xlsx or CSV",
+    b"\x1f\x8b": "compressed twice. Unpack it first",
+    b"\x80": "a pickle, which could run code when opened. Save it as Parquet or CSV",
+    b"\x93NUM": "an array, not a table. Give a table of outcomes, and the array with --features",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first",
+    b"\xfd7zX": "compressed with xz. Unpack it first",
+}
+_LINES = (".jsonl", ".ndjson")
+
+Source: TypeAlias = str | Path | pd.DataFrame
+TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson")
+# Tools leave summaries and copies with these endings beside their tables, so a table goes before them.
+OTHERS = (".json", ".arrow", ".feather", ".gz", ".zip")
+MAX_FOLDER_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`hints` are column names that help to tell the header from title rows, and the table's sheet from others."""
+
+    hints: Collection[str] = ()
+    sheet: str | None = None
+    encoding: str | None = None
+    lone: Collection[str] = ()  # names that a file's only column may have
+    whole: Collection[str] = ()  # endings of archives that are one log, and are not to be unpacked
+    every_kind: bool = False  # of a folder's files, and not only the first kind that it has
+
+
+class UserFile:
+    """One file of a user's. Its table or its JSON object is read when it is first asked for."""
+
+    def __init__(self, path: Path, reading: Reading, stored: Path | None = None, owner: object = None) -> None:
+        """`path` is what messages call it. An unpacked file is `stored` elsewhere, for as long as its `owner` lasts."""
+        self.path = path
+        self.name = str(path)
+        self.stored = stored or path
+        self._reading = reading
+        self._owner = owner
+        self._text = TextFile(self.stored, self.name, reading.encoding)
+        self.is_named = True  # by the user, and not only found in a folder
+        self.passed_over: list[str] = []  # files beside it that may be logs too
+
+    @classmethod
+    def of_table(cls, path: Path, table: Table) -> "UserFile":
+        file = cls(path, Reading())
+        file.table = table
+        file.start = arrow.ARROW_FILE
+        return file
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, position: int) -> "UserFile":
+        if frame.index.name and frame.index.name not in frame:
+            frame = frame.reset_index()
+        name = f"DataFrame {position + 1}" if position else "the DataFrame"
+        return cls.of_table(Path("the DataFrame"), Table.of_frame(frame, name))
+
+    @cached_property
+    def start(self) -> bytes:
+        with open(self.stored, "rb") as file:
+            return file.read(4)
+
+    @property
+    def _is_text(self) -> bool:
+        return not self.start.startswith((ZIP, arrow.PARQUET, arrow.ARROW_FILE, arrow.ARROW_STREAM, *_UNREAD))
+
+    @cached_property
+    def _opening(self) -> str:
+        return next(filter(str.strip, self._text.blocks()), "").lstrip()[:4096]
+
+    @property
+    def _is_json(self) -> bool:
+        return self.path.suffix.lower() in (".json", *_LINES) or bool(re.match(r'(\[\s*)?\{\s*"', self._opening))
+
+    @property
+    def starts_an_object(self) -> bool:
+        return self._is_text and self._is_json and self._opening.startswith("{")
+
+    @cached_property
+    def document(self) -> dict[str, Any] | None:
+        """Return the JSON object if the whole file is one, and else None."""
+        if not self.starts_an_object:
+            return None
+        first, *more = islice(filter(str.strip, self._text.lines()), 2)
+        is_lines = self.path.suffix.lower() in _LINES and first.strip() != "{"
+        if more and (is_lines or end_of_json(first.lstrip(), 0) is not None):
+            return None
+        return dict(parse_json("".join(self._text.blocks()).strip(), self.name))
+
+    @property
+    def notes(self) -> list[str]:
+        return self._text.notes() if self._is_text else []
+
+    def _document_table(self, document: dict[str, Any]) -> Table:
+        """Return an object's one list of records as a table, or else the object as one row."""
+        lists = [key for key, value in document.items() if isinstance(value, list) and value]
+        records = [key for key in lists if isinstance(document[key][0], dict) and "role" not in document[key][0]]
+        texts = [key for key, value in document.items() if isinstance(value, str)]
+        is_one_row = self.path.suffix.lower() in _LINES or count_named(texts, self._reading.lone)
+        if is_one_row or not records:
+            return table_of([document], self.name)
+        if len(records) > 1:
+            raise InputError(f"{self.name} has lists of records under {listing(records)}. Save the one to read alone.")
+        return table_of(document[records[0]], self.name)
+
+    def _binary_table(self) -> Table:
+        for magic, what in _UNREAD.items():
+            if self.start.startswith(magic):
+                raise InputError(f"{self.name} is {what}.")
+        if self.start == ZIP:
+            with reading_as("xlsx workbook or zip archive", self.name):
+                return read_workbook(self.stored, self.name, self._reading.hints, self._reading.sheet)
+        if self.start == arrow.PARQUET:
+            with reading_as("Parquet file", self.name):
+                return arrow.read_parquet(self.stored, self.name).kept_with(self._owner)
+        with reading_as("Arrow file", self.name):
+            table = arrow.read_arrow(self.stored, self.name)
+        return table.kept_with(self._owner)
+
+    @cached_property
+    def table(self) -> Table:
+        if not self._is_text:
+            return self._binary_table()
+        if self.document is not None:
+            return self._document_table(self.document)
+        if not self._is_json:
+            return read_delimited(self._text, self._reading.hints, self._reading.lone)
+        records = array_records(self._text) if self._opening.startswith("[") else line_records(self._text)
+        return records_table(records, self.name)
+
+
+def _visible(name: str) -> bool:
+    return name[0] not in ".~" and name != "__MACOSX"
+
+
+def _by_kind(names: list[str], reading: Reading) -> tuple[list[str], list[str]]:
+    """Return the names to read, and those of other kinds of logs."""
+    kinds = [
+        [name for name in names if PurePosixPath(name).suffix.lower() in suffixes]
+        for suffixes in (TABLES, reading.whole, OTHERS)
+    ]
+    known = sorted(name for kind in kinds for name in kind)
+    chosen = known if reading.every_kind else next(filter(None, kinds), [])
+    return chosen, [name for name in known if name not in chosen]
+
+
+def _is_summary(path: Path) -> bool:
+    try:
+        return path.suffix.lower() == ".json" and UserFile(path, Reading()).starts_an_object
+    except InputError:
+        return False
+
+
+def _saved_dataset(folder: Path, reading: Reading) -> Table | None:
+    """Read what Hugging Face's `save_to_disk` wrote, or return None for another folder.
+
+    The name of each part of a `DatasetDict` goes in a column `split`.
+    """
+    if (folder / "dataset_dict.json").is_file():
+        parts = {path.name: _saved_dataset(path, reading) for path in sorted(folder.iterdir()) if path.is_dir()}
+        tables = [
+            table if table.find("split") else table.with_column("split", [name] * len(table))
+            for name, table in parts.items()
+            if table
+        ]
+    elif (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
+        shards = [path for path in sorted(folder.glob("*.arrow")) if not path.name.startswith("cache-")]
+        tables = [UserFile(path, reading).table for path in shards]
+    else:
+        return None
+    return stack_tables(tables) if tables else None
+
+
+def _in_folder(folder: Path, reading: Reading, depth: int) -> list[UserFile]:
+    dataset = _saved_dataset(folder, reading)
+    if dataset:
+        return [UserFile.of_table(folder, dataset)]
+    inside = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
+    names, others = _by_kind([path.name for path in inside if path.is_file()], reading)
+    files = [file for name in names for file in _in_file(folder / name, reading)]
+    if files:
+        files[0].passed_over = [str(folder / name) for name in others if not _is_summary(folder / name)]
+    if files or depth == MAX_FOLDER_DEPTH:
+        return files
+    return [file for path in inside if path.is_dir() for file in _in_folder(path, reading, depth + 1)]
+
+
+def _in_zip(path: Path, reading: Reading) -> list[UserFile]:
+    names = member_names(path)
+    if any(name.startswith("xl/") for name in names):
+        return [UserFile(path, reading)]
+    if names and all(name.endswith(".npy") for name in names):
+        raise InputError(
+            f"{path} holds the arrays {listing(name[:-4] for name in names)}, and no table. Give the outcomes as a "
+            "table with a named column for each model, and an array with --features."
+        )
+    visible = [name for name in names if not name.endswith("/") and all(map(_visible, PurePosixPath(name).parts))]
+    members = sorted(_by_kind(visible, reading)[0]) or (visible if len(visible) == 1 else [])
+    if not members:
+        raise InputError(f"The archive {path} holds no table; it has {listing(names)}.")
+    scratch = Scratch()
+    files = []
+    for member, stored in zip(members, scratch.unzip(path, str(path), members, MAX_FILE_BYTES), strict=True):
+        files.append(UserFile(Path(f"{path}/{member}"), reading, stored, scratch))
+        files[-1].is_named = len(members) == 1
+    return files
+
+
+def _in_file(path: Path, reading: Reading) -> list[UserFile]:
+    require_file(path, MAX_FILE_BYTES)
+    file = UserFile(path, reading)
+    if file.start.startswith(GZIP):
+        scratch = Scratch()
+        with reading_as("gzip file", str(path)):
+            stored = scratch.gunzip(path, str(path), MAX_FILE_BYTES)
+        file = UserFile(path, reading, stored, scratch)
+        file.path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    elif file.start == ZIP and path.suffix.lower() not in reading.whole:
+        with reading_as("xlsx workbook or zip archive", str(path)):
+            return _in_zip(path, reading)
+    return [file]
+
+
+def open_files(source: Source, reading: Reading, position: int = 0) -> list[UserFile]:
+    """Return the files that a source stands for. Its `position` among the sources tells DataFrames apart."""
+    if isinstance(source, pd.DataFrame):
+        return [UserFile.of_frame(source, position)]
+    if not Path(source).is_dir():
+        return _in_file(Path(source), reading)
+    files = _in_folder(Path(source), reading, 0)
+    if not files:
+        raise InputError(f"The folder {source} holds no table ({', '.join((*TABLES, *reading.whole, *OTHERS))}).")
+    for file in files:
+        file.is_named = False
+    return files
+
+
+def read_table(source: Source, hints: Collection[str] = ()) -> Table:
+    """Read a file or DataFrame as one table. `hints` are column names that help to find its header."""
+    if not isinstance(source, pd.DataFrame):
+        require_file(Path(source), MAX_FILE_BYTES)
+    return stack_tables([file.table for file in open_files(source, Reading(hints, lone=hints))])

@@ -1,0 +1,154 @@
+"""What `manifest.json` says about a stored pool: where it came from, its models, and the files of each split.
+
+A pool that was imported as a pair has a format of its own, in which its two models are `small` and `large`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from router_heads.features.encoders.base import EncoderIdentity
+from router_heads.features.featuriser import FeatureForm, Recipes
+from router_heads.storage.digests import digest
+from router_heads.storage.documents import Format
+from router_heads.storage.typed import optional
+
+MANIFEST = "manifest.json"
+INPUTS = "inputs"  # the part of a split that holds its raw inputs
+FAIR = "fair"  # the column that marks a pool's fair sample, if its log had a mark
+PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
+POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
+SPLITS = ("train", "validation", "calibration", "test")
+_NOT_TRAINED_ON = ("small_cost", "input_key", "moment")  # columns that are no part of a fingerprint
+
+CARVED_NOTE = "Validation or calibration rows that the split column lacks were taken from train."
+_RENEW = "To renew it, repeat its import command with --force, and train again."
+SPLIT_CONVERSATIONS = (
+    "An earlier release split these rows without keeping conversations whole. A router can then recognise a "
+    f'conversation that it was trained on, which flatters test figures and can turn noise into "route". {_RENEW}'
+)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a pool's rows came from.
+
+    Release 0.1 stratified by outcome, and neither it nor 0.2 kept conversations whole. What they stored keeps its
+    splits, with a warning.
+    """
+
+    format: str | None = optional()
+    credit: str | None = optional()
+    columns: dict[str, list[str]] | None = optional()  # by role; only where it was made from logs
+    dropped: dict[str, int] | None = optional()  # rows, by reason
+    notes: list[str] | None = optional()
+    blind_split: bool | None = optional()
+    whole_conversations: bool | None = optional()  # whether the split looked for conversations
+
+    @property
+    def before_blind_splits(self) -> bool:
+        return self.columns is not None and not self.blind_split
+
+    @property
+    def before_whole_conversations(self) -> bool:
+        return self.columns is not None and not self.whole_conversations
+
+    def split_warnings(self) -> list[str]:
+        """Return a warning if release 0.1 split the rows by outcome. It never did so by time, or in a user's splits."""
+        roles = self.columns or {}
+        if not self.before_blind_splits or "time" in roles:
+            return []
+        if "split" not in roles:
+            return [
+                "This pair was split the old way, stratified by outcome. That flatters test figures, most of all with "
+                f'many categories, and can turn noise into "route". {_RENEW}'
+            ]
+        if CARVED_NOTE in (self.notes or []):
+            return [
+                "Any validation rows that this pair took from train were split the old way, stratified by outcome. "
+                f"That flatters validation figures; its test rows are your own. {_RENEW}"
+            ]
+        return []
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the maker of a pair or pool says about it. A pool has no small or large model."""
+
+    task: str | int  # a number only where a caller of release 0.1 or 0.2 passed one
+    small: str = "small"
+    large: str = "large"
+    events: list[str] = field(default_factory=list)
+    encoders: dict[str, EncoderIdentity] = field(default_factory=dict)
+    costs: dict[str, dict[str, float]] = field(default_factory=dict)  # unit -> components
+    row_cost_unit: str | None = None
+    recipes: Recipes = field(default_factory=dict)
+    source: Provenance = field(default_factory=Provenance)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def form(self) -> FeatureForm:
+        return FeatureForm(self.encoders, self.recipes)
+
+
+@dataclass(frozen=True)
+class PoolModel:
+    """One model of a pool. In a pool's format, its columns end in its position: `outcome_0`, `cost_0` and so on."""
+
+    name: str
+    rows: int  # with an outcome, in all splits
+    right: float  # the sum of those outcomes
+    cost: float | None  # the mean, outside test
+    row_costs: bool  # whether every row with an outcome has a cost
+    logprob: str | None  # which kind the pool holds
+    read_from: dict[str, str]  # by role, the log's columns
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / self.rows
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    path: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class SplitEntry:
+    rows: int
+    fingerprint: str
+    files: dict[str, FileEntry]
+    # Of a pool, so that any two of its models are a pair without reading a row:
+    column_digests: dict[str, str] | None = optional()
+    shared_rows: list[list[int]] | None = optional()  # for each two models, the rows of their pair
+
+
+def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
+    """Return a digest of all in a split that a fit can depend on."""
+    columns = {column: content for column, content in column_digests.items() if column not in _NOT_TRAINED_ON}
+    return digest([columns, {part: file.digest for part, file in files.items() if part not in ("rows", INPUTS)}])
+
+
+@dataclass(frozen=True)
+class Manifest:
+    about: Description
+    metric: str
+    branches: dict[str, int]
+    columns: list[str]
+    categories: list[str]
+    states: list[float] | None  # over all splits; None in a pool's format
+    splits: dict[str, SplitEntry]
+    models: list[PoolModel] | None = optional()  # None in a pair's format
+
+    @property
+    def format(self) -> Format:
+        return POOL_FORMAT if self.models else PAIR_FORMAT
+
+
+def is_pool(folder: Path) -> bool:
+    return POOL_FORMAT.names(folder / MANIFEST)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return (POOL_FORMAT if is_pool(folder) else PAIR_FORMAT).load(folder / MANIFEST, Manifest)

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.importing.inputs.new_inputs import ReplayLog as ReplayLog

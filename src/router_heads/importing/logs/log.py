@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.importing.log import Log as Log

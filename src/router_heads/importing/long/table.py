@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.importing.long_table import Reject as Reject

@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.importing.costs import PriceList as PriceList

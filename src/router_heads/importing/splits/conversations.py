@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.importing.row_identity import Conversations as Conversations

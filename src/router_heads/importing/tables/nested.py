@@ -1,3 +1,0 @@
-"""MOVED."""
-
-from router_heads.importing.tables.cells import structure as structure

@@ -1,1 +1,0 @@
-"""Stored pools, the pairs and folds that are views of them, and the bundled pairs."""

@@ -1,0 +1,1 @@
+"""All that calls models: the upstreams, the server, and collecting and grading answers."""

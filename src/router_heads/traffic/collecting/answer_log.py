@@ -1,0 +1,354 @@
+"""The log of `collect`, which is also its record of what has been paid for.
+
+A line holds one call, its prompt and the prompt's other columns. `data/importing/formats/answer_log.py` reads it.
+"""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from router_heads.data.importing.column_names import DETAILS, OUTCOMES, POOL_OUTCOMES
+from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS, MARKER, VERSION
+from router_heads.data.importing.tables.cells import name_key
+from router_heads.errors import InputError, listing
+from router_heads.storage.atomic import write_file
+from router_heads.storage.lines import DECISION_MARKER, Journal, Line
+from router_heads.storage.text import amount
+from router_heads.traffic.collecting.caller import CallResult
+from router_heads.traffic.collecting.prompts import Prompt
+from router_heads.traffic.collecting.row_requests import ROW_SETTINGS
+from router_heads.traffic.collecting.spending import Bill, OpenCalls, most_cost
+from router_heads.traffic.upstreams.calls import CALL_FIELDS, call_fields
+from router_heads.traffic.upstreams.config import Price
+from router_heads.traffic.upstreams.failures import PROVIDER_ERROR
+from router_heads.wire import chat
+from router_heads.wire.chat import TokenCounts
+
+COST_UNIT = "USD"
+Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
+
+# The names under which a line carries the other columns of its prompt. The prompts may come from another model's log,
+# whose answer, outcome, bill and time must not pass for the new model's.
+
+PREFIX = "given_"
+_LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
+_LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
+_LOG_FIELDS |= {"retries_billed", "unknown_bills"}
+_NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
+_NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
+_NAMES_OF_A_CALL |= {"tools", "calls", DECISION_MARKER}
+_MEASURE_OF_A_CALL = re.compile(r"(^|[._])(cost|spend|usage|latency|logprobs?)([._]|$)|(?<!max)[._]tokens$")
+_ALSO_NAMES_OF_REFERENCES = ("output", "completion", "model_answer")
+
+
+def _is_misread(column: str, has_response: bool) -> bool:
+    """A data set's right answers may be called like a model's. Beside a `response`, no reader takes them for that."""
+    key = name_key(column)
+    if key in _ALSO_NAMES_OF_REFERENCES:
+        return not has_response
+    is_a_measure = bool(_MEASURE_OF_A_CALL.search(key)) and not key.startswith(PREFIX)
+    return key in _LOG_FIELDS or key in _NAMES_OF_A_CALL or is_a_measure
+
+
+def new_names(columns: Collection[str], *, has_response: bool = True) -> dict[str, str]:
+    """Return the name in the log of each column that cannot keep its own."""
+    taken = {name_key(column) for column in columns}
+    names = {}
+    for column in columns:
+        if _is_misread(column, has_response):
+            name = PREFIX + column
+            while name_key(name) in taken:
+                name = PREFIX + name
+            names[column] = name
+    return names
+
+
+# Reading lines, and their bills
+
+
+def open_journal(path: Path) -> Journal:
+    journal = Journal(path, MARKER, VERSION)
+    for number, line in enumerate(journal.lines, 1):
+        if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
+            raise InputError(f"{path}, line {number} was not written by collect. Name another file with --out.")
+    return journal
+
+
+def _with_failure_marked(line: Line) -> Line:
+    """Release 0.2 took a reply that the provider broke off for an answer."""
+    if not chat.means_failure(line.get("finish_reason")):
+        return line
+    of_an_answer = ("response", "finish_reason", "logprob", "logprob_kind", "correct", "graded_by")
+    return {name: cell for name, cell in line.items() if name not in of_an_answer} | {"error": PROVIDER_ERROR}
+
+
+def has_answers_of_0_2(journal: Journal) -> bool:
+    return any(ROW_SETTINGS not in line and not line.get("error") for line in journal.lines)
+
+
+def _tokens(line: Line) -> TokenCounts:
+    return TokenCounts(line.get("input_tokens"), line.get("output_tokens"))
+
+
+def _was_billed(line: Line) -> bool:
+    has_tokens = any(count is not None for count in _tokens(line))
+    return has_tokens or "cost" in line or not line.get("error")
+
+
+def _cost_at(price: Price, line: Line) -> float | None:
+    """Return what a line's call costs at a price, or None if it was not billed or its tokens are unknown."""
+    return price.of(_tokens(line)) if _was_billed(line) else None
+
+
+def _bill(line: Line) -> Bill:
+    """Return the bill of all the tries that a line stands for.
+
+    `cost` is the last try's, and `unbilled` is whatever else counts towards the cap. `retries_billed` is the known
+    part of that. `unknown_bills` counts the tries of unknown cost, where the other fields do not show their number.
+    """
+    cost = line.get("cost") or 0.0
+    retries = line.get("retries_billed") or 0.0
+    allowance = (line.get("unbilled") or 0.0) - retries
+    is_unknown = allowance > 0 or (line.get("cost") is None and _was_billed(line))
+    return Bill(
+        known=cost + retries,
+        failed=retries + (cost if line.get("error") else 0.0),
+        unknown_calls=line.get("unknown_bills") or int(is_unknown),
+        allowance=allowance,
+    )
+
+
+def _write_bill(line: Line, cost: float | None, bill: Bill) -> None:
+    """Set the fields that `_bill` reads. `cost` is that of the last try, and `bill` that of all."""
+    retries = bill.known - (cost or 0)
+    fields = {"cost": cost, "cost_unit": None if cost is None else COST_UNIT}
+    fields |= {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
+    for name, value in fields.items():
+        if value is None:
+            line.pop(name, None)
+        else:
+            line[name] = value
+    if _bill(line).unknown_calls < bill.unknown_calls:
+        line["unknown_bills"] = bill.unknown_calls
+
+
+def total_bill(lines: Iterable[Line]) -> Bill:
+    return sum(map(_bill, lines), Bill())
+
+
+def _key(line: Line) -> Key:
+    return line["id"], line["model"], line["sample"]
+
+
+# The files
+
+
+class _LimitsFile:
+    """Keeps the limits of the models that have no line yet, and so nowhere else to keep them.
+
+    It is a hidden file beside the `journal`. It does not outlive that, and exists only while a limit needs it.
+    """
+
+    def __init__(self, journal: Path) -> None:
+        self._path = journal.with_name(f".{journal.name}.limits")
+        self._has_journal = journal.exists()
+
+    def read(self) -> dict[str, int]:
+        if not (self._has_journal and self._path.exists()):
+            return {}
+        try:
+            return {model: int(limit) for model, limit in json.loads(self._path.read_bytes()).items()}
+        except (ValueError, TypeError, AttributeError):
+            raise InputError(f"{self._path} should hold models' limits. Delete it, and give --limit again.") from None
+
+    def write(self, limits: Mapping[str, int]) -> None:
+        if limits:
+            write_file(self._path, json.dumps(limits))
+        else:
+            self._path.unlink(missing_ok=True)
+
+
+class AnswerLog:
+    def __init__(self, journal: Journal, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
+        """`settings` has, by model, all that shapes its answers. A log that was made otherwise is refused."""
+        self.path = journal.path
+        self._journal = journal
+        self.open_calls = OpenCalls(self.path)
+        self._limits_file = _LimitsFile(self.path)
+        self._prompts = {prompt.id: prompt for prompt in prompts}
+        self._new_names = {
+            has_response: new_names(prompts[0].carried, has_response=has_response) for has_response in (True, False)
+        }
+        self._settings = settings
+        # A later try replaces a failed one.
+        self.lines = {_key(line): _with_failure_marked(line) for line in journal.lines}
+        of_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
+        self.limits: dict[str, int | None] = self._limits_file.read() | of_lines  # those of the last run
+        self._require_same_prompts()
+        self._require_same_settings()
+
+    @property
+    def answers(self) -> list[Line]:
+        return [line for line in self.lines.values() if not line.get("error")]
+
+    def _require_same_prompts(self) -> None:
+        gone = dict.fromkeys(line["id"] for line in self.lines.values() if line["id"] not in self._prompts)
+        if gone:
+            raise InputError(
+                f"{self.path} has answers to prompts that the file now lacks, or has changed: {listing(gone, 3)}. "
+                "Restore them, or collect into another --out."
+            )
+        changed = [line["id"] for line in self.answers if line["input_digest"] != self._prompts[line["id"]].digest]
+        if changed:
+            raise InputError(
+                f"The prompts {listing(dict.fromkeys(changed), 3)} have changed since {self.path} got their answers. "
+                "Restore them, or collect into another --out."
+            )
+
+    def _require_same_settings(self) -> None:
+        seed = next(iter(self._settings.values()))["draw"]
+        for model, text in {(line["model"], line["settings"]) for line in self.answers}:
+            before = json.loads(text)
+            now = self._settings.get(model, before | {"draw": seed})
+            changes = [
+                f"{name} was {json.dumps(before.get(name))[:80]} and is now {json.dumps(now.get(name))[:80]}"
+                for name in sorted({*before, *now})
+                if before.get(name) != now.get(name)
+            ]
+            if changes:
+                may_differ = len(self._settings) > 1 and before.get("draw") == seed
+                others = (
+                    f" To ask the other models otherwise, leave {model!r} out of the command." if may_differ else ""
+                )
+                raise InputError(
+                    f"{self.path} has answers of {model!r} with other settings: {'; '.join(changes)}. Repeat those, "
+                    f"or collect into another --out.{others}"
+                )
+
+    def served_names(self) -> dict[str, str]:
+        """Return what the requests called each model of the log."""
+        texts = {line["model"]: line["settings"] for line in self.lines.values()}
+        return {model: json.loads(text).get("upstream model", model) for model, text in texts.items()}
+
+    def book(self, prices: Mapping[str, Price]) -> list[str]:
+        """Book the stored tokens at these prices, and return a sentence for each model whose cost that corrects.
+
+        Nothing is written until `tidy`, which replaces all the costs at once.
+        """
+        corrections = []
+        greatest_rise = 1.0
+        for model, price in prices.items():
+            lines = [line for line in self.lines.values() if line["model"] == model]
+            before = total_bill(lines).known
+            costs = [(line.get("cost"), _cost_at(price, line)) for line in lines]
+            known = [(old, new) for old, new in costs if old is not None and new is not None]
+            old_sum = sum(old for old, _ in known)
+            factor = sum(new for _, new in known) / old_sum if old_sum else 1.0
+            greatest_rise = max(greatest_rise, factor)
+            for line in lines:
+                self._rebook(line, price, factor)
+            if any(old is not None and (new is None or not math.isclose(old, new)) for old, new in costs):
+                corrections.append(
+                    f"The price of {model} has changed, so its calls in {self.path} are booked at the new one: "
+                    f"{amount(total_bill(lines).known)} in place of {amount(before)}. Grade the log again, since a "
+                    "graded copy has the old costs."
+                )
+        self.open_calls.scale(greatest_rise)
+        return corrections
+
+    def _rebook(self, line: Line, price: Price, factor: float) -> None:
+        """Earlier tries keep no tokens, so their amounts change by the `factor` of the others."""
+        bill = _bill(line)
+        old_cost, cost = line.get("cost"), _cost_at(price, line)
+        retries = factor * (line.get("retries_billed") or 0)
+        allowance = factor * bill.allowance
+        unknown_calls = bill.unknown_calls + (cost is None) - (old_cost is None)
+        if cost is None:
+            allowance += old_cost or 0
+        if not (unknown_calls and allowance):  # none is left, or they were made without a price
+            allowance = unknown_calls * self._most_cost(line, price)
+        _write_bill(line, cost, Bill(known=(cost or 0) + retries, unknown_calls=unknown_calls, allowance=allowance))
+
+    def _most_cost(self, line: Line, price: Price) -> float:
+        settings = json.loads(line["settings"])
+        limits = {name: settings[name] for name in chat.LIMIT_FIELDS if name in settings}
+        return most_cost(price, self._prompts[line["id"]].request(settings.get("system"), limits))
+
+    @property
+    def bill(self) -> Bill:
+        return replace(total_bill(self.lines.values()), interrupted=self.open_calls.lost)
+
+    def highest_costs(self) -> dict[str, float]:
+        """Return the cost of each model's most expensive call, for those that have one."""
+        highest: dict[str, float] = {}
+        for line in self.lines.values():
+            if line.get("cost") is not None:
+                highest[line["model"]] = max(highest.get(line["model"], 0.0), line["cost"])
+        return highest
+
+    def asked(self) -> defaultdict[str, set[str]]:
+        """Return the prompts that each model has had, whether or not it answered."""
+        by_model = defaultdict[str, set[str]](set)
+        for name, model, _ in self.lines:
+            by_model[model].add(name)
+        return by_model
+
+    def has_answer(self, key: Key) -> bool:
+        return key in self.lines and not self.lines[key].get("error")
+
+    def _carried(self, name: str, has_response: bool) -> Line:
+        names = self._new_names[has_response]
+        return {names.get(column, column): cell for column, cell in self._prompts[name].carried.items()}
+
+    def _with_present_columns(self, line: Line) -> Line:
+        """Return a line with the columns that its prompt has now, and none of them under a name that it cannot keep."""
+        prompt = self._prompts[line["id"]]
+        has_response = "response" in line
+        renamed = {column for column in self._new_names[has_response] if name_key(column) not in _LOG_FIELDS}
+        outdated = {*renamed, "prompt", "messages"} - prompt.input.keys()
+        kept = {name: cell for name, cell in line.items() if name not in outdated}
+        return kept | prompt.input | self._carried(line["id"], has_response)
+
+    def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
+        name, model, sample = key
+        prompt = self._prompts[name]
+        replaced = _bill(self.lines[key]) if key in self.lines else Bill()  # a failed call of an earlier run
+        fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
+        fields |= prompt.input | self._carried(name, result.call.answer is not None)
+        fields |= call_fields(result.call, result.cost, with_text=True)
+        if result.call.error:
+            fields.pop("finish_reason", None)  # beside a blank response, it would mark an empty answer
+        _write_bill(fields, result.cost, result.bill + replaced)
+        self._journal.append(fields | {"input_digest": prompt.digest, "settings": json.dumps(self._settings[model])})
+        self.lines[key] = self._journal.lines[-1]
+
+    def _cheapest_first(self, models: Sequence[str]) -> list[str]:
+        """Return the models from the cheapest, or in the order of `models` if any lacks a cost."""
+        costs = {model: list[float]() for model in (*models, *self.asked())}
+        for line in self.answers:
+            if "cost" in line:
+                costs[line["model"]].append(line["cost"])
+        return sorted(costs, key=lambda model: fmean(costs[model])) if all(costs.values()) else list(costs)
+
+    def tidy(self, fair: Collection[str], limits: Mapping[str, int | None]) -> None:
+        """Rewrite the log in the order of the prompts, with these marks, each model's limit and the present columns."""
+        rows = {name: row for row, name in enumerate(self._prompts)}
+        ranks = {model: rank for rank, model in enumerate(self._cheapest_first(list(limits)))}
+        keys = sorted(self.lines, key=lambda key: (rows[key[0]], ranks[key[1]], key[2]))
+        self.lines = {key: self._with_present_columns(self.lines[key]) for key in keys}
+        self.limits |= limits
+        for (name, model, _), line in self.lines.items():
+            line.update(fair=name in fair, limit=self.limits[model])
+        # These two go first, so that a kill in between leaves the cap and the limits no looser than they were.
+        self.open_calls.save_scaled()
+        asked = self.asked()
+        self._limits_file.write(
+            {model: limit for model, limit in self.limits.items() if limit is not None and model not in asked}
+        )
+        self._journal.rewrite(self.lines.values())

@@ -1,0 +1,40 @@
+"""What `collect` returns. Each field is a key of its JSON."""
+
+from dataclasses import dataclass
+
+from router_heads.traffic.collecting.spending import Bill, Estimate
+
+
+@dataclass(frozen=True)
+class ModelAnswers:
+    """All that the log has of one model, from this run and earlier ones."""
+
+    answers: int
+    failed: dict[str, int]  # by cause
+    with_logprob: int
+    cut_off: int
+    cost: float | None  # of all its calls, failed ones too; None if any is unknown
+    bill: Bill
+
+
+@dataclass(frozen=True)
+class _LogTotals:
+    log: str
+    prompts: int
+    fair_sample: int
+    spent: float  # what counts towards the cap
+    bill: Bill
+
+
+@dataclass(frozen=True)
+class Collected(_LogTotals):
+    calls: int
+    calls_left: int
+    models: dict[str, ModelAnswers]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectDryRun(_LogTotals):
+    dry_run: bool = True
+    estimates: dict[str, Estimate]  # by model

@@ -1,0 +1,250 @@
+"""What a row of prompts says about its request beside the prompt: a system prompt, tools, a format and sampling."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from router_heads.data.importing.tables.cells import BLANKS, TRUTHS, bare_number, name_key, parse_number, structure
+from router_heads.data.importing.tables.files import Reading, open_files
+from router_heads.data.importing.tables.records import array_records, line_records
+from router_heads.data.importing.tables.table import Table
+from router_heads.data.importing.tables.text import TextFile
+from router_heads.errors import InputError, listing
+from router_heads.storage.documents import plain
+from router_heads.wire import logged
+from router_heads.wire.chat import Document
+
+ROW_SETTINGS = "row_settings"  # the field of a line of `collect` that holds what its row set, as JSON text
+# The objects in which batches, gateways and tracing tools keep a request or its settings.
+HOLDERS = (
+    *("body", "request", "request_body", "payload", "params", "parameters", "input", "inputs", "kwargs", "config"),
+    *("model_parameters", "model_params", "model_kwargs", "optional_params", "invocation_params", "sampling_params"),
+    *("proxy_server_request", "extra_body", "generation_config", "generation_kwargs", "options", ROW_SETTINGS),
+    *("litellm_params", "request_params", "settings"),
+)
+_DEEPEST_NESTING = 5
+_NOT_SHAPING = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
+_NOT_SHAPING |= {"top_logprobs", "user", "metadata", "store", "include", "service_tier", "prompt_cache_key", "headers"}
+_NOT_SHAPING |= {"safety_identifier", "url", "method", "id", "timeout", "max_retries", "anthropic_version"}
+_NOT_SHAPING |= {"upstream_model", "draw", "logprob_kind"}  # in the `settings` of a log of `collect`
+_ALSO_NAMES_OF_DATA = ("seed", "stop", "format")  # as columns, they are settings only beside a chat
+_NEVER_LEFT_OUT = ("tools", "tool_choice", "response_format", "system_prompt")
+_Reader = Callable[[Any], Document]  # from a cell to fields of the request
+
+
+def _number(field: str, cell: Any, *, whole: bool = False, most: float = math.inf) -> Document:
+    text = bare_number(str(cell))
+    number = parse_number(text, "." if whole or "," not in text else ",")
+    if number is None or not math.isfinite(number) or abs(number) > most or (whole and not number.is_integer()):
+        raise InputError(f"has {listing([cell])}, which is no value for `{field}`")
+    if isinstance(cell, int):
+        return {field: cell}
+    return {field: int(number) if whole else number}
+
+
+def _token_limit(field: str, cell: Any) -> Document:
+    """Some servers take -1 for no limit."""
+    limit = _number(field, cell, whole=True)
+    return limit if limit[field] > 0 else {}
+
+
+def _switch(field: str, cell: Any) -> Document:
+    truth = (TRUTHS | {"1": 1.0, "0": 0.0}).get(str(cell).strip().casefold())
+    if truth is None:
+        raise InputError(f"has {listing([cell])}, which is neither true nor false")
+    return {field: bool(truth)}
+
+
+def _as_it_is(field: str, cell: Any) -> Document:
+    return {field: structure(cell)}
+
+
+def _parsed(read: _Reader, cell: Any) -> Document:
+    return read(structure(cell))
+
+
+def _system(cell: Any) -> Document:
+    """Read a system prompt. A text that only looks like a list, and holds no blocks of text, is sent as it is."""
+    value = structure(cell)
+    has_parts = isinstance(value, dict) and "parts" in value
+    is_blocks = isinstance(value, list) and all(isinstance(block, dict) and "text" in block for block in value)
+    if isinstance(cell, str) and not (has_parts or is_blocks):
+        return {"system": cell}
+    if not (has_parts or isinstance(value, list)):
+        raise InputError(f"has {listing([cell])}, which is no system prompt")
+    return {"system": logged.text_alone(value["parts"] if has_parts else value)}
+
+
+def _json_schema(cell: Any) -> Document:
+    schema = structure(cell)
+    if not isinstance(schema, dict):
+        raise InputError(f"has {listing([cell])}, which is no JSON schema")
+    return logged.chat_json_schema(schema)
+
+
+def _refuse(cause: str, cell: Any) -> Document:
+    raise InputError(cause)
+
+
+_SYSTEM_NAMES = ("system", "system_prompt", "system_message", "system_instruction", "instructions", "developer_prompt")
+_MEDIA_NAMES = ("images", "image_1", "image_url", "image_urls", "audio", "video")
+_SENT_AS_THEY_ARE = (
+    "stop",
+    "logit_bias",
+    "reasoning_effort",
+    "verbosity",
+    "web_search_options",
+    "chat_template_kwargs",
+)
+# By the name of a column, what reads its cell into fields of the request.
+_READERS: dict[str, _Reader] = {
+    **dict.fromkeys(_SYSTEM_NAMES, _system),
+    "tools": partial(_parsed, logged.chat_tools),
+    "tool_choice": partial(_parsed, logged.chat_tool_choice),
+    "parallel_tool_calls": partial(_switch, "parallel_tool_calls"),
+    **dict.fromkeys(("functions", "function"), partial(_parsed, logged.chat_functions)),
+    "function_call": partial(_parsed, logged.chat_function_call),
+    "response_format": partial(_parsed, logged.chat_response_format),
+    **dict.fromkeys(("json_schema", "output_schema", "guided_json"), _json_schema),
+    **dict.fromkeys(("format", "output_format"), partial(_parsed, logged.chat_output_format)),
+    **dict.fromkeys(("text", "reasoning", "output_config"), partial(_parsed, logged.chat_output_options)),
+    "temperature": partial(_number, "temperature", most=2),
+    **{name: partial(_number, name, most=1) for name in ("top_p", "min_p")},
+    **{name: partial(_number, name) for name in ("frequency_penalty", "presence_penalty", "repetition_penalty")},
+    **{name: partial(_number, name, whole=True) for name in ("top_k", "seed")},
+    **dict.fromkeys(
+        ("max_tokens", "max_output_tokens", "max_new_tokens", "num_predict"), partial(_token_limit, "max_tokens")
+    ),
+    "max_completion_tokens": partial(_token_limit, "max_completion_tokens"),
+    **{name: partial(_as_it_is, name) for name in _SENT_AS_THEY_ARE},
+    "stop_sequences": partial(_as_it_is, "stop"),
+    "thinking": partial(_parsed, logged.chat_thinking),
+    "prompt": logged.refuse_stored_prompt,
+    "url": logged.refuse_other_endpoint,
+    **dict.fromkeys(
+        ("previous_response_id", "cached_content"),
+        partial(_refuse, "refers to a history that only its provider has"),
+    ),
+    **dict.fromkeys(
+        ("mcp_servers", "tool_config", "response_schema", "response_json_schema", "response_mime_type"),
+        partial(_refuse, "is a setting that cannot be sent to Chat Completions"),
+    ),
+    **dict.fromkeys(_MEDIA_NAMES, partial(_refuse, "would not be sent; --image names a column of local images")),
+}
+
+
+@cache
+def _field_key(name: str) -> str:
+    """Return one spelling for `topP`, `Top P` and `top_p`."""
+    return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+
+
+def _is_blank(cell: Any, key: str) -> bool:
+    if not isinstance(cell, str):
+        return cell is None or cell == [] or cell == {}
+    if key == "stop":
+        return not cell
+    is_a_value = cell == "none" and key in ("tool_choice", "function_call", "reasoning_effort")
+    return not is_a_value and cell.strip().casefold() in (*BLANKS, "[]", "{}")
+
+
+def _nested(cells: Document) -> Document:
+    """Turn columns such as `body.tools` back into objects."""
+    row: Document = {}
+    for column, cell in logged.without_nulls(cells).items():
+        *outer, name = column.split(".")
+        holder = row
+        for step in outer:
+            if not isinstance(holder.get(step), dict):
+                holder[step] = {}
+            holder = holder[step]
+        if name not in holder:
+            holder[name] = cell
+    return row
+
+
+def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Document]:
+    """Yield each row of the file's `table` as an object.
+
+    JSON is read again, since a table keeps neither the order of a schema's properties, nor its nulls, nor a dot in a
+    property's name, and all of those shape an answer.
+    """
+    if not {".json", ".jsonl", ".ndjson"}.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:]):
+        file = open_files(path, Reading(encoding=encoding))[0]
+        if file.document is None:
+            read = line_records if file.starts_an_object else array_records
+            yield from (plain(record.value) for record in read(TextFile(file.stored, file.name, encoding)))
+            return
+        if ".jsonl" in path.suffixes:
+            yield plain(file.document)
+            return
+    yield from map(_nested, table.records(table.columns))
+
+
+@dataclass(frozen=True)
+class _Cell:
+    column: str  # with dots between nested names
+    key: str
+    value: Any
+    is_in_the_request: bool  # and not in an object such as `metadata` or `response`
+
+
+class RowRequests:
+    """Reads the rows of one file, and gathers which of its columns are sent and which are not."""
+
+    def __init__(self, prompt_columns: Sequence[str], ignored: Collection[str]) -> None:
+        self._prompt_columns = [name_key(name) for name in prompt_columns]
+        self._left_out = {*self._prompt_columns, *map(name_key, ignored)}
+        self.sent: dict[str, None] = {}
+        self.unsent: dict[str, None] = {}
+
+    def _cells(self, fields: Document, outer: str = "", is_in_the_request: bool = True) -> Iterator[_Cell]:
+        for name, value in fields.items():
+            column = outer + name
+            key = _field_key(name)
+            column_key = name_key(column)
+            if column_key in self._left_out or _is_blank(value, key):
+                continue
+            is_holder = key in HOLDERS or any(path.startswith(f"{column_key}.") for path in self._prompt_columns)
+            inner = structure(value) if is_holder else value
+            if isinstance(inner, dict) and (is_holder or key not in _READERS) and column.count(".") < _DEEPEST_NESTING:
+                yield from self._cells(inner, f"{column}.", is_in_the_request and is_holder)
+            else:
+                yield _Cell(column, key, value, is_in_the_request)
+
+    def read(self, row: Document, place: str, *, is_chat: bool) -> Document:
+        """Return the request's fields that the row sets, with its system prompt as `system`."""
+        request: Document = {}
+        sources: dict[str, str] = {}
+        for cell in sorted(self._cells(row), key=lambda cell: not cell.is_in_the_request):
+            try:
+                fields = self._fields(cell, request, is_chat=is_chat)
+                for field, value in fields.items():
+                    if request.setdefault(field, value) != value:
+                        raise InputError(f"sets `{field}` otherwise than {sources[field]!r} does")
+                    sources.setdefault(field, cell.column)
+            except InputError as error:
+                raise InputError(
+                    f"{place}: {cell.column!r} {error}. --ignore {cell.column!r} asks the models without it."
+                ) from None
+            if fields:
+                self.sent[cell.column] = None
+        return request
+
+    def _fields(self, cell: _Cell, request: Document, *, is_chat: bool) -> Document:
+        is_nested = "." in cell.column
+        if not cell.is_in_the_request:
+            if cell.key in _NEVER_LEFT_OUT and cell.key.removesuffix("_prompt") not in request:
+                raise InputError(f"may be a part of the request; if it is, move it to a column {cell.key!r}")
+            if cell.key in _SYSTEM_NAMES and "system" not in request:
+                self.unsent[cell.column] = None
+            return {}
+        if cell.key in _READERS and (is_nested or is_chat or cell.key not in _ALSO_NAMES_OF_DATA):
+            return _READERS[cell.key](cell.value)
+        if cell.key in _READERS or (is_nested and cell.key not in _NOT_SHAPING):
+            self.unsent[cell.column] = None
+        return {}

@@ -1,0 +1,219 @@
+"""The router in service: an export matched with the upstreams of its models, and replaced when its folder changes."""
+
+import asyncio
+import copy
+import io
+import logging
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from router_heads.deploy.chat_router import ChatRouter
+from router_heads.deploy.folder import DOCUMENT, FILES, export_name
+from router_heads.deploy.router import Router
+from router_heads.errors import InputError, listing
+from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK, UNKNOWN
+from router_heads.plans.plan import DO_NOT_ROUTE
+from router_heads.traffic.serving.settings import ServeSettings
+from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.upstreams.config import Upstream
+
+log = logging.getLogger(__name__)
+LOOK_EVERY = 1.0  # seconds
+_TRIAL_ANSWER = {"answer": "Yes.", "logprob": -0.1, "finish_reason": "stop"}
+
+
+def _bare_name(name: str) -> str:
+    return name.rpartition("/")[2].casefold()
+
+
+def _upstreams_by_model(router: ChatRouter, upstreams: Mapping[str, Upstream]) -> dict[str, Upstream]:
+    """Match models to upstreams by name or role, or else without a maker's prefix and case, if only one fits."""
+    by_model = {model: upstreams[role] for role, model in router.roles.items() if role in upstreams}
+    by_model |= {model: upstreams[model] for model in router.mean_costs if model in upstreams}
+    for name in upstreams.keys() - {upstream.name for upstream in by_model.values()}:
+        alike = [model for model in router.mean_costs if _bare_name(model) == _bare_name(name)]
+        rivals = [other for other in upstreams if _bare_name(other) == _bare_name(name)]
+        if len(alike) == len(rivals) == 1:
+            by_model.setdefault(alike[0], upstreams[name])
+    return by_model
+
+
+def _logprob_kind(router: ChatRouter, model: str, upstream: Upstream) -> str:
+    """Return the kind of log-probability to ask a model for, which must be the kind that the router learnt from."""
+    logged = router.logprob_kinds.get(model) or UNKNOWN
+    kind = upstream.logprob_kind or logged
+    if kind == UNKNOWN:
+        raise InputError(
+            f"The router reads the log-probability of {model!r}, and its log did not tell which kind that is. Name it "
+            f"with --logprob-kind: {', '.join(FROM_TOKENS)} or {SELF_CHECK}."
+        )
+    if logged not in (UNKNOWN, kind):
+        raise InputError(f"The log-probability of {model!r} was logged as {logged!r}, so {kind!r} would mislead.")
+    if kind == SELF_CHECK and upstream.self_check is None:
+        raise InputError(
+            f"The router reads a self-check of {model!r}. Give its question in --config, as `self_check`, or find a "
+            "plan that does without, by `auto --without logprob`."
+        )
+    return kind
+
+
+class ServedRouter:
+    """A router with the upstreams of its models, from which follow the order of failover and the cost of a call."""
+
+    def __init__(self, router: ChatRouter, upstreams: Mapping[str, Upstream], version: str) -> None:
+        """Refuse a router that these upstreams cannot serve. `version` tells one export from another."""
+        self.router = router
+        self.upstreams = upstreams
+        self.version = version
+        self.by_model = _upstreams_by_model(router, upstreams)
+        lacking = self.without_upstream(router.models)
+        if lacking:
+            alias = " They may be called small and large." if set(router.roles) - set(router.models) else ""
+            raise InputError(
+                f"The router calls {listing(router.models)}, and has no upstream for {listing(lacking)} among "
+                f"{listing(upstreams)}. Give each model one with --upstream MODEL=BASE_URL.{alias}"
+            )
+        self.logprob_kinds = {
+            self.by_model[model].name: _logprob_kind(router, model, self.by_model[model])
+            for model, roles in router.reads.items()
+            if "logprob" in roles
+        }
+        self._is_priced = any(upstream.price for upstream in upstreams.values())
+        self._mean_costs = {upstream.name: router.mean_costs[model] for model, upstream in self.by_model.items()}
+        self._by_level: dict[float, ServedRouter] = {}
+
+    def without_upstream(self, models: list[str]) -> list[str]:
+        return [model for model in models if model not in self.by_model]
+
+    def at(self, level: float) -> "ServedRouter":
+        """Return this router at another budget or tolerance, which a client has asked for."""
+        if level not in self._by_level:
+            router = self.router.at(level)
+            lacking = self.without_upstream(router.models)
+            if lacking:
+                raise InputError(f"The plan within {level:g} calls {listing(lacking)}, which this server cannot reach.")
+            self._by_level[level] = ServedRouter(router, self.upstreams, self.version)
+        return self._by_level[level]
+
+    @cached_property
+    def fallbacks(self) -> list[Upstream]:
+        """The upstreams that may stand in after a failure, from the one that is likeliest to keep the quality."""
+        router = self.router
+        most_expensive_first = sorted(router.mean_costs, key=lambda model: -(router.mean_costs[model] or 0))
+        models = dict.fromkeys([router.models[-1], router.reference, *reversed(router.models), *most_expensive_first])
+        return [self.by_model[model] for model in models if model in self.by_model]
+
+    @property
+    def reference(self) -> Upstream | None:
+        """The reference's upstream, which a plan that never calls it need not have."""
+        return self.by_model.get(self.router.reference)
+
+    @cached_property
+    def reference_and_stand_ins(self) -> list[Upstream]:
+        """The reference, and then the others from the most expensive, which is likeliest to take any request."""
+        others = [upstream for upstream in self.fallbacks if upstream is not self.reference]
+        others.sort(key=lambda upstream: -(self._mean_costs[upstream.name] or 0))
+        return [self.reference, *others] if self.reference else others
+
+    def cost_of(self, call: Call) -> float | None:
+        """Return a call's cost by the config's prices if it has any, and else the model's mean cost in the log."""
+        if not call.is_charged:
+            return 0.0
+        if self._is_priced:
+            return call.upstream.price.of(call.tokens) if call.upstream.price else None
+        return self._mean_costs.get(call.upstream.name)
+
+    def reference_cost(self, kept: Call) -> float | None:
+        """Return what the reference would have cost, had it used the tokens of the answer that was kept."""
+        if not self._is_priced:
+            return self.router.mean_costs[self.router.reference]
+        reference = self.reference
+        return reference.price.of(kept.tokens) if reference and reference.price else None
+
+
+def _blank_image() -> bytes:
+    from PIL import Image
+
+    content = io.BytesIO()
+    Image.new("RGB", (32, 32)).save(content, "PNG")
+    return content.getvalue()
+
+
+def _try_out(router: ChatRouter) -> None:
+    """Start the encoders, and show that the router decides. A copy does so, which keeps this out of the drift."""
+    arguments: dict[str, object] = {
+        "text": "Is this a trial?",
+        "category": next(iter(router.router.document.categories), ""),
+    }
+    if router.reader.reads_images:
+        arguments["image"] = _blank_image()
+    walk = ChatRouter(copy.copy(router.router)).walk_with(arguments)
+    step = next(walk)
+    while not step.final:
+        step = walk.send(_TRIAL_ANSWER)
+
+
+def warn_of_router(router: ChatRouter) -> None:
+    """Tell the operator what speaks against a router as it goes into service, and what it needs of clients."""
+    for caution in router.cautions:
+        log.warning("%s", caution)
+    if router.reader.reads_category:
+        log.warning("The router reads the header x-router-category of each request. %s", router.category_caution)
+
+
+class ActiveRouter:
+    """Keeps the newest sound export of a folder in `served`."""
+
+    def __init__(self, folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettings) -> None:
+        self.folder = folder
+        self.upstreams = upstreams
+        self.settings = settings
+        self._seen_stamps = self._file_stamps()
+        self.served = self._load()
+        self.problem: str | None = None  # with the folder as it is now
+
+    def _file_stamps(self) -> list[tuple[str, int, int, int]]:
+        stamps = []
+        for name in FILES:
+            try:
+                status = (self.folder / name).stat()
+            except OSError:
+                continue
+            stamps.append((name, status.st_ino, status.st_size, status.st_ctime_ns))
+        return stamps
+
+    def _load(self) -> ServedRouter:
+        settings = self.settings
+        router = Router.load(
+            self.folder, encoder=settings.encoder, image_encoder=settings.image_encoder, threads=settings.threads
+        )
+        served = ServedRouter(ChatRouter(router), self.upstreams, export_name(router.document))
+        _try_out(served.router)
+        return served
+
+    def _reload_if_changed(self) -> None:
+        now = self._file_stamps()
+        if now == self._seen_stamps:
+            return
+        self._seen_stamps = now
+        try:
+            served = self._load()
+        except Exception as error:  # whatever is wrong with the new one, the old one serves on
+            self.problem = str(error)
+            log.warning("%s has changed, and the earlier router stays in service: %s", self.folder / DOCUMENT, error)
+            return
+        self.problem = None
+        if served.version != self.served.version:
+            self.served = served
+            router = served.router
+            verdict = f' Its verdict on test is "{router.verdict.replace("_", " ")}".' if router.verdict else ""
+            level = logging.WARNING if router.verdict == DO_NOT_ROUTE else logging.INFO
+            log.log(level, "Now serving the new export %s: %s.%s", served.version, router.words, verdict)
+            warn_of_router(router)
+
+    async def watch(self) -> None:
+        """Take up each new export, until cancelled. A request keeps the router that it began with."""
+        while True:
+            await asyncio.sleep(LOOK_EVERY)
+            await asyncio.to_thread(self._reload_if_changed)

@@ -1,0 +1,116 @@
+"""The log of `serve`: a line for each decision and each shadow, which `data/importing/formats/decision_log.py` reads.
+
+Lines are appended in a thread. Several processes may share the file, and it may be rotated.
+"""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from router_heads.errors import InputError
+from router_heads.storage.lines import DECISION_MARKER, DECISION_VERSION
+from router_heads.traffic.serving.circuit_breaker import RESTING
+from router_heads.traffic.serving.monitoring import warn_sparingly
+from router_heads.traffic.serving.record import RequestRecord
+from router_heads.traffic.upstreams.calls import Call, call_fields
+from router_heads.traffic.upstreams.packed import json_parts
+from router_heads.wire import chat
+
+MOST_WAITING = 1000  # lines
+PATIENCE = 0.1  # the seconds for which a reply waits for its line
+
+
+def _append(path: Path, content: bytes) -> None:
+    """Append all of the content or none of it. A line that a crash left open is closed first."""
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+    with open(descriptor, "ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        size = os.fstat(descriptor).st_size
+        if size and os.pread(descriptor, 1, size - 1) != b"\n":
+            content = b"\n" + content
+        try:
+            while content:
+                content = content[file.write(content) :]
+        except OSError:
+            if os.fstat(descriptor).st_size > size:
+                file.truncate(size)
+            raise
+
+
+class DecisionLog:
+    def __init__(self, path: Path, count_loss: Callable[[], None], *, with_text: bool) -> None:
+        """`with_text` logs the prompts and answers too. `count_loss` is called for each line that is lost."""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _append(path, b"")
+        except OSError as error:
+            raise InputError(f"The log {path} cannot be written: {error.strerror}.") from None
+        self.path = path
+        self._with_text = with_text
+        self._count_loss = count_loss
+        self._thread = ThreadPoolExecutor(1, "log")
+        self._waiting: set[asyncio.Future[None]] = set()
+
+    async def add_decision(self, record: RequestRecord) -> None:
+        fields = {
+            "router": record.served.version,
+            "decision": record.decision,
+            "end": record.end,
+            "model": record.kept.upstream.name if record.kept else None,
+            "called": [call.upstream.name for call in record.calls],
+            "cost": record.cost,
+        }
+        if record.resting:
+            fields[RESTING] = record.resting
+        if record.level is not None:
+            fields[record.served.router.level] = record.level
+        await self._add(self._line(record, fields, record.calls))
+
+    async def add_shadow(self, record: RequestRecord, calls: list[Call], resting: list[str]) -> None:
+        fields: dict[str, Any] = {"shadow": True}
+        if resting:
+            fields[RESTING] = resting
+        await self._add(self._line(record, fields, calls))
+
+    def _line(self, record: RequestRecord, fields: dict[str, Any], calls: list[Call]) -> dict[str, Any]:
+        line = {
+            DECISION_MARKER: DECISION_VERSION,
+            "id": record.id,
+            "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="milliseconds"),
+            "fair": record.is_fair,
+            **fields,
+        }
+        if record.request.category:
+            line["category"] = record.request.category
+        if self._with_text:
+            line["messages"] = chat.messages_of(record.request.body)
+        line["calls"] = [call_fields(call, record.served.cost_of(call), with_text=self._with_text) for call in calls]
+        return line
+
+    def _lose(self, cause: str) -> None:
+        self._count_loss()
+        warn_sparingly("Lines of the log are being lost: %s. Requests are answered all the same.", cause)
+
+    def _write(self, line: dict[str, Any]) -> None:
+        try:
+            _append(self.path, b"".join([*json_parts(line), b"\n"]))
+        except OSError as error:
+            self._lose(str(error.strerror))
+
+    async def _add(self, line: dict[str, Any]) -> None:
+        """Append a line. Unless the disk is slow, it is in the file when this returns, even after a kill."""
+        if len(self._waiting) >= MOST_WAITING:
+            self._lose("the disk is too slow")
+            return
+        written = asyncio.get_running_loop().run_in_executor(self._thread, self._write, line)
+        self._waiting.add(written)
+        written.add_done_callback(self._waiting.discard)
+        await asyncio.wait([written], timeout=PATIENCE)
+
+    def close(self) -> None:
+        self._thread.shutdown()

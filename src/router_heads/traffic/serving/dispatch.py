@@ -1,0 +1,324 @@
+"""Makes the calls for one request: those that the router's plan asks for, and others where a model fails.
+
+`Dispatcher.routed` follows the plan to the model that should answer, tries that one and then its stand-ins, and gives
+up with the most useful error. The rules of failover, which only read the request's record, come after the class.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from router_heads.deploy.router import Step
+from router_heads.errors import InputError
+from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.serving.monitoring import warn_sparingly
+from router_heads.traffic.serving.record import ANSWERED, FAILED, REFUSED, UNDECIDED, RequestRecord
+from router_heads.traffic.serving.replies import Relay, Reply
+from router_heads.traffic.serving.requests import RefusalError, RouterThreads, Stepper
+from router_heads.traffic.upstreams.calls import Call, ask
+from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.config import Upstream
+from router_heads.traffic.upstreams.failures import (
+    EMPTY,
+    KEY_STATUSES,
+    MODERATED,
+    NO_LOGPROBS,
+    TIMED_OUT,
+    CallFailedError,
+    ErrorReply,
+)
+from router_heads.wire import chat
+
+MOST_FAILURES = 3  # after which only an answer that is already there is tried
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    """Takes one request to its reply. The methods that return a bool tell whether the client has got that reply."""
+
+    record: RequestRecord
+    reply: Reply
+    client: Client
+    threads: RouterThreads
+    breakers: CircuitBreakers
+    # For each call whose reply was empty, what sends that reply to the client if no model does better.
+    _empty_replies: dict[Call, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+
+    async def routed(self) -> None:
+        """Answer a request for the router. What a provider's moderation refuses goes to no other model."""
+        try:
+            if not await self._answer_from_any(await self._candidates()):
+                await self._give_up()
+        except CallFailedError as moderation:
+            await self._pass_on_failure(moderation)
+
+    async def named(self, upstream: Upstream) -> None:
+        """Answer a request for one model. The client chose it, so no other answers in its place."""
+        call = self._start(upstream, even_if_resting=True)
+        assert call
+        try:
+            await self._answer_from(call)
+        except CallFailedError as failure:
+            await self._pass_on_failure(failure)
+
+    # Following the plan
+
+    async def _candidates(self) -> list[Upstream]:
+        """Return the upstreams whose answer the client may get: the plan's choice, and then its stand-ins."""
+        record = self.record
+        chosen = None
+        try:
+            chosen = await self._follow_plan()
+        except CallFailedError as failure:
+            if failure.is_moderation:
+                raise
+            if failure.reason == NO_LOGPROBS:
+                record.departure = NO_LOGPROBS
+                model = record.calls[-1].upstream.name
+                warn_sparingly("%s gave no log-probabilities, so its inputs are escalated.", model)
+        except Exception as error:  # a request that the router cannot read may still be one that a model can
+            record.departure = UNDECIDED
+            cause = "it could not read the input" if isinstance(error, InputError) else type(error).__name__
+            warn_sparingly("The router made no decision (%s), so the request was escalated.", cause)
+        others = [upstream for upstream in record.served.fallbacks if upstream is not chosen]
+        return [chosen, *others] if chosen else others
+
+    async def _follow_plan(self) -> Upstream | None:
+        """Return the upstream whose answer is to be used, or None if one that the plan must hear is resting."""
+        served = self.record.served
+        stepper = self.threads.stepper(served.router, self.record.request)
+        step = await self._step(stepper)
+        while not step.final:
+            call = self._start(served.by_model[step.model])
+            if call is None:
+                return None
+            kind = served.logprob_kinds.get(call.upstream.name)
+            await self._ask(call, kind)
+            if kind and call.logprob is None:
+                raise CallFailedError(NO_LOGPROBS)
+            answer = {"answer": call.answer, "logprob": call.logprob, "finish_reason": call.finish_reason}
+            step = await self._step(stepper, answer)
+        return served.by_model[step.model]
+
+    async def _step(self, stepper: Stepper, answer: Any = None) -> Step:
+        started = time.perf_counter()
+        try:
+            return await stepper(answer)
+        finally:
+            self.record.deciding_seconds += time.perf_counter() - started
+
+    # Trying the candidates
+
+    async def _answer_from_any(self, candidates: list[Upstream]) -> bool:
+        """Take the candidates in turn, and ask those that are resting only when nothing else is left."""
+        record = self.record
+        unused = {call.upstream: call for call in record.calls if call.completion}
+        while True:
+            askable = _next_to_ask(record, candidates)
+            awake = [upstream for upstream in askable if upstream.name not in record.resting]
+            at_hand = [upstream for upstream in candidates if upstream in unused]
+            # An answer that is already there goes before the candidates below it, but not before a 4xx's one more try.
+            goes_first = at_hand and (not awake or candidates.index(at_hand[0]) < candidates.index(awake[0]))
+            if goes_first and not (awake and _is_owed_a_try(record)):
+                is_answered = await self._send_if_answered(unused.pop(at_hand[0]))
+            elif askable:
+                is_answered = await self._try((awake or askable)[0], even_if_resting=not awake)
+            else:
+                return False
+            if is_answered:
+                return True
+
+    async def _try(self, upstream: Upstream, *, even_if_resting: bool) -> bool:
+        """Ask one candidate. Of its failures, only moderation is raised."""
+        call = self._start(upstream, even_if_resting=even_if_resting)
+        try:
+            return call is not None and await self._answer_from(call)
+        except CallFailedError as failure:
+            if failure.is_moderation:
+                raise
+            return False
+
+    # One call
+
+    def _start(self, upstream: Upstream, *, even_if_resting: bool = False) -> Call | None:
+        """Return a new call, or None if the upstream is resting."""
+        call = Call(upstream)
+        resting = self.record.resting
+        if not self.breakers.admits(call) and not even_if_resting:
+            if upstream.name not in resting:
+                resting.append(upstream.name)
+            return None
+        if upstream.name in resting:
+            resting.remove(upstream.name)
+        self.record.calls.append(call)
+        return call
+
+    async def _answer_from(self, call: Call) -> bool:
+        if self.record.request.is_streamed:
+            return await self._stream(call)
+        await self._ask(call)
+        return await self._send_if_answered(call)
+
+    async def _ask(self, call: Call, logprob_kind: str | None = None) -> None:
+        """Make a call for a whole answer, and raise if the upstream failed."""
+        try:
+            await ask(self.client, call, self.record.request.body, logprob_kind, adapts=False)
+        except CallFailedError as failure:
+            if failure.reason == EMPTY and failure.completion:
+                self._empty_replies[call] = partial(self.reply.send_completion, call, failure.completion)
+            raise
+        finally:
+            self.breakers.note(call)
+
+    async def _send_if_answered(self, call: Call) -> bool:
+        if call.completion is None:
+            return False
+        if chat.has_answer(call.completion) or self.record.is_named:
+            await self.reply.send_completion(call, call.completion)
+            return True
+        self.record.unanswered.append(call)
+        self._empty_replies[call] = partial(self.reply.send_completion, call, call.completion)
+        return False
+
+    async def _stream(self, call: Call) -> bool:
+        """Relay a call's stream, and raise if the upstream failed before the client saw any of it."""
+
+        def note_beginning() -> None:
+            if call.seconds is None:  # a probe need not wait for the end of a long stream
+                self.breakers.note_answer(call)
+
+        relay = Relay(call, self.reply, note_beginning)
+        try:
+            await self._follow_stream(relay)
+        except CallFailedError:
+            if not self.reply.has_begun:
+                raise
+            await self.reply.break_off_stream(call)
+            return True
+        if relay.answer.has_answer or relay.is_moderated or self.record.is_named:
+            await relay.finish()
+            return True
+        if self.reply.has_begun:  # with reasoning, which led to no answer
+            await (self.reply.break_off_stream(call) if call.error else relay.finish())
+            return True
+        if call.error is None:
+            self.record.unanswered.append(call)
+        self._empty_replies[call] = relay.finish
+        return False
+
+    async def _follow_stream(self, relay: Relay) -> None:
+        """Take the relay's call to its end, and raise if the upstream failed."""
+        call = relay.call
+        request = chat.for_stream(self.record.request.body, with_usage=call.upstream.stream_usage)
+        try:
+            async with aclosing(self.client.stream(call.upstream, request)) as chunks:
+                await relay.follow(chunks)
+        except CallFailedError as failure:
+            call.fail(failure)
+            raise
+        else:
+            relay.end_call()
+        finally:
+            self.breakers.note(call)
+
+    # When no model has answered
+
+    async def _give_up(self) -> None:
+        refusal = _refusal_to_pass_on(self.record)
+        empty = _best_empty_call(self.record, list(self._empty_replies))
+        if refusal and (empty is None or empty.upstream is not self.record.served.reference):
+            await self.reply.pass_on_error(refusal)
+        elif empty:
+            await self._empty_replies[empty]()
+        else:
+            await self.reply.send_failure(_nobody_answered(self.record.failed))
+
+    async def _pass_on_failure(self, failure: CallFailedError) -> None:
+        """Give the client what the upstream of the latest call said, unless that is about the operator's key."""
+        error = failure.reply
+        if error and error.status >= 400 and (error.is_moderation or error.status not in KEY_STATUSES):
+            await self.reply.pass_on_error(error)
+        elif failure.completion and chat.is_completion(failure.completion):
+            end = {MODERATED: REFUSED, EMPTY: ANSWERED}.get(failure.reason, FAILED)
+            await self.reply.send_completion(self.record.calls[-1], failure.completion, end)
+        else:
+            await self.reply.send_failure(_nobody_answered(self.record.failed))
+
+
+# The rules of failover
+
+
+def _is_refused(call: Call) -> bool:
+    """Tell whether a call got a 4xx. A timeout or a rate limit is none, since it says only that the model is busy."""
+    return call.reply is not None and 400 <= call.reply.status < 500 and call.reply.status not in (408, 429)
+
+
+def _is_about_the_request(call: Call) -> bool:
+    return call.reply is not None and call.reply.is_about_the_request
+
+
+def _refusal_of_the_reference(record: RequestRecord) -> ErrorReply | None:
+    """Return the error that the request would have got without a router."""
+    reference_calls = (call for call in record.calls if call.upstream is record.served.reference)
+    return next((call.reply for call in reference_calls if _is_about_the_request(call)), None)
+
+
+def _calls_after_cheap_refusal(record: RequestRecord) -> list[Call] | None:
+    """Return the calls that followed the first 4xx, or None if there was none before the reference was asked."""
+    for position, call in enumerate(record.calls):
+        if call.upstream is record.served.reference:
+            break
+        if _is_refused(call):
+            return record.calls[position + 1 :]
+    return None
+
+
+def _is_owed_a_try(record: RequestRecord) -> bool:
+    """No wording tells whether a cheap model's 4xx would be every model's, so the reference gets one try to say."""
+    return _calls_after_cheap_refusal(record) == []
+
+
+def _next_to_ask(record: RequestRecord, candidates: Sequence[Upstream]) -> list[Upstream]:
+    """Return the upstreams that may still be asked, the best first."""
+    reference = record.served.reference
+    if _is_owed_a_try(record):
+        candidates = record.served.reference_and_stand_ins
+    elif _calls_after_cheap_refusal(record):
+        candidates = [reference] if reference else []  # which is unasked only if it was resting
+    elif _refusal_of_the_reference(record) or len(record.failed) + len(record.unanswered) >= MOST_FAILURES:
+        candidates = []
+    asked = [call.upstream for call in record.calls]
+    return [upstream for upstream in candidates if upstream not in asked]
+
+
+def _refusal_to_pass_on(record: RequestRecord) -> ErrorReply | None:
+    """Return the upstream's own error, if the request is at fault: the reference says so, or all that were asked."""
+    failed = [call for call in record.failed if call.error != NO_LOGPROBS]
+    unanimous = failed[-1].reply if failed and all(map(_is_about_the_request, failed)) else None
+    return _refusal_of_the_reference(record) or unanimous
+
+
+def _best_empty_call(record: RequestRecord, empty: list[Call]) -> Call | None:
+    """Return a call whose empty reply beats an error, since it is the model's own doing and not its provider's.
+
+    That holds for the reference's, for one that was cut off at the client's limit, and if all gave one.
+    """
+    of_the_reference = [call for call in empty if call.upstream is record.served.reference]
+    at_the_limit = [call for call in empty if chat.means_token_limit(call.finish_reason)]
+    unanimous = empty if all(call.error == EMPTY for call in record.failed) else []
+    return next(iter(of_the_reference + at_the_limit + unanimous), None)
+
+
+def _nobody_answered(failed: Sequence[Call]) -> RefusalError:
+    reasons = {call.error for call in failed if call.error != NO_LOGPROBS and not _is_about_the_request(call)}
+    if reasons == {"429"}:
+        status = 429
+    elif reasons == {TIMED_OUT}:
+        status = 504
+    else:
+        status = 502
+    causes = ", ".join(f"{call.upstream.name} ({call.error})" for call in failed)
+    return RefusalError(status, "upstream_failed", f"No model answered: {causes}.")

@@ -1,0 +1,277 @@
+"""The server's endpoints, and who may use them. `Service.answer` takes a chat request from its arrival to the log."""
+
+import asyncio
+import hmac
+import ipaddress
+import time
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from router_heads.deploy.router import Step
+from router_heads.errors import InputError, listing
+from router_heads.traffic.serving.active_router import ActiveRouter, ServedRouter
+from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.serving.decision_log import DecisionLog
+from router_heads.traffic.serving.dispatch import Dispatcher
+from router_heads.traffic.serving.monitoring import Metrics, warn_sparingly
+from router_heads.traffic.serving.record import CANCELLED, FAILED, REFUSED, RequestRecord
+from router_heads.traffic.serving.replies import Reply, error_response, json_response
+from router_heads.traffic.serving.requests import (
+    ChatRequest,
+    RefusalError,
+    RouterThreads,
+    Stepper,
+    invalid_request,
+    router_asked,
+)
+from router_heads.traffic.serving.settings import ServeSettings
+from router_heads.traffic.serving.shadow import Shadow
+from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.config import Upstream
+from router_heads.wire import chat
+from router_heads.wire.chat import Document
+
+ROUTER = "router"  # the model that a client asks for
+_CHAT_PATH = f"/v1{chat.PATH}"
+_PATHS = f"This server has POST {_CHAT_PATH} and /v1/decide, and GET /v1/models, /health and /metrics."
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _is_local_page(origin: str) -> bool:
+    try:
+        return is_loopback(urlsplit(origin).hostname or "")
+    except ValueError:
+        return False
+
+
+def _require_access(request: Request, key: str | None) -> None:
+    if key is not None:
+        if not hmac.compare_digest(chat.presented_key(request.headers).encode("latin-1"), key.encode()):
+            raise RefusalError(401, "invalid_api_key", f"This server needs its own key, as `{chat.KEY_HEADER}`.")
+    elif not _is_local_page(request.headers.get("origin", "http://localhost")):
+        # Any page in the operator's browser can post to loopback, and would spend the upstreams' keys.
+        raise RefusalError(403, "origin_refused", "A server without a key takes no request from a web page.")
+
+
+async def _until_client_leaves(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
+    """Cancel the work once the client has left."""
+    task = asyncio.create_task(work)
+    watcher = asyncio.ensure_future(left)
+    watcher.add_done_callback(lambda _: task.cancel())
+    try:
+        with suppress(asyncio.CancelledError):
+            await task
+    finally:
+        watcher.cancel()
+
+
+class Service:
+    """The endpoints, with all that their requests share."""
+
+    def __init__(self, active: ActiveRouter, settings: ServeSettings, key: str | None) -> None:
+        self.active = active
+        self.settings = settings
+        self._key = key
+        self._breakers = CircuitBreakers(active.upstreams)
+        self.metrics = Metrics(active, self._breakers)
+        self._client = Client()
+        self._threads = RouterThreads()
+        self._log: DecisionLog | None = None
+        self._shadow: Shadow | None = None
+        if settings.log:
+            self._log = DecisionLog(settings.log, self.metrics.lost_lines.inc, with_text=settings.log_text)
+            self._shadow = Shadow(settings, self._client, self._breakers, self._log, self.metrics)
+        self._open = 0
+        self._started = int(time.time())
+        self.metrics.open_requests.set_function(lambda: self._open)
+
+    @asynccontextmanager
+    async def running(self, _: object) -> AsyncIterator[None]:
+        async with self._client:
+            watching = asyncio.create_task(self.active.watch())
+            yield
+            watching.cancel()
+            if self._shadow:
+                await self._shadow.close()
+        self._threads.close()
+        if self._log:
+            self._log.close()
+
+    async def answer(self, http_request: Request, send: Send) -> None:
+        """Answer a chat request, by the router or by the model that it names."""
+        with self._admitted(http_request):
+            request = await self._threads.read(http_request, self.settings.max_body_bytes)
+            upstream = self._upstream_named(chat.model_of(request.body))
+            if upstream:
+                record = RequestRecord(request, self.active.served, level=None, is_named=True, is_fair=False)
+            else:
+                served, level = router_asked(http_request, self.active.served)
+                self._note_missing_category(request, served)
+                is_fair = self._shadow is not None and self._shadow.draw()
+                record = RequestRecord(request, served, level, is_named=False, is_fair=is_fair)
+            reply = Reply(record, send, self._settle)
+            dispatcher = Dispatcher(record, reply, self._client, self._threads, self._breakers)
+            end = FAILED
+            try:
+                work = dispatcher.named(upstream) if upstream else dispatcher.routed()
+                await _until_client_leaves(http_request.receive(), work)
+                end = CANCELLED
+            finally:
+                await self._settle(record, end)  # unless the reply has done so
+
+    @contextmanager
+    def _admitted(self, request: Request) -> Iterator[None]:
+        _require_access(request, self._key)
+        if self._open >= self.settings.max_requests:
+            raise RefusalError(429, "too_many_requests", f"{self._open:,} requests are open, which is the limit.")
+        self._open += 1
+        try:
+            yield
+        finally:
+            self._open -= 1
+
+    def _upstream_named(self, model: Any) -> Upstream | None:
+        """Return the upstream that the client named, or None if it asked for the router."""
+        upstreams = self.active.upstreams
+        if not isinstance(model, str):
+            raise invalid_request(f"`model` must be a name, such as {ROUTER!r}.", "model")
+        if model == ROUTER:
+            return None
+        named = upstreams.get(model) or self.active.served.by_model.get(model)
+        named = named or next((upstream for upstream in upstreams.values() if upstream.model == model), None)
+        if named is None:
+            message = f"There is no model {listing([model])}. Ask for one of {listing([ROUTER, *upstreams], 50)}."
+            raise RefusalError(404, "model_not_found", message, "model")
+        return named
+
+    async def _settle(self, record: RequestRecord, end: str) -> None:
+        """Count and log a request that has ended, and start its shadow. Only the first call does so."""
+        if record.end is not None:
+            return
+        record.end = end
+        for call in record.calls:
+            call.end(CANCELLED)
+            if call.error not in (None, CANCELLED) and end != REFUSED:
+                warn_sparingly("A call to %s failed: %s.", call.upstream.name, str(call.error))
+        self.metrics.count(record, time.time() - record.time)
+        if self._shadow and record.is_fair:
+            self._shadow.follow(record)
+        if self._log:
+            await self._log.add_decision(record)
+
+    def _note_missing_category(self, request: ChatRequest, served: ServedRouter) -> None:
+        if served.router.reader.reads_category and not request.category.strip():
+            self.metrics.without_category.inc()
+            message = "A request came without the header x-router-category, which the router reads. %s"
+            warn_sparingly(message, served.router.category_caution)
+
+    async def _next_step(self, served: ServedRouter, stepper: Stepper, answers: Document) -> Step:
+        """Return the step that follows these answers. As for a chat, one that lacks a needed logprob is escalated."""
+        step = await stepper(None)
+        while not step.final and served.by_model[step.model].name in answers:
+            answer = answers[served.by_model[step.model].name]
+            lacks_logprob = isinstance(answer, dict) and "logprob" in answer and answer["logprob"] is None
+            if lacks_logprob and "logprob" in served.router.reads[step.model]:
+                return Step(served.router.models[-1], call=True, final=True)
+            step = await stepper(answer)
+        return step
+
+    async def decide(self, http_request: Request) -> Response:
+        """Tell a client that makes its own calls the next step, given the `answers` so far."""
+        with self._admitted(http_request):
+            request = await self._threads.read(http_request, self.settings.max_body_bytes)
+            served, _ = router_asked(http_request, self.active.served)
+            self._note_missing_category(request, served)
+            answers = request.body.get("answers") or {}
+            names = [served.by_model[model].name for model in served.router.models]
+            if not isinstance(answers, dict) or not answers.keys() <= set(names):
+                raise invalid_request(f"`answers` takes answers of {listing(names)}.", "answers")
+            try:
+                step = await self._next_step(served, self._threads.stepper(served.router, request), answers)
+            except InputError as error:
+                raise invalid_request(f"The router cannot decide: {error}") from None
+            needs = [] if step.final else served.router.reads[step.model]
+            return json_response(step._asdict() | {"model": served.by_model[step.model].name, "needs": needs})
+
+    def _model(self, name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": self._started, "owned_by": "router-heads"}
+
+    async def models(self, request: Request) -> Response:
+        _require_access(request, self._key)
+        return json_response({"object": "list", "data": list(map(self._model, [ROUTER, *self.active.upstreams]))})
+
+    async def model(self, request: Request) -> Response:
+        _require_access(request, self._key)
+        self._upstream_named(request.path_params["name"])
+        return json_response(self._model(request.path_params["name"]))
+
+    async def health(self, request: Request) -> Response:
+        """A probe without the key learns only that the server is up."""
+        try:
+            _require_access(request, self._key)
+        except RefusalError:
+            return json_response({"status": "ok"})
+        return json_response(self.metrics.health())
+
+    async def prometheus(self, request: Request) -> Response:
+        _require_access(request, self._key)
+        return Response(self.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@dataclass(frozen=True)
+class _ChatEndpoint:
+    """A bare ASGI endpoint. It sends its own reply, since it must notice at any moment that the client has left."""
+
+    service: Service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.service.answer(Request(scope, receive), send)
+
+
+def _as_refusal(error: Exception) -> RefusalError:
+    if isinstance(error, RefusalError):
+        return error
+    if isinstance(error, HTTPException):
+        return RefusalError(error.status_code, "unknown_url", _PATHS)
+    if isinstance(error, ClientDisconnect):
+        return RefusalError(400, "client_left", "The request was cut short.")
+    return RefusalError(500, "server_error", "The router's server failed; its output tells why.")
+
+
+def application(service: Service) -> Starlette:
+    """Return the ASGI application, which gives each path its endpoint and each error the protocol's shape."""
+
+    async def refuse(_: Request, error: Exception) -> Response:
+        refusal = _as_refusal(error)
+        service.metrics.refusals.labels(refusal.code).inc()
+        return error_response(refusal)
+
+    routes = [
+        Route(_CHAT_PATH, _ChatEndpoint(service), methods=["POST"]),
+        Route("/v1/decide", service.decide, methods=["POST"]),
+        Route("/v1/models", service.models),
+        Route("/v1/models/{name:path}", service.model),
+        Route("/health", service.health),
+        Route("/metrics", service.prometheus),
+    ]
+    handlers = dict.fromkeys((RefusalError, HTTPException, ClientDisconnect, Exception), refuse)
+    app = Starlette(routes=routes, exception_handlers=handlers, lifespan=service.running)
+    app.router.redirect_slashes = False
+    return app

@@ -1,0 +1,221 @@
+"""What the server tells its operator: metrics for Prometheus, a health check, and warnings.
+
+Labels and warnings hold only the operator's names and our own words, and nothing that a client or an upstream wrote.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.samples import Sample
+
+from router_heads.plans.plan import DO_NOT_ROUTE
+from router_heads.protocol.cost import saving
+from router_heads.protocol.drift import Drift
+from router_heads.traffic.serving.active_router import ActiveRouter, ServedRouter
+from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.serving.record import ANSWERED, RequestRecord
+from router_heads.traffic.upstreams.calls import Call
+
+log = logging.getLogger(__name__)
+QUIET_SECONDS = 60  # before a warning is given again
+# What a call was for.
+REPLY = "reply"
+SHADOW = "shadow"
+# The two costs of a routed request.
+ROUTED_COST = "routed"
+REFERENCE_COST = "reference"
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
+_last_warned: dict[tuple[str, ...], float] = {}
+
+
+def warn_sparingly(message: str, *names: str) -> None:
+    """Give a warning that every request could cause, at most once a minute."""
+    key = (message, *names)
+    now = time.monotonic()
+    if key not in _last_warned or now - _last_warned[key] > QUIET_SECONDS:
+        _last_warned[key] = now
+        log.warning(message, *names)
+
+
+def _samples(metric: Counter | Histogram, ending: str) -> list[Sample]:
+    return [sample for family in metric.collect() for sample in family.samples if sample.name.endswith(ending)]
+
+
+def _total(metric: Counter | Histogram, ending: str = "_total") -> float:
+    return float(sum(sample.value for sample in _samples(metric, ending)))
+
+
+def _totals_by(counter: Counter, label: str) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for sample in _samples(counter, "_total"):
+        totals[sample.labels[label]] = totals.get(sample.labels[label], 0) + sample.value
+    return totals
+
+
+def _counts_by(counter: Counter, label: str) -> dict[str, int]:
+    return {name: int(total) for name, total in _totals_by(counter, label).items()}
+
+
+def _mean(histogram: Histogram) -> float | None:
+    count = _total(histogram, "_count")
+    return _total(histogram, "_sum") / count if count else None
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+class Metrics:
+    def __init__(self, active: ActiveRouter, breakers: CircuitBreakers) -> None:
+        self._active = active
+        self._breakers = breakers
+        self._cost_without_reference = 0.0  # of the routed requests for which the reference's is unknown
+        self._registry = CollectorRegistry()
+        self.requests = self._counter("requests", "Requests, by decision and by how they ended.", "decision", "end")
+        self.refusals = self._counter("refusals", "Requests that the server itself refused.", "code")
+        self.calls = self._counter("calls", "Calls to upstreams.", "model", "purpose", "result")
+        self.tokens = self._counter("tokens", "Tokens that upstreams counted.", "model", "direction")
+        self.cost = self._counter("cost", "What the calls cost, where that is known.", "model", "purpose")
+        self.unknown_calls = self._counter("calls_of_unknown_cost", "Calls that no cost includes.", "model", "purpose")
+        self.known_requests = self._counter("requests_of_known_cost", "Routed requests in the next two sums.")
+        self.routed_cost = self._counter("routed_cost", "What those requests cost, with the router's own overhead.")
+        self.reference_cost = self._counter("reference_cost", "What the reference would have cost for them.")
+        self.unknown_answers = self._counter(
+            "answers_of_unknown_cost", "Routed answers that those sums leave out, by the cost that is unknown.", "of"
+        )
+        self.passed_over = self._counter("passed_over", "Requests that went around a resting upstream.", "model")
+        self.without_category = self._counter("requests_without_category", "Requests that lacked a needed category.")
+        self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
+        self.shadow_skips = self._counter("shadow_skips", "Requests that were drawn when the shadow was at its cap.")
+        self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
+        self.deciding_seconds = self._histogram("deciding_seconds", "The router's own part of that.")
+        self.call_seconds = self._histogram("call_seconds", "From a call's start to its end.", "model")
+        self.open_requests = self._gauge("open_requests", "Requests that are being answered.")
+        resting = self._gauge("upstream_resting", "1 while an upstream rests after failures.", "model")
+        for name in active.upstreams:
+            resting.labels(name).set_function(partial(breakers.is_resting, name))
+        self._watch("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
+        self._watch("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
+        self._watch("last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate)
+        self._watch(
+            "do_not_route",
+            "1 while the plan in service has that verdict.",
+            lambda: active.served.router.verdict == DO_NOT_ROUTE,
+        )
+        self._watch("export_refused", "1 while the folder holds what cannot be served.", lambda: bool(active.problem))
+
+    def _counter(self, name: str, words: str, *labels: str) -> Counter:
+        return Counter(f"router_{name}", words, labels, registry=self._registry)
+
+    def _histogram(self, name: str, words: str, *labels: str) -> Histogram:
+        return Histogram(f"router_{name}", words, labels, registry=self._registry, buckets=_BUCKETS)
+
+    def _gauge(self, name: str, words: str, *labels: str) -> Gauge:
+        return Gauge(f"router_{name}", words, labels, registry=self._registry)
+
+    def _watch(self, name: str, words: str, value: Callable[[], float]) -> None:
+        self._gauge(name, words).set_function(value)
+
+    def _known_saving(self) -> float:
+        return saving(_total(self.routed_cost), _total(self.reference_cost))
+
+    def _saving(self) -> float:
+        """Answers of unknown cost are often one model's, so the saving on the rest would be a biased figure."""
+        return math.nan if _total(self.unknown_answers) else self._known_saving()
+
+    def _drift(self) -> Drift:
+        return self._active.served.router.router.drift()
+
+    def count_call(self, call: Call, served: ServedRouter, purpose: str) -> None:
+        model = call.upstream.name
+        self.calls.labels(model, purpose, call.error or "ok").inc()
+        self.call_seconds.labels(model).observe(call.seconds or 0)
+        cost = served.cost_of(call)
+        if cost is None:
+            self.unknown_calls.labels(model, purpose).inc()
+        else:
+            self.cost.labels(model, purpose).inc(cost)
+        tokens = call.tokens
+        for direction, count in (("input", tokens.input), ("output", tokens.output)):
+            if count is not None:
+                self.tokens.labels(model, direction).inc(count)
+
+    def _count_cost(self, record: RequestRecord) -> None:
+        """A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown."""
+        cost = record.cost
+        reference_cost = record.reference_cost
+        if cost is not None and reference_cost is not None:
+            self.known_requests.inc()
+            self.routed_cost.inc(cost)
+            self.reference_cost.inc(reference_cost)
+            return
+        if cost is not None:
+            self._cost_without_reference += cost
+        if record.end == ANSWERED:
+            if cost is None:
+                self.unknown_answers.labels(ROUTED_COST).inc()
+            if reference_cost is None:
+                self.unknown_answers.labels(REFERENCE_COST).inc()
+
+    def count(self, record: RequestRecord, seconds: float) -> None:
+        self.requests.labels(record.decision, record.end).inc()
+        self.request_seconds.observe(seconds)
+        for call in record.calls:
+            self.count_call(call, record.served, REPLY)
+        if record.is_named:
+            return
+        self.deciding_seconds.observe(record.deciding_seconds)
+        for name in record.resting:
+            self.passed_over.labels(name).inc()
+        self._count_cost(record)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def _costs(self) -> dict[str, Any]:
+        """A sum is None once one of its terms is unknown. `known` has the sums over the other requests."""
+        unknown = _counts_by(self.unknown_answers, "of")
+        cost = _total(self.routed_cost)
+        reference_cost = _total(self.reference_cost)
+        is_shadow_known = SHADOW not in _counts_by(self.unknown_calls, "purpose")
+        return {
+            "cost": None if ROUTED_COST in unknown else cost + self._cost_without_reference,
+            "reference_cost": None if REFERENCE_COST in unknown else reference_cost,
+            "saving": _or_none(self._saving()),
+            "shadow_cost": _totals_by(self.cost, "purpose").get(SHADOW, 0.0) if is_shadow_known else None,
+            "calls_of_unknown_cost": _counts_by(self.unknown_calls, "model"),
+            "known": {
+                "requests": int(_total(self.known_requests)),
+                "cost": cost,
+                "reference_cost": reference_cost,
+                "saving": _or_none(self._known_saving()),
+            },
+        }
+
+    def health(self) -> dict[str, Any]:
+        served = self._active.served
+        drift = self._drift()
+        return {
+            "status": "ok",
+            "router": served.version,
+            "plan": served.router.words,
+            "verdict": served.router.verdict,
+            "warnings": served.router.cautions,
+            "guarantee": served.router.router.guarantee,
+            "export_refused": self._active.problem,
+            "requests": _counts_by(self.requests, "decision"),
+            "requests_without_category": int(_total(self.without_category)),
+            "ends": _counts_by(self.requests, "end"),
+            "calls": _counts_by(self.calls, "model"),
+            **self._costs(),
+            "upstreams": self._breakers.summary(),
+            "mean_seconds": _mean(self.request_seconds),
+            "mean_deciding_seconds": _mean(self.deciding_seconds),
+            "drift": drift._asdict() | {"call_rate": _or_none(drift.call_rate)},
+            "log_lines_lost": int(_total(self.lost_lines)),
+        }

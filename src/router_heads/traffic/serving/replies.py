@@ -1,0 +1,207 @@
+"""What the client gets: an answer that is all there, a stream that is relayed as it comes, or an error."""
+
+import asyncio
+import json
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Send
+
+from router_heads.traffic.serving.record import ANSWERED, BROKEN, FAILED, REFUSED, RequestRecord
+from router_heads.traffic.serving.requests import RefusalError
+from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.upstreams.failures import EMPTY, MODERATED, ErrorReply
+from router_heads.wire import chat
+from router_heads.wire.chat import Document
+
+# Reasoning is held back for this many seconds. If the answer fails by then, as under a low token limit, another model
+# can still step in. After that the client sees it as it comes.
+HOLD_REASONING = 1.0
+MOST_HELD_BYTES = 1 << 20
+_STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+def json_response(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Return a response in ASCII, since half of a surrogate pair is valid in JSON and not in UTF-8."""
+    return Response(json.dumps(document), status, headers, "application/json")
+
+
+def error_response(refusal: RefusalError, headers: Mapping[str, str] | None = None) -> Response:
+    waiting = {"retry-after": "1"} if refusal.status == 429 else {}
+    return json_response(refusal.document, refusal.status, {**waiting, **(headers or {})})
+
+
+def _retry_after(error: ErrorReply | None) -> dict[str, str]:
+    """Return the headers that pass on an upstream's wish to be left alone for a while."""
+    if error is None or error.wait is None:
+        return {}
+    given = error.retry_after
+    is_sendable = given and given.isascii() and given.isprintable()
+    headers = {"retry-after": given if given and is_sendable else str(math.ceil(error.wait))}
+    return headers | ({"retry-after-ms": f"{1000 * error.wait:.0f}"} if error.retry_after_ms else {})
+
+
+class Reply:
+    """The reply to one request. However it ends, the request is settled before the last bytes are sent."""
+
+    def __init__(
+        self, record: RequestRecord, send: Send, settle: Callable[[RequestRecord, str], Awaitable[None]]
+    ) -> None:
+        """`settle` logs and counts the request, given how it ended."""
+        self.has_begun = False
+        self._record = record
+        self._send = send
+        self._settle = settle
+
+    async def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        self.has_begun = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _end(self, content: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": content})
+
+    async def _send_response(self, response: Response) -> None:
+        await self._begin(response.status_code, response.raw_headers)
+        await self._end(bytes(response.body))
+
+    def _usage(self, kept: Call, reported: Any) -> Any:
+        """Return the usage of all calls. If only the kept call has any, that is what its upstream `reported`."""
+        calls = self._record.calls
+        has_more = kept.upstream.self_check or any(call.usage for call in calls if call is not kept)
+        total = chat.total_usage(call.usage for call in calls) if has_more else None
+        return total or reported
+
+    async def begin_stream(self, kept: Call) -> None:
+        self._record.kept = kept
+        headers = _STREAM_HEADERS | self._record.headers
+        await self._begin(200, [(name.encode(), value.encode()) for name, value in headers.items()])
+
+    async def write(self, content: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": content, "more_body": True})
+
+    async def end_stream(self, kept: Call, last_chunk: Document, reported_usage: Any, end: str) -> None:
+        usage = self._usage(kept, reported_usage)
+        ending = chat.LAST_EVENT
+        if usage and chat.wants_streamed_usage(self._record.request.body):
+            ending = chat.event(chat.usage_chunk(last_chunk, usage)) + ending
+        await self._settle(self._record, end)
+        await self._end(ending)
+
+    async def break_off_stream(self, kept: Call) -> None:
+        """End a stream with an error. The client has seen some of it, so no other model can step in."""
+        message = f"The answer of {kept.upstream.name} broke off ({kept.error})."
+        await self._settle(self._record, REFUSED if kept.error == MODERATED else BROKEN)
+        await self._end(chat.event(RefusalError(502, "stream_broken", message).document))
+
+    async def send_completion(self, kept: Call, completion: Document, end: str = ANSWERED) -> None:
+        """Send an answer that is all there, as a stream if the client asked for one."""
+        record = self._record
+        record.kept = kept
+        reported_usage = chat.reported_usage(completion)
+        if record.request.is_streamed:
+            chunks = [chunk for chunk in chat.as_chunks(completion) if not chat.is_only_usage(chunk)]
+            await self.begin_stream(kept)
+            await self.write(b"".join(map(chat.event, chunks)))
+            await self.end_stream(kept, chunks[-1], reported_usage, end)
+            return
+        usage = self._usage(kept, reported_usage)
+        if usage:
+            completion = chat.with_usage(completion, usage)
+        await self._settle(record, end)
+        await self._send_response(json_response(completion, headers=record.headers))
+
+    async def pass_on_error(self, error: ErrorReply) -> None:
+        """Send an upstream's error as it is."""
+        await self._settle(self._record, REFUSED if error.is_about_the_request else FAILED)
+        kind = "application/json" if error.body.lstrip().startswith((b"{", b"[")) else "text/plain"
+        await self._send_response(Response(error.body, error.status, self._record.headers | _retry_after(error), kind))
+
+    async def send_failure(self, refusal: RefusalError) -> None:
+        """Send an error of our own, with the first wait that a failed upstream asked for."""
+        errors = [call.reply for call in self._record.failed if call.reply and call.reply.wait is not None]
+        await self._settle(self._record, FAILED)
+        headers = self._record.headers | _retry_after(errors[0] if errors else None)
+        await self._send_response(error_response(refusal, headers))
+
+
+class Relay:
+    """Passes one call's stream on to the client, from the moment that it is plainly an answer.
+
+    Until then its chunks are held back and nothing is sent, so that another model can step in.
+    """
+
+    def __init__(self, call: Call, reply: Reply, on_begin: Callable[[], None]) -> None:
+        """`on_begin` is called just before the first bytes are sent."""
+        self.call = call
+        self.answer = chat.StreamedAnswer()
+        self.is_moderated = False
+        self._reply = reply
+        self._on_begin = on_begin
+        self._last_chunk: Document = {}
+        self._reported_usage: Any = None
+        self._held = bytearray()
+        self._writing = asyncio.Lock()
+
+    async def _flush(self) -> None:
+        async with self._writing:
+            if not self._reply.has_begun:
+                self._on_begin()
+                await self._reply.begin_stream(self.call)
+            content = bytes(self._held)
+            self._held.clear()
+            await self._reply.write(content)
+
+    async def _flush_later(self) -> None:
+        await asyncio.sleep(HOLD_REASONING)
+        await self._flush()
+
+    def _take(self, chunk: Document) -> None:
+        self._last_chunk = chunk
+        self.answer.add(chunk)
+        self.is_moderated = self.is_moderated or chat.is_moderated(chunk)
+        self.call.is_charged = self.call.is_charged or self.answer.has_output or bool(self.answer.finish_reason)
+        reported = chat.reported_usage(chunk)
+        if reported:
+            self._reported_usage = reported
+            self.call.is_charged = True
+            self.call.usage = chat.billed_usage(reported, has_output=self.answer.has_output)
+            if chat.is_only_usage(chunk):
+                return
+            chunk = chat.with_usage(chunk, None)  # the usage of all calls ends the stream
+        elif chat.has_output(chunk):
+            self.call.usage = {}  # it was a count so far, and more has been written since
+        self._held += chat.event(chunk)
+
+    async def follow(self, chunks: AsyncIterator[Document]) -> None:
+        """Read the stream to its end. If it had no answer, all of it may still be held back."""
+        timer = None
+        try:
+            async for chunk in chunks:
+                self._take(chunk)
+                if self._reply.has_begun or self.answer.has_answer or len(self._held) > MOST_HELD_BYTES:
+                    await self._flush()
+                elif self.answer.has_reasoning and timer is None:
+                    timer = asyncio.create_task(self._flush_later())
+        finally:
+            if timer:
+                timer.cancel()
+
+    def end_call(self) -> None:
+        """Complete the call of a stream that came to its end. Reaching the token limit is no failure."""
+        call = self.call
+        call.finish_reason = self.answer.finish_reason
+        if self.is_moderated:
+            call.end(MODERATED)
+        elif self.answer.has_answer or chat.means_token_limit(call.finish_reason):
+            call.set_answer(self.answer.text)
+            call.end()
+        else:
+            call.end(EMPTY)
+
+    async def finish(self) -> None:
+        """Send whatever is still held back, and end the client's stream."""
+        await self._flush()
+        end = REFUSED if self.is_moderated else ANSWERED
+        await self._reply.end_stream(self.call, self._last_chunk, self._reported_usage, end)

@@ -1,0 +1,90 @@
+"""Asks the other models about a random share of the requests, after the reply."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from contextlib import suppress
+
+from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.serving.decision_log import DecisionLog
+from router_heads.traffic.serving.monitoring import SHADOW, Metrics
+from router_heads.traffic.serving.record import CANCELLED, REFUSED, RequestRecord
+from router_heads.traffic.serving.settings import ServeSettings
+from router_heads.traffic.upstreams.calls import Call, ask
+from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.failures import TIMED_OUT, CallFailedError
+
+MOST_OPEN = 128  # requests that are drawn and not yet done
+CAP_SECONDS = 3600
+LAST_SECONDS = 10  # for open calls, when the server stops
+
+
+class Shadow:
+    def __init__(
+        self, settings: ServeSettings, client: Client, breakers: CircuitBreakers, log: DecisionLog, metrics: Metrics
+    ) -> None:
+        self.settings = settings
+        self.client = client
+        self.breakers = breakers
+        self.log = log
+        self.metrics = metrics
+        self._drawn_at = deque[float]()
+        self._open = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def draw(self) -> bool:
+        """Draw the next request or not, without seeing it, which makes the sample fair. If drawn, `follow` it."""
+        if random.random() >= self.settings.shadow:
+            return False
+        now = time.monotonic()
+        while self._drawn_at and self._drawn_at[0] < now - CAP_SECONDS:
+            self._drawn_at.popleft()
+        if len(self._drawn_at) >= self.settings.shadow_cap or self._open >= MOST_OPEN:
+            self.metrics.shadow_skips.inc()
+            return False
+        self._drawn_at.append(now)
+        self._open += 1
+        return True
+
+    async def _ask(self, record: RequestRecord, call: Call) -> None:
+        kind = record.served.logprob_kinds.get(call.upstream.name)
+        try:
+            with suppress(CallFailedError):  # the call holds its error
+                await ask(self.client, call, record.request.body, kind, adapts=False)
+        finally:
+            if call.error == TIMED_OUT and record.request.is_streamed:
+                self.breakers.release(call)  # it was asked for whole, and a long stream would have been in time
+            else:
+                self.breakers.note(call)
+
+    async def _complete(self, record: RequestRecord) -> None:
+        """Ask the models that have not answered.
+
+        That is done also where the client left: those are the slow requests, and a sample without them would be biased.
+        """
+        answered = {call.upstream.name for call in record.calls if call.answer is not None}
+        wanted = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
+        calls = [call for call in wanted if self.breakers.admits(call)]
+        resting = [call.upstream.name for call in wanted if call not in calls]
+        try:
+            await asyncio.gather(*(self._ask(record, call) for call in calls))
+        finally:
+            self._open -= 1
+            for call in calls:
+                call.end(CANCELLED)
+                self.metrics.count_call(call, record.served, SHADOW)
+            if wanted:
+                await self.log.add_shadow(record, calls, resting)
+
+    def follow(self, record: RequestRecord) -> None:
+        if record.end == REFUSED:
+            self._open -= 1
+            return
+        task = asyncio.create_task(self._complete(record))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*self._tasks, return_exceptions=True), LAST_SECONDS)

@@ -1,0 +1,165 @@
+"""One call to a model: what is known of it, how it is made for a whole answer, and its fields in a log."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from router_heads.features.kinds.answer import LEAST_SURE
+from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK
+from router_heads.features.spelling import clean_text
+from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.config import Upstream
+from router_heads.traffic.upstreams.failures import NO_LOGPROBS, CallFailedError, ErrorReply
+from router_heads.traffic.upstreams.packed import extended
+from router_heads.wire import chat
+from router_heads.wire.chat import Document, TokenCounts
+
+log = logging.getLogger(__name__)
+CALL_FIELDS = (
+    *("model", "error", "response", "logprob", "logprob_kind", "finish_reason"),
+    *("input_tokens", "output_tokens", "cost", "seconds"),
+)
+_ALTERNATIVES = 5  # of a self-check's first token
+
+
+@dataclass(eq=False)
+class Call:
+    """A call is filled in as it goes, so that what is known survives a failure or a cancellation."""
+
+    upstream: Upstream
+    started: float = field(default_factory=time.perf_counter)
+    seconds: float | None = None  # None until it has ended
+    error: str | None = None
+    reply: ErrorReply | None = None  # of a call that the upstream refused
+    usage: Document = field(default_factory=dict)  # as `chat.billed_usage` gives it
+    is_charged: bool = False  # whether the model has begun to answer
+    completion: Document | None = None  # unless it was streamed or has failed
+    answer: str | None = None
+    finish_reason: str = ""
+    logprob: float | None = None
+    logprob_kind: str | None = None
+
+    @property
+    def tokens(self) -> TokenCounts:
+        return chat.token_counts(self.usage)
+
+    def set_answer(self, text: str) -> None:
+        """Keep the answer's text as import would read it from a log, since a router may decide by it."""
+        self.answer = clean_text(text)
+
+    def end(self, error: str | None = None) -> None:
+        """End the call, unless it has ended already."""
+        if self.seconds is None:
+            self.seconds = time.perf_counter() - self.started
+            self.error = error
+
+    def fail(self, failure: CallFailedError) -> None:
+        self.reply = failure.reply
+        if failure.completion is not None:
+            self.is_charged = True
+            self.usage = _usage_of(failure.completion) or self.usage
+            self.finish_reason = chat.finish_reason(failure.completion)
+        self.end(failure.reason)
+
+
+def _usage_of(completion: Document) -> Document:
+    return chat.billed_usage(chat.reported_usage(completion), has_output=chat.has_output(completion))
+
+
+def _is_about_logprobs(failure: CallFailedError) -> bool:
+    reply = failure.reply
+    return reply is not None and reply.status < 500 and not reply.is_moderation and b"logprob" in reply.body.lower()
+
+
+def _warn_of_self_check(client: Client, call: Call, cause: str) -> None:
+    warning = f"The self-check of {call.upstream.name} gives no log-probability: {cause}."
+    if warning not in client.warnings_given:
+        client.warnings_given.add(warning)
+        log.warning("%s", warning)
+
+
+async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) -> float | None:
+    """Ask the model whether its answer is right, and return the log-probability of the token that says so."""
+    check = call.upstream.self_check
+    assert check
+    turns = [chat.new_message("assistant", call.answer), chat.new_message("user", check.prompt)]
+    question = chat.greedy_request(extended(chat.messages_of(request), turns), chat.sampling_fields(limit=1))
+    try:
+        completion = await client.complete_adapting(call.upstream, chat.with_logprobs(question, _ALTERNATIVES))
+    except CallFailedError as failure:
+        if failure.completion is not None:
+            call.usage = chat.joint_usage(call.usage, _usage_of(failure.completion))
+        cause = "the model refuses to give any" if _is_about_logprobs(failure) else f"it failed ({failure.reason})"
+        _warn_of_self_check(client, call, cause)
+        return None
+    call.usage = chat.joint_usage(call.usage, _usage_of(completion))
+    if chat.begins_with_reasoning(completion):
+        _warn_of_self_check(client, call, "the model reasons first, so its first token is no verdict")
+        return None
+    candidates = chat.first_token_candidates(completion)
+    if not candidates:
+        _warn_of_self_check(client, call, "the reply has none")
+        return None
+    right = [token.logprob for token in candidates if token.text.strip() == check.token.strip()]
+    if right:
+        return float(max(right))
+    # A token that is not among the likeliest is at most as likely as the last of them.
+    return float(min(token.logprob for token in candidates)) if len(candidates) > 1 else None
+
+
+async def ask(
+    client: Client, call: Call, request: Mapping[str, Any], logprob_kind: str | None = None, *, adapts: bool = True
+) -> None:
+    """Make a call for a whole answer and fill it in, with the kind of log-probability that a log holds.
+
+    `call.logprob` stays None if the reply has none, and the completion keeps them only if the request asked for them.
+    With `adapts`, the request is fitted to a reasoning model that rejects it, as `chat.adapted` describes.
+    """
+    sent = chat.for_whole_reply(request)
+    adds_logprobs = logprob_kind in FROM_TOKENS and not chat.wants_logprobs(request)
+    if adds_logprobs:
+        sent = chat.with_logprobs(sent)
+    complete = client.complete_adapting if adapts else client.complete
+    try:
+        completion = await complete(call.upstream, sent)
+    except CallFailedError as failure:
+        if adds_logprobs and _is_about_logprobs(failure):
+            call.end(NO_LOGPROBS)
+            raise CallFailedError(NO_LOGPROBS) from None
+        call.fail(failure)
+        raise
+    call.completion = completion
+    call.is_charged = True
+    call.usage = _usage_of(completion)
+    call.set_answer(chat.answer_text(completion))
+    call.finish_reason = chat.finish_reason(completion)
+    call.logprob_kind = logprob_kind
+    if logprob_kind == SELF_CHECK:
+        call.logprob = await _self_check(client, call, request)
+    elif logprob_kind:
+        values = chat.token_logprobs(completion)
+        call.logprob = FROM_TOKENS[logprob_kind](values) if values else None
+    if call.logprob is not None:
+        call.logprob = min(call.logprob, 0.0)
+    if adds_logprobs:
+        chat.clear_logprobs(completion)
+    call.end()
+
+
+def call_fields(call: Call, cost: float | None, *, with_text: bool) -> dict[str, Any]:
+    """Return the known fields of a call, as the logs of `serve` and `collect` hold them."""
+    fields = {
+        "model": call.upstream.name,
+        "error": call.error,
+        "response": call.answer if with_text else None,
+        "logprob": None if call.logprob is None else max(call.logprob, -LEAST_SURE),  # JSON has no infinity
+        "logprob_kind": None if call.logprob is None else call.logprob_kind,
+        "finish_reason": call.finish_reason or None,
+        "input_tokens": call.tokens.input,
+        "output_tokens": call.tokens.output,
+        "cost": cost,
+        "seconds": round(call.seconds or 0, 6),
+    }
+    return {name: fields[name] for name in CALL_FIELDS if fields[name] is not None}

@@ -1,0 +1,37 @@
+"""The heads of the recommended recipe and of the direct router. `conf/objective/` says the same to Hydra."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from router_heads.training.runs.settings import Fit, HeadSettings, ObjectiveSettings, OptimizerSettings, TrainerSettings
+
+_CHEAP = ("length", "category")
+MEMBERS = {
+    "recipe_wide": (HeadSettings(extra=_CHEAP), OptimizerSettings()),
+    "recipe_narrow": (HeadSettings(32, 64, extra=_CHEAP), OptimizerSettings(weight_decay=3.0)),
+}
+
+
+def direct_fit(pool: str | Path, without: Iterable[str] = ()) -> Fit:
+    """Return the fit that `objective=direct` trains."""
+    head = HeadSettings(extra=_CHEAP, without=tuple(without))
+    return Fit(pool, "direct", head=head, trainer=TrainerSettings(patience=5, threads=1))
+
+
+def recommended_fits(pair: str | Path, seeds: Iterable[int] = range(2026, 2031)) -> list[Fit]:
+    """The fits of `sweep=recommended`.
+
+    Args:
+        pair: Its name or folder.
+        seeds: Each of the recipe's objectives is fitted with each.
+
+    Returns:
+        The fits, for `train`.
+    """
+    target = "router_heads.training.objectives.FourDifference"
+    trainer = TrainerSettings(patience=5, criterion_budget=100)
+    return [
+        Fit(pair, ObjectiveSettings(name, target), seed, head, optimizer, trainer)
+        for seed in seeds
+        for name, (head, optimizer) in MEMBERS.items()
+    ]

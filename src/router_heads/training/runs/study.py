@@ -1,0 +1,199 @@
+"""A study's folder, with its log of the openings of test.
+
+Every fact is a file of its own, so workers need no lock and share no index.
+"""
+
+import uuid
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from router_heads.data.catalog import BUNDLED, View, find_pool, open_view, relocated
+from router_heads.data.pool import Address, Dataset, Pool
+from router_heads.errors import DamagedError, InputError
+from router_heads.protocol.selection import Cell
+from router_heads.storage.atomic import checked_name
+from router_heads.storage.digests import digest
+from router_heads.storage.documents import Format
+from router_heads.storage.typed import as_json, optional
+from router_heads.training.runs.run import Identity, Run
+
+OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an opening of the test split.")
+SWEEP_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")  # in plans/
+LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
+
+
+@dataclass(frozen=True)
+class Opening:
+    """One entry of the log of a study's openings of test."""
+
+    time: str
+    by: str  # the command
+    study: str
+    pair: str  # or pool
+    test_fingerprint: str
+    # What had been chosen by then: for a pair all but the last, and for a pool the first and the last.
+    selected: str | None = optional()
+    fits: int | None = optional()
+    fits_digest: str | None = optional()
+    rule: object = optional()  # as JSON, which is only ever compared
+    choice_digest: str | None = optional()
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """The runs that one `train` command set out to fit."""
+
+    cells: list[tuple[str, str, int, str, str, str]]  # pair, objective, seed, variant, run id and fingerprint
+
+
+class Study:
+    """The runs, sweeps and openings of test under one name."""
+
+    def __init__(self, name: str = "default", output_dir: str | Path = "outputs") -> None:
+        if name is None:
+            raise InputError("The study needs a name; got None.")
+        self.name = checked_name("study", str(name))
+        self.folder = Path(output_dir) / self.name
+        self.results = self.folder / "results"
+
+    def run_folder(self, identity: Identity) -> Path:
+        cell = identity.cell
+        return self.folder / "runs" / cell.pair / cell.objective / f"{cell.seed}-{identity.run_id}"
+
+    def log_folder(self, identity: Identity) -> Path:
+        """Return the folder for what a fit's loggers and callbacks write."""
+        return self.folder / "logs" / self.run_folder(identity).relative_to(self.folder / "runs")
+
+    def runs(self) -> tuple[list[Run], list[str]]:
+        """Return the whole runs, and a message for each damaged one."""
+        whole = []
+        damaged = []
+        for folder in sorted(self.folder.glob("runs/*/*/[0-9]*-*/")):
+            try:
+                run = Run(folder).verify()
+            except DamagedError as error:
+                damaged.append(str(error))
+                continue
+            if folder == self.run_folder(run.identity):
+                whole.append(run)
+            else:
+                damaged.append(f"{folder} is a renamed or copied run of {run.cell}.")
+        return sorted(whole, key=lambda run: run.cell), damaged
+
+    def record_sweep(self, identities: Iterable[Identity]) -> None:
+        cells = sorted((*identity.cell, identity.run_id, identity.fingerprint) for identity in identities)
+        SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", _Sweep(cells))
+
+    def expected_runs(self) -> set[Identity]:
+        """Return the identities of the runs of every sweep that was started."""
+        rows = (row for path in self.folder.glob("plans/*.json") for row in SWEEP_FORMAT.load(path, _Sweep).cells)
+        return {Identity(Cell(*row[:4]), *row[4:]) for row in rows}
+
+    def _address_file(self, name: str) -> Path:
+        return self.folder / "pairs" / f"{checked_name('pair', name)}.json"
+
+    def record_location(self, data: Pool | View) -> None:
+        """Note where a pool or a view is, in a way that survives a move of the working directory or of our package."""
+        folder = Path(data.address.location)
+        if folder.is_relative_to(BUNDLED.resolve()):
+            folder = Path(folder.name)
+        elif folder.is_relative_to(Path.cwd()):
+            folder = folder.relative_to(Path.cwd())
+        LOCATION_FORMAT.write(self._address_file(data.name), replace(data.address, location=folder.as_posix()))
+
+    def _address(self, name: str) -> Address:
+        """Return where training last found a pool or a view or, if it has moved, wherever its name leads."""
+        path = self._address_file(name)
+        if not path.exists():
+            return Address(name)
+        return relocated(LOCATION_FORMAT.load(path, Address))
+
+    def pair(self, name: str) -> View:
+        """Return the pair whose runs stand under this name or, for a direct router's runs, the fold."""
+        return open_view(self._address(name))
+
+    def pool(self, name: str) -> Pool:
+        return find_pool(self._address(name).location)
+
+    def log_test_opening(self, pair: Dataset, by: str, in_force: object) -> None:
+        """`in_force` is a dataclass of what had been chosen by then."""
+        now = datetime.now(UTC)
+        time = now.isoformat(timespec="seconds")
+        entry = Opening(time, by, self.name, pair.name, pair.split_fingerprint("test"), **as_json(in_force))
+        name = f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}.json"
+        OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
+
+    def read_openings(self, *, other_studies: bool = False) -> tuple[list[Opening], list[str]]:
+        """Return the openings of test, oldest first, and a message for each that is damaged."""
+        openings = []
+        damaged = []
+        for path in sorted(self.folder.parent.glob("*/test_access/*.json"), key=lambda path: path.name):
+            if (path.parent.parent != self.folder) == other_studies:
+                try:
+                    openings.append(OPENING_FORMAT.load(path, Opening))
+                except DamagedError as error:
+                    damaged.append(str(error))
+        return openings, damaged
+
+    def test_openings(self) -> list[Opening]:
+        return self.read_openings()[0]
+
+    def has_opened(self, rows: Dataset, choice_digest: str | None = None) -> bool:
+        """Return whether it has opened these test rows and, given `choice_digest`, for that choice of plans."""
+        ours = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
+        return any(choice_digest in (None, entry.choice_digest) for entry in ours)
+
+
+@dataclass(frozen=True)
+class AccessHistory:
+    statement: str
+    changed_after_first: bool
+    other_studies: list[str]  # that opened the same test rows
+    openings: list[Opening]
+
+    @property
+    def warning(self) -> str | None:
+        """The statement, unless the test rows are untouched."""
+        return self.statement if self.changed_after_first or self.other_studies else None
+
+
+def _changes(in_force: object, watched: Mapping[str, str], ours: list[Opening], tests: set[str]) -> list[str]:
+    """What differs between any two openings, or between one of them and this evaluation."""
+    changed = []
+    for key, words in watched.items():
+        now = as_json(getattr(in_force, key))
+        if any(getattr(entry, key) not in (None, now) for entry in ours):
+            changed.append(words)
+    if any(entry.test_fingerprint not in tests for entry in ours):
+        changed.append("the test data")
+    return changed
+
+
+def access_history(
+    study: Study, tested: Collection[Dataset], in_force: object, watched: Mapping[str, str], unchanged: str
+) -> AccessHistory:
+    """`watched` has words for those fields of `in_force` whose change spoils the test figures."""
+    tests = {rows.split_fingerprint("test") for rows in tested}
+    names = {rows.name for rows in tested}
+    openings, damaged = study.read_openings()
+    # By name too: a pair that was split anew has rows of its earlier test split in every split.
+    ours = [entry for entry in openings if entry.test_fingerprint in tests or entry.pair in names]
+    others, _ = study.read_openings(other_studies=True)
+    studies = sorted({entry.study for entry in others if entry.test_fingerprint in tests})
+    changed = _changes(in_force, watched, ours, tests)
+    if changed:
+        statement = (
+            f"Test was first opened at {ours[0].time}, and {' and '.join(changed)} changed after that: "
+            "test figures are not from an untouched test set."
+        )
+    elif damaged:
+        statement = "The log of openings is damaged, so it cannot tell what changed after test was first opened."
+    elif ours:
+        statement = f"Test was first opened at {ours[0].time}; {unchanged} after that."
+    else:
+        statement = "This study has not opened the test split."
+    if studies:
+        statement += f" The same test rows were also opened by the studies {', '.join(studies)}."
+    return AccessHistory(" ".join([statement, *damaged]), bool(changed), studies, ours)
