@@ -158,7 +158,7 @@ assert rh.route(router, "new.csv")["decisions"][0]["score"] == noon
 
 def test_the_format_and_the_input_that_the_docs_add_are_one_file_each():
     adapter, featuriser = re.findall(
-        r"^```py\n(.*?)^```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL | re.MULTILINE
+        r"^```py\n(.*?)^```", (ROOT / "docs/extending.md").read_text(), re.DOTALL | re.MULTILINE
     )
     shutil.copytree(Path(router_heads.__file__).parent, "router_heads", ignore=shutil.ignore_patterns("bundled"))
     Path("router_heads/data/importing/formats/mine.py").write_text(adapter)

@@ -331,3 +331,16 @@ def test_json_cells_come_back_as_python_wrote_them(form, cells):
     rows = [{"b": cell} for cell in cells]
     Path("t").write_text(json.dumps(rows) if form == "array" else "\n".join(map(json.dumps, rows)))
     assert repr(read_table("t").raw_cells("b").tolist()) == repr(cells)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ('y;tiny;grand\n0,92;"two\nlines";0,38\n0,95;"two\nlines";0,92\n', ["y", "tiny", "grand"]),
+        ('a, b\ty\n"say ""a"", b"\ta, b; c | d\nplain text\ta, b; c | d\n', ["a, b", "y"]),
+        ('x\ty\n1\t["a","b","c"]\n2\t["d","e"]\n3\t["f"]\n', ["x", "y"]),
+    ],
+)
+def test_quotes_tell_the_separator_only_where_they_enclose_whole_cells(content, columns):
+    Path("t.csv").write_text(content)
+    assert read_table(Path("t.csv")).columns == columns

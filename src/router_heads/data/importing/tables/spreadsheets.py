@@ -101,19 +101,21 @@ def _most_named(lines: list[str], separator: str, hints: Collection[str]) -> int
     return max((count_named(line.split(separator), hints) for line in lines if separator in line), default=0)
 
 
-def _fit(lines: list[str], separator: str) -> tuple[int, int, int]:
+def _fit(lines: list[str], separator: str) -> tuple[bool, int, int, int]:
     """Return how well a separator cuts these lines into a table, as a key that sorts the best last.
 
-    First comes the number of rows that are as wide as the row above. Then come few quotes left inside cells, and then
-    many columns.
+    Best is a table in which every quote encloses a whole cell. Then come many rows that are as wide as the row above,
+    few stray quotes, and many columns.
     """
     try:
         rows = [cells for _, cells in _delimited_rows(lines, separator)]
     except csv.Error:  # a cell past the limit, which reading the table reports
         rows = []
     widths = [len(row) for above, row in pairwise(rows) if len(row) == len(above) > 1]
-    quotes_left = sum(cell.count('"') for row in rows for cell in row)
-    return len(widths), -quotes_left, max(widths, default=0)
+    edge = re.escape(separator)
+    quoted_cell = rf'(?m)(?:^|(?<={edge})) *"(?:[^"]|"")*+" *(?={edge}|$)'
+    stray_quotes = re.sub(quoted_cell, "", "".join(lines)).count('"')
+    return bool(widths) and not stray_quotes, len(widths), -stray_quotes, max(widths, default=0)
 
 
 def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) -> str:
