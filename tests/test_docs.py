@@ -45,7 +45,7 @@ def test_the_examples_run(page, cli):
 
 
 def test_the_readmes_examples_run_and_give_the_verdict_that_it_shows(cli):
-    (verdict,) = re.findall(r"```text\n(Route: .*?)```", README.read_text(), re.DOTALL)
+    (verdict,) = re.findall(r"```text\n(What is the cheapest .*?Route: .*?)```", README.read_text(), re.DOTALL)
     assert " ".join(verdict.split()) in " ".join(_run_examples(README, cli).split())
 
 

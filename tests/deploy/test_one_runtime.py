@@ -102,3 +102,20 @@ def test_either_folder_loads_as_a_router_and_each_refuses_what_is_for_the_other(
     for words, call in refused.items():
         with pytest.raises(InputError, match=words):
             call()
+
+
+def test_run_takes_a_pairs_answer_in_the_forms_that_a_pools_plan_takes():
+    log = make_log(200)
+    imported(log.assign(mean_logprob=np.where(log["small"], -0.1, -2.0)), logprob="mean_logprob")
+    fit_all("p")
+    export_router("router")
+    router = Router.load("router")
+
+    def called(logprob):
+        return router.run(lambda model: {"logprob": logprob}, text="Add 1 and 17").called
+
+    for given, number in (([-1.0, -3.0], -2.0), ([-0.05, -0.15], -0.1), (None, np.nan)):
+        is_call = router.decide(text="Add 1 and 17", logprob=number).call
+        assert called(given) == (["small", "large"] if is_call else ["small"])
+    with pytest.raises(InputError, match="reads the logprob of small"):
+        router.run(lambda model: "18", text="Add 1 and 17")

@@ -84,3 +84,27 @@ def test_an_unknown_predictor_and_one_that_gives_no_numbers_are_refused(monkeypa
     monkeypatch.setattr(Ridge, "predict", lambda self, features: np.full((len(features["text"]), 2), np.nan))
     with pytest.raises(InputError, match="predictor ridge must give a finite number"):
         searched(pool_log("mix", rows=100), predictor="ridge")
+
+
+def test_a_predictor_is_given_the_branches_that_it_names_and_refuses_a_pool_without_them(monkeypatch):
+    monkeypatch.setattr(Ridge, "reads", ("category",))
+    searched(pool_log("direct", rows=300), predictor="ridge")
+    summary = evaluate()
+    assert (summary["needs"]["inputs"], bool(summary["learning_curve"])) == (["category"], True)
+    with pytest.raises(InputError, match="ridge reads 'category', which the pool lacks or --without"):
+        searched(pool_log("direct", rows=300), predictor="ridge", without=["category"])
+
+
+def test_a_plan_that_skips_a_model_and_meets_no_log_probability_goes_one_way_everywhere():
+    log = pool_log(rows=200)
+    log.loc[(log["model"] == "mid") & (log["id"] < "010"), "logprob"] = np.nan
+    log.to_csv("log.csv", index=False)
+    found = run_python(ADDED / "skipping.py").json
+    logprobs = log.query("model == 'mid'")["logprob"]
+    expected = [["mid"] if logprob >= -0.3 else ["mid", "big"] for logprob in logprobs]
+    assert found == {"route": expected, "run": expected, "decide": [called[-1] for called in expected]}
+
+
+def test_a_kind_that_is_taken_is_refused():
+    code = "from router_heads.plans.kinds.mix import Mix, Plan\nclass Mine(Mix): kind = 'mix'\nPlan.members()"
+    assert "Mine must set a `kind` that no other class has" in run_python("-c", code).err

@@ -63,6 +63,8 @@ def test_the_answer_and_its_saving_come_first_and_the_next_command_exports_that_
     saved = 0.01 - 0.001 - 0.01 * card["measured"]["test"]["call"]
     figures = [pair["saving"][key] for key in ("share", "per_1000", "per_month")]
     assert figures == pytest.approx([saved / 0.01, 1000 * saved, 2e6 * saved])
+    question, sentence = sentence.split("\n", 1)
+    assert question == "Does a router at its operating point beat each of its two models alone?"
     assert " ".join(sentence.split()).startswith(f"p: {pair['answer']}; it saves {1000 * saved:.2f} USD per 1,000")
     assert f"{10 - 1000 * saved:.2f}" in table
     monthly = f"{2e6 * saved:,.0f} USD a month"

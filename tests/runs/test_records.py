@@ -33,6 +33,7 @@ def _as_version_1(run):
 
 def test_released_records_lose_nothing_and_gain_their_pool_and_fold():
     paths = list((ROOT / "tests/formats").rglob("record.json"))
+    paths = [path for path in paths if json.loads(path.read_text())["format_version"] == 1]
     records = [read_record(path.parent) for path in paths]
     for path, record in zip(paths, records, strict=True):
         assert {key: value for key, value in as_json(record).items() if key not in ADDED} == VERSION_1.read(path)

@@ -220,6 +220,7 @@ def test_a_wrong_value_under_any_key_of_a_stored_document_is_refused_by_name(kin
             field = (document["format_version"], *(step for step in keys if isinstance(step, str)))
             is_free = keys[0] == "rule" and kind == "router-heads test opening"  # it is only ever compared
             is_free |= keys[0] == "chosen" and len(keys) > 1 and kind == "router-heads run"
+            is_free |= keys[-1] == "task"  # which may be a text or a number
             if keys[0] in ("format", "format_version", "checksum") or is_free or (field, len(keys)) in tried:
                 continue
             tried.add((field, len(keys)))

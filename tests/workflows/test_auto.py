@@ -37,7 +37,11 @@ def test_the_terminal_starts_with_the_verdict_fits_80_columns_and_gives_a_comman
     log = pool_log()
     log.assign(model="some-maker/Model-3.1-Instruct-" + log["model"]).to_csv("my log.csv", index=False)
     shown = cli("auto", "my log.csv", *AUTO[2:], "--within", 4).ok().out
-    assert re.match(r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\)\.", " ".join(shown.split()))
+    assert re.match(
+        r"What is the cheapest plan within 4 .*big\? "
+        r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\)\.",
+        " ".join(shown.split()),
+    )
     serve = re.search("Serve: (.*)", shown)
     upstreams = [f"{model}=URL" for model in Router.load("routers/p").card["option"]["plan"]["models"]]
     assert shlex.split(serve[1])[4::2] == upstreams
@@ -51,7 +55,7 @@ def test_where_nothing_beats_the_reference_it_is_exported_all_the_same(cli):
     log = pool_log("two stages", rows=200)
     log.assign(cost=101 - log["cost"].clip(upper=100)).to_csv("log.csv", index=False)
     shown = cli(*AUTO).ok().out
-    assert shown.startswith("Do not route: keep big")
+    assert shown.startswith("What is the cheapest plan within 1 of 100 points of big?\nDo not route: keep big")
     assert "--reference" in shown
     assert Router.load("routers/p").decide(text="anything") == ("big", True, True)
 
@@ -133,7 +137,7 @@ def test_a_plan_that_failed_its_test_says_so_wherever_it_goes(cli):
     log.loc[(log["split"] == "test") & (log["model"] == "mid"), "correct"] = False
     log.to_csv("log.csv", index=False)
     shown = cli(*AUTO, "--split", "split", "--reference", "big", "--volume", 1000).ok().out
-    assert shown.startswith("Do not route: the best plan was to always use mid")
+    assert shown.splitlines()[1].startswith("Do not route: the best plan was to always use mid")
     assert "a month" not in shown
     assert re.search(
         r"\(-\d+\.\d to -\d+\.\d, over 200 rows\)", Path("routers/p/card.md").read_text().replace("\\", "")

@@ -62,7 +62,7 @@ def overview() -> str:
 def add_command(
     commands: Any, name: str, run: Run, aliases: Sequence[str] = (), *, has_result: bool = True
 ) -> argparse.ArgumentParser:
-    """`overview.py` has its summary and example."""
+    """Add a command that takes flags, with the summary and the example that the overview has for it."""
     parser: argparse.ArgumentParser = commands.add_parser(
         name,
         aliases=aliases,

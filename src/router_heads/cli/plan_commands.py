@@ -73,7 +73,10 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--reference", metavar="MODEL", help="the model to compare with (default: the best)")
     group.add_argument("--direct", action="store_true", help="allow only plans that make one call")
     group.add_argument(
-        "--predictor", default="stacked", metavar="NAME", help="of each model's quality: stacked (default) or ridge"
+        "--predictor",
+        default="stacked",
+        metavar="NAME",
+        help="of each model's quality, such as ridge (default: stacked)",
     )
     group.add_argument(
         "--without",

@@ -69,16 +69,22 @@ def _origin(document: RouterDocument) -> str:
     about = document.about
     active = document.active
     if about.pair_study:
-        return f"Router {about.pair_study.router} for the pair {about.name}. It is {active.chosen_as}."
-    tolerance = "" if active.level is None else f", chosen to lose {active.level:g} of 100 points or less, on average"
-    return f"It is a plan for the pool {about.name}{tolerance}. The reference is {about.reference}."
+        return f"Router {about.pair_study.router} for the pair {about.name}."
+    if active.level is None:
+        aim = ""
+    elif active.measured[OUT_OF_FOLD].cost is None:
+        aim = ", chosen by quality alone"
+    else:
+        aim = f", chosen to lose {active.level:g} of 100 points or less, on average"
+    return f"It is a plan for the pool {about.name}{aim}. The reference is {about.reference}."
 
 
 def _input_lines(document: RouterDocument) -> list[str]:
     lines = [f"It needs {document.needs.words}."]
     if document.inputs:
         widths = ", ".join(f"{branch} ({width})" for branch, width in document.inputs.items())
-        lines.append(f"Its branches, with their widths: {widths}.")
+        reader = "Scoring an input always needs" if document.about.pair_study else "Its plans read"
+        lines.append(f"{reader} these branches, with their widths: {widths}.")
     late = [branch for branch in document.inputs if known_after(branch)]
     if late:
         lines.append(f"It decides after the small model's call, which gives {', '.join(late)}.")
@@ -111,6 +117,12 @@ def _evidence_lines(document: RouterDocument) -> list[str]:
         if figures.alone and figures.quality is not None and figures.quality < max(figures.alone) - TIE:
             small, large = figures.alone
             lines.append(f"{_WHERE[where]} it is below the {'large' if large > small else 'small'} model alone.")
+    study = document.about.pair_study
+    if study and study.costs and study.costs.small and not active.plan.answers_read:
+        lines.append(
+            "These costs charge the small model for every input, as the published protocol does. Running, routing "
+            "and serving call only the model that answers, which costs less."
+        )
     if active.verdict:
         lines.append(f"The verdict on test: {_verdict(active)}.")
     for where in active.measured.keys() & {VALIDATION, OUT_OF_FOLD}:
@@ -144,10 +156,13 @@ def _check_lines(document: RouterDocument) -> list[str]:
 def card_lines(document: RouterDocument) -> list[str]:
     """Return the sentences about the active plan."""
     plan = document.active.plan
+    rule = [plan.rule] if plan.rule else []
+    if document.active.chosen_as:
+        rule.append(f"That policy is {document.active.chosen_as}.")
     return [
         f"{plan.words}.",
         _origin(document),
-        *([plan.rule] if plan.rule else []),
+        *rule,
         *_input_lines(document),
         *_evidence_lines(document),
         *_check_lines(document),

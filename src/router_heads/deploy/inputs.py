@@ -245,7 +245,8 @@ class PlanInputs:
         """
         strange = raw.keys() - (ARGUMENTS - set(Answer.arguments))
         if strange:
-            raise TypeError(f"A plan takes no argument {min(strange)!r}. Answers go in answers={{model: ...}}.")
+            advice = "" if strange.isdisjoint(Answer.arguments) else " It belongs in a model's answer."
+            raise TypeError(f"A plan takes no argument {min(strange)!r}.{advice}")
         raw = {name: value for name, value in raw.items() if value is not None}
         inputs: Columns = {}
         if self._early_inputs.widths:
@@ -267,12 +268,14 @@ class PlanInputs:
         self, known: Known, model: str, answer: Any, features: Features, raw: Mapping[str, Any], *, is_one: bool
     ) -> Known:
         """Return what is known once the model has given this answer. A graph that waited for it runs now."""
+        columns = self._answer(model, answer, len(known), is_one=is_one)
         if not self._late_inputs.widths:
-            return known.with_answers(model, self._answer(model, answer, len(known), is_one=is_one))
-        late, is_one_answer = self._late_inputs.arrays(features, {**raw, **answer_parts(answer)})
+            return known.with_answers(model, columns)
+        parts = {**answer_parts(answer), **{part: values[0] for part, values in columns.items()}}
+        late, is_one_answer = self._late_inputs.arrays(features, {**raw, **parts})
         if not is_one_answer:
             raise InputError(f"The answer of {model} has one value for each of its parts, and not a list.")
-        return Known(self._with_scores({**known.inputs, **late})).with_answers(model, {})
+        return Known(self._with_scores({**known.inputs, **late})).with_answers(model, columns)
 
     def scored(self, features: Features, raw: Mapping[str, Any]) -> tuple[Known, bool]:
         """Return what is known where the caller has all that the graph reads, and whether that is one input."""
@@ -301,7 +304,7 @@ class PlanInputs:
         for role in self._needs.answers[model]:
             if role not in parts:
                 raise InputError(
-                    f"This plan reads the {role} of {model}. Give its answer as a dict with that key; "
+                    f"This plan reads the {role} of {model}. Give its answer as a dict with that key. For a pool, "
                     f"`auto --without {role}` finds a plan that does without."
                 )
             values = [self._part(model, role, parts[role])] if is_one else parts[role]
@@ -309,5 +312,6 @@ class PlanInputs:
                 raise InputError(f"The {role} of {model} must be a list with a value for each of the {count} inputs.")
             if role == "answer" and isinstance(given, Mapping):
                 values = ["" if text is None else text for text in values]  # as for a reply that only calls a tool
-            columns[role] = np.fromiter(values, dtype=object, count=count)
+            column = np.fromiter(values, dtype=object, count=count)
+            columns[role] = as_numbers(role, column, np.float64) if role == "logprob" else column  # as in a pool
         return columns

@@ -146,7 +146,7 @@ class Router:
         plan = self._plan
         calls = plan.next_calls(self.document.predictor, known)
         is_call = calls != DONE
-        positions = np.where(is_call, calls, len(known.called) - 1)
+        positions = np.where(is_call, calls, plan.models.index(known.called[-1])) if known.called else calls
         is_final = ~is_call | (positions >= len(plan.answers_read))
         self._observe(positions[is_final])
         return Step(np.array(plan.models, dtype=object)[positions], is_call, is_final)
@@ -313,11 +313,16 @@ class PlanRouter(Router):
         finals = [model for model in self._plan.models[len(read) :] if model in answers]
         if finals and _batch_size(answers) is None:
             return Step(finals[-1], False, True)
-        if answers.keys() != set(read[: len(answers)]):
-            raise InputError(f"answers= has {listing(answers)}. This plan reads, in this order: {listing(read)}.")
+        out_of_order = InputError(f"answers= has {listing(answers)}. This plan reads, in this order: {listing(read)}.")
+        if not answers.keys() <= set(read):
+            raise out_of_order
         known, is_one = self._plan_inputs.before_any_call(features, inputs, _batch_size(answers))
-        for model in read[: len(answers)]:
-            known = self._plan_inputs.after_call(known, model, answers[model], features, inputs, is_one=is_one)
+        for position, model in enumerate(read):
+            if model in answers:
+                has_skipped = position > len(known.called)
+                if has_skipped and (self._plan.next_calls(self.document.predictor, known) != position).any():
+                    raise out_of_order
+                known = self._plan_inputs.after_call(known, model, answers[model], features, inputs, is_one=is_one)
         step = self._step(known)
         return _first_of(step) if is_one else step
 

@@ -8,7 +8,7 @@ import numpy as np
 from router_heads.data.pool import Pool, Split
 from router_heads.errors import InputError
 from router_heads.plans.graph import Graph, Heads, branches_behind
-from router_heads.plans.known import HEADS, LotSource, take
+from router_heads.plans.known import HEADS, LOT, Columns, LotSource
 from router_heads.plans.plan import Needs, Paths, Plan, replay
 from router_heads.plans.predictor import FittedPredictor
 from router_heads.plans.rows import PlanPricing, PoolRows, read_rows
@@ -93,7 +93,7 @@ class PlanChoice:
         return method
 
     def overhead(self, plan: Plan) -> float:
-        return self.pricing.overhead(plan, self.branches(plan))
+        return self.pricing.overhead(self.branches(plan), predicts=bool(plan.stages))
 
 
 @dataclass(frozen=True)
@@ -175,8 +175,15 @@ class Replayer:
         return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.fair)), choice.reference))
 
     def __call__(self, plan: Plan) -> Replayed:
+        """Replay the plan. As in a deployment, it is given only the inputs and the parts of answers that it names."""
         rows = self.rows
-        own = self.rows.of_models(plan.models)
-        paths = replay(plan, self.choice.predictor, rows.inputs, lambda model, some: take(rows.answers[model], some))
-        qualities = own.outcomes[np.arange(len(rows)), paths.answered_by]
-        return Replayed(paths, qualities, (own.costs * paths.called).sum(axis=1) + self.choice.overhead(plan))
+        predictor = self.choice.predictor
+        inputs = {name: rows.inputs[name] for name in (LOT, *plan.sources(predictor))}
+
+        def ask(model: str, positions: np.ndarray) -> Columns:
+            return {part: rows.answers[model][part][positions] for part in plan.answer_parts(predictor, model)}
+
+        paths = replay(plan, predictor, inputs, ask)
+        of_plan = rows.of_models(plan.models)
+        qualities = of_plan.outcomes[np.arange(len(rows)), paths.answered_by]
+        return Replayed(paths, qualities, (of_plan.costs * paths.called).sum(axis=1) + self.choice.overhead(plan))

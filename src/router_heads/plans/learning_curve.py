@@ -11,6 +11,7 @@ from router_heads.plans.known import LOT
 from router_heads.plans.results import PlanResults
 from router_heads.plans.rows import PoolRows, read_rows
 from router_heads.plans.search import FEWEST_UNITS, search_rows
+from router_heads.plans.settings import DEFAULT_PREDICTOR
 from router_heads.plans.stacking import Memo
 from router_heads.protocol.cost import saving
 
@@ -50,8 +51,9 @@ def _searched_rows(pool: Pool, results: PlanResults) -> PoolRows:
     if len(models) == 1:
         models.update(results.mixed_models)
     rows = read_rows(pool, OpenRows(pool, "open"), choice.settings.without)
-    read = {LOT, "length", *choice.branches(plan)}
-    rows = replace(rows, inputs={branch: own for branch, own in rows.inputs.items() if branch in read})
+    if choice.settings.predictor == DEFAULT_PREDICTOR:  # which picks among the inputs; another is given all of them
+        read = {LOT, "length", *choice.branches(plan)}
+        rows = replace(rows, inputs={branch: values for branch, values in rows.inputs.items() if branch in read})
     return rows.of_models(sorted(models, key=lambda model: (choice.singles[model].cost, choice.singles[model].quality)))
 
 

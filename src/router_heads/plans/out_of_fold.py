@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from router_heads.data.folds import Fold
-from router_heads.errors import InputError
+from router_heads.errors import InputError, listing
 from router_heads.features.agreement import CURRENT_RULE, final_answers
 from router_heads.features.kinds.answer import Answer, answer_texts
 from router_heads.plans.known import HEADS, LOT, Known, take
@@ -123,11 +123,25 @@ def _known(rows: PoolRows, called: Sequence[str], flags: np.ndarray) -> Known:
     return Known(rows.inputs, {model: rows.answers[model] for model in called}).take(flags)
 
 
+def _input_branches(predictor: Predictor, rows: PoolRows) -> list[str]:
+    """Return the branches of the input that the predictor is given, and refuse rows that lack one which it needs."""
+    present = [branch for branch in rows.inputs if branch not in (LOT, HEADS)]
+    if predictor.reads is None:
+        return present
+    needed = [branch for branch in predictor.reads if branch != Answer.name]
+    lacking = [branch for branch in needed if branch not in present]
+    if lacking:
+        raise InputError(
+            f"The predictor {predictor.kind} reads {listing(lacking)}, which the pool lacks or --without leaves out."
+        )
+    return needed
+
+
 def _fitted_stage(predictor: Predictor, cross_fit: CrossFit, called: list[str], among: np.ndarray) -> FittedStage:
     """Fit on those of the flagged rows on which the `called` model ran."""
     rows = cross_fit.rows
     first = rows.models.index(called[-1]) if called else 0
-    branches = [branch for branch in rows.inputs if branch not in (LOT, HEADS)]
+    branches = _input_branches(predictor, rows)
     used = among & rows.ran(called)
     features = stage_features(_known(rows, called, used), branches, cross_fit.answers)
     return FittedStage(called, rows.models[first:], branches, predictor.fit(features, rows.outcomes[used, first:]))
@@ -150,9 +164,9 @@ def cross_fitted(predictor: Predictor, rows: PoolRows, folds: Sequence[Fold]) ->
     """Fit the predictor before any call and after each model's answer, on each fold and then on all rows."""
     cross_fit = CrossFit(rows, folds)
     fair = rows.fair
-    moments = [[model] for model in cross_fit.judged_models]
-    if rows.inputs.keys() - {LOT, HEADS}:
-        moments.insert(0, [])
+    moments: list[list[str]] = [[]] if _input_branches(predictor, rows) else []
+    if predictor.reads is None or Answer.name in predictor.reads:
+        moments += [[model] for model in cross_fit.judged_models]
     stages = []
     for called in moments:
         stage = _fitted_stage(predictor, cross_fit, called, np.ones(len(rows), dtype=bool))

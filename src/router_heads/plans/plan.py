@@ -53,7 +53,7 @@ class Plan(Family, ABC):
 
     A subclass is a frozen dataclass whose fields hold JSON's types. It sets `kind` and `rank`, and defines `words` and
     `candidates`. A plan that picks among models before any call overrides `first_calls`. One that reads answers
-    overrides `answers_read` and `later_calls`.
+    overrides `answers_read`, `answer_parts` and `later_calls`. It is given only what those and `sources` name.
     """
 
     package = "router_heads.plans.kinds"
@@ -123,8 +123,15 @@ class Plan(Family, ABC):
         return np.full(len(known), DONE)
 
     def next_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
-        """Take the deciding step. It is given nothing of a model that has not been called."""
-        return self.later_calls(predictor, known) if known.called else self.first_calls(predictor, known)
+        """Take the deciding step. It is given nothing of a model that has not been called.
+
+        An answer that lacks a log-probability which the plan reads goes to the last model, as it does in the server.
+        """
+        if not known.called:
+            return self.first_calls(predictor, known)
+        latest = known.called[-1]
+        is_unjudged = predictor.must_escalate(self.answer_parts(predictor, latest), known.answers[latest])
+        return np.where(is_unjudged, len(self.models) - 1, self.later_calls(predictor, known))
 
     @classmethod
     @abstractmethod

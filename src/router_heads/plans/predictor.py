@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Predictor(Family, ABC):
     """
 
     package = _PACKAGE
+    reads: ClassVar[tuple[str, ...] | None] = None  # the branches that it needs; by default it takes all there are
 
     @abstractmethod
     def fit(self, features: Mapping[str, np.ndarray], outcomes: np.ndarray) -> Self:
@@ -102,9 +103,9 @@ class FittedPredictor(Family, ABC):
         texts = [answer_texts(list(answers["answer"])) for answers in known.answers.values()]
         return agree(final_answers(texts[0], rule), final_answers(texts[1], rule))
 
-    def must_escalate(self, model: str, answers: Columns) -> np.ndarray | bool:
-        """Flag the model's answers that lack the log-probability which a cascade needs to judge them."""
-        if self.escalates_without_logprob and "logprob" in self.answers[model].reads:
+    def must_escalate(self, parts_read: Collection[str], answers: Columns) -> np.ndarray | bool:
+        """Flag the answers that lack a log-probability, if that is among the parts which judge them."""
+        if self.escalates_without_logprob and "logprob" in parts_read:
             return lacks_logprob(answers)
         return False
 

@@ -12,7 +12,6 @@ from router_heads.errors import listing, unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
 from router_heads.plans.known import LOT, Columns, LotSource, lots_of, take
-from router_heads.plans.plan import Plan
 from router_heads.protocol.cost import CALLS, Costs
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
@@ -183,6 +182,6 @@ class PlanPricing:
         is_charged = [self.kind == CALLS and model == reference for model in rows.models]
         return replace(rows, costs=np.tile(np.array(is_charged, dtype=float), (len(rows), 1)))
 
-    def overhead(self, plan: Plan, branches: Collection[str]) -> float:
-        """Return what deciding costs an input. `branches` are those that the plan reads."""
-        return Costs(encoder=self.encoder, head=self.head).of_router(branches, heads=bool(plan.stages)).overhead
+    def overhead(self, branches: Collection[str], *, predicts: bool) -> float:
+        """Return what deciding costs an input, for a plan that reads these branches and may consult the predictor."""
+        return Costs(encoder=self.encoder, head=self.head).of_router(branches, heads=predicts).overhead

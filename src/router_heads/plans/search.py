@@ -211,7 +211,7 @@ def search_rows(
     heads, graph = fits.refitted() if fits and reads_heads else (None, None)
 
     def overhead(plan: Plan) -> float:
-        return pricing.overhead(plan, branches_behind(plan.sources(predictor), heads))
+        return pricing.overhead(branches_behind(plan.sources(predictor), heads), predicts=bool(plan.stages))
 
     counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)[fair]
     if not counted.any():

@@ -50,8 +50,11 @@ def predictor_as_version_1(predictor: FittedPredictor) -> Body:
 
 def migrated_choice(old: Body) -> Body:
     """Return the body of a `choice.json` of version 1 as version 2."""
+    settings = old["settings"]
+    if settings["direct"] in (0, 1, None):  # a caller's stand-in for a bool was stored as it came
+        settings = settings | {"direct": bool(settings["direct"])}
     return old | {
-        "settings": old["settings"] | {"direct": bool(old["settings"]["direct"])},  # a caller could pass 0 or 1
+        "settings": settings,
         "chosen": [chosen | {"plan": migrated_plan(chosen["plan"])} for chosen in old["chosen"]],
         "best_direct": old["best_direct"] and migrated_plan(old["best_direct"]),
         "predictor": migrated_predictor(old["predictor"]),

@@ -1,5 +1,6 @@
 """Families of stored classes, to which a new member is added by adding one file to a package."""
 
+import inspect
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
@@ -20,13 +21,16 @@ class Family:
     def members(cls) -> dict[str, type[Self]]:
         """Return each class of this family by its kind."""
         _import_modules(cls.package)
-        members = {}
-        waiting = [cls]
+        members: dict[str, type[Self]] = {}
+        waiting = cls.__subclasses__()
         while waiting:
             member = waiting.pop()
             waiting += member.__subclasses__()
-            if "kind" in vars(member):
-                members[member.kind] = member
+            if inspect.isabstract(member):
+                continue
+            if "kind" not in vars(member) or member.kind in members:
+                raise TypeError(f"{member.__module__}.{member.__name__} must set a `kind` that no other class has.")
+            members[member.kind] = member
         return dict(sorted(members.items()))
 
 

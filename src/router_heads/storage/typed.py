@@ -160,7 +160,11 @@ def _keys_of(kind: type) -> tuple[dict[str, Any], list[str]]:
 def _read_record(kind: Any, value: dict[str, Any], path: KeyPath) -> Any:
     if issubclass(kind, Family):
         members = kind.members()
-        kind = members[_read(Literal[tuple(members)], value.get("kind"), (*path, "kind"))]
+        name = value.get("kind")
+        if not (isinstance(name, str) and name in members):
+            allowed = f"one of {', '.join(map(_shown, members))}, or a kind whose file is added to {kind.package}"
+            raise MismatchError((*path, "kind"), f"must be {allowed}; got {_shown(name)}")
+        kind = members[name]
         value = {key: item for key, item in value.items() if key != "kind"}
     kinds, required = _keys_of(kind)
     for key in value:

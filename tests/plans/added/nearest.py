@@ -12,6 +12,7 @@ class Nearest(Predictor):
     """Predicts the outcomes of the most similar text among the first 60 rows that have every outcome."""
 
     kind = "nearest"
+    reads = ("text",)
 
     texts: list[list[float]] = field(default_factory=list)
     outcomes: list[list[float]] = field(default_factory=list)

@@ -68,8 +68,7 @@ class Cascade(Plan):
         last = self.models[-1]
         lots = known.inputs[LOT] if self.breaks_ties else 0
         scores = _scores(predictor.qualities(known), latest, last, predictor.costs[last].relative(known), lots)
-        calls = np.where(scores > self.cut_offs[stage - 1], stage, DONE)
-        return np.where(predictor.must_escalate(latest, known.answers[latest]), len(self.models) - 1, calls)
+        return np.where(scores > self.cut_offs[stage - 1], stage, DONE)
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
@@ -89,8 +88,9 @@ def _scores(predicted: Qualities, latest: str, last: str, relative_cost: np.ndar
 
 def _unjudged(open_rows: "OutOfFold", model: str) -> np.ndarray:
     """Flag the rows that go from this model straight to the last one, for want of a log-probability."""
-    rows = open_rows.rows
-    return np.broadcast_to(open_rows.predictor.must_escalate(model, rows.answers[model]), len(rows))
+    predictor = open_rows.predictor
+    flags = predictor.must_escalate(predictor.answers[model].reads, open_rows.rows.answers[model])
+    return np.broadcast_to(flags, len(open_rows.rows))
 
 
 def _going_on(

@@ -223,7 +223,7 @@ class RawInputs:
         return made
 
     def stored(self, texts: np.ndarray | None) -> pd.DataFrame | None:
-        """Return the texts and images as `pairs.raw_inputs` reads them, or None if there are none."""
+        """Return the texts and images as `data.raw_inputs` reads them, or None if there are none."""
         columns: dict[str, Any] = {} if texts is None else {"text": texts}
         for slot, column in enumerate(self.images):
             cells = self._image_cells(column)
