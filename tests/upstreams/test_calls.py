@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import pytest
 
+from router_heads.protocol.prices import Price
 from router_heads.traffic.upstreams.calls import Call, ask, call_fields
 from router_heads.traffic.upstreams.client import Client
-from router_heads.traffic.upstreams.config import Price, SelfCheck, Upstream
+from router_heads.traffic.upstreams.config import SelfCheck, Upstream
 from router_heads.traffic.upstreams.failures import CallFailedError
 from tests.support.servers import chat
 from tests.support.upstreams import Events, chunk, whole

@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 
 class _Flag(NamedTuple):
     name: str
-    metavar: str | tuple[str, ...]
+    metavar: str | tuple[str, ...] | None  # None for a switch
     help: str
     options: Mapping[str, Any] = {}  # further keywords of `add_argument`
 
 
 _MANY = {"action": "append"}
+_SWITCH = {"action": "store_const", "const": True}
 _FLAGS = {
     "pools": [
         _Flag("models", "MODEL", "keep only these; in a wide table, their outcome columns", {"nargs": "+"}),
@@ -84,6 +85,7 @@ _FLAGS = {
     "costs": [
         _Flag("cost", "COLUMN", "each model's cost"),
         _Flag("prices", "FILE", "a table of model, and input and output (a million tokens) or call"),
+        _Flag("reprice", None, "let --prices replace the costs that the log has", _SWITCH),
         _Flag("small-cost", "COST", "a number, or a column"),
         _Flag("large-cost", "COST", "a number, or a column"),
         _Flag("encoder-cost", "COST", "a number", {"type": float}),

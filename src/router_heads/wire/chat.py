@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from router_heads.errors import InputError
+from router_heads.protocol.prices import TokenCounts
 
 Document = dict[str, Any]  # a JSON object from outside
 Messages = list[Document]
@@ -166,6 +167,7 @@ def append_to_question(messages: Messages, text: str) -> None:
 
 FIELDS_READ = ("model", "stream", "stream_options", "logprobs")  # of a client's request, beside its messages
 FIELDS_WE_SET = ("model", "messages", "stream", "stream_options", "n", "logprobs", "top_logprobs")
+FIELDS_NEEDED = ("model", "messages", "stream")  # which no option may drop
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 
 
@@ -295,6 +297,33 @@ def adapted(request: Mapping[str, Any], rejected: Collection[str]) -> Document:
     return sent
 
 
+# Tools that the provider runs, as opposed to functions that the client does
+
+_CLIENT_TOOLS = ("function", "custom")
+_PROVIDER_TOOL_FIELDS = (
+    "web_search_options",  # OpenAI. Even an empty object turns the search on.
+    "mcp_servers",  # Anthropic
+    "search_parameters",  # xAI
+    "enable_search",  # Alibaba
+)
+
+
+def provider_tools(request: Mapping[str, Any]) -> list[str]:
+    """Return the tools of a request that the provider would run itself, such as search, code or MCP."""
+    names = [name for name in _PROVIDER_TOOL_FIELDS if request.get(name) not in (None, False, [])]
+    if _object(request.get("search_parameters")).get("mode") == "off":
+        names.remove("search_parameters")
+    plugins = request.get("plugins")  # OpenRouter
+    if isinstance(plugins, list) and any(_object(plugin).get("id") == "web" for plugin in plugins):
+        names.append("plugins")
+    tools = request.get("tools")
+    for tool in map(_object, tools if isinstance(tools, list) else []):
+        is_function = tool.get("type") in _CLIENT_TOOLS or ("type" not in tool and tool.keys() & {"function", "name"})
+        if tool and not is_function:
+            names.append(str(tool.get("type") or next(iter(tool))))
+    return names
+
+
 # Replies: a whole one is a completion, and a streamed one comes in chunks
 
 _ANSWER_FIELDS = ("refusal", "tool_calls", "function_call", "audio", "images", "videos")  # beside `content`
@@ -386,13 +415,53 @@ def is_moderated(reply: Document) -> bool:
     return any(means_moderation(choice.get("finish_reason")) for choice in reply["choices"][:1])
 
 
-def answer_text(completion: Document) -> str:
-    """Return the first choice's text, with its tool calls."""
-    return message_text(completion["choices"][0]["message"])
+def answer_message(completion: Document) -> Document:
+    """Return the first choice's message."""
+    return dict(completion["choices"][0]["message"])
 
 
 def finish_reason(reply: Document) -> str:
     return str(reply["choices"][0].get("finish_reason") or "")
+
+
+# What a request demands of its answer, and the parts of an answer that can break that
+
+
+class Demands(NamedTuple):
+    """What makes an answer usable, as a request states it."""
+
+    answer_schema: Any  # of the JSON that the text must be; `{}` for any JSON, and None for any text
+    tool_schemas: dict[str, Any]  # for each tool by name, the schema of its arguments, or None if they are free text
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: Any  # JSON text, or what a server has already parsed
+
+
+def demands(request: Mapping[str, Any]) -> Demands:
+    wanted = _object(request.get("response_format"))
+    answer_schema = None
+    if wanted.get("type") in ("json_object", "json_schema"):
+        answer_schema = _object(wanted.get("json_schema")).get("schema", {})
+    tool_schemas: dict[str, Any] = {}
+    tools = request.get("tools")
+    for tool in map(_object, tools if isinstance(tools, list) else []):
+        if isinstance(tool.get("function"), dict):
+            tool_schemas[str(tool["function"].get("name"))] = tool["function"].get("parameters") or {}
+        elif isinstance(tool.get("custom"), dict):
+            tool_schemas[str(tool["custom"].get("name"))] = None
+    return Demands(answer_schema, tool_schemas)
+
+
+def said_and_called(message: Mapping[str, Any]) -> tuple[str | None, list[ToolCall]]:
+    """Return an answer's text, which is None for a refusal, and its calls of the client's tools."""
+    calls = []
+    for call in message.get("tool_calls") or ():
+        if call.get("type") in (None, *_CLIENT_TOOLS):
+            tool = _object(call.get("function") or call.get("custom"))
+            calls.append(ToolCall(str(tool.get("name") or ""), tool.get("arguments", tool.get("input"))))
+    return None if message.get("refusal") else content_text(message.get("content")), calls
 
 
 # Log-probabilities
@@ -461,11 +530,24 @@ _BILLED_COUNTS = ("prompt_tokens", "completion_tokens")
 _LARGEST_COUNT = 2**53  # which a float still holds
 
 
-class TokenCounts(NamedTuple):
-    """The tokens that a call is billed for. A count is None if it is unknown."""
-
-    input: float | None
-    output: float | None
+_INPUT_DETAILS = "prompt_tokens_details"
+_HOUR = "ephemeral_1h_input_tokens"
+# Where providers state each part of the input.
+_CACHED = (
+    (_INPUT_DETAILS, "cached_tokens"),  # OpenAI, and most that copy it
+    ("cache_read_input_tokens",),  # Anthropic
+    ("prompt_cache_hit_tokens",),  # DeepSeek
+    ("cached_tokens",),  # Moonshot and Together
+    ("num_cached_tokens",),  # Mistral
+)
+_CACHE_WRITE = (
+    (_INPUT_DETAILS, "cache_write_tokens"),  # OpenAI and OpenRouter
+    ("cache_creation_input_tokens",),  # Anthropic
+    (_INPUT_DETAILS, "cache_creation_tokens"),  # LiteLLM
+    (_INPUT_DETAILS, "cache_creation_input_tokens"),  # Alibaba
+)
+_CACHE_WRITE_HOUR = (("cache_creation", _HOUR), (_INPUT_DETAILS, "cache_creation_token_details", _HOUR))
+_REASONING = (("completion_tokens_details", "reasoning_tokens"), ("reasoning_tokens",))
 
 
 def reported_usage(reply: Any) -> Any:
@@ -477,8 +559,31 @@ def with_usage(reply: Document, usage: Any) -> Document:
     return reply | {"usage": usage}
 
 
+def _part(usage: Document, paths: Iterable[Sequence[str]], whole: float | None) -> float | None:
+    """Return the count that any of the paths states, and no more than the `whole` that it is a part of."""
+    counts = []
+    for path in paths:
+        value: Any = usage
+        for name in path:
+            value = _object(value).get(name)
+        if _is_count(value):
+            counts.append(value)
+    return min(max(counts), whole) if counts and whole is not None else None
+
+
 def token_counts(usage: Document) -> TokenCounts:
-    return TokenCounts(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+    """Return the counts in a usage that `billed_usage` gave, under whichever names the provider has for them."""
+    read = usage.get("prompt_tokens")
+    written = usage.get("completion_tokens")
+    cached = _part(usage, _CACHED, read)
+    cache_write = _part(usage, _CACHE_WRITE, read and read - (cached or 0))
+    cache_write_hour = _part(usage, _CACHE_WRITE_HOUR, cache_write)
+    return TokenCounts(read, written, cached, cache_write, cache_write_hour, _part(usage, _REASONING, written))
+
+
+def stated_bill(usage: Document) -> float | None:
+    """Return what the provider says that it charged, in USD, as OpenRouter does. A bill of 0 is taken for none."""
+    return usage["cost"] if _is_count(usage.get("cost")) and usage["cost"] else None
 
 
 def _is_count(value: Any) -> bool:
@@ -518,6 +623,8 @@ def billed_usage(reported: Any, *, has_output: bool) -> Document:
     Servers that do not count send zeros, but no prompt has 0 tokens, nor does an answer that `has_output`.
     """
     usage = _sum({}, _object(reported))
+    if _object(reported).get("is_byok") is True:  # OpenRouter's `cost` is then only its fee
+        usage.pop("cost", None)
     if "prompt_tokens" in usage:
         usage["prompt_tokens"] += _unlisted_cached(usage)
     if not usage.get("prompt_tokens"):
@@ -698,10 +805,17 @@ class StreamedAnswer:
         return self.has_answer or self.has_reasoning
 
     @property
+    def message(self) -> Document:
+        """The first choice as a whole reply would have held it."""
+        calls = [
+            {"id": call.id, "function": {"name": call.name, "arguments": "".join(call.arguments)}}
+            for call in self._tool_calls[0].calls
+        ]
+        return {"role": "assistant", "content": "".join(self._content), "tool_calls": calls}
+
+    @property
     def text(self) -> str:
-        functions = [{"name": call.name, "arguments": "".join(call.arguments)} for call in self._tool_calls[0].calls]
-        calls = [{"function": function} for function in functions]
-        return message_text({"content": "".join(self._content), "tool_calls": calls})
+        return message_text(self.message)
 
 
 # Errors

@@ -18,6 +18,7 @@ from router_heads.data.fair_sample import MOST_HOLES
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
 from router_heads.features.messages import chat_text
+from router_heads.protocol.prices import Price
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.storage.lines import Journal, Line, only_writer
 from router_heads.storage.typed import as_json
@@ -38,10 +39,10 @@ from router_heads.traffic.collecting.caller import (
     require_callable,
     require_named,
 )
+from router_heads.traffic.collecting.pricing import listed_prices
 from router_heads.traffic.collecting.prompts import FileSettings, Prompt, PromptFile, messages_of
 from router_heads.traffic.collecting.results import CollectDryRun, Collected, ModelAnswers
-from router_heads.traffic.collecting.spending import listed_prices
-from router_heads.traffic.upstreams.config import Price, Upstream
+from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 
 log = logging.getLogger(__name__)

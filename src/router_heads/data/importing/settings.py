@@ -40,7 +40,7 @@ class ImportSettings:
         group, split, time, fair: Columns that keep rows together, give or order the splits, and mark a fair sample.
         fractions, calibration, seed: The shares of train, validation and test; that of a fourth split; their seed.
         small_cost, large_cost, encoder_cost, head_cost, cost_unit: Numbers, or for the two models a column.
-        prices: A price list, as a file, a DataFrame or a dict.
+        prices, reprice: A price list, as a file, a DataFrame or a dict; let it replace the costs that the log has.
         task: Pairs of one task are averaged together.
         drop_bad_rows, force: Drop and list rows that would be refused; replace a pair or pool that holds other data.
     """
@@ -92,6 +92,7 @@ class ImportSettings:
     large_cost: str | float | None = None
     cost: str | None = None  # the column with each model's
     prices: Any = None  # a file, a DataFrame or a dict
+    reprice: bool = False  # whether the price list goes before the log's own costs
     encoder_cost: float = 0.0
     head_cost: float = 0.0
     cost_unit: str | None = None

@@ -17,6 +17,7 @@ from router_heads.data.importing.column_names import DETAILS, OUTCOMES, POOL_OUT
 from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS, MARKER, VERSION
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.errors import InputError, listing
+from router_heads.protocol.prices import Price, TokenCounts
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import DECISION_MARKER, Journal, Line
 from router_heads.storage.text import amount
@@ -25,10 +26,8 @@ from router_heads.traffic.collecting.prompts import Prompt
 from router_heads.traffic.collecting.row_requests import ROW_SETTINGS
 from router_heads.traffic.collecting.spending import Bill, OpenCalls, most_cost
 from router_heads.traffic.upstreams.calls import CALL_FIELDS, call_fields
-from router_heads.traffic.upstreams.config import Price
 from router_heads.traffic.upstreams.failures import PROVIDER_ERROR
 from router_heads.wire import chat
-from router_heads.wire.chat import TokenCounts
 
 COST_UNIT = "USD"
 Key = tuple[str, str, int]  # a prompt's id, a model, and a sample

@@ -1,4 +1,4 @@
-"""What calls cost: their prices and bills, an estimate for a dry run, and the cap of `--max-cost`.
+"""What calls cost: their bills, an estimate for a dry run, and the cap of `--max-cost`.
 
 The cap holds although a bill comes only with its answer, since the most that a call can cost is set aside before it.
 """
@@ -8,18 +8,17 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from router_heads.data.importing.costs import PriceList
 from router_heads.errors import InputError
+from router_heads.protocol.prices import Price, TokenCounts
 from router_heads.storage.atomic import write_file
-from router_heads.traffic.upstreams.config import Price, Upstream
+from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
-from router_heads.wire.chat import Document, TokenCounts
+from router_heads.wire.chat import Document
 
 log = logging.getLogger(__name__)
 BYTES_PER_TOKEN = 4
@@ -27,44 +26,6 @@ IMAGE_TOKENS = 1000
 MOST_IMAGE_TOKENS = 4000
 TEMPLATE_TOKENS = 50  # that a chat's template may add
 ASSUMED_OUTPUT_TOKENS = 300
-
-
-# Prices and bills
-
-
-def _listed_price(spellings: Sequence[str], prices: PriceList) -> Price:
-    rates = prices.rates(spellings)
-    if rates is None:
-        raise prices.unlisted(spellings[0])
-    note = prices.assumed_vendor_note(spellings)
-    if note:
-        log.info("%s", note)
-    return Price(
-        input=1e6 * rates.get("input_tokens", 0), output=1e6 * rates.get("output_tokens", 0), call=rates.get("calls", 0)
-    )
-
-
-def with_prices(upstreams: Mapping[str, Upstream], path: Path | None) -> dict[str, Upstream]:
-    """Return the upstreams with the prices of a list. The config's own price goes before the list's."""
-    if path is None:
-        return dict(upstreams)
-    prices = PriceList(path)
-    return {
-        name: replace(upstream, price=upstream.price or _listed_price([name, upstream.served_name], prices))
-        for name, upstream in upstreams.items()
-    }
-
-
-def listed_prices(served_names: Mapping[str, str], path: Path | None) -> dict[str, Price]:
-    """Return the prices that a list has for models that are not to be called, and so need none."""
-    if path is None or not served_names:
-        return {}
-    prices = PriceList(path)
-    listed = {}
-    for name, served_name in served_names.items():
-        with suppress(InputError):
-            listed[name] = _listed_price([name, served_name], prices)
-    return listed
 
 
 @dataclass(frozen=True)

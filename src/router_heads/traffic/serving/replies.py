@@ -195,7 +195,7 @@ class Relay:
         if self.is_moderated:
             call.end(MODERATED)
         elif self.answer.has_answer or chat.means_token_limit(call.finish_reason):
-            call.set_answer(self.answer.text)
+            call.set_answer(self.answer.message)
             call.end()
         else:
             call.end(EMPTY)

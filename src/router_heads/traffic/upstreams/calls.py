@@ -9,17 +9,20 @@ from typing import Any
 from router_heads.features.kinds.answer import LEAST_SURE
 from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK
 from router_heads.features.spelling import clean_text
+from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
 from router_heads.traffic.upstreams.client import Client
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import NO_LOGPROBS, CallFailedError, ErrorReply
 from router_heads.traffic.upstreams.packed import extended
 from router_heads.wire import chat
-from router_heads.wire.chat import Document, TokenCounts
+from router_heads.wire.chat import Document
+from router_heads.wire.options import OPTION_COLUMN
 
 log = logging.getLogger(__name__)
 CALL_FIELDS = (
     *("model", "error", "response", "logprob", "logprob_kind", "finish_reason"),
-    *("input_tokens", "output_tokens", "cost", "seconds"),
+    *TOKEN_COLUMNS,
+    *("cost", "cost_is_billed", "cache_saving", "seconds", "unusable", OPTION_COLUMN),
 )
 _ALTERNATIVES = 5  # of a self-check's first token
 
@@ -40,14 +43,23 @@ class Call:
     finish_reason: str = ""
     logprob: float | None = None
     logprob_kind: str | None = None
+    message: Document | None = None  # the answer as the protocol has it, with its tool calls
+    unusable: str | None = None  # why the answer is plainly unusable, if it was checked and is
 
     @property
     def tokens(self) -> TokenCounts:
         return chat.token_counts(self.usage)
 
-    def set_answer(self, text: str) -> None:
-        """Keep the answer's text as import would read it from a log, since a router may decide by it."""
-        self.answer = clean_text(text)
+    @property
+    def cost(self) -> float | None:
+        """The provider's own bill, or else the tokens at the upstream's price, or None if neither is known."""
+        price = self.upstream.price
+        return chat.stated_bill(self.usage) or (price.of(self.tokens) if price else None)
+
+    def set_answer(self, message: Document) -> None:
+        """Keep the answer, and its text as import would read it from a log, since a router may decide by that."""
+        self.message = message
+        self.answer = clean_text(chat.message_text(message))
 
     def end(self, error: str | None = None) -> None:
         """End the call, unless it has ended already."""
@@ -133,7 +145,7 @@ async def ask(
     call.completion = completion
     call.is_charged = True
     call.usage = _usage_of(completion)
-    call.set_answer(chat.answer_text(completion))
+    call.set_answer(chat.answer_message(completion))
     call.finish_reason = chat.finish_reason(completion)
     call.logprob_kind = logprob_kind
     if logprob_kind == SELF_CHECK:
@@ -150,6 +162,8 @@ async def ask(
 
 def call_fields(call: Call, cost: float | None, *, with_text: bool) -> dict[str, Any]:
     """Return the known fields of a call, as the logs of `serve` and `collect` hold them."""
+    price = call.upstream.price
+    tokens = call.tokens
     fields = {
         "model": call.upstream.name,
         "error": call.error,
@@ -157,9 +171,12 @@ def call_fields(call: Call, cost: float | None, *, with_text: bool) -> dict[str,
         "logprob": None if call.logprob is None else max(call.logprob, -LEAST_SURE),  # JSON has no infinity
         "logprob_kind": None if call.logprob is None else call.logprob_kind,
         "finish_reason": call.finish_reason or None,
-        "input_tokens": call.tokens.input,
-        "output_tokens": call.tokens.output,
+        **dict(zip(TOKEN_COLUMNS, tokens, strict=True)),
         "cost": cost,
+        "cost_is_billed": (cost is not None and cost == chat.stated_bill(call.usage)) or None,
+        "cache_saving": price.cache_saving(tokens) if price else None,
+        "unusable": call.unusable,
+        OPTION_COLUMN: call.upstream.option.text,
         "seconds": round(call.seconds or 0, 6),
     }
     return {name: fields[name] for name in CALL_FIELDS if fields[name] is not None}

@@ -22,7 +22,7 @@ from router_heads.traffic.upstreams.failures import (
     CallFailedError,
     ErrorReply,
 )
-from router_heads.traffic.upstreams.packed import Part, json_parts
+from router_heads.traffic.upstreams.packed import Part, json_parts, with_unpacked
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
 
@@ -136,7 +136,9 @@ class Client:
         await self._session.close()
 
     async def _post(self, upstream: Upstream, request: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        parts = json_parts(chat.for_model(request, upstream.served_name))
+        option = upstream.option
+        request = option.applied(with_unpacked(request, option.touched_fields))
+        parts = json_parts(chat.for_model(request, option.model))
         size = sum(map(len, parts))
         response = await self._session.post(
             upstream.endpoint,

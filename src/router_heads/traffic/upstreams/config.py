@@ -1,10 +1,11 @@
 """The upstreams that an operator names by flags and in a YAML file: where each model is served, and its price."""
 
+import json
 import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 from yarl import URL
 
-from router_heads.errors import InputError, unknown
+from router_heads.errors import InputError, listing, unknown
 from router_heads.features import logprobs
+from router_heads.protocol.prices import Price
 from router_heads.storage.documents import require_file
 from router_heads.wire import chat
-from router_heads.wire.chat import TokenCounts
+from router_heads.wire.options import Option
 
 MAX_CONFIG_BYTES = 1 << 20
 _OPENAI_HOST = "api.openai.com"
@@ -34,22 +36,6 @@ def key_in(variable: str, owner: str) -> str:
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"The key of {owner} holds characters that no header can carry.")
     return key
-
-
-@dataclass(frozen=True)
-class Price:
-    input: float = 0.0  # of a million tokens
-    output: float = 0.0
-    call: float = 0.0
-
-    def of(self, tokens: TokenCounts) -> float | None:
-        """Return the cost of a call, or None if it depends on tokens that were not counted."""
-        total = self.call
-        for price, count in ((self.input, tokens.input), (self.output, tokens.output)):
-            if price and count is None:
-                return None
-            total += price * (count or 0) / 1e6
-        return total
 
 
 @dataclass(frozen=True)
@@ -74,6 +60,12 @@ class Upstream:
     self_check: SelfCheck | None = None
     stream_usage: bool = True  # whether it may be asked for the usage of a stream
     proxy: str | None = None
+    set: dict[str, Any] = field(default_factory=dict, hash=False)  # fields of each request to it
+    drop: tuple[str, ...] = ()  # fields that no request to it has
+
+    @cached_property
+    def option(self) -> Option:
+        return Option(self.served_name, self.set, self.drop)
 
     @property
     def served_name(self) -> str:
@@ -171,6 +163,25 @@ def _self_check(value: Any, where: str) -> SelfCheck:
     return SelfCheck(**fields)
 
 
+def _settings(value: Any, where: str) -> dict[str, Any]:
+    settings = _mapping(value, where)
+    ours = [name for name in settings if name in chat.FIELDS_WE_SET]
+    if ours:
+        raise InputError(f"{where} cannot change {listing(ours)}, which each call sets itself.")
+    try:
+        return dict(json.loads(json.dumps(settings, allow_nan=False)))
+    except (TypeError, ValueError):
+        raise InputError(f"{where} holds a value that JSON lacks, such as a date. Put it in quotes.") from None
+
+
+def _dropped(value: Any, where: str) -> tuple[str, ...]:
+    paths = [_text(path, where) for path in (value if isinstance(value, list) else [value])]
+    needed = [path for path in paths if path.partition(".")[0] in chat.FIELDS_NEEDED]
+    if needed:
+        raise InputError(f"{where} cannot remove {listing(needed)}, which a call needs.")
+    return tuple(sorted({*paths}))
+
+
 _READERS: dict[str, _Reader] = {
     "url": _text,
     "model": _text,
@@ -181,6 +192,8 @@ _READERS: dict[str, _Reader] = {
     "self_check": _self_check,
     "stream_usage": _switch,
     "proxy": _text,
+    "set": _settings,
+    "drop": _dropped,
 }
 
 

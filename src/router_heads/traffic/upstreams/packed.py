@@ -1,7 +1,7 @@
 """JSON that is kept as its bytes, since a long chat takes up to ten times the memory as Python's objects."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,11 @@ class Packed:
 
     def unpacked(self) -> Any:
         return json.loads(b"".join(self.parts))
+
+
+def with_unpacked(document: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Return a copy of an object in which these members are not packed."""
+    return {**document} | {name: document[name].unpacked() for name in names if isinstance(document.get(name), Packed)}
 
 
 def extended(items: Sequence[Any] | Packed, more: list[Any]) -> list[Any] | Packed:

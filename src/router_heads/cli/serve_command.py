@@ -1,0 +1,71 @@
+"""The command that serves an exported router."""
+
+import argparse
+import signal
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from router_heads.cli.commands import add_command, add_upstream_flags
+from router_heads.errors import InputError, needs_extra
+from router_heads.features.logprobs import KINDS
+
+
+def _serve(options: argparse.Namespace) -> None:
+    try:
+        from router_heads.traffic.serving.server import serve
+        from router_heads.traffic.serving.settings import ServeSettings
+        from router_heads.traffic.upstreams.config import read_upstreams
+    except ModuleNotFoundError as error:
+        missing = needs_extra("The server", "serve")
+        raise InputError(f"{error}. {missing}") from None
+
+    settings = ServeSettings(**{field.name: getattr(options, field.name) for field in fields(ServeSettings)})
+    upstreams = read_upstreams(
+        options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
+    )
+    if options.prices:
+        from router_heads.traffic.collecting.pricing import with_prices
+
+        upstreams = with_prices(upstreams, options.prices)
+    try:
+        serve(options.folder, upstreams, settings)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def register(commands: Any) -> None:
+    serve = add_command(commands, "serve", _serve, has_result=False)
+    serve.add_argument("folder", type=Path, metavar="DIR", help="an exported router; a new export there is taken up")
+
+    models = serve.add_argument_group("upstreams")
+    add_upstream_flags(models)
+    models.add_argument(
+        "--prices", type=Path, metavar="FILE", help="a price list, as in import; needs the full install"
+    )
+    models.add_argument("--logprob-kind", choices=KINDS, help="that of the log, where the router does not know it")
+
+    clients = serve.add_argument_group("clients")
+    clients.add_argument("--host", default="127.0.0.1", help="(default: 127.0.0.1)")
+    clients.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    key = clients.add_mutually_exclusive_group()
+    key.add_argument("--key-env", metavar="VARIABLE", help="the one that holds the key which clients must give")
+    key.add_argument("--no-key", action="store_true", help="allow another host than loopback without a key")
+    clients.add_argument("--max-body-mb", type=float, default=16, metavar="N", help="of a request (default: 16)")
+    clients.add_argument("--max-requests", type=int, default=1024, metavar="N", help="open at once (default: 1024)")
+
+    deciding = serve.add_argument_group("deciding")
+    deciding.add_argument("--threads", type=int, default=1, metavar="N", help="cores for one decision (default: 1)")
+    deciding.add_argument("--encoder", metavar="NAME", help="where the encoder is, if the router does not hold it")
+    deciding.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")
+
+    traffic = serve.add_argument_group("learning from traffic")
+    traffic.add_argument("--log", type=Path, metavar="FILE", help="append a line of JSON for each decision")
+    traffic.add_argument("--log-text", action="store_true", help="log the prompts and answers too")
+    traffic.add_argument(
+        "--shadow", type=float, default=0, metavar="SHARE", help="also ask the other models on this share of requests"
+    )
+    traffic.add_argument(
+        "--shadow-cap", type=int, default=1000, metavar="N", help="the most such requests an hour (default: 1000)"
+    )

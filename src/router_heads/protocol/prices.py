@@ -1,0 +1,100 @@
+"""What a provider bills for a call. `Price.of_counts` is the one function that turns tokens into money."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from router_heads.storage.typed import optional
+
+MILLION = 1e6
+
+
+class TokenCounts(NamedTuple):
+    """The tokens that a call is billed for. A count is None if the provider did not state it."""
+
+    input: float | None
+    output: float | None
+    cached: float | None = None  # the part of `input` that was read from the cache
+    cache_write: float | None = None  # the part of `input` that was written to it
+    cache_write_hour: float | None = None  # the part of `cache_write` that is kept for an hour
+    reasoning: float | None = None  # a part of `output`
+
+    def with_cached(self, cached: float) -> "TokenCounts":
+        """Return the counts that the call would have had if this much of its input had been in the cache.
+
+        A call that wrote to the cache would have written all the rest.
+        """
+        if self.input is None:
+            return self
+        cached = min(cached, self.input)
+        if not self.cache_write:
+            return self._replace(cached=cached)
+        written = self.input - cached
+        hour_share = (self.cache_write_hour or 0) / self.cache_write
+        return self._replace(cached=cached, cache_write=written, cache_write_hour=hour_share * written)
+
+
+# The name of each count in a log, in the order of the fields of `TokenCounts`.
+TOKEN_COLUMNS = tuple(f"{name}_tokens" for name in TokenCounts._fields)
+
+
+@dataclass(frozen=True)
+class Price:
+    """A model's prices for a million tokens of each kind, and for a call.
+
+    Tokens whose own price is None cost as much as those that they are a part of.
+    """
+
+    input: float = 0.0
+    output: float = 0.0
+    call: float = 0.0
+    cached_input: float | None = optional()
+    cache_write: float | None = optional()
+    cache_write_hour: float | None = optional()
+    reasoning: float | None = optional()
+    # From the lowest, each number of input tokens above which the whole call has another price, and that price.
+    tiers: tuple[tuple[float, "Price"], ...] = ()
+    source: str | None = optional()  # the entry of a catalogue and its date; None for a user's own price
+
+    def of_counts(self, tokens: TokenCounts) -> Any:
+        """Return the cost of one call from numbers, or of many from arrays. No count may be None.
+
+        An `input` or `output` that is NaN makes the cost NaN, unless such tokens are free.
+        """
+        counts: Any = tokens
+        write_price = self.input if self.cache_write is None else self.cache_write
+        # Each part is charged what it costs more, or less, than the tokens that it is a part of.
+        terms = (
+            (self.input, counts.input),
+            (self.output, counts.output),
+            (_difference(self.cached_input, self.input), counts.cached),
+            (write_price - self.input, counts.cache_write),
+            (_difference(self.cache_write_hour, write_price), counts.cache_write_hour),
+            (_difference(self.reasoning, self.output), counts.reasoning),
+        )
+        cost = self.call
+        for price, count in terms:
+            if price:
+                cost = cost + price * count / MILLION
+        for above, tier in self.tiers:
+            cost = cost + (counts.input > above) * (tier.of_counts(tokens) - cost)
+        return cost
+
+    def of(self, tokens: TokenCounts) -> float | None:
+        """Return the cost of a call, or None if it depends on input or output tokens that were not counted."""
+        totals = [math.nan if count is None else count for count in (tokens.input, tokens.output)]
+        parts = [count or 0.0 for count in tokens[2:]]
+        cost = float(self.of_counts(TokenCounts(*totals, *parts)))
+        return None if math.isnan(cost) else max(cost, 0.0)
+
+    def cache_saving(self, tokens: TokenCounts) -> float | None:
+        """Return how much more the call would have cost with an empty cache, or None if that is unknown or nothing."""
+        cost = self.of(tokens)
+        cold_cost = self.of(tokens.with_cached(0))
+        if not tokens.cached or self.cached_input is None or cost is None or cold_cost is None:
+            return None
+        return cold_cost - cost
+
+
+def _difference(price: float | None, usual: float) -> float:
+    return 0.0 if price is None else price - usual
