@@ -82,6 +82,10 @@ _FLAGS = {
         _Flag("calibration", "FRACTION", "reserve a fourth split, for guarantees", {"type": float}),
         _Flag("seed", "N", "of the splits (default: 0)", {"type": int}),
     ],
+    "conversations": [
+        _Flag("session", "COLUMN", "names each row's conversation, where the chats themselves do not tell"),
+        _Flag("per-request", None, "let plans decide each request anew, and not once for a conversation", _SWITCH),
+    ],
     "costs": [
         _Flag("cost", "COLUMN", "each model's cost"),
         _Flag("prices", "FILE", "a table of model, and input and output (a million tokens) or call"),

@@ -26,14 +26,17 @@ _GUARANTEES = {
 }
 _COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
 _LOG_FLAGS = {"id": "COLUMN", "model_column": "COLUMN", "inputs": "FILE", "prices": "FILE", "sheet": "NAME"}
-_LOG_SWITCHES = ("trust_ids", "drop_bad_rows")
+_LOG_FLAGS |= {"session": "COLUMN"}
+_LOG_SWITCHES = ("trust_ids", "drop_bad_rows", "reprice")
 
 
 def _search_settings(options: argparse.Namespace) -> "SearchSettings":
     from router_heads.plans.settings import SearchSettings
 
     without = [name for names in options.without for name in names.split(",")]
-    return SearchSettings(options.within, options.reference, options.direct, without, options.predictor)
+    return SearchSettings(
+        options.within, options.reference, options.direct, without, options.predictor, options.escalate_unusable
+    )
 
 
 def _auto(options: argparse.Namespace) -> None:
@@ -72,6 +75,11 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--reference", metavar="MODEL", help="the model to compare with (default: the best)")
     group.add_argument("--direct", action="store_true", help="allow only plans that make one call")
+    group.add_argument(
+        "--escalate-unusable",
+        action="store_true",
+        help="ask the reference when an answer breaks its JSON schema or calls a tool wrongly, and count that cost",
+    )
     group.add_argument(
         "--predictor",
         default="stacked",

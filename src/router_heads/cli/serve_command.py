@@ -56,15 +56,32 @@ def register(commands: Any) -> None:
     clients.add_argument("--max-requests", type=int, default=1024, metavar="N", help="open at once (default: 1024)")
 
     deciding = serve.add_argument_group("deciding")
+    deciding.add_argument(
+        "--max-conversations", type=int, default=100_000, metavar="N", help="to remember (default: 100,000)"
+    )
+    deciding.add_argument(
+        "--escalate-unusable",
+        action="store_true",
+        help="ask the reference when an answer breaks its JSON schema or calls a tool wrongly",
+    )
+    deciding.add_argument(
+        "--allow-provider-tools",
+        action="store_true",
+        help="let a request go to several models even if the provider runs its tools (search, code, MCP)",
+    )
     deciding.add_argument("--threads", type=int, default=1, metavar="N", help="cores for one decision (default: 1)")
     deciding.add_argument("--encoder", metavar="NAME", help="where the encoder is, if the router does not hold it")
     deciding.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")
 
     traffic = serve.add_argument_group("learning from traffic")
     traffic.add_argument("--log", type=Path, metavar="FILE", help="append a line of JSON for each decision")
-    traffic.add_argument("--log-text", action="store_true", help="log the prompts and answers too")
+    traffic.add_argument("--log-text", action="store_true", help="log the whole requests and the answers too")
     traffic.add_argument(
-        "--shadow", type=float, default=0, metavar="SHARE", help="also ask the other models on this share of requests"
+        "--shadow",
+        type=float,
+        default=0,
+        metavar="SHARE",
+        help="also ask the other models on this share of conversations",
     )
     traffic.add_argument(
         "--shadow-cap", type=int, default=1000, metavar="N", help="the most such requests an hour (default: 1000)"

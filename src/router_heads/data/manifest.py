@@ -6,16 +6,26 @@ A pool that was imported as a pair has a format of its own, in which its two mod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.features.featuriser import FeatureForm, Recipes
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import Format
 from router_heads.storage.typed import optional
+from router_heads.wire.options import Option
 
 MANIFEST = "manifest.json"
 INPUTS = "inputs"  # the part of a split that holds its raw inputs
 FAIR = "fair"  # the column that marks a pool's fair sample, if its log had a mark
+# The columns of a pool that has conversations: the id of each one's first row, each row's place in it from 0, and the
+# place of the row at which a plan decides for it.
+CONVERSATION = "conversation"
+TURN = "turn"
+DECIDED_AT = "decided_at"
+# Columns of each model: how much more a call would have cost with an empty cache, and whether its answer is unusable.
+CACHE_SAVING = "cache_saving"
+UNUSABLE = "unusable"
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
 SPLITS = ("train", "validation", "calibration", "test")
@@ -102,6 +112,8 @@ class PoolModel:
     row_costs: bool  # whether every row with an outcome has a cost
     logprob: str | None  # which kind the pool holds
     read_from: dict[str, str]  # by role, the log's columns
+    option: Option | None = optional()  # if the log records it
+    asked_with: dict[str, Any] | None = optional()  # the fields that `collect` itself added to each request
 
     @property
     def accuracy(self) -> float:

@@ -22,6 +22,7 @@ from router_heads.protocol.outcomes import TIE
 from router_heads.storage.documents import json_object
 from router_heads.storage.text import amount, markdown_text, percent
 from router_heads.storage.typed import as_json
+from router_heads.wire.conversation import EACH_REQUEST
 
 TITLE = "# Router card"
 _WHERE = {
@@ -109,6 +110,22 @@ def _input_lines(document: RouterDocument) -> list[str]:
     return lines
 
 
+def _traffic_lines(document: RouterDocument) -> list[str]:
+    about = document.about
+    lines = []
+    for model in dict.fromkeys([*document.active.plan.models, about.reference]):
+        option = about.models[model].option
+        if option and option.has_settings:
+            lines.append(f"{model} is the model {option.model}, with {option.words}. `serve` sends that.")
+    if document.conversation_rule != EACH_REQUEST and len(document.active.plan.models) > 1:
+        lines.append("It decides once for a conversation, and the model that answers first keeps the later turns.")
+    if document.recipes.get("chat", {}).get("reads_tools") and document.text_columns:
+        lines.append("It reads the names of the tools too, so pass the whole request as the text.")
+    if about.escalates_unusable:
+        lines.append(f"Its figures count on `serve` to ask {about.reference} whenever an answer is plainly unusable.")
+    return lines
+
+
 def _evidence_lines(document: RouterDocument) -> list[str]:
     active = document.active
     lines = []
@@ -164,6 +181,7 @@ def card_lines(document: RouterDocument) -> list[str]:
         _origin(document),
         *rule,
         *_input_lines(document),
+        *_traffic_lines(document),
         *_evidence_lines(document),
         *_check_lines(document),
         *(f"Warning: {caution}" for caution in document.cautions),

@@ -13,7 +13,8 @@ from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.text import is_one_prompt
 from router_heads.features.kinds.text_hash import TEXT_HASH
-from router_heads.wire.chat import images_in, inline_image_bytes, without_images
+from router_heads.wire.chat import images_in, inline_image_bytes, new_request, without_images
+from router_heads.wire.conversation import History
 
 Messages = Sequence[Mapping[str, Any]]
 _OF_THE_TEXT = {"text", "length", TEXT_HASH}
@@ -38,6 +39,7 @@ class ChatReader:
             )
         self.reads_images = "image" in branches
         self.reads_category = "category" in branches
+        self._rule = form.conversation_rule
         self._slots = form.image_slots
         # Such a log had its images in a column of their own, so its prompts did not mention them.
         self._hides_images = "image" in form.encoders and form.recipes.get("text") != Chat.name
@@ -50,10 +52,16 @@ class ChatReader:
                 return tuple(map(inline_image_bytes, parts[: self._slots]))
         raise InputError("the router reads an image, and the request has none")
 
-    def arguments(self, messages: Messages, category: str) -> DecideArguments:
+    def arguments(self, messages: Messages, category: str, tools: Sequence[str] = ()) -> DecideArguments:
+        """Return the arguments of the request at which the router decides for this chat. `tools` are their names."""
+        history = History.of(messages)
+        deciding = history.deciding_request(self._rule, has_tools=bool(tools))
+        if len(deciding) < len(history.messages):
+            messages = deciding
         found: DecideArguments = {}
         if self.reads_text:
-            found["text"] = list(map(without_images, messages)) if self._hides_images else messages
+            shown = list(map(without_images, messages)) if self._hides_images else messages
+            found["text"] = new_request(shown, {}, [{"name": name} for name in tools])
         if self.reads_images:
             found["image"] = self._images(messages)
         if self.reads_category:
@@ -83,6 +91,7 @@ class ChatRouter:
         self.level = document.level_name  # what its other plans are chosen by
         self.verdict = active.verdict  # None if it was not tested, and for a pair's router
         self.cautions = document.cautions
+        self.conversation_rule = document.conversation_rule
 
     @property
     def category_caution(self) -> str:
@@ -101,6 +110,6 @@ class ChatRouter:
         """Return the steps for the arguments that `reader` made."""
         return self.router.walk(None, arguments)
 
-    def walk(self, messages: Messages, category: str = "") -> Walk:
+    def walk(self, messages: Messages, category: str = "", tools: Sequence[str] = ()) -> Walk:
         """Yield the steps for one chat. Nothing is read before the first is asked for."""
-        yield from self.walk_with(self.reader.arguments(messages, category))
+        yield from self.walk_with(self.reader.arguments(messages, category, tools))

@@ -1,7 +1,9 @@
 """All that a deployment knows, as `router.json` holds it. A pair's router and a pool's plans have the same document."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from router_heads.deploy.usage import LoggedUsage, Spending
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.features.encoders.portable import PortableForm
@@ -16,6 +18,8 @@ from router_heads.plans.predictor import FittedPredictor, PerStage
 from router_heads.protocol.cost import Costs
 from router_heads.protocol.drift import DriftState
 from router_heads.storage.typed import optional
+from router_heads.wire.conversation import EACH_REQUEST, Rule
+from router_heads.wire.options import Option
 
 # What a router's plans differ in: a pair's in the budget of calls, and a pool's in the tolerance.
 BUDGET = "budget"
@@ -38,6 +42,8 @@ class ModelFacts:
     cost: float | None  # the mean of a call
     logprob: str | None  # which kind the router was fitted on
     columns: dict[str, str]  # by role, the log's
+    option: Option | None = optional()  # if the log recorded it
+    asked_with: dict[str, Any] | None = optional()  # the fields that `collect` itself added to each request
 
 
 def pair_models(small: str, large: str, costs: Costs | None, columns: dict[str, list[str]]) -> dict[str, ModelFacts]:
@@ -83,6 +89,7 @@ class About:
     warnings: list[str]
     test_warning: str | None = None  # if the test rows were not untouched
     pair_study: PairStudy | None = None  # None if the search chose the plans
+    escalates_unusable: bool | None = optional()  # whether its figures count on the server to do that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +117,7 @@ class ExportedPlan:
     measured: dict[str, Figures]  # by where they were measured
     verdict: str | None = optional()  # on test
     chosen_as: str | None = optional()  # why it is the active one, where its level does not tell
+    spending: dict[str, Spending] | None = optional()  # by model, on the rows outside test
 
 
 @dataclass(frozen=True)
@@ -171,6 +179,7 @@ class RouterDocument:
     round_off_checks: dict[str, RoundOffCheck] = field(default_factory=dict)  # by split
     encoder_checks: dict[str, EncoderCheck] = field(default_factory=dict)  # by split
     reference_rows: int  # the independent rows that `last_share` comes from
+    usage: LoggedUsage | None = optional()
     drift: DriftState | None = optional()
 
     def __post_init__(self) -> None:
@@ -191,6 +200,11 @@ class RouterDocument:
     def level_name(self) -> str:
         """What the `level` of each plan is."""
         return BUDGET if self.about.pair_study else WITHIN
+
+    @property
+    def conversation_rule(self) -> Rule:
+        """When a server decides. A pair's router was tested on each request, as were the plans of release 0.2."""
+        return EACH_REQUEST if self.about.pair_study else self.form.conversation_rule or EACH_REQUEST
 
     @property
     def needs(self) -> Needs:

@@ -18,12 +18,12 @@ from router_heads.features.kinds.answer import Answer, answer_parts
 from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.confidence import FLAGGED, PROBABILITIES, TOP_PROBABILITY, VALUE
 from router_heads.features.kinds.image import Image, join_slots
+from router_heads.features.kinds.text import is_one_chat
 from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.features.logprobs import FROM_TOKENS
 from router_heads.features.rows import whole
 from router_heads.plans.graph import Graph, branches_behind, input_type
 from router_heads.plans.known import HEADS, LOT, Columns, Known, lots_of
-from router_heads.wire.logged import is_chat
 
 log = logging.getLogger(__name__)
 DecideArguments = dict[str, Any]  # keywords of `decide`: raw inputs, and ready-made `features`
@@ -187,7 +187,7 @@ class GraphInputs:
 def _count(features: Features, raw: Mapping[str, Any]) -> tuple[int, bool]:
     """Return how many inputs a caller means where the plan reads none of them, and whether that is one, no batch."""
     for name, value in raw.items():
-        is_one = not isinstance(value, list) if name == "image" else is_chat(value) or is_single(name, value)
+        is_one = not isinstance(value, list) if name == "image" else is_one_chat(value) or is_single(name, value)
         if not is_one:
             return len(value), False
     shapes = [np.shape(array) for array in (features or {}).values() if np.ndim(array) > 1]

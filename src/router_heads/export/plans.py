@@ -81,10 +81,14 @@ def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, 
     about = About(
         name=pool.name,
         reference=choice.reference,
-        models={model.name: ModelFacts(model.cost, model.logprob, model.read_from) for model in pool.models},
+        models={
+            model.name: ModelFacts(model.cost, model.logprob, model.read_from, model.option, model.asked_with)
+            for model in pool.models
+        },
         cost_unit=choice.pricing.unit if choice.pricing.kind == PRICED else None,
         columns=pool.about.source.columns or {},
         warnings=(summary.warnings if summary else choice_warnings(pool, choice)) + held.warnings,
+        escalates_unusable=choice.settings.escalate_unusable or None,
         test_warning=summary.test_access.warning if summary else None,
     )
     return RouterDocument(
@@ -129,6 +133,8 @@ def checked_from_raw(document: RouterDocument, pool: Pool, stored: StoredChoice,
 
 def guaranteed(document: RouterDocument, pool: Pool, stored: StoredChoice, guarantee: Guarantee) -> RouterDocument:
     """Learn-then-Test over the tolerances, from the safe end up to the first that fails."""
+    if guarantee.kind == "calls" and document.about.escalates_unusable:
+        raise InputError("A guarantee on calls cannot count escalated answers. Search without --escalate-unusable.")
     independent = independent_rows(pool)
     reference = document.about.reference
     replayer = Replayer.of_split(stored, pool, pool.calibration)

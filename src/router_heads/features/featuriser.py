@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, get_args
 
 import numpy as np
 
-from router_heads.errors import InputError
+from router_heads.errors import InputError, unknown
 from router_heads.features.encoders.base import EncoderIdentity
 from router_heads.features.encoders.preprocessing import Boilerplate
 from router_heads.features.rows import Rows
+from router_heads.wire.conversation import RULE_KEY, Rule
 
 SMALL = "small"
 Recipes = dict[str, Any]  # JSON, in which each featuriser has keys of its own
@@ -34,6 +35,14 @@ class FeatureForm:
     def boilerplate(self) -> Boilerplate:
         identity = self.encoders.get("text")
         return identity.boilerplate if identity and identity.boilerplate else Boilerplate()
+
+    @property
+    def conversation_rule(self) -> Rule | None:
+        """When a pool's plans decide in a conversation. A pair has no such rule, nor has what release 0.2 stored."""
+        rule: Rule | None = self.recipes.get(RULE_KEY)
+        if rule not in (None, *get_args(Rule)):
+            raise unknown("rule for conversations", rule, get_args(Rule))
+        return rule
 
     @property
     def raw_encoders(self) -> dict[str, EncoderIdentity]:

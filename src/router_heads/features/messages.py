@@ -51,6 +51,11 @@ def request_text(chat: Any) -> str:
     return chat_text(with_chat_tool_calls(chat))
 
 
+def with_tools(names: list[str], text: str) -> str:
+    """Return a chat's text after a line that names the tools which the request offers, if it has any."""
+    return f"tools: {clean_text(', '.join(names))}\n{text}" if names and text else text
+
+
 def with_system_prompt(system: str, text: str) -> str:
     """Return a chat's text as it would be if the chat began with this system prompt. Its own takes precedence."""
     if not (system and text) or text.startswith("system: "):

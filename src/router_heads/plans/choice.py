@@ -117,6 +117,8 @@ class StoredChoice:
         plans = [(chosen.within, plan_as_version_1(chosen.plan)) for chosen in choice.chosen]
         predictor = predictor_as_version_1(choice.predictor)
         deciding = [choice.reference, choice.settings.within, plans, choice.lot, choice.heads, predictor]
+        if choice.settings.escalate_unusable:
+            deciding.append("escalates unusable answers")
         return PlanInForce(choice.at(choice.settings.within).plan.words, digest(as_json(deciding)))
 
     def write(self, folder: Path) -> None:
@@ -153,7 +155,9 @@ def searched_pools(study: Study) -> list[str]:
 class Replayed:
     paths: Paths
     qualities: np.ndarray  # (rows,)
-    costs: np.ndarray  # (rows,)
+    costs: np.ndarray  # (rows,), with the plan's overhead
+    model_costs: np.ndarray  # (rows, the plan's models), of the calls as the log has them
+    lost_caches: np.ndarray  # (rows,): the part of `costs` that changes of model add to those
 
 
 class Replayer:
@@ -172,7 +176,8 @@ class Replayer:
         rows = read_rows(pool, split, choice.settings.without)
         if not rows.fair.any():
             raise InputError(f"No {split.name} row of {pool.name!r} is fair and has every model's outcome.")
-        return cls(stored, choice.pricing.applied(rows.take(np.flatnonzero(rows.fair)), choice.reference))
+        rows = choice.pricing.applied(rows.take(np.flatnonzero(rows.fair)), choice.reference)
+        return cls(stored, rows.escalated_to(choice.reference) if choice.settings.escalate_unusable else rows)
 
     def __call__(self, plan: Plan) -> Replayed:
         """Replay the plan. As in a deployment, it is given only the inputs and the parts of answers that it names."""
@@ -185,5 +190,10 @@ class Replayer:
 
         paths = replay(plan, predictor, inputs, ask)
         of_plan = rows.of_models(plan.models)
-        qualities = of_plan.outcomes[np.arange(len(rows)), paths.answered_by]
-        return Replayed(paths, qualities, (of_plan.costs * paths.called).sum(axis=1) + self.choice.overhead(plan))
+        decides = rows.turns.decides
+        paths = paths.kept_on(~decides)
+        is_kept = paths.answered_by[:, None] == np.arange(len(plan.models))
+        model_costs = np.where(is_kept, of_plan.costs, of_plan.passed_over_costs) * paths.called
+        lost_caches = rows.turns.lost_caches(paths.called, of_plan.cache_savings)
+        costs = model_costs.sum(axis=1) + lost_caches + decides * self.choice.overhead(plan)
+        return Replayed(paths, of_plan.outcomes[is_kept], costs, model_costs, lost_caches)

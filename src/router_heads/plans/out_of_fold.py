@@ -67,11 +67,14 @@ class OutOfFold:
         """
         first, *later = models
         qualities = self.rows.outcome(first)
-        costs = self.rows.cost(first)
+        costs = self.rows.passed_over_cost(first)
+        cost_of_keeping = self.rows.cost(first) - costs
         for model, flags in zip(later, reached, strict=True):
+            passed_over = self.rows.passed_over_cost(model)
             qualities = np.where(flags, self.rows.outcome(model), qualities)
-            costs = costs + flags * self.rows.cost(model)
-        return qualities, costs
+            costs = costs + flags * passed_over
+            cost_of_keeping = np.where(flags, self.rows.cost(model) - passed_over, cost_of_keeping)
+        return qualities, costs + cost_of_keeping
 
 
 def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:

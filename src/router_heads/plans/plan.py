@@ -168,6 +168,11 @@ class Paths:
         """The position of the model whose answer each input gets."""
         return np.asarray((self.called * np.arange(len(self.models))).max(axis=1))
 
+    def kept_on(self, later: np.ndarray) -> "Paths":
+        """Return the paths in which the inputs that are flagged as `later` turns call only the model that answers."""
+        is_kept = self.answered_by[:, None] == np.arange(len(self.models))
+        return Paths(self.models, np.where(later[:, None], is_kept, self.called))
+
     @property
     def shares(self) -> dict[str, float]:
         """The share of the inputs that each model answers."""

@@ -211,6 +211,11 @@ class PlanResults:
         """At the user's tolerance."""
         return next(tested for tested in self.tested if tested.within == self.choice.settings.within)
 
+    @property
+    def own_replay(self) -> Replayed:
+        """What the plan of the user's tolerance does on each test row."""
+        return self._replayed[self.choice.settings.within]
+
     @cached_property
     def ceiling(self) -> Ceiling:
         outcomes = self.rows.outcomes

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from router_heads.data.manifest import FAIR
+from router_heads.data.manifest import CACHE_SAVING, FAIR, UNUSABLE
 from router_heads.data.pool import Pool, Split, flags, unit_names
 from router_heads.errors import listing, unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
 from router_heads.plans.known import LOT, Columns, LotSource, lots_of, take
+from router_heads.plans.turns import RowTurns
 from router_heads.protocol.cost import CALLS, Costs
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
 MOST_MISSING_LOGPROBS = 0.1  # of a model's answers; a cascade escalates so few
 _SIMPLEST_FIRST = ("length", "category")
 _RAW_COLUMNS = {"text": "text", "image": "image_0_key"}
+_BY_ROW_AND_MODEL = ("outcomes", "costs", "passed_over_costs", "cache_savings", "unusable")
 PRICED = "priced"
 UNPRICED = "unpriced"
 HOW_TO_PRICE = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
@@ -33,6 +35,11 @@ class PoolRows:
     units: np.ndarray  # equal for duplicate inputs and within a group
     positions: np.ndarray  # in the split
     drawn: np.ndarray  # flags the rows that were drawn for the fair sample
+    turns: RowTurns
+    # These are (rows, models) too.
+    passed_over_costs: np.ndarray  # of a call whose answer is not kept; a cascade makes none on a later turn
+    cache_savings: np.ndarray  # how much more a call costs with an empty cache; 0 where that is unknown
+    unusable: np.ndarray  # flags the answers that are plainly unusable
 
     def __len__(self) -> int:
         return len(self.units)
@@ -40,8 +47,8 @@ class PoolRows:
     def take(self, rows: np.ndarray) -> "PoolRows":
         return replace(
             self,
-            outcomes=self.outcomes[rows],
-            costs=self.costs[rows],
+            **{name: getattr(self, name)[rows] for name in _BY_ROW_AND_MODEL},
+            turns=self.turns.take(rows),
             inputs=take(self.inputs, rows),
             answers={model: take(own, rows) for model, own in self.answers.items()},
             units=np.unique(self.units[rows], return_inverse=True)[1],
@@ -52,9 +59,28 @@ class PoolRows:
     def of_models(self, models: list[str]) -> "PoolRows":
         columns = [self.models.index(model) for model in models]
         answers = {model: own for model, own in self.answers.items() if model in models}
-        outcomes = self.outcomes[:, columns]
-        costs = self.costs[:, columns]
-        return replace(self, models=models, outcomes=outcomes, costs=costs, answers=answers, drawn=self.fair)
+        arrays = {name: getattr(self, name)[:, columns] for name in _BY_ROW_AND_MODEL}
+        return replace(self, models=models, answers=answers, drawn=self.fair, **arrays)
+
+    def escalated_to(self, reference: str) -> "PoolRows":
+        """Return the rows as they are served if the reference takes over from a model whose answer is unusable.
+
+        That turn pays for both calls, the second with a cold cache. The reference then keeps the turns that follow
+        the same decision.
+        """
+        outcomes = self.outcomes.copy()
+        costs = self.costs.copy()
+        reference_savings = self.cache_savings[:, [self.models.index(reference)]]
+        for index, model in enumerate(self.models):
+            if model == reference or not self.unusable[:, index].any():
+                continue
+            escalates, has_escalated = self.turns.since_first(self.unusable[:, index])
+            lost_cache = self.turns.lost_caches(has_escalated[:, None], reference_savings)
+            outcomes[has_escalated, index] = self.outcome(reference)[has_escalated]
+            costs[has_escalated, index] = (self.cost(reference) + lost_cache + escalates * self.cost(model))[
+                has_escalated
+            ]
+        return replace(self, outcomes=outcomes, costs=costs)
 
     def missing_share(self, model: str, role: str) -> float:
         """Return the share of the model's answers for which the log lacks this part."""
@@ -93,6 +119,9 @@ class PoolRows:
 
     def cost(self, model: str) -> np.ndarray:
         return self.costs[:, self.models.index(model)]
+
+    def passed_over_cost(self, model: str) -> np.ndarray:
+        return self.passed_over_costs[:, self.models.index(model)]
 
 
 def left_out(without: Collection[str]) -> set[str]:
@@ -135,20 +164,38 @@ def _costs(pool: Pool, split: Split) -> np.ndarray:
     return np.column_stack(columns)
 
 
+def model_columns(pool: Pool, split: Split, name: str, absent: float) -> np.ndarray:
+    """Return a column of each model as `(rows, models)`, with the value `absent` for a model that lacks it."""
+    columns = [split.column(f"{name}_{index}") for index in range(len(pool.models))]
+    return np.column_stack([np.full(len(split), absent) if column is None else column for column in columns])
+
+
 def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
+    """Return the rows of a split. Each has the answers of the turn at which a plan decides for it."""
+    turns = RowTurns.of(split)
+    deciding = turns.deciding_rows if turns.exist else slice(None)
     answers = {}
     for at, model in enumerate(pool.model_names):
         roles = [role for role in Answer.arguments if f"{role}_{at}" in pool.columns and role not in without]
         if roles:
-            answers[model] = {role: np.asarray(split.column(f"{role}_{at}")) for role in roles}
+            answers[model] = {role: np.asarray(split.column(f"{role}_{at}"))[deciding] for role in roles}
     inputs = {branch: split.features(branch) for branch in usable_branches(pool, without)}
     inputs[LOT] = _lots(split, lot_source(pool, without))
-    units = pd.factorize(unit_names(split), sort=True)[0]
-    outcomes = pool.outcomes(split).astype(np.float64)
     costs = _costs(pool, split)
-    positions = np.arange(len(split))
-    drawn = flags(split, FAIR)
-    return PoolRows(pool.model_names, outcomes, costs, inputs, dict(answers), units, positions, drawn)
+    return PoolRows(
+        models=pool.model_names,
+        outcomes=pool.outcomes(split).astype(np.float64),
+        costs=costs,
+        inputs=inputs,
+        answers=dict(answers),
+        units=pd.factorize(unit_names(split), sort=True)[0],
+        positions=np.arange(len(split)),
+        drawn=flags(split, FAIR),
+        turns=turns,
+        passed_over_costs=costs * turns.decides[:, None],
+        cache_savings=np.nan_to_num(model_columns(pool, split, CACHE_SAVING, 0.0)),
+        unusable=model_columns(pool, split, UNUSABLE, False),
+    )
 
 
 @dataclass(frozen=True)
@@ -180,7 +227,9 @@ class PlanPricing:
         if self.kind == PRICED:
             return rows
         is_charged = [self.kind == CALLS and model == reference for model in rows.models]
-        return replace(rows, costs=np.tile(np.array(is_charged, dtype=float), (len(rows), 1)))
+        costs = np.tile(np.array(is_charged, dtype=float), (len(rows), 1))
+        passed_over_costs = costs * rows.turns.decides[:, None]
+        return replace(rows, costs=costs, passed_over_costs=passed_over_costs, cache_savings=np.zeros_like(costs))
 
     def overhead(self, branches: Collection[str], *, predicts: bool) -> float:
         """Return what deciding costs an input, for a plan that reads these branches and may consult the predictor."""

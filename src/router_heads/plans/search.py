@@ -197,6 +197,8 @@ def search_rows(
         reference = pool.model_names[pool.position(settings.reference)]
     pricing = PlanPricing.of(pool, reference)
     trained_on = pricing.applied(trained_on, reference)
+    if settings.escalate_unusable:
+        trained_on = trained_on.escalated_to(reference)
     singles = _singles(trained_on.take(fair))
     trained_on = trained_on.of_models(_shortlist(singles, reference))
     if settings.direct:
@@ -210,8 +212,11 @@ def search_rows(
     reads_heads = HEADS in predictor.quality_sources([list(called) for called in out_of_fold.predicted])
     heads, graph = fits.refitted() if fits and reads_heads else (None, None)
 
+    deciding_share = float(rows.turns.decides.mean())
+
     def overhead(plan: Plan) -> float:
-        return pricing.overhead(branches_behind(plan.sources(predictor), heads), predicts=bool(plan.stages))
+        of_a_decision = pricing.overhead(branches_behind(plan.sources(predictor), heads), predicts=bool(plan.stages))
+        return of_a_decision * deciding_share
 
     counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)[fair]
     if not counted.any():

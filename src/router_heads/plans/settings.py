@@ -30,6 +30,7 @@ class SearchSettings:
         direct: Allow only plans that make one call.
         without: Inputs that production will not have, such as `category` or `logprob`.
         predictor: What predicts each model's quality for the plans: `stacked` or `ridge`.
+        escalate_unusable: Let the reference answer in place of JSON or a tool call that breaks the request's schema.
     """
 
     within: float = 1.0
@@ -37,10 +38,12 @@ class SearchSettings:
     direct: bool = False
     without: list[str] = field(default_factory=list)
     predictor: str = DEFAULT_PREDICTOR
+    escalate_unusable: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "within", checked_within(self.within))
         object.__setattr__(self, "direct", bool(self.direct))
+        object.__setattr__(self, "escalate_unusable", bool(self.escalate_unusable))
         without = [self.without] if isinstance(self.without, str) else self.without
         object.__setattr__(self, "without", sorted(left_out(without)))
         names = [DEFAULT_PREDICTOR, *Predictor.members()]

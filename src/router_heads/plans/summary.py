@@ -13,6 +13,7 @@ from router_heads.plans.learning_curve import LearningCurve, learning_curve
 from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Needs
 from router_heads.plans.results import CategoryRow, Ceiling, Figures, Gap, ModelOnTest, PlanResults, TestedPlan
 from router_heads.plans.rows import UNPRICED
+from router_heads.plans.traffic_notes import traffic_notes, traffic_warnings
 from router_heads.plans.verdict import LEAST_SAVING, rounded_up
 from router_heads.protocol.cost import CALLS, Monthly
 from router_heads.protocol.outcomes import TIE
@@ -238,7 +239,17 @@ def plan_summary(
         mixed_models=results.mixed_models,
         ceiling=results.ceiling,
         categories=results.categories(within),
-        notes=[*_notes(choice, own), *_logprob_notes(pool, needs), pool.fair_sample.note],
-        warnings=[*choice_warnings(pool, choice), *choice.predictor.cautions(plan.stages), *_unseen_warnings(unseen)],
+        notes=[
+            *_notes(choice, own),
+            *_logprob_notes(pool, needs),
+            *traffic_notes(pool, results),
+            pool.fair_sample.note,
+        ],
+        warnings=[
+            *choice_warnings(pool, choice),
+            *choice.predictor.cautions(plan.stages),
+            *_unseen_warnings(unseen),
+            *traffic_warnings(pool, results),
+        ],
         test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
     )

@@ -53,6 +53,8 @@ def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
             words += _flag(f"--{name.replace('_', '-')}", value)
     if settings.trust_ids:
         words.append("--trust-ids")
+    if settings.reprice:
+        words.append("--reprice")
     if settings.drop_bad_rows:
         words.append("--drop-bad-rows")
     return shlex.join(words)
@@ -65,6 +67,7 @@ def serve_command(router: Path, document: RouterDocument) -> str | None:
     except InputError:
         return None
     words = ["router-heads", "serve", as_path(router)]
-    for model in document.active.plan.models:
+    stand_ins = [document.about.reference] if document.about.escalates_unusable else []
+    for model in dict.fromkeys([*document.active.plan.models, *stand_ins]):
         words += _flag("--upstream", f"{model}=URL")
     return shlex.join(words)

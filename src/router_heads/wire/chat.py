@@ -199,6 +199,19 @@ def messages_of(request: Mapping[str, Any]) -> Any:
     return request["messages"]
 
 
+def without_messages(request: Mapping[str, Any]) -> Document:
+    return {name: value for name, value in request.items() if name != "messages"}
+
+
+def tools_of(request: Mapping[str, Any]) -> Any:
+    return request.get("tools")
+
+
+def is_request(value: Any) -> bool:
+    """Tell whether a value is a whole request, and not its list of messages."""
+    return isinstance(value, Mapping) and "messages" in value
+
+
 def model_of(request: Mapping[str, Any]) -> Any:
     return request.get("model")
 
@@ -425,6 +438,9 @@ def finish_reason(reply: Document) -> str:
 
 
 # What a request demands of its answer, and the parts of an answer that can break that
+
+
+FIELDS_THAT_DEMAND = ("response_format", "tools")
 
 
 class Demands(NamedTuple):

@@ -15,6 +15,7 @@ from router_heads.export.encoders import encoders_for
 from router_heads.export.pair_choice import WantedRouter, choose
 from router_heads.export.pair_router import RouterExport
 from router_heads.export.plans import checked_from_raw, guaranteed, plans_document, read_branches
+from router_heads.export.usage import with_usage
 from router_heads.features.encoders.base import EncoderChoice, GivenEncoders
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.plan import DO_NOT_ROUTE
@@ -77,6 +78,7 @@ def export_plans(
     stored = _written_choice(study, pool)
     held = encoders_for(out, pool, read_branches(stored.choice), to_hold)
     document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
+    document = with_usage(document, pool, stored)
     if within is not None:
         document = document.at_tolerance(checked_within(within))
     if guarantee:

@@ -18,6 +18,7 @@ from router_heads.errors import InputError
 from router_heads.plans.known import HEADS
 from router_heads.plans.plan import Paths
 from router_heads.storage.documents import plain
+from router_heads.wire.conversation import EACH_REQUEST
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ def _read_for_pool(
     return _RoutedFile(log.arguments(), log.input_columns, log.ids, log.long.notes, log)
 
 
-def _mean_cost(document: RouterDocument, paths: Paths, log: ReplayLog | None) -> tuple[float | None, list[str]]:
+def _mean_cost(
+    document: RouterDocument, paths: Paths, decision_count: int, log: ReplayLog | None
+) -> tuple[float | None, list[str]]:
     """Return what an input costs, with a note if a model's mean had to stand in for a cost that the log lacks."""
     if document.about.cost_unit is None:
         return None, []
@@ -75,7 +78,11 @@ def _mean_cost(document: RouterDocument, paths: Paths, log: ReplayLog | None) ->
         total += float(np.nan_to_num(costs, nan=document.about.models[model].cost or 0).sum())
     is_noted = guessed and not document.about.pair_study  # a pair's file is never read for costs
     notes = [f"{guessed:,} calls have no cost in the file, and count at their model's mean."] if is_noted else []
-    return total / len(paths.called) + document.active.overhead, notes
+    if document.about.escalates_unusable:
+        notes.append("The decisions and the cost leave out the unusable answers that the server escalates.")
+    if log and log.turns and log.turns.exist and log.turns.rule == EACH_REQUEST:
+        notes.append("The cost leaves out the caches that are lost where a conversation changes model.")
+    return (total + decision_count * document.active.overhead) / len(paths.called), notes
 
 
 def route(
@@ -111,20 +118,24 @@ def route(
         return log.answers(model, document.needs.answers[model], rows) if log else {}
 
     try:
-        paths, known = router.replay(ask, len(log) if log else None, **file.arguments)
+        paths, known = router.replay(ask, len(log.deciding_rows) if log else None, **file.arguments)
     except MissingBranchError as error:
         raise missing_branch(error.branch, error.arguments, sources[0], document.inputs, file.column_names) from None
     except InputError as error:
         if log:  # its own refusals name the file
             raise
         raise InputError(f"{sources[0]}: {error}") from None
+    decision_count = len(paths.called)
+    if log and log.turns:
+        of_each_row = np.searchsorted(log.deciding_rows, log.turns.deciding)
+        paths = Paths(paths.models, paths.called[of_each_row]).kept_on(~log.turns.decides)
     models = np.array(paths.models)
     ids = range(1, len(paths.called) + 1) if file.ids is None else file.ids
     decisions = [
         {"id": name, "model": models[called][-1].item(), "called": models[called].tolist()}
         for name, called in zip(ids, paths.called, strict=True)
     ]
-    cost, cost_notes = _mean_cost(document, paths, log)
+    cost, cost_notes = _mean_cost(document, paths, decision_count, log)
     summary = {
         "plan": document.active.plan.words,
         "shares": paths.shares,

@@ -19,6 +19,7 @@ from router_heads.data.importing.joining import join
 from router_heads.data.importing.log import Log, first_samples
 from router_heads.data.importing.long_table import LongTable, Reject, fair_rows
 from router_heads.data.importing.models import detail_column, stacked
+from router_heads.data.importing.options import option_warnings
 from router_heads.data.importing.outcomes import ResultReader, judge_warnings
 from router_heads.data.importing.pair import PairReader, pair_models
 from router_heads.data.importing.pool import PoolReader, pool_models
@@ -26,12 +27,15 @@ from router_heads.data.importing.row_identity import Conversations, input_hashes
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.splitting import CALIBRATION, TEST, TRAIN, Placed, drop_unplaceable, place
 from router_heads.data.importing.tables.files import Source
+from router_heads.data.importing.turns import TurnReader, pool_turns
 from router_heads.data.manifest import SPLITS, Description, PoolModel, Provenance
 from router_heads.data.pool import MOMENT
 from router_heads.data.writing import SplitData
 from router_heads.errors import InputError
 from router_heads.features.featuriser import FeatureForm
 from router_heads.features.kinds.category import MAX_CATEGORIES
+from router_heads.features.rows import Picked, Rows
+from router_heads.wire.conversation import RULE_KEY
 
 
 def _read_long_table(sources: Sequence[Source], settings: ImportSettings) -> LongTable:
@@ -131,11 +135,21 @@ def _rows(
     return pd.DataFrame({name: column for name, column in (rows | results.more_columns).items() if column is not None})
 
 
+def _as_decided(
+    deciding: np.ndarray, rows: pd.DataFrame, features: dict[str, Rows], inputs: pd.DataFrame | None
+) -> tuple[pd.DataFrame, dict[str, Rows], pd.DataFrame | None]:
+    """Give each row every input of the row at which a plan decides for it."""
+    of_the_input = [name for name in ("category", "input_key") if name in rows]
+    rows = rows.assign(**{name: rows[name].to_numpy()[deciding] for name in of_the_input})
+    picked: dict[str, Rows] = {branch: Picked(source, deciding) for branch, source in features.items()}
+    return rows, picked, None if inputs is None else inputs.iloc[deciding].reset_index(drop=True)
+
+
 def _provenance(
     long: LongTable, columns: dict[str, list[str]], placed: Placed, settings: ImportSettings, release: Release
 ) -> Provenance:
     single = {"id": long.id_column, "group": settings.group, "split": settings.split, "time": settings.time}
-    single["conversation"] = placed.conversation_column
+    single |= {"conversation": placed.conversation_column, "session": settings.session}
     columns = columns | {role: [column] for role, column in single.items() if column}
     return Provenance(
         format=", ".join(dict.fromkeys(model.log.format for model in long.models)),
@@ -177,7 +191,8 @@ def assemble(
     image_names = raw.image_names()
     hashes = input_hashes(texts, image_names, given.features)
     images = input_hashes(None, image_names, {})
-    conversations = Conversations.read([*long.input_tables, *long.tables], texts, images, is_text_a_chat=raw.is_chat)
+    tables = [*long.input_tables, *long.tables]
+    conversations = Conversations.read(tables, texts, images, is_text_a_chat=raw.is_chat, column=settings.session)
     placed = place(
         long,
         hashes,
@@ -190,8 +205,19 @@ def assemble(
         former_states=states,
     )
 
+    turns = None
+    if is_current and isinstance(results, PoolReader):
+        kept_whole = conversations if placed.conversation_column else conversations.without_column()
+        reader = TurnReader(kept_whole, raw.chats(), is_named=bool(settings.session), times=placed.times)
+        turns = pool_turns(reader, results.fair, long, per_request=settings.per_request)
+        results.read_traffic(turns)
+        form.recipes[RULE_KEY] = turns.rule
+        texts = turns.texts
+        if texts is not None and (turns.reads_tools or turns.lacks_start.any()):
+            placed = replace(placed, input_keys=input_hashes(texts, image_names, given.features))
+
     encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
-    features = given.features | raw.features(texts, encoders, form)
+    features = given.features | raw.features(texts, encoders, form, reads_tools=bool(turns and turns.reads_tools))
     understood = results.understood() | raw.understood() | given.columns
     for found in column_inputs:
         features |= found.features(form, placed.splits == TRAIN)
@@ -201,6 +227,9 @@ def assemble(
     if settings.pool and placed.times is not None:
         rows[MOMENT] = np.unique(placed.times, return_inverse=True)[1]
     inputs = raw.stored(texts)
+    if turns and turns.exist:
+        rows = rows.assign(**turns.columns(placed.ids))
+        rows, features, inputs = _as_decided(turns.deciding, rows, features, inputs)
     splits = {split: SplitData(rows[placed.splits == index], features, inputs) for index, split in enumerate(SPLITS)}
     about = Description(
         task=settings.task or name,
@@ -212,7 +241,8 @@ def assemble(
         + raw.seen_test_warnings(texts, encoders, placed.splits >= CALIBRATION),
     )
     outside_test = placed.splits != TEST
-    about = results.described(about, splits, outside_test)
-    is_corrected = any(model.log.is_corrected for model in long.models)
     models = results.pool_models(outside_test)
+    about = results.described(about, splits, outside_test)
+    about = replace(about, warnings=about.warnings + option_warnings(models or []))
+    is_corrected = any(model.log.is_corrected for model in long.models)
     return Assembled(about, splits, models, encoders.counts, long.rejects.rows, is_corrected, conversations.exist)

@@ -5,6 +5,7 @@ The models are all that the logs have, or those that the user names. What a mode
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from router_heads.data.importing.column_names import (
     says_no_outcome,
     says_wrong,
 )
-from router_heads.data.importing.costs import components, cost_unit, read_costs
+from router_heads.data.importing.costs import components, cost_unit, read_costs, token_counts
+from router_heads.data.importing.inputs.requests import row_demands
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import fair_inputs
 from router_heads.data.importing.models import (
@@ -31,6 +33,7 @@ from router_heads.data.importing.models import (
     stacked,
     stated_logprob_kind,
 )
+from router_heads.data.importing.options import asked_with, logged_option
 from router_heads.data.importing.outcomes import (
     NotOutcomesError,
     ResultReader,
@@ -47,9 +50,14 @@ from router_heads.data.importing.settings import ImportSettings, names
 from router_heads.data.importing.suggestions import could_be_outcome, is_constant, most_ids_repeat
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
-from router_heads.data.manifest import FAIR, Description, PoolModel
+from router_heads.data.importing.turns import Turns
+from router_heads.data.manifest import CACHE_SAVING, FAIR, UNUSABLE, Description, PoolModel
 from router_heads.data.writing import SplitData
 from router_heads.errors import DoubtError, InputError, listing, unknown
+from router_heads.features.kinds.answer import Answer
+from router_heads.features.usability import CAUSES, why_logged_answer_is_unusable
+from router_heads.wire.chat import Demands
+from router_heads.wire.options import Option
 
 MAX_MODELS = 200
 _NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
@@ -333,6 +341,7 @@ class PoolReader(ResultReader):
             self.more_columns[FAIR] = self.fair
         self.read_from = [{"outcome": model.outcomes[0]} for model in long.models]
         self.logprob_kinds: dict[int, str] = {}
+        self.options: dict[int, tuple[Option | None, dict[str, Any] | None]] = {}
         self.costs = read_costs(long, self.settings)
         for at, cost in enumerate(self.costs):
             if cost and cost.read_from:
@@ -351,6 +360,37 @@ class PoolReader(ResultReader):
         if any(self.costs) and cost_unit(self.costs, self.settings) == "units":
             long.notes.append("The costs have no unit; --cost-unit USD names one.")
 
+    def _unusable(self, index: int, demands: list[Demands] | None) -> np.ndarray | None:
+        """Flag a model's answers that are plainly unusable, or return None if the log cannot tell."""
+        table = self.long.tables[index]
+        answers = self.more_columns.get(f"answer_{index}")
+        flags = np.isin(table.texts_or_blank(UNUSABLE), CAUSES)
+        if demands is None or answers is None:
+            return flags if flags.any() else None
+        ran = np.flatnonzero(self.ran[:, index])
+        flags[ran] |= np.array([bool(why_logged_answer_is_unusable(demands[row], answers[row])) for row in ran])
+        return flags
+
+    def read_traffic(self, turns: Turns) -> None:
+        """Add what release 0.2 did not store: options, caches, and which answers are unusable."""
+        long = self.long
+        demands = row_demands(long.input_tables[0])
+        for index, (model, table) in enumerate(zip(long.models, long.tables, strict=True)):
+            if not model.is_wide:
+                self.options[index] = logged_option(model.name, table), asked_with(table)
+            cost = self.costs[index]
+            columns: dict[str, np.ndarray | None] = dict(token_counts(model, table))
+            columns[CACHE_SAVING] = cost.cache_savings if cost else None
+            columns[UNUSABLE] = self._unusable(index, demands)
+            self.more_columns |= {f"{name}_{index}": values for name, values in columns.items() if values is not None}
+        answer_columns = [f"{part}_{index}" for part in Answer.arguments for index in range(len(long.models))]
+        if not turns.has_starts and not self.more_columns.keys().isdisjoint(answer_columns):
+            self.more_columns = {name: kept for name, kept in self.more_columns.items() if name not in answer_columns}
+            long.notes.append(
+                "A cascade runs at the start of a conversation or tool loop. The log lacks that request for "
+                f"{turns.lacks_start.mean():.0%} of its rows, so plans read no answers."
+            )
+
     def understood(self) -> dict[str, list[str]]:
         named = self.settings.model_column
         fair = [self.fair_column] if self.fair_column else []
@@ -367,6 +407,7 @@ class PoolReader(ResultReader):
         models = []
         for at, (model, cost) in enumerate(zip(self.long.models, self.costs, strict=True)):
             ran = self.ran[:, at]
+            option, flags = self.options.get(at, (None, None))
             stored = PoolModel(
                 model.name,
                 rows=int(ran.sum()),
@@ -375,6 +416,8 @@ class PoolReader(ResultReader):
                 row_costs=cost is not None and not np.isnan(np.asarray(cost.values)[ran]).any(),
                 logprob=self.logprob_kinds.get(at),
                 read_from=self.read_from[at],
+                option=option,
+                asked_with=flags,
             )
             models.append(stored)
         return models

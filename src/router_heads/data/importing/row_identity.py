@@ -27,7 +27,7 @@ IDENTIFYING_WIDTH = 8  # narrower features may be equal for different inputs
 # The first of these that a log has names each row's conversation. Case, underscores and an outer object do not matter.
 _NAMING_COLUMNS = (
     *("conversationid", "convid", "convoid", "chatid", "threadid", "dialogueid", "dialogid", "sessionid"),
-    *("trajectoryid", "episodeid", "traceid", "conversation", "thread", "session"),
+    *("trajectoryid", "episodeid", "conversation", "thread", "session", "traceid"),
 )
 _CHAT_COLUMNS = ("messages", "conversation", "conversations", "chat")
 
@@ -162,26 +162,36 @@ def _starts_with_chats(table: Table, column: str) -> bool:
     return any(is_chat(structure(cell)) for cell in table.first_cells(column))
 
 
-def _named(tables: Sequence[Table]) -> tuple[str, np.ndarray] | None:
-    """Return the column that names conversations and a label for each row. A blank cell joins no rows."""
+def _labels(names: np.ndarray) -> np.ndarray:
+    """Return a label for each row that is equal where the names are. A blank name joins no rows."""
+    is_blank = np.array([name.casefold() in BLANKS for name in names])
+    codes, distinct = pd.factorize(names)
+    return np.where(is_blank, len(distinct) + np.arange(len(names)), codes)
+
+
+def _named(tables: Sequence[Table], given: str | None) -> tuple[str, np.ndarray] | None:
+    """Return the column that names conversations and a label for each row. The user may have `given` that column."""
+    if given:
+        table = next((table for table in tables if table.find(given)), tables[0])
+        return table.require(given), _labels(table.ids(given))
     for table, column in _columns_called(tables, _NAMING_COLUMNS):
         if table.column(column).bulky or _starts_with_chats(table, column):
             continue
         names = table.ids(column)
-        is_blank = np.array([name.casefold() in BLANKS for name in names])
-        codes, distinct = pd.factorize(names)
-        if len(distinct) > 1:  # a single name is that of the export, or a placeholder
-            return column, np.where(is_blank, len(distinct) + np.arange(len(names)), codes)
+        if len(set(names)) > 1:  # a single name is that of the export, or a placeholder
+            return column, _labels(names)
     return None
+
+
+def chat_column(tables: Sequence[Table]) -> tuple[Table, str] | None:
+    """Return the column that holds each row's whole chat under a usual name, with its table."""
+    return next((found for found in _columns_called(tables, _CHAT_COLUMNS) if _starts_with_chats(*found)), None)
 
 
 def _transcripts(tables: Sequence[Table], texts: np.ndarray | None, *, is_text_a_chat: bool) -> np.ndarray | None:
     """Return each row's whole chat. A log may hold it beside the last prompt, which is then the router's text."""
-    if not is_text_a_chat:
-        for table, column in _columns_called(tables, _CHAT_COLUMNS):
-            if _starts_with_chats(table, column):
-                return input_texts(table, column)
-    return texts
+    chats = None if is_text_a_chat else chat_column(tables)
+    return input_texts(*chats) if chats else texts
 
 
 def _has_repeats(labels: np.ndarray) -> bool:
@@ -197,21 +207,31 @@ class Conversations:
     column: str | None  # the one that names them, if it joins any rows
     templates: int  # starts of chats that too many share to be one conversation
     texts: np.ndarray | None  # each row's input
+    by_name_alone: np.ndarray | None = None  # the labels of the column
 
     @classmethod
     def read(
-        cls, tables: Sequence[Table], texts: np.ndarray | None, images: np.ndarray | None, *, is_text_a_chat: bool
+        cls,
+        tables: Sequence[Table],
+        texts: np.ndarray | None,
+        images: np.ndarray | None,
+        *,
+        is_text_a_chat: bool,
+        column: str | None = None,
     ) -> "Conversations":
-        """Find them in tables whose rows match one another. `images` has a hash of each row's images."""
+        """Find them in tables whose rows match one another.
+
+        `images` has a hash of each row's images, and `column` is the one that the user says names conversations.
+        """
         rows = len(tables[0])
         transcripts = _transcripts(tables, texts, is_text_a_chat=is_text_a_chat)
         chats = None if transcripts is None else continuations(transcripts, images)
         by_chats = chats.labels if chats else np.arange(rows)
-        named = _named(tables)
+        named = _named(tables, column)
         if named is None or not _has_repeats(named[1]):
             return cls(by_chats, by_chats, None, chats.templates if chats else 0, texts)
         column, by_name = named
-        return cls(joined(rows, [by_name, by_chats]), by_chats, column, 0, texts)
+        return cls(joined(rows, [by_name, by_chats]), by_chats, column, 0, texts, by_name)
 
     @property
     def exist(self) -> bool:

@@ -38,6 +38,7 @@ class ImportSettings:
         confidence, probabilities, hidden, features: Ready-made features, as columns, arrays or their files.
         encoder, image_encoder, max_tokens: A name, folder or function; the most tokens that it reads.
         group, split, time, fair: Columns that keep rows together, give or order the splits, and mark a fair sample.
+        session, per_request: The column that names conversations; let a pool's plans decide each turn anew.
         fractions, calibration, seed: The shares of train, validation and test; that of a fourth split; their seed.
         small_cost, large_cost, encoder_cost, head_cost, cost_unit: Numbers, or for the two models a column.
         prices, reprice: A price list, as a file, a DataFrame or a dict; let it replace the costs that the log has.
@@ -84,6 +85,8 @@ class ImportSettings:
     split: str | None = None
     time: str | None = None
     fair: str | None = None  # the column that marks the rows of a fair sample
+    session: str | None = None  # the column that names each row's conversation
+    per_request: bool = False  # whether a pool's plans decide each request of a conversation anew
     fractions: Sequence[float] = (0.6, 0.2, 0.2)
     calibration: float = 0.0
     seed: int = 0
@@ -155,6 +158,6 @@ class ImportSettings:
     @property
     def hints(self) -> list[str]:
         single = [self.outcome, self.id, self.category, self.confidence, self.group, self.split, self.time]
-        single += [self.answer, self.logprob, self.cost, self.model_column, self.fair]
+        single += [self.answer, self.logprob, self.cost, self.model_column, self.fair, self.session]
         several = (self.small, self.large, self.label, self.text, self.image, self.models)
         return [name for name in single if name] + [name for value in several for name in names(value)]

@@ -11,7 +11,7 @@ import numpy as np
 from router_heads.features.encoders.preprocessing import HEAD_SHARE
 from router_heads.features.featuriser import Batch, Encoders, FeatureForm
 from router_heads.features.kinds.text import Text
-from router_heads.features.messages import chat_text, request_text
+from router_heads.features.messages import chat_text, request_text, with_tools
 from router_heads.features.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,12 @@ class Chat(Text):
     # Whether tool calls and results are read in any provider's form, and survive a cut. What release 0.2 stored lacks
     # this, and keeps its features.
     reads_steps: bool = False
+    reads_tools: bool = False  # whether the names of the request's tools are a part of its text
     _warned: list[bool] = field(default_factory=list)
 
-    def read_chat(self, chat: Any) -> str:
-        return request_text(chat) if self.reads_steps else chat_text(chat)
+    def read_chat(self, chat: Any, tools: list[str]) -> str:
+        text = request_text(chat) if self.reads_steps else chat_text(chat)
+        return with_tools(tools, text) if self.reads_tools else text
 
     def fit(self, batch: Batch) -> Self:
         return replace(super().fit(batch), always_system=all(text.startswith(_SYSTEM) for text in self.texts(batch)))
@@ -75,6 +77,8 @@ class Chat(Text):
         form.recipes[self.name] = {"always_system": self.always_system}
         if self.reads_steps:
             form.recipes[self.name]["reads_steps"] = True
+        if self.reads_tools:
+            form.recipes[self.name]["reads_tools"] = True
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:

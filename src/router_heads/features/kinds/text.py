@@ -12,6 +12,8 @@ from router_heads.features.featuriser import Batch, Encoders, FeatureForm, Featu
 from router_heads.features.messages import last_user_text
 from router_heads.features.rows import Rows
 from router_heads.features.spelling import clean_text
+from router_heads.wire.chat import is_request, messages_of, tools_of
+from router_heads.wire.conversation import History, Rule, tool_names
 from router_heads.wire.logged import is_chat
 
 QUESTION_PARTS = ("hint", "question", *"ABCDEFGH")  # columns that are one multiple-choice prompt; any may be absent
@@ -27,6 +29,11 @@ def is_one_prompt(columns: Sequence[str]) -> bool:
     return {name.casefold() for name in columns} <= {name.casefold() for name in QUESTION_PARTS}
 
 
+def is_one_chat(value: Any) -> bool:
+    """Tell whether `text=` was given a list of messages, or a whole request with its `messages` and `tools`."""
+    return is_chat(value) or is_request(value)
+
+
 @dataclass(frozen=True)
 class Text(Featuriser):
     """It was fitted on plain prompts, so of a chat it reads the last user turn."""
@@ -36,22 +43,26 @@ class Text(Featuriser):
 
     encoders: Encoders
     boilerplate: Boilerplate = field(default_factory=Boilerplate)
+    rule: Rule | None = None  # which request of a conversation it reads; without one, that which it is given
 
     @classmethod
     def branches(cls) -> tuple[str, ...]:
         return ("text",)
 
-    def read_chat(self, chat: Any) -> str:
+    def read_chat(self, chat: Any, tools: list[str]) -> str:
         return last_user_text(chat)
 
     def _chat(self, row: int, item: Any) -> str:
-        if not is_chat(item):
+        chat, tools = (messages_of(item), tool_names(tools_of(item))) if is_request(item) else (item, [])
+        if not is_chat(chat):
             raise InputError(
                 f"text= takes a string for each input, and input {row} (counted from 0) is a {type(item).__name__}. "
                 "A chat is a list of messages, each with a role and content."
             )
+        if self.rule:
+            chat = History.of(chat).deciding_request(self.rule, has_tools=bool(tools))
         try:
-            text = self.read_chat(item)
+            text = self.read_chat(chat, tools)
         except InputError as error:
             raise InputError(f"text=, input {row} (counted from 0): {error}.") from None
         if not text:
@@ -86,10 +97,10 @@ class Text(Featuriser):
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
         if form.recipes.get("text", Text.name) != cls.name:
             return None
-        return cls(encoders, form.boilerplate)
+        return cls(encoders, form.boilerplate, form.conversation_rule)
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
-        if is_chat(given["text"]):
+        if is_one_chat(given["text"]):
             return {"text": [given["text"]]}, True
         return super().as_batch(given)
 

@@ -13,10 +13,16 @@ from router_heads.deploy.folder import DOCUMENT, FILES, export_name
 from router_heads.deploy.router import Router
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK, UNKNOWN
+from router_heads.features.usability import require_validator
 from router_heads.plans.plan import DO_NOT_ROUTE
+from router_heads.protocol.ratios import RatioSample
+from router_heads.traffic.serving.options import as_measured, warn_of_differences
+from router_heads.traffic.serving.repricing import price_factor, price_warning
 from router_heads.traffic.serving.settings import ServeSettings
 from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.upstreams.catalogue import with_catalogue_prices
 from router_heads.traffic.upstreams.config import Upstream
+from router_heads.traffic.upstreams.failures import TIMED_OUT
 
 log = logging.getLogger(__name__)
 LOOK_EVERY = 1.0  # seconds
@@ -64,14 +70,18 @@ class ServedRouter:
     def __init__(self, router: ChatRouter, upstreams: Mapping[str, Upstream], version: str) -> None:
         """Refuse a router that these upstreams cannot serve. `version` tells one export from another."""
         self.router = router
-        self.upstreams = upstreams
         self.version = version
-        self.by_model = _upstreams_by_model(router, upstreams)
-        lacking = self.without_upstream(router.models)
+        about = router.router.document.about
+        configured = _upstreams_by_model(router, upstreams)
+        self.by_model = {model: as_measured(upstream, about.models[model]) for model, upstream in configured.items()}
+        self.upstreams = {**upstreams, **{upstream.name: upstream for upstream in self.by_model.values()}}
+        self.escalates_unusable = bool(about.escalates_unusable)
+        called = [*router.models, router.reference] if self.escalates_unusable else router.models
+        lacking = self.without_upstream(list(dict.fromkeys(called)))
         if lacking:
             alias = " They may be called small and large." if set(router.roles) - set(router.models) else ""
             raise InputError(
-                f"The router calls {listing(router.models)}, and has no upstream for {listing(lacking)} among "
+                f"The router calls {listing(dict.fromkeys(called))}, and has no upstream for {listing(lacking)} among "
                 f"{listing(upstreams)}. Give each model one with --upstream MODEL=BASE_URL.{alias}"
             )
         self.logprob_kinds = {
@@ -79,7 +89,7 @@ class ServedRouter:
             for model, roles in router.reads.items()
             if "logprob" in roles
         }
-        self._is_priced = any(upstream.price for upstream in upstreams.values())
+        self.is_priced = any(upstream.price for upstream in upstreams.values())
         self._mean_costs = {upstream.name: router.mean_costs[model] for model, upstream in self.by_model.items()}
         self._by_level: dict[float, ServedRouter] = {}
 
@@ -116,20 +126,53 @@ class ServedRouter:
         others.sort(key=lambda upstream: -(self._mean_costs[upstream.name] or 0))
         return [self.reference, *others] if self.reference else others
 
-    def cost_of(self, call: Call) -> float | None:
-        """Return a call's cost by the config's prices if it has any, and else the model's mean cost in the log."""
-        if not call.is_charged:
-            return 0.0
-        if self._is_priced:
-            return call.upstream.price.of(call.tokens) if call.upstream.price else None
-        return self._mean_costs.get(call.upstream.name)
+    @property
+    def stand_in_for_unusable(self) -> Upstream:
+        """The upstream that is asked in place of an unusable answer: the reference, or else the plan's last model."""
+        return self.reference or self.by_model[self.router.models[-1]]
 
-    def reference_cost(self, kept: Call) -> float | None:
-        """Return what the reference would have cost, had it used the tokens of the answer that was kept."""
-        if not self._is_priced:
-            return self.router.mean_costs[self.router.reference]
-        reference = self.reference
-        return reference.price.of(kept.tokens) if reference and reference.price else None
+    def cost_of(self, call: Call) -> float | None:
+        """Return a call's cost by the config's prices if it has any, and else the model's mean cost in the log.
+
+        A call that timed out may be billed all the same. Any other that failed before its answer began is free.
+        """
+        if not call.is_charged and call.error != TIMED_OUT:
+            return 0.0
+        if self.is_priced:
+            return call.cost if call.is_charged else None
+        return self._mean_costs.get(call.upstream.name) if call.is_charged else None
+
+    @cached_property
+    def reference_factor(self) -> float | None:
+        """What the reference costs today, as a multiple of what it did in the log."""
+        price = self.reference.price if self.reference else None
+        return price_factor(self.router.router.document, self.router.reference, price)
+
+    def beside_reference(self, upstream: Upstream) -> RatioSample | None:
+        """Return what the log says the reference costs for the inputs that this upstream answers."""
+        document = self.router.router.document
+        model = next((model for model, known in self.by_model.items() if known == upstream), None)
+        if (
+            document.usage is None
+            or model not in document.usage.models
+            or self.router.reference not in document.usage.models
+        ):
+            return None
+        spending = (document.active.spending or {}).get(model)
+        return (spending and spending.beside_reference) or document.usage.models[model].beside_reference
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What speaks against the plan: the export's cautions, and today's prices."""
+        prices = price_warning(self.router.router.document, self.by_model)
+        return [*self.router.cautions, *([prices] if prices else [])]
+
+
+def _with_known_prices(upstreams: Mapping[str, Upstream]) -> Mapping[str, Upstream]:
+    """Add the catalogue's prices, unless they would be the only ones and leave the cost of some upstream unknown."""
+    priced = with_catalogue_prices(upstreams)
+    has_own_prices = any(upstream.price for upstream in upstreams.values())
+    return priced if has_own_prices or all(upstream.price for upstream in priced.values()) else upstreams
 
 
 def _blank_image() -> bytes:
@@ -154,10 +197,13 @@ def _try_out(router: ChatRouter) -> None:
         step = walk.send(_TRIAL_ANSWER)
 
 
-def warn_of_router(router: ChatRouter) -> None:
+def warn_of_router(served: ServedRouter) -> None:
     """Tell the operator what speaks against a router as it goes into service, and what it needs of clients."""
-    for caution in router.cautions:
-        log.warning("%s", caution)
+    router = served.router
+    for warning in served.warnings:
+        log.warning("%s", warning)
+    for model, upstream in served.by_model.items():
+        warn_of_differences(upstream, router.router.document.about.models[model])
     if router.reader.reads_category:
         log.warning("The router reads the header x-router-category of each request. %s", router.category_caution)
 
@@ -189,6 +235,9 @@ class ActiveRouter:
             self.folder, encoder=settings.encoder, image_encoder=settings.image_encoder, threads=settings.threads
         )
         served = ServedRouter(ChatRouter(router), self.upstreams, export_name(router.document))
+        served = ServedRouter(served.router, _with_known_prices(served.upstreams), served.version)
+        if served.escalates_unusable or settings.escalate_unusable:
+            require_validator()
         _try_out(served.router)
         return served
 
@@ -210,7 +259,7 @@ class ActiveRouter:
             verdict = f' Its verdict on test is "{router.verdict.replace("_", " ")}".' if router.verdict else ""
             level = logging.WARNING if router.verdict == DO_NOT_ROUTE else logging.INFO
             log.log(level, "Now serving the new export %s: %s.%s", served.version, router.words, verdict)
-            warn_of_router(router)
+            warn_of_router(served)
 
     async def watch(self) -> None:
         """Take up each new export, until cancelled. A request keeps the router that it began with."""

@@ -44,7 +44,7 @@ def _append(path: Path, content: bytes) -> None:
 
 class DecisionLog:
     def __init__(self, path: Path, count_loss: Callable[[], None], *, with_text: bool) -> None:
-        """`with_text` logs the prompts and answers too. `count_loss` is called for each line that is lost."""
+        """`with_text` logs the requests and answers too. `count_loss` is called for each line that is lost."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             _append(path, b"")
@@ -82,13 +82,17 @@ class DecisionLog:
             DECISION_MARKER: DECISION_VERSION,
             "id": record.id,
             "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="milliseconds"),
+            "session": record.conversation.name,
             "fair": record.is_fair,
             **fields,
         }
         if record.request.category:
             line["category"] = record.request.category
+        if record.request.trace_id:
+            line["trace_id"] = record.request.trace_id
         if self._with_text:
             line["messages"] = chat.messages_of(record.request.body)
+            line["request"] = record.request.logged_fields
         line["calls"] = [call_fields(call, record.served.cost_of(call), with_text=self._with_text) for call in calls]
         return line
 

@@ -83,12 +83,16 @@ class Dispatcher:
             record.departure = UNDECIDED
             cause = "it could not read the input" if isinstance(error, InputError) else type(error).__name__
             warn_sparingly("The router made no decision (%s), so the request was escalated.", cause)
-        others = [upstream for upstream in record.served.fallbacks if upstream is not chosen]
+        others = [upstream for upstream in record.served.fallbacks if not chosen or upstream.name != chosen.name]
         return [chosen, *others] if chosen else others
 
     async def _follow_plan(self) -> Upstream | None:
         """Return the upstream whose answer is to be used, or None if one that the plan must hear is resting."""
         served = self.record.served
+        settled = self.record.settled_choice
+        if settled:
+            upstream, self.record.departure = settled
+            return upstream
         stepper = self.threads.stepper(served.router, self.record.request)
         step = await self._step(stepper)
         while not step.final:
@@ -147,6 +151,7 @@ class Dispatcher:
         """Return a new call, or None if the upstream is resting."""
         call = Call(upstream)
         resting = self.record.resting
+        even_if_resting = even_if_resting or upstream is _owner_of_tool_loop(self.record)
         if not self.breakers.admits(call) and not even_if_resting:
             if upstream.name not in resting:
                 resting.append(upstream.name)
@@ -177,11 +182,26 @@ class Dispatcher:
         if call.completion is None:
             return False
         if chat.has_answer(call.completion) or self.record.is_named:
-            await self.reply.send_completion(call, call.completion)
+            if not await self._escalate_if_unusable(call):
+                await self.reply.send_completion(call, call.completion)
             return True
         self.record.unanswered.append(call)
         self._empty_replies[call] = partial(self.reply.send_completion, call, call.completion)
         return False
+
+    async def _check(self, call: Call) -> None:
+        if self.record.checks_answers and call.message:
+            call.unusable = await self.threads.why_unusable(self.record.request, call.message)
+
+    async def _escalate_if_unusable(self, call: Call) -> bool:
+        """Ask a better model in place of an unusable answer. If that one cannot answer, the first answer stands."""
+        record = self.record
+        await self._check(call)
+        better = record.served.stand_in_for_unusable
+        was_asked = any(earlier.upstream.name == better.name for earlier in record.calls)
+        if not call.unusable or was_asked or not record.may_call_again:
+            return False
+        return await self._try(better, even_if_resting=False)
 
     async def _stream(self, call: Call) -> bool:
         """Relay a call's stream, and raise if the upstream failed before the client saw any of it."""
@@ -199,6 +219,7 @@ class Dispatcher:
             await self.reply.break_off_stream(call)
             return True
         if relay.answer.has_answer or relay.is_moderated or self.record.is_named:
+            await self._check(call)  # too late to escalate, but it is counted
             await relay.finish()
             return True
         if self.reply.has_begun:  # with reasoning, which led to no answer
@@ -256,6 +277,11 @@ def _is_refused(call: Call) -> bool:
     return call.reply is not None and 400 <= call.reply.status < 500 and call.reply.status not in (408, 429)
 
 
+def _owner_of_tool_loop(record: RequestRecord) -> Upstream | None:
+    """Return the upstream whose tool call the request answers. Any other may refuse the request for that alone."""
+    return record.stays_with if record.request.turn.is_in_tool_loop else None
+
+
 def _is_about_the_request(call: Call) -> bool:
     return call.reply is not None and call.reply.is_about_the_request
 
@@ -284,6 +310,8 @@ def _is_owed_a_try(record: RequestRecord) -> bool:
 def _next_to_ask(record: RequestRecord, candidates: Sequence[Upstream]) -> list[Upstream]:
     """Return the upstreams that may still be asked, the best first."""
     reference = record.served.reference
+    if not record.may_call_again:
+        return []
     if _is_owed_a_try(record):
         candidates = record.served.reference_and_stand_ins
     elif _calls_after_cheap_refusal(record):
@@ -297,6 +325,9 @@ def _next_to_ask(record: RequestRecord, candidates: Sequence[Upstream]) -> list[
 def _refusal_to_pass_on(record: RequestRecord) -> ErrorReply | None:
     """Return the upstream's own error, if the request is at fault: the reference says so, or all that were asked."""
     failed = [call for call in record.failed if call.error != NO_LOGPROBS]
+    owner = _owner_of_tool_loop(record)
+    if owner:  # what the others say of its signatures must not end a loop that a retry could go on with
+        return next((call.reply for call in failed if call.upstream is owner and _is_about_the_request(call)), None)
     unanimous = failed[-1].reply if failed and all(map(_is_about_the_request, failed)) else None
     return _refusal_of_the_reference(record) or unanimous
 

@@ -20,8 +20,10 @@ from starlette.types import Receive, Scope, Send
 
 from router_heads.deploy.router import Step
 from router_heads.errors import InputError, listing
+from router_heads.storage.typed import as_json
 from router_heads.traffic.serving.active_router import ActiveRouter, ServedRouter
 from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.serving.conversations import Memory
 from router_heads.traffic.serving.decision_log import DecisionLog
 from router_heads.traffic.serving.dispatch import Dispatcher
 from router_heads.traffic.serving.monitoring import Metrics, warn_sparingly
@@ -41,6 +43,7 @@ from router_heads.traffic.upstreams.client import Client
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
+from router_heads.wire.conversation import EACH_REQUEST
 
 ROUTER = "router"  # the model that a client asks for
 _CHAT_PATH = f"/v1{chat.PATH}"
@@ -82,6 +85,12 @@ async def _until_client_leaves(left: Awaitable[Any], work: Coroutine[Any, Any, N
         watcher.cancel()
 
 
+def _step_response(upstream: Upstream, step: Step, needs: list[str]) -> Response:
+    """Return a step as `/v1/decide` gives it. The client makes the call, so it is told the option's settings."""
+    fields = step._asdict() | {"model": upstream.name, "needs": needs}
+    return json_response(fields | {"option": as_json(upstream.option)} if upstream.option.has_settings else fields)
+
+
 class Service:
     """The endpoints, with all that their requests share."""
 
@@ -90,9 +99,10 @@ class Service:
         self.settings = settings
         self._key = key
         self._breakers = CircuitBreakers(active.upstreams)
-        self.metrics = Metrics(active, self._breakers)
+        self._memory = Memory(settings.max_conversations)
+        self.metrics = Metrics(active, self._breakers, self._memory)
         self._client = Client()
-        self._threads = RouterThreads()
+        self._threads = RouterThreads(logs_text=settings.log_text)
         self._log: DecisionLog | None = None
         self._shadow: Shadow | None = None
         if settings.log:
@@ -120,12 +130,10 @@ class Service:
             request = await self._threads.read(http_request, self.settings.max_body_bytes)
             upstream = self._upstream_named(chat.model_of(request.body))
             if upstream:
-                record = RequestRecord(request, self.active.served, level=None, is_named=True, is_fair=False)
+                record = self._named_record(request)
             else:
-                served, level = router_asked(http_request, self.active.served)
-                self._note_missing_category(request, served)
-                is_fair = self._shadow is not None and self._shadow.draw()
-                record = RequestRecord(request, served, level, is_named=False, is_fair=is_fair)
+                record = self._routed_record(http_request, request)
+                record.is_fair = self._shadow is not None and self._shadow.draw(record)
             reply = Reply(record, send, self._settle)
             dispatcher = Dispatcher(record, reply, self._client, self._threads, self._breakers)
             end = FAILED
@@ -135,6 +143,44 @@ class Service:
                 end = CANCELLED
             finally:
                 await self._settle(record, end)  # unless the reply has done so
+
+    def _named_record(self, request: ChatRequest) -> RequestRecord:
+        recalled = self._memory.recall(request.turn, request.session, EACH_REQUEST, has_tools=False)
+        return RequestRecord(request, self.active.served, level=None, is_named=True, conversation=recalled.conversation)
+
+    def _routed_record(self, http_request: Request, request: ChatRequest) -> RequestRecord:
+        served, level = router_asked(http_request, self.active.served)
+        rule = served.router.conversation_rule
+        recalled = self._memory.recall(request.turn, request.session, rule, has_tools=bool(request.tool_names))
+        stays_with = recalled.stays_with
+        if stays_with is None:
+            self._note_missing_category(request, served)
+        elif stays_with == served.upstreams[stays_with.name]:  # or else it keeps the settings of an earlier export
+            stays_with = served.upstreams[stays_with.name]
+        return RequestRecord(
+            request,
+            served,
+            level,
+            is_named=False,
+            conversation=recalled.conversation,
+            stays_with=stays_with,
+            was_decided=recalled.was_decided,
+            has_side_effects=request.has_provider_tools and not self.settings.allow_provider_tools,
+            checks_answers=served.escalates_unusable or self.settings.escalate_unusable,
+        )
+
+    def _remember(self, record: RequestRecord) -> None:
+        """Keep the conversation with the upstream that has answered, and note on the record how it got there."""
+        kept = record.kept
+        conversation = record.conversation
+        if kept is None or record.end in (FAILED, REFUSED) or record.is_named:
+            return
+        if not record.request.turn.is_first:
+            record.earlier_input = conversation.input_tokens or 0.0
+        record.changed_model = conversation.upstream not in (None, kept.upstream)
+        self._memory.remember(conversation, record.request.turn, kept.upstream, kept.message)
+        conversation.input_tokens = kept.tokens.input
+        record.is_all_the_references = kept.upstream == record.served.reference and not conversation.has_changed_model
 
     @contextmanager
     def _admitted(self, request: Request) -> Iterator[None]:
@@ -149,13 +195,16 @@ class Service:
 
     def _upstream_named(self, model: Any) -> Upstream | None:
         """Return the upstream that the client named, or None if it asked for the router."""
-        upstreams = self.active.upstreams
+        upstreams = self.active.served.upstreams
         if not isinstance(model, str):
             raise invalid_request(f"`model` must be a name, such as {ROUTER!r}.", "model")
         if model == ROUTER:
             return None
         named = upstreams.get(model) or self.active.served.by_model.get(model)
-        named = named or next((upstream for upstream in upstreams.values() if upstream.model == model), None)
+        options = [upstream for upstream in upstreams.values() if upstream.model == model]
+        if len(options) > 1:  # a model at several efforts is asked for by the name of one
+            options = [upstream for upstream in options if not upstream.option.has_settings]
+        named = named or next(iter(options), None)
         if named is None:
             message = f"There is no model {listing([model])}. Ask for one of {listing([ROUTER, *upstreams], 50)}."
             raise RefusalError(404, "model_not_found", message, "model")
@@ -170,6 +219,7 @@ class Service:
             call.end(CANCELLED)
             if call.error not in (None, CANCELLED) and end != REFUSED:
                 warn_sparingly("A call to %s failed: %s.", call.upstream.name, str(call.error))
+        self._remember(record)
         self.metrics.count(record, time.time() - record.time)
         if self._shadow and record.is_fair:
             self._shadow.follow(record)
@@ -197,18 +247,24 @@ class Service:
         """Tell a client that makes its own calls the next step, given the `answers` so far."""
         with self._admitted(http_request):
             request = await self._threads.read(http_request, self.settings.max_body_bytes)
-            served, _ = router_asked(http_request, self.active.served)
-            self._note_missing_category(request, served)
+            record = self._routed_record(http_request, request)
+            served = record.served
             answers = request.body.get("answers") or {}
             names = [served.by_model[model].name for model in served.router.models]
             if not isinstance(answers, dict) or not answers.keys() <= set(names):
                 raise invalid_request(f"`answers` takes answers of {listing(names)}.", "answers")
+            settled = None if answers else record.settled_choice
+            if settled:
+                return _step_response(settled[0], Step(settled[0].name, call=True, final=True), needs=[])
             try:
                 step = await self._next_step(served, self._threads.stepper(served.router, request), answers)
             except InputError as error:
                 raise invalid_request(f"The router cannot decide: {error}") from None
             needs = [] if step.final else served.router.reads[step.model]
-            return json_response(step._asdict() | {"model": served.by_model[step.model].name, "needs": needs})
+            upstream = served.by_model[step.model]
+            if step.final:
+                self._memory.remember(record.conversation, request.turn, upstream, reply=None)
+            return _step_response(upstream, step, needs)
 
     def _model(self, name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": self._started, "owned_by": "router-heads"}

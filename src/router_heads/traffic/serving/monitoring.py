@@ -16,9 +16,12 @@ from prometheus_client.samples import Sample
 from router_heads.plans.plan import DO_NOT_ROUTE
 from router_heads.protocol.cost import saving
 from router_heads.protocol.drift import Drift
+from router_heads.storage.typed import as_json
 from router_heads.traffic.serving.active_router import ActiveRouter, ServedRouter
 from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
-from router_heads.traffic.serving.record import ANSWERED, RequestRecord
+from router_heads.traffic.serving.conversations import Memory
+from router_heads.traffic.serving.record import ANSWERED, ESCALATED, RequestRecord
+from router_heads.traffic.serving.reference_cost import NO_COST, ReferenceCost, Total, estimate
 from router_heads.traffic.upstreams.calls import Call
 
 log = logging.getLogger(__name__)
@@ -26,6 +29,7 @@ QUIET_SECONDS = 60  # before a warning is given again
 # What a call was for.
 REPLY = "reply"
 SHADOW = "shadow"
+SENT = "sent"  # what became of an unusable answer that was not `ESCALATED`
 # The two costs of a routed request.
 ROUTED_COST = "routed"
 REFERENCE_COST = "reference"
@@ -71,7 +75,9 @@ def _or_none(value: float) -> float | None:
 
 
 class Metrics:
-    def __init__(self, active: ActiveRouter, breakers: CircuitBreakers) -> None:
+    def __init__(self, active: ActiveRouter, breakers: CircuitBreakers, memory: Memory) -> None:
+        self.reference = ReferenceCost()
+        self._memory = memory
         self._active = active
         self._breakers = breakers
         self._cost_without_reference = 0.0  # of the routed requests for which the reference's is unknown
@@ -80,6 +86,7 @@ class Metrics:
         self.refusals = self._counter("refusals", "Requests that the server itself refused.", "code")
         self.calls = self._counter("calls", "Calls to upstreams.", "model", "purpose", "result")
         self.tokens = self._counter("tokens", "Tokens that upstreams counted.", "model", "direction")
+        self.token_parts = self._counter("token_parts", "Of those, the cached, written and reasoning.", "model", "kind")
         self.cost = self._counter("cost", "What the calls cost, where that is known.", "model", "purpose")
         self.unknown_calls = self._counter("calls_of_unknown_cost", "Calls that no cost includes.", "model", "purpose")
         self.known_requests = self._counter("requests_of_known_cost", "Routed requests in the next two sums.")
@@ -91,7 +98,10 @@ class Metrics:
         self.passed_over = self._counter("passed_over", "Requests that went around a resting upstream.", "model")
         self.without_category = self._counter("requests_without_category", "Requests that lacked a needed category.")
         self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
-        self.shadow_skips = self._counter("shadow_skips", "Requests that were drawn when the shadow was at its cap.")
+        self.shadow_skips = self._counter(
+            "shadow_skips", "Drawn conversations that met the cap, or a provider's tools."
+        )
+        self.unusable = self._counter("unusable", "Answers that were plainly unusable.", "model", "cause", "action")
         self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
         self.deciding_seconds = self._histogram("deciding_seconds", "The router's own part of that.")
         self.call_seconds = self._histogram("call_seconds", "From a call's start to its end.", "model")
@@ -100,6 +110,9 @@ class Metrics:
         for name in active.upstreams:
             resting.labels(name).set_function(partial(breakers.is_resting, name))
         self._watch("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
+        self._watch("saving_low", "The low end of its 95% interval, or NaN.", lambda: self._saving_interval()[0])
+        self._watch("saving_high", "The high end of that interval, or NaN.", lambda: self._saving_interval()[1])
+        self._watch("conversations", "Those that the server remembers.", lambda: len(memory))
         self._watch("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
         self._watch("last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate)
         self._watch(
@@ -124,9 +137,29 @@ class Metrics:
     def _known_saving(self) -> float:
         return saving(_total(self.routed_cost), _total(self.reference_cost))
 
+    def _all_routed_cost(self) -> float | None:
+        is_known = ROUTED_COST not in _counts_by(self.unknown_answers, "of")
+        return _total(self.routed_cost) + self._cost_without_reference if is_known else None
+
+    def _all_reference_cost(self) -> Total | None:
+        """The shadow's total covers the requests whose own cost is known, and so holds only if that is all of them."""
+        by_shadow = None if self._all_routed_cost() is None else self.reference.by_shadow()
+        if by_shadow or REFERENCE_COST in _counts_by(self.unknown_answers, "of"):
+            return by_shadow
+        return self.reference.by_estimates(_total(self.reference_cost))
+
     def _saving(self) -> float:
         """Answers of unknown cost are often one model's, so the saving on the rest would be a biased figure."""
-        return math.nan if _total(self.unknown_answers) else self._known_saving()
+        cost = self._all_routed_cost()
+        reference = self._all_reference_cost()
+        return math.nan if cost is None or reference is None else saving(cost, reference.cost)
+
+    def _saving_interval(self) -> tuple[float, float]:
+        cost = self._all_routed_cost()
+        reference = self._all_reference_cost()
+        if cost is None or reference is None or reference.margin is None:
+            return math.nan, math.nan
+        return saving(cost, reference.cost - reference.margin), saving(cost, reference.cost + reference.margin)
 
     def _drift(self) -> Drift:
         return self._active.served.router.router.drift()
@@ -144,19 +177,32 @@ class Metrics:
         for direction, count in (("input", tokens.input), ("output", tokens.output)):
             if count is not None:
                 self.tokens.labels(model, direction).inc(count)
+        for kind, count in (
+            ("cached", tokens.cached),
+            ("cache_write", tokens.cache_write),
+            ("reasoning", tokens.reasoning),
+        ):
+            if count:
+                self.token_parts.labels(model, kind).inc(count)
+        if call.lacks_cache_price:
+            warn_sparingly(
+                "%s reports cached tokens. Its price lacks `cached_input`, so its cost is overstated.", model
+            )
 
     def _count_cost(self, record: RequestRecord) -> None:
         """A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown."""
         cost = record.cost
-        reference_cost = record.reference_cost
+        estimated = estimate(record)
+        reference_cost = estimated.cost
+        if cost is not None and (reference_cost is not None or record.end == ANSWERED):
+            self.reference.add(record, estimated)
         if cost is not None and reference_cost is not None:
             self.known_requests.inc()
             self.routed_cost.inc(cost)
             self.reference_cost.inc(reference_cost)
             return
-        if cost is not None:
-            self._cost_without_reference += cost
         if record.end == ANSWERED:
+            self._cost_without_reference += cost or 0.0
             if cost is None:
                 self.unknown_answers.labels(ROUTED_COST).inc()
             if reference_cost is None:
@@ -172,6 +218,11 @@ class Metrics:
         self.deciding_seconds.observe(record.deciding_seconds)
         for name in record.resting:
             self.passed_over.labels(name).inc()
+        for call in record.calls:
+            if call.unusable:
+                self.unusable.labels(
+                    call.upstream.name, call.unusable, SENT if call is record.kept else ESCALATED
+                ).inc()
         self._count_cost(record)
 
     def text(self) -> bytes:
@@ -179,14 +230,21 @@ class Metrics:
 
     def _costs(self) -> dict[str, Any]:
         """A sum is None once one of its terms is unknown. `known` has the sums over the other requests."""
-        unknown = _counts_by(self.unknown_answers, "of")
+        reference = self._all_reference_cost()
+        low, high = self._saving_interval()
+        has_saving = not math.isnan(self._saving())
         cost = _total(self.routed_cost)
         reference_cost = _total(self.reference_cost)
         is_shadow_known = SHADOW not in _counts_by(self.unknown_calls, "purpose")
         return {
-            "cost": None if ROUTED_COST in unknown else cost + self._cost_without_reference,
-            "reference_cost": None if REFERENCE_COST in unknown else reference_cost,
+            "cost": self._all_routed_cost(),
+            "reference_cost": reference and reference.cost,
             "saving": _or_none(self._saving()),
+            "saving_interval": None if math.isnan(low) else [low, high],
+            "saving_basis": reference.basis if reference and has_saving else None,
+            "saving_unknown": None
+            if has_saving or not _total(self.unknown_answers)
+            else self.reference.why_unknown or NO_COST,
             "shadow_cost": _totals_by(self.cost, "purpose").get(SHADOW, 0.0) if is_shadow_known else None,
             "calls_of_unknown_cost": _counts_by(self.unknown_calls, "model"),
             "known": {
@@ -205,7 +263,7 @@ class Metrics:
             "router": served.version,
             "plan": served.router.words,
             "verdict": served.router.verdict,
-            "warnings": served.router.cautions,
+            "warnings": served.warnings,
             "guarantee": served.router.router.guarantee,
             "export_refused": self._active.problem,
             "requests": _counts_by(self.requests, "decision"),
@@ -213,6 +271,9 @@ class Metrics:
             "ends": _counts_by(self.requests, "end"),
             "calls": _counts_by(self.calls, "model"),
             **self._costs(),
+            "prices": {name: as_json(upstream.price) for name, upstream in served.upstreams.items() if upstream.price},
+            "conversations": {"decided_at": served.router.conversation_rule, "remembered": len(self._memory)},
+            "unusable": _counts_by(self.unusable, "action"),
             "upstreams": self._breakers.summary(),
             "mean_seconds": _mean(self.request_seconds),
             "mean_deciding_seconds": _mean(self.deciding_seconds),

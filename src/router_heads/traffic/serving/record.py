@@ -7,9 +7,12 @@ from urllib.parse import quote
 
 from router_heads.traffic.serving.active_router import ServedRouter
 from router_heads.traffic.serving.circuit_breaker import RESTING
+from router_heads.traffic.serving.conversations import Conversation
 from router_heads.traffic.serving.requests import ChatRequest
 from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import EMPTY, NO_LOGPROBS
+from router_heads.wire.conversation import FIRST_REQUEST
 
 # The decisions. `NO_LOGPROBS` is one too.
 ROUTED = "routed"
@@ -17,6 +20,10 @@ ESCALATED = "escalated"
 NAMED = "named"
 FAILOVER = "failover"
 UNDECIDED = "undecided"
+CONTINUED = "continued"
+FORGOTTEN = "forgotten"
+UNUSABLE = "unusable"
+PROVIDER_TOOLS = "provider-tools"
 # How a request ends.
 ANSWERED = "answered"
 REFUSED = "refused"
@@ -35,7 +42,12 @@ class RequestRecord:
     served: ServedRouter
     level: float | None  # the budget or tolerance that the client asked for
     is_named: bool  # whether the client named a model, and so asked for no routing
-    is_fair: bool  # whether it was drawn for the shadow's sample
+    conversation: Conversation
+    stays_with: Upstream | None = None  # the option that has its conversation or tool loop
+    was_decided: bool = False  # whether the plan has decided for it at an earlier request
+    has_side_effects: bool = False  # whether it has tools that the provider runs, and no flag allows them
+    checks_answers: bool = False  # for whether they are plainly unusable
+    is_fair: bool = False  # whether it was drawn for the shadow's sample
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     time: float = field(default_factory=time.time)
     calls: list[Call] = field(default_factory=list)
@@ -46,6 +58,10 @@ class RequestRecord:
     departure: str | None = None  # why the plan was left, if no call failed
     deciding_seconds: float = 0.0
     end: str | None = None
+    # Its conversation as the answer left it.
+    earlier_input: float = 0.0  # the tokens of the turn before, which it repeats
+    changed_model: bool = False  # from the turn before
+    is_all_the_references: bool = False  # whether the reference has given every answer so far
 
     @property
     def failed(self) -> list[Call]:
@@ -55,6 +71,8 @@ class RequestRecord:
     def decision(self) -> str:
         if self.is_named:
             return NAMED
+        if any(call.unusable for call in self.calls if call is not self.kept):
+            return UNUSABLE
         passed_on = self.calls[-1] if self.end == REFUSED else None
         failed = [call for call in self.failed if call.error not in (NO_LOGPROBS, CANCELLED) and call is not passed_on]
         if failed or self.resting or self.unanswered:
@@ -66,21 +84,31 @@ class RequestRecord:
     @property
     def cost(self) -> float | None:
         """What the request cost, or None if the cost of any of its calls is unknown."""
-        total = 0.0 if self.is_named else self.served.router.overhead
+        served = self.served
+        if self.stays_with and not served.is_priced and served.router.conversation_rule == FIRST_REQUEST:
+            return None  # the log's mean costs are of first requests, or of whole runs
+        total = 0.0 if self.is_named or self.stays_with else served.router.overhead
         for call in self.calls:
-            cost = self.served.cost_of(call)
+            cost = served.cost_of(call)
             if cost is None:
                 return None
             total += cost
         return total
 
     @property
-    def reference_cost(self) -> float | None:
-        """What the reference alone would have cost. Where the client got no reply, that is what its own call did."""
-        if self.kept:
-            return self.served.reference_cost(self.kept)
-        reference_call = next((call for call in self.calls if call.upstream is self.served.reference), None)
-        return self.served.cost_of(reference_call) if reference_call else 0.0
+    def settled_choice(self) -> tuple[Upstream, str] | None:
+        """The upstream that answers without the plan being followed and the decision's name, or None to follow it."""
+        router = self.served.router
+        if self.stays_with:
+            return self.stays_with, CONTINUED
+        if router.reads and (self.was_decided or self.has_side_effects):  # a cascade, which cannot run here
+            return self.served.by_model[router.models[-1]], FORGOTTEN if self.was_decided else PROVIDER_TOOLS
+        return None
+
+    @property
+    def may_call_again(self) -> bool:
+        """Whether another model may get the request, and so do again whatever its provider's tools do."""
+        return not self.has_side_effects or not any(call.may_have_run for call in self.calls)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -90,8 +118,8 @@ class RequestRecord:
             headers["x-router-called"] = ",".join(_header_text(call.upstream.name) for call in self.calls)
         failures = [(name, RESTING) for name in self.resting]
         for call in self.calls:
-            if call is not self.kept and (call.error or call in self.unanswered):
-                failures.append((call.upstream.name, call.error or EMPTY))
+            if call is not self.kept and (call.error or call.unusable or call in self.unanswered):
+                failures.append((call.upstream.name, call.error or call.unusable or EMPTY))
         if failures:
             headers["x-router-failed"] = ",".join(f"{_header_text(name)}={reason}" for name, reason in failures)
         return headers

@@ -5,9 +5,11 @@ A request of 1 MB or more is held packed, and its messages are unpacked only dur
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -18,14 +20,22 @@ from router_heads.deploy.document import BUDGET, WITHIN
 from router_heads.deploy.inputs import DecideArguments
 from router_heads.deploy.router import Step
 from router_heads.errors import InputError
+from router_heads.features.usability import why_unusable
+from router_heads.storage.digests import digest
 from router_heads.storage.documents import parse_json
 from router_heads.traffic.serving.active_router import ServedRouter
-from router_heads.traffic.upstreams.packed import Packed
+from router_heads.traffic.serving.conversations import Turn
+from router_heads.traffic.upstreams.packed import Packed, with_unpacked
 from router_heads.wire import chat
-from router_heads.wire.chat import Document, Messages
+from router_heads.wire.chat import Demands, Document, Messages
+from router_heads.wire.conversation import tool_names
+from router_heads.wire.credentials import without_credentials
 
 BODY_SECONDS = 60  # for a client to send its request
-MOST_CATEGORY_CHARACTERS = 200
+MOST_NAME_CHARACTERS = 200  # of a category, a session or a trace
+SESSION_HEADER = "x-router-session"
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+_TRACE_HEADERS = ("x-trace-id", "x-litellm-trace-id", "x-request-id", "x-client-request-id")
 LARGE_BYTES = 1 << 20  # from which a request is kept packed
 THREADS = 4  # in which the router decides
 _NEVER_PACKED = (*chat.FIELDS_READ, "answers")
@@ -51,6 +61,12 @@ def invalid_request(message: str, parameter: str | None = None) -> RefusalError:
 class ChatRequest:
     body: Document  # if it is large, its members are `Packed`
     category: str
+    session: str  # the conversation's name, if the client gives one
+    trace_id: str
+    turn: Turn
+    tool_names: list[str]
+    has_provider_tools: bool
+    logged_fields: Any  # for the log, all but the messages and any credentials; None unless the log keeps text
 
     @property
     def is_large(self) -> bool:
@@ -64,6 +80,9 @@ class ChatRequest:
         stored = chat.messages_of(self.body)
         messages: Messages = stored.unpacked() if self.is_large else stored
         return messages
+
+    def demands(self) -> Demands:
+        return chat.demands(with_unpacked(self.body, chat.FIELDS_THAT_DEMAND))
 
 
 async def _read_content(request: Request, most_bytes: int) -> bytearray:
@@ -97,17 +116,40 @@ def _checked_body(content: bytearray) -> Document:
     return body
 
 
-def _parse(content: bytearray, category: str) -> ChatRequest:
+def _header_text(headers: Mapping[str, str], name: str) -> str:
+    """Return a header that is in UTF-8 or percent-encoded, or an empty text."""
+    return unquote_to_bytes(headers.get(name, "").encode("latin-1")).decode(errors="replace")
+
+
+def _session(headers: Mapping[str, str]) -> str:
+    """A long name ends in its digest, since two may differ only in their last characters."""
+    name = _header_text(headers, SESSION_HEADER).strip()
+    return name if len(name) <= MOST_NAME_CHARACTERS else f"{name[: MOST_NAME_CHARACTERS // 2]}-{digest(name)}"
+
+
+def _trace_id(headers: Mapping[str, str]) -> str:
+    w3c = _TRACEPARENT.match(headers.get("traceparent", ""))
+    others = (_header_text(headers, name) for name in _TRACE_HEADERS)
+    return w3c[1] if w3c else next(filter(None, others), "")[:MOST_NAME_CHARACTERS]
+
+
+def _parse(content: bytearray, headers: Mapping[str, str], *, is_logged: bool) -> ChatRequest:
     body = _checked_body(content)
-    if len(content) >= LARGE_BYTES:
-        content.clear()  # the caller would hold it until the reply
-        body = {name: value if name in _NEVER_PACKED else Packed.of(value) for name, value in body.items()}
-    return ChatRequest(body, category)
-
-
-def _category_named(request: Request) -> str:
-    category = unquote_to_bytes(request.headers.get("x-router-category", "").encode("latin-1"))
-    return category.decode(errors="replace")[:MOST_CATEGORY_CHARACTERS]
+    request = ChatRequest(
+        body=body,
+        category=_header_text(headers, "x-router-category")[:MOST_NAME_CHARACTERS],
+        session=_session(headers),
+        trace_id=_trace_id(headers),
+        turn=Turn.of(chat.messages_of(body)),
+        tool_names=tool_names(chat.tools_of(body)),
+        has_provider_tools=bool(chat.provider_tools(body)),
+        logged_fields=without_credentials(chat.without_messages(body)) if is_logged else None,
+    )
+    if len(content) < LARGE_BYTES:
+        return request
+    content.clear()  # the caller would hold it until the reply
+    body = {name: value if name in _NEVER_PACKED else Packed.of(value) for name, value in body.items()}
+    return replace(request, body=body, logged_fields=request.logged_fields and Packed.of(request.logged_fields))
 
 
 def _level_asked(request: Request, served: ServedRouter) -> float | None:
@@ -142,7 +184,7 @@ def _unpacking_for_each_step(router: ChatRouter, request: ChatRequest) -> Callab
     walk = router.walk_with(arguments)
 
     def next_step(answer: Any) -> Step:
-        arguments.update(router.reader.arguments(request.messages(), request.category))
+        arguments.update(router.reader.arguments(request.messages(), request.category, request.tool_names))
         try:
             step = walk.send(answer)
         finally:
@@ -160,16 +202,27 @@ class RouterThreads:
     Large requests have one thread, and are unpacked only there, so that at most one is in memory as objects.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, logs_text: bool) -> None:
+        self._parse = partial(_parse, is_logged=logs_text)
         self._threads = ThreadPoolExecutor(THREADS, "deciding")
         self._large_thread = ThreadPoolExecutor(1, "deciding-large")
+        self._checking_threads = ThreadPoolExecutor(THREADS, "checking")  # a slow schema must hold up no decision
 
     async def read(self, request: Request, most_bytes: int) -> ChatRequest:
         content = await _read_content(request, most_bytes)
-        category = _category_named(request)
         if len(content) < LARGE_BYTES:
-            return _parse(content, category)
-        return await asyncio.get_running_loop().run_in_executor(self._large_thread, _parse, content, category)
+            return self._parse(content, request.headers)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._large_thread, self._parse, content, request.headers
+        )
+
+    async def why_unusable(self, request: ChatRequest, answer: Document) -> str | None:
+        """Return why an answer is plainly unusable for the request, or None if it is not."""
+
+        def check() -> str | None:
+            return why_unusable(request.demands(), *chat.said_and_called(answer))
+
+        return await asyncio.get_running_loop().run_in_executor(self._checking_threads, check)
 
     def stepper(self, router: ChatRouter, request: ChatRequest) -> Stepper:
         if request.is_large:
@@ -177,9 +230,9 @@ class RouterThreads:
             next_step = _unpacking_for_each_step(router, request)
         else:
             threads = self._threads
-            next_step = router.walk(request.messages(), request.category).send
+            next_step = router.walk(request.messages(), request.category, request.tool_names).send
         return lambda answer: asyncio.get_running_loop().run_in_executor(threads, next_step, answer)
 
     def close(self) -> None:
-        for threads in (self._threads, self._large_thread):
+        for threads in (self._threads, self._large_thread, self._checking_threads):
             threads.shutdown(cancel_futures=True)

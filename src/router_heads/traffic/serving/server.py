@@ -87,7 +87,10 @@ def _allow_many_connections() -> None:
 
 
 def _warn_of(served: ServedRouter, settings: ServeSettings) -> None:
-    warn_of_router(served.router)
+    warn_of_router(served)
+    for name, upstream in served.upstreams.items():
+        if upstream.price and upstream.price.source:
+            log.info("%s is priced as %s.", name, upstream.price.source)
     known = {upstream.name for upstream in served.by_model.values()}
     others = [name for name in served.upstreams if name not in known]
     if others:

@@ -21,6 +21,9 @@ class ServeSettings:
     threads: int
     encoder: str | None
     image_encoder: str | None
+    max_conversations: int
+    escalate_unusable: bool
+    allow_provider_tools: bool
 
     def __post_init__(self) -> None:
         if not 0 <= self.port < 1 << 16:
@@ -29,7 +32,7 @@ class ServeSettings:
             raise InputError(f"--shadow takes a share from 0 to 1, such as 0.05; got {self.shadow}.")
         if (self.shadow or self.log_text) and self.log is None:
             raise InputError("--shadow and --log-text write to the log. Add --log FILE.")
-        for name in ("shadow_cap", "max_body_mb", "max_requests", "threads"):
+        for name in ("shadow_cap", "max_body_mb", "max_requests", "max_conversations", "threads"):
             if not 0 < getattr(self, name) < 1e9:
                 raise InputError(f"--{name.replace('_', '-')} must be above 0; got {getattr(self, name)}.")
 

@@ -1,12 +1,14 @@
-"""Asks the other models about a random share of the requests, after the reply."""
+"""Asks the other models about a random share of the conversations, turn by turn, after each reply."""
 
 import asyncio
 import random
 import time
 from collections import deque
 from contextlib import suppress
+from functools import partial
 
 from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
+from router_heads.traffic.serving.conversations import Conversation
 from router_heads.traffic.serving.decision_log import DecisionLog
 from router_heads.traffic.serving.monitoring import SHADOW, Metrics
 from router_heads.traffic.serving.record import CANCELLED, REFUSED, RequestRecord
@@ -32,20 +34,30 @@ class Shadow:
         self._drawn_at = deque[float]()
         self._open = 0
         self._tasks: set[asyncio.Task[None]] = set()
+        self._latest: dict[Conversation, asyncio.Task[None]] = {}  # of those that have an open one
 
-    def draw(self) -> bool:
-        """Draw the next request or not, without seeing it, which makes the sample fair. If drawn, `follow` it."""
-        if random.random() >= self.settings.shadow:
-            return False
+    def _has_room(self) -> bool:
         now = time.monotonic()
         while self._drawn_at and self._drawn_at[0] < now - CAP_SECONDS:
             self._drawn_at.popleft()
-        if len(self._drawn_at) >= self.settings.shadow_cap or self._open >= MOST_OPEN:
+        return len(self._drawn_at) < self.settings.shadow_cap and self._open < MOST_OPEN
+
+    def draw(self, record: RequestRecord) -> bool:
+        """Tell whether a request is in the sample. If so, `follow` it.
+
+        A conversation is drawn at its first request without regard to what that says, which makes the sample fair. It
+        leaves the sample for good at a turn that cannot be repeated, since the caches would be cold after it.
+        """
+        conversation = record.conversation
+        if conversation.is_drawn is None:
+            conversation.is_drawn = random.random() < self.settings.shadow
+        if conversation.is_drawn and (record.has_side_effects or not self._has_room()):
             self.metrics.shadow_skips.inc()
-            return False
-        self._drawn_at.append(now)
-        self._open += 1
-        return True
+            conversation.is_drawn = False
+        if conversation.is_drawn:
+            self._drawn_at.append(time.monotonic())
+            self._open += 1
+        return conversation.is_drawn
 
     async def _ask(self, record: RequestRecord, call: Call) -> None:
         kind = record.served.logprob_kinds.get(call.upstream.name)
@@ -58,11 +70,13 @@ class Shadow:
             else:
                 self.breakers.note(call)
 
-    async def _complete(self, record: RequestRecord) -> None:
-        """Ask the models that have not answered.
+    async def _complete(self, record: RequestRecord, turn_before: asyncio.Task[None] | None) -> None:
+        """Ask the models that have not answered, once they have had the turn before, so that their caches are warm.
 
         That is done also where the client left: those are the slow requests, and a sample without them would be biased.
         """
+        if turn_before:
+            await asyncio.wait([turn_before])
         answered = {call.upstream.name for call in record.calls if call.answer is not None}
         wanted = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
         calls = [call for call in wanted if self.breakers.admits(call)]
@@ -74,6 +88,7 @@ class Shadow:
             for call in calls:
                 call.end(CANCELLED)
                 self.metrics.count_call(call, record.served, SHADOW)
+            self.metrics.reference.add_shadow(record, calls)
             if wanted:
                 await self.log.add_shadow(record, calls, resting)
 
@@ -81,9 +96,16 @@ class Shadow:
         if record.end == REFUSED:
             self._open -= 1
             return
-        task = asyncio.create_task(self._complete(record))
+        conversation = record.conversation
+        task = asyncio.create_task(self._complete(record, self._latest.get(conversation)))
+        self._latest[conversation] = task
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(partial(self._discard, conversation))
+
+    def _discard(self, conversation: Conversation, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if self._latest.get(conversation) is task:
+            del self._latest[conversation]
 
     async def close(self) -> None:
         with suppress(TimeoutError):

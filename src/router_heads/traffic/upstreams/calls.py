@@ -12,7 +12,7 @@ from router_heads.features.spelling import clean_text
 from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
 from router_heads.traffic.upstreams.client import Client
 from router_heads.traffic.upstreams.config import Upstream
-from router_heads.traffic.upstreams.failures import NO_LOGPROBS, CallFailedError, ErrorReply
+from router_heads.traffic.upstreams.failures import NO_LOGPROBS, UNREACHABLE, CallFailedError, ErrorReply
 from router_heads.traffic.upstreams.packed import extended
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
@@ -55,6 +55,21 @@ class Call:
         """The provider's own bill, or else the tokens at the upstream's price, or None if neither is known."""
         price = self.upstream.price
         return chat.stated_bill(self.usage) or (price.of(self.tokens) if price else None)
+
+    @property
+    def lacks_cache_price(self) -> bool:
+        """Whether its cost is too high, since it charges cached tokens at the full price."""
+        price = self.upstream.price
+        if price is None or price.cached_input is not None or chat.stated_bill(self.usage):
+            return False
+        return bool(price.input and self.tokens.cached)
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether the provider may have begun the work. It has not if it was out of reach or turned the call away."""
+        if self.reply and not self.is_charged:
+            return self.reply.status == 408 or (self.reply.status >= 500 and self.reply.status not in (503, 529))
+        return self.error not in (UNREACHABLE, NO_LOGPROBS)
 
     def set_answer(self, message: Document) -> None:
         """Keep the answer, and its text as import would read it from a log, since a router may decide by that."""

@@ -23,6 +23,7 @@ from router_heads.data.importing.long_table import LongTable
 from router_heads.data.importing.models import FILE_COLUMN, columns_of
 from router_heads.data.importing.row_identity import text_hashes
 from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.turns import LoggedChats
 from router_heads.errors import DoubtError, InputError
 from router_heads.features.encoders.base import EncoderChoice, EncoderIdentity
 from router_heads.features.encoders.cache import encode_cached, encode_texts
@@ -207,10 +208,19 @@ class RawInputs:
         sources = image_sources(self.long.holder(column), column, self.settings.image_root)
         return [_ImageCell(key, *source) if source else None for key, source in zip(keys, sources, strict=True)]
 
-    def features(self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm) -> dict[str, Rows]:
+    def chats(self) -> LoggedChats | None:
+        """Return the column of each row's chat, which may stand beside the prompt that the router reads."""
+        if self.is_chat:
+            return LoggedChats(self.long.holder(self.text[0]), self.text[0], is_the_text=True, system=self.system)
+        return LoggedChats.beside_prompts([*self.long.input_tables, *self.long.tables])
+
+    def features(
+        self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm, *, reads_tools: bool
+    ) -> dict[str, Rows]:
         made: dict[str, Rows] = {}
         if texts is not None:
-            text = Chat(encoders, reads_steps=self.reads_steps) if self.is_chat else Text(encoders)
+            chat = Chat(encoders, reads_steps=self.reads_steps, reads_tools=reads_tools)
+            text = chat if self.is_chat else Text(encoders)
             text = text.fit({"text": texts})
             made |= text.transform({"text": texts})
             text.store(form)

@@ -74,13 +74,17 @@ def system_column(table: Table, chat_column: str) -> str | None:
     return None
 
 
-def request_texts(table: Table, column: str, system: str | None) -> np.ndarray:
-    """Return each row's chat as the server would read it, with the system prompt of the column `system` before it."""
-    cells = table.column(column).cells
-    texts = cells.values.derived(_request_cell)[cells.codes]
+def after_system_prompts(table: Table, system: str | None, texts: np.ndarray) -> np.ndarray:
+    """Return the text of each row's chat, with the system prompt of the column `system` before it."""
     if system is None:
         return texts
     return object_array(list(map(cache(with_system_prompt), table.mapped(system, _system_cell), texts)))
+
+
+def request_texts(table: Table, column: str, system: str | None) -> np.ndarray:
+    """Return each row's chat as the server would read it."""
+    cells = table.column(column).cells
+    return after_system_prompts(table, system, cells.values.derived(_request_cell)[cells.codes])
 
 
 def joined_text(columns: Sequence[np.ndarray]) -> np.ndarray:

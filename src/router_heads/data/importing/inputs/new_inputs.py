@@ -38,10 +38,12 @@ from router_heads.data.importing.models import (
     read_logprobs,
     stacked,
 )
+from router_heads.data.importing.row_identity import Conversations
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.tables.text import read_text
+from router_heads.data.importing.turns import LoggedChats, TurnReader, Turns
 from router_heads.data.pool import is_without_prefix
 from router_heads.errors import InputError, listing
 from router_heads.features.branches import DERIVED, KINDS, STORED
@@ -148,7 +150,19 @@ class _TableArguments:
         columns = self._columns(role)
         return np.hstack([self.table.vectors(name) for name in columns]) if columns else None
 
-    def _texts(self, columns: list[str]) -> np.ndarray:
+    def text_columns(self) -> list[str]:
+        """Return the columns of the text, or none if the table has it only as ready-made vectors."""
+        columns = self._columns("text")
+        return [] if columns and self._holds_vectors(columns) else columns
+
+    def _holds_vectors(self, columns: list[str]) -> bool:
+        is_list = any(isinstance(cell, list | np.ndarray) for cell in self.table.first_cells(columns[0]))
+        return len(columns) == 1 and is_list and not holds_chats(self.table, columns[0])
+
+    def system_column(self, chat_column: str) -> str | None:
+        return system_column(self.table, chat_column) if "system_prompt" in self.wanted.recorded else None
+
+    def texts(self, columns: list[str]) -> np.ndarray:
         table = self.table
         kind = self.wanted.form.recipes.get("text")
         if kind is None and columns == self.wanted.recorded.get("text"):  # release 0.1 trained on a chat's raw JSON
@@ -156,17 +170,15 @@ class _TableArguments:
         if len(columns) == 1 and kind != Chat.name and holds_chats(table, columns[0]):
             return table.mapped(columns[0], partial(chat_cell, read=last_user_text))
         if len(columns) == 1 and self.wanted.form.recipes.get(Chat.name, {}).get("reads_steps"):
-            system = system_column(table, columns[0]) if "system_prompt" in self.wanted.recorded else None
-            return request_texts(table, columns[0], system)
+            return request_texts(table, columns[0], self.system_column(columns[0]))
         return joined_text([input_texts(table, name) for name in columns])
 
     def _add_text(self, arguments: dict[str, Any], columns: list[str]) -> None:
         table = self.table
-        is_list = any(isinstance(cell, list | np.ndarray) for cell in table.first_cells(columns[0]))
-        if len(columns) == 1 and is_list and not holds_chats(table, columns[0]):
+        if self._holds_vectors(columns):
             arguments["features"]["text"] = table.vectors(columns[0])
             return
-        texts = self._texts(columns)
+        texts = self.texts(columns)
         if "image" not in self.wanted.branches:
             table.refuse(texts == "", columns[0], "is no text")
         arguments["text"] = list(texts)
@@ -317,7 +329,45 @@ class ReplayLog:
         arguments = _TableArguments(self.log, self.wanted, self.named).read()
         if "category" in self.wanted.branches and "category" not in arguments and self.long.own.find(FILE_COLUMN):
             arguments["category"] = list(self.long.own.texts(FILE_COLUMN))
-        return arguments
+        return self._at_decisions(arguments) if self.turns else arguments
+
+    @cached_property
+    def turns(self) -> Turns | None:
+        """The conversations, or None if the plan is of release 0.2 and so decides each row as it stands."""
+        form = self.wanted.form
+        if form.conversation_rule is None:
+            return None
+        log = self.log
+        table = log.table
+        arguments = _TableArguments(log, self.wanted, self.named)
+        columns = arguments.text_columns() if self.wanted.reads_text else log.text
+        texts = arguments.texts(columns) if columns else None
+        tables = [*self.long.input_tables, *self.long.tables]
+        chats = LoggedChats.beside_prompts(tables)
+        if len(columns) == 1 and holds_chats(table, columns[0]):
+            reads_chats = form.recipes.get("text") == Chat.name
+            chats = LoggedChats(table, columns[0], reads_chats, arguments.system_column(columns[0]))
+        recorded = table.present(*self.wanted.recorded.get("session", []))
+        session = self.settings.session or next(iter(recorded), None)
+        conversations = Conversations.read(
+            tables, texts, None, is_text_a_chat=bool(chats and chats.is_the_text), column=session
+        )
+        reads_tools = bool(form.recipes.get(Chat.name, {}).get("reads_tools"))
+        reader = TurnReader(conversations, chats, is_named=bool(session))
+        return reader.turns(form.conversation_rule, may_read_tools=reads_tools)
+
+    @cached_property
+    def deciding_rows(self) -> np.ndarray:
+        """The rows at which the plan decides. `arguments` and `answers` are those of these rows."""
+        return np.flatnonzero(self.turns.decides) if self.turns else np.arange(len(self))
+
+    def _at_decisions(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        assert self.turns
+        rows = self.deciding_rows
+        features = {branch: values[rows] for branch, values in arguments.pop("features").items()}
+        if "text" in arguments:
+            arguments["text"] = self.turns.texts
+        return {"features": features} | {name: [values[row] for row in rows] for name, values in arguments.items()}
 
     def _column(self, model: str, role: str) -> str | None:
         own, table = self._logs[model]
@@ -340,6 +390,7 @@ class ReplayLog:
             )
 
     def answers(self, model: str, roles: Sequence[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+        rows = self.deciding_rows[rows]
         self._require_rows(model, rows)
         table = self._logs[model][1].take(rows)
         found = {}

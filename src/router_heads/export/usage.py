@@ -1,0 +1,83 @@
+"""Sums up the tokens and costs of a pool's open rows, for the server's estimate of what a plan saves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from router_heads.data.folds import OpenRows
+from router_heads.data.pool import Pool
+from router_heads.deploy.document import ExportedPlan, RouterDocument
+from router_heads.deploy.usage import SIZE, LoggedUsage, ModelUsage, Spending
+from router_heads.plans.choice import Replayer, StoredChoice
+from router_heads.plans.rows import model_columns
+from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
+from router_heads.protocol.ratios import RatioSample
+
+GROUPS = 16  # of a model's calls; enough that a price's tiers apply to about the right share
+FEWEST_CONVERSATIONS = 5  # for a ratio
+
+
+class _OpenUsage:
+    """The fair rows outside test, with each call's tokens and its logged cost."""
+
+    def __init__(self, pool: Pool, stored: StoredChoice) -> None:
+        split = OpenRows(pool, "open")
+        self.replayer = Replayer.of_split(stored, pool, split)
+        self.rows = self.replayer.rows
+        positions = self.rows.positions
+        self._tokens = np.array([model_columns(pool, split, name, np.nan)[positions] for name in TOKEN_COLUMNS])
+        self._costs = model_columns(pool, split, "cost", np.nan)[positions]
+        self._reference_costs = self._costs[:, self.rows.models.index(stored.choice.reference)]
+
+    def _counted(self, model: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the model's counts as `(kinds, rows)`, and flags for the rows that have an input and an output."""
+        tokens = self._tokens[:, :, self.rows.models.index(model)]
+        return tokens, ~np.isnan(tokens[:2]).any(axis=0)
+
+    def beside_reference(self, model: str, among: np.ndarray) -> RatioSample | None:
+        tokens, is_counted = self._counted(model)
+        used = among & is_counted & ~np.isnan(self._reference_costs)
+        conversations = np.unique(self.rows.turns.conversations[used], return_inverse=True)[1]
+        sizes = np.bincount(conversations, SIZE.of_counts(TokenCounts(*np.nan_to_num(tokens[:, used]))))
+        if len(sizes) < FEWEST_CONVERSATIONS or not sizes.any():
+            return None
+        return RatioSample.of(sizes, np.bincount(conversations, self._reference_costs[used]))
+
+    def of_model(self, model: str) -> ModelUsage | None:
+        tokens, is_counted = self._counted(model)
+        costs = self._costs[:, self.rows.models.index(model)]
+        is_counted &= ~np.isnan(costs)
+        if not is_counted.any():
+            return None
+        tokens = tokens[:, is_counted]
+        is_stated = ~np.isnan(tokens).all(axis=1)
+        groups = np.array_split(np.argsort(tokens[0], kind="stable"), min(GROUPS, is_counted.sum()))
+        means = [np.nan_to_num(tokens[:, group]).mean(axis=1).tolist() for group in groups]
+        calls = [TokenCounts(*np.where(is_stated, np.array(mean, dtype=object), None)) for mean in means]
+        return ModelUsage(
+            float(costs[is_counted].mean()), calls, self.beside_reference(model, np.ones_like(is_counted))
+        )
+
+    def with_spending(self, exported: ExportedPlan) -> ExportedPlan:
+        replayed = self.replayer(exported.plan)
+        answered_by = replayed.paths.answered_by
+        spending = {
+            model: Spending(float(costs.mean()), self.beside_reference(model, answered_by == index))
+            for index, (model, costs) in enumerate(zip(exported.plan.models, replayed.model_costs.T, strict=True))
+        }
+        exported = replace(exported, spending=spending)
+        if not self.rows.turns.exist:
+            return exported
+        # Drift counts decisions, and the search counted turns.
+        is_last = answered_by[self.rows.turns.decides] == len(exported.plan.models) - 1
+        return replace(exported, last_share=float(is_last.mean()))
+
+
+def with_usage(document: RouterDocument, pool: Pool, stored: StoredChoice) -> RouterDocument:
+    """Return the document with what its models and plans used on the rows outside test."""
+    usage = _OpenUsage(pool, stored)
+    models = {model: usage.of_model(model) for model in pool.model_names}
+    counted = {model: of_model for model, of_model in models.items() if of_model}
+    plans = [usage.with_spending(exported) for exported in document.plans]
+    active = plans[document.plans.index(document.active)]
+    return replace(document, plans=plans, active=active, usage=LoggedUsage(usage.rows.turns.exist, counted))

@@ -1,0 +1,81 @@
+"""What a report says of conversations, caches and unusable answers."""
+
+import numpy as np
+
+from router_heads.data.manifest import CACHE_SAVING, UNUSABLE
+from router_heads.data.pool import Pool
+from router_heads.plans.results import PlanResults
+from router_heads.plans.rows import model_columns
+from router_heads.storage.text import percent
+from router_heads.wire.conversation import EACH_REQUEST, FIRST_REQUEST
+
+
+def _conversation_notes(pool: Pool, results: PlanResults) -> list[str]:
+    turns = results.rows.turns
+    rule = pool.about.form.conversation_rule
+    if not turns.exist:
+        is_noted = rule == FIRST_REQUEST and len(results.own.shares) > 1
+        return ["In a conversation or an agent's run, the server decides once, at the first request."] * is_noted
+    when = "each request outside a tool loop" if rule == EACH_REQUEST else "once for each"
+    notes = [
+        f"The test rows are turns of {len(set(turns.conversations)):,} conversations, and the plan decides {when}. An "
+        "input in these figures is one turn.",
+        "Each turn has the history that was logged. That measures the next step, and not where an agent would have "
+        "ended up with another model; a log of whole runs measures that.",
+    ]
+    replayed = results.own_replay
+    if replayed.lost_caches.any():
+        share = replayed.lost_caches.sum() / replayed.costs.sum()
+        notes.append(
+            f"Caches that are lost when the plan changes model are counted, and are {percent(share)} of its cost."
+        )
+    return notes
+
+
+def _unusable_notes(results: PlanResults) -> list[str]:
+    choice = results.choice
+    paths = results.own_replay.paths
+    rows = results.rows.of_models(paths.models)
+    is_of_another = np.array(paths.models)[paths.answered_by] != choice.reference
+    share = float((rows.unusable[np.arange(len(rows)), paths.answered_by] & is_of_another).mean())
+    if choice.settings.escalate_unusable:
+        return [
+            f"An unusable answer goes to {choice.reference}, as {share:.1%} of the plan's on test would. Every "
+            "model's figures include that. A stream that has begun cannot be escalated."
+        ]
+    if not share:
+        return []
+    return [
+        f"On test, {share:.1%} of the plan's answers break their JSON schema or call a tool wrongly. "
+        f"--escalate-unusable sends those to {choice.reference}."
+    ]
+
+
+def traffic_notes(pool: Pool, results: PlanResults) -> list[str]:
+    return _conversation_notes(pool, results) + _unusable_notes(results)
+
+
+def _changes_model(results: PlanResults) -> bool:
+    """Tell whether the plan gives turns of one conversation on test to different models."""
+    conversations = results.rows.turns.conversations
+    answered_by = results.own_replay.paths.answered_by
+    return len(set(zip(conversations, answered_by, strict=True))) > len(set(conversations))
+
+
+def traffic_warnings(pool: Pool, results: PlanResults) -> list[str]:
+    """Warn of the costs that the log does not let the figures count."""
+    warnings = []
+    indexes = [pool.model_names.index(model) for model in results.own.shares]
+    savings = model_columns(pool, results.split, CACHE_SAVING, np.nan)[:, indexes]
+    if _changes_model(results) and np.isnan(savings).all(axis=0).any():
+        warnings.append(
+            "The plan changes model within conversations, and the log does not tell what the lost cache costs. If "
+            "your provider caches prompts, the saving will be smaller. A plan that decides once does not lose it."
+        )
+    unchecked = [index for index in indexes if f"{UNUSABLE}_{index}" not in pool.columns]
+    if results.choice.settings.escalate_unusable and unchecked:
+        warnings.append(
+            "The log lacks the answers, or the requests' `tools` and `response_format`, so the figures do not count "
+            "what escalating unusable answers costs."
+        )
+    return warnings

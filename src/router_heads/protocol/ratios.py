@@ -1,0 +1,50 @@
+"""Estimates a total from a related one, by their ratio in a sample of units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class RatioSample:
+    """The sums over a sample in which each unit has an `x`, and the `y` that is to be estimated from it."""
+
+    units: int = 0
+    x: float = 0.0
+    y: float = 0.0
+    xx: float = 0.0
+    xy: float = 0.0
+    yy: float = 0.0
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray) -> "RatioSample":
+        return cls(len(x), float(x.sum()), float(y.sum()), float(x @ x), float(x @ y), float(y @ y))
+
+    def with_unit(self, x: float, y: float, times: int = 1) -> "RatioSample":
+        """Return the sample with one more unit. With `times=-1`, it is without one that was added before."""
+        return RatioSample(
+            units=self.units + times,
+            x=self.x + times * x,
+            y=self.y + times * y,
+            xx=self.xx + times * x * x,
+            xy=self.xy + times * x * y,
+            yy=self.yy + times * y * y,
+        )
+
+    @property
+    def ratio(self) -> float:
+        return self.y / self.x
+
+    def margin(self, other_x: float) -> float:
+        """Return the half-width of a 95% interval for the total `y` of other units, whose `x` sum to `other_x`.
+
+        It counts the error of the ratio, and that those units scatter around it as the sample's do.
+        """
+        if not other_x:
+            return 0.0
+        freedom = self.units - 1
+        scatter = max(self.yy - 2 * self.ratio * self.xy + self.ratio**2 * self.xx, 0.0) / freedom
+        scale = other_x / self.x
+        student = 1.96 + 2.4 / freedom + 3.5 / freedom**2  # Student's quantile, to within 0.01 from 4 degrees on
+        return student * math.sqrt(scatter * self.units * (scale**2 + scale))

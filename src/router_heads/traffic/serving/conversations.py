@@ -1,0 +1,164 @@
+"""The server's memory of conversations: which option has each, and which one wrote the reply that a request answers.
+
+A client need not name its conversation. Each reply is remembered under digests that the next request will repeat.
+"""
+
+import json
+import secrets
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import xxhash
+
+from router_heads.traffic.upstreams.config import Upstream
+from router_heads.wire.conversation import EACH_REQUEST, OPENING, History, Rule, call_ids
+from router_heads.wire.logged import speaker_and_text
+
+KEYS_KEPT = 16  # of a conversation, which covers its last few replies
+UNIQUE_ID_CHARACTERS = 16  # a shorter id of a tool call, such as `call_0`, may stand in any conversation
+_SEED = secrets.randbits(64)
+
+
+def _key(*parts: object) -> int:
+    return xxhash.xxh3_128_intdigest(json.dumps(parts).encode(), _SEED)
+
+
+def _words(messages: Sequence[Any]) -> list[tuple[str, str]]:
+    """Return who says what, without the cache marks and other fields that clients move from turn to turn."""
+    return [(speaker, text.strip()) for speaker, text in map(speaker_and_text, messages)]
+
+
+def _reply_keys(opening: int, question: int, reply: Sequence[Any]) -> list[int]:
+    """Return a reply's keys, from the surest. The later ones hold if the system prompt or the whole start changes."""
+    ids = call_ids(list(reply))
+    said = ids or [text for _, text in _words(reply)]
+    keys = [_key(opening, said), _key(question, said)]
+    return [*keys, _key(ids)] if any(len(name) >= UNIQUE_ID_CHARACTERS for name in ids) else keys
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Where a request stands in its conversation. It holds digests, and none of the text."""
+
+    is_first: bool
+    is_in_tool_loop: bool
+    opening: int
+    question: int  # the last message of the opening
+    loop_start: int  # the request itself, unless it is inside a tool loop
+    last_reply: list[int]
+
+    @classmethod
+    def of(cls, messages: Sequence[Any]) -> "Turn":
+        history = History.of(messages)
+        words = _words(history.opening)
+        opening = _key(words)
+        question = _key("question", words[-1:])
+        before_loop = history.before_tool_loop
+        return cls(
+            is_first=not history.replies,
+            is_in_tool_loop=history.is_in_tool_loop,
+            opening=opening,
+            question=question,
+            loop_start=_key(opening, len(before_loop), _words(before_loop[-1:])),
+            last_reply=_reply_keys(opening, question, history.last_reply) if history.replies else [],
+        )
+
+
+@dataclass(eq=False, slots=True)
+class Conversation:
+    name: str  # the client's, or else a random one
+    is_drawn: bool | None = None  # for the shadow's sample; None until its first request has been offered to that
+    upstream: Upstream | None = None  # that gave its latest answer
+    has_changed_model: bool = False
+    input_tokens: float | None = None  # of its latest request, which a warm cache would hold
+    shadowed: tuple[float, float] | None = None  # the size of its shadowed turns, and the reference's cost for them
+    lasting_key: int | None = None
+    keys: deque[int] = field(default_factory=deque)
+
+
+class _Entry(NamedTuple):
+    conversation: Conversation
+    writer: Upstream | None  # of the reply that the key stands for
+
+
+class Recalled(NamedTuple):
+    """What the memory says of a request."""
+
+    conversation: Conversation
+    stays_with: Upstream | None  # the option that must answer it, whatever the plan would say
+    was_decided: bool  # whether the plan has decided for it at an earlier request, known or not
+
+
+class Memory:
+    """The conversations that were last heard of. It belongs to the server, and so outlives each export."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._entries: dict[int, _Entry] = {}
+        self._recent = OrderedDict[Conversation, None]()
+
+    def __len__(self) -> int:
+        return len(self._recent)
+
+    def _first(self, keys: Sequence[int]) -> _Entry | None:
+        return next((self._entries[key] for key in keys if key in self._entries), None)
+
+    def _named(self, session: str) -> Conversation:
+        key = _key("session", session)
+        if key not in self._entries:
+            self._entries[key] = _Entry(Conversation(session, lasting_key=key), None)
+        self._touch(self._entries[key].conversation)
+        return self._entries[key].conversation
+
+    def recall(self, turn: Turn, session: str, rule: Rule, *, has_tools: bool) -> Recalled:
+        """Return the request's conversation, which is a new one if it continues none that is remembered.
+
+        Under a rule that learnt from lone requests, a chat without tools or a name continues a conversation only if it
+        repeats a reply of ours. Its earlier turns may otherwise be examples.
+        """
+        reply = self._first([*turn.last_reply, turn.loop_start] if turn.is_in_tool_loop else turn.last_reply)
+        is_conversation = rule == OPENING or (rule != EACH_REQUEST and bool(has_tools or session))
+        known = reply
+        if is_conversation and not turn.is_first:
+            known = reply or self._entries.get(turn.opening)
+        if session:
+            conversation = self._named(session)
+        elif known:
+            conversation = known.conversation
+        else:
+            conversation = Conversation(secrets.token_hex(12), lasting_key=turn.opening if turn.is_first else None)
+        if reply and (turn.is_in_tool_loop or (rule != EACH_REQUEST and not session)):
+            stays_with = reply.writer
+        else:
+            stays_with = None if rule == EACH_REQUEST else conversation.upstream
+        return Recalled(conversation, stays_with, turn.is_in_tool_loop or (is_conversation and not turn.is_first))
+
+    def remember(self, conversation: Conversation, turn: Turn, writer: Upstream, reply: Any) -> None:
+        """Take in that an upstream has answered the turn. `reply` is its message, unless that was cut short."""
+        if conversation.upstream is None and conversation.lasting_key is not None:
+            self._entries[conversation.lasting_key] = _Entry(conversation, None)
+        conversation.has_changed_model |= conversation.upstream not in (None, writer)
+        conversation.upstream = writer
+        keys = [turn.loop_start, *(_reply_keys(turn.opening, turn.question, [reply]) if reply else ())]
+        self._entries.update(dict.fromkeys(keys, _Entry(conversation, writer)))
+        conversation.keys.extend(keys)
+        while len(conversation.keys) > KEYS_KEPT:
+            oldest = conversation.keys.popleft()
+            if oldest not in conversation.keys:
+                self._forget(oldest, conversation)
+        self._touch(conversation)
+
+    def _forget(self, key: int | None, conversation: Conversation) -> None:
+        """Drop a key, unless another conversation has taken it over."""
+        if key in self._entries and self._entries[key].conversation is conversation:
+            del self._entries[key]
+
+    def _touch(self, conversation: Conversation) -> None:
+        self._recent[conversation] = None
+        self._recent.move_to_end(conversation)
+        if len(self._recent) > self._most:
+            oldest = self._recent.popitem(last=False)[0]
+            for key in (oldest.lasting_key, *oldest.keys):
+                self._forget(key, oldest)
