@@ -1,0 +1,87 @@
+import copy
+import json
+
+import pytest
+
+from router_heads.wire.credentials import without_credentials
+
+SECRET = "hunter2"
+LOGIN = {"type": "object", "properties": {"password": {"type": "string"}, "token": {"default": "https://a@b/?key=1"}}}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("api_key", "apiKey", "X-API-KEY", "authorization", "authorization_token", "accessToken", "refresh_tokens"),
+        *("aws_access_key_id", "aws_secret_access_key", "aws_session_token", "vertex_credentials", "azure_ad_token"),
+        *("client_secret", "azure_password", "Ocp-Apim-Subscription-Key", "connectionString", "cookie", "key"),
+        *("headers", "extra_headers", "openai_key", "api_key_2", "secret_value"),
+    ],
+)
+def test_a_credential_is_removed_at_any_depth(name):
+    request = {name: SECRET, "metadata": {name: SECRET}, "extra_body": {"list": [{name: {"inner": SECRET}}]}}
+    gone = {name: "[removed]"}
+    assert without_credentials(request) == {**gone, "metadata": gone, "extra_body": {"list": [gone]}}
+
+
+@pytest.mark.parametrize(
+    "request_fields",
+    [
+        {"tools": [{"type": "mcp", "server_label": "a", "headers": {"X-Custom": SECRET}}]},
+        {"mcp_servers": [{"type": "url", "url": f"https://me:a@{SECRET}@example.com/sse"}]},
+        {"data_sources": [{"type": "azure_search", "parameters": {"authentication": {"encoded": SECRET}}}]},
+        {"dataSources": [{"parameters": {"indexName": "a", "embeddingKey": SECRET}}]},
+        {"metadata": {"settings": json.dumps({"password": SECRET})}},
+        {"metadata": {"schema": {"properties": {"password": SECRET}}}},
+        {"metadata": {"key": SECRET, "value": "a"}},
+        {"metadata": {"note": f"sent with Bearer {SECRET * 3}", "other": f"sk-proj-{SECRET * 3}"}},
+        {"environment": [{"name": "GITHUB_TOKEN", "value": SECRET}]},
+        {"api_base": f"https://example.com/v1?X-Amz-Signature={SECRET}&sig={SECRET}#access%5Ftoken={SECRET}"},
+    ],
+)
+def test_no_credential_is_left_and_the_request_is_not_changed(request_fields):
+    before = copy.deepcopy(request_fields)
+    assert SECRET not in json.dumps(without_credentials(request_fields))
+    assert request_fields == before
+
+
+def test_a_url_keeps_all_but_its_credentials():
+    tool = {"type": "mcp", "server_url": f"https://me:{SECRET}@example.com:8443/mcp?profile=a%20b&apiKey={SECRET}&v=2"}
+    cleaned = {"type": "mcp", "server_url": "https://example.com:8443/mcp?profile=a%20b&apiKey=[removed]&v=2"}
+    assert without_credentials({"tools": [tool]}) == {"tools": [cleaned]}
+
+
+def test_a_request_without_credentials_stays_as_it_is():
+    request = {
+        "max_tokens": 5,
+        "maxOutputTokens": "5",
+        "thinking": {"type": "enabled", "budget_tokens": 1024},
+        "prompt_cache_key": "thread-1",
+        "logit_bias": {"50256": -100, "token": 1},
+        "stop": ["?key=1"],
+        "user": "me@example.com",
+        "metadata": {
+            "author": "me",
+            "issue_key": "A-1",
+            "settings": '{ "a": 1 }',
+            "task": "ask-the-user-for-a-long-name",
+        },
+        "response_format": {"type": "json_schema", "json_schema": {"name": "login", "schema": LOGIN}},
+        "functions": [{"name": "login", "parameters": LOGIN}],
+        "tools": [
+            {"type": "function", "function": {"name": "login", "parameters": LOGIN}},
+            {"type": "function", "name": "login", "parameters": LOGIN},
+            {"name": "login", "input_schema": LOGIN},
+            {"type": "file_search", "filters": {"type": "eq", "key": "region", "value": "north"}},
+        ],
+        "extra_body": {"guided_json": json.dumps(LOGIN), "skip_special_tokens": True, "eos_token": "</s>"},
+        "api_key": None,
+    }
+    assert without_credentials(request) == request
+
+
+def test_what_lies_too_deep_to_read_is_removed():
+    value = {"password": SECRET}
+    for _ in range(5000):
+        value = {"inner": [value]}
+    assert SECRET not in json.dumps(without_credentials(value))
