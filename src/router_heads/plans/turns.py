@@ -1,4 +1,4 @@
-"""What conversations do to a plan's costs and outcomes: it decides once for several rows, and caches belong to a model."""
+"""The conversations among a pool's rows: a plan decides once for several turns, and a cache belongs to one model."""
 
 from dataclasses import dataclass
 

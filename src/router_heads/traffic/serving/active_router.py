@@ -13,7 +13,7 @@ from router_heads.deploy.folder import DOCUMENT, FILES, export_name
 from router_heads.deploy.router import Router
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK, UNKNOWN
-from router_heads.features.usability import require_validator
+from router_heads.features.schemas import require_validator
 from router_heads.plans.plan import DO_NOT_ROUTE
 from router_heads.protocol.ratios import RatioSample
 from router_heads.traffic.serving.options import as_measured, warn_of_differences
