@@ -118,7 +118,11 @@ def test_a_plan_decides_from_the_opening_unless_it_is_to_decide_each_request():
 
 def test_a_session_column_joins_prompts_that_hold_no_history(cli):
     rows = [
-        {"run": f"r{run}", "id": f"{run}-{step}", "prompt": f"{'easy sum' if (run + step) % 2 else 'hard riddle'} {run}"}
+        {
+            "run": f"r{run}",
+            "id": f"{run}-{step}",
+            "prompt": f"{'easy sum' if (run + step) % 2 else 'hard riddle'} {run}",
+        }
         | {"tiny_correct": run % 2, "big_correct": 1, "tiny_cost": 1, "big_cost": 10}
         for run in range(120)
         for step in range(2)

@@ -11,10 +11,9 @@ from router_heads.deploy.usage import SIZE, LoggedUsage, ModelUsage, Spending
 from router_heads.plans.choice import Replayer, StoredChoice
 from router_heads.plans.rows import model_columns
 from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
-from router_heads.protocol.ratios import RatioSample
+from router_heads.protocol.ratios import FEWEST_UNITS, RatioSample
 
 GROUPS = 16  # of a model's calls; enough that a price's tiers apply to about the right share
-FEWEST_CONVERSATIONS = 5  # for a ratio
 
 
 class _OpenUsage:
@@ -39,7 +38,7 @@ class _OpenUsage:
         used = among & is_counted & ~np.isnan(self._reference_costs)
         conversations = np.unique(self.rows.turns.conversations[used], return_inverse=True)[1]
         sizes = np.bincount(conversations, SIZE.of_counts(TokenCounts(*np.nan_to_num(tokens[:, used]))))
-        if len(sizes) < FEWEST_CONVERSATIONS or not sizes.any():
+        if len(sizes) < FEWEST_UNITS or not sizes.any():
             return None
         return RatioSample.of(sizes, np.bincount(conversations, self._reference_costs[used]))
 

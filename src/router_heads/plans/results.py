@@ -11,7 +11,7 @@ from router_heads.features.kinds.category import Category
 from router_heads.plans.choice import ChosenPlan, Replayed, Replayer, StoredChoice
 from router_heads.plans.plan import PROMISING, Paths, Plan
 from router_heads.plans.rows import UNPRICED
-from router_heads.plans.verdict import paired_gap, plan_verdict, rows_to_settle
+from router_heads.plans.verdict import paired_gap, plan_verdict, rows_to_settle, saving_interval
 from router_heads.protocol.cost import saving
 from router_heads.protocol.frontiers import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
@@ -56,6 +56,7 @@ class TestedPlan:
     reference_quality: float
     reference_cost: float | None
     saving: float | None
+    saving_interval: tuple[float, float] | None  # at 95%
     difference: Gap
     is_gain: bool
     over_best_mix: Gap | None  # at the plan's cost; None for a single model or a mix
@@ -194,6 +195,7 @@ class PlanResults:
             reference_quality=reference.quality,
             reference_cost=reference.cost,
             saving=figures.saving,
+            saving_interval=saving_interval(replayed.costs, self.rows.cost(self.choice.reference), self.rows.units),
             difference=figures.difference,
             is_gain=bool(gap.is_gain),
             over_best_mix=self._over_best_mix(chosen, replayed),

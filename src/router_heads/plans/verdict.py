@@ -7,6 +7,7 @@ from scipy.special import ndtri, stdtrit
 
 from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, ROUTE, SWITCH
 from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.ratios import FEWEST_UNITS, RatioSample
 from router_heads.protocol.uncertainty import Difference, sign_test
 
 LEAST_SAVING = 0.1
@@ -36,6 +37,15 @@ def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
     wins = int((sums > 0).sum())
     losses = int((sums < 0).sum())
     return Difference(value, float(low), float(high), wins, losses, sign_test(wins, losses))
+
+
+def saving_interval(costs: np.ndarray, reference_costs: np.ndarray, units: np.ndarray) -> tuple[float, float] | None:
+    """Return a 95% interval for the saving, by the delta method over units, or None if the rows are too few."""
+    codes = np.unique(units, return_inverse=True)[1]
+    sample = RatioSample.of(np.bincount(codes, reference_costs), np.bincount(codes, costs))
+    if sample.units < FEWEST_UNITS or not sample.x:
+        return None
+    return 1 - sample.ratio - sample.ratio_margin, min(1 - sample.ratio + sample.ratio_margin, 1.0)
 
 
 def plan_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_single: bool) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+FEWEST_UNITS = 5  # for a margin
+
 
 @dataclass(frozen=True)
 class RatioSample:
@@ -36,15 +38,17 @@ class RatioSample:
     def ratio(self) -> float:
         return self.y / self.x
 
+    @property
+    def ratio_margin(self) -> float:
+        """The half-width of the ratio's 95% interval."""
+        freedom = self.units - 1
+        scatter = max(self.yy - 2 * self.ratio * self.xy + self.ratio**2 * self.xx, 0.0) / freedom
+        student = 1.96 + 2.4 / freedom + 3.5 / freedom**2  # Student's quantile, to within 0.01
+        return student * math.sqrt(scatter * self.units) / self.x
+
     def margin(self, other_x: float) -> float:
         """Return the half-width of a 95% interval for the total `y` of other units, whose `x` sum to `other_x`.
 
         It counts the error of the ratio, and that those units scatter around it as the sample's do.
         """
-        if not other_x:
-            return 0.0
-        freedom = self.units - 1
-        scatter = max(self.yy - 2 * self.ratio * self.xy + self.ratio**2 * self.xx, 0.0) / freedom
-        scale = other_x / self.x
-        student = 1.96 + 2.4 / freedom + 3.5 / freedom**2  # Student's quantile, to within 0.01 from 4 degrees on
-        return student * math.sqrt(scatter * self.units * (scale**2 + scale))
+        return self.ratio_margin * math.sqrt(other_x * (other_x + self.x)) if other_x else 0.0

@@ -146,6 +146,9 @@ def remarks(summary: PlanSummary) -> list[str]:
             f"To settle the verdict, run every model on about {summary.labels_to_settle:,} more random inputs, of "
             "which test gets its usual share."
         )
+    if summary.own.saving_interval and list(summary.own.shares) != [summary.reference]:
+        low, high = summary.own.saving_interval
+        lines.append(f"The saving's 95% interval is {percent(low)} to {percent(high)}.")
     if summary.own.over_best_mix and summary.own.test_cost is not None:
         lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
     lines.append(
