@@ -9,12 +9,12 @@ import pydantic
 import pytest
 
 from router_heads.errors import InputError
+from router_heads.features.schemas import require_validator
 from router_heads.features.usability import (
     BROKEN_SCHEMA,
     INVALID_ARGUMENTS,
     INVALID_JSON,
     UNKNOWN_TOOL,
-    require_validator,
     why_logged_answer_is_unusable,
     why_unusable,
 )

@@ -159,4 +159,4 @@ def test_the_search_counts_what_escalating_unusable_answers_costs():
     of_a_conversation = np.where(conversations % 10 == 0, 1 + (1 + 10 + 30) + 10, TURNS)
     assert plan["test_cost"] == pytest.approx(of_a_conversation.mean() / TURNS)
     assert "plainly unusable" in Path("router/card.md").read_text()
-    assert not result["warnings"]
+    assert ["No answer of 'big'" in warning for warning in result["warnings"]] == [True]

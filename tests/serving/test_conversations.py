@@ -188,7 +188,7 @@ def test_a_request_whose_tools_the_provider_runs_goes_to_one_model(cascade, upst
     assert route_of(server, "easy", **search) == ("big", "provider-tools")
     assert route_of(server, "easy", tools=[{"type": "mcp", "server_label": "mail"}]) == ("big", "provider-tools")
     body = {"model": "router", "messages": chat("easy"), "web_search_options": {}}
-    upstream.faults["big"] = 500  # which may have come after the search
+    upstream.faults["big"] = Reply(500, {})  # which may have come after the search
     assert server.http.post("/v1/chat/completions", json=body).status_code == 502
     assert upstream.called == ["big"] * 3
     upstream.faults["big"] = 429

@@ -13,7 +13,7 @@ def test_cached_tokens_are_billed_once_and_as_input(prompt, total):
     reported = {"prompt_tokens": prompt, "completion_tokens": 5, "total_tokens": total, "cache_read_input_tokens": 900}
     usage = chat.billed_usage(reported, has_output=True)
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (910, 5)
-    assert chat.token_counts(usage) == chat.TokenCounts(input=910, output=5)
+    assert chat.token_counts(usage)[:3] == (910, 5, 900)
 
 
 def test_of_two_token_limits_the_lower_holds_under_the_name_of_the_override():
@@ -41,5 +41,5 @@ def test_a_whole_answer_says_the_same_as_a_stream():
         answer.add(chunk)
         progress.add(chunk)
         states.append((progress.is_finished, chat.is_only_usage(chunk)))
-    assert answer.text == chat.answer_text(completion) == 'Adding.\nadd({"a": 1})'
+    assert answer.text == chat.message_text(chat.answer_message(completion)) == 'Adding.\nadd({"a": 1})'
     assert states == [(False, False), (True, False), (True, True)]

@@ -52,7 +52,8 @@ class _OpenUsage:
         is_stated = ~np.isnan(tokens).all(axis=1)
         groups = np.array_split(np.argsort(tokens[0], kind="stable"), min(GROUPS, is_counted.sum()))
         means = [np.nan_to_num(tokens[:, group]).mean(axis=1).tolist() for group in groups]
-        calls = [TokenCounts(*np.where(is_stated, np.array(mean, dtype=object), None)) for mean in means]
+        unstated = {name: None for name, stated in zip(TokenCounts._fields, is_stated, strict=True) if not stated}
+        calls = [TokenCounts(*mean)._replace(**unstated) for mean in means]
         return ModelUsage(
             float(costs[is_counted].mean()), calls, self.beside_reference(model, np.ones_like(is_counted))
         )

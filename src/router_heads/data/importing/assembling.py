@@ -27,7 +27,7 @@ from router_heads.data.importing.row_identity import Conversations, input_hashes
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.splitting import CALIBRATION, TEST, TRAIN, Placed, drop_unplaceable, place
 from router_heads.data.importing.tables.files import Source
-from router_heads.data.importing.turns import TurnReader, pool_turns
+from router_heads.data.importing.turns import TurnReader, pool_turns, session_column
 from router_heads.data.manifest import SPLITS, Description, PoolModel, Provenance
 from router_heads.data.pool import MOMENT
 from router_heads.data.writing import SplitData
@@ -192,7 +192,8 @@ def assemble(
     hashes = input_hashes(texts, image_names, given.features)
     images = input_hashes(None, image_names, {})
     tables = [*long.input_tables, *long.tables]
-    conversations = Conversations.read(tables, texts, images, is_text_a_chat=raw.is_chat, column=settings.session)
+    session = session_column(long, settings.session)
+    conversations = Conversations.read(tables, texts, images, is_text_a_chat=raw.is_chat, column=session)
     placed = place(
         long,
         hashes,
@@ -208,13 +209,15 @@ def assemble(
     turns = None
     if is_current and isinstance(results, PoolReader):
         kept_whole = conversations if placed.conversation_column else conversations.without_column()
-        reader = TurnReader(kept_whole, raw.chats(), is_named=bool(settings.session), times=placed.times)
+        reader = TurnReader(
+            kept_whole, raw.chats(), is_named=bool(settings.session), follows_names=bool(session), times=placed.times
+        )
         turns = pool_turns(reader, results.fair, long, per_request=settings.per_request)
         results.read_traffic(turns)
         form.recipes[RULE_KEY] = turns.rule
         texts = turns.texts
         if texts is not None and (turns.reads_tools or turns.lacks_start.any()):
-            placed = replace(placed, input_keys=input_hashes(texts, image_names, given.features))
+            placed = replace(placed, input_keys=np.asarray(input_hashes(texts, image_names, given.features)))
 
     encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
     features = given.features | raw.features(texts, encoders, form, reads_tools=bool(turns and turns.reads_tools))

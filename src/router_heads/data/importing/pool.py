@@ -51,7 +51,7 @@ from router_heads.data.importing.suggestions import could_be_outcome, is_constan
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.turns import Turns
-from router_heads.data.manifest import CACHE_SAVING, FAIR, UNUSABLE, Description, PoolModel
+from router_heads.data.manifest import CACHE_SAVING, DECIDED_AT, FAIR, TURN, UNUSABLE, Description, PoolModel
 from router_heads.data.writing import SplitData
 from router_heads.errors import DoubtError, InputError, listing, unknown
 from router_heads.features.kinds.answer import Answer
@@ -397,7 +397,10 @@ class PoolReader(ResultReader):
         return {"label": self.labels, "model": [named] if named else [], "fair": fair}
 
     def described(self, about: Description, splits: Mapping[str, SplitData], outside_test: np.ndarray) -> Description:
-        about = replace(about, warnings=about.warnings + feature_warnings(splits["train"]))
+        train = splits["train"]
+        if TURN in train.rows:  # the other rows repeat the features of these
+            train = replace(train, rows=train.rows[train.rows[TURN] == train.rows[DECIDED_AT]])
+        about = replace(about, warnings=about.warnings + feature_warnings(train))
         if not any(self.costs):
             return about
         unit = cost_unit(self.costs, self.settings)

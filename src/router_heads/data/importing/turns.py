@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from router_heads.data.importing.formats import answer_log, decision_log
 from router_heads.data.importing.inputs.input_cells import after_system_prompts, chat_cell
 from router_heads.data.importing.inputs.requests import offered_tools
 from router_heads.data.importing.long_table import LongTable
 from router_heads.data.importing.row_identity import Conversations, chat_column
-from router_heads.data.importing.tables.cells import name_key, structure
+from router_heads.data.importing.tables.cells import structure
 from router_heads.data.importing.tables.columns import object_array
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.manifest import CONVERSATION, DECIDED_AT, TURN
@@ -25,7 +26,13 @@ from router_heads.wire.conversation import EACH_REQUEST, FIRST_REQUEST, OPENING,
 from router_heads.wire.logged import is_chat
 
 MOST_WITH_HISTORY = 0.1  # of the rows of a log that still counts as one of first requests
-OUR_COLUMN = "session"  # names the conversation in the logs of `collect` and `serve`
+_OUR_COLUMN = "session"  # names the conversation in the logs of `collect` and `serve`
+
+
+def session_column(long: LongTable, named: str | None) -> str | None:
+    """Return the column that surely names conversations: the one that the user `named`, or that of our own logs."""
+    is_ours = any(model.log.format in (answer_log.FORMAT, decision_log.FORMAT) for model in long.models)
+    return named or (long.own.find(_OUR_COLUMN) if is_ours else None)
 
 
 class _Depth(NamedTuple):
@@ -146,6 +153,7 @@ class TurnReader:
     conversations: Conversations
     chats: LoggedChats | None
     is_named: bool  # whether the user says that a column names them
+    follows_names: bool  # whether the column is that one, or one of our own logs
     times: np.ndarray | None = None
 
     @cached_property
@@ -160,8 +168,7 @@ class TurnReader:
     @cached_property
     def _labels(self) -> np.ndarray:
         conversations = self.conversations
-        is_our_column = name_key(conversations.column or "") == OUR_COLUMN
-        if (self.is_named or is_our_column) and conversations.by_name_alone is not None:
+        if self.follows_names and conversations.by_name_alone is not None:
             return conversations.by_name_alone
         if self.chats is None:
             return conversations.labels
@@ -192,7 +199,7 @@ class TurnReader:
         from_opening = np.full(len(replies), rule == OPENING)
         if rule == FIRST_REQUEST and replies.any() and chats.tools is not None:
             from_opening = np.array(list(map(bool, chats.tools)))
-        steps = np.where(from_opening, replies, loop_steps)
+        steps: np.ndarray = np.asarray(replies * from_opening + loop_steps * ~from_opening)
         if texts is not None and (steps > 0)[from_opening].any():
             texts = np.where(from_opening & (steps > 0), chats.openings, texts)
         if texts is not None and (steps > 0)[~from_opening].any():

@@ -143,8 +143,10 @@ class Metrics:
 
     def _all_reference_cost(self) -> Total | None:
         """The shadow's total covers the requests whose own cost is known, and so holds only if that is all of them."""
-        by_shadow = None if self._all_routed_cost() is None else self.reference.by_shadow()
-        if by_shadow or REFERENCE_COST in _counts_by(self.unknown_answers, "of"):
+        unknown = _counts_by(self.unknown_answers, "of")
+        lacks_estimates = REFERENCE_COST in unknown
+        by_shadow = None if ROUTED_COST in unknown else self.reference.by_shadow(is_last_resort=lacks_estimates)
+        if by_shadow or lacks_estimates:
             return by_shadow
         return self.reference.by_estimates(_total(self.reference_cost))
 

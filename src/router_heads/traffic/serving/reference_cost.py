@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from router_heads.deploy.usage import SIZE
 from router_heads.protocol.prices import Price, TokenCounts
-from router_heads.protocol.ratios import RatioSample
+from router_heads.protocol.ratios import FEWEST_UNITS, RatioSample
 from router_heads.traffic.serving.record import RequestRecord
 from router_heads.traffic.upstreams.calls import Call
 from router_heads.wire.conversation import OPENING
@@ -22,7 +22,7 @@ LOG = "log"  # its bills in the router's log, for inputs like these
 TOKENS = "tokens"  # the kept answer's tokens at its prices
 MEAN_COSTS = "mean costs"  # its mean cost in the router's log, where the server has no prices
 _WEAKEST_FIRST = (MEAN_COSTS, TOKENS, LOG, OWN_CALLS)
-FEWEST_SHADOWED = 30  # conversations, before the shadow is the basis
+FEWEST_SHADOWED = 30  # conversations, before the shadow goes before another basis
 
 NO_CACHE_PRICE = "Calls have cached tokens, and a price lacks `cached_input`."
 NO_PRICES = "Calls have cached tokens, which mean costs do not count. Give the upstreams prices."
@@ -155,18 +155,13 @@ class ReferenceCost:
         conversation.shadowed = earlier_size + size, earlier_cost + call.cost
         self._shadowed = self._shadowed.with_unit(*conversation.shadowed)
 
-    def by_shadow(self) -> Total | None:
+    def by_shadow(self, *, is_last_resort: bool) -> Total | None:
         """Return the total on the basis of the shadow, or None while that has seen too little."""
         sample = self._shadowed
-        if not sample.units:
-            return None
-        unshadowed = max(self._other_size - sample.x, 0.0)
-        if math.isclose(self._other_size, sample.x):
-            unshadowed = 0.0
-        elif sample.units < FEWEST_SHADOWED:
+        if sample.units < (FEWEST_UNITS if is_last_resort else FEWEST_SHADOWED):
             return None
         cost = self._own_cost + self._other_size * sample.ratio
-        return None if math.isnan(cost) else Total(cost, sample.margin(unshadowed), SHADOW)
+        return None if math.isnan(cost) else Total(cost, sample.margin(max(self._other_size - sample.x, 0.0)), SHADOW)
 
     def by_estimates(self, cost: float) -> Total:
         """Return the sum of the requests' estimates, which is `cost`, with the weakest basis among them."""

@@ -43,7 +43,7 @@ from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.tables.text import read_text
-from router_heads.data.importing.turns import LoggedChats, TurnReader, Turns
+from router_heads.data.importing.turns import LoggedChats, TurnReader, Turns, session_column
 from router_heads.data.pool import is_without_prefix
 from router_heads.errors import InputError, listing
 from router_heads.features.branches import DERIVED, KINDS, STORED
@@ -348,12 +348,13 @@ class ReplayLog:
             reads_chats = form.recipes.get("text") == Chat.name
             chats = LoggedChats(table, columns[0], reads_chats, arguments.system_column(columns[0]))
         recorded = table.present(*self.wanted.recorded.get("session", []))
-        session = self.settings.session or next(iter(recorded), None)
+        named = self.settings.session or next(iter(recorded), None)
+        session = session_column(self.long, named)
         conversations = Conversations.read(
             tables, texts, None, is_text_a_chat=bool(chats and chats.is_the_text), column=session
         )
         reads_tools = bool(form.recipes.get(Chat.name, {}).get("reads_tools"))
-        reader = TurnReader(conversations, chats, is_named=bool(session))
+        reader = TurnReader(conversations, chats, is_named=bool(named), follows_names=bool(session))
         return reader.turns(form.conversation_rule, may_read_tools=reads_tools)
 
     @cached_property
