@@ -168,7 +168,7 @@ def _said(*parts):
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        ({"messages": HI, "tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
+        ({"messages": HI, "tools": [{"functionDeclarations": [{"name": "f"}]}]}, "functionDeclarations"),
         ({"messages": HI, "tools": "search, calculator"}, "--ignore 'tools'"),
         ({"messages": HI, "metadata": {"tools": TOOLS}}, "'metadata.tools' may be a part of the request"),
         ({"messages": HI, "tools": TOOLS, "kwargs": {"tools": [{"name": "g"}]}}, "otherwise than 'tools'"),

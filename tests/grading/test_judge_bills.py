@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from router_heads.protocol.prices import Price
+from tests.collecting.caching_provider import set_price, write_config
 from tests.support.logs import write_lines
 from tests.support.upstreams import whole
 
@@ -42,3 +44,25 @@ def test_what_failed_calls_cost_is_shown(judge, upstream):
         {"content": "CORRECT"}, "stop" if upstream.seen[1:] else "abort", USAGE
     )
     assert "has cost 0.44 in all, of which 0.04 went on failed calls" in " ".join(judge("--concurrency", 1).out.split())
+
+
+def test_a_judge_sends_its_option_and_reuses_only_that_options_verdicts(judge, upstream):
+    upstream.faults["judge"] = whole({"content": "CORRECT"}, usage=USAGE)
+    for effort in (None, "low", "high", "low", None):
+        entry = {"set": {"reasoning_effort": effort}, "drop": ["temperature"]} if effort else {}
+        judge(*write_config(upstream, judge=entry))
+    sent = [(seen.body.get("reasoning_effort"), seen.body.get("temperature")) for seen in upstream.seen]
+    assert sent == [(None, 0)] * 10 + [("low", None)] * 10 + [("high", None)] * 10
+
+
+@pytest.mark.parametrize(
+    ("more", "cached_input", "cost", "note"),
+    [({}, 100, 0.031, None), ({}, None, 0.04, "no `cached_input`"), ({"cost": 0.5}, 100, 0.5, "its price puts at")],
+)
+def test_a_judge_is_booked_as_it_is_billed(judge, upstream, monkeypatch, more, cached_input, cost, note):
+    usage = USAGE | {"prompt_tokens_details": {"cached_tokens": 10}} | more
+    upstream.faults["judge"] = whole({"content": "CORRECT"}, usage=usage)
+    set_price(monkeypatch, Price(input=1000, output=2000, cached_input=cached_input))
+    result = judge("--json").json
+    assert result["spent"] == pytest.approx(10 * cost)
+    assert [note in text for text in result["notes"][1:]] == [True] * bool(note)

@@ -13,10 +13,8 @@ from router_heads.errors import InputError
 from router_heads.features.logprobs import KINDS
 
 if TYPE_CHECKING:
-    from router_heads.traffic.upstreams.config import Upstream
-
-if TYPE_CHECKING:
     from router_heads.traffic.collecting.caller import CallSettings
+    from router_heads.traffic.upstreams.config import Upstream
 
 _Value = TypeVar("_Value")
 
@@ -109,7 +107,12 @@ def _add_collect(commands: Any) -> None:
     models = collect.add_argument_group("models")
     add_upstream_flags(models)
     models.add_argument(
-        "--limit", action="extend", nargs="+", default=[], metavar="MODEL=N", help="ask it a random N prompts, or all"
+        "--limit",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="MODEL=N",
+        help="ask it at most N random prompts, in whole conversations, or all",
     )
     models.add_argument("--seed", type=int, default=0, metavar="N", help="of that draw (default: 0)")
     models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")
@@ -119,6 +122,12 @@ def _add_collect(commands: Any) -> None:
     file = collect.add_argument_group("the file")
     _add_file_flags(file)
     file.add_argument("--id", metavar="COLUMN")
+    file.add_argument("--session", metavar="COLUMN", help="names each row's conversation (default: found as in import)")
+    file.add_argument(
+        "--allow-provider-tools",
+        action="store_true",
+        help="also send the rows for which the provider runs tools, such as search, code or MCP",
+    )
     file.add_argument(
         "--ignore", action="append", default=[], metavar="COLUMN", help="send nothing of it, whatever its name"
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from router_heads.reports.commands import as_path
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, counted
-from router_heads.traffic.collecting.results import CollectDryRun, Collected
+from router_heads.traffic.collecting.results import CollectDryRun, Collected, ModelAnswers
 from router_heads.traffic.collecting.spending import Bill, Estimate
 from router_heads.traffic.grading.results import Graded, GradeDryRun
 
@@ -74,7 +74,7 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
     rows = [_estimate_row(model, estimate) for model, estimate in result.estimates.items()]
     rows.append(_estimate_row("All", total))
     header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
-    note = "Tokens are estimates."
+    note = "Tokens are estimates, and none is taken to be cached."
     if total.cost is None:
         note += " A cost needs --prices or --config, and its bound --max-tokens too."
     elif total.most_cost is None:
@@ -86,15 +86,25 @@ def _failures(causes: dict[str, int]) -> str:
     return f"{sum(causes.values()):,} ({', '.join(causes)})" if causes else "0"
 
 
+def _cached_cell(totals: ModelAnswers) -> str:
+    if totals.cached_tokens is None or not totals.input_tokens:
+        return NOT_AVAILABLE
+    return f"{totals.cached_tokens:,} ({totals.cached_tokens / totals.input_tokens:.0%})"
+
+
 def collected_parts(result: Collected) -> list[TextTable | str]:
     rows = [
         [model, f"{totals.answers:,}", _failures(totals.failed), f"{totals.with_logprob:,}", _cost_cell(totals.bill)]
         for model, totals in result.models.items()
     ]
+    header = ["Model", "Answers", "Failed", "With a logprob", "Cost"]
+    if any(totals.cached_tokens for totals in result.models.values()):
+        header.append("Cached input tokens")
+        rows = [[*row, _cached_cell(totals)] for row, totals in zip(rows, result.models.values(), strict=True)]
     parts: list[TextTable | str] = [
         f"Calls made: {result.calls:,}.",
         f"Prompts in the fair sample: {result.fair_sample:,} of {result.prompts:,}.",
-        TextTable(f"In {result.log}", ["Model", "Answers", "Failed", "With a logprob", "Cost"], rows),
+        TextTable(f"In {result.log}", header, rows),
         *_bill_sentences(result.bill, "The log"),
     ]
     if result.calls_left:

@@ -6,9 +6,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
+from itertools import accumulate, combinations, pairwise, product, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,33 +21,45 @@ from router_heads.features.messages import chat_text
 from router_heads.protocol.prices import Price
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.storage.lines import Journal, Line, only_writer
+from router_heads.storage.text import counted
 from router_heads.storage.typed import as_json
 from router_heads.traffic.collecting.answer_log import (
+    DRAWN_BY_PROMPT,
     PREFIX,
+    SESSION_COLUMN,
     AnswerLog,
     Key,
     has_answers_of_0_2,
     new_names,
     open_journal,
+    option_of,
     total_bill,
 )
 from router_heads.traffic.collecting.caller import (
     Caller,
     CallJob,
     CallSettings,
+    Chain,
     estimates,
+    has_provider_tools,
+    may_have_run,
     require_callable,
     require_named,
+    warn_of_replaced_settings,
 )
+from router_heads.traffic.collecting.conversations import Conversation
+from router_heads.traffic.collecting.cost_warnings import borrowed_cache_warnings, cold_cache_warnings, price_warnings
 from router_heads.traffic.collecting.pricing import listed_prices
-from router_heads.traffic.collecting.prompts import FileSettings, Prompt, PromptFile, messages_of
+from router_heads.traffic.collecting.prompts import FileSettings, Prompt, PromptFile, PromptSet, messages_of
 from router_heads.traffic.collecting.results import CollectDryRun, Collected, ModelAnswers
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
+from router_heads.wire.chat import Document
 
 log = logging.getLogger(__name__)
 MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
 _COUNTS = {"input_tokens", "output_tokens"}
+_NOT_SENT = {"upstream model", "draw", "logprob_kind", "self_check"}  # the settings that are no part of a request
 _DRAW_SEED = 0xD4A3  # keeps the order of drawing apart from the hashes that deal the splits and folds
 
 
@@ -83,24 +95,31 @@ def _check(out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettin
             raise InputError("--max-cost does not cover the second call of a self-check. Use --limit.")
 
 
-def _read_prompts(file: PromptFile, journal: Journal) -> list[Prompt]:
+def _read_prompts(file: PromptFile, journal: Journal) -> PromptSet:
     """Release 0.2 sent less of a row. A log that it began goes on in that way, so that its answers stay alike."""
     if not has_answers_of_0_2(journal):
         return file.prompts()
     as_begun = file.prompts_of_0_2()
+    notes = file.notes
     with suppress(InputError):
         whole = file.prompts()
-        if [prompt.digest for prompt in whole] == [prompt.digest for prompt in as_begun]:
+        if [prompt.digest for prompt in whole.prompts] == [prompt.digest for prompt in as_begun.prompts]:
             return whole
     warning = (
         f"{journal.path} was begun by a release that sent only a row's prompt or chat, and it goes on so. These rows "
         "say more, such as a system prompt, tools or options. To send that too, collect into another --out."
     )
-    file.notes = [(logging.WARNING, warning)]
+    file.notes = [*notes, (logging.WARNING, warning)]
     return as_begun
 
 
-def _describe(file: PromptFile, prompts: Sequence[Prompt], settings: CollectSettings, calls: CallSettings) -> None:
+def _describe(
+    file: PromptFile,
+    prompts: Sequence[Prompt],
+    upstreams: Mapping[str, Upstream],
+    settings: CollectSettings,
+    calls: CallSettings,
+) -> None:
     """Say what will be sent, before any of it is."""
     shown = textwrap.shorten(chat_text(messages_of(prompts[0].input)), 300, placeholder=" …")
     log.info("Prompt 1 of %s: %s", f"{len(prompts):,}", shown)
@@ -116,8 +135,12 @@ def _describe(file: PromptFile, prompts: Sequence[Prompt], settings: CollectSett
     replaced = [name for name in overriding if any(name in row for row in of_rows)]
     if replaced:
         log.warning("The flags replace the rows' own %s.", listing(replaced))
+    for upstream in upstreams.values():
+        warn_of_replaced_settings(upstream, [calls.parameters], "the flags'")
+        warn_of_replaced_settings(upstream, of_rows, "the rows' own")
     first = of_rows[0] | dict(calls.parameters)
-    if settings.samples > 1 and chat.is_repeatable(first):
+    is_repeatable = any(chat.is_repeatable(upstream.option.applied(first)) for upstream in upstreams.values())
+    if settings.samples > 1 and is_repeatable:
         log.warning("At temperature 0, or with a fixed seed, a prompt's samples will be nearly alike.")
 
 
@@ -126,6 +149,27 @@ def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings)
     ours = {"upstream model": upstream.served_name, "system": settings.system, "draw": settings.seed}
     ours |= {"logprob_kind": upstream.logprob_kind, "self_check": as_json(upstream.self_check)}
     return {name: value for name, value in {**calls.parameters, **ours}.items() if value is not None}
+
+
+def _flag_warnings(answer_log: AnswerLog) -> list[str]:
+    """Warn of models that only the flags tell apart, since `serve` would send both the same request."""
+    warnings = []
+    for models in answer_log.settings_by_option().values():
+        for (first, first_settings), (second, second_settings) in combinations(models.items(), 2):
+            names = sorted({*first_settings, *second_settings} - _NOT_SENT)
+            differing = [name for name in names if first_settings.get(name) != second_settings.get(name)]
+            if differing:
+                warnings.append(
+                    f"{first} and {second} are the same upstream model and option, and differ only in the flags of "
+                    f"collect ({listing(differing)}). Flags are no part of an option, so `serve` would send both the "
+                    "same requests. Put what tells them apart in each upstream's `set`, and collect into another --out."
+                )
+    return warnings
+
+
+def _total_count(lines: Iterable[Line], name: str) -> int | None:
+    counts = [line[name] for line in lines if line.get(name) is not None]
+    return round(sum(counts)) if counts else None
 
 
 def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
@@ -138,6 +182,8 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
         cut_off=sum(chat.means_token_limit(line.get("finish_reason", "")) for line in answers),
         cost=None if bill.unknown_calls else bill.known,
         bill=bill,
+        input_tokens=_total_count(lines, "input_tokens"),
+        cached_tokens=_total_count(lines, "cached_tokens"),
     )
 
 
@@ -164,28 +210,53 @@ def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: s
     return warnings
 
 
-def drawing_order(ids: Sequence[str], seed: int) -> list[str]:
-    """Return the one seeded order in which all models take the prompts, so that any start of it is a fair sample.
+def drawing_order(keys: Sequence[str], seed: int) -> list[str]:
+    """Return the one seeded order in which all models take the conversations, so that any start of it is fair.
 
-    It depends on neither the file's order nor anything in a prompt but its id.
+    It depends on neither the file's order nor anything in a conversation but its key. A lone prompt's key is its id.
     """
-    hashes = mixed_hashes(seeded_hashes(ids, _DRAW_SEED), seed)
-    return [ids[row] for row in np.argsort(hashes, kind="stable")]
+    hashes = mixed_hashes(seeded_hashes(keys, _DRAW_SEED), seed)
+    return [keys[row] for row in np.argsort(hashes, kind="stable")]
 
 
-def _drawn(order: Sequence[str], asked: Collection[str], limit: int | None) -> set[str]:
-    """Return a model's prompts. With those that it was `asked` before, they are no more than its limit."""
+def _in_drawing_order(conversations: Sequence[Conversation], seed: int) -> list[Conversation]:
+    keys = drawing_order([conversation.key for conversation in conversations], seed)
+    places = {key: place for place, key in enumerate(keys)}
+    return sorted(conversations, key=lambda conversation: places[conversation.key])
+
+
+def _drawn(order: Sequence[Conversation], asked: Collection[str], limit: int | None) -> set[str]:
+    """Return a model's prompts. With those that it was `asked` before, they are no more than its limit.
+
+    The draw ends at the first conversation that does not fit. Passing over it for shorter ones would bias the sample.
+    """
     if limit is None:
-        return set(order)
-    first = order[:limit]
-    new = [name for name in first if name not in asked]
-    return {name for name in first if name in asked} | set(new[: max(limit - len(asked), 0)])
+        return {name for conversation in order for name in conversation.turns}
+    drawn: set[str] = set()
+    places_left = limit
+    new_left = limit - len(asked)
+    for conversation in order:
+        places_left -= len(conversation.turns)
+        if places_left < 0:
+            break
+        new_left -= sum(name not in asked for name in conversation.turns)
+        drawn.update(name for name in conversation.turns if new_left >= 0 or name in asked)
+    return drawn
 
 
-def _fair_sample(order: Sequence[str], asked: Mapping[str, Collection[str]]) -> set[str]:
-    """Return the longest start of the order that every model was asked. A call that failed leaves a hole in it."""
+def _all_were_asked(asked: Mapping[str, Collection[str]], conversation: Conversation) -> bool:
     by_model = [ids for ids in asked.values() if ids]
-    return set(takewhile(lambda name: all(name in ids for ids in by_model), order)) if by_model else set()
+    return bool(by_model) and all(name in ids for ids in by_model for name in conversation.turns)
+
+
+def _fair_sample(order: Sequence[Conversation], asked: Mapping[str, Collection[str]]) -> set[str]:
+    """Return the longest start of the order that every model was asked whole. A failed call leaves a hole in it."""
+    return {name for conversation in takewhile(partial(_all_were_asked, asked), order) for name in conversation.turns}
+
+
+def _was_drawn_by_prompt(journal: Journal) -> bool:
+    """Tell whether the log was begun by a release that drew single prompts, which logged no option either."""
+    return any(line.get(DRAWN_BY_PROMPT) or not option_of(line) for line in journal.lines)
 
 
 def _limits(
@@ -202,7 +273,7 @@ def _limits(
 class _Collection:
     def __init__(
         self,
-        prompts: list[Prompt],
+        found: PromptSet,
         journal: Journal,
         upstreams: Mapping[str, Upstream],
         settings: CollectSettings,
@@ -211,16 +282,21 @@ class _Collection:
         self.upstreams = upstreams
         self.settings = settings
         self.calls = calls
-        self.prompts = {prompt.id: prompt for prompt in prompts}
+        self.prompts = {prompt.id: prompt for prompt in found.prompts}
+        self.conversations = found.conversations
         shaping = {name: _shaping(upstream, settings, calls) for name, upstream in upstreams.items()}
-        self.answer_log = AnswerLog(journal, prompts, shaping)
-        self.corrections = self.answer_log.book(self._prices())
-        self.order = drawing_order(list(self.prompts), settings.seed)
-        asked = self.answer_log.asked()
+        options = {name: upstream.option for name, upstream in upstreams.items()}
+        self.answer_log = AnswerLog(journal, found.prompts, shaping, options)
+        self.prices = self._prices()
+        self.corrections = self.answer_log.book(self.prices)
+        self.cautions = _flag_warnings(self.answer_log)  # the warnings that are known before any call
         self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
+        self.order = self._order(journal)
+        asked = self.answer_log.asked()
         self.wanted = {model: _drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
         asked_by_the_end = {model: ids | self.wanted.get(model, set()) for model, ids in asked.items()}
         self.fair = _fair_sample(self.order, asked_by_the_end)
+        self._note_rounded_limits()
 
     def _prices(self) -> dict[str, Price]:
         """A log has one set of prices, so the list also prices those of its models that this run leaves out."""
@@ -230,25 +306,98 @@ class _Collection:
         called = {model: upstream.price for model, upstream in self.upstreams.items() if upstream.price}
         return listed_prices(left_out, self.settings.prices) | called
 
-    def _missing(self, name: str, model: str) -> list[Key]:
-        if name not in self.wanted[model]:
-            return []
-        keys = [(name, model, sample) for sample in range(self.settings.samples)]
-        return [key for key in keys if not self.answer_log.has_answer(key)]
+    def _order(self, journal: Journal) -> list[Conversation]:
+        """Return what is drawn, in its order.
 
-    def jobs(self) -> list[CallJob]:
-        """Prompt by prompt, so that whenever it stops, the models have answered the same ones."""
-        jobs = []
-        for name in self.order:
-            request = partial(self.prompts[name].request, self.settings.system, self.calls.parameters)
-            for model, upstream in self.upstreams.items():
-                for key in self._missing(name, model):
-                    keep = partial(self.answer_log.add, key, name in self.fair, self.limits[model])
-                    has_failed = key in self.answer_log.lines
-                    jobs.append(CallJob(upstream, request, keep, upstream.logprob_kind, has_failed))
-        return jobs
+        A limited sample that release 0.2 bought holds few whole conversations, so such a log goes on drawing prompts.
+        """
+        session_column = self.settings.file.session
+        limits = self.answer_log.limits | self.limits
+        is_limited = any(limit is not None and limit < len(self.prompts) for limit in limits.values())
+        has_turns = len(self.conversations) < len(self.prompts)
+        is_by_prompt = has_turns and is_limited and not session_column and _was_drawn_by_prompt(journal)
+        self.answer_log.drawing = {SESSION_COLUMN: session_column, DRAWN_BY_PROMPT: is_by_prompt or None}
+        units = self.conversations
+        if is_by_prompt:
+            units = [replace(unit, key=name, turns=[name]) for unit in units for name in unit.turns]
+            self.cautions.append(
+                f"{journal.path} was begun by a release that drew single prompts, and it goes on so, to keep its fair "
+                "sample. That cuts conversations, and warms no cache in order. To draw them whole, collect into "
+                "another --out."
+            )
+        asked = self.answer_log.asked()
+        # What an earlier run was allowed to send stays in the sample.
+        kept = [unit for unit in units if not unit.is_left_out or _all_were_asked(asked, unit)]
+        return _in_drawing_order(kept, self.settings.seed)
+
+    def _note_rounded_limits(self) -> None:
+        ends = list(accumulate(len(conversation.turns) for conversation in self.order))
+        for model, limit in self.limits.items():
+            if not limit or limit >= ends[-1] or limit in ends:
+                continue
+            lower = max((end for end in ends if end < limit), default=0)
+            higher = min(end for end in ends if end > limit)
+            note = (
+                f"A limit cuts no conversation, so that of {model} allows {counted(lower, 'prompt')} and not "
+                f"{limit:,}. --limit {shlex.quote(f'{model}={higher}')} takes in the next conversation."
+            )
+            if lower:
+                log.info("%s", note)
+            else:
+                self.cautions.append(note)
+
+    def _request(self, name: str) -> Document:
+        return self.prompts[name].request(self.settings.system, self.calls.parameters)
+
+    def _may_have_run_tools(self, key: Key) -> bool:
+        """Tell whether a call failed after the provider may have run its tools, so that it must not be repeated."""
+        name, model, _ = key
+        error = self.answer_log.lines.get(key, {}).get("error")
+        if not (error and may_have_run(error) and model in self.upstreams):
+            return False
+        return has_provider_tools(self.upstreams[model], self._request(name))
+
+    def _missing(self, conversation: Conversation, model: str) -> list[Key]:
+        if conversation.is_left_out:
+            return []
+        names = [name for name in conversation.turns if name in self.wanted[model]]
+        keys = [(name, model, sample) for name in names for sample in range(self.settings.samples)]
+        return [key for key in keys if not (self.answer_log.has_answer(key) or self._may_have_run_tools(key))]
+
+    def _job(self, key: Key, fair: Collection[str]) -> CallJob:
+        name, model, _ = key
+        upstream = self.upstreams[model]
+        keep = partial(self.answer_log.add, key, name in fair, self.limits[model])
+        has_failed = key in self.answer_log.lines
+        return CallJob(
+            upstream, partial(self._request, name), keep, upstream.logprob_kind, has_failed, is_kept_ahead=True
+        )
+
+    def chains(self, fair: Collection[str]) -> list[Chain]:
+        """Conversation by conversation, so that whenever it stops, the models have answered the same ones."""
+        chains: list[Chain] = []
+        for conversation, model in product(self.order, self.upstreams):
+            jobs = [self._job(key, fair) for key in self._missing(conversation, model)]
+            if len(conversation.turns) == 1:  # its samples need not wait for one another
+                chains += [[job] for job in jobs]
+            elif jobs:
+                chains.append(jobs)
+        return chains
+
+    def _resumed(self) -> list[tuple[Key, Key]]:
+        """Return each answered turn whose next turn has no answer yet, with that turn."""
+        has_answer = self.answer_log.has_answer
+        resumed = []
+        for conversation, model in product(self.order, self.upstreams):
+            keys = [(name, model, 0) for name in conversation.turns]
+            resumed += [
+                (earlier, key) for earlier, key in pairwise(keys) if has_answer(earlier) and not has_answer(key)
+            ]
+        return resumed
 
     def estimate(self) -> CollectDryRun:
+        for caution in self.cautions:
+            log.warning("%s", caution)
         lengths: dict[str, list[int]] = {}
         for line in self.answer_log.answers:
             if "output_tokens" in line:
@@ -260,7 +409,7 @@ class _Collection:
             fair_sample=len(self.fair),
             spent=bill.towards_cap,
             bill=bill,
-            estimates=estimates(self.jobs(), lengths),
+            estimates=estimates(self.chains(self.fair), lengths),
         )
 
     def _gaps(self) -> list[str]:
@@ -270,21 +419,38 @@ class _Collection:
             return []
         model = min(by_model, key=lambda model: len(by_model[model]))
         asked = by_model[model]
-        if self.limits.get(model) is None or len(self.fair) >= len(asked):
+        ends = zip(accumulate(len(conversation.turns) for conversation in self.order), self.order, strict=True)
+        reach = max((end for end, conversation in ends if not asked.isdisjoint(conversation.turns)), default=0)
+        limit = self.limits.get(model)
+        if limit is None or len(self.fair) >= len(asked) or reach <= limit:
             return []
-        reach = max(place for place, name in enumerate(self.order, 1) if name in asked)
         return [
             f"Of the prompts that {model} has had, the fair sample holds only {len(self.fair):,} of {len(asked):,}, "
             f"since others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
         ]
 
+    def _unrepeated(self) -> list[str]:
+        calls = sum(map(self._may_have_run_tools, self.answer_log.lines))
+        if not calls:
+            return []
+        return [
+            f"Calls that failed after the provider may have run their tools, and so are not tried again: {calls:,}. "
+            "To repeat one all the same, delete its line from the log."
+        ]
+
     def run(self) -> Collected:
         answer_log = self.answer_log
-        answer_log.tidy(self.fair, self.limits)
-        for correction in self.corrections:  # at once, since the run may not come to its end
-            log.warning("%s", correction)
+        # A kill leaves no time to correct the marks, so a conversation gets its mark only once it is whole.
+        has_turns = any(len(conversation.turns) > 1 for conversation in self.order)
+        fair_meanwhile = _fair_sample(self.order, answer_log.asked()) if has_turns else self.fair
+        answer_log.tidy(fair_meanwhile, self.limits)
+        warnings = self.corrections + self.cautions
+        for warning in warnings:  # at once, since the run may not come to its end
+            log.warning("%s", warning)
+        resumed = self._resumed()
         spent = answer_log.bill.towards_cap
-        caller = Caller(self.jobs(), self.calls, spent, answer_log.open_calls, answer_log.highest_costs())
+        chains = self.chains(fair_meanwhile)
+        caller = Caller(chains, self.calls, spent, answer_log.open_calls, answer_log.highest_costs())
         try:
             caller.run()
         finally:
@@ -292,7 +458,12 @@ class _Collection:
             answer_log.tidy(self.fair, self.limits)
         models = {}
         for model in answer_log.asked():
-            models[model] = _model_answers([line for line in answer_log.lines.values() if line["model"] == model])
+            lines = [line for line in answer_log.lines.values() if line["model"] == model]
+            models[model] = _model_answers(lines)
+            warnings += price_warnings(model, self.prices.get(model), lines)
+        warnings += _warnings(answer_log, models, self.fair) + self._gaps() + self._unrepeated()
+        warnings += borrowed_cache_warnings(answer_log, self.prompts, self.conversations, self.settings.system)
+        warnings += cold_cache_warnings(answer_log, resumed)
         bill = answer_log.bill
         return Collected(
             log=str(answer_log.path),
@@ -301,20 +472,30 @@ class _Collection:
             spent=bill.towards_cap,
             bill=bill,
             calls=caller.done,
-            calls_left=len(caller.jobs) - caller.done,
+            calls_left=caller.calls - caller.done,
             models=models,
-            warnings=self.corrections + _warnings(answer_log, models, self.fair) + self._gaps(),
+            warnings=warnings,
         )
+
+
+def _with_earlier_session(settings: CollectSettings, journal: Journal) -> CollectSettings:
+    """A forgotten --session must not change the order of drawing."""
+    column = journal.lines[-1].get(SESSION_COLUMN) if journal.lines else None
+    if settings.file.session or not column or not option_of(journal.lines[-1]):
+        return settings
+    log.info("The log keeps its --session %s.", shlex.quote(column))
+    return replace(settings, file=replace(settings.file, session=column))
 
 
 def collect(
     source: Path, out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings
 ) -> Collected | CollectDryRun:
     _check(out, upstreams, settings, calls)
-    file = PromptFile(source, settings.file)
     with only_writer(out):
         journal = open_journal(out)
-        prompts = _read_prompts(file, journal)
-        _describe(file, prompts, settings, calls)
-        collection = _Collection(prompts, journal, upstreams, settings, calls)
+        settings = _with_earlier_session(settings, journal)
+        file = PromptFile(source, settings.file)
+        found = _read_prompts(file, journal)
+        _describe(file, found.prompts, upstreams, settings, calls)
+        collection = _Collection(found, journal, upstreams, settings, calls)
         return collection.estimate() if calls.dry_run else collection.run()

@@ -16,7 +16,13 @@ from router_heads.reports.traffic_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
 from router_heads.storage.text import counted
-from router_heads.traffic.collecting.caller import Caller, CallSettings, estimates, require_callable
+from router_heads.traffic.collecting.caller import (
+    Caller,
+    CallSettings,
+    estimates,
+    require_callable,
+    warn_of_replaced_settings,
+)
 from router_heads.traffic.grading.answers import Answered, Answers, Grade, read_answers
 from router_heads.traffic.grading.function import by_function
 from router_heads.traffic.grading.journal import GradeJournal
@@ -136,6 +142,7 @@ def grade(
     _check_out(source, out)
     if how.judge:
         require_callable({how.judge.name: how.judge}, calls)
+        warn_of_replaced_settings(how.judge, [calls.parameters], "the flags'")
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     with only_writer(out):
@@ -145,15 +152,15 @@ def grade(
         if how.judge:
             answers = [row for row in with_lettered_references(log.rows) if row.answer is not None]
             judge = Judge(how.judge, how.criterion, calls, journal, answers)
-            jobs = judge.jobs()
+            chains = judge.chains()
             if calls.dry_run:
-                expected = estimates(jobs, {how.judge.name: journal.verdict_tokens or [VERDICT_TOKENS]})
+                expected = estimates(chains, {how.judge.name: journal.verdict_tokens or [VERDICT_TOKENS]})
                 return GradeDryRun(spent=journal.bill.towards_cap, bill=journal.bill, estimates=expected)
             journal.open()
             highest_costs = {how.judge.name: journal.highest_cost(judge.name)}
-            Caller(jobs, calls, journal.bill.towards_cap, journal.open_calls, highest_costs).run()
+            Caller(chains, calls, journal.bill.towards_cap, journal.open_calls, highest_costs).run()
             given = judge.grades()
-            notes = [f"The outcomes are model-labelled, by {how.judge.name}."]
+            notes = [f"The outcomes are model-labelled, by {how.judge.name}.", *judge.price_warnings()]
         elif how.function:
             given = by_function([row for row in log.rows if row.answer is not None], how.function, journal)
         else:

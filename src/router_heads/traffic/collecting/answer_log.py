@@ -8,6 +8,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -17,20 +18,27 @@ from router_heads.data.importing.column_names import DETAILS, OUTCOMES, POOL_OUT
 from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS, MARKER, VERSION
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.errors import InputError, listing
-from router_heads.protocol.prices import Price, TokenCounts
+from router_heads.protocol.prices import TOKEN_COLUMNS, Price, TokenCounts
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import DECISION_MARKER, Journal, Line
 from router_heads.storage.text import amount
 from router_heads.traffic.collecting.caller import CallResult
+from router_heads.traffic.collecting.conversations import SESSION
 from router_heads.traffic.collecting.prompts import Prompt
-from router_heads.traffic.collecting.row_requests import ROW_SETTINGS
+from router_heads.traffic.collecting.row_requests import ROW_SETTINGS, is_credential_column
 from router_heads.traffic.collecting.spending import Bill, OpenCalls, most_cost
 from router_heads.traffic.upstreams.calls import CALL_FIELDS, call_fields
 from router_heads.traffic.upstreams.failures import PROVIDER_ERROR
 from router_heads.wire import chat
+from router_heads.wire.options import OPTION_COLUMN, Option
 
 COST_UNIT = "USD"
 Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
+# The fields in which every line says how the log's conversations are drawn, if that is not as usual.
+SESSION_COLUMN = "session_column"
+DRAWN_BY_PROMPT = "drawn_by_prompt"
+# Release 0.2 had no such fields, so under these names its lines hold columns of the prompts.
+_FIELDS_SINCE_0_2 = (*TOKEN_COLUMNS[2:], "cost_is_billed", "cache_saving", "unusable", OPTION_COLUMN)
 
 # The names under which a line carries the other columns of its prompt. The prompts may come from another model's log,
 # whose answer, outcome, bill and time must not pass for the new model's.
@@ -38,7 +46,7 @@ Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
 PREFIX = "given_"
 _LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
 _LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
-_LOG_FIELDS |= {"retries_billed", "unknown_bills"}
+_LOG_FIELDS |= {"retries_billed", "unknown_bills", SESSION, SESSION_COLUMN, DRAWN_BY_PROMPT}
 _NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
 _NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
 _NAMES_OF_A_CALL |= {"tools", "calls", DECISION_MARKER}
@@ -91,18 +99,43 @@ def has_answers_of_0_2(journal: Journal) -> bool:
     return any(ROW_SETTINGS not in line and not line.get("error") for line in journal.lines)
 
 
-def _tokens(line: Line) -> TokenCounts:
-    return TokenCounts(line.get("input_tokens"), line.get("output_tokens"))
+def option_of(line: Line) -> Option | None:
+    """Return the option that made a line's call, or None if the line is from before options were logged."""
+    with suppress(KeyError, TypeError, ValueError):
+        fields = json.loads(line[OPTION_COLUMN])
+        return Option(fields["model"], dict(fields["set"]), tuple(fields["drop"]))
+    return None
+
+
+def _served_name(line: Line) -> str:
+    return str(json.loads(line["settings"]).get("upstream model", line["model"]))
+
+
+def _with_option(line: Line) -> Line:
+    """Give an older line its option, which had no settings. Its prompt's columns must not pass for the call's."""
+    if option_of(line):
+        return line
+    renamed = {PREFIX + name if name in _FIELDS_SINCE_0_2 else name: cell for name, cell in line.items()}
+    return renamed | {OPTION_COLUMN: Option(_served_name(line)).text}
+
+
+def tokens_of(line: Line) -> TokenCounts:
+    return TokenCounts(*map(line.get, TOKEN_COLUMNS))
 
 
 def _was_billed(line: Line) -> bool:
-    has_tokens = any(count is not None for count in _tokens(line))
+    has_tokens = any(count is not None for count in tokens_of(line))
     return has_tokens or "cost" in line or not line.get("error")
 
 
 def _cost_at(price: Price, line: Line) -> float | None:
-    """Return what a line's call costs at a price, or None if it was not billed or its tokens are unknown."""
-    return price.of(_tokens(line)) if _was_billed(line) else None
+    """Return what a line's call costs at a price, or None if it was not billed or its tokens are unknown.
+
+    A cost that the provider stated goes before any price.
+    """
+    if line.get("cost_is_billed"):
+        return line.get("cost")
+    return price.of(tokens_of(line)) if _was_billed(line) else None
 
 
 def _bill(line: Line) -> Bill:
@@ -123,16 +156,21 @@ def _bill(line: Line) -> Bill:
     )
 
 
-def _write_bill(line: Line, cost: float | None, bill: Bill) -> None:
-    """Set the fields that `_bill` reads. `cost` is that of the last try, and `bill` that of all."""
-    retries = bill.known - (cost or 0)
-    fields = {"cost": cost, "cost_unit": None if cost is None else COST_UNIT}
-    fields |= {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
+def _set_fields(line: Line, fields: Mapping[str, Any]) -> None:
+    """Set these fields of a line, and remove those that are None."""
     for name, value in fields.items():
         if value is None:
             line.pop(name, None)
         else:
             line[name] = value
+
+
+def _write_bill(line: Line, cost: float | None, bill: Bill) -> None:
+    """Set the fields that `_bill` reads. `cost` is that of the last try, and `bill` that of all."""
+    retries = bill.known - (cost or 0)
+    fields = {"cost": cost, "cost_unit": None if cost is None else COST_UNIT}
+    fields |= {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
+    _set_fields(line, fields)
     if _bill(line).unknown_calls < bill.unknown_calls:
         line["unknown_bills"] = bill.unknown_calls
 
@@ -174,8 +212,14 @@ class _LimitsFile:
 
 
 class AnswerLog:
-    def __init__(self, journal: Journal, prompts: Sequence[Prompt], settings: Mapping[str, Mapping[str, Any]]) -> None:
-        """`settings` has, by model, all that shapes its answers. A log that was made otherwise is refused."""
+    def __init__(
+        self,
+        journal: Journal,
+        prompts: Sequence[Prompt],
+        settings: Mapping[str, Mapping[str, Any]],
+        options: Mapping[str, Option],
+    ) -> None:
+        """`settings` and `options` have, by model, all that shapes its answers. A log made otherwise is refused."""
         self.path = journal.path
         self._journal = journal
         self.open_calls = OpenCalls(self.path)
@@ -185,12 +229,15 @@ class AnswerLog:
             has_response: new_names(prompts[0].carried, has_response=has_response) for has_response in (True, False)
         }
         self._settings = settings
+        self._options = options
+        self.drawing: Line = {}  # `SESSION_COLUMN` and `DRAWN_BY_PROMPT`, as lines are to hold them
         # A later try replaces a failed one.
-        self.lines = {_key(line): _with_failure_marked(line) for line in journal.lines}
+        self.lines = {_key(line): _with_failure_marked(_with_option(line)) for line in journal.lines}
         of_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
         self.limits: dict[str, int | None] = self._limits_file.read() | of_lines  # those of the last run
         self._require_same_prompts()
         self._require_same_settings()
+        self._require_same_options()
 
     @property
     def answers(self) -> list[Line]:
@@ -230,10 +277,35 @@ class AnswerLog:
                     f"or collect into another --out.{others}"
                 )
 
+    def _require_same_options(self) -> None:
+        for (model, _), line in {(line["model"], line[OPTION_COLUMN]): line for line in self.answers}.items():
+            before = option_of(line)
+            now = self._options.get(model)
+            if before and now and before != now:
+                raise InputError(
+                    f"{self.path} has answers of {model!r} with {before.words}, and its upstream now has {now.words}. "
+                    "That is another option: restore the config, give the new one a name of its own, or collect "
+                    "into another --out."
+                )
+
+    def _last_lines(self) -> dict[str, Line]:
+        """Return a line of each model, which is an answer if it has any."""
+        return {line["model"]: line for line in (*self.lines.values(), *self.answers)}
+
     def served_names(self) -> dict[str, str]:
         """Return what the requests called each model of the log."""
-        texts = {line["model"]: line["settings"] for line in self.lines.values()}
-        return {model: json.loads(text).get("upstream model", model) for model, text in texts.items()}
+        return {model: _served_name(line) for model, line in self._last_lines().items()}
+
+    def settings_by_option(self) -> dict[str, dict[str, Mapping[str, Any]]]:
+        """Return the settings of the models of the log and of this run, under the text of their option."""
+        models = {
+            model: (line[OPTION_COLUMN], json.loads(line["settings"])) for model, line in self._last_lines().items()
+        }
+        models |= {model: (self._options[model].text, settings) for model, settings in self._settings.items()}
+        by_option: dict[str, dict[str, Mapping[str, Any]]] = {}
+        for model, (option, settings) in models.items():
+            by_option.setdefault(option, {})[model] = settings
+        return by_option
 
     def book(self, prices: Mapping[str, Price]) -> list[str]:
         """Book the stored tokens at these prices, and return a sentence for each model whose cost that corrects.
@@ -245,7 +317,7 @@ class AnswerLog:
         for model, price in prices.items():
             lines = [line for line in self.lines.values() if line["model"] == model]
             before = total_bill(lines).known
-            costs = [(line.get("cost"), _cost_at(price, line)) for line in lines]
+            costs = [(line.get("cost"), _cost_at(price, line)) for line in lines if not line.get("cost_is_billed")]
             known = [(old, new) for old, new in costs if old is not None and new is not None]
             old_sum = sum(old for old, _ in known)
             factor = sum(new for _, new in known) / old_sum if old_sum else 1.0
@@ -265,7 +337,7 @@ class AnswerLog:
         """Earlier tries keep no tokens, so their amounts change by the `factor` of the others."""
         bill = _bill(line)
         old_cost, cost = line.get("cost"), _cost_at(price, line)
-        retries = factor * (line.get("retries_billed") or 0)
+        retries = (1.0 if line.get("cost_is_billed") else factor) * (line.get("retries_billed") or 0)
         allowance = factor * bill.allowance
         unknown_calls = bill.unknown_calls + (cost is None) - (old_cost is None)
         if cost is None:
@@ -273,11 +345,14 @@ class AnswerLog:
         if not (unknown_calls and allowance):  # none is left, or they were made without a price
             allowance = unknown_calls * self._most_cost(line, price)
         _write_bill(line, cost, Bill(known=(cost or 0) + retries, unknown_calls=unknown_calls, allowance=allowance))
+        _set_fields(line, {"cache_saving": price.cache_saving(tokens_of(line))})
 
     def _most_cost(self, line: Line, price: Price) -> float:
         settings = json.loads(line["settings"])
         limits = {name: settings[name] for name in chat.LIMIT_FIELDS if name in settings}
-        return most_cost(price, self._prompts[line["id"]].request(settings.get("system"), limits))
+        request = self._prompts[line["id"]].request(settings.get("system"), limits)
+        option = option_of(line)
+        return most_cost(price, option.applied(request) if option else request)
 
     @property
     def bill(self) -> Bill:
@@ -311,14 +386,17 @@ class AnswerLog:
         has_response = "response" in line
         renamed = {column for column in self._new_names[has_response] if name_key(column) not in _LOG_FIELDS}
         outdated = {*renamed, "prompt", "messages"} - prompt.input.keys()
-        kept = {name: cell for name, cell in line.items() if name not in outdated}
-        return kept | prompt.input | self._carried(line["id"], has_response)
+        kept = {name: cell for name, cell in line.items() if name not in outdated and not is_credential_column(name)}
+        present = kept | prompt.input | self._carried(line["id"], has_response)
+        _set_fields(present, {SESSION: prompt.session, **self.drawing})
+        return present
 
     def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
         name, model, sample = key
         prompt = self._prompts[name]
         replaced = _bill(self.lines[key]) if key in self.lines else Bill()  # a failed call of an earlier run
         fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
+        _set_fields(fields, {SESSION: prompt.session, **self.drawing})
         fields |= prompt.input | self._carried(name, result.call.answer is not None)
         fields |= call_fields(result.call, result.cost, with_text=True)
         if result.call.error:

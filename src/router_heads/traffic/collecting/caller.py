@@ -1,4 +1,7 @@
-"""Makes many calls in their order for `collect` or a judge: a few at a time, with retries, within rates and the cap."""
+"""Makes many calls in their order for `collect` or a judge: a few at a time, with retries, within rates and the cap.
+
+Calls come in chains. A chain's calls are made one after the other, as the turns of a conversation must be.
+"""
 
 import asyncio
 import logging
@@ -7,10 +10,11 @@ import random
 import re
 import signal
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from router_heads.errors import InputError, listing, unknown
@@ -20,14 +24,24 @@ from router_heads.traffic.collecting.spending import (
     Estimate,
     OpenCalls,
     SpendingCap,
+    charges_for_output,
     estimate,
     most_cost,
+    output_bound,
     require_bounded,
 )
 from router_heads.traffic.upstreams.calls import Call, ask
 from router_heads.traffic.upstreams.client import Client
 from router_heads.traffic.upstreams.config import Upstream
-from router_heads.traffic.upstreams.failures import BAD_REPLY, CUT_OFF, EMPTY, NO_LOGPROBS, TIMED_OUT, CallFailedError
+from router_heads.traffic.upstreams.failures import (
+    BAD_REPLY,
+    CUT_OFF,
+    EMPTY,
+    NO_LOGPROBS,
+    TIMED_OUT,
+    UNREACHABLE,
+    CallFailedError,
+)
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
 
@@ -40,11 +54,13 @@ PROGRESS_SECONDS = 10
 # Seconds between tries, where the upstream names none.
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 30.0
+INTERRUPTED = "interrupted"  # the error of a call that was open at a kill
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
 _BAD_KEY = "refuses the key or the bill; `key_env` in --config names the key's variable"
 _MEND = "mend this and repeat the command"
 _ASK_ALONE = "ask it without that setting, into the same --out, in a command that names no other model"
+_MEND_OPTION = "take it out of the upstream's `set`"
 _UNSUPPORTED = re.compile(r"unsupported|not support|only the default|deprecated|unrecognized", re.IGNORECASE)
 
 
@@ -86,6 +102,33 @@ def require_callable(upstreams: Mapping[str, Upstream], settings: CallSettings) 
             require_bounded(upstream, settings.parameters)
 
 
+def warn_of_replaced_settings(upstream: Upstream, settings: Iterable[Mapping[str, Any]], whose: str) -> None:
+    """Say which of the settings an upstream's option changes or removes. `whose` is as in "the rows' own"."""
+    option = upstream.option
+    if not option.has_settings:
+        return
+    replaced: dict[str, None] = {}
+    for fields in settings:
+        sent = option.applied(fields)
+        sets_a_limit = output_bound(option.set) is not None
+        for name, value in fields.items():
+            if sent.get(name) != value or (name in chat.LIMIT_FIELDS and sets_a_limit and name not in option.set):
+                replaced[name] = None
+    if replaced:
+        log.warning("The option of %s (%s) goes before %s %s.", upstream.name, option.words, whose, listing(replaced))
+
+
+def has_provider_tools(upstream: Upstream, request: Document) -> bool:
+    """Tell whether the provider may run tools for a request, once the upstream's option is applied to it."""
+    return bool(chat.provider_tools(upstream.option.applied(request)))
+
+
+def may_have_run(error: str) -> bool:
+    """Tell whether a call that failed for this reason may have got as far as running the provider's tools."""
+    is_turned_away = error.isdigit() and int(error) < 500 and error != "408"
+    return not (is_turned_away or error == UNREACHABLE)
+
+
 @dataclass(frozen=True)
 class CallResult:
     call: Call  # the last try
@@ -100,16 +143,25 @@ class CallJob:
     keep: Callable[[CallResult], None]
     logprob_kind: str | None = None
     has_failed: bool = False  # in an earlier run, so that failing again says nothing about the model
+    # Whether a call with the provider's tools is first kept as interrupted, so that no run after a kill repeats it.
+    is_kept_ahead: bool = False
+
+    def sent_request(self) -> Document:
+        """Return the request as the upstream gets it, with its option applied."""
+        return self.upstream.option.applied(self.request())
 
 
-def estimates(jobs: Sequence[CallJob], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
+Chain = Sequence[CallJob]  # calls to one upstream
+
+
+def estimates(chains: Iterable[Chain], lengths: Mapping[str, Sequence[int]]) -> dict[str, Estimate]:
     """Estimate the jobs by model. `lengths` has the output tokens of each model's answers so far."""
     by_model: dict[str, list[CallJob]] = {}
-    for job in jobs:
-        by_model.setdefault(job.upstream.name, []).append(job)
+    for chain in chains:
+        by_model.setdefault(chain[0].upstream.name, []).extend(chain)
     return {
-        model: estimate(model_jobs[0].upstream.price, (job.request() for job in model_jobs), lengths.get(model, ()))
-        for model, model_jobs in by_model.items()
+        model: estimate(jobs[0].upstream.price, (job.sent_request() for job in jobs), lengths.get(model, ()))
+        for model, jobs in by_model.items()
     }
 
 
@@ -175,23 +227,57 @@ def _unsupported(parameters: Iterable[str], failure: CallFailedError) -> str | N
     return next((name for name in parameters if name in named), None)
 
 
+@dataclass(eq=False)
+class _CallsAhead:
+    """The most that each call of a chain can cost, for those that have not begun."""
+
+    model: str
+    bounds: deque[float]
+
+
+class _Forecast:
+    """What the chains that have begun are still expected to cost.
+
+    Without it the cap would stop every open conversation halfway, and none of them would count in the fair sample.
+    """
+
+    def __init__(self) -> None:
+        self.open: list[_CallsAhead] = []
+        self.changed = asyncio.Event()
+        self._bounds = defaultdict[str, float](float)  # by model, the sum over its calls so far
+        self._bills = defaultdict[str, float](float)
+
+    def learn(self, model: str, bound: float, bill: float) -> None:
+        self._bounds[model] += bound
+        self._bills[model] += bill
+
+    def room_needed(self, chains: Sequence[_CallsAhead]) -> float:
+        """Return their cost if each model goes on billing the same share of its bounds, and one bound to spare."""
+        shares = {model: self._bills[model] / bounds for model, bounds in self._bounds.items() if bounds}
+        expected = sum(shares.get(chain.model, 1.0) * sum(chain.bounds) for chain in chains)
+        return expected + max((bound for chain in chains for bound in chain.bounds), default=0.0)
+
+
 class Caller:
     def __init__(
         self,
-        jobs: Sequence[CallJob],
+        chains: Sequence[Chain],
         settings: CallSettings,
         spent: float,
         open_calls: OpenCalls,
         highest_costs: Mapping[str, float] | None = None,
     ) -> None:
         """`spent` is what earlier runs count towards the cap, and `highest_costs` each model's highest bill."""
-        self.jobs = jobs
+        self.chains = chains
+        self.calls = sum(map(len, chains))
         self.settings = settings
         self.cap = SpendingCap(settings.max_cost, spent, open_calls)
         self.done = 0
         self.failed = 0
         self.is_capped = False
-        self._paces = {job.upstream.name: _Pace(settings.rates.get(job.upstream.name)) for job in jobs}
+        models = {chain[0].upstream.name for chain in chains}
+        self._paces = {model: _Pace(settings.rates.get(model)) for model in models}
+        self._forecast = _Forecast()
         self._failures_in_a_row = Counter[str]()
         self._highest_costs = defaultdict[str, float](float, highest_costs or {})
         self._first_bills: dict[str, asyncio.Event] = {}  # each is set once its model's first call has ended
@@ -224,7 +310,7 @@ class Caller:
         return False
 
     def _most_cost(self, upstream: Upstream, request: Document) -> float:
-        return max(most_cost(upstream.price, request), self._highest_costs[upstream.name])
+        return max(most_cost(upstream.price, upstream.option.applied(request)), self._highest_costs[upstream.name])
 
     async def _try(self, client: Client, job: CallJob, request: Document) -> tuple[Call, CallFailedError | None]:
         name = job.upstream.name
@@ -239,9 +325,8 @@ class Caller:
         return call, None
 
     def _settle(self, call: Call, most: float) -> CallResult:
-        price = call.upstream.price
         name = call.upstream.name
-        cost = price.of(call.tokens) if price and call.is_charged else None
+        cost = call.cost if call.is_charged else None
         if cost is not None:
             bill = Bill(known=cost, failed=cost if call.error else 0.0)
         elif call.is_charged or call.error in _MAY_BE_BILLED:
@@ -269,20 +354,23 @@ class Caller:
             cause = _BAD_KEY if is_denial else f"failed {self._failures_in_a_row[name]} times in a row"
             self._stop(job.upstream, cause, failure)
 
-    async def _may_retry(self, job: CallJob, failure: CallFailedError, failures: int) -> bool:
+    async def _may_retry(self, job: CallJob, request: Document, failure: CallFailedError, failures: int) -> bool:
         upstream = job.upstream
         cause = _lasting_cause(failure)
         if cause:
             self._stop(upstream, cause, failure)
             return False
-        setting = _unsupported(self.settings.parameters, failure)
+        setting = _unsupported([*upstream.set, *self.settings.parameters], failure)
         if setting and upstream.name not in self._answering:
-            self._stop(upstream, f"refuses the setting `{setting}`", failure, _ASK_ALONE)
+            advice = _MEND_OPTION if setting in upstream.set else _ASK_ALONE
+            self._stop(upstream, f"refuses the setting `{setting}`", failure, advice)
             return False
         wait = failure.reply.wait if failure.reply else None
         if wait is not None or failure.reason == "429":
             self._paces[upstream.name].hold(_backoff(failures) if wait is None else wait)
-        if failure.is_about_the_request or _is_unexplained_denial(failure) or failures > self.settings.retries:
+        would_fail_again = failure.is_about_the_request or _is_unexplained_denial(failure)
+        may_run_twice = may_have_run(failure.reason) and has_provider_tools(upstream, request)
+        if would_fail_again or may_run_twice or failures > self.settings.retries:
             self._give_up(job, failure)
             return False
         if wait is None:
@@ -301,8 +389,11 @@ class Caller:
 
     async def _wait_for_first_bill(self, upstream: Upstream) -> None:
         """Some providers bill reasoning beyond the token limit. One call shows that before many are open at once."""
-        is_priced_by_output = bool(upstream.price and upstream.price.output)
-        if self.settings.max_cost is None or not is_priced_by_output or self._highest_costs[upstream.name]:
+        if (
+            self.settings.max_cost is None
+            or not charges_for_output(upstream.price)
+            or self._highest_costs[upstream.name]
+        ):
             return
         if upstream.name not in self._first_bills:
             self._first_bills[upstream.name] = asyncio.Event()
@@ -317,6 +408,8 @@ class Caller:
         result = None
         failures = 0
         while await self._turn(name):
+            if result is None and job.is_kept_ahead and has_provider_tools(job.upstream, request):
+                job.keep(CallResult(Call(job.upstream, error=INTERRUPTED), None, Bill()))
             call, failure = await self._try(client, job, request)
             earlier_tries = result.bill if result else Bill()
             result = self._settle(call, most)
@@ -328,7 +421,7 @@ class Caller:
                 self._first_denials.pop(name, None)
                 return result
             failures += 1
-            if not await self._may_retry(job, failure, failures):
+            if not await self._may_retry(job, request, failure, failures):
                 return result
             renewed = await self._set_aside(job.upstream, request)
             if renewed is None:
@@ -337,31 +430,70 @@ class Caller:
         self.cap.settle(most, 0)
         return result
 
-    async def _work(self, client: Client, waiting: Iterator[CallJob]) -> None:
+    async def _wait_for_room(self, chain: Chain) -> _CallsAhead:
+        """Near the cap, let the open chains end before this one begins. Return what lies ahead of it."""
+        upstream = chain[0].upstream
+        forecast = self._forecast
+        ahead = _CallsAhead(upstream.name, deque())
+        if self.settings.max_cost is None:
+            return ahead
+        ahead.bounds.extend(most_cost(upstream.price, job.sent_request()) for job in chain)
+        while any(other.bounds for other in forecast.open):
+            if self.cap.has_room(forecast.room_needed([*forecast.open, ahead])):
+                break
+            forecast.changed.clear()
+            await forecast.changed.wait()
+        return ahead
+
+    async def _begin(self, job: CallJob) -> tuple[Document, float] | None:
+        """Return a job's request and what is set aside for it, or None if the run or the cap has stopped."""
+        if self._stopped.is_set():
+            return None
+        request = job.request()
+        most = await self._set_aside(job.upstream, request)
+        if most is None:
+            self.is_capped = True
+            return None
+        return request, most
+
+    async def _call(self, client: Client, job: CallJob, request: Document, most: float, ahead: _CallsAhead) -> None:
+        bound = ahead.bounds.popleft() if ahead.bounds else 0.0
+        result = await self._finish(client, job, request, most)
+        if job.upstream.name in self._first_bills:
+            self._first_bills[job.upstream.name].set()
+        if result is None:
+            return
+        job.keep(result)
+        self.cap.note_open_calls()
+        self.done += 1
+        if result.call.error is None:
+            self._forecast.learn(job.upstream.name, bound, result.bill.towards_cap)
+        else:
+            self.failed += 1
+        self._forecast.changed.set()
+
+    async def _work(self, client: Client, waiting: Iterator[Chain]) -> None:
+        """Chains begin in their order. One that has begun waits for no other, so that its cache stays warm."""
         while True:
             async with self._in_order:
-                job = next(waiting, None)
-                if job is None or self.is_capped or self._stopped.is_set():
+                chain = next(waiting, None)
+                if chain is None or self.is_capped or self._stopped.is_set():
                     return
-                await self._wait_for_first_bill(job.upstream)
-                request = job.request()
-                most = await self._set_aside(job.upstream, request)
-                if most is None:
-                    self.is_capped = True
-                    return
-            result = await self._finish(client, job, request, most)
-            if job.upstream.name in self._first_bills:
-                self._first_bills[job.upstream.name].set()
-            if result:
-                job.keep(result)
-                self.cap.note_open_calls()
-                self.done += 1
-                if result.call.error is not None:
-                    self.failed += 1
+                await self._wait_for_first_bill(chain[0].upstream)
+                ahead = await self._wait_for_room(chain)
+                begun = None if self.is_capped else await self._begin(chain[0])
+            self._forecast.open.append(ahead)
+            for job, following in zip_longest(chain, chain[1:]):
+                if begun is None:
+                    break
+                await self._call(client, job, *begun, ahead)
+                begun = await self._begin(following) if following else None
+            self._forecast.open.remove(ahead)
+            self._forecast.changed.set()
 
     def _warn_if_past_the_limit(self, call: Call, request: Document) -> None:
         name = call.upstream.name
-        limit = chat.output_limit(request)
+        limit = output_bound(call.upstream.option.applied(request))
         billed = call.tokens.output or 0
         if self.settings.max_cost is None or limit is None or billed <= limit or (name, "limit") in self._told:
             return
@@ -376,7 +508,7 @@ class Caller:
 
     def _progress(self) -> None:
         spent = f"; {amount(self.cap.spent)} billed or allowed for in all" if self.cap.spent else ""
-        log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{len(self.jobs):,}", self.failed, spent)
+        log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{self.calls:,}", self.failed, spent)
 
     def _interrupt(self, number: int, workers: Sequence[asyncio.Task[None]]) -> None:
         if self._signal is None:
@@ -388,7 +520,7 @@ class Caller:
         self._stopped.set()
 
     async def _run(self) -> None:
-        waiting = iter(self.jobs)
+        waiting = iter(self.chains)
         loop = asyncio.get_running_loop()
         async with Client() as client:
             workers = [asyncio.create_task(self._work(client, waiting)) for _ in range(self.settings.concurrency)]

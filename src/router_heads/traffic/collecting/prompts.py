@@ -5,17 +5,21 @@ import io
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from router_heads.data.importing.adapters import read_as_table
-from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS
+from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS, MARKER
 from router_heads.data.importing.inputs.input_cells import image_sources, joined_text
 from router_heads.data.importing.models import columns_of
 from router_heads.data.importing.settings import ImportSettings
@@ -26,7 +30,9 @@ from router_heads.features.encoders.images import image_bytes, open_image, where
 from router_heads.features.messages import asked_turns
 from router_heads.storage.digests import digest
 from router_heads.storage.documents import plain
-from router_heads.storage.lines import Line
+from router_heads.storage.lines import DECISION_MARKER, Line
+from router_heads.storage.text import counted
+from router_heads.traffic.collecting.conversations import SESSION, Conversation, RowConversations
 from router_heads.traffic.collecting.prompt_columns import (
     is_choices,
     is_ignored,
@@ -37,10 +43,27 @@ from router_heads.traffic.collecting.prompt_columns import (
     unstated_options,
     unused_columns,
 )
-from router_heads.traffic.collecting.row_requests import ROW_SETTINGS, RowRequests, whole_rows
+from router_heads.traffic.collecting.row_requests import (
+    ROW_SETTINGS,
+    SERVED_REQUEST,
+    RowRequests,
+    carried_cells,
+    is_credential_column,
+    whole_rows,
+)
 from router_heads.wire import chat
 from router_heads.wire.chat import Document, Messages
-from router_heads.wire.logged import chat_messages, has_chat_roles, is_any_chat, is_chat, split_tools, without_nulls
+from router_heads.wire.logged import (
+    chat_messages,
+    has_cache_marks,
+    has_chat_roles,
+    is_any_chat,
+    is_chat,
+    split_tools,
+    without_credentials,
+    without_nulls,
+    without_provider_runs,
+)
 
 log = logging.getLogger(__name__)
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP", "GIF")
@@ -57,6 +80,8 @@ class FileSettings:
     image_root: Path | None
     sheet: str | None
     encoding: str | None
+    session: str | None = None
+    allow_provider_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,6 +90,7 @@ class Prompt:
     digest: str  # of what is sent
     input: Line  # `prompt` or `messages`, and any images, tools and settings of the row
     carried: Line  # the file's other columns
+    session: str | None  # the name of its conversation
 
     def request(self, system: str | None, parameters: Mapping[str, Any]) -> Document:
         """Return the request. The flags' `parameters` go before the row's, but of two token limits the lower holds."""
@@ -74,6 +100,13 @@ class Prompt:
     @property
     def settings(self) -> Document:
         return _row_settings(self.input)
+
+
+class PromptSet(NamedTuple):
+    """All that a file asks for."""
+
+    prompts: list[Prompt]  # in the file's order
+    conversations: list[Conversation]
 
 
 def _row_settings(fields: Line) -> Document:
@@ -106,13 +139,15 @@ def messages_of(fields: Line) -> Messages:
     return [*earlier, chat.with_images(last, image_urls(fields))]
 
 
-def _chat(cell: Any) -> Messages | None:
+def _chat(cell: Any, *, has_provider_tools: bool) -> Messages | None:
     messages = plain(structure(cell))
-    return chat_messages(messages) if is_any_chat(messages) else None
+    if not is_any_chat(messages):
+        return None
+    return chat_messages(without_provider_runs(messages) if has_provider_tools else messages)
 
 
-def _chat_of_0_2(cell: Any) -> Messages | None:
-    """Return a chat as release 0.2 sent it: unchanged if it has roles, and else as its turns' texts."""
+def _unchanged_chat(cell: Any) -> Messages | None:
+    """Return a chat as the server sends it, and release 0.2 did. One without roles is sent as its turns' texts."""
     messages = plain(structure(cell))
     if not is_chat(messages):
         return None
@@ -122,10 +157,25 @@ def _chat_of_0_2(cell: Any) -> Messages | None:
     return [without_nulls(message) for message in messages[: len(turns)]]
 
 
+def _readable_chat(cell: Any, text: str) -> Messages:
+    """Return a row's chat as far as it can be read, to find its conversation by. Nothing is refused."""
+    for read in (partial(_chat, has_provider_tools=True), _unchanged_chat):
+        with suppress(InputError):
+            if messages := read(cell):
+                return messages
+    return [chat.new_message("user", text)]
+
+
 def _texts_or_chats(
-    table: Table, parts: Mapping[str, np.ndarray], read_chat: Callable[[Any], Messages | None]
+    table: Table,
+    parts: Mapping[str, np.ndarray],
+    read_chat: Callable[[Any], Messages | None],
+    left_out: Collection[int],
 ) -> list[Line]:
-    """A prompt goes out as the file spells it. `parts` has the texts of each column that is a part of it."""
+    """A prompt goes out as the file spells it. `parts` has the texts of each column that is a part of it.
+
+    The rows that are `left_out` are never sent, so they need not be readable.
+    """
     columns = list(parts)
     texts = joined_text(list(parts.values()))
     if len(columns) > 1:
@@ -136,7 +186,9 @@ def _texts_or_chats(
         try:
             messages = read_chat(cell)
         except InputError as error:
-            raise InputError(f"{table.place(row)}: {columns[0]!r} {error}. Mend or remove the row.") from None
+            if row not in left_out:
+                raise InputError(f"{table.place(row)}: {columns[0]!r} {error}. Mend or remove the row.") from None
+            messages = None
         prompt = cell if isinstance(cell, str) else text
         inputs.append({"prompt": prompt} if messages is None else {"messages": messages})
     is_empty = np.array([fields.get("messages") == [] for fields in inputs])
@@ -201,9 +253,20 @@ def _digest(fields: Line) -> str:
     return digest([messages_of(fields), fields.get("tools"), *([settings] if settings else [])])
 
 
+def _is_our_log(table: Table) -> bool:
+    return table.has(MARKER, "id") or table.has(DECISION_MARKER, "id")
+
+
+class _Rows(NamedTuple):
+    """What is known of a file's rows before their requests are read."""
+
+    conversations: RowConversations
+    provider_tools: list[str]  # of any row
+    left_out: set[int]
+
+
 class PromptFile:
     def __init__(self, path: Path, settings: FileSettings) -> None:
-        self._path = path
         self._settings = settings
         reading = ImportSettings(
             pool=True, id=settings.id, text=settings.text, sheet=settings.sheet, encoding=settings.encoding
@@ -211,7 +274,17 @@ class PromptFile:
         self._source = read_as_table(path, reading)
         for guess in self._source.guesses:
             log.info("%s", guess)
-        self._table = table = self._source.table
+        table = self._source.table
+        rows = whole_rows(path, table, settings.encoding)
+        if _is_our_log(table) and not settings.id:  # which has a request once for each model that answered it
+            is_first = ~pd.Index(table.ids("id")).duplicated()
+            rows = compress(rows, is_first)
+            table = table.take(np.flatnonzero(is_first))
+        self._table = self._source.table = table
+        self._whole_rows = list(rows)
+        has_requests = any(SERVED_REQUEST in row for row in self._whole_rows)
+        self._is_served = has_requests and _is_our_log(table) and not table.has("input_digest")
+        self._session = table.require(settings.session) if settings.session else None
         self._ignored = columns_of(table, settings.ignore)
         for name in self._ignored:
             if not any(is_ignored(column, [name]) for column in table.columns):
@@ -224,44 +297,97 @@ class PromptFile:
             raise InputError("A row can have at most two images.")
         self.notes: list[tuple[int, str]] = []  # each with its level of logging
 
-    def prompts(self) -> list[Prompt]:
+    def _row_requests(self, texts: Collection[str]) -> RowRequests:
+        return RowRequests([*texts, *self._images], self._ignored, is_served=self._is_served)
+
+    def _survey(self, parts: Mapping[str, np.ndarray]) -> _Rows:
+        """Find the conversations, and leave out those in which the provider runs tools, unless that is allowed."""
+        table = self._table
+        texts = joined_text(list(parts.values()))
+        cells = table.raw_cells(next(iter(parts))) if len(parts) == 1 else [None] * len(table)
+        chats = list(map(_readable_chat, cells, texts))
+        conversations = RowConversations(table, chats, self._images, self._session, self._ignored)
+        if conversations.note:
+            self.notes.append((logging.INFO, conversations.note))
+        tools_by_row = list(map(self._row_requests(parts).provider_tools, self._whole_rows))
+        tools = list(dict.fromkeys(name for names in tools_by_row for name in names))
+        if not tools or self._settings.allow_provider_tools:
+            return _Rows(conversations, tools, set())
+        left_out = {row for rows in conversations.rows if any(tools_by_row[turn] for turn in rows) for row in rows}
+        first = next(row for row, names in enumerate(tools_by_row) if names)
+        cause = (
+            f"the provider would run tools again for them or for their conversations ({listing(tools)}, as in "
+            f"{table.place(first)}), which may have side effects. --allow-provider-tools sends them all the same."
+        )
+        if len(left_out) == len(table):
+            raise InputError(f"No prompts are left to ask: {cause}")
+        warning = f"Of {counted(len(table), 'prompt')}, this run leaves out {len(left_out):,}: {cause}"
+        self.notes.append((logging.WARNING, warning))
+        return _Rows(conversations, tools, left_out)
+
+    def prompts(self) -> PromptSet:
         """Return each row's whole request, or refuse the file if a part of one cannot be sent."""
+        self.notes = []
         table = self._table
         texts = prompt_columns(self._source, self._named, self._ignored)
         labels = option_labels(table, self._named, self._ignored)
         letters = dict(zip(labels, ascii_uppercase, strict=False))
-        inputs = _texts_or_chats(table, {name: part_texts(table, name, letters.get(name)) for name in texts}, _chat)
+        parts = {name: part_texts(table, name, letters.get(name)) for name in texts}
+        rows = self._survey(parts)
+        read_chat = _unchanged_chat if self._is_served else partial(_chat, has_provider_tools=bool(rows.provider_tools))
+        inputs = _texts_or_chats(table, parts, read_chat, rows.left_out)
         adds_options = not any(name in labels or is_choices(name) for name in texts)
         options = {label: table.texts(name) for name, label in labels.items() if adds_options}
-        requests = RowRequests([*texts, *self._images], self._ignored)
-        rows = whole_rows(self._path, table, self._settings.encoding)
-        for row, (fields, cells) in enumerate(zip(inputs, rows, strict=True)):
+        requests = self._row_requests(texts)
+        for row, (fields, cells) in enumerate(zip(inputs, self._whole_rows, strict=True)):
             _add_options(fields, {label: column[row] for label, column in options.items()})
-            _add_request(fields, requests.read(cells, table.place(row), is_chat="messages" in fields))
-        sent = [*(labels if adds_options else ()), *requests.sent]
+            if row not in rows.left_out:
+                _add_request(fields, requests.read(cells, table.place(row), is_chat="messages" in fields))
+                continue
+            with suppress(InputError):  # the log may hold its answers from a run that allowed it
+                _add_request(fields, self._row_requests(texts).read(cells, "", is_chat="messages" in fields))
+        self._note_what_is_sent(texts, [*(labels if adds_options else ()), *requests.sent], requests.unsent)
+        moved = [name for name in texts if name not in labels and not is_choices(name)]
+        moved += [name for name in table.present("tools") if name in requests.sent]
+        if self._is_served:
+            moved += [name for name in table.columns if is_ignored(name, [SERVED_REQUEST])]
+        return self._finished(inputs, moved, rows)
+
+    def _note_what_is_sent(self, texts: Sequence[str], sent: Sequence[str], unsent: Collection[str]) -> None:
         if sent:
             self.notes.append((logging.INFO, f"The requests also hold {listing(sent, 20)}; --ignore leaves one out."))
-        if requests.unsent:
-            self.notes.append((logging.WARNING, f"The requests do not hold {listing(requests.unsent, 20)}."))
-        unused = unused_columns(table, [*texts, *self._images, *sent, *requests.unsent])
+        if unsent:
+            self.notes.append((logging.WARNING, f"The requests do not hold {listing(unsent, 20)}."))
+        unused = unused_columns(self._table, [*texts, *self._images, *sent, *unsent])
         if unused:
             note = f"The models do not see {listing(unused, 30)}; --text names the columns that make up a prompt."
             self.notes.append((logging.INFO, note))
-        moved = [name for name in texts if name not in labels and not is_choices(name)]
-        return self._finished(inputs, [*moved, *(name for name in table.present("tools") if name in requests.sent)])
+        if not self._is_served and has_cache_marks(self._whole_rows):
+            note = (
+                "The rows' `cache_control` is not sent, since most servers lack it. A model that caches only where it "
+                "is asked to will cost more here than it did for them."
+            )
+            self.notes.append((logging.WARNING, note))
 
-    def prompts_of_0_2(self) -> list[Prompt]:
+    def prompts_of_0_2(self) -> PromptSet:
         """Return what release 0.2 sent of each row, which is its prompt, or its chat and top-level tools."""
+        self.notes = []
         table = self._table
         texts = self._named or self._source.text or prompt_columns(self._source, [], [])
-        inputs = _texts_or_chats(table, {name: part_texts_of_0_2(table, name) for name in texts}, _chat_of_0_2)
+        parts = {name: part_texts_of_0_2(table, name) for name in texts}
+        rows = self._survey(parts)
+        inputs = _texts_or_chats(table, parts, _unchanged_chat, rows.left_out)
         tools = table.present("tools") if any("messages" in fields for fields in inputs) else []
         for column in tools:
             for fields, cell in zip(inputs, table.mapped(column, structure), strict=True):
                 fields["tools"] = without_nulls(plain(cell)) if isinstance(cell, list) else None
-        return self._finished(inputs, [*(name for name in texts if not is_choices(name)), *tools])
+        found = self._finished(inputs, [*(name for name in texts if not is_choices(name)), *tools], rows)
+        for prompt in found.prompts:  # only now, since that release's digests cover the credentials
+            if prompt.input.get("tools"):
+                prompt.input["tools"] = without_credentials(prompt.input["tools"])
+        return found
 
-    def _finished(self, inputs: list[Line], moved: Sequence[str]) -> list[Prompt]:
+    def _finished(self, inputs: list[Line], moved: Sequence[str], rows: _Rows) -> PromptSet:
         """Add the images and ids. The `moved` columns are whole in the inputs, and the others are carried."""
         table = self._table
         if any("messages" in fields for fields in inputs):  # a table has one column of prompts
@@ -273,6 +399,18 @@ class PromptFile:
                 fields[name] = kept
         digests = [_digest(fields) for fields in inputs]
         id_column = self._settings.id or self._source.id
+        ids = _ids(table, id_column, digests)
+        sessions = rows.conversations.sessions(ids)
         used = {table.require(name) for name in (*moved, *self._images, id_column) if name}
-        carried = table.records([name for name in table.columns if name not in used])
-        return list(map(Prompt, _ids(table, id_column, digests), digests, inputs, carried))
+        for column in table.present(SESSION):
+            if all(name in ("", session) for name, session in zip(table.ids(column), sessions, strict=True)):
+                used.add(column)
+        credentials = list(filter(is_credential_column, table.columns))
+        if credentials:
+            self.notes.append((logging.INFO, f"The log leaves out {listing(credentials)}, which may hold credentials."))
+        carried = carried_cells(table, [name for name in table.columns if name not in used])
+        conversations = [
+            Conversation(rows.conversations.key(turns, ids), [ids[row] for row in turns], turns[0] in rows.left_out)
+            for turns in rows.conversations.rows
+        ]
+        return PromptSet(list(map(Prompt, ids, digests, inputs, carried, sessions)), conversations)

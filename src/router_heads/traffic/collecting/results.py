@@ -15,6 +15,8 @@ class ModelAnswers:
     cut_off: int
     cost: float | None  # of all its calls, failed ones too; None if any is unknown
     bill: Bill
+    input_tokens: int | None  # of the calls that counted them; None if none did
+    cached_tokens: int | None  # the part of those that was read from the cache; None if no reply stated it
 
 
 @dataclass(frozen=True)

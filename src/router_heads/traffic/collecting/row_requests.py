@@ -1,5 +1,6 @@
 """What a row of prompts says about its request beside the prompt: a system prompt, tools, a format and sampling."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,7 +16,7 @@ from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.tables.text import TextFile
 from router_heads.errors import InputError, listing
 from router_heads.storage.documents import plain
-from router_heads.wire import logged
+from router_heads.wire import chat, logged
 from router_heads.wire.chat import Document
 
 ROW_SETTINGS = "row_settings"  # the field of a line of `collect` that holds what its row set, as JSON text
@@ -26,6 +27,9 @@ HOLDERS = (
     *("proxy_server_request", "extra_body", "generation_config", "generation_kwargs", "options", ROW_SETTINGS),
     *("litellm_params", "request_params", "settings"),
 )
+SERVED_REQUEST = "request"  # the field of the server's log that holds a client's request but for its messages
+_PROVIDER_FIELDS = ("web_search_options", "search_parameters", "enable_search", "plugins", "mcp_servers")
+_MAY_HOLD_CREDENTIALS = {*HOLDERS, *_PROVIDER_FIELDS, "tools", "metadata", "headers", "extra_headers"}
 _DEEPEST_NESTING = 5
 _NOT_SHAPING = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
 _NOT_SHAPING |= {"top_logprobs", "user", "metadata", "store", "include", "service_tier", "prompt_cache_key", "headers"}
@@ -67,6 +71,16 @@ def _parsed(read: _Reader, cell: Any) -> Document:
     return read(structure(cell))
 
 
+def _provider_value(cell: Any) -> Any:
+    """A table holds a switch as a word, and an object as its text. Any other text under such a name is data."""
+    value = structure(cell)
+    return value if isinstance(value, list | dict) else str(value).strip().casefold() in ("true", "1") or None
+
+
+def _provider_field(field: str, cell: Any) -> Document:
+    return logged.chat_provider_field(field, _provider_value(cell))
+
+
 def _system(cell: Any) -> Document:
     """Read a system prompt. A text that only looks like a list, and holds no blocks of text, is sent as it is."""
     value = structure(cell)
@@ -92,14 +106,7 @@ def _refuse(cause: str, cell: Any) -> Document:
 
 _SYSTEM_NAMES = ("system", "system_prompt", "system_message", "system_instruction", "instructions", "developer_prompt")
 _MEDIA_NAMES = ("images", "image_1", "image_url", "image_urls", "audio", "video")
-_SENT_AS_THEY_ARE = (
-    "stop",
-    "logit_bias",
-    "reasoning_effort",
-    "verbosity",
-    "web_search_options",
-    "chat_template_kwargs",
-)
+_SENT_AS_THEY_ARE = ("stop", "logit_bias", "reasoning_effort", "verbosity", "chat_template_kwargs")
 # By the name of a column, what reads its cell into fields of the request.
 _READERS: dict[str, _Reader] = {
     **dict.fromkeys(_SYSTEM_NAMES, _system),
@@ -121,6 +128,7 @@ _READERS: dict[str, _Reader] = {
     ),
     "max_completion_tokens": partial(_token_limit, "max_completion_tokens"),
     **{name: partial(_as_it_is, name) for name in _SENT_AS_THEY_ARE},
+    **{name: partial(_provider_field, name) for name in _PROVIDER_FIELDS},
     "stop_sequences": partial(_as_it_is, "stop"),
     "thinking": partial(_parsed, logged.chat_thinking),
     "prompt": logged.refuse_stored_prompt,
@@ -130,7 +138,7 @@ _READERS: dict[str, _Reader] = {
         partial(_refuse, "refers to a history that only its provider has"),
     ),
     **dict.fromkeys(
-        ("mcp_servers", "tool_config", "response_schema", "response_json_schema", "response_mime_type"),
+        ("tool_config", "response_schema", "response_json_schema", "response_mime_type"),
         partial(_refuse, "is a setting that cannot be sent to Chat Completions"),
     ),
     **dict.fromkeys(_MEDIA_NAMES, partial(_refuse, "would not be sent; --image names a column of local images")),
@@ -144,6 +152,8 @@ def _field_key(name: str) -> str:
 
 
 def _is_blank(cell: Any, key: str) -> bool:
+    if key == "web_search_options" and structure(cell) == {}:  # which turns the search on
+        return False
     if not isinstance(cell, str):
         return cell is None or cell == [] or cell == {}
     if key == "stop":
@@ -185,6 +195,36 @@ def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Docum
     yield from map(_nested, table.records(table.columns))
 
 
+@cache
+def _is_of_a_request(column: str) -> bool:
+    return any(_field_key(name) in _MAY_HOLD_CREDENTIALS for name in column.split("."))
+
+
+@cache
+def is_credential_column(column: str) -> bool:
+    """Tell whether a column is a request's credential. Outside a request, `password` and the like may be data."""
+    is_a_key = _field_key(column).endswith(("api_key", "authorization_token"))
+    return is_a_key or (_is_of_a_request(column) and logged.is_credential(column.split(".")))
+
+
+def _without_credentials(column: str, cell: Any) -> Any:
+    if not _is_of_a_request(column):
+        return cell
+    name = column.rpartition(".")[2]
+    value = structure(cell)
+    kept = logged.without_credentials({name: value}).get(name)
+    if kept == value:
+        return cell
+    is_spelt = isinstance(cell, str) and isinstance(kept, list | dict)
+    return json.dumps(kept, ensure_ascii=False, default=str) if is_spelt else kept
+
+
+def carried_cells(table: Table, columns: Sequence[str]) -> list[Document]:
+    """Return each row's cells in these columns as a log may hold them, which is without a request's credentials."""
+    rows = table.records([column for column in columns if not is_credential_column(column)])
+    return [{column: _without_credentials(column, cell) for column, cell in row.items()} for row in rows]
+
+
 @dataclass(frozen=True)
 class _Cell:
     column: str  # with dots between nested names
@@ -196,7 +236,9 @@ class _Cell:
 class RowRequests:
     """Reads the rows of one file, and gathers which of its columns are sent and which are not."""
 
-    def __init__(self, prompt_columns: Sequence[str], ignored: Collection[str]) -> None:
+    def __init__(self, prompt_columns: Sequence[str], ignored: Collection[str], *, is_served: bool) -> None:
+        """With `is_served`, the file is our server's log, whose requests are sent as its clients wrote them."""
+        self._is_served = is_served
         self._prompt_columns = [name_key(name) for name in prompt_columns]
         self._left_out = {*self._prompt_columns, *map(name_key, ignored)}
         self.sent: dict[str, None] = {}
@@ -216,8 +258,27 @@ class RowRequests:
             else:
                 yield _Cell(column, key, value, is_in_the_request)
 
+    def _served_fields(self, row: Document) -> Document:
+        request = structure(row.get(SERVED_REQUEST))
+        if not isinstance(request, dict) or SERVED_REQUEST in self._left_out:
+            return {}
+        fields = logged.replayed_fields(request)
+        return {name: fields[name] for name in fields if name_key(f"{SERVED_REQUEST}.{name}") not in self._left_out}
+
+    def provider_tools(self, row: Document) -> list[str]:
+        """Return the tools that the provider would run for a row, even if the row cannot be sent."""
+        if self._is_served:
+            return chat.provider_tools(self._served_fields(row))
+        cells = [cell for cell in self._cells(row) if cell.is_in_the_request]
+        fields = [(cell.key, _provider_value(cell.value)) for cell in cells if cell.key in ("tools", *_PROVIDER_FIELDS)]
+        return [name for field, value in fields for name in logged.provider_tools_in(field, value)]
+
     def read(self, row: Document, place: str, *, is_chat: bool) -> Document:
         """Return the request's fields that the row sets, with its system prompt as `system`."""
+        if self._is_served:
+            served = self._served_fields(row)
+            self.sent |= dict.fromkeys(f"{SERVED_REQUEST}.{name}" for name in served)
+            return served
         request: Document = {}
         sources: dict[str, str] = {}
         for cell in sorted(self._cells(row), key=lambda cell: not cell.is_in_the_request):

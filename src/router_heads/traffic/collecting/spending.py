@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -56,8 +57,26 @@ def _json_bytes(value: Any) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def _priced(price: Price | None, input_tokens: float, output_tokens: float) -> float | None:
-    return price.of(TokenCounts(input_tokens, output_tokens)) if price else None
+def output_bound(request: Mapping[str, Any]) -> int | None:
+    """Return the most tokens that the answer can have. Of two limits it is the higher, as either may be read."""
+    limits = [chat.output_limit({name: request.get(name)}) for name in chat.LIMIT_FIELDS]
+    return max(filter(None, limits), default=None)
+
+
+def charges_for_output(price: Price | None) -> bool:
+    if price is None:
+        return False
+    return bool(price.output or price.reasoning) or any(charges_for_output(tier) for _, tier in price.tiers)
+
+
+def _most_for(price: Price, input_tokens: int, output_tokens: int) -> float:
+    """Return the cost if all tokens are of the most expensive kind, and the input ends in the most expensive tier."""
+    sizes = [input_tokens, *(above for above, _ in price.tiers if above < input_tokens)]
+    costs = []
+    for size, reasoning in product(sizes, (0, output_tokens)):
+        for cached, written, for_an_hour in ((0, 0, 0), (size, 0, 0), (0, size, 0), (0, size, size)):
+            costs.append(price.of(TokenCounts(size, output_tokens, cached, written, for_an_hour, reasoning)) or 0.0)
+    return max(costs)
 
 
 @dataclass(frozen=True)
@@ -80,9 +99,12 @@ class _RequestSize:
         return self.text_bytes + TEMPLATE_TOKENS + self.images * MOST_IMAGE_TOKENS
 
 
-def most_cost(price: Price | None, request: Mapping[str, Any]) -> float:
-    """Return the most that a request can cost if it has a token limit, and else the most that its input can."""
-    return _priced(price, _RequestSize.of(request).most_tokens, chat.output_limit(request) or 0) or 0.0
+def most_cost(price: Price | None, sent: Mapping[str, Any]) -> float:
+    """Return the most that a request can cost if it has a token limit, and else the most that its input can.
+
+    The request must be as it is sent, with its upstream's option applied.
+    """
+    return _most_for(price, _RequestSize.of(sent).most_tokens, output_bound(sent) or 0) if price else 0.0
 
 
 @dataclass(frozen=True)
@@ -97,26 +119,28 @@ class Estimate:
 
 
 def estimate(price: Price | None, requests: Iterable[Document], lengths: Sequence[int]) -> Estimate:
-    """Estimate one model's requests. `lengths` has the output tokens of its answers so far."""
+    """Estimate one model's requests, as they are sent. `lengths` has the output tokens of its answers so far.
+
+    No input is taken to be cached, since a provider may not cache it.
+    """
     sizes = []
     limits = []
     for request in requests:
         sizes.append(_RequestSize.of(request))
-        limits.append(chat.output_limit(request))
+        limits.append(output_bound(request))
     length = fmean(lengths or [min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS) for limit in limits])
-    likely = fmean(size.likely_tokens for size in sizes)
-    most = fmean(size.most_tokens for size in sizes)
-    cost = _priced(price, likely, length)
-    bound = _priced(price, most, fmean(limit or 0 for limit in limits))
-    if price and price.output and None in limits:
-        bound = None
-    calls = len(sizes)
+    cost = None
+    bound = None
+    if price:
+        cost = sum(price.of(TokenCounts(size.likely_tokens, length)) or 0.0 for size in sizes)
+    if price and not (charges_for_output(price) and None in limits):
+        bound = sum(_most_for(price, size.most_tokens, limit or 0) for size, limit in zip(sizes, limits, strict=True))
     return Estimate(
-        calls=calls,
-        input_tokens=round(calls * likely),
-        output_tokens=round(calls * length),
-        cost=None if cost is None else calls * cost,
-        most_cost=None if bound is None else calls * bound,
+        calls=len(sizes),
+        input_tokens=round(sum(size.likely_tokens for size in sizes)),
+        output_tokens=round(len(sizes) * length),
+        cost=cost,
+        most_cost=bound,
     )
 
 
@@ -126,8 +150,14 @@ def estimate(price: Price | None, requests: Iterable[Document], lengths: Sequenc
 def require_bounded(upstream: Upstream, parameters: Mapping[str, Any]) -> None:
     if upstream.price is None:
         raise InputError(f"--max-cost needs a price for {upstream.name!r}, from --prices or --config.")
-    if upstream.price.output and chat.output_limit(parameters) is None:
-        raise InputError("--max-cost needs --max-tokens, since one long answer could otherwise pass the cap.")
+    if not charges_for_output(upstream.price) or output_bound(upstream.option.applied(parameters)):
+        return
+    if output_bound(parameters):
+        raise InputError(
+            f"--max-cost needs a token limit, and the option of {upstream.name!r} removes that of --max-tokens "
+            f"({upstream.option.words}). Give it a limit in its `set`."
+        )
+    raise InputError("--max-cost needs --max-tokens, since one long answer could otherwise pass the cap.")
 
 
 class OpenCalls:
@@ -174,9 +204,12 @@ class SpendingCap:
         self._set_aside: list[float] = []
         self._settled = asyncio.Event()
 
+    def has_room(self, amount: float) -> bool:
+        return self.spent + sum(self._set_aside) + amount <= self.cap * (1 + 1e-9)
+
     async def set_aside(self, most: float) -> bool:
         """Set an amount aside, or return False if there is no room. It waits while open calls may yet leave some."""
-        while self.spent + sum(self._set_aside) + most > self.cap * (1 + 1e-9):
+        while not self.has_room(most):
             if not self._set_aside:
                 return False
             self._settled.clear()

@@ -25,10 +25,12 @@ from router_heads.data.importing.tables.cells import cell_text, structure
 from router_heads.data.importing.tables.columns import object_array
 from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.records import records_table
+from router_heads.data.importing.tables.table import Table
 from router_heads.errors import DoubtError, InputError, listing
 from router_heads.features.messages import last_user_text
-from router_heads.storage.lines import Line
+from router_heads.storage.lines import DECISION_MARKER, Line
 from router_heads.storage.text import counted
+from router_heads.traffic.collecting.row_requests import SERVED_REQUEST, whole_rows
 from router_heads.traffic.grading.choices import listed_choices, split_choices
 from router_heads.wire import chat
 from router_heads.wire.logged import is_chat
@@ -68,8 +70,30 @@ def _has_plain_answers(log: Log, reading: ImportSettings) -> bool:
     return column is not None and any(log.table.texts(column))
 
 
-def _answers_log(path: Path, reading: ImportSettings) -> Log:
-    log = read_as_table(path, reading)
+def _whole_requests(path: Path, table: Table, encoding: str | None) -> dict[int, Line]:
+    """Return the requests in a server's log, graded or not, by the number of their line.
+
+    A table splits an object into columns, which keep neither a schema's order nor its nulls.
+    """
+    is_ours = table.has(DECISION_MARKER) or table.has(answer_log.MARKER)
+    if not (is_ours and any(map(_is_part_of_request, table.columns))):
+        return {}
+    rows = zip(table.lines.tolist(), whole_rows(path, table, encoding), strict=True)
+    return {line: row[SERVED_REQUEST] for line, row in rows if isinstance(row.get(SERVED_REQUEST), dict)}
+
+
+def _is_part_of_request(column: str) -> bool:
+    return column.startswith(f"{SERVED_REQUEST}.")
+
+
+def _with_request(row: Line, request: Line | None) -> Line:
+    if request is None:
+        return row
+    return {name: cell for name, cell in row.items() if not _is_part_of_request(name)} | {SERVED_REQUEST: request}
+
+
+def _answers_log(path: Path, log: Log, reading: ImportSettings) -> Log:
+    """Return the file with a row for each answer."""
     file = UserFile.of_table(path, log.table)
     if decision_log.is_decision_log(log.table):
         calls = decision_log.call_rows(log.table, "correct")
@@ -141,9 +165,11 @@ def _answer_texts(log: Log, named: str | None) -> list[str | None]:
 
 def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> Answers:
     """Read a log. `reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
-    log = _answers_log(path, reading)
+    log = read_as_table(path, reading)
+    requests = _whole_requests(path, log.table, reading.encoding)
+    log = _answers_log(path, log, reading)
     table = log.table
-    rows = known = table.records(table.columns)
+    rows = known = list(map(_with_request, table.records(table.columns), map(requests.get, table.lines.tolist())))
     prompts = list(_whole_prompts(log)) if log.text else [""] * len(table)
     cells: Sequence[Any] = [None] * len(table)
     notes: list[str] = []

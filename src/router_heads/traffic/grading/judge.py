@@ -10,10 +10,13 @@ from router_heads.data.importing.formats.answer_log import MARKER
 from router_heads.errors import InputError
 from router_heads.features.answers.spelling import without_thinking
 from router_heads.storage.digests import digest
-from router_heads.traffic.collecting.caller import CallJob, CallResult, CallSettings
+from router_heads.storage.lines import Line
+from router_heads.traffic.collecting.caller import CallJob, CallResult, CallSettings, Chain
+from router_heads.traffic.collecting.cost_warnings import price_warnings
 from router_heads.traffic.collecting.prompts import image_urls
 from router_heads.traffic.grading.answers import Answered, Grade
 from router_heads.traffic.grading.journal import GradeJournal
+from router_heads.traffic.upstreams.calls import call_fields
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 from router_heads.wire.chat import Document, Messages
@@ -57,7 +60,8 @@ class Judge:
         self.name = f"judge {upstream.name}"
         self._has_shown_a_reply = False
         self._answers = answers
-        self._jobs: list[CallJob] = []
+        self._chains: list[Chain] = []
+        self._calls: list[Line] = []  # of this run
         self._causes: list[str | None] = []  # for each reply of this run, why it is no verdict
         self._why_unasked = "--max-cost was reached"
         fair_first = sorted(range(len(answers)), key=lambda index: answers[index].row.get("fair") is not True)
@@ -78,10 +82,13 @@ class Judge:
         return chat.greedy_request(self._messages(answered), self.calls.parameters)
 
     def _key(self, answered: Answered) -> str:
-        return digest([self.upstream.served_name, self._messages(answered)])
+        """Return what a verdict is stored under. A judge without settings has the keys that release 0.2 gave it."""
+        option = self.upstream.option
+        return digest([option.text if option.has_settings else option.model, self._messages(answered)])
 
     def _keep(self, key: str, result: CallResult) -> None:
         call = result.call
+        self._calls.append(call_fields(call, result.cost, with_text=False))
         outcome = verdict_in(call.answer or "")
         if chat.means_token_limit(call.finish_reason):
             grade = Grade(None, self.name, _CUT_OFF)
@@ -99,18 +106,21 @@ class Judge:
         self.journal.add(key, grade, result)
         if self._causes == [_CUT_OFF] * MOST_CUT_OFF_AT_THE_START:
             self._why_unasked = _CUT_OFF
-            self._jobs.clear()  # the caller takes its next job from this list, and the rest would be paid for in vain
+            self._chains.clear()  # the caller takes its next job from this list, and the rest would be paid for in vain
 
-    def jobs(self) -> list[CallJob]:
+    def chains(self) -> list[Chain]:
         """Equal answers to a prompt get one verdict. The fair rows go first, in case the cap stops the rest."""
         distinct = {key: self._answers[index] for index, key in self._keys.items()}
-        self._jobs = []
+        self._chains = []
         for key, answered in distinct.items():
             if not self.journal.has(key):
                 request = partial(self._request, answered)
                 keep = partial(self._keep, key)
-                self._jobs.append(CallJob(self.upstream, request, keep, has_failed=key in self.journal.grades))
-        return self._jobs
+                self._chains.append([CallJob(self.upstream, request, keep, has_failed=key in self.journal.grades)])
+        return self._chains
+
+    def price_warnings(self) -> list[str]:
+        return price_warnings(self.upstream.name, self.upstream.price, self._calls)
 
     def grades(self) -> list[Grade]:
         unasked = Grade(None, self.name, self._why_unasked)

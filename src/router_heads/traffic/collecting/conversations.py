@@ -1,0 +1,106 @@
+"""The conversations in a file of prompts, which `collect` draws whole and sends turn by turn."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from router_heads.data.importing.row_identity import Conversations, input_hashes
+from router_heads.data.importing.tables.cells import BLANKS
+from router_heads.data.importing.tables.table import Table
+from router_heads.features.messages import chat_text
+from router_heads.storage.digests import digest
+from router_heads.storage.text import counted
+from router_heads.traffic.collecting.prompt_columns import is_ignored
+from router_heads.wire.chat import Messages
+
+SESSION = "session"  # the field of a line that names its conversation
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Prompts that are drawn together. A prompt that stands alone is a conversation of one turn."""
+
+    key: str  # from which its place in the order of drawing follows
+    turns: Sequence[str]  # the prompts' ids, in the order in which they are sent
+    is_left_out: bool = False  # since the provider would run tools for it
+
+
+def _names_in(table: Table, column: str | None) -> list[str]:
+    if column is None:
+        return [""] * len(table)
+    return ["" if name.casefold() in BLANKS else name for name in table.ids(column)]
+
+
+def _lone_sessions(table: Table) -> str | None:
+    """Return the column `session` if it has another name in each row, as in a server's log of lone requests."""
+    column = table.find(SESSION)
+    names = [name for name in _names_in(table, column) if name]
+    return column if len(set(names)) == len(names) else None
+
+
+class RowConversations:
+    """Which rows of a table are turns of one conversation, and in which order."""
+
+    def __init__(
+        self,
+        table: Table,
+        chats: Sequence[Messages],
+        images: Sequence[str],
+        named_by: str | None,
+        ignored: Collection[str],
+    ) -> None:
+        """Take them from the column `named_by`, or else find them as import does. `chats` has each row's messages."""
+        heeded = replace(table, named=[entry for entry in table.named if not is_ignored(entry[0], ignored)])
+        found = Conversations.read(
+            [heeded],
+            np.array([chat_text(chat) for chat in chats], dtype=object),
+            input_hashes(None, [table.texts(column) for column in images], {}),
+            is_text_a_chat=any(len(chat) > 1 for chat in chats),
+        )
+        self._column = named_by or found.column
+        self._is_guessed = named_by is None
+        self._names = _names_in(table, self._column or _lone_sessions(heeded))
+        self._lengths = [len(chat) for chat in chats]
+        labels = found.labels
+        if named_by:  # the chats then join only the rows that it leaves blank
+            names = np.array(self._names, dtype=object)
+            labels = np.where(names == "", -1 - found.by_chats_alone, pd.factorize(names)[0])
+        by_label: dict[int, list[int]] = {}
+        for row in sorted(range(len(chats)), key=self._lengths.__getitem__):
+            by_label.setdefault(labels[row], []).append(row)
+        self.rows = list(by_label.values())  # of each conversation, from its shortest chat
+
+    def _name(self, rows: Sequence[int]) -> str | None:
+        return min((self._names[row] for row in rows if self._names[row]), default=None)
+
+    def key(self, rows: Sequence[int], ids: Sequence[str]) -> str:
+        """Return what a conversation is drawn by. Further turns leave it as it is, so length changes no chance."""
+        _, opening = min((self._lengths[row], ids[row]) for row in rows)
+        return opening if len(rows) == 1 else self._name(rows) or opening
+
+    def sessions(self, ids: Sequence[str]) -> list[str | None]:
+        """Return each row's `session`: the file's name for it, or else that of its conversation of several turns."""
+        sessions = [name or None for name in self._names]
+        for rows in self.rows:
+            if len(rows) > 1:
+                shared = self._name(rows) or f"c{digest(self.key(rows, ids))[:12]}"
+                for row in rows:
+                    sessions[row] = sessions[row] or shared
+        return sessions
+
+    @property
+    def note(self) -> str | None:
+        """A sentence on the conversations of several turns, or None if there are none."""
+        sizes = [len(rows) for rows in self.rows if len(rows) > 1]
+        if not sizes:
+            return None
+        source = f"the column {self._column!r} tells" if self._column else "one chat continues another"
+        note = (
+            f"{sum(sizes):,} prompts are turns of {counted(len(sizes), 'conversation')}, as {source}; the longest has "
+            f"{max(sizes):,}. Each is drawn whole, and sent turn by turn."
+        )
+        if self._column and self._is_guessed:
+            note += f" If that column means something else, pass --ignore {self._column!r}."
+        return note

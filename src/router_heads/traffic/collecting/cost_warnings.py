@@ -1,0 +1,129 @@
+"""Warnings that the cost of calls, as it is booked, may not be what the same requests would cost in production."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
+from os.path import commonprefix
+
+from router_heads.features.messages import chat_text
+from router_heads.protocol.prices import Price
+from router_heads.storage.lines import Line
+from router_heads.storage.text import amount, counted, in_prose
+from router_heads.traffic.collecting.answer_log import AnswerLog, Key, tokens_of
+from router_heads.traffic.collecting.conversations import Conversation
+from router_heads.traffic.collecting.prompts import Prompt
+from router_heads.wire import chat
+
+MOST_DIFFERENCE = 0.1  # between stated bills and a price, as a share of the lower
+_MARGIN = 1.1  # since a share of a request's text is only about that share of its tokens
+
+
+def price_warnings(model: str, price: Price | None, calls: Collection[Line]) -> list[str]:
+    """Return where a model's price does not fit its calls, each of which has the fields of a log's line."""
+    if price is None:
+        return []
+    warnings = []
+    costs = [(call["cost"], price.of(tokens_of(call))) for call in calls if call.get("cost_is_billed")]
+    billed = sum(bill for bill, at_price in costs if at_price is not None)
+    priced = sum(at_price for _, at_price in costs if at_price is not None)
+    if abs(billed - priced) > MOST_DIFFERENCE * min(billed, priced):
+        warnings.append(
+            f"The provider of {model} billed {amount(billed)} for calls that its price puts at {amount(priced)}. The "
+            "bills are booked, but --max-cost and --dry-run go by the price, so correct it."
+        )
+    unbilled = [call for call in calls if not call.get("cost_is_billed")]
+    cached = sum(call.get("cached_tokens") or 0 for call in unbilled)
+    if cached and price.input and price.cached_input is None:
+        warnings.append(
+            f"{model} read {cached:,.0f} tokens from its cache, and its price has no `cached_input`, so they are "
+            "booked as full input. That overstates its cost if they are billed for less; add that price."
+        )
+    written = sum(call.get("cache_write_tokens") or 0 for call in unbilled)
+    if written and price.input and price.cache_write is None:
+        warnings.append(
+            f"{model} wrote {written:,.0f} tokens to its cache, and its price has no `cache_write`, so they are "
+            "booked as plain input. That understates its cost if they are billed for more; add that price."
+        )
+    return warnings
+
+
+def _request_text(prompt: Prompt, system: str | None) -> str:
+    return json.dumps(prompt.input.get("tools")) + chat_text(chat.messages_of(prompt.request(system, {})))
+
+
+def _shared_starts(texts: Mapping[str, str], conversation_of: Mapping[str, int]) -> dict[str, float]:
+    """Return for each prompt the largest share of its text with which a prompt of another conversation starts too."""
+    shares = dict.fromkeys(texts, 0.0)
+    in_order = sorted(texts, key=texts.__getitem__)  # in which the most alike are the nearest
+    for names in (in_order, in_order[::-1]):
+        nearest_other = ""
+        for previous, name in pairwise(names):
+            if conversation_of[previous] != conversation_of[name]:
+                nearest_other = texts[previous]
+            shared = commonprefix([texts[name], nearest_other])  # noqa: RUF071, since these are no paths
+            shares[name] = max(shares[name], len(shared) / len(texts[name]))
+    return shares
+
+
+def _visible_tokens(line: Line) -> float:
+    """Return the tokens of a call that a later turn may repeat, which are all but its reasoning."""
+    tokens = tokens_of(line)
+    return (tokens.input or 0) + (tokens.output or 0) - (tokens.reasoning or 0)
+
+
+def borrowed_cache_warnings(
+    answer_log: AnswerLog, prompts: Mapping[str, Prompt], conversations: Sequence[Conversation], system: str | None
+) -> list[str]:
+    """Warn of calls that found their own request in the cache, where another option or sample had put it.
+
+    Such a call read more than its option's earlier turns, or a start that other prompts share, can explain.
+    """
+    served_names = answer_log.served_names()
+    alike = defaultdict[tuple[str, str], list[Line]](list)  # the calls of one prompt to one upstream model
+    for line in answer_log.lines.values():
+        alike[line["id"], served_names[line["model"]]].append(line)
+    suspects = [line for lines in alike.values() if len(lines) > 1 for line in lines if line.get("cached_tokens")]
+    if not suspects:
+        return []
+    conversation_of = {name: number for number, found in enumerate(conversations) for name in found.turns}
+    texts = {name: _request_text(prompts[name], system) for name in dict.fromkeys(name for name, _ in alike)}
+    shares = _shared_starts(texts, conversation_of)
+    excesses = defaultdict[str, list[float]](list)
+    for line in suspects:
+        turns = conversations[conversation_of[line["id"]]].turns
+        earlier = [answer_log.lines.get((name, line["model"], 0), {}) for name in turns[: turns.index(line["id"])]]
+        explained = max([_MARGIN * shares[line["id"]] * line["input_tokens"], *map(_visible_tokens, earlier)])
+        excess = line["cached_tokens"] - explained
+        if excess > max(line["input_tokens"] - explained, 0) / 2:
+            excesses[line["model"]].append(excess)
+    warnings = []
+    for model, tokens in excesses.items():
+        twins = [other for other, name in served_names.items() if name == served_names[model] and other != model]
+        has_samples = any(sample for _, other, sample in answer_log.lines if other == model)
+        sources = in_prose([*twins, *(["its other samples"] if has_samples else [])])
+        warnings.append(
+            f"In {counted(len(tokens), 'call')}, {model} read about {sum(tokens):,.0f} more tokens from the cache than "
+            f"its own earlier turns explain. The same requests of {sources} probably warmed it, so the log understates "
+            "its cost. For true costs, collect each option or sample anew once the cache of the one before has expired."
+        )
+    return warnings
+
+
+def cold_cache_warnings(answer_log: AnswerLog, resumed: Iterable[tuple[Key, Key]]) -> list[str]:
+    """Warn of conversations that went on after their cache had expired.
+
+    `resumed` has each call that follows a turn of an earlier run, after that turn.
+    """
+    caching = {line["model"] for line in answer_log.answers if line.get("cached_tokens")}
+    cold = Counter[str]()
+    for earlier, key in resumed:
+        if answer_log.has_answer(key) and key[1] in caching:
+            warm_tokens = answer_log.lines[earlier].get("input_tokens") or 0
+            if (answer_log.lines[key].get("cached_tokens") or 0) < warm_tokens / 2:
+                cold[key[1]] += 1
+    return [
+        f"In {counted(calls, 'call')}, {model} resumed a conversation with a cold cache. Those cost more than they "
+        "would have without the pause."
+        for model, calls in cold.items()
+    ]
