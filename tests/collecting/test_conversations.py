@@ -51,8 +51,10 @@ def test_each_model_gets_a_conversations_turns_in_order_and_its_lines_name_it(co
         assert (len(sessions), len({name for _, name in sessions if name})) == (12, 10)
 
 
-def test_conversations_run_side_by_side_and_no_turn_goes_before_the_last_has_ended(collect, upstream):
+@pytest.mark.parametrize("flags", [(), ("--prices", "prices.csv", "--max-cost", 1000)])
+def test_conversations_run_side_by_side_and_no_turn_goes_before_the_last_has_ended(collect, upstream, flags):
     write_conversations([3] * 6)
+    Path("prices.csv").write_text("model,input,output\ntiny,1000,0\nbig,1000,0\n")
 
     def hold_until_eight_are_open(body):
         if len(upstream.seen) == 8:
@@ -60,7 +62,8 @@ def test_conversations_run_side_by_side_and_no_turn_goes_before_the_last_has_end
         return "hangs"
 
     upstream.faults = dict.fromkeys(("tiny", "big"), hold_until_eight_are_open)
-    assert collect("--timeout", 20, "--retries", 0, prompts="p.jsonl").json["models"]["big"]["answers"] == 18
+    models = collect(*flags, "--timeout", 20, "--retries", 0, prompts="p.jsonl").json["models"]
+    assert [totals["answers"] for totals in models.values()] == [18, 18]
     assert [len(seen.body["messages"]) for seen in upstream.seen[:8]] == [1] * 8
 
 

@@ -71,6 +71,8 @@ def charges_for_output(price: Price | None) -> bool:
 
 def _most_for(price: Price, input_tokens: int, output_tokens: int) -> float:
     """Return the cost if all tokens are of the most expensive kind, and the input ends in the most expensive tier."""
+    if price == Price(price.input, price.output, price.call):  # all tokens of a side then cost the same
+        return price.of(TokenCounts(input_tokens, output_tokens)) or 0.0
     sizes = [input_tokens, *(above for above, _ in price.tiers if above < input_tokens)]
     costs = []
     for size, reasoning in product(sizes, (0, output_tokens)):
