@@ -114,32 +114,6 @@ def test_a_model_that_refuses_a_setting_stops_the_run_with_advice_that_works(col
     assert ([model["answers"] for model in result["models"].values()], result["fair_sample"]) == ([40, 40], 40)
 
 
-@pytest.mark.parametrize(
-    ("more", "is_higher"),
-    [
-        ({"output_cost_per_reasoning_token": 5e-7}, True),
-        ({"input_cost_per_token_above_200k_tokens": 1e-7}, True),
-        ({"tiered_pricing": [{"output_cost_per_token": 2e-7}, {"output_cost_per_token": 4e-7}]}, True),
-        ({"output_cost_per_reasoning_token": 2e-7, "supports_reasoning": True}, False),
-        ({"output_cost_per_token_priority": 4e-7, "cache_read_input_token_cost": 1e-8}, False),
-    ],
-)
-def test_a_higher_price_that_is_not_applied_is_warned_of(collect, more, is_higher):
-    price = {"input_cost_per_token": 5e-8, "output_cost_per_token": 2e-7}
-    listed = {"big": price | more, "unused": price | {"output_cost_per_reasoning_token": 1}}
-    Path("prices.json").write_text(json.dumps(listed))
-    said = collect("--prices", "prices.json", "--dry-run", models=["big"]).ok().err
-    assert said.count("not applied") == said.count(next(iter(more))) == is_higher
-
-
-def test_import_warns_of_a_higher_price_of_reasoning_in_a_table(collect, cli):
-    collect().ok()
-    _graded(cli)
-    Path("prices.csv").write_text("model,input,output,reasoning\ntiny,1,2,2\nbig,1,2,5\n")
-    said = cli(*IMPORT, *PRICES).ok().err
-    assert (said.count("not applied"), "'big' also has higher prices" in said) == (1, True)
-
-
 def test_a_reply_cut_off_before_any_text_is_a_wrong_answer_and_is_not_asked_again(collect, upstream, cli):
     upstream.faults["big"] = whole({"content": None, "reasoning_content": "Let me see"}, "length", USAGE)
     for _ in range(2):

@@ -120,13 +120,13 @@ def test_a_pools_splits_never_depend_on_an_outcome():
 
 def test_costs_come_from_tokens_and_a_price_list():
     Path("prices.csv").write_text("Model;Input;Output;Call\ntiny-1b;$0,5;$2;\nopenai/grand;;;0,25\n")
-    pool = imported(long_log(), pool=True, prices="prices.csv")
+    pool = imported(long_log(), pool=True, prices="prices.csv", reprice=True)
     assert all_rows().loc["020", ["cost_0", "cost_1", "cost_2"]].tolist() == pytest.approx([80e-6, 0.5, 0.25])
     assert (pool["cost_unit"], pool["results"]["mid"]["columns"]["cost"]) == ("USD", "cost")
     per_token = {
         model: {"input_cost_per_token": 0.01, "output_cost_per_token": 0.1, "mode": "chat"} for model in MODELS
     }
-    imported(long_log(), small="tiny", large="grand", prices=per_token)
+    imported(long_log(), small="tiny", large="grand", prices=per_token, reprice=True)
     assert all_rows().loc["020", ["small_cost", "large_cost"]].tolist() == pytest.approx([2.2, 4.2])
 
 
@@ -134,7 +134,11 @@ def test_costs_come_from_tokens_and_a_price_list():
     ("change", "settings", "words"),
     [
         (lambda log: log.drop(columns="cost"), {"prices": {"mid": {"call": 1}}}, "no price for 'acme/tiny-1b'"),
-        (lambda log: log.drop(columns="input_tokens"), {"prices": {"mid": IN_ONLY}}, "no column 'input_tokens'"),
+        (
+            lambda log: log.drop(columns=["input_tokens", "cost"]),
+            {"prices": {"mid": IN_ONLY}},
+            "no column 'input_tokens'",
+        ),
         (lambda log: log.assign(logprob=0.9), {}, "'0.9' is not a log-probability"),
         (lambda log: log.assign(correct=log.correct.mask(log.index == 7, 2)), {}, "row 7, column 'correct': '2'"),
         (lambda log: log.assign(correct=log.correct * 4 + 1), {}, "(?s)--scale LOW HIGH.*--scale 1 5"),
@@ -244,8 +248,8 @@ def test_prices_find_prefixed_and_dated_names_and_count_cached_tokens():
     log = long_log().replace({"model": names}).assign(cache_read_input_tokens=900)
     log.loc[300:, "cost"] = np.nan
     prices = {"gpt-4o": {"input": 2e6, "output": 0}, "openai/gpt-4o-mini": {"input": 1e6, "output": 0}}
-    pool = imported(log, pool=True, prices=prices)
+    pool = imported(log, pool=True, prices=prices, reprice=True)
     assert all_rows().loc["000", ["cost_0", "cost_1", "cost_2"]].tolist() == [2000, 1000, 0.75]
     assert "no price for 'other'" in pool["warnings"][0]
-    assert "'other' has a cost on 60 of its 120 rows" in pool["warnings"][1]
+    assert "'other' has a cost on 60 of its 120 rows" in pool["warnings"][-1]
     assert find_pair("p", "gpt-4o", "other").about.small == "openai:gpt-4o"

@@ -1,7 +1,9 @@
 """What a provider bills for a call. `Price.of_counts` is the one function that turns tokens into money."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from router_heads.storage.typed import optional
@@ -22,20 +24,34 @@ class TokenCounts(NamedTuple):
     def with_cached(self, cached: float) -> "TokenCounts":
         """Return the counts that the call would have had if this much of its input had been in the cache.
 
-        A call that wrote to the cache would have written all the rest.
+        A call that wrote to the cache would have written the rest of what it read or wrote.
         """
         if self.input is None:
             return self
         cached = min(cached, self.input)
         if not self.cache_write:
             return self._replace(cached=cached)
-        written = self.input - cached
+        written = max((self.cached or 0) + self.cache_write - cached, 0)
         hour_share = (self.cache_write_hour or 0) / self.cache_write
         return self._replace(cached=cached, cache_write=written, cache_write_hour=hour_share * written)
 
 
 # The name of each count in a log, in the order of the fields of `TokenCounts`.
 TOKEN_COLUMNS = tuple(f"{name}_tokens" for name in TokenCounts._fields)
+
+
+# The keys of a price in a config or a list, which are the amounts of `Price`.
+PRICE_KEYS = ("input", "output", "call", "cached_input", "cache_write", "cache_write_hour", "reasoning")
+_TIER_KEY = re.compile(r"(?P<key>.+)_above_(?P<number>[0-9]{1,12})(?P<unit>[km]?)(_tokens)?")
+_TIER_UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
+
+
+def key_and_tier(name: str) -> tuple[str, int]:
+    """Split `input_above_200k` into `input` and 200,000. A name without such an ending is of the tier above 0."""
+    match = _TIER_KEY.fullmatch(name)
+    if match is None:
+        return name, 0
+    return match["key"], int(match["number"]) * _TIER_UNITS[match["unit"]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +71,20 @@ class Price:
     # From the lowest, each number of input tokens above which the whole call has another price, and that price.
     tiers: tuple[tuple[float, "Price"], ...] = ()
     source: str | None = optional()  # the entry of a catalogue and its date; None for a user's own price
+
+    @classmethod
+    def from_amounts(cls, amounts: Mapping[tuple[str, int], float], source: str | None = None) -> "Price":
+        """Return the price with these amounts, each under its key and tier as `key_and_tier` gives them.
+
+        A tier takes each amount that it lacks from the tier below.
+        """
+        in_force: dict[str, Any] = {}
+        prices = {}
+        for tier in sorted({0, *(above for _, above in amounts)}):
+            in_force |= {key: amount for (key, above), amount in amounts.items() if above == tier}
+            prices[tier] = cls(**in_force)
+        lowest = prices.pop(0)
+        return replace(lowest, tiers=tuple(prices.items()), source=source)
 
     def of_counts(self, tokens: TokenCounts) -> Any:
         """Return the cost of one call from numbers, or of many from arrays. No count may be None.

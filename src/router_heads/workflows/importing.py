@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,21 +17,27 @@ from router_heads.data.importing.paper import paper_pairs
 from router_heads.data.importing.settings import ImportSettings, names
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.files import Source
-from router_heads.data.manifest import MANIFEST
+from router_heads.data.manifest import MANIFEST, Description
 from router_heads.data.pair import Pair
 from router_heads.data.pool import MAX_POOL_NAME_BYTES, Pool
 from router_heads.data.writing import OtherDataError, SplitData, require_replaceable, write_pair, write_rows
 from router_heads.errors import DoubtError, InputError
 from router_heads.features.kinds.chat import Chat
+from router_heads.protocol.price_catalogue import CATALOGUE
+from router_heads.protocol.prices import TOKEN_COLUMNS
 from router_heads.reports.contents import Contents
 from router_heads.storage.atomic import checked_name
 
 _KEPT = "An earlier release imported this. It is kept with its vectors and splits; --force splits anew."
 _OTHER_COSTS = (
-    "These logs now give other costs than the stored ones, which are kept. The earlier release took some unknown costs "
-    "for zero, so a saving from the stored ones may be wrong. --force imports them anew."
+    "These logs now give other costs than the stored ones, or other counts of tokens. The stored ones are kept. The "
+    "earlier release took some unknown costs for zero, priced no cache and put a price list before a bill, so a saving "
+    "from them may be wrong. --force imports them anew."
 )
-_COST_COLUMN = re.compile(r"(small|large)_cost|(cost|input_tokens|output_tokens)_\d+")
+_OTHER_CATALOGUE = (
+    f"{CATALOGUE} now has other prices than those of the stored costs, which are kept. --force imports them anew."
+)
+_COST_COLUMN = re.compile(rf"(small|large)_cost|(cost|cache_saving|{'|'.join(TOKEN_COLUMNS)})_\d+")
 
 
 def _earlier_import(folder: Path, settings: ImportSettings) -> Pair | Pool | None:
@@ -89,22 +95,32 @@ def _repeat_of_0_1(earlier: Pair, sources: list[Source], name: str, settings: Im
     try:
         write_rows(earlier.folder, about, splits)
     except OtherDataError:
-        if not _is_read_otherwise(earlier, made, settings):
+        if _is_read_otherwise(earlier, made, settings):
+            return _kept(earlier, "This release reads these logs differently, and the kept pair may be misread.")
+        if not _catalogue_notes(made.about):  # that release took no other cost unasked
             raise
-        return _kept(earlier, "This release reads these logs differently, and the kept pair may be misread.")
+        _require_only_other_costs(earlier, splits)
+        return _kept(earlier, _OTHER_COSTS)
     return replace(_written(earlier.folder, made), more_notes=[_KEPT])
 
 
-def _with_stored_costs(made: Assembled, earlier: Pair | Pool) -> dict[str, SplitData]:
-    """Return the new splits with the stored costs and counts of tokens in place of their own."""
-    splits = dict(made.splits)
+def _catalogue_notes(about: Description) -> list[str]:
+    """Return the notes that say which entry of the catalogue priced a model, and from when."""
+    return [note for note in about.source.notes or [] if f" in {CATALOGUE} " in note]
+
+
+def _require_only_other_costs(earlier: Pair | Pool, made: Mapping[str, SplitData]) -> None:
+    """Raise `OtherDataError` unless costs and counts of tokens are all in which new splits differ from the stored."""
+    splits = dict(made)
     for stored in earlier.sealed_splits():
+        if stored.name not in splits:
+            continue
         rows = splits[stored.name].rows
         costs = {name: stored.column(name) for name in earlier.columns if _COST_COLUMN.fullmatch(name)}
         others = rows.drop(columns=list(filter(_COST_COLUMN.fullmatch, rows.columns)))
         rows = others.join(pd.DataFrame(costs, index=stored.column("id")), on="id")
         splits[stored.name] = replace(splits[stored.name], rows=rows)
-    return splits
+    write_rows(earlier.folder, earlier.about, splits, earlier.manifest.models)
 
 
 def _repeat_of_0_2(earlier: Pair | Pool, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
@@ -112,8 +128,8 @@ def _repeat_of_0_2(earlier: Pair | Pool, sources: list[Source], name: str, setti
     made = assemble(sources, name, settings, Release.V0_2)
     try:
         write_rows(earlier.folder, made.about, made.splits, made.models)
-    except OtherDataError:  # which is raised again unless the costs are all that differs
-        write_rows(earlier.folder, earlier.about, _with_stored_costs(made, earlier), earlier.manifest.models)
+    except OtherDataError:
+        _require_only_other_costs(earlier, made.splits)
         return _kept(earlier, _OTHER_COSTS)
     would_differ = made.has_conversations or (Chat.name in made.about.recipes and made.encoding["text"]["truncated"])
     return replace(_written(earlier.folder, made), more_notes=[_KEPT] if would_differ else [])
@@ -147,7 +163,16 @@ def import_logs(logs: Source | Sequence[Source], name: str, settings: ImportSett
     if earlier:
         return _repeat_of_0_2(earlier, sources, name, settings)
     made = assemble(sources, name, settings)
-    write_rows(folder, made.about, made.splits, made.models, replace=settings.force)
+    try:
+        write_rows(folder, made.about, made.splits, made.models, replace=settings.force)
+    except OtherDataError:
+        # The catalogue's prices change with the day and with its version, though the command and its files do not.
+        stored = find_stored(folder)
+        entries_before, entries_now = _catalogue_notes(stored.about), _catalogue_notes(made.about)
+        if not entries_before or len(entries_now) != len(entries_before) or entries_now == entries_before:
+            raise
+        _require_only_other_costs(stored, made.splits)
+        return Contents(stored, [], [_OTHER_CATALOGUE], encoding={}, dropped_rows=[])
     return _written(folder, made)
 
 

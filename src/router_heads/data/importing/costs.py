@@ -1,309 +1,53 @@
-"""Each model's cost: a number, a column of the log, or its tokens at the prices of a user's price list."""
+"""Each model's cost: a number, a bill in the log, or its tokens at the prices of a user's list or of the catalogue."""
 
-import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from urllib.parse import urlsplit
 
 import numpy as np
-import pandas as pd
 
-from router_heads.data.importing.column_names import name_words
+from router_heads.data.importing.formats import answer_log, decision_log
 from router_heads.data.importing.long_table import LongTable
-from router_heads.data.importing.models import ModelLog, detail_column, model_spellings, read_amounts, read_tokens
+from router_heads.data.importing.models import ModelLog, detail_column, model_spellings, read_amounts
+from router_heads.data.importing.price_list import PriceList
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import bare_number, name_key, parse_number
-from router_heads.data.importing.tables.files import Reading, open_files
-from router_heads.data.importing.tables.records import table_of
 from router_heads.data.importing.tables.table import Table
-from router_heads.data.pool import is_without_prefix
+from router_heads.data.importing.usage import INPUT, OUTPUT, Counts, costs_at, count_arrays, read_usage
 from router_heads.errors import InputError, listing
 from router_heads.protocol.cost import Costs
+from router_heads.protocol.price_catalogue import (
+    CATALOGUE,
+    CATALOGUE_UNIT,
+    catalogue_price,
+    provider_at,
+    provider_called,
+)
+from router_heads.protocol.prices import Price, TokenCounts
 
-log = logging.getLogger(__name__)
-# For each count, the columns that may price it, and how many of it a price is for.
-_PRICE_COLUMNS: dict[str, dict[str, float]] = {
-    "input_tokens": {"input": 1e6, "input_cost_per_token": 1},
-    "output_tokens": {"output": 1e6, "output_cost_per_token": 1},
-    "calls": {"call": 1, "input_cost_per_request": 1},
+_USD = "USD"
+_NO_UNIT = "units"
+_PRICE_LIST = "the price list"
+_TOLERATED_GAP = 0.1  # between a bill and the price list, as a share of the bill
+_OWN_FORMATS = (answer_log.FORMAT, decision_log.FORMAT)
+_IS_BILLED = "cost_is_billed"
+_OPENROUTER_BILLS = ("usage.cost", "response.usage.cost")
+_LITELLM_PROVIDERS = ("custom_llm_provider", "litellm_provider")
+# Before a model's name these say who made it, as on Hugging Face. `openai/` also stands for any compatible server.
+_MAKERS = {
+    "openai",
+    "google",
+    "meta",
+    "cerebras",
+    "minimax",
+    "moonshotai",
+    "zai",
+    "zhipuai",
+    "x_ai",
+    "arcee",
+    "baseten",
 }
-_PRICE_NAMES = [name for columns in _PRICE_COLUMNS.values() for name in columns]
-_TOKEN_ROLES = ("input_tokens", "output_tokens")
-_WORDS_OF_TOKEN_PRICES = {"input", "output", "prompt", "completion", "in", "out", "token", "tokens"}
-_WORDS_OF_LIMITS = {"max", "limit", "context", "supports"}
-# Prices that a call may meet without asking for them: those of reasoning, of citations and of long contexts.
-_SURCHARGE = re.compile(r"reasoning|thinking|citation|^(input|output).*_above_\d+k(_tokens)?$")
-_TIERS = "tiered_pricing"
-_PROVIDER = "litellm_provider"
-# What other tools call a vendor, and what LiteLLM's file calls it.
-_VENDORS = {"google": "gemini", "vertex": "vertex_ai", "grok": "xai", "fireworks": "fireworks_ai"}
-_VENDORS |= {"together": "together_ai", "togetherai": "together_ai", "ollama_chat": "ollama"}
-_VENDORS |= {"bedrock_converse": "bedrock", "cohere_chat": "cohere"}
-_DATE = r"_(\d{4}_?\d\d_?\d\d|latest)$"
-_PRICE_LIST_LAYOUT = "A price list has `model`, and `input` and `output` for a million tokens, or `call` for one call."
-
-_PRICED = "the price list"
-
-
-def _vendor_and_model(key: str) -> tuple[str, str]:
-    """Split `openai/gpt-4o` or `openai:gpt-4o`. A name without a prefix has an empty vendor."""
-    parts = re.split("[/:]", key, maxsplit=1)
-    return (_VENDORS.get(parts[0], parts[0]), parts[1]) if len(parts) == 2 else ("", key)
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """One model of the list. Its methods compare it with the `name_key` of a model's name in a log."""
-
-    row: int
-    name: str
-    key: str
-    provider: str  # empty unless the list states it beside the name, as LiteLLM's file does
-
-    def is_called(self, logged: str) -> bool:
-        return self.key == logged
-
-    def is_from_the_same_vendor(self, logged: str) -> bool:
-        if self.provider and "/" not in self.key:
-            vendor, model = _VENDORS.get(self.provider, self.provider), self.key
-        else:
-            vendor, model = _vendor_and_model(self.key)
-        return bool(vendor) and vendor == _vendor_and_model(logged)[0] and is_without_prefix(model, logged)
-
-    def holds_for_any_vendor(self, logged: str) -> bool:
-        return not self.provider and is_without_prefix(self.key, logged)
-
-    def adds_a_vendor(self, logged: str) -> bool:
-        return is_without_prefix(logged, self.key)
-
-    @property
-    def model(self) -> str:
-        return self.key.rpartition("/")[2]
-
-
-def _price_table(source: Any) -> tuple[Table, Mapping[Any, Mapping[str, Any]] | None]:
-    """Read a table, or an object that maps each model to its prices. Such an object is returned beside its table."""
-    name = "the price list"
-    document = source
-    if isinstance(source, str | Path | pd.DataFrame):
-        file = open_files(source, Reading(["model", *_PRICE_NAMES]))[0]
-        name = file.name
-        document = file.document
-        if document is None or "model" in document:
-            return file.table, None
-    if not isinstance(document, Mapping) or not all(isinstance(fields, Mapping) for fields in document.values()):
-        raise InputError(f"{name} cannot be read. {_PRICE_LIST_LAYOUT}")
-    kept = (*_PRICE_NAMES, _PROVIDER)  # LiteLLM's file has hundreds of other keys
-    records = (
-        {"model": model} | {key: fields[key] for key in kept if key in fields} for model, fields in document.items()
-    )
-    return table_of(records, name), document
-
-
-def _keys(spellings: Sequence[str]) -> list[str]:
-    """Return the `name_key` of each spelling. Of `azure/gpt-4o` and `gpt-4o`, only the one with the vendor counts."""
-    keys = [name_key(name) for name in spellings]
-    return [key for key in keys if not any(is_without_prefix(key, other) for other in keys)]
-
-
-def _undated(keys: Sequence[str]) -> list[str]:
-    return [re.sub(_DATE, "", key) for key in keys]
-
-
-def _looks_like_a_token_price(column: str) -> bool:
-    words = name_words(column)
-    return bool(words & _WORDS_OF_TOKEN_PRICES) and not words & _WORDS_OF_LIMITS
-
-
-def billed_output(inputs: np.ndarray, outputs: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Return the output tokens with any reasoning tokens, which Gemini and xAI count only in the total."""
-    return np.asarray(np.fmax(outputs, totals - inputs))
-
-
-class PriceList:
-    """A user's price list: what each model charges for a million tokens in and out, and for a call."""
-
-    def __init__(self, source: Any) -> None:
-        self.table, self._document = _price_table(source)
-        if not self.table.find("model") or not self.table.find(*_PRICE_NAMES):
-            raise InputError(
-                f"{self.table.source} has the columns {listing(self._columns_of(0))}. {_PRICE_LIST_LAYOUT}"
-            )
-        providers = [name_key(provider.partition("-")[0]) for provider in self.table.texts_or_blank(_PROVIDER)]
-        self._entries = [
-            _Entry(row, name, name_key(name), providers[row]) for row, name in enumerate(self.table.texts("model"))
-        ]
-        self._is_from_litellm = bool(self.table.find(_PROVIDER, "input_cost_per_token"))
-        has_rival_vendors = len({entry.model for entry in self._entries}) < len(self._entries)
-        self._is_a_catalogue = self._is_from_litellm and has_rival_vendors
-        self._rows_in_use: set[int] = set()
-
-    def _columns_of(self, row: int) -> list[str]:
-        return self.table.columns if self._document is None else list(map(str, list(self._document.values())[row]))
-
-    def _stated_rates(self, entry: _Entry) -> dict[str, float]:
-        row = self.table.take(np.array([entry.row]))
-        rates = {}
-        for role, columns in _PRICE_COLUMNS.items():
-            prices = [read_amounts(row, name, blank=True)[0] / per for name, per in columns.items() if row.find(name)]
-            price = next((price for price in prices if not np.isnan(price)), None)
-            if price is not None:
-                rates[role] = float(price)
-        return rates
-
-    def _higher_prices(self, entry: _Entry, rates: Mapping[str, float]) -> list[str]:
-        """Return the names of the entry's prices that are not applied, and are above the `rates` that are."""
-        if self._document is None:
-            fields: Mapping[str, Any] = {name: self.table.texts(name)[entry.row] for name in self.table.columns}
-        else:
-            fields = list(self._document.values())[entry.row]
-
-        def is_higher(key: str, cell: Any) -> bool:
-            price = parse_number(bare_number(str(cell)), "," if "," in str(cell) else ".") or 0.0
-            tokens = 1 if key.endswith("_token") or "per_token" in key else 1e6
-            return price / tokens > rates.get("input_tokens" if key.startswith("input") else "output_tokens", 0.0)
-
-        keys = {name: name_key(name) for name in fields}
-        surcharges = [name for name, key in keys.items() if _SURCHARGE.search(key)]
-        higher = [name for name in surcharges if is_higher(keys[name], fields[name])]
-        tiers = fields.get(_TIERS)
-        if isinstance(tiers, list):
-            prices = [price for tier in tiers if isinstance(tier, Mapping) for price in tier.items()]
-            if any(is_higher(key, cell) for key, cell in prices if str(key).endswith("_cost_per_token")):
-                higher.append(_TIERS)
-        return higher
-
-    def _warn_of_higher_prices(self, entry: _Entry, rates: Mapping[str, float]) -> None:
-        higher = [] if entry.row in self._rows_in_use else self._higher_prices(entry, rates)
-        self._rows_in_use.add(entry.row)
-        if higher:
-            log.warning(
-                "%r also has higher prices that are not applied: %s. Calls that meet them cost more than is booked, "
-                "or counted towards a cap. If yours do, list those as its `input` and `output`.",
-                entry.name,
-                listing(higher),
-            )
-
-    def _matching(self, matches: Callable[[_Entry, str], bool], keys: Sequence[str]) -> list[_Entry]:
-        return [entry for entry in self._entries if any(matches(entry, key) for key in keys)]
-
-    def _ambiguous(self, model: str, entries: Sequence[_Entry]) -> InputError:
-        return InputError(
-            f"{self.table.source} has the prices {listing((entry.name for entry in entries), 12)} for {model!r}. Call "
-            f"the model by the right one of those names, or keep only that one and list it as {model!r}."
-        )
-
-    def _entry(self, spellings: Sequence[str]) -> _Entry | None:
-        """Find a model by its name; failing that with or without a vendor's prefix, and then without its date too.
-
-        A name without a vendor takes a vendor's price only from a list of the user's own models. That a catalogue has
-        a model under one vendor does not show that the user buys it there.
-        """
-        exact = _keys(spellings)
-        ways = [_Entry.is_called, _Entry.is_from_the_same_vendor, _Entry.holds_for_any_vendor]
-        if not self._is_a_catalogue:
-            ways.append(_Entry.adds_a_vendor)
-        for keys in (exact, _undated(exact)):
-            for way in ways:
-                entries = self._matching(way, keys)
-                entries = [entry for entry in entries if entry.name in spellings] or entries
-                if not entries:
-                    continue
-                rates = [self._stated_rates(entry) for entry in entries]
-                if any(other != rates[0] for other in rates):
-                    raise self._ambiguous(spellings[0], entries)
-                is_free_elsewhere = way is _Entry.adds_a_vendor and not any(rates[0].values())
-                return None if is_free_elsewhere and self._is_from_litellm else entries[0]
-        offers = self._matching(_Entry.adds_a_vendor, exact)
-        if len(offers) > 1:
-            raise self._ambiguous(spellings[0], offers)
-        return None
-
-    def has(self, spellings: Sequence[str]) -> bool:
-        return self._entry(spellings) is not None
-
-    def assumed_vendor_note(self, spellings: Sequence[str]) -> str | None:
-        """Say which entry prices the model, if that names a vendor and the model's name does not."""
-        entry = self._entry(spellings)
-        keys = _keys(spellings)
-        if entry is None or not any(map(entry.adds_a_vendor, [*keys, *_undated(keys)])):
-            return None
-        return f"{spellings[0]!r} takes the price of {entry.name!r}."
-
-    def rates(self, spellings: Sequence[str]) -> dict[str, float] | None:
-        """Return the price of one input token, output token and call, or None if the model is not listed.
-
-        A model needs both prices of tokens, unless it is plainly priced by the call alone.
-        """
-        entry = self._entry(spellings)
-        if entry is None:
-            return None
-        rates = self._stated_rates(entry)
-        columns = self._columns_of(entry.row)
-        unread = [name for name in columns if name_key(name) not in _PRICE_NAMES and _looks_like_a_token_price(name)]
-        missing = [role.removesuffix("_tokens") for role in _TOKEN_ROLES if role not in rates]
-        if missing and (rates.keys() != {"calls"} or unread):
-            raise InputError(
-                f"{self.table.place(entry.row)}: {entry.name!r} has no {' and no '.join(missing)} price. Its columns "
-                f"are {listing(columns, 20)}. {_PRICE_LIST_LAYOUT} Write 0 for what is free."
-            )
-        self._warn_of_higher_prices(entry, rates)
-        return rates
-
-    def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
-        """Return each row's cost, with NaN where its tokens were not counted, or None if the model is not listed."""
-        rates = self.rates(model_spellings(model))
-        if rates is None:
-            return None
-        costs = np.full(len(table), rates.get("calls", 0.0))
-        priced_roles = [role for role in _TOKEN_ROLES if rates.get(role)]
-        if priced_roles:
-            tokens = self._tokens(model, table, priced_roles, blank=blank)
-            for role in priced_roles:
-                costs += rates[role] * tokens[role]
-        return costs
-
-    def _tokens(
-        self, model: ModelLog, table: Table, priced_roles: Sequence[str], *, blank: bool
-    ) -> dict[str, np.ndarray]:
-        columns = {role: column for role in _TOKEN_ROLES if (column := detail_column(model, role))}
-        for role in priced_roles:
-            if role not in columns:
-                raise InputError(
-                    f"{self.table.source} prices the tokens of {model.name!r}, and {table.source} has no column "
-                    f"{role!r} for it. Add one, or give a price for each call in a column `call`."
-                )
-        tokens = {
-            role: read_tokens(table, column, blank=blank or role not in priced_roles)
-            for role, column in columns.items()
-        }
-        if len(tokens) < len(_TOKEN_ROLES):
-            return tokens
-        inputs, outputs = tokens.values()
-        is_uncounted = (inputs == 0) & (outputs == 0)  # no call has no tokens: tools write this when they know none
-        total_column, is_named = re.subn("(?i)(output|completion)(?=.tokens)", "total", columns["output_tokens"])
-        if is_named and table.find(total_column):
-            outputs = billed_output(inputs, outputs, read_amounts(table, total_column, blank=True))
-        answers = detail_column(model, "answer")
-        if answers and (outputs == 0).any():  # nor has an answer with any text
-            outputs = np.where((outputs == 0) & (table.texts(answers) != ""), np.nan, outputs)
-        return {
-            "input_tokens": np.where(is_uncounted, np.nan, inputs),
-            "output_tokens": np.where(is_uncounted, np.nan, outputs),
-        }
-
-    def unlisted(self, model: str) -> InputError:
-        endings = {re.split("[/:]", key)[-1] for key in (name_key(model), *_undated([name_key(model)]))}
-        others = [entry.name for entry in self._entries if re.split("[/:]", entry.key)[-1] in endings]
-        if others:
-            return InputError(
-                f"{self.table.source} has no price for {model!r}, only for {listing(others, 12)}, which may be sold "
-                f"by another vendor. If one of those is yours, call the model so, or list its price as {model!r}."
-            )
-        names = [entry.name for entry in self._entries]
-        return InputError(f"{self.table.source} has no price for {model!r}. It lists {listing(names, 20)}.")
 
 
 @dataclass(frozen=True)
@@ -313,6 +57,9 @@ class ModelCost:
     values: np.ndarray | float
     read_from: str | None = None  # None for a number
     unit: str | None = None
+    # How much more each call would have cost with an empty cache, or None if the log shows no caching. It is NaN for a
+    # call that read from the cache at an unknown price.
+    cache_savings: np.ndarray | None = None
 
     def mean(self, rows: np.ndarray) -> float | None:
         """Return the mean over the flagged rows that have a cost, or None if none has."""
@@ -331,14 +78,47 @@ def _given_cost(table: Table, value: str | float) -> ModelCost:
     return ModelCost(read_amounts(table, value, blank=False), table.require(value))
 
 
+def _is_usd(unit: str | None) -> bool:
+    return unit is not None and unit.casefold() in ("usd", "$", "us$", "dollar", "dollars")
+
+
+def _is_same_unit(first: str, second: str) -> bool:
+    return first.casefold() == second.casefold() or (_is_usd(first) and _is_usd(second))
+
+
+# What the log says
+
+
+def _gateway_bills(table: Table) -> list[str]:
+    """Return the columns in which OpenRouter or LiteLLM state what a call cost, in USD."""
+    is_from_litellm = table.find(*_LITELLM_PROVIDERS, "call_type")
+    return table.present(*_OPENROUTER_BILLS, "response_cost", *(["spend"] if is_from_litellm else []))
+
+
+def cost_column(model: ModelLog, table: Table, named: str | None = None) -> str | None:
+    """Return the column of a model's costs, which is the `named` one if there is a name, or None if it has none."""
+    column = detail_column(model, "cost", named)
+    if column or named or model.is_wide:
+        return column
+    return next(iter(_gateway_bills(table)), None)
+
+
+def _column_unit(model: ModelLog, column: str) -> str | None:
+    is_usd = "usd" in column.casefold() or column in _gateway_bills(model.log.table)
+    return model.log.cost_unit or (_USD if is_usd else None)
+
+
 def logged_costs(model: ModelLog, table: Table, column: str, *, blank: bool) -> np.ndarray:
     """Read a column of costs, with NaN for a 0 that stands for a call whose usage was not known.
 
     Such a call counts 0 tokens, or it has no counts while the model's other calls cost something.
     """
     costs = read_amounts(table, column, blank=blank)
+    if name_key(column) in _OPENROUTER_BILLS:  # with the user's own key for the provider, this is only a fee
+        has_own_key = table.texts_or_blank(column[: -len("cost")] + "is_byok") == "True"
+        costs = np.where(has_own_key, np.nan, costs)
     is_unknown = costs == 0
-    for role in ("input_tokens", "output_tokens"):
+    for role in (INPUT, OUTPUT):
         tokens = detail_column(model, role)
         if tokens is None:
             return costs
@@ -347,26 +127,241 @@ def logged_costs(model: ModelLog, table: Table, column: str, *, blank: bool) -> 
     return np.where(is_unknown, np.nan, costs)
 
 
-def _logged_cost(model: ModelLog, table: Table, prices: PriceList | None, settings: ImportSettings) -> ModelCost | None:
-    """Return a model's cost from the price list or the log, or None if it has none.
+def _bills(model: ModelLog, table: Table, column: str) -> np.ndarray:
+    """Return the logged costs that go before a price list, with NaN for the others.
 
-    A pair takes a column of costs only if it is named, or if the format defines it.
+    Tools write 0 for a model whose price they lack, and our own logs mark the few costs that a provider stated.
     """
-    may_be_blank = settings.pool or bool(model.log.cost_unit)
-    priced = prices.costs(model, table, blank=may_be_blank) if prices else None
-    if priced is not None:
-        return ModelCost(priced, _PRICED, "USD")
-    column = detail_column(model, "cost", settings.cost)
-    if column and (settings.pool or settings.cost or model.log.cost_unit):
-        unit = model.log.cost_unit or ("USD" if "usd" in column.casefold() else None)
-        return ModelCost(logged_costs(model, table, column, blank=may_be_blank), column, unit)
-    if prices:
-        raise prices.unlisted(model.name)
-    if settings.cost:
-        raise InputError(
-            f"{table.source} has no {settings.cost!r} for {model.name!r}. It has {listing(table.columns, 30)}."
-        )
+    costs = logged_costs(model, table, column, blank=True)
+    is_bill = costs > 0
+    if name_key(column) == "cost" and table.find(_IS_BILLED):
+        is_bill &= table.outcomes(_IS_BILLED) == 1
+    elif name_key(column) == "cost" and model.log.format in _OWN_FORMATS:
+        is_bill[:] = False
+    return np.where(is_bill, costs, np.nan)
+
+
+def _only_text(model: ModelLog, table: Table, *names: str) -> str | None:
+    """Return the text that all the model's rows have in the first such column, "" if they differ, or else None."""
+    for name in names:
+        column = detail_column(model, name, name)
+        texts = set(table.texts(column)) - {""} if column else set()
+        if texts:
+            return str(texts.pop()) if len(texts) == 1 else ""
     return None
+
+
+def _provider_and_name(model: ModelLog, table: Table) -> tuple[str | None, str]:
+    """Return the provider that the log names for a model, if it names one, and what the model is called there."""
+    name = model_spellings(model)[-1] if model.is_wide else model.name
+    prefixed = re.fullmatch(r"([^/:]+)[/:](?:chat:|messages:|responses:)?(.+)", name)
+    prefix, bare_name = prefixed.groups() if prefixed else ("", name)
+
+    url = _only_text(model, table, "api_base", "base_url")
+    stated = _only_text(model, table, "provider")
+    stated_by_litellm = _only_text(model, table, *_LITELLM_PROVIDERS)
+    if url is not None:
+        try:
+            provider = provider_at(urlsplit(url).hostname or "")
+        except ValueError:
+            provider = None
+    elif stated is not None:
+        provider = provider_called(stated)
+    elif stated_by_litellm is not None:
+        provider = None if stated_by_litellm == "openai" else provider_called(stated_by_litellm)
+    else:
+        provider = None if name_key(prefix) in _MAKERS else provider_called(prefix)
+    return provider, bare_name if provider == provider_called(prefix) else name
+
+
+# Tokens at a price
+
+
+def _priced_savings(price: Price, counts: Counts, rows: np.ndarray) -> list[float | None]:
+    """Return what the cache saved on each of the flagged rows."""
+    calls = np.column_stack(count_arrays(counts, len(rows)))[rows]
+    return [price.cache_saving(TokenCounts(*call)) for call in calls.tolist()]
+
+
+@dataclass
+class _CostReader:
+    """Reads one model's costs, and gathers what the user should be told of them."""
+
+    model: ModelLog
+    table: Table
+    settings: ImportSettings
+    column: str | None  # of the log's own costs, if those may be used
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def logged(self) -> ModelCost | None:
+        """Return the log's own costs, or None if it has no column of them."""
+        if self.column is None:
+            return None
+        may_be_blank = self.settings.pool or bool(self.model.log.cost_unit)
+        costs = logged_costs(self.model, self.table, self.column, blank=may_be_blank)
+        counts = read_usage(self.model, self.table).counts if self.settings.pool else {}
+        savings = self._cache_savings(None, counts, is_logged=np.ones(len(self.table), dtype=bool))
+        return ModelCost(costs, self.column, _column_unit(self.model, self.column), savings)
+
+    def listed(self, price: Price, source: str) -> ModelCost:
+        """Return the log's bills, and the costs at a list's price for the rows that have none."""
+        unit = self.settings.cost_unit or _USD
+        counts = self._counts()
+        costs = costs_at(price, counts, len(self.table))
+        bills = self._believed_bills(unit)
+        is_billed = ~np.isnan(bills)
+        if not is_billed.any():
+            self._require_counts(price, counts, source)
+        self._warn_of_doubtful_prices(price, counts, ~is_billed & ~np.isnan(costs))
+        savings = self._cache_savings(price, counts, is_logged=is_billed)
+        if self.column is None or not is_billed.any():
+            return ModelCost(costs, _PRICE_LIST, unit, savings)
+
+        agrees = self._agrees(bills, costs, unit)
+        filled = int((self._has_outcome() & ~is_billed & ~np.isnan(costs)).sum())
+        if filled:
+            self.notes.append(f"The price list gives the cost of {filled:,} rows of {self.model.name!r} with no bill.")
+        # Where the list confirms the bills, they are in its unit. Elsewhere that is only assumed.
+        bill_unit = unit if agrees else _column_unit(self.model, self.column)
+        if filled and bill_unit is None and not self.settings.cost_unit:
+            self.warnings.append(_assumed_unit_warning([self.model.name], unit))
+        return ModelCost(np.where(is_billed, bills, costs), self.column, unit if filled else bill_unit, savings)
+
+    def from_catalogue(self) -> ModelCost | None:
+        """Return the costs at the catalogue's price, or None unless the log names the provider and counts tokens."""
+        provider, name = _provider_and_name(self.model, self.table)
+        price = catalogue_price(provider, name) if provider else None
+        if price is None:
+            return None
+        counts = self._counts()
+        costs = costs_at(price, counts, len(self.table))
+        if not counts or np.isnan(costs).all():
+            return None
+        self.notes.append(f"{self.model.name!r} takes the price of {price.source}.")
+        self._warn_of_doubtful_prices(price, counts, ~np.isnan(costs))
+        savings = self._cache_savings(price, counts, is_logged=np.zeros(len(self.table), dtype=bool))
+        return ModelCost(costs, CATALOGUE, CATALOGUE_UNIT, savings)
+
+    def _has_outcome(self) -> np.ndarray:
+        if not self.model.outcomes:
+            return np.ones(len(self.table), dtype=bool)
+        return np.asarray(self.table.texts(self.model.outcomes[0]) != "")
+
+    def _counts(self) -> Counts:
+        usage = read_usage(self.model, self.table)
+        if usage.has_cache_beside_input:
+            self.warnings.append(
+                f"{self.model.name!r} has rows with more cached tokens than {usage.columns[INPUT]!r}, so on all its "
+                "rows the cached tokens are added to the input."
+            )
+        return usage.counts
+
+    def _require_counts(self, price: Price, counts: Counts, source: str) -> None:
+        for name, amount in ((INPUT, price.input), (OUTPUT, price.output)):
+            if amount and name not in counts:
+                raise InputError(
+                    f"{source} prices the tokens of {self.model.name!r}, and {self.table.source} has no column "
+                    f"{name!r} for it. Add one, or give a price for each call in a column `call`."
+                )
+
+    def _believed_bills(self, unit: str) -> np.ndarray:
+        """Return the bills that go before a price list in this unit, with NaN for the rows that have none."""
+        none = np.full(len(self.table), np.nan)
+        if self.column is None or self.settings.reprice:
+            return none
+        bills = _bills(self.model, self.table, self.column)
+        bill_unit = _USD if self.model.log.format in _OWN_FORMATS else _column_unit(self.model, self.column)
+        if bill_unit is None or _is_same_unit(bill_unit, unit) or np.isnan(bills).all():
+            return bills
+        self.warnings.append(
+            f"The logged costs of {self.model.name!r} are in {bill_unit} and the price list is in {unit}, so only the "
+            "list is used."
+        )
+        return none
+
+    def _agrees(self, bills: np.ndarray, costs: np.ndarray, unit: str) -> bool:
+        """Tell whether the list confirms the bills on the rows that have both, and warn if it is far from them."""
+        has_both = ~np.isnan(bills) & ~np.isnan(costs)
+        billed = bills[has_both].sum()
+        listed = costs[has_both].sum()
+        if abs(listed - billed) <= _TOLERATED_GAP * billed * (1 + 1e-9):
+            return bool(has_both.any())
+        self.warnings.append(
+            f"The logged bill of {self.model.name!r} and the price list differ by {abs(listed / billed - 1):.0%}: "
+            f"{has_both.sum():,} rows cost {billed:.4g} by {self.column!r} and {listed:.4g} by the list. The bill is "
+            f"used, in {unit}; --reprice uses the list."
+        )
+        return False
+
+    def _warn_of_doubtful_prices(self, price: Price, counts: Counts, is_priced: np.ndarray) -> None:
+        name = self.model.name
+        inputs, _, cached, written, *_ = (values[is_priced] for values in count_arrays(counts, len(is_priced)))
+        if price.input and price.cached_input is None and cached.any():
+            self.warnings.append(
+                f"{cached.sum() / np.nansum(inputs):.0%} of the input tokens of {name!r} were read from a cache, and "
+                "its price has no `cached_input`. They are charged at the full input price, so its cost is overstated."
+            )
+        if price.input and price.cache_write is None and written.any():
+            self.warnings.append(
+                f"{name!r} wrote to a cache, and its price has no `cache_write`. Those tokens are charged at the "
+                "input price, though some providers charge more."
+            )
+        if price.tiers and self.model.log.format not in _OWN_FORMATS:  # in which each row is one call
+            above = price.tiers[0][0]
+            long_rows = int((inputs > above).sum())
+            if long_rows:
+                self.warnings.append(
+                    f"{long_rows:,} rows of {name!r} have more than {above:,.0f} input tokens, and take the price of "
+                    "long inputs. If a row sums several calls, as an agent's run does, that overstates its cost: log "
+                    "the bill, or list a price without tiers."
+                )
+
+    def _cache_savings(self, price: Price | None, counts: Counts, *, is_logged: np.ndarray) -> np.ndarray | None:
+        """Return each row's saving. The log's own belongs to its own cost, so it counts only where that `is_logged`."""
+        column = detail_column(self.model, "cache_saving", "cache_saving")
+        logged = self.table.numbers(column, blank=True) if column else np.full(len(self.table), np.nan)
+        has_cached = count_arrays(counts, len(self.table))[2] > 0
+        if not (has_cached | (logged > 0)).any():
+            return None
+        savings = np.where(is_logged, logged, np.nan)
+        is_lacking = np.isnan(savings)
+        savings[is_lacking & ~has_cached & ~(logged > 0)] = 0.0
+        if price:
+            savings[is_lacking & has_cached] = np.array(
+                _priced_savings(price, counts, is_lacking & has_cached), dtype=float
+            )
+        return savings
+
+
+def _assumed_unit_warning(models: Sequence[str], unit: str) -> str:
+    return (
+        f"The costs of {listing(models)} name no unit, and are taken to be in {unit} like the others. If they are, "
+        f"--cost-unit {unit} says so."
+    )
+
+
+def _has_values(cost: ModelCost | None) -> bool:
+    return cost is not None and not np.isnan(cost.values).all()
+
+
+def row_costs(model: ModelLog, table: Table, settings: ImportSettings, column: str | None) -> np.ndarray:
+    """Return the cost of each of a model's rows as import would read it for a pool, with NaN where it is unknown.
+
+    `column` holds the log's own costs; by default it is the usual one. The catalogue's prices are used only if
+    `settings.cost_unit` is None or USD.
+    """
+    pool_settings = ImportSettings(pool=True, cost_unit=settings.cost_unit, reprice=settings.reprice)
+    reader = _CostReader(model, table, pool_settings, column or cost_column(model, table))
+    prices = None if settings.prices is None else PriceList(settings.prices)
+    price = prices.price(model_spellings(model)) if prices else None
+    cost = reader.listed(price, prices.table.source) if prices and price else reader.logged()
+    if price is None and not _has_values(cost) and _is_usd(settings.cost_unit or _USD):
+        cost = reader.from_catalogue()
+    return np.asarray(cost.values) if cost else np.full(len(table), np.nan)
+
+
+# All the models of an import
 
 
 def _without_holes(model: ModelLog, cost: ModelCost | None, long: LongTable) -> ModelCost | None:
@@ -402,27 +397,104 @@ def _pair_costs(long: LongTable, costs: list[ModelCost | None], settings: Import
     return [None, None]
 
 
+def _reader(model: ModelLog, table: Table, settings: ImportSettings) -> _CostReader:
+    """A pair takes a column of costs only if the user asks for costs, or if the format defines it."""
+    takes_column = settings.pool or settings.cost or settings.prices is not None or model.log.cost_unit
+    return _CostReader(model, table, settings, cost_column(model, table, settings.cost) if takes_column else None)
+
+
+def _catalogue_cost(reader: _CostReader, long: LongTable, *, is_in_usd: bool) -> ModelCost | None:
+    """Return a model's cost at the catalogue's price, unless the other costs may be in another unit."""
+    if reader.column is None and cost_column(reader.model, reader.table):
+        return None  # a pair's log has costs, which the user has not asked for
+    if is_in_usd:
+        return reader.from_catalogue()
+    if not reader.settings.cost_unit and replace(reader, notes=[], warnings=[]).from_catalogue():
+        long.notes.append(
+            f"{CATALOGUE} has a price for {reader.model.name!r}, which is not used. If the other costs are in USD, "
+            "--cost-unit USD says so."
+        )
+    return None
+
+
+def _unit_warnings(long: LongTable, costs: Sequence[ModelCost | None], settings: ImportSettings) -> list[str]:
+    """Warn where the models' costs are, or may be, in different units."""
+    units = {
+        model.name: cost.unit or settings.cost_unit
+        for model, cost in zip(long.models, costs, strict=True)
+        if cost and cost.read_from and np.nan_to_num(cost.values).any()  # 0 is the same in every unit
+    }
+    named = {name: unit for name, unit in units.items() if unit}
+    if not named:
+        return []
+    last_unit = [*named.values()][-1]
+    if not all(_is_same_unit(unit, last_unit) for unit in named.values()):
+        each = ", ".join(f"{name!r} in {unit}" for name, unit in named.items())
+        return [f"The costs are in different units, so no saving can be trusted: {each}. Price all in one list."]
+    unnamed = [name for name in units if name not in named]
+    return [_assumed_unit_warning(unnamed, last_unit)] if unnamed else []
+
+
 def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | None]:
-    """Return each model's cost, with None for a model that has none."""
+    """Return each model's cost, with None for a model that has none.
+
+    A cost that the user gives goes first, then a bill in the log, the user's list, any other cost in the log, and the
+    catalogue.
+    """
+    if settings.reprice and settings.prices is None:
+        raise InputError("--reprice lets a price list replace the log's costs. Give one with --prices.")
     prices = None if settings.prices is None else PriceList(settings.prices)
     given = [None] * len(long.models) if settings.pool else [settings.small_cost, settings.large_cost]
-    costs = [
-        _logged_cost(model, table, prices, settings) if value is None else _given_cost(table, value)
-        for model, table, value in zip(long.models, long.tables, given, strict=True)
-    ]
-    if prices:
-        logged = [model for model, value in zip(long.models, given, strict=True) if value is None]
-        unlisted = [model.name for model in logged if not prices.has(model_spellings(model))]
-        if unlisted:
-            long.warnings.append(f"The price list has no price for {listing(unlisted)}, so their own costs are used.")
-        long.notes += filter(None, (prices.assumed_vendor_note(model_spellings(model)) for model in logged))
+    readers = [_reader(model, table, settings) for model, table in zip(long.models, long.tables, strict=True)]
+    costs: list[ModelCost | None] = []
+    unlisted = []
+    for at, (reader, value) in enumerate(zip(readers, given, strict=True)):
+        spellings = model_spellings(reader.model)
+        if value is not None:
+            costs.append(_given_cost(reader.table, value))
+        elif prices and (price := prices.price(spellings)):
+            costs.append(reader.listed(price, prices.table.source))
+            reader.notes += filter(None, [prices.assumed_vendor_note(spellings)])
+        else:
+            costs.append(reader.logged())
+            unlisted.append(at)
+
+    units = [settings.cost_unit or cost.unit for cost in costs if cost and _has_values(cost)]
+    is_in_usd = all(map(_is_usd, [settings.cost_unit or _USD, *units]))
+    may_use_catalogue = not settings.cost and all(value is None for value in given)
+    for at in unlisted:
+        reader = readers[at]
+        if may_use_catalogue and not _has_values(costs[at]):
+            costs[at] = _catalogue_cost(reader, long, is_in_usd=is_in_usd) or costs[at]
+        if costs[at] is None and prices:
+            raise prices.unlisted(reader.model.name)
+        if costs[at] is None and settings.cost:
+            raise InputError(
+                f"{reader.table.source} has no {settings.cost!r} for {reader.model.name!r}. It has "
+                f"{listing(reader.table.columns, 30)}."
+            )
+    logged = [long.models[at].name for at in unlisted if (cost := costs[at]) and cost.read_from != CATALOGUE]
+    if prices and logged:
+        long.warnings.append(f"The price list has no price for {listing(logged)}, so their own costs are used.")
+    for reader in readers:
+        long.notes += reader.notes
+        long.warnings += reader.warnings
+    long.warnings += _unit_warnings(long, costs, settings)
     return costs if settings.pool else _pair_costs(long, costs, settings)
 
 
 def cost_unit(costs: list[ModelCost | None], settings: ImportSettings) -> str:
-    """Return the unit that the user names, or else that of the last model with a cost."""
-    units = [cost.unit for cost in costs if cost]
-    return settings.cost_unit or (units[-1] if units else None) or "units"
+    """Return the unit that the user names, or else that of the last model that has one, or else the price list's.
+
+    A pair whose large model's cost is a bare number has no unit.
+    """
+    known = [cost for cost in costs if cost]
+    if settings.cost_unit or not known or known[-1].read_from is None:
+        return settings.cost_unit or _NO_UNIT
+    units = [cost.unit for cost in known if cost.unit]
+    if units:
+        return units[-1]
+    return _NO_UNIT if settings.prices is None else _USD
 
 
 def components(settings: ImportSettings, small: float = 0.0, large: float = 0.0) -> dict[str, float]:

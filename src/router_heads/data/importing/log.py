@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from router_heads.data.importing.tables.table import Table
+from router_heads.protocol.prices import TOKEN_COLUMNS
 
-_AVERAGED = ("cost", "input_tokens", "output_tokens")
+_AVERAGED = ("cost", *TOKEN_COLUMNS)
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Log:
     doubtful: list[str] = field(default_factory=list)  # might be outcomes, but only the user knows
     doubt: str = "no column is known to say whether an answer is right"
     awaits_grading: bool = False  # if it has no outcomes
-    details: dict[str, str] = field(default_factory=dict)  # by role, as in `column_names.DETAILS`
+    details: dict[str, str] = field(default_factory=dict)  # by role, as in `DETAILS` and `TOKEN_COLUMNS`
     cost_unit: str | None = None  # set where the format defines the cost; a pair then takes it unasked
 
     # Where a model has several files
@@ -76,6 +77,11 @@ def average_repeats(log: Log, keys: Sequence[str]) -> Log:
     order = np.lexsort((unscored, groups))
     log.table = table.take(order[np.unique(groups[order], return_index=True)[1]])
     amounts = {name: table.parse(name)[0] for role, name in log.details.items() if role in _AVERAGED}
+    inputs = amounts.get(log.details.get("input_tokens", ""))
+    for role in TOKEN_COLUMNS[2:]:  # an attempt that was counted and states no such part had none
+        if inputs is not None and role in log.details:
+            parts = amounts[log.details[role]]
+            amounts[log.details[role]] = np.where(np.isnan(inputs), parts, np.nan_to_num(parts))
     for name, values in (scores | amounts).items():
         means = pd.Series(np.where(unscored, np.nan, values)).groupby(groups).mean()
         log.table = log.table.with_column(name, means.to_numpy())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -27,6 +28,7 @@ from router_heads.data.pool import is_without_prefix
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features.kinds.answer import ROUND_OFF
 from router_heads.features.logprobs import KINDS, kind_named_by
+from router_heads.protocol.prices import TOKEN_COLUMNS
 
 FILE_COLUMN = "(file)"
 _OWN_OUTCOME = "each file's own outcome"
@@ -68,9 +70,11 @@ def stacked(logs: Sequence[Log], *, by_task: bool = False) -> Log:
             t.with_column(_OWN_OUTCOME, log.table.column(log.outcomes[0])) for t, log in zip(tables, logs, strict=True)
         ]
     tables = [with_columns_of(first, log, table) for log, table in zip(logs, tables, strict=True)]
+    token_columns = {role: name for log in logs for role, name in log.details.items() if role in TOKEN_COLUMNS}
     return replace(
         first,
         table=stack_tables(tables),
+        details=token_columns | first.details,  # the first file may lack a count, such as that of cached tokens
         category=first.category or (FILE_COLUMN if first.task_is_category else None),
         outcomes=outcomes,
         guesses=[guess for log in logs for guess in log.guesses],
@@ -211,14 +215,19 @@ def detail_column(model: ModelLog, role: str, named: str | None = None) -> str |
     if not model.is_wide:
         return table.find(named) if named else model.log.details.get(role) or table.find(*DETAILS[role])
     words = [named] if named else [*DETAILS[role], *(["answer"] if role == "answer" else [])]
-    spelt = {name_key(column): column for column in table.columns}
-    for word in words:
-        for name in model_spellings(model):
-            for mark in _JOINED:
-                for column in (f"{name}{mark}{word}", f"{word}{mark}{name}", f"{word}s{mark}{name}"):
-                    if name_key(column) in spelt:
-                        return table.require(column)
-    return None
+    return next(iter(wide_columns(model, words).values()), None)
+
+
+def wide_columns(model: ModelLog, words: Sequence[str]) -> dict[str, str]:
+    """Return the column that joins a model's name to each of the words, for those that the wide table has."""
+    table = model.log.table
+    keys = set(map(name_key, table.columns))
+    found = {}
+    for word, name, mark in product(words, model_spellings(model), _JOINED):
+        for column in (f"{name}{mark}{word}", f"{word}{mark}{name}", f"{word}s{mark}{name}"):
+            if word not in found and name_key(column) in keys:
+                found[word] = table.require(column)
+    return found
 
 
 def read_amounts(table: Table, column: str, *, blank: bool) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from router_heads.data.importing.column_names import LABELS, OUTCOMES, outcome_like
-from router_heads.data.importing.costs import components, cost_unit, read_costs
+from router_heads.data.importing.costs import components, cost_column, cost_unit, read_costs
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import LongTable
 from router_heads.data.importing.models import (
@@ -285,7 +285,7 @@ class PairReader(ResultReader):
         if long.rejects.without_large:
             long.warnings.append(_escalation_warning(long.rejects.without_large))
         long.warnings += self._doubts(outcomes)
-        unused = None if self.costs[1] else detail_column(self.large, "cost")
+        unused = None if self.costs[1] else cost_column(self.large, long.tables[1])
         if unused:
             long.notes.append(f"The column {unused!r} is not used; --cost, or --small-cost and --large-cost, take it.")
 

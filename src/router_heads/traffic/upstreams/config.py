@@ -16,7 +16,7 @@ from yarl import URL
 
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features import logprobs
-from router_heads.protocol.prices import Price
+from router_heads.protocol.prices import PRICE_KEYS, Price, key_and_tier
 from router_heads.storage.documents import require_file
 from router_heads.wire import chat
 from router_heads.wire.options import Option
@@ -147,13 +147,25 @@ def _fields(value: Any, where: str, readers: Mapping[str, _Reader]) -> dict[str,
 
 
 def _price(value: Any, where: str) -> Price:
-    amounts = _fields(value, where, dict.fromkeys(("input", "output", "call"), _amount))
-    if not amounts:
+    given = _mapping(value, where)
+    if not given:
         raise InputError(f"{where} is empty. Give `input` and `output`, or `call`; write 0 for what is free.")
-    for given, lacking in (("input", "output"), ("output", "input")):
-        if given in amounts and lacking not in amounts:
-            raise InputError(f"{where} has `{given}` and no `{lacking}`. Add it, as `{lacking}: 0` if that is free.")
-    return Price(**amounts)
+    amounts = {}
+    for name, amount in given.items():
+        key, above = key_and_tier(name)
+        if key not in PRICE_KEYS:
+            mistake = unknown("key", name, PRICE_KEYS)
+            raise InputError(f"{where}: {mistake} The price of long inputs is written as `input_above_200k`.")
+        if (key, above) in amounts:
+            raise InputError(f"{where} gives `{name}` twice, in two spellings. Keep one.")
+        amounts[key, above] = _amount(amount, f"{where}: {name}")
+    token_price = next((name for name in given if name != "call"), None)
+    for needed in ("input", "output"):
+        if token_price and (needed, 0) not in amounts:
+            raise InputError(
+                f"{where} has `{token_price}` and no `{needed}`. Add it, as `{needed}: 0` if that is free."
+            )
+    return Price.from_amounts(amounts)
 
 
 def _self_check(value: Any, where: str) -> SelfCheck:

@@ -11,23 +11,25 @@ from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.table import Table
+from router_heads.data.importing.usage import is_usage_column
 from router_heads.errors import InputError
+from router_heads.protocol.prices import TOKEN_COLUMNS
 
 FORMAT = "router-heads answer log"
 MARKER = "answer_log"
 VERSION = 1
 IMAGE_COLUMNS = ("image", "image_2")
 TURN = -1  # its other columns are the user's, and may look like any tool's
-_OWN_DETAILS = ("response", "logprob", "finish_reason", "cost", "input_tokens", "output_tokens")
-_OTHER_DETAILS = {name for names in DETAILS.values() for name in names} - {*_OWN_DETAILS}
-_OTHER_DETAILS |= {"total_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
+_OWN_DETAILS = ("response", "logprob", "finish_reason", "cost", *TOKEN_COLUMNS)
+_DETAILS = {"response_cost", "spend", *(name for names in DETAILS.values() for name in names)}
 
 
 def _without_other_calls(table: Table, settings: ImportSettings) -> Table:
     """Leave out the columns that came with the prompts and would pass for the call's, unless a flag names them."""
     flags = (settings.small_cost, settings.large_cost, settings.probabilities, *settings.features.values())
     named = {name_key(name) for flag in (*settings.hints, *flags) if isinstance(flag, str) for name in flag.split(",")}
-    others = _OTHER_DETAILS - named
+    details = {key for key in map(name_key, table.columns) if key in _DETAILS or is_usage_column(key)}
+    others = details - {*_OWN_DETAILS, *named}
     return replace(table, named=[(name, column) for name, column in table.named if name_key(name) not in others])
 
 

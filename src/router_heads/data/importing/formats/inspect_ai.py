@@ -20,6 +20,7 @@ from router_heads.data.importing.tables.records import table_of
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.tables.text import MAX_FILE_BYTES
 from router_heads.errors import InputError, listing
+from router_heads.protocol.prices import TOKEN_COLUMNS
 from router_heads.storage.documents import parse_json
 from router_heads.wire.chat import content_text
 
@@ -27,7 +28,8 @@ FORMAT = "Inspect AI"
 ARCHIVE = ".eval"
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _SCORERS = ("choice", "answer", "pattern", "model_graded_qa", "model_graded_fact")  # besides those that say "match"
-_INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
+_CACHE_READ = "input_tokens_cache_read"
+_CACHE_WRITE = "input_tokens_cache_write"
 
 
 def _scores(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -40,13 +42,25 @@ def _scores(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _tokens(usage: dict[str, Any]) -> dict[str, int | None]:
     """Inspect's counts default to 0, so a usage without input tokens is unknown. Reasoning may be only in the total."""
-    inputs = sum(usage.get(key) or 0 for key in _INPUT_TOKENS)
+    inputs = usage.get("input_tokens") or 0
     outputs = usage.get("output_tokens")
+    cache = (usage.get(_CACHE_READ) or 0) + (usage.get(_CACHE_WRITE) or 0)
+    # Inspect counts the cache beside the input. Its earlier releases included it for OpenAI, which the total shows.
+    beyond_both = (usage.get("total_tokens") or 0) - inputs - (outputs or 0)
+    is_included = cache <= inputs and beyond_both in (0, usage.get("reasoning_tokens"))
+    if not is_included:
+        inputs += cache
     if not inputs:
         return {"output_tokens": outputs or None}
     if usage.get("total_tokens"):
         outputs = max(outputs or 0, usage["total_tokens"] - inputs)
-    return {"input_tokens": inputs, "output_tokens": outputs}
+    return {
+        "input_tokens": inputs,
+        "output_tokens": outputs,
+        "cached_tokens": usage.get(_CACHE_READ),
+        "cache_write_tokens": usage.get(_CACHE_WRITE),
+        "reasoning_tokens": usage.get("reasoning_tokens"),
+    }
 
 
 def _results(sample: dict[str, Any], model: str) -> dict[str, Any]:
@@ -114,7 +128,7 @@ def _log(file: UserFile, header: dict[str, Any], samples: Iterable[dict[str, Any
     if header.get("status") != "success":
         log.notes.append(f"{file.name} is of a run that did not finish.")
     _choose_outcome(log, lettered)
-    log.details = {role: role for role in ("cost", "input_tokens", "output_tokens") if table.find(role)}
+    log.details = {role: role for role in ("cost", *TOKEN_COLUMNS) if table.find(role)}
     return average_repeats(log, ["id"])
 
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from router_heads.data.importing.column_names import usual_log
-from router_heads.data.importing.costs import billed_output
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import at_path
 from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.records import Record
 from router_heads.data.importing.tables.table import Table
+from router_heads.data.importing.usage import table_usage
 from router_heads.errors import InputError
 from router_heads.features.messages import message_text
 from router_heads.wire.chat import content_text
@@ -79,15 +79,10 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
     log.details = {"answer": "response_text"}
     if any(tokens):
         table = table.with_column("logprobs", [[token["logprob"] for token in own] or None for own in tokens])
-    for role, names in (("input_tokens", ("prompt", "input")), ("output_tokens", ("completion", "output"))):
-        found = table.find(*(f"{_BODY}.usage.{name}_tokens" for name in names))
-        if found:
-            log.details[role] = found
-    total = table.find(f"{_BODY}.usage.total_tokens")
-    if total and {"input_tokens", "output_tokens"} <= log.details.keys():
-        counts = (log.details["input_tokens"], log.details["output_tokens"], total)
-        inputs, outputs, totals = (table.numbers(column, blank=True) for column in counts)
-        table = table.with_column(counts[1], billed_output(inputs, outputs, totals))
+    usage = table_usage(table)
+    for role, counts in usage.counts.items():
+        log.details[role] = usage.columns.get(role, f"{_BODY}.usage.{role}")
+        table = table.with_column(log.details[role], counts)
     log.table = table
     log.id = "custom_id"
     log.model_column = None

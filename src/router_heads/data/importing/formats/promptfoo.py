@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from router_heads.data.importing.costs import billed_output
 from router_heads.data.importing.log import Log, average_repeats
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import at_path
 from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.records import table_of
 from router_heads.data.importing.tables.table import Table
+from router_heads.data.importing.usage import billed_output
 from router_heads.storage.digests import digest
 
 FORMAT = "promptfoo"
@@ -23,6 +23,10 @@ _DETAILS = {
     "cost": ("cost", "response.cost"),
     "input_tokens": ("response.tokenUsage.prompt", "tokenUsage.prompt"),
     "output_tokens": ("response.tokenUsage.completion", "tokenUsage.completion"),
+    # `tokenUsage.cached` is not among these, since it also counts the replies from promptfoo's own cache.
+    "cached_tokens": ("response.tokenUsage.completionDetails.cacheReadInputTokens",),
+    "cache_write_tokens": ("response.tokenUsage.completionDetails.cacheCreationInputTokens",),
+    "reasoning_tokens": ("response.tokenUsage.completionDetails.reasoning",),
 }
 
 
@@ -63,6 +67,8 @@ def _with_known_usage(table: Table, details: dict[str, str]) -> tuple[Table, int
         "input_tokens": np.where(is_counted, inputs, np.nan),
         "output_tokens": np.where(is_counted, billed_output(inputs, outputs, totals), np.nan),
     }
+    for role in ("cached_tokens", "cache_write_tokens", "reasoning_tokens"):
+        known[role] = np.where(is_counted, _amounts(table, *_DETAILS[role]), np.nan)
     for role, values in known.items():
         if role in details:
             table = table.with_column(details[role], values)
