@@ -1,9 +1,7 @@
 """Each model's cost: a number, a bill in the log, or its tokens at the prices of a user's list or of the catalogue."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -11,19 +9,14 @@ from router_heads.data.importing.formats import answer_log, decision_log
 from router_heads.data.importing.long_table import LongTable
 from router_heads.data.importing.models import ModelLog, detail_column, model_spellings, read_amounts
 from router_heads.data.importing.price_list import PriceList
+from router_heads.data.importing.providers import LITELLM_PROVIDERS, provider_and_name
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import bare_number, name_key, parse_number
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.usage import INPUT, OUTPUT, Counts, costs_at, count_arrays, read_usage
 from router_heads.errors import InputError, listing
 from router_heads.protocol.cost import Costs
-from router_heads.protocol.price_catalogue import (
-    CATALOGUE,
-    CATALOGUE_UNIT,
-    catalogue_price,
-    provider_at,
-    provider_called,
-)
+from router_heads.protocol.price_catalogue import CATALOGUE, CATALOGUE_UNIT, catalogue_price
 from router_heads.protocol.prices import Price, TokenCounts
 
 _USD = "USD"
@@ -33,21 +26,6 @@ _TOLERATED_GAP = 0.1  # between a bill and the price list, as a share of the bil
 _OWN_FORMATS = (answer_log.FORMAT, decision_log.FORMAT)
 _IS_BILLED = "cost_is_billed"
 _OPENROUTER_BILLS = ("usage.cost", "response.usage.cost")
-_LITELLM_PROVIDERS = ("custom_llm_provider", "litellm_provider")
-# Before a model's name these say who made it, as on Hugging Face. `openai/` also stands for any compatible server.
-_MAKERS = {
-    "openai",
-    "google",
-    "meta",
-    "cerebras",
-    "minimax",
-    "moonshotai",
-    "zai",
-    "zhipuai",
-    "x_ai",
-    "arcee",
-    "baseten",
-}
 
 
 @dataclass(frozen=True)
@@ -91,7 +69,7 @@ def _is_same_unit(first: str, second: str) -> bool:
 
 def _gateway_bills(table: Table) -> list[str]:
     """Return the columns in which OpenRouter or LiteLLM state what a call cost, in USD."""
-    is_from_litellm = table.find(*_LITELLM_PROVIDERS, "call_type")
+    is_from_litellm = table.find(*LITELLM_PROVIDERS, "call_type")
     return table.present(*_OPENROUTER_BILLS, "response_cost", *(["spend"] if is_from_litellm else []))
 
 
@@ -139,39 +117,6 @@ def _bills(model: ModelLog, table: Table, column: str) -> np.ndarray:
     elif name_key(column) == "cost" and model.log.format in _OWN_FORMATS:
         is_bill[:] = False
     return np.where(is_bill, costs, np.nan)
-
-
-def _only_text(model: ModelLog, table: Table, *names: str) -> str | None:
-    """Return the text that all the model's rows have in the first such column, "" if they differ, or else None."""
-    for name in names:
-        column = detail_column(model, name, name)
-        texts = set(table.texts(column)) - {""} if column else set()
-        if texts:
-            return str(texts.pop()) if len(texts) == 1 else ""
-    return None
-
-
-def _provider_and_name(model: ModelLog, table: Table) -> tuple[str | None, str]:
-    """Return the provider that the log names for a model, if it names one, and what the model is called there."""
-    name = model_spellings(model)[-1] if model.is_wide else model.name
-    prefixed = re.fullmatch(r"([^/:]+)[/:](?:chat:|messages:|responses:)?(.+)", name)
-    prefix, bare_name = prefixed.groups() if prefixed else ("", name)
-
-    url = _only_text(model, table, "api_base", "base_url")
-    stated = _only_text(model, table, "provider")
-    stated_by_litellm = _only_text(model, table, *_LITELLM_PROVIDERS)
-    if url is not None:
-        try:
-            provider = provider_at(urlsplit(url).hostname or "")
-        except ValueError:
-            provider = None
-    elif stated is not None:
-        provider = provider_called(stated)
-    elif stated_by_litellm is not None:
-        provider = None if stated_by_litellm == "openai" else provider_called(stated_by_litellm)
-    else:
-        provider = None if name_key(prefix) in _MAKERS else provider_called(prefix)
-    return provider, bare_name if provider == provider_called(prefix) else name
 
 
 # Tokens at a price
@@ -230,7 +175,7 @@ class _CostReader:
 
     def from_catalogue(self) -> ModelCost | None:
         """Return the costs at the catalogue's price, or None unless the log names the provider and counts tokens."""
-        provider, name = _provider_and_name(self.model, self.table)
+        provider, name = provider_and_name(self.model, self.table)
         price = catalogue_price(provider, name) if provider else None
         if price is None:
             return None

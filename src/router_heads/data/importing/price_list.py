@@ -119,9 +119,8 @@ def _ranged_tiers(row: Table) -> list[tuple[int | None, _Amounts]]:
     for tier in listed if isinstance(listed, list) else []:
         amounts = _row_amounts(table_of([tier], row.place(0, _TIERS))) if tier else {}
         if amounts:
-            start = at_path(tier, ["range", "0"])
-            is_a_count = isinstance(start, int | float) and 0 <= start < np.inf
-            tiers.append((int(start) if is_a_count else None, amounts))
+            start = parse_number(str(at_path(tier, ["range", "0"])), ".")
+            tiers.append((int(start) if start is not None and 0 <= start < np.inf else None, amounts))
     return tiers
 
 
