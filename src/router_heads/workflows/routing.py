@@ -73,7 +73,7 @@ def _mean_cost(
     total = 0.0
     guessed = 0
     for model, called in zip(paths.models, paths.called.T, strict=True):
-        costs = log.costs(model)[called] if log else np.full(called.sum(), np.nan)
+        costs = log.costs(model, document.about.cost_unit)[called] if log else np.full(called.sum(), np.nan)
         guessed += int(np.isnan(costs).sum())
         total += float(np.nan_to_num(costs, nan=document.about.models[model].cost or 0).sum())
     is_noted = guessed and not document.about.pair_study  # a pair's file is never read for costs

@@ -237,16 +237,6 @@ def read_amounts(table: Table, column: str, *, blank: bool) -> np.ndarray:
     return values
 
 
-def read_tokens(table: Table, column: str, *, blank: bool) -> np.ndarray:
-    """Read counts of tokens, and add the cached ones that Anthropic's API counts beside `input_tokens`."""
-    counts = read_amounts(table, column, blank=blank)
-    if column.endswith("input_tokens"):
-        prefix = column.removesuffix("input_tokens")
-        for cached in table.present(f"{prefix}cache_read_input_tokens", f"{prefix}cache_creation_input_tokens"):
-            counts = counts + np.nan_to_num(read_amounts(table, cached, blank=True))
-    return counts
-
-
 def _holds_tokens(table: Table, column: str) -> bool:
     return bool(table.mapped(column, lambda cell: isinstance(structure(cell), list)).any())
 

@@ -16,7 +16,7 @@ from router_heads.data.importing.column_names import (
     says_no_outcome,
     says_wrong,
 )
-from router_heads.data.importing.costs import components, cost_unit, read_costs, token_counts
+from router_heads.data.importing.costs import components, cost_unit, read_costs
 from router_heads.data.importing.inputs.requests import row_demands
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import fair_inputs
@@ -29,7 +29,6 @@ from router_heads.data.importing.models import (
     named_model,
     own_rows,
     read_logprobs,
-    read_tokens,
     stacked,
     stated_logprob_kind,
 )
@@ -51,6 +50,7 @@ from router_heads.data.importing.suggestions import could_be_outcome, is_constan
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.turns import Turns
+from router_heads.data.importing.usage import read_usage
 from router_heads.data.manifest import CACHE_SAVING, DECIDED_AT, FAIR, TURN, UNUSABLE, Description, PoolModel
 from router_heads.data.writing import SplitData
 from router_heads.errors import DoubtError, InputError, listing, unknown
@@ -303,7 +303,7 @@ class PoolReader(ResultReader):
         model = self.long.models[at]
         table = self.long.tables[at]
         named = {"answer": self.settings.answer, "logprob": self.settings.logprob}
-        for role in ("answer", "logprob", "finish_reason", "input_tokens", "output_tokens"):
+        for role in ("answer", "logprob", "finish_reason"):
             column = detail_column(model, role, named.get(role))
             if column is None:
                 continue
@@ -311,12 +311,13 @@ class PoolReader(ResultReader):
                 values, kind = read_logprobs(table, column)
                 if not np.isnan(values).all():
                     self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
-            elif role.endswith("_tokens"):
-                values = read_tokens(table, column, blank=True)
             else:
                 values = table.texts(column)
             self.more_columns[f"{role}_{at}"] = values
             self.read_from[at][role] = column
+        usage = read_usage(model, table)
+        self.more_columns |= {f"{name}_{at}": counts for name, counts in usage.counts.items()}
+        self.read_from[at] |= usage.columns
 
     def _cost_warnings(self) -> list[str]:
         warnings = []
@@ -379,9 +380,7 @@ class PoolReader(ResultReader):
             if not model.is_wide:
                 self.options[index] = logged_option(model.name, table), asked_with(table)
             cost = self.costs[index]
-            columns: dict[str, np.ndarray | None] = dict(token_counts(model, table))
-            columns[CACHE_SAVING] = cost.cache_savings if cost else None
-            columns[UNUSABLE] = self._unusable(index, demands)
+            columns = {CACHE_SAVING: cost.cache_savings if cost else None, UNUSABLE: self._unusable(index, demands)}
             self.more_columns |= {f"{name}_{index}": values for name, values in columns.items() if values is not None}
         answer_columns = [f"{part}_{index}" for part in Answer.arguments for index in range(len(long.models))]
         if not turns.has_starts and not self.more_columns.keys().isdisjoint(answer_columns):

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from router_heads.data.importing.column_names import name_words
-from router_heads.data.importing.models import ModelLog, model_spellings, read_amounts
+from router_heads.data.importing.models import read_amounts
 from router_heads.data.importing.tables.cells import at_path, bare_number, name_key, parse_number, structure
 from router_heads.data.importing.tables.files import Reading, open_files
 from router_heads.data.importing.tables.records import table_of
 from router_heads.data.importing.tables.table import Table
-from router_heads.data.importing.usage import costs_at, token_counts
 from router_heads.data.pool import is_without_prefix
 from router_heads.errors import InputError, listing
 from router_heads.protocol.prices import MILLION, PRICE_KEYS, Price, key_and_tier
@@ -293,11 +292,6 @@ class PriceList:
         price = Price.from_amounts(amounts)
         self._warn_of_unread_prices(entry, price)
         return price
-
-    def costs(self, model: ModelLog, table: Table, *, blank: bool) -> np.ndarray | None:
-        """Return each row's cost, with NaN where its tokens were not counted, or None if the model is not listed."""
-        price = self.price(model_spellings(model))
-        return None if price is None else costs_at(price, token_counts(model, table), len(table))
 
     def unlisted(self, model: str) -> InputError:
         endings = {re.split("[/:]", key)[-1] for key in (name_key(model), *_undated([name_key(model)]))}

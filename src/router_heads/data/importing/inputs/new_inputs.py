@@ -10,7 +10,7 @@ import numpy as np
 
 from router_heads.data.importing.adapters import read_logs
 from router_heads.data.importing.column_names import DETAILS
-from router_heads.data.importing.costs import PriceList, logged_costs
+from router_heads.data.importing.costs import row_costs
 from router_heads.data.importing.inputs.given_features import (
     argument_values,
     checked_array,
@@ -407,16 +407,8 @@ class ReplayLog:
             found[role] = read_logprobs(table, column)[0] if role == "logprob" else table.texts(column)
         return found
 
-    def costs(self, model: str) -> np.ndarray:
-        """Return the cost of a call to the model on each input, with NaN where the log has none."""
-        if model in self._logs:
-            own, table = self._logs[model]
-            priced = (
-                None if self.settings.prices is None else PriceList(self.settings.prices).costs(own, table, blank=True)
-            )
-            if priced is not None:
-                return priced
-            column = self._column(model, "cost")
-            if column:
-                return logged_costs(own, table, column, blank=True)
-        return np.full(len(self), np.nan)
+    def costs(self, model: str, unit: str) -> np.ndarray:
+        """Return the cost of a call to the model on each input, with NaN where the log has none in the router's unit."""
+        if model not in self._logs:
+            return np.full(len(self), np.nan)
+        return row_costs(*self._logs[model], replace(self.settings, cost_unit=unit), self._column(model, "cost"))
