@@ -16,7 +16,7 @@ from router_heads.data.importing.adapters import read_logs
 from router_heads.data.importing.joining import join
 from router_heads.data.importing.pool import pool_models
 from router_heads.data.importing.price_list import PriceList
-from router_heads.data.importing.usage import token_counts
+from router_heads.data.importing.usage import read_usage
 from router_heads.protocol.prices import Price, TokenCounts
 from tests.support.logs import all_rows, imported, write_lines
 
@@ -295,7 +295,7 @@ def test_a_batchs_cached_and_reasoning_tokens_are_read():
         ]
         write_lines(Path(f"{model}.jsonl"), lines)
     long = _long([Path("a.jsonl"), Path("b.jsonl")], ImportSettings(pool=True))
-    counts = {name: values[0] for name, values in token_counts(long.models[0], long.tables[0]).items()}
+    counts = {name: values[0] for name, values in read_usage(long.models[0], long.tables[0]).counts.items()}
     assert counts == {"input_tokens": 1000, "output_tokens": 100, "cached_tokens": 500, "reasoning_tokens": 40}
 
 

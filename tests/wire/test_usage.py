@@ -10,7 +10,7 @@ import pytest
 from router_heads.data.importing.adapters import read_logs
 from router_heads.data.importing.models import ModelLog
 from router_heads.data.importing.settings import ImportSettings
-from router_heads.data.importing.usage import token_counts
+from router_heads.data.importing.usage import read_usage
 from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
 from router_heads.wire import chat
 from tests.support.logs import write_lines
@@ -109,6 +109,6 @@ def test_a_log_that_mixes_all_providers_gives_each_rows_counts_though_its_first_
     calls = [(CHAT, {})] * 40 + list(USAGES.values())
     rows = [{"id": number, "usage": usage} for number, (usage, _) in enumerate(calls)]
     log = read_logs([write(rows)], ImportSettings(pool=True))[0]
-    counts = token_counts(ModelLog("model", log, []), log.table)
+    counts = read_usage(ModelLog("model", log, []), log.table).counts
     expected = np.array([TokenCounts(1000, 50, **parts) for _, parts in calls], dtype=float)
     np.testing.assert_array_equal(np.column_stack([counts[name] for name in TOKEN_COLUMNS]), expected)

@@ -68,19 +68,18 @@ def test_what_is_booked_reported_and_served_agrees_with_the_providers_own_figure
     assert low <= true_saving <= high < low + 0.02
     assert f"router_saving {health['saving']}" in server.http.get("/metrics").text
 
-    # A shadow measures the reference's bill, also for a router whose log does not tell it.
+    # A shadow measures the reference's bill.
     provider.checks_signatures = False
-    shadowed = serve("router", *config(provider), "--log", "served.jsonl", "--log-text", "--shadow", 0.6)
+    shadowed = serve("router", *config(provider), "--log", "served.jsonl", "--log-text", "--shadow", 0.8)
     provider.reset()
-    tasks = conversations(90, seed=2)
+    tasks = conversations(100, seed=2)
     requests = len(drive(shadowed, tasks))
     drawn = sum(line["fair"] for line in lines_of("served.jsonl") if "decision" in line)
     until(lambda: len(lines_of("served.jsonl")) == requests + drawn)
     health = shadowed.health
     assert health["cost"] + health["shadow_cost"] == pytest.approx(total_cost(provider.bill))
     true_saving = 1 - health["cost"] / total_cost(counterfactual(*OPTIONS["thorough"], tasks))
-    if health["saving_basis"] == "shadow":  # unless the draw gave it too few conversations
-        assert health["saving"] == pytest.approx(true_saving, abs=0.03)
+    assert (health["saving_basis"], health["saving"]) == ("shadow", pytest.approx(true_saving, abs=0.02))
 
     cli("serve", "router", *config(provider, quick={"set": {"reasoning_effort": "high"}})).refused("reasoning_effort")
     cli("serve", "router", *config(provider, quick={"set": None, "drop": ["reasoning_effort"]})).refused("measured")

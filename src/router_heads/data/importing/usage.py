@@ -204,14 +204,6 @@ def read_usage(model: ModelLog, table: Table) -> Usage:
     return usage
 
 
-def token_counts(model: ModelLog, table: Table) -> Counts:
-    """Return the counts that the log has for a model, by name in `TOKEN_COLUMNS`, with NaN where one is unknown.
-
-    The input includes the tokens that were read from the cache or written to it, and the output the reasoning.
-    """
-    return read_usage(model, table).counts
-
-
 def count_arrays(counts: Counts, rows: int) -> list[np.ndarray]:
     """Return every count in the order of `TokenCounts`. A part that is not stated costs as much as its whole."""
     wholes = [counts.get(name, np.full(rows, np.nan)) for name in (INPUT, OUTPUT)]

@@ -408,7 +408,7 @@ class ReplayLog:
         return found
 
     def costs(self, model: str, unit: str) -> np.ndarray:
-        """Return the cost of a call to the model on each input, with NaN where the log has none in the router's unit."""
+        """Return the cost of a call to the model on each input, with NaN where the log has none in this unit."""
         if model not in self._logs:
             return np.full(len(self), np.nan)
         return row_costs(*self._logs[model], replace(self.settings, cost_unit=unit), self._column(model, "cost"))
