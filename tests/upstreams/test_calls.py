@@ -23,13 +23,13 @@ SELF_CHECK = SelfCheck("Right?", "Y")
 def asked(upstream):
     """Makes a call for each set of parameters, with one client, and returns the last."""
 
-    def run(fault, *parameter_sets, kind=None, self_check=None):
+    def run(fault, *parameter_sets, kind=None, **upstream_fields):
         upstream.faults["tiny"] = fault
 
         async def calls():
             async with Client() as client:
                 for parameters in parameter_sets or [{}]:
-                    call = Call(Upstream("tiny", upstream.url, 30, self_check=self_check))
+                    call = Call(Upstream("tiny", upstream.url, 30, **upstream_fields))
                     with suppress(CallFailedError):
                         await ask(client, call, {"messages": chat("x"), **parameters}, kind)
             return call
@@ -129,6 +129,12 @@ def test_a_self_check_works_on_a_model_that_rejects_its_parameters(asked, upstre
     call = asked(_reasoning_model, kind="self-check", self_check=SelfCheck("Right?", "tiny says hello"))
     assert (call.logprob, call.usage["total_tokens"]) == (-0.05, 30)
     assert upstream.seen[-1].body["max_completion_tokens"] == 1
+
+
+@pytest.mark.parametrize("limit", ["max_tokens", "max_completion_tokens"])
+def test_a_self_check_asks_for_one_token_whatever_limit_the_option_sets(asked, upstream, limit):
+    asked(None, kind="self-check", self_check=SELF_CHECK, set={limit: 4000, "top_k": 7})
+    assert [(seen.body[limit], seen.body["top_k"]) for seen in upstream.seen] == [(4000, 7), (1, 7)]
 
 
 def test_a_self_check_that_begins_with_reasoning_gives_no_logprob_and_says_why(asked, caplog):

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from router_heads.features.kinds.answer import LEAST_SURE
@@ -113,8 +113,11 @@ async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) ->
     assert check
     turns = [chat.new_message("assistant", call.answer), chat.new_message("user", check.prompt)]
     question = chat.greedy_request(extended(chat.messages_of(request), turns), chat.sampling_fields(limit=1))
+    # An option's `set` goes before the request, so a token limit in it is lowered too.
+    settings = {name: 1 if name in chat.LIMIT_FIELDS else value for name, value in call.upstream.set.items()}
+    upstream = replace(call.upstream, set=settings)
     try:
-        completion = await client.complete_adapting(call.upstream, chat.with_logprobs(question, _ALTERNATIVES))
+        completion = await client.complete_adapting(upstream, chat.with_logprobs(question, _ALTERNATIVES))
     except CallFailedError as failure:
         if failure.completion is not None:
             call.usage = chat.joint_usage(call.usage, _usage_of(failure.completion))
