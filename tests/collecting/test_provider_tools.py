@@ -105,6 +105,7 @@ def test_no_credential_is_sent_logged_or_shown(collect, upstream, suffix, holder
         "server_url": f"{MCP['server_url']}?k={SECRET}",
     }
     request = {"tools": [FUNCTION, mcp], "mcp_servers": [SERVER | {"authorization_token": SECRET}], "api_key": SECRET}
+    request["tools"][1]["token"] = SECRET
     request |= {"extra_headers": {"X-Team": SECRET}, "messages": chat("hi")}
     row = ({holder: request} if holder else request) | {"password": "the right answer"}
     write_lines(Path("p.jsonl"), [row])
@@ -116,3 +117,22 @@ def test_no_credential_is_sent_logged_or_shown(collect, upstream, suffix, holder
     assert (seen.body["tools"], seen.body["mcp_servers"]) == ([FUNCTION, MCP], [SERVER])
     assert SECRET not in f"{seen} {Path('log.jsonl').read_text()} {result.out} {result.err}"
     assert lines_of("log.jsonl")[0]["password"] == "the right answer"
+
+
+@pytest.mark.parametrize("holder", [None, "metadata", "inputs"])
+def test_data_that_is_named_like_a_credential_stays_in_the_log(collect, holder):
+    data = {"answer_key": "B", "token": "cat", "header": "Name", "source": "https://example.com/?code=7"}
+    write_lines(Path("p.jsonl"), [{"prompt": "hi"} | ({holder: data | {"api_key": SECRET}} if holder else data)])
+    collect("--text", "prompt", prompts="p.jsonl", models=["big"]).ok()
+    (line,) = lines_of("log.jsonl")
+    assert {name: line[f"{holder}.{name}" if holder else name] for name in data} == data
+    assert SECRET not in json.dumps(line)
+
+
+def test_a_carried_request_loses_its_credentials_and_nothing_else(collect):
+    schema = {"type": "json_schema", "json_schema": {"name": "r", "schema": FUNCTION["function"]["parameters"]}}
+    body = {"messages": chat("Open https://example.com/?key=1"), "response_format": schema, "max_tokens": 5}
+    body |= {"metadata": {"answer_key": "B"}}
+    pd.DataFrame([{"body": json.dumps(body | {"openai_key": SECRET})}]).to_csv("p.csv", index=False)
+    collect("--text", "body.messages", prompts="p.csv", models=["big"]).ok()
+    assert json.loads(lines_of("log.jsonl")[0]["body"]) == body

@@ -20,8 +20,7 @@ LOGIN = {"type": "object", "properties": {"password": {"type": "string"}, "token
 )
 def test_a_credential_is_removed_at_any_depth(name):
     request = {name: SECRET, "metadata": {name: SECRET}, "extra_body": {"list": [{name: {"inner": SECRET}}]}}
-    gone = {name: "[removed]"}
-    assert without_credentials(request) == {**gone, "metadata": gone, "extra_body": {"list": [gone]}}
+    assert without_credentials(request) == {"metadata": {}, "extra_body": {"list": [{}]}}
 
 
 @pytest.mark.parametrize(
@@ -35,6 +34,9 @@ def test_a_credential_is_removed_at_any_depth(name):
         {"metadata": {"schema": {"properties": {"password": SECRET}}}},
         {"metadata": {"key": SECRET, "value": "a"}},
         {"metadata": {"note": f"sent with Bearer {SECRET * 3}", "other": f"sk-proj-{SECRET * 3}"}},
+        {"extra_body": {"parameters": {"items": [], "api_key": SECRET}}},
+        {"tools": [{"type": "mcp", "server_url": f"https://example.com/mcp?k={SECRET}#{SECRET}"}]},
+        {"mcp_servers": [{"type": "url", "name": "a", "url": f"https://example.com/mcp?k={SECRET}"}]},
         {"environment": [{"name": "GITHUB_TOKEN", "value": SECRET}]},
         {"api_base": f"https://example.com/v1?X-Amz-Signature={SECRET}&sig={SECRET}#access%5Ftoken={SECRET}"},
     ],
@@ -45,15 +47,32 @@ def test_no_credential_is_left_and_the_request_is_not_changed(request_fields):
     assert request_fields == before
 
 
-def test_a_url_keeps_all_but_its_credentials():
-    tool = {"type": "mcp", "server_url": f"https://me:{SECRET}@example.com:8443/mcp?profile=a%20b&apiKey={SECRET}&v=2"}
-    cleaned = {"type": "mcp", "server_url": "https://example.com:8443/mcp?profile=a%20b&apiKey=[removed]&v=2"}
-    assert without_credentials({"tools": [tool]}) == {"tools": [cleaned]}
+@pytest.mark.parametrize(
+    ("query", "kept"),
+    [
+        (f"?profile=a%20b&apiKey={SECRET}&v=2", "?profile=a%20b&v=2"),
+        (f"?key={SECRET}&sig={SECRET}&v=2", "?v=2"),
+        (f"?v=2&key={SECRET}#top", "?v=2#top"),
+        (f"?key={SECRET}", ""),
+    ],
+)
+def test_a_url_keeps_all_but_its_credentials(query, kept):
+    request = {"api_base": f"https://me:{SECRET}@example.com:8443/v1{query}"}
+    assert without_credentials(request) == {"api_base": f"https://example.com:8443/v1{kept}"}
+
+
+def test_nothing_takes_the_place_of_a_credential():
+    key = f"sk-proj-{SECRET * 3}"
+    request = {"session_token": 123456, "a": key, "b": [key, ""], "c": f"use {key}"}
+    assert without_credentials(request) == {"b": [""], "c": "use "}
 
 
 def test_a_request_without_credentials_stays_as_it_is():
     request = {
         "max_tokens": 5,
+        "stop_token_ids": [2],
+        "suppress_tokens": [3, 4],
+        "pad_token": "<pad>",
         "maxOutputTokens": "5",
         "thinking": {"type": "enabled", "budget_tokens": 1024},
         "prompt_cache_key": "thread-1",
@@ -72,7 +91,7 @@ def test_a_request_without_credentials_stays_as_it_is():
             {"type": "function", "function": {"name": "login", "parameters": LOGIN}},
             {"type": "function", "name": "login", "parameters": LOGIN},
             {"name": "login", "input_schema": LOGIN},
-            {"type": "file_search", "filters": {"type": "eq", "key": "region", "value": "north"}},
+            {"type": "file_search", "filters": {"type": "eq", "key": "document_key", "value": "north"}},
         ],
         "extra_body": {"guided_json": json.dumps(LOGIN), "skip_special_tokens": True, "eos_token": "</s>"},
         "api_key": None,

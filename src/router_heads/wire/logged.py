@@ -7,11 +7,12 @@ functions rewrite them as Chat Completions or raise an InputError, whose message
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from router_heads.errors import InputError, listing
 from router_heads.wire.chat import FIELDS_WE_SET, LISTS, Document, Messages, message_text, provider_tools, text_part
+from router_heads.wire.credentials import without_credentials
 
 _ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant"}
 _ROLES |= {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
@@ -269,50 +270,6 @@ def has_cache_marks(value: Any) -> bool:
     return isinstance(value, list) and any(map(has_cache_marks, value))
 
 
-# Credentials, which are neither sent again nor logged
-
-_CREDENTIAL = re.compile(
-    r"(.*_)?(api_?key|authorization|password|cookie|credentials|secret(_access)?(_key)?|access_key_id"
-    r"|(access|ad|api|auth|authorization|bearer|refresh|session)_token)"
-)
-_HEADERS = re.compile(r"(.*_)?headers")  # any of which may hold a key
-_NOT_SEARCHED = ("messages", "function", "properties", "input_schema", "json_schema")  # their names are the user's
-_ADDRESS = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*).*", re.DOTALL | re.IGNORECASE)
-
-
-def _plain_name(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
-
-
-def is_credential(path: Sequence[str]) -> bool:
-    """Tell whether the field that these names lead to within a request may hold a credential."""
-    names = [_plain_name(name) for name in path]
-    if any(name in _NOT_SEARCHED for name in names):
-        return False
-    return any(map(_CREDENTIAL.fullmatch, names)) or any(map(_HEADERS.fullmatch, names[:-1]))
-
-
-def without_credentials(value: Any) -> Any:
-    """Return a part of a request without keys, tokens and headers. An MCP server's URL loses any login and query."""
-    if isinstance(value, list):
-        return [without_credentials(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    is_a_server = value.get("type") == "url" and "name" in value  # as Anthropic defines one for MCP
-    kept = {}
-    for key, item in value.items():
-        name = _plain_name(str(key))
-        if _CREDENTIAL.fullmatch(name) or (_HEADERS.fullmatch(name) and isinstance(item, dict)):
-            continue
-        is_address = name == "server_url" or (name == "url" and is_a_server)
-        address = _ADDRESS.fullmatch(str(item)) if is_address else None
-        if address:
-            kept[key] = address[1] + address[2]
-        else:
-            kept[key] = item if name in _NOT_SEARCHED else without_credentials(item)
-    return kept
-
-
 # Tools that the provider runs
 
 _GEMINI_TOOLS = ("google_search", "google_search_retrieval", "code_execution", "url_context", "file_search")
@@ -320,6 +277,10 @@ _PROVIDER_RUNS = re.compile(
     r"(server|mcp)_tool_use|\w+_tool_result"  # Messages
     r"|(web_search|file_search|code_interpreter|image_generation|mcp)_call|mcp_list_tools"  # Responses
 )
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
 
 
 def _is_hosted(tool: Any) -> bool:
@@ -343,7 +304,7 @@ def provider_tools_in(field: str, value: Any) -> list[str]:
 
 def chat_provider_field(field: str, value: Any) -> Document:
     """Return a field that turns on a provider's tools, as `web_search_options` does. Any other value is data."""
-    return {field: without_credentials(without_nulls(value))} if provider_tools_in(field, value) else {}
+    return without_credentials({field: without_nulls(value)}) if provider_tools_in(field, value) else {}
 
 
 def without_provider_runs(chat: list[Any]) -> list[Any]:
@@ -367,7 +328,7 @@ def _tool(tool: Any) -> Document:
     if not isinstance(tool, dict):
         raise InputError(f"has the tool {listing([tool])}, and not its definition")
     if _is_hosted(tool):
-        return dict(without_credentials(without_nulls(tool)))
+        return dict(without_credentials({"tools": without_nulls(tool)})["tools"])
     if isinstance(tool.get("function"), dict):
         return {"type": "function", "function": _schema(tool["function"])}
     if isinstance(tool.get("custom"), dict):
@@ -468,7 +429,7 @@ def replayed_fields(request: Mapping[str, Any]) -> Document:
     """Return what is sent again of a request that came as Chat Completions, and so needs no rewriting."""
     left_out = (*FIELDS_WE_SET, *_OF_THE_ACCOUNT)
     fields = {name: value for name, value in request.items() if name not in left_out and value is not None}
-    return dict(without_credentials(fields))
+    return without_credentials(fields)
 
 
 def split_tools(fields: Document) -> tuple[Any, Document]:

@@ -53,6 +53,7 @@ from router_heads.traffic.collecting.row_requests import (
 )
 from router_heads.wire import chat
 from router_heads.wire.chat import Document, Messages
+from router_heads.wire.credentials import without_credentials
 from router_heads.wire.logged import (
     chat_messages,
     has_cache_marks,
@@ -60,7 +61,6 @@ from router_heads.wire.logged import (
     is_any_chat,
     is_chat,
     split_tools,
-    without_credentials,
     without_nulls,
     without_provider_runs,
 )
@@ -384,7 +384,7 @@ class PromptFile:
         found = self._finished(inputs, [*(name for name in texts if not is_choices(name)), *tools], rows)
         for prompt in found.prompts:  # only now, since that release's digests cover the credentials
             if prompt.input.get("tools"):
-                prompt.input["tools"] = without_credentials(prompt.input["tools"])
+                prompt.input.update(without_credentials({"tools": prompt.input["tools"]}))
         return found
 
     def _finished(self, inputs: list[Line], moved: Sequence[str], rows: _Rows) -> PromptSet:

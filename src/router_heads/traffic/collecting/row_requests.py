@@ -16,7 +16,7 @@ from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.tables.text import TextFile
 from router_heads.errors import InputError, listing
 from router_heads.storage.documents import plain
-from router_heads.wire import chat, logged
+from router_heads.wire import chat, credentials, logged
 from router_heads.wire.chat import Document
 
 ROW_SETTINGS = "row_settings"  # the field of a line of `collect` that holds what its row set, as JSON text
@@ -30,6 +30,11 @@ HOLDERS = (
 SERVED_REQUEST = "request"  # the field of the server's log that holds a client's request but for its messages
 _PROVIDER_FIELDS = ("web_search_options", "search_parameters", "enable_search", "plugins", "mcp_servers")
 _MAY_HOLD_CREDENTIALS = {*HOLDERS, *_PROVIDER_FIELDS, "tools", "metadata", "headers", "extra_headers"}
+# These hold nothing but a request. Any other object may hold data too, such as `metadata.answer_key`.
+_REQUEST_HOLDERS = {"body", "request", "request_body", "extra_body", "proxy_server_request", ROW_SETTINGS}
+_REQUEST_HOLDERS |= {"litellm_params", "request_params", "optional_params", "invocation_params", "model_kwargs"}
+_DATA_IN_A_REQUEST = {*HOLDERS, "metadata", "prompt", "contents", "system", "instructions"}
+_NOT_SEARCHED = ("messages", "function", "properties", "input_schema", "json_schema")  # their names are the user's
 _DEEPEST_NESTING = 5
 _NOT_SHAPING = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
 _NOT_SHAPING |= {"top_logprobs", "user", "metadata", "store", "include", "service_tier", "prompt_cache_key", "headers"}
@@ -200,19 +205,58 @@ def _is_of_a_request(column: str) -> bool:
     return any(_field_key(name) in _MAY_HOLD_CREDENTIALS for name in column.split("."))
 
 
+def _carried_fields(fields: Document, holder: str) -> Document:
+    """Return an object of a row without its credentials. `holder` is the object's name.
+
+    A request's fields are cleaned as they are for sending. What may be data loses only what is certainly a credential.
+    """
+    if credentials.mcp_url_fields(fields):
+        return credentials.without_credentials(fields)
+    kept = {}
+    for name, value in fields.items():
+        key = _field_key(str(name))
+        is_a_setting = holder in _REQUEST_HOLDERS and key not in _DATA_IN_A_REQUEST
+        if key in _NOT_SEARCHED:
+            kept[name] = value
+        elif is_a_setting or key in ("tools", *_PROVIDER_FIELDS):
+            cleaned = credentials.without_credentials({key: value})
+            if key in cleaned:
+                kept[name] = cleaned[key]
+        elif not credentials.is_certainly_a_credential(name, value):
+            kept[name] = _carried_value(value, key)
+    return kept
+
+
+def _carried_value(value: Any, holder: str) -> Any:
+    if isinstance(value, list):
+        return [_carried_value(item, holder) for item in value]
+    return _carried_fields(value, holder) if isinstance(value, dict) else value
+
+
+def _carried_in_column(column: str, value: Any) -> Any:
+    """Return a column's value without its credentials, or None if it is one."""
+    names = column.split(".")
+    for name in reversed(names):
+        value = {name: value}
+    kept: Any = _carried_fields(value, "")
+    for name in names:
+        kept = (kept or {}).get(name)
+    return kept
+
+
 @cache
 def is_credential_column(column: str) -> bool:
     """Tell whether a column is a request's credential. Outside a request, `password` and the like may be data."""
     is_a_key = _field_key(column).endswith(("api_key", "authorization_token"))
-    return is_a_key or (_is_of_a_request(column) and logged.is_credential(column.split(".")))
+    # The number stands for any cell: a column that would lose even a number is a credential by its name alone.
+    return is_a_key or (_is_of_a_request(column) and _carried_in_column(column, 0) is None)
 
 
 def _without_credentials(column: str, cell: Any) -> Any:
     if not _is_of_a_request(column):
         return cell
-    name = column.rpartition(".")[2]
     value = structure(cell)
-    kept = logged.without_credentials({name: value}).get(name)
+    kept = _carried_in_column(column, value)
     if kept == value:
         return cell
     is_spelt = isinstance(cell, str) and isinstance(kept, list | dict)
