@@ -286,3 +286,22 @@ def test_a_log_that_was_begun_without_the_system_prompt_goes_on_alike_and_says_s
     for _ in range(2):
         assert "collect into another --out" in collect(prompts="p.jsonl", models=["tiny"]).ok().err
     assert _asked(upstream) == [{"messages": HI}]
+
+
+def test_unusable_answers_are_logged_and_counted(collect, cli, upstream):
+    wrong_call = {"id": "c", "type": "function", "function": {"name": "g", "arguments": "{}"}}
+
+    def says(model, body):
+        if model == "big":
+            return Said("{}")
+        return Said(None, tool_calls=[wrong_call]) if "tools" in body else Said("no JSON")
+
+    upstream.says = says
+    rows = [{"prompt": "json", "response_format": AS_JSON}, {"prompt": "tool", "tools": TOOLS}, {"prompt": "free"}]
+    write_lines(Path("p.jsonl"), rows)
+    models = collect(prompts="p.jsonl").json["models"]
+    assert (models["tiny"]["unusable"], "unusable" in models["big"]) == (2, False)
+    causes = {(line["model"], line["prompt"]): line["unusable"] for line in lines_of("log.jsonl") if "unusable" in line}
+    assert causes == {("tiny", "json"): "invalid-json", ("tiny", "tool"): "unknown-tool"}
+    text = cli("collect", "p.jsonl", *upstream.flags("tiny", "big"), "--out", "log.jsonl").ok().out
+    assert ("Answers of tiny that are plainly unusable: 2 of 3." in text, text.count("unusable:")) == (True, 1)

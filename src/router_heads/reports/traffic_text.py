@@ -107,6 +107,11 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
         TextTable(f"In {result.log}", header, rows),
         *_bill_sentences(result.bill, "The log"),
     ]
+    parts += [
+        f"Answers of {model} that are plainly unusable: {totals.unusable:,} of {totals.answers:,}."
+        for model, totals in result.models.items()
+        if totals.unusable
+    ]
     if result.calls_left:
         parts.append(
             f"--max-cost stopped it at {amount(result.spent)}, with {counted(result.calls_left, 'call')} left. "

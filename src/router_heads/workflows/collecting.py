@@ -184,6 +184,7 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
         bill=bill,
         input_tokens=_total_count(lines, "input_tokens"),
         cached_tokens=_total_count(lines, "cached_tokens"),
+        unusable=sum("unusable" in line for line in answers) or None,
     )
 
 
@@ -370,7 +371,13 @@ class _Collection:
         keep = partial(self.answer_log.add, key, name in fair, self.limits[model])
         has_failed = key in self.answer_log.lines
         return CallJob(
-            upstream, partial(self._request, name), keep, upstream.logprob_kind, has_failed, is_kept_ahead=True
+            upstream,
+            partial(self._request, name),
+            keep,
+            upstream.logprob_kind,
+            has_failed,
+            is_kept_ahead=True,
+            checks_answer=True,
         )
 
     def chains(self, fair: Collection[str]) -> list[Chain]:

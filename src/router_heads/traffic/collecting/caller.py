@@ -18,6 +18,7 @@ from itertools import zip_longest
 from typing import Any
 
 from router_heads.errors import InputError, listing, unknown
+from router_heads.features.usability import why_unusable
 from router_heads.storage.text import amount, one_line
 from router_heads.traffic.collecting.spending import (
     Bill,
@@ -145,6 +146,7 @@ class CallJob:
     has_failed: bool = False  # in an earlier run, so that failing again says nothing about the model
     # Whether a call with the provider's tools is first kept as interrupted, so that no run after a kill repeats it.
     is_kept_ahead: bool = False
+    checks_answer: bool = False  # for whether it is plainly unusable
 
     def sent_request(self) -> Document:
         """Return the request as the upstream gets it, with its option applied."""
@@ -163,6 +165,14 @@ def estimates(chains: Iterable[Chain], lengths: Mapping[str, Sequence[int]]) -> 
         model: estimate(jobs[0].upstream.price, (job.sent_request() for job in jobs), lengths.get(model, ()))
         for model, jobs in by_model.items()
     }
+
+
+async def _why_unusable(request: Document, answer: Document) -> str | None:
+    """Check an answer against the request's tools and format, in a thread, so that no other call waits for that."""
+    demands = chat.demands(request)
+    if demands.answer_schema is None and not demands.tool_schemas:
+        return None
+    return await asyncio.to_thread(why_unusable, demands, *chat.said_and_called(answer))
 
 
 def _backoff(failures: int) -> float:
@@ -322,6 +332,8 @@ class Caller:
                 return call, failure
             self._without_logprobs.add(name)
             return await self._try(client, job, request)
+        if job.checks_answer and call.message:
+            call.unusable = await _why_unusable(request, call.message)
         return call, None
 
     def _settle(self, call: Call, most: float) -> CallResult:

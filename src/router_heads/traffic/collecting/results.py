@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from router_heads.storage.typed import optional
 from router_heads.traffic.collecting.spending import Bill, Estimate
 
 
@@ -17,6 +18,7 @@ class ModelAnswers:
     bill: Bill
     input_tokens: int | None  # of the calls that counted them; None if none did
     cached_tokens: int | None  # the part of those that was read from the cache; None if no reply stated it
+    unusable: int | None = optional()  # the answers that are plainly unusable, if there are any
 
 
 @dataclass(frozen=True)
