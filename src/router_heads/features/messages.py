@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from router_heads.features.spelling import clean_text, spelling_key
-from router_heads.wire.logged import speaker_and_text, with_chat_tool_calls
+from router_heads.wire.logged import speaker_and_text, with_chat_tool_calls, with_tidy_arguments
 
 _ROLES = {"developer": "system", "human": "user", "gpt": "assistant", "model": "assistant", "function": "tool"}
 
@@ -48,7 +48,7 @@ def chat_text(chat: Any) -> str:
 
 def request_text(chat: Any) -> str:
     """Return the `chat_text`, with tool calls and their results written alike whichever provider's form they have."""
-    return chat_text(with_chat_tool_calls(chat))
+    return chat_text(map(with_tidy_arguments, with_chat_tool_calls(chat)))
 
 
 def with_tools(names: list[str], text: str) -> str:

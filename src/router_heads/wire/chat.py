@@ -2,6 +2,8 @@
 
 Requests and replies stay the JSON that they came as, and whatever is not named here passes through unchanged. The
 sections below are the path and headers, messages, requests, replies, log-probabilities, usage, streams and errors.
+
+This is also the form in which the other protocols are read; `protocols.py` says what all of them provide.
 """
 
 import base64
@@ -24,31 +26,35 @@ Messages = list[Document]
 LISTS = (list, tuple, np.ndarray)  # a chat that was read from a table may hold any of these
 
 
-def _are_objects(items: Any) -> bool:
+def are_objects(items: Any) -> bool:
     return isinstance(items, list) and all(isinstance(item, dict) for item in items)
 
 
-def _object(value: Any) -> Document:
+def object_in(value: Any) -> Document:
     return value if isinstance(value, dict) else {}
 
 
 # The path and headers
 
+NAME = "chat"
+COUNT_PATH: str | None = None
+FORWARDED_HEADERS = ()
+HAS_LOGPROBS = True
 PATH = "/chat/completions"  # below a base URL, which usually ends in /v1
 KEY_HEADER = "Authorization: Bearer KEY"  # as a message to a user shows it
 
 
-def request_headers(key: str | None) -> dict[str, str]:
+def request_headers(key: str | None, host: str) -> dict[str, str]:
     headers = {"Content-Type": "application/json"}
     if key:
         headers["Authorization"] = f"Bearer {key}"
     return headers
 
 
-def presented_key(headers: Mapping[str, str]) -> str:
-    """Return the key in a client's headers, or an empty string if they hold none."""
+def presented_keys(headers: Mapping[str, str]) -> list[str]:
+    """Return the keys in a client's headers. Anthropic's clients send theirs as `x-api-key`, or in both ways."""
     scheme, _, key = headers.get("authorization", "").partition(" ")
-    return key.strip() if scheme.lower() == "bearer" else ""
+    return [key.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "").strip()]
 
 
 # Messages: their text and images, which are all that a router sees, and how we write our own
@@ -108,7 +114,7 @@ def content_parts(message: Mapping[str, Any]) -> list[Any]:
 
 
 def is_image(part: Any) -> bool:
-    return isinstance(part, Mapping) and part.get("type") == "image_url"
+    return isinstance(part, Mapping) and part.get("type") in ("image_url", "input_image", "image")
 
 
 def images_in(message: Mapping[str, Any]) -> list[Document]:
@@ -125,6 +131,8 @@ def inline_image_bytes(part: Mapping[str, Any]) -> bytes:
     """Return the image that a part holds. A URL of any other kind than `data:` is refused, and never fetched."""
     named = part.get("image_url")
     url = named.get("url") if isinstance(named, Mapping) else named
+    if object_in(part.get("source")).get("type") == "base64":  # as in Messages
+        url = f"data:;base64,{part['source'].get('data')}"
     inline = _INLINE_IMAGE.match(url) if isinstance(url, str) else None
     if inline is None:
         raise InputError("an image for routing must come inline, as a data: URL in base64")
@@ -165,9 +173,10 @@ def append_to_question(messages: Messages, text: str) -> None:
 
 # Requests: the fields that we read, and those that we set
 
-FIELDS_READ = ("model", "stream", "stream_options", "logprobs")  # of a client's request, beside its messages
+CONVERSATION_FIELD = "messages"
+FIELDS_READ = ("model", "stream", "stream_options", "logprobs", "include")  # of a request in any protocol
 FIELDS_WE_SET = ("model", "messages", "stream", "stream_options", "n", "logprobs", "top_logprobs")
-FIELDS_NEEDED = ("model", "messages", "stream")  # which no option may drop
+FIELDS_NEEDED = ("model", "messages", "input", "stream")  # which no option may drop
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 
 
@@ -185,9 +194,13 @@ class RequestProblem(NamedTuple):
 
 def request_problem(request: Document) -> RequestProblem | None:
     """Return what is wrong with the fields that we read of a client's request. The upstream checks the others."""
-    if not (_are_objects(request.get("messages")) and request["messages"]):
+    if not (are_objects(request.get("messages")) and request["messages"]):
         message = "`messages` must be a list of one or more objects, each with a role and content."
         return RequestProblem(message, "messages")
+    return stream_problem(request)
+
+
+def stream_problem(request: Document) -> RequestProblem | None:
     if not isinstance(request.get("stream"), bool | None):
         return RequestProblem("`stream` must be true or false.", "stream")
     if not isinstance(request.get("stream_options"), dict | None):
@@ -199,8 +212,66 @@ def messages_of(request: Mapping[str, Any]) -> Any:
     return request["messages"]
 
 
-def without_messages(request: Mapping[str, Any]) -> Document:
-    return {name: value for name, value in request.items() if name != "messages"}
+def without_fields(request: Mapping[str, Any], *names: str) -> Document:
+    return {name: value for name, value in request.items() if name not in names}
+
+
+def as_logged(request: Mapping[str, Any]) -> tuple[list[Any], list[Any], Document]:
+    return [], request["messages"], without_fields(request, "messages")
+
+
+def from_logged(conversation: list[Any], fields: Mapping[str, Any]) -> Document:
+    return {**fields, "messages": conversation}
+
+
+def field_as_messages(request: Mapping[str, Any], field: str) -> Messages:
+    """Return the message that stands in a log for a protocol's field with the system prompt, if there is one."""
+    return [{"role": "system", "content": request[field], "field": field}] if request.get(field) else []
+
+
+def field_from_messages(conversation: list[Any], field: str) -> tuple[Document, list[Any]]:
+    """Undo `field_as_messages`: return the field, and the other messages."""
+    if conversation and object_in(conversation[0]).get("field") == field:
+        return {field: conversation[0]["content"]}, conversation[1:]
+    return {}, conversation
+
+
+def from_plain_chat(request: Mapping[str, Any]) -> Document:
+    return dict(request)
+
+
+def plain_parts(request: Mapping[str, Any]) -> tuple[str, list[tuple[str, list[Document]]], Document]:
+    """Return a plain request's system prompt, each turn's role and parts, and the fields beside those and the limit.
+
+    A request with anything but texts, images and sampling is refused.
+    """
+    beyond = [name for name in ("tools", "tool_choice", "response_format", "functions") if request.get(name)]
+    system = []
+    turns = []
+    for message in request["messages"]:
+        parts = content_parts(message) or [text_part(content_text(message.get("content")))]
+        beyond += [part.get("type") for part in parts if part.get("type") not in ("text", "image_url")]
+        if message.get("tool_calls") or message["role"] in ("tool", "function"):
+            beyond.append("tool_calls")
+        elif message["role"] in ("system", "developer"):
+            system.append(content_text(parts))
+        else:
+            turns.append((message["role"], parts))
+    if beyond:
+        raise InputError(f"has `{beyond[0]}` in the form of Chat Completions")
+    return "\n".join(system), turns, without_fields(request, "messages", *LIMIT_FIELDS)
+
+
+def effort(request: Mapping[str, Any]) -> Any:
+    return request.get("reasoning_effort") or object_in(request.get("reasoning")).get("effort")
+
+
+def held_history(request: Mapping[str, Any]) -> str | None:
+    return None
+
+
+def unroutable_field(request: Mapping[str, Any]) -> str | None:
+    return None
 
 
 def tools_of(request: Mapping[str, Any]) -> Any:
@@ -221,7 +292,7 @@ def wants_stream(request: Mapping[str, Any]) -> bool:
 
 
 def wants_streamed_usage(request: Mapping[str, Any]) -> bool:
-    return bool(_object(request.get("stream_options")).get("include_usage"))
+    return bool(object_in(request.get("stream_options")).get("include_usage"))
 
 
 def wants_logprobs(request: Mapping[str, Any]) -> bool:
@@ -279,7 +350,7 @@ def for_stream(request: Mapping[str, Any], *, with_usage: bool) -> Document:
     """Return a request for a stream as it goes upstream. `with_usage` is False where `stream_options` is rejected."""
     sent = {name: value for name, value in request.items() if name != "stream_options"}
     if with_usage:
-        sent["stream_options"] = _object(request.get("stream_options")) | {"include_usage": True}
+        sent["stream_options"] = object_in(request.get("stream_options")) | {"include_usage": True}
     return sent
 
 
@@ -324,13 +395,13 @@ _PROVIDER_TOOL_FIELDS = (
 def provider_tools(request: Mapping[str, Any]) -> list[str]:
     """Return the tools of a request that the provider would run itself, such as search, code or MCP."""
     names = [name for name in _PROVIDER_TOOL_FIELDS if request.get(name) not in (None, False, [])]
-    if _object(request.get("search_parameters")).get("mode") == "off":
+    if object_in(request.get("search_parameters")).get("mode") == "off":
         names.remove("search_parameters")
     plugins = request.get("plugins")  # OpenRouter
-    if isinstance(plugins, list) and any(_object(plugin).get("id") == "web" for plugin in plugins):
+    if isinstance(plugins, list) and any(object_in(plugin).get("id") == "web" for plugin in plugins):
         names.append("plugins")
     tools = request.get("tools")
-    for tool in map(_object, tools if isinstance(tools, list) else []):
+    for tool in map(object_in, tools if isinstance(tools, list) else []):
         is_function = tool.get("type") in _CLIENT_TOOLS or ("type" not in tool and tool.keys() & {"function", "name"})
         if tool and not is_function:
             names.append(str(tool.get("type") or next(iter(tool))))
@@ -339,7 +410,16 @@ def provider_tools(request: Mapping[str, Any]) -> list[str]:
 
 # Replies: a whole one is a completion, and a streamed one comes in chunks
 
-_ANSWER_FIELDS = ("refusal", "tool_calls", "function_call", "audio", "images", "videos")  # beside `content`
+_ANSWER_FIELDS = (
+    "refusal",
+    "tool_calls",
+    "function_call",
+    "audio",
+    "images",
+    "videos",
+    "other_output",
+)  # and `content`
+HELD_IDS = "router_heads_held_ids"  # a key that only the choice of a view has
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
 # Finish reasons, in lower case. Gemini adds its cause after a colon.
 _FAILED = (
@@ -377,13 +457,13 @@ def means_token_limit(reason: Any) -> bool:
 
 
 def _is_reply(document: Any) -> bool:
-    if not isinstance(document, dict) or document.get("error") or not _are_objects(document.get("choices")):
+    if not isinstance(document, dict) or document.get("error") or not are_objects(document.get("choices")):
         return False
     return all(isinstance(choice.get("index", 0), int) for choice in document["choices"])
 
 
 def _is_message(message: Any) -> bool:
-    return isinstance(message, dict) and _are_objects(message.get("tool_calls") or [])
+    return isinstance(message, dict) and are_objects(message.get("tool_calls") or [])
 
 
 def is_completion(document: Any) -> bool:
@@ -395,6 +475,28 @@ def is_completion(document: Any) -> bool:
 def is_chunk(document: Any) -> bool:
     """Tell whether a document has the shape of a chunk. A completion has that shape too."""
     return _is_reply(document) and all(_is_message(choice.get("delta") or {}) for choice in document["choices"])
+
+
+def view(reply: Any) -> Document | None:
+    """A reply is its own view. That of a failed call may have the shape of a chunk, since its choice has no message."""
+    return reply if is_chunk(reply) else None
+
+
+def completion_view(message: Document, reason: str, usage: Document | None, **more: Any) -> Document:
+    """Return the view of a reply of another protocol. `more` goes into its choice."""
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason, **more}
+    return {"choices": [choice], "usage": usage}
+
+
+def chunk_view(delta: Document, reason: str | None = None, usage: Document | None = None, **more: Any) -> Document:
+    """Return the view of an event of another protocol, which may say nothing that we read."""
+    choices = [{"index": 0, "delta": delta, "finish_reason": reason, **more}] if delta or reason else []
+    return {"choices": choices, "usage": usage}
+
+
+def held_ids(reply: Document) -> list[str]:
+    """Return from a view the ids by which a later request may refer to the reply, which its provider then holds."""
+    return [name for choice in reply["choices"] for name in choice.get(HELD_IDS, ())]
 
 
 def _holds_answer(message: Document) -> bool:
@@ -456,13 +558,13 @@ class ToolCall(NamedTuple):
 
 
 def demands(request: Mapping[str, Any]) -> Demands:
-    wanted = _object(request.get("response_format"))
+    wanted = object_in(request.get("response_format"))
     answer_schema = None
     if wanted.get("type") in ("json_object", "json_schema"):
-        answer_schema = _object(wanted.get("json_schema")).get("schema", {})
+        answer_schema = object_in(wanted.get("json_schema")).get("schema", {})
     tool_schemas: dict[str, Any] = {}
     tools = request.get("tools")
-    for tool in map(_object, tools if isinstance(tools, list) else []):
+    for tool in map(object_in, tools if isinstance(tools, list) else []):
         if isinstance(tool.get("function"), dict):
             tool_schemas[str(tool["function"].get("name"))] = tool["function"].get("parameters") or {}
         elif isinstance(tool.get("custom"), dict):
@@ -475,7 +577,7 @@ def said_and_called(message: Mapping[str, Any]) -> tuple[str | None, list[ToolCa
     calls = []
     for call in message.get("tool_calls") or ():
         if call.get("type") in (None, *_CLIENT_TOOLS):
-            tool = _object(call.get("function") or call.get("custom"))
+            tool = object_in(call.get("function") or call.get("custom"))
             calls.append(ToolCall(str(tool.get("name") or ""), tool.get("arguments", tool.get("input"))))
     return None if message.get("refusal") else content_text(message.get("content")), calls
 
@@ -495,7 +597,7 @@ def _is_logprob(value: Any) -> bool:
 
 
 def _if_all_have_logprobs(tokens: Any) -> list[Document]:
-    return tokens if _are_objects(tokens) and all(_is_logprob(token.get("logprob")) for token in tokens) else []
+    return tokens if are_objects(tokens) and all(_is_logprob(token.get("logprob")) for token in tokens) else []
 
 
 def _from_parallel_lists(logprobs: Document) -> list[Document]:
@@ -507,14 +609,14 @@ def _from_parallel_lists(logprobs: Document) -> list[Document]:
     if isinstance(logprobs.get("tokens"), list):
         for token, text in zip(tokens, logprobs["tokens"], strict=False):
             token["token"] = text
-    if _are_objects(logprobs.get("top_logprobs")):
+    if are_objects(logprobs.get("top_logprobs")):
         for token, likeliest in zip(tokens, logprobs["top_logprobs"], strict=False):
             token["top_logprobs"] = [{"token": text, "logprob": value} for text, value in likeliest.items()]
     return tokens
 
 
 def _tokens_of(completion: Document) -> list[Document]:
-    logprobs = _object(completion["choices"][0].get("logprobs"))
+    logprobs = object_in(completion["choices"][0].get("logprobs"))
     return _if_all_have_logprobs(logprobs.get("content") or _from_parallel_lists(logprobs))
 
 
@@ -535,8 +637,8 @@ def begins_with_reasoning(completion: Document) -> bool:
     return opens_a_tag or _holds_reasoning(completion["choices"][0]["message"])
 
 
-def clear_logprobs(completion: Document) -> None:
-    for choice in completion["choices"]:
+def clear_logprobs(reply: Document) -> None:
+    for choice in reply["choices"]:
         choice["logprobs"] = None
 
 
@@ -568,7 +670,7 @@ _REASONING = (("completion_tokens_details", "reasoning_tokens"), ("reasoning_tok
 
 def reported_usage(reply: Any) -> Any:
     """Return the usage of a completion or a chunk as the upstream wrote it, or None if it has none."""
-    return _object(reply).get("usage")
+    return object_in(reply).get("usage")
 
 
 def with_usage(reply: Document, usage: Any) -> Document:
@@ -581,10 +683,14 @@ def _part(usage: Document, paths: Iterable[Sequence[str]], whole: float | None) 
     for path in paths:
         value: Any = usage
         for name in path:
-            value = _object(value).get(name)
+            value = object_in(value).get(name)
         if _is_count(value):
             counts.append(value)
     return min(max(counts), whole) if counts and whole is not None else None
+
+
+def with_total_usage(reply: Document, total_usage: Document) -> Document:
+    return with_usage(reply, total_usage)
 
 
 def token_counts(usage: Document) -> TokenCounts:
@@ -611,7 +717,7 @@ def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
     total = dict(first)
     for name, value in second.items():
         if isinstance(value, dict) and name not in (*_BILLED_COUNTS, "total_tokens"):
-            total[name] = _sum(_object(total.get(name)), value)
+            total[name] = _sum(object_in(total.get(name)), value)
         elif _is_count(value):
             total[name] = total[name] + value if _is_count(total.get(name)) else value
     return total
@@ -638,14 +744,14 @@ def billed_usage(reported: Any, *, has_output: bool) -> Document:
 
     Servers that do not count send zeros, but no prompt has 0 tokens, nor does an answer that `has_output`.
     """
-    usage = _sum({}, _object(reported))
-    if _object(reported).get("is_byok") is True:  # OpenRouter's `cost` is then only its fee
+    usage = _sum({}, object_in(reported))
+    if object_in(reported).get("is_byok") is True:  # OpenRouter's `cost` is then only its fee
         usage.pop("cost", None)
     if "prompt_tokens" in usage:
         usage["prompt_tokens"] += _unlisted_cached(usage)
     if not usage.get("prompt_tokens"):
         usage.pop("prompt_tokens", None)
-    details = _object(usage.get("completion_tokens_details"))
+    details = object_in(usage.get("completion_tokens_details"))
     stated_reasoning = details["reasoning_tokens"] if _is_count(details.get("reasoning_tokens")) else 0
     unlisted = _unlisted_reasoning(usage, stated_reasoning)
     if unlisted and "completion_tokens" in usage:
@@ -680,13 +786,9 @@ END_OF_STREAM = b"[DONE]"  # the data of the last event
 LAST_EVENT = b"data: %s\n\n" % END_OF_STREAM
 
 
-def event(document: Any) -> bytes:
+def _event_bytes(document: Any) -> bytes:
     """Return a chunk or an error as a server-sent event."""
     return b"data: %s\n\n" % json.dumps(document).encode()
-
-
-def is_only_usage(chunk: Document) -> bool:
-    return not chunk["choices"] and bool(chunk.get("usage"))
 
 
 def usage_chunk(last_chunk: Document, usage: Any) -> Document:
@@ -694,11 +796,11 @@ def usage_chunk(last_chunk: Document, usage: Any) -> Document:
     return last_chunk | {"choices": [], "usage": usage}
 
 
-def as_chunks(completion: Document) -> Iterator[Document]:
+def as_events(reply: Document) -> Iterator[Document]:
     """Yield a whole answer as a stream gives it."""
-    shared = {name: value for name, value in completion.items() if name not in ("choices", "usage")}
+    shared = {name: value for name, value in reply.items() if name not in ("choices", "usage")}
     shared["object"] = "chat.completion.chunk"
-    for position, choice in enumerate(completion["choices"]):
+    for position, choice in enumerate(reply["choices"]):
         index = choice.get("index", position)
         delta = dict(choice["message"])
         if delta.get("tool_calls"):
@@ -706,8 +808,43 @@ def as_chunks(completion: Document) -> Iterator[Document]:
         rest = {name: value for name, value in choice.items() if name != "message"}
         yield shared | {"choices": [rest | {"index": index, "delta": delta, "finish_reason": None}]}
         yield shared | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}]}
-    if completion.get("usage"):
-        yield usage_chunk(shared, completion["usage"])
+    if reply.get("usage"):
+        yield usage_chunk(shared, reply["usage"])
+
+
+def typed_event(document: Document) -> bytes:
+    """Return an event of a protocol that repeats each one's `type` as its name."""
+    kind = str(document.get("type"))
+    return (b"event: %s\n" % kind.encode() if re.fullmatch(r"[\w.]+", kind, re.ASCII) else b"") + _event_bytes(document)
+
+
+class Stream:
+    """A stream of chunks. Their usage is held back, since that of all calls ends the stream."""
+
+    has_ended = False  # what ends it is `END_OF_STREAM`, which is no chunk
+
+    def __init__(self) -> None:
+        self._last_chunk: Document = {}
+        self._reported_usage: Any = None
+
+    def view(self, event: Any) -> Document | None:
+        return view(event)
+
+    def passed_on(self, event: Document) -> bytes:
+        self._last_chunk = event
+        if not reported_usage(event):
+            return _event_bytes(event)
+        self._reported_usage = reported_usage(event)
+        return _event_bytes(with_usage(event, None)) if event["choices"] else b""
+
+    def ending(self, request: Mapping[str, Any], total_usage: Document | None) -> bytes:
+        usage = total_usage or self._reported_usage
+        if usage and wants_streamed_usage(request):
+            return _event_bytes(usage_chunk(self._last_chunk, usage)) + LAST_EVENT
+        return LAST_EVENT
+
+    def breaking(self, error: Document) -> bytes:
+        return _event_bytes(error)
 
 
 class StreamProgress:
@@ -772,7 +909,7 @@ class _ToolCalls:
 
     def add(self, fragment: Document) -> None:
         """Take in a fragment, give it its call's index, and remove what it repeats, since clients join all strings."""
-        function = _object(fragment.get("function"))
+        function = object_in(fragment.get("function"))
         upstream_index = fragment["index"] if isinstance(fragment.get("index"), int) else None
         call_id = str(fragment.get("id") or "")
         name = str(function.get("name") or "")
@@ -857,20 +994,20 @@ def _error_object(body: bytes) -> Document:
         return {}
     if isinstance(document, list) and document:  # as Gemini wraps it
         document = document[0]
-    document = _object(document)
+    document = object_in(document)
     if isinstance(document.get("error"), str):
         return document | {"message": document["error"]}
-    return _object(document.get("error")) or document
+    return object_in(document.get("error")) or document
 
 
 def read_error(body: bytes) -> ErrorDetails:
     """Read the body of an error, which need not be JSON."""
     error = _error_object(body)
-    metadata = _object(error.get("metadata"))
-    inner_error = _object(error.get("innererror") or error.get("inner_error"))
+    metadata = object_in(error.get("metadata"))
+    inner_error = object_in(error.get("innererror") or error.get("inner_error"))
     codes = [error.get("code"), error.get("type"), inner_error.get("code"), metadata.get("error_type")]
     if isinstance(error.get("details"), list):
-        codes += [_object(detail).get("reason") for detail in error["details"]]
+        codes += [object_in(detail).get("reason") for detail in error["details"]]
     return ErrorDetails(
         message=str(error.get("message") or body.decode(errors="replace")).strip(),
         code=error.get("code"),
@@ -880,15 +1017,23 @@ def read_error(body: bytes) -> ErrorDetails:
     )
 
 
-def embedded_errors(document: Any) -> Iterator[tuple[int, bytes]]:
-    """Yield the status and body that each error in a 200 reply would have had as a reply of its own.
+class EmbeddedError(NamedTuple):
+    """The status and body that an error within a 200 would have had as a reply of its own."""
+
+    status: int
+    body: bytes
+    is_status_known: bool = True
+
+
+def embedded_errors(document: Any) -> Iterator[EmbeddedError]:
+    """Yield the errors in a 200 reply, whose status can only be guessed.
 
     Once OpenRouter has sent the status 200, it puts its errors into the body, or into a choice.
     """
-    for part in document["choices"] if is_chunk(document) else [_object(document)]:
+    for part in document["choices"] if is_chunk(document) else [object_in(document)]:
         if isinstance(part.get("error"), dict):
             status = 403 if part["error"].get("code") == 403 else 400
-            yield status, json.dumps({"error": part["error"]}).encode()
+            yield EmbeddedError(status, json.dumps({"error": part["error"]}).encode(), is_status_known=False)
 
 
 def error_document(status: int, code: str, message: str, parameter: str | None = None) -> Document:

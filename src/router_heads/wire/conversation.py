@@ -45,7 +45,7 @@ class History:
     @classmethod
     def of(cls, chat: Any) -> "History":
         """A greeting before the user's first turn is no reply, and nor is the answer with which a log may end."""
-        messages = list(with_chat_tool_calls(chat))
+        messages = with_chat_tool_calls(chat)
         replies: list[_Reply] = []
         has_user_spoken = False
         for position, message in enumerate(messages):

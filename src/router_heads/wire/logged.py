@@ -11,7 +11,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from router_heads.errors import InputError, listing
-from router_heads.wire.chat import FIELDS_WE_SET, LISTS, Document, Messages, message_text, provider_tools, text_part
+from router_heads.wire import responses
+from router_heads.wire.chat import (
+    FIELDS_WE_SET,
+    LISTS,
+    Document,
+    Messages,
+    message_text,
+    object_in,
+    provider_tools,
+    text_part,
+)
 from router_heads.wire.credentials import without_credentials
 
 _ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant", "model": "assistant"}
@@ -58,6 +68,8 @@ def is_chat(value: Any) -> bool:
     if not isinstance(value, LISTS) or not len(value) or not isinstance(value[0], Mapping):
         return False
     keys = value[0].keys()
+    if "call_id" in keys and responses.is_call_output(value[0]):  # as a request that goes on from a stored one begins
+        return True
     return {"from", "value"} <= keys or ("role" in keys and not keys.isdisjoint(("content", "parts", "tool_calls")))
 
 
@@ -75,23 +87,60 @@ def speaker_and_text(message: Any) -> tuple[str, str]:
     return speaker, message_text({"content": content, "tool_calls": message.get("tool_calls")})
 
 
-def with_chat_tool_calls(chat: Any) -> Iterator[Any]:
-    """Yield a chat's messages, with the tool calls and results of Messages and Responses as in Chat Completions."""
-    for message in chat:
-        if not isinstance(message, Mapping):
-            yield message
-            continue
-        if message.get("type") == "function_call":
-            yield {"role": "assistant", "tool_calls": [{"function": message}]}
-            continue
-        parts = message["content"] if isinstance(message.get("content"), LISTS) else []
-        said, calls, results = _Blocks.of(part for part in parts if isinstance(part, Mapping))
-        if not (calls or results):
-            yield message
-            continue
-        yield from ({"role": "tool", "content": result.get("content")} for result in results)
-        functions = [{"function": {"name": call.get("name"), "arguments": call.get("input")}} for call in calls]
-        yield {"role": message.get("role"), "content": said, "tool_calls": functions}
+def _with_tidy_arguments(call: Any) -> Any:
+    """Write a call's arguments in one way, since Messages keeps them as an object and so loses their spacing."""
+    function = call.get("function") if isinstance(call, Mapping) else None
+    if not (isinstance(function, Mapping) and isinstance(function.get("arguments"), str)):
+        return call
+    try:
+        return {**call, "function": {**function, "arguments": json.loads(function["arguments"] or "{}")}}
+    except (ValueError, RecursionError):
+        return call
+
+
+def _in_chat_form(item: Mapping[str, Any]) -> list[Any]:
+    """Return the messages of Chat Completions that say what one item of any protocol does."""
+    if responses.is_call(item):
+        return [{"role": "assistant", "tool_calls": [responses.call_view(item)]}]
+    if responses.is_call_output(item):
+        return [{"role": "tool", "content": item.get("output")}]
+    if item.get("type") == "item_reference":  # to an earlier reply, which its provider holds
+        return [{"role": "assistant"}]
+    if item.get("type") in (*_THINKING, "compaction") or _PROVIDER_RUNS.fullmatch(str(item.get("type"))):
+        return []
+    parts = item["content"] if isinstance(item.get("content"), LISTS) else []
+    blocks = [part for part in parts if isinstance(part, Mapping)]
+    said, calls, results = _Blocks.of(block for block in blocks if block.get("type") != "redacted_thinking")
+    if len(said) == len(blocks):
+        return [item]
+    messages: list[Any] = [{"role": "tool", "content": result.get("content")} for result in results]
+    functions = [
+        {"id": call.get("id"), "function": {"name": call.get("name"), "arguments": call.get("input")}} for call in calls
+    ]
+    if said or calls:
+        messages.append({"role": item.get("role"), "content": said, "tool_calls": functions})
+    return messages
+
+
+def with_chat_tool_calls(chat: Any) -> list[Any]:
+    """Return a chat's messages, with the tool calls and results of Messages and Responses as in Chat Completions."""
+    messages: list[Any] = []
+    for item in chat:
+        if not isinstance(item, Mapping):
+            messages.append(item)
+        elif responses.is_call(item) and messages and object_in(messages[-1]).get("role") == "assistant":
+            earlier = messages[-1].get("tool_calls")
+            calls = [*(earlier if isinstance(earlier, LISTS) else ()), responses.call_view(item)]
+            messages[-1] = messages[-1] | {"tool_calls": calls}
+        else:
+            messages += _in_chat_form(item)
+    return messages
+
+
+def with_tidy_arguments(message: Any) -> Any:
+    """Return a message of Chat Completions, with its calls' arguments as they would be in any other protocol."""
+    calls = message.get("tool_calls") if isinstance(message, Mapping) else None
+    return {**message, "tool_calls": list(map(_with_tidy_arguments, calls))} if isinstance(calls, LISTS) else message
 
 
 # Rewriting a chat's messages, so that they can be sent

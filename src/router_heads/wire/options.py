@@ -5,25 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from router_heads.storage.typed import MismatchError, as_json, from_json
+from router_heads.wire import chat
+
 OPTION_COLUMN = "option"  # the field of a call in our logs that holds its option, as JSON text
 
 
 @dataclass(frozen=True)
-class Option:
-    """What an upstream's `model`, `set` and `drop` say. Logs record it, and exports carry it."""
+class Settings:
+    """The fields that an option sets in each request of one protocol, and those that it removes."""
 
-    model: str  # what requests call the model
     set: dict[str, Any] = field(default_factory=dict, hash=False)
     drop: tuple[str, ...] = ()  # sorted; a dot leads into an object, as in `reasoning.summary`
 
-    @property
-    def has_settings(self) -> bool:
+    def __bool__(self) -> bool:
         return bool(self.set or self.drop)
-
-    @property
-    def text(self) -> str:
-        """The option as a log holds it. Equal options have equal texts."""
-        return json.dumps({"model": self.model, "set": self.set, "drop": self.drop}, sort_keys=True)
 
     @property
     def words(self) -> str:
@@ -34,7 +30,7 @@ class Option:
 
     @property
     def touched_fields(self) -> list[str]:
-        """The top-level fields of a request that it changes."""
+        """The top-level fields of a request that they change."""
         return list(dict.fromkeys([*self.set, *(path.partition(".")[0] for path in self.drop)]))
 
     def applied(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +39,55 @@ class Option:
         for path in self.drop:
             sent = _without(sent, path.split("."))
         return _merged(sent, self.set)
+
+
+@dataclass(frozen=True)
+class Option:
+    """A model with its settings. Logs record it, and exports carry it."""
+
+    model: str  # what requests call the model
+    # By protocol. An option with any settings serves only the protocols that are here, since it would answer the others
+    # at an effort that nobody chose.
+    settings: dict[str, Settings] = field(default_factory=dict, hash=False)
+
+    @property
+    def has_settings(self) -> bool:
+        return bool(self.settings)
+
+    def covers(self, protocol: str) -> bool:
+        return not self.settings or protocol in self.settings
+
+    def on(self, protocol: str) -> Settings:
+        """Return the settings of a protocol that it covers."""
+        return self.settings[protocol] if self.settings else Settings()
+
+    def agrees_with(self, other: "Option") -> bool:
+        """Tell whether two options are one, of which either may cover more protocols."""
+        shared = self.settings.keys() & other.settings.keys()
+        if self.settings and other.settings:
+            return bool(shared) and all(self.settings[name] == other.settings[name] for name in shared)
+        return self.settings == other.settings
+
+    @property
+    def text(self) -> str:
+        """The option as a log holds it. Equal options have equal texts."""
+        return json.dumps(as_json(self), sort_keys=True)
+
+    @classmethod
+    def from_text(cls, text: Any) -> "Option | None":
+        """Return the option that a log holds, or None if this is no option's text."""
+        try:
+            option: Option = from_json(cls, json.loads(text))
+        except (MismatchError, TypeError, ValueError, RecursionError):
+            return None
+        return option
+
+    @property
+    def words(self) -> str:
+        """The settings as a message shows them."""
+        if self.settings.keys() <= {chat.NAME}:
+            return self.on(chat.NAME).words
+        return "; ".join(f"{settings.words} for {name}" for name, settings in self.settings.items())
 
 
 def _without(fields: dict[str, Any], path: list[str]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from router_heads.data.importing.tables.table import Table
 from router_heads.data.manifest import PoolModel
 from router_heads.errors import InputError, listing
 from router_heads.storage.digests import digest
-from router_heads.storage.typed import MismatchError, from_json
 from router_heads.wire.options import OPTION_COLUMN, Option
 
 _SETTINGS_COLUMN = "settings"  # in which `collect` keeps all that shaped a model's answers
@@ -28,17 +27,15 @@ def logged_option(model: str, table: Table) -> Option | None:
     """Return the option that a model's rows record, or None if they record none. Two different ones are refused."""
     if table.columns.count(OPTION_COLUMN) != 1:
         return None
-    try:
-        options: list[Option] = [from_json(Option, fields) for fields in _objects(table, OPTION_COLUMN)]
-    except MismatchError:  # a user's own column of that name
-        return None
-    settings = list(dict.fromkeys(option.words for option in options))
-    if len(settings) > 1:
-        raise InputError(
-            f"{table.source}: {model!r} was asked with {settings[0]}, and also with {settings[1]}. Those are two "
-            "options, so give each its own name in the column `model`, or keep the rows of one."
-        )
-    return options[0] if options else None
+    options = [option for text in sorted(set(table.texts(OPTION_COLUMN))) if (option := Option.from_text(text))]
+    for first, second in combinations(options, 2):
+        if not first.agrees_with(second):
+            raise InputError(
+                f"{table.source}: {model!r} was asked with {first.words}, and also with {second.words}. Those are two "
+                "options, so give each its own name in the column `model`, or keep the rows of one."
+            )
+    settings = {name: entry for option in options for name, entry in option.settings.items()}
+    return Option(options[0].model, settings) if options else None
 
 
 def asked_with(table: Table) -> dict[str, Any] | None:

@@ -10,13 +10,14 @@ from router_heads.features.kinds.answer import LEAST_SURE
 from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK
 from router_heads.features.spelling import clean_text
 from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
-from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.client import Client, Request
 from router_heads.traffic.upstreams.config import Upstream
-from router_heads.traffic.upstreams.failures import NO_LOGPROBS, UNREACHABLE, CallFailedError, ErrorReply
+from router_heads.traffic.upstreams.failures import NO_LOGPROBS, UNREACHABLE, CallFailedError, ErrorReply, WholeReply
 from router_heads.traffic.upstreams.packed import extended
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
 from router_heads.wire.options import OPTION_COLUMN
+from router_heads.wire.protocols import WireProtocol
 
 log = logging.getLogger(__name__)
 CALL_FIELDS = (
@@ -38,12 +39,13 @@ class Call:
     reply: ErrorReply | None = None  # of a call that the upstream refused
     usage: Document = field(default_factory=dict)  # as `chat.billed_usage` gives it
     is_charged: bool = False  # whether the model has begun to answer
-    completion: Document | None = None  # unless it was streamed or has failed
+    whole: WholeReply | None = None  # unless it was streamed or has failed
     answer: str | None = None
     finish_reason: str = ""
     logprob: float | None = None
     logprob_kind: str | None = None
-    message: Document | None = None  # the answer as the protocol has it, with its tool calls
+    message: Document | None = None  # the answer as Chat Completions has it, with its tool calls
+    held_ids: list[str] = field(default_factory=list)  # by which a later request may go on from the answer
     unusable: str | None = None  # why the answer is plainly unusable, if it was checked and is
 
     @property
@@ -84,10 +86,10 @@ class Call:
 
     def fail(self, failure: CallFailedError) -> None:
         self.reply = failure.reply
-        if failure.completion is not None:
+        if failure.whole:
             self.is_charged = True
-            self.usage = _usage_of(failure.completion) or self.usage
-            self.finish_reason = chat.finish_reason(failure.completion)
+            self.usage = _usage_of(failure.whole.view) or self.usage
+            self.finish_reason = chat.finish_reason(failure.whole.view)
         self.end(failure.reason)
 
 
@@ -114,13 +116,16 @@ async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) ->
     turns = [chat.new_message("assistant", call.answer), chat.new_message("user", check.prompt)]
     question = chat.greedy_request(extended(chat.messages_of(request), turns), chat.sampling_fields(limit=1))
     # An option's `set` goes before the request, so a token limit in it is lowered too.
-    settings = {name: 1 if name in chat.LIMIT_FIELDS else value for name, value in call.upstream.set.items()}
-    upstream = replace(call.upstream, set=settings)
+    settings = call.upstream.option.on(chat.NAME)
+    lowered = {name: 1 if name in chat.LIMIT_FIELDS else value for name, value in settings.set.items()}
+    upstream = replace(call.upstream, settings={chat.NAME: replace(settings, set=lowered)})
     try:
-        completion = await client.complete_adapting(upstream, chat.with_logprobs(question, _ALTERNATIVES))
+        completion = (
+            await client.complete_adapting(upstream, Request(chat.with_logprobs(question, _ALTERNATIVES)))
+        ).view
     except CallFailedError as failure:
-        if failure.completion is not None:
-            call.usage = chat.joint_usage(call.usage, _usage_of(failure.completion))
+        if failure.whole:
+            call.usage = chat.joint_usage(call.usage, _usage_of(failure.whole.view))
         cause = "the model refuses to give any" if _is_about_logprobs(failure) else f"it failed ({failure.reason})"
         _warn_of_self_check(client, call, cause)
         return None
@@ -139,42 +144,52 @@ async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) ->
     return float(min(token.logprob for token in candidates)) if len(candidates) > 1 else None
 
 
+def gives_logprobs(protocol: WireProtocol, kind: str) -> bool:
+    """Tell whether this kind of log-probability can be had in a protocol. A self-check is asked only as a chat."""
+    return protocol is chat if kind == SELF_CHECK else protocol.HAS_LOGPROBS
+
+
 async def ask(
-    client: Client, call: Call, request: Mapping[str, Any], logprob_kind: str | None = None, *, adapts: bool = True
+    client: Client, call: Call, request: Request, logprob_kind: str | None = None, *, adapts: bool = True
 ) -> None:
     """Make a call for a whole answer and fill it in, with the kind of log-probability that a log holds.
 
-    `call.logprob` stays None if the reply has none, and the completion keeps them only if the request asked for them.
+    `call.logprob` stays None if the reply has none, and the reply keeps them only if the request asked for them.
     With `adapts`, the request is fitted to a reasoning model that rejects it, as `chat.adapted` describes.
     """
-    sent = chat.for_whole_reply(request)
-    adds_logprobs = logprob_kind in FROM_TOKENS and not chat.wants_logprobs(request)
+    protocol = request.protocol
+    if logprob_kind and not gives_logprobs(protocol, logprob_kind):
+        logprob_kind = None
+    sent = chat.for_whole_reply(request.body)
+    adds_logprobs = logprob_kind in FROM_TOKENS and not protocol.wants_logprobs(sent)
     if adds_logprobs:
-        sent = chat.with_logprobs(sent)
+        sent = protocol.with_logprobs(sent)
     complete = client.complete_adapting if adapts else client.complete
     try:
-        completion = await complete(call.upstream, sent)
+        whole = await complete(call.upstream, request.with_body(sent))
     except CallFailedError as failure:
         if adds_logprobs and _is_about_logprobs(failure):
             call.end(NO_LOGPROBS)
             raise CallFailedError(NO_LOGPROBS) from None
         call.fail(failure)
         raise
-    call.completion = completion
+    completion = whole.view
+    call.whole = whole
     call.is_charged = True
     call.usage = _usage_of(completion)
     call.set_answer(chat.answer_message(completion))
     call.finish_reason = chat.finish_reason(completion)
+    call.held_ids = chat.held_ids(completion)
     call.logprob_kind = logprob_kind
     if logprob_kind == SELF_CHECK:
-        call.logprob = await _self_check(client, call, request)
+        call.logprob = await _self_check(client, call, request.body)
     elif logprob_kind:
         values = chat.token_logprobs(completion)
         call.logprob = FROM_TOKENS[logprob_kind](values) if values else None
     if call.logprob is not None:
         call.logprob = min(call.logprob, 0.0)
     if adds_logprobs:
-        chat.clear_logprobs(completion)
+        protocol.clear_logprobs(whole.body)
     call.end()
 
 

@@ -8,10 +8,11 @@ from router_heads.traffic.upstreams.config import Upstream
 
 
 def _priced(upstream: Upstream) -> Upstream:
-    provider = None if upstream.price else provider_at(upstream.endpoint.host or "")
+    provider = None if upstream.price else provider_at(upstream.base_url.host or "")
     if provider is None:
         return upstream
-    price = catalogue_price(provider, upstream.served_name, settings=upstream.set)
+    settings = {name: value for entry in upstream.settings.values() for name, value in entry.set.items()}
+    price = catalogue_price(provider, upstream.served_name, settings=settings)
     return replace(upstream, price=price) if price else upstream
 
 

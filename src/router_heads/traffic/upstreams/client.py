@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import aiohttp
@@ -21,10 +22,12 @@ from router_heads.traffic.upstreams.failures import (
     UNREACHABLE,
     CallFailedError,
     ErrorReply,
+    WholeReply,
 )
 from router_heads.traffic.upstreams.packed import Part, json_parts, with_unpacked
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
+from router_heads.wire.protocols import Stream, WireProtocol
 
 MAX_REPLY_BYTES = 64 << 20
 MAX_LINE_BYTES = 4 << 20  # of a stream
@@ -34,6 +37,23 @@ KEPT_ALIVE_SECONDS = 10
 _SLICE_BYTES = 1 << 18  # of a request
 _USAGE_SECONDS = 1  # for the usage of a stream that has failed
 _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers drop an idle connection
+
+
+@dataclass(frozen=True)
+class Request:
+    """A request on its way to an upstream. Members of its body may be `Packed`."""
+
+    body: Mapping[str, Any]
+    protocol: WireProtocol = chat
+    headers: Mapping[str, str] = field(default_factory=dict)  # those of a client that its protocol passes on
+
+    def with_body(self, body: Mapping[str, Any]) -> "Request":
+        return replace(self, body=body)
+
+    def as_sent_to(self, upstream: Upstream) -> "Request":
+        """Return the request with the settings of an upstream that serves its protocol."""
+        settings = upstream.option.on(self.protocol.NAME)
+        return self.with_body(settings.applied(with_unpacked(self.body, settings.touched_fields)))
 
 
 @asynccontextmanager
@@ -72,22 +92,26 @@ def _without_key(body: bytes, upstream: Upstream) -> bytes:
     return body.replace(upstream.key.encode(), b"[key]") if upstream.key else body
 
 
-def _raise_if_moderated(document: Any, upstream: Upstream) -> None:
-    """Raise if a reply with the status 200 holds an error of the provider's moderation."""
-    for status, body in chat.embedded_errors(document):
+def _raise_if_refused(document: Any, view: Document | None, upstream: Upstream, protocol: WireProtocol) -> None:
+    """Raise if a reply with the status 200 holds an error of the provider's moderation, or one of a known status."""
+    for status, body, is_status_known in protocol.embedded_errors(document):
         reply = ErrorReply(status, _without_key(body, upstream), None)
         if reply.is_moderation:
-            raise CallFailedError(MODERATED, reply, document if chat.is_chunk(document) else None)
+            raise CallFailedError(MODERATED, reply, WholeReply(document, view) if view and view["choices"] else None)
+        if is_status_known:
+            is_billed = view is not None and chat.reported_usage(view)
+            raise CallFailedError(str(status), reply, WholeReply(document, view) if view and is_billed else None)
 
 
-async def _completion(response: aiohttp.ClientResponse, upstream: Upstream) -> Document:
-    completion: Document = json.loads(await _body(response))
-    _raise_if_moderated(completion, upstream)
-    if chat.is_chunk(completion) and chat.has_failed(completion):  # its choice may have no message
-        raise CallFailedError(PROVIDER_ERROR, completion=completion)
-    if not chat.is_completion(completion):
+async def _whole_reply(response: aiohttp.ClientResponse, upstream: Upstream, protocol: WireProtocol) -> WholeReply:
+    body = json.loads(await _body(response))
+    view = protocol.view(body)
+    _raise_if_refused(body, view, upstream, protocol)
+    if view and chat.has_failed(view):
+        raise CallFailedError(PROVIDER_ERROR, whole=WholeReply(body, view))
+    if view is None or not chat.is_completion(view):
         raise CallFailedError(BAD_REPLY)
-    return completion
+    return WholeReply(body, view)
 
 
 async def _event(response: aiohttp.ClientResponse, timeout: float) -> bytes | None:
@@ -120,7 +144,9 @@ async def _usage_after(failed_chunk: Document, response: aiohttp.ClientResponse)
 
 class Client:
     def __init__(self) -> None:
-        self._rejected = defaultdict[str, set[str]](set)  # by upstream, the parameters that it does not take
+        self._rejected = defaultdict[tuple[str, str], set[str]](
+            set
+        )  # by upstream and protocol, parameters that it does not take
         self.warnings_given: set[str] = set()
 
     async def __aenter__(self) -> Self:
@@ -135,15 +161,14 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def _post(self, upstream: Upstream, request: Mapping[str, Any]) -> aiohttp.ClientResponse:
-        option = upstream.option
-        request = option.applied(with_unpacked(request, option.touched_fields))
-        parts = json_parts(chat.for_model(request, option.model))
+    async def _post(self, upstream: Upstream, request: Request, path: str) -> aiohttp.ClientResponse:
+        """Send a request as it is, but for the model's name, and raise unless the status is 200."""
+        parts = json_parts(chat.for_model(request.body, upstream.served_name))
         size = sum(map(len, parts))
         response = await self._session.post(
-            upstream.endpoint,
+            upstream.endpoint(path),
             data=b"".join(parts) if size <= _SLICE_BYTES else _slices(parts),
-            headers=upstream.headers | {"Content-Length": str(size)},
+            headers={**upstream.headers(request.protocol), **request.headers, "Content-Length": str(size)},
             allow_redirects=False,
             proxy=upstream.proxy,
         )
@@ -155,23 +180,36 @@ class Client:
         reply = ErrorReply(response.status, _without_key(body, upstream), *waits)
         raise CallFailedError(str(reply.status), reply)
 
-    async def complete(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
-        """Return the model's answer, which is empty only if it was cut off at the token limit."""
-        async with _within(upstream.timeout), await self._post(upstream, request) as response:
-            completion = await _completion(response, upstream)
-        if chat.is_moderated(completion):
-            raise CallFailedError(MODERATED, completion=completion)
-        if not (chat.has_answer(completion) or chat.means_token_limit(chat.finish_reason(completion))):
-            raise CallFailedError(EMPTY, completion=completion)
-        return completion
+    async def count_tokens(self, upstream: Upstream, request: Request) -> Any:
+        """Return the upstream's count. That path takes fewer fields, so `set` changes only those that are there."""
+        assert request.protocol.COUNT_PATH
+        fields = {name: value for name, value in request.as_sent_to(upstream).body.items() if name in request.body}
+        async with (
+            _within(upstream.timeout),
+            await self._post(upstream, request.with_body(fields), request.protocol.COUNT_PATH) as response,
+        ):
+            return json.loads(await _body(response))
 
-    async def complete_adapting(self, upstream: Upstream, request: Mapping[str, Any]) -> Document:
+    async def complete(self, upstream: Upstream, request: Request) -> WholeReply:
+        """Return the model's answer, which is empty only if it was cut off at the token limit."""
+        protocol = request.protocol
+        sent = request.as_sent_to(upstream)
+        async with _within(upstream.timeout), await self._post(upstream, sent, protocol.PATH) as response:
+            whole = await _whole_reply(response, upstream, protocol)
+        if chat.is_moderated(whole.view):
+            raise CallFailedError(MODERATED, whole=whole)
+        if not (chat.has_answer(whole.view) or chat.means_token_limit(chat.finish_reason(whole.view))):
+            raise CallFailedError(EMPTY, whole=whole)
+        return whole
+
+    async def complete_adapting(self, upstream: Upstream, request: Request) -> WholeReply:
         """Do as `complete`, but ask again as a reasoning model wants, and remember that for the upstream."""
-        rejected = set(self._rejected[upstream.name])
+        remembered = self._rejected[upstream.name, request.protocol.NAME]
+        rejected = set(remembered)
         while True:
-            sent = chat.adapted(request, rejected)
+            sent = chat.adapted(request.body, rejected)
             try:
-                completion = await self.complete(upstream, sent)
+                whole = await self.complete(upstream, request.with_body(sent))
             except CallFailedError as failure:
                 reply = failure.reply
                 if reply is None or not reply.may_blame_a_parameter:
@@ -181,36 +219,41 @@ class Client:
                     raise
                 rejected.add(parameter)
             else:
-                self._rejected[upstream.name] |= rejected  # only now is it sure that they were the cause
-                return completion
+                remembered |= rejected  # only now is it sure that they were the cause
+                return whole
 
-    async def stream(self, upstream: Upstream, request: Mapping[str, Any]) -> AsyncGenerator[Document, None]:
-        """Yield the chunks of a stream, each within the timeout, and raise unless the answer comes to its end."""
+    async def stream(
+        self, upstream: Upstream, request: Request, stream: Stream
+    ) -> AsyncGenerator[tuple[Document, Document], None]:
+        """Yield each event with its view, each within the timeout, and raise unless the answer comes to its end."""
+        protocol = request.protocol
+        sent = request.with_body(protocol.for_stream(request.body, with_usage=upstream.stream_usage))
         async with _within(upstream.timeout):
-            response = await self._post(upstream, request)
+            response = await self._post(upstream, sent.as_sent_to(upstream), protocol.PATH)
         async with response:
             if response.content_type == "application/json":  # it does not stream
                 async with _within(upstream.timeout):
-                    completion = await _completion(response, upstream)
-                for chunk in chat.as_chunks(completion):
-                    yield chunk
+                    whole = await _whole_reply(response, upstream, protocol)
+                for event in protocol.as_events(whole.body):
+                    yield event, stream.view(event) or chat.chunk_view({})
                 return
             progress = chat.StreamProgress()
-            while True:
+            while not stream.has_ended:
                 async with _within(None):
                     data = await _event(response, upstream.timeout)
                     if data is None or data == chat.END_OF_STREAM:
                         break
-                    chunk = json.loads(data)
-                _raise_if_moderated(chunk, upstream)
-                if not chat.is_chunk(chunk):
+                    event = json.loads(data)
+                chunk = stream.view(event)
+                _raise_if_refused(event, chunk, upstream, protocol)
+                if chunk is None:
                     raise CallFailedError(CUT_OFF if progress.has_begun else BAD_REPLY)
                 if chat.has_failed(chunk):
                     billed_chunk = chat.with_usage(chunk, await _usage_after(chunk, response))
-                    raise CallFailedError(PROVIDER_ERROR, completion=billed_chunk)
+                    raise CallFailedError(PROVIDER_ERROR, whole=WholeReply(billed_chunk, billed_chunk))
                 progress.add(chunk)
-                yield chunk
+                yield event, chunk
             # Some servers leave out the event that marks the end, and then only the finish reasons show it.
-            is_complete = progress.is_finished if data is None else progress.has_begun
-            if not is_complete:
+            has_end_mark = stream.has_ended or (data is not None and protocol is chat)
+            if not (progress.has_begun if has_end_mark else progress.is_finished):
                 raise CallFailedError(CUT_OFF)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,11 @@ from router_heads.features import logprobs
 from router_heads.protocol.prices import PRICE_KEYS, Price, key_and_tier
 from router_heads.storage.documents import require_file
 from router_heads.wire import chat
-from router_heads.wire.options import Option
+from router_heads.wire.options import Option, Settings
+from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 MAX_CONFIG_BYTES = 1 << 20
-_OPENAI_HOST = "api.openai.com"
-_OPENAI_KEY = "OPENAI_API_KEY"
+_USUAL_KEYS = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}  # by host
 _Reader = Callable[[Any, str], Any]  # takes a value, and where it stands
 
 
@@ -48,7 +48,7 @@ class SelfCheck:
 
 @dataclass(frozen=True)
 class Upstream:
-    """A model behind a server. Each field but `name` is a key of its entry in the file."""
+    """A model behind a server. Its fields are the keys of its entry in the file, but for `name` and the last two."""
 
     name: str
     url: str
@@ -60,12 +60,22 @@ class Upstream:
     self_check: SelfCheck | None = None
     stream_usage: bool = True  # whether it may be asked for the usage of a stream
     proxy: str | None = None
-    set: dict[str, Any] = field(default_factory=dict, hash=False)  # fields of each request to it
-    drop: tuple[str, ...] = ()  # fields that no request to it has
+    # These two come from the keys `set`, `drop` and `protocols`.
+    settings: dict[str, Settings] = field(default_factory=dict, hash=False)  # by protocol, as an `Option` has them
+    protocols: tuple[str, ...] | None = None  # those that its server speaks, if the config names them
 
     @cached_property
     def option(self) -> Option:
-        return Option(self.served_name, self.set, self.drop)
+        return Option(self.served_name, self.settings)
+
+    def serves(self, protocol: WireProtocol) -> bool:
+        """Tell whether its server speaks a protocol, and its settings cover that."""
+        return self.option.covers(protocol.NAME) and (self.protocols is None or protocol.NAME in self.protocols)
+
+    @cached_property
+    def served_protocols(self) -> list[WireProtocol]:
+        """The protocols that it serves, in the config's order."""
+        return [PROTOCOLS[name] for name in self.protocols or PROTOCOLS if self.serves(PROTOCOLS[name])]
 
     @property
     def served_name(self) -> str:
@@ -73,7 +83,7 @@ class Upstream:
         return self.model or self.name
 
     @cached_property
-    def endpoint(self) -> URL:
+    def base_url(self) -> URL:
         try:
             base = URL(self.url)
         except ValueError:
@@ -82,19 +92,21 @@ class Upstream:
             raise InputError(f"The upstream {self.name!r} needs a base URL, such as http://localhost:8080/v1.")
         if base.user or base.password:
             raise InputError(f"The URL of the upstream {self.name!r} holds a login. Name its key's variable, key_env.")
-        path = base.path.rstrip("/").removesuffix(chat.PATH)
-        return base.with_path(path + chat.PATH).with_query(base.query)
+        path = base.path.rstrip("/")
+        ending = next((protocol.PATH for protocol in PROTOCOLS.values() if path.endswith(protocol.PATH)), "")
+        return base.with_path(path.removesuffix(ending)).with_query(base.query)
+
+    def endpoint(self, path: str) -> URL:
+        """Return the URL of one of a protocol's paths."""
+        return self.base_url.with_path(self.base_url.path.rstrip("/") + path).with_query(self.base_url.query)
 
     @cached_property
     def key(self) -> str | None:
-        variable = self.key_env
-        if not variable and self.endpoint.host == _OPENAI_HOST:
-            variable = _OPENAI_KEY
+        variable = self.key_env or _USUAL_KEYS.get(self.base_url.host or "")
         return key_in(variable, f"the upstream {self.name!r}") if variable else None
 
-    @cached_property
-    def headers(self) -> dict[str, str]:
-        return chat.request_headers(self.key)
+    def headers(self, protocol: WireProtocol) -> dict[str, str]:
+        return protocol.request_headers(self.key, self.base_url.host or "")
 
 
 def _text(value: Any, where: str) -> str:
@@ -175,9 +187,14 @@ def _self_check(value: Any, where: str) -> SelfCheck:
     return SelfCheck(**fields)
 
 
-def _settings(value: Any, where: str) -> dict[str, Any]:
+def _set_fields(value: Any, where: str, protocol: WireProtocol) -> dict[str, Any]:
     settings = _mapping(value, where)
-    ours = [name for name in settings if name in chat.FIELDS_WE_SET]
+    misplaced = [name for name in PROTOCOLS if isinstance(settings.get(name), Mapping)]
+    if misplaced:
+        raise InputError(
+            f"{where}: a protocol's settings are written as `protocols: {{{misplaced[0]}: {{set: ...}}}}`."
+        )
+    ours = [name for name in settings if name in protocol.FIELDS_WE_SET]
     if ours:
         raise InputError(f"{where} cannot change {listing(ours)}, which each call sets itself.")
     try:
@@ -194,6 +211,38 @@ def _dropped(value: Any, where: str) -> tuple[str, ...]:
     return tuple(sorted({*paths}))
 
 
+def _settings(given: Any, where: str, protocol: WireProtocol) -> Settings | None:
+    """Read the keys `set` and `drop`, or return None if neither is there."""
+    fields = _fields(given or {}, where, {"set": partial(_set_fields, protocol=protocol), "drop": _dropped})
+    return Settings(**fields) if fields else None
+
+
+def _option_fields(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Read `protocols`, which is a list of names or has each one's settings, and the chat path's `set` and `drop`."""
+    listed = given.get("protocols")
+    named = (
+        dict.fromkeys(map(str, listed))
+        if isinstance(listed, list)
+        else {listed: None}
+        if isinstance(listed, str)
+        else None
+    )
+    if named is None:
+        named = {} if listed is None else _mapping(listed, f"{where}: protocols")
+    for name in named.keys() - PROTOCOLS.keys():
+        raise InputError(f"{where}: {unknown('protocol', name, PROTOCOLS)}")
+    read = {name: _settings(entry, f"{where}: {name}", PROTOCOLS[name]) for name, entry in named.items()}
+    of_chat = _settings({key: given[key] for key in ("set", "drop") if key in given}, where, chat)
+    if of_chat and read.get(chat.NAME) is not None:
+        raise InputError(f"{where} has settings for chat twice: as `set` or `drop`, and under `protocols`.")
+    if of_chat and (chat.NAME in named or isinstance(listed, Mapping | None)):
+        read = {chat.NAME: None, **read} | {chat.NAME: of_chat}
+    settings = {name: entry for name, entry in read.items() if entry is not None} if any(read.values()) else {}
+    if (of_chat and not settings) or (listed is not None and not named):
+        raise InputError(f"{where} would serve no protocol. `set` and `drop` are for chat, and `protocols` lacks it.")
+    return {"settings": settings, "protocols": None if listed is None else tuple(read)}
+
+
 _READERS: dict[str, _Reader] = {
     "url": _text,
     "model": _text,
@@ -204,9 +253,8 @@ _READERS: dict[str, _Reader] = {
     "self_check": _self_check,
     "stream_usage": _switch,
     "proxy": _text,
-    "set": _settings,
-    "drop": _dropped,
 }
+_OPTION_KEYS = ("set", "drop", "protocols")
 
 
 def _entry(value: Any, where: str, default: Upstream) -> Upstream:
@@ -214,7 +262,8 @@ def _entry(value: Any, where: str, default: Upstream) -> Upstream:
     given = {"url": value} if isinstance(value, str) else _mapping(value, where)
     if given.keys() & {"api_key", "key"}:
         raise InputError(f"{where}: keep the key in an environment variable, and name that as `key_env`.")
-    fields = _fields(given, where, _READERS)
+    fields = _fields(given, where, _READERS | dict.fromkeys(_OPTION_KEYS, lambda value, _: value))
+    fields = chat.without_fields(fields, *_OPTION_KEYS) | _option_fields(given, where)
     if any(fields.get(name, "").startswith("$") for name in ("url", "key_env", "model", "proxy")):
         raise InputError(f"{where}: `$` is not expanded. `key_env` takes a variable's bare name, and the rest values.")
     if "self_check" in fields:
@@ -268,5 +317,5 @@ def read_upstreams(
         upstreams = {only: upstreams[only]}
     _seconds(timeout, "--timeout")
     for upstream in upstreams.values():
-        _ = upstream.endpoint, upstream.headers  # so that a mistake shows now
+        _ = upstream.base_url, upstream.key  # so that a mistake shows now
     return upstreams

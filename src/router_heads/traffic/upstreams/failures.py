@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
@@ -117,16 +118,23 @@ class ErrorReply:
         return _seconds(self.retry_after)
 
 
+class WholeReply(NamedTuple):
+    """An upstream's reply with the status 200."""
+
+    body: Document  # as it came
+    view: Document  # as a completion
+
+
 class CallFailedError(Exception):
-    def __init__(self, reason: str, reply: ErrorReply | None = None, completion: Document | None = None) -> None:
+    def __init__(self, reason: str, reply: ErrorReply | None = None, whole: WholeReply | None = None) -> None:
         """`reason` is one of the words above or a status, and so never an upstream's text.
 
-        `completion` is the reply, or the last chunk, of a call that failed with the status 200. It may be billed.
+        `whole` is the reply, or the last chunk, of a call that failed with the status 200. It may be billed.
         """
         super().__init__(reason)
         self.reason = reason
         self.reply = reply
-        self.completion = completion
+        self.whole = whole
 
     @property
     def is_moderation(self) -> bool:

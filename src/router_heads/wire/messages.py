@@ -1,0 +1,286 @@
+"""Anthropic's Messages protocol. `protocols.py` says what each public name here is for."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from router_heads.errors import InputError
+from router_heads.wire import chat
+from router_heads.wire.chat import Demands, Document, EmbeddedError, RequestProblem, are_objects, object_in
+
+NAME = "messages"
+PATH = "/messages"
+COUNT_PATH: str | None = "/messages/count_tokens"
+KEY_HEADER = "x-api-key: KEY"
+VERSION_HEADER = "anthropic-version"
+FORWARDED_HEADERS = (VERSION_HEADER, "anthropic-beta")
+HOST = "api.anthropic.com"
+HAS_LOGPROBS = False
+
+
+def request_headers(key: str | None, host: str) -> dict[str, str]:
+    """Many servers that copy the protocol take only a Bearer key, so all but Anthropic get the key in both ways."""
+    headers = chat.request_headers(None if host == HOST else key, host) | {VERSION_HEADER: "2023-06-01"}
+    return headers | {"x-api-key": key} if key else headers
+
+
+# Requests
+
+CONVERSATION_FIELD = "messages"
+FIELDS_WE_SET = ("model", "messages", "stream")
+LIMIT_FIELDS = ("max_tokens",)
+FIELDS_THAT_DEMAND = ("tools", "output_config", "output_format")
+DEFAULT_LIMIT = 8192  # of a request of our own, since the protocol requires one
+_SYSTEM = "system"
+# The types of the built-in tools that the client runs, or that only look among the client's tools.
+_CLIENT_TOOLS = re.compile(r"custom|(bash|text_editor|computer|memory|tool_search_tool)_\w+")
+
+
+def request_problem(request: Document) -> RequestProblem | None:
+    if not isinstance(request.get(_SYSTEM), str | list | None):
+        return RequestProblem("`system` must be a text or a list of blocks.", _SYSTEM)
+    return chat.request_problem(request)
+
+
+def as_logged(request: Mapping[str, Any]) -> tuple[list[Any], list[Any], Document]:
+    return (
+        chat.field_as_messages(request, _SYSTEM),
+        request["messages"],
+        chat.without_fields(request, _SYSTEM, "messages"),
+    )
+
+
+def from_logged(conversation: list[Any], fields: Mapping[str, Any]) -> Document:
+    system, turns = chat.field_from_messages(conversation, _SYSTEM)
+    return {**fields, **system, "messages": turns}
+
+
+def _block(part: Document) -> Document:
+    if not chat.is_image(part):
+        return part
+    url = part["image_url"]["url"]
+    inline = re.match(r"data:([^;,]*);base64,", url)
+    if inline is None:
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    return {"type": "image", "source": {"type": "base64", "media_type": inline[1], "data": url[inline.end() :]}}
+
+
+def from_plain_chat(request: Mapping[str, Any]) -> Document:
+    system, turns, fields = chat.plain_parts(request)
+    if not turns:
+        raise InputError("has only a system prompt")
+    written = [{"role": role, "content": list(map(_block, parts))} for role, parts in turns]
+    fields |= {"max_tokens": chat.output_limit(request) or DEFAULT_LIMIT, "messages": written}
+    return fields | {_SYSTEM: system} if system else fields
+
+
+def effort(request: Mapping[str, Any]) -> Any:
+    return object_in(request.get("output_config")).get("effort")
+
+
+def _tools(request: Mapping[str, Any]) -> list[Document]:
+    tools = request.get("tools")
+    return list(map(object_in, tools)) if isinstance(tools, list) else []
+
+
+def provider_tools(request: Mapping[str, Any]) -> list[str]:
+    kinds = [str(tool["type"]) for tool in _tools(request) if tool.get("type")]
+    names = [kind for kind in kinds if not _CLIENT_TOOLS.fullmatch(kind)]
+    return [*names, "mcp_servers"] if request.get("mcp_servers") else names
+
+
+def demands(request: Mapping[str, Any]) -> Demands:
+    wanted = object_in(object_in(request.get("output_config")).get("format") or request.get("output_format"))
+    answer_schema = wanted.get("schema", {}) if wanted.get("type") == "json_schema" else None
+    return Demands(
+        answer_schema, {str(tool["name"]): tool.get("input_schema") for tool in _tools(request) if "name" in tool}
+    )
+
+
+def held_history(request: Mapping[str, Any]) -> str | None:
+    return None
+
+
+def unroutable_field(request: Mapping[str, Any]) -> str | None:
+    return None
+
+
+def for_stream(request: Mapping[str, Any], *, with_usage: bool) -> Document:
+    return dict(request)
+
+
+def wants_logprobs(request: Mapping[str, Any]) -> bool:
+    return False
+
+
+def with_logprobs(request: Mapping[str, Any]) -> Document:
+    return dict(request)
+
+
+def clear_logprobs(reply: Document) -> None:
+    """The protocol has none."""
+
+
+# Replies
+
+_THINKING = ("thinking", "redacted_thinking")
+_FINISH_REASONS = {"end_turn": "stop", "stop_sequence": "stop", "max_tokens": "length", "tool_use": "tool_calls"}
+_CACHE_COUNTS = ("cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+def _finish_reason(stop_reason: Any) -> str:
+    return _FINISH_REASONS.get(str(stop_reason), str(stop_reason or ""))
+
+
+def _usage_view(reported: Any) -> Document | None:
+    """The protocol counts the cached tokens beside `input_tokens`, and the view counts them within."""
+    usage = object_in(reported)
+    if not usage:
+        return None
+    counts = [usage.get("input_tokens"), *(usage.get(name) or 0 for name in _CACHE_COUNTS)]
+    is_counted = all(isinstance(count, int | float) for count in counts)
+    return {
+        **{name: usage[name] for name in (*_CACHE_COUNTS, "cache_creation", "cost", "is_byok") if name in usage},
+        "prompt_tokens": sum(counts) if is_counted else None,
+        "completion_tokens": usage.get("output_tokens"),
+        "reasoning_tokens": object_in(usage.get("output_tokens_details")).get("thinking_tokens"),
+    }
+
+
+def _call_view(block: Document, arguments: str) -> Document:
+    return {"id": block.get("id"), "type": "function", "function": {"name": block.get("name"), "arguments": arguments}}
+
+
+def view(reply: Any) -> Document | None:
+    blocks = object_in(reply).get("content")
+    if not are_objects(blocks):
+        return None
+    calls = [block for block in blocks if block.get("type") == "tool_use"]
+    message = {
+        "content": "".join(str(block.get("text") or "") for block in blocks if block.get("type") == "text"),
+        "tool_calls": [_call_view(block, json.dumps(block.get("input"), ensure_ascii=False)) for block in calls],
+        "reasoning": any(block.get("type") in _THINKING for block in blocks),
+        "other_output": any(block.get("type") not in ("text", "tool_use", *_THINKING) for block in blocks),
+    }
+    return chat.completion_view(message, _finish_reason(reply.get("stop_reason")), _usage_view(reply.get("usage")))
+
+
+def with_total_usage(reply: Document, total_usage: Document) -> Document:
+    """An agent sizes its context by the usage, so that stays the kept call's."""
+    return reply
+
+
+# Streams
+
+
+def _block_events(index: int, block: Document) -> Iterator[Document]:
+    kind = block.get("type")
+    start = block
+    deltas = []
+    if kind == "text":
+        start = {"type": "text", "text": ""}
+        deltas = [{"type": "citations_delta", "citation": citation} for citation in block.get("citations") or ()]
+        deltas.append({"type": "text_delta", "text": block.get("text", "")})
+    elif kind == "thinking":
+        start = block | {"thinking": "", "signature": ""}
+        deltas = [{"type": "thinking_delta", "thinking": block.get("thinking", "")}]
+        deltas.append({"type": "signature_delta", "signature": block.get("signature", "")})
+    elif "input" in block:  # a call of a tool
+        start = block | {"input": {}}
+        deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"], ensure_ascii=False)}]
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield {"type": "content_block_stop", "index": index}
+
+
+def as_events(reply: Document) -> Iterator[Document]:
+    ending = {name: reply.get(name) for name in ("stop_reason", "stop_sequence")}
+    usage = object_in(reply.get("usage"))
+    beginning = reply | dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 0}}
+    yield {"type": "message_start", "message": beginning}
+    for index, block in enumerate(reply["content"]):
+        yield from _block_events(index, block)
+    yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": 0} | usage}
+    yield {"type": "message_stop"}
+
+
+class Stream:
+    """A stream of events, which are passed on as they are."""
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._usage: Document = {}
+        self._calls: set[Any] = set()  # the indexes of the blocks that call a client's tool
+
+    def _block_view(self, index: int, block: Document) -> Document:
+        kind = block.get("type")
+        if kind == "text":
+            return {"content": block.get("text")}
+        if kind == "tool_use":
+            self._calls.add(index)
+            arguments = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
+            return {"tool_calls": [_call_view(block, arguments) | {"index": index}]}
+        return {"reasoning": True} if kind in _THINKING else {"other_output": True}
+
+    def _delta_view(self, index: int, delta: Document) -> Document:
+        if delta.get("type") == "text_delta":
+            return {"content": delta.get("text")}
+        if index in self._calls:
+            return {"tool_calls": [{"index": index, "function": {"arguments": delta.get("partial_json")}}]}
+        return {}
+
+    def view(self, event: Any) -> Document | None:
+        kind = object_in(event).get("type")
+        if not isinstance(kind, str) or not isinstance(event.get("index", 0), int):
+            return None
+        if kind == "content_block_start":
+            return chat.chunk_view(self._block_view(event.get("index", 0), object_in(event.get("content_block"))))
+        if kind == "content_block_delta":
+            return chat.chunk_view(self._delta_view(event.get("index", 0), object_in(event.get("delta"))))
+        if kind == "message_start":
+            self._usage = chat.without_fields(object_in(object_in(event.get("message")).get("usage")), "output_tokens")
+        elif kind == "message_delta":  # whose counts are totals so far, and may leave out the input
+            self._usage |= {name: count for name, count in object_in(event.get("usage")).items() if count}
+            reason = _finish_reason(object_in(event.get("delta")).get("stop_reason"))
+            return chat.chunk_view({}, reason or None, _usage_view(self._usage))
+        self.has_ended = kind == "message_stop"
+        return chat.chunk_view({})
+
+    def passed_on(self, event: Document) -> bytes:
+        return b"" if event["type"] == "message_stop" else chat.typed_event(event)
+
+    def ending(self, request: Mapping[str, Any], total_usage: Document | None) -> bytes:
+        return chat.typed_event({"type": "message_stop"})
+
+    def breaking(self, error: Document) -> bytes:
+        return chat.typed_event(error)
+
+
+# Errors
+
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+def embedded_errors(document: Any) -> Iterator[EmbeddedError]:
+    if object_in(document).get("type") == "error":
+        kind = object_in(document.get("error")).get("type")
+        status = next((status for status, name in _ERROR_TYPES.items() if name == kind), 500)
+        yield EmbeddedError(status, json.dumps(document).encode())
+
+
+def error_document(status: int, code: str, message: str, parameter: str | None = None) -> Document:
+    kind = _ERROR_TYPES.get(status) or _ERROR_TYPES[500 if status >= 500 else 400]
+    return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
