@@ -91,7 +91,8 @@ def _collect(options: argparse.Namespace) -> None:
     )
     file = FileSettings(**{field.name: getattr(options, field.name) for field in fields(FileSettings)})
     limits = by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
-    settings = CollectSettings(limits, options.samples, options.seed, options.system, options.prices, file)
+    betas = options.anthropic_beta
+    settings = CollectSettings(limits, options.samples, options.seed, options.system, options.prices, file, betas)
     upstreams = with_prices(upstreams, options.prices)
     result = collect(options.prompts, options.out, upstreams, settings, _call_settings(options))
     if isinstance(result, CollectDryRun):
@@ -118,6 +119,14 @@ def _add_collect(commands: Any) -> None:
     models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")
     models.add_argument("--system", metavar="TEXT", help="a system prompt")
     models.add_argument("--logprob-kind", choices=KINDS, default="mean", help="what to log (default: mean)")
+    models.add_argument(
+        "--protocol",
+        choices=("chat", "responses", "messages"),
+        help="of plain prompts, and of rows whose shape does not tell (default: each upstream's first)",
+    )
+    models.add_argument(
+        "--anthropic-beta", action="append", default=[], metavar="NAME", help="for that header, which no log holds"
+    )
     _add_call_flags(collect.add_argument_group("calls"))
     file = collect.add_argument_group("the file")
     _add_file_flags(file)

@@ -31,7 +31,11 @@ _SECRET_IN_A_QUERY = ("sig", "code", "pass", "pat")  # beside the names above, a
 
 # These describe or steer the answer. They hold free text and the user's own names, such as a property `password`.
 _FIELDS_KEPT = ("response_format", "functions", "logit_bias", "prediction", "stop", "prompt_cache_key")
+_FIELDS_KEPT += ("stop_sequences", "output_format")
+_FORMAT_HOLDERS = (("text",), ("output_config",))
 _CLIENT_TOOL_FIELDS = ("function", "custom")
+# Responses and Messages define a client's tool in the tool's own fields.
+_DEFINITION_FIELDS = ("name", "description", "parameters", "input_schema", "input_examples", "output_schema", "format")
 _SCHEMA_NAME = re.compile(r"(schema|parameters|json|format)$")
 _SCHEMA_KEYWORDS = ("properties", "$defs", "definitions", "items", "anyOf", "oneOf", "allOf")
 
@@ -45,7 +49,7 @@ _WELL_KNOWN_KEY = re.compile(
 
 
 def without_credentials(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields of a chat request, without those that hold a credential.
+    """Return the fields of a request in any protocol, without those that hold a credential.
 
     A URL loses its login and its secret query fields, and that of an MCP server its whole query.
     `request` holds any fields but the messages, and is not changed. Schemas are shared with it rather than copied.
@@ -89,6 +93,8 @@ def _is_kept(name: Any, value: Any, path: tuple[Any, ...]) -> bool:
         return True
     if path == ("tools",) and name in _CLIENT_TOOL_FIELDS:
         return True
+    if path in _FORMAT_HOLDERS and name == "format":
+        return True
     if "metadata" in path or not _SCHEMA_NAME.search(_plain(name)):
         return False
     schema = _json_in(value) if isinstance(value, str) else value
@@ -103,11 +109,13 @@ def _clean_object(fields: Mapping[Any, Any], path: tuple[Any, ...], depth: int =
     is_a_filter = is_pair and path[:2] == ("tools", "filters")  # of a search, whose keys name the user's data
     is_secret = is_certainly_a_credential if is_a_filter else _is_secret
     mcp_urls = mcp_url_fields(fields)
+    is_a_tool = set(path) == {"tools"}  # a namespace holds tools in turn
+    is_a_clients_tool = is_a_tool and ("input_schema" in fields or fields.get("type") in _CLIENT_TOOL_FIELDS)
     cleaned = {}
     for name, value in fields.items():
         meaning = fields.get("key", fields.get("name", name)) if name == "value" else name
         url = _SERVER_URL.fullmatch(value) if name in mcp_urls and isinstance(value, str) else None
-        if _is_kept(name, value, path):
+        if _is_kept(name, value, path) or (is_a_clients_tool and name in _DEFINITION_FIELDS):
             cleaned[name] = value
         elif not is_secret(_plain(meaning), value) or (is_pair and name == "key"):
             cleaned[name] = _clean(url[1] + url[2] if url else value, (*path, name), depth + 1)

@@ -1,8 +1,9 @@
 """Requests as logs hold them: for Chat Completions, Responses, Messages, Gemini, ShareGPT, LangChain or Inspect.
 
 They are read in two ways. A router only needs their text, so `speaker_and_text` and `with_chat_tool_calls` take what
-they get, and must go on giving what stored routers were trained on. `collect` sends them to a model, so the `chat_`
-functions rewrite them as Chat Completions or raise an InputError, whose message goes on from the name of a column.
+they get, and must go on giving what stored routers were trained on. Where `collect` cannot send one in its own
+protocol, the `chat_` functions rewrite it as Chat Completions. They may raise an InputError, whose message goes on from
+the name of a column.
 """
 
 import json
@@ -120,6 +121,13 @@ def _in_chat_form(item: Mapping[str, Any]) -> list[Any]:
     if said or calls:
         messages.append({"role": item.get("role"), "content": said, "tool_calls": functions})
     return messages
+
+
+def is_part_of_an_answer(item: Any) -> bool:
+    """Tell whether a model wrote a message or an item, so that at the end of a chat it is the logged answer."""
+    if not isinstance(item, Mapping) or item.get("type") in ("item_reference", "compaction"):
+        return False
+    return all(message.get("role") == "assistant" for message in _in_chat_form(item))
 
 
 def with_chat_tool_calls(chat: Any) -> list[Any]:

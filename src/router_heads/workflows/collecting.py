@@ -17,7 +17,7 @@ import numpy as np
 from router_heads.data.fair_sample import MOST_HOLES
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
-from router_heads.features.messages import chat_text
+from router_heads.features.messages import request_text
 from router_heads.protocol.prices import Price
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.storage.lines import Journal, Line, only_writer
@@ -33,6 +33,7 @@ from router_heads.traffic.collecting.answer_log import (
     new_names,
     open_journal,
     option_of,
+    protocol_of,
     total_bill,
 )
 from router_heads.traffic.collecting.caller import (
@@ -45,21 +46,22 @@ from router_heads.traffic.collecting.caller import (
     may_have_run,
     require_callable,
     require_named,
-    warn_of_replaced_settings,
 )
 from router_heads.traffic.collecting.conversations import Conversation
 from router_heads.traffic.collecting.cost_warnings import borrowed_cache_warnings, cold_cache_warnings, price_warnings
 from router_heads.traffic.collecting.pricing import listed_prices
 from router_heads.traffic.collecting.prompts import FileSettings, Prompt, PromptFile, PromptSet, messages_of
+from router_heads.traffic.collecting.protocol_choice import choose_protocols
 from router_heads.traffic.collecting.results import CollectDryRun, Collected, ModelAnswers
+from router_heads.traffic.collecting.row_requests import NOT_IN_REQUESTS
+from router_heads.traffic.upstreams.client import Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
-from router_heads.wire.chat import Document
+from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 log = logging.getLogger(__name__)
 MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
 _COUNTS = {"input_tokens", "output_tokens"}
-_NOT_SENT = {"upstream model", "draw", "logprob_kind", "self_check"}  # the settings that are no part of a request
 _DRAW_SEED = 0xD4A3  # keeps the order of drawing apart from the hashes that deal the splits and folds
 
 
@@ -73,12 +75,15 @@ class CollectSettings:
     system: str | None
     prices: Path | None
     file: FileSettings
+    betas: Sequence[str] = ()  # for the header `anthropic-beta`
 
     def __post_init__(self) -> None:
         if not 0 < self.samples <= 1000:
             raise InputError(f"--samples takes a number from 1 to 1,000; got {self.samples}.")
         if any((limit or 0) < 0 for limit in self.limits.values()):
             raise InputError("--limit takes a number of prompts, 0 or more.")
+        if not all(name.isascii() and name.isprintable() for name in self.betas):
+            raise InputError(f"--anthropic-beta takes names that a header can carry; got {listing(self.betas)}.")
 
 
 def _check(out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings) -> None:
@@ -121,7 +126,7 @@ def _describe(
     calls: CallSettings,
 ) -> None:
     """Say what will be sent, before any of it is."""
-    shown = textwrap.shorten(chat_text(messages_of(prompts[0].input)), 300, placeholder=" …")
+    shown = textwrap.shorten(request_text(messages_of(prompts[0].input)), 300, placeholder=" …")
     log.info("Prompt 1 of %s: %s", f"{len(prompts):,}", shown)
     for level, note in file.notes:
         log.log(level, "%s", note)
@@ -130,16 +135,14 @@ def _describe(
         log.info(
             "The file's %s would pass for the new calls', so the log has them after `%s`.", listing(renamed), PREFIX
         )
-    of_rows = [prompt.settings for prompt in prompts]
+    of_rows = [prompt.settings(prompt.native.protocol if prompt.native else chat) for prompt in prompts]
     overriding = [name for name in calls.parameters if name not in chat.LIMIT_FIELDS]
     replaced = [name for name in overriding if any(name in row for row in of_rows)]
     if replaced:
         log.warning("The flags replace the rows' own %s.", listing(replaced))
-    for upstream in upstreams.values():
-        warn_of_replaced_settings(upstream, [calls.parameters], "the flags'")
-        warn_of_replaced_settings(upstream, of_rows, "the rows' own")
     first = of_rows[0] | dict(calls.parameters)
-    is_repeatable = any(chat.is_repeatable(upstream.option.applied(first)) for upstream in upstreams.values())
+    options = [upstream.option.on(upstream.served_protocols[0].NAME) for upstream in upstreams.values()]
+    is_repeatable = any(chat.is_repeatable(option.applied(first)) for option in options)
     if settings.samples > 1 and is_repeatable:
         log.warning("At temperature 0, or with a fixed seed, a prompt's samples will be nearly alike.")
 
@@ -148,6 +151,7 @@ def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings)
     """All that shapes a model's answers, but its URL: a server may move."""
     ours = {"upstream model": upstream.served_name, "system": settings.system, "draw": settings.seed}
     ours |= {"logprob_kind": upstream.logprob_kind, "self_check": as_json(upstream.self_check)}
+    ours["protocol"] = settings.file.protocol
     return {name: value for name, value in {**calls.parameters, **ours}.items() if value is not None}
 
 
@@ -156,7 +160,7 @@ def _flag_warnings(answer_log: AnswerLog) -> list[str]:
     warnings = []
     for models in answer_log.settings_by_option().values():
         for (first, first_settings), (second, second_settings) in combinations(models.items(), 2):
-            names = sorted({*first_settings, *second_settings} - _NOT_SENT)
+            names = sorted({*first_settings, *second_settings} - {*NOT_IN_REQUESTS})
             differing = [name for name in names if first_settings.get(name) != second_settings.get(name)]
             if differing:
                 warnings.append(
@@ -285,6 +289,10 @@ class _Collection:
         self.calls = calls
         self.prompts = {prompt.id: prompt for prompt in found.prompts}
         self.conversations = found.conversations
+        left_out = {name for unit in self.conversations if unit.is_left_out for name in unit.turns}
+        asked_for = PROTOCOLS.get(settings.file.protocol or "")
+        to_send = [prompt for prompt in found.prompts if prompt.id not in left_out]
+        self.choices = {name: choose_protocols(to_send, upstreams[name], asked_for, calls) for name in upstreams}
         shaping = {name: _shaping(upstream, settings, calls) for name, upstream in upstreams.items()}
         options = {name: upstream.option for name, upstream in upstreams.items()}
         self.answer_log = AnswerLog(journal, found.prompts, shaping, options)
@@ -347,8 +355,8 @@ class _Collection:
             else:
                 self.cautions.append(note)
 
-    def _request(self, name: str) -> Document:
-        return self.prompts[name].request(self.settings.system, self.calls.parameters)
+    def _request(self, name: str, protocol: WireProtocol) -> Request:
+        return self.prompts[name].request(protocol, self.settings.system, self.calls.parameters, self.settings.betas)
 
     def _may_have_run_tools(self, key: Key) -> bool:
         """Tell whether a call failed after the provider may have run its tools, so that it must not be repeated."""
@@ -356,7 +364,8 @@ class _Collection:
         error = self.answer_log.lines.get(key, {}).get("error")
         if not (error and may_have_run(error) and model in self.upstreams):
             return False
-        return has_provider_tools(self.upstreams[model], self._request(name))
+        choice = self.choices[model].get(name)  # a prompt that is left out for such tools has none
+        return choice is None or has_provider_tools(self.upstreams[model], self._request(name, choice.protocol))
 
     def _missing(self, conversation: Conversation, model: str) -> list[Key]:
         if conversation.is_left_out:
@@ -370,14 +379,16 @@ class _Collection:
         upstream = self.upstreams[model]
         keep = partial(self.answer_log.add, key, name in fair, self.limits[model])
         has_failed = key in self.answer_log.lines
+        protocol, may_fall_back = self.choices[model][name]
         return CallJob(
             upstream,
-            partial(self._request, name),
+            partial(self._request, name, protocol),
             keep,
             upstream.logprob_kind,
             has_failed,
             is_kept_ahead=True,
             checks_answer=True,
+            fallback=partial(self._request, name, chat) if may_fall_back else None,
         )
 
     def chains(self, fair: Collection[str]) -> list[Chain]:
@@ -457,7 +468,8 @@ class _Collection:
         resumed = self._resumed()
         spent = answer_log.bill.towards_cap
         chains = self.chains(fair_meanwhile)
-        caller = Caller(chains, self.calls, spent, answer_log.open_calls, answer_log.highest_costs())
+        spoken = {(line["model"], protocol_of(line).NAME) for line in answer_log.answers}
+        caller = Caller(chains, self.calls, spent, answer_log.open_calls, answer_log.highest_costs(), spoken)
         try:
             caller.run()
         finally:

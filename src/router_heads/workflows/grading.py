@@ -19,9 +19,9 @@ from router_heads.storage.text import counted
 from router_heads.traffic.collecting.caller import (
     Caller,
     CallSettings,
+    check_flags,
     estimates,
     require_callable,
-    warn_of_replaced_settings,
 )
 from router_heads.traffic.grading.answers import Answered, Answers, Grade, read_answers
 from router_heads.traffic.grading.function import by_function
@@ -142,7 +142,7 @@ def grade(
     _check_out(source, out)
     if how.judge:
         require_callable({how.judge.name: how.judge}, calls)
-        warn_of_replaced_settings(how.judge, [calls.parameters], "the flags'")
+        check_flags(how.judge, how.judge.served_protocols[0], calls)
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     with only_writer(out):

@@ -13,7 +13,7 @@ from router_heads.storage.digests import digest
 from router_heads.wire.options import OPTION_COLUMN, Option
 
 _SETTINGS_COLUMN = "settings"  # in which `collect` keeps all that shaped a model's answers
-_NOT_IN_REQUESTS = ("upstream model", "draw", "logprob_kind", "self_check", "set", "drop", OPTION_COLUMN)
+_NOT_IN_REQUESTS = ("upstream model", "draw", "logprob_kind", "self_check", "protocol", "set", "drop", OPTION_COLUMN)
 _SYSTEM = "system"
 
 

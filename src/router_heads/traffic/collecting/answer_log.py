@@ -8,7 +8,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +23,7 @@ from router_heads.storage.lines import DECISION_MARKER, Journal, Line
 from router_heads.storage.text import amount
 from router_heads.traffic.collecting.caller import CallResult
 from router_heads.traffic.collecting.conversations import SESSION
+from router_heads.traffic.collecting.native_requests import PROTOCOL, ROW_PROTOCOL
 from router_heads.traffic.collecting.prompts import Prompt
 from router_heads.traffic.collecting.row_requests import ROW_SETTINGS, is_credential_column
 from router_heads.traffic.collecting.spending import Bill, OpenCalls, most_cost
@@ -31,6 +31,7 @@ from router_heads.traffic.upstreams.calls import CALL_FIELDS, call_fields
 from router_heads.traffic.upstreams.failures import PROVIDER_ERROR
 from router_heads.wire import chat
 from router_heads.wire.options import OPTION_COLUMN, Option
+from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 COST_UNIT = "USD"
 Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
@@ -39,6 +40,7 @@ SESSION_COLUMN = "session_column"
 DRAWN_BY_PROMPT = "drawn_by_prompt"
 # Release 0.2 had no such fields, so under these names its lines hold columns of the prompts.
 _FIELDS_SINCE_0_2 = (*TOKEN_COLUMNS[2:], "cost_is_billed", "cache_saving", "unusable", OPTION_COLUMN)
+_FIELDS_SINCE_0_2 += (PROTOCOL, ROW_PROTOCOL)
 
 # The names under which a line carries the other columns of its prompt. The prompts may come from another model's log,
 # whose answer, outcome, bill and time must not pass for the new model's.
@@ -46,7 +48,7 @@ _FIELDS_SINCE_0_2 = (*TOKEN_COLUMNS[2:], "cost_is_billed", "cache_saving", "unus
 PREFIX = "given_"
 _LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
 _LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
-_LOG_FIELDS |= {"retries_billed", "unknown_bills", SESSION, SESSION_COLUMN, DRAWN_BY_PROMPT}
+_LOG_FIELDS |= {"retries_billed", "unknown_bills", SESSION, SESSION_COLUMN, DRAWN_BY_PROMPT, PROTOCOL, ROW_PROTOCOL}
 _NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
 _NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
 _NAMES_OF_A_CALL |= {"tools", "calls", DECISION_MARKER}
@@ -101,10 +103,12 @@ def has_answers_of_0_2(journal: Journal) -> bool:
 
 def option_of(line: Line) -> Option | None:
     """Return the option that made a line's call, or None if the line is from before options were logged."""
-    with suppress(KeyError, TypeError, ValueError):
-        fields = json.loads(line[OPTION_COLUMN])
-        return Option(fields["model"], dict(fields["set"]), tuple(fields["drop"]))
-    return None
+    return Option.from_text(line.get(OPTION_COLUMN))
+
+
+def protocol_of(line: Line) -> WireProtocol:
+    """Return the protocol in which a line's call was made."""
+    return PROTOCOLS.get(str(line.get(PROTOCOL)), chat)
 
 
 def _served_name(line: Line) -> str:
@@ -281,7 +285,7 @@ class AnswerLog:
         for (model, _), line in {(line["model"], line[OPTION_COLUMN]): line for line in self.answers}.items():
             before = option_of(line)
             now = self._options.get(model)
-            if before and now and before != now:
+            if before and now and not before.agrees_with(now):
                 raise InputError(
                     f"{self.path} has answers of {model!r} with {before.words}, and its upstream now has {now.words}. "
                     "That is another option: restore the config, give the new one a name of its own, or collect "
@@ -349,10 +353,16 @@ class AnswerLog:
 
     def _most_cost(self, line: Line, price: Price) -> float:
         settings = json.loads(line["settings"])
-        limits = {name: settings[name] for name in chat.LIMIT_FIELDS if name in settings}
-        request = self._prompts[line["id"]].request(settings.get("system"), limits)
+        prompt = self._prompts[line["id"]]
+        protocol = protocol_of(line)
+        if prompt.why_not_in(protocol):  # the row of a failed call may have changed since
+            protocol = prompt.native.protocol if prompt.native else chat
+        limits = {name: settings[name] for name in (*chat.LIMIT_FIELDS, *protocol.LIMIT_FIELDS) if name in settings}
+        request = prompt.request(protocol, settings.get("system"), limits)
         option = option_of(line)
-        return most_cost(price, option.applied(request) if option else request)
+        if option and option.covers(protocol.NAME):
+            request = request.with_body(option.on(protocol.NAME).applied(request.body))
+        return most_cost(price, request)
 
     @property
     def bill(self) -> Bill:
@@ -385,7 +395,7 @@ class AnswerLog:
         prompt = self._prompts[line["id"]]
         has_response = "response" in line
         renamed = {column for column in self._new_names[has_response] if name_key(column) not in _LOG_FIELDS}
-        outdated = {*renamed, "prompt", "messages"} - prompt.input.keys()
+        outdated = {*renamed, "prompt", "messages", ROW_PROTOCOL} - prompt.input.keys()
         kept = {name: cell for name, cell in line.items() if name not in outdated and not is_credential_column(name)}
         present = kept | prompt.input | self._carried(line["id"], has_response)
         _set_fields(present, {SESSION: prompt.session, **self.drawing})
@@ -399,6 +409,8 @@ class AnswerLog:
         _set_fields(fields, {SESSION: prompt.session, **self.drawing})
         fields |= prompt.input | self._carried(name, result.call.answer is not None)
         fields |= call_fields(result.call, result.cost, with_text=True)
+        if result.protocol is not chat:
+            fields[PROTOCOL] = result.protocol.NAME
         if result.call.error:
             fields.pop("finish_reason", None)  # beside a blank response, it would mark an empty answer
         _write_bill(fields, result.cost, result.bill + replaced)

@@ -28,11 +28,10 @@ from router_heads.traffic.collecting.spending import (
     charges_for_output,
     estimate,
     most_cost,
-    output_bound,
     require_bounded,
 )
 from router_heads.traffic.upstreams.calls import Call, ask
-from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.client import Client, Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import (
     BAD_REPLY,
@@ -45,6 +44,8 @@ from router_heads.traffic.upstreams.failures import (
 )
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
+from router_heads.wire.protocols import GATEWAY_ADVICE, PROTOCOLS, WireProtocol
+from router_heads.wire.replay import flags_in, output_bound
 
 log = logging.getLogger(__name__)
 MOST_FAILURES_IN_A_ROW = 20  # of one model, after their retries
@@ -77,7 +78,8 @@ class CallSettings:
     dry_run: bool
 
     def __post_init__(self) -> None:
-        taken = [name for name in self.parameters if name in chat.FIELDS_WE_SET]
+        ours = {name for protocol in PROTOCOLS.values() for name in protocol.FIELDS_WE_SET}
+        taken = [name for name in self.parameters if name in ours]
         if taken:
             raise InputError(f"--set cannot change {listing(taken)}, which the command sets itself.")
         if self.max_cost is not None and not 0 <= self.max_cost < math.inf:
@@ -98,30 +100,39 @@ def require_named(models: Iterable[str], upstreams: Mapping[str, Upstream], flag
 
 def require_callable(upstreams: Mapping[str, Upstream], settings: CallSettings) -> None:
     require_named(settings.rates, upstreams, "--rate")
+    for upstream in upstreams.values():
+        if settings.max_cost is not None and upstream.price is None:
+            raise InputError(f"--max-cost needs a price for {upstream.name!r}, from --prices or --config.")
+
+
+def check_flags(upstream: Upstream, protocol: WireProtocol, settings: CallSettings) -> None:
+    """Check the flags against an upstream's option, for a protocol in which it is to be asked."""
     if settings.max_cost is not None:
-        for upstream in upstreams.values():
-            require_bounded(upstream, settings.parameters)
+        require_bounded(upstream, protocol, settings.parameters)
+    warn_of_replaced_settings(upstream, protocol, [flags_in(protocol, settings.parameters)], "the flags'")
 
 
-def warn_of_replaced_settings(upstream: Upstream, settings: Iterable[Mapping[str, Any]], whose: str) -> None:
+def warn_of_replaced_settings(
+    upstream: Upstream, protocol: WireProtocol, settings: Iterable[Mapping[str, Any]], whose: str
+) -> None:
     """Say which of the settings an upstream's option changes or removes. `whose` is as in "the rows' own"."""
-    option = upstream.option
-    if not option.has_settings:
+    option = upstream.option.on(protocol.NAME)
+    if not option:
         return
+    sets_a_limit = output_bound(protocol, option.set) is not None
     replaced: dict[str, None] = {}
     for fields in settings:
         sent = option.applied(fields)
-        sets_a_limit = output_bound(option.set) is not None
         for name, value in fields.items():
-            if sent.get(name) != value or (name in chat.LIMIT_FIELDS and sets_a_limit and name not in option.set):
+            if sent.get(name) != value or (name in protocol.LIMIT_FIELDS and sets_a_limit and name not in option.set):
                 replaced[name] = None
     if replaced:
         log.warning("The option of %s (%s) goes before %s %s.", upstream.name, option.words, whose, listing(replaced))
 
 
-def has_provider_tools(upstream: Upstream, request: Document) -> bool:
+def has_provider_tools(upstream: Upstream, request: Request) -> bool:
     """Tell whether the provider may run tools for a request, once the upstream's option is applied to it."""
-    return bool(chat.provider_tools(upstream.option.applied(request)))
+    return bool(request.protocol.provider_tools(request.as_sent_to(upstream).body))
 
 
 def may_have_run(error: str) -> bool:
@@ -135,22 +146,25 @@ class CallResult:
     call: Call  # the last try
     cost: float | None  # of the last try
     bill: Bill  # of all tries
+    protocol: WireProtocol  # of the last try
 
 
 @dataclass(frozen=True)
 class CallJob:
     upstream: Upstream
-    request: Callable[[], Document]  # made late, since it may hold images
+    request: Callable[[], Request]  # made late, since it may hold images
     keep: Callable[[CallResult], None]
     logprob_kind: str | None = None
     has_failed: bool = False  # in an earlier run, so that failing again says nothing about the model
     # Whether a call with the provider's tools is first kept as interrupted, so that no run after a kill repeats it.
     is_kept_ahead: bool = False
     checks_answer: bool = False  # for whether it is plainly unusable
+    # The request as Chat Completions, for an upstream that may turn out to lack the path of the other protocol.
+    fallback: Callable[[], Request] | None = None
 
-    def sent_request(self) -> Document:
+    def sent_request(self) -> Request:
         """Return the request as the upstream gets it, with its option applied."""
-        return self.upstream.option.applied(self.request())
+        return self.request().as_sent_to(self.upstream)
 
 
 Chain = Sequence[CallJob]  # calls to one upstream
@@ -167,9 +181,9 @@ def estimates(chains: Iterable[Chain], lengths: Mapping[str, Sequence[int]]) -> 
     }
 
 
-async def _why_unusable(request: Document, answer: Document) -> str | None:
+async def _why_unusable(request: Request, answer: Document) -> str | None:
     """Check an answer against the request's tools and format, in a thread, so that no other call waits for that."""
-    demands = chat.demands(request)
+    demands = request.protocol.demands(request.body)
     if demands.answer_schema is None and not demands.tool_schemas:
         return None
     return await asyncio.to_thread(why_unusable, demands, *chat.said_and_called(answer))
@@ -210,6 +224,12 @@ def _is_unexplained_denial(failure: CallFailedError) -> bool:
     if reply is None or reply.status != 403 or failure.is_moderation:
         return False
     return not replace(reply, status=400).is_about_the_key
+
+
+def _may_lack_the_path(upstream: Upstream, request: Request, failure: CallFailedError) -> bool:
+    """Tell whether a failure may mean that a server, whose config names no protocols, has only Chat Completions."""
+    is_absent = failure.reply is not None and failure.reply.status in (404, 405)
+    return is_absent and upstream.protocols is None and request.protocol is not chat
 
 
 def _lasting_cause(failure: CallFailedError) -> str | None:
@@ -276,8 +296,12 @@ class Caller:
         spent: float,
         open_calls: OpenCalls,
         highest_costs: Mapping[str, float] | None = None,
+        spoken: Iterable[tuple[str, str]] = (),
     ) -> None:
-        """`spent` is what earlier runs count towards the cap, and `highest_costs` each model's highest bill."""
+        """`spent` is what earlier runs count towards the cap, and `highest_costs` each model's highest bill.
+
+        `spoken` has each model with the name of each protocol in which it has answered in those runs.
+        """
         self.chains = chains
         self.calls = sum(map(len, chains))
         self.settings = settings
@@ -293,7 +317,10 @@ class Caller:
         self._first_bills: dict[str, asyncio.Event] = {}  # each is set once its model's first call has ended
         self._answering: set[str] = set()
         self._first_denials: dict[str, tuple[Upstream, CallFailedError]] = {}  # of models that have not answered
-        self._without_logprobs: set[str] = set()
+        # These three hold pairs of a model and a protocol's name.
+        self._without_logprobs: set[tuple[str, str]] = set()
+        self._spoken = set(spoken)
+        self._lacking: set[tuple[str, str]] = set()
         self._in_order = asyncio.Lock()
         self._stopped = asyncio.Event()
         self._fault: str | None = None
@@ -319,24 +346,25 @@ class Caller:
             await self._pause(seconds)
         return False
 
-    def _most_cost(self, upstream: Upstream, request: Document) -> float:
-        return max(most_cost(upstream.price, upstream.option.applied(request)), self._highest_costs[upstream.name])
+    def _most_cost(self, upstream: Upstream, request: Request) -> float:
+        return max(most_cost(upstream.price, request.as_sent_to(upstream)), self._highest_costs[upstream.name])
 
-    async def _try(self, client: Client, job: CallJob, request: Document) -> tuple[Call, CallFailedError | None]:
-        name = job.upstream.name
+    async def _try(self, client: Client, job: CallJob, request: Request) -> tuple[Call, CallFailedError | None]:
+        path = job.upstream.name, request.protocol.NAME
         call = Call(job.upstream)
         try:
-            await ask(client, call, request, None if name in self._without_logprobs else job.logprob_kind)
+            await ask(client, call, request, None if path in self._without_logprobs else job.logprob_kind)
         except CallFailedError as failure:
             if failure.reason != NO_LOGPROBS:
                 return call, failure
-            self._without_logprobs.add(name)
+            self._without_logprobs.add(path)
             return await self._try(client, job, request)
         if job.checks_answer and call.message:
-            call.unusable = await _why_unusable(request, call.message)
+            call.unusable = await _why_unusable(request.as_sent_to(job.upstream), call.message)
+        self._spoken.add(path)
         return call, None
 
-    def _settle(self, call: Call, most: float) -> CallResult:
+    def _settle(self, call: Call, request: Request, most: float) -> CallResult:
         name = call.upstream.name
         cost = call.cost if call.is_charged else None
         if cost is not None:
@@ -347,7 +375,7 @@ class Caller:
             bill = Bill()
         self._highest_costs[name] = max(self._highest_costs[name], cost or 0)
         self.cap.settle(most, bill.towards_cap)
-        return CallResult(call, cost, bill)
+        return CallResult(call, cost, bill, request.protocol)
 
     def _give_up(self, job: CallJob, failure: CallFailedError) -> None:
         name = job.upstream.name
@@ -366,15 +394,35 @@ class Caller:
             cause = _BAD_KEY if is_denial else f"failed {self._failures_in_a_row[name]} times in a row"
             self._stop(job.upstream, cause, failure)
 
-    async def _may_retry(self, job: CallJob, request: Document, failure: CallFailedError, failures: int) -> bool:
+    def _fall_back(self, job: CallJob, request: Request, failure: CallFailedError) -> Request | None:
+        """Return the request as Chat Completions for an upstream that lacks its path, or else stop the run."""
+        name = job.upstream.name
+        protocol = request.protocol
+        if job.fallback is None:
+            cause = f"has no {protocol.PATH} or no such model, and a row cannot be sent to it as Chat Completions"
+            self._stop(job.upstream, cause, failure, f"{_MEND}. {GATEWAY_ADVICE.removesuffix('.')}")
+            return None
+        if (name, protocol.NAME) not in self._lacking:
+            self._lacking.add((name, protocol.NAME))
+            log.warning(
+                "%s answers %s at %s, so its requests are rewritten as Chat Completions, without thinking, cache "
+                "markers and other fields which that lacks. `protocols: [chat]` in its config says so beforehand.",
+                name,
+                failure.reason,
+                protocol.PATH,
+            )
+        return job.fallback()
+
+    async def _may_retry(self, job: CallJob, request: Request, failure: CallFailedError, failures: int) -> bool:
         upstream = job.upstream
         cause = _lasting_cause(failure)
         if cause:
             self._stop(upstream, cause, failure)
             return False
-        setting = _unsupported([*upstream.set, *self.settings.parameters], failure)
+        of_the_option = upstream.option.on(request.protocol.NAME).set
+        setting = _unsupported([*of_the_option, *flags_in(request.protocol, self.settings.parameters)], failure)
         if setting and upstream.name not in self._answering:
-            advice = _MEND_OPTION if setting in upstream.set else _ASK_ALONE
+            advice = _MEND_OPTION if setting in of_the_option else _ASK_ALONE
             self._stop(upstream, f"refuses the setting `{setting}`", failure, advice)
             return False
         wait = failure.reply.wait if failure.reply else None
@@ -389,7 +437,7 @@ class Caller:
             await self._pause(_backoff(failures))
         return True
 
-    async def _set_aside(self, upstream: Upstream, request: Document) -> float | None:
+    async def _set_aside(self, upstream: Upstream, request: Request) -> float | None:
         """Set aside the most that the call can cost and return that, or None if the cap leaves no room for it."""
         while True:
             most = self._most_cost(upstream, request)
@@ -414,17 +462,17 @@ class Caller:
             await asyncio.wait_for(self._first_bills[upstream.name].wait(), FIRST_BILL_SECONDS)
         self._first_bills[upstream.name].set()
 
-    async def _finish(self, client: Client, job: CallJob, request: Document, most: float) -> CallResult | None:
+    async def _finish(self, client: Client, job: CallJob, request: Request, most: float) -> CallResult | None:
         """Make a job's call and its retries, with `most` set aside. Return None if the run stopped before any."""
         name = job.upstream.name
         result = None
         failures = 0
         while await self._turn(name):
             if result is None and job.is_kept_ahead and has_provider_tools(job.upstream, request):
-                job.keep(CallResult(Call(job.upstream, error=INTERRUPTED), None, Bill()))
+                job.keep(CallResult(Call(job.upstream, error=INTERRUPTED), None, Bill(), request.protocol))
             call, failure = await self._try(client, job, request)
             earlier_tries = result.bill if result else Bill()
-            result = self._settle(call, most)
+            result = self._settle(call, request, most)
             result = replace(result, bill=result.bill + earlier_tries)
             self._warn_if_past_the_limit(call, request)
             if failure is None:
@@ -432,9 +480,15 @@ class Caller:
                 self._answering.add(name)
                 self._first_denials.pop(name, None)
                 return result
-            failures += 1
-            if not await self._may_retry(job, request, failure, failures):
-                return result
+            if _may_lack_the_path(job.upstream, request, failure) and (name, request.protocol.NAME) not in self._spoken:
+                rewritten = self._fall_back(job, request, failure)
+                if rewritten is None:
+                    return result
+                request = rewritten
+            else:
+                failures += 1
+                if not await self._may_retry(job, request, failure, failures):
+                    return result
             renewed = await self._set_aside(job.upstream, request)
             if renewed is None:
                 return result
@@ -457,18 +511,20 @@ class Caller:
             await forecast.changed.wait()
         return ahead
 
-    async def _begin(self, job: CallJob) -> tuple[Document, float] | None:
+    async def _begin(self, job: CallJob) -> tuple[Request, float] | None:
         """Return a job's request and what is set aside for it, or None if the run or the cap has stopped."""
         if self._stopped.is_set():
             return None
         request = job.request()
+        if job.fallback and (job.upstream.name, request.protocol.NAME) in self._lacking:
+            request = job.fallback()
         most = await self._set_aside(job.upstream, request)
         if most is None:
             self.is_capped = True
             return None
         return request, most
 
-    async def _call(self, client: Client, job: CallJob, request: Document, most: float, ahead: _CallsAhead) -> None:
+    async def _call(self, client: Client, job: CallJob, request: Request, most: float, ahead: _CallsAhead) -> None:
         bound = ahead.bounds.popleft() if ahead.bounds else 0.0
         result = await self._finish(client, job, request, most)
         if job.upstream.name in self._first_bills:
@@ -503,9 +559,9 @@ class Caller:
             self._forecast.open.remove(ahead)
             self._forecast.changed.set()
 
-    def _warn_if_past_the_limit(self, call: Call, request: Document) -> None:
+    def _warn_if_past_the_limit(self, call: Call, request: Request) -> None:
         name = call.upstream.name
-        limit = output_bound(call.upstream.option.applied(request))
+        limit = output_bound(request.protocol, request.as_sent_to(call.upstream).body)
         billed = call.tokens.output or 0
         if self.settings.max_cost is None or limit is None or billed <= limit or (name, "limit") in self._told:
             return

@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from os.path import commonprefix
 
-from router_heads.features.messages import chat_text
+from router_heads.features.messages import request_text
 from router_heads.protocol.prices import Price
 from router_heads.storage.lines import Line
 from router_heads.storage.text import amount, counted, in_prose
 from router_heads.traffic.collecting.answer_log import AnswerLog, Key, tokens_of
 from router_heads.traffic.collecting.conversations import Conversation
-from router_heads.traffic.collecting.prompts import Prompt
-from router_heads.wire import chat
+from router_heads.traffic.collecting.prompts import Prompt, messages_of
 
 MOST_DIFFERENCE = 0.1  # between stated bills and a price, as a share of the lower
 _MARGIN = 1.1  # since a share of a request's text is only about that share of its tokens
@@ -49,7 +48,7 @@ def price_warnings(model: str, price: Price | None, calls: Collection[Line]) -> 
 
 
 def _request_text(prompt: Prompt, system: str | None) -> str:
-    return json.dumps(prompt.input.get("tools")) + chat_text(chat.messages_of(prompt.request(system, {})))
+    return json.dumps(prompt.input.get("tools")) + (system or "") + request_text(messages_of(prompt.input))
 
 
 def _shared_starts(texts: Mapping[str, str], conversation_of: Mapping[str, int]) -> dict[str, float]:

@@ -7,7 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -33,6 +33,13 @@ from router_heads.storage.documents import plain
 from router_heads.storage.lines import DECISION_MARKER, Line
 from router_heads.storage.text import counted
 from router_heads.traffic.collecting.conversations import SESSION, Conversation, RowConversations
+from router_heads.traffic.collecting.native_requests import (
+    PROTOCOL,
+    ROW_PROTOCOL,
+    NativeRequest,
+    NativeRequests,
+    Writer,
+)
 from router_heads.traffic.collecting.prompt_columns import (
     is_choices,
     is_ignored,
@@ -51,7 +58,8 @@ from router_heads.traffic.collecting.row_requests import (
     is_credential_column,
     whole_rows,
 )
-from router_heads.wire import chat
+from router_heads.traffic.upstreams.client import Request
+from router_heads.wire import chat, replay
 from router_heads.wire.chat import Document, Messages
 from router_heads.wire.credentials import without_credentials
 from router_heads.wire.logged import (
@@ -61,9 +69,11 @@ from router_heads.wire.logged import (
     is_any_chat,
     is_chat,
     split_tools,
+    with_chat_tool_calls,
     without_nulls,
     without_provider_runs,
 )
+from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 log = logging.getLogger(__name__)
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP", "GIF")
@@ -82,6 +92,16 @@ class FileSettings:
     encoding: str | None
     session: str | None = None
     allow_provider_tools: bool = False
+    protocol: str | None = None
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A row as Chat Completions has it."""
+
+    input: Line | None  # as that of a `Prompt`, or None if the row has no such form
+    why_not: str = ""
+    lost: Sequence[str] = field(default_factory=list)  # the fields of the row's own protocol that it lacks
 
 
 @dataclass(frozen=True)
@@ -91,15 +111,43 @@ class Prompt:
     input: Line  # `prompt` or `messages`, and any images, tools and settings of the row
     carried: Line  # the file's other columns
     session: str | None  # the name of its conversation
+    place: str  # its file and row
+    native: NativeRequest | None  # where the row is a request of Responses or Messages
+    as_chat: Rewritten
 
-    def request(self, system: str | None, parameters: Mapping[str, Any]) -> Document:
+    def why_not_in(self, protocol: WireProtocol) -> str | None:
+        """Return a sentence on why the row cannot be sent in a protocol, or None if it can."""
+        if protocol is chat:
+            return self.as_chat.why_not or None
+        if self.native:
+            return None if protocol is self.native.protocol else f"it is a request of {self.native.protocol.NAME}."
+        request = chat.new_request(_as_chat(self.input), _row_settings(self.input), self.input.get("tools"))
+        try:
+            replay.require_plain(protocol, request)
+        except InputError as error:
+            return f"it {error}."
+        return None
+
+    def settings(self, protocol: WireProtocol) -> Document:
+        """Return the row's own settings, as they are sent in a protocol that can carry it."""
+        if self.native and protocol is self.native.protocol:
+            return self.native.settings
+        return replay.flags_in(protocol, _row_settings(self.as_chat.input or {}))
+
+    def request(
+        self, protocol: WireProtocol, system: str | None, parameters: Mapping[str, Any], betas: Sequence[str] = ()
+    ) -> Request:
         """Return the request. The flags' `parameters` go before the row's, but of two token limits the lower holds."""
-        messages = chat.with_system(system, messages_of(self.input))
-        return chat.new_request(messages, chat.overridden(self.settings, parameters), self.input.get("tools"))
-
-    @property
-    def settings(self) -> Document:
-        return _row_settings(self.input)
+        if self.native and protocol is self.native.protocol:
+            body = replay.with_flags(protocol, self.native.body, system, parameters)
+        else:
+            fields = self.as_chat.input
+            assert fields is not None
+            messages = chat.with_system(system, messages_of(fields))
+            settings = chat.overridden(_row_settings(fields), parameters)
+            body = protocol.from_plain_chat(chat.new_request(messages, settings, fields.get("tools")))
+        body, headers = replay.completed(protocol, body, betas)
+        return Request(body, protocol, headers)
 
 
 class PromptSet(NamedTuple):
@@ -249,8 +297,34 @@ def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
 
 
 def _digest(fields: Line) -> str:
-    settings = _row_settings(fields)
-    return digest([messages_of(fields), fields.get("tools"), *([settings] if settings else [])])
+    where_given = filter(None, (_row_settings(fields), fields.get(ROW_PROTOCOL)))
+    return digest([messages_of(fields), fields.get("tools"), *where_given])
+
+
+def _rewritten(native: NativeRequest) -> Rewritten:
+    """Return a request of Responses or Messages as Chat Completions, or why it has no such form."""
+    protocol = native.protocol
+    _, conversation, _ = protocol.as_logged(native.body)
+    fields = chat.without_fields(native.body, protocol.CONVERSATION_FIELD)
+    requests = RowRequests([native.column(protocol.CONVERSATION_FIELD)], (), is_served=False)
+    try:
+        rewritten: Line = {"messages": chat_messages(without_provider_runs(conversation))}
+    except InputError as error:
+        return Rewritten(None, f"{native.column(protocol.CONVERSATION_FIELD)!r} {error}.")
+    try:
+        _add_request(rewritten, requests.read(_inside(native.holder, fields), "", is_chat=True))
+    except InputError as error:
+        return Rewritten(None, str(error).removeprefix(": "))
+    built_in = [] if native.provider_tools else chat.provider_tools(rewritten)
+    if built_in:
+        return Rewritten(None, f"it has the tool {listing(built_in[:1])}, which Chat Completions lacks.")
+    return Rewritten(rewritten, lost=[*requests.unsent, *(["cache_control"] if has_cache_marks(native.body) else [])])
+
+
+def _inside(holder: str, fields: Document) -> Document:
+    for name in reversed(holder.split(".") if holder else []):
+        fields = {name: fields}
+    return fields
 
 
 def _is_our_log(table: Table) -> bool:
@@ -263,6 +337,7 @@ class _Rows(NamedTuple):
     conversations: RowConversations
     provider_tools: list[str]  # of any row
     left_out: set[int]
+    natives: dict[int, NativeRequest]  # by row
 
 
 class PromptFile:
@@ -300,19 +375,31 @@ class PromptFile:
     def _row_requests(self, texts: Collection[str]) -> RowRequests:
         return RowRequests([*texts, *self._images], self._ignored, is_served=self._is_served)
 
-    def _survey(self, parts: Mapping[str, np.ndarray]) -> _Rows:
+    def _natives(self, texts: Sequence[str], *, has_options: bool) -> dict[int, NativeRequest]:
+        """Return the requests of Responses and Messages by row. A prompt that is made of several columns is none."""
+        writer: Writer = "serve" if self._is_served else "collect" if _is_our_log(self._table) else "user"
+        if len(texts) > 1 or (writer == "user" and (has_options or self._images)):
+            return {}
+        requests = NativeRequests(texts[0], self._ignored, writer, PROTOCOLS.get(self._settings.protocol or ""))
+        return {row: native for row, native in enumerate(map(requests.find, self._whole_rows)) if native}
+
+    def _survey(self, parts: Mapping[str, np.ndarray], natives: dict[int, NativeRequest]) -> _Rows:
         """Find the conversations, and leave out those in which the provider runs tools, unless that is allowed."""
         table = self._table
         texts = joined_text(list(parts.values()))
         cells = table.raw_cells(next(iter(parts))) if len(parts) == 1 else [None] * len(table)
         chats = list(map(_readable_chat, cells, texts))
+        for row, native in natives.items():
+            chats[row] = with_chat_tool_calls(native.protocol.as_logged(native.body)[1])
         conversations = RowConversations(table, chats, self._images, self._session, self._ignored)
         if conversations.note:
             self.notes.append((logging.INFO, conversations.note))
         tools_by_row = list(map(self._row_requests(parts).provider_tools, self._whole_rows))
+        for row, native in natives.items():
+            tools_by_row[row] = native.provider_tools
         tools = list(dict.fromkeys(name for names in tools_by_row for name in names))
         if not tools or self._settings.allow_provider_tools:
-            return _Rows(conversations, tools, set())
+            return _Rows(conversations, tools, set(), natives)
         left_out = {row for rows in conversations.rows if any(tools_by_row[turn] for turn in rows) for row in rows}
         first = next(row for row, names in enumerate(tools_by_row) if names)
         cause = (
@@ -323,7 +410,7 @@ class PromptFile:
             raise InputError(f"No prompts are left to ask: {cause}")
         warning = f"Of {counted(len(table), 'prompt')}, this run leaves out {len(left_out):,}: {cause}"
         self.notes.append((logging.WARNING, warning))
-        return _Rows(conversations, tools, left_out)
+        return _Rows(conversations, tools, left_out, natives)
 
     def prompts(self) -> PromptSet:
         """Return each row's whole request, or refuse the file if a part of one cannot be sent."""
@@ -333,13 +420,20 @@ class PromptFile:
         labels = option_labels(table, self._named, self._ignored)
         letters = dict(zip(labels, ascii_uppercase, strict=False))
         parts = {name: part_texts(table, name, letters.get(name)) for name in texts}
-        rows = self._survey(parts)
+        rows = self._survey(parts, self._natives(texts, has_options=bool(labels)))
         read_chat = _unchanged_chat if self._is_served else partial(_chat, has_provider_tools=bool(rows.provider_tools))
-        inputs = _texts_or_chats(table, parts, read_chat, rows.left_out)
+        inputs = _texts_or_chats(table, parts, read_chat, {*rows.left_out, *rows.natives})
         adds_options = not any(name in labels or is_choices(name) for name in texts)
         options = {label: table.texts(name) for name, label in labels.items() if adds_options}
         requests = self._row_requests(texts)
         for row, (fields, cells) in enumerate(zip(inputs, self._whole_rows, strict=True)):
+            if row in rows.natives:
+                native = rows.natives[row]
+                if row not in rows.left_out:
+                    native.require_sendable(table.place(row))
+                inputs[row] = native.logged
+                requests.sent |= {name: None for name in map(native.column, native.body) if name not in texts}
+                continue
             _add_options(fields, {label: column[row] for label, column in options.items()})
             if row not in rows.left_out:
                 _add_request(fields, requests.read(cells, table.place(row), is_chat="messages" in fields))
@@ -347,10 +441,13 @@ class PromptFile:
             with suppress(InputError):  # the log may hold its answers from a run that allowed it
                 _add_request(fields, self._row_requests(texts).read(cells, "", is_chat="messages" in fields))
         self._note_what_is_sent(texts, [*(labels if adds_options else ()), *requests.sent], requests.unsent)
+        self._note_cache_marks(rows)
         moved = [name for name in texts if name not in labels and not is_choices(name)]
         moved += [name for name in table.present("tools") if name in requests.sent]
         if self._is_served:
             moved += [name for name in table.columns if is_ignored(name, [SERVED_REQUEST])]
+        if _is_our_log(table):
+            moved += table.present(PROTOCOL, ROW_PROTOCOL)
         return self._finished(inputs, moved, rows)
 
     def _note_what_is_sent(self, texts: Sequence[str], sent: Sequence[str], unsent: Collection[str]) -> None:
@@ -362,7 +459,10 @@ class PromptFile:
         if unused:
             note = f"The models do not see {listing(unused, 30)}; --text names the columns that make up a prompt."
             self.notes.append((logging.INFO, note))
-        if not self._is_served and has_cache_marks(self._whole_rows):
+
+    def _note_cache_marks(self, rows: _Rows) -> None:
+        rewritten = [cells for row, cells in enumerate(self._whole_rows) if row not in rows.natives]
+        if not self._is_served and has_cache_marks(rewritten):
             note = (
                 "The rows' `cache_control` is not sent, since most servers lack it. A model that caches only where it "
                 "is asked to will cost more here than it did for them."
@@ -375,7 +475,7 @@ class PromptFile:
         table = self._table
         texts = self._named or self._source.text or prompt_columns(self._source, [], [])
         parts = {name: part_texts_of_0_2(table, name) for name in texts}
-        rows = self._survey(parts)
+        rows = self._survey(parts, {})
         inputs = _texts_or_chats(table, parts, _unchanged_chat, rows.left_out)
         tools = table.present("tools") if any("messages" in fields for fields in inputs) else []
         for column in tools:
@@ -413,4 +513,10 @@ class PromptFile:
             Conversation(rows.conversations.key(turns, ids), [ids[row] for row in turns], turns[0] in rows.left_out)
             for turns in rows.conversations.rows
         ]
-        return PromptSet(list(map(Prompt, ids, digests, inputs, carried, sessions)), conversations)
+        prompts = []
+        for row, fields in enumerate(inputs):
+            native = rows.natives.get(row)
+            as_chat = _rewritten(native) if native else Rewritten(fields)
+            place = table.place(row)
+            prompts.append(Prompt(ids[row], digests[row], fields, carried[row], sessions[row], place, native, as_chat))
+        return PromptSet(prompts, conversations)

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -39,7 +40,8 @@ _DEEPEST_NESTING = 5
 _NOT_SHAPING = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
 _NOT_SHAPING |= {"top_logprobs", "user", "metadata", "store", "include", "service_tier", "prompt_cache_key", "headers"}
 _NOT_SHAPING |= {"safety_identifier", "url", "method", "id", "timeout", "max_retries", "anthropic_version"}
-_NOT_SHAPING |= {"upstream_model", "draw", "logprob_kind"}  # in the `settings` of a log of `collect`
+NOT_IN_REQUESTS = ("upstream model", "draw", "logprob_kind", "self_check", "protocol")  # of a line's `settings`
+_NOT_SHAPING |= set(map(name_key, NOT_IN_REQUESTS))
 _ALSO_NAMES_OF_DATA = ("seed", "stop", "format")  # as columns, they are settings only beside a chat
 _NEVER_LEFT_OUT = ("tools", "tool_choice", "response_format", "system_prompt")
 _Reader = Callable[[Any], Document]  # from a cell to fields of the request
@@ -165,6 +167,20 @@ def _is_blank(cell: Any, key: str) -> bool:
         return not cell
     is_a_value = cell == "none" and key in ("tool_choice", "function_call", "reasoning_effort")
     return not is_a_value and cell.strip().casefold() in (*BLANKS, "[]", "{}")
+
+
+def typed_cell(name: str, cell: Any) -> Any:
+    """Return a column's cell as JSON would hold it, or None if it is blank. A table may hold anything as text."""
+    if _is_blank(cell, name):
+        return None
+    value = plain(structure(cell))
+    if name in _SYSTEM_NAMES:
+        return value if chat.are_objects(value) and all("text" in block for block in value) else cell
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = json.loads(value.lower())
+    is_whole = isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole else value if isinstance(value, list | dict | int | float) else cell
 
 
 def _nested(cells: Document) -> Document:
@@ -316,6 +332,13 @@ class RowRequests:
         cells = [cell for cell in self._cells(row) if cell.is_in_the_request]
         fields = [(cell.key, _provider_value(cell.value)) for cell in cells if cell.key in ("tools", *_PROVIDER_FIELDS)]
         return [name for field, value in fields for name in logged.provider_tools_in(field, value)]
+
+    def sets_any_field(self, row: Document) -> bool:
+        """Tell whether the row's columns set a field of its request, be it to a value that cannot be sent."""
+        try:
+            return any(self._fields(cell, {}, is_chat=False) for cell in self._cells(row) if cell.is_in_the_request)
+        except InputError:
+            return True
 
     def read(self, row: Document, place: str, *, is_chat: bool) -> Document:
         """Return the request's fields that the row sets, with its system prompt as `system`."""

@@ -17,9 +17,10 @@ from typing import Any
 from router_heads.errors import InputError
 from router_heads.protocol.prices import Price, TokenCounts
 from router_heads.storage.atomic import write_file
+from router_heads.traffic.upstreams.client import Request
 from router_heads.traffic.upstreams.config import Upstream
-from router_heads.wire import chat
-from router_heads.wire.chat import Document
+from router_heads.wire.protocols import WireProtocol
+from router_heads.wire.replay import flags_in, images_within, output_bound
 
 log = logging.getLogger(__name__)
 BYTES_PER_TOKEN = 4
@@ -57,12 +58,6 @@ def _json_bytes(value: Any) -> int:
     return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def output_bound(request: Mapping[str, Any]) -> int | None:
-    """Return the most tokens that the answer can have. Of two limits it is the higher, as either may be read."""
-    limits = [chat.output_limit({name: request.get(name)}) for name in chat.LIMIT_FIELDS]
-    return max(filter(None, limits), default=None)
-
-
 def charges_for_output(price: Price | None) -> bool:
     if price is None:
         return False
@@ -87,9 +82,9 @@ class _RequestSize:
     images: int
 
     @classmethod
-    def of(cls, request: Mapping[str, Any]) -> "_RequestSize":
-        images = [image for message in chat.messages_of(request) for image in chat.images_in(message)]
-        return cls(_json_bytes(request) - sum(map(_json_bytes, images)), len(images))
+    def of(cls, request: Request) -> "_RequestSize":
+        images = images_within(request.body[request.protocol.CONVERSATION_FIELD])
+        return cls(_json_bytes(request.body) - sum(map(_json_bytes, images)), len(images))
 
     @property
     def likely_tokens(self) -> float:
@@ -101,12 +96,13 @@ class _RequestSize:
         return self.text_bytes + TEMPLATE_TOKENS + self.images * MOST_IMAGE_TOKENS
 
 
-def most_cost(price: Price | None, sent: Mapping[str, Any]) -> float:
+def most_cost(price: Price | None, sent: Request) -> float:
     """Return the most that a request can cost if it has a token limit, and else the most that its input can.
 
     The request must be as it is sent, with its upstream's option applied.
     """
-    return _most_for(price, _RequestSize.of(sent).most_tokens, output_bound(sent) or 0) if price else 0.0
+    limit = output_bound(sent.protocol, sent.body)
+    return _most_for(price, _RequestSize.of(sent).most_tokens, limit or 0) if price else 0.0
 
 
 @dataclass(frozen=True)
@@ -120,7 +116,7 @@ class Estimate:
     most_cost: float | None  # None too if an answer's length has no limit
 
 
-def estimate(price: Price | None, requests: Iterable[Document], lengths: Sequence[int]) -> Estimate:
+def estimate(price: Price | None, requests: Iterable[Request], lengths: Sequence[int]) -> Estimate:
     """Estimate one model's requests, as they are sent. `lengths` has the output tokens of its answers so far.
 
     No input is taken to be cached, since a provider may not cache it.
@@ -129,7 +125,7 @@ def estimate(price: Price | None, requests: Iterable[Document], lengths: Sequenc
     limits = []
     for request in requests:
         sizes.append(_RequestSize.of(request))
-        limits.append(output_bound(request))
+        limits.append(output_bound(request.protocol, request.body))
     length = fmean(lengths or [min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS) for limit in limits])
     cost = None
     bound = None
@@ -149,15 +145,16 @@ def estimate(price: Price | None, requests: Iterable[Document], lengths: Sequenc
 # The cap
 
 
-def require_bounded(upstream: Upstream, parameters: Mapping[str, Any]) -> None:
-    if upstream.price is None:
-        raise InputError(f"--max-cost needs a price for {upstream.name!r}, from --prices or --config.")
-    if not charges_for_output(upstream.price) or output_bound(upstream.option.applied(parameters)):
+def require_bounded(upstream: Upstream, protocol: WireProtocol, parameters: Mapping[str, Any]) -> None:
+    """Refuse a cap unless the flags or the option limit the answers that are asked for in this protocol."""
+    flags = flags_in(protocol, parameters)
+    settings = upstream.option.on(protocol.NAME)
+    if not charges_for_output(upstream.price) or output_bound(protocol, settings.applied(flags)):
         return
-    if output_bound(parameters):
+    if output_bound(protocol, flags):
         raise InputError(
             f"--max-cost needs a token limit, and the option of {upstream.name!r} removes that of --max-tokens "
-            f"({upstream.option.words}). Give it a limit in its `set`."
+            f"({settings.words}). Give it a limit in its `set`."
         )
     raise InputError("--max-cost needs --max-tokens, since one long answer could otherwise pass the cap.")
 

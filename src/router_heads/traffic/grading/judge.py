@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from router_heads.data.importing.formats.answer_log import MARKER
 from router_heads.errors import InputError
@@ -17,9 +17,10 @@ from router_heads.traffic.collecting.prompts import image_urls
 from router_heads.traffic.grading.answers import Answered, Grade
 from router_heads.traffic.grading.journal import GradeJournal
 from router_heads.traffic.upstreams.calls import call_fields
+from router_heads.traffic.upstreams.client import Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
-from router_heads.wire.chat import Document, Messages
+from router_heads.wire.chat import Messages
 
 log = logging.getLogger(__name__)
 CRITERION = "The answer is correct if it does what the request asks and nothing important in it is wrong."
@@ -54,6 +55,7 @@ class Judge:
         if not any(answered.prompt or answered.references for answered in answers):
             raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
         self.upstream = upstream
+        self.protocol = upstream.served_protocols[0]
         self.criterion = criterion
         self.calls = calls
         self.journal = journal
@@ -67,9 +69,9 @@ class Judge:
         fair_first = sorted(range(len(answers)), key=lambda index: answers[index].row.get("fair") is not True)
         self._keys = {index: self._key(answers[index]) for index in fair_first}
 
-    def _messages(self, answered: Answered) -> Messages:
+    def _messages(self, answered: Answered, request: str) -> Messages:
         """Return what the judge is asked, which does not tell which model answered."""
-        data: dict[str, object] = {"request": answered.prompt, "answer": answered.answer}
+        data: dict[str, object] = {"request": request, "answer": answered.answer}
         if answered.references:
             data["references"] = answered.references
         criterion = self.criterion or (WITH_REFERENCE if answered.references else CRITERION)
@@ -77,14 +79,28 @@ class Judge:
         question = chat.with_images(chat.new_message("user", json.dumps(data, ensure_ascii=False)), images)
         return [chat.new_message("system", INSTRUCTIONS.format(criterion=criterion)), question]
 
-    def _request(self, answered: Answered) -> Document:
-        """Return the request. It sets no token limit of its own, so that a judge has room to think."""
-        return chat.greedy_request(self._messages(answered), self.calls.parameters)
+    def _request(self, answered: Answered) -> Request:
+        """Return the request. It has a token limit only where it must, so that a judge has room to think."""
+        messages = self._messages(answered, answered.request or answered.prompt)
+        return Request(
+            self.protocol.from_plain_chat(chat.greedy_request(messages, self.calls.parameters)), self.protocol
+        )
+
+    @cached_property
+    def _identity(self) -> str:
+        """The judge's model, and the settings of the protocol in which it is asked, if it has any."""
+        model = self.upstream.served_name
+        settings = self.upstream.option.on(self.protocol.NAME)
+        return json.dumps({"model": model, **vars(settings)}, sort_keys=True) if settings else model
 
     def _key(self, answered: Answered) -> str:
-        """Return what a verdict is stored under. A judge without settings has the keys that release 0.2 gave it."""
-        option = self.upstream.option
-        return digest([option.text if option.has_settings else option.model, self._messages(answered)])
+        """Return what a verdict is stored under.
+
+        Release 0.2 showed a judge only the prompt, which may be less than the request. Its verdicts are not bought again.
+        """
+        texts = dict.fromkeys([answered.request or answered.prompt, answered.prompt])
+        keys = [digest([self._identity, self._messages(answered, text)]) for text in texts]
+        return next(filter(self.journal.has, keys), keys[0])
 
     def _keep(self, key: str, result: CallResult) -> None:
         call = result.call

@@ -1,0 +1,129 @@
+"""The rows that are requests of Responses or Messages, and so are passed on in that protocol as they are."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from router_heads.data.importing.tables.cells import at_path, structure
+from router_heads.errors import InputError
+from router_heads.storage.documents import plain
+from router_heads.storage.lines import Line
+from router_heads.traffic.collecting.prompt_columns import is_ignored
+from router_heads.traffic.collecting.row_requests import (
+    NOT_IN_REQUESTS,
+    ROW_SETTINGS,
+    SERVED_REQUEST,
+    RowRequests,
+    typed_cell,
+)
+from router_heads.wire import chat, replay
+from router_heads.wire.chat import Document
+from router_heads.wire.protocols import PROTOCOLS, WireProtocol
+
+# The fields of a log's line that name the protocol of its call, and the one in which its row was written.
+PROTOCOL = "protocol"
+ROW_PROTOCOL = "row_protocol"
+_BODIES = ("body", "request", "request_body", "params", "payload")  # all of whose fields are a request's
+
+Writer = Literal["serve", "collect", "user"]
+
+
+@dataclass(frozen=True)
+class NativeRequest:
+    protocol: WireProtocol
+    body: Document
+    holder: str  # the column of the object that holds its fields, or "" if they are columns themselves
+
+    def column(self, field: str) -> str:
+        return f"{self.holder}.{field}" if self.holder else field
+
+    @property
+    def settings(self) -> Document:
+        """Its fields but for the system prompt, the conversation and the tools."""
+        return chat.without_fields(self.protocol.as_logged(self.body)[2], "tools")
+
+    @property
+    def logged(self) -> Line:
+        """The fields in which a line of the log holds it."""
+        system, conversation, fields = self.protocol.as_logged(self.body)
+        tools = {"tools": fields["tools"]} if "tools" in fields else {}
+        settings = json.dumps(self.settings, ensure_ascii=False)
+        return {"messages": [*system, *conversation], **tools, ROW_SETTINGS: settings, ROW_PROTOCOL: self.protocol.NAME}
+
+    @property
+    def provider_tools(self) -> list[str]:
+        """The tools that the provider would run. A gateway also heeds the fields of Chat Completions for them."""
+        return [*self.protocol.provider_tools(self.body), *chat.provider_tools(self.settings)]
+
+    def require_sendable(self, place: str) -> None:
+        held = replay.field_held_by_provider(self.protocol, self.body)
+        if held:
+            column = self.column(held)
+            advice = f"--ignore {column!r} asks the models without it" if held in self.body else "Remove the row"
+            raise InputError(f"{place}: {column!r} refers to a history or prompt that only its provider has. {advice}.")
+        problem = self.protocol.request_problem(self.body)
+        if problem:
+            raise InputError(f"{place} is no request of the protocol {self.protocol.NAME}: {problem.message}")
+
+
+def _object(cell: Any) -> Document:
+    return chat.object_in(plain(structure(cell)))
+
+
+class NativeRequests:
+    """Finds such requests in the rows of one file, whose prompts are in `column`."""
+
+    def __init__(self, column: str, ignored: Collection[str], writer: Writer, usual: WireProtocol | None) -> None:
+        """`usual` is the protocol of the rows whose shape leaves a doubt."""
+        self._holder, _, self._field = column.rpartition(".")
+        self._ignored = ignored
+        self._writer = writer
+        self._usual = usual
+
+    def _heeded(self, fields: Mapping[str, Any], holder: str) -> Document:
+        prefix = holder and f"{holder}."
+        return {name: value for name, value in fields.items() if not is_ignored(prefix + name, self._ignored)}
+
+    def _in_our_log(self, row: Document) -> NativeRequest | None:
+        is_served = self._writer == "serve"
+        protocol = PROTOCOLS.get(str(row.get(PROTOCOL if is_served else ROW_PROTOCOL)), chat)
+        conversation = plain(structure(row.get("messages")))
+        if protocol is chat or self._field != "messages" or not isinstance(conversation, list):
+            return None
+        holder = SERVED_REQUEST if is_served else ROW_SETTINGS
+        fields = self._heeded(_object(row.get(holder)), holder)
+        if not is_served:
+            fields |= self._heeded({"tools": plain(structure(row.get("tools"))) or None}, "")
+        body = replay.replayed(protocol, protocol.from_logged(conversation, fields))
+        if is_served:
+            return NativeRequest(protocol, body, holder)
+        flags = chat.without_fields(self._heeded(_object(row.get("settings")), "settings"), *NOT_IN_REQUESTS)
+        system = flags.pop("system", None)
+        return NativeRequest(protocol, replay.with_flags(protocol, body, system, flags), holder)
+
+    def _in_users_row(self, row: Document) -> NativeRequest | None:
+        protocol = replay.protocol_with_field(self._field)
+        holder = _object(at_path(row, self._holder.split("."))) if self._holder else row
+        if protocol is None or not holder.get(self._field):
+            return None
+        turns = plain(structure(holder[self._field]))
+        is_conversation = chat.are_objects(turns)
+        if not is_conversation and (self._field == "messages" or not isinstance(holder[self._field], str)):
+            return None
+        fields = chat.without_fields(self._heeded(holder, self._holder), self._field)
+        if self._holder.rpartition(".")[2] not in _BODIES:
+            cells = {name: typed_cell(name, cell) for name, cell in fields.items()}
+            fields = {name: cell for name, cell in cells.items() if replay.is_known_field(protocol, name, cell)}
+        request = fields | {self._field: turns if is_conversation else holder[self._field]}
+        stated = replay.protocol_of_batch_line(row) or PROTOCOLS.get(str(row.get(PROTOCOL)))
+        if (stated or replay.protocol_by_shape(request) or self._usual) is not protocol:
+            return None
+        native = NativeRequest(protocol, replay.replayed(protocol, request), self._holder)
+        # Other columns may add to the request, as `system_prompt` does. Only rewriting can join them with it.
+        others = RowRequests([native.column(name) for name in request], self._ignored, is_served=False)
+        return None if others.sets_any_field(row) else native
+
+    def find(self, row: Document) -> NativeRequest | None:
+        """Return the row's request, or None if the row is read as Chat Completions."""
+        return self._in_users_row(row) if self._writer == "user" else self._in_our_log(row)
