@@ -52,6 +52,13 @@ def register(commands: Any) -> None:
     key = clients.add_mutually_exclusive_group()
     key.add_argument("--key-env", metavar="VARIABLE", help="the one that holds the key which clients must give")
     key.add_argument("--no-key", action="store_true", help="allow another host than loopback without a key")
+    clients.add_argument(
+        "--allow-origin",
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="let a web page call the server, such as http://localhost:3000; repeat it for several",
+    )
     clients.add_argument("--max-body-mb", type=float, default=16, metavar="N", help="of a request (default: 16)")
     clients.add_argument("--max-requests", type=int, default=1024, metavar="N", help="open at once (default: 1024)")
 

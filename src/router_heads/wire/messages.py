@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from router_heads.errors import InputError
@@ -23,6 +24,16 @@ def request_headers(key: str | None, host: str) -> dict[str, str]:
     """Many servers that copy the protocol take only a Bearer key, so all but Anthropic get the key in both ways."""
     headers = chat.request_headers(None if host == HOST else key, host) | {VERSION_HEADER: "2023-06-01"}
     return headers | {"x-api-key": key} if key else headers
+
+
+def model_document(name: str, created: float) -> Document:
+    """Return a model's entry in `/v1/models`."""
+    return {
+        "type": "model",
+        "id": name,
+        "display_name": name,
+        "created_at": datetime.fromtimestamp(created, UTC).isoformat(),
+    }
 
 
 # Requests

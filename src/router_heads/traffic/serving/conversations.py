@@ -16,13 +16,17 @@ from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire.conversation import EACH_REQUEST, OPENING, History, Rule, call_ids
 from router_heads.wire.logged import speaker_and_text
 
-KEYS_KEPT = 16  # of a conversation, which covers its last few replies
+KEYS_KEPT = 24  # of a conversation, which covers its last few replies
 UNIQUE_ID_CHARACTERS = 16  # a shorter id of a tool call, such as `call_0`, may stand in any conversation
 _SEED = secrets.randbits(64)
 
 
 def _key(*parts: object) -> int:
     return xxhash.xxh3_128_intdigest(json.dumps(parts).encode(), _SEED)
+
+
+def _held_key(name: str) -> int:
+    return _key("held", name)
 
 
 def _words(messages: Sequence[Any]) -> list[tuple[str, str]]:
@@ -33,7 +37,7 @@ def _words(messages: Sequence[Any]) -> list[tuple[str, str]]:
 def _reply_keys(opening: int, question: int, reply: Sequence[Any]) -> list[int]:
     """Return a reply's keys, from the surest. The later ones hold if the system prompt or the whole start changes."""
     ids = call_ids(list(reply))
-    said = ids or [text for _, text in _words(reply)]
+    said = ids or "".join(word for _, text in _words(reply) for word in text.split())  # however it is cut into parts
     keys = [_key(opening, said), _key(question, said)]
     return [*keys, _key(ids)] if any(len(name) >= UNIQUE_ID_CHARACTERS for name in ids) else keys
 
@@ -48,21 +52,23 @@ class Turn:
     question: int  # the last message of the opening
     loop_start: int  # the request itself, unless it is inside a tool loop
     last_reply: list[int]
+    held_history: int | None  # the id of the reply that it goes on from, if only that one's provider has the history
 
     @classmethod
-    def of(cls, messages: Sequence[Any]) -> "Turn":
+    def of(cls, messages: Sequence[Any], held_history: str | None = None) -> "Turn":
         history = History.of(messages)
         words = _words(history.opening)
         opening = _key(words)
         question = _key("question", words[-1:])
         before_loop = history.before_tool_loop
         return cls(
-            is_first=not history.replies,
+            is_first=not (history.replies or held_history),
             is_in_tool_loop=history.is_in_tool_loop,
             opening=opening,
             question=question,
             loop_start=_key(opening, len(before_loop), _words(before_loop[-1:])),
             last_reply=_reply_keys(opening, question, history.last_reply) if history.replies else [],
+            held_history=_held_key(held_history) if held_history else None,
         )
 
 
@@ -118,6 +124,10 @@ class Memory:
         Under a rule that learnt from lone requests, a chat without tools or a name continues a conversation only if it
         repeats a reply of ours. Its earlier turns may otherwise be examples.
         """
+        if turn.held_history is not None:
+            holder = self._entries.get(turn.held_history)
+            conversation = holder.conversation if holder else Conversation(secrets.token_hex(12))
+            return Recalled(self._named(session) if session else conversation, holder and holder.writer, True)
         reply = self._first([*turn.last_reply, turn.loop_start] if turn.is_in_tool_loop else turn.last_reply)
         is_conversation = rule == OPENING or (rule != EACH_REQUEST and bool(has_tools or session))
         known = reply
@@ -142,6 +152,14 @@ class Memory:
         conversation.has_changed_model |= conversation.upstream not in (None, writer)
         conversation.upstream = writer
         keys = [turn.loop_start, *(_reply_keys(turn.opening, turn.question, [reply]) if reply else ())]
+        self._add(conversation, keys if turn.held_history is None else [], writer)
+
+    def remember_holder(self, conversation: Conversation, held_ids: Sequence[str], holder: Upstream) -> None:
+        """Take in the ids under which an upstream has stored its reply."""
+        if held_ids:
+            self._add(conversation, list(map(_held_key, held_ids)), holder)
+
+    def _add(self, conversation: Conversation, keys: list[int], writer: Upstream) -> None:
         self._entries.update(dict.fromkeys(keys, _Entry(conversation, writer)))
         conversation.keys.extend(keys)
         while len(conversation.keys) > KEYS_KEPT:

@@ -86,12 +86,14 @@ class DecisionLog:
             "fair": record.is_fair,
             **fields,
         }
+        if record.request.protocol is not chat:
+            line["protocol"] = record.request.protocol.NAME
         if record.request.category:
             line["category"] = record.request.category
         if record.request.trace_id:
             line["trace_id"] = record.request.trace_id
         if self._with_text:
-            line["messages"] = chat.messages_of(record.request.body)
+            line["messages"] = record.request.conversation
             line["request"] = record.request.logged_fields
         line["calls"] = [call_fields(call, record.served.cost_of(call), with_text=self._with_text) for call in calls]
         return line

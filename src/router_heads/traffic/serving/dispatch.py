@@ -31,6 +31,7 @@ from router_heads.traffic.upstreams.failures import (
     ErrorReply,
 )
 from router_heads.wire import chat
+from router_heads.wire.protocols import GATEWAY_ADVICE
 
 MOST_FAILURES = 3  # after which only an answer that is already there is tried
 
@@ -55,8 +56,8 @@ class Dispatcher:
         except CallFailedError as moderation:
             await self._pass_on_failure(moderation)
 
-    async def named(self, upstream: Upstream) -> None:
-        """Answer a request for one model. The client chose it, so no other answers in its place."""
+    async def pinned(self, upstream: Upstream) -> None:
+        """Answer a request that the client sent to one model, or whose history only that has. No other stands in."""
         call = self._start(upstream, even_if_resting=True)
         assert call
         try:
@@ -119,7 +120,7 @@ class Dispatcher:
     async def _answer_from_any(self, candidates: list[Upstream]) -> bool:
         """Take the candidates in turn, and ask those that are resting only when nothing else is left."""
         record = self.record
-        unused = {call.upstream: call for call in record.calls if call.completion}
+        unused = {call.upstream: call for call in record.calls if call.whole}
         while True:
             askable = _next_to_ask(record, candidates)
             awake = [upstream for upstream in askable if upstream.name not in record.resting]
@@ -170,23 +171,23 @@ class Dispatcher:
     async def _ask(self, call: Call, logprob_kind: str | None = None) -> None:
         """Make a call for a whole answer, and raise if the upstream failed."""
         try:
-            await ask(self.client, call, self.record.request.body, logprob_kind, adapts=False)
+            await ask(self.client, call, self.record.request.sent, logprob_kind, adapts=False)
         except CallFailedError as failure:
-            if failure.reason == EMPTY and failure.completion:
-                self._empty_replies[call] = partial(self.reply.send_completion, call, failure.completion)
+            if failure.reason == EMPTY and failure.whole:
+                self._empty_replies[call] = partial(self.reply.send_whole, call, failure.whole.body)
             raise
         finally:
             self.breakers.note(call)
 
     async def _send_if_answered(self, call: Call) -> bool:
-        if call.completion is None:
+        if call.whole is None:
             return False
-        if chat.has_answer(call.completion) or self.record.is_named:
+        if chat.has_answer(call.whole.view) or self.record.is_pinned:
             if not await self._escalate_if_unusable(call):
-                await self.reply.send_completion(call, call.completion)
+                await self.reply.send_whole(call, call.whole.body)
             return True
         self.record.unanswered.append(call)
-        self._empty_replies[call] = partial(self.reply.send_completion, call, call.completion)
+        self._empty_replies[call] = partial(self.reply.send_whole, call, call.whole.body)
         return False
 
     async def _check(self, call: Call) -> None:
@@ -199,7 +200,7 @@ class Dispatcher:
         await self._check(call)
         better = record.served.stand_in_for_unusable
         was_asked = any(earlier.upstream.name == better.name for earlier in record.calls)
-        if not call.unusable or was_asked or not record.may_call_again:
+        if not call.unusable or was_asked or not (record.may_call_again and better.serves(record.request.protocol)):
             return False
         return await self._try(better, even_if_resting=False)
 
@@ -210,20 +211,20 @@ class Dispatcher:
             if call.seconds is None:  # a probe need not wait for the end of a long stream
                 self.breakers.note_answer(call)
 
-        relay = Relay(call, self.reply, note_beginning)
+        relay = Relay(call, self.record.request.protocol.Stream(), self.reply, note_beginning)
         try:
             await self._follow_stream(relay)
         except CallFailedError:
             if not self.reply.has_begun:
                 raise
-            await self.reply.break_off_stream(call)
+            await self.reply.break_off_stream(call, relay.stream)
             return True
-        if relay.answer.has_answer or relay.is_moderated or self.record.is_named:
+        if relay.answer.has_answer or relay.is_moderated or self.record.is_pinned:
             await self._check(call)  # too late to escalate, but it is counted
             await relay.finish()
             return True
         if self.reply.has_begun:  # with reasoning, which led to no answer
-            await (self.reply.break_off_stream(call) if call.error else relay.finish())
+            await (self.reply.break_off_stream(call, relay.stream) if call.error else relay.finish())
             return True
         if call.error is None:
             self.record.unanswered.append(call)
@@ -233,10 +234,9 @@ class Dispatcher:
     async def _follow_stream(self, relay: Relay) -> None:
         """Take the relay's call to its end, and raise if the upstream failed."""
         call = relay.call
-        request = chat.for_stream(self.record.request.body, with_usage=call.upstream.stream_usage)
         try:
-            async with aclosing(self.client.stream(call.upstream, request)) as chunks:
-                await relay.follow(chunks)
+            async with aclosing(self.client.stream(call.upstream, self.record.request.sent, relay.stream)) as events:
+                await relay.follow(events)
         except CallFailedError as failure:
             call.fail(failure)
             raise
@@ -262,9 +262,9 @@ class Dispatcher:
         error = failure.reply
         if error and error.status >= 400 and (error.is_moderation or error.status not in KEY_STATUSES):
             await self.reply.pass_on_error(error)
-        elif failure.completion and chat.is_completion(failure.completion):
+        elif failure.whole and chat.is_completion(failure.whole.view):
             end = {MODERATED: REFUSED, EMPTY: ANSWERED}.get(failure.reason, FAILED)
-            await self.reply.send_completion(self.record.calls[-1], failure.completion, end)
+            await self.reply.send_whole(self.record.calls[-1], failure.whole.body, end)
         else:
             await self.reply.send_failure(_nobody_answered(self.record.failed))
 
@@ -319,7 +319,7 @@ def _next_to_ask(record: RequestRecord, candidates: Sequence[Upstream]) -> list[
     elif _refusal_of_the_reference(record) or len(record.failed) + len(record.unanswered) >= MOST_FAILURES:
         candidates = []
     asked = [call.upstream for call in record.calls]
-    return [upstream for upstream in candidates if upstream not in asked]
+    return [upstream for upstream in candidates if upstream not in asked and upstream.serves(record.request.protocol)]
 
 
 def _refusal_to_pass_on(record: RequestRecord) -> ErrorReply | None:
@@ -352,4 +352,7 @@ def _nobody_answered(failed: Sequence[Call]) -> RefusalError:
     else:
         status = 502
     causes = ", ".join(f"{call.upstream.name} ({call.error})" for call in failed)
-    return RefusalError(status, "upstream_failed", f"No model answered: {causes}.")
+    message = f"No model answered: {causes}."
+    if reasons and reasons <= {"404", "405"}:
+        message += f" Either the URL or the model's name is wrong, or the server lacks this path. {GATEWAY_ADVICE}"
+    return RefusalError(status, "upstream_failed", message)

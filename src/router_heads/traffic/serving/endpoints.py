@@ -1,14 +1,12 @@
-"""The server's endpoints, and who may use them. `Service.answer` takes a chat request from its arrival to the log."""
+"""The server's endpoints. `Service.answer` takes a request in any protocol from its arrival to the log."""
 
 import asyncio
-import hmac
-import ipaddress
 import time
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -16,21 +14,22 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from router_heads.deploy.router import Step
 from router_heads.errors import InputError, listing
 from router_heads.storage.typed import as_json
+from router_heads.traffic.serving.access import Access
 from router_heads.traffic.serving.active_router import ActiveRouter, ServedRouter
 from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
 from router_heads.traffic.serving.conversations import Memory
 from router_heads.traffic.serving.decision_log import DecisionLog
 from router_heads.traffic.serving.dispatch import Dispatcher
+from router_heads.traffic.serving.intake import Intake
 from router_heads.traffic.serving.monitoring import Metrics, warn_sparingly
 from router_heads.traffic.serving.record import CANCELLED, FAILED, REFUSED, RequestRecord
-from router_heads.traffic.serving.replies import Reply, error_response, json_response
+from router_heads.traffic.serving.replies import Reply, error_response, json_response, upstreams_error_response
 from router_heads.traffic.serving.requests import (
-    ChatRequest,
     RefusalError,
     RouterThreads,
     Stepper,
@@ -41,36 +40,14 @@ from router_heads.traffic.serving.settings import ServeSettings
 from router_heads.traffic.serving.shadow import Shadow
 from router_heads.traffic.upstreams.client import Client
 from router_heads.traffic.upstreams.config import Upstream
-from router_heads.wire import chat
+from router_heads.traffic.upstreams.failures import KEY_STATUSES, CallFailedError
+from router_heads.wire import chat, messages
 from router_heads.wire.chat import Document
-from router_heads.wire.conversation import EACH_REQUEST
+from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 ROUTER = "router"  # the model that a client asks for
-_CHAT_PATH = f"/v1{chat.PATH}"
-_PATHS = f"This server has POST {_CHAT_PATH} and /v1/decide, and GET /v1/models, /health and /metrics."
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def _is_local_page(origin: str) -> bool:
-    try:
-        return is_loopback(urlsplit(origin).hostname or "")
-    except ValueError:
-        return False
-
-
-def _require_access(request: Request, key: str | None) -> None:
-    if key is not None:
-        if not hmac.compare_digest(chat.presented_key(request.headers).encode("latin-1"), key.encode()):
-            raise RefusalError(401, "invalid_api_key", f"This server needs its own key, as `{chat.KEY_HEADER}`.")
-    elif not _is_local_page(request.headers.get("origin", "http://localhost")):
-        # Any page in the operator's browser can post to loopback, and would spend the upstreams' keys.
-        raise RefusalError(403, "origin_refused", "A server without a key takes no request from a web page.")
+_ANSWERING_PATHS = ", ".join(f"/v1{protocol.PATH}" for protocol in PROTOCOLS.values())
+_PATHS = f"This server has POST {_ANSWERING_PATHS} and /v1/decide, and GET /v1/models, /health and /metrics."
 
 
 async def _until_client_leaves(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
@@ -97,9 +74,10 @@ class Service:
     def __init__(self, active: ActiveRouter, settings: ServeSettings, key: str | None) -> None:
         self.active = active
         self.settings = settings
-        self._key = key
+        self.access = Access(key, settings.allow_origin)
         self._breakers = CircuitBreakers(active.upstreams)
         self._memory = Memory(settings.max_conversations)
+        self._intake = Intake(self._memory, settings)
         self.metrics = Metrics(active, self._breakers, self._memory)
         self._client = Client()
         self._threads = RouterThreads(logs_text=settings.log_text)
@@ -124,67 +102,47 @@ class Service:
         if self._log:
             self._log.close()
 
-    async def answer(self, http_request: Request, send: Send) -> None:
-        """Answer a chat request, by the router or by the model that it names."""
-        with self._admitted(http_request):
-            request = await self._threads.read(http_request, self.settings.max_body_bytes)
-            upstream = self._upstream_named(chat.model_of(request.body))
-            if upstream:
-                record = self._named_record(request)
-            else:
-                record = self._routed_record(http_request, request)
-                record.is_fair = self._shadow is not None and self._shadow.draw(record)
+    async def _open_record(self, http_request: Request, protocol: WireProtocol) -> RequestRecord:
+        request = await self._threads.read(http_request, protocol, self.settings.max_body_bytes)
+        upstream = self._upstream_named(chat.model_of(request.body))
+        if upstream:
+            return self._intake.named(request, self.active.served, upstream)
+        return self._intake.routed(request, *router_asked(http_request, self.active.served))
+
+    async def answer(self, http_request: Request, protocol: WireProtocol, send: Send) -> None:
+        """Answer a request, by the router or by the model that it names."""
+        with self._admitted(http_request, protocol):
+            record = await self._open_record(http_request, protocol)
+            self._note_missing_category(record)
+            record.is_fair = not record.is_named and self._shadow is not None and self._shadow.draw(record)
             reply = Reply(record, send, self._settle)
             dispatcher = Dispatcher(record, reply, self._client, self._threads, self._breakers)
             end = FAILED
             try:
-                work = dispatcher.named(upstream) if upstream else dispatcher.routed()
+                pinned = record.stays_with if record.is_pinned else None
+                work = dispatcher.pinned(pinned) if pinned else dispatcher.routed()
                 await _until_client_leaves(http_request.receive(), work)
                 end = CANCELLED
             finally:
                 await self._settle(record, end)  # unless the reply has done so
 
-    def _named_record(self, request: ChatRequest) -> RequestRecord:
-        recalled = self._memory.recall(request.turn, request.session, EACH_REQUEST, has_tools=False)
-        return RequestRecord(request, self.active.served, level=None, is_named=True, conversation=recalled.conversation)
-
-    def _routed_record(self, http_request: Request, request: ChatRequest) -> RequestRecord:
-        served, level = router_asked(http_request, self.active.served)
-        rule = served.router.conversation_rule
-        recalled = self._memory.recall(request.turn, request.session, rule, has_tools=bool(request.tool_names))
-        stays_with = recalled.stays_with
-        if stays_with is None:
-            self._note_missing_category(request, served)
-        elif stays_with == served.upstreams[stays_with.name]:  # or else it keeps the settings of an earlier export
-            stays_with = served.upstreams[stays_with.name]
-        return RequestRecord(
-            request,
-            served,
-            level,
-            is_named=False,
-            conversation=recalled.conversation,
-            stays_with=stays_with,
-            was_decided=recalled.was_decided,
-            has_side_effects=request.has_provider_tools and not self.settings.allow_provider_tools,
-            checks_answers=served.escalates_unusable or self.settings.escalate_unusable,
-        )
-
-    def _remember(self, record: RequestRecord) -> None:
-        """Keep the conversation with the upstream that has answered, and note on the record how it got there."""
-        kept = record.kept
-        conversation = record.conversation
-        if kept is None or record.end in (FAILED, REFUSED) or record.is_named:
-            return
-        if not record.request.turn.is_first:
-            record.earlier_input = conversation.input_tokens or 0.0
-        record.changed_model = conversation.upstream not in (None, kept.upstream)
-        self._memory.remember(conversation, record.request.turn, kept.upstream, kept.message)
-        conversation.input_tokens = kept.tokens.input
-        record.is_all_the_references = kept.upstream == record.served.reference and not conversation.has_changed_model
+    async def count_tokens(self, protocol: WireProtocol, http_request: Request) -> Response:
+        """Have the conversation's option count a request's tokens, or else the plan's last model. Nothing is decided."""
+        with self._admitted(http_request, protocol):
+            record = await self._open_record(http_request, protocol)
+            served = record.served
+            upstream = record.stays_with or served.by_model[served.router.models[-1]]
+            try:
+                return json_response(await self._client.count_tokens(upstream, record.request.sent))
+            except CallFailedError as failure:
+                if failure.reply and failure.reply.status >= 400 and failure.reply.status not in KEY_STATUSES:
+                    return upstreams_error_response(failure.reply)
+                message = f"{upstream.name} did not count the tokens ({failure.reason})."
+                raise RefusalError(502, "upstream_failed", message) from None
 
     @contextmanager
-    def _admitted(self, request: Request) -> Iterator[None]:
-        _require_access(request, self._key)
+    def _admitted(self, request: Request, protocol: WireProtocol) -> Iterator[None]:
+        self.access.require(request, protocol)
         if self._open >= self.settings.max_requests:
             raise RefusalError(429, "too_many_requests", f"{self._open:,} requests are open, which is the limit.")
         self._open += 1
@@ -219,15 +177,16 @@ class Service:
             call.end(CANCELLED)
             if call.error not in (None, CANCELLED) and end != REFUSED:
                 warn_sparingly("A call to %s failed: %s.", call.upstream.name, str(call.error))
-        self._remember(record)
+        self._intake.remember(record)
         self.metrics.count(record, time.time() - record.time)
         if self._shadow and record.is_fair:
             self._shadow.follow(record)
         if self._log:
             await self._log.add_decision(record)
 
-    def _note_missing_category(self, request: ChatRequest, served: ServedRouter) -> None:
-        if served.router.reader.reads_category and not request.category.strip():
+    def _note_missing_category(self, record: RequestRecord) -> None:
+        served = record.served
+        if served.router.reader.reads_category and not (record.stays_with or record.request.category.strip()):
             self.metrics.without_category.inc()
             message = "A request came without the header x-router-category, which the router reads. %s"
             warn_sparingly(message, served.router.category_caution)
@@ -245,9 +204,10 @@ class Service:
 
     async def decide(self, http_request: Request) -> Response:
         """Tell a client that makes its own calls the next step, given the `answers` so far."""
-        with self._admitted(http_request):
-            request = await self._threads.read(http_request, self.settings.max_body_bytes)
-            record = self._routed_record(http_request, request)
+        with self._admitted(http_request, chat):
+            request = await self._threads.read(http_request, chat, self.settings.max_body_bytes)
+            record = self._intake.routed(request, *router_asked(http_request, self.active.served))
+            self._note_missing_category(record)
             served = record.served
             answers = request.body.get("answers") or {}
             names = [served.by_model[model].name for model in served.router.models]
@@ -266,39 +226,49 @@ class Service:
                 self._memory.remember(record.conversation, request.turn, upstream, reply=None)
             return _step_response(upstream, step, needs)
 
-    def _model(self, name: str) -> dict[str, Any]:
+    def _model(self, name: str, request: Request) -> dict[str, Any]:
+        if _protocol_of(request) is messages:
+            return messages.model_document(name, self._started)
         return {"id": name, "object": "model", "created": self._started, "owned_by": "router-heads"}
 
     async def models(self, request: Request) -> Response:
-        _require_access(request, self._key)
-        return json_response({"object": "list", "data": list(map(self._model, [ROUTER, *self.active.upstreams]))})
+        self.access.require(request, _protocol_of(request))
+        models = [self._model(name, request) for name in (ROUTER, *self.active.upstreams)]
+        return json_response({"object": "list", "data": models, "has_more": False})
 
     async def model(self, request: Request) -> Response:
-        _require_access(request, self._key)
+        self.access.require(request, _protocol_of(request))
         self._upstream_named(request.path_params["name"])
-        return json_response(self._model(request.path_params["name"]))
+        return json_response(self._model(request.path_params["name"], request))
 
     async def health(self, request: Request) -> Response:
         """A probe without the key learns only that the server is up."""
         try:
-            _require_access(request, self._key)
+            self.access.require(request, _protocol_of(request))
         except RefusalError:
             return json_response({"status": "ok"})
         return json_response(self.metrics.health())
 
     async def prometheus(self, request: Request) -> Response:
-        _require_access(request, self._key)
+        self.access.require(request, _protocol_of(request))
         return Response(self.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @dataclass(frozen=True)
-class _ChatEndpoint:
+class _AnsweringEndpoint:
     """A bare ASGI endpoint. It sends its own reply, since it must notice at any moment that the client has left."""
 
     service: Service
+    protocol: WireProtocol
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.service.answer(Request(scope, receive), send)
+        await self.service.answer(Request(scope, receive), self.protocol, send)
+
+
+def _protocol_of(request: Request) -> WireProtocol:
+    """Return the protocol in whose shape a request's errors are given, as its path or else its headers tell."""
+    by_path = (protocol for protocol in PROTOCOLS.values() if request.scope["path"].startswith(f"/v1{protocol.PATH}"))
+    return next(by_path, messages if messages.VERSION_HEADER in request.headers else chat)
 
 
 def _as_refusal(error: Exception) -> RefusalError:
@@ -311,23 +281,26 @@ def _as_refusal(error: Exception) -> RefusalError:
     return RefusalError(500, "server_error", "The router's server failed; its output tells why.")
 
 
-def application(service: Service) -> Starlette:
+def application(service: Service) -> ASGIApp:
     """Return the ASGI application, which gives each path its endpoint and each error the protocol's shape."""
 
-    async def refuse(_: Request, error: Exception) -> Response:
+    async def refuse(request: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)
         service.metrics.refusals.labels(refusal.code).inc()
-        return error_response(refusal)
+        return error_response(refusal, _protocol_of(request))
 
     routes = [
-        Route(_CHAT_PATH, _ChatEndpoint(service), methods=["POST"]),
         Route("/v1/decide", service.decide, methods=["POST"]),
         Route("/v1/models", service.models),
         Route("/v1/models/{name:path}", service.model),
         Route("/health", service.health),
         Route("/metrics", service.prometheus),
     ]
+    for protocol in PROTOCOLS.values():
+        routes.append(Route(f"/v1{protocol.PATH}", _AnsweringEndpoint(service, protocol), methods=["POST"]))
+        if protocol.COUNT_PATH:
+            routes.append(Route(f"/v1{protocol.COUNT_PATH}", partial(service.count_tokens, protocol), methods=["POST"]))
     handlers = dict.fromkeys((RefusalError, HTTPException, ClientDisconnect, Exception), refuse)
     app = Starlette(routes=routes, exception_handlers=handlers, lifespan=service.running)
     app.router.redirect_slashes = False
-    return app
+    return service.access.for_pages(app)

@@ -98,9 +98,7 @@ class Metrics:
         self.passed_over = self._counter("passed_over", "Requests that went around a resting upstream.", "model")
         self.without_category = self._counter("requests_without_category", "Requests that lacked a needed category.")
         self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
-        self.shadow_skips = self._counter(
-            "shadow_skips", "Drawn conversations that met the cap, or a provider's tools."
-        )
+        self.shadow_skips = self._counter("shadow_skips", "Drawn conversations that met a cap, or cannot be repeated.")
         self.unusable = self._counter("unusable", "Answers that were plainly unusable.", "model", "cause", "action")
         self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
         self.deciding_seconds = self._histogram("deciding_seconds", "The router's own part of that.")

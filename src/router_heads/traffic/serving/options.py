@@ -6,53 +6,91 @@ from dataclasses import replace
 from router_heads.deploy.document import ModelFacts
 from router_heads.errors import InputError, listing
 from router_heads.traffic.upstreams.config import Upstream
-from router_heads.wire.options import Option
+from router_heads.wire.options import Option, Settings
+from router_heads.wire.protocols import PROTOCOLS
 
 log = logging.getLogger(__name__)
 
 
-def _contradicted(upstream: Upstream, measured: Option) -> list[str]:
+def _contradicted(given: Settings, measured: Settings) -> list[str]:
     """Return the fields that the config would send otherwise than they were measured."""
-    both = replace(measured, set=measured.set | upstream.set).applied({})
     expected = measured.applied({})
-    removed = replace(upstream.option, set={}).applied(expected)
-    return [name for name in both if not both[name] == expected.get(name) == removed.get(name)]
+    both = replace(given, drop=()).applied(expected)
+    after_dropping = replace(given, set={}).applied(expected)
+    return [name for name in both if not both[name] == expected.get(name) == after_dropping.get(name)]
+
+
+def _measured_on(protocol: str, given: Settings, facts: ModelFacts) -> Settings | None:
+    """Return the settings that a protocol was measured with, or None if the option has some only for others.
+
+    A field that a flag of `collect` gave the model counts as measured where the config sets it.
+    """
+    assert facts.option
+    flags = {name: value for name, value in (facts.asked_with or {}).items() if name in given.set}
+    if facts.option.covers(protocol):
+        settings = facts.option.on(protocol)
+        return replace(settings, set=flags | settings.set)
+    return None
+
+
+def _require_same_effort(upstream: Upstream, measured: Option) -> None:
+    """Settings for a protocol that the log lacks cannot be checked, but for an effort that both name."""
+
+    def efforts(option: Option) -> set[str]:
+        named = (
+            PROTOCOLS[name].effort(settings.set) for name, settings in option.settings.items() if name in PROTOCOLS
+        )
+        return {str(effort) for effort in named if effort}
+
+    other = efforts(upstream.option) - efforts(measured)
+    if other and efforts(measured):
+        raise _contradiction(upstream, measured, "the effort")
+
+
+def _contradiction(upstream: Upstream, measured: Option, what: str) -> InputError:
+    return InputError(
+        f"{upstream.name!r} was measured with {measured.words}, and the config gives it {upstream.option.words}. "
+        f"They differ in {what}, so the plan's figures would not hold. Leave that out of the config, which then sends "
+        "what was measured, or collect its answers again with the new settings."
+    )
 
 
 def as_measured(upstream: Upstream, facts: ModelFacts) -> Upstream:
     """Return the upstream with the `set` and `drop` that the export records for its model.
 
-    The config may repeat them, drop more fields, and set what a flag of `collect` gave the model. If the log recorded
-    no option, the config alone decides.
+    The config may repeat them, drop more fields, set what a flag of `collect` gave the model, and give the settings of
+    further protocols. If the log recorded no option, the config alone decides.
     """
     option = facts.option
     if option is None:
         return upstream
-    flags = {name: value for name, value in (facts.asked_with or {}).items() if name in upstream.set}
-    fields = _contradicted(upstream, replace(option, set=flags | option.set))
-    if fields:
-        raise InputError(
-            f"{upstream.name!r} was measured with {option.words}, and the config gives it {upstream.option.words}. "
-            f"They differ in {listing(fields)}, so the plan's figures would not hold. Leave those out of the config, "
-            "which sends what was measured, or collect its answers again with the new settings."
-        )
+    settings = dict(option.settings)
+    for protocol, given in upstream.settings.items():
+        measured = _measured_on(protocol, given, facts)
+        fields = [] if measured is None else _contradicted(given, measured)
+        if fields:
+            raise _contradiction(upstream, option, listing(fields))
+        measured = measured or Settings()
+        settings[protocol] = Settings(given.set | measured.set, tuple(sorted({*given.drop, *measured.drop})))
+    _require_same_effort(upstream, option)
     if not option.has_settings:
         return upstream
-    drop = tuple(sorted({*option.drop, *upstream.drop}))
-    return replace(upstream, model=upstream.model or option.model, set=upstream.set | option.set, drop=drop)
+    return replace(upstream, model=upstream.model or option.model, settings=settings)
 
 
 def warn_of_differences(upstream: Upstream, facts: ModelFacts) -> None:
     """Tell the operator of the differences from what was measured that may be harmless."""
     option = facts.option
+    name = upstream.name
+    uncovered = [protocol for protocol in upstream.protocols or () if not upstream.option.covers(protocol)]
+    if uncovered:
+        log.warning("%s has no settings for %s, and so does not serve that.", name, listing(uncovered))
     if option is None:
         return
     if upstream.served_name != option.model:
-        log.warning(
-            "%s was measured as the model %s, and is now %s.", upstream.name, option.model, upstream.served_name
-        )
-    more = [path for path in upstream.drop if path not in option.drop]
-    if more:
-        log.warning(
-            "The config drops %s from requests to %s, which was measured with them.", listing(more), upstream.name
-        )
+        log.warning("%s was measured as the model %s, and is now %s.", name, option.model, upstream.served_name)
+    for protocol, settings in upstream.settings.items():
+        if not option.covers(protocol):
+            log.warning("The settings of %s for %s are the config's, and were not measured.", name, protocol)
+        elif more := [path for path in settings.drop if path not in option.on(protocol).drop]:
+            log.warning("The config drops %s from requests to %s, which was measured with them.", listing(more), name)

@@ -8,8 +8,8 @@ from urllib.parse import quote
 from router_heads.traffic.serving.active_router import ServedRouter
 from router_heads.traffic.serving.circuit_breaker import RESTING
 from router_heads.traffic.serving.conversations import Conversation
-from router_heads.traffic.serving.requests import ChatRequest
-from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.serving.requests import ClientRequest
+from router_heads.traffic.upstreams.calls import Call, gives_logprobs
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import EMPTY, NO_LOGPROBS
 from router_heads.wire.conversation import FIRST_REQUEST
@@ -38,12 +38,12 @@ def _header_text(name: str) -> str:
 
 @dataclass
 class RequestRecord:
-    request: ChatRequest
+    request: ClientRequest
     served: ServedRouter
     level: float | None  # the budget or tolerance that the client asked for
     is_named: bool  # whether the client named a model, and so asked for no routing
     conversation: Conversation
-    stays_with: Upstream | None = None  # the option that has its conversation or tool loop
+    stays_with: Upstream | None = None  # the option that it names, or that has its conversation or tool loop
     was_decided: bool = False  # whether the plan has decided for it at an earlier request
     has_side_effects: bool = False  # whether it has tools that the provider runs, and no flag allows them
     checks_answers: bool = False  # for whether they are plainly unusable
@@ -85,7 +85,8 @@ class RequestRecord:
     def cost(self) -> float | None:
         """What the request cost, or None if the cost of any of its calls is unknown."""
         served = self.served
-        if self.stays_with and not served.is_priced and served.router.conversation_rule == FIRST_REQUEST:
+        is_later_turn = self.stays_with is not None and not self.is_named
+        if is_later_turn and not served.is_priced and served.router.conversation_rule == FIRST_REQUEST:
             return None  # the log's mean costs are of first requests, or of whole runs
         total = 0.0 if self.is_named or self.stays_with else served.router.overhead
         for call in self.calls:
@@ -96,6 +97,11 @@ class RequestRecord:
         return total
 
     @property
+    def is_pinned(self) -> bool:
+        """Whether only one upstream can answer: the client has named it, or it holds the request's history."""
+        return self.is_named or self.request.turn.held_history is not None
+
+    @property
     def settled_choice(self) -> tuple[Upstream, str] | None:
         """The upstream that answers without the plan being followed and the decision's name, or None to follow it."""
         router = self.served.router
@@ -103,11 +109,16 @@ class RequestRecord:
             return self.stays_with, CONTINUED
         if router.reads and (self.was_decided or self.has_side_effects):  # a cascade, which cannot run here
             return self.served.by_model[router.models[-1]], FORGOTTEN if self.was_decided else PROVIDER_TOOLS
+        kinds = self.served.logprob_kinds.values()
+        if kinds and not all(gives_logprobs(self.request.protocol, kind) for kind in kinds):
+            return self.served.by_model[router.models[-1]], NO_LOGPROBS
         return None
 
     @property
     def may_call_again(self) -> bool:
         """Whether another model may get the request, and so do again whatever its provider's tools do."""
+        if self.is_pinned:
+            return False
         return not self.has_side_effects or not any(call.may_have_run for call in self.calls)
 
     @property

@@ -15,6 +15,7 @@ from router_heads.traffic.upstreams.calls import Call
 from router_heads.traffic.upstreams.failures import EMPTY, MODERATED, ErrorReply
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
+from router_heads.wire.protocols import Stream, WireProtocol
 
 # Reasoning is held back for this many seconds. If the answer fails by then, as under a low token limit, another model
 # can still step in. After that the client sees it as it comes.
@@ -28,9 +29,9 @@ def json_response(document: Any, status: int = 200, headers: Mapping[str, str] |
     return Response(json.dumps(document), status, headers, "application/json")
 
 
-def error_response(refusal: RefusalError, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(refusal: RefusalError, protocol: WireProtocol, headers: Mapping[str, str] | None = None) -> Response:
     waiting = {"retry-after": "1"} if refusal.status == 429 else {}
-    return json_response(refusal.document, refusal.status, {**waiting, **(headers or {})})
+    return json_response(refusal.document(protocol), refusal.status, {**waiting, **(headers or {})})
 
 
 def _retry_after(error: ErrorReply | None) -> dict[str, str]:
@@ -43,6 +44,12 @@ def _retry_after(error: ErrorReply | None) -> dict[str, str]:
     return headers | ({"retry-after-ms": f"{1000 * error.wait:.0f}"} if error.retry_after_ms else {})
 
 
+def upstreams_error_response(error: ErrorReply, headers: Mapping[str, str] | None = None) -> Response:
+    """Return an upstream's error as it is."""
+    kind = "application/json" if error.body.lstrip().startswith((b"{", b"[")) else "text/plain"
+    return Response(error.body, error.status, {**(headers or {}), **_retry_after(error)}, kind)
+
+
 class Reply:
     """The reply to one request. However it ends, the request is settled before the last bytes are sent."""
 
@@ -52,6 +59,7 @@ class Reply:
         """`settle` logs and counts the request, given how it ended."""
         self.has_begun = False
         self._record = record
+        self._protocol = record.request.protocol
         self._send = send
         self._settle = settle
 
@@ -66,12 +74,11 @@ class Reply:
         await self._begin(response.status_code, response.raw_headers)
         await self._end(bytes(response.body))
 
-    def _usage(self, kept: Call, reported: Any) -> Any:
-        """Return the usage of all calls. If only the kept call has any, that is what its upstream `reported`."""
+    def _total_usage(self, kept: Call) -> Document | None:
+        """Return the usage of all calls, or None if only the kept call has any."""
         calls = self._record.calls
         has_more = kept.upstream.self_check or any(call.usage for call in calls if call is not kept)
-        total = chat.total_usage(call.usage for call in calls) if has_more else None
-        return total or reported
+        return (chat.total_usage(call.usage for call in calls) or None) if has_more else None
 
     async def begin_stream(self, kept: Call) -> None:
         self._record.kept = kept
@@ -81,66 +88,60 @@ class Reply:
     async def write(self, content: bytes) -> None:
         await self._send({"type": "http.response.body", "body": content, "more_body": True})
 
-    async def end_stream(self, kept: Call, last_chunk: Document, reported_usage: Any, end: str) -> None:
-        usage = self._usage(kept, reported_usage)
-        ending = chat.LAST_EVENT
-        if usage and chat.wants_streamed_usage(self._record.request.body):
-            ending = chat.event(chat.usage_chunk(last_chunk, usage)) + ending
+    async def end_stream(self, kept: Call, stream: Stream, end: str) -> None:
+        ending = stream.ending(self._record.request.body, self._total_usage(kept))
         await self._settle(self._record, end)
         await self._end(ending)
 
-    async def break_off_stream(self, kept: Call) -> None:
+    async def break_off_stream(self, kept: Call, stream: Stream) -> None:
         """End a stream with an error. The client has seen some of it, so no other model can step in."""
-        message = f"The answer of {kept.upstream.name} broke off ({kept.error})."
+        broken = RefusalError(502, "stream_broken", f"The answer of {kept.upstream.name} broke off ({kept.error}).")
         await self._settle(self._record, REFUSED if kept.error == MODERATED else BROKEN)
-        await self._end(chat.event(RefusalError(502, "stream_broken", message).document))
+        await self._end(stream.breaking(broken.document(self._protocol)))
 
-    async def send_completion(self, kept: Call, completion: Document, end: str = ANSWERED) -> None:
+    async def send_whole(self, kept: Call, body: Document, end: str = ANSWERED) -> None:
         """Send an answer that is all there, as a stream if the client asked for one."""
         record = self._record
         record.kept = kept
-        reported_usage = chat.reported_usage(completion)
         if record.request.is_streamed:
-            chunks = [chunk for chunk in chat.as_chunks(completion) if not chat.is_only_usage(chunk)]
+            stream = self._protocol.Stream()
             await self.begin_stream(kept)
-            await self.write(b"".join(map(chat.event, chunks)))
-            await self.end_stream(kept, chunks[-1], reported_usage, end)
+            await self.write(b"".join(map(stream.passed_on, self._protocol.as_events(body))))
+            await self.end_stream(kept, stream, end)
             return
-        usage = self._usage(kept, reported_usage)
-        if usage:
-            completion = chat.with_usage(completion, usage)
+        total_usage = self._total_usage(kept)
+        if total_usage:
+            body = self._protocol.with_total_usage(body, total_usage)
         await self._settle(record, end)
-        await self._send_response(json_response(completion, headers=record.headers))
+        await self._send_response(json_response(body, headers=record.headers))
 
     async def pass_on_error(self, error: ErrorReply) -> None:
         """Send an upstream's error as it is."""
         await self._settle(self._record, REFUSED if error.is_about_the_request else FAILED)
-        kind = "application/json" if error.body.lstrip().startswith((b"{", b"[")) else "text/plain"
-        await self._send_response(Response(error.body, error.status, self._record.headers | _retry_after(error), kind))
+        await self._send_response(upstreams_error_response(error, self._record.headers))
 
     async def send_failure(self, refusal: RefusalError) -> None:
         """Send an error of our own, with the first wait that a failed upstream asked for."""
         errors = [call.reply for call in self._record.failed if call.reply and call.reply.wait is not None]
         await self._settle(self._record, FAILED)
         headers = self._record.headers | _retry_after(errors[0] if errors else None)
-        await self._send_response(error_response(refusal, headers))
+        await self._send_response(error_response(refusal, self._protocol, headers))
 
 
 class Relay:
     """Passes one call's stream on to the client, from the moment that it is plainly an answer.
 
-    Until then its chunks are held back and nothing is sent, so that another model can step in.
+    Until then its events are held back and nothing is sent, so that another model can step in.
     """
 
-    def __init__(self, call: Call, reply: Reply, on_begin: Callable[[], None]) -> None:
+    def __init__(self, call: Call, stream: Stream, reply: Reply, on_begin: Callable[[], None]) -> None:
         """`on_begin` is called just before the first bytes are sent."""
         self.call = call
+        self.stream = stream
         self.answer = chat.StreamedAnswer()
         self.is_moderated = False
         self._reply = reply
         self._on_begin = on_begin
-        self._last_chunk: Document = {}
-        self._reported_usage: Any = None
         self._held = bytearray()
         self._writing = asyncio.Lock()
 
@@ -157,29 +158,27 @@ class Relay:
         await asyncio.sleep(HOLD_REASONING)
         await self._flush()
 
-    def _take(self, chunk: Document) -> None:
-        self._last_chunk = chunk
+    def _take(self, event: Document, chunk: Document) -> None:
+        """Take in an event, with its view as a chunk."""
+        call = self.call
         self.answer.add(chunk)
         self.is_moderated = self.is_moderated or chat.is_moderated(chunk)
-        self.call.is_charged = self.call.is_charged or self.answer.has_output or bool(self.answer.finish_reason)
+        call.is_charged = call.is_charged or self.answer.has_output or bool(self.answer.finish_reason)
+        call.held_ids += chat.held_ids(chunk)
         reported = chat.reported_usage(chunk)
         if reported:
-            self._reported_usage = reported
-            self.call.is_charged = True
-            self.call.usage = chat.billed_usage(reported, has_output=self.answer.has_output)
-            if chat.is_only_usage(chunk):
-                return
-            chunk = chat.with_usage(chunk, None)  # the usage of all calls ends the stream
+            call.is_charged = True
+            call.usage = chat.billed_usage(reported, has_output=self.answer.has_output)
         elif chat.has_output(chunk):
-            self.call.usage = {}  # it was a count so far, and more has been written since
-        self._held += chat.event(chunk)
+            call.usage = {}  # it was a count so far, and more has been written since
+        self._held += self.stream.passed_on(event)
 
-    async def follow(self, chunks: AsyncIterator[Document]) -> None:
+    async def follow(self, events: AsyncIterator[tuple[Document, Document]]) -> None:
         """Read the stream to its end. If it had no answer, all of it may still be held back."""
         timer = None
         try:
-            async for chunk in chunks:
-                self._take(chunk)
+            async for event, chunk in events:
+                self._take(event, chunk)
                 if self._reply.has_begun or self.answer.has_answer or len(self._held) > MOST_HELD_BYTES:
                     await self._flush()
                 elif self.answer.has_reasoning and timer is None:
@@ -204,4 +203,4 @@ class Relay:
         """Send whatever is still held back, and end the client's stream."""
         await self._flush()
         end = REFUSED if self.is_moderated else ANSWERED
-        await self._reply.end_stream(self.call, self._last_chunk, self._reported_usage, end)
+        await self._reply.end_stream(self.call, self.stream, end)

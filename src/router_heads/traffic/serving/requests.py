@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from starlette.requests import Request
+from starlette.datastructures import Headers
+from starlette.requests import Request as HttpRequest
 
 from router_heads.deploy.chat_router import ChatRouter
 from router_heads.deploy.document import BUDGET, WITHIN
@@ -25,15 +26,20 @@ from router_heads.storage.digests import digest
 from router_heads.storage.documents import parse_json
 from router_heads.traffic.serving.active_router import ServedRouter
 from router_heads.traffic.serving.conversations import Turn
-from router_heads.traffic.upstreams.packed import Packed, with_unpacked
+from router_heads.traffic.upstreams.client import Request
+from router_heads.traffic.upstreams.packed import Packed, preceded, with_unpacked
 from router_heads.wire import chat
 from router_heads.wire.chat import Demands, Document, Messages
 from router_heads.wire.conversation import tool_names
 from router_heads.wire.credentials import without_credentials
+from router_heads.wire.logged import with_chat_tool_calls
+from router_heads.wire.protocols import WireProtocol
 
 BODY_SECONDS = 60  # for a client to send its request
 MOST_NAME_CHARACTERS = 200  # of a category, a session or a trace
 SESSION_HEADER = "x-router-session"
+_CLAUDE_CODE_HEADERS = ("x-claude-code-session-id", "x-claude-code-agent-id")  # the second for a delegated task
+MOST_FORWARDED_CHARACTERS = 4096
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _TRACE_HEADERS = ("x-trace-id", "x-litellm-trace-id", "x-request-id", "x-client-request-id")
 LARGE_BYTES = 1 << 20  # from which a request is kept packed
@@ -50,7 +56,11 @@ class RefusalError(Exception):
         super().__init__(message)
         self.status = status
         self.code = code
-        self.document = chat.error_document(status, code, message, parameter)
+        self.parameter = parameter
+
+    def document(self, protocol: WireProtocol) -> Document:
+        """Return the error in a protocol's shape."""
+        return protocol.error_document(self.status, self.code, str(self), self.parameter)
 
 
 def invalid_request(message: str, parameter: str | None = None) -> RefusalError:
@@ -58,34 +68,46 @@ def invalid_request(message: str, parameter: str | None = None) -> RefusalError:
 
 
 @dataclass(frozen=True)
-class ChatRequest:
-    body: Document  # if it is large, its members are `Packed`
+class ClientRequest:
+    sent: Request  # as it goes upstream; if it is large, the members of its body are `Packed`
+    conversation: list[Any] | Packed  # its messages or items, after one for any system prompt that has its own field
     category: str
     session: str  # the conversation's name, if the client gives one
     trace_id: str
     turn: Turn
     tool_names: list[str]
     has_provider_tools: bool
-    logged_fields: Any  # for the log, all but the messages and any credentials; None unless the log keeps text
+    unroutable_field: str | None
+    logged_fields: Any  # for the log, all but the conversation and any credentials; None unless the log keeps text
+
+    @property
+    def body(self) -> Mapping[str, Any]:
+        return self.sent.body
+
+    @property
+    def protocol(self) -> WireProtocol:
+        return self.sent.protocol
 
     @property
     def is_large(self) -> bool:
-        return isinstance(chat.messages_of(self.body), Packed)
+        return isinstance(self.conversation, Packed)
 
     @property
     def is_streamed(self) -> bool:
         return chat.wants_stream(self.body)
 
     def messages(self) -> Messages:
-        stored = chat.messages_of(self.body)
-        messages: Messages = stored.unpacked() if self.is_large else stored
-        return messages
+        """Return the conversation in the form of Chat Completions, for the router to read."""
+        conversation: Messages = (
+            self.conversation.unpacked() if isinstance(self.conversation, Packed) else self.conversation
+        )
+        return conversation if self.protocol is chat else with_chat_tool_calls(conversation)
 
     def demands(self) -> Demands:
-        return chat.demands(with_unpacked(self.body, chat.FIELDS_THAT_DEMAND))
+        return self.protocol.demands(with_unpacked(self.body, self.protocol.FIELDS_THAT_DEMAND))
 
 
-async def _read_content(request: Request, most_bytes: int) -> bytearray:
+async def _read_content(request: HttpRequest, most_bytes: int) -> bytearray:
     too_large = RefusalError(413, "request_too_large", f"The request has more than {most_bytes:,} bytes.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -101,7 +123,7 @@ async def _read_content(request: Request, most_bytes: int) -> bytearray:
     return content
 
 
-def _checked_body(content: bytearray) -> Document:
+def _checked_body(content: bytearray, protocol: WireProtocol) -> Document:
     try:
         body = parse_json(content.decode("utf-8-sig"), "The request")
     except UnicodeDecodeError:
@@ -110,7 +132,7 @@ def _checked_body(content: bytearray) -> Document:
         raise invalid_request(str(error)) from None
     if not isinstance(body, dict):
         raise invalid_request("The request must be a JSON object.")
-    problem = chat.request_problem(body)
+    problem = protocol.request_problem(body)
     if problem:
         raise invalid_request(problem.message, problem.field)
     return body
@@ -123,8 +145,17 @@ def _header_text(headers: Mapping[str, str], name: str) -> str:
 
 def _session(headers: Mapping[str, str]) -> str:
     """A long name ends in its digest, since two may differ only in their last characters."""
-    name = _header_text(headers, SESSION_HEADER).strip()
+    of_claude_code = [_header_text(headers, name).strip() for name in _CLAUDE_CODE_HEADERS]
+    name = _header_text(headers, SESSION_HEADER).strip() or "/".join(filter(None, of_claude_code))
     return name if len(name) <= MOST_NAME_CHARACTERS else f"{name[: MOST_NAME_CHARACTERS // 2]}-{digest(name)}"
+
+
+def _forwarded(headers: Headers, protocol: WireProtocol) -> dict[str, str]:
+    forwarded = {name: ",".join(headers.getlist(name)) for name in protocol.FORWARDED_HEADERS if name in headers}
+    for name, value in forwarded.items():
+        if not (value.isascii() and value.isprintable() and len(value) <= MOST_FORWARDED_CHARACTERS):
+            raise invalid_request(f"The header {name} takes at most {MOST_FORWARDED_CHARACTERS:,} ASCII characters.")
+    return forwarded
 
 
 def _trace_id(headers: Mapping[str, str]) -> str:
@@ -133,26 +164,42 @@ def _trace_id(headers: Mapping[str, str]) -> str:
     return w3c[1] if w3c else next(filter(None, others), "")[:MOST_NAME_CHARACTERS]
 
 
-def _parse(content: bytearray, headers: Mapping[str, str], *, is_logged: bool) -> ChatRequest:
-    body = _checked_body(content)
-    request = ChatRequest(
-        body=body,
+def _packed(request: ClientRequest, system: list[Any], items: list[Any]) -> ClientRequest:
+    """Return a large request as bytes, in which the body and the conversation share one copy of the items."""
+    body = {name: value if name in _NEVER_PACKED else Packed.of(value) for name, value in request.body.items()}
+    field = request.protocol.CONVERSATION_FIELD
+    is_shared = bool(items) and items is request.body.get(field)
+    return replace(
+        request,
+        sent=request.sent.with_body(body),
+        conversation=preceded(system, body[field]) if is_shared else Packed.of([*system, *items]),
+        logged_fields=request.logged_fields and Packed.of(request.logged_fields),
+    )
+
+
+def _parse(content: bytearray, headers: Headers, protocol: WireProtocol, *, is_logged: bool) -> ClientRequest:
+    body = _checked_body(content, protocol)
+    system, items, other_fields = protocol.as_logged(body)
+    conversation = [*system, *items]
+    request = ClientRequest(
+        sent=Request(body, protocol, _forwarded(headers, protocol)),
+        conversation=conversation,
         category=_header_text(headers, "x-router-category")[:MOST_NAME_CHARACTERS],
         session=_session(headers),
         trace_id=_trace_id(headers),
-        turn=Turn.of(chat.messages_of(body)),
+        turn=Turn.of(conversation, protocol.held_history(body)),
         tool_names=tool_names(chat.tools_of(body)),
-        has_provider_tools=bool(chat.provider_tools(body)),
-        logged_fields=without_credentials(chat.without_messages(body)) if is_logged else None,
+        has_provider_tools=bool(protocol.provider_tools(body)),
+        unroutable_field=protocol.unroutable_field(body),
+        logged_fields=without_credentials(other_fields) if is_logged else None,
     )
     if len(content) < LARGE_BYTES:
         return request
     content.clear()  # the caller would hold it until the reply
-    body = {name: value if name in _NEVER_PACKED else Packed.of(value) for name, value in body.items()}
-    return replace(request, body=body, logged_fields=request.logged_fields and Packed.of(request.logged_fields))
+    return _packed(request, system, items)
 
 
-def _level_asked(request: Request, served: ServedRouter) -> float | None:
+def _level_asked(request: HttpRequest, served: ServedRouter) -> float | None:
     """Return the budget or tolerance that a header names, or None if there is no such header."""
     header = f"x-router-{served.router.level}"
     for name in (f"x-router-{BUDGET}", f"x-router-{WITHIN}"):
@@ -169,7 +216,7 @@ def _level_asked(request: Request, served: ServedRouter) -> float | None:
     return level
 
 
-def router_asked(request: Request, served: ServedRouter) -> tuple[ServedRouter, float | None]:
+def router_asked(request: HttpRequest, served: ServedRouter) -> tuple[ServedRouter, float | None]:
     """Return the router at the budget or tolerance that the request names, and that level or None."""
     level = _level_asked(request, served)
     try:
@@ -178,7 +225,7 @@ def router_asked(request: Request, served: ServedRouter) -> tuple[ServedRouter, 
         raise invalid_request(str(error)) from None
 
 
-def _unpacking_for_each_step(router: ChatRouter, request: ChatRequest) -> Callable[[Any], Step]:
+def _unpacking_for_each_step(router: ChatRouter, request: ClientRequest) -> Callable[[Any], Step]:
     """Step through a large request. The walk has the messages only during a step, and not while a model answers."""
     arguments: DecideArguments = {}
     walk = router.walk_with(arguments)
@@ -208,15 +255,15 @@ class RouterThreads:
         self._large_thread = ThreadPoolExecutor(1, "deciding-large")
         self._checking_threads = ThreadPoolExecutor(THREADS, "checking")  # a slow schema must hold up no decision
 
-    async def read(self, request: Request, most_bytes: int) -> ChatRequest:
+    async def read(self, request: HttpRequest, protocol: WireProtocol, most_bytes: int) -> ClientRequest:
         content = await _read_content(request, most_bytes)
         if len(content) < LARGE_BYTES:
-            return self._parse(content, request.headers)
+            return self._parse(content, request.headers, protocol)
         return await asyncio.get_running_loop().run_in_executor(
-            self._large_thread, self._parse, content, request.headers
+            self._large_thread, self._parse, content, request.headers, protocol
         )
 
-    async def why_unusable(self, request: ChatRequest, answer: Document) -> str | None:
+    async def why_unusable(self, request: ClientRequest, answer: Document) -> str | None:
         """Return why an answer is plainly unusable for the request, or None if it is not."""
 
         def check() -> str | None:
@@ -224,7 +271,7 @@ class RouterThreads:
 
         return await asyncio.get_running_loop().run_in_executor(self._checking_threads, check)
 
-    def stepper(self, router: ChatRouter, request: ChatRequest) -> Stepper:
+    def stepper(self, router: ChatRouter, request: ClientRequest) -> Stepper:
         if request.is_large:
             threads = self._large_thread
             next_step = _unpacking_for_each_step(router, request)

@@ -14,8 +14,9 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from router_heads.errors import InputError, listing
+from router_heads.traffic.serving.access import is_loopback
 from router_heads.traffic.serving.active_router import ActiveRouter, ServedRouter, warn_of_router
-from router_heads.traffic.serving.endpoints import ROUTER, Service, application, is_loopback
+from router_heads.traffic.serving.endpoints import ROUTER, Service, application
 from router_heads.traffic.serving.settings import ServeSettings
 from router_heads.traffic.upstreams.config import Upstream, key_in
 

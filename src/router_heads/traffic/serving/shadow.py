@@ -51,7 +51,7 @@ class Shadow:
         conversation = record.conversation
         if conversation.is_drawn is None:
             conversation.is_drawn = random.random() < self.settings.shadow
-        if conversation.is_drawn and (record.has_side_effects or not self._has_room()):
+        if conversation.is_drawn and (record.has_side_effects or record.is_pinned or not self._has_room()):
             self.metrics.shadow_skips.inc()
             conversation.is_drawn = False
         if conversation.is_drawn:
@@ -63,7 +63,7 @@ class Shadow:
         kind = record.served.logprob_kinds.get(call.upstream.name)
         try:
             with suppress(CallFailedError):  # the call holds its error
-                await ask(self.client, call, record.request.body, kind, adapts=False)
+                await ask(self.client, call, record.request.sent, kind, adapts=False)
         finally:
             if call.error == TIMED_OUT and record.request.is_streamed:
                 self.breakers.release(call)  # it was asked for whole, and a long stream would have been in time
@@ -78,7 +78,8 @@ class Shadow:
         if turn_before:
             await asyncio.wait([turn_before])
         answered = {call.upstream.name for call in record.calls if call.answer is not None}
-        wanted = [Call(upstream) for name, upstream in record.served.upstreams.items() if name not in answered]
+        others = [upstream for name, upstream in record.served.upstreams.items() if name not in answered]
+        wanted = [Call(upstream) for upstream in others if upstream.serves(record.request.protocol)]
         calls = [call for call in wanted if self.breakers.admits(call)]
         resting = [call.upstream.name for call in wanted if call not in calls]
         try:

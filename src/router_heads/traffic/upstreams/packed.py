@@ -40,6 +40,14 @@ def extended(items: Sequence[Any] | Packed, more: list[Any]) -> list[Any] | Pack
     return Packed((*first_parts, memoryview(last_part)[:-1], b",", json.dumps(more).encode()[1:]))
 
 
+def preceded(first: list[Any], items: Packed) -> Packed:
+    """Return a packed list with more items at its start. `items` may not be empty."""
+    if not first:
+        return items
+    first_part, *last_parts = items.parts
+    return Packed((memoryview(Packed.of(first).parts[0])[:-1], b",", memoryview(first_part)[1:], *last_parts))
+
+
 def json_parts(document: Mapping[str, Any]) -> list[Part]:
     """Return the JSON of an object in pieces. It must have a member that is not packed."""
     plain = {name: value for name, value in document.items() if not isinstance(value, Packed)}
