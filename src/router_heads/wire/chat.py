@@ -14,7 +14,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -26,7 +26,7 @@ Messages = list[Document]
 LISTS = (list, tuple, np.ndarray)  # a chat that was read from a table may hold any of these
 
 
-def are_objects(items: Any) -> bool:
+def are_objects(items: Any) -> TypeGuard[list[Document]]:
     return isinstance(items, list) and all(isinstance(item, dict) for item in items)
 
 

@@ -264,7 +264,7 @@ def _item_events(index: int, item: Document) -> Iterator[Document]:
 
 
 def as_events(reply: Document) -> Iterator[Document]:
-    begun = reply | {"status": "in_progress", "output": [], "usage": None}
+    begun: Document = reply | {"status": "in_progress", "output": [], "usage": None}
     events: list[Document] = [{"type": f"response.{kind}", "response": begun} for kind in ("created", "in_progress")]
     for index, item in enumerate(reply["output"]):
         events += _item_events(index, item)

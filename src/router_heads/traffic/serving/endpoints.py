@@ -127,7 +127,7 @@ class Service:
                 await self._settle(record, end)  # unless the reply has done so
 
     async def count_tokens(self, protocol: WireProtocol, http_request: Request) -> Response:
-        """Have the conversation's option count a request's tokens, or else the plan's last model. Nothing is decided."""
+        """Have the conversation's option count a request's tokens, or else the plan's last model."""
         with self._admitted(http_request, protocol):
             record = await self._open_record(http_request, protocol)
             served = record.served
