@@ -27,6 +27,7 @@ _MAKERS = {
     "unknown kind": lambda: _plan("two stages"),
     "cut off": lambda: _plan("cut off"),
     "mix": lambda: _plan("mix"),  # of tiny and big, and within 0 big alone
+    "single": lambda: _plan("single"),  # mid alone, from a pool that also has tiny and big
     "pair": _pair,  # sums go to large
 }
 

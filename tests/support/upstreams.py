@@ -92,9 +92,12 @@ class StandIn:
     def _run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
+    def _routes(self):
+        return [web.post("/v1/chat/completions", self._chat)]
+
     async def _start(self):
         app = web.Application(client_max_size=1 << 26)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        app.add_routes(self._routes())
         app.router.add_route("*", "/{other:.*}", self._other)
         self._gate = asyncio.Event()
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
