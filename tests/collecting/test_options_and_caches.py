@@ -1,12 +1,12 @@
 """`collect` sends and records options, and books what a provider with a cache bills."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from router_heads.protocol.prices import Price
+from router_heads.wire.options import Option, Settings
 from tests.collecting.caching_provider import PRICE, CachingProvider, set_price, write_config, write_conversations
 from tests.support.logs import write_lines
 from tests.support.servers import lines_of
@@ -20,7 +20,7 @@ HIGH = {"model": "big", "set": {"reasoning_effort": "high"}}
 @pytest.mark.parametrize("changed", [HIGH, {"model": "big"}, LOW | {"drop": ["top_p"]}])
 def test_a_log_refuses_another_option_under_the_same_name(collect, upstream, changed):
     collect(*write_config(upstream, low=LOW), "--limit", "low=2", models=[]).ok()
-    assert json.loads(lines_of("log.jsonl")[0]["option"]) == LOW | {"drop": []}
+    assert Option.from_text(lines_of("log.jsonl")[0]["option"]) == Option("big", {"chat": Settings(LOW["set"])})
     collect(*write_config(upstream, low=changed), "--limit", "low=4", models=[]).refused('"low"', "another option")
     assert [seen.body["reasoning_effort"] for seen in upstream.seen] == ["low"] * 2
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.collecting.caching_provider import turns
+from tests.collecting.caching_provider import turns, write_config
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of
 from tests.support.upstreams import until
@@ -64,8 +64,9 @@ def test_a_row_that_is_left_out_need_not_be_readable_and_a_providers_runs_are_no
     row = {"messages": [*chat("Weather?"), answer, *chat("And now?")], "thinking": {"type": "enabled"}} | HOSTED[5]
     write_lines(Path("p.jsonl"), [row, {"messages": chat("hi")}])
     assert collect(prompts="p.jsonl", models=["big"]).json["calls"] == 1
-    collect(ALLOW, prompts="p.jsonl", models=["big"]).refused("thinking")
-    collect(ALLOW, "--ignore", "thinking", prompts="p.jsonl", models=["big"]).ok()
+    config = write_config(upstream, big={"protocols": ["chat"]})
+    collect(ALLOW, *config, prompts="p.jsonl", models=["big"]).refused("thinking")
+    collect(ALLOW, *config, "--ignore", "thinking", prompts="p.jsonl", models=["big"]).ok()
     assert upstream.seen[-1].body["messages"][1] == {
         "role": "assistant",
         "content": [{"type": "text", "text": "Rain."}],

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from router_heads.storage.digests import digest
+from tests.collecting.caching_provider import write_config
 from tests.support.logs import write_lines
 from tests.support.servers import chat, lines_of
 from tests.support.upstreams import Said, prompt_of
@@ -129,12 +130,15 @@ def _asked(upstream):
 def test_a_rows_whole_request_is_sent_and_logged(collect, upstream, name):
     row, request = SENT[name]
     write_lines(Path("p.jsonl"), [row])
-    collect(prompts="p.jsonl", models=["tiny"]).ok()
+    config = write_config(upstream, tiny={"protocols": ["chat"]})
+    collect(*config, prompts="p.jsonl", models=[]).ok()
     assert _asked(upstream) == [request]
+    assert collect(*config, prompts="p.jsonl", models=[]).json["calls"] == 0
     (line,) = lines_of("log.jsonl")
+    if "row_protocol" in line:  # which holds the request in that protocol
+        return
     logged = {"messages": line.get("messages") or chat(line["prompt"])} | json.loads(line["row_settings"])
     assert logged | ({"tools": line["tools"]} if "tools" in line else {}) == request
-    assert collect(prompts="p.jsonl", models=["tiny"]).json["calls"] == 0
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "json"])
@@ -184,7 +188,7 @@ def _said(*parts):
 )
 def test_what_cannot_be_sent_is_refused_before_any_call(collect, upstream, row, words):
     write_lines(Path("p.jsonl"), [{"messages": HI}, row])
-    collect(prompts="p.jsonl").refused("row 2", words)
+    collect(*write_config(upstream, tiny={"protocols": ["chat"]}), prompts="p.jsonl").refused("row 2", words)
     assert (upstream.seen, Path("log.jsonl").exists()) == ([], False)
 
 

@@ -60,4 +60,5 @@ def test_collect_sends_each_request_of_a_servers_log_once_as_the_client_wrote_it
     assert json.dumps(bodies[1]["response_format"]) == json.dumps(SETTINGS["response_format"])
     lines = lines_of("log.jsonl")
     assert [(line["session"], line["trace_id"]) for line in lines] == [("007", "t"), ("008", "t")]
-    assert not lines[0].keys() & {"cached_tokens", "cost_is_billed", "unusable", "request"}
+    assert not lines[0].keys() & {"cached_tokens", "cost_is_billed", "request"}
+    assert lines[0]["unusable"] == "invalid-json"  # of the new answer

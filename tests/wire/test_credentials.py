@@ -99,6 +99,28 @@ def test_a_request_without_credentials_stays_as_it_is():
     assert without_credentials(request) == request
 
 
+def test_the_tools_formats_and_limits_of_responses_and_messages_stay():
+    described = {"name": "login", "description": "Opens https://example.com/?token=TOKEN."}
+    schema = {"type": "object", "additionalProperties": False, "x-auth": "none"}
+    function = {"type": "function", **described, "parameters": schema}
+    request = {
+        "tools": [
+            function,
+            {"type": "namespace", "name": "shop", "tools": [function]},
+            {"type": "custom", **described, "format": {"type": "grammar", "definition": "start: /a?key=b/"}},
+            {**described, "input_schema": schema, "input_examples": [{"password": "example"}]},
+        ],
+        "text": {"format": {"type": "json_schema", **described, "schema": schema}},
+        "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": LOGIN}},
+        "max_output_tokens": 5,
+        "stop_sequences": ["?key=1"],
+        "include": ["reasoning.encrypted_content"],
+        "context_management": {"edits": [{"trigger": {"type": "input_tokens", "value": 9}}]},
+    }
+    assert without_credentials(request) == request
+    assert without_credentials({"tools": [function | {"api_key": SECRET}]}) == {"tools": [function]}
+
+
 def test_what_lies_too_deep_to_read_is_removed():
     value = {"password": SECRET}
     for _ in range(5000):

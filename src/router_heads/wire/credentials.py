@@ -30,8 +30,8 @@ _HARMLESS_KEY_OR_TOKEN = re.compile(
 _SECRET_IN_A_QUERY = ("sig", "code", "pass", "pat")  # beside the names above, and any signature
 
 # These describe or steer the answer. They hold free text and the user's own names, such as a property `password`.
-_FIELDS_KEPT = ("response_format", "functions", "logit_bias", "prediction", "stop", "prompt_cache_key")
-_FIELDS_KEPT += ("stop_sequences", "output_format")
+_FIELDS_KEPT = {"response_format", "functions", "logit_bias", "prediction", "stop", "prompt_cache_key"}
+_FIELDS_KEPT |= {"stop_sequences", "output_format"}
 _FORMAT_HOLDERS = (("text",), ("output_config",))
 _CLIENT_TOOL_FIELDS = ("function", "custom")
 # Responses and Messages define a client's tool in the tool's own fields.

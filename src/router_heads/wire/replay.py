@@ -225,6 +225,7 @@ def images_within(value: Any) -> list[Document]:
     return images_within([value.get("content"), value.get("output")]) if isinstance(value, dict) else []
 
 
+PATHS_THAT_DEMAND = ("tools", "response_format", "text.format", "output_config.format", "output_format")
 REPLY_FIELDS = ("choices", "output", "content")  # in which the protocols keep an answer
 
 

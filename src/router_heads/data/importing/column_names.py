@@ -19,6 +19,7 @@ from router_heads.wire.logged import is_chat
 IDS = ("id", "sample_id", "question_id", "query_id", "doc_id", "uid", "index")
 TEXTS = ("prompt", "question", "text", "input", "query", "messages")
 _CATEGORIES = ("category", "subject", "eval_name")
+REQUEST_HOLDERS = ("request", "body", "params")
 IMAGES = ("image", "image_path", "image_id")
 OUTCOMES = ("correct", "is_correct", "hit", "acc", "accuracy", "exact_match", "score", "outcome")
 LABELS = ("label", "target", "answer", "truth")
@@ -116,6 +117,11 @@ def _nested(table: Table, *names: str) -> list[str]:
     return found if len(found) == 1 else []
 
 
+def held_conversation(table: Table) -> list[str]:
+    """Return the column with the conversation of a request that each row holds as an object, if there is one."""
+    return table.present(*(f"{holder}.{name}" for holder in REQUEST_HOLDERS for name in ("messages", "input")))[:1]
+
+
 def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
     """Read a table by its columns' names. Adapters start from this."""
     table = file.table
@@ -129,7 +135,7 @@ def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
         log.category = log.category or table.find(*_POOL_CATEGORIES)
         log.model_column = log.model_column or table.find(*_POOL_MODELS)
         log.outcomes += table.present(*POOL_OUTCOMES)
-        log.text = log.text or _nested(table, "prompt", "question", "messages")
+        log.text = log.text or _nested(table, "prompt", "question", "messages") or held_conversation(table)
         log.model_column = log.model_column or next(iter(_nested(table, "model")), None)
         log.outcomes = log.outcomes or _nested(table, *OUTCOMES, *POOL_OUTCOMES)
     return log

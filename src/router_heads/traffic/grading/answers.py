@@ -16,7 +16,15 @@ from router_heads.data.importing.adapters import read_as_table
 from router_heads.data.importing.column_names import DETAILS, usual_log
 from router_heads.data.importing.formats import answer_log, decision_log, openai_batch
 from router_heads.data.importing.formats.mmlu_pro import with_options
-from router_heads.data.importing.inputs.input_cells import chat_cell, input_texts, joined_text
+from router_heads.data.importing.inputs.input_cells import (
+    after_system_prompts,
+    chat_cell,
+    holds_requests,
+    input_texts,
+    joined_text,
+    system_column,
+)
+from router_heads.data.importing.inputs.requests import with_reply_texts
 from router_heads.data.importing.joining import MOST_STRAY, texts_differ
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.models import columns_of
@@ -27,13 +35,13 @@ from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.records import records_table
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import DoubtError, InputError, listing
-from router_heads.features.messages import last_user_text
+from router_heads.features.messages import chat_text, last_user_text
 from router_heads.storage.lines import DECISION_MARKER, Line
 from router_heads.storage.text import counted
 from router_heads.traffic.collecting.row_requests import SERVED_REQUEST, whole_rows
 from router_heads.traffic.grading.choices import listed_choices, split_choices
 from router_heads.wire import chat
-from router_heads.wire.logged import is_chat
+from router_heads.wire.logged import is_chat, with_chat_tool_calls
 
 _Places = list[int | None]  # for each answer, its row in the inputs
 
@@ -48,6 +56,7 @@ class Answered:
     references: list[str]  # any of which is right
     known: Line  # the row, with the columns of `--inputs`
     listed_reference: str | None = None  # the list of references as one text, since the answer may be that list
+    request: str = ""  # the prompt with its system prompt and tool calls, in whichever protocol it was logged
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,8 @@ def _answers_log(path: Path, log: Log, reading: ImportSettings) -> Log:
             raise InputError(f"{path} holds a batch's requests. Grade its output, and name this file with --inputs.")
         answers = records_table(openai_batch.answer_rows(batch), log.table.source)
         log = usual_log(UserFile.of_table(path, answers), reading, openai_batch.FORMAT)
+    elif not reading.answer:
+        log = with_reply_texts(log)
     log.text = columns_of(log.table, reading.text) or log.text
     return log
 
@@ -150,7 +161,7 @@ def _references(cells: Sequence[Any]) -> list[list[str]]:
 def _answer_texts(log: Log, named: str | None) -> list[str | None]:
     """Return None for a failed call. A blank cell is one, unless a finish reason shows an empty answer."""
     table = log.table
-    column = table.require(named) if named else table.find(*DETAILS["answer"])
+    column = table.require(named) if named else log.details.get("answer") or table.find(*DETAILS["answer"])
     if column is None:
         raise InputError(f"{table.source}: name its answers with --answer. It has {listing(table.columns, 30)}.")
     reasons = table.texts_or_blank("finish_reason")
@@ -163,6 +174,20 @@ def _answer_texts(log: Log, named: str | None) -> list[str | None]:
     return answers
 
 
+def _with_steps(cell: Any) -> str:
+    return chat_cell(cell, lambda turns: chat_text(with_chat_tool_calls(turns)))
+
+
+def _requests_as_text(log: Log) -> np.ndarray:
+    """Return all that each row's model saw. In our own logs, the chat holds any system prompt that was sent."""
+    table = log.table
+    column = log.text[0]
+    if len(log.text) > 1 or not holds_requests(table, column):
+        return _whole_prompts(log)
+    system = None if table.has(answer_log.MARKER) else system_column(table, column)
+    return after_system_prompts(table, system, table.mapped(column, _with_steps))
+
+
 def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> Answers:
     """Read a log. `reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
     log = read_as_table(path, reading)
@@ -171,6 +196,7 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
     table = log.table
     rows = known = list(map(_with_request, table.records(table.columns), map(requests.get, table.lines.tolist())))
     prompts = list(_whole_prompts(log)) if log.text else [""] * len(table)
+    asked = list(_requests_as_text(log)) if log.text else list(prompts)
     cells: Sequence[Any] = [None] * len(table)
     notes: list[str] = []
     if reading.inputs is not None:
@@ -186,9 +212,11 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
             reference = None
         if is_a_batch and inputs.text and not log.text:  # a batch's output has no prompts of its own
             their_prompts = input_texts(inputs.table, inputs.text[0])
+            their_requests = _requests_as_text(inputs)
             for row, place in enumerate(places):
                 if place is not None:
                     prompts[row] = their_prompts[place]
+                    asked[row] = their_requests[place]
                     rows[row] |= _prompt_fields(inputs, input_rows[place])
     if reference:
         if not table.find(reference):
@@ -200,7 +228,7 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
     answers = _answer_texts(log, reading.answer)
     whole_lists = [cell_text(cell) if _listed(cell) is not None else None for cell in cells]
     is_served = table.has(answer_log.MARKER, "fair") and not table.find("input_digest")
-    answered = list(map(Answered, rows, prompts, answers, _references(cells), known, whole_lists))
+    answered = list(map(Answered, rows, prompts, answers, _references(cells), known, whole_lists, asked))
     return Answers(answered, is_served, notes)
 
 

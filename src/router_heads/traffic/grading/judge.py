@@ -96,7 +96,7 @@ class Judge:
     def _key(self, answered: Answered) -> str:
         """Return what a verdict is stored under.
 
-        Release 0.2 showed a judge only the prompt, which may be less than the request. Its verdicts are not bought again.
+        Release 0.2 showed a judge only the prompt, which may be less. Its verdicts are not bought again.
         """
         texts = dict.fromkeys([answered.request or answered.prompt, answered.prompt])
         keys = [digest([self._identity, self._messages(answered, text)]) for text in texts]

@@ -1,6 +1,7 @@
 """Any table, by what its columns are called."""
 
 from router_heads.data.importing.column_names import usual_log
+from router_heads.data.importing.inputs.requests import with_reply_texts
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.files import UserFile
@@ -12,4 +13,4 @@ TURN = 2
 def from_table(file: UserFile, settings: ImportSettings) -> Log:
     log = usual_log(file, settings, FORMAT)
     log.is_plain = True
-    return log
+    return with_reply_texts(log) if settings.pool else log

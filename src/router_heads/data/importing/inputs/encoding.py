@@ -12,6 +12,7 @@ import pandas as pd
 from router_heads.data.importing.column_names import IMAGES
 from router_heads.data.importing.inputs.input_cells import (
     holds_chats,
+    holds_requests,
     image_sources,
     input_texts,
     joined_text,
@@ -131,7 +132,8 @@ class RawInputs:
         used = [long.holder(name).require(name) for name in (*self.text, self.category) if name]
         leaks.refuse("an input", used)
         leaks.refuse_if_it_varies("an input", [name for name in used if not is_one_prompt([name])])
-        self.is_chat = len(self.text) == 1 and holds_chats(long.holder(self.text[0]), self.text[0])
+        holds = holds_requests if reads_steps else holds_chats
+        self.is_chat = len(self.text) == 1 and holds(long.holder(self.text[0]), self.text[0])
         self.reads_steps = reads_steps and self.is_chat
         self.system = self._system_column(leaks) if self.reads_steps else None
 

@@ -29,6 +29,18 @@ def holds_chats(table: Table, column: str) -> bool:
     return not cells.values.is_numeric and bool(cells.values.derived(_is_chat)[cells.codes].any())
 
 
+def _is_named(column: str, name: str) -> bool:
+    return name_key(column.rpartition(".")[2]) == name
+
+
+def holds_requests(table: Table, column: str) -> bool:
+    """Tell whether a column holds chats, or the `input` of Responses beside its `instructions`, which may be a text."""
+    if holds_chats(table, column):
+        return True
+    system = system_column(table, column) if _is_named(column, "input") else None
+    return system is not None and _is_named(system, "instructions")
+
+
 def chat_cell(cell: Any, read: Callable[[Any], str] = chat_text) -> str:
     """Return a cell's text, with a chat written out by `read`. A broken chat gives an empty text."""
     value = structure(cell)
@@ -67,18 +79,29 @@ def system_column(table: Table, chat_column: str) -> str | None:
     outer, dot, _ = chat_column.rpartition(".")
     for name in _SYSTEM_PROMPTS:
         column = next((column for column in table.columns if name_key(column) == name_key(outer + dot + name)), None)
-        if column and table.columns.count(column) == 1:
+        if column is None and outer:  # the request may be an object in one cell
+            column = table.find(outer + dot + name)
+        if column and table.columns.count(column) <= 1:
             cells = table.column(column).cells
             if any(" " in text or not text.isascii() for text in cells.values.derived(_system_cell)):
                 return column
     return None
 
 
+def _after_instructions(instructions: str, text: str) -> str:
+    """The `instructions` of Responses come before any system message in its `input`, and not in place of it."""
+    opening = f"system: {instructions}\n"
+    if instructions and text.startswith("system: ") and not text.startswith(opening):
+        return opening + text
+    return with_system_prompt(instructions, text)
+
+
 def after_system_prompts(table: Table, system: str | None, texts: np.ndarray) -> np.ndarray:
     """Return the text of each row's chat, with the system prompt of the column `system` before it."""
     if system is None:
         return texts
-    return object_array(list(map(cache(with_system_prompt), table.mapped(system, _system_cell), texts)))
+    join = _after_instructions if _is_named(system, "instructions") else with_system_prompt
+    return object_array(list(map(cache(join), table.mapped(system, _system_cell), texts)))
 
 
 def request_texts(table: Table, column: str, system: str | None) -> np.ndarray:

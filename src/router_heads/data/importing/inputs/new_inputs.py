@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.data.importing.adapters import read_logs
-from router_heads.data.importing.column_names import DETAILS
+from router_heads.data.importing.column_names import DETAILS, held_conversation
 from router_heads.data.importing.costs import row_costs
 from router_heads.data.importing.inputs.given_features import (
     argument_values,
@@ -130,7 +130,10 @@ class _TableArguments:
         self.table = log.table
         self.wanted = wanted
         self.named = named
-        self.usual = {"text": log.text, "category": [log.category] if log.category else []}
+        self.usual = {
+            "text": log.text or held_conversation(log.table),
+            "category": [log.category] if log.category else [],
+        }
         self.usual |= {role: log.table.present(*DETAILS[role])[:1] for role in Answer.arguments}
 
     def _columns(self, role: str) -> list[str]:

@@ -1,21 +1,28 @@
-"""What a log says of each request beside its chat: the tools that it offers, and the format that it asks for."""
+"""What a log says of each request beside its chat, in any protocol: its tools, its format, and its whole reply."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from router_heads.data.importing.tables.cells import structure
+from router_heads.data.importing.column_names import REQUEST_HOLDERS
+from router_heads.data.importing.log import Log
+from router_heads.data.importing.tables.cells import at_path, structure
 from router_heads.data.importing.tables.columns import object_array
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError
+from router_heads.features.spelling import clean_text
 from router_heads.storage.documents import plain
-from router_heads.wire import chat, logged
+from router_heads.wire import chat, logged, replay
 from router_heads.wire.chat import Demands, Document
 from router_heads.wire.conversation import tool_names
 
-# What the names of a request's columns may start with. The last is the field in which `collect` keeps a row's settings.
-_HOLDERS = ("", "request.", "body.", "row_settings.")
+# What the names of a request's columns may start with. The first is where `collect` keeps a row's settings.
+_HOLDERS = ("row_settings.", "", *(f"{holder}." for holder in REQUEST_HOLDERS))
+_REPLY_HOLDERS = ("response", "response.body", "result.message")
+_REPLY_TEXT = "response_text"
 
 
 def _nested(cells: Document) -> Document:
@@ -34,23 +41,29 @@ def _nested(cells: Document) -> Document:
     return fields
 
 
-def _field(table: Table, name: str) -> np.ndarray | None:
-    """Return one field of each row's request as JSON, or None if the log has no such field."""
-    for holder in _HOLDERS:
-        path = holder + name
-        parts = [column for column in table.columns if column.startswith(f"{path}.")]
-        if parts:
-            rows = ({part[len(path) + 1 :]: cell for part, cell in row.items()} for row in table.records(parts))
-            return object_array(list(map(_nested, rows)))
-        if table.columns.count(path) == 1:
-            return table.mapped(path, lambda cell: plain(structure(cell)))
-        outer = holder.removesuffix(".")
-        if table.columns.count(outer) == 1:
-            objects = table.mapped(outer, structure)
-            values = object_array([fields.get(name) if isinstance(fields, dict) else None for fields in objects])
-            if any(values):
-                return values
+def _values_at(table: Table, path: str) -> np.ndarray | None:
+    """Return what each row holds at a path as JSON, be that in several columns, in one, or within one."""
+    parts = [column for column in table.columns if column.startswith(f"{path}.")]
+    if parts:
+        rows = ({part[len(path) + 1 :]: cell for part, cell in row.items()} for row in table.records(parts))
+        return object_array(list(map(_nested, rows)))
+    steps = path.split(".")
+    for depth in range(len(steps), 0, -1):
+        column = ".".join(steps[:depth])
+        if table.columns.count(column) == 1:
+            return table.mapped(column, partial(_inside, steps=steps[depth:]))
     return None
+
+
+def _inside(cell: Any, steps: list[str]) -> Any:
+    return plain(structure(at_path(cell, steps)))
+
+
+def _field(table: Table, name: str) -> np.ndarray | None:
+    """Return one field of each row's request as JSON, or None if no row has it. Each row takes the first holder's."""
+    by_holder = [values for holder in _HOLDERS if (values := _values_at(table, holder + name)) is not None]
+    values = object_array([next(filter(None, of_a_row), None) for of_a_row in zip(*by_holder, strict=True)])
+    return values if any(values) else None
 
 
 def offered_tools(table: Table) -> np.ndarray | None:
@@ -67,15 +80,46 @@ def _as_chat_fields(value: Any, rewrite: Callable[[Any], Document]) -> Document:
         return {}
 
 
+def _demands(cells: Document) -> Demands:
+    request = _nested(cells)
+    protocol = replay.protocol_by_shape(request)
+    if protocol is not None and protocol is not chat:
+        return protocol.demands(request)
+    rewrites = {"tools": logged.chat_tools, "response_format": logged.chat_response_format}
+    fields: Document = {}
+    for name, rewrite in rewrites.items():
+        fields |= _as_chat_fields(request.get(name), rewrite)
+    return chat.demands(fields)
+
+
 def row_demands(table: Table) -> list[Demands] | None:
     """Return what each row's request demands of its answer, or None if the log has neither tools nor formats."""
-    rewrites = {"tools": logged.chat_tools, "response_format": logged.chat_response_format}
-    requests: list[Document] = []
-    for name, rewrite in rewrites.items():
-        values = _field(table, name)
-        if values is None:
+    fields = {name: values for name in replay.PATHS_THAT_DEMAND if (values := _field(table, name)) is not None}
+    demands = [_demands(dict(zip(fields, cells, strict=True))) for cells in zip(*fields.values(), strict=True)]
+    return demands if any(row.answer_schema is not None or row.tool_schemas for row in demands) else None
+
+
+def _reply_text(completion: Document | None) -> str:
+    if completion is None or chat.has_failed(completion):
+        return ""
+    message = chat.answer_message(completion)
+    return clean_text(chat.message_text(message)) or str(message.get("refusal") or "")
+
+
+def with_reply_texts(log: Log) -> Log:
+    """Where each row holds a provider's whole reply, add columns with its text and tool calls, and why it ended."""
+    table = log.table
+    for holder in _REPLY_HOLDERS:
+        answers = table.present(*(f"{holder}.{name}" for name in replay.REPLY_FIELDS))
+        if not any(isinstance(structure(cell), list) for column in answers for cell in table.first_cells(column)):
             continue
-        requests = requests or [{} for _ in values]
-        for request, value in zip(requests, values, strict=True):
-            request.update(_as_chat_fields(value, rewrite))
-    return list(map(chat.demands, requests)) if any(requests) else None
+        replies = _values_at(table, holder)
+        completions = [] if replies is None else list(map(replay.reply_view, replies))
+        texts = list(map(_reply_text, completions))
+        if not any(texts):
+            continue
+        if not table.find("finish_reason"):
+            reasons = [completion and chat.finish_reason(completion) for completion in completions]
+            table = table.with_column("finish_reason", reasons)
+        return replace(log, table=table.with_column(_REPLY_TEXT, texts), details=log.details | {"answer": _REPLY_TEXT})
+    return log
