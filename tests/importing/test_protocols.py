@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from router_heads import ImportSettings, export_router, route
+from router_heads import ImportSettings, SearchSettings, auto, route
+from router_heads.data.catalog import find_pool
 from router_heads.data.importing.adapters import read_logs
 from router_heads.data.importing.inputs.input_cells import request_texts, system_column
 from router_heads.data.importing.inputs.requests import offered_tools, row_demands
 from router_heads.wire.chat import Demands
 from tests.support.logged_requests import SYSTEM, agent_request, as_row
 from tests.support.logs import all_rows, imported, write_lines
-from tests.support.planted import fit_all
 from tests.support.protocols import PROTOCOLS, TERMS
 from tests.support.servers import lines_of
 
@@ -81,17 +81,19 @@ def test_a_whole_reply_is_read_for_its_text_and_calls(cli, suffix):
 
 
 def _write_log(name, protocols, layout, *, is_input_a_text=False):
-    """Write 30 conversations of two requests, which take the `protocols` in turn, for each of two models."""
+    """Write 100 conversations of two requests, which take the `protocols` in turn, for each of two models."""
     rows = []
-    for task in range(30):
+    for task in range(100):
         protocol = protocols[task % len(protocols)]
-        question = f"Please add the numbers of order {task} for me, {'and hurry' * (task % 2)}".strip()
+        question = (
+            f"Please add the numbers of order {task} for me, {'it is an easy one, so hurry up' * (task % 2)}".strip()
+        )
         for step in range(2):
             request = agent_request(protocol, question, is_opening=step == 0)
             if is_input_a_text and step == 0:
                 request["input"] = question
             row = as_row(layout, protocol, request, f"{task}-{step}")
-            calls = [{"model": "small", "correct": task % 2}, {"model": "large", "correct": 1}]
+            calls = [{"model": "small", "correct": task % 2, "cost": 1}, {"model": "large", "correct": 1, "cost": 9}]
             rows += [row | {"calls": calls}] if layout == "served" else [row | call for call in calls]
     write_lines(Path(name), rows)
     return name
@@ -105,17 +107,16 @@ def test_a_pool_stores_the_same_and_a_router_decides_the_same_in_any_protocol(cl
     stored = []
     for number, log in enumerate(logs):
         cli("import", log, "--pool", "--name", f"p{number}", "--encoder", "hashing").ok()
-        stored.append(all_rows(f"p{number}"))
-    assert stored[0]["turn"].tolist() == [0, 1] * 30
-    assert stored[0].loc["0-1", "text"].startswith(f"tools: add\nsystem: {SYSTEM}\nuser: Please")
-    for rows in stored[1:]:
-        pd.testing.assert_frame_equal(rows, stored[0])
-    imported("chat.jsonl", small="small", large="large")
-    fit_all("p", ["gain"], [0], max_epochs=1)
-    export_router("router")
-    scores = [{row["id"]: row["score"] for row in route("router", log)["decisions"]} for log in logs]
-    assert len(set(scores[0].values())) > 1
-    assert scores[1:] == [pytest.approx(scores[0])] * (len(logs) - 1)
+        features = find_pool(f"p{number}").train.features("text")
+        rows = all_rows(f"p{number}").drop(columns="fair", errors="ignore")
+        stored.append((rows.to_dict(), features.tolist()))
+    assert list(stored[0][0]["turn"].values()) == [0, 1] * 100
+    assert [log for log, pool in zip(logs, stored, strict=True) if pool != stored[0]] == []
+    search = SearchSettings(within=2, predictor="ridge")
+    auto("chat.jsonl", "p", ImportSettings(encoder="hashing"), search, out="router")
+    models = [{row["id"]: row["model"] for row in route("router", log)["decisions"]} for log in logs]
+    assert set(models[0].values()) == {"small", "large"}
+    assert models[1:] == [models[0]] * (len(logs) - 1)
 
 
 def test_instructions_beside_plain_inputs_are_their_system_prompt():

@@ -74,6 +74,11 @@ def is_chat(value: Any) -> bool:
     return {"from", "value"} <= keys or ("role" in keys and not keys.isdisjoint(("content", "parts", "tool_calls")))
 
 
+def is_text_setting(value: Any) -> bool:
+    """Tell whether a value is the field `text` of the Responses API, which shapes the answer and is no prompt."""
+    return isinstance(value, Mapping) and bool(value) and value.keys() <= {"format", "verbosity"}
+
+
 def has_chat_roles(chat: Iterable[Mapping[str, Any]]) -> bool:
     """Tell whether every message has a role as in Chat Completions, and none has Gemini's parts."""
     return all("role" in message and "parts" not in message for message in chat)

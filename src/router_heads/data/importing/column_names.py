@@ -13,7 +13,7 @@ from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError
 from router_heads.features import logprobs
-from router_heads.wire.logged import is_chat
+from router_heads.wire.logged import is_chat, is_text_setting
 
 # The usual names of each kind of column.
 IDS = ("id", "sample_id", "question_id", "query_id", "doc_id", "uid", "index")
@@ -102,10 +102,15 @@ def says_no_outcome(name: str) -> bool:
 
 
 def _usual_text(table: Table) -> list[str]:
-    """Return the column of prompts, if it has a usual name. `messages` is passed over where it is a count."""
+    """Return the column of prompts, if it has a usual name.
+
+    `messages` is passed over where it is a count, and `text` where it is the setting of a request of Responses.
+    """
     column = table.find(*TEXTS)
     if column is None:
         return []
+    if name_key(column) == "text" and any(is_text_setting(structure(cell)) for cell in table.first_cells(column)):
+        return table.present("input") or [column]
     if name_key(column) == "messages" and not any(is_chat(structure(cell)) for cell in table.first_cells(column)):
         return []
     return [column]
