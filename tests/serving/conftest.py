@@ -9,8 +9,8 @@ from tests.support.logs import imported, make_log
 from tests.support.planted import fit_all
 
 
-def _plan(scene, **importing):
-    searched(pool_log(scene), importing, without=["category"])
+def _plan(scene, without=(), **importing):
+    searched(pool_log(scene), importing, without=["category", *without])
     export_router("router")
 
 
@@ -26,6 +26,7 @@ _MAKERS = {
     "three stages": lambda: _plan("three stages", logprob_kind="mean"),  # tiny, then mid, then big
     "unknown kind": lambda: _plan("two stages"),
     "cut off": lambda: _plan("cut off"),
+    "finish reasons": lambda: _plan("cut off", without=["text"]),  # which reads nothing else, and draws no lot
     "mix": lambda: _plan("mix"),  # of tiny and big, and within 0 big alone
     "single": lambda: _plan("single"),  # mid alone, from a pool that also has tiny and big
     "pair": _pair,  # sums go to large

@@ -49,10 +49,10 @@ SETUPS = {
         ["--key-env", "OUR_KEY", "--escalate-unusable", "--max-body-mb", 2, "--max-requests", MOST_OPEN],
     ),
     "shadowed": ("direct", {"tiny": {}, "mid": {}, "big": {}}, ["--shadow", 1]),
-    "cut off": ("cut off", {"tiny": {}, "big": {}}, []),
+    "finish reasons": ("finish reasons", {"tiny": {}, "big": {}}, []),
     "logprobs": ("cascade", {"tiny": {}, "big": {}}, []),
     "options": (
-        "cut off",
+        "finish reasons",
         {
             "tiny": {
                 "model": "tiny-2",
@@ -72,8 +72,8 @@ SETUPS = {
     ),
     "chat only": ("direct", {"tiny": {}, "mid": {"set": EFFORTS["chat"]}, "big": {}}, []),
     "narrow stand-in": ("single", {"tiny": {}, "mid": {}, "big": {"protocols": ["chat"]}}, []),
-    "pages": ("cut off", {"tiny": {}, "big": {}}, ["--allow-origin", PAGE, "--allow-origin", "https://two.example"]),
-    "pages with a key": ("cut off", {"tiny": {}, "big": {}}, ["--allow-origin", PAGE, "--key-env", "OUR_KEY"]),
+    "pages": ("finish reasons", {"tiny": {}, "big": {}}, ["--allow-origin", PAGE, "--allow-origin", "https://two.example"]),
+    "pages with a key": ("finish reasons", {"tiny": {}, "big": {}}, ["--allow-origin", PAGE, "--key-env", "OUR_KEY"]),
 }
 
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -374,7 +374,7 @@ def test_a_header_names_the_conversation(client, header):
 def test_a_cascade_delivers_the_kept_answer_with_its_thinking_and_calls(
     shared_server, upstream, protocol, stream, fault, called, kept
 ):
-    server = shared_server("cut off")
+    server = shared_server("finish reasons")
     upstream.says = agent
     upstream.faults["tiny"] = fault
     first, *rest = server.clients[protocol].loop(fresh(SUM), stream=stream)
@@ -445,7 +445,7 @@ def test_an_unusable_answer_goes_to_the_reference(server, client, upstream, prot
 
 @each_protocol
 def test_a_request_whose_tools_the_provider_runs_goes_to_one_model(shared_server, upstream, protocol):
-    server = shared_server("cut off")
+    server = shared_server("finish reasons")
     client = server.clients[protocol]
     assert client.ask("Search", **client.web_search).route == ("big", "provider-tools")
     upstream.faults["big"] = 500  # which may have come after the search
@@ -468,7 +468,7 @@ def test_a_request_whose_tools_the_provider_runs_goes_to_one_model(shared_server
     ],
 )
 def test_built_in_tools_that_the_client_runs_are_not_the_providers(shared_server, protocol, fields, decision):
-    assert shared_server("cut off").post(protocol, "Go", **fields).headers["x-router-decision"] == decision
+    assert shared_server("finish reasons").post(protocol, "Go", **fields).headers["x-router-decision"] == decision
 
 
 @each_protocol
@@ -478,7 +478,8 @@ def test_a_line_of_the_log_has_the_usual_names_and_the_protocols_own_list(server
     line = server.line(answer)
     assert line.get("protocol") == (None if protocol == "chat" else protocol)
     assert (line["model"], line["decision"], line["end"]) == ("tiny", "routed", "answered")
-    assert line["messages"] == [{"role": "system", "content": SYSTEM}, *client.user(SUM)]
+    field = {"chat": {}, "responses": {"field": "instructions"}, "messages": {"field": "system"}}[protocol]
+    assert line["messages"] == [{"role": "system", "content": SYSTEM, **field}, *client.user(SUM)]
     assert (line["request"]["tools"], line["request"]["temperature"]) == (client.tools["tools"], 0.5)
     assert not {"messages", "input", "system", "instructions"} & set(line["request"])
     assert "hunter2" not in json.dumps(line)
@@ -602,7 +603,7 @@ def test_each_path_has_the_limits_of_size_and_open_requests(server, client, upst
 
 @each_path
 def test_a_web_page_cannot_spend_through_a_server_without_a_key(shared_server, upstream, protocol, path):
-    server = shared_server("cut off")
+    server = shared_server("finish reasons")
     client = server.clients[protocol]
     reply = server.http.post(path, json=client.body(SUM), headers={"Origin": PAGE})
     assert (reply.status_code, upstream.seen) == (403, [])
@@ -675,7 +676,7 @@ def test_tokens_are_counted_by_the_conversations_option_or_else_the_last(server,
 
 
 @whole_and_streamed
-@pytest.mark.parametrize(("setup", "fault", "holder"), [("direct", 500, "big"), ("cut off", None, "tiny")])
+@pytest.mark.parametrize(("setup", "fault", "holder"), [("direct", 500, "big"), ("finish reasons", None, "tiny")])
 def test_a_previous_response_id_leads_to_the_upstream_that_holds_it(
     shared_server, upstream, stream, setup, fault, holder
 ):
@@ -799,7 +800,7 @@ def test_a_plan_with_an_option_that_does_not_serve_the_protocol_calls_nothing(sh
 def test_an_unknown_protocol_in_the_config_is_refused(cli, exported, upstream, protocols):
     Path("c.yaml").write_text(json.dumps({"upstreams": {"tiny": {"protocols": protocols}}}))
     flags = [*upstream.flags("tiny", "big"), "--config", "c.yaml", "--port", 0]
-    cli("serve", exported("cut off"), *flags).refused("gemini")
+    cli("serve", exported("finish reasons"), *flags).refused("gemini")
 
 
 def _listed(header):
@@ -848,6 +849,6 @@ def test_an_allowed_origin_opens_the_server_to_no_other_and_replaces_no_key(shar
 
 
 def test_allowing_every_origin_is_refused(cli, exported, upstream):
-    finished = cli("serve", exported("cut off"), *upstream.flags("tiny", "big"), "--port", 0, "--allow-origin", "*")
+    finished = cli("serve", exported("finish reasons"), *upstream.flags("tiny", "big"), "--port", 0, "--allow-origin", "*")
     finished.refused("--allow-origin")
     assert "unrecognized" not in finished.err

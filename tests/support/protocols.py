@@ -593,12 +593,12 @@ class _Client:
     def user(self, text):
         return [{"role": "user", "content": text}]
 
-    def body(self, conversation, model="router", system=None, **fields):
+    def body(self, conversation, /, model="router", system=None, **fields):
         """`conversation` is a prompt, or the protocol's own list."""
         items = self.user(conversation) if isinstance(conversation, str) else conversation
         return {"model": model, **self._opened(items, system), **fields}
 
-    def ask(self, conversation, model="router", *, stream=False, headers=None, **fields):
+    def ask(self, conversation, /, model="router", *, stream=False, headers=None, **fields):
         body = self.body(conversation, model, **fields)
         named = {name: body.pop(name) for name in ("model", self.list_field, "max_tokens") if name in body}
         self.heard = ""
