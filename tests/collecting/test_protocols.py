@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from router_heads.data.catalog import find_pool
 from tests.collecting.caching_provider import write_config
 from tests.support.logged_requests import LIMITS, SYSTEM, agent_request, as_row
 from tests.support.logs import write_lines
@@ -211,6 +212,17 @@ def test_a_servers_log_that_mixes_protocols_is_graded_and_asked_again(run, cli, 
         upstream.reset()
         run(source, out=f"of-{source}.jsonl").ok()
         assert dict(_sent(upstream)) == {name: agent_request(name, name) for name in PROTOCOLS}
+
+
+def test_a_log_with_passed_and_rewritten_requests_is_graded_and_imported(cli, upstream):
+    requests = [(name, agent_request(name, f"Add {number} in {name}")) for name in PROTOCOLS for number in range(8)]
+    write_lines(Path("p.jsonl"), [as_row("served", *pair, f"r{row}") for row, pair in enumerate(requests)])
+    config = write_config(upstream, tiny={"protocols": ["chat"]}, big={})
+    cli("collect", "p.jsonl", *config, "--out", "log.jsonl").ok()
+    Path("is_big.py").write_text("def right(row):\n    return 'big' in row['response']\n")
+    cli("grade", "log.jsonl", "--function", "is_big:right", "--out", "graded.jsonl").ok()
+    cli("import", "graded.jsonl", "--pool", "--name", "p", "--encoder", "hashing").ok()
+    assert sorted(model.right for model in find_pool("p").models) == [0, 24]
 
 
 @each_protocol

@@ -163,7 +163,15 @@ class _TableArguments:
         return len(columns) == 1 and is_list and not holds_chats(self.table, columns[0])
 
     def system_column(self, chat_column: str) -> str | None:
-        return system_column(self.table, chat_column) if "system_prompt" in self.wanted.recorded else None
+        """Return the column of system prompts, unless the import may have had that column and passed over it.
+
+        A log in another protocol than the import's has there what the import's chats held themselves.
+        """
+        recorded = self.wanted.recorded
+        recipe = self.wanted.form.recipes.get(Chat.name, {})
+        is_in_another_form = recipe.get("always_system") or [chat_column] != recorded.get("text")
+        is_read = "system_prompt" in recorded or (recipe.get("reads_steps") and is_in_another_form)
+        return system_column(self.table, chat_column) if is_read else None
 
     def texts(self, columns: list[str]) -> np.ndarray:
         table = self.table
