@@ -852,3 +852,10 @@ def test_allowing_every_origin_is_refused(cli, exported, upstream):
     finished = cli("serve", exported("finish reasons"), *upstream.flags("tiny", "big"), "--port", 0, "--allow-origin", "*")
     finished.refused("--allow-origin")
     assert "unrecognized" not in finished.err
+
+
+def test_a_response_that_used_up_its_limit_is_cut_off_although_it_is_called_complete(shared_server):
+    client = shared_server("finish reasons").clients["responses"]
+    limit = tokens_of("tiny").output
+    assert client.ask(SUM, max_output_tokens=limit).route == ("tiny,big", "escalated")
+    assert client.ask(SUM, max_output_tokens=limit + 1).route == ("tiny", "routed")

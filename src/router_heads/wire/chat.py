@@ -421,6 +421,8 @@ _ANSWER_FIELDS = (
 )  # and `content`
 HELD_IDS = "router_heads_held_ids"  # a key that only the choice of a view has
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
+STOPPED = "stop"
+CUT_OFF = "length"
 # Finish reasons, in lower case. Gemini adds its cause after a colon.
 _FAILED = (
     "error",

@@ -241,7 +241,7 @@ class Dispatcher:
             call.fail(failure)
             raise
         else:
-            relay.end_call()
+            relay.end_call(self.record.request.sent)
         finally:
             self.breakers.note(call)
 

@@ -12,6 +12,7 @@ from starlette.types import Send
 from router_heads.traffic.serving.record import ANSWERED, BROKEN, FAILED, REFUSED, RequestRecord
 from router_heads.traffic.serving.requests import RefusalError
 from router_heads.traffic.upstreams.calls import Call
+from router_heads.traffic.upstreams.client import Request
 from router_heads.traffic.upstreams.failures import EMPTY, MODERATED, ErrorReply
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
@@ -187,10 +188,10 @@ class Relay:
             if timer:
                 timer.cancel()
 
-    def end_call(self) -> None:
+    def end_call(self, request: Request) -> None:
         """Complete the call of a stream that came to its end. Reaching the token limit is no failure."""
         call = self.call
-        call.finish_reason = self.answer.finish_reason
+        call.set_finish_reason(self.answer.finish_reason, request)
         if self.is_moderated:
             call.end(MODERATED)
         elif self.answer.has_answer or chat.means_token_limit(call.finish_reason):

@@ -13,8 +13,8 @@ from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
 from router_heads.traffic.upstreams.client import Client, Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import NO_LOGPROBS, UNREACHABLE, CallFailedError, ErrorReply, WholeReply
-from router_heads.traffic.upstreams.packed import extended
-from router_heads.wire import chat
+from router_heads.traffic.upstreams.packed import extended, with_unpacked
+from router_heads.wire import chat, responses
 from router_heads.wire.chat import Document
 from router_heads.wire.options import OPTION_COLUMN
 from router_heads.wire.protocols import WireProtocol
@@ -77,6 +77,15 @@ class Call:
         """Keep the answer, and its text as import would read it from a log, since a router may decide by that."""
         self.message = message
         self.answer = clean_text(chat.message_text(message))
+
+    def set_finish_reason(self, reason: str, request: Request) -> None:
+        """Keep why the answer ended. On Responses, llama.cpp calls one that used up its token limit complete."""
+        self.finish_reason = reason
+        if request.protocol is responses and reason == chat.STOPPED:
+            (name,) = responses.LIMIT_FIELDS
+            limit = with_unpacked(request.as_sent_to(self.upstream).body, [name]).get(name)
+            if isinstance(limit, int) and 0 < limit <= (self.tokens.output or 0):
+                self.finish_reason = chat.CUT_OFF
 
     def end(self, error: str | None = None) -> None:
         """End the call, unless it has ended already."""
@@ -178,7 +187,7 @@ async def ask(
     call.is_charged = True
     call.usage = _usage_of(completion)
     call.set_answer(chat.answer_message(completion))
-    call.finish_reason = chat.finish_reason(completion)
+    call.set_finish_reason(chat.finish_reason(completion), request)
     call.held_ids = chat.held_ids(completion)
     call.logprob_kind = logprob_kind
     if logprob_kind == SELF_CHECK:
