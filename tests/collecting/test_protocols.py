@@ -232,8 +232,8 @@ def test_a_judge_asks_in_its_protocol_and_sees_the_whole_request(cli, upstream, 
     write_lines(Path("log.jsonl"), [as_row(layout, protocol, agent_request(protocol)) | {"response": "Trois"}])
     config = write_config(upstream, j={"protocols": [protocol]})
     for _ in range(2):
-        cli("grade", "log.jsonl", "--judge", "j", *config, "--max-tokens", 9, "--out", "graded.jsonl").ok()
+        cli("grade", "log.jsonl", "--judge", "j", *config, "--max-tokens", 900, "--out", "graded.jsonl").ok()
     (seen,) = upstream.seen
-    assert (seen.protocol, seen.body[LIMITS[protocol]], lines_of("graded.jsonl")[0]["correct"]) == (protocol, 9, 1)
+    assert (seen.protocol, seen.body[LIMITS[protocol]], lines_of("graded.jsonl")[0]["correct"]) == (protocol, 900, 1)
     shown = json.loads(seen.prompt)["request"].replace(" ", "")
     assert shown == 'system:AnsweronlyinFrench.\nuser:Add1and2\nassistant:Adding.\nadd({"a":1,"b":2})\ntool:3'

@@ -126,8 +126,10 @@ class Wanted:
 class _TableArguments:
     """Columns are those that the user names, or else those that the pair was imported from, or else the usual ones."""
 
-    def __init__(self, log: Log, wanted: Wanted, named: Columns) -> None:
+    def __init__(self, log: Log, wanted: Wanted, named: Columns, model_tables: Sequence[Table] = ()) -> None:
+        """`model_tables` has each model's rows of a log, in the order of the inputs."""
         self.table = log.table
+        self.model_tables = model_tables
         self.wanted = wanted
         self.named = named
         self.usual = {
@@ -163,15 +165,18 @@ class _TableArguments:
         return len(columns) == 1 and is_list and not holds_chats(self.table, columns[0])
 
     def system_column(self, chat_column: str) -> str | None:
-        """Return the column of system prompts, unless the import may have had that column and passed over it.
+        """Return the column of system prompts, which a router reads in any protocol's form, as its server does.
 
-        A log in another protocol than the import's has there what the import's chats held themselves.
+        As at import, one that differs between the models of a log came from their calls, and is not read.
         """
-        recorded = self.wanted.recorded
-        recipe = self.wanted.form.recipes.get(Chat.name, {})
-        is_in_another_form = recipe.get("always_system") or [chat_column] != recorded.get("text")
-        is_read = "system_prompt" in recorded or (recipe.get("reads_steps") and is_in_another_form)
-        return system_column(self.table, chat_column) if is_read else None
+        if not self.wanted.form.recipes.get(Chat.name, {}).get("reads_steps"):
+            return None
+        column = system_column(self.table, chat_column)
+        if column is None or "system_prompt" in self.wanted.recorded:
+            return column
+        ours = self.table.texts(column)
+        of_models = (table.texts(column) for table in self.model_tables if table.find(column))
+        return None if any(((theirs != ours) & (theirs != "")).any() for theirs in of_models) else column
 
     def texts(self, columns: list[str]) -> np.ndarray:
         table = self.table
@@ -337,7 +342,7 @@ class ReplayLog:
         return [name for name in self.log.table.columns if name != _PRESENT]
 
     def arguments(self) -> dict[str, Any]:
-        arguments = _TableArguments(self.log, self.wanted, self.named).read()
+        arguments = _TableArguments(self.log, self.wanted, self.named, self.long.tables).read()
         if "category" in self.wanted.branches and "category" not in arguments and self.long.own.find(FILE_COLUMN):
             arguments["category"] = list(self.long.own.texts(FILE_COLUMN))
         return self._at_decisions(arguments) if self.turns else arguments
@@ -350,7 +355,7 @@ class ReplayLog:
             return None
         log = self.log
         table = log.table
-        arguments = _TableArguments(log, self.wanted, self.named)
+        arguments = _TableArguments(log, self.wanted, self.named, self.long.tables)
         columns = arguments.text_columns() if self.wanted.reads_text else log.text
         texts = arguments.texts(columns) if columns else None
         tables = [*self.long.input_tables, *self.long.tables]
