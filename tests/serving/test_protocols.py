@@ -72,7 +72,11 @@ SETUPS = {
     ),
     "chat only": ("direct", {"tiny": {}, "mid": {"set": EFFORTS["chat"]}, "big": {}}, []),
     "narrow stand-in": ("single", {"tiny": {}, "mid": {}, "big": {"protocols": ["chat"]}}, []),
-    "pages": ("finish reasons", {"tiny": {}, "big": {}}, ["--allow-origin", PAGE, "--allow-origin", "https://two.example"]),
+    "pages": (
+        "finish reasons",
+        {"tiny": {}, "big": {}},
+        ["--allow-origin", PAGE, "--allow-origin", "https://two.example"],
+    ),
     "pages with a key": ("finish reasons", {"tiny": {}, "big": {}}, ["--allow-origin", PAGE, "--key-env", "OUR_KEY"]),
 }
 
@@ -849,7 +853,9 @@ def test_an_allowed_origin_opens_the_server_to_no_other_and_replaces_no_key(shar
 
 
 def test_allowing_every_origin_is_refused(cli, exported, upstream):
-    finished = cli("serve", exported("finish reasons"), *upstream.flags("tiny", "big"), "--port", 0, "--allow-origin", "*")
+    finished = cli(
+        "serve", exported("finish reasons"), *upstream.flags("tiny", "big"), "--port", 0, "--allow-origin", "*"
+    )
     finished.refused("--allow-origin")
     assert "unrecognized" not in finished.err
 

@@ -1,14 +1,25 @@
 """What the log said of each model's tokens, by which a server prices a plan anew and estimates the reference's bill."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from router_heads.protocol.prices import Price, TokenCounts
 from router_heads.protocol.ratios import RatioSample
 from router_heads.storage.typed import optional
 
-# A call's size is its cost at these typical prices. It follows the cache as a bill does, also where the model is free.
-SIZE = Price(input=1.0, output=4.0, cached_input=0.1)
+# An input's size is its cost at these typical prices. It follows the cache as a bill does, also where a model is free.
+INPUT_SIZE = Price(input=1.0, cached_input=0.1, cache_write=1.25)
+
+
+@dataclass(frozen=True)
+class BesideReference:
+    """By conversation, a model's tokens as `x` and the reference's on the same requests as `y`.
+
+    The two sides are kept apart, since longer contexts do not make the reference reason for longer.
+    """
+
+    input: RatioSample  # of sizes
+    output: RatioSample
 
 
 @dataclass(frozen=True)
@@ -17,12 +28,20 @@ class ModelUsage:
 
     cost: float  # the mean of those with token counts
     calls: list[TokenCounts]  # the means of equally large groups of them, from the shortest input
-    beside_reference: RatioSample | None  # by conversation, its calls' size and the reference's cost for them
+    beside_reference: BesideReference | None
 
     @property
     def counts_caches(self) -> bool:
         """Whether the log says how many of its tokens were cached."""
         return self.calls[0].cached is not None
+
+    def unit_prices(self, price: Price) -> tuple[float, float]:
+        """Return what a unit of its inputs' size and one of its output tokens cost at this price, below any tier."""
+        total = TokenCounts(*(sum(count or 0.0 for count in counts) for counts in zip(*self.calls, strict=True)))
+        price = replace(price, call=0.0, tiers=())
+        of_input = price.of_counts(total._replace(output=0.0, reasoning=0.0))
+        of_output = price.of_counts(total) - of_input
+        return of_input / (INPUT_SIZE.of_counts(total) or 1.0), of_output / (total.output or 1.0)
 
     def price_factor(self, price: Price) -> float | None:
         """Return what its calls cost at this price, as a multiple of what they did, or None if they were free."""
@@ -40,4 +59,4 @@ class Spending:
     """What one plan spends on one of its models."""
 
     cost: float  # for an input of the plan
-    beside_reference: RatioSample | None = optional()  # as in `ModelUsage`, on the inputs that this model answers
+    beside_reference: BesideReference | None = optional()  # on the inputs that this model answers

@@ -7,7 +7,7 @@ import numpy as np
 from router_heads.data.folds import OpenRows
 from router_heads.data.pool import Pool
 from router_heads.deploy.document import ExportedPlan, RouterDocument
-from router_heads.deploy.usage import SIZE, LoggedUsage, ModelUsage, Spending
+from router_heads.deploy.usage import INPUT_SIZE, BesideReference, LoggedUsage, ModelUsage, Spending
 from router_heads.plans.choice import Replayer, StoredChoice
 from router_heads.plans.rows import model_columns
 from router_heads.protocol.prices import TOKEN_COLUMNS, TokenCounts
@@ -26,21 +26,22 @@ class _OpenUsage:
         positions = self.rows.positions
         self._tokens = np.array([model_columns(pool, split, name, np.nan)[positions] for name in TOKEN_COLUMNS])
         self._costs = model_columns(pool, split, "cost", np.nan)[positions]
-        self._reference_costs = self._costs[:, self.rows.models.index(stored.choice.reference)]
+        self._reference = stored.choice.reference
 
     def _counted(self, model: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the model's counts as `(kinds, rows)`, and flags for the rows that have an input and an output."""
         tokens = self._tokens[:, :, self.rows.models.index(model)]
         return tokens, ~np.isnan(tokens[:2]).any(axis=0)
 
-    def beside_reference(self, model: str, among: np.ndarray) -> RatioSample | None:
+    def beside_reference(self, model: str, among: np.ndarray) -> BesideReference | None:
         tokens, is_counted = self._counted(model)
-        used = among & is_counted & ~np.isnan(self._reference_costs)
+        reference_tokens, is_reference_counted = self._counted(self._reference)
+        used = among & is_counted & is_reference_counted
         conversations = np.unique(self.rows.turns.conversations[used], return_inverse=True)[1]
-        sizes = np.bincount(conversations, SIZE.of_counts(TokenCounts(*np.nan_to_num(tokens[:, used]))))
-        if len(sizes) < FEWEST_UNITS or not sizes.any():
-            return None
-        return RatioSample.of(sizes, np.bincount(conversations, self._reference_costs[used]))
+        both = [TokenCounts(*np.nan_to_num(counts[:, used])) for counts in (tokens, reference_tokens)]
+        inputs = RatioSample.of(*(np.bincount(conversations, INPUT_SIZE.of_counts(counts)) for counts in both))
+        outputs = RatioSample.of(*(np.bincount(conversations, np.asarray(counts.output)) for counts in both))
+        return BesideReference(inputs, outputs) if inputs.units >= FEWEST_UNITS and inputs.x and outputs.x else None
 
     def of_model(self, model: str) -> ModelUsage | None:
         tokens, is_counted = self._counted(model)

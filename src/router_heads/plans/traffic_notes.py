@@ -41,7 +41,8 @@ def _unusable_notes(results: PlanResults) -> list[str]:
     if choice.settings.escalate_unusable:
         return [
             f"An unusable answer goes to {choice.reference}, as {share:.1%} of the plan's on test would. Every "
-            "model's figures include that. A stream that has begun cannot be escalated."
+            "model's figures include that. A stream that has begun cannot be escalated, so for clients that stream "
+            "from a one-call plan, the figures without the flag hold."
         ]
     if not share:
         return []

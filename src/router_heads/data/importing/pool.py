@@ -16,7 +16,7 @@ from router_heads.data.importing.column_names import (
     says_no_outcome,
     says_wrong,
 )
-from router_heads.data.importing.costs import components, cost_unit, read_costs
+from router_heads.data.importing.costs import ModelCost, components, cost_unit, read_costs
 from router_heads.data.importing.inputs.requests import row_demands
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import fair_inputs
@@ -46,11 +46,12 @@ from router_heads.data.importing.outcomes import (
     totals_warnings,
 )
 from router_heads.data.importing.settings import ImportSettings, names
+from router_heads.data.importing.shared_caches import with_own_caches
 from router_heads.data.importing.suggestions import could_be_outcome, is_constant, most_ids_repeat
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.turns import Turns
-from router_heads.data.importing.usage import read_usage
+from router_heads.data.importing.usage import CACHED, Counts, read_usage
 from router_heads.data.manifest import CACHE_SAVING, DECIDED_AT, FAIR, TURN, UNUSABLE, Description, PoolModel
 from router_heads.data.writing import SplitData
 from router_heads.errors import DoubtError, InputError, listing, unknown
@@ -316,6 +317,7 @@ class PoolReader(ResultReader):
             self.more_columns[f"{role}_{at}"] = values
             self.read_from[at][role] = column
         usage = read_usage(model, table)
+        self._counts.append(usage.counts)
         self.more_columns |= {f"{name}_{at}": counts for name, counts in usage.counts.items()}
         self.read_from[at] |= usage.columns
 
@@ -342,6 +344,7 @@ class PoolReader(ResultReader):
             self.more_columns[FAIR] = self.fair
         self.read_from = [{"outcome": model.outcomes[0]} for model in long.models]
         self.logprob_kinds: dict[int, str] = {}
+        self._counts: list[Counts] = []
         self.options: dict[int, tuple[Option | None, dict[str, Any] | None]] = {}
         self.costs = read_costs(long, self.settings)
         for at, cost in enumerate(self.costs):
@@ -372,6 +375,26 @@ class PoolReader(ResultReader):
         flags[ran] |= np.array([bool(why_logged_answer_is_unusable(demands[row], answers[row])) for row in ran])
         return flags
 
+    def _charge_own_caches(self) -> None:
+        """Correct the costs of each model's options, if it has several that use a cache."""
+        by_model: dict[str, dict[int, ModelCost]] = {}
+        for index, (option, _) in self.options.items():
+            cost = self.costs[index]
+            if option and cost and cost.cache_savings is not None and CACHED in self._counts[index]:
+                by_model.setdefault(option.model, {})[index] = cost
+        for options in (options for options in by_model.values() if len(options) > 1):
+            corrected = with_own_caches([self._counts[index] for index in options], list(options.values()))
+            for (index, logged), counts, cost in zip(options.items(), *corrected, strict=True):
+                self.costs[index] = cost
+                self.more_columns |= {f"{name}_{index}": values for name, values in counts.items()}
+                self.more_columns[f"cost_{index}"] = np.asarray(cost.values)
+                rise = np.nansum(cost.values) / np.nansum(logged.values) - 1
+                if rise >= 0.005:
+                    self.long.notes.append(
+                        f"{self.long.models[index].name!r} found requests in a cache that another option of its model "
+                        f"had just filled. It is charged as if alone, which is {rise:.0%} more than the log's cost."
+                    )
+
     def read_traffic(self, turns: Turns) -> None:
         """Add what release 0.2 did not store: options, caches, and which answers are unusable."""
         long = self.long
@@ -379,7 +402,8 @@ class PoolReader(ResultReader):
         for index, (model, table) in enumerate(zip(long.models, long.tables, strict=True)):
             if not model.is_wide:
                 self.options[index] = logged_option(model.name, table), asked_with(table)
-            cost = self.costs[index]
+        self._charge_own_caches()
+        for index, cost in enumerate(self.costs):
             columns = {CACHE_SAVING: cost.cache_savings if cost else None, UNUSABLE: self._unusable(index, demands)}
             self.more_columns |= {f"{name}_{index}": values for name, values in columns.items() if values is not None}
         answer_columns = [f"{part}_{index}" for part in Answer.arguments for index in range(len(long.models))]

@@ -242,6 +242,13 @@ def _is_sampled_by_request(turns: Turns, fair: np.ndarray) -> bool:
     return bool((drawn < sizes)[is_sampled].sum() > is_sampled.sum() / 2)
 
 
+def _open_with_examples(turns: Turns) -> bool:
+    """Tell whether the conversations' first rows have a history, and nearly all the same few openings."""
+    if turns.has_starts or turns.texts is None:
+        return False
+    return bool(len(set(turns.texts)) <= MOST_WITH_HISTORY * turns.decides.sum())
+
+
 def pool_turns(reader: TurnReader, fair: np.ndarray, long: LongTable, *, per_request: bool) -> Turns:
     """Return the turns under the rule that fits the log, and add to its notes and warnings what that means."""
     turns = reader.turns(EACH_REQUEST if per_request else reader.usual_rule())
@@ -250,6 +257,12 @@ def pool_turns(reader: TurnReader, fair: np.ndarray, long: LongTable, *, per_req
         long.warnings.append(
             "The fair sample holds single turns of conversations, so plans decide each request, and their costs miss "
             "the cache that a change of model loses. `collect` and `serve --shadow` draw whole conversations."
+        )
+    elif turns.rule == OPENING and not reader.is_named and _open_with_examples(turns):
+        turns = reader.turns(EACH_REQUEST)
+        long.warnings.append(
+            "The conversations all begin with the same earlier turns, such as examples, so their openings tell "
+            "nothing and plans decide each request. With the examples in the system prompt, they can decide once."
         )
     elif turns.rule == EACH_REQUEST and not per_request:
         long.notes.append(

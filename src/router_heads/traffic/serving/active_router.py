@@ -11,13 +11,13 @@ from pathlib import Path
 from router_heads.deploy.chat_router import ChatRouter
 from router_heads.deploy.folder import DOCUMENT, FILES, export_name
 from router_heads.deploy.router import Router
+from router_heads.deploy.usage import BesideReference, ModelUsage
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import FROM_TOKENS, SELF_CHECK, UNKNOWN
 from router_heads.features.schemas import require_validator
 from router_heads.plans.plan import DO_NOT_ROUTE
-from router_heads.protocol.ratios import RatioSample
 from router_heads.traffic.serving.options import as_measured, warn_of_differences
-from router_heads.traffic.serving.repricing import price_factor, price_warning
+from router_heads.traffic.serving.repricing import price_warning
 from router_heads.traffic.serving.settings import ServeSettings
 from router_heads.traffic.upstreams.calls import Call
 from router_heads.traffic.upstreams.catalogue import with_catalogue_prices
@@ -25,6 +25,7 @@ from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import TIMED_OUT
 
 log = logging.getLogger(__name__)
+USD = "USD"  # the unit of prices and of providers' bills
 LOOK_EVERY = 1.0  # seconds
 _TRIAL_ANSWER = {"answer": "Yes.", "logprob": -0.1, "finish_reason": "stop"}
 
@@ -131,32 +132,40 @@ class ServedRouter:
         """The upstream that is asked in place of an unusable answer: the reference, or else the plan's last model."""
         return self.reference or self.by_model[self.router.models[-1]]
 
+    @property
+    def cost_unit(self) -> str | None:
+        return USD if self.is_priced else self.router.router.document.about.cost_unit
+
     def cost_of(self, call: Call) -> float | None:
-        """Return a call's cost by the config's prices if it has any, and else the model's mean cost in the log.
+        """Return a call's bill, or its cost by the config's prices if it has any, or else its model's mean in the log.
 
         A call that timed out may be billed all the same. Any other that failed before its answer began is free.
         """
-        if not call.is_charged and call.error != TIMED_OUT:
-            return 0.0
-        if self.is_priced:
-            return call.cost if call.is_charged else None
-        return self._mean_costs.get(call.upstream.name) if call.is_charged else None
+        if not call.is_charged:
+            return None if call.error == TIMED_OUT else 0.0
+        if self.is_priced or (call.bill and self.cost_unit == USD):
+            return call.cost
+        return self.mean_cost(call.upstream)
 
     @cached_property
-    def reference_factor(self) -> float | None:
-        """What the reference costs today, as a multiple of what it did in the log."""
-        price = self.reference.price if self.reference else None
-        return price_factor(self.router.router.document, self.router.reference, price)
+    def reference_usage(self) -> ModelUsage | None:
+        usage = self.router.router.document.usage
+        return usage.models.get(self.router.reference) if usage else None
 
-    def beside_reference(self, upstream: Upstream) -> RatioSample | None:
-        """Return what the log says the reference costs for the inputs that this upstream answers."""
+    @cached_property
+    def reference_unit_prices(self) -> tuple[float, float] | None:
+        price = self.reference.price if self.reference else None
+        return self.reference_usage.unit_prices(price) if self.reference_usage and price else None
+
+    def mean_cost(self, upstream: Upstream) -> float | None:
+        """Return what a call to the upstream's model cost in the log."""
+        return self._mean_costs.get(upstream.name)
+
+    def beside_reference(self, upstream: Upstream) -> BesideReference | None:
+        """Return what the log says of the reference's tokens for the inputs that this upstream answers."""
         document = self.router.router.document
         model = next((model for model, known in self.by_model.items() if known == upstream), None)
-        if (
-            document.usage is None
-            or model not in document.usage.models
-            or self.router.reference not in document.usage.models
-        ):
+        if document.usage is None or model not in document.usage.models:
             return None
         spending = (document.active.spending or {}).get(model)
         return (spending and spending.beside_reference) or document.usage.models[model].beside_reference

@@ -80,6 +80,7 @@ class Conversation:
     has_changed_model: bool = False
     input_tokens: float | None = None  # of its latest request, which a warm cache would hold
     shadowed: tuple[float, float] | None = None  # the size of its shadowed turns, and the reference's cost for them
+    has_hole: bool = False  # whether the reference's cost is unknown for one of those
     lasting_key: int | None = None
     keys: deque[int] = field(default_factory=deque)
 
@@ -153,6 +154,11 @@ class Memory:
         conversation.upstream = writer
         keys = [turn.loop_start, *(_reply_keys(turn.opening, turn.question, [reply]) if reply else ())]
         self._add(conversation, keys if turn.held_history is None else [], writer)
+
+    def remember_tool_calls(self, conversation: Conversation, turn: Turn, writer: Upstream, reply: Any) -> None:
+        """Take in who has begun a tool loop, if a reply that the plan had no part in does so."""
+        if reply and call_ids([reply]):
+            self._add(conversation, _reply_keys(turn.opening, turn.question, [reply]), writer)
 
     def remember_holder(self, conversation: Conversation, held_ids: Sequence[str], holder: Upstream) -> None:
         """Take in the ids under which an upstream has stored its reply."""

@@ -86,6 +86,8 @@ class DecisionLog:
             "fair": record.is_fair,
             **fields,
         }
+        if record.served.cost_unit:
+            line["cost_unit"] = record.served.cost_unit
         if record.request.protocol is not chat:
             line["protocol"] = record.request.protocol.NAME
         if record.request.category:

@@ -82,6 +82,7 @@ class Intake:
             return
         self._memory.remember_holder(conversation, kept.held_ids, kept.upstream)
         if record.is_named:
+            self._memory.remember_tool_calls(conversation, record.request.turn, kept.upstream, kept.message)
             return
         if not record.request.turn.is_first:
             record.earlier_input = conversation.input_tokens or 0.0

@@ -74,6 +74,19 @@ def _or_none(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
+def _warn_of_price(call: Call) -> None:
+    model = call.upstream.name
+    price = call.upstream.price
+    if call.lacks_cache_price:
+        warn_sparingly("%s reports cached tokens. Its price lacks `cached_input`, so its cost is overstated.", model)
+    elif call.belies_its_price:
+        warn_sparingly(
+            "The bills that %s states differ from its price by more than a tenth. The bills are used.", model
+        )
+    elif price and price.input and price.cache_write is None and call.tokens.cache_write and not call.bill:
+        warn_sparingly("%s writes to a cache. Its price lacks `cache_write`, so its cost may be understated.", model)
+
+
 class Metrics:
     def __init__(self, active: ActiveRouter, breakers: CircuitBreakers, memory: Memory) -> None:
         self.reference = ReferenceCost()
@@ -184,10 +197,7 @@ class Metrics:
         ):
             if count:
                 self.token_parts.labels(model, kind).inc(count)
-        if call.lacks_cache_price:
-            warn_sparingly(
-                "%s reports cached tokens. Its price lacks `cached_input`, so its cost is overstated.", model
-            )
+        _warn_of_price(call)
 
     def _count_cost(self, record: RequestRecord) -> None:
         """A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown."""
@@ -224,6 +234,15 @@ class Metrics:
                     call.upstream.name, call.unusable, SENT if call is record.kept else ESCALATED
                 ).inc()
         self._count_cost(record)
+
+    def _sent_warning(self) -> str | None:
+        """Warn where a plan's figures count on escalations that did not happen."""
+        sent = _counts_by(self.unusable, "action").get(SENT)
+        if not (sent and self._active.served.escalates_unusable):
+            return None
+        return (
+            f"{sent:,} unusable answers were sent, as in a stream, though the plan's figures count on their escalation."
+        )
 
     def text(self) -> bytes:
         return generate_latest(self._registry)
@@ -263,7 +282,7 @@ class Metrics:
             "router": served.version,
             "plan": served.router.words,
             "verdict": served.router.verdict,
-            "warnings": served.warnings,
+            "warnings": list(filter(None, [*served.warnings, self.reference.shadow_warning, self._sent_warning()])),
             "guarantee": served.router.router.guarantee,
             "export_refused": self._active.problem,
             "requests": _counts_by(self.requests, "decision"),

@@ -71,7 +71,7 @@ class RequestRecord:
     def decision(self) -> str:
         if self.is_named:
             return NAMED
-        if any(call.unusable for call in self.calls if call is not self.kept):
+        if any(call.unusable for call in self.calls[:-1]):
             return UNUSABLE
         passed_on = self.calls[-1] if self.end == REFUSED else None
         failed = [call for call in self.failed if call.error not in (NO_LOGPROBS, CANCELLED) and call is not passed_on]

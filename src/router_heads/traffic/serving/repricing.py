@@ -11,7 +11,7 @@ from router_heads.traffic.upstreams.config import Upstream
 LEAST_KEPT = 0.5  # of the logged saving; with less, the prices have undone the plan
 
 
-def price_factor(document: RouterDocument, model: str, price: Price | None) -> float | None:
+def _price_factor(document: RouterDocument, model: str, price: Price | None) -> float | None:
     """Return what the model's logged calls cost at this price, as a multiple of what they did, or None if unknown."""
     if price is None:
         return None
@@ -30,7 +30,7 @@ def _savings(document: RouterDocument, prices: Mapping[str, Price | None]) -> tu
     spending = document.active.spending
     if not (spending and reference_cost):
         return None
-    factors = {model: price_factor(document, model, prices.get(model)) for model in (*spending, reference)}
+    factors = {model: _price_factor(document, model, prices.get(model)) for model in (*spending, reference)}
     paid = {model: part.cost for model, part in spending.items() if part.cost}
     reference_factor = factors[reference]
     if not reference_factor or any(factors[model] is None for model in paid):

@@ -53,16 +53,27 @@ class Call:
         return chat.token_counts(self.usage)
 
     @property
+    def bill(self) -> float | None:
+        """What the provider says that it charged, or None if it does not say."""
+        return chat.stated_bill(self.usage)
+
+    @property
+    def belies_its_price(self) -> bool:
+        """Whether its bill and its tokens at the upstream's price differ by more than a tenth."""
+        priced = self.upstream.price.of(self.tokens) if self.upstream.price else None
+        return self.bill is not None and priced is not None and abs(priced - self.bill) > self.bill / 10
+
+    @property
     def cost(self) -> float | None:
         """The provider's own bill, or else the tokens at the upstream's price, or None if neither is known."""
         price = self.upstream.price
-        return chat.stated_bill(self.usage) or (price.of(self.tokens) if price else None)
+        return self.bill or (price.of(self.tokens) if price else None)
 
     @property
     def lacks_cache_price(self) -> bool:
         """Whether its cost is too high, since it charges cached tokens at the full price."""
         price = self.upstream.price
-        if price is None or price.cached_input is not None or chat.stated_bill(self.usage):
+        if price is None or price.cached_input is not None or self.bill:
             return False
         return bool(price.input and self.tokens.cached)
 
@@ -215,7 +226,7 @@ def call_fields(call: Call, cost: float | None, *, with_text: bool) -> dict[str,
         "finish_reason": call.finish_reason or None,
         **dict(zip(TOKEN_COLUMNS, tokens, strict=True)),
         "cost": cost,
-        "cost_is_billed": (cost is not None and cost == chat.stated_bill(call.usage)) or None,
+        "cost_is_billed": (cost is not None and cost == call.bill) or None,
         "cache_saving": price.cache_saving(tokens) if price else None,
         "unusable": call.unusable,
         OPTION_COLUMN: call.upstream.option.text,

@@ -166,7 +166,8 @@ def _price(value: Any, where: str) -> Price:
     for name, amount in given.items():
         key, above = key_and_tier(name)
         if key not in PRICE_KEYS:
-            mistake = unknown("key", name, PRICE_KEYS)
+            is_cache_read = "cache" in key and not any(word in key for word in ("writ", "creat"))
+            mistake = f"{name!r} is called `cached_input`." if is_cache_read else unknown("key", name, PRICE_KEYS)
             raise InputError(f"{where}: {mistake} The price of long inputs is written as `input_above_200k`.")
         if (key, above) in amounts:
             raise InputError(f"{where} gives `{name}` twice, in two spellings. Keep one.")

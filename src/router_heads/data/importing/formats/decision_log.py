@@ -56,4 +56,5 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     log.outcomes = [outcome] if any(table.texts(outcome)) else []
     log.awaits_grading = True
     log.fair = table.find("fair")
+    log.cost_unit = max(table.texts_or_blank("cost_unit")) or None
     return log
