@@ -13,12 +13,13 @@ from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError
 from router_heads.features import logprobs
-from router_heads.wire.logged import is_chat
+from router_heads.wire.logged import is_chat, is_text_setting
 
 # The usual names of each kind of column.
 IDS = ("id", "sample_id", "question_id", "query_id", "doc_id", "uid", "index")
 TEXTS = ("prompt", "question", "text", "input", "query", "messages")
 _CATEGORIES = ("category", "subject", "eval_name")
+REQUEST_HOLDERS = ("request", "body", "params")
 IMAGES = ("image", "image_path", "image_id")
 OUTCOMES = ("correct", "is_correct", "hit", "acc", "accuracy", "exact_match", "score", "outcome")
 LABELS = ("label", "target", "answer", "truth")
@@ -101,10 +102,15 @@ def says_no_outcome(name: str) -> bool:
 
 
 def _usual_text(table: Table) -> list[str]:
-    """Return the column of prompts, if it has a usual name. `messages` is passed over where it is a count."""
+    """Return the column of prompts, if it has a usual name.
+
+    `messages` is passed over where it is a count, and `text` where it is the setting of a request of Responses.
+    """
     column = table.find(*TEXTS)
     if column is None:
         return []
+    if name_key(column) == "text" and any(is_text_setting(structure(cell)) for cell in table.first_cells(column)):
+        return table.present("input") or [column]
     if name_key(column) == "messages" and not any(is_chat(structure(cell)) for cell in table.first_cells(column)):
         return []
     return [column]
@@ -114,6 +120,11 @@ def _nested(table: Table, *names: str) -> list[str]:
     """Return the column with one of these names inside an object, as `request.model`, if there is just one."""
     found = [column for column in table.columns if "." in column and name_key(column.rpartition(".")[2]) in names]
     return found if len(found) == 1 else []
+
+
+def held_conversation(table: Table) -> list[str]:
+    """Return the column with the conversation of a request that each row holds as an object, if there is one."""
+    return table.present(*(f"{holder}.{name}" for holder in REQUEST_HOLDERS for name in ("messages", "input")))[:1]
 
 
 def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
@@ -129,7 +140,7 @@ def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
         log.category = log.category or table.find(*_POOL_CATEGORIES)
         log.model_column = log.model_column or table.find(*_POOL_MODELS)
         log.outcomes += table.present(*POOL_OUTCOMES)
-        log.text = log.text or _nested(table, "prompt", "question", "messages")
+        log.text = log.text or _nested(table, "prompt", "question", "messages") or held_conversation(table)
         log.model_column = log.model_column or next(iter(_nested(table, "model")), None)
         log.outcomes = log.outcomes or _nested(table, *OUTCOMES, *POOL_OUTCOMES)
     return log

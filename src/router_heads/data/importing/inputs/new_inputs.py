@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.data.importing.adapters import read_logs
-from router_heads.data.importing.column_names import DETAILS
+from router_heads.data.importing.column_names import DETAILS, held_conversation
 from router_heads.data.importing.costs import row_costs
 from router_heads.data.importing.inputs.given_features import (
     argument_values,
@@ -130,7 +130,10 @@ class _TableArguments:
         self.table = log.table
         self.wanted = wanted
         self.named = named
-        self.usual = {"text": log.text, "category": [log.category] if log.category else []}
+        self.usual = {
+            "text": log.text or held_conversation(log.table),
+            "category": [log.category] if log.category else [],
+        }
         self.usual |= {role: log.table.present(*DETAILS[role])[:1] for role in Answer.arguments}
 
     def _columns(self, role: str) -> list[str]:
@@ -160,7 +163,15 @@ class _TableArguments:
         return len(columns) == 1 and is_list and not holds_chats(self.table, columns[0])
 
     def system_column(self, chat_column: str) -> str | None:
-        return system_column(self.table, chat_column) if "system_prompt" in self.wanted.recorded else None
+        """Return the column of system prompts, unless the import may have had that column and passed over it.
+
+        A log in another protocol than the import's has there what the import's chats held themselves.
+        """
+        recorded = self.wanted.recorded
+        recipe = self.wanted.form.recipes.get(Chat.name, {})
+        is_in_another_form = recipe.get("always_system") or [chat_column] != recorded.get("text")
+        is_read = "system_prompt" in recorded or (recipe.get("reads_steps") and is_in_another_form)
+        return system_column(self.table, chat_column) if is_read else None
 
     def texts(self, columns: list[str]) -> np.ndarray:
         table = self.table
