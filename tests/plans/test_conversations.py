@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from router_heads import ImportSettings, Router, SearchSettings, auto, route
+from router_heads import ImportSettings, Router, SearchSettings, auto, import_pair, route
 from router_heads.data.catalog import find_pool
 from router_heads.plans.turns import RowTurns
+from router_heads.protocol.prices import TOKEN_COLUMNS, Price, TokenCounts
+from router_heads.wire.options import Option, Settings
 
 pytestmark = pytest.mark.usefixtures("without_learning_curve")
 TURNS = 3
@@ -160,3 +162,40 @@ def test_the_search_counts_what_escalating_unusable_answers_costs():
     assert plan["test_cost"] == pytest.approx(of_a_conversation.mean() / TURNS)
     assert "plainly unusable" in Path("router/card.md").read_text()
     assert ["No answer of 'big'" in warning for warning in result["warnings"]] == [True]
+
+
+def test_conversations_that_all_open_with_the_same_examples_are_decided_by_request():
+    examples = [{"role": "user", "content": "2 + 2"}, {"role": "assistant", "content": "4"}]
+    turns = [(number, turn, [*examples, *messages]) for number, turn, messages in chats(60, lambda *_: "task")]
+    log_of(turns, tiny=lambda number, _: {"correct": number % 2, "cost": 1.0}, big=big)
+    result = import_pair("log.jsonl", "p", ImportSettings(pool=True, encoder="hashing"))
+    assert any("such as examples" in warning for warning in result["warnings"])
+    assert find_pool("p").about.form.conversation_rule == "each request"
+
+
+def test_options_that_shared_a_cache_are_each_charged_for_their_own():
+    price = Price(input=4, output=20, cached_input=0.4, cache_write=5)
+
+    def option(effort, output):
+        def columns(conversation, turn):
+            is_second = (conversation + turn) % 2 == (effort == "low")
+            tokens = TokenCounts(1000 * (turn + 2), output, 1000 * (turn + 1 + is_second), 1000 * (not is_second))
+            logged = Option("grand", {"chat": Settings({"reasoning_effort": effort})})
+            costs = {"cost": price.of(tokens), "cache_saving": price.cache_saving(tokens)}
+            return {
+                "correct": conversation % 2,
+                "option": logged.text,
+                **costs,
+                **dict(zip(TOKEN_COLUMNS, tokens, strict=True)),
+            }
+
+        return columns
+
+    log_of(chats(40, lambda *_: "task"), low=option("low", 100), high=option("high", 900))
+    result = import_pair("log.jsonl", "p", ImportSettings(pool=True, encoder="hashing"))
+    assert sum("charged as if alone" in note for note in result["notes"]) == 2
+    pool = find_pool("p")
+    turns = pool.train.column("turn")
+    for name, output in (("low", 100), ("high", 900)):
+        alone = (1000 * (turns + 1) * 0.4 + 1000 * 5 + output * 20) / 1e6
+        assert pool.train.column(f"cost_{pool.position(name)}") == pytest.approx(alone)

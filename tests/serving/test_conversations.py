@@ -10,7 +10,7 @@ from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire.conversation import EACH_REQUEST, OPENING, History
 from tests.serving.test_api import RIDDLE, SUM
 from tests.support.servers import chat, lines_of
-from tests.support.upstreams import Reply, until
+from tests.support.upstreams import Reply, Said, until
 
 TOOLS = [{"type": "function", "function": {"name": "run", "parameters": {"type": "object"}}}]
 TINY, BIG = (Upstream(name, "http://unused", 1) for name in ("tiny", "big"))
@@ -199,3 +199,11 @@ def test_a_request_whose_tools_the_provider_runs_goes_to_one_model(cascade, upst
 def test_a_flag_lets_the_providers_tools_run_twice(cascade):
     server = cascade("--allow-provider-tools")
     assert route_of(server, "hard", extra_body={"web_search_options": {}}) == ("tiny,big", "escalated")
+
+
+def test_a_tool_loop_that_a_named_model_began_stays_with_it(direct, upstream):
+    step = tool_step()
+    upstream.says = lambda model, body: Said(None, tool_calls=step[0]["tool_calls"])
+    server = direct()
+    assert route_of(server, chat(SUM), model="big") == ("big", "named")
+    assert route_of(server, [*chat(SUM), *step]) == ("big", "continued")

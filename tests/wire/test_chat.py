@@ -37,9 +37,9 @@ def test_a_whole_answer_says_the_same_as_a_stream():
     completion = {"choices": [choice], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
     answer, progress = chat.StreamedAnswer(), chat.StreamProgress()
     states = []
-    for chunk in chat.as_chunks(completion):
+    for chunk in chat.as_events(completion):
         answer.add(chunk)
         progress.add(chunk)
-        states.append((progress.is_finished, chat.is_only_usage(chunk)))
+        states.append((progress.is_finished, "usage" in chunk))
     assert answer.text == chat.message_text(chat.answer_message(completion)) == 'Adding.\nadd({"a": 1})'
     assert states == [(False, False), (True, False), (True, True)]

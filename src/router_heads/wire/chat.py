@@ -538,7 +538,7 @@ def answer_message(completion: Document) -> Document:
 
 
 def finish_reason(reply: Document) -> str:
-    return str(reply["choices"][0].get("finish_reason") or "")
+    return str(reply["choices"][0].get("finish_reason") or "") if reply["choices"] else ""
 
 
 # What a request demands of its answer, and the parts of an answer that can break that

@@ -89,15 +89,25 @@ def _write(out: Path, rows: Sequence[Line]) -> None:
     write_file(out, csv_text(frame.map(lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell)))
 
 
+def _compared_requests(log: Answers, grades: Sequence[Grade]) -> set[object]:
+    """Return the fair requests of a server's log on which every model that has any of them has an outcome."""
+    by_model: dict[object, set[object]] = {}
+    for answered, grade in zip(log.rows, grades, strict=True):
+        if grade.outcome is not None and _is_fair(answered):
+            by_model.setdefault(answered.row.get("model"), set()).add(answered.row.get("id"))
+    return set.intersection(*by_model.values()) if by_model else set()
+
+
 def _by_model(log: Answers, grades: Sequence[Grade]) -> dict[str, ModelGrades]:
     """A router sends the hard requests to one model and the easy ones to another, so only fair rows compare them."""
     by_model: dict[str, list[tuple[Answered, float | None]]] = {}
     for answered, grade in zip(log.rows, grades, strict=True):
         by_model.setdefault(str(answered.row.get("model") or "all"), []).append((answered, grade.outcome))
+    requests = _compared_requests(log, grades)
     models = {}
     for model, model_rows in by_model.items():
         graded = [(answered, outcome) for answered, outcome in model_rows if outcome is not None]
-        compared = [outcome for answered, outcome in graded if _is_fair(answered) or not log.is_served]
+        compared = [outcome for answered, outcome in graded if not log.is_served or answered.row.get("id") in requests]
         accuracy = fmean(compared) if compared else None
         models[model] = ModelGrades(graded=len(graded), missing=len(model_rows) - len(graded), accuracy=accuracy)
     return models
@@ -121,8 +131,8 @@ def _notes(log: Answers, grades: Sequence[Grade]) -> list[str]:
     if changed:
         notes.append(f"This replaces the earlier grading, and changes {changed:,} of its outcomes.")
     if log.is_served:
-        fair = len({answered.row.get("id") for answered, _ in graded if _is_fair(answered)})
-        shown = f"Accuracies are over the {counted(fair, 'fair request')} only"
+        fair = len(_compared_requests(log, grades))
+        shown = f"Accuracies are over the {counted(fair, 'fair request')} only, which every model answered"
         if not fair:
             shown = "No accuracy is given without fair requests, which `serve --shadow` draws"
         notes.append(f"{shown}: of the others, the router chose which model saw which.")

@@ -15,7 +15,7 @@ from router_heads.features.messages import chat_text, request_text, with_tools
 from router_heads.features.rows import Rows
 
 log = logging.getLogger(__name__)
-_SYSTEM = "system: "
+_HAS_SYSTEM = re.compile(r"(tools: .*\n)?system: ")
 _USER = "user: "
 _TURN = re.compile("^(system|user|assistant|tool): ", re.MULTILINE)
 
@@ -36,7 +36,7 @@ class Chat(Text):
         return with_tools(tools, text) if self.reads_tools else text
 
     def fit(self, batch: Batch) -> Self:
-        return replace(super().fit(batch), always_system=all(text.startswith(_SYSTEM) for text in self.texts(batch)))
+        return replace(super().fit(batch), always_system=all(map(_HAS_SYSTEM.match, self.texts(batch))))
 
     def _ending_in_the_question(self, text: str) -> str:
         """Return a chat that is too long for the encoder, rearranged so that what matters most survives the cut.
@@ -67,7 +67,7 @@ class Chat(Text):
 
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
         texts = self.texts(batch)
-        if self.always_system and not self._warned and not all(text.startswith(_SYSTEM) for text in texts):
+        if self.always_system and not self._warned and not all(map(_HAS_SYSTEM.match, texts)):
             self._warned.append(True)
             log.warning("This router was trained on chats with a system prompt. Without it, decisions will differ.")
         return super().transform({"text": texts})

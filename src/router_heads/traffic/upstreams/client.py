@@ -96,11 +96,11 @@ def _raise_if_refused(document: Any, view: Document | None, upstream: Upstream, 
     """Raise if a reply with the status 200 holds an error of the provider's moderation, or one of a known status."""
     for status, body, is_status_known in protocol.embedded_errors(document):
         reply = ErrorReply(status, _without_key(body, upstream), None)
+        whole = WholeReply(document, view) if view else None
         if reply.is_moderation:
-            raise CallFailedError(MODERATED, reply, WholeReply(document, view) if view and view["choices"] else None)
+            raise CallFailedError(MODERATED, reply, whole)
         if is_status_known:
-            is_billed = view is not None and chat.reported_usage(view)
-            raise CallFailedError(str(status), reply, WholeReply(document, view) if view and is_billed else None)
+            raise CallFailedError(str(status), reply, whole if chat.reported_usage(view) else None)
 
 
 async def _whole_reply(response: aiohttp.ClientResponse, upstream: Upstream, protocol: WireProtocol) -> WholeReply:
