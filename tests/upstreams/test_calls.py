@@ -7,9 +7,11 @@ import pytest
 
 from router_heads.protocol.prices import Price
 from router_heads.traffic.upstreams.calls import Call, ask, call_fields
-from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.client import Client, Request
 from router_heads.traffic.upstreams.config import SelfCheck, Upstream
 from router_heads.traffic.upstreams.failures import CallFailedError
+from router_heads.wire.chat import Stream
+from router_heads.wire.options import Settings
 from tests.support.servers import chat
 from tests.support.upstreams import Events, chunk, whole
 from tests.upstreams.provider_replies import error
@@ -31,7 +33,7 @@ def asked(upstream):
                 for parameters in parameter_sets or [{}]:
                     call = Call(Upstream("tiny", upstream.url, 30, **upstream_fields))
                     with suppress(CallFailedError):
-                        await ask(client, call, {"messages": chat("x"), **parameters}, kind)
+                        await ask(client, call, Request({"messages": chat("x"), **parameters}), kind)
             return call
 
         return asyncio.run(calls())
@@ -133,7 +135,8 @@ def test_a_self_check_works_on_a_model_that_rejects_its_parameters(asked, upstre
 
 @pytest.mark.parametrize("limit", ["max_tokens", "max_completion_tokens"])
 def test_a_self_check_asks_for_one_token_whatever_limit_the_option_sets(asked, upstream, limit):
-    asked(None, kind="self-check", self_check=SELF_CHECK, set={limit: 4000, "top_k": 7})
+    settings = {"chat": Settings({limit: 4000, "top_k": 7})}
+    asked(None, kind="self-check", self_check=SELF_CHECK, settings=settings)
     assert [(seen.body[limit], seen.body["top_k"]) for seen in upstream.seen] == [(4000, 7), (1, 7)]
 
 
@@ -151,7 +154,8 @@ def _streamed(upstream, events, timeout):
 
     async def chunks():
         async with Client() as client:
-            return [part async for part in client.stream(Upstream("tiny", upstream.url, timeout), {"messages": []})]
+            stream = client.stream(Upstream("tiny", upstream.url, timeout), Request({"messages": []}), Stream())
+            return [event async for event, _ in stream]
 
     return asyncio.run(chunks())
 
