@@ -102,3 +102,18 @@ def test_a_long_chat_keeps_its_last_user_turn(words):
 
     imported(make_log().assign(prompt=[chat(n) for n in range(120)]), encoder=save_model("text", "model"))
     assert len(np.unique(find_pair("p").train.features("text"), axis=0)) == 72
+
+
+def test_a_system_message_after_the_task_does_not_push_it_out():
+    """Claude Code opens the user's turn with a reminder, and follows it with a long description of the machine."""
+
+    def chat(n):
+        turns = [
+            ("system", "same " * 50),
+            ("user", "fact " * 10 + f"{n}"),
+            ("system", f"{n % 2} " + "riddle " * 50 + f"{n % 2}"),
+        ]
+        return [{"role": role, "content": content} for role, content in turns]
+
+    imported(make_log().assign(prompt=[chat(n) for n in range(120)]), encoder=save_model("text", "model"))
+    assert len(np.unique(find_pair("p").train.features("text"), axis=0)) == 72

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from router_heads.features.rows import Rows
 log = logging.getLogger(__name__)
 _HAS_SYSTEM = re.compile(r"(tools: .*\n)?system: ")
 _USER = "user: "
+_SYSTEM = "system: "
 _TURN = re.compile("^(system|user|assistant|tool): ", re.MULTILINE)
 
 
@@ -38,6 +40,10 @@ class Chat(Text):
     def fit(self, batch: Batch) -> Self:
         return replace(super().fit(batch), always_system=all(map(_HAS_SYSTEM.match, self.texts(batch))))
 
+    def _is_a_step(self, turn: str) -> bool:
+        """Whether a turn after the user's last is read with it. Some agents put a long system message there."""
+        return self.reads_steps and not turn.startswith(_SYSTEM)
+
     def _ending_in_the_question(self, text: str) -> str:
         """Return a chat that is too long for the encoder, rearranged so that what matters most survives the cut.
 
@@ -48,11 +54,10 @@ class Chat(Text):
         asked = [start for start in starts if text.startswith(_USER, start)]
         if not asked:
             return self.boilerplate.strip(text)
-        end = len(text)
-        if not self.reads_steps:
-            end = next((start for start in starts if start > asked[-1]), end)
-        turn = text[asked[-1] : end].strip()
-        others = text[: asked[-1]] + text[end:]
+        bounds = [start for start in starts if start >= asked[-1]] + [len(text)]
+        question, *later = (text[start:end] for start, end in pairwise(bounds))
+        turn = "".join([question, *filter(self._is_a_step, later)]).strip()
+        others = text[: asked[-1]] + "".join(filterfalse(self._is_a_step, later))
         if self.encoders.fill([turn])[0] > 1 - HEAD_SHARE:
             return turn
         return self.boilerplate.strip(f"{others.rstrip()}\n{turn}")
