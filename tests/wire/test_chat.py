@@ -43,3 +43,13 @@ def test_a_whole_answer_says_the_same_as_a_stream():
         states.append((progress.is_finished, "usage" in chunk))
     assert answer.text == chat.message_text(chat.answer_message(completion)) == 'Adding.\nadd({"a": 1})'
     assert states == [(False, False), (True, False), (True, True)]
+
+
+def test_a_call_of_a_custom_tool_is_read_with_its_name_and_text():
+    call = {"id": "c1", "type": "custom", "custom": {"name": "patch", "input": "+ a line"}}
+    assert chat.message_text({"content": "Done.", "tool_calls": [call]}) == "Done.\npatch(+ a line)"
+    fragments = [call | {"index": 0, "custom": {"name": "patch", "input": "+ a"}}, {"custom": {"input": " line"}}]
+    answer = chat.StreamedAnswer()
+    for fragment in fragments:
+        answer.add({"choices": [{"delta": {"tool_calls": [fragment]}}]})
+    assert answer.text == "\npatch(+ a line)"

@@ -82,13 +82,22 @@ def content_text(content: Any) -> str:
     return f"[{kind.removeprefix('input_').removesuffix('_url')}]"
 
 
+def _called_tool(call: Mapping[str, Any]) -> tuple[Document, Any]:
+    """Return the part of a call that names its tool, and its arguments. A custom tool takes free text as `input`."""
+    tool = object_in(call.get("function") or call.get("custom"))
+    return tool, tool.get("arguments", tool.get("input"))
+
+
 def _tool_call_text(call: Any) -> str:
     """Return a tool call as `name(arguments)`. Its id is left out, since that differs between runs."""
     if not isinstance(call, Mapping):
         return str(call)
-    function = call.get("function")
-    named = function if isinstance(function, Mapping) else {"name": function, "arguments": call.get("arguments")}
-    arguments = named.get("arguments")
+    if call.get("custom"):
+        named, arguments = _called_tool(call)
+    else:
+        function = call.get("function")
+        named = function if isinstance(function, Mapping) else {"name": function, "arguments": call.get("arguments")}
+        arguments = named.get("arguments")
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False, default=str)
     return f"{named.get('name')}({arguments})"
@@ -579,8 +588,8 @@ def said_and_called(message: Mapping[str, Any]) -> tuple[str | None, list[ToolCa
     calls = []
     for call in message.get("tool_calls") or ():
         if call.get("type") in (None, *_CLIENT_TOOLS):
-            tool = object_in(call.get("function") or call.get("custom"))
-            calls.append(ToolCall(str(tool.get("name") or ""), tool.get("arguments", tool.get("input"))))
+            tool, arguments = _called_tool(call)
+            calls.append(ToolCall(str(tool.get("name") or ""), arguments))
     return None if message.get("refusal") else content_text(message.get("content")), calls
 
 
@@ -911,17 +920,17 @@ class _ToolCalls:
 
     def add(self, fragment: Document) -> None:
         """Take in a fragment, give it its call's index, and remove what it repeats, since clients join all strings."""
-        function = object_in(fragment.get("function"))
+        function, given = _called_tool(fragment)
         upstream_index = fragment["index"] if isinstance(fragment.get("index"), int) else None
         call_id = str(fragment.get("id") or "")
         name = str(function.get("name") or "")
-        arguments = str(function.get("arguments") or "")
+        arguments = str(given or "")
         call = self._continued(upstream_index, call_id, name, arguments)
         if call is None:
             call = _ToolCall(len(self.calls), upstream_index)
             self.calls.append(call)
             if function and not fragment.get("type"):
-                fragment["type"] = "function"
+                fragment["type"] = "custom" if fragment.get("custom") else "function"
         fragment["index"] = call.index
         if call_id and call.id:
             del fragment["id"]
