@@ -237,3 +237,38 @@ def test_a_judge_asks_in_its_protocol_and_sees_the_whole_request(cli, upstream, 
     assert (seen.protocol, seen.body[LIMITS[protocol]], lines_of("graded.jsonl")[0]["correct"]) == (protocol, 900, 1)
     shown = json.loads(seen.prompt)["request"].replace(" ", "")
     assert shown == 'system:AnsweronlyinFrench.\nuser:Add1and2\nassistant:Adding.\nadd({"a":1,"b":2})\ntool:3'
+
+
+@pytest.mark.parametrize(("protocols", "expected"), [(list(NEW), "messages"), (None, "chat")])
+def test_a_judge_that_is_said_to_speak_the_logs_protocol_asks_in_it(cli, upstream, protocols, expected):
+    upstream.says = lambda model, asked: Says("CORRECT")
+    write_lines(Path("log.jsonl"), [as_row("served", "messages", agent_request("messages")) | {"response": "Trois"}])
+    config = write_config(upstream, j={"protocols": protocols})
+    cli("grade", "log.jsonl", "--judge", "j", *config, "--out", "graded.jsonl").ok()
+    assert [seen.protocol for seen in upstream.seen] == [expected]
+
+
+def test_a_judge_is_not_paid_to_grade_a_turn_whose_history_it_cannot_see(cli, upstream):
+    upstream.says = lambda model, asked: Says("CORRECT")
+    requests = [
+        {"input": [{"role": "user", "content": "Add 1 and 2"}]},
+        {"input": [{"role": "user", "content": "And 3?"}], "previous_response_id": "resp_1"},
+        {"input": [{"type": "item_reference", "id": "msg_1"}, {"role": "user", "content": "And 4?"}]},
+    ]
+    lines = [as_row("served", "responses", request, f"r{row}") for row, request in enumerate(requests)]
+    write_lines(Path("log.jsonl"), lines)
+    cli("grade", "log.jsonl", "--judge", "j", *write_config(upstream, j={}), "--out", "graded.jsonl").ok()
+    assert ([line["correct"] for line in lines_of("graded.jsonl")], len(upstream.seen)) == ([1, None, None], 1)
+
+
+@each_new_protocol
+def test_an_empty_end_of_a_tool_loop_is_an_answer(run, upstream, protocol):
+    upstream.says = lambda model, asked: Says()
+    run([agent_request(protocol)]).ok()
+    (line,) = lines_of("log.jsonl")
+    assert (line.get("error"), line["finish_reason"], len(upstream.seen)) == (None, "stop", 1)
+
+
+def test_a_setting_that_the_protocol_does_not_know_stops_the_run(run):
+    result = run([agent_request("responses")], protocols={"responses": {"set": {"logprobs": True}}})
+    result.refused("refuses the setting `logprobs`")

@@ -549,6 +549,49 @@ def test_the_failure_of_every_model_has_the_protocols_shape(client, upstream, pr
     assert protocol != "messages" or document["error"]["type"] == kind
 
 
+@pytest.mark.parametrize("model", ["router", "tiny"])
+def test_a_full_context_is_told_by_the_event_in_which_it_came(server, upstream, model):
+    upstream.faults = {"tiny": "context is full", "big": "context is full"}
+    reply = server.post("responses", fresh(SUM), model, stream=True)
+    created, failed = map(json.loads, re.findall("^data: (.*)", reply.text, re.MULTILINE))
+    assert (reply.status_code, reply.headers["content-type"]) == (200, "text/event-stream")
+    assert (created["type"], failed["response"]["error"]["code"]) == ("response.created", "context_length_exceeded")
+
+
+def test_an_overload_keeps_its_name_on_messages(server, upstream):
+    client = server.clients["messages"]
+    for fault in (529, "error midway"):
+        upstream.faults = dict.fromkeys(("tiny", "mid", "big"), fault)
+        with pytest.raises(client.library.APIStatusError) as raised:
+            client.ask(fresh(SUM), stream=True)
+        assert raised.value.body["error"]["type"] == "overloaded_error"
+
+
+@each_new_protocol
+@whole_and_streamed
+def test_a_model_may_have_nothing_to_add_to_its_tools_results(server, client, upstream, stream):
+    upstream.says = lambda model, asked: Says() if asked.history.results else agent(model, asked)
+    _, last = client.loop(fresh(SUM), stream=stream)
+    assert (last.text, last.finish, last.route) == ("", "stop", ("tiny", "continued"))
+    assert "error" not in server.line(last)["calls"][0]
+    upstream.faults = {"tiny": "empty"}
+    assert client.ask(fresh(SUM), stream=stream).route == ("tiny,big", "failover")
+
+
+def test_collect_sends_the_betas_that_the_server_logged(server, upstream, cli):
+    answer = server.clients["messages"].ask(fresh(SUM), headers={"anthropic-beta": "one-2026, two-2026"})
+    Path("served.jsonl").write_text(json.dumps(server.line(answer)) + "\n")
+    cli("collect", "served.jsonl", "--upstream", f"mid={upstream.url}", "--out", "log.jsonl").ok()
+    asked = upstream.seen[-1]
+    assert (asked.model, asked.headers["anthropic-beta"], "betas" in asked.body) == ("mid", "one-2026,two-2026", False)
+
+
+def test_a_clients_effort_does_not_reach_an_option_under_its_other_name(shared_server, upstream):
+    shared_server("options").post("chat", "Go", "only-chat", reasoning={"effort": "high", "exclude": True})
+    (seen,) = upstream.seen
+    assert (seen.body["reasoning_effort"], seen.body["reasoning"]) == ("low", {"exclude": True})
+
+
 @each_protocol
 def test_a_bad_request_gets_the_protocols_error_and_reaches_no_model(server, client, upstream, protocol):
     good = client.body(SUM)

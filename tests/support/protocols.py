@@ -522,6 +522,10 @@ class ThreeProtocols(StandIn):
         await response.prepare(request)
         events, shows = zip(*form.events(asked.body, whole), strict=True)
         first = shows.index(True) if any(shows) else None
+        if fault == "context is full":  # as Responses tells it
+            failed = form.failure_event(whole)
+            failed["response"]["error"] = {"code": "context_length_exceeded", "message": "Too long."}
+            events = [events[0], failed]
         if fault in BEFORE_CONTENT + AFTER_CONTENT:
             last = {"error": [form.error_event(whole)], "fails": [form.failure_event(whole)]}
             events = [*events[: 1 if fault in BEFORE_CONTENT else first + 1], *last.get(fault.split()[0], [])]

@@ -118,9 +118,12 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
             "Raise it to go on; a repeat without it has no cap."
         )
     parts += [f"Warning: {warning}" for warning in result.warnings]
+    if not any(totals.answers for totals in result.models.values()):
+        return [*parts, "No model has answered, so there is nothing to grade yet."]
     log = Path(result.log)
     graded = log.with_stem(f"{log.stem}-graded")
     words = ["router-heads", "grade", as_path(log), "--reference", "COLUMN", "--out", as_path(graded)]
+    parts.append("Without right answers, as for an agent's steps, grade with --judge in place of --reference.")
     return [*parts, f"Next: {shlex.join(words)}"]
 
 

@@ -92,6 +92,7 @@ def _tool_call_text(call: Any) -> str:
     """Return a tool call as `name(arguments)`. Its id is left out, since that differs between runs."""
     if not isinstance(call, Mapping):
         return str(call)
+    named: Mapping[str, Any]
     if call.get("custom"):
         named, arguments = _called_tool(call)
     else:
@@ -269,6 +270,9 @@ def plain_parts(request: Mapping[str, Any]) -> tuple[str, list[tuple[str, list[D
     if beyond:
         raise InputError(f"has `{beyond[0]}` in the form of Chat Completions")
     return "\n".join(system), turns, without_fields(request, "messages", *LIMIT_FIELDS)
+
+
+EFFORT_PATHS = ("reasoning_effort", "reasoning.effort")  # as OpenAI and OpenRouter name it
 
 
 def effort(request: Mapping[str, Any]) -> Any:

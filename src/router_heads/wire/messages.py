@@ -15,7 +15,8 @@ PATH = "/messages"
 COUNT_PATH: str | None = "/messages/count_tokens"
 KEY_HEADER = "x-api-key: KEY"
 VERSION_HEADER = "anthropic-version"
-FORWARDED_HEADERS = (VERSION_HEADER, "anthropic-beta")
+BETA_HEADER = "anthropic-beta"
+FORWARDED_HEADERS = (VERSION_HEADER, BETA_HEADER)
 HOST = "api.anthropic.com"
 HAS_LOGPROBS = False
 
@@ -24,6 +25,12 @@ def request_headers(key: str | None, host: str) -> dict[str, str]:
     """Many servers that copy the protocol take only a Bearer key, so all but Anthropic get the key in both ways."""
     headers = chat.request_headers(None if host == HOST else key, host) | {VERSION_HEADER: "2023-06-01"}
     return headers | {"x-api-key": key} if key else headers
+
+
+def betas_in(headers: Mapping[str, str]) -> Document:
+    """Return the betas that a request turns on, as the field in which Anthropic's library takes them, for a log."""
+    names = [name.strip() for name in headers.get(BETA_HEADER, "").split(",") if name.strip()]
+    return {"betas": names} if names else {}
 
 
 def model_document(name: str, created: float) -> Document:

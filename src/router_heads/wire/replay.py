@@ -203,7 +203,7 @@ def completed(protocol: WireProtocol, request: Document, betas: Sequence[str]) -
     own = request.get("betas")
     names = dict.fromkeys([*betas, *map(str, own if isinstance(own, list) else ())])
     body = {"max_tokens": messages.DEFAULT_LIMIT + thinking_budget(request)} | chat.without_fields(request, "betas")
-    return body, {"anthropic-beta": ",".join(names)} if names else {}
+    return body, {messages.BETA_HEADER: ",".join(names)} if names else {}
 
 
 def require_plain(protocol: WireProtocol, request: Mapping[str, Any]) -> None:

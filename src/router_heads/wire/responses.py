@@ -348,4 +348,5 @@ def embedded_errors(document: Any) -> Iterator[EmbeddedError]:
         code = str(error.get("code"))
         is_about_the_request = code.startswith(_ABOUT_THE_REQUEST) or error.get("type") == "invalid_request_error"
         status = _STATUSES.get(code, 400 if is_about_the_request else 500)
-        yield EmbeddedError(status, json.dumps({"error": error}).encode())
+        body = {"error": error_document(status, code, "")["error"] | error}
+        yield EmbeddedError(status, json.dumps(body).encode())

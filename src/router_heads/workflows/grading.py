@@ -19,7 +19,6 @@ from router_heads.storage.text import counted
 from router_heads.traffic.collecting.caller import (
     Caller,
     CallSettings,
-    check_flags,
     estimates,
     require_callable,
 )
@@ -152,7 +151,6 @@ def grade(
     _check_out(source, out)
     if how.judge:
         require_callable({how.judge.name: how.judge}, calls)
-        check_flags(how.judge, how.judge.served_protocols[0], calls)
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     with only_writer(out):

@@ -63,7 +63,10 @@ _BAD_KEY = "refuses the key or the bill; `key_env` in --config names the key's v
 _MEND = "mend this and repeat the command"
 _ASK_ALONE = "ask it without that setting, into the same --out, in a command that names no other model"
 _MEND_OPTION = "take it out of the upstream's `set`"
-_UNSUPPORTED = re.compile(r"unsupported|not support|only the default|deprecated|unrecognized", re.IGNORECASE)
+_UNSUPPORTED = re.compile(
+    r"unsupported|not support|only the default|deprecated|unrecognized|unknown.parameter|extra inputs", re.IGNORECASE
+)
+_NEEDS_A_BETA = re.compile(r"extra inputs|\bbeta\b", re.IGNORECASE)  # as Anthropic refuses the field of one
 
 
 @dataclass(frozen=True)
@@ -232,7 +235,7 @@ def _may_lack_the_path(upstream: Upstream, request: Request, failure: CallFailed
     return is_absent and upstream.protocols is None and request.protocol is not chat
 
 
-def _lasting_cause(failure: CallFailedError) -> str | None:
+def _lasting_cause(failure: CallFailedError, protocol: WireProtocol) -> str | None:
     """Return the cause of a failure that every other call to this model would meet, and None for any other."""
     reply = failure.reply
     if reply is None or failure.is_moderation or _is_unexplained_denial(failure):
@@ -240,7 +243,10 @@ def _lasting_cause(failure: CallFailedError) -> str | None:
     if reply.is_about_the_key:
         return _BAD_KEY
     if reply.status == 404 or reply.status < 400:
-        return "is not at that URL, which usually ends in /v1, or has another name there"
+        return (
+            "is not at that URL, which usually ends in /v1, or has another name there, or its server lacks "
+            f"{protocol.PATH}; `protocols` in --config names those that it speaks"
+        )
     if reply.wait is not None and reply.wait > LONGEST_RETRY_AFTER:
         return f"asks for a pause of {reply.wait:,.0f} seconds"
     return None
@@ -381,7 +387,9 @@ class Caller:
         name = job.upstream.name
         if (name, failure.reason) not in self._told:
             self._told.add((name, failure.reason))
-            log.warning("A call to %s failed: %s", name, _said(failure))
+            needs_a_beta = failure.is_about_the_request and _NEEDS_A_BETA.search(_said(failure))
+            advice = " A field that belongs to a beta needs its name in --anthropic-beta." if needs_a_beta else ""
+            log.warning("A call to %s failed: %s%s", name, _said(failure), advice)
         is_denial = _is_unexplained_denial(failure)
         may_be_the_prompt = is_denial or failure.is_about_the_request or failure.reason == EMPTY
         if failure.is_moderation or (job.has_failed and may_be_the_prompt):
@@ -415,7 +423,7 @@ class Caller:
 
     async def _may_retry(self, job: CallJob, request: Request, failure: CallFailedError, failures: int) -> bool:
         upstream = job.upstream
-        cause = _lasting_cause(failure)
+        cause = _lasting_cause(failure, request.protocol)
         if cause:
             self._stop(upstream, cause, failure)
             return False

@@ -81,7 +81,8 @@ def borrowed_cache_warnings(
     served_names = answer_log.served_names()
     alike = defaultdict[tuple[str, str], list[Line]](list)  # the calls of one prompt to one upstream model
     for line in answer_log.lines.values():
-        alike[line["id"], served_names[line["model"]]].append(line)
+        if line.get("input_tokens") or not line.get("error"):  # a refused call warms nothing
+            alike[line["id"], served_names[line["model"]]].append(line)
     suspects = [line for lines in alike.values() if len(lines) > 1 for line in lines if line.get("cached_tokens")]
     if not suspects:
         return []

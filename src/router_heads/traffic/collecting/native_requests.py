@@ -60,8 +60,11 @@ class NativeRequest:
         held = replay.field_held_by_provider(self.protocol, self.body)
         if held:
             column = self.column(held)
-            advice = f"--ignore {column!r} asks the models without it" if held in self.body else "Remove the row"
-            raise InputError(f"{place}: {column!r} refers to a history or prompt that only its provider has. {advice}.")
+            without = f" --ignore {column!r} asks the models without what it refers to." if held in self.body else ""
+            raise InputError(
+                f"{place}: {column!r} refers to a history or prompt that only its provider has. Remove its "
+                f"conversation, or log requests that hold all of it.{without}"
+            )
         problem = self.protocol.request_problem(self.body)
         if problem:
             raise InputError(f"{place} is no request of the protocol {self.protocol.NAME}: {problem.message}")

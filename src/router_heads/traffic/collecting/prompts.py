@@ -61,6 +61,7 @@ from router_heads.traffic.collecting.row_requests import (
 from router_heads.traffic.upstreams.client import Request
 from router_heads.wire import chat, replay
 from router_heads.wire.chat import Document, Messages
+from router_heads.wire.conversation import History
 from router_heads.wire.credentials import without_credentials
 from router_heads.wire.logged import (
     chat_messages,
@@ -147,7 +148,8 @@ class Prompt:
             settings = chat.overridden(_row_settings(fields), parameters)
             body = protocol.from_plain_chat(chat.new_request(messages, settings, fields.get("tools")))
         body, headers = replay.completed(protocol, body, betas)
-        return Request(body, protocol, headers)
+        is_in_tool_loop = self.native is not None and History.of(_as_chat(self.input)).is_in_tool_loop
+        return Request(body, protocol, headers, is_in_tool_loop)
 
 
 class PromptSet(NamedTuple):

@@ -49,6 +49,13 @@ def _warn_of_rewriting(upstream: Upstream, prompts: Sequence[Prompt]) -> None:
         counted(len(names), "request"),
         f" and without {listing(lost, 20)}" if lost else "",
     )
+    if upstream.protocols is None and upstream.option.has_settings:
+        log.warning(
+            "The `set` and `drop` of %s are for Chat Completions. If its server speaks the rows' protocol, write them "
+            "as `protocols: {%s: {set: ...}}`.",
+            upstream.name,
+            names[0],
+        )
 
 
 def _warn_of_thinking_budgets(upstream: Upstream, protocol: WireProtocol, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -36,11 +36,12 @@ from router_heads.data.importing.tables.records import records_table
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import DoubtError, InputError, listing
 from router_heads.features.messages import chat_text, last_user_text
+from router_heads.storage.documents import plain
 from router_heads.storage.lines import DECISION_MARKER, Line
 from router_heads.storage.text import counted
 from router_heads.traffic.collecting.row_requests import SERVED_REQUEST, whole_rows
 from router_heads.traffic.grading.choices import listed_choices, split_choices
-from router_heads.wire import chat
+from router_heads.wire import chat, responses
 from router_heads.wire.logged import is_chat, with_chat_tool_calls
 
 _Places = list[int | None]  # for each answer, its row in the inputs
@@ -57,6 +58,12 @@ class Answered:
     known: Line  # the row, with the columns of `--inputs`
     listed_reference: str | None = None  # the list of references as one text, since the answer may be that list
     request: str = ""  # the prompt with its system prompt and tool calls, in whichever protocol it was logged
+
+    @property
+    def lacks_history(self) -> bool:
+        """Whether the request goes on from earlier turns that only its provider has."""
+        fields = self.row | chat.object_in(self.row.get(SERVED_REQUEST))
+        return responses.held_history(fields | {"input": plain(structure(self.row.get("messages")))}) is not None
 
 
 @dataclass(frozen=True)

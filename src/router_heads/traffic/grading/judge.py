@@ -11,8 +11,9 @@ from router_heads.errors import InputError
 from router_heads.features.answers.spelling import without_thinking
 from router_heads.storage.digests import digest
 from router_heads.storage.lines import Line
-from router_heads.traffic.collecting.caller import CallJob, CallResult, CallSettings, Chain
+from router_heads.traffic.collecting.caller import CallJob, CallResult, CallSettings, Chain, check_flags
 from router_heads.traffic.collecting.cost_warnings import price_warnings
+from router_heads.traffic.collecting.native_requests import PROTOCOL
 from router_heads.traffic.collecting.prompts import image_urls
 from router_heads.traffic.grading.answers import Answered, Grade
 from router_heads.traffic.grading.journal import GradeJournal
@@ -21,6 +22,7 @@ from router_heads.traffic.upstreams.client import Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 from router_heads.wire.chat import Messages
+from router_heads.wire.protocols import WireProtocol
 
 log = logging.getLogger(__name__)
 CRITERION = "The answer is correct if it does what the request asks and nothing important in it is wrong."
@@ -32,6 +34,7 @@ INSTRUCTIONS = (
 )
 MOST_CUT_OFF_AT_THE_START = 5
 _CUT_OFF = "the judge was cut off before its verdict; raise --max-tokens, to some thousands for a reasoning model"
+_NO_HISTORY = "the request goes on from turns that only its provider has, so a judge cannot see the task"
 _VERDICT = re.compile(r"[\s*\"']*(correct|incorrect)[\s*\"'.]*", re.IGNORECASE)
 
 
@@ -41,6 +44,12 @@ def verdict_in(reply: str) -> float | None:
     if not verdict:
         return None
     return 1.0 if verdict[1].lower() == "correct" else 0.0
+
+
+def _protocol_for(judge: Upstream, answers: Sequence[Answered]) -> WireProtocol:
+    """Return the first protocol that the judge serves. Of several that its config names, the log's own goes first."""
+    logged = {str(answered.row.get(PROTOCOL)) for answered in answers} if judge.protocols else set()
+    return min(judge.served_protocols, key=lambda protocol: protocol.NAME not in logged)
 
 
 class Judge:
@@ -55,7 +64,8 @@ class Judge:
         if not any(answered.prompt or answered.references for answered in answers):
             raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
         self.upstream = upstream
-        self.protocol = upstream.served_protocols[0]
+        self.protocol = _protocol_for(upstream, answers)
+        check_flags(upstream, self.protocol, calls)
         self.criterion = criterion
         self.calls = calls
         self.journal = journal
@@ -67,7 +77,8 @@ class Judge:
         self._causes: list[str | None] = []  # for each reply of this run, why it is no verdict
         self._why_unasked = "--max-cost was reached"
         fair_first = sorted(range(len(answers)), key=lambda index: answers[index].row.get("fair") is not True)
-        self._keys = {index: self._key(answers[index]) for index in fair_first}
+        judged = [index for index in fair_first if answers[index].references or not answers[index].lacks_history]
+        self._keys = {index: self._key(answers[index]) for index in judged}
 
     def _messages(self, answered: Answered, request: str) -> Messages:
         """Return what the judge is asked, which does not tell which model answered."""
@@ -140,4 +151,5 @@ class Judge:
 
     def grades(self) -> list[Grade]:
         unasked = Grade(None, self.name, self._why_unasked)
-        return [self.journal.grades.get(self._keys[index], unasked) for index in range(len(self._answers))]
+        grades = {index: self.journal.grades.get(key, unasked) for index, key in self._keys.items()}
+        return [grades.get(index, Grade(None, self.name, _NO_HISTORY)) for index in range(len(self._answers))]

@@ -26,11 +26,12 @@ from router_heads.traffic.upstreams.failures import (
     KEY_STATUSES,
     MODERATED,
     NO_LOGPROBS,
+    OVERLOADED,
     TIMED_OUT,
     CallFailedError,
     ErrorReply,
 )
-from router_heads.wire import chat
+from router_heads.wire import chat, messages
 from router_heads.wire.protocols import GATEWAY_ADVICE
 
 MOST_FAILURES = 3  # after which only an answer that is already there is tried
@@ -179,10 +180,14 @@ class Dispatcher:
         finally:
             self.breakers.note(call)
 
+    def _takes_empty_reply(self, call: Call) -> bool:
+        """Tell whether the client gets the call's reply even if it is empty, with no other model asked."""
+        return self.record.is_pinned or self.record.request.sent.is_silent_end(call.finish_reason)
+
     async def _send_if_answered(self, call: Call) -> bool:
         if call.whole is None:
             return False
-        if chat.has_answer(call.whole.view) or self.record.is_pinned:
+        if chat.has_answer(call.whole.view) or self._takes_empty_reply(call):
             if not await self._escalate_if_unusable(call):
                 await self.reply.send_whole(call, call.whole.body)
             return True
@@ -219,7 +224,7 @@ class Dispatcher:
                 raise
             await self.reply.break_off_stream(call, relay.stream)
             return True
-        if relay.answer.has_answer or relay.is_moderated or self.record.is_pinned:
+        if relay.answer.has_answer or relay.is_moderated or self._takes_empty_reply(call):
             await self._check(call)  # too late to escalate, but it is counted
             await relay.finish()
             return True
@@ -255,7 +260,7 @@ class Dispatcher:
         elif empty:
             await self._empty_replies[empty]()
         else:
-            await self.reply.send_failure(_nobody_answered(self.record.failed))
+            await self.reply.send_failure(_nobody_answered(self.record))
 
     async def _pass_on_failure(self, failure: CallFailedError) -> None:
         """Give the client what the upstream of the latest call said, unless that is about the operator's key."""
@@ -266,7 +271,7 @@ class Dispatcher:
             end = {MODERATED: REFUSED, EMPTY: ANSWERED}.get(failure.reason, FAILED)
             await self.reply.send_whole(self.record.calls[-1], failure.whole.body, end)
         else:
-            await self.reply.send_failure(_nobody_answered(self.record.failed))
+            await self.reply.send_failure(_nobody_answered(self.record))
 
 
 # The rules of failover
@@ -343,16 +348,24 @@ def _best_empty_call(record: RequestRecord, empty: list[Call]) -> Call | None:
     return next(iter(of_the_reference + at_the_limit + unanimous), None)
 
 
-def _nobody_answered(failed: Sequence[Call]) -> RefusalError:
+def _nobody_answered(record: RequestRecord) -> RefusalError:
+    failed = record.failed
     reasons = {call.error for call in failed if call.error != NO_LOGPROBS and not _is_about_the_request(call)}
     if reasons == {"429"}:
         status = 429
     elif reasons == {TIMED_OUT}:
         status = 504
+    elif reasons == {str(OVERLOADED)} and record.request.protocol is messages:
+        status = OVERLOADED
     else:
         status = 502
     causes = ", ".join(f"{call.upstream.name} ({call.error})" for call in failed)
     message = f"No model answered: {causes}."
     if reasons and reasons <= {"404", "405"}:
-        message += f" Either the URL or the model's name is wrong, or the server lacks this path. {GATEWAY_ADVICE}"
+        message += (
+            " Either the model's name or the upstream's URL is wrong, which usually ends in /v1, or its server lacks "
+            f"this path. {GATEWAY_ADVICE}"
+        )
+    elif "401" in reasons:
+        message += " A 401 is about the router's key for that upstream, whose variable `key_env` in --config names."
     return RefusalError(status, "upstream_failed", message)

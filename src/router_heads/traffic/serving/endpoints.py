@@ -46,8 +46,13 @@ from router_heads.wire.chat import Document
 from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 ROUTER = "router"  # the model that a client asks for
-_ANSWERING_PATHS = ", ".join(f"/v1{protocol.PATH}" for protocol in PROTOCOLS.values())
-_PATHS = f"This server has POST {_ANSWERING_PATHS} and /v1/decide, and GET /v1/models, /health and /metrics."
+_ANSWERING_PATHS = ", ".join(
+    f"/v1{path}" for protocol in PROTOCOLS.values() for path in (protocol.PATH, protocol.COUNT_PATH) if path
+)
+_PATHS = (
+    f"This server has POST {_ANSWERING_PATHS} and /v1/decide, and GET /v1/models, /health and /metrics. "
+    "The base URL ends in /v1 for OpenAI's clients, and before /v1 for Anthropic's."
+)
 
 
 async def _until_client_leaves(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:

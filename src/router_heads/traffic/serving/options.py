@@ -1,6 +1,7 @@
 """Gives each upstream the settings with which its model was measured, and refuses a config that contradicts them."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 
 from router_heads.deploy.document import ModelFacts
@@ -34,16 +35,17 @@ def _measured_on(protocol: str, given: Settings, facts: ModelFacts) -> Settings 
 
 
 def _require_same_effort(upstream: Upstream, measured: Option) -> None:
-    """Settings for a protocol that the log lacks cannot be checked, but for an effort that both name."""
+    """Settings for a protocol that the log lacks cannot be checked, but they must name the effort that was measured.
 
-    def efforts(option: Option) -> set[str]:
-        named = (
-            PROTOCOLS[name].effort(settings.set) for name, settings in option.settings.items() if name in PROTOCOLS
-        )
-        return {str(effort) for effort in named if effort}
+    Without one, the client's effort or the provider's default would hold there.
+    """
 
-    other = efforts(upstream.option) - efforts(measured)
-    if other and efforts(measured):
+    def efforts(settings: Mapping[str, Settings]) -> set[str]:
+        return {str(PROTOCOLS[name].effort(settings[name].set) or "") for name in settings if name in PROTOCOLS}
+
+    named = efforts(measured.settings) - {""}
+    added = {name: settings for name, settings in upstream.settings.items() if not measured.covers(name)}
+    if named and efforts(added) - named:
         raise _contradiction(upstream, measured, "the effort")
 
 

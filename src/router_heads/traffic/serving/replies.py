@@ -13,7 +13,7 @@ from router_heads.traffic.serving.record import ANSWERED, BROKEN, FAILED, REFUSE
 from router_heads.traffic.serving.requests import RefusalError
 from router_heads.traffic.upstreams.calls import Call
 from router_heads.traffic.upstreams.client import Request
-from router_heads.traffic.upstreams.failures import EMPTY, MODERATED, ErrorReply
+from router_heads.traffic.upstreams.failures import EMPTY, MODERATED, OVERLOADED, ErrorReply
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
 from router_heads.wire.protocols import Stream, WireProtocol
@@ -96,7 +96,8 @@ class Reply:
 
     async def break_off_stream(self, kept: Call, stream: Stream) -> None:
         """End a stream with an error. The client has seen some of it, so no other model can step in."""
-        broken = RefusalError(502, "stream_broken", f"The answer of {kept.upstream.name} broke off ({kept.error}).")
+        status = OVERLOADED if kept.error == str(OVERLOADED) else 502
+        broken = RefusalError(status, "stream_broken", f"The answer of {kept.upstream.name} broke off ({kept.error}).")
         await self._settle(self._record, REFUSED if kept.error == MODERATED else BROKEN)
         await self._end(stream.breaking(broken.document(self._protocol)))
 
@@ -117,9 +118,12 @@ class Reply:
         await self._send_response(json_response(body, headers=record.headers))
 
     async def pass_on_error(self, error: ErrorReply) -> None:
-        """Send an upstream's error as it is."""
+        """Send an upstream's error as it is. Codex learns of a full context only from the event that says so."""
         await self._settle(self._record, REFUSED if error.is_about_the_request else FAILED)
-        await self._send_response(upstreams_error_response(error, self._record.headers))
+        if error.events and error.is_about_the_request:
+            await self._send_response(Response(error.events, headers=_STREAM_HEADERS | self._record.headers))
+        else:
+            await self._send_response(upstreams_error_response(error, self._record.headers))
 
     async def send_failure(self, refusal: RefusalError) -> None:
         """Send an error of our own, with the first wait that a failed upstream asked for."""
@@ -194,7 +198,7 @@ class Relay:
         call.set_finish_reason(self.answer.finish_reason, request)
         if self.is_moderated:
             call.end(MODERATED)
-        elif self.answer.has_answer or chat.means_token_limit(call.finish_reason):
+        elif self.answer.has_answer or request.may_be_empty(call.finish_reason):
             call.set_answer(self.answer.message)
             call.end()
         else:

@@ -33,6 +33,7 @@ from router_heads.wire.chat import Demands, Document, Messages
 from router_heads.wire.conversation import tool_names
 from router_heads.wire.credentials import without_credentials
 from router_heads.wire.logged import with_chat_tool_calls
+from router_heads.wire.messages import betas_in
 from router_heads.wire.protocols import WireProtocol
 
 BODY_SECONDS = 60  # for a client to send its request
@@ -181,17 +182,19 @@ def _parse(content: bytearray, headers: Headers, protocol: WireProtocol, *, is_l
     body = _checked_body(content, protocol)
     system, items, other_fields = protocol.as_logged(body)
     conversation = [*system, *items]
+    turn = Turn.of(conversation, protocol.held_history(body))
+    forwarded = _forwarded(headers, protocol)
     request = ClientRequest(
-        sent=Request(body, protocol, _forwarded(headers, protocol)),
+        sent=Request(body, protocol, forwarded, turn.is_in_tool_loop),
         conversation=conversation,
         category=_header_text(headers, "x-router-category")[:MOST_NAME_CHARACTERS],
         session=_session(headers),
         trace_id=_trace_id(headers),
-        turn=Turn.of(conversation, protocol.held_history(body)),
+        turn=turn,
         tool_names=tool_names(chat.tools_of(body)),
         has_provider_tools=bool(protocol.provider_tools(body)),
         unroutable_field=protocol.unroutable_field(body),
-        logged_fields=without_credentials(other_fields) if is_logged else None,
+        logged_fields=without_credentials(other_fields) | betas_in(forwarded) if is_logged else None,
     )
     if len(content) < LARGE_BYTES:
         return request

@@ -46,6 +46,15 @@ class Request:
     body: Mapping[str, Any]
     protocol: WireProtocol = chat
     headers: Mapping[str, str] = field(default_factory=dict)  # those of a client that its protocol passes on
+    is_in_tool_loop: bool = False
+
+    def is_silent_end(self, finish_reason: str) -> bool:
+        """Tell whether an empty reply is an answer: an agent's model may have nothing to add to its tools' results."""
+        return self.is_in_tool_loop and self.protocol is not chat and finish_reason == chat.STOPPED
+
+    def may_be_empty(self, finish_reason: str) -> bool:
+        """Tell whether an empty reply that ends for this reason is no failure."""
+        return chat.means_token_limit(finish_reason) or self.is_silent_end(finish_reason)
 
     def with_body(self, body: Mapping[str, Any]) -> "Request":
         return replace(self, body=body)
@@ -53,6 +62,8 @@ class Request:
     def as_sent_to(self, upstream: Upstream) -> "Request":
         """Return the request with the settings of an upstream that serves its protocol."""
         settings = upstream.option.on(self.protocol.NAME)
+        if self.protocol is chat and chat.effort(settings.set):  # a client's effort must not win under its other name
+            settings = replace(settings, drop=(*settings.drop, *chat.EFFORT_PATHS))
         return self.with_body(settings.applied(with_unpacked(self.body, settings.touched_fields)))
 
 
@@ -92,10 +103,18 @@ def _without_key(body: bytes, upstream: Upstream) -> bytes:
     return body.replace(upstream.key.encode(), b"[key]") if upstream.key else body
 
 
-def _raise_if_refused(document: Any, view: Document | None, upstream: Upstream, protocol: WireProtocol) -> None:
-    """Raise if a reply with the status 200 holds an error of the provider's moderation, or one of a known status."""
+def _raise_if_refused(
+    document: Any, view: Document | None, upstream: Upstream, protocol: WireProtocol, opening: Document | None = None
+) -> None:
+    """Raise if a reply with the status 200 holds an error of the provider's moderation, or one of a known status.
+
+    `opening` is the first event of the stream, if the document is a later one.
+    """
     for status, body, is_status_known in protocol.embedded_errors(document):
-        reply = ErrorReply(status, _without_key(body, upstream), None)
+        events = b""
+        if opening and view and protocol is not chat:
+            events = chat.typed_event(opening) + chat.typed_event(document)
+        reply = ErrorReply(status, _without_key(body, upstream), None, events=_without_key(events, upstream))
         whole = WholeReply(document, view) if view else None
         if reply.is_moderation:
             raise CallFailedError(MODERATED, reply, whole)
@@ -144,9 +163,8 @@ async def _usage_after(failed_chunk: Document, response: aiohttp.ClientResponse)
 
 class Client:
     def __init__(self) -> None:
-        self._rejected = defaultdict[tuple[str, str], set[str]](
-            set
-        )  # by upstream and protocol, parameters that it does not take
+        # By upstream and protocol, the parameters that it does not take.
+        self._rejected = defaultdict[tuple[str, str], set[str]](set)
         self.warnings_given: set[str] = set()
 
     async def __aenter__(self) -> Self:
@@ -191,14 +209,14 @@ class Client:
             return json.loads(await _body(response))
 
     async def complete(self, upstream: Upstream, request: Request) -> WholeReply:
-        """Return the model's answer, which is empty only if it was cut off at the token limit."""
+        """Return the model's answer, which is empty only where the request `may_be_empty`."""
         protocol = request.protocol
         sent = request.as_sent_to(upstream)
         async with _within(upstream.timeout), await self._post(upstream, sent, protocol.PATH) as response:
             whole = await _whole_reply(response, upstream, protocol)
         if chat.is_moderated(whole.view):
             raise CallFailedError(MODERATED, whole=whole)
-        if not (chat.has_answer(whole.view) or chat.means_token_limit(chat.finish_reason(whole.view))):
+        if not (chat.has_answer(whole.view) or request.may_be_empty(chat.finish_reason(whole.view))):
             raise CallFailedError(EMPTY, whole=whole)
         return whole
 
@@ -238,6 +256,7 @@ class Client:
                     yield event, stream.view(event) or chat.chunk_view({})
                 return
             progress = chat.StreamProgress()
+            opening = None
             while not stream.has_ended:
                 async with _within(None):
                     data = await _event(response, upstream.timeout)
@@ -245,13 +264,14 @@ class Client:
                         break
                     event = json.loads(data)
                 chunk = stream.view(event)
-                _raise_if_refused(event, chunk, upstream, protocol)
+                _raise_if_refused(event, chunk, upstream, protocol, opening)
                 if chunk is None:
                     raise CallFailedError(CUT_OFF if progress.has_begun else BAD_REPLY)
                 if chat.has_failed(chunk):
                     billed_chunk = chat.with_usage(chunk, await _usage_after(chunk, response))
                     raise CallFailedError(PROVIDER_ERROR, whole=WholeReply(billed_chunk, billed_chunk))
                 progress.add(chunk)
+                opening = opening or event
                 yield event, chunk
             # Some servers leave out the event that marks the end, and then only the finish reasons show it.
             has_end_mark = stream.has_ended or (data is not None and protocol is chat)

@@ -23,6 +23,7 @@ EMPTY = "empty"  # a 200 with neither text, refusal nor tool call
 MODERATED = "moderated"  # a 200 that the provider's moderation stopped
 NO_LOGPROBS = "no-logprobs"  # the model does not give the log-probabilities that we need
 
+OVERLOADED = 529  # Anthropic's status, which its clients tell from other failures
 KEY_STATUSES = (401, 402, 403, 407)  # the operator's key or bill, since no client's key is forwarded
 _TRY_ELSEWHERE = (404, 405, 408, 429)  # the URL and the model's name are the operator's too
 _MODERATION_CODES = {
@@ -68,6 +69,7 @@ class ErrorReply:
     body: bytes
     retry_after: str | None  # the header Retry-After
     retry_after_ms: str | None = None
+    events: bytes = b""  # if it came within a stream of Responses or Messages, that stream's first event and its own
 
     @cached_property
     def error(self) -> chat.ErrorDetails:
