@@ -30,6 +30,10 @@ def are_objects(items: Any) -> TypeGuard[list[Document]]:
     return isinstance(items, list) and all(isinstance(item, dict) for item in items)
 
 
+def objects_in(items: Any) -> list[Document]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
 def object_in(value: Any) -> Document:
     return value if isinstance(value, dict) else {}
 

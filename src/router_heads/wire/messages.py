@@ -8,7 +8,7 @@ from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.wire import chat
-from router_heads.wire.chat import Demands, Document, EmbeddedError, RequestProblem, are_objects, object_in
+from router_heads.wire.chat import Demands, Document, EmbeddedError, RequestProblem, are_objects, object_in, objects_in
 
 NAME = "messages"
 PATH = "/messages"
@@ -97,13 +97,8 @@ def effort(request: Mapping[str, Any]) -> Any:
     return object_in(request.get("output_config")).get("effort")
 
 
-def _tools(request: Mapping[str, Any]) -> list[Document]:
-    tools = request.get("tools")
-    return list(map(object_in, tools)) if isinstance(tools, list) else []
-
-
 def provider_tools(request: Mapping[str, Any]) -> list[str]:
-    kinds = [str(tool["type"]) for tool in _tools(request) if tool.get("type")]
+    kinds = [str(tool["type"]) for tool in objects_in(request.get("tools")) if tool.get("type")]
     names = [kind for kind in kinds if not _CLIENT_TOOLS.fullmatch(kind)]
     return [*names, "mcp_servers"] if request.get("mcp_servers") else names
 
@@ -112,7 +107,8 @@ def demands(request: Mapping[str, Any]) -> Demands:
     wanted = object_in(object_in(request.get("output_config")).get("format") or request.get("output_format"))
     answer_schema = wanted.get("schema", {}) if wanted.get("type") == "json_schema" else None
     return Demands(
-        answer_schema, {str(tool["name"]): tool.get("input_schema") for tool in _tools(request) if "name" in tool}
+        answer_schema,
+        {str(tool["name"]): tool.get("input_schema") for tool in objects_in(request.get("tools")) if "name" in tool},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from router_heads.errors import InputError
 from router_heads.wire import chat, messages, responses
-from router_heads.wire.chat import Document, object_in
+from router_heads.wire.chat import Document, object_in, objects_in
 from router_heads.wire.credentials import without_credentials
 from router_heads.wire.logged import is_part_of_an_answer
 from router_heads.wire.protocols import PROTOCOLS, WireProtocol
@@ -47,12 +47,8 @@ _DATED_TOOL = re.compile(r"\w+_\d{8}")
 # Which protocol a logged request has
 
 
-def _objects(items: Any) -> list[Document]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
 def _parts(turns: Sequence[Document]) -> list[Document]:
-    return [part for turn in turns for part in _objects(turn.get("content"))]
+    return [part for turn in turns for part in objects_in(turn.get("content"))]
 
 
 def _has_kind(items: Sequence[Document], kinds: re.Pattern[str]) -> bool:
@@ -62,22 +58,22 @@ def _has_kind(items: Sequence[Document], kinds: re.Pattern[str]) -> bool:
 def _has_marks_of_chat(request: Mapping[str, Any]) -> bool:
     """Gateways take Anthropic's `thinking` and `cache_control` within Chat Completions, so these marks go first."""
     is_input = responses.CONVERSATION_FIELD in request
-    turns = _objects(request.get(responses.CONVERSATION_FIELD if is_input else chat.CONVERSATION_FIELD))
+    turns = objects_in(request.get(responses.CONVERSATION_FIELD if is_input else chat.CONVERSATION_FIELD))
     roles = ("user", "assistant", "system", "developer", None) if is_input else ("user", "assistant")
     return (
         any(request.get(name) for name in _CHAT_FIELDS)
-        or any(tool.get("function") for tool in _objects(request.get("tools")))
+        or any(tool.get("function") for tool in objects_in(request.get("tools")))
         or any(turn.get("role") not in roles or turn.get("tool_calls") for turn in turns)
         or any(str(part.get("type")) in _CHAT_PARTS for part in _parts(turns))
     )
 
 
 def _has_marks_of_responses(request: Mapping[str, Any]) -> bool:
-    items = _objects(request.get("input"))
+    items = objects_in(request.get("input"))
     return (
         any(request.get(name) for name in ("instructions", "max_output_tokens", "previous_response_id"))
         or any(object_in(request.get(name)) for name in ("text", "reasoning"))
-        or any(tool.get("type") for tool in _objects(request.get("tools")) if not _is_anthropics(tool))
+        or any(tool.get("type") for tool in objects_in(request.get("tools")) if not _is_anthropics(tool))
         or any(item.get("type") == "message" for item in items)
         or _has_kind([*items, *_parts(items)], _RESPONSES_KINDS)
     )
@@ -88,10 +84,10 @@ def _is_anthropics(tool: Document) -> bool:
 
 
 def _has_marks_of_messages(request: Mapping[str, Any]) -> bool:
-    blocks = [*_parts(_objects(request.get("messages"))), *_objects(request.get("system"))]
+    blocks = [*_parts(objects_in(request.get("messages"))), *objects_in(request.get("system"))]
     return (
         any(object_in(request.get(name)) for name in ("thinking", "output_config", "output_format", "cache_control"))
-        or any(map(_is_anthropics, _objects(request.get("tools"))))
+        or any(map(_is_anthropics, objects_in(request.get("tools"))))
         or any(block.get("cache_control") or object_in(block.get("source")) for block in blocks)
         or _has_kind(blocks, _MESSAGES_KINDS)
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from router_heads.wire import chat
-from router_heads.wire.chat import Demands, Document, EmbeddedError, RequestProblem, are_objects, object_in
+from router_heads.wire.chat import Demands, Document, EmbeddedError, RequestProblem, are_objects, object_in, objects_in
 
 NAME = "responses"
 PATH = "/responses"
@@ -15,10 +15,6 @@ FORWARDED_HEADERS = ()
 HAS_LOGPROBS = True
 request_headers = chat.request_headers
 error_document = chat.error_document
-
-
-def _objects(items: Any) -> list[Document]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 # Requests
@@ -101,14 +97,14 @@ def _is_run_by_the_client(tool: Document) -> bool:
 
 
 def provider_tools(request: Mapping[str, Any]) -> list[str]:
-    return [str(tool.get("type")) for tool in _objects(request.get("tools")) if not _is_run_by_the_client(tool)]
+    return [str(tool.get("type")) for tool in objects_in(request.get("tools")) if not _is_run_by_the_client(tool)]
 
 
 def demands(request: Mapping[str, Any]) -> Demands:
     """With a built-in tool, the names that a model may call are not all known, so its calls are not checked."""
     wanted = object_in(object_in(request.get("text")).get("format"))
     answer_schema = wanted.get("schema", {}) if wanted.get("type") in ("json_object", "json_schema") else None
-    tools = _objects(request.get("tools"))
+    tools = objects_in(request.get("tools"))
     if any(tool.get("type") in _BUILT_IN_TOOLS for tool in tools):
         return Demands(answer_schema, {})
     schemas = {
@@ -120,7 +116,7 @@ def demands(request: Mapping[str, Any]) -> Demands:
 
 
 def held_history(request: Mapping[str, Any]) -> str | None:
-    references = [item.get("id") for item in _objects(request.get("input")) if item.get("type") == "item_reference"]
+    references = [item.get("id") for item in objects_in(request.get("input")) if item.get("type") == "item_reference"]
     latest = request.get("previous_response_id") or next(reversed(references), None)
     return str(latest) if latest else None
 
@@ -154,7 +150,7 @@ _INCOMPLETE = {"max_output_tokens": "length", "max_tokens": "length"}
 
 def _parts(items: list[Document], kind: str) -> list[Document]:
     messages = [item for item in items if item.get("type") == "message"]
-    return [part for message in messages for part in _objects(message.get("content")) if part.get("type") == kind]
+    return [part for message in messages for part in objects_in(message.get("content")) if part.get("type") == kind]
 
 
 def is_call(item: Mapping[str, Any]) -> bool:
@@ -200,7 +196,7 @@ def _usage_view(reported: Any) -> Document | None:
 
 
 def _held_ids(response: Document) -> dict[str, list[str]]:
-    holders = [*_objects(response.get("output"))[-MOST_HELD_ITEMS:], response]
+    holders = [*objects_in(response.get("output"))[-MOST_HELD_ITEMS:], response]
     ids = [str(holder["id"]) for holder in holders if holder.get("id")]
     return {chat.HELD_IDS: [] if response.get("store") is False else ids}
 
@@ -210,7 +206,9 @@ def view(reply: Any) -> Document | None:
     if not are_objects(items):
         return None
     message = _message_view(items)
-    logprobs = {"content": [token for part in _parts(items, "output_text") for token in _objects(part.get("logprobs"))]}
+    logprobs = {
+        "content": [token for part in _parts(items, "output_text") for token in objects_in(part.get("logprobs"))]
+    }
     reason = _finish_reason(reply, calls_tools=bool(message["tool_calls"]))
     return chat.completion_view(message, reason, _usage_view(reply.get("usage")), logprobs=logprobs, **_held_ids(reply))
 
@@ -252,7 +250,7 @@ def _item_events(index: int, item: Document) -> Iterator[Document]:
     inner: list[Document] = []
     if kind == "message":
         begun = item | {"status": "in_progress", "content": []}
-        for position, part in enumerate(_objects(item.get("content"))):
+        for position, part in enumerate(objects_in(item.get("content"))):
             inner += _part_events(part, place | {"content_index": position})
     elif kind in _CALL_EVENTS:
         name, field = _CALL_EVENTS[kind]
@@ -287,7 +285,7 @@ class Stream:
         self._last_event: Document = {}
 
     def _last_view(self, response: Document) -> Document:
-        message = _message_view(_objects(response.get("output")) or self._items)
+        message = _message_view(objects_in(response.get("output")) or self._items)
         for index, call in enumerate(message["tool_calls"]):
             call["index"] = index
         reason = _finish_reason(response, calls_tools=bool(message["tool_calls"]))
