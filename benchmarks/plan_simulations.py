@@ -1,4 +1,4 @@
-"""On invented models: what the chosen plans truly lose, wrong verdicts, and how often intervals cover the truth."""
+"""On invented models: wrong verdicts, and how often intervals cover the truth."""
 
 import argparse
 import contextlib
@@ -19,21 +19,14 @@ from router_heads.plans.choice import Replayer
 from router_heads.plans.plan import PROMISING, ROUTE, SWITCH
 from router_heads.plans.results import PlanResults, TestedPlan
 from router_heads.plans.search import search_plans
-from router_heads.plans.settings import TOLERANCES, SearchSettings
+from router_heads.plans.settings import SearchSettings
+from router_heads.protocol.savings import saving_interval
 from router_heads.training.runs.study import Study
 from router_heads.workflows.importing import import_pair
 
-OPEN_ROWS = (400, 1500)
+OPEN_ROWS = 400
 TRUTH_ROWS = 10_000  # fresh rows, which stand for the truth
 TEST_ROWS = (300, 3000)
-_LADDER = (0.6, 0.7, 0.78, 0.82, 0.85)
-_PRICES = (1, 3, 10, 30, 100)
-MARGIN_WORLDS = {
-    "Five models from 60% to 85%": World(_LADDER, _PRICES, told_by_input=0.3, told_by_logprob=0.6),
-    "The same, with nothing to learn": World(_LADDER, _PRICES),
-    "Three cheap ones 1–5 points below the best": World((0.8, 0.83, 0.84, 0.85), _PRICES[1:], told_by_logprob=0.4),
-    "Three cheap ones 2 points below, with nothing to learn": World((0.83, 0.83, 0.83, 0.85), (5, 7, 10, 100)),
-}
 VERDICT_WORLDS = {
     "Noise: four equal models at equal costs": World((0.7,) * 4, (1,) * 4, shared=0),
     "A cheap model twice the tolerance worse": World((0.83, 0.85), (5, 100)),
@@ -42,6 +35,7 @@ SERVED_WORLD = World((0.7, 0.85), (5, 100), told_by_logprob=0.7)
 SERVED_ROWS = 3000
 DRAWN_SHARE = 0.25
 ESCALATED_SHARE = 0.3
+COST_ROWS = 1_000_000
 
 
 def tested(world: World, open_rows: int, test_rows: int, draw: int) -> list[TestedPlan]:
@@ -83,18 +77,37 @@ def _coverage(test_rows: int, draws: int, *, drawn_only: bool) -> list[str]:
     return [rows, f"{test_rows:,}", f"{share:.1%}", f"{100 * error:+z.1f}"]
 
 
-def _losses(world: World, open_rows: int, draws: int) -> list[str]:
-    found = [tested(world, open_rows, TRUTH_ROWS, draw) for draw in range(draws)]
-    losses = -100 * np.array([[own.difference.value for own in plans] for plans in found])
-    errors = losses.std(axis=0, ddof=1) / np.sqrt(draws)
-    return [f"{loss:z.2f} ± {error:.2f}" for loss, error in zip(losses.mean(axis=0), errors, strict=True)]
+def _saving_coverage(costs: np.ndarray, draws: int) -> list[str]:
+    """Return how often the saving's interval holds the truth, and its median width. `costs` is `(population, 2)`."""
+    truth = 1 - costs[:, 0].sum() / costs[:, 1].sum()
+    generator = np.random.default_rng(1)
+    intervals = []
+    for _ in range(draws):
+        test, outside = (generator.choice(costs, rows) for rows in (TEST_ROWS[0], 4 * TEST_ROWS[0]))
+        intervals.append(saving_interval(test, outside))
+    low, high = np.array(intervals).T
+    return [f"{np.mean((low <= truth) & (truth <= high)):.1%}", f"{100 * np.median(high - low):.0f}"]
+
+
+def _cost_populations() -> dict[str, np.ndarray]:
+    """Return the costs of a cascade that sends 30% on, and those of its reference, for several kinds of bill."""
+    generator = np.random.default_rng(0)
+    kinds = {
+        "Fixed": np.ones((2, COST_ROWS)),
+        "Log-normal, with an SD of 1 in the logarithm": generator.lognormal(0, 1, (2, COST_ROWS)),
+        "The same with an SD of 2": generator.lognormal(0, 2, (2, COST_ROWS)),
+        "Pareto, with infinite variance": 1 + generator.pareto(1.5, (2, COST_ROWS)),
+        "Three calls in a thousand cost 200 times as much": np.where(generator.random((2, COST_ROWS)) < 0.003, 200, 1),
+    }
+    goes_on = generator.random(COST_ROWS) < 0.3
+    return {name: np.column_stack([0.1 * cheap + goes_on * large, large]) for name, (cheap, large) in kinds.items()}
 
 
 def _verdicts(world: World, test_rows: int, draws: int) -> list[str]:
     """Of a worse model, only the plans that use it alone count: a mix may truly be within the tolerance."""
     counts = Counter[str]()
     for draw in range(draws):
-        for own in tested(world, OPEN_ROWS[0], test_rows, draw):
+        for own in tested(world, OPEN_ROWS, test_rows, draw):
             is_wrong = len(set(world.costs)) == 1 or list(own.shares) == ["m0"]
             if own.within == 1 and is_wrong:
                 counts[own.verdict] += 1
@@ -103,14 +116,13 @@ def _verdicts(world: World, test_rows: int, draws: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("margin", "verdict", "coverage"))
+    parser.add_argument("part", choices=("saving", "verdict", "coverage"))
     parser.add_argument("--draws", type=int, default=200)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    if args.part == "margin":
-        header = ["Models", "Open rows", *(f"Within {within:g}" for within in TOLERANCES)]
-        cases = [(name, world, rows) for name, world in MARGIN_WORLDS.items() for rows in OPEN_ROWS]
-        print_table(header, ([name, f"{rows:,}", *_losses(world, rows, args.draws)] for name, world, rows in cases))
+    if args.part == "saving":
+        rows = ([name, *_saving_coverage(costs, args.draws)] for name, costs in _cost_populations().items())
+        print_table(["Costs of a call", "Intervals that cover", "Their width, in points"], rows)
     elif args.part == "coverage":
         header = ["Taken as fair", "Test rows", "Intervals that cover", "Error of the saving, in points"]
         print_table(

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.plan_simulations import MARGIN_WORLDS, VERDICT_WORLDS
+from benchmarks.plan_simulations import VERDICT_WORLDS
 from benchmarks.plan_simulations import tested as simulated
+from benchmarks.true_losses import WORLDS, truths, world_population
 from router_heads import InputError, Router, SearchSettings, evaluate, export_router, search
 from router_heads.data.catalog import find_pool
 from router_heads.data.folds import OpenRows, folds_of
 from router_heads.plans.choice import StoredChoice
+from router_heads.plans.settings import TOLERANCES
 from router_heads.training.runs.study import Study
 from tests.plans.pools import pool_log, searched
 from tests.support.logs import all_rows
@@ -169,12 +171,14 @@ def test_noise_at_equal_costs_is_seldom_routed():
     assert sum(simulated(world, 200, 200, draw)[2].verdict != "do_not_route" for draw in range(30)) <= 3
 
 
-def test_the_chosen_plans_lose_no_more_than_their_tolerance_on_average():
-    world = MARGIN_WORLDS["Three cheap ones 1–5 points below the best"]
-    draws = [simulated(world, 400, 4000, draw) for draw in range(25)]
-    for alike in list(zip(*draws, strict=True))[1:]:
-        assert -100 * np.mean([own.difference.value for own in alike]) <= alike[0].within
-    assert np.mean([plans[3].saving for plans in draws]) > 0.4
+def test_the_chosen_plans_keep_their_tolerance_on_average_and_the_proven_ones_nearly_always():
+    """If 5% of proven plans lose too much, then 5 or more of 20 has a chance of 0.3%."""
+    pool, population = world_population(WORLDS["Three cheap ones 1–5 points below the best"], 4000)
+    chosen, proven = np.stack([truths(pool, population, 400, draw) for draw in range(20)], axis=1)
+    assert (chosen[:, 1:, 0].mean(axis=0) <= TOLERANCES[1:]).all()
+    assert ((proven[..., 0] > TOLERANCES).sum(axis=0) <= 4).all()
+    assert chosen[:, 3, 1].mean() > 0.4
+    assert proven[:, 4, 1].mean() > 0.5
 
 
 def test_the_least_sure_answers_go_on_although_hard_inputs_are_hard_for_all():

@@ -1,32 +1,13 @@
-"""The maths of choosing and judging plans."""
+"""The maths of judging plans."""
 
 import numpy as np
 import pytest
 from scipy.optimize import linprog
 from scipy.stats import binom
 
-from router_heads.plans.verdict import paired_gap, plan_verdict, rows_to_settle
-from router_heads.protocol.choosing import Estimates
+from router_heads.plans.verdict import paired_gap, plan_verdict, proven_verdict, rows_to_settle
 from router_heads.protocol.frontiers import best_mix
 from router_heads.protocol.uncertainty import Difference
-
-
-def _estimates(*plans):
-    """Each plan is its points, their standard error, its cost and its complexity. The reference comes first."""
-    points, errors, costs, complexities = np.array([(0, 0, 100, 0), *plans]).T
-    return Estimates(points / 100, errors / 100, costs, complexities)
-
-
-def test_the_cheapest_plan_within_the_tolerance_and_its_margin_is_chosen():
-    found = _estimates((-0.2, 0.5, 40, 1), (-0.8, 0.5, 30, 1), (-1.5, 0.5, 10, 1))
-    assert [found.choose(points / 100) for points in (0, 0.5, 1, 1.25, 2)] == [0, 0, 1, 2, 3]
-
-
-def test_of_near_equals_the_simplest_is_chosen_unless_it_is_clearly_worse_or_dearer():
-    intricate = (0, 0.3, 20, 2)
-    assert _estimates(intricate, (-0.2, 0.3, 20.9, 1)).choose(0.02) == 2
-    assert _estimates(intricate, (-1.0, 0.3, 20.9, 1)).choose(0.02) == 1
-    assert _estimates(intricate, (-0.2, 0.3, 22.0, 1)).choose(0.02) == 1
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -96,3 +77,18 @@ def test_the_advised_rows_settle_a_promising_plan_about_four_times_in_five():
     rows = rows_to_settle(paired_gap(seen, np.arange(400)), 0.01, 400)
     gaps = [paired_gap(rng.choice(seen, rows), np.arange(rows)) for _ in range(400)]
     assert 0.75 < np.mean([gap.low >= -0.02 for gap in gaps]) < 0.9
+
+
+@pytest.mark.parametrize(
+    ("points", "saving", "usual", "verdict"),
+    [
+        ((-3.0, -6.0, -1.0), 0.1, "do_not_route", "route"),
+        ((-3.0, -5.0, -1.1), 0.5, "do_not_route", "do_not_route"),
+        ((-3.0, -5.0, -1.1), 0.5, "promising", "promising"),
+        ((0.0, -1.0, 1.0), 0.09, "route", "promising"),
+        ((0.0, -1.0, 1.0), 0.09, "do_not_route", "do_not_route"),
+    ],
+)
+def test_a_proven_plan_is_advised_if_it_saves_and_test_does_not_refute_it(points, saving, usual, verdict):
+    gap = Difference(*(np.array(points) / 100))
+    assert proven_verdict(gap, saving, 0.01, is_single=False, usual=usual) == verdict

@@ -20,9 +20,10 @@ SECTIONS = {
     "From prompts or logs to a served plan": {
         "collect": Entry("ask models for their answers to your prompts", "p.csv --config models.yaml --out log.jsonl"),
         "grade": Entry("add outcomes to a log of answers", "log.jsonl --reference answer --out graded.jsonl"),
-        "auto": Entry("find, test and export the cheapest plan", "graded.jsonl --name shop --out router"),
+        "auto": Entry("find, test and export the cheapest plan", "graded.jsonl --name shop --proven --out router"),
         "route": Entry("decide which model answers each input of a file", "router graded.jsonl"),
         "serve": Entry("serve an exported router behind the OpenAI API", "router --config models.yaml"),
+        "audit": Entry("tell whether a served plan keeps its quality and saves money", "graded.jsonl --reference big"),
     },
     "Step by step, and for studies": {
         "import": Entry("make a pair or a pool from the models' logs", "log.csv --name demo --small A --large B"),
@@ -80,6 +81,12 @@ def add_study_flags(parser: argparse.ArgumentParser, default: str | None = "defa
     words = f"the folder of runs and results (default: {default or 'that of --name'})"
     parser.add_argument("--study", default=default, metavar="NAME", help=words)
     parser.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
+
+
+def add_proven_flag(group: Any) -> None:
+    """Add the flag that picks between the two plans which an export holds for each tolerance."""
+    words = "use the proven plan, or the one that aims at the tolerance on average (default: as it was searched)"
+    group.add_argument("--proven", action=argparse.BooleanOptionalAction, help=words)
 
 
 def add_upstream_flags(group: Any) -> None:

@@ -30,6 +30,7 @@ _FLAGS = {
     "pools": [
         _Flag("models", "MODEL", "keep only these; in a wide table, their outcome columns", {"nargs": "+"}),
         _Flag("logprob-kind", "KIND", "what a log-probability is: first, sum, mean or self-check"),
+        _Flag("seconds", "COLUMN", "how long each call took (default: seconds, latency_s, latency_ms and the like)"),
     ],
     "outcomes": [
         _Flag("small", "NAME", "the small model's outcome column, or the model; repeat for events", _MANY),

@@ -13,14 +13,21 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from router_heads import __version__
-from router_heads.cli import data_commands, plan_commands, serve_command, study_commands, traffic_commands
+from router_heads.cli import (
+    audit_command,
+    data_commands,
+    plan_commands,
+    serve_command,
+    study_commands,
+    traffic_commands,
+)
 from router_heads.cli.commands import overview
 from router_heads.errors import DoubtError, InputError
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.storage.text import printable
 
 _HYDRA_COMMANDS = ("train", "evaluate")
-_GROUPS = (traffic_commands, serve_command, plan_commands, data_commands, study_commands)
+_GROUPS = (traffic_commands, serve_command, audit_command, plan_commands, data_commands, study_commands)
 _IMPORTING = ("import", "auto", "collect")
 
 

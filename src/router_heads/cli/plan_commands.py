@@ -2,10 +2,11 @@
 
 import argparse
 import shlex
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from router_heads.cli.commands import add_command, add_study_flags, print_result
+from router_heads.cli.commands import add_command, add_proven_flag, add_study_flags, print_result
 from router_heads.cli.data_commands import add_import_flags, import_settings
 from router_heads.errors import InputError
 
@@ -33,10 +34,9 @@ _LOG_SWITCHES = ("trust_ids", "drop_bad_rows", "reprice")
 def _search_settings(options: argparse.Namespace) -> "SearchSettings":
     from router_heads.plans.settings import SearchSettings
 
-    without = [name for names in options.without for name in names.split(",")]
-    return SearchSettings(
-        options.within, options.reference, options.direct, without, options.predictor, options.escalate_unusable
-    )
+    flags = {field.name: getattr(options, field.name) for field in fields(SearchSettings)}
+    flags["without"] = [name for names in options.without for name in names.split(",")]
+    return SearchSettings(**flags)
 
 
 def _auto(options: argparse.Namespace) -> None:
@@ -72,6 +72,18 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("plans")
     group.add_argument(
         "--within", type=float, default=1.0, metavar="POINTS", help="the quality that may be lost, of 100 (default: 1)"
+    )
+    group.add_argument(
+        "--proven", action="store_true", help="put in force the plan that keeps --within with 95%% confidence"
+    )
+    group.add_argument(
+        "--budget", type=float, metavar="COST", help="find the best quality for this mean cost of an input"
+    )
+    group.add_argument(
+        "--max-seconds",
+        type=float,
+        metavar="S",
+        help="allow only plans that answer 95%% of the inputs within this time",
     )
     group.add_argument("--reference", metavar="MODEL", help="the model to compare with (default: the best)")
     group.add_argument("--direct", action="store_true", help="allow only plans that make one call")
@@ -131,6 +143,7 @@ def _export(options: argparse.Namespace) -> None:
         baseline=options.baseline,
         objective=options.objective,
         within=options.within,
+        proven=options.proven,
         with_encoder=not options.no_encoder,
         study=options.study,
         pair=options.pair,
@@ -190,13 +203,14 @@ def _route(options: argparse.Namespace) -> None:
         if isinstance(router, PlanRouter):
             raise InputError("--budget is for a pair's router. For another of a pool's plans, use --within.")
         router = router.with_budget(options.budget)
-    if options.within is not None:
+    flag = "--proven" if options.within is None else "--within"
+    if options.within is not None or options.proven is not None:
         if not isinstance(router, PlanRouter):
-            raise InputError("--within is for a pool's plans. For a pair's router, use --budget.")
-        router = router.with_tolerance(options.within)
+            raise InputError(f"{flag} is for a pool's plans. For a pair's router, use --budget.")
+        router = router.with_tolerance(options.within, proven=options.proven)
     if had_guarantee and not router.guarantee:
-        flag = "--within changes the plan" if options.budget is None else "--budget changes the threshold"
-        logging.getLogger(__name__).warning("%s, which voids the router's guarantee.", flag)
+        change = f"{flag} changes the plan" if options.budget is None else "--budget changes the threshold"
+        logging.getLogger(__name__).warning("%s, which voids the router's guarantee.", change)
     columns = {role: getattr(options, role) or [] for role in _COLUMNS}
     settings = ImportSettings(**{name: getattr(options, name) for name in (*_LOG_FLAGS, *_LOG_SWITCHES)})
     result = route(router, options.input, columns, encoding=options.encoding, settings=settings)
@@ -222,6 +236,7 @@ def _add_export_and_route(commands: Any) -> None:
     policy.add_argument("--within", type=float, metavar="POINTS", help="for a pool, the plan of this tolerance")
     for kind, (metavar, words) in _GUARANTEES.items():
         policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {words}")
+    add_proven_flag(export)
     export.add_argument("--no-encoder", action="store_true", help="leave the encoder out; raw inputs then need torch")
     export.add_argument("--int8", action="store_true", help="a smaller, faster encoder, with thresholds of its own")
     export.add_argument("--delta", type=float, default=0.05, help="the chance that a guarantee fails (default: 0.05)")
@@ -238,6 +253,7 @@ def _add_export_and_route(commands: Any) -> None:
     route.add_argument("--budget", type=int, metavar="PERCENT", help="in place of the router's default policy")
     plans = route.add_argument_group("for a pool's plans")
     plans.add_argument("--within", type=float, metavar="POINTS", help="the plan of another tolerance")
+    add_proven_flag(plans)
     for name, metavar in _LOG_FLAGS.items():
         plans.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help="as in import")
     for name in _LOG_SWITCHES:

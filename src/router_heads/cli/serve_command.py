@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from router_heads.cli.commands import add_command, add_upstream_flags
+from router_heads.cli.commands import add_command, add_proven_flag, add_upstream_flags
 from router_heads.errors import InputError, needs_extra
 from router_heads.features.logprobs import KINDS
 
@@ -63,6 +63,13 @@ def register(commands: Any) -> None:
     clients.add_argument("--max-requests", type=int, default=1024, metavar="N", help="open at once (default: 1024)")
 
     deciding = serve.add_argument_group("deciding")
+    add_proven_flag(deciding)
+    deciding.add_argument(
+        "--canary",
+        type=float,
+        metavar="SHARE",
+        help="only this share of conversations follows the plan, and the rest get the reference; 0 only logs the plan",
+    )
     deciding.add_argument(
         "--max-conversations", type=int, default=100_000, metavar="N", help="to remember (default: 100,000)"
     )
@@ -89,6 +96,9 @@ def register(commands: Any) -> None:
         default=0,
         metavar="SHARE",
         help="also ask the other models on this share of conversations",
+    )
+    traffic.add_argument(
+        "--shadow-reference", action="store_true", help="let the shadow ask only the reference, as an audit needs"
     )
     traffic.add_argument(
         "--shadow-cap", type=int, default=1000, metavar="N", help="the most such requests an hour (default: 1000)"

@@ -162,7 +162,9 @@ def _grade(options: argparse.Namespace) -> None:
     from router_heads.workflows.grading import GradeSettings, grade
 
     judge = _judge(options) if options.judge else None
-    how = GradeSettings(options.reference, options.rule, options.function, judge, options.criterion)
+    how = GradeSettings(
+        options.reference, options.rule, options.function, judge, options.criterion, options.only_differing
+    )
     names = ("answer", "text", "inputs", "trust_ids", "sheet", "encoding")
     reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
     result = grade(options.log, options.out, reading, how, _call_settings(options))
@@ -180,6 +182,11 @@ def _add_grade(commands: Any) -> None:
     how.add_argument("--reference", metavar="COLUMN", help="the right answer, or a list of them; a judge sees it too")
     how.add_argument("--rule", choices=("exact", "choice", "numeric", "contains"), help="(default: by the reference)")
     how.add_argument("--function", metavar="module:name", help="takes a row as a dict, and returns 0 to 1 or None")
+    how.add_argument(
+        "--only-differing",
+        choices=("text", "result"),
+        help="for an audit: grade only where the models' answers differ, in their text or in their stated result",
+    )
     judge = grade.add_argument_group("a judge")
     add_config_flags(judge)
     judge.add_argument("--judge", metavar="MODEL=BASE_URL", help="or a name in --config")

@@ -26,6 +26,7 @@ DECIDED_AT = "decided_at"
 # Columns of each model: how much more a call would have cost with an empty cache, and whether its answer is unusable.
 CACHE_SAVING = "cache_saving"
 UNUSABLE = "unusable"
+SECONDS = "seconds"  # a column of each model: how long its call took
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
 SPLITS = ("train", "validation", "calibration", "test")
@@ -138,7 +139,11 @@ class SplitEntry:
 
 def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
     """Return a digest of all in a split that a fit can depend on."""
-    columns = {column: content for column, content in column_digests.items() if column not in _NOT_TRAINED_ON}
+    columns = {
+        column: content
+        for column, content in column_digests.items()
+        if column not in _NOT_TRAINED_ON and not column.startswith(SECONDS)
+    }
     return digest([columns, {part: file.digest for part, file in files.items() if part not in ("rows", INPUTS)}])
 
 

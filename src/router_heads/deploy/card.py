@@ -75,6 +75,8 @@ def _origin(document: RouterDocument) -> str:
         aim = ""
     elif active.measured[OUT_OF_FOLD].cost is None:
         aim = ", chosen by quality alone"
+    elif active.proven:
+        aim = f", proven to lose at most {active.level:g} of 100 points, with 95% confidence"
     else:
         aim = f", chosen to lose {active.level:g} of 100 points or less, on average"
     return f"It is a plan for the pool {about.name}{aim}. The reference is {about.reference}."
@@ -175,7 +177,7 @@ def card_lines(document: RouterDocument) -> list[str]:
     plan = document.active.plan
     rule = [plan.rule] if plan.rule else []
     if document.active.chosen_as:
-        rule.append(f"That policy is {document.active.chosen_as}.")
+        rule.append(f"That {'policy' if document.about.pair_study else 'plan'} is {document.active.chosen_as}.")
     return [
         f"{plan.words}.",
         _origin(document),
@@ -188,23 +190,27 @@ def card_lines(document: RouterDocument) -> list[str]:
     ]
 
 
-def _plans_table(document: RouterDocument) -> list[str]:
+def _plans_table(document: RouterDocument, plans: list[ExportedPlan]) -> list[str]:
     """Return a Markdown table of the plans that could be made active, each with its figures on test if it has any."""
     is_budget = document.level_name == BUDGET
     header = ["Budget", "Plan", "Measured"] if is_budget else ["Within", "Plan", "Measured", "Verdict"]
     rows = [header, ["---:", *["---"] * (len(header) - 1)]]
-    for exported in document.plans:
+    for exported in plans:
         if is_budget and exported.level not in _SHOWN_BUDGETS:
             continue
         shown = [where for where in exported.measured if where != OUT_OF_FOLD or TEST not in exported.measured]
         measured = [f"{_WHERE[where]}: {figures_in_words(exported.measured[where], document.about)}" for where in shown]
         cells = [f"{exported.level:g}", exported.plan.words, ". ".join(measured) or "n/a", _verdict(exported)]
         rows.append([markdown_text(cell) for cell in cells[: len(header)]])
-    title = "The plan of each budget, in percent:" if is_budget else "The plan of each tolerance, in points:"
-    return [title, "", *(f"| {' | '.join(row)} |" for row in rows)]
+    plan = "proven plan" if plans[0].proven else "plan"
+    title = "The plan of each budget, in percent:" if is_budget else f"The {plan} of each tolerance, in points:"
+    return [title, "", *(f"| {' | '.join(row)} |" for row in rows), ""]
 
 
 def card_text(document: RouterDocument) -> str:
     """Return the card as Markdown."""
     facts = [f"- {markdown_text(line)}" for line in card_lines(document)]
-    return "\n".join([TITLE, "", *facts, "", *_plans_table(document), ""])
+    tables = [
+        line for plans in (document.plans, document.proven_plans) if plans for line in _plans_table(document, plans)
+    ]
+    return "\n".join([TITLE, "", *facts, "", *tables])

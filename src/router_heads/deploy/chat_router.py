@@ -80,7 +80,7 @@ class ChatRouter:
         self.reader = ChatReader(router.branches - {Answer.name}, document.form, about.columns.get("text", []))
         self.words = active.plan.words
         self.models = active.plan.models  # those that it calls, from the cheapest
-        self.models_at_any_level = list(dict.fromkeys(model for other in document.plans for model in other.plan.models))
+        self.models_at_any_level = list(dict.fromkeys(model for other in document.alike for model in other.plan.models))
         # Other names for a pair's models.
         self.roles = dict(zip(("small", "large"), self.models, strict=True)) if about.pair_study else {}
         self.reference = about.reference
@@ -89,6 +89,8 @@ class ChatRouter:
         self.mean_costs = {model: facts.cost for model, facts in about.models.items()}
         self.overhead = active.overhead
         self.level = document.level_name  # what its other plans are chosen by
+        self.tolerance = None if self.level == BUDGET else active.level  # in points
+        self.is_proven = bool(active.proven)
         self.verdict = active.verdict  # None if it was not tested, and for a pair's router
         self.cautions = document.cautions
         self.conversation_rule = document.conversation_rule

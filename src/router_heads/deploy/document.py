@@ -33,6 +33,7 @@ _DOUBTS = {
     DO_NOT_ROUTE: 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
     PROMISING: 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
 }
+_REFUTED = "On test, this proven plan clearly lost more than its tolerance against {}. Do not rely on the proof."
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Figures:
 class ExportedPlan:
     """The plan of one tolerance, or of one budget."""
 
-    level: float | None  # the tolerance in points, or the budget in percent; None for a guarantee's last resort
+    level: float | None  # the tolerance in points, or the budget in percent; None for a plan without either
     plan: Plan
     overhead: float  # what its own encoder and heads cost an input
     last_share: float  # of the inputs that its last model should answer
@@ -118,6 +119,13 @@ class ExportedPlan:
     verdict: str | None = optional()  # on test
     chosen_as: str | None = optional()  # why it is the active one, where its level does not tell
     spending: dict[str, Spending] | None = optional()  # by model, on the rows outside test
+    proven: bool | None = optional()  # whether it is within its tolerance with 95% confidence
+
+    @property
+    def is_refuted(self) -> bool:
+        """Whether test's whole interval lies beyond its tolerance."""
+        interval = self.measured[TEST].interval if TEST in self.measured else None
+        return interval is not None and self.level is not None and interval[1] < -self.level / 100
 
 
 @dataclass(frozen=True)
@@ -164,6 +172,7 @@ class RouterDocument:
     about: About
     active: ExportedPlan
     plans: list[ExportedPlan]  # from the lowest level
+    proven_plans: list[ExportedPlan] | None = optional()  # of a pool, for the same tolerances
     guarantee: Claim | None = None  # of the active plan
 
     predictor: FittedPredictor = field(default_factory=PerStage)
@@ -179,14 +188,24 @@ class RouterDocument:
     round_off_checks: dict[str, RoundOffCheck] = field(default_factory=dict)  # by split
     encoder_checks: dict[str, EncoderCheck] = field(default_factory=dict)  # by split
     reference_rows: int  # the independent rows that `last_share` comes from
+    seen_lots: list[float] | None = optional()  # hashes of a few texts that the plans were chosen on, for an audit
     usage: LoggedUsage | None = optional()
     drift: DriftState | None = optional()
 
     def __post_init__(self) -> None:
-        called = {model for exported in (self.active, *self.plans) for model in exported.plan.models}
+        called = {model for exported in self.all_plans for model in exported.plan.models}
         strangers = {*called, self.about.reference} - self.about.models.keys()
         if strangers:
             raise InputError(f"It names {listing(sorted(strangers))}, and its models are {listing(self.about.models)}.")
+
+    @property
+    def all_plans(self) -> list[ExportedPlan]:
+        return [self.active, *self.plans, *(self.proven_plans or [])]
+
+    @property
+    def alike(self) -> list[ExportedPlan]:
+        """The plan of each level: the proven ones if the active plan is proven, and else the others."""
+        return self.proven_plans if self.active.proven and self.proven_plans else self.plans
 
     @property
     def form(self) -> FeatureForm:
@@ -230,7 +249,9 @@ class RouterDocument:
         plan = self.active.plan
         cautions = []
         if plan.models != [about.reference]:
-            if self.guarantee is None and self.active.verdict in _DOUBTS:
+            if self.active.proven:
+                cautions += [_REFUTED.format(about.reference)] if self.active.is_refuted else []
+            elif self.guarantee is None and self.active.verdict in _DOUBTS:
                 cautions.append(_DOUBTS[self.active.verdict].format(about.reference))
             cautions += self.predictor.cautions(plan.stages)
             if about.pair_study and plan.answers_read:
@@ -243,9 +264,15 @@ class RouterDocument:
         """Return the document with another active plan, and so with no guarantee and no decisions seen."""
         return replace(self, active=exported, guarantee=None, drift=None)
 
-    def at_tolerance(self, within: float) -> "RouterDocument":
-        """Return the document with the plan of another exported tolerance as the active one."""
-        for exported in self.plans:
+    def at_tolerance(self, within: float | None, *, proven: bool | None = None) -> "RouterDocument":
+        """Return the document with another exported plan as the active one. What is None stays as it is."""
+        within = self.active.level if within is None else within
+        if within is None:
+            raise InputError("The active plan was chosen for a budget or a guarantee. Name a tolerance with --within.")
+        plans = self.alike if proven is None else self.proven_plans if proven else self.plans
+        if plans is None:
+            raise InputError("An earlier release chose these plans, and proved none. Repeat auto with --proven.")
+        for exported in plans:
             if exported.level == within:
                 return self.activating(exported)
-        raise unknown("tolerance", within, [f"{exported.level:g}" for exported in self.plans])
+        raise unknown("tolerance", within, [f"{exported.level:g}" for exported in plans])

@@ -238,11 +238,16 @@ class Router:
         assert isinstance(router, type(self))
         return router
 
-    def with_tolerance(self, within: float) -> Self:
-        """Return a pool's plan of another exported tolerance, `within` so many points. It has no guarantee."""
+    def with_tolerance(self, within: float | None = None, *, proven: bool | None = None) -> Self:
+        """Return another of a pool's exported plans. It has no guarantee.
+
+        Args:
+            within: Its tolerance in points; by default that of this plan.
+            proven: Whether it is the proven plan of that tolerance; by default as this one is.
+        """
         if self.document.level_name != WITHIN:
-            raise InputError("A tolerance is for a pool's plans. For a pair's router, use with_budget.")
-        return self._with(self.document.at_tolerance(within))
+            raise InputError("A tolerance and a proof are for a pool's plans. For a pair's router, use with_budget.")
+        return self._with(self.document.at_tolerance(within, proven=proven))
 
     def with_budget(self, percent: int) -> Self:
         """Return a pair's router that calls about `percent` of the inputs. It has no guarantee."""

@@ -103,6 +103,7 @@ def _as_option(exported: ExportedPlan) -> Body:
         "last_share": exported.last_share,
         "measured": measured,
         "verdict": exported.verdict,
+        **_picked(as_json(replace(exported, spending=None)), ("proven", "chosen_as")),
     }
 
 
@@ -118,6 +119,8 @@ def _as_plans(document: RouterDocument) -> Body:
     }
     if document.encoder_checks:
         body["raw_check"] = as_json(document.encoder_checks[VALIDATION])
+    if document.proven_plans:
+        body["proven_options"] = [_as_option(exported) for exported in document.proven_plans]
     return body
 
 

@@ -1,6 +1,7 @@
 """A pool's chosen plans as all that a deployment knows."""
 
 from dataclasses import asdict, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -24,12 +25,13 @@ from router_heads.export.calibration import independent_rows
 from router_heads.export.encoders import UNCHECKED, HeldEncoders
 from router_heads.plans.choice import ChosenPlan, PlanChoice, Replayer, StoredChoice
 from router_heads.plans.kinds.single import Single
-from router_heads.plans.known import HEADS
+from router_heads.plans.known import HEADS, lots_of
 from router_heads.plans.results import TestedPlan
 from router_heads.plans.rows import PRICED, UNPRICED
 from router_heads.plans.summary import PlanSummary, choice_warnings
 from router_heads.protocol.cost import saving
 from router_heads.protocol.guarantees import PLAN_CLAIMS, Effects, Guarantee
+from router_heads.storage.text import amount
 
 CHECKED_ROWS = 100
 MOST_CHANGED = 0.05  # of the checked rows; more is no round-off
@@ -37,7 +39,7 @@ MOST_CHANGED = 0.05  # of the checked rows; more is no round-off
 
 def read_branches(choice: PlanChoice) -> set[str]:
     """Those that any of the chosen plans reads as features."""
-    branches = {branch for chosen in choice.chosen for branch in choice.branches(chosen.plan)}
+    branches = {branch for plan in choice.all_plans for branch in choice.branches(plan)}
     if choice.lot and not choice.lot.is_raw:
         branches.add(choice.lot.branch)
     return branches
@@ -71,12 +73,29 @@ def _exported(choice: PlanChoice, chosen: ChosenPlan, tested: TestedPlan | None,
     )
 
 
+def _seen_lots(pool: Pool) -> list[float] | None:
+    texts = pool.validation.raw_column("text")
+    return None if texts is None else np.unique(lots_of(texts[:CHECKED_ROWS])).tolist()  # rows are stored in hash order
+
+
 def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, held: HeldEncoders) -> RouterDocument:
     """There is no `summary` while test is sealed."""
-    on_test = {own.within: own for own in summary.savings} if summary else {}
+    settings = choice.settings
     test_rows = summary.test_rows if summary else 0
-    plans = [_exported(choice, chosen, on_test.get(chosen.within), test_rows) for chosen in choice.chosen]
-    stages = [called for chosen in choice.chosen for called in chosen.plan.stages]
+
+    def exported(plans: list[ChosenPlan], on_test: list[TestedPlan]) -> list[ExportedPlan]:
+        return [_exported(choice, chosen, tested, test_rows) for chosen, tested in zip_longest(plans, on_test)]
+
+    plans = exported(choice.chosen, summary.savings if summary else [])
+    proven_plans = exported(choice.proven or [], summary.proven_savings if summary else [])
+    proven_plans = [replace(plan, proven=True) for plan in proven_plans]
+    if choice.for_budget and settings.budget:
+        words = f"the best for {amount(settings.budget)} {choice.pricing.unit} an input"
+        active = _exported(choice, choice.for_budget, summary.budget if summary else None, test_rows)
+        active = replace(active, level=None, chosen_as=words)
+    else:
+        active = next(plan for plan in (proven_plans if settings.proven else plans) if plan.level == settings.within)
+    stages = [called for plan in choice.all_plans for called in plan.stages]
     branches = read_branches(choice)
     about = About(
         name=pool.name,
@@ -93,9 +112,11 @@ def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, 
     )
     return RouterDocument(
         about=about,
-        active=next(exported for exported in plans if exported.level == choice.settings.within),
+        active=active,
         plans=plans,
+        proven_plans=proven_plans or None,
         reference_rows=choice.units,
+        seen_lots=_seen_lots(pool),
         inputs={name: width for name, width in (pool.branches | pool.derived_branches).items() if name in branches},
         encoders=pool.about.encoders,
         recipes=pool.about.recipes,
@@ -121,7 +142,7 @@ def checked_from_raw(document: RouterDocument, pool: Pool, stored: StoredChoice,
     ours = Replayer(stored, served)
     theirs = Replayer(stored, rows)
     changed = np.zeros(len(rows), dtype=bool)
-    for exported in document.plans:
+    for exported in document.all_plans:
         changed |= (ours(exported.plan).paths.called != theirs(exported.plan).paths.called).any(axis=1)
     if changed.mean() > MOST_CHANGED:
         raise InputError(

@@ -79,6 +79,10 @@ def with_usage(document: RouterDocument, pool: Pool, stored: StoredChoice) -> Ro
     usage = _OpenUsage(pool, stored)
     models = {model: usage.of_model(model) for model in pool.model_names}
     counted = {model: of_model for model, of_model in models.items() if of_model}
-    plans = [usage.with_spending(exported) for exported in document.plans]
-    active = plans[document.plans.index(document.active)]
-    return replace(document, plans=plans, active=active, usage=LoggedUsage(usage.rows.turns.exist, counted))
+    return replace(
+        document,
+        active=usage.with_spending(document.active),
+        plans=list(map(usage.with_spending, document.plans)),
+        proven_plans=document.proven_plans and list(map(usage.with_spending, document.proven_plans)),
+        usage=LoggedUsage(usage.rows.turns.exist, counted),
+    )

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from router_heads.data.folds import OpenRows
+from router_heads.data.manifest import SECONDS
 from router_heads.data.pool import Pool, Split
 from router_heads.errors import InputError
 from router_heads.plans.graph import Graph, Heads, branches_behind
 from router_heads.plans.known import HEADS, LOT, Columns, LotSource
 from router_heads.plans.plan import Needs, Paths, Plan, replay
 from router_heads.plans.predictor import FittedPredictor
-from router_heads.plans.rows import PlanPricing, PoolRows, read_rows
+from router_heads.plans.rows import PlanPricing, PoolRows, model_columns, read_rows
 from router_heads.plans.settings import SearchSettings
 from router_heads.plans.version_1 import migrated_choice, plan_as_version_1, predictor_as_version_1
 from router_heads.storage.atomic import building
@@ -65,9 +67,22 @@ class PlanChoice:
     heads: Heads | None
     predictor: FittedPredictor
     objective: str | None = optional()  # whose trained heads the search was offered; release 0.2 did not record it
+    proven: list[ChosenPlan] | None = optional()  # for the same tolerances; release 0.2 found none
+    for_budget: ChosenPlan | None = optional()  # the best for `settings.budget`, if there is one
 
-    def at(self, within: float) -> ChosenPlan:
-        return next(chosen for chosen in self.chosen if chosen.within == within)
+    def at(self, within: float, *, proven: bool = False) -> ChosenPlan:
+        plans = (self.proven or []) if proven else self.chosen
+        return next(chosen for chosen in plans if chosen.within == within)
+
+    @property
+    def active(self) -> ChosenPlan:
+        """The plan that the settings put in force."""
+        return self.for_budget or self.at(self.settings.within, proven=self.settings.proven)
+
+    @property
+    def all_plans(self) -> list[Plan]:
+        """Every plan that an export holds."""
+        return [chosen.plan for chosen in (*self.chosen, *(self.proven or []), self.active)]
 
     def branches(self, plan: Plan) -> set[str]:
         """Return the branches that the plan reads."""
@@ -119,7 +134,11 @@ class StoredChoice:
         deciding = [choice.reference, choice.settings.within, plans, choice.lot, choice.heads, predictor]
         if choice.settings.escalate_unusable:
             deciding.append("escalates unusable answers")
-        return PlanInForce(choice.at(choice.settings.within).plan.words, digest(as_json(deciding)))
+        if choice.proven:  # test shows both kinds of plan, so it does not matter which of them is in force
+            deciding.append([plan_as_version_1(chosen.plan) for chosen in choice.proven])
+        if choice.for_budget:
+            deciding.append(plan_as_version_1(choice.for_budget.plan))
+        return PlanInForce(choice.active.plan.words, digest(as_json(deciding)))
 
     def write(self, folder: Path) -> None:
         with building(folder, replacing=(DOCUMENT, GRAPH)) as private:
@@ -135,8 +154,12 @@ class StoredChoice:
         return cls(choice, Graph(verified(folder / GRAPH, choice.heads.digest, CHOICE_FORMAT.remedy).read_bytes()))
 
 
-def pool_digest(pool: Pool) -> str:
-    return digest([pool.fingerprint, [(model.name, model.cost) for model in pool.models], pool.about.costs])
+def pool_digest(pool: Pool, settings: SearchSettings) -> str:
+    """Return a digest of all that a search with these settings reads of the pool."""
+    read = [pool.fingerprint, [(model.name, model.cost) for model in pool.models], pool.about.costs]
+    if settings.max_seconds is not None:
+        read.append(digest(model_columns(pool, OpenRows(pool, "open"), SECONDS, np.nan).tobytes()))
+    return digest(read)
 
 
 def pool_folder(study: Study, pool: str) -> Path:
@@ -158,6 +181,7 @@ class Replayed:
     costs: np.ndarray  # (rows,), with the plan's overhead
     model_costs: np.ndarray  # (rows, the plan's models), of the calls as the log has them
     lost_caches: np.ndarray  # (rows,): the part of `costs` that changes of model add to those
+    seconds: np.ndarray  # (rows,), of the calls; NaN where that is unknown
 
 
 class Replayer:
@@ -169,6 +193,7 @@ class Replayer:
         if choice.heads and stored.graph:
             rows = replace(rows, inputs={**rows.inputs, HEADS: choice.heads.outputs_for(stored.graph, rows.inputs)})
         self.rows = rows
+        self._replayed: dict[str, Replayed] = {}  # several tolerances may share a plan
 
     @classmethod
     def of_split(cls, stored: StoredChoice, pool: Pool, split: Split) -> "Replayer":
@@ -180,6 +205,12 @@ class Replayer:
         return cls(stored, rows.escalated_to(choice.reference) if choice.settings.escalate_unusable else rows)
 
     def __call__(self, plan: Plan) -> Replayed:
+        key = repr(plan)
+        if key not in self._replayed:
+            self._replayed[key] = self._replay(plan)
+        return self._replayed[key]
+
+    def _replay(self, plan: Plan) -> Replayed:
         """Replay the plan. As in a deployment, it is given only the inputs and the parts of answers that it names."""
         rows = self.rows
         predictor = self.choice.predictor
@@ -196,4 +227,5 @@ class Replayer:
         model_costs = np.where(is_kept, of_plan.costs, of_plan.passed_over_costs) * paths.called
         lost_caches = rows.turns.lost_caches(paths.called, of_plan.cache_savings)
         costs = model_costs.sum(axis=1) + lost_caches + decides * self.choice.overhead(plan)
-        return Replayed(paths, of_plan.outcomes[is_kept], costs, model_costs, lost_caches)
+        seconds = np.where(paths.called, of_plan.seconds, 0).sum(axis=1)
+        return Replayed(paths, of_plan.outcomes[is_kept], costs, model_costs, lost_caches, seconds)

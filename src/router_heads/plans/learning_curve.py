@@ -46,7 +46,7 @@ def with_share_of(rows: PoolRows, model: str, share: float, draw: int) -> PoolRo
 def _searched_rows(pool: Pool, results: PlanResults) -> PoolRows:
     """With only the models and the inputs of the chosen plan, which makes the searches quick."""
     choice = results.choice
-    plan = choice.at(choice.settings.within).plan
+    plan = choice.active.plan
     models = {choice.reference, *plan.models}
     if len(models) == 1:
         models.update(results.mixed_models)
@@ -65,16 +65,20 @@ def _on_test(pool: Pool, rows: PoolRows, results: PlanResults, memo: Memo) -> tu
     """The labels, and the chosen plan's quality and cost."""
     settings = replace(results.choice.settings, reference=results.choice.reference)
     stored = search_rows(pool, rows, settings, None, memo)
-    replayed = Replayer(stored, results.rows)(stored.choice.at(settings.within).plan)
+    replayed = Replayer(stored, results.rows)(stored.choice.active.plan)
     return _labels(rows), replayed.qualities.mean(), replayed.costs.mean()
 
 
 def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
-    """None where there is one model worth having, or the rows are too few for a second point."""
+    """Return the curve, or None if only one model is worth having or the rows are too few for a second point.
+
+    There is none under a limit on cost or time either, which fewer rows may give no plan for.
+    """
     rows = _searched_rows(pool, results)
     own = results.own
     memo = Memo()
-    if len(rows.models) < 2:
+    settings = results.choice.settings
+    if len(rows.models) < 2 or settings.budget or settings.max_seconds:
         return None
     points = []
     for share in SHARES:

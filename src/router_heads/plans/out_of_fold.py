@@ -1,8 +1,9 @@
 """The open rows with predictions from fits that did not see them. Each kind of plan tries its candidates on these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,14 @@ LEAST_COST_CORRELATION = 0.3  # with the input's length; below it, the mean cost
 ByStage = dict[tuple[str, ...], Qualities]  # by the models that have answered
 
 
+class Effects(NamedTuple):
+    """What some candidates do on each row, as the last fields of `Trials`."""
+
+    qualities: np.ndarray
+    costs: np.ndarray
+    too_slow: np.ndarray | None
+
+
 @dataclass(frozen=True)
 class OutOfFold:
     """The fair open rows, and what the predictor says of them at each stage that it can predict."""
@@ -35,6 +44,7 @@ class OutOfFold:
     predicted: ByStage  # each row's from the fit of the other folds; these compare the candidates
     refitted: ByStage  # from `predictor`; they spread as new inputs' will, so they set a chosen plan's cut-offs
     final_answers: dict[str, np.ndarray]  # the result that each answer states, for the models whose text was logged
+    max_seconds: float | None = None  # the user's limit on time
 
     @property
     def known(self) -> Known:
@@ -51,30 +61,50 @@ class OutOfFold:
         """Each model's predicted cost on each row, as a multiple of its mean."""
         return {model: line.relative(self.known) for model, line in self.predictor.costs.items()}
 
-    def one_call(self, models: list[str], choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the qualities and costs of candidates that call one of the `models`.
+    def _too_slow(self, seconds: Callable[[], np.ndarray]) -> np.ndarray | None:
+        if self.max_seconds is None:
+            return None
+        taken = seconds()
+        return np.where(np.isnan(taken), np.nan, taken > self.max_seconds)
 
-        `choices` and both results are `(candidates, rows)`. A choice is a position in `models`.
+    def one_call(self, models: list[str], choices: np.ndarray) -> Effects:
+        """Return the effects of candidates that call one of the `models`.
+
+        `choices` is `(candidates, rows)`, and a choice is a position in `models`.
         """
-        rows = np.arange(len(self.rows))
-        columns = np.array([self.rows.models.index(model) for model in models])[choices]
-        return self.rows.outcomes[rows, columns], self.rows.costs[rows, columns]
+        rows = self.rows
+        columns = np.array([rows.models.index(model) for model in models])[choices]
+        picked = np.arange(len(rows)), columns
+        return Effects(rows.outcomes[picked], rows.costs[picked], self._too_slow(lambda: rows.seconds[picked]))
 
-    def calls_in_turn(self, models: list[str], *reached: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the qualities and costs of candidates that always call the first model, and may go on to the others.
+    def each_alone(self, models: list[str]) -> Effects:
+        """Return the effects of always calling each of the `models`."""
+        return self.one_call(models, np.arange(len(models))[:, None])
+
+    def calls_in_turn(self, models: list[str], *reached: np.ndarray) -> Effects:
+        """Return the effects of candidates that always call the first model, and may go on to the others.
 
         `reached` has flags `(candidates, rows)` for each model after the first.
         """
+        rows = self.rows
         first, *later = models
-        qualities = self.rows.outcome(first)
-        costs = self.rows.passed_over_cost(first)
-        cost_of_keeping = self.rows.cost(first) - costs
+        qualities = rows.outcome(first)
+        costs = rows.passed_over_cost(first)
+        cost_of_keeping = rows.cost(first) - costs
         for model, flags in zip(later, reached, strict=True):
-            passed_over = self.rows.passed_over_cost(model)
-            qualities = np.where(flags, self.rows.outcome(model), qualities)
+            passed_over = rows.passed_over_cost(model)
+            qualities = np.where(flags, rows.outcome(model), qualities)
             costs = costs + flags * passed_over
-            cost_of_keeping = np.where(flags, self.rows.cost(model) - passed_over, cost_of_keeping)
-        return qualities, costs + cost_of_keeping
+            cost_of_keeping = np.where(flags, rows.cost(model) - passed_over, cost_of_keeping)
+
+        def seconds() -> np.ndarray:
+            taken = rows.time(first)
+            for model, flags in zip(later, reached, strict=True):
+                waited = np.where(rows.turns.decides, taken, 0)  # a later turn goes straight to the model that is kept
+                taken = np.where(flags, waited + rows.time(model), taken)
+            return taken
+
+        return Effects(qualities, costs + cost_of_keeping, self._too_slow(seconds))
 
 
 def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:

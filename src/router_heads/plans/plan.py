@@ -154,6 +154,8 @@ class Trials:
     refits: Sequence[Callable[[], Refitted]]  # one for each candidate, which is called only if it is chosen
     qualities: np.ndarray  # (candidates, rows)
     costs: np.ndarray  # (candidates, rows), of the calls
+    # (candidates, rows), under a limit on time: 1 where the calls take longer, and NaN where that is unknown.
+    too_slow: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,12 @@ class Paths:
         """Return the paths in which the inputs that are flagged as `later` turns call only the model that answers."""
         is_kept = self.answered_by[:, None] == np.arange(len(self.models))
         return Paths(self.models, np.where(later[:, None], is_kept, self.called))
+
+    def at_each_turn(self, deciding: np.ndarray) -> "Paths":
+        """Return the paths of all turns, from those of the turns that decide. `deciding` has each turn's of those."""
+        decides = deciding == np.arange(len(deciding))
+        of_each_turn = np.searchsorted(np.flatnonzero(decides), deciding)
+        return Paths(self.models, self.called[of_each_turn]).kept_on(~decides)
 
     @property
     def shares(self) -> dict[str, float]:

@@ -6,15 +6,18 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from router_heads.data.folds import OpenRows
 from router_heads.data.pool import Pool
 from router_heads.features.kinds.category import Category
 from router_heads.plans.choice import ChosenPlan, Replayed, Replayer, StoredChoice
-from router_heads.plans.plan import PROMISING, Paths, Plan
-from router_heads.plans.rows import UNPRICED
-from router_heads.plans.verdict import paired_gap, plan_verdict, rows_to_settle, saving_interval
+from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, ROUTE, SWITCH, Paths, Plan
+from router_heads.plans.rows import UNPRICED, PoolRows
+from router_heads.plans.timing import Seconds
+from router_heads.plans.verdict import paired_gap, plan_verdict, proven_verdict, rows_to_settle
 from router_heads.protocol.cost import saving
 from router_heads.protocol.frontiers import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.savings import saving_interval
 from router_heads.protocol.uncertainty import Difference
 from router_heads.training.runs.study import Study
 
@@ -63,12 +66,14 @@ class TestedPlan:
     rows_to_settle: int | None  # of a promising plan
     without_category: Figures | None  # for requests that name none; None if the plan reads none
     outdone_by: str | None  # another model than the reference that did better alone
+    seconds: Seconds | None  # None where the log does not tell
 
 
 @dataclass(frozen=True)
 class ModelOnTest:
     quality: float
     cost: float | None
+    seconds: Seconds | None
 
 
 @dataclass(frozen=True)
@@ -96,12 +101,21 @@ class CategoryRow:
     shares: dict[str, float]
 
 
+def at_tolerance(plans: list[TestedPlan], within: float) -> TestedPlan:
+    return next(tested for tested in plans if tested.within == within)
+
+
+def _by_unit(rows: PoolRows, *columns: np.ndarray) -> np.ndarray:
+    """Return the sums of each column over each unit's rows, as `(units, columns)`."""
+    return np.column_stack([np.bincount(rows.units, column) for column in columns])
+
+
 class PlanResults:
     def __init__(self, study: Study, pool: Pool, stored: StoredChoice, by: str) -> None:
         """Opens test, and logs that `by` did."""
         self.choice = stored.choice
         self._stored = stored
-        self._categories = pool.categories
+        self._pool = pool
         self.split = pool.open_test(lambda opened: study.log_test_opening(opened, by, stored.in_force))
         self._replayer = Replayer.of_split(stored, pool, self.split)
         self.rows = self._replayer.rows
@@ -110,15 +124,18 @@ class PlanResults:
     def _cost(self, costs: np.ndarray) -> float | None:
         return None if self.choice.pricing.kind == UNPRICED else float(costs.mean())
 
-    @cached_property
-    def _replayed(self) -> dict[float, Replayed]:
-        return {chosen.within: self._replayer(chosen.plan) for chosen in self.choice.chosen}
+    def replayed(self, chosen: ChosenPlan) -> Replayed:
+        """Return what a plan does on each test row."""
+        return self._replayer(chosen.plan)
 
     @cached_property
     def singles(self) -> dict[str, ModelOnTest]:
         rows = self.rows
         return {
-            model: ModelOnTest(float(rows.outcome(model).mean()), self._cost(rows.cost(model))) for model in rows.models
+            model: ModelOnTest(
+                float(rows.outcome(model).mean()), self._cost(rows.cost(model)), Seconds.of(rows.time(model))
+            )
+            for model in rows.models
         }
 
     @cached_property
@@ -147,17 +164,51 @@ class PlanResults:
             return Difference(0.0, 0.0, 0.0)
         return paired_gap(replayed.qualities - self._reference, self.rows.units)
 
+    @cached_property
+    def _open_replayer(self) -> Replayer:
+        return Replayer.of_split(self._stored, self._pool, OpenRows(self._pool, "open"))
+
+    def _saving_interval(self, plan: Plan, replayed: Replayed) -> tuple[float, float] | None:
+        """The rows outside test are four times as many, so they tell how large a rare cost can be."""
+        reference = self.choice.reference
+        if self.choice.pricing.kind == UNPRICED:
+            return None
+        on_test = _by_unit(self.rows, replayed.costs, self.rows.cost(reference))
+        outside = self._open_replayer
+        return saving_interval(on_test, _by_unit(outside.rows, outside(plan).costs, outside.rows.cost(reference)))
+
+    def _exceeds_budget(self, replayed: Replayed, budget: float) -> bool:
+        """Tell whether test shows that the plan costs more than the budget."""
+        left_over = saving_interval(_by_unit(self.rows, replayed.costs, np.full(len(self.rows), budget)))
+        return left_over is not None and left_over[1] < -TIE
+
+    def _verdict(self, chosen: ChosenPlan, replayed: Replayed, gap: Difference, saved: float | None) -> str:
+        choice = self.choice
+        tolerance = chosen.within / 100
+        is_single = len(chosen.plan.models) == 1
+        budget = choice.settings.budget
+        if any(chosen is proven for proven in choice.proven or []):
+            usual = at_tolerance(self.tested, chosen.within).verdict
+            return proven_verdict(gap, saved, tolerance, is_single=is_single, usual=usual)
+        if budget is not None and chosen is choice.for_budget:
+            if self._exceeds_budget(replayed, budget):
+                return DO_NOT_ROUTE
+            if choice.singles[choice.reference].cost > budget:  # so that keeping the reference is no option
+                return SWITCH if is_single else ROUTE
+        return plan_verdict(gap, saved, tolerance, is_single=is_single)
+
     def _figures(self, chosen: ChosenPlan, replayed: Replayed, gap: Difference) -> Figures:
         reference_cost = self.singles[self.choice.reference].cost
         cost = self._cost(replayed.costs)
         saved = saving(cost, reference_cost) if cost is not None and reference_cost else None
-        verdict = plan_verdict(gap, saved, chosen.within / 100, is_single=len(chosen.plan.models) == 1)
-        return Figures(verdict, float(replayed.qualities.mean()), cost, saved, Gap.of(gap))
+        return Figures(
+            self._verdict(chosen, replayed, gap, saved), float(replayed.qualities.mean()), cost, saved, Gap.of(gap)
+        )
 
     @cached_property
     def _replayer_without_category(self) -> Replayer:
         """It takes the test rows as the server takes a request without the header `x-router-category`."""
-        blank = Category(self._categories).transform({"category": [""] * len(self.rows)})
+        blank = Category(self._pool.categories).transform({"category": [""] * len(self.rows)})
         return Replayer(self._stored, replace(self.rows, inputs={**self.rows.inputs, **blank}))
 
     def _without_category(self, chosen: ChosenPlan) -> Figures | None:
@@ -178,11 +229,11 @@ class PlanResults:
 
     def _tested(self, chosen: ChosenPlan) -> TestedPlan:
         plan = chosen.plan
-        replayed = self._replayed[chosen.within]
+        replayed = self.replayed(chosen)
         reference = self.singles[self.choice.reference]
         gap = self._gap(plan, replayed)
         figures = self._figures(chosen, replayed, gap)
-        is_promising = figures.verdict == PROMISING
+        is_promising = figures.verdict == PROMISING and gap.value > -2 * chosen.within / 100
         return TestedPlan(
             within=chosen.within,
             plan=plan.words,
@@ -195,28 +246,39 @@ class PlanResults:
             reference_quality=reference.quality,
             reference_cost=reference.cost,
             saving=figures.saving,
-            saving_interval=saving_interval(replayed.costs, self.rows.cost(self.choice.reference), self.rows.units),
+            saving_interval=self._saving_interval(plan, replayed),
             difference=figures.difference,
             is_gain=bool(gap.is_gain),
             over_best_mix=self._over_best_mix(chosen, replayed),
             rows_to_settle=rows_to_settle(gap, chosen.within / 100, len(self.rows)) if is_promising else None,
             without_category=self._without_category(chosen),
             outdone_by=self._outdone_by(figures, is_gain=bool(gap.is_gain)),
+            seconds=Seconds.of(replayed.seconds),
         )
 
     @cached_property
     def tested(self) -> list[TestedPlan]:
         return [self._tested(chosen) for chosen in self.choice.chosen]
 
+    @cached_property
+    def proven(self) -> list[TestedPlan]:
+        """The proven plan of each tolerance. Test does not have to settle those, so they name no number of rows."""
+        return [replace(self._tested(chosen), rows_to_settle=None) for chosen in self.choice.proven or []]
+
+    @cached_property
+    def for_budget(self) -> TestedPlan | None:
+        return self._tested(self.choice.for_budget) if self.choice.for_budget else None
+
     @property
     def own(self) -> TestedPlan:
-        """At the user's tolerance."""
-        return next(tested for tested in self.tested if tested.within == self.choice.settings.within)
+        """The plan in force."""
+        settings = self.choice.settings
+        return self.for_budget or at_tolerance(self.proven if settings.proven else self.tested, settings.within)
 
     @property
     def own_replay(self) -> Replayed:
-        """What the plan of the user's tolerance does on each test row."""
-        return self._replayed[self.choice.settings.within]
+        """What the plan in force does on each test row."""
+        return self.replayed(self.choice.active)
 
     @cached_property
     def ceiling(self) -> Ceiling:
@@ -235,12 +297,12 @@ class PlanResults:
             closed = (direct - single) / (quality - single) if quality > single + TIE else None
         return Ceiling(quality, self._cost(costs), single, direct, closed, predictor)
 
-    def categories(self, within: float) -> list[CategoryRow]:
-        """Who answers what, from the largest category."""
+    def categories(self) -> list[CategoryRow]:
+        """Return who answers what under the plan in force, from the largest category."""
         names = self.split.column("category")
         if names is None:
             return []
-        replayed = self._replayed[within]
+        replayed = self.own_replay
         found = []
         groups = pd.Series(names[self.rows.positions]).groupby(names[self.rows.positions]).indices
         for name, rows in groups.items():

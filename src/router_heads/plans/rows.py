@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from router_heads.data.manifest import CACHE_SAVING, FAIR, UNUSABLE
+from router_heads.data.manifest import CACHE_SAVING, FAIR, SECONDS, UNUSABLE
 from router_heads.data.pool import Pool, Split, flags, unit_names
 from router_heads.errors import listing, unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
@@ -19,7 +19,7 @@ INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch))
 MOST_MISSING_LOGPROBS = 0.1  # of a model's answers; a cascade escalates so few
 _SIMPLEST_FIRST = ("length", "category")
 _RAW_COLUMNS = {"text": "text", "image": "image_0_key"}
-_BY_ROW_AND_MODEL = ("outcomes", "costs", "passed_over_costs", "cache_savings", "unusable")
+_BY_ROW_AND_MODEL = ("outcomes", "costs", "passed_over_costs", "cache_savings", "unusable", "seconds")
 PRICED = "priced"
 UNPRICED = "unpriced"
 HOW_TO_PRICE = "Give costs with a column `cost`, --cost COLUMN or --prices FILE."
@@ -40,6 +40,7 @@ class PoolRows:
     passed_over_costs: np.ndarray  # of a call whose answer is not kept; a cascade makes none on a later turn
     cache_savings: np.ndarray  # how much more a call costs with an empty cache; 0 where that is unknown
     unusable: np.ndarray  # flags the answers that are plainly unusable
+    seconds: np.ndarray  # that each call took; NaN where that is unknown
 
     def __len__(self) -> int:
         return len(self.units)
@@ -70,6 +71,7 @@ class PoolRows:
         """
         outcomes = self.outcomes.copy()
         costs = self.costs.copy()
+        seconds = self.seconds.copy()
         reference_savings = self.cache_savings[:, [self.models.index(reference)]]
         for index, model in enumerate(self.models):
             if model == reference or not self.unusable[:, index].any():
@@ -80,7 +82,9 @@ class PoolRows:
             costs[has_escalated, index] = (self.cost(reference) + lost_cache + escalates * self.cost(model))[
                 has_escalated
             ]
-        return replace(self, outcomes=outcomes, costs=costs)
+            both_calls = self.time(reference) + np.where(escalates, self.time(model), 0)
+            seconds[has_escalated, index] = both_calls[has_escalated]
+        return replace(self, outcomes=outcomes, costs=costs, seconds=seconds)
 
     def missing_share(self, model: str, role: str) -> float:
         """Return the share of the model's answers for which the log lacks this part."""
@@ -119,6 +123,9 @@ class PoolRows:
 
     def cost(self, model: str) -> np.ndarray:
         return self.costs[:, self.models.index(model)]
+
+    def time(self, model: str) -> np.ndarray:
+        return self.seconds[:, self.models.index(model)]
 
     def passed_over_cost(self, model: str) -> np.ndarray:
         return self.passed_over_costs[:, self.models.index(model)]
@@ -195,6 +202,7 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
         passed_over_costs=costs * turns.decides[:, None],
         cache_savings=np.nan_to_num(model_columns(pool, split, CACHE_SAVING, 0.0)),
         unusable=model_columns(pool, split, UNUSABLE, False),
+        seconds=model_columns(pool, split, SECONDS, np.nan),
     )
 
 

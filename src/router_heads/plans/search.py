@@ -1,11 +1,10 @@
 """From a pool's open rows to the plan of each tolerance: predict out of fold, try every kind's candidates, choose."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from router_heads.data.folds import Fold, OpenRows, folds_of
 from router_heads.data.pool import Pool
@@ -14,15 +13,25 @@ from router_heads.plans.choice import ChosenPlan, PlanChoice, SingleModel, Store
 from router_heads.plans.direct_fits import DirectFits
 from router_heads.plans.graph import branches_behind
 from router_heads.plans.kinds.direct import Direct
+from router_heads.plans.kinds.single import Single
 from router_heads.plans.known import HEADS
 from router_heads.plans.out_of_fold import OutOfFold, cross_fitted
 from router_heads.plans.plan import Plan, Refitted
 from router_heads.plans.predictor import Predictor
-from router_heads.plans.rows import MOST_MISSING_LOGPROBS, UNPRICED, PlanPricing, PoolRows, lot_source, read_rows
+from router_heads.plans.rows import (
+    HOW_TO_PRICE,
+    MOST_MISSING_LOGPROBS,
+    UNPRICED,
+    PlanPricing,
+    PoolRows,
+    lot_source,
+    read_rows,
+)
 from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
 from router_heads.plans.stacking import Memo, stacked
-from router_heads.protocol.choosing import Estimates
-from router_heads.storage.text import percent
+from router_heads.plans.timing import HOW_TO_TIME, Seconds, are_fast_enough
+from router_heads.protocol.choosing import Estimates, Gaps, Units
+from router_heads.storage.text import amount, percent
 
 log = logging.getLogger(__name__)
 MOST_MODELS = 12
@@ -37,12 +46,14 @@ class Candidates:
     estimates: Estimates
     refits: list[Callable[[], Refitted]]  # in the same order
 
-
-def _summing(units: np.ndarray, counted: np.ndarray) -> csr_array:
-    """Return a matrix `(units, rows)`, with a 1 where a counted row lies in a unit."""
-    rows = np.flatnonzero(counted)
-    distinct, codes = np.unique(units[rows], return_inverse=True)
-    return csr_array((np.ones(len(rows)), (codes, rows)), (len(distinct), len(units)))
+    def chosen(self, position: int, within: float) -> ChosenPlan:
+        """Return one of them as it is deployed, with its figures."""
+        gaps = self.estimates.gaps
+        plan, last_share = self.refits[position]()
+        cost = float(self.estimates.costs[position])
+        return ChosenPlan(
+            within, plan, float(gaps.differences[position]), float(gaps.errors[position]), cost, last_share
+        )
 
 
 def _compare_candidates(
@@ -53,25 +64,27 @@ def _compare_candidates(
     `overhead` gives what a plan's own encoder and heads cost an input.
     """
     reference_outcomes = open_rows.rows.outcome(reference)
-    by_unit = _summing(open_rows.rows.units, counted)
-    sizes = by_unit.sum(axis=1)
-    rows = counted.sum()
+    units = Units(open_rows.rows.units, counted)
     refits: list[Callable[[], Refitted]] = []
     complexities: list[tuple[int, int]] = []
-    differences = []
-    errors = []
+    gaps = []
     costs = []
+    allowed = []
+    reference_position = 0
     for kind in sorted(Plan.members().values(), key=lambda kind: kind.rank):
         for trials in kind.candidates(open_rows):
+            if kind is Single:
+                reference_position = len(refits) + open_rows.rows.models.index(reference)
             refits += trials.refits
             complexities += [(kind.rank, len(trials.example.models))] * len(trials.refits)
-            sums = by_unit @ (trials.qualities - reference_outcomes).T
-            means = sums.sum(axis=0) / rows
-            differences.append(means)
-            errors.append(np.linalg.norm(sums - sizes[:, None] * means, axis=0) / rows)
-            costs.append(trials.costs @ counted / rows + overhead(trials.example))
+            gaps.append(Gaps.of(trials.qualities - reference_outcomes, units))
+            costs.append(trials.costs @ counted / units.rows + overhead(trials.example))
+            if trials.too_slow is None:
+                allowed.append(np.full(len(trials.refits), open_rows.max_seconds is None))
+            else:
+                allowed.append(are_fast_enough(trials.too_slow[:, counted]))
     ranks = np.unique(complexities, axis=0, return_inverse=True)[1].ravel()
-    estimates = Estimates(np.concatenate(differences), np.concatenate(errors), np.concatenate(costs), ranks)
+    estimates = Estimates(Gaps.joined(gaps), np.concatenate(costs), ranks, np.concatenate(allowed), reference_position)
     return Candidates(estimates, refits)
 
 
@@ -87,13 +100,33 @@ def best_model(rows: PoolRows) -> str:
     return rows.models[order[0]]
 
 
-def _shortlist(singles: dict[str, SingleModel], reference: str) -> list[str]:
-    """The models that lie least below one that costs no more, from the cheapest to the dearest."""
+def _slow_models(rows: PoolRows, max_seconds: float | None) -> set[str]:
+    """Return the models that are not known to keep a limit on time, and refuse a limit that none keeps."""
+    if max_seconds is None:
+        return set()
+    timed = {model: seconds.p95 for model in rows.models if (seconds := Seconds.of(rows.time(model)))}
+    if not timed:
+        raise InputError(f"--max-seconds needs the time of each call, which the pool lacks. {HOW_TO_TIME}")
+    fastest = min(timed, key=lambda model: timed[model])
+    if timed[fastest] > max_seconds:
+        raise InputError(
+            f"No model answers 95% of the inputs within {max_seconds:g} seconds. The fastest, {fastest}, takes "
+            f"{timed[fastest]:.3g}."
+        )
+    return {model for model in rows.models if timed.get(model, np.inf) > max_seconds}
 
-    def shortfall(model: str) -> tuple[bool, float, float]:
-        own = singles[model]
-        best = max(other.quality for other in singles.values() if other.cost <= own.cost)
-        return model != reference, best - own.quality, -own.quality
+
+def _shortlist(singles: dict[str, SingleModel], reference: str, slow: Collection[str]) -> list[str]:
+    """Return the models that lie least below one that costs no more, from the cheapest to the most expensive.
+
+    Those that are too `slow` come last, since they could answer only a few inputs.
+    """
+
+    def shortfall(model: str) -> tuple[bool, bool, float, float]:
+        single = singles[model]
+        rivals = [other for name, other in singles.items() if name == model or name not in slow]
+        best = max(other.quality for other in rivals if other.cost <= single.cost)
+        return model != reference, model in slow, best - single.quality, -single.quality
 
     kept = sorted(singles, key=shortfall)[:MOST_MODELS]
     return sorted(kept, key=lambda model: (float(f"{singles[model].cost:.9g}"), singles[model].quality, model))
@@ -106,12 +139,24 @@ def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool, mem
     return cross_fitted(Predictor.members()[name](), rows, folds)
 
 
-def _chosen(candidates: Candidates, within: float, *, by_quality: bool) -> ChosenPlan:
+def _for_budget(candidates: Candidates, settings: SearchSettings, unit: str | None) -> ChosenPlan | None:
+    if settings.budget is None:
+        return None
     estimates = candidates.estimates
-    best = estimates.best() if by_quality else estimates.choose(within / 100)
-    plan, last_share = candidates.refits[best]()
-    figures = float(estimates.differences[best]), float(estimates.errors[best]), float(estimates.costs[best])
-    return ChosenPlan(within, plan, *figures, last_share)
+    cheapest = float(estimates.costs[estimates.allowed].min())
+    if cheapest > settings.budget:
+        raise InputError(
+            f"No plan fits --budget {settings.budget:g}, which is the mean cost of one input. The cheapest costs "
+            f"{amount(cheapest)} {unit}."
+        )
+    return candidates.chosen(estimates.best_for(settings.budget), settings.within)
+
+
+def _time_notes(rows: PoolRows, max_seconds: float | None) -> list[str]:
+    untimed = [model for model in rows.models if Seconds.of(rows.time(model)) is None]
+    if max_seconds is None or not untimed:
+        return []
+    return [f"The log lacks too many times of {listing(untimed)}, so under --max-seconds no plan relies on those."]
 
 
 def _best_direct(out_of_fold: OutOfFold) -> Plan | None:
@@ -135,8 +180,8 @@ def _sampled(rows: PoolRows, among: np.ndarray, most: int) -> np.ndarray:
     return np.asarray(kept[lots <= np.sort(lots)[most]])
 
 
-def _usable(pool: Pool, rows: PoolRows) -> tuple[PoolRows, list[Fold]]:
-    """The fair rows, and as many others as there is room for, with their folds."""
+def _usable(pool: Pool, rows: PoolRows, folds: Sequence[Fold]) -> tuple[PoolRows, list[Fold]]:
+    """Return the fair rows, and as many others as there is room for, with their folds."""
     fair = _sampled(rows, rows.fair, MOST_ROWS)
     units = len(set(rows.units[fair]))
     if units < FEWEST_UNITS:
@@ -146,7 +191,7 @@ def _usable(pool: Pool, rows: PoolRows) -> tuple[PoolRows, list[Fold]]:
         )
     others = ~rows.fair & ~np.isnan(rows.outcomes).all(axis=1)
     kept = np.union1d(fair, _sampled(rows, others, max(MOST_ROWS - len(fair), 0)))
-    folds = [fold.take(kept) for fold in folds_of(pool)]
+    folds = [fold.take(kept) for fold in folds]
     return rows.take(kept), [fold for fold in folds if fold.held_out.any()]
 
 
@@ -186,21 +231,30 @@ def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) 
 
 
 def search_rows(
-    pool: Pool, open_rows: PoolRows, settings: SearchSettings, fits: DirectFits | None, memo: Memo | None = None
+    pool: Pool,
+    open_rows: PoolRows,
+    settings: SearchSettings,
+    fits: DirectFits | None,
+    memo: Memo | None = None,
+    folds: Sequence[Fold] | None = None,
 ) -> StoredChoice:
-    """Every outcome trains the predictor, and the fair rows choose."""
-    trained_on, folds = _usable(pool, open_rows)
+    """Every outcome trains the predictor, and the fair rows choose. The `folds` are by default the pool's."""
+    trained_on, folds = _usable(pool, open_rows, folds or folds_of(pool))
     fair = np.flatnonzero(trained_on.fair)
     if settings.reference is None:
         reference = best_model(trained_on.take(fair))
     else:
         reference = pool.model_names[pool.position(settings.reference)]
     pricing = PlanPricing.of(pool, reference)
+    if settings.budget is not None and pricing.kind == UNPRICED:
+        raise InputError(f"--budget needs every model's cost. {HOW_TO_PRICE}")
     trained_on = pricing.applied(trained_on, reference)
     if settings.escalate_unusable:
         trained_on = trained_on.escalated_to(reference)
     singles = _singles(trained_on.take(fair))
-    trained_on = trained_on.of_models(_shortlist(singles, reference))
+    slow = _slow_models(trained_on.take(fair), settings.max_seconds)
+    time_notes = _time_notes(trained_on.take(fair), settings.max_seconds)
+    trained_on = trained_on.of_models(_shortlist(singles, reference, slow))
     if settings.direct:
         trained_on = replace(trained_on, answers={})
     logprob_notes = _logprob_notes(trained_on)
@@ -223,13 +277,27 @@ def search_rows(
         raise InputError(
             f"The fair rows of {pool.name!r} all lie at its start, so none can be predicted from the past."
         )
-    candidates = _compare_candidates(out_of_fold, reference, counted, overhead)
-    chosen = [_chosen(candidates, within, by_quality=pricing.kind == UNPRICED) for within in settings.tolerances]
+    candidates = _compare_candidates(
+        replace(out_of_fold, max_seconds=settings.max_seconds), reference, counted, overhead
+    )
+    estimates = candidates.estimates
+    if not estimates.allowed.any():
+        raise InputError(f"No plan answers 95% of the later inputs within {settings.max_seconds:g} seconds.")
+    by_quality = pricing.kind == UNPRICED
+    chosen = []
+    proven = []
+    for within in settings.tolerances:
+        chosen.append(candidates.chosen(estimates.best() if by_quality else estimates.choose(within / 100), within))
+        proven.append(candidates.chosen(estimates.prove(within / 100, by_quality=by_quality), within))
+    for_budget = _for_budget(candidates, settings, pricing.unit)
     best_direct = _best_direct(out_of_fold)
-    kept_plans = [*(entry.plan for entry in chosen), *([best_direct] if best_direct else [])]
+    kept_plans = [
+        *(entry.plan for entry in (*chosen, *proven, for_budget) if entry),
+        *([best_direct] if best_direct else []),
+    ]
     choice = PlanChoice(
         pool=pool.name,
-        pool_digest=pool_digest(pool),
+        pool_digest=pool_digest(pool, settings),
         runs=fits.run_ids if fits else [],
         settings=settings,
         reference=reference,
@@ -240,11 +308,13 @@ def search_rows(
         candidates=len(candidates.refits),
         rows=len(rows),
         units=int(rows.units.max() + 1),
-        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing) + logprob_notes,
+        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing) + logprob_notes + time_notes,
         warnings=pool.warnings + pool.fair_sample.warnings,
         lot=lot_source(pool, settings.without),
         heads=heads,
         predictor=predictor.only([called for plan in kept_plans for called in plan.stages]),
         objective=fits.name if fits else None,
+        proven=proven,
+        for_budget=for_budget,
     )
     return StoredChoice(choice, graph)

@@ -20,6 +20,15 @@ def checked_within(within: float) -> float:
     return math.fabs(within)
 
 
+def _checked_limit(limit: float | None, flag: str, meaning: str) -> float | None:
+    limit = python_value(limit)
+    if limit is None:
+        return None
+    if isinstance(limit, bool) or not isinstance(limit, int | float) or not (0 < limit < math.inf):
+        raise InputError(f"{flag} takes {meaning}, above 0; got {limit!r}.")
+    return float(limit)
+
+
 @dataclass(frozen=True)
 class SearchSettings:
     """Each field is a flag of `auto` and `search`.
@@ -31,6 +40,9 @@ class SearchSettings:
         without: Inputs that production will not have, such as `category` or `logprob`.
         predictor: What predicts each model's quality for the plans: `stacked` or `ridge`.
         escalate_unusable: Let the reference answer in place of JSON or a tool call that breaks the request's schema.
+        proven: Put in force the plan that is within the tolerance with 95% confidence, and not only on average.
+        budget: Put in force the plan with the best quality for this mean cost of an input.
+        max_seconds: Allow only plans whose 95th percentile of time is within this.
     """
 
     within: float = 1.0
@@ -39,11 +51,21 @@ class SearchSettings:
     without: list[str] = field(default_factory=list)
     predictor: str = DEFAULT_PREDICTOR
     escalate_unusable: bool = False
+    proven: bool = False
+    budget: float | None = None
+    max_seconds: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "within", checked_within(self.within))
         object.__setattr__(self, "direct", bool(self.direct))
         object.__setattr__(self, "escalate_unusable", bool(self.escalate_unusable))
+        object.__setattr__(self, "proven", bool(self.proven))
+        object.__setattr__(self, "budget", _checked_limit(self.budget, "--budget", "the mean cost of one input"))
+        object.__setattr__(self, "max_seconds", _checked_limit(self.max_seconds, "--max-seconds", "a time in seconds"))
+        if self.proven and self.budget is not None:
+            raise InputError(
+                "--proven asks for the cheapest safe plan, and --budget for the best one. Give one of them."
+            )
         without = [self.without] if isinstance(self.without, str) else self.without
         object.__setattr__(self, "without", sorted(left_out(without)))
         names = [DEFAULT_PREDICTOR, *Predictor.members()]

@@ -6,20 +6,18 @@ Ridge regressions reduce wide inputs to a few signals. A logistic regression for
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn import config_context
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LogisticRegression
 
 from router_heads.data.folds import Fold
 from router_heads.features.agreement import agree
 from router_heads.features.kinds.answer import ENDING, WORDS
 from router_heads.features.rows import whole
 from router_heads.plans.known import HEADS, LOT, take
+from router_heads.plans.logistic import logistic_weights
 from router_heads.plans.out_of_fold import CrossFit, OutOfFold
 from router_heads.plans.predictor import Qualities, unit_variance_scales
 from router_heads.plans.predictors.stacked import Signal, StackedRegressions, Stage, Topics, stage_columns
@@ -35,7 +33,6 @@ TOPICS = 16
 LEAST_TOPIC_ROWS = 50
 MOST_CLUSTERED_ROWS = 8000
 SHARPNESS = 10  # of the shares in topics, over the mean squared distance of a row to its own
-PENALTY = 10.0  # of the stages, whose columns are standardised
 CLUSTERED = ("text", "image", "features")
 _FILLING_PENALTY = 1.0  # keeps a model that is always right, or two that are alike, from making the regression singular
 
@@ -167,30 +164,6 @@ def filled(outcomes: np.ndarray, sample: np.ndarray) -> np.ndarray:
     return result
 
 
-def _logistic_weights(columns: np.ndarray, outcomes: np.ndarray, counts: np.ndarray) -> list[float]:
-    """With the bias last. `counts` weigh the rows.
-
-    A grade is partly right and partly wrong, and half a row of each keeps the bias finite.
-    """
-    if not counts.any():
-        return [0.0] * (columns.shape[1] + 1)
-    mean = columns.mean(axis=0)
-    deviation = columns.std(axis=0)
-    deviation[deviation < 1e-9] = np.inf
-    standard = np.vstack([(columns - mean) / deviation, np.zeros_like(mean)])
-    right = np.append(outcomes, 0.5)
-    # Each row stands twice, as right and as wrong, and is weighed by how much of each it is.
-    row_weights = np.concatenate([right, 1 - right]) * np.tile(np.append(counts, 1), 2)
-    used = np.flatnonzero(row_weights)
-    features = standard[used % len(right)]
-    labels = used < len(right)
-    model = LogisticRegression(C=1 / PENALTY, solver="newton-cholesky")
-    with config_context(assume_finite=True, skip_parameter_validation=True):
-        model.fit(features, labels, sample_weight=row_weights[used])
-    weights = model.coef_[0] / deviation
-    return [*weights.tolist(), float(model.intercept_[0] - mean @ weights)]
-
-
 class _Stacking(CrossFit):
     """Gathers the signals that tell something, and fits the stages on them."""
 
@@ -265,17 +238,26 @@ class _Stacking(CrossFit):
     def stage(self, called: Sequence[str], columns: np.ndarray, signals: list[str], among: np.ndarray) -> Stage:
         """Each model's part is fitted on those of the flagged rows on which it and the `called` ones ran."""
         rows = self.rows
-        stage = Stage(list(called), signals, {}, {})
-        for model in rows.models[rows.models.index(called[-1]) :] if called else rows.models:
-            ran = rows.ran([*called, model]) & among
-            fit = partial(_logistic_weights, columns[ran], rows.outcome(model)[ran])
-            if called and model != called[-1]:
-                right = rows.outcome(called[-1])[ran]
-                stage.weights[model] = fit(right)
-                stage.if_wrong[model] = fit(1 - right)
-            else:
-                stage.weights[model] = fit(np.ones(ran.sum()))
-        return stage
+        models = rows.models[rows.models.index(called[-1]) :] if called else rows.models
+        ran_alike = defaultdict[bytes, list[str]](list)  # models with outcomes on the same rows are fitted together
+        for model in models:
+            ran_alike[rows.ran([*called, model]).tobytes()].append(model)
+        weights: dict[str, list[float]] = {}
+        if_wrong: dict[str, list[float]] = {}
+        for alike in ran_alike.values():
+            ran = rows.ran([*called, alike[0]]) & among
+            fits = []  # each with where its weights go, its model, and what each row counts
+            for model in alike:
+                if called and model != called[-1]:
+                    right = rows.outcome(called[-1])[ran]
+                    fits += [(weights, model, right), (if_wrong, model, 1 - right)]
+                else:
+                    fits.append((weights, model, np.ones(ran.sum())))
+            outcomes = np.array([rows.outcome(model)[ran] for _, model, _ in fits])
+            fitted = logistic_weights(columns[ran], outcomes, np.array([counts for _, _, counts in fits]))
+            for (by_model, model, _), of_fit in zip(fits, fitted.tolist(), strict=True):
+                by_model[model] = of_fit
+        return Stage(list(called), signals, {model: weights[model] for model in models}, if_wrong)
 
     def out_of_fold(self, called: Sequence[str], columns: np.ndarray) -> Qualities:
         predicted = defaultdict[str, np.ndarray](lambda: np.zeros(len(columns)))

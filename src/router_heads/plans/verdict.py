@@ -7,7 +7,6 @@ from scipy.special import ndtri, stdtrit
 
 from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, ROUTE, SWITCH
 from router_heads.protocol.outcomes import TIE
-from router_heads.protocol.ratios import FEWEST_UNITS, RatioSample
 from router_heads.protocol.uncertainty import Difference, sign_test
 
 LEAST_SAVING = 0.1
@@ -39,15 +38,6 @@ def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
     return Difference(value, float(low), float(high), wins, losses, sign_test(wins, losses))
 
 
-def saving_interval(costs: np.ndarray, reference_costs: np.ndarray, units: np.ndarray) -> tuple[float, float] | None:
-    """Return a 95% interval for the saving, by the delta method over units, or None if the rows are too few."""
-    codes = np.unique(units, return_inverse=True)[1]
-    sample = RatioSample.of(np.bincount(codes, reference_costs), np.bincount(codes, costs))
-    if sample.units < FEWEST_UNITS or not sample.x:
-        return None
-    return 1 - sample.ratio - sample.ratio_margin, min(1 - sample.ratio + sample.ratio_margin, 1.0)
-
-
 def plan_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_single: bool) -> str:
     """`gap` is the plan's quality minus the reference's, and `tolerance` is on the same 0-1 scale."""
     saves = saving is not None and saving >= LEAST_SAVING - TIE
@@ -57,6 +47,13 @@ def plan_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_
     if may_be_within and gap.value > -2 * tolerance:
         return PROMISING
     return DO_NOT_ROUTE
+
+
+def proven_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_single: bool, usual: str) -> str:
+    """Return the verdict on a proven plan. `usual` is that on the plan which aims at the tolerance on average."""
+    if saving is not None and saving >= LEAST_SAVING - TIE and gap.high >= -tolerance:
+        return SWITCH if is_single else ROUTE
+    return DO_NOT_ROUTE if usual == DO_NOT_ROUTE else PROMISING
 
 
 def rounded_up(count: float) -> int:

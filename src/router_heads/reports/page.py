@@ -1,4 +1,4 @@
-"""What both reports share: the page, and the style of its plots.
+"""What the reports share: the page, and the style of its plots.
 
 `report.html` has no script and no outside resource, and its plots are images, so users' text cannot run. Plots use
 matplotlib's objects and not pyplot, so no window and no global state is involved.
@@ -16,6 +16,7 @@ import matplotlib
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from router_heads.storage.text import printable
 
@@ -52,6 +53,14 @@ def styled() -> Iterator[None]:
 def short_label(text: str, most: int = 26) -> str:
     text = printable(text).lstrip("_")  # matplotlib leaves a label with a leading underscore out of the legend
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def as_quality_axis(axes: Axes) -> None:
+    """Show the vertical axis in percent, and never beyond 0 or 100. Call it once all is drawn."""
+    axes.autoscale_view(scalex=axes.get_autoscalex_on())
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(max(bottom, 0), min(top, 1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def finished(axes: Axes, name: str, caption: str) -> Plot:

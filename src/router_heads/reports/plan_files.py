@@ -7,69 +7,63 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Annotation
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
-from matplotlib.transforms import Bbox
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from router_heads.plans.plan import ROUTE, SWITCH
 from router_heads.plans.results import TestedPlan
 from router_heads.plans.summary import PlanSummary
-from router_heads.reports import plan_tables
+from router_heads.reports import plan_headline, plan_tables
 from router_heads.reports.csv_text import csv_text
-from router_heads.reports.page import BLUE, DARK, GREY, ORANGE, Plot, finished, rendered, short_label, styled
+from router_heads.reports.labels import Labels
+from router_heads.reports.page import (
+    BLUE,
+    DARK,
+    GREY,
+    ORANGE,
+    Plot,
+    as_quality_axis,
+    finished,
+    rendered,
+    short_label,
+    styled,
+)
 from router_heads.storage.atomic import building
 from router_heads.storage.documents import to_json
 from router_heads.storage.typed import as_json
 
-_OFFSETS = [(right, up) for up in (-3, 6, -12) for right in (7, -7)]
+_MIXES = "best random mixes"
+_CAPTION = (
+    "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The plans "
+    "and the mixes were chosen before test was opened. The oracle knows the outcomes, luck and all."
+)
 _LOG_SCALE_RATIO = 8  # of the dearest cost to the cheapest
 _MOST_LABELS = 20
 REPORT = "report.html"
 _FILES = (REPORT, "summary.json", "savings.csv", "cost.svg", "cost.png")
 
 
-class _Labels:
-    """Each goes beside its point, inside the axes and clear of earlier ones, where it covers the least of the marks."""
-
-    def __init__(self, axes: Axes, marks: np.ndarray) -> None:
-        self.axes = axes
-        self.marks = axes.transData.transform(marks)
-        self.placed: list[Bbox] = []
-
-    def _label(self, text: str, point: tuple[float, float], offset: tuple[int, int], colour: str) -> Annotation:
-        side = "left" if offset[0] > 0 else "right"
-        return self.axes.annotate(text, point, offset, textcoords="offset points", ha=side, color=colour, fontsize=8)
-
-    def add(self, text: str, point: tuple[float, float], colour: str) -> None:
-        frame = self.axes.get_window_extent()
-        free = {}
-        for offset in _OFFSETS:
-            trial = self._label(text, point, offset, colour)
-            box = trial.get_window_extent().padded(1)
-            trial.remove()
-            if frame.x0 < box.x0 and box.x1 < frame.x1 and not box.count_overlaps(self.placed):
-                free[offset] = box
-        if free:
-            best = min(free, key=lambda offset: free[offset].count_contains(self.marks))
-            self._label(text, point, best, colour)
-            self.placed.append(free[best])
+Places = dict[tuple[float, float], list[TestedPlan]]  # the plans at each point of the plot
 
 
-def _marks(axes: Axes, places: dict[tuple[float, float], list[TestedPlan]], reference_quality: float) -> np.ndarray:
-    """Points along all that is drawn."""
+def _along_lines(axes: Axes, reference_quality: float) -> np.ndarray:
+    """Return points along the mixes and the reference's line."""
     spacing = np.geomspace if axes.get_xscale() == "log" else np.linspace
-    marks = [np.asarray(line.get_xydata()) for line in axes.lines if line.get_transform() is axes.transData]
-    marks.append(np.column_stack([spacing(*axes.get_xlim(), 100), np.full(100, reference_quality)]))
+    lines = [np.asarray(line.get_xydata()) for line in axes.lines if line.get_label() == _MIXES]
+    return np.vstack([*lines, np.column_stack([spacing(*axes.get_xlim(), 200), np.full(200, reference_quality)])])
+
+
+def _along_bars(places: Places, reference_quality: float) -> np.ndarray:
+    bars = []
     for (cost, _), (tested, *_) in places.items():
-        gaps = np.linspace(tested.difference.low, tested.difference.high, 20)
-        marks.append(np.column_stack([np.full(20, cost), reference_quality + gaps]))
-    return np.vstack(marks)
+        gaps = np.linspace(tested.difference.low, tested.difference.high, 40)
+        bars.append(np.column_stack([np.full(len(gaps), cost), reference_quality + gaps]))
+    return np.vstack(bars)
 
 
-def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[TestedPlan]]:
-    """Returns the tolerances at each point."""
-    places: dict[tuple[float, float], list[TestedPlan]] = {}
-    for tested in summary.savings:
+def _plans(axes: Axes, summary: PlanSummary) -> Places:
+    is_proven = summary.in_force == "proven"
+    places: Places = {}
+    for tested in [*filter(None, [summary.budget]), *(summary.proven_savings if is_proven else summary.savings)]:
         places.setdefault((1000 * (tested.test_cost or 0), tested.test_quality), []).append(tested)
     for (cost, quality), alike in places.items():
         gap = alike[0].difference
@@ -78,22 +72,23 @@ def _plans(axes: Axes, summary: PlanSummary) -> dict[tuple[float, float], list[T
         colour = ORANGE if is_own else BLUE
         layer = 5 if is_own else 4
         axes.errorbar(cost, quality, reach, fmt="o", color=colour, elinewidth=0.8, markersize=7, zorder=layer)
-    axes.plot([], [], "o", color=ORANGE, label=f"the plan within {summary.within:g}")
-    axes.plot([], [], "o", color=BLUE, label="other tolerances")
+    axes.plot([], [], "o", color=ORANGE, label="the plan in force")
+    axes.plot([], [], "o", color=BLUE, label="other proven plans" if is_proven else "other tolerances")
     return places
 
 
-def _cost_and_quality(summary: PlanSummary) -> Plot:
+def _cost_and_quality(summary: PlanSummary) -> Axes:
     axes = Figure(figsize=(9, 5.4)).add_axes((0.11, 0.2, 0.87, 0.77), ylabel="Quality on test")
     axes.set_xlabel(f"Cost of 1,000 inputs, in {short_label(summary.cost_unit or '')}")
+    reference_quality = summary.own.reference_quality
     models = {model: (1000 * (own.cost or 0), own.quality) for model, own in summary.models.items()}
     axes.plot(*zip(*models.values(), strict=True), "s", color=DARK, markersize=5, label="each model", zorder=3)
     segments = [np.linspace(models[cheap], models[dear], 80) for cheap, dear in pairwise(summary.mixed_models)]
     if segments:
-        axes.plot(*np.vstack(segments).T, color=GREY, linewidth=1.2, label="best random mixes")
-    axes.axhline(summary.own.reference_quality, color=GREY, linestyle="--", linewidth=0.8, label="the reference")
+        axes.plot(*np.vstack(segments).T, color=GREY, linewidth=1.2, label=_MIXES)
+    axes.axhline(reference_quality, color=GREY, linestyle="--", linewidth=0.8, label="the reference")
     oracle = 1000 * (summary.ceiling.cost or 0), summary.ceiling.quality
-    axes.plot(*oracle, "*", color=DARK, markersize=11, label="oracle")
+    axes.plot(*oracle, "*", color=DARK, markersize=11, label="oracle", clip_on=False)
     places = _plans(axes, summary)
     costs = [cost for cost, _ in models.values()]
     if max(costs) > _LOG_SCALE_RATIO * min(costs) > 0:
@@ -101,20 +96,18 @@ def _cost_and_quality(summary: PlanSummary) -> Plot:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.margins(x=0.08)
-    axes.autoscale_view()
-    labels = _Labels(axes, _marks(axes, places, summary.own.reference_quality))
-    for model in sorted(models, key=lambda name: name not in (summary.reference, *summary.mixed_models))[:_MOST_LABELS]:
+    as_quality_axis(axes)
+    marks = np.vstack([list(models.values()), oracle, _along_bars(places, reference_quality)])
+    labels = Labels(axes, marks, _along_lines(axes, reference_quality))
+    for place, alike in sorted(places.items(), key=lambda item: summary.own not in item[1]):
+        names = ["budget" if tested is summary.budget else f"{tested.within:g}" for tested in alike]
+        labels.add(", ".join(names), place, ORANGE if summary.own in alike else BLUE)
+    first_named = (summary.reference, *summary.own.shares, *summary.mixed_models)
+    for model in sorted(models, key=lambda name: name not in first_named)[:_MOST_LABELS]:
         labels.add(short_label(model.rpartition("/")[2] or model), models[model], DARK)
-    for place, alike in places.items():
-        labels.add(", ".join(f"{tested.within:g}" for tested in alike), place, ORANGE if summary.own in alike else BLUE)
     axes.legend(loc="upper center", bbox_to_anchor=(0.46, -0.14), ncols=6, frameon=False, fontsize=8.5)
-    caption = (
-        "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The "
-        "plans and the mixes were chosen before test was opened. The oracle knows the outcomes, luck and all."
-    )
-    return finished(axes, "cost", caption)
+    return axes
 
 
 def _cost_plot(summary: PlanSummary) -> Plot | None:
@@ -122,7 +115,7 @@ def _cost_plot(summary: PlanSummary) -> Plot | None:
     if summary.own.test_cost is None:
         return None
     with styled():
-        return _cost_and_quality(summary)
+        return finished(_cost_and_quality(summary), "cost", _CAPTION)
 
 
 def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
@@ -130,16 +123,21 @@ def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
     for row in rows:
         del row["shares"], row["over_best_mix"], row["short_plan"]
         row["without_category"] = row["without_category"] or {}
+        row["seconds"] = row["seconds"] or {}
     return pd.json_normalize(rows, sep="_")
 
 
 def write_plan_results(summary: PlanSummary, folder: Path) -> None:
     plot = _cost_plot(summary)
+    is_proven = summary.in_force == "proven"
+    kinds = [is_proven, not is_proven] if summary.proven else [False]
     page = rendered(
         "plans.html.jinja",
         summary=summary,
         is_advised=summary.verdict in (ROUTE, SWITCH),
-        tolerances=plan_tables.tolerance_table(summary, narrow=False),
+        advice=plan_headline.advice(summary),
+        tiles=plan_headline.tiles(summary),
+        tolerance_tables=[plan_tables.tolerance_table(summary, proven=proven, narrow=False) for proven in kinds],
         remarks=plan_tables.remarks(summary),
         plot=plot,
         categories=plan_tables.category_table(summary),

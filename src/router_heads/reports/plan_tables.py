@@ -3,12 +3,24 @@
 from router_heads.plans.choice import PlanChoice
 from router_heads.plans.learning_curve import DRAWS
 from router_heads.plans.plan import DO_NOT_ROUTE, Plan
-from router_heads.plans.results import Figures, TestedPlan
+from router_heads.plans.results import Figures, TestedPlan, at_tolerance
 from router_heads.plans.rows import UNPRICED
-from router_heads.plans.summary import PlanSummary, gap_words, monthly_words, points
+from router_heads.plans.sentences import gap_words
+from router_heads.plans.summary import PlanSummary, monthly_words
+from router_heads.plans.timing import Seconds
 from router_heads.protocol.cost import saving
+from router_heads.reports.plan_headline import advice, seconds_words
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
-from router_heads.storage.text import amount, percent
+from router_heads.storage.text import amount, percent, points
+
+_USUAL_NOTE = (
+    "Each plan aims at its row's tolerance, in points, on average. Its verdict is route or switch if test shows that "
+    "it loses no more than twice that, and promising if more inputs could show it."
+)
+_PROVEN_NOTE = (
+    "With 95% confidence, each plan loses at most its row's tolerance, in points. Its verdict is route or switch if it "
+    "saves a tenth or more, and promising if only an unproven plan does."
+)
 
 
 def _key(kinds: set[str]) -> str:
@@ -23,10 +35,6 @@ def _per_1000(cost: float | None) -> str:
 
 def _cost_heading(unit: str | None) -> str:
     return f"{unit or 'Cost'} per\n1,000\ninputs"
-
-
-def _within(within: float, own: float) -> str:
-    return f"{within:g} *" if within == own else f"{within:g}"
 
 
 def _quality(tested: TestedPlan | Figures) -> str:
@@ -49,29 +57,51 @@ def _figure_cells(tested: TestedPlan | Figures) -> list[str]:
     return [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
 
 
-def tolerance_table(summary: PlanSummary, *, narrow: bool) -> TextTable:
-    """Without costs every tolerance has the same plan, so it stands once."""
+def _time_cell(seconds: Seconds | None) -> str:
+    return seconds_words(seconds).replace(" / ", "\n") if seconds else NOT_AVAILABLE
+
+
+def tolerance_table(summary: PlanSummary, *, proven: bool, narrow: bool) -> TextTable:
+    """Return the proven plans or the others. Without costs all tolerances have much the same plan, so one is shown."""
     own = summary.own
-    shown = [own] if own.test_cost is None else summary.savings
+    shown = summary.proven_savings if proven else summary.savings
+    if own.test_cost is None:
+        shown = [at_tolerance(shown, summary.within)]
+    if summary.budget and not proven:
+        shown = [summary.budget, *shown]
+    is_timed = any(tested.seconds for tested in shown)
     rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
+    times = [_time_cell(summary.models[summary.reference].seconds)]
     for tested in shown:
-        rows.append([_within(tested.within, summary.within), _plan_cell(tested, narrow=narrow), *_figure_cells(tested)])
+        label = "Budget" if tested is summary.budget else f"{tested.within:g}"
+        rows.append(
+            [f"{label} *" if tested is own else label, _plan_cell(tested, narrow=narrow), *_figure_cells(tested)]
+        )
+        times.append(_time_cell(tested.seconds))
         if tested.without_category:
             rows.append(["", "The same without\nthe category", *_figure_cells(tested.without_category)])
+            times.append("")
     header = ["Within", "Plan", "Quality, and\npoints (95%)", _cost_heading(summary.cost_unit), "Saving,\nverdict"]
-    note = (
-        "* The tolerance that you asked for, in points. A verdict is about its own row's tolerance: route or switch "
-        "if the plan is shown to lose no more than twice that, and promising if more test rows could show it."
-    )
+    if is_timed:
+        header.append("Time:\nmedian,\n95th")
+        rows = [[*row, time] for row, time in zip(rows, times, strict=True)]
+    notes = ["* The plan in force."] if any(tested is own for tested in shown) else []
+    notes.append(_PROVEN_NOTE if proven else _USUAL_NOTE)
     if narrow:
-        note += f" {_key({tested.kind for tested in shown})}"
-    return TextTable(f"On {summary.test_rows:,} test rows", header, rows, note.strip(), labels=2)
+        notes.append(_key({tested.kind for tested in shown}))
+    title = f"{'The proven plans, on' if proven else 'On'} {summary.test_rows:,} test rows"
+    return TextTable(title, header, rows, " ".join(notes).strip(), labels=2)
 
 
 def model_table(summary: PlanSummary) -> TextTable:
     ordered = sorted(summary.models.items(), key=lambda item: (item[1].cost or 0, item[1].quality))
-    rows = [[model, f"{own.quality:.1%}", _per_1000(own.cost)] for model, own in ordered]
-    return TextTable("Each model alone", ["Model", "Quality", _cost_heading(summary.cost_unit)], rows)
+    header = ["Model", "Quality", _cost_heading(summary.cost_unit)]
+    rows = [[model, f"{alone.quality:.1%}", _per_1000(alone.cost)] for model, alone in ordered]
+    if any(alone.seconds for _, alone in ordered):
+        header.append("Time: median / 95th")
+        for row, (_, alone) in zip(rows, ordered, strict=True):
+            row.append(seconds_words(alone.seconds) if alone.seconds else NOT_AVAILABLE)
+    return TextTable("Each model alone", header, rows)
 
 
 def category_table(summary: PlanSummary) -> TextTable:
@@ -134,19 +164,12 @@ def remarks(summary: PlanSummary) -> list[str]:
         )
     if summary.predictor:
         lines.append(f"Its predictions come from {summary.predictor}.")
-    if summary.verdict == DO_NOT_ROUTE and list(summary.own.shares) != [summary.reference]:
-        lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
-    elif summary.monthly:
+    if summary.monthly and (summary.verdict != DO_NOT_ROUTE or summary.keeps_reference):
         lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
     first, *later = summary.own.shares
     if later and not summary.own.shares[first] and first in summary.needs.answers:
         lines.append(f"{first} answers no input. Its answer helps to judge that of {later[0]}.")
-    if summary.labels_to_settle:
-        lines.append(
-            f"To settle the verdict, run every model on about {summary.labels_to_settle:,} more random inputs, of "
-            "which test gets its usual share."
-        )
-    if summary.own.saving_interval and list(summary.own.shares) != [summary.reference]:
+    if summary.own.saving_interval and not summary.keeps_reference:
         low, high = summary.own.saving_interval
         lines.append(f"The saving's 95% interval is {percent(low)} to {percent(high)}.")
     if summary.own.over_best_mix and summary.own.test_cost is not None:
@@ -159,15 +182,18 @@ def remarks(summary: PlanSummary) -> list[str]:
 
 def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     """The search's own figures, before test is opened."""
-    own = choice.at(choice.settings.within)
+    own = choice.active
     reference = choice.singles[choice.reference]
     is_priced = choice.pricing.kind != UNPRICED
-    shown = choice.chosen if is_priced else [own]
+    shown = (choice.proven if choice.settings.proven else None) or choice.chosen
+    if not is_priced or choice.for_budget:
+        shown = [own]
     rows = []
     for chosen in shown:
         gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"
         costs = [_per_1000(chosen.cost if is_priced else None), percent(saving(chosen.cost, reference.cost))]
-        rows.append([_within(chosen.within, own.within), chosen.plan.short, gap, *costs])
+        label = "Budget" if choice.for_budget else f"{chosen.within:g}"
+        rows.append([f"{label} *" if chosen is own else label, chosen.plan.short, gap, *costs])
     header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
     note = f"These rows chose the plans, so the figures are optimistic. {_key({row.plan.kind for row in shown})}"
     title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
@@ -183,7 +209,8 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
 def plan_parts(
     summary: PlanSummary, next_command: str, report: str, serve_command: str | None = None
 ) -> list[TextTable | str]:
-    parts: list[TextTable | str] = [summary.question, summary.sentence, tolerance_table(summary, narrow=True)]
+    parts: list[TextTable | str] = [summary.question, summary.sentence, *advice(summary)]
+    parts.append(tolerance_table(summary, proven=summary.in_force == "proven", narrow=True))
     parts.append(f"Next: {next_command}")
     if serve_command:
         parts.append(f"Serve: {serve_command}")

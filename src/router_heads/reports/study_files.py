@@ -13,7 +13,18 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from router_heads.errors import InputError
 from router_heads.reports.csv_text import csv_text
-from router_heads.reports.page import BLUE, DARK, GREY, ORANGE, Plot, finished, rendered, short_label, styled
+from router_heads.reports.page import (
+    BLUE,
+    DARK,
+    GREY,
+    ORANGE,
+    Plot,
+    as_quality_axis,
+    finished,
+    rendered,
+    short_label,
+    styled,
+)
 from router_heads.reports.selection_tables import SelectionText
 from router_heads.reports.study_tables import SD_SCOPE, access_table, category_table, router_table, study_tables
 from router_heads.storage.atomic import building
@@ -73,7 +84,7 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
             caption += " Of the other baselines, the best on validation are drawn."
     for model, alone, style in (("small", about.small_alone, "--"), ("large", about.large_alone, "-.")):
         axes.axhline(alone, color=GREY, linestyle=style, linewidth=0.9, label=f"{model} model alone")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    as_quality_axis(axes)
     return _finished(axes, "calls" if x == "call" else "cost", caption)
 
 

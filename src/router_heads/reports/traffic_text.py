@@ -133,12 +133,18 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
         for model, totals in result.models.items()
     ]
     ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
-    parts: list[TextTable | str] = [
-        f"Graded by: {ways}.",
-        TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows),
-    ]
+    parts: list[TextTable | str] = [f"Graded by: {ways or 'nothing, since no answers differ'}."]
+    if rows:
+        parts.append(TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows))
+    if result.left_ungraded:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in result.left_ungraded.items())
+        parts.append(f"Answers that needed no grade: {causes}.")
     parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
     parts += _bill_sentences(result.bill, "The judge")
     parts += [f"Note: {note}" for note in result.notes]
     words = ["router-heads", "auto", as_path(result.log), "--name", "NAME"]
+    if result.is_served:
+        words = ["router-heads", "audit", as_path(result.log)]
+    elif not result.models:  # only the answers that differ were graded
+        words = ["router-heads", "audit", as_path(result.log), "--router", "DIR"]
     return [*parts, f"Next: {shlex.join(words)}"]

@@ -16,6 +16,9 @@ from router_heads.storage.documents import parse_json
 # The key that marks each line of the server's log of decisions, and its value. Import reads what the server writes.
 DECISION_MARKER = "router_log"
 DECISION_VERSION = 1
+# The values of a line's `arm` under a canary.
+PLAN_ARM = "plan"
+CONTROL_ARM = "reference"
 
 Line = dict[str, Any]  # JSON
 

@@ -17,6 +17,12 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
+def excerpt(text: str, most: int = 240) -> str:
+    """Return a text on one line, with its middle left out if it is long. A result usually stands at the end."""
+    text = one_line(text)
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-(most // 2) :]}"
+
+
 def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", one_line(text))
 
@@ -28,6 +34,16 @@ def percent(share: float | None) -> str:
     if 0.995 <= share < 1:
         return f"{min(share, 0.999):.1%}"
     return f"{share:z.0%}"
+
+
+def points(difference: float) -> str:
+    """Return a difference in quality, which is on the 0-1 scale, in points with its sign."""
+    return f"{100 * difference:+z.1f}".replace("-", "−").replace("+0.0", "0.0")
+
+
+def points_lost(tolerance: float) -> str:
+    """Return a tolerance, which is in points already, as in "1 point" and "0.5 points"."""
+    return f"{tolerance:g} point{'' if tolerance == 1 else 's'}"
 
 
 def amount(value: float) -> str:

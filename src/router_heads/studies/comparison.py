@@ -114,7 +114,7 @@ def _current_choice(study: Study, pool: Pool) -> PlanChoice | None:
     if pool.name not in searched_pools(study):
         return None
     choice = StoredChoice.read(choice_folder(study, pool.name)).choice
-    return choice if choice.pool_digest == pool_digest(pool) else None
+    return choice if choice.pool_digest == pool_digest(pool, choice.settings) else None
 
 
 def _pool_rows(study: Study, pool: Pool) -> tuple[list[VariantRow], list[str]]:

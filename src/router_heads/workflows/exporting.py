@@ -34,7 +34,7 @@ def _written_choice(study: Study, pool: Pool) -> StoredChoice:
     if pool.name not in searched_pools(study):
         return current_choice(study, pool, SearchSettings())
     stored = StoredChoice.read(choice_folder(study, pool.name))
-    if stored.choice.pool_digest != pool_digest(pool):
+    if stored.choice.pool_digest != pool_digest(pool, stored.choice.settings):
         raise InputError(f"The pool {pool.name!r} has changed since its plans were chosen. Repeat auto or search.")
     return stored
 
@@ -71,6 +71,7 @@ def export_plans(
     to_hold: GivenEncoders | None,
     *,
     within: float | None = None,
+    proven: bool | None = None,
     guarantee: Guarantee | None = None,
     tested: PlanSummary | None = None,
 ) -> RouterDocument:
@@ -79,8 +80,9 @@ def export_plans(
     held = encoders_for(out, pool, read_branches(stored.choice), to_hold)
     document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
     document = with_usage(document, pool, stored)
-    if within is not None:
-        document = document.at_tolerance(checked_within(within))
+    if within is not None or proven is not None:
+        within = stored.choice.settings.within if within is None else checked_within(within)
+        document = document.at_tolerance(within, proven=proven)
     if guarantee:
         document = guaranteed(document, pool, stored, guarantee)
     document = checked_from_raw(document, pool, stored, held)
@@ -118,6 +120,7 @@ def export_router(
     int8: bool = False,
     within: float | None = None,
     objective: str | None = None,
+    proven: bool | None = None,
 ) -> dict[str, Any]:
     """Write the router that the last report described, or a pool's chosen plans.
 
@@ -134,6 +137,7 @@ def export_router(
         encoder, image_encoder: Where the pair's encoders are, if they have moved or are your own.
         with_encoder, int8: Whether it holds its encoder as ONNX, and whether in a quarter of the size.
         within: For a pool, another of the chosen tolerances to put in force.
+        proven: For a pool, whether that tolerance's proven plan is put in force; by default as the search was asked.
 
     Returns:
         The router's card.
@@ -149,18 +153,19 @@ def export_router(
     to_hold = given if with_encoder else None
     pool = pool_meant(store, [Path(pair).name] if pair else [])
     if pool:
-        if wanted != WantedRouter() or rule or calibration or int8 or (guarantee and within is not None):
+        if wanted != WantedRouter() or rule or calibration or int8 or (guarantee and (within, proven) != (None, None)):
             raise InputError(
-                f"{pool.name!r} is a pool. Its plan is set by --within, or by a guarantee from the calibration split. "
-                "Runs, objectives, baselines, rules, calibration files and --int8 are for pairs."
+                f"{pool.name!r} is a pool. Its plan is set by --within and --proven, or by a guarantee from the "
+                "calibration split. Runs, objectives, baselines, rules, calibration files and --int8 are for pairs."
             )
         is_replacing = holds_router(Path(out))
-        plans = export_plans(Path(out), store, pool, to_hold, within=within, guarantee=guarantee)
+        plans = export_plans(Path(out), store, pool, to_hold, within=within, proven=proven, guarantee=guarantee)
         for warning in takeover_warnings(Path(out), plans, is_replacing=is_replacing):
             log.warning("%s", warning)
         return card_json(plans)
-    if within is not None:
-        raise InputError("--within is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
+    if within is not None or proven is not None:
+        flag = "--proven" if within is None else "--within"
+        raise InputError(f"{flag} is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, wanted, rule)
     found = chosen.pair_results.pair
     in_force = chosen.in_force

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import pandas as pd
 
+from router_heads.data.importing.formats.answer_log import JUDGE_COST, LEFT_UNGRADED
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.errors import InputError
 from router_heads.reports.csv_text import csv_text
@@ -23,6 +24,7 @@ from router_heads.traffic.collecting.caller import (
     require_callable,
 )
 from router_heads.traffic.grading.answers import Answered, Answers, Grade, read_answers
+from router_heads.traffic.grading.differing import RESULT, left_ungraded
 from router_heads.traffic.grading.function import by_function
 from router_heads.traffic.grading.journal import GradeJournal
 from router_heads.traffic.grading.judge import Judge
@@ -33,6 +35,7 @@ from router_heads.wire import chat
 
 VERDICT_TOKENS = 4  # until a judge has replied, and shown how long it reasons
 _FAILED_CALL = Grade(None, "", "the model gave no answer")
+_SPARED = Grade(None, "", "it needs no grade")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class GradeSettings:
     function: str | None
     judge: Upstream | None
     criterion: str | None
+    only_differing: str | None = None  # what answers must share to need no grade
 
     def __post_init__(self) -> None:
         if not (self.reference or self.function or self.judge):
@@ -54,6 +58,12 @@ class GradeSettings:
             raise InputError("--rule is for grading by --reference alone.")
         if self.criterion and not self.judge:
             raise InputError("--criterion is for a --judge.")
+        if self.only_differing and not (self.judge or self.function):
+            raise InputError("--only-differing spares a --judge or a --function. Grading by --reference costs nothing.")
+        if self.only_differing == RESULT and (self.criterion or self.function):
+            raise InputError(
+                "Under a --criterion or a --function, more than the result may count. Use --only-differing text."
+            )
 
 
 def _check_out(source: Path, out: Path) -> None:
@@ -68,8 +78,9 @@ def _check_out(source: Path, out: Path) -> None:
         raise InputError(f"{out} exists and was not written by grade, so it is left alone. Name another.")
 
 
-def _graded_row(row: Line, grade: Grade) -> Line:
-    """The user's own outcomes are kept under another name."""
+def _graded_row(row: Line, grade: Grade, facts: Line) -> Line:
+    """Return a row with its grade and further `facts` of the grading. The user's own outcomes get another name."""
+    row = row | {LEFT_UNGRADED: None, JUDGE_COST: None} | facts
     earlier = [name for name in row if name.casefold() == "correct"]
     kept = {name: cell for name, cell in row.items() if name not in earlier and cell is not None}
     if earlier and "graded_by" not in row and row[earlier[0]] is not None:
@@ -92,7 +103,7 @@ def _compared_requests(log: Answers, grades: Sequence[Grade]) -> set[object]:
     """Return the fair requests of a server's log on which every model that has any of them has an outcome."""
     by_model: dict[object, set[object]] = {}
     for answered, grade in zip(log.rows, grades, strict=True):
-        if grade.outcome is not None and _is_fair(answered):
+        if grade.outcome is not None and answered.is_fair:
             by_model.setdefault(answered.row.get("model"), set()).add(answered.row.get("id"))
     return set.intersection(*by_model.values()) if by_model else set()
 
@@ -112,11 +123,7 @@ def _by_model(log: Answers, grades: Sequence[Grade]) -> dict[str, ModelGrades]:
     return models
 
 
-def _is_fair(answered: Answered) -> bool:
-    return str(answered.row.get("fair")).casefold() in ("true", "1")  # a CSV file holds it as text
-
-
-def _notes(log: Answers, grades: Sequence[Grade]) -> list[str]:
+def _notes(log: Answers, grades: Sequence[Grade], *, compares_models: bool) -> list[str]:
     notes = []
     graded = [(row, grade) for row, grade in zip(log.rows, grades, strict=True) if grade.outcome is not None]
     cut_off = sum(chat.means_token_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
@@ -129,7 +136,7 @@ def _notes(log: Answers, grades: Sequence[Grade]) -> list[str]:
     )
     if changed:
         notes.append(f"This replaces the earlier grading, and changes {changed:,} of its outcomes.")
-    if log.is_served:
+    if log.is_served and compares_models:
         fair = len(_compared_requests(log, grades))
         shown = f"Accuracies are over the {counted(fair, 'fair request')} only, which every model answered"
         if not fair:
@@ -157,8 +164,14 @@ def grade(
         log = read_answers(source, reading, how.reference)
         journal = GradeJournal(out)
         notes = []
-        if how.judge:
-            answers = [row for row in with_lettered_references(log.rows) if row.answer is not None]
+        spared = left_ungraded(log, how.only_differing) if how.only_differing else [None] * len(log.rows)
+        wanted = [index for index, row in enumerate(log.rows) if row.answer is not None and not spared[index]]
+        facts: list[Line] = [{LEFT_UNGRADED: cause} for cause in spared]
+        if not wanted and any(spared) and not calls.dry_run:
+            given: list[Grade] = []
+        elif how.judge:
+            lettered = with_lettered_references(log.rows)
+            answers = [lettered[index] for index in wanted]
             judge = Judge(how.judge, how.criterion, calls, journal, answers)
             chains = judge.chains()
             if calls.dry_run:
@@ -168,23 +181,27 @@ def grade(
             highest_costs = {how.judge.name: journal.highest_cost(judge.name)}
             Caller(chains, calls, journal.bill.towards_cap, journal.open_calls, highest_costs).run()
             given = judge.grades()
+            for index, cost in zip(wanted, judge.costs(), strict=True):
+                facts[index][JUDGE_COST] = cost
             notes = [f"The outcomes are model-labelled, by {how.judge.name}.", *judge.price_warnings()]
         elif how.function:
-            given = by_function([row for row in log.rows if row.answer is not None], how.function, journal)
+            given = by_function([log.rows[index] for index in wanted], how.function, journal)
         else:
             given, notes = by_reference(log.rows, how.rule)
-        in_turn = iter(given)
-        grades = [_FAILED_CALL if row.answer is None else next(in_turn) for row in log.rows]
-        causes = Counter(str(grade.why_not) for grade in grades if grade.outcome is None)
+        by_position = dict(zip(wanted, given, strict=True))
+        grades = [by_position.get(index, _SPARED if cause else _FAILED_CALL) for index, cause in enumerate(spared)]
+        causes = Counter(str(grade.why_not) for grade in grades if grade.outcome is None and grade is not _SPARED)
         _require_a_grade(causes, len(grades), out)
-        _write(out, [_graded_row(answered.row, grade) for answered, grade in zip(log.rows, grades, strict=True)])
+        _write(out, list(map(_graded_row, (answered.row for answered in log.rows), grades, facts)))
     return Graded(
         log=str(out),
         rows=len(grades),
         graded_by=dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
         missing=dict(causes.most_common()),
-        models=_by_model(log, grades),
+        models={} if how.only_differing else _by_model(log, grades),
         spent=journal.bill.towards_cap,
         bill=journal.bill,
-        notes=[*notes, *log.notes, *_notes(log, grades)],
+        notes=[*notes, *log.notes, *_notes(log, grades, compares_models=not how.only_differing)],
+        left_ungraded=dict(Counter(filter(None, spared))),
+        is_served=log.is_served,
     )

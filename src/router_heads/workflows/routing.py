@@ -127,8 +127,7 @@ def route(
         raise InputError(f"{sources[0]}: {error}") from None
     decision_count = len(paths.called)
     if log and log.turns:
-        of_each_row = np.searchsorted(log.deciding_rows, log.turns.deciding)
-        paths = Paths(paths.models, paths.called[of_each_row]).kept_on(~log.turns.decides)
+        paths = paths.at_each_turn(log.turns.deciding)
     models = np.array(paths.models)
     ids = range(1, len(paths.called) + 1) if file.ids is None else file.ids
     decisions = [

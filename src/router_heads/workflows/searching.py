@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,15 @@ from router_heads.data.catalog import find_pool
 from router_heads.data.folds import REFIT
 from router_heads.data.pool import Pool
 from router_heads.errors import DamagedError, InputError, listing
-from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, pool_folder, searched_pools
+from router_heads.plans.choice import (
+    ChosenPlan,
+    PlanChoice,
+    StoredChoice,
+    choice_folder,
+    pool_digest,
+    pool_folder,
+    searched_pools,
+)
 from router_heads.plans.direct_fits import DirectFits, best_variant, usable_variants
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.search import search_plans
@@ -58,16 +67,29 @@ def _offered(choice: PlanChoice, variants: Sequence[DirectFits]) -> dict[str, li
     return {"offered": sorted(run_id for fits in variants for run_id in fits.run_ids), "taken": choice.runs}
 
 
+def _answers(choice: PlanChoice, pool: Pool, settings: SearchSettings) -> bool:
+    """Tell whether a stored choice holds what the settings ask for. `proven` only picks among its plans."""
+    asked = (
+        replace(choice.settings, proven=settings.proven) if choice.proven and not choice.for_budget else choice.settings
+    )
+    return asked == settings and choice.pool_digest == pool_digest(pool, settings)
+
+
 def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
     """The stored one, unless the pool, the settings or the direct routers' runs have changed."""
     variants = usable_variants(study, pool, usable_branches(pool, settings.without)) if settings.reads_heads else []
     earlier = _earlier(study, pool)
     study.record_location(pool)
-    question = pool_digest(pool), settings
-    is_same_question = earlier and (earlier.choice.pool_digest, earlier.choice.settings) == question
-    if earlier and is_same_question and _saw_these_routers(study, pool, earlier.choice, variants):
-        return earlier
     folder = choice_folder(study, pool.name)
+    if (
+        earlier
+        and _answers(earlier.choice, pool, settings)
+        and _saw_these_routers(study, pool, earlier.choice, variants)
+    ):
+        if earlier.choice.settings != settings:
+            earlier = replace(earlier, choice=replace(earlier.choice, settings=settings))
+            earlier.write(folder)
+        return earlier
     stored = search_plans(pool, settings, best_variant(variants, settings.reference))
     stored.write(folder)
     OFFERED_FORMAT.write(_offered_path(study, pool), _offered(stored.choice, variants))
@@ -104,16 +126,22 @@ def _is_pool(study: Study, name: str) -> bool:
     return True
 
 
+def _entry(chosen: ChosenPlan) -> dict[str, Any]:
+    plan = chosen.plan
+    return {**as_json(chosen), "plan": plan.words, "kind": plan.kind, "models": plan.models}
+
+
 def choice_summary(choice: PlanChoice) -> dict[str, Any]:
-    chosen = [
-        as_json(own) | {"plan": own.plan.words, "kind": own.plan.kind, "models": own.plan.models}
-        for own in choice.chosen
-    ]
+    plans = {
+        "chosen": list(map(_entry, choice.chosen)),
+        "proven": _entry(choice.at(choice.settings.within, proven=True)) if choice.proven else None,
+        "budget": choice.for_budget and _entry(choice.for_budget),
+    }
     facts = {
         name: as_json(getattr(choice, name))
         for name in ("pool", "reference", "candidates", "rows", "notes", "warnings")
     }
-    return json_object(facts | {"cost_unit": choice.pricing.unit, "chosen": chosen})
+    return json_object(facts | {"cost_unit": choice.pricing.unit} | plans)
 
 
 def search(
@@ -134,6 +162,7 @@ def search(
 
     Returns:
         `reference`, and in `chosen` each tolerance's plan with its out-of-fold `difference`, `error` and `cost`.
+        `proven` has the proven plan of the user's tolerance, and `budget` any that was chosen for a budget.
     """
     choice = current_choice(Study(study, output_dir), find_pool(pool), settings or SearchSettings()).choice
     if show:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads.data.importing.adapters import read_logs
+from router_heads.data.importing.formats.answer_log import require_graded_alike
 from router_heads.data.importing.inputs.encoding import CachedEncoders, RawInputs
 from router_heads.data.importing.inputs.given_features import ColumnInput, GivenFeatures, read_column_inputs
 from router_heads.data.importing.inputs.leaks import Leaks
@@ -52,8 +53,9 @@ def _read_long_table(sources: Sequence[Source], settings: ImportSettings) -> Lon
     results = [log for log in logs if not log.is_inputs_only]
     if not results:
         raise InputError("The files hold inputs, and no model's results.")
-    if settings.model_column:
-        for log in results:
+    for log in results:
+        require_graded_alike(log)
+        if settings.model_column:
             log.table.require(settings.model_column)
     results = [first_samples(log) for log in results]
     if not settings.pool:

@@ -154,6 +154,13 @@ def punctuation_warnings(long: LongTable, labels: list[str]) -> list[str]:
     return warnings
 
 
+def checked_outcomes(table: Table, column: str) -> np.ndarray:
+    """Return a column of outcomes, in which a blank cell is NaN and any other that is no outcome is refused."""
+    outcomes = table.outcomes(column)
+    table.refuse(np.isnan(outcomes) & (table.texts(column) != ""), column, NOT_AN_OUTCOME)
+    return outcomes
+
+
 def judge_warnings(long: LongTable) -> list[str]:
     """Warn that the outcomes are model-labelled, where `grade` named a judge in `graded_by`."""
     ways = {way for table in long.tables if table.find("graded_by") for way in table.texts("graded_by")}

@@ -17,6 +17,7 @@ from router_heads.data.importing.column_names import (
     says_wrong,
 )
 from router_heads.data.importing.costs import ModelCost, components, cost_unit, read_costs
+from router_heads.data.importing.durations import read_seconds
 from router_heads.data.importing.inputs.requests import row_demands
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import fair_inputs
@@ -52,7 +53,7 @@ from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.turns import Turns
 from router_heads.data.importing.usage import CACHED, Counts, read_usage
-from router_heads.data.manifest import CACHE_SAVING, DECIDED_AT, FAIR, TURN, UNUSABLE, Description, PoolModel
+from router_heads.data.manifest import CACHE_SAVING, DECIDED_AT, FAIR, SECONDS, TURN, UNUSABLE, Description, PoolModel
 from router_heads.data.writing import SplitData
 from router_heads.errors import DoubtError, InputError, listing, unknown
 from router_heads.features.kinds.answer import Answer
@@ -316,6 +317,9 @@ class PoolReader(ResultReader):
                 values = table.texts(column)
             self.more_columns[f"{role}_{at}"] = values
             self.read_from[at][role] = column
+        durations = read_seconds(model, table, self.settings.seconds)
+        if durations:
+            self.read_from[at][SECONDS], self.more_columns[f"{SECONDS}_{at}"] = durations
         usage = read_usage(model, table)
         self._counts.append(usage.counts)
         self.more_columns |= {f"{name}_{at}": counts for name, counts in usage.counts.items()}
@@ -323,14 +327,19 @@ class PoolReader(ResultReader):
 
     def _cost_warnings(self) -> list[str]:
         warnings = []
+        partial = {}
         for model, cost, ran in zip(self.long.models, self.costs, self.ran.T, strict=True):
             known = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
             if cost and not known:
                 warnings.append(f"{model.name!r} has no cost on any of its rows.")
             elif cost and known < ran.sum():
-                warnings.append(
-                    f"{model.name!r} has a cost on {known:,} of its {ran.sum():,} rows; their mean is used."
-                )
+                partial[model.name] = known, int(ran.sum())
+        if partial:
+            worst = min(partial, key=lambda name: partial[name][0] / partial[name][1])
+            others = [name for name in partial if name != worst]
+            alike = f" The same holds, on fewer rows, for {listing(others)}." if others else ""
+            known, rows = partial[worst]
+            warnings.append(f"{worst!r} has a cost on {known:,} of its {rows:,} rows; their mean is used.{alike}")
         return warnings
 
     def read(self) -> None:
@@ -352,7 +361,8 @@ class PoolReader(ResultReader):
                 self.more_columns[f"cost_{at}"] = np.asarray(cost.values)
                 self.read_from[at]["cost"] = cost.read_from
             self._read_details(at)
-        for role, column in (("answer", self.settings.answer), ("logprob", self.settings.logprob)):
+        for role in ("answer", "logprob", SECONDS):
+            column = getattr(self.settings, role)
             if column and not any(role in found for found in self.read_from):
                 raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
         long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()

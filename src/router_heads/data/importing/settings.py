@@ -29,7 +29,7 @@ class ImportSettings:
         pool, models: Keep all models, or those named, and not a pair.
         small, large: A pair's models, or their columns of outcomes.
         label: The column of true answers, where the models' columns hold predictions.
-        outcome, model_column, answer, logprob, cost: Columns, where their names are not the usual ones.
+        outcome, model_column, answer, logprob, cost, seconds: Columns, where their names are not the usual ones.
         metric, filter, scale: `accuracy` or `macro_f1`; lm-evaluation-harness's filter; the worst and best rating.
         logprob_kind: For a pool, `first`, `sum`, `mean` or `self-check`.
         sheet, encoding, trust_ids: A workbook's sheet; a text file's encoding; join inputs that are worded differently.
@@ -61,6 +61,7 @@ class ImportSettings:
     answer: str | None = None
     logprob: str | None = None
     logprob_kind: str | None = None
+    seconds: str | None = None  # the column with the time of each call
     # Files
     sheet: str | None = None
     encoding: str | None = None
@@ -131,8 +132,10 @@ class ImportSettings:
             raise unknown("kind of log-probability", self.logprob_kind, logprobs.KINDS)
         if self.pool:
             self._check_pool()
-        elif self.models or self.logprob_kind:
-            raise InputError("--models and --logprob-kind are for a pool. Add --pool, or use --small and --large.")
+        elif self.models or self.logprob_kind or self.seconds:
+            raise InputError(
+                "--models, --logprob-kind and --seconds are for a pool. Add --pool, or use --small and --large."
+            )
 
     def _check_scale(self, scale: Sequence[float]) -> None:
         if len(scale) != 2 or not all(map(math.isfinite, scale)) or scale[0] == scale[1]:
@@ -158,6 +161,6 @@ class ImportSettings:
     @property
     def hints(self) -> list[str]:
         single = [self.outcome, self.id, self.category, self.confidence, self.group, self.split, self.time]
-        single += [self.answer, self.logprob, self.cost, self.model_column, self.fair, self.session]
+        single += [self.answer, self.logprob, self.cost, self.model_column, self.fair, self.session, self.seconds]
         several = (self.small, self.large, self.label, self.text, self.image, self.models)
         return [name for name in single if name] + [name for value in several for name in names(value)]

@@ -41,10 +41,13 @@ class Mix(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+        """A mix is judged by what it gives on average, since one draw of its lots is only noise."""
         if not open_rows.has_lots:
             return
-        choices = (open_rows.rows.inputs[LOT] < SHARES[:, None]).astype(int)
+        weights = np.column_stack([1 - SHARES, SHARES])
         for models in map(list, combinations(open_rows.rows.models, 2)):
             plans = [cls(models, share) for share in SHARES.tolist()]
             refits = [partial(Refitted, plan, plan.share) for plan in plans]
-            yield Trials(plans[0], refits, *open_rows.one_call(models, choices))
+            qualities, costs, too_slow = open_rows.each_alone(models)
+            too_slow = None if too_slow is None else weights @ too_slow
+            yield Trials(plans[0], refits, weights @ qualities, weights @ costs, too_slow)

@@ -59,6 +59,18 @@ class Answered:
     listed_reference: str | None = None  # the list of references as one text, since the answer may be that list
     request: str = ""  # the prompt with its system prompt and tool calls, in whichever protocol it was logged
 
+    def _is_marked(self, column: str) -> bool:
+        return str(self.row.get(column)).casefold() in ("true", "1")  # a CSV file holds it as text
+
+    @property
+    def is_fair(self) -> bool:
+        return self._is_marked("fair")
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether it is of a random sample, though perhaps of one that only the reference was asked about."""
+        return self.is_fair or self._is_marked("drawn")
+
     @property
     def lacks_history(self) -> bool:
         """Whether the request goes on from earlier turns that only its provider has."""

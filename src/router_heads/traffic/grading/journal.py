@@ -1,5 +1,6 @@
 """The grades that took a call or a user's function, kept as they come so that a repeat goes on from there."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +28,13 @@ class GradeJournal:
     @property
     def bill(self) -> Bill:
         return replace(sum(map(_bill, self._journal.lines), Bill()), interrupted=self.open_calls.lost)
+
+    def costs(self) -> dict[str, float | None]:
+        """Return what all calls for each key have cost, or None where that of one is unknown."""
+        bills = defaultdict[str, Bill](Bill)
+        for line in self._journal.lines:
+            bills[line["key"]] += _bill(line)
+        return {key: None if bill.unknown_calls else bill.known for key, bill in bills.items()}
 
     def highest_cost(self, judge: str) -> float:
         """Return the cost of the most expensive call to the judge that its grades name so, or 0 before any."""

@@ -61,7 +61,7 @@ class Judge:
         journal: GradeJournal,
         answers: Sequence[Answered],
     ) -> None:
-        if not any(answered.prompt or answered.references for answered in answers):
+        if answers and not any(answered.prompt or answered.references for answered in answers):
             raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
         self.upstream = upstream
         self.protocol = _protocol_for(upstream, answers)
@@ -76,7 +76,7 @@ class Judge:
         self._calls: list[Line] = []  # of this run
         self._causes: list[str | None] = []  # for each reply of this run, why it is no verdict
         self._why_unasked = "--max-cost was reached"
-        fair_first = sorted(range(len(answers)), key=lambda index: answers[index].row.get("fair") is not True)
+        fair_first = sorted(range(len(answers)), key=lambda index: not answers[index].is_drawn)
         judged = [index for index in fair_first if answers[index].references or not answers[index].lacks_history]
         self._keys = {index: self._key(answers[index]) for index in judged}
 
@@ -148,6 +148,12 @@ class Judge:
 
     def price_warnings(self) -> list[str]:
         return price_warnings(self.upstream.name, self.upstream.price, self._calls)
+
+    def costs(self) -> list[float | None]:
+        """Return what each answer's verdict cost, or None if that is unknown. A shared verdict counts once."""
+        left = self.journal.costs()
+        keys = [self._keys.get(index, "") for index in range(len(self._answers))]
+        return [left.pop(key, 0.0) for key in keys]
 
     def grades(self) -> list[Grade]:
         unasked = Grade(None, self.name, self._why_unasked)

@@ -22,6 +22,8 @@ class Graded:
     spent: float  # what counts towards the cap
     bill: Bill
     notes: list[str]
+    left_ungraded: dict[str, int]  # under --only-differing, by cause
+    is_served: bool  # whether the log is a server's
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -120,6 +120,11 @@ class ServedRouter:
         """The reference's upstream, which a plan that never calls it need not have."""
         return self.by_model.get(self.router.reference)
 
+    @property
+    def reference_name(self) -> str:
+        """The reference's name in the log, which is that of its upstream."""
+        return self.reference.name if self.reference else self.router.reference
+
     @cached_property
     def reference_and_stand_ins(self) -> list[Upstream]:
         """The reference, and then the others from the most expensive, which is likeliest to take any request."""
@@ -243,8 +248,15 @@ class ActiveRouter:
         router = Router.load(
             self.folder, encoder=settings.encoder, image_encoder=settings.image_encoder, threads=settings.threads
         )
+        if settings.proven is not None:
+            router = router.with_tolerance(proven=settings.proven)
         served = ServedRouter(ChatRouter(router), self.upstreams, export_name(router.document))
         served = ServedRouter(served.router, _with_known_prices(served.upstreams), served.version)
+        if served.reference is None and (settings.canary is not None or settings.shadow_reference):
+            raise InputError(
+                f"--canary and --shadow-reference ask the reference, {served.router.reference!r}, which has no "
+                "upstream. Give it one with --upstream MODEL=BASE_URL."
+            )
         if served.escalates_unusable or settings.escalate_unusable:
             require_validator()
         _try_out(served.router)

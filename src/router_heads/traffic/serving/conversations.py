@@ -4,6 +4,7 @@ A client need not name its conversation. Each reply is remembered under digests 
 """
 
 import json
+import random
 import secrets
 from collections import OrderedDict, deque
 from collections.abc import Sequence
@@ -19,10 +20,16 @@ from router_heads.wire.logged import speaker_and_text
 KEYS_KEPT = 24  # of a conversation, which covers its last few replies
 UNIQUE_ID_CHARACTERS = 16  # a shorter id of a tool call, such as `call_0`, may stand in any conversation
 _SEED = secrets.randbits(64)
+_LOT_SEED = 0xCA7A
 
 
 def _key(*parts: object) -> int:
     return xxhash.xxh3_128_intdigest(json.dumps(parts).encode(), _SEED)
+
+
+def _lot(content: str) -> float:
+    """Return a number in 0-1 that looks random, and is the same on every server."""
+    return xxhash.xxh3_64_intdigest(content.encode(errors="replace"), _LOT_SEED) / 2**64
 
 
 def _held_key(name: str) -> int:
@@ -49,6 +56,7 @@ class Turn:
     is_first: bool
     is_in_tool_loop: bool
     opening: int
+    opening_lot: float
     question: int  # the last message of the opening
     loop_start: int  # the request itself, unless it is inside a tool loop
     last_reply: list[int]
@@ -58,13 +66,15 @@ class Turn:
     def of(cls, messages: Sequence[Any], held_history: str | None = None) -> "Turn":
         history = History.of(messages)
         words = _words(history.opening)
-        opening = _key(words)
+        opening_text = json.dumps(words)
+        opening = xxhash.xxh3_128_intdigest(opening_text.encode(), _SEED)
         question = _key("question", words[-1:])
         before_loop = history.before_tool_loop
         return cls(
             is_first=not (history.replies or held_history),
             is_in_tool_loop=history.is_in_tool_loop,
             opening=opening,
+            opening_lot=_lot(opening_text),
             question=question,
             loop_start=_key(opening, len(before_loop), _words(before_loop[-1:])),
             last_reply=_reply_keys(opening, question, history.last_reply) if history.replies else [],
@@ -75,6 +85,8 @@ class Turn:
 @dataclass(eq=False, slots=True)
 class Conversation:
     name: str  # the client's, or else a random one
+    lot: float  # a canary gives it the plan if this is below its share
+    would_keep: Upstream | None = None  # the option that the plan would have kept, where a canary gave it the reference
     is_drawn: bool | None = None  # for the shadow's sample; None until its first request has been offered to that
     upstream: Upstream | None = None  # that gave its latest answer
     has_changed_model: bool = False
@@ -115,9 +127,18 @@ class Memory:
     def _named(self, session: str) -> Conversation:
         key = _key("session", session)
         if key not in self._entries:
-            self._entries[key] = _Entry(Conversation(session, lasting_key=key), None)
+            self._entries[key] = _Entry(Conversation(session, _lot(session), lasting_key=key), None)
         self._touch(self._entries[key].conversation)
         return self._entries[key].conversation
+
+    def _new(self, turn: Turn) -> Conversation:
+        """Return a conversation without a name. Its lot comes from its opening, so that all servers agree on it.
+
+        An opening that recurs, such as "Hello", is drawn anew each time. It would otherwise always be in one arm of a
+        canary, and the two arms would not get the same kind of traffic.
+        """
+        lot = random.random() if turn.is_first and turn.opening in self._entries else turn.opening_lot
+        return Conversation(secrets.token_hex(12), lot, lasting_key=turn.opening if turn.is_first else None)
 
     def recall(self, turn: Turn, session: str, rule: Rule, *, has_tools: bool) -> Recalled:
         """Return the request's conversation, which is a new one if it continues none that is remembered.
@@ -127,7 +148,7 @@ class Memory:
         """
         if turn.held_history is not None:
             holder = self._entries.get(turn.held_history)
-            conversation = holder.conversation if holder else Conversation(secrets.token_hex(12))
+            conversation = holder.conversation if holder else self._new(turn)
             return Recalled(self._named(session) if session else conversation, holder and holder.writer, True)
         reply = self._first([*turn.last_reply, turn.loop_start] if turn.is_in_tool_loop else turn.last_reply)
         is_conversation = rule == OPENING or (rule != EACH_REQUEST and bool(has_tools or session))
@@ -139,7 +160,7 @@ class Memory:
         elif known:
             conversation = known.conversation
         else:
-            conversation = Conversation(secrets.token_hex(12), lasting_key=turn.opening if turn.is_first else None)
+            conversation = self._new(turn)
         if reply and (turn.is_in_tool_loop or (rule != EACH_REQUEST and not session)):
             stays_with = reply.writer
         else:

@@ -1,11 +1,13 @@
-"""The log of `serve`: a line for each decision and each shadow, which `data/importing/formats/decision_log.py` reads.
+"""The log of `serve`: a line for each decision, each shadow and each piece of feedback.
 
-Lines are appended in a thread. Several processes may share the file, and it may be rotated.
+`data/importing/formats/decision_log.py` reads it. Lines are appended in a thread. Several processes may share the
+file, and it may be rotated.
 """
 
 import asyncio
 import fcntl
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -15,8 +17,10 @@ from typing import Any
 from router_heads.errors import InputError
 from router_heads.storage.lines import DECISION_MARKER, DECISION_VERSION
 from router_heads.traffic.serving.circuit_breaker import RESTING
+from router_heads.traffic.serving.feedback import Feedback
 from router_heads.traffic.serving.monitoring import warn_sparingly
 from router_heads.traffic.serving.record import RequestRecord
+from router_heads.traffic.serving.reference_cost import cost_alone
 from router_heads.traffic.upstreams.calls import Call, call_fields
 from router_heads.traffic.upstreams.packed import json_parts
 from router_heads.wire import chat
@@ -42,9 +46,16 @@ def _append(path: Path, content: bytes) -> None:
             raise
 
 
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
 class DecisionLog:
-    def __init__(self, path: Path, count_loss: Callable[[], None], *, with_text: bool) -> None:
-        """`with_text` logs the requests and answers too. `count_loss` is called for each line that is lost."""
+    def __init__(self, path: Path, count_loss: Callable[[], None], *, with_text: bool, is_shadow_fair: bool) -> None:
+        """`with_text` logs the requests and answers too. `count_loss` is called for each line that is lost.
+
+        The drawn requests are a fair sample for choosing plans only if the shadow asks every model.
+        """
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             _append(path, b"")
@@ -52,9 +63,10 @@ class DecisionLog:
             raise InputError(f"The log {path} cannot be written: {error.strerror}.") from None
         self.path = path
         self._with_text = with_text
+        self._is_shadow_fair = is_shadow_fair
         self._count_loss = count_loss
         self._thread = ThreadPoolExecutor(1, "log")
-        self._waiting: set[asyncio.Future[None]] = set()
+        self._waiting: set[asyncio.Future[bool]] = set()
 
     async def add_decision(self, record: RequestRecord) -> None:
         fields = {
@@ -64,7 +76,10 @@ class DecisionLog:
             "model": record.kept.upstream.name if record.kept else None,
             "called": [call.upstream.name for call in record.calls],
             "cost": record.cost,
+            "compared_with": record.served.reference_name,
         }
+        if record.served.router.tolerance is not None:
+            fields["tolerance"] = record.served.router.tolerance
         if record.resting:
             fields[RESTING] = record.resting
         if record.level is not None:
@@ -75,17 +90,34 @@ class DecisionLog:
         fields: dict[str, Any] = {"shadow": True}
         if resting:
             fields[RESTING] = resting
+        reference = record.served.reference
+        alone = reference and cost_alone(reference, [*record.calls, *calls])
+        if alone and alone not in (call.cost for call in (*record.calls, *calls) if call.upstream == reference):
+            fields["reference_alone"] = alone
         await self._add(self._line(record, fields, calls))
+
+    async def add_feedback(self, feedback: Feedback) -> bool:
+        """Append what a client says of an answer, and tell whether that worked."""
+        line = {DECISION_MARKER: DECISION_VERSION, "id": feedback.id, "time": _timestamp(time.time())}
+        return await self._add(line | {"feedback": True, "correct": feedback.correct, "calls": []})
 
     def _line(self, record: RequestRecord, fields: dict[str, Any], calls: list[Call]) -> dict[str, Any]:
         line = {
             DECISION_MARKER: DECISION_VERSION,
             "id": record.id,
-            "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="milliseconds"),
+            "time": _timestamp(record.time),
             "session": record.conversation.name,
-            "fair": record.is_fair,
+            "fair": record.is_drawn and self._is_shadow_fair,
             **fields,
         }
+        if record.is_drawn:
+            line["drawn"] = True
+        if record.arm:
+            line["arm"] = record.arm
+        if record.would_call:
+            line["would_call"] = [upstream.name for upstream in record.would_call]
+        if record.would_keep:
+            line["would_keep"] = record.would_keep.name
         if record.served.cost_unit:
             line["cost_unit"] = record.served.cost_unit
         if record.request.protocol is not chat:
@@ -104,21 +136,27 @@ class DecisionLog:
         self._count_loss()
         warn_sparingly("Lines of the log are being lost: %s. Requests are answered all the same.", cause)
 
-    def _write(self, line: dict[str, Any]) -> None:
+    def _write(self, line: dict[str, Any]) -> bool:
         try:
             _append(self.path, b"".join([*json_parts(line), b"\n"]))
         except OSError as error:
             self._lose(str(error.strerror))
+            return False
+        return True
 
-    async def _add(self, line: dict[str, Any]) -> None:
-        """Append a line. Unless the disk is slow, it is in the file when this returns, even after a kill."""
+    async def _add(self, line: dict[str, Any]) -> bool:
+        """Append a line, and return False if it is known to be lost.
+
+        Unless the disk is slow, it is in the file when this returns, even after a kill.
+        """
         if len(self._waiting) >= MOST_WAITING:
             self._lose("the disk is too slow")
-            return
+            return False
         written = asyncio.get_running_loop().run_in_executor(self._thread, self._write, line)
         self._waiting.add(written)
         written.add_done_callback(self._waiting.discard)
         await asyncio.wait([written], timeout=PATIENCE)
+        return not written.done() or written.result()
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -18,6 +18,7 @@ from router_heads.traffic.serving.monitoring import warn_sparingly
 from router_heads.traffic.serving.record import ANSWERED, FAILED, REFUSED, UNDECIDED, RequestRecord
 from router_heads.traffic.serving.replies import Relay, Reply
 from router_heads.traffic.serving.requests import RefusalError, RouterThreads, Stepper
+from router_heads.traffic.serving.trial import try_plan
 from router_heads.traffic.upstreams.calls import Call, ask
 from router_heads.traffic.upstreams.client import Client
 from router_heads.traffic.upstreams.config import Upstream
@@ -91,6 +92,8 @@ class Dispatcher:
     async def _follow_plan(self) -> Upstream | None:
         """Return the upstream whose answer is to be used, or None if one that the plan must hear is resting."""
         served = self.record.served
+        if self.record.is_control:
+            await try_plan(self.record, self.threads)
         settled = self.record.settled_choice
         if settled:
             upstream, self.record.departure = settled

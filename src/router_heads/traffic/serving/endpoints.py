@@ -25,6 +25,7 @@ from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
 from router_heads.traffic.serving.conversations import Memory
 from router_heads.traffic.serving.decision_log import DecisionLog
 from router_heads.traffic.serving.dispatch import Dispatcher
+from router_heads.traffic.serving.feedback import read_feedback
 from router_heads.traffic.serving.intake import Intake
 from router_heads.traffic.serving.monitoring import Metrics, warn_sparingly
 from router_heads.traffic.serving.record import CANCELLED, FAILED, REFUSED, RequestRecord
@@ -50,8 +51,8 @@ _ANSWERING_PATHS = ", ".join(
     f"/v1{path}" for protocol in PROTOCOLS.values() for path in (protocol.PATH, protocol.COUNT_PATH) if path
 )
 _PATHS = (
-    f"This server has POST {_ANSWERING_PATHS} and /v1/decide, and GET /v1/models, /health and /metrics. "
-    "The base URL ends in /v1 for OpenAI's clients, and before /v1 for Anthropic's."
+    f"This server has POST {_ANSWERING_PATHS}, /v1/decide and /v1/feedback, and GET /v1/models, /health and "
+    "/metrics. The base URL ends in /v1 for OpenAI's clients, and before /v1 for Anthropic's."
 )
 
 
@@ -89,8 +90,13 @@ class Service:
         self._log: DecisionLog | None = None
         self._shadow: Shadow | None = None
         if settings.log:
-            self._log = DecisionLog(settings.log, self.metrics.lost_lines.inc, with_text=settings.log_text)
-            self._shadow = Shadow(settings, self._client, self._breakers, self._log, self.metrics)
+            self._log = DecisionLog(
+                settings.log,
+                self.metrics.lost_lines.inc,
+                with_text=settings.log_text,
+                is_shadow_fair=not settings.shadow_reference,
+            )
+            self._shadow = Shadow(settings, self._client, self._threads, self._breakers, self._log, self.metrics)
         self._open = 0
         self._started = int(time.time())
         self.metrics.open_requests.set_function(lambda: self._open)
@@ -119,7 +125,7 @@ class Service:
         with self._admitted(http_request, protocol):
             record = await self._open_record(http_request, protocol)
             self._note_missing_category(record)
-            record.is_fair = not record.is_named and self._shadow is not None and self._shadow.draw(record)
+            record.is_drawn = not record.is_named and self._shadow is not None and self._shadow.draw(record)
             reply = Reply(record, send, self._settle)
             dispatcher = Dispatcher(record, reply, self._client, self._threads, self._breakers)
             end = FAILED
@@ -184,7 +190,7 @@ class Service:
                 warn_sparingly("A call to %s failed: %s.", call.upstream.name, str(call.error))
         self._intake.remember(record)
         self.metrics.count(record, time.time() - record.time)
-        if self._shadow and record.is_fair:
+        if self._shadow and record.is_drawn:
             self._shadow.follow(record)
         if self._log:
             await self._log.add_decision(record)
@@ -230,6 +236,17 @@ class Service:
             if step.final:
                 self._memory.remember(record.conversation, request.turn, upstream, reply=None)
             return _step_response(upstream, step, needs)
+
+    async def feedback(self, http_request: Request) -> Response:
+        """Append to the log whether an earlier answer was right."""
+        with self._admitted(http_request, chat):
+            feedback = await read_feedback(http_request)
+            if self._log is None:
+                raise RefusalError(400, "no_log", "Feedback goes into the log, and this server was given no --log.")
+            if not await self._log.add_feedback(feedback):
+                raise RefusalError(503, "log_unwritable", "The log could not take the feedback. Send it again later.")
+            self.metrics.feedback.inc()
+            return json_response(feedback._asdict())
 
     def _model(self, name: str, request: Request) -> dict[str, Any]:
         if _protocol_of(request) is messages:
@@ -296,6 +313,7 @@ def application(service: Service) -> ASGIApp:
 
     routes = [
         Route("/v1/decide", service.decide, methods=["POST"]),
+        Route("/v1/feedback", service.feedback, methods=["POST"]),
         Route("/v1/models", service.models),
         Route("/v1/models/{name:path}", service.model),
         Route("/health", service.health),

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from router_heads.errors import listing
+from router_heads.storage.lines import CONTROL_ARM, PLAN_ARM
 from router_heads.traffic.serving.active_router import ServedRouter
-from router_heads.traffic.serving.conversations import Memory
+from router_heads.traffic.serving.conversations import Conversation, Memory
 from router_heads.traffic.serving.record import CONTINUED, FAILED, REFUSED, RequestRecord
 from router_heads.traffic.serving.requests import ClientRequest, RefusalError, invalid_request
 from router_heads.traffic.serving.settings import ServeSettings
@@ -39,6 +40,12 @@ class Intake:
             request, served, level=None, is_named=True, conversation=recalled.conversation, stays_with=upstream
         )
 
+    def _arm(self, conversation: Conversation) -> str | None:
+        """Return the arm of the canary that a conversation is in, or None without a canary."""
+        if self._settings.canary is None:
+            return None
+        return PLAN_ARM if conversation.lot < self._settings.canary else CONTROL_ARM
+
     def routed(self, request: ClientRequest, served: ServedRouter, level: float | None) -> RequestRecord:
         """Return the record of a request for the router, or refuse one that the plan's options cannot take."""
         if request.unroutable_field:
@@ -49,9 +56,11 @@ class Intake:
         rule = served.router.conversation_rule
         recalled = self._memory.recall(request.turn, request.session, rule, has_tools=bool(request.tool_names))
         stays_with = recalled.stays_with
+        arm = self._arm(recalled.conversation)
         if stays_with is None or not stays_with.serves(request.protocol):
             stays_with = None
-            _require_served((served.by_model[model] for model in served.router.models), request.protocol)
+            models = [served.router.reference] if arm == CONTROL_ARM else served.router.models
+            _require_served((served.by_model[model] for model in models), request.protocol)
         elif stays_with == served.upstreams[stays_with.name]:  # or else it keeps the settings of an earlier export
             stays_with = served.upstreams[stays_with.name]
         is_held = request.turn.held_history is not None
@@ -68,6 +77,7 @@ class Intake:
             is_named=False,
             conversation=recalled.conversation,
             stays_with=stays_with,
+            arm=arm,
             was_decided=recalled.was_decided,
             has_side_effects=request.has_provider_tools and not self._settings.allow_provider_tools,
             checks_answers=served.escalates_unusable or self._settings.escalate_unusable,

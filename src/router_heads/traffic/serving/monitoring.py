@@ -111,6 +111,7 @@ class Metrics:
         self.passed_over = self._counter("passed_over", "Requests that went around a resting upstream.", "model")
         self.without_category = self._counter("requests_without_category", "Requests that lacked a needed category.")
         self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
+        self.feedback = self._counter("feedback", "Outcomes that clients have reported.")
         self.shadow_skips = self._counter("shadow_skips", "Drawn conversations that met a cap, or cannot be repeated.")
         self.unusable = self._counter("unusable", "Answers that were plainly unusable.", "model", "cause", "action")
         self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
@@ -283,10 +284,13 @@ class Metrics:
             "plan": served.router.words,
             "verdict": served.router.verdict,
             "warnings": list(filter(None, [*served.warnings, self.reference.shadow_warning, self._sent_warning()])),
+            "proven": served.router.is_proven,
+            "canary": self._active.settings.canary,
             "guarantee": served.router.router.guarantee,
             "export_refused": self._active.problem,
             "requests": _counts_by(self.requests, "decision"),
             "requests_without_category": int(_total(self.without_category)),
+            "feedback": int(_total(self.feedback)),
             "ends": _counts_by(self.requests, "end"),
             "calls": _counts_by(self.calls, "model"),
             **self._costs(),

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from router_heads.storage.lines import CONTROL_ARM
 from router_heads.traffic.serving.active_router import ServedRouter
 from router_heads.traffic.serving.circuit_breaker import RESTING
 from router_heads.traffic.serving.conversations import Conversation
@@ -24,12 +25,14 @@ CONTINUED = "continued"
 FORGOTTEN = "forgotten"
 UNUSABLE = "unusable"
 PROVIDER_TOOLS = "provider-tools"
+CONTROL = "control"  # a canary gave the conversation to the reference
 # How a request ends.
 ANSWERED = "answered"
 REFUSED = "refused"
 FAILED = "failed"
 BROKEN = "broken"
 CANCELLED = "cancelled"
+ID_BYTES = 12
 
 
 def _header_text(name: str) -> str:
@@ -47,8 +50,12 @@ class RequestRecord:
     was_decided: bool = False  # whether the plan has decided for it at an earlier request
     has_side_effects: bool = False  # whether it has tools that the provider runs, and no flag allows them
     checks_answers: bool = False  # for whether they are plainly unusable
-    is_fair: bool = False  # whether it was drawn for the shadow's sample
-    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    is_drawn: bool = False  # for the shadow's sample
+    arm: str | None = None  # of a canary
+    # In the canary's control arm, the plan's calls as far as they are known, and whose answer it would keep.
+    would_call: list[Upstream] = field(default_factory=list)
+    would_keep: Upstream | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(ID_BYTES))
     time: float = field(default_factory=time.time)
     calls: list[Call] = field(default_factory=list)
     kept: Call | None = None  # the call whose answer the client gets
@@ -102,12 +109,22 @@ class RequestRecord:
         return self.is_named or self.request.turn.held_history is not None
 
     @property
+    def is_control(self) -> bool:
+        return self.arm == CONTROL_ARM
+
+    @property
     def settled_choice(self) -> tuple[Upstream, str] | None:
         """The upstream that answers without the plan being followed and the decision's name, or None to follow it."""
+        if self.is_control:
+            assert self.served.reference
+            return self.stays_with or self.served.reference, CONTROL
+        return (self.stays_with, CONTINUED) if self.stays_with else self.choice_without_cascade
+
+    @property
+    def choice_without_cascade(self) -> tuple[Upstream, str] | None:
+        """The plan's last upstream and the decision's name, if the plan is a cascade that cannot run here."""
         router = self.served.router
-        if self.stays_with:
-            return self.stays_with, CONTINUED
-        if router.reads and (self.was_decided or self.has_side_effects):  # a cascade, which cannot run here
+        if router.reads and (self.was_decided or self.has_side_effects):
             return self.served.by_model[router.models[-1]], FORGOTTEN if self.was_decided else PROVIDER_TOOLS
         kinds = self.served.logprob_kinds.values()
         if kinds and not all(gives_logprobs(self.request.protocol, kind) for kind in kinds):

@@ -131,7 +131,7 @@ def estimate(record: RequestRecord) -> Estimate:
     return Estimate(cost, NO_COST if cost is None else OWN_CALLS)
 
 
-def _shadowed_cost(reference: Upstream, calls: list[Call]) -> float | None:
+def cost_alone(reference: Upstream, calls: list[Call]) -> float | None:
     """Return what the reference billed among a request's calls, or None if that is unknown.
 
     Options of one model may share a cache, which the first call then fills for the others. So the reference is charged
@@ -204,7 +204,7 @@ class ReferenceCost:
         earlier_size, earlier_cost = conversation.shadowed or (0.0, 0.0)
         if conversation.shadowed:
             self._shadowed = self._shadowed.with_unit(earlier_size, earlier_cost, times=-1)
-        cost = _shadowed_cost(served.reference, [*record.calls, *calls])
+        cost = cost_alone(served.reference, [*record.calls, *calls])
         if cost is None or math.isnan(size):
             conversation.has_hole = True
             self._holes += 1

@@ -108,7 +108,7 @@ class ClientRequest:
         return self.protocol.demands(with_unpacked(self.body, self.protocol.FIELDS_THAT_DEMAND))
 
 
-async def _read_content(request: HttpRequest, most_bytes: int) -> bytearray:
+async def read_content(request: HttpRequest, most_bytes: int) -> bytearray:
     too_large = RefusalError(413, "request_too_large", f"The request has more than {most_bytes:,} bytes.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -124,7 +124,7 @@ async def _read_content(request: HttpRequest, most_bytes: int) -> bytearray:
     return content
 
 
-def _checked_body(content: bytearray, protocol: WireProtocol) -> Document:
+def json_body(content: bytearray) -> Document:
     try:
         body = parse_json(content.decode("utf-8-sig"), "The request")
     except UnicodeDecodeError:
@@ -133,6 +133,11 @@ def _checked_body(content: bytearray, protocol: WireProtocol) -> Document:
         raise invalid_request(str(error)) from None
     if not isinstance(body, dict):
         raise invalid_request("The request must be a JSON object.")
+    return body
+
+
+def _checked_body(content: bytearray, protocol: WireProtocol) -> Document:
+    body = json_body(content)
     problem = protocol.request_problem(body)
     if problem:
         raise invalid_request(problem.message, problem.field)
@@ -259,7 +264,7 @@ class RouterThreads:
         self._checking_threads = ThreadPoolExecutor(THREADS, "checking")  # a slow schema must hold up no decision
 
     async def read(self, request: HttpRequest, protocol: WireProtocol, most_bytes: int) -> ClientRequest:
-        content = await _read_content(request, most_bytes)
+        content = await read_content(request, most_bytes)
         if len(content) < LARGE_BYTES:
             return self._parse(content, request.headers, protocol)
         return await asyncio.get_running_loop().run_in_executor(

@@ -107,6 +107,14 @@ def _warn_of(served: ServedRouter, settings: ServeSettings) -> None:
         log.warning(
             "There is no price for %s, so cost and saving are unknown once a request goes there.", listing(unpriced)
         )
+    if settings.canary is not None:
+        log.info(
+            "A canary: %g%% of the conversations follow the plan, and the rest get %s.",
+            100 * settings.canary,
+            served.reference_name,
+        )
+        if not settings.log:
+            log.warning("Without --log, nothing records the canary, and so it cannot be audited.")
     if settings.shadow and not settings.log_text:
         log.warning("Without --log-text, the shadow's answers are not kept, and so cannot be graded.")
 

@@ -19,6 +19,9 @@ class ServeSettings:
     log_text: bool
     shadow: float
     shadow_cap: int
+    shadow_reference: bool
+    canary: float | None
+    proven: bool | None
     max_body_mb: float
     max_requests: int
     threads: int
@@ -34,6 +37,10 @@ class ServeSettings:
             raise InputError(f"--port takes a number from 0 to 65535; got {self.port}.")
         if not 0 <= self.shadow <= 1:
             raise InputError(f"--shadow takes a share from 0 to 1, such as 0.05; got {self.shadow}.")
+        if self.canary is not None and not 0 <= self.canary <= 1:
+            raise InputError(f"--canary takes a share from 0 to 1, such as 0.1; got {self.canary}.")
+        if self.shadow_reference and not self.shadow:
+            raise InputError("--shadow-reference narrows the shadow. Add --shadow SHARE.")
         if (self.shadow or self.log_text) and self.log is None:
             raise InputError("--shadow and --log-text write to the log. Add --log FILE.")
         for origin in self.allow_origin:

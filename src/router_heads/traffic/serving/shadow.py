@@ -1,4 +1,4 @@
-"""Asks the other models about a random share of the conversations, turn by turn, after each reply."""
+"""Asks other models about a random share of the conversations, turn by turn, after each reply."""
 
 import asyncio
 import random
@@ -12,9 +12,12 @@ from router_heads.traffic.serving.conversations import Conversation
 from router_heads.traffic.serving.decision_log import DecisionLog
 from router_heads.traffic.serving.monitoring import SHADOW, Metrics
 from router_heads.traffic.serving.record import CANCELLED, REFUSED, RequestRecord
+from router_heads.traffic.serving.requests import RouterThreads
 from router_heads.traffic.serving.settings import ServeSettings
+from router_heads.traffic.serving.trial import try_plan
 from router_heads.traffic.upstreams.calls import Call, ask
 from router_heads.traffic.upstreams.client import Client
+from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import TIMED_OUT, CallFailedError
 
 MOST_OPEN = 128  # requests that are drawn and not yet done
@@ -24,10 +27,17 @@ LAST_SECONDS = 10  # for open calls, when the server stops
 
 class Shadow:
     def __init__(
-        self, settings: ServeSettings, client: Client, breakers: CircuitBreakers, log: DecisionLog, metrics: Metrics
+        self,
+        settings: ServeSettings,
+        client: Client,
+        threads: RouterThreads,
+        breakers: CircuitBreakers,
+        log: DecisionLog,
+        metrics: Metrics,
     ) -> None:
         self.settings = settings
         self.client = client
+        self.threads = threads
         self.breakers = breakers
         self.log = log
         self.metrics = metrics
@@ -77,20 +87,37 @@ class Shadow:
         """
         if turn_before:
             await asyncio.wait([turn_before])
-        answered = {call.upstream.name for call in record.calls if call.answer is not None}
-        others = [upstream for name, upstream in record.served.upstreams.items() if name not in answered]
-        wanted = [Call(upstream) for upstream in others if upstream.serves(record.request.protocol)]
-        calls = [call for call in wanted if self.breakers.admits(call)]
-        resting = [call.upstream.name for call in wanted if call not in calls]
+        served = record.served
+        asked = {call.upstream.name: call for call in record.calls if call.answer is not None}
+        calls: list[Call] = []
+        resting: list[str] = []
+
+        async def hear(upstream: Upstream) -> Call | None:
+            """Return the upstream's answer, which is asked for at most once."""
+            if upstream.name not in asked and upstream.serves(record.request.protocol):
+                call = asked[upstream.name] = Call(upstream)
+                if self.breakers.admits(call):
+                    calls.append(call)
+                    await self._ask(record, call)
+                else:
+                    resting.append(upstream.name)
+            heard = asked.get(upstream.name)
+            return heard if heard and heard.answer is not None else None
+
         try:
-            await asyncio.gather(*(self._ask(record, call) for call in calls))
+            wanted = [served.reference] if self.settings.shadow_reference else served.upstreams.values()
+            await asyncio.gather(*(hear(upstream) for upstream in wanted if upstream))
+            if record.is_control and record.would_keep is None:
+                await try_plan(record, self.threads, hear)
+            if record.would_keep:
+                await hear(record.would_keep)
         finally:
             self._open -= 1
             for call in calls:
                 call.end(CANCELLED)
-                self.metrics.count_call(call, record.served, SHADOW)
+                self.metrics.count_call(call, served, SHADOW)
             self.metrics.reference.add_shadow(record, calls)
-            if wanted:
+            if calls or resting:
                 await self.log.add_shadow(record, calls, resting)
 
     def follow(self, record: RequestRecord) -> None:

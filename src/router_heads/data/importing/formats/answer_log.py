@@ -19,6 +19,11 @@ FORMAT = "router-heads answer log"
 MARKER = "answer_log"
 VERSION = 1
 IMAGE_COLUMNS = ("image", "image_2")
+# `grade --only-differing` says in this column why it left an answer out: all answers agree, or nothing is compared.
+LEFT_UNGRADED = "left_ungraded"
+AGREED = "agreed"
+NOT_COMPARED = "not compared"
+JUDGE_COST = "judge_cost"  # a column: what the verdict cost, on the first of the answers that share it
 TURN = -1  # its other columns are the user's, and may look like any tool's
 _OWN_DETAILS = ("response", "logprob", "finish_reason", "cost", *TOKEN_COLUMNS)
 _DETAILS = {"response_cost", "spend", *(name for names in DETAILS.values() for name in names)}
@@ -38,6 +43,15 @@ def _last_tries(table: Table) -> Table:
     keys = pd.DataFrame({name: table.texts(name) for name in table.present("id", "model", "sample")})
     failed = table.texts_or_blank("error") != ""
     return table.take(np.flatnonzero(~(keys.duplicated(keep="last").to_numpy() & failed)))
+
+
+def require_graded_alike(log: Log) -> None:
+    """Refuse to learn from a log in which only the answers that differ were graded, since those are the hard ones."""
+    if log.format == FORMAT and any(log.table.texts_or_blank(LEFT_UNGRADED)):
+        raise InputError(
+            f"{log.table.source} was graded with --only-differing, which is enough for `audit` and would mislead here. "
+            "Repeat `grade` without that flag; the verdicts so far are kept."
+        )
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:

@@ -1,4 +1,4 @@
-"""The log of `router-heads serve`: a line for each decision or shadow, with its calls, to which outcomes are added."""
+"""The log of `router-heads serve`: a line for each decision, shadow or feedback, to which outcomes are added."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,17 +11,41 @@ from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.records import Record, records_table
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError
-from router_heads.storage.lines import DECISION_MARKER, DECISION_VERSION
+from router_heads.storage.lines import DECISION_MARKER, DECISION_VERSION, Line
 
 FORMAT = "router-heads decision log"
 _OF_THE_DECISION = {DECISION_MARKER, "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
+# A call's row keeps under these names what an audit needs of its line, so that a graded log can be audited alone.
+EXPORT = "router_export"
+DECISION = "router_decision"
+REQUEST_COST = "router_cost"
+FEEDBACK = "router_feedback"
+ROLE = "router_role"
+# The roles of a call.
+SENT = "sent"  # the client got its answer
+PASSED_OVER = "passed over"
+SHADOW = "shadow"
 
 
-def call_rows(table: Table, outcome: str) -> Iterator[Record]:
-    """One for each call that gave an answer. A line's own outcome is that of the answer that the client got."""
+def _is_feedback(line: Line) -> bool:
+    return line.get("feedback") is True and not structure(line["calls"])
+
+
+def _facts_of_line(line: Line, call: Line, feedback: Any) -> Line:
+    if line.get("shadow"):
+        return {ROLE: SHADOW}
+    facts = {EXPORT: line.get("router"), DECISION: line.get("decision"), ROLE: PASSED_OVER}
+    if call["model"] == line.get("model") and not call.get("error"):
+        facts |= {ROLE: SENT, REQUEST_COST: line.get("cost"), FEEDBACK: feedback}
+    return facts
+
+
+def call_rows(table: Table, outcome: str, *, with_failed: bool = False) -> Iterator[Record]:
+    """Yield a row for each call that gave an answer. A line's own outcome is that of the answer that the client got."""
     cells = {name: table.raw_cells(name) for name in table.columns}
-    for row in range(len(table)):
-        line: dict[str, Any] = {name: column[row] for name, column in cells.items()}
+    lines = [{name: column[row] for name, column in cells.items()} for row in range(len(table))]
+    feedback = {line["id"]: line.get("correct") for line in lines if _is_feedback(line)}  # the latest stands
+    for row, line in enumerate(lines):
         calls = structure(line["calls"])
         if not isinstance(calls, list) or not all(isinstance(call, dict) and "model" in call for call in calls):
             raise InputError(f"{table.place(row)}: `calls` must be a list of objects, each with a `model`.")
@@ -29,10 +53,19 @@ def call_rows(table: Table, outcome: str) -> Iterator[Record]:
         by_model = {name: shared.pop(name) for name in list(shared) if name.startswith(f"{outcome}.")}
         own = shared.pop(outcome, None)
         for call in calls:
-            if not call.get("error"):
+            if with_failed or not call.get("error"):
                 given = own if call["model"] == line.get("model") else None
                 named = by_model.get(f"{outcome}.{call['model']}")
-                yield Record(int(table.lines[row]), shared | {outcome: given if named is None else named} | call)
+                facts = _facts_of_line(line, call, feedback.get(line["id"]))
+                yield Record(
+                    int(table.lines[row]), shared | facts | {outcome: given if named is None else named} | call
+                )
+
+
+def _with_feedback_as_outcome(record: Record, outcome: str) -> Record:
+    if record.value[outcome] is not None:
+        return record
+    return record._replace(value=record.value | {outcome: record.value.get(FEEDBACK)})
 
 
 def is_decision_log(table: Table) -> bool:
@@ -48,7 +81,9 @@ def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
     if not is_decision_log(file.table):
         return None
     outcome = settings.outcome or "correct"
-    table = records_table(call_rows(file.table, outcome), file.name)
+    table = records_table(
+        (_with_feedback_as_outcome(call, outcome) for call in call_rows(file.table, outcome)), file.name
+    )
     log = usual_log(file, settings, FORMAT)
     log.table = table
     log.id = "id"

@@ -38,6 +38,7 @@ from router_heads.data.importing.models import (
     read_logprobs,
     stacked,
 )
+from router_heads.data.importing.outcomes import checked_outcomes
 from router_heads.data.importing.row_identity import Conversations
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import name_key
@@ -378,6 +379,16 @@ class ReplayLog:
         """The rows at which the plan decides. `arguments` and `answers` are those of these rows."""
         return np.flatnonzero(self.turns.decides) if self.turns else np.arange(len(self))
 
+    def input_texts(self) -> np.ndarray:
+        """Return each input's text as import would store it, or none if the log has no texts."""
+        if self.turns and self.turns.texts is not None:
+            return self.turns.texts
+        return (
+            joined_text([input_texts(self.log.table, name) for name in self.log.text])
+            if self.log.text
+            else np.array([])
+        )
+
     def _at_decisions(self, arguments: dict[str, Any]) -> dict[str, Any]:
         assert self.turns
         rows = self.deciding_rows
@@ -422,6 +433,23 @@ class ReplayLog:
                 )
             found[role] = read_logprobs(table, column)[0] if role == "logprob" else table.texts(column)
         return found
+
+    def table_of(self, model: str) -> Table | None:
+        """Return the model's rows, in the order of the inputs, or None if the log has none."""
+        return self._logs[model][1] if model in self._logs else None
+
+    def outcomes(self, model: str) -> np.ndarray:
+        """Return the model's outcome on each input, with NaN where it has none."""
+        logged, table = self._logs[model]
+        column = table.find(*([] if logged.is_wide else logged.log.outcomes), self.models[model]["outcome"])
+        if column is None:
+            raise InputError(f"{table.source} has no outcomes of {model!r}. Add them with `router-heads grade`.")
+        return checked_outcomes(table, column)
+
+    def texts(self, model: str, role: str) -> np.ndarray:
+        """Return a part of the model's answer to each input, which is blank where the log lacks it."""
+        column = self._column(model, role)
+        return self._logs[model][1].texts(column) if column else np.full(len(self), "", dtype=object)
 
     def costs(self, model: str, unit: str) -> np.ndarray:
         """Return the cost of a call to the model on each input, with NaN where the log has none in this unit."""

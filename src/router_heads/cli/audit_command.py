@@ -1,0 +1,60 @@
+"""The command that tells whether a plan keeps its quality and saves money."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from router_heads.cli.commands import add_command, add_proven_flag, print_result
+from router_heads.errors import InputError
+
+
+def _audit(options: argparse.Namespace) -> None:
+    from router_heads.data.importing.settings import ImportSettings
+    from router_heads.deploy.router import Router
+    from router_heads.reports.audit_text import audit_parts
+    from router_heads.reports.text_table import WIDTH, show
+    from router_heads.traffic.auditing.findings import BROKEN
+    from router_heads.workflows.auditing import audit, audit_summary
+
+    router = options.router and Router.load(
+        options.router, encoder=options.encoder, image_encoder=options.image_encoder
+    )
+    if options.proven is not None:
+        if router is None:
+            raise InputError("--proven picks one of the plans of --router. A server's log tells which it served.")
+        router = router.with_tolerance(proven=options.proven)
+    plans = audit(
+        options.logs,
+        options.out,
+        reference=options.reference,
+        within=options.within,
+        since=options.since,
+        router=router,
+        reading=ImportSettings(encoding=options.encoding, prices=options.prices, session=options.session),
+    )
+    print_result(options, audit_summary(plans, options.out), lambda: [])
+    if not options.json:
+        show(audit_parts(plans, str(options.out)), width=WIDTH)
+    if plans[-1].status == BROKEN:
+        sys.exit(1)
+
+
+def register(commands: Any) -> None:
+    audit = add_command(commands, "audit", _audit)
+    audit.epilog = "It exits with 1 if the plan is broken, and with 0 if it holds or is undecided."
+    audit.add_argument("logs", nargs="+", type=Path, metavar="LOG", help="of serve, graded or with feedback")
+    audit.add_argument("--reference", metavar="MODEL", help="the model to compare with (default: the plan's own)")
+    audit.add_argument(
+        "--within", type=float, metavar="POINTS", help="the quality that may be lost (default: the plan's own, or 1)"
+    )
+    audit.add_argument("--since", metavar="WHEN", help="only later requests: 2026-12-01, 2026-12-01T14:30, 12h or 7d")
+    audit.add_argument("--out", type=Path, default=Path("audit.html"), metavar="FILE", help="(default: audit.html)")
+    audit.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
+    replay = audit.add_argument_group("a plan that is not served yet")
+    replay.add_argument("--router", type=Path, metavar="DIR", help="replay its plan on graded logs of new inputs")
+    add_proven_flag(replay)
+    replay.add_argument("--prices", type=Path, metavar="FILE", help="as in import")
+    replay.add_argument("--session", metavar="COLUMN", help="as in import")
+    replay.add_argument("--encoder", metavar="NAME", help="where the encoder is, if the router does not hold it")
+    replay.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")

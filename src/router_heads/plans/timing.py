@@ -1,0 +1,34 @@
+"""How long plans take. A plan's calls are made one after another, and a time that the log lacks is unknown."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from router_heads.protocol.outcomes import TIE
+
+LEAST_TIMED = 0.9  # the share of the rows whose time must be known
+_MOST_TOO_SLOW = 0.05  # which makes a limit one on the 95th percentile
+HOW_TO_TIME = "Give them in a column `seconds`, or name it with --seconds; an earlier import then needs --force."
+
+
+@dataclass(frozen=True)
+class Seconds:
+    """The time that an input's calls take, without the router's own."""
+
+    median: float
+    p95: float
+
+    @classmethod
+    def of(cls, seconds: np.ndarray) -> "Seconds | None":
+        """Summarise each row's time, or return None if too many are unknown."""
+        known = seconds[~np.isnan(seconds)]
+        if len(known) < LEAST_TIMED * len(seconds):
+            return None
+        return cls(float(np.median(known)), float(np.quantile(known, 1 - _MOST_TOO_SLOW, method="inverted_cdf")))
+
+
+def are_fast_enough(too_slow: np.ndarray) -> np.ndarray:
+    """Flag the plans whose 95th percentile is known to be within the limit. `too_slow` is as in `Trials`."""
+    known = np.sum(~np.isnan(too_slow), axis=1)
+    is_timed = known >= LEAST_TIMED * too_slow.shape[1]
+    return np.asarray(is_timed & (np.nansum(too_slow, axis=1) <= _MOST_TOO_SLOW * known + TIE))

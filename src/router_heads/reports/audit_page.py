@@ -1,0 +1,92 @@
+"""The page of an audit: its status, quality and money over time, and the answers that got worse."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from router_heads.errors import InputError
+from router_heads.reports import audit_text
+from router_heads.reports.page import BLUE, DARK, GREY, ORANGE, Plot, finished, rendered, short_label, styled
+from router_heads.storage.atomic import write_file
+from router_heads.storage.text import points_lost
+from router_heads.traffic.auditing.findings import Course, Findings
+
+_SIGNATURE = b'<meta name="generator" content="router-heads audit">'
+_LEAST_REACH = 2.0  # points that the plot shows beyond its lines
+
+
+def _axes(readings: pd.DataFrame, label: str) -> tuple[Axes, pd.Series]:
+    """Return axes over time, or over the number of inputs for a log without times, and each reading's place on them."""
+    axes = Figure(figsize=(6.4, 4.2)).add_axes((0.14, 0.26, 0.82, 0.7), ylabel=label)
+    if readings["time"].isna().any():
+        axes.set_xlabel("Inputs")
+        return axes, readings["last"] + 1
+    locator = AutoDateLocator(minticks=3, maxticks=7)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    axes.set_xlabel("Time (UTC)")
+    return axes, readings["time"]
+
+
+def _legend(axes: Axes) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.18), ncols=3, frameon=False, fontsize=8.5)
+
+
+def _quality_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
+    axes, places = _axes(readings, f"Points against {short_label(findings.reference)}")
+    shown = 100 * readings[["value", "low", "high", "recent"]]
+    axes.fill_between(places, shown["low"], shown["high"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
+    axes.plot(places, shown["value"], color=BLUE, label="all so far")
+    axes.plot(places, shown["recent"], ".", color=GREY, label="each stretch alone")
+    axes.axhline(-findings.within, color=ORANGE, linestyle="--", label=f"a loss of {points_lost(findings.within)}")
+    if findings.fall:
+        noticed = pd.Timestamp(findings.fall.noticed)
+        axes.axvline(noticed, color=DARK, linestyle=":", label="the fall is clear")
+    # The first intervals span everything, and would flatten the rest.
+    in_view = [*shown["value"], *shown["recent"], *shown[["low", "high"]].iloc[-1], -findings.within]
+    axes.set_ylim(max(min(in_view) - _LEAST_REACH, -100), min(max(in_view) + _LEAST_REACH, 100))
+    _legend(axes)
+    return finished(axes, "quality", "Quality. The plan holds once the band is above the dashed line.")
+
+
+def _money_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
+    unit = f", in {short_label(findings.cost_unit)}" if findings.cost_unit else ""
+    axes, places = _axes(readings, f"Cost so far{unit}")
+    axes.plot(places, readings["reference_cost"], color=GREY, label=f"{short_label(findings.reference)} alone")
+    axes.plot(places, readings["cost"], color=BLUE, label="the plan")
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    _legend(axes)
+    return finished(
+        axes, "money", "Money, on the sample that compares the two. It leaves out the shadow and the judge."
+    )
+
+
+def require_replaceable(page: Path) -> None:
+    if page.is_dir() or (page.exists() and _SIGNATURE not in page.read_bytes()):
+        raise InputError(f"{page} exists and is no page of an audit, so it is left alone. Name another with --out.")
+
+
+def write_audit_page(page: Path, plans: list[Findings], course: Course) -> None:
+    """Write the page. `course` is that of the latest plan, which stands last."""
+    latest = plans[-1]
+    plots = []
+    with styled():
+        if len(course.quality) > 1:
+            plots.append(_quality_plot(latest, course.quality))
+        if len(course.money) > 1:
+            plots.append(_money_plot(latest, course.money))
+    text = rendered(
+        "audit.html.jinja",
+        findings=latest,
+        sentence=audit_text.status_sentence(latest),
+        lines=[*audit_text.quality_lines(latest), *audit_text.money_lines(latest)],
+        plots=plots,
+        exports=audit_text.exports_table(plans) if len(plans) > 1 else None,
+    )
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_file(page, text)

@@ -1,0 +1,106 @@
+"""An audit's findings in sentences, for the terminal and the page."""
+
+from router_heads.plans.sentences import gap_words
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable
+from router_heads.storage.text import amount, counted, percent, points, points_lost
+from router_heads.traffic.auditing.findings import ARMS, COSTS_MORE, FEEDBACK, FELL, HOLDS, LOSES, PAIRED, Findings
+
+_BASES = {
+    PAIRED: "on which the plan's answer is set beside the reference's",
+    ARMS: "that were graded, between the two arms of the canary",
+    FEEDBACK: "with feedback, between the two arms of the canary",
+}
+_NO_EVIDENCE = (
+    "nothing compares the plan with {} yet. Serve with --shadow and --log-text and `grade` the log, or serve with "
+    "--canary and send feedback"
+)
+
+
+def _moment(time: str) -> str:
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
+def status_sentence(findings: Findings) -> str:
+    """Return the status, with the reason for it."""
+    reference = findings.reference
+    tolerance = points_lost(findings.within)
+    fall = findings.fall
+    if findings.cause == LOSES:
+        reason = f"the plan loses more than {tolerance} against {reference}"
+    elif findings.cause == FELL and fall:
+        reason = f"from about {_moment(fall.since)}, the plan lost more than {tolerance} against {reference}"
+    elif findings.cause == COSTS_MORE:
+        reason = f"the plan costs more than {reference}"
+    elif findings.status == HOLDS:
+        reason = f"the plan loses less than {tolerance} against {reference}"
+    elif findings.basis is None:
+        reason = _NO_EVIDENCE.format(reference)
+    else:
+        reason = f"it is not yet known whether the plan loses more than {tolerance} against {reference}"
+    return f"{findings.status.capitalize()}: {reason}."
+
+
+def quality_lines(findings: Findings) -> list[str]:
+    if findings.difference is None or findings.basis is None:
+        return []
+    lines = [
+        f"Quality: {gap_words(findings.difference)}, over {counted(findings.compared, 'request')} "
+        f"{_BASES[findings.basis]}. The 95% interval holds however often you look."
+    ]
+    fall = findings.fall
+    if fall:
+        lines.append(
+            f"From about {_moment(fall.since)} until the fall was clear, at {_moment(fall.noticed)}, it was at "
+            f"{points(fall.difference)} points. After a repair, audit from then on with --since."
+        )
+    if findings.more_requests:
+        lines.append(f"About {counted(findings.more_requests, 'more request')} like these would settle it.")
+    return lines
+
+
+def money_lines(findings: Findings) -> list[str]:
+    money = findings.money
+    unit = f" {findings.cost_unit}" if findings.cost_unit else ""
+
+    def cost(value: float | None) -> str:
+        return "an unknown amount" if value is None else f"{amount(value)}{unit}"
+
+    lines = []
+    if findings.saving is not None:
+        interval = findings.saving_interval
+        brackets = f" ({percent(interval[0])} to {percent(interval[1])})" if interval else ""
+        lines.append(f"Saving: {percent(findings.saving)}{brackets} of what {findings.reference} would cost.")
+    if money.cost is not None:
+        alone = f", and {findings.reference} alone would have cost {cost(money.reference_cost)}"
+        requests = counted(findings.requests, "request")
+        lines.append(f"The {requests} cost {cost(money.cost)}{alone if money.reference_cost else ''}.")
+    checks = {"The shadow": money.shadow_cost, "The judge": money.judge_cost}
+    spent = [f"{payee} cost {cost(value)}." for payee, value in checks.items() if value != 0]
+    if spent and money.net_saving is not None:
+        spent.append(f"With that, the net saving on all traffic is {percent(money.net_saving)}.")
+    return [*lines, " ".join(spent)] if spent else lines
+
+
+def exports_table(plans: list[Findings]) -> TextTable:
+    rows = [
+        [
+            plan.export,
+            plan.status,
+            f"{plan.requests:,}",
+            gap_words(plan.difference).replace(" points", "") if plan.difference else NOT_AVAILABLE,
+            percent(plan.saving),
+        ]
+        for plan in plans
+    ]
+    header = ["Export", "Status", "Requests", "Points (95%)", "Saving"]
+    return TextTable("Each export in the log", header, rows, "The status above is that of the last.", labels=2)
+
+
+def audit_parts(plans: list[Findings], report: str) -> list[TextTable | str]:
+    """Return what the command prints. The latest plan stands last."""
+    latest = plans[-1]
+    parts: list[TextTable | str] = [status_sentence(latest), ""]
+    parts += [f"- {line}" for line in (*quality_lines(latest), *money_lines(latest), *latest.notes)]
+    if len(plans) > 1:
+        parts.append(exports_table(plans))
+    return [*parts, f"Report: {report}"]

@@ -1,0 +1,1 @@
+"""Audits a plan on new traffic: whether it keeps its quality and saves money. It fits nothing."""

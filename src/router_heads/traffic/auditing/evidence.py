@@ -1,0 +1,81 @@
+"""From a plan's requests to independent units that compare it with the reference, in the order of their arrival.
+
+Each function returns a frame with a row for each unit: `last`, the position of its latest request; `size`, its
+requests; and the sums that are compared.
+"""
+
+import numpy as np
+import pandas as pd
+
+from router_heads.storage.lines import CONTROL_ARM, PLAN_ARM
+
+
+def without_bias(is_open: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Flag the requests that count, where those that are `is_open` need a figure which may be missing.
+
+    The others need none, as where the two answers agree. Keeping all of them while some open ones drop out would
+    flatter the plan, so each counts only if the latest open request does.
+    """
+    if not is_open.any():
+        return np.ones(len(is_open), dtype=bool)
+    latest_open = np.maximum.accumulate(np.where(is_open, np.arange(len(is_open)), is_open.argmax()))
+    return np.asarray(is_known[latest_open])
+
+
+def _by_conversation(requests: pd.DataFrame, **values: pd.Series) -> pd.DataFrame:
+    frame = pd.DataFrame(values, index=requests.index).assign(size=1, last=requests.index)
+    sums = dict.fromkeys([*values, "size"], "sum")
+    return frame.groupby(requests["conversation"], sort=False).agg(sums | {"last": "max"}).reset_index(drop=True)
+
+
+def needs_grades(requests: pd.DataFrame) -> pd.Series:
+    return requests["is_drawn"] & ~requests["is_reference"] & ~requests["agrees"]
+
+
+def differences(requests: pd.DataFrame) -> pd.Series:
+    """Return the plan's outcome minus the reference's, or NaN where that is unknown."""
+    graded = requests["outcome"] - requests["reference_outcome"]
+    return graded.mask(requests["is_reference"] | (requests["agrees"] & graded.isna()), 0.0)
+
+
+def paired_quality(requests: pd.DataFrame) -> pd.DataFrame:
+    """Return the drawn conversations, each with the sum of its `difference`."""
+    drawn = requests[requests["is_drawn"]]
+    counted = drawn[without_bias(needs_grades(drawn).to_numpy(), differences(drawn).notna().to_numpy())]
+    return _by_conversation(counted, difference=differences(counted))
+
+
+def paired_costs(requests: pd.DataFrame) -> pd.DataFrame:
+    """Return the drawn conversations, each with its `cost` and `reference_cost`."""
+    drawn = requests[requests["is_drawn"]]
+    is_known = drawn["cost"].notna() & drawn["reference_cost"].notna()
+    counted = drawn[is_known & without_bias(~drawn["is_reference"].to_numpy(), is_known.to_numpy())]
+    return _by_conversation(counted, cost=counted["cost"], reference_cost=counted["reference_cost"])
+
+
+def _blocks(is_of_plan: np.ndarray) -> np.ndarray:
+    """Number the conversations by blocks, each of which ends as soon as it holds both arms."""
+    numbers = np.zeros(len(is_of_plan), dtype=int)
+    number = 0
+    start = 0
+    for position, arm in enumerate(is_of_plan):
+        numbers[position] = number
+        if arm != is_of_plan[start]:
+            number += 1
+            start = position + 1
+    return numbers
+
+
+def between_arms(requests: pd.DataFrame, column: str, *, per_request: bool) -> pd.DataFrame:
+    """Return blocks of a canary's conversations, each with the mean of a column for the `plan` and the `reference`.
+
+    Comparing neighbours in time needs no knowledge of the canary's share, which may change, nor of how often each arm
+    gets feedback. A conversation counts once, with its mean if `per_request` and else with its sum.
+    """
+    known = requests[requests["arm"].isin((PLAN_ARM, CONTROL_ARM)) & requests[column].notna()]
+    of_arms = known.assign(last=known.index).groupby(["conversation", "arm"], sort=False, as_index=False)
+    conversations = of_arms.agg(value=(column, "mean" if per_request else "sum"), last=("last", "max"))
+    by_block = conversations.groupby(_blocks((conversations["arm"] == PLAN_ARM).to_numpy()))
+    conversations["block"] = by_block.ngroup()
+    means = conversations.pivot_table("value", "block", "arm").reindex(columns=[PLAN_ARM, CONTROL_ARM])
+    return means.assign(size=1, last=by_block["last"].max()).dropna().reset_index(drop=True)

@@ -1,0 +1,294 @@
+"""An audit's findings for one plan: its quality, its money and its status."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from router_heads.plans.results import Gap
+from router_heads.plans.verdict import rounded_up
+from router_heads.protocol.outcomes import TIE
+from router_heads.protocol.savings import saving_interval
+from router_heads.protocol.sequential import Stream
+from router_heads.storage.lines import CONTROL_ARM, PLAN_ARM
+from router_heads.storage.text import counted, excerpt, percent
+from router_heads.traffic.auditing import evidence
+from router_heads.traffic.auditing.requests import PlanTraffic
+
+HOLDS = "holds"
+BROKEN = "broken"
+UNDECIDED = "undecided"
+# Why a plan is broken.
+LOSES = "quality"
+FELL = "fall"
+COSTS_MORE = "cost"
+# What the quality is measured by.
+PAIRED = "paired"
+ARMS = "arms"
+FEEDBACK = "feedback"
+
+DEFAULT_TOLERANCE = 1.0
+COST_ALPHA = 0.005  # with the interval's 2.5% and the detector's 2%, `broken` is wrong in at most 5% of audits
+FEWEST_FOR_COSTS = 30  # units
+MOST_HOLES = 0.02  # of the requests
+MOST_WORSE = 20
+READINGS = 60  # for the plots
+
+
+@dataclass(frozen=True)
+class FallFound:
+    """A stretch in which the plan was shown to lose more than its tolerance."""
+
+    since: str  # about when it began
+    noticed: str
+    difference: float  # since then; the start was picked for it, so it overstates the fall a little
+
+
+@dataclass(frozen=True)
+class Worse:
+    """A request on which the plan's answer was worse, with its texts shortened."""
+
+    id: str
+    time: str | None
+    prompt: str
+    model: str
+    answer: str
+    outcome: float
+    reference_answer: str
+    reference_outcome: float | None  # None where only the client's feedback is known
+
+
+@dataclass(frozen=True)
+class Money:
+    """Totals over all requests, each None where it is unknown."""
+
+    cost: float | None
+    reference_cost: float | None  # what the reference alone would have cost
+    shadow_cost: float | None
+    judge_cost: float | None
+    net_saving: float | None  # after the shadow and the judge, and over both arms of a canary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    export: str
+    status: str
+    cause: str | None  # of `broken`
+    reference: str
+    within: float
+    requests: int
+    first: str | None  # the times of the first request and the last
+    last: str | None
+    basis: str | None
+    compared: int  # the requests behind the difference
+    difference: Gap | None  # with its 95% confidence sequence
+    fall: FallFound | None
+    more_requests: int | None  # about how many more would settle it, of the same traffic
+    saving: float | None  # of the plan's own calls
+    saving_interval: tuple[float, float] | None
+    cost_unit: str | None
+    money: Money
+    worse_count: int
+    worse: list[Worse]  # the latest
+    notes: list[str]
+
+
+class Course(NamedTuple):
+    """The figures as they stood over time. Each frame has `last`, the position of a request, and `time`."""
+
+    quality: pd.DataFrame  # with `value`, `low`, `high`, and `recent` for the units since the reading before
+    money: pd.DataFrame  # with the running totals of `cost`, `reference_cost` and `size`
+
+
+def _time_text(time: pd.Timestamp) -> str | None:
+    return None if pd.isna(time) else time.isoformat(timespec="seconds")
+
+
+def quality_units(requests: pd.DataFrame) -> tuple[str | None, pd.DataFrame]:
+    """Return the basis that has the most units, which does not depend on how they turned out, and its units."""
+    bases = {PAIRED: evidence.paired_quality(requests)}
+    for basis, column in ((ARMS, "sent_outcome"), (FEEDBACK, "feedback")):
+        blocks = evidence.between_arms(requests, column, per_request=True)
+        bases[basis] = blocks.assign(difference=blocks[PLAN_ARM] - blocks[CONTROL_ARM])
+    basis = max(bases, key=lambda name: len(bases[name]))
+    return (basis if len(bases[basis]) else None), bases[basis]
+
+
+def _has_holes(costs: pd.Series) -> bool:
+    """Costs that are unknown are often one model's, so the rest would give a biased figure."""
+    return bool(costs.isna().mean() > MOST_HOLES)
+
+
+def _cost_units(requests: pd.DataFrame) -> pd.DataFrame:
+    paired = evidence.paired_costs(requests)
+    drawn = requests[requests["is_drawn"] & (requests["model"] != "")]
+    if _has_holes(drawn["cost"]):
+        paired = paired[:0]
+    if len(paired) >= FEWEST_FOR_COSTS or _has_holes(requests["sent_cost"]):
+        return paired
+    blocks = evidence.between_arms(requests, "sent_cost", per_request=False)
+    blocks = blocks.rename(columns={PLAN_ARM: "cost", CONTROL_ARM: "reference_cost"})
+    return blocks if len(blocks) > len(paired) else paired
+
+
+def costs_more(costs: np.ndarray) -> bool:
+    """Tell whether the plan is shown to cost more. Costs have no bound, so the largest so far stands in for one."""
+    if len(costs) < FEWEST_FOR_COSTS or not costs.any():
+        return False
+    excesses = (costs[:, 0] - costs[:, 1]) / costs.max()
+    return bool(Stream(excesses, np.ones(len(costs))).totals().shows_above(0, COST_ALPHA))
+
+
+def _total(costs: pd.Series) -> float | None:
+    if costs.empty:
+        return 0.0
+    return None if _has_holes(costs) else float(costs.mean() * len(costs))
+
+
+def _money(traffic: PlanTraffic, cost_units: pd.DataFrame) -> Money:
+    requests = traffic.requests
+    spent = requests["sent_cost" if traffic.is_served else "cost"]
+    is_control = requests["arm"] == CONTROL_ARM
+    of_plan, of_control = _total(spent[~is_control]), _total(spent[is_control])
+    cost = None if of_plan is None or of_control is None else of_plan + of_control
+    reference_cost = None
+    if of_plan is not None and of_control is not None and cost_units["reference_cost"].sum():
+        sums = cost_units[["cost", "reference_cost", "size"]].sum()
+        scale = of_plan / sums["cost"] if sums["cost"] else (~is_control).sum() / sums["size"]  # a plan may be free
+        reference_cost = float(of_control + scale * sums["reference_cost"])
+    parts = [cost, traffic.shadow_cost, traffic.judge_cost]
+    net = None
+    if traffic.is_served and reference_cost and None not in parts:
+        net = 1 - sum(part or 0.0 for part in parts) / reference_cost
+    return Money(cost, reference_cost, traffic.shadow_cost, traffic.judge_cost, net)
+
+
+def _worse(requests: pd.DataFrame, basis: str | None) -> pd.DataFrame:
+    """Return the requests with a worse answer than the reference's, or, between arms, the plan's with a poor one."""
+    if basis in (ARMS, FEEDBACK):
+        outcomes = requests["feedback" if basis == FEEDBACK else "sent_outcome"]
+        of_arms = requests.assign(outcome=outcomes, answer=requests["sent_answer"], reference_outcome=np.nan)
+        return of_arms[(requests["arm"] == PLAN_ARM) & (outcomes < 0.5)]
+    return requests[requests["is_drawn"] & (evidence.differences(requests) < -TIE)]
+
+
+def _listed(request: pd.Series) -> Worse:
+    return Worse(
+        id=request["id"],
+        time=_time_text(request["time"]),
+        prompt=excerpt(request["prompt"]),
+        model=request["model"],
+        answer=excerpt(request["answer"]),
+        outcome=float(request["outcome"]),
+        reference_answer=excerpt(request["reference_answer"]),
+        reference_outcome=None if pd.isna(request["reference_outcome"]) else float(request["reference_outcome"]),
+    )
+
+
+def _notes(traffic: PlanTraffic, basis: str | None, saving: float | None) -> list[str]:
+    requests = traffic.requests
+    notes = []
+    is_open = evidence.needs_grades(requests)
+    holes = is_open & evidence.differences(requests).isna()
+    if basis == PAIRED and holes.sum() > MOST_HOLES * is_open.sum():
+        notes.append(
+            f"Of the drawn requests whose answers may differ, {percent(holes.sum() / is_open.sum())} lack a grade or "
+            "an answer to compare. As large a share of the others is left out too, which is fair if gaps are random."
+        )
+    trials = int((requests["is_drawn"] & (requests["arm"] == CONTROL_ARM)).sum())
+    if basis == PAIRED and trials:
+        notes.append(
+            f"For {counted(trials, 'drawn request')} the client got the reference, and the shadow tried the plan."
+        )
+    if basis == FEEDBACK:
+        notes.append("Feedback measures the plan only if clients are as likely to report a bad answer in either arm.")
+    if saving is None and basis:
+        notes.append("The saving is unknown, since too many calls have no cost. Give the upstreams prices.")
+    return notes + traffic.notes
+
+
+def _readings(units: pd.DataFrame, requests: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return evenly spaced counts of units, and when each was complete."""
+    counts = np.unique(np.linspace(0, len(units), READINGS + 1).round().astype(int))[1:]
+    last = np.maximum.accumulate(units["last"].to_numpy(dtype=int))[counts - 1]
+    return counts, pd.DataFrame({"last": last, "time": requests["time"].iloc[last].reset_index(drop=True)})
+
+
+class Audit:
+    """The audit of one plan's traffic, at a tolerance in points."""
+
+    def __init__(self, traffic: PlanTraffic, within: float | None) -> None:
+        self.traffic = traffic
+        own_tolerance = DEFAULT_TOLERANCE if traffic.tolerance is None else traffic.tolerance
+        self.within = own_tolerance if within is None else within
+        self.basis, self._units = quality_units(traffic.requests)
+        self._stream = Stream(self._units["difference"].to_numpy(float), self._units["size"].to_numpy(float))
+        self._cost_units = _cost_units(traffic.requests)
+
+    def _fall(self) -> FallFound | None:
+        """A replayed log has no order in time, and may be sorted by subject, so it is not searched for a fall."""
+        fall = self._stream.first_fall(-self.within / 100) if self.basis and self.traffic.is_served else None
+        if fall is None:
+            return None
+        since, noticed = self.traffic.requests["time"].iloc[self._units["last"].iloc[list(fall)].astype(int)]
+        stretch = self._units[fall.start : fall.alarm + 1]
+        difference = float(stretch["difference"].sum() / stretch["size"].sum())
+        return FallFound(str(_time_text(since)), str(_time_text(noticed)), difference)
+
+    def _compared(self) -> int:
+        requests = self.traffic.requests
+        if self.basis in (ARMS, FEEDBACK):
+            outcomes = requests["feedback" if self.basis == FEEDBACK else "sent_outcome"]
+            return int((outcomes.notna() & (requests["arm"] != "")).sum())
+        return int(self._units["size"].sum())
+
+    def findings(self) -> Findings:
+        traffic = self.traffic
+        requests = traffic.requests
+        limit = -self.within / 100
+        totals = self._stream.totals() if self.basis else None
+        gap = Gap(float(totals.mean), *map(float, totals.interval())) if totals else None
+        costs = self._cost_units[["cost", "reference_cost"]].to_numpy(float)
+        cost, reference_cost = costs.sum(axis=0)
+        saving = float(1 - cost / reference_cost) if reference_cost else None
+        fall = self._fall()
+        causes = {LOSES: gap and gap.high < limit, FELL: fall, COSTS_MORE: costs_more(costs)}
+        cause = next((name for name, is_shown in causes.items() if is_shown), None)
+        status = BROKEN if cause else HOLDS if gap and gap.low > limit else UNDECIDED
+        growth = totals.growth_to_settle(limit) if totals and status == UNDECIDED else None
+        worse = _worse(requests, self.basis)
+        return Findings(
+            export=traffic.export,
+            status=status,
+            cause=cause,
+            reference=traffic.reference,
+            within=self.within,
+            requests=len(requests),
+            first=_time_text(requests["time"].min()),
+            last=_time_text(requests["time"].max()),
+            basis=self.basis,
+            compared=self._compared(),
+            difference=gap,
+            fall=fall,
+            more_requests=None if growth is None else rounded_up(max((growth - 1) * len(requests), 1)),
+            saving=saving,
+            saving_interval=saving_interval(costs),
+            cost_unit=traffic.cost_unit,
+            money=_money(traffic, self._cost_units),
+            worse_count=len(worse),
+            worse=[_listed(request) for _, request in worse[::-1][:MOST_WORSE].iterrows()],
+            notes=_notes(traffic, self.basis, saving),
+        )
+
+    def course(self) -> Course:
+        requests = self.traffic.requests
+        counts, quality = _readings(self._units, requests)
+        if self.basis:
+            totals = self._stream.totals(counts)
+            low, high = totals.interval()
+            recent = np.diff(totals.sums, prepend=0) / np.diff(totals.sizes, prepend=0)
+            quality = quality.assign(value=totals.mean, low=low, high=high, recent=recent)
+        counts, money = _readings(self._cost_units, requests)
+        running = self._cost_units[["cost", "reference_cost", "size"]].astype(float).cumsum().iloc[counts - 1]
+        return Course(quality, money.join(running.reset_index(drop=True)))

@@ -1,0 +1,52 @@
+"""Which answers an audit needs graded: those on which the models that it compares differ."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from router_heads.data.importing.formats.answer_log import AGREED, NOT_COMPARED
+from router_heads.data.importing.formats.decision_log import ROLE, SENT
+from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
+from router_heads.traffic.grading.answers import Answered, Answers
+
+# What two answers must share to agree.
+TEXT = "text"
+RESULT = "result"
+
+
+def _compared(log: Answers, positions: list[int]) -> list[int]:
+    """Return one input's answers that an audit compares. Of a served request, those are only two."""
+    rows = [log.rows[position].row for position in positions]
+    if not log.is_served:
+        return positions
+    if not any(log.rows[position].is_drawn for position in positions):
+        return []
+    references = {row["compared_with"] for row in rows if row.get("compared_with")}
+    if not references:  # an earlier release did not log it
+        return positions
+    of_the_plan = {row.get("would_keep") for row in rows} | {row["model"] for row in rows if row.get(ROLE) == SENT}
+    return [position for position, row in zip(positions, rows, strict=True) if row["model"] in references | of_the_plan]
+
+
+def _all_agree(answers: Sequence[Answered], by: str) -> bool:
+    texts = list(dict.fromkeys(str(answered.answer).strip() for answered in answers))
+    if len(texts) == 1 or by == TEXT:
+        return len(texts) == 1
+    results = final_answers(texts, CURRENT_RULE)
+    return all(agree(results, results[[index] * len(texts)]).all() for index in range(len(texts)))
+
+
+def left_ungraded(log: Answers, by: str) -> list[str | None]:
+    """Return for each answer why it needs no grade, or None if it does or its call failed."""
+    by_input = defaultdict[tuple[str, str], list[int]](list)
+    for position, answered in enumerate(log.rows):
+        if answered.answer is not None:
+            name = answered.row.get("id")
+            by_input[answered.prompt if name is None else str(name), str(answered.row.get("sample"))].append(position)
+    causes: list[str | None] = [None if answered.answer is None else NOT_COMPARED for answered in log.rows]
+    for positions in by_input.values():
+        compared = _compared(log, positions)
+        if len(compared) > 1:
+            cause = AGREED if _all_agree([log.rows[position] for position in compared], by) else None
+            for position in compared:
+                causes[position] = cause
+    return causes
