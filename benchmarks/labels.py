@@ -85,7 +85,10 @@ def _rows(name: str, data: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    with in_work_folder(__doc__, list(PRICED), "outputs/plans-benchmark", "docs/plans.md") as (data, logs):
+    with in_work_folder(__doc__, ["mmlu", "triviaqa", "arc"], "outputs/plans-benchmark", "docs/plans.md") as (
+        data,
+        logs,
+    ):
         rows = (row for name in logs for row in _rows(name, data))
         print_table(["Log", "Labels of the dearest model", "Points", "Saving", "Of the whole saving"], rows)
 

@@ -24,13 +24,14 @@ from router_heads.data.pool import Pool, Split
 class Priced:
     path: str
     search: SearchSettings
-    simple_methods: Callable[[Pool, Split, str], dict[str, Figures]]
+    simple_methods: Callable[[Pool, Split, str], dict[str, Figures]] | None = None
 
 
 PRICED = {
     "mmlu": Priced("cascades/mmlu.parquet", SearchSettings(), threshold_cascades),
     "triviaqa": Priced("cascades/triviaqa.parquet", SearchSettings(), threshold_cascades),
     "arc": Priced("routerbench", SearchSettings(within=2, reference="gpt-4"), agreement_rule),
+    "bfcl": Priced("pools/bfcl.parquet", SearchSettings(within=2)),
 }
 UNPRICED = "routerdc"
 
@@ -51,13 +52,14 @@ def _priced_rows(name: str, data: Path) -> Iterator[list[str]]:
     for split in range(SPLITS):
         result = auto(data / log.path, f"{name}-{split}", ImportSettings(seed=split), log.search, with_encoder=False)
         print(result["sentence"], file=sys.stderr)
-        own = next(tested for tested in result["savings"] if tested["within"] == log.search.within)
-        found[f"`auto --within {log.search.within:g}`"].append(
-            Figures(100 * own["difference"]["value"], 1 - own["saving"])
-        )
-        verdicts.append(result["verdict"])
-        for method, figures in log.simple_methods(*_opened(f"{name}-{split}"), result["reference"]).items():
-            found[method].append(figures)
+        usual = next(tested for tested in result["savings"] if tested["within"] == log.search.within)
+        for flag, tested in (("", usual), (" --proven", result["proven"])):
+            figures = Figures(100 * tested["difference"]["value"], 1 - tested["saving"])
+            found[f"`auto --within {log.search.within:g}{flag}`"].append(figures)
+        verdicts.append(f"{usual['verdict']}/{result['proven']['verdict']}")
+        if log.simple_methods:
+            for method, figures in log.simple_methods(*_opened(f"{name}-{split}"), result["reference"]).items():
+                found[method].append(figures)
     print(name, *verdicts, file=sys.stderr)
     for method, splits in found.items():
         points = [own.points for own in splits]

@@ -1,7 +1,8 @@
 """What the chosen and the proven plans truly lose. A log is taken as the population, and each search gets a resample.
 
-A row that is drawn twice counts as two separate inputs, as a new draw from the population would. The search is not
-given the vectors of a real log's texts: it would memorise the rows that it is then scored on, which flatters it.
+The reference is the population's best model. A row that is drawn twice counts as two separate inputs, as a new draw
+from the population would. The search is not given the vectors of a real log's texts: it would memorise the rows that it
+is then scored on, which flatters it.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from router_heads.data.folds import FOLDS, Fold, OpenRows
 from router_heads.data.pool import Pool
 from router_heads.plans.choice import Replayer
 from router_heads.plans.rows import PoolRows, read_rows
-from router_heads.plans.search import search_rows
+from router_heads.plans.search import best_model, search_rows
 from router_heads.plans.settings import TOLERANCES
 
 POPULATION = 20_000  # rows of an invented log
@@ -67,7 +68,7 @@ def truths(pool: Pool, population: PoolRows, rows: int, draw: int) -> np.ndarray
     """Return `(2, tolerances, 2)`: of the chosen and of the proven plans, the true loss in points and saving."""
     sample = _resample(population, rows, np.random.default_rng(draw))
     folds = [Fold("fold", sample.units % FOLDS != fold, sample.units % FOLDS == fold) for fold in range(FOLDS)]
-    stored = search_rows(pool, sample, SearchSettings(), None, folds=folds)
+    stored = search_rows(pool, sample, SearchSettings(reference=best_model(population)), None, folds=folds)
     choice = stored.choice
     replay = Replayer(stored, population)
     quality, cost = population.outcome(choice.reference).mean(), population.cost(choice.reference).mean()
@@ -107,8 +108,8 @@ def _row(name: str, pool: Pool, population: PoolRows, rows: int, draws: int) -> 
         f"{rows:,}",
         str(draws),
         " / ".join(map(str, past)),
-        f"{proven[:, TOLERANCES.index(1), 1].mean():.0%}",
-        " / ".join(f"{loss:z.2f}" for loss in mean_losses),
+        f"{proven[:, TOLERANCES.index(1), 1].mean():z.0%}",
+        " / ".join(f"{loss:z.2f}".replace("-", "−") for loss in mean_losses),
         f"{error:.2f}",
     ]
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,9 @@ class CategoryRow:
     shares: dict[str, float]
 
 
+Aim = Literal["savings", "proven", "budget"]  # what a plan was chosen for, as the summary's key that holds it
+
+
 def at_tolerance(plans: list[TestedPlan], within: float) -> TestedPlan:
     return next(tested for tested in plans if tested.within == within)
 
@@ -182,27 +186,27 @@ class PlanResults:
         left_over = saving_interval(_by_unit(self.rows, replayed.costs, np.full(len(self.rows), budget)))
         return left_over is not None and left_over[1] < -TIE
 
-    def _verdict(self, chosen: ChosenPlan, replayed: Replayed, gap: Difference, saved: float | None) -> str:
+    def _verdict(self, chosen: ChosenPlan, aim: Aim, replayed: Replayed, gap: Difference, saved: float | None) -> str:
         choice = self.choice
         tolerance = chosen.within / 100
         is_single = len(chosen.plan.models) == 1
         budget = choice.settings.budget
-        if any(chosen is proven for proven in choice.proven or []):
+        if aim == "proven":
             usual = at_tolerance(self.tested, chosen.within).verdict
             return proven_verdict(gap, saved, tolerance, is_single=is_single, usual=usual)
-        if budget is not None and chosen is choice.for_budget:
+        if aim == "budget" and budget is not None:
             if self._exceeds_budget(replayed, budget):
                 return DO_NOT_ROUTE
             if choice.singles[choice.reference].cost > budget:  # so that keeping the reference is no option
                 return SWITCH if is_single else ROUTE
         return plan_verdict(gap, saved, tolerance, is_single=is_single)
 
-    def _figures(self, chosen: ChosenPlan, replayed: Replayed, gap: Difference) -> Figures:
+    def _figures(self, chosen: ChosenPlan, aim: Aim, replayed: Replayed, gap: Difference) -> Figures:
         reference_cost = self.singles[self.choice.reference].cost
         cost = self._cost(replayed.costs)
         saved = saving(cost, reference_cost) if cost is not None and reference_cost else None
         return Figures(
-            self._verdict(chosen, replayed, gap, saved), float(replayed.qualities.mean()), cost, saved, Gap.of(gap)
+            self._verdict(chosen, aim, replayed, gap, saved), float(replayed.qualities.mean()), cost, saved, Gap.of(gap)
         )
 
     @cached_property
@@ -211,11 +215,12 @@ class PlanResults:
         blank = Category(self._pool.categories).transform({"category": [""] * len(self.rows)})
         return Replayer(self._stored, replace(self.rows, inputs={**self.rows.inputs, **blank}))
 
-    def _without_category(self, chosen: ChosenPlan) -> Figures | None:
+    def _without_category(self, chosen: ChosenPlan, aim: Aim) -> Figures | None:
+        """A proof does not cover such requests, so they get the usual verdict."""
         if "category" not in self.choice.branches(chosen.plan):
             return None
         replayed = self._replayer_without_category(chosen.plan)
-        return self._figures(chosen, replayed, self._gap(chosen.plan, replayed))
+        return self._figures(chosen, "savings" if aim == "proven" else aim, replayed, self._gap(chosen.plan, replayed))
 
     def _outdone_by(self, figures: Figures, *, is_gain: bool) -> str | None:
         """Return the best model that alone beat the plan at no higher cost, or at any if the plan claims a gain."""
@@ -227,13 +232,13 @@ class PlanResults:
         better = [model for model, alone in self.singles.items() if outdoes(alone) and model != self.choice.reference]
         return max(better, key=lambda model: self.singles[model].quality, default=None)
 
-    def _tested(self, chosen: ChosenPlan) -> TestedPlan:
+    def _tested(self, chosen: ChosenPlan, aim: Aim) -> TestedPlan:
         plan = chosen.plan
         replayed = self.replayed(chosen)
         reference = self.singles[self.choice.reference]
         gap = self._gap(plan, replayed)
-        figures = self._figures(chosen, replayed, gap)
-        is_promising = figures.verdict == PROMISING and gap.value > -2 * chosen.within / 100
+        figures = self._figures(chosen, aim, replayed, gap)
+        is_promising = figures.verdict == PROMISING and aim != "proven"
         return TestedPlan(
             within=chosen.within,
             plan=plan.words,
@@ -251,23 +256,23 @@ class PlanResults:
             is_gain=bool(gap.is_gain),
             over_best_mix=self._over_best_mix(chosen, replayed),
             rows_to_settle=rows_to_settle(gap, chosen.within / 100, len(self.rows)) if is_promising else None,
-            without_category=self._without_category(chosen),
+            without_category=self._without_category(chosen, aim),
             outdone_by=self._outdone_by(figures, is_gain=bool(gap.is_gain)),
             seconds=Seconds.of(replayed.seconds),
         )
 
     @cached_property
     def tested(self) -> list[TestedPlan]:
-        return [self._tested(chosen) for chosen in self.choice.chosen]
+        return [self._tested(chosen, "savings") for chosen in self.choice.chosen]
 
     @cached_property
     def proven(self) -> list[TestedPlan]:
-        """The proven plan of each tolerance. Test does not have to settle those, so they name no number of rows."""
-        return [replace(self._tested(chosen), rows_to_settle=None) for chosen in self.choice.proven or []]
+        """The proven plan of each tolerance."""
+        return [self._tested(chosen, "proven") for chosen in self.choice.proven or []]
 
     @cached_property
     def for_budget(self) -> TestedPlan | None:
-        return self._tested(self.choice.for_budget) if self.choice.for_budget else None
+        return self._tested(self.choice.for_budget, "budget") if self.choice.for_budget else None
 
     @property
     def own(self) -> TestedPlan:

@@ -102,7 +102,9 @@ def _doubts(results: PlanResults, unseen: float | None) -> list[str]:
         alone = results.singles[tested.outdone_by].quality
         doubts.append(f"{tested.outdone_by} alone did better on test, {alone:.1%} against {tested.test_quality:.1%}")
     if tested.without_category and tested.verdict != DO_NOT_ROUTE:
-        doubts.append(f"for requests that name no category, {_comparison(tested.without_category, results.choice)}")
+        unproven = " nothing is proven, and" if results.choice.settings.proven else ""
+        without = _comparison(tested.without_category, results.choice)
+        doubts.append(f"for requests that name no category,{unproven} {without}")
     if limit and tested.seconds and tested.seconds.p95 > limit:
         doubts.append(
             f"on test its 95th percentile of time is {tested.seconds.p95:.3g} seconds, which is over the limit"
@@ -118,7 +120,7 @@ def question(choice: PlanChoice) -> str:
         return f"What is the best plan for {amount(settings.budget)} {choice.pricing.unit} an input{in_time}?"
     if choice.pricing.kind == UNPRICED:
         return f"Which plan has the highest quality{in_time}, and does it beat {choice.reference} alone?"
-    plan = "plan that is proven to be" if settings.proven else "plan"
+    plan = "proven plan" if settings.proven else "plan"
     return f"What is the cheapest {plan} within {settings.within:g} of 100 points of {choice.reference}{in_time}?"
 
 

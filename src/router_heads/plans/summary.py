@@ -1,7 +1,6 @@
 """A pool's results as one document, which starts with the verdict in a sentence."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from router_heads.plans.examples import Examples, examples
 from router_heads.plans.learning_curve import LearningCurve, learning_curve
 from router_heads.plans.next_step import NextStep, next_step
 from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Needs
-from router_heads.plans.results import CategoryRow, Ceiling, ModelOnTest, PlanResults, TestedPlan, at_tolerance
+from router_heads.plans.results import Aim, CategoryRow, Ceiling, ModelOnTest, PlanResults, TestedPlan, at_tolerance
 from router_heads.plans.sentences import question, unseen_rows, verdict_sentence
 from router_heads.plans.traffic_notes import traffic_notes, traffic_warnings
 from router_heads.plans.verdict import rounded_up
@@ -35,7 +34,7 @@ class PlanSummary:
     reference: str
     within: float
     cost_unit: str | None  # "calls" for two models without costs
-    in_force: Literal["savings", "proven", "budget"]  # the key that holds the plan which the verdict is about
+    in_force: Aim  # the key that holds the plan which the verdict is about
     savings: list[TestedPlan]  # for each tolerance, the plan that aims at it on average
     proven: TestedPlan | None  # at the user's tolerance; None for a choice of release 0.2
     proven_savings: list[TestedPlan]  # for each tolerance

@@ -6,7 +6,7 @@ from router_heads.plans.plan import DO_NOT_ROUTE
 from router_heads.plans.sentences import gap_words, is_refuted, uncapitalised
 from router_heads.plans.summary import PlanSummary, monthly_words
 from router_heads.plans.timing import Seconds
-from router_heads.storage.text import amount, in_prose, percent, points, points_lost
+from router_heads.storage.text import amount, counted, in_prose, percent, points, points_lost
 
 
 class Tile(NamedTuple):
@@ -53,7 +53,8 @@ def _most_lost(summary: PlanSummary) -> Tile:
 def tiles(summary: PlanSummary) -> list[Tile]:
     plan = summary.own
     shares = [f"{model} answers {percent(share)}" for model, share in plan.shares.items()]
-    shown = [Tile("The plan", plan.plan, f"{in_prose(shares)} of the inputs."), _money(summary), _most_lost(summary)]
+    figure = counted(len(shares), "model")
+    shown = [Tile("The plan", figure, f"{in_prose(shares)} of the inputs."), _money(summary), _most_lost(summary)]
     if plan.seconds:
         alone = summary.models[summary.reference].seconds
         beside = f" {summary.reference} takes {seconds_words(alone)}." if alone else ""

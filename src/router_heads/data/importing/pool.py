@@ -337,7 +337,7 @@ class PoolReader(ResultReader):
         if partial:
             worst = min(partial, key=lambda name: partial[name][0] / partial[name][1])
             others = [name for name in partial if name != worst]
-            alike = f" The same holds, on fewer rows, for {listing(others)}." if others else ""
+            alike = f" The same is done for the smaller gaps of {listing(others)}." if others else ""
             known, rows = partial[worst]
             warnings.append(f"{worst!r} has a cost on {known:,} of its {rows:,} rows; their mean is used.{alike}")
         return warnings
