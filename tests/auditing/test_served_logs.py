@@ -135,6 +135,13 @@ def test_a_graded_log_alone_gives_what_it_gives_beside_the_servers_and_the_page_
     assert cli("audit", "served.jsonl", "older.jsonl", "--reference", "big", "--json").json == found[0]
 
 
+def test_a_line_that_the_server_did_not_finish_is_left_out_with_a_warning(cli):
+    whole = [json.dumps(line) for number in range(3) for line in request(number)]
+    Path("served.jsonl").write_text("\n".join([*whole[:2], whole[2][:40], *whole[4:], whole[2][:70]]))
+    finished = cli("audit", "served.jsonl", "--reference", "big", "--json")
+    assert (finished.json["compared"], finished.err.count("did not finish")) == (2, 2)
+
+
 def test_mistakes_are_named_and_no_file_of_the_users_is_replaced(cli):
     write_lines(Path("served.jsonl"), request(0))
     Path("mine.html").write_text("mine")

@@ -114,7 +114,8 @@ def test_a_plan_that_sends_all_of_test_to_one_model_gains_nothing_over_the_mix_a
 def test_an_ordinary_verdict_has_none_of_those_clauses():
     searched(pool_log("two stages"))
     summary = evaluate()
-    assert (summary["sentence"].count(";"), summary["unseen_category_share"]) == (1, 0)
+    assert summary["sentence"].split("; ")[2].startswith("test rules out a loss of more than")
+    assert (summary["sentence"].count(";"), summary["unseen_category_share"]) == (2, 0)
     assert not any("other kinds of input" in warning for warning in summary["warnings"])
 
 

@@ -19,6 +19,7 @@ def test_a_logged_request_is_replayed_whole_but_for_its_credentials(direct, cli,
     mcp = MCP | {"headers": {"X-Shop": SECRET}, "server_url": f"https://me:{SECRET}@shop.example/mcp?k={SECRET}"}
     body = shaping | {"model": "router", "tools": [function, mcp], "api_key": SECRET, "gateway_key": SECRET}
     server = direct("--log", "served.jsonl", "--log-text")
+    assert server.http.post("/v1/feedback", json={"id": "0" * 24, "correct": True}).status_code == 200
     assert server.http.post("/v1/chat/completions", json=body).status_code == 200
     upstream.seen.clear()
     cli("collect", "served.jsonl", *upstream.flags("big"), "--out", "log.jsonl", "--allow-provider-tools").ok()

@@ -39,7 +39,7 @@ def test_the_terminal_starts_with_the_verdict_fits_80_columns_and_gives_a_comman
     shown = cli("auto", "my log.csv", *AUTO[2:], "--within", 4).ok().out
     assert re.match(
         r"What is the cheapest plan within 4 .*big\? "
-        r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\)\.",
+        r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\); test rules out",
         " ".join(shown.split()),
     )
     serve = re.search("Serve: (.*)", shown)

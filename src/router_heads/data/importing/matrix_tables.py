@@ -8,6 +8,7 @@ import pandas as pd
 
 from router_heads.data.importing.adapters import read_logs
 from router_heads.data.importing.column_names import outcome_like
+from router_heads.data.importing.formats.answer_log import require_graded_alike
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import fair_rows
 from router_heads.data.importing.matrix import Matrix
@@ -110,6 +111,8 @@ def _collect(
 def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, encoding: str | None) -> Matrix:
     """Read a long table, a wide one, or a file for each model."""
     logs = read_logs(sources, ImportSettings(encoding=encoding), [*wanted, *_SAMPLES])
+    for log in logs:
+        require_graded_alike(log)
     notes = [guess for log in logs for guess in log.guesses]
     fair = [fair_rows(log, ImportSettings()) for log in logs]
     if any(len(kept.table) < len(log.table) for kept, log in zip(fair, logs, strict=True)):

@@ -101,6 +101,9 @@ def _requests(calls: pd.DataFrame, reference: str) -> pd.DataFrame:
     deciding_cost = sent[REQUEST_COST] - sent["cost"]
     tried_cost = _tried_costs(calls).reindex(sent["id"]).to_numpy() + deciding_cost
     is_graded_alike = calls[LEFT_UNGRADED].isna().all()
+    if (calls["compared_with"].dropna() != reference).any():  # what the server noted is of another model
+        facts["reference_alone"] = np.nan
+        sent["arm"] = sent["arm"].where(is_control)
     return requests_frame(
         id=sent["id"],
         time=sent["time"],

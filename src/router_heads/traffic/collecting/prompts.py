@@ -355,6 +355,8 @@ class PromptFile:
         rows = whole_rows(path, table, settings.encoding)
         if _is_our_log(table) and not settings.id:  # which has a request once for each model that answered it
             is_first = ~pd.Index(table.ids("id")).duplicated()
+            if table.has(DECISION_MARKER, "feedback"):  # in a rotated log, its request may be in the file before
+                is_first &= table.texts("feedback") == ""
             rows = compress(rows, is_first)
             table = table.take(np.flatnonzero(is_first))
         self._table = self._source.table = table

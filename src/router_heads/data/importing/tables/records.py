@@ -1,5 +1,6 @@
 """JSON Lines and JSON arrays: records with named fields. A nested field is called `outer.inner`."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -12,7 +13,9 @@ from router_heads.data.importing.tables.table import Table, require_size
 from router_heads.data.importing.tables.text import TextFile
 from router_heads.errors import InputError
 from router_heads.storage.documents import MAX_DEPTH, end_of_json, parse_json
+from router_heads.storage.lines import DECISION_MARKER
 
+log = logging.getLogger(__name__)
 _SCALAR_BYTES = 20
 _CONTAINER_BYTES = 250
 _FED_CHARACTERS = 1 << 16  # ijson builds all the items of a piece before it yields the first
@@ -75,12 +78,25 @@ def table_of(values: Iterable[Any], source: str) -> Table:
     return records_table((Record(line, value) for line, value in enumerate(values, 1)), source)
 
 
+def _is_torn(content: str) -> bool:
+    """Tell whether a line that is no JSON begins as the server's do, which a crash or a write in progress leaves."""
+    return content.startswith(f'{{"{DECISION_MARKER}": ')
+
+
 def line_records(file: TextFile) -> Iterator[Record]:
     """Yield the records of a JSON Lines file."""
     for line, content in enumerate(file.lines(), 1):
         content = content.strip()
-        if content:
-            yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))
+        if not content:
+            continue
+        try:
+            value = parse_json(content, f"{file.name}, row {line}")
+        except InputError:
+            if not _is_torn(content):
+                raise
+            log.warning("%s, row %d, is left out: the server did not finish writing it.", file.name, line)
+        else:
+            yield Record(line, value, len(content))
 
 
 class _Object(dict[str, Any]):
