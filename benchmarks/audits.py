@@ -28,7 +28,9 @@ Traffic = Callable[[np.ndarray, np.random.Generator], pd.DataFrame]  # from each
 
 def _paired(differences: np.ndarray, conversations: np.ndarray | None = None) -> pd.DataFrame:
     names = np.arange(len(differences)) if conversations is None else conversations
-    return requests_frame(conversation=names, outcome=differences.clip(0), reference_outcome=(-differences).clip(0))
+    return requests_frame(
+        conversation=names, model="cheap", outcome=differences.clip(0), reference_outcome=(-differences).clip(0)
+    )
 
 
 def _differences(losses: np.ndarray, lots: np.ndarray, wins: float = DIFFERING / 2) -> np.ndarray:
@@ -62,6 +64,19 @@ def half_graded(losses: np.ndarray, generator: np.random.Generator) -> pd.DataFr
     return requests.assign(agrees=agrees, outcome=requests["outcome"].where(generator.random(len(losses)) < 0.5))
 
 
+def failing_shadow(losses: np.ndarray, generator: np.random.Generator) -> pd.DataFrame:
+    """The reference itself answers a third of the requests. For a fifth of the others, the shadow's call fails."""
+    is_reference = generator.random(len(losses)) < 1 / 3
+    requests = right_or_wrong(1.5 * losses, generator)
+    has_answers = is_reference | (generator.random(len(losses)) < 0.8)
+    return requests.assign(
+        is_reference=is_reference,
+        has_answers=has_answers,
+        agrees=has_answers & (requests["outcome"] == requests["reference_outcome"]),
+        reference_outcome=requests["reference_outcome"].where(has_answers),
+    )
+
+
 def feedback(losses: np.ndarray, generator: np.random.Generator) -> pd.DataFrame:
     """Half of the requests follow the plan, all get feedback, and the reference is right on 85%."""
     is_of_plan = generator.random(len(losses)) < 0.5
@@ -79,6 +94,7 @@ SCENES: dict[str, Traffic] = {
     "Graded outcomes": graded,
     "Conversations of five turns": conversations,
     "Half of the grades are missing": half_graded,
+    "A fifth of the shadow's calls fail": failing_shadow,
     "Feedback on a canary of 50%": feedback,
 }
 

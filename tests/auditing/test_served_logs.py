@@ -91,6 +91,24 @@ def test_what_is_missing_is_neither_wrong_nor_free_and_does_not_flatter_the_plan
     assert (nothing["status"], nothing["difference"]) == ("undecided", None)
 
 
+def test_failed_calls_of_the_shadow_neither_inflate_nor_hide_the_loss(audit):
+    """The reference answers every other request. Of tiny's answers a fifth are worse, and a third lack their shadow."""
+    requests = []
+    for number in range(900):
+        ours, theirs = request(number, *((0, 1) if number % 10 == 0 else (None, None)))
+        ours["calls"][0]["response"] = "wrong" if number % 10 == 0 else "right"
+        theirs["calls"][0]["response"] = "right"
+        if number % 3 == 0:
+            theirs["calls"] = [{"model": "big", "error": "500", "cost": 0}]
+        requests.append(
+            [ours | {"model": "big", "cost": 10, "calls": [{"model": "big", "cost": 10}]}]
+            if number % 2
+            else [ours, theirs]
+        )
+    found = audit(requests, "--within", 10)
+    assert (found["difference"]["value"], found["compared"], found["saving"]) == pytest.approx((-0.1, 600, 0.45))
+
+
 def test_the_turns_of_a_conversation_are_one_unit(audit):
     def low(turns):
         requests = [request(n * turns + turn, n % 10 > 0, session=f"s{n}") for n in range(100) for turn in range(turns)]

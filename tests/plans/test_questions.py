@@ -103,7 +103,7 @@ def test_a_plan_takes_the_time_of_all_its_calls_and_a_limit_rules_out_the_slow_o
     assert result["models"]["big"]["seconds"] == {"median": 10, "p95": 10}
     assert search("p", SearchSettings(within=2, max_seconds=10.5))["chosen"][3]["kind"] != "cascade"
     fast = search("p", SearchSettings(within=2, max_seconds=5))
-    assert all(chosen["last_share"] <= 0.051 for chosen in fast["chosen"])
+    assert all(chosen["last_share"] < 0.04 for chosen in fast["chosen"])
     assert evaluate()["verdict"] == "do_not_route"
     with pytest.raises(InputError, match=r"The fastest, tiny, takes 1\."):
         search("p", SearchSettings(max_seconds=0.5))

@@ -1,5 +1,10 @@
 """A canary gives each conversation to the plan or to the reference."""
 
+from pathlib import Path
+
+from router_heads import ImportSettings
+from router_heads.data.importing.adapters import read_as_table
+from router_heads.data.importing.formats.decision_log import call_rows
 from tests.support.logs import make_log
 from tests.support.servers import chat, lines_of
 from tests.support.upstreams import until
@@ -37,6 +42,21 @@ def test_a_canary_of_0_calls_only_the_reference_and_logs_what_the_plan_would_do(
     assert server.http.post("/v1/decide", json={"messages": chat(prompt + "?")}).json()["model"] == "big"
     until(lambda: lines_of("served.jsonl"))
     assert (upstream.called, lines_of("served.jsonl")[0]["would_keep"]) == (["big"], "tiny")
+
+
+def test_the_shadow_tries_a_cascade_on_every_turn_however_fast_they_come(cascade, upstream):
+    upstream.faults["tiny"] = "hangs"
+    server = cascade("--canary", 0, "--log", "served.jsonl", "--log-text", "--shadow", 1, "--shadow-reference")
+    reply = [{"role": "assistant", "content": "big says hello"}, *chat("And now?")]
+    for opening in (chat("A hard one"), chat("An easy one")):
+        server.ask(opening)
+        server.ask(opening + reply)
+    upstream.release()
+    until(lambda: len(lines_of("served.jsonl")) == 8)
+    calls = call_rows(read_as_table(Path("served.jsonl"), ImportSettings()).table, "correct")
+    assert [call.value["would_keep"] for call in calls if call.value["router_role"] == "sent"] == ["big"] * 2 + [
+        "tiny"
+    ] * 2
 
 
 def test_a_canary_needs_a_share_and_a_narrow_shadow_needs_a_shadow(cli, exported, upstream):

@@ -91,6 +91,12 @@ def test_new_inputs_settle_an_exported_plan_and_the_judge_sees_only_answers_that
     assert (found["status"], found["compared"], found["difference"]["value"]) == ("holds", 299, 0)
     assert found["saving"] == pytest.approx(0.99 - differing / 299)
 
+    export_router("reference", within=0, proven=True)
+    cli("audit", "graded.jsonl", "--router", "reference").refused("big alone", "--no-proven")
+    assert (
+        "Serve: router-heads serve reference"
+        in cli("audit", "graded.jsonl", "--router", "reference", "--no-proven", "--within", 5).out
+    )
     pool_log("two stages").to_csv("old.csv", index=False)
     cli("audit", "old.csv", "--router", "router").refused("inputs that the plan was chosen on")
 

@@ -8,13 +8,16 @@ from typing import Any
 from router_heads.cli.commands import add_command, add_proven_flag, print_result
 from router_heads.errors import InputError
 
+_PROVEN_FLAGS = {None: "", True: " --proven", False: " --no-proven"}
+
 
 def _audit(options: argparse.Namespace) -> None:
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.deploy.router import Router
     from router_heads.reports.audit_text import audit_parts
+    from router_heads.reports.commands import serve_command
     from router_heads.reports.text_table import WIDTH, show
-    from router_heads.traffic.auditing.findings import BROKEN
+    from router_heads.traffic.auditing.findings import BROKEN, HOLDS
     from router_heads.workflows.auditing import audit, audit_summary
 
     router = options.router and Router.load(
@@ -22,7 +25,7 @@ def _audit(options: argparse.Namespace) -> None:
     )
     if options.proven is not None:
         if router is None:
-            raise InputError("--proven picks one of the plans of --router. A server's log tells which it served.")
+            raise InputError("--proven and --no-proven pick a plan of --router. A server's log tells which it served.")
         router = router.with_tolerance(proven=options.proven)
     plans = audit(
         options.logs,
@@ -35,7 +38,11 @@ def _audit(options: argparse.Namespace) -> None:
     )
     print_result(options, audit_summary(plans, options.out), lambda: [])
     if not options.json:
-        show(audit_parts(plans, str(options.out)), width=WIDTH)
+        parts = audit_parts(plans, str(options.out))
+        command = router and plans[-1].status == HOLDS and serve_command(options.router, router.document)
+        if command:
+            parts.append(f"Serve: {command}{_PROVEN_FLAGS[options.proven]}")
+        show(parts, width=WIDTH)
     if plans[-1].status == BROKEN:
         sys.exit(1)
 

@@ -82,7 +82,7 @@ def _compare_candidates(
             if trials.too_slow is None:
                 allowed.append(np.full(len(trials.refits), open_rows.max_seconds is None))
             else:
-                allowed.append(are_fast_enough(trials.too_slow[:, counted]))
+                allowed.append(are_fast_enough(trials.too_slow[:, counted], with_margin=kind is not Single))
     ranks = np.unique(complexities, axis=0, return_inverse=True)[1].ravel()
     estimates = Estimates(Gaps.joined(gaps), np.concatenate(costs), ranks, np.concatenate(allowed), reference_position)
     return Candidates(estimates, refits)
@@ -110,7 +110,7 @@ def _slow_models(rows: PoolRows, max_seconds: float | None) -> set[str]:
     fastest = min(timed, key=lambda model: timed[model])
     if timed[fastest] > max_seconds:
         raise InputError(
-            f"No model answers 95% of the inputs within {max_seconds:g} seconds. The fastest, {fastest}, takes "
+            f"No model answers 95% of the inputs within {max_seconds:g} s. The fastest, {fastest}, takes "
             f"{timed[fastest]:.3g}."
         )
     return {model for model in rows.models if timed.get(model, np.inf) > max_seconds}
@@ -166,9 +166,17 @@ def _best_direct(out_of_fold: OutOfFold) -> Plan | None:
     return Direct(out_of_fold.rows.models, price=0.0).refitted(out_of_fold).plan
 
 
-def require_fair(pool: Pool) -> None:
+def require_searchable(pool: Pool, settings: SearchSettings) -> None:
+    """Refuse a question that the pool cannot answer, before anything is fitted."""
     if pool.unfairness:
         raise InputError(f"No saving can be stated for {pool.name!r}. {pool.unfairness}")
+    if settings.reference is not None:
+        pool.position(settings.reference)
+    if settings.budget is not None and PlanPricing.of(pool, "").kind == UNPRICED:
+        raise InputError(f"--budget needs every model's cost. {HOW_TO_PRICE}")
+    if settings.max_seconds is not None:
+        rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
+        _slow_models(rows.take(np.flatnonzero(rows.fair)), settings.max_seconds)
 
 
 def _sampled(rows: PoolRows, among: np.ndarray, most: int) -> np.ndarray:
@@ -222,7 +230,7 @@ def _logprob_notes(rows: PoolRows) -> list[str]:
 
 def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
     """It reads train and validation, and of test only which outcomes are missing."""
-    require_fair(pool)
+    require_searchable(pool, settings)
     open_rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
     if fits:
         open_rows = replace(open_rows, inputs={**open_rows.inputs, HEADS: fits.out_of_fold()})
@@ -246,8 +254,6 @@ def search_rows(
     else:
         reference = pool.model_names[pool.position(settings.reference)]
     pricing = PlanPricing.of(pool, reference)
-    if settings.budget is not None and pricing.kind == UNPRICED:
-        raise InputError(f"--budget needs every model's cost. {HOW_TO_PRICE}")
     trained_on = pricing.applied(trained_on, reference)
     if settings.escalate_unusable:
         trained_on = trained_on.escalated_to(reference)

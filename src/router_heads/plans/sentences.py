@@ -62,7 +62,8 @@ def _within_budget(tested: TestedPlan, choice: PlanChoice) -> list[str]:
     assert choice.settings.budget is not None
     spent = f"it has {tested.test_quality:.1%} for {amount(tested.test_cost)} {choice.pricing.unit} an input"
     if tested.test_cost > choice.settings.budget + TIE:
-        spent += ", which on test is over the budget"
+        by_chance = "" if tested.verdict == DO_NOT_ROUTE else ", though that may be chance"
+        spent += f", which on test is over the budget{by_chance}"
     return [spent, _comparison(tested, choice)]
 
 
@@ -115,7 +116,7 @@ def _doubts(results: PlanResults, unseen: float | None) -> list[str]:
 def question(choice: PlanChoice) -> str:
     """Return what the search asks, which is not what the study of a pair asks of the same models."""
     settings = choice.settings
-    in_time = f", with 95% of its answers within {settings.max_seconds:g} seconds" if settings.max_seconds else ""
+    in_time = f", with 95% of its answers within {settings.max_seconds:g} s" if settings.max_seconds else ""
     if settings.budget:
         return f"What is the best plan for {amount(settings.budget)} {choice.pricing.unit} an input{in_time}?"
     if choice.pricing.kind == UNPRICED:
@@ -158,5 +159,6 @@ def verdict_sentence(results: PlanResults, unseen: float | None) -> str:
     clauses += _doubts(results, unseen)
     if settings.proven and tested.verdict == PROMISING:
         usual = at_tolerance(results.tested, settings.within)
-        clauses.append(f"not yet proven is the plan to {uncapitalised(usual.plan)}, where {_comparison(usual, choice)}")
+        clauses.append(f"the promising plan, which is not yet proven, is to {uncapitalised(usual.plan)}")
+        clauses.append(_comparison(usual, choice))
     return f"{label}: {'; '.join(clauses)}."

@@ -33,6 +33,7 @@ class PlanSummary:
     sentence: str
     reference: str
     within: float
+    max_seconds: float | None
     cost_unit: str | None  # "calls" for two models without costs
     in_force: Aim  # the key that holds the plan which the verdict is about
     savings: list[TestedPlan]  # for each tolerance, the plan that aims at it on average
@@ -157,6 +158,7 @@ def plan_summary(
         sentence=verdict_sentence(results, unseen),
         reference=choice.reference,
         within=within,
+        max_seconds=choice.settings.max_seconds,
         cost_unit=choice.pricing.unit,
         in_force="budget" if choice.for_budget else "proven" if choice.settings.proven else "savings",
         savings=results.tested,

@@ -8,6 +8,7 @@ from router_heads.protocol.outcomes import TIE
 
 LEAST_TIMED = 0.9  # the share of the rows whose time must be known
 _MOST_TOO_SLOW = 0.05  # which makes a limit one on the 95th percentile
+_MARGIN = 2.0  # in standard errors of that share
 HOW_TO_TIME = "Give them in a column `seconds`, or name it with --seconds; an earlier import then needs --force."
 
 
@@ -27,8 +28,15 @@ class Seconds:
         return cls(float(np.median(known)), float(np.quantile(known, 1 - _MOST_TOO_SLOW, method="inverted_cdf")))
 
 
-def are_fast_enough(too_slow: np.ndarray) -> np.ndarray:
-    """Flag the plans whose 95th percentile is known to be within the limit. `too_slow` is as in `Trials`."""
+def are_fast_enough(too_slow: np.ndarray, *, with_margin: bool) -> np.ndarray:
+    """Flag the plans whose 95th percentile is known to be within the limit. `too_slow` is as in `Trials`.
+
+    A plan of several models needs a margin. The search would otherwise send just 5% to a slow model, and on half of all
+    samples that model's time would be the percentile.
+    """
     known = np.sum(~np.isnan(too_slow), axis=1)
     is_timed = known >= LEAST_TIMED * too_slow.shape[1]
-    return np.asarray(is_timed & (np.nansum(too_slow, axis=1) <= _MOST_TOO_SLOW * known + TIE))
+    most = _MOST_TOO_SLOW * known
+    if with_margin:
+        most = np.maximum(most - _MARGIN * np.sqrt(most), 0)
+    return np.asarray(is_timed & (np.nansum(too_slow, axis=1) <= most + TIE))

@@ -10,9 +10,12 @@ _BASES = {
     ARMS: "that were graded, between the two arms of the canary",
     FEEDBACK: "with feedback, between the two arms of the canary",
 }
-_NO_EVIDENCE = (
-    "nothing compares the plan with {} yet. Serve with --shadow and --log-text and `grade` the log, or serve with "
-    "--canary and send feedback"
+_NO_GRADES = (
+    "the drawn requests have no grades yet. Run `grade` on the log, which needs --log-text, and audit its output"
+)
+_NO_SAMPLE = (
+    "nothing compares the plan with {} yet. That takes feedback or grades on both arms of a --canary, or a --shadow "
+    "with --log-text"
 )
 
 
@@ -34,7 +37,7 @@ def status_sentence(findings: Findings) -> str:
     elif findings.status == HOLDS:
         reason = f"the plan loses less than {tolerance} against {reference}"
     elif findings.basis is None:
-        reason = _NO_EVIDENCE.format(reference)
+        reason = _NO_GRADES if findings.drawn else _NO_SAMPLE.format(reference)
     else:
         reason = f"it is not yet known whether the plan loses more than {tolerance} against {reference}"
     return f"{findings.status.capitalize()}: {reason}."
@@ -43,7 +46,8 @@ def status_sentence(findings: Findings) -> str:
 def quality_lines(findings: Findings) -> list[str]:
     if findings.difference is None or findings.basis is None:
         return []
-    lines = [
+    lines = [f"The plan: {findings.plan}."] if findings.plan else []
+    lines += [
         f"Quality: {gap_words(findings.difference)}, over {counted(findings.compared, 'request')} "
         f"{_BASES[findings.basis]}. The 95% interval holds however often you look."
     ]
@@ -69,11 +73,13 @@ def money_lines(findings: Findings) -> list[str]:
     if findings.saving is not None:
         interval = findings.saving_interval
         brackets = f" ({percent(interval[0])} to {percent(interval[1])})" if interval else ""
-        lines.append(f"Saving: {percent(findings.saving)}{brackets} of what {findings.reference} would cost.")
+        lines.append(
+            f"Saving: {percent(findings.saving)}{brackets} against {findings.reference}, where the plan is followed."
+        )
     if money.cost is not None:
         alone = f", and {findings.reference} alone would have cost {cost(money.reference_cost)}"
         requests = counted(findings.requests, "request")
-        lines.append(f"The {requests} cost {cost(money.cost)}{alone if money.reference_cost else ''}.")
+        lines.append(f"In all, the {requests} cost {cost(money.cost)}{alone if money.reference_cost else ''}.")
     checks = {"The shadow": money.shadow_cost, "The judge": money.judge_cost}
     spent = [f"{payee} cost {cost(value)}." for payee, value in checks.items() if value != 0]
     if spent and money.net_saving is not None:

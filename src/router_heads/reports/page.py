@@ -6,6 +6,7 @@ matplotlib's objects and not pyplot, so no window and no global state is involve
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import matplotlib
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -73,10 +75,16 @@ def finished(axes: Axes, name: str, caption: str) -> Plot:
     return Plot(name, caption, svg.getvalue(), png.getvalue())
 
 
+def _with_code(text: str) -> Markup:
+    """Return a line as escaped HTML, with what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def rendered(template: str, **values: object) -> str:
     loader = FileSystemLoader(Path(__file__).parent / "templates")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["with_code"] = _with_code
     return printable(environment.get_template(template).render(**values))

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from router_heads.plans.plan import ROUTE, SWITCH
-from router_heads.plans.results import TestedPlan
+from router_heads.plans.plan import PROMISING, ROUTE, SWITCH
+from router_heads.plans.results import TestedPlan, at_tolerance
 from router_heads.plans.summary import PlanSummary
 from router_heads.reports import plan_headline, plan_tables
 from router_heads.reports.csv_text import csv_text
@@ -62,8 +62,11 @@ def _along_bars(places: Places, reference_quality: float) -> np.ndarray:
 
 def _plans(axes: Axes, summary: PlanSummary) -> Places:
     is_proven = summary.in_force == "proven"
+    shown = [*filter(None, [summary.budget]), *(summary.proven_savings if is_proven else summary.savings)]
+    if is_proven and summary.verdict == PROMISING:
+        shown.append(at_tolerance(summary.savings, summary.within))
     places: Places = {}
-    for tested in [*filter(None, [summary.budget]), *(summary.proven_savings if is_proven else summary.savings)]:
+    for tested in shown:
         places.setdefault((1000 * (tested.test_cost or 0), tested.test_quality), []).append(tested)
     for (cost, quality), alike in places.items():
         gap = alike[0].difference
@@ -73,8 +76,15 @@ def _plans(axes: Axes, summary: PlanSummary) -> Places:
         layer = 5 if is_own else 4
         axes.errorbar(cost, quality, reach, fmt="o", color=colour, elinewidth=0.8, markersize=7, zorder=layer)
     axes.plot([], [], "o", color=ORANGE, label="the plan in force")
-    axes.plot([], [], "o", color=BLUE, label="other proven plans" if is_proven else "other tolerances")
+    axes.plot([], [], "o", color=BLUE, label="other plans")
     return places
+
+
+def _name(tested: TestedPlan, summary: PlanSummary) -> str:
+    if tested is summary.budget:
+        return "budget"
+    is_unproven = summary.in_force == "proven" and tested not in summary.proven_savings
+    return f"{tested.within:g} (unproven)" if is_unproven else f"{tested.within:g}"
 
 
 def _cost_and_quality(summary: PlanSummary) -> Axes:
@@ -83,7 +93,7 @@ def _cost_and_quality(summary: PlanSummary) -> Axes:
     reference_quality = summary.own.reference_quality
     models = {model: (1000 * (own.cost or 0), own.quality) for model, own in summary.models.items()}
     axes.plot(*zip(*models.values(), strict=True), "s", color=DARK, markersize=5, label="each model", zorder=3)
-    segments = [np.linspace(models[cheap], models[dear], 80) for cheap, dear in pairwise(summary.mixed_models)]
+    segments = [np.linspace(models[cheap], models[dear], 1000) for cheap, dear in pairwise(summary.mixed_models)]
     if segments:
         axes.plot(*np.vstack(segments).T, color=GREY, linewidth=1.2, label=_MIXES)
     axes.axhline(reference_quality, color=GREY, linestyle="--", linewidth=0.8, label="the reference")
@@ -101,7 +111,7 @@ def _cost_and_quality(summary: PlanSummary) -> Axes:
     marks = np.vstack([list(models.values()), oracle, _along_bars(places, reference_quality)])
     labels = Labels(axes, marks, _along_lines(axes, reference_quality))
     for place, alike in sorted(places.items(), key=lambda item: summary.own not in item[1]):
-        names = ["budget" if tested is summary.budget else f"{tested.within:g}" for tested in alike]
+        names = [_name(tested, summary) for tested in alike]
         labels.add(", ".join(names), place, ORANGE if summary.own in alike else BLUE)
     first_named = (summary.reference, *summary.own.shares, *summary.mixed_models)
     for model in sorted(models, key=lambda name: name not in first_named)[:_MOST_LABELS]:

@@ -85,20 +85,32 @@ def _next_step(summary: PlanSummary) -> list[str]:
     if step is None:
         return []
     cost = "" if step.cost is None else f", for about {amount(step.cost)} {summary.cost_unit}"
-    grades = "`grade` them"
+    grades = ""
     if step.inputs_to_grade:
-        grades = f"`grade --only-differing` the {step.inputs_to_grade:,} or so whose results differ"
+        grades = (
+            f" If a judge grades them and only the stated result matters, `--only-differing result` pays it for just "
+            f"the {step.inputs_to_grade:,} or so on which the answers differ."
+        )
     flag = " --no-proven" if summary.in_force == "proven" else ""
     return [
-        f"To show that the promising plan loses at most {points_lost(step.within)}, `collect` about {step.inputs:,} "
-        f"new inputs from {in_prose(step.models)} alone{cost}. Then {grades}, and run "
-        f"`router-heads audit LOG --router DIR --within {step.within:g}{flag}`."
+        f"The cheapest way to settle it is to `collect` about {step.inputs:,} new inputs from {in_prose(step.models)} "
+        f"alone{cost}, `grade` them, and run `router-heads audit LOG --router DIR --within {step.within:g}{flag}`. "
+        f"That would tell whether the promising plan loses more than {points_lost(step.within)}.{grades}"
     ]
+
+
+def _against_the_plan(summary: PlanSummary) -> list[str]:
+    alone = summary.models[summary.reference].seconds
+    if summary.max_seconds and alone and alone.p95 > summary.max_seconds and summary.verdict == DO_NOT_ROUTE:
+        return [
+            f"{summary.reference} itself is too slow, with a 95th percentile of {alone.p95:.3g} s, and no plan that is "
+            "fast enough was shown to keep its quality. Allow more time, or a wider tolerance."
+        ]
+    if summary.verdict == DO_NOT_ROUTE and not summary.keeps_reference and summary.in_force != "budget":
+        return [f"The evidence says to keep {summary.reference}. The plan is here for you to look into."]
+    return []
 
 
 def advice(summary: PlanSummary) -> list[str]:
     """Return what follows from the verdict."""
-    lines = [*_other_plan(summary), *_next_step(summary)]
-    if summary.verdict == DO_NOT_ROUTE and not summary.keeps_reference and summary.in_force != "budget":
-        lines.insert(0, f"The evidence says to keep {summary.reference}. The plan is here for you to look into.")
-    return lines
+    return [*_against_the_plan(summary), *_other_plan(summary), *_next_step(summary)]

@@ -14,8 +14,8 @@ from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, percent, points
 
 _USUAL_NOTE = (
-    "Each plan aims at its row's tolerance, in points, on average. Its verdict is route or switch if test shows that "
-    "it loses no more than twice that, and promising if more inputs could show it."
+    "Each is unproven, and aims at its row's tolerance on average. Its verdict is route or switch if test shows that "
+    "it loses no more than twice that, and promising if more inputs could show it. At 0, that takes a gain."
 )
 _PROVEN_NOTE = (
     "With 95% confidence, each plan loses at most its row's tolerance, in points. Its verdict is route or switch if it "
@@ -86,10 +86,12 @@ def tolerance_table(summary: PlanSummary, *, proven: bool, narrow: bool) -> Text
         header.append("Time:\nmedian,\n95th")
         rows = [[*row, time] for row, time in zip(rows, times, strict=True)]
     notes = ["* The plan in force."] if any(tested is own for tested in shown) else []
+    if summary.budget and not proven:
+        notes.append("The plan for the budget is judged by whether it keeps to that.")
     notes.append(_PROVEN_NOTE if proven else _USUAL_NOTE)
     if narrow:
         notes.append(_key({tested.kind for tested in shown}))
-    title = f"{'The proven plans, on' if proven else 'On'} {summary.test_rows:,} test rows"
+    title = f"{'The proven plans' if proven else 'The usual plans'}, on {summary.test_rows:,} test rows"
     return TextTable(title, header, rows, " ".join(notes).strip(), labels=2)
 
 

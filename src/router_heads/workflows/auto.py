@@ -14,7 +14,7 @@ from router_heads.deploy.folder import holds_router, require_replaceable
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.features.encoders.base import GivenEncoders
 from router_heads.plans.rows import HOW_TO_PRICE, usable_branches
-from router_heads.plans.search import require_fair
+from router_heads.plans.search import require_searchable
 from router_heads.plans.settings import SearchSettings
 from router_heads.protocol.cost import require_volume
 from router_heads.reports import text_table
@@ -91,9 +91,7 @@ def auto(
     if show:
         text_table.show(contents_parts(imported), width=WIDTH, stderr=True)
     pool = Pool(IMPORTED / name)
-    require_fair(pool)
-    if search.reference is not None:
-        pool.position(search.reference)
+    require_searchable(pool, search)
     if any(model.cost is None for model in pool.models):
         log.warning("Some model has no cost, so there will be no saving in money or time. %s", HOW_TO_PRICE)
     log.info("2 of 5: training the direct router.")

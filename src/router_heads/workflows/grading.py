@@ -59,7 +59,7 @@ class GradeSettings:
         if self.criterion and not self.judge:
             raise InputError("--criterion is for a --judge.")
         if self.only_differing and not (self.judge or self.function):
-            raise InputError("--only-differing spares a --judge or a --function. Grading by --reference costs nothing.")
+            raise InputError("--only-differing spares a --judge or a --function. With --reference alone, leave it out.")
         if self.only_differing == RESULT and (self.criterion or self.function):
             raise InputError(
                 "Under a --criterion or a --function, more than the result may count. Use --only-differing text."

@@ -28,8 +28,18 @@ def _by_conversation(requests: pd.DataFrame, **values: pd.Series) -> pd.DataFram
     return frame.groupby(requests["conversation"], sort=False).agg(sums | {"last": "max"}).reset_index(drop=True)
 
 
+def comparable(requests: pd.DataFrame) -> pd.DataFrame:
+    """Return the drawn requests that have both answers, and as large a share of those that the reference answered.
+
+    A missing answer may or may not have agreed, so it says nothing about the requests whose answers do.
+    """
+    drawn = requests[requests["is_drawn"] & (requests["model"] != "")]
+    has_answers = drawn["has_answers"]
+    return drawn[has_answers & without_bias(~drawn["is_reference"].to_numpy(), has_answers.to_numpy())]
+
+
 def needs_grades(requests: pd.DataFrame) -> pd.Series:
-    return requests["is_drawn"] & ~requests["is_reference"] & ~requests["agrees"]
+    return ~requests["is_reference"] & ~requests["agrees"]
 
 
 def differences(requests: pd.DataFrame) -> pd.Series:
@@ -40,14 +50,14 @@ def differences(requests: pd.DataFrame) -> pd.Series:
 
 def paired_quality(requests: pd.DataFrame) -> pd.DataFrame:
     """Return the drawn conversations, each with the sum of its `difference`."""
-    drawn = requests[requests["is_drawn"]]
+    drawn = comparable(requests)
     counted = drawn[without_bias(needs_grades(drawn).to_numpy(), differences(drawn).notna().to_numpy())]
     return _by_conversation(counted, difference=differences(counted))
 
 
 def paired_costs(requests: pd.DataFrame) -> pd.DataFrame:
     """Return the drawn conversations, each with its `cost` and `reference_cost`."""
-    drawn = requests[requests["is_drawn"]]
+    drawn = comparable(requests)
     is_known = drawn["cost"].notna() & drawn["reference_cost"].notna()
     counted = drawn[is_known & without_bias(~drawn["is_reference"].to_numpy(), is_known.to_numpy())]
     return _by_conversation(counted, cost=counted["cost"], reference_cost=counted["reference_cost"])

@@ -34,6 +34,10 @@ FEWEST_FOR_COSTS = 30  # units
 MOST_HOLES = 0.02  # of the requests
 MOST_WORSE = 20
 READINGS = 60  # for the plots
+_NO_TOLERANCE = (
+    "The plan's own tolerance is not known, or it has none, as a plan for a budget does. So 1 point is taken; name "
+    "the loss that you accept with --within."
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Money:
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     export: str
+    plan: str | None
     status: str
     cause: str | None  # of `broken`
     reference: str
@@ -81,6 +86,7 @@ class Findings:
     first: str | None  # the times of the first request and the last
     last: str | None
     basis: str | None
+    drawn: int  # the requests for which a shadow was asked
     compared: int  # the requests behind the difference
     difference: Gap | None  # with its 95% confidence sequence
     fall: FallFound | None
@@ -122,8 +128,7 @@ def _has_holes(costs: pd.Series) -> bool:
 
 def _cost_units(requests: pd.DataFrame) -> pd.DataFrame:
     paired = evidence.paired_costs(requests)
-    drawn = requests[requests["is_drawn"] & (requests["model"] != "")]
-    if _has_holes(drawn["cost"]):
+    if _has_holes(evidence.comparable(requests)["cost"]):
         paired = paired[:0]
     if len(paired) >= FEWEST_FOR_COSTS or _has_holes(requests["sent_cost"]):
         return paired
@@ -189,12 +194,18 @@ def _listed(request: pd.Series) -> Worse:
 def _notes(traffic: PlanTraffic, basis: str | None, saving: float | None) -> list[str]:
     requests = traffic.requests
     notes = []
-    is_open = evidence.needs_grades(requests)
-    holes = is_open & evidence.differences(requests).isna()
-    if basis == PAIRED and holes.sum() > MOST_HOLES * is_open.sum():
+    drawn = requests[requests["is_drawn"]]
+    unanswered = int((~drawn["has_answers"]).sum())
+    if basis == PAIRED and unanswered:
         notes.append(
-            f"Of the drawn requests whose answers may differ, {percent(holes.sum() / is_open.sum())} lack a grade or "
-            "an answer to compare. As large a share of the others is left out too, which is fair if gaps are random."
+            f"Left out are {counted(unanswered, 'drawn request')} for which a shadow's call failed or was not made."
+        )
+    differing = drawn[drawn["has_answers"] & evidence.needs_grades(drawn)]
+    ungraded = evidence.differences(differing).isna().mean()
+    if basis == PAIRED and ungraded > MOST_HOLES:
+        notes.append(
+            f"Of the drawn requests whose answers differ, {percent(ungraded)} lack a grade. As large a share of the "
+            "others is left out too, which is fair if the gaps are random."
         )
     trials = int((requests["is_drawn"] & (requests["arm"] == CONTROL_ARM)).sum())
     if basis == PAIRED and trials:
@@ -222,6 +233,7 @@ class Audit:
         self.traffic = traffic
         own_tolerance = DEFAULT_TOLERANCE if traffic.tolerance is None else traffic.tolerance
         self.within = own_tolerance if within is None else within
+        self._notes = [_NO_TOLERANCE] if within is None and traffic.tolerance is None else []
         self.basis, self._units = quality_units(traffic.requests)
         self._stream = Stream(self._units["difference"].to_numpy(float), self._units["size"].to_numpy(float))
         self._cost_units = _cost_units(traffic.requests)
@@ -260,6 +272,7 @@ class Audit:
         worse = _worse(requests, self.basis)
         return Findings(
             export=traffic.export,
+            plan=traffic.plan,
             status=status,
             cause=cause,
             reference=traffic.reference,
@@ -268,6 +281,7 @@ class Audit:
             first=_time_text(requests["time"].min()),
             last=_time_text(requests["time"].max()),
             basis=self.basis,
+            drawn=int(requests["is_drawn"].sum()),
             compared=self._compared(),
             difference=gap,
             fall=fall,
@@ -278,7 +292,7 @@ class Audit:
             money=_money(traffic, self._cost_units),
             worse_count=len(worse),
             worse=[_listed(request) for _, request in worse[::-1][:MOST_WORSE].iterrows()],
-            notes=_notes(traffic, self.basis, saving),
+            notes=[*self._notes, *_notes(traffic, self.basis, saving)],
         )
 
     def course(self) -> Course:

@@ -71,6 +71,9 @@ def read_replayed(
         raise InputError("--router takes a pool's plans. A pair's router is audited on the log of its server.")
     reference = reference or about.reference
     models = document.active.plan.models
+    if models == [reference]:
+        other = " To audit the unproven plan, add --no-proven." if document.active.proven else ""
+        raise InputError(f"The plan in force is {reference} alone, so there is nothing to compare.{other}")
     wanted = Wanted(document.needs.inputs, about.columns, document.form)
     log = ReplayLog(
         paths, wanted, {}, {model: facts.columns for model, facts in about.models.items()}, replace(settings, pool=True)
@@ -122,6 +125,11 @@ def read_replayed(
     )
     is_fair = fair_inputs(log.long, settings)[1]
     is_counted = is_fair & is_complete & has_answered[reference]
+    if not is_counted.any():
+        raise InputError(
+            f"{paths[0]} has no fair input with the answers of {listing(needed)}. A server's log is audited without "
+            "--router."
+        )
     notes = judge_warnings(log.long)
     if (is_fair & ~is_counted).any():
         notes.append(f"Left out are {(is_fair & ~is_counted).sum():,} inputs for which a call is missing or failed.")
@@ -129,6 +137,7 @@ def read_replayed(
         notes.append("The figures leave out the unusable answers that the server escalates.")
     return PlanTraffic(
         export=export_name(document),
+        plan=document.active.plan.words,
         reference=reference,
         tolerance=document.active.level,
         requests=requests[is_counted].reset_index(drop=True),

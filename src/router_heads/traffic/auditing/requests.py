@@ -21,6 +21,7 @@ COLUMNS = {
     "reference_answer": "",
     "reference_outcome": np.nan,
     "reference_cost": np.nan,
+    "has_answers": True,  # whether both sides have one
     "is_reference": False,  # whether the plan's answer is the reference's own
     "agrees": False,  # whether the two answers are known to be equally good, with no grade
     # What the client got.
@@ -41,6 +42,7 @@ class PlanTraffic:
     """The answered requests of one export, from the earliest, and what was spent on checking them."""
 
     export: str
+    plan: str | None  # in words, which a server's log does not have
     reference: str
     tolerance: float | None  # the plan's own, in points, if it is known
     requests: pd.DataFrame

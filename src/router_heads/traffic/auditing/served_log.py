@@ -117,6 +117,7 @@ def _requests(calls: pd.DataFrame, reference: str) -> pd.DataFrame:
         reference_answer=of_reference["response"].fillna(""),
         reference_outcome=of_reference["correct"],
         reference_cost=facts["reference_alone"].fillna(of_reference["cost"]),
+        has_answers=of_plan["id"].notna() & of_reference["id"].notna(),
         is_reference=models == reference,
         agrees=is_same_text | have_agreed,
         arm=sent["arm"].fillna(""),
@@ -153,6 +154,7 @@ def _traffic(export: str, calls: pd.DataFrame, named_reference: str | None) -> P
     is_judged = calls["graded_by"].fillna("").str.startswith("judge ") | calls[JUDGE_COST].notna()
     return PlanTraffic(
         export=export,
+        plan=None,
         reference=reference,
         tolerance=None if tolerances.empty else float(tolerances.iloc[-1]),
         requests=requests,

@@ -91,6 +91,7 @@ class Shadow:
         asked = {call.upstream.name: call for call in record.calls if call.answer is not None}
         calls: list[Call] = []
         resting: list[str] = []
+        is_untried = record.is_control and record.would_keep is None
 
         async def hear(upstream: Upstream) -> Call | None:
             """Return the upstream's answer, which is asked for at most once."""
@@ -107,7 +108,7 @@ class Shadow:
         try:
             wanted = [served.reference] if self.settings.shadow_reference else served.upstreams.values()
             await asyncio.gather(*(hear(upstream) for upstream in wanted if upstream))
-            if record.is_control and record.would_keep is None:
+            if is_untried:
                 await try_plan(record, self.threads, hear)
             if record.would_keep:
                 await hear(record.would_keep)
@@ -117,7 +118,7 @@ class Shadow:
                 call.end(CANCELLED)
                 self.metrics.count_call(call, served, SHADOW)
             self.metrics.reference.add_shadow(record, calls)
-            if calls or resting:
+            if calls or resting or is_untried:
                 await self.log.add_shadow(record, calls, resting)
 
     def follow(self, record: RequestRecord) -> None:

@@ -15,6 +15,7 @@ from router_heads.storage.lines import DECISION_MARKER, DECISION_VERSION, Line
 
 FORMAT = "router-heads decision log"
 _OF_THE_DECISION = {DECISION_MARKER, "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
+_OF_A_TRIAL = ("would_call", "would_keep")
 # A call's row keeps under these names what an audit needs of its line, so that a graded log can be audited alone.
 EXPORT = "router_export"
 DECISION = "router_decision"
@@ -45,11 +46,14 @@ def call_rows(table: Table, outcome: str, *, with_failed: bool = False) -> Itera
     cells = {name: table.raw_cells(name) for name in table.columns}
     lines = [{name: column[row] for name, column in cells.items()} for row in range(len(table))]
     feedback = {line["id"]: line.get("correct") for line in lines if _is_feedback(line)}  # the latest stands
+    # What the plan would have done may be known only in a shadow's line that has no calls.
+    trials = {line["id"]: {name: line[name] for name in _OF_A_TRIAL} for line in lines if line.get("would_keep")}
     for row, line in enumerate(lines):
         calls = structure(line["calls"])
         if not isinstance(calls, list) or not all(isinstance(call, dict) and "model" in call for call in calls):
             raise InputError(f"{table.place(row)}: `calls` must be a list of objects, each with a `model`.")
         shared = {name: cell for name, cell in line.items() if name not in _OF_THE_DECISION}
+        shared |= trials.get(line["id"], {})
         by_model = {name: shared.pop(name) for name in list(shared) if name.startswith(f"{outcome}.")}
         own = shared.pop(outcome, None)
         for call in calls:

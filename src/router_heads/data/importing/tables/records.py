@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -83,6 +84,11 @@ def _is_torn(content: str) -> bool:
     return content.startswith(f'{{"{DECISION_MARKER}": ')
 
 
+@cache  # a command may read a file twice
+def _warn_of_torn_line(name: str, line: int) -> None:
+    log.warning("%s, row %d, is left out: the server did not finish writing it.", name, line)
+
+
 def line_records(file: TextFile) -> Iterator[Record]:
     """Yield the records of a JSON Lines file."""
     for line, content in enumerate(file.lines(), 1):
@@ -94,7 +100,7 @@ def line_records(file: TextFile) -> Iterator[Record]:
         except InputError:
             if not _is_torn(content):
                 raise
-            log.warning("%s, row %d, is left out: the server did not finish writing it.", file.name, line)
+            _warn_of_torn_line(file.name, line)
         else:
             yield Record(line, value, len(content))
 
