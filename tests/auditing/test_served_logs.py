@@ -70,8 +70,12 @@ def test_a_fall_after_a_good_period_is_dated_and_each_export_is_audited_apart(au
     assert found["difference"]["low"] > -0.05
     repaired = [request(n) for n in range(3000, 3400)]
     assert audit([*bad, *repaired], "--within", 5, "--since", "2026-12-03")["status"] == "holds"
-    exports = audit([*bad, request(3000, export="newer")])["exports"]
-    assert [(plan["export"], plan["status"]) for plan in exports] == [("new", "broken"), ("newer", "undecided")]
+    newer = [request(3000, export="newer", tolerance=2), request(3001, export="newer", tolerance=5, within=5)]
+    assert [(plan["export"], plan["status"], plan["within"]) for plan in audit([*bad, *newer])["exports"]] == [
+        ("newer (within 5)", "undecided", 5),
+        ("new", "broken", 1),
+        ("newer", "undecided", 2),
+    ]
 
 
 def test_what_is_missing_is_neither_wrong_nor_free_and_does_not_flatter_the_plan(audit):

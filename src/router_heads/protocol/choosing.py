@@ -1,4 +1,4 @@
-"""The choice among many plans, with a margin for the luck of choosing. `benchmarks/plan_simulations.py` checks it.
+"""The choice among many plans, with a margin for the luck of choosing. `benchmarks/true_losses.py` checks it.
 
 The best of many estimates is partly luck. A multiplier bootstrap shows how large that luck can be among the plans that
 could be chosen by mistake, which are called rivals here. Plans that err together count as one.

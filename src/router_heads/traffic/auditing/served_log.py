@@ -170,8 +170,7 @@ def _plan_names(calls: pd.DataFrame) -> pd.Series:
     """Return each call's export. Where a client asked for another of its plans, the name says which."""
     names = calls[EXPORT].where(calls[DECISION] != _NAMED)
     for level in ("within", "budget"):
-        asks_another = calls[level].notna() & (calls[level] != calls["tolerance"])
-        names = names.mask(asks_another, names + calls[level].map(f" ({level} {{:g}})".format))
+        names = names.mask(calls[level].notna(), names + calls[level].map(f" ({level} {{:g}})".format))
     return names.groupby(calls["id"]).transform("first")
 
 
