@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is needed, then runs the linters, the type checker and the tests. Arguments go to pytest.
+# `-m slow` runs the longest tests, which are otherwise left out, and `-m ""` runs all.
 set -euo pipefail
 cd "$(dirname "$0")"
 source scripts/environment.sh
@@ -8,5 +9,5 @@ ruff format --check .
 lint-imports
 mypy &  # it uses one core, so the tests need not wait for it
 types=$!
-pytest -n 2 --dist worksteal -q "$@"
+pytest -n 2 --dist worksteal -q -m "not slow" "$@"
 wait "$types"

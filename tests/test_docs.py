@@ -16,6 +16,7 @@ from tests.conftest import ROOT
 README = ROOT / "README.md"
 DOCS = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [README, *DOCS]
+pytestmark = pytest.mark.usefixtures("without_learning_curve")
 BLOCK = re.compile(r"^```(bash|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SCRIPTS = {"train.py": "train", "evaluate.py": "evaluate", "scripts/oracle_ceiling.py": "ceiling"}
 

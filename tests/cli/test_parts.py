@@ -167,6 +167,7 @@ def test_csv_alone_means_no_wandb(cli):
     assert not Path("outputs/default/wandb").exists()
 
 
+@pytest.mark.slow
 def test_the_installed_command_finds_a_head_beside_it_and_an_edit_makes_its_runs_stale(cli):
     source = "from router_heads import LinearHead\n\nclass Beside(LinearHead):\n    pass\n"
     Path("beside.py").write_text(source)

@@ -130,6 +130,7 @@ def test_names_stay_text(cli, name):
     assert Path("outputs", name, "runs", name).is_dir()
 
 
+@pytest.mark.slow
 def test_a_users_objective_and_configs_work_and_editing_its_source_makes_runs_stale(cli):
     for path, text in {
         "mine.py": OWN_OBJECTIVE,

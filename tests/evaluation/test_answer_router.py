@@ -65,6 +65,7 @@ def test_a_pair_without_answers_has_no_ridge_in_its_router():
     assert (scorer.linear, scorer.heads_weight) == (None, 1)
 
 
+@pytest.mark.slow
 def test_answers_of_pure_noise_are_seldom_worth_routing(tmp_path, monkeypatch):
     """A 95% interval lies above zero in 2.5% of draws, and then 3 or more of 20 has a chance of 1.3%."""
     routed = 0

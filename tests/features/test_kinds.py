@@ -156,6 +156,7 @@ assert rh.route(router, "new.csv")["decisions"][0]["score"] == noon
 """
 
 
+@pytest.mark.slow
 def test_the_format_and_the_input_that_the_docs_add_are_one_file_each():
     adapter, featuriser = re.findall(
         r"^```py\n(.*?)^```", (ROOT / "docs/extending.md").read_text(), re.DOTALL | re.MULTILINE

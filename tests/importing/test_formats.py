@@ -113,6 +113,7 @@ def _release(root, rows=40):
             (folder / f"{split}_records.jsonl").write_text("\n".join(map(json.dumps, records)))
 
 
+@pytest.mark.slow
 def test_the_papers_layout_gives_16_pairs_that_its_sweep_trains(cli):
     _release(Path("release"))
     pairs = {pair["name"]: pair for pair in import_paper("release")["pairs"]}

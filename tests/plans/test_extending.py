@@ -95,6 +95,7 @@ def test_a_predictor_is_given_the_branches_that_it_names_and_refuses_a_pool_with
         searched(pool_log("direct", rows=300), predictor="ridge", without=["category"])
 
 
+@pytest.mark.slow
 def test_a_plan_that_skips_a_model_and_meets_no_log_probability_goes_one_way_everywhere():
     log = pool_log(rows=200)
     log.loc[(log["model"] == "mid") & (log["id"] < "010"), "logprob"] = np.nan

@@ -116,6 +116,7 @@ def test_a_pair_keeps_only_the_rows_that_a_named_column_marks():
         auto(log, "q", ImportSettings(encoder="hashing", fair="category"))
 
 
+@pytest.mark.slow
 def test_intervals_from_the_drawn_rows_cover_the_truth_and_those_from_all_complete_rows_mislead():
     drawn, complete = (
         np.mean([covers(2000, draw, drawn_only=own) for draw in range(12)], axis=0) for own in (True, False)

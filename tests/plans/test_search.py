@@ -165,6 +165,7 @@ def test_a_damaged_choice_is_refused_by_export_and_made_again_by_search():
     assert StoredChoice.read(CHOICE).choice.reference == "big"
 
 
+@pytest.mark.slow
 def test_noise_at_equal_costs_is_seldom_routed():
     """If 2.5% of draws are, then 4 or more of 30 has a chance of 0.6%."""
     world = VERDICT_WORLDS["Noise: four equal models at equal costs"]

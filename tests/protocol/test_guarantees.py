@@ -49,6 +49,7 @@ def simulate(kind, draws=DRAWS):
 
 
 @pytest.mark.parametrize("kind", LIMITS)
+@pytest.mark.slow
 def test_the_guarantee_holds_where_the_uncorrected_threshold_fails(kind):
     guaranteed, uncorrected = simulate(kind)
     violations = [int((risks > LIMITS[kind]).sum()) for risks in (guaranteed, uncorrected)]

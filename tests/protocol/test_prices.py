@@ -67,6 +67,7 @@ def _librarys_cost(tokens, model, provider, moment=NOON, **more):
     return float(found.total_price)
 
 
+@pytest.mark.slow
 def test_every_price_of_the_catalogue_gives_the_librarys_own_costs():
     rng = np.random.default_rng(0)
     prices = {

@@ -77,12 +77,14 @@ def test_a_forced_fit_replaces_its_wandb_run():
     assert sorted(run["id"] for run in offline_runs()) == sorted(before)
 
 
+@pytest.mark.slow
 def test_online_curves_reach_the_server(server):
     _command(server, "train", "-m", "pair=p", "seed=0,1", "trainer.max_epochs=3", "logger=wandb_online").ok()
     assert [[row["epoch"] for row in rows] for rows in server.history.values()] == [[1, 2, 3]] * 2
     assert not offline_runs()
 
 
+@pytest.mark.slow
 def test_a_copied_study_is_uploaded_with_its_tables_to_where_it_was_trained(server):
     _train(study="a+b", logger=rh.LoggerSettings(project="mine", entity="team"))
     rh.evaluate("a+b", baselines=[])

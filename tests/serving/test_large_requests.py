@@ -28,6 +28,7 @@ def _distinct_words():
 @pytest.mark.parametrize(
     ("router", "messages"), [("direct", _distinct_words), ("cascade", lambda: chat("hello") * 30_000)]
 )
+@pytest.mark.slow
 def test_memory_stays_within_five_times_the_open_bodies(exported, serve, upstream, router, messages):
     server = serve(exported(router), *upstream.flags("tiny", "mid", "big"), "--log", "log.jsonl", "--log-text")
     body = json.dumps({"model": "router", "messages": messages()}).encode()

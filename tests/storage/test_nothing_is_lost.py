@@ -65,6 +65,7 @@ def reference(cli):
 
 
 @BOTH_PATHS
+@pytest.mark.slow
 def test_a_killed_sweep_keeps_its_finished_runs_and_resumes(cli, reference, path):
     for _ in _kills((*SWEEP, path), lambda: shutil.rmtree("outputs/default", ignore_errors=True), times=5):
         finished = _same_runs("default", reference)

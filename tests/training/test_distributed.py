@@ -13,6 +13,7 @@ from tests.conftest import run_python
 from tests.support.planted import SIZES, fit_all, planted_pair
 
 
+@pytest.mark.slow
 def test_two_processes_share_each_epoch_and_store_the_run_that_one_would():
     planted_pair("pairs/p")
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))

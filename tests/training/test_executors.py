@@ -25,6 +25,7 @@ SWEEP = (
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_every_way_to_launch_gives_the_same_runs(how):
     planted_pair("pairs/p")
     expected = fit_all("p", ["gain", "error"], [0, 1], study="local", precision="64")

@@ -87,6 +87,7 @@ def test_the_steps_alone_give_what_auto_gives(cli):
     assert cli("export", "--out", "router", "--json").json["options"] == Router.load("routers/p").card["options"]
 
 
+@pytest.mark.slow
 def test_after_a_kill_it_goes_on_and_ends_as_if_there_had_been_none(cli):
     pool_log("direct", rows=300).to_csv("log.csv", index=False)
     runs = Path("outputs/p/runs")
