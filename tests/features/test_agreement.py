@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import time
@@ -34,6 +35,22 @@ SAME = [
     ("In 4 days he reads 4 * 9 = 36 pages.\nSo 4 days give him 36 pages.", "#### 36"),
     ('get({"a": 1, "b": "x"})', 'Let me look.\nget({"b":"x","a":1})'),
     ("[get(city='Rome', days=2)]", '[get(city="Rome",days=2)]'),
+    *(
+        ("[trips.get(city='Rome', days=2.0, at=(1, 2), by_air=True)]", spelling.replace("ARGUMENTS", arguments))
+        for plain in ['{"by_air": true, "at": [1, 2], "days": 2, "city": "Rome"}']
+        for spelling, arguments in [
+            ("trips_get(ARGUMENTS)", plain),
+            ('[{"trips_get": ARGUMENTS}]', plain),
+            ('[{"trips_get": ARGUMENTS}]', json.dumps(plain)),
+            ('{"name": "trips_get", "args": ARGUMENTS}', plain),
+            ('[{"type": "tool_use", "id": "t1", "name": "trips_get", "input": ARGUMENTS}]', plain),
+            (
+                '[{"id": "c", "type": "function", "function": {"name": "trips_get", "arguments": ARGUMENTS}}]',
+                json.dumps(plain),
+            ),
+            ('<tool_call>\n{"name": "trips.get", "arguments": ARGUMENTS}\n</tool_call>', plain),
+        ]
+    ),
     ("July 20, 1969", "20 July 1969"),
     ("60 km/h", "60 kilometers per hour"),
     ("H₂O", "H2O"),
@@ -86,6 +103,12 @@ DIFFERENT = [
     ('pay({"to": "Ann", "note": "the answer is 5"})', 'pay({"to": "Bob", "note": "the answer is 5"})'),
     ('move({"from": "a", "to": "b"})', 'move({"from": "b", "to": "a"})'),
     ("[read(path='A.txt')]", "[read(path='a.txt')]"),
+    ("[read(line=1)]", '[{"read": {"line": "1"}}]'),
+    ("[read(line=1)]", '[{"read": {"line": 1}}, {"read": {"line": 1}}]'),
+    ("[copy(to='a'), wipe(at='b')]", '[{"wipe": {"at": "b"}}, {"copy": {"to": "a"}}]'),
+    ("[read(line=1+2)]", "[read(line=1+3)]"),
+    ('{"name": "Ann", "input": {"a": 1}, "age": 3}', '{"name": "Ann", "input": {"a": 1}, "age": 4}'),
+    ('{"a.b": {"c": 1}}', '{"a_b": {"c": 2}}'),
     ('{"name": "Ann", "result": "pass"}', '{"name": "Bob", "result": "pass"}'),
     ("{\"answer\": \"['a', '']\"}", "{\"answer\": \"['A', '.']\"}"),
     ("```python\nx = a - b\ny = 2\n```\nDone.", "```python\nx = b - a\ny = 2\n```\nDone."),
@@ -126,7 +149,7 @@ GOLDEN = {  # each text's key by rule 1 and by rule 2
     "The answer is B. No wait, it's C.": ("b", "c"),
     '{"reasoning": "6 * 7", "answer": "42"}': ("42", "42"),
     'get({"b": 1, "a": "X"})': ("get b 1 x", 'get({"a": "X", "b": 1})'),
-    "[get(city='Rome')]": ("get city = rome", "get(city='Rome')"),
+    "[get(city='Rome')]": ("get city = rome", 'get({"city": "Rome"})'),
     "```python\nx = 1\ny = 2\n```": ("python x = 1 y = 2", "'```python\\nx = 1\\ny = 2\\n```'"),
     "July 20, 1969": ("july 20 1969", "1969 - 07 - 20"),
     "O-": ("o", "o-"),

@@ -1,12 +1,19 @@
 """Answers that are for a machine: tool calls, JSON and code. Every character of these may matter."""
 
+import ast
 import json
 import re
+import warnings
 from typing import Any
 
 from router_heads.features.answers.statements import FENCE, json_value
 
-_CALL_WITH_JSON = re.compile(r"^([\w.:-]{1,128})\((?=\{)", re.MULTILINE)  # as `message_text` writes a tool call
+Call = tuple[str, Any]  # a tool's name, and its arguments
+_ARGUMENT_KEYS = ("arguments", "input", "args", "parameters")
+_CALL_KEYS = ("function", "functionCall", "function_call")
+_BOOKKEEPING = ("id", "call_id", "type", "index", "status")
+_LONGEST_PYTHON = 20_000  # in characters
+_CALL_WITH_JSON = re.compile(r"^([\w.:-]{1,128})\((?=\{)|<tool_call>\s{0,9}(?=\{)", re.MULTILINE)
 _CALL_IN_PYTHON = re.compile(r"\[?\s{0,9}[A-Za-z_][\w.-]{1,128}\(\s{0,9}(?:\w{1,80} ?=|[\"'\[)])")
 _PYTHON_TOKEN = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|(\w+|\S)""")
 _CODE = re.compile(
@@ -42,13 +49,60 @@ def _canonical_json(value: Any) -> str:
     return json.dumps(_unpacked(value), sort_keys=True, ensure_ascii=False)
 
 
-def _calls_with_json(text: str) -> str | None:
-    calls = []
+def _as_call(value: Any) -> Call | None:
+    """Return the name and arguments of an unpacked JSON value that is one tool call, in any provider's layout."""
+    if not isinstance(value, dict):
+        return None
+    fields = {key: item for key, item in value.items() if key not in _BOOKKEEPING}
+    name = fields.pop("name", None)
+    if len(fields) != 1:
+        return None
+    ((key, inner),) = fields.items()
+    if not isinstance(inner, dict):
+        return None
+    if isinstance(name, str):
+        return (name, inner) if key in _ARGUMENT_KEYS else None
+    if key in _CALL_KEYS:
+        return _as_call(inner)
+    return (key, inner) if len(value) == 1 else None
+
+
+def _calls_in_json(value: Any) -> list[Call] | None:
+    calls = [_as_call(item) for item in (value if isinstance(value, list) else [value])]
+    return list(filter(None, calls)) if calls and all(calls) else None
+
+
+def _calls_with_json(text: str) -> list[Call] | None:
+    """Read calls as `message_text` writes them, or as local models do between `<tool_call>` tags."""
+    calls: list[Call | None] = []
     position = 0
-    while call := _CALL_WITH_JSON.search(text, position):
-        arguments, position = json.JSONDecoder().raw_decode(text, call.end())
-        calls.append(f"{call[1]}({_canonical_json(arguments)})")
-    return " ".join(calls) or None
+    while start := _CALL_WITH_JSON.search(text, position):
+        value, position = json.JSONDecoder().raw_decode(text, start.end())
+        calls.append((start[1], _unpacked(value)) if start[1] else _as_call(_unpacked(value)))
+    return list(filter(None, calls)) if calls and all(calls) else None
+
+
+def _calls_in_python(text: str) -> list[Call] | None:
+    """Read calls whose arguments are all named literals. The text is only parsed, and never run."""
+    if len(text) > _LONGEST_PYTHON:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
+            expression = ast.parse(text, mode="eval").body
+        calls = []
+        for node in expression.elts if isinstance(expression, ast.List) else [expression]:
+            if not isinstance(node, ast.Call) or node.args or not all(keyword.arg for keyword in node.keywords):
+                return None
+            arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+            calls.append((ast.unparse(node.func), _unpacked(json.loads(json.dumps(arguments)))))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return None
+    return calls
+
+
+def _spelt(calls: list[Call]) -> str:
+    """Return the calls in one spelling. Providers allow no dot in a name, so tools get an underscore in its place."""
+    return " ".join(f"{name.replace('.', '_')}({_canonical_json(arguments)})" for name, arguments in calls)
 
 
 def _canonical_python(text: str) -> str:
@@ -60,17 +114,20 @@ def is_code(text: str) -> bool:
 
 
 def canonical_calls(text: str) -> str | None:
-    """Return tool calls or JSON in one spelling, whatever their spacing and order of keys. Return None for prose."""
+    """Return tool calls or JSON in one spelling, whatever their layout, spacing and order of keys; None for prose."""
     try:
         value = json_value(text)
-        if value is not None:
+        calls = _calls_with_json(text) if value is None else _calls_in_json(_unpacked(value))
+        if value is not None and not calls:
             return _canonical_json(value)
-        calls = _calls_with_json(text)
     except (ValueError, RecursionError):
         return repr(text)
-    if calls or not (_CALL_IN_PYTHON.match(text) and text.endswith((")", "]"))):
-        return calls
-    return _canonical_python(text.removeprefix("[").removesuffix("]"))
+    if calls:
+        return _spelt(calls)
+    if not (_CALL_IN_PYTHON.match(text) and text.endswith((")", "]"))):
+        return None
+    calls = _calls_in_python(text)
+    return _spelt(calls) if calls else _canonical_python(text.removeprefix("[").removesuffix("]"))
 
 
 def canonical_literal(text: str) -> str:
