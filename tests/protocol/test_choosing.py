@@ -38,6 +38,11 @@ def test_of_near_equals_the_simplest_is_chosen_unless_it_is_clearly_worse_or_dea
     assert _estimates(intricate, (-0.2, 0.3, 22.0, 1)).choose(0.02) == 1
 
 
+def test_half_of_a_small_saving_is_not_given_up_for_a_plan_that_is_a_little_better():
+    assert _estimates((-0.6, 0.1, 91, 1), (-0.3, 0.1, 95, 2)).choose(0.01) == 1
+    assert _estimates((-0.6, 0.1, 97, 1)).choose(0.01) == 0  # so small a saving is not worth a router
+
+
 @pytest.mark.parametrize(("rivals", "alike"), [(1, False), (10, False), (100, False), (100, True)])
 def test_a_proof_takes_sidaks_bound_for_independent_rivals_and_counts_copies_once(rivals, alike):
     needed = norm.ppf(PROOF_QUANTILE ** (1 if alike else 1 / rivals))

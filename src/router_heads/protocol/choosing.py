@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from router_heads.protocol.outcomes import TIE
 
-NEAR_EQUAL = 1.05  # a plan that costs up to this multiple of the cheapest is as cheap
+NEAR_EQUAL = 0.05  # a plan is as cheap as another if it differs by at most this share in its cost and in its saving
 PROOF_QUANTILE = 0.97  # of the rivals' luck; it is above the 95% that is promised, since the bootstrap is approximate
 # The margin that aims at the tolerance on average, in standard errors.
 MARGIN_GROWTH = 1.5
@@ -139,10 +139,15 @@ class Estimates:
         """Return the best of the flagged plans; of equals the simplest, and then the cheapest."""
         return int(np.lexsort((self.costs, self.complexities, -self.gaps.differences.round(12), ~among))[0])
 
+    def _as_cheap_as(self, cost: float) -> float:
+        """Return the highest cost that is about as cheap. A saving too small to count is given up, and no other."""
+        saved = self.costs[self.reference] - cost
+        return float(cost + NEAR_EQUAL * (min(cost, saved) if saved > NEAR_EQUAL * cost else cost))
+
     def _cheapest(self, among: np.ndarray) -> int:
         """Of the flagged plans that are about as cheap as any, and about as good as the best of those, the simplest."""
         differences = self.gaps.differences
-        near = among & (self.costs <= NEAR_EQUAL * self.costs[among].min())
+        near = among & (self.costs <= self._as_cheap_as(self.costs[among].min()))
         best = self._best(near)
         near &= differences >= differences[best] - self.gaps.errors[best] - TIE
         return self._best(near & (self.complexities == self.complexities[near].min()))
@@ -158,7 +163,7 @@ class Estimates:
         luck = self._lucks[tolerance]
         ceiling = self.costs[self.reference] if self.allowed[self.reference] else np.inf
         while True:
-            passing = self.allowed & (passes(luck.up_to(NEAR_EQUAL * ceiling, quantile)) | self._is_reference)
+            passing = self.allowed & (passes(luck.up_to((1 + NEAR_EQUAL) * ceiling, quantile)) | self._is_reference)
             cheapest = self.costs[passing].min(initial=np.inf)
             if cheapest >= ceiling:
                 return np.asarray(passing)

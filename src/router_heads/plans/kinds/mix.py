@@ -15,6 +15,9 @@ from router_heads.plans.predictor import FittedPredictor
 if TYPE_CHECKING:
     from router_heads.plans.out_of_fold import OutOfFold
 
+# Where nearly all inputs go to the more expensive model, each further percent is a large part of the saving.
+_SHARES = np.union1d(SHARES, np.arange(80, 100) / 100)
+
 
 @dataclass(frozen=True)
 class Mix(Plan):
@@ -44,9 +47,9 @@ class Mix(Plan):
         """A mix is judged by what it gives on average, since one draw of its lots is only noise."""
         if not open_rows.has_lots:
             return
-        weights = np.column_stack([1 - SHARES, SHARES])
+        weights = np.column_stack([1 - _SHARES, _SHARES])
         for models in map(list, combinations(open_rows.rows.models, 2)):
-            plans = [cls(models, share) for share in SHARES.tolist()]
+            plans = [cls(models, share) for share in _SHARES.tolist()]
             refits = [partial(Refitted, plan, plan.share) for plan in plans]
             qualities, costs, too_slow = open_rows.each_alone(models)
             too_slow = None if too_slow is None else weights @ too_slow
