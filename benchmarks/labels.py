@@ -13,9 +13,8 @@ from sklearn.linear_model import LogisticRegression
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
-from benchmarks.plans import PRICED
-from benchmarks.public_logs import SPLITS, in_work_folder
-from router_heads import ImportSettings, import_pair
+from benchmarks.public_logs import PRICED, SPLITS, in_work_folder
+from router_heads import ImportSettings, SearchSettings, import_pair
 from router_heads.data.catalog import find_pool
 from router_heads.data.folds import OpenRows
 from router_heads.plans.choice import Replayer
@@ -59,20 +58,20 @@ def _ways(rows: PoolRows, model: str, draw: int) -> dict[str, PoolRows]:
 
 
 def _rows(name: str, data: Path) -> Iterator[list[str]]:
-    log = PRICED[name]
+    settings = SearchSettings(within=2 if name == "arc" else 1)
     found = defaultdict[str, list[tuple[float, float]]](list)
     for split in range(SPLITS):
-        import_pair(data / log.path, f"{name}-{split}", ImportSettings(pool=True, seed=split))
+        import_pair(data / PRICED[name], f"{name}-{split}", ImportSettings(pool=True, seed=split))
         pool = find_pool(f"{name}-{split}")
         memo = Memo()
         rows = read_rows(pool, OpenRows(pool, "open"), ())
         test = pool.open_test(lambda pool: None)
-        reference = log.search.reference or best_model(rows.take(np.flatnonzero(rows.fair)))
+        reference = best_model(rows.take(np.flatnonzero(rows.fair)))
         dearest = max(pool.models, key=lambda model: model.cost or 0).name
         for way, some in _ways(rows, dearest, split).items():
-            stored = search_rows(pool, some, replace(log.search, reference=reference), None, memo)
+            stored = search_rows(pool, some, replace(settings, reference=reference), None, memo)
             replayer = Replayer.of_split(stored, pool, test)
-            replayed = replayer(stored.choice.at(log.search.within).plan)
+            replayed = replayer(stored.choice.at(settings.within).plan)
             own = stored.choice.reference
             points = 100 * (replayed.qualities - replayer.rows.outcome(own)).mean()
             found[way].append((points, 1 - replayed.costs.mean() / replayer.rows.cost(own).mean()))

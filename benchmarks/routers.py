@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.evidence_pairs import base_pair, public_logs, resplit
 from benchmarks.markdown import print_table
-from router_heads.data.catalog import BUNDLED, pair_names
+from router_heads.data.catalog import bundled_pairs
 from router_heads.data.pair import Pair
 from router_heads.storage.atomic import write_file
 from router_heads.storage.documents import to_json
@@ -120,7 +120,7 @@ def main() -> None:
     data = args.data.resolve()
     args.work.mkdir(parents=True, exist_ok=True)
     with contextlib.chdir(args.work):
-        _report(_collect(args.pairs or [*pair_names(BUNDLED), *public_logs(data)], data, args.develop))
+        _report(_collect(args.pairs or [*bundled_pairs(), *public_logs(data)], data, args.develop))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The simple methods that plans are set beside. They are fitted on the open rows, and measured on test."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
@@ -9,18 +8,29 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeCV
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import OpenRows, folds_of
 from router_heads.data.pool import Pool, Split
-from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
+from router_heads.plans.known import Known
+from router_heads.plans.methods import Method
+from router_heads.plans.out_of_fold import cross_fitted
 from router_heads.plans.rows import PoolRows, read_rows
+from router_heads.protocol.frontiers import Hull, choices_at, routing_curve
 
 _SHARES = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class Figures:
-    points: float  # of quality, against the reference
-    cost_share: float  # of the reference's
+class Settings:
+    """A simple method's settings, with the mean cost and quality of each as `(settings, 2)`."""
+
+    on_open_rows: np.ndarray
+    on_test: np.ndarray
+
+    def quality_at(self, cost: float) -> float:
+        """Return the quality on test at this cost there. It mixes the two nearest settings of the open rows' hull."""
+        costs, qualities = self.on_test[Hull.of(*self.on_open_rows.T).corners].T
+        order = costs.argsort()
+        return float(np.interp(cost, costs[order], qualities[order]))
 
 
 def complete_rows(pool: Pool, split: Split) -> PoolRows:
@@ -28,48 +38,49 @@ def complete_rows(pool: Pool, split: Split) -> PoolRows:
     return rows.take(np.flatnonzero(rows.fair))
 
 
-def _figures(rows: PoolRows, reference: str, qualities: np.ndarray, costs: np.ndarray) -> Figures:
-    return Figures(100 * (qualities - rows.outcome(reference)).mean(), costs.mean() / rows.cost(reference).mean())
+def _alone(rows: PoolRows) -> np.ndarray:
+    return np.column_stack([rows.costs.mean(axis=0), rows.outcomes.mean(axis=0)])
 
 
-def _cascade(rows: PoolRows, reference: str, first: str, last: str, threshold: float) -> Figures:
+def _cascade(rows: PoolRows, first: str, last: str, threshold: float) -> tuple[float, float]:
     goes_on = rows.answers[first]["logprob"] < threshold
     qualities = np.where(goes_on, rows.outcome(last), rows.outcome(first))
-    return _figures(rows, reference, qualities, rows.cost(first) + goes_on * rows.cost(last))
+    return (rows.cost(first) + goes_on * rows.cost(last)).mean(), qualities.mean()
 
 
-def _cheapest_cascade(seen: PoolRows, test: PoolRows, reference: str, twos: Iterable[tuple[str, str]]) -> Figures:
-    """The cheapest that is within a point on the `seen` rows, with no margin."""
-    tried = {}
-    for first, last in twos:
-        thresholds = np.quantile(seen.answers[first]["logprob"], _SHARES, method="lower")
-        for threshold in [*np.unique(thresholds), np.inf]:
-            tried[first, last, threshold] = _cascade(seen, reference, first, last, threshold)
-    within = [plan for plan, found in tried.items() if found.points >= -1]
-    return _cascade(test, reference, *min(within, key=lambda plan: tried[plan].cost_share))
+def _threshold_cascades(seen: PoolRows, test: PoolRows) -> Settings | None:
+    """Return every cascade of two models by a threshold on the first one's log-probability, if the log has those."""
+    cascades = [
+        (first, last, threshold)
+        for first, last in permutations(seen.models, 2)
+        if "logprob" in seen.answers.get(first, {})
+        for threshold in np.unique(np.quantile(seen.answers[first]["logprob"], _SHARES, method="lower"))
+    ]
+    if not cascades:
+        return None
+    return Settings(*(np.array([_cascade(rows, *cascade) for cascade in cascades]) for rows in (seen, test)))
 
 
-def threshold_cascades(pool: Pool, test: Split, reference: str) -> dict[str, Figures]:
+def _knn_router(pool: Pool, test: PoolRows) -> Settings:
+    """Return the k-NN router at every price. The folds choose its settings, and give its figures on the open rows."""
+    rows = replace(read_rows(pool, OpenRows(pool, "open"), without=()), answers={})
+    fitted = cross_fitted(Method.named("knn"), rows, folds_of(pool))
+    seen = fitted.rows
+    mean_costs = seen.costs.mean(axis=0)
+    curve = routing_curve(np.column_stack(list(fitted.predicted[()].values())), seen.outcomes, seen.costs, mean_costs)
+    scores = np.column_stack(list(fitted.predictor.qualities(Known(test.inputs)).values()))
+    picks = [(np.arange(len(test)), choices_at(scores, mean_costs, price)) for price in curve.prices]
+    on_test = [(test.costs[picked].mean(), test.outcomes[picked].mean()) for picked in picks]
+    return Settings(np.column_stack([curve.costs, curve.qualities]), np.array(on_test))
+
+
+def simple_methods(pool: Pool, test: PoolRows) -> dict[str, Settings | None]:
     seen = complete_rows(pool, OpenRows(pool, "open"))
-    rows = complete_rows(pool, test)
-    cheapest = seen.models[seen.costs.mean(axis=0).argmin()]
-    twos = [(first, last) for first, last in permutations(seen.models, 2)]
     return {
-        "The cheapest model, then the best, by a log-probability threshold": _cheapest_cascade(
-            seen, rows, reference, [(cheapest, reference)]
-        ),
-        "The same over any two models": _cheapest_cascade(seen, rows, reference, twos),
+        "Best mix": Settings(_alone(seen), _alone(test)),
+        "k-NN router": _knn_router(pool, test),
+        "Cascade of two": _threshold_cascades(seen, test),
     }
-
-
-def agreement_rule(pool: Pool, test: Split, reference: str) -> dict[str, Figures]:
-    """The two models were picked for this log by looking at all of it."""
-    rows = complete_rows(pool, test)
-    first, second = (pool.model_names[pool.position(name)] for name in ("Yi-34B", "mixtral"))
-    differ = ~agree(*(final_answers(list(rows.answers[model]["answer"]), CURRENT_RULE) for model in (first, second)))
-    qualities = np.where(differ, rows.outcome(reference), rows.outcome(second))
-    costs = rows.cost(first) + rows.cost(second) + differ * rows.cost(reference)
-    return {"Ask Yi-34B and Mixtral, and GPT-4 when they differ": _figures(rows, reference, qualities, costs)}
 
 
 def tfidf_ridge(texts: np.ndarray, targets: np.ndarray, new_texts: np.ndarray, **pieces: object) -> np.ndarray:

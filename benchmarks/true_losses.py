@@ -20,6 +20,7 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.markdown import print_table
+from benchmarks.public_logs import PRICED
 from benchmarks.simulated_pools import World, simulated_log
 from router_heads import ImportSettings, SearchSettings, import_pair
 from router_heads.data.catalog import find_pool
@@ -44,15 +45,6 @@ WORLDS = {
     "One that is never better, 1.2 points below": World((0.838, 0.85), (5, 100), shared=0.9999),
     "Graded outcomes, four 1.2 points below": World((*[0.838] * 4, 0.85), _CHEAP, is_graded=True),
     "Conversations, four 1.5 points below": World((*[0.835] * 4, 0.85), _CHEAP, mean_turns=5),
-}
-LOGS = {
-    "mmlu": "cascades/mmlu.parquet",
-    "triviaqa": "cascades/triviaqa.parquet",
-    "arc": "routerbench",
-    **{
-        name: f"pools/{name}.parquet"
-        for name in ("bfcl", "reasoning", "zeroeval", "paretobandit", "swebench", "arenahard")
-    },
 }
 
 
@@ -117,7 +109,7 @@ def _row(name: str, pool: Pool, population: PoolRows, rows: int, draws: int) -> 
 def _rows(args: argparse.Namespace) -> Iterator[list[str]]:
     if args.data:
         for name in args.logs:
-            pool, population = _real_population(args.data / LOGS[name])
+            pool, population = _real_population(args.data / PRICED[name])
             yield _row(name, pool, population, int(0.8 * len(population)), args.draws)
         return
     for number, (name, world) in enumerate(WORLDS.items(), 1):
@@ -133,7 +125,7 @@ def main() -> None:
     parser.add_argument("--worlds", type=int, nargs="+", default=range(1, len(WORLDS) + 1), help="by number, from 1")
     parser.add_argument("--rows", type=int, nargs="+", default=[400, 1500], help="of an invented sample")
     parser.add_argument("--data", type=lambda path: Path(path).resolve(), help="the folder of the public logs")
-    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
+    parser.add_argument("--logs", nargs="+", choices=PRICED, default=list(PRICED))
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     header = ["Models", "Rows", "Searches", "Proven plans past their tolerance", "Proven saving within 1"]

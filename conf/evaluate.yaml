@@ -14,8 +14,10 @@ pairs: null
 objectives: null
 seeds: null
 
-# Beside confidence and a random router, which are always there. baselines=[] saves their fitting time.
-baselines: [margin, entropy, category, length, ridge, knn, boosting]
+# A list picks some, as in baselines=[ridge,knn]; [] saves their fitting time. For a pool, my.Class names your own.
+baselines: all
+curves: null  # the methods to draw in one plot, as in curves=[gain,knn]
+plans: true  # for a pool, also choose and test its plans; false only compares the methods
 
 operating_point:
   # published, best, max_calls, max_cost, min_quality or price. null: published, and best for the recommended router.
@@ -38,6 +40,7 @@ hydra:
 
         $$ router-heads evaluate study=mine
         $$ router-heads evaluate study=mine split=validation      # leaves test sealed
+        $$ router-heads evaluate pairs=[items] baselines=[knn,my.Class] plans=false
         $$ router-heads evaluate operating_point.rule=max_calls operating_point.value=0.2
 
       docs/evaluate.md explains each key. The keys, with your overrides:

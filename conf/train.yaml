@@ -18,6 +18,8 @@ pair: items_linear_probe  # a name or a path, of a pair or a pool
 small: null  # for a pool, two of its models
 large: null
 seed: 2026
+split_seed: null  # a number draws another blind split of the same rows
+hold_out: null  # `category` keeps whole categories out of training
 study: default
 output_dir: outputs
 force: false  # fit again what is already finished
@@ -32,6 +34,7 @@ hydra:
 
         $$ router-heads train -m objective=four_ratio,gain seed=2026,2027,2028 study=mine
         $$ router-heads train sweep=recommended pair=demo
+        $$ router-heads train -m pair=items objective=direct,ranking seed=2026,2027 split_seed=0,1,2
         $$ router-heads train sweep=bundled      # the paper's study, on the bundled pairs
 
       docs/train.md explains each key. These groups are chosen by name:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.deploy.router import PlanRouter as PlanRouter
     from router_heads.deploy.router import Router as Router
     from router_heads.errors import InputError as InputError
+    from router_heads.plans.predictor import Predictor as Predictor
     from router_heads.plans.settings import SearchSettings as SearchSettings
     from router_heads.protocol.confidence import confidence_statistics as confidence_statistics
     from router_heads.protocol.guarantees import Guarantee as Guarantee
@@ -24,12 +25,18 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
     from router_heads.training.callbacks import StopEarly as StopEarly
     from router_heads.training.data import PairDataModule as PairDataModule
     from router_heads.training.data import TrainingRows as TrainingRows
+    from router_heads.training.direct import Direct as Direct
+    from router_heads.training.direct import GainOverBest as GainOverBest
+    from router_heads.training.direct import PoolObjective as PoolObjective
+    from router_heads.training.direct import Ranking as Ranking
     from router_heads.training.metrics import EventMacroF1 as EventMacroF1
     from router_heads.training.metrics import RoutedAccuracy as RoutedAccuracy
     from router_heads.training.metrics import Score25 as Score25
     from router_heads.training.module import Objective as Objective
     from router_heads.training.networks.heads import DeepHead as DeepHead
+    from router_heads.training.networks.heads import ItemResponseHead as ItemResponseHead
     from router_heads.training.networks.heads import LinearHead as LinearHead
+    from router_heads.training.networks.heads import MatrixFactorisationHead as MatrixFactorisationHead
     from router_heads.training.networks.heads import PaperHead as PaperHead
     from router_heads.training.objectives import Deferral as Deferral
     from router_heads.training.objectives import ErrorBCE as ErrorBCE
@@ -74,6 +81,7 @@ _PUBLIC = {
     "deploy.cascade": ["AsyncCascade", "Cascade"],
     "deploy.litellm_classifier": ["LiteLLMClassifier"],
     "deploy.router": ["PlanRouter", "Router"],
+    "plans.predictor": ["Predictor"],
     "plans.settings": ["SearchSettings"],
     "workflows.auto": ["auto"],
     "workflows.searching": ["search"],
@@ -95,6 +103,7 @@ _PUBLIC = {
     "training.metrics": ["EventMacroF1", "RoutedAccuracy", "Score25"],
     "training.runs.components": ["Component"],
     "training.module": ["Objective"],
+    "training.direct": ["PoolObjective", "Direct", "GainOverBest", "Ranking"],
     "training.objectives": [
         "FourDifference",
         "FourRatio",
@@ -109,7 +118,7 @@ _PUBLIC = {
     ],
     "training.data": ["PairDataModule", "TrainingRows"],
     "training.callbacks": ["KeepBest", "RecordValidation", "StopEarly"],
-    "training.networks.heads": ["DeepHead", "LinearHead", "PaperHead"],
+    "training.networks.heads": ["DeepHead", "ItemResponseHead", "LinearHead", "MatrixFactorisationHead", "PaperHead"],
     "workflows.comparing": ["compare"],
     "workflows.evaluation": ["evaluate"],
     "data.importing.settings": ["ImportSettings"],

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from router_heads.data.catalog import BUNDLED, find_pair, pair_names
+from router_heads.data.catalog import bundled_pairs, find_pair
 from tests.plans.pools import pool_log
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all
@@ -63,4 +63,4 @@ def test_pairs_that_share_one_split_are_not_flagged():
     for name in ("a", "b"):
         imported(log, name, time="day", **MODELS)
     assert warned_of("a", "b") == []
-    assert warned_of(*pair_names(BUNDLED)) == []
+    assert warned_of(*bundled_pairs()) == []

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from router_heads.data.catalog import BUNDLED, find_pair, pair_names
+from router_heads.data.catalog import BUNDLED, bundled_pairs, find_pair
 from router_heads.data.manifest import Description
 from router_heads.data.writing import SplitData, write_pair
 from router_heads.errors import InputError
@@ -43,7 +43,7 @@ def _empty(splits):
 
 
 def test_the_bundled_pairs_are_whole_disjoint_and_small():
-    names = pair_names(BUNDLED)
+    names = bundled_pairs()
     assert len(names) == 8
     assert sum(map(len, files_under(BUNDLED).values())) <= 8_000_000
     for pair in map(find_pair, names):
@@ -52,3 +52,11 @@ def test_the_bundled_pairs_are_whole_disjoint_and_small():
         assert len({name for split in splits for name in split.column("id")}) == 9000
         assert all(np.isfinite(split.features(branch)).all() for split in splits for branch in pair.branches)
         assert all(20 * costs.encoder < costs.large for costs in pair.costs.values())
+
+
+def test_the_bundled_pool_has_the_rows_and_outcomes_of_the_bundled_pairs():
+    for small, large in (("linear", "probe"), ("cnn", "zeroshot")):
+        pairs = find_pair("items", small, f"siglip-{large}"), find_pair(f"items_{small}_{large}")
+        for of_pool, alone in ([pair.train for pair in pairs], [pair.open_test(lambda _: None) for pair in pairs]):
+            assert np.array_equal(of_pool.outcomes.states, alone.outcomes.states)
+            assert np.array_equal(of_pool.features("image"), alone.features("image"))

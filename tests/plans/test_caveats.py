@@ -133,8 +133,8 @@ def test_the_report_names_what_predicted():
     assert "trained" not in evaluate()["ceiling"]["direct_predictor"]
     assert "direct router" not in (RESULTS / "report.html").read_text()
 
-    train([Fit("p", "direct", trainer=TrainerSettings(max_epochs=1))], progress=False)
-    summary = evaluate()
+    train([Fit("p", "direct", head={"branches": ["text"]}, trainer=TrainerSettings(max_epochs=1))], progress=False)
+    summary = evaluate(baselines=[])
     assert export_router("router")["heads"] is None
     assert summary["predictor"].endswith("with the objective direct, which added nothing")
     assert summary["ceiling"]["direct_predictor"] in (RESULTS / "report.html").read_text()
@@ -144,7 +144,7 @@ def test_the_report_names_the_objective_of_heads_that_are_used(monkeypatch):
     monkeypatch.setattr("router_heads.plans.stacking.WIDEST", 100)  # a wider branch is read by the heads alone
     searched(pool_log("direct"), without=["category", "length"])
     train([Fit("p", "direct", trainer=TrainerSettings(max_epochs=5))], progress=False)
-    assert evaluate()["predictor"].startswith("neural heads that were trained with the objective direct")
+    assert evaluate(baselines=[])["predictor"].startswith("neural heads that were trained with the objective direct")
     assert export_router("router")["heads"]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import router_heads
-from router_heads import InputError, Router, SearchSettings, evaluate, export_router, route
+from router_heads import InputError, Router, evaluate, export_router, route
 from router_heads.plans.predictors.ridge import Ridge
 from tests.conftest import run_python
 from tests.plans.pools import pool_log, searched
@@ -64,7 +64,7 @@ def test_a_predictor_gets_no_credit_for_rows_that_it_has_learnt_by_heart():
     log = pool_log("mix", rows=200).assign(correct=lambda log: rng.random(len(log)) < 0.5)
     features = rng.normal(size=(200, 400))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("router_heads.plans.predictors.ridge.PENALTIES", np.array([1e-6]))
+        patch.setattr(Ridge, "choices", lambda: [{"penalty": 1e-6}])
         chosen = searched(log, {"features": features, "encoder": None}, predictor="ridge", within=0)
     assert chosen["difference"] < 0.1  # on the rows that it was fitted on, it would gain about 0.25
 
@@ -78,9 +78,7 @@ def test_ridge_fits_each_model_on_the_rows_where_it_ran():
     np.testing.assert_allclose(Ridge().fit(features, outcomes).predict(features), truth, atol=0.005)
 
 
-def test_an_unknown_predictor_and_one_that_gives_no_numbers_are_refused(monkeypatch):
-    with pytest.raises(InputError, match="predictor.*'rigde'.*'ridge'"):
-        SearchSettings(predictor="rigde")
+def test_a_predictor_that_gives_no_numbers_is_refused(monkeypatch):
     monkeypatch.setattr(Ridge, "predict", lambda self, features: np.full((len(features["text"]), 2), np.nan))
     with pytest.raises(InputError, match="predictor ridge must give a finite number"):
         searched(pool_log("mix", rows=100), predictor="ridge")
@@ -89,8 +87,7 @@ def test_an_unknown_predictor_and_one_that_gives_no_numbers_are_refused(monkeypa
 def test_a_predictor_is_given_the_branches_that_it_names_and_refuses_a_pool_without_them(monkeypatch):
     monkeypatch.setattr(Ridge, "reads", ("category",))
     searched(pool_log("direct", rows=300), predictor="ridge")
-    summary = evaluate()
-    assert (summary["needs"]["inputs"], bool(summary["learning_curve"])) == (["category"], True)
+    assert evaluate()["needs"]["inputs"] == ["category"]
     with pytest.raises(InputError, match="ridge reads 'category', which the pool lacks or --without"):
         searched(pool_log("direct", rows=300), predictor="ridge", without=["category"])
 

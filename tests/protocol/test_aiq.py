@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pytest
 
-from router_heads.protocol.frontiers import aiq, routing_curve
+from router_heads.protocol.frontiers import aiq, choices_at, routing_curve
 
 MEAN_COSTS = np.array([1.0, 5.0])
 COSTS = np.tile(MEAN_COSTS, (4, 1))
@@ -12,7 +12,8 @@ SCORES = np.array([[0.1, 0.9], [0.1, 0.7], [0.1, 0.5], [0.8, 0.2]])
 
 
 def test_a_case_worked_by_hand():
-    costs, qualities = routing_curve(SCORES, OUTCOMES, COSTS, MEAN_COSTS)
+    costs, qualities, prices = routing_curve(SCORES, OUTCOMES, COSTS, MEAN_COSTS)
+    assert [choices_at(SCORES, MEAN_COSTS, price).sum() for price in prices] == [3, 2, 1, 0]
     assert costs.tolist() == [4, 3, 2, 1]
     assert qualities.tolist() == [0.75, 0.5, 0.5, 0.25]
     # The hull joins (1, 0.25), (2, 0.5) and (4, 0.75), and is flat from there to the cost 5.

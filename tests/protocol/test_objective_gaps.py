@@ -4,7 +4,7 @@ from sklearn.metrics import f1_score
 
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.protocol.policies import Policy
-from router_heads.protocol.uncertainty import Score25Estimate, objective_gap
+from router_heads.protocol.uncertainty import SeedEstimate, objective_gap
 
 # Scores are uniform, so these call 0, 1, ... percent of the rows.
 POLICIES = [Policy("gt", 1 - budget / 100) for budget in range(101)]
@@ -14,7 +14,9 @@ BUDGETS = range(0, 26, 5)
 def _gap(outcomes, ours, theirs, units=None):
     units = np.arange(len(outcomes)) if units is None else units
     count = units.max() + 1
-    both = [Score25Estimate.of(outcomes, [(own, POLICIES) for own in seeds], units, count) for seeds in (ours, theirs)]
+    both = [
+        SeedEstimate.of_score25(outcomes, [(own, POLICIES) for own in seeds], units, count) for seeds in (ours, theirs)
+    ]
     return objective_gap(*both, count)
 
 

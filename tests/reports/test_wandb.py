@@ -132,12 +132,15 @@ def test_the_dashboard_reads_what_evaluation_logs():
     table = json.loads((run["files"] / run["history"][0]["curves/p_call_table.path"]).read_text())
     drawn = [metric for _, router, metric in table["data"] if router == "four_difference"]
     assert drawn == pytest.approx(results_table("curves").query("router == 'four_difference'")["metric"].tolist())
-    panels = [panel for section in build_workspace("e", "p", "default", ["p"]).sections[:3] for panel in section.panels]
+    panels = [
+        panel for section in build_workspace("e", "p", ["default"], ["p"], []).sections[:3] for panel in section.panels
+    ]
     keys = [getattr(panel, "table_name", None) or panel.query["summaryTable"]["tableKey"] for panel in panels]
     assert all(f"{key}.path" in run["history"][0] for key in keys)
 
 
 @pytest.mark.parametrize("study", ["a+b", "007", "x and y", "café 1.5"])
 def test_the_dashboard_shows_the_runs_of_a_study_whatever_its_name(study):
-    spec = build_workspace("e", "p", study, ["p"])._to_model().spec.model_dump_json()
-    assert f'"value":{json.dumps(study, ensure_ascii=False)}' in spec
+    for studies, value in (([study], study), ([study, f"{study}+split1"], [study, f"{study}+split1"])):
+        spec = build_workspace("e", "p", studies, ["p"], [])._to_model().spec.model_dump_json()
+        assert f'"value":{json.dumps(value, ensure_ascii=False, separators=",:")}' in spec

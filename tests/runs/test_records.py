@@ -46,8 +46,10 @@ def test_new_records_name_the_pool_with_its_models_or_its_fold():
     (run,) = fit_all("p+tiny+big", max_epochs=1)
     assert _of(run.record) == ("p", ("tiny", "big"), None)
     assert json.loads((run.folder / "record.json").read_text())["format_version"] == 2
-    folds = fit_all("p", ["direct"], max_epochs=1)
-    assert [_of(run.record) for run in folds] == [("p", None, fold) for fold in ("all", *(f"fold{n}" for n in "12345"))]
+    fit_all("p", ["direct"], max_epochs=1)
+    rh.search("p")
+    views = [_of(run.record) for run in Study().runs()[0] if run.record.fold]
+    assert views == [("p", None, fold) for fold in ("all", *(f"fold{n}" for n in "12345"), "study")]
     assert isinstance(Study().pair("p+fold2"), PoolFold)
 
 

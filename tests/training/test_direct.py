@@ -42,7 +42,7 @@ def test_a_stock_trainer_fits_it_and_its_checkpoint_loads():
     assert torch.allclose(torch.cat(trainer.predict(loaded, datamodule=data)), ours)
 
 
-def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_that_routes_best(cli):
+def test_a_sweep_fits_no_fold_and_the_search_fits_those_of_the_variant_that_routes_best(cli):
     imported(pool_log("direct", rows=200), pool=True)
     sweep = (
         "train",
@@ -53,9 +53,11 @@ def test_a_sweep_fits_every_fold_and_the_search_takes_the_variant_that_routes_be
         "trainer.max_epochs=6",
         "logger=csv",
     )
-    assert "12 fitted" in cli(*sweep).ok().out
-    assert "0 fitted, 12 skipped" in cli(*sweep).ok().out
-    assert len(list(Path("outputs").rglob("metrics.csv"))) == 12
+    assert "2 fitted" in cli(*sweep).ok().out
+    assert "0 fitted, 2 skipped" in cli(*sweep).ok().out
+    assert len(list(Path("outputs").rglob("metrics.csv"))) == 2
+    cli("search", "p").ok()
+    assert len(Study().runs()[0]) == 2 + 6
     fits = best_variant(usable_variants(Study(), find_pool("p"), ["text", "length", "category"]))
     assert fits.seeds[0]["all"].settings.optimizer["lr"] == 0.02
     assert best_variant(usable_variants(Study(), find_pool("p"), ["text", "length"])) is None
@@ -70,7 +72,7 @@ def test_heads_find_what_no_line_or_topic_does_and_are_exported():
     rh.search("p")
     without = rh.evaluate()["savings"][0]["test_quality"]
     rh.train([rh.Fit("p", "direct", trainer=rh.TrainerSettings(max_epochs=12))], logger=rh.LoggerSettings("none"))
-    quality = rh.evaluate()["savings"][0]["test_quality"]
+    quality = rh.evaluate(baselines=[])["savings"][0]["test_quality"]
     assert quality > max(0.9, without + 0.05)
     assert rh.export_router("router")["heads"]
     rows = pd.read_parquet("pairs/p/test/rows.parquet")["id"].astype(int)

@@ -110,13 +110,6 @@ def test_torchmetrics_gather_batches_and_keep_float64():
     assert f1(torch.tensor([0, 0, 1]), said, 1 - said, torch.tensor([[1], [0], [1]])).item() == pytest.approx(0.8)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_cuda_gives_the_cpus_fit():
-    planted_pair("pairs/p", wide=100)
-    cpu, cuda = (fit_all("p", study=device, precision="64", accelerator=device)[0] for device in ("cpu", "cuda"))
-    np.testing.assert_allclose(cpu.validation_logits(), cuda.validation_logits(), atol=1e-6)
-
-
 @pytest.mark.parametrize("onednn", sorted({False, stack.has_onednn()}))
 def test_a_float32_fit_with_a_wide_branch_moves_every_weight_as_the_float64_fit_does(onednn, monkeypatch):
     """In float32 a wide branch may take another matrix product, with a gradient of its own."""

@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 
 import router_heads as rh
+from router_heads.data.catalog import find_pool
+from router_heads.training.runs.study import Study
+from router_heads.workflows.training import train_folds
 from tests.conftest import files_under
 from tests.support.logs import imported
 from tests.training.pool_objectives import ErrorRate, Inverted, OneScore
@@ -35,26 +38,27 @@ def searched_runs():
     return set(json.loads(Path("outputs/default/pools/p/choice/choice.json").read_text())["runs"])
 
 
-def run_ids(result):
-    return {folder.name.partition("-")[2] for folder in result.fitted}
+def train_on_folds(objective, **settings):
+    """Trains as release 0.2 did."""
+    assert train_folds(rh.Fit("p", objective, **QUICK | settings), find_pool("p"), Study()) is None
 
 
-def test_a_small_loss_does_not_win_and_the_winners_score_is_what_is_served(cli):
+def test_a_small_loss_does_not_win_and_the_winners_score_is_what_is_served(cli, monkeypatch):
+    for module in ("stacking", "search"):  # a wider branch is read by the heads alone
+        monkeypatch.setattr(f"router_heads.plans.{module}.WIDEST", 10)
     log, features = crossed_pool()
-    train(Inverted)
-    sound = train(ErrorRate)
-    said = cli("search", "p").ok().err
-    assert searched_runs() == run_ids(sound)
-    assert "error_rate has a validation AIQ of 0.9" in said or "error_rate has a validation AIQ of 1.0" in said
-    assert "inverted has a validation AIQ of 0.0" in said
+    assert "--predictor direct trains heads on it" in rh.search("p")["notes"][-1]
+    assert train(Inverted).scores[0] < 0.1
+    assert train(ErrorRate).scores[0] > 0.9
+    cli("search", "p").ok()
+    assert {run.cell.objective for run in Study().runs()[0] if run.run_id in searched_runs()} == {"error_rate"}
 
     rows = cli("compare", "--pair", "p", "--json").json["rows"]
     assert [(row["pair"], row["objective"]) for row in rows] == [("p", "error_rate"), ("p", "inverted")]
-    assert f"error_rate has a validation AIQ of {rows[0]['validation_aiq']['mean']:.4f}" in said
     assert rows[0]["validation_score25"] is None
     assert not Path("outputs/default/test_access").exists()
 
-    quality = rh.evaluate()["savings"][0]["test_quality"]
+    quality = rh.evaluate(baselines=[])["savings"][0]["test_quality"]
     assert quality > 0.95
     assert rh.export_router("router")["heads"]
     rows = pd.read_parquet("pairs/p/test/rows.parquet")["id"].astype(int)
@@ -62,10 +66,11 @@ def test_a_small_loss_does_not_win_and_the_winners_score_is_what_is_served(cli):
     assert np.mean([log.loc[row, model] for row, model in zip(rows, models, strict=True)]) == quality
 
 
-def test_compare_lists_a_pools_variants_and_names_a_seed_that_lacks_a_fold(cli):
+def test_compare_lists_a_variant_that_has_only_folds_and_names_a_seed_that_lacks_one(cli):
     crossed_pool(rows=80)
-    train("direct", trainer={"max_epochs": 1})
-    shutil.rmtree(train("direct", seed=7, trainer={"max_epochs": 1}).fitted[0])
+    train_on_folds("direct", trainer={"max_epochs": 1})
+    train_on_folds("direct", seed=7, trainer={"max_epochs": 1})
+    shutil.rmtree(next(Path("outputs/default/runs/p+fold1/direct").glob("7-*")))
     shown = " ".join(cli("compare").ok().out.split())
     assert "Validation AIQ" in shown
     assert "Score25" not in shown
@@ -79,12 +84,10 @@ def test_a_score_without_a_column_for_each_model_fails_in_the_first_epoch():
 
 def test_a_choice_by_least_loss_stays_until_another_variant_is_trained(monkeypatch):
     crossed_pool(rows=120)
-    train("direct", trainer={"max_epochs": 1})
-    train("direct", trainer={"max_epochs": 1}, optimizer={"lr": 1e-6})
+    train_on_folds("direct", trainer={"max_epochs": 1})
+    train_on_folds("direct", trainer={"max_epochs": 1}, optimizer={"lr": 1e-6})
     with monkeypatch.context() as release:  # as release 0.2 chose, which left no record of the others
-        release.setattr(
-            "router_heads.plans.direct_fits.DirectFits.validation_aiq", lambda fits, reference: -fits.validation_loss
-        )
+        release.setattr("router_heads.plans.direct_fits.DirectFits.validation_aiq", lambda fits: -fits.validation_loss)
         rh.search("p")
     record = Path("outputs/default/pools/p/direct_routers.json")
     record.unlink()

@@ -80,7 +80,6 @@ def test_the_steps_alone_give_what_auto_gives(cli):
     pool_log("direct", rows=300).to_csv("log.csv", index=False)
     whole = cli(*AUTO, "--without", "category", "--json").json
     cli("import", "log.csv", "--pool", "--name", "q", "--encoder", "hashing").ok()
-    cli("train", "pair=q", "objective=direct", "head.without=[category]", "logger=none").ok()
     assert "Next: router-heads evaluate" in cli("search", "q", "--without", "category").ok().out
     cli("evaluate").ok()
     assert json.loads(Path("outputs/default/pools/q/results/summary.json").read_text())["savings"] == whole["savings"]
@@ -91,13 +90,14 @@ def test_the_steps_alone_give_what_auto_gives(cli):
 def test_after_a_kill_it_goes_on_and_ends_as_if_there_had_been_none(cli):
     pool_log("direct", rows=300).to_csv("log.csv", index=False)
     runs = Path("outputs/p/runs")
-    assert Command(*AUTO).stop_when(lambda: len(list(runs.glob("*/*/[0-9]*/record.json"))) >= 2) == -9
+    command = (*AUTO, "--predictor", "direct")
+    assert Command(*command).stop_when(lambda: len(list(runs.glob("*/*/[0-9]*/record.json"))) >= 2) == -9
     finished = {path: path.stat().st_mtime_ns for path in runs.glob("*/*/[0-9]*/record.json")}
-    resumed = cli(*AUTO, "--json").json
+    resumed = cli(*command, "--json").json
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
-    assert cli(*AUTO, "--output-dir", "other", "--json").json["savings"] == resumed["savings"]
+    assert cli(*command, "--output-dir", "other", "--json").json["savings"] == resumed["savings"]
     choice = files_under("outputs/p/pools/p/choice")
-    assert not cli(*AUTO, "--json").json["test_access"]["changed_after_first"]
+    assert not cli(*command, "--json").json["test_access"]["changed_after_first"]
     assert files_under("outputs/p/pools/p/choice") == choice
 
 
@@ -163,9 +163,9 @@ def test_the_page_warns_if_another_study_has_opened_the_test_rows():
     assert re.search('class="warning">[^<]*also opened by the studies first', page)
 
 
-def test_a_log_without_costs_says_so_before_training_and_in_the_verdict(cli):
+def test_a_log_without_costs_says_so_before_the_search_and_in_the_verdict(cli):
     pool_log(rows=300).drop(columns="cost").to_csv("log.csv", index=False)
     done = cli(*AUTO, "--json")
-    assert done.err.index("no saving in money") < done.err.index("2 of 5")
+    assert done.err.index("no saving in money") < done.err.index("2 of 4")
     assert "without costs, no saving was looked for" in done.json["sentence"]
     cli("export", "--study", "p", "--out", "safe", "--guarantee-accuracy", 0.1).refused("The pool 'p' has no calibr")

@@ -16,12 +16,15 @@ _KEYS = {
     "cost",
     "volume",
     "baselines",
+    "curves",
+    "plans",
     "logger",
 }
 
 
 def run(config: DictConfig) -> None:
     from router_heads.protocol.thresholds import OperatingRule
+    from router_heads.studies.baselines import OPTIONAL
     from router_heads.training.runs.settings import LoggerSettings, as_list
     from router_heads.workflows.evaluation import evaluate
 
@@ -34,6 +37,8 @@ def run(config: DictConfig) -> None:
     refuse_other_keys(point, {"rule", "value"}, "operating_point.")
     if point["rule"] is None and point["value"] is not None:
         raise InputError("operating_point.value needs an operating_point.rule.")
+    if not isinstance(values.get("plans", True), bool):
+        raise InputError(f"plans must be true or false; got {values['plans']!r}.")
     costs = {name: value for name, value in values["cost"].items() if value is not None}
     evaluate(
         text_of(values, "study"),
@@ -46,7 +51,9 @@ def run(config: DictConfig) -> None:
         cost_unit=costs.pop("unit", None),
         costs=costs,
         volume=values.get("volume"),
-        baselines=[str(name) for name in as_list(values["baselines"])],
+        baselines=OPTIONAL if values["baselines"] == "all" else [str(name) for name in as_list(values["baselines"])],
+        curves=[str(name) for name in as_list(values.get("curves"))],
+        plans=values.get("plans", True),
         logger=LoggerSettings.of(values["logger"]),
         show=True,
     )

@@ -96,7 +96,8 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
         "--predictor",
         default="stacked",
         metavar="NAME",
-        help="of each model's quality, such as ridge (default: stacked)",
+        help="of each model's quality: stacked (the default), ridge, knn, clusters, boosting, a pool's objective such "
+        "as direct, or your own module.Class",
     )
     group.add_argument(
         "--without",

@@ -24,11 +24,11 @@ from router_heads.storage.text import printable
 from router_heads.training.runs.settings import Fit
 
 log = logging.getLogger(__name__)
-_PLAIN_VALUE = re.compile(r"(?P<key>seed|pair)=(?:(?P<number>\d+)|'(?P<name>[^'\\$]*)')")
+_PLAIN_VALUE = re.compile(r"(?P<key>seed|split_seed|pair)=(?:(?P<number>\d+)|'(?P<name>[^'\\$]*)')")
 
 
 class Composer:
-    """Composing takes longer than a small fit, so jobs that differ only in their seed or pair share one config.
+    """Composing takes longer than a small fit, so jobs that differ only in their seeds or pair share one config.
 
     A shared config is right only until the next call. One that reads `${hydra:...}` or has callbacks is never shared.
     """
@@ -119,7 +119,7 @@ def _next_steps(to: Destination) -> str:
 
 
 def _train(jobs: dict[int, tuple[Fit, Destination]], *, quiet: bool = False) -> dict[int, float | InputError]:
-    """Each job's validation Score25, or its failure."""
+    """Return each job's validation Score25 or AIQ, or its failure."""
     ends: dict[int, float | InputError] = {}
     while len(ends) < len(jobs):
         from router_heads.workflows.training import train
@@ -145,7 +145,7 @@ def _swept_pairs(hydra: Any) -> list[str]:
 
 
 def run_job(config: DictConfig) -> float:
-    """Hydra's task function: a plain run, or one job of a stock launcher. Returns the validation Score25."""
+    """Hydra's task function: a plain run, or one job of a stock launcher. Returns its validation figure."""
     hydra = HydraConfig.get()
     end = _train({0: read_job(as_dict(config), list(hydra.overrides.task), _swept_pairs(hydra))})[0]
     if isinstance(end, InputError):
@@ -163,6 +163,12 @@ def _require_the_papers_pairs(master: DictConfig, jobs: Sequence[Sequence[str]])
             "sweep=paper needs the paper's own pairs, from `router-heads import --paper RELEASE`. sweep=bundled runs "
             "the same study on the bundled pairs."
         )
+
+
+def _trial_figure(fit: Fit, score: float) -> str:
+    from router_heads.training.jobs import define
+
+    return f"validation {'AIQ' if define(fit.objective_settings).kind.routes_a_pool else 'Score25'} {score:.4f}"
 
 
 def run_batch(
@@ -186,7 +192,7 @@ def run_batch(
             ends[number] = JobFailedError(" ".join(overrides), str(short(error)))
     is_search = "direction" in master.hydra.sweeper or "optim" in master.hydra.sweeper
     if first_number == 0 and "minimize" in str(master.hydra.sweeper.get("direction")):
-        log.warning("This search looks for the lowest Score25. For the best, set hydra.sweeper.direction=maximize.")
+        log.warning("This search looks for the lowest score. For the best, set hydra.sweeper.direction=maximize.")
     if is_search:  # such a sweeper writes its result there
         Path(master.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
     idle = [number for number, (fit, _) in ready.items() if fit.small is not None and fit.small == fit.large]
@@ -202,7 +208,7 @@ def run_batch(
         if number in ready:
             context.callbacks.on_job_end(config=configs[number], job_return=job)
         if is_search:
-            figure = f"validation Score25 {end:.4f}" if isinstance(end, float) else f"failed ({end})"
+            figure = _trial_figure(ready[number][0], end) if isinstance(end, float) else f"failed ({end})"
             print(printable(f"Trial {number}: {figure} with {' '.join(overrides)}"))
         returns.append(job)
     return returns

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _SECTIONS = {"head", "optimizer", "trainer"}
 _OPTIONAL = {"scheduler", "callbacks"}  # a user's own train.yaml may lack them
 _MODELS = ("small", "large")  # and these
+_SPLITTING = ("split_seed", "hold_out")  # and these
 _KEYS = {"pair", "objective", "seed", "study", "output_dir", "force", "logger", "executor", "per_pair", *_SECTIONS}
 
 
@@ -120,7 +121,7 @@ def _executor(settings: dict[str, Any]) -> Executor:
 
 def read_job(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str] = ()) -> tuple[Fit, Destination]:
     """`swept` holds the pairs that the command or its sweep names, for which `per_pair` may have entries too."""
-    refuse_other_keys(values, {*_KEYS, *_OPTIONAL, *_MODELS})
+    refuse_other_keys(values, {*_KEYS, *_OPTIONAL, *_MODELS, *_SPLITTING})
     absent = _KEYS - values.keys()
     if absent:
         raise InputError(f"The settings lack {sorted(absent)}.")
@@ -129,6 +130,7 @@ def read_job(values: dict[str, Any], overrides: Sequence[str], swept: Collection
         raise InputError("The objective's YAML file needs a `name`.")
     if not isinstance(values["force"], bool):
         raise InputError(f"force must be true or false; got {values['force']!r}.")
+    small, large = (None if values.get(key) is None else text_of(values, key) for key in _MODELS)
     fit = Fit(
         text_of(values, "pair"),
         ObjectiveSettings.of(values["objective"]),
@@ -138,7 +140,10 @@ def read_job(values: dict[str, Any], overrides: Sequence[str], swept: Collection
         TrainerSettings.of(values["trainer"]),
         values.get("scheduler"),
         values.get("callbacks", ()),
-        *(None if values.get(key) is None else text_of(values, key) for key in _MODELS),
+        small,
+        large,
+        values.get("split_seed"),
+        values.get("hold_out"),
     )
     logger = LoggerSettings.of(values["logger"])
     executor = _executor(values["executor"])

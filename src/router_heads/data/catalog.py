@@ -10,7 +10,7 @@ from pathlib import Path
 from router_heads.data.folds import FOLD_NAME, PoolFold
 from router_heads.data.manifest import MANIFEST, is_pool
 from router_heads.data.pair import Pair
-from router_heads.data.pool import JOINER, Address, Pool, short_names
+from router_heads.data.pool import JOINER, Address, Pool, Resplit, short_names
 from router_heads.errors import InputError, listing, unknown
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -22,6 +22,11 @@ View = Pair | PoolFold  # what one head is fitted on
 
 def pair_names(folder: Path) -> list[str]:
     return sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}") if not path.parent.name.startswith("."))
+
+
+def bundled_pairs() -> list[str]:
+    """Return the names of the bundled pairs, without the bundled pool."""
+    return [name for name in pair_names(BUNDLED) if not is_pool(BUNDLED / name)]
 
 
 def stored_folder(reference: str | Path) -> Path | None:
@@ -88,7 +93,7 @@ def name_two_models(pool: Pool, reference: str | Path) -> InputError:
     return InputError(
         f"{pool.name!r} is a pool of {listing(pool.model_names, 30)}. Name two of its models: in train as "
         f"small={first} large={last}, and elsewhere as {shlex.quote(JOINER.join([str(reference), first, last]))}. "
-        "For all of them, train objective=direct, or use `router-heads search`."
+        "For all of them, train a pool's objective such as objective=direct, or use `router-heads search`."
     )
 
 
@@ -111,11 +116,30 @@ def relocated(address: Address) -> Address:
     return address if is_there else replace(address, location=Path(address.location).name)
 
 
+def pool_on_split(pool: Pool, resplit: Resplit | None) -> Pool:
+    """Return the pool under another split of its rows, or itself if there is none."""
+    if resplit is None:
+        return pool
+    from router_heads.data.resplit import ResplitPool  # it loads the readers of logs
+
+    return ResplitPool(pool, resplit)
+
+
+def on_split(view: View, resplit: Resplit | None) -> View:
+    """Return the same pair or fold under another split of its pool's rows, or itself if there is none."""
+    if resplit is None:
+        return view
+    pool = pool_on_split(view.pool, resplit)
+    return Pair(pool, *view.positions) if isinstance(view, Pair) else PoolFold(pool, view.fold)
+
+
 def open_view(address: Address) -> View:
     """Return the pair or the fold at an address.
 
     Earlier releases stored only a location, which for a view ends in its name. That is read as if a user had typed it.
     """
+    if address.resplit:
+        return on_split(open_view(replace(address, resplit=None)), address.resplit)
     if address.fold:
         return PoolFold(find_pool(address.location), address.fold)
     if address.models:

@@ -7,43 +7,25 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from router_heads.data.pool import JOINER, MOMENT, Address, Pool, Split, unit_names
+from router_heads.data.pool import JOINER, MOMENT, Address, JoinedRows, Pool, Split, unit_names
+from router_heads.data.priced_rows import PricedRows
 from router_heads.errors import InputError, unknown
 from router_heads.storage.digests import digest, seeded_hashes
 
 FOLDS = 5
 REFIT = "all"
-FOLD_NAME = re.compile(rf"(fold|half)\d|{REFIT}")
+STUDIED = "study"  # the view that has the pool's own train and validation splits
+FOLD_NAME = re.compile(rf"(fold|half)\d|{REFIT}|{STUDIED}")
 _STOPPING_SHARE = 0.15  # of a head's rows; they choose its epoch
 _FOLD_SEED = 0xF01D
 _STOPPING_SEED = 0x5709
 
 
-class OpenRows(Split):
+class OpenRows(JoinedRows):
     """Rows of train and validation, which are numbered as if validation followed train."""
 
     def __init__(self, pool: Pool, name: str, rows: np.ndarray | None = None) -> None:
-        super().__init__(pool, name)
-        self._parts = (pool.train, pool.validation)
-        self._rows = np.arange(sum(map(len, self._parts))) if rows is None else rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def _joined(self, first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
-        if first is None or second is None:
-            return None
-        early = self._rows < len(first)
-        return np.concatenate([first[self._rows[early]], second[self._rows[~early] - len(first)]])
-
-    def column(self, name: str) -> np.ndarray | None:
-        return self._joined(*(part.column(name) for part in self._parts))
-
-    def raw_column(self, name: str) -> np.ndarray | None:
-        return self._joined(*(part.raw_column(name) for part in self._parts))
-
-    def read_features(self, branch: str) -> np.ndarray:
-        return np.asarray(self._joined(*(part.features(branch) for part in self._parts)))
+        super().__init__(pool, name, (pool.train, pool.validation), rows)
 
 
 @dataclass(frozen=True)
@@ -76,15 +58,17 @@ def _forward_folds(moments: np.ndarray, units: np.ndarray) -> list[Fold]:
     return folds + [Fold(f"fold{at}", periods < at, periods == at) for at in np.unique(periods)[1:]]
 
 
+def random_folds(units: np.ndarray) -> list[Fold]:
+    """Return folds of about one size. `units` has a hash for each row, which is equal for rows that stay together."""
+    parts = _parts(units, FOLDS)
+    return [Fold(f"fold{part + 1}", parts != part, parts == part) for part in np.unique(parts)]
+
+
 def folds_of(pool: Pool) -> list[Fold]:
     rows = OpenRows(pool, "open")
     units = seeded_hashes(unit_names(rows), _FOLD_SEED)
     moments = rows.column(MOMENT)
-    if moments is None:
-        parts = _parts(units, FOLDS)
-        folds = [Fold(f"fold{at + 1}", parts != at, parts == at) for at in np.unique(parts)]
-    else:
-        folds = _forward_folds(moments, units)
+    folds = random_folds(units) if moments is None else _forward_folds(moments, units)
     if not any(fold.counts for fold in folds) or any(len(set(units[fold.fitted])) < 2 for fold in folds):
         raise InputError(
             f"The pool {pool.name!r} has too few rows to compare plans: train and validation hold {len(rows):,}, in "
@@ -94,9 +78,10 @@ def folds_of(pool: Pool) -> list[Fold]:
 
 
 class PoolFold:
-    """The view of a pool that one fit of a direct router sees: a fold's fitted rows or, for `REFIT`, all open rows.
+    """The view of a pool that one fit of a `PoolObjective` sees. It has every model, and no test split.
 
-    It has every model. Its rows are cut into a train and a validation split of its own, and it has no test split.
+    A study's fits see the pool's own train and validation splits. The search's fits see a fold's fitted rows or, for
+    `REFIT`, all open rows, which are cut into a train and a validation split of their own.
     """
 
     def __init__(self, pool: Pool, fold: str) -> None:
@@ -110,7 +95,7 @@ class PoolFold:
         self.derived_branches = pool.derived_branches
 
     @classmethod
-    def every(cls, pool: Pool) -> list["PoolFold"]:
+    def for_search(cls, pool: Pool) -> list["PoolFold"]:
         return [cls(pool, name) for name in (*(fold.name for fold in folds_of(pool)), REFIT)]
 
     @cached_property
@@ -126,8 +111,17 @@ class PoolFold:
 
     @cached_property
     def train(self) -> Split:
+        if self.fold == STUDIED:
+            return self.pool.train
         return OpenRows(self.pool, "train", self._train_and_validation[0])
 
     @cached_property
+    def priced_validation(self) -> PricedRows | None:
+        """The rows whose AIQ chooses the epoch. Where there are none, as in the search's fits, the loss chooses."""
+        return PricedRows.of(self.pool, self.validation) if self.fold == STUDIED else None
+
+    @cached_property
     def validation(self) -> Split:
+        if self.fold == STUDIED:
+            return self.pool.validation
         return OpenRows(self.pool, "validation", self._train_and_validation[1])

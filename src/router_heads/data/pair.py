@@ -8,7 +8,7 @@ import numpy as np
 
 from router_heads.data.fair_sample import FairSample
 from router_heads.data.manifest import FAIR, Description, PoolModel, split_fingerprint
-from router_heads.data.pool import JOINER, Address, Dataset, Pool, Split, StoredSplit, flags, short_names
+from router_heads.data.pool import JOINER, Address, Dataset, Pool, Split, flags, short_names
 from router_heads.errors import InputError
 from router_heads.features.kinds.answer import logprob_cautions
 from router_heads.protocol.cost import Costs
@@ -46,7 +46,7 @@ class Pair(Dataset):
         self.columns = list(self.pool_columns)
 
     def _open(self, split: str, *, sealed: bool = False) -> Split:
-        return _PairSplit(self, StoredSplit(self.pool, split, sealed=sealed))
+        return _PairSplit(self, self.pool._open(split, sealed=sealed))
 
     def split_fingerprint(self, split: str) -> str:
         """Return a split's digest. Where no row is missing, it is that of the same two models imported as a pair."""
@@ -123,7 +123,7 @@ def _shared_rows(pool: Pool, small: int, large: int) -> dict[str, int]:
 class _PairSplit(Split):
     """The pair's rows of a stored split, under the pair's names for the columns."""
 
-    def __init__(self, pair: Pair, stored: StoredSplit) -> None:
+    def __init__(self, pair: Pair, stored: Split) -> None:
         super().__init__(pair, stored.name)
         self._pair = pair
         self._stored = stored

@@ -30,6 +30,7 @@ from router_heads.data.manifest import (
     read_manifest,
 )
 from router_heads.errors import DamagedError, InputError, listing, unknown
+from router_heads.features.branches import DERIVED
 from router_heads.features.kinds.category import Category
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.length import Length
@@ -64,9 +65,10 @@ class Split(ABC):
     def raw_column(self, name: str) -> np.ndarray | None:
         """Return one column of the raw inputs, or None if they were not stored."""
 
-    @abstractmethod
     def read_features(self, branch: str) -> np.ndarray:
-        """Return a branch without keeping it for the next call."""
+        """Return a branch without keeping it for the next call. This method makes those that are not stored."""
+        featuriser = Length() if branch == "length" else Category(self.owner.categories)
+        return featuriser.transform({branch: self.column(branch)})[branch]
 
     def features(self, branch: str) -> np.ndarray:
         """Return `(rows, width)`. A stored branch is a read-only memory map, unless some of its rows are left out."""
@@ -148,11 +150,55 @@ class StoredSplit(Split):
             return file.read([name])[name].to_numpy() if name in file.schema_arrow.names else None
 
     def read_features(self, branch: str) -> np.ndarray:
-        if branch == "length":
-            return Length().transform({branch: self.column(branch)})[branch]
-        if branch == "category":
-            return Category(self.owner.categories).transform({branch: self.column(branch)})[branch]
+        if branch in DERIVED:
+            return super().read_features(branch)
         return np.load(self._file(branch), mmap_mode="r", allow_pickle=False)
+
+
+class JoinedRows(Split):
+    """Some rows of several splits, which are numbered as if each split followed the one before."""
+
+    def __init__(self, owner: "Dataset", name: str, parts: Sequence[Split], rows: np.ndarray | None = None) -> None:
+        """`rows` go upwards, and are by default all."""
+        super().__init__(owner, name)
+        self._parts = parts
+        self._ends = np.cumsum([len(part) for part in parts])
+        self._rows = np.arange(self._ends[-1]) if rows is None else rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _joined(self, arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+        picked = []
+        for array, end in zip(arrays, self._ends, strict=True):
+            if array is None:
+                return None
+            start = end - len(array)
+            picked.append(array[self._rows[(start <= self._rows) & (self._rows < end)] - start])
+        return np.concatenate(picked)
+
+    def column(self, name: str) -> np.ndarray | None:
+        return self._joined([part.column(name) for part in self._parts])
+
+    def raw_column(self, name: str) -> np.ndarray | None:
+        return self._joined([part.raw_column(name) for part in self._parts])
+
+    def read_features(self, branch: str) -> np.ndarray:
+        if branch == "category":  # the owner may know other categories than the parts do
+            return super().read_features(branch)
+        return np.asarray(self._joined([part.features(branch) for part in self._parts]))
+
+
+@dataclass(frozen=True)
+class Resplit:
+    """Names another way to split the stored rows into train, validation and test."""
+
+    seed: int
+    hold_out: str | None = None  # "category", if no category lies in two splits
+
+    @property
+    def name(self) -> str:
+        return f"{self.hold_out or 'split'}{self.seed}"
 
 
 @dataclass(frozen=True)
@@ -162,6 +208,7 @@ class Address:
     location: str  # the pool's folder, or its name
     models: tuple[str, str] | None = optional()  # the small and the large one, where a pair is chosen from a pool
     fold: str | None = optional()
+    resplit: Resplit | None = optional()
 
 
 class Dataset(ABC):
@@ -301,8 +348,8 @@ def _models_of_pair(manifest: Manifest) -> list[PoolModel]:
 class Pool(Dataset):
     """The rows that one folder holds. What was imported as a pair opens as a pool of two, the small model first."""
 
-    def __init__(self, folder: Path) -> None:
-        manifest = read_manifest(folder)
+    def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
+        manifest = manifest or read_manifest(folder)
         super().__init__(folder, manifest)
         self.location = folder.resolve()
         self.name = self.location.name
@@ -313,7 +360,7 @@ class Pool(Dataset):
         self.models = manifest.models or _models_of_pair(manifest)
         self.model_names = [model.name for model in self.models]
 
-    def _open(self, split: str, *, sealed: bool = False) -> StoredSplit:
+    def _open(self, split: str, *, sealed: bool = False) -> Split:
         return StoredSplit(self, split, sealed=sealed)
 
     def split_fingerprint(self, split: str) -> str:
@@ -325,7 +372,7 @@ class Pool(Dataset):
 
     def damage(self) -> list[str]:
         """Return a message for each file that is not what was written, in the splits that are there."""
-        return [message for split in self.sealed_splits() for message in self._open(split.name).damage()]
+        return [message for split in self.sealed_splits() for message in StoredSplit(self, split.name).damage()]
 
     def position(self, wanted: str) -> int:
         """Return the position of the model with this name or short name, or of the only one whose name holds it."""

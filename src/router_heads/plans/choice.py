@@ -69,6 +69,7 @@ class PlanChoice:
     objective: str | None = optional()  # whose trained heads the search was offered; release 0.2 did not record it
     proven: list[ChosenPlan] | None = optional()  # for the same tolerances; release 0.2 found none
     for_budget: ChosenPlan | None = optional()  # the best for `settings.budget`, if there is one
+    predictor_source: str | None = optional()  # a digest, if the predictor is a user's class
 
     def at(self, within: float, *, proven: bool = False) -> ChosenPlan:
         plans = (self.proven or []) if proven else self.chosen

@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from router_heads.data.folds import REFIT, OpenRows, PoolFold, folds_of
+from router_heads.data.folds import REFIT, STUDIED, OpenRows, PoolFold, folds_of
 from router_heads.data.pool import Pool
+from router_heads.data.priced_rows import PricedRows
 from router_heads.errors import InputError
 from router_heads.features.encoders import tracing
 from router_heads.plans.graph import Graph, Heads
-from router_heads.plans.rows import INPUTS, PlanPricing, read_rows
-from router_heads.protocol.frontiers import aiq
 from router_heads.storage.digests import digest
-from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, require_model_scores, scores_of
+from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, model_scores
 from router_heads.training.runs.components import is_ours
 from router_heads.training.runs.run import Run
 from router_heads.training.runs.study import Study
@@ -53,7 +52,6 @@ class DirectFits:
 
     @property
     def has_built_in_objective(self) -> bool:
-        """Whether the objective is `Direct`, whose score is a sigmoid and needs no import of Lightning."""
         return is_ours(self.first_run.settings.objective.target)
 
     @property
@@ -62,7 +60,7 @@ class DirectFits:
         return -float(np.mean([run.record.validation_score25 for runs in self.seeds for run in runs.values()]))
 
     def _stored(self, run: Run) -> StoredFit:
-        return StoredFit(run.settings, {}, PoolFold(self.pool, REFIT))
+        return StoredFit(run.settings, run.record.chosen, PoolFold(self.pool, REFIT))
 
     @property
     def inputs(self) -> dict[str, int]:
@@ -73,25 +71,18 @@ class DirectFits:
         return network
 
     def _objective(self, run: Run) -> nn.Module:
-        """Return a user's objective, as a module from logits to scores."""
-        objective = self._stored(run).objective(_weights(run))
-        objective.outputs = run.validation_logits().shape[1]  # which it may learn only when a fit begins
-        module: nn.Module = objective
-        return module
-
-    def _users_scores(self, run: Run, logits: np.ndarray) -> np.ndarray:
-        objective = self._objective(run)
-        require_model_scores(objective, torch.from_numpy(logits), len(self.pool.models))
-        return scores_of(objective, logits).astype(np.float64)
+        """Return the run's objective, as a module from logits to scores."""
+        objective: nn.Module = self._stored(run).objective(_weights(run))
+        return objective
 
     def _predicted(self, fold: str, rows: OpenRows) -> np.ndarray:
         """Return the scores `(rows, models)` of one fold's fits, as the mean over seeds."""
-        runs = [runs[fold] for runs in self.seeds]
-        networks = [self._network(run) for run in runs]
-        logits = [logits_of(head, exact_inputs(scaling, rows)) for scaling, head in networks]  # type: ignore[arg-type]
-        if self.has_built_in_objective:
-            return np.asarray(torch.from_numpy(np.array(logits)).double().sigmoid().mean(dim=0))
-        return np.asarray(np.mean(list(map(self._users_scores, runs, logits)), axis=0))
+        by_seed = []
+        for run in (runs[fold] for runs in self.seeds):
+            scaling, head = self._network(run)
+            logits = logits_of(head, exact_inputs(scaling, rows))  # type: ignore[arg-type]
+            by_seed.append(model_scores(self._objective(run), torch.from_numpy(logits), len(self.pool.models)))
+        return np.asarray(torch.stack(by_seed).double().mean(dim=0))
 
     @cached_property
     def _held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
@@ -109,28 +100,21 @@ class DirectFits:
         scores, means = self._held_out_scores
         return np.asarray(scores - means)
 
-    def validation_aiq(self, reference: str | None = None) -> float | None:
-        """Return the AIQ of the out-of-fold scores on the fair open rows, or None if the pool has no such rows.
-
-        Models cost what the search charges for them. Without costs, two models are compared by the calls to the
-        `reference`, by default the better one, and more models by the quality of the highest score.
-        """
-        rows = read_rows(self.pool, OpenRows(self.pool, "open"), without=INPUTS)
-        counted = rows.fair & np.any([fold.held_out for fold in folds_of(self.pool) if fold.counts], axis=0)
-        if self.pool.unfairness or not counted.any():
+    def validation_aiq(self) -> float | None:
+        """Return the AIQ of the out-of-fold scores on the fair open rows, or None if the pool has no such rows."""
+        rows = PricedRows.of(self.pool, OpenRows(self.pool, "open"))
+        counted = np.flatnonzero(np.any([fold.held_out for fold in folds_of(self.pool) if fold.counts], axis=0))
+        if rows is None or not np.isin(rows.positions, counted).any():
             return None
-        best = int(rows.outcomes[rows.fair].mean(axis=0).argmax())
-        reference = rows.models[best if reference is None else self.pool.position(reference)]
-        costs = PlanPricing.of(self.pool, reference).applied(rows, reference).costs
         scores, _ = self._held_out_scores
-        return aiq(scores[counted], rows.outcomes[counted], costs[counted], costs[rows.fair].mean(axis=0))
+        return rows.among(counted).aiq(scores[counted])
 
     def refitted(self) -> tuple[Heads, Graph]:
         mean = self._predicted(REFIT, OpenRows(self.pool, "open")).mean(axis=0)
         runs = [runs[REFIT] for runs in self.seeds]
         inputs = self.inputs
         networks = [self._network(run).float() for run in runs]
-        objectives = [] if self.has_built_in_objective else [self._objective(run) for run in runs]
+        objectives = [self._objective(run) for run in runs]
         module = _Refitted(list(inputs), networks, objectives, mean).eval()
         example = {name: torch.zeros(2, width) for name, width in inputs.items()}
         is_built_in = self._stored(runs[0]).is_built_in
@@ -144,7 +128,7 @@ def _weights(run: Run) -> dict[str, Tensor]:
 
 
 class _Refitted(nn.Module):
-    """The seeds' mean score, less its mean over the open rows. `objectives` is empty for the built-in one."""
+    """The seeds' mean score, less its mean over the open rows."""
 
     def __init__(
         self, names: Sequence[str], networks: Sequence[nn.Module], objectives: Sequence[nn.Module], mean: np.ndarray
@@ -153,25 +137,22 @@ class _Refitted(nn.Module):
         self.names = names
         self.networks = nn.ModuleList(networks)
         self.objectives = nn.ModuleList(objectives)
-        self.mean = nn.Parameter(torch.from_numpy(mean).to(torch.float64 if objectives else torch.float32))
+        self.mean = nn.Parameter(torch.from_numpy(mean))
 
     def forward(self, *arrays: Tensor) -> Tensor:
         features = dict(zip(self.names, arrays, strict=True))
-        if self.objectives:
-            seeds = zip(self.networks, self.objectives, strict=True)
-            scores = [objective(network(features)).double() for network, objective in seeds]
-        else:
-            scores = [network(features).sigmoid() for network in self.networks]
+        seeds = zip(self.networks, self.objectives, strict=True)
+        scores = [objective(network(features)).double() for network, objective in seeds]
         return torch.stack(scores).mean(0) - self.mean
 
 
 def direct_variants(study: Study, pool: Pool) -> tuple[list[DirectFits], list[str]]:
     """Return each variant's seeds that have a current run for every fold, and a message for each that is left out."""
-    fingerprints = {fold.name: fold.fingerprint for fold in PoolFold.every(pool)}
+    fingerprints = {fold.name: fold.fingerprint for fold in PoolFold.for_search(pool)}
     fits: dict[tuple[str, str], dict[int, Folded]] = {}
     left_out = []
     for run in study.runs()[0]:
-        if run.settings.pool != pool.name:
+        if run.settings.pool != pool.name or run.settings.fold == STUDIED:
             continue
         try:
             if fingerprints.get(run.cell.pair) != run.fingerprint:
@@ -190,7 +171,7 @@ def direct_variants(study: Study, pool: Pool) -> tuple[list[DirectFits], list[st
             else:
                 left_out.append(
                     f"{objective} ({variant}) on {pool.name}, seed {seed}, has {len(runs)} of its {len(fingerprints)} "
-                    "runs. Repeat the train command."
+                    "runs on folds. Repeat the search."
                 )
     counts = Counter(objective for objective, _ in whole)
     variants = [DirectFits(pool, seeds, counts[objective] > 1) for (objective, _), seeds in whole.items()]
@@ -202,12 +183,12 @@ def usable_variants(study: Study, pool: Pool, branches: Collection[str]) -> list
     return [fits for fits in direct_variants(study, pool)[0] if fits.inputs.keys() <= set(branches)]
 
 
-def best_variant(variants: Sequence[DirectFits], reference: str | None = None) -> DirectFits | None:
-    """Return the variant with the highest validation AIQ. Losses cannot choose, since each objective has its own."""
+def best_variant(variants: Sequence[DirectFits]) -> DirectFits | None:
+    """Return the variant with the highest out-of-fold AIQ. Losses cannot choose, since each objective has its own."""
     measured = []
     for fits in variants:
         try:
-            measure = fits.validation_aiq(reference)
+            measure = fits.validation_aiq()
         except InputError as error:
             log.warning("The search leaves out the direct router %s. %s", fits.name, error)
             continue
@@ -216,5 +197,5 @@ def best_variant(variants: Sequence[DirectFits], reference: str | None = None) -
     measured.sort(key=lambda entry: -entry[0])
     for place, (measure, fits) in enumerate(measured):
         role = "is left out" if place else "goes to the search"
-        log.info("The direct router %s has a validation AIQ of %.4f, and %s.", fits.name, measure, role)
+        log.info("The direct router %s has an out-of-fold AIQ of %.4f, and %s.", fits.name, measure, role)
     return measured[0][1] if measured else None

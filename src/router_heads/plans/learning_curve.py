@@ -51,9 +51,8 @@ def _searched_rows(pool: Pool, results: PlanResults) -> PoolRows:
     if len(models) == 1:
         models.update(results.mixed_models)
     rows = read_rows(pool, OpenRows(pool, "open"), choice.settings.without)
-    if choice.settings.predictor == DEFAULT_PREDICTOR:  # which picks among the inputs; another is given all of them
-        read = {LOT, "length", *choice.branches(plan)}
-        rows = replace(rows, inputs={branch: values for branch, values in rows.inputs.items() if branch in read})
+    read = {LOT, "length", *choice.branches(plan)}
+    rows = replace(rows, inputs={branch: values for branch, values in rows.inputs.items() if branch in read})
     return rows.of_models(sorted(models, key=lambda model: (choice.singles[model].cost, choice.singles[model].quality)))
 
 
@@ -72,13 +71,14 @@ def _on_test(pool: Pool, rows: PoolRows, results: PlanResults, memo: Memo) -> tu
 def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
     """Return the curve, or None if only one model is worth having or the rows are too few for a second point.
 
-    There is none under a limit on cost or time either, which fewer rows may give no plan for.
+    There is none under a limit on cost or time either, which fewer rows may give no plan for; nor for another predictor
+    than the default, whose nine further searches could take hours.
     """
     rows = _searched_rows(pool, results)
     own = results.own
     memo = Memo()
     settings = results.choice.settings
-    if len(rows.models) < 2 or settings.budget or settings.max_seconds:
+    if len(rows.models) < 2 or settings.budget or settings.max_seconds or settings.predictor != DEFAULT_PREDICTOR:
         return None
     points = []
     for share in SHARES:

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from router_heads.data.folds import Fold
-from router_heads.errors import InputError, listing
 from router_heads.features.agreement import CURRENT_RULE, final_answers
 from router_heads.features.kinds.answer import Answer, answer_texts
 from router_heads.plans.known import HEADS, LOT, Known, take
+from router_heads.plans.methods import Method
 from router_heads.plans.predictor import (
     CostLine,
+    Features,
     FittedPredictor,
     FittedStage,
     PerStage,
-    Predictor,
     Qualities,
     stage_features,
 )
@@ -156,62 +156,51 @@ def _known(rows: PoolRows, called: Sequence[str], flags: np.ndarray) -> Known:
     return Known(rows.inputs, {model: rows.answers[model] for model in called}).take(flags)
 
 
-def _input_branches(predictor: Predictor, rows: PoolRows) -> list[str]:
-    """Return the branches of the input that the predictor is given, and refuse rows that lack one which it needs."""
-    present = [branch for branch in rows.inputs if branch not in (LOT, HEADS)]
-    if predictor.reads is None:
-        return present
-    needed = [branch for branch in predictor.reads if branch != Answer.name]
-    lacking = [branch for branch in needed if branch not in present]
-    if lacking:
-        raise InputError(
-            f"The predictor {predictor.kind} reads {listing(lacking)}, which the pool lacks or --without leaves out."
-        )
-    return needed
+def _out_of_fold(
+    method: Method, choice: dict[str, Any], features: Features, rows: PoolRows, folds: Sequence[Fold]
+) -> np.ndarray:
+    """Return each fair row's predictions, `(rows, models)`, from the fit of the other folds."""
+    fair = rows.fair
+    predicted = np.zeros(rows.outcomes.shape)
+    for fold in folds:
+        held_out = fold.held_out & fair
+        can_be_fitted = (fold.fitted & fair).sum() > 1  # the earliest folds in time may hold no fair rows
+        if held_out.any() and can_be_fitted:
+            fitted = method.fitted(
+                choice, take(features, fold.fitted), rows.outcomes[fold.fitted], rows.units[fold.fitted]
+            )
+            predicted[held_out] = method.predicted(fitted, take(features, held_out), len(rows.models))
+    return predicted[fair]
 
 
-def _fitted_stage(predictor: Predictor, cross_fit: CrossFit, called: list[str], among: np.ndarray) -> FittedStage:
-    """Fit on those of the flagged rows on which the `called` model ran."""
-    rows = cross_fit.rows
-    first = rows.models.index(called[-1]) if called else 0
-    branches = _input_branches(predictor, rows)
-    used = among & rows.ran(called)
-    features = stage_features(_known(rows, called, used), branches, cross_fit.answers)
-    return FittedStage(called, rows.models[first:], branches, predictor.fit(features, rows.outcomes[used, first:]))
+def _fitted_stage(method: Method, cross_fit: CrossFit, called: list[str], branches: list[str]) -> FittedStage:
+    """Fit the predictor on the rows on which the `called` model ran, and give `cross_fit` its predictions.
+
+    Before any call, the least squared error picks among its choices. Picking by what the routing earns would flatter
+    the figures by which plans are then proven. After a call it takes its first choice.
+    """
+    ran = cross_fit.rows.ran(called)
+    features = stage_features(_known(cross_fit.rows, called, ran), branches, cross_fit.answers)
+    models = cross_fit.rows.models[cross_fit.rows.models.index(called[-1]) if called else 0 :]
+    rows = cross_fit.rows.take(np.flatnonzero(ran)).of_models(models)
+    folds = [fold.take(ran) for fold in cross_fit.folds]
+    choices = method.choices()[: 1 if called else None]
+    predictions = [_out_of_fold(method, choice, features, rows, folds) for choice in choices]
+    best = int(np.argmin([np.square(predicted - rows.outcomes[rows.fair]).sum() for predicted in predictions]))
+    fitted = method.fitted(choices[best], features, rows.outcomes, rows.units)
+    refitted = method.predicted(fitted, take(features, rows.fair), len(models))
+    cross_fit.predicted[tuple(called)] = dict(zip(models, predictions[best].T, strict=True))
+    cross_fit.refitted[tuple(called)] = dict(zip(models, refitted.T, strict=True))
+    return FittedStage(called, models, branches, method.stored(fitted, features, len(models)))
 
 
-def _checked_qualities(stage: FittedStage, cross_fit: CrossFit, flags: np.ndarray) -> np.ndarray:
-    """Return the predictions for the flagged rows as `(models, rows)`."""
-    known = _known(cross_fit.rows, stage.called, flags)
-    predicted = np.asarray(stage.predictor.predict(stage_features(known, stage.branches, cross_fit.answers)))
-    shape = len(known), len(stage.models)
-    if predicted.shape != shape or not np.isfinite(predicted).all():
-        raise InputError(
-            f"The predictor {stage.predictor.kind} must give a finite number for each row and model, in the shape "
-            f"{shape}; it gave the shape {predicted.shape}, with {np.sum(~np.isfinite(predicted))} other values."
-        )
-    return predicted.T
-
-
-def cross_fitted(predictor: Predictor, rows: PoolRows, folds: Sequence[Fold]) -> OutOfFold:
+def cross_fitted(method: Method, rows: PoolRows, folds: Sequence[Fold]) -> OutOfFold:
     """Fit the predictor before any call and after each model's answer, on each fold and then on all rows."""
     cross_fit = CrossFit(rows, folds)
-    fair = rows.fair
-    moments: list[list[str]] = [[]] if _input_branches(predictor, rows) else []
-    if predictor.reads is None or Answer.name in predictor.reads:
+    kind = method.kind
+    branches = method.branches([branch for branch in rows.inputs if branch not in (LOT, HEADS)])
+    moments: list[list[str]] = [[]] if branches else []
+    if kind.reads_answers and (kind.reads is None or Answer.name in kind.reads):
         moments += [[model] for model in cross_fit.judged_models]
-    stages = []
-    for called in moments:
-        stage = _fitted_stage(predictor, cross_fit, called, np.ones(len(rows), dtype=bool))
-        predicted = np.zeros((len(stage.models), len(rows)))
-        for fold in folds:
-            held_out = fold.held_out & fair
-            can_be_fitted = (fold.fitted & fair).sum() > 1  # the earliest folds in time may hold no fair rows
-            if held_out.any() and can_be_fitted:
-                without_fold = _fitted_stage(predictor, cross_fit, called, fold.fitted)
-                predicted[:, held_out] = _checked_qualities(without_fold, cross_fit, held_out)
-        refitted = _checked_qualities(stage, cross_fit, fair)
-        cross_fit.predicted[tuple(called)] = dict(zip(stage.models, predicted[:, fair], strict=True))
-        cross_fit.refitted[tuple(called)] = dict(zip(stage.models, refitted, strict=True))
-        stages.append(stage)
+    stages = [_fitted_stage(method, cross_fit, called, branches) for called in moments]
     return cross_fit.finished(PerStage, stages=stages)

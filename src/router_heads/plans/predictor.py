@@ -3,38 +3,45 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from router_heads.features.agreement import RELEASED_RULE, agree, final_answers
-from router_heads.features.branches import STANDARDISED
 from router_heads.features.kinds.answer import Answer, answer_texts, lacks_logprob
 from router_heads.plans.known import Columns, Known
 from router_heads.storage.families import Family
 from router_heads.storage.text import in_prose
 from router_heads.storage.typed import optional
 
+Features = Mapping[str, np.ndarray]  # each branch as (rows, width)
 Qualities = dict[str, np.ndarray]  # each model's predicted quality for each row
 Stages = Sequence[Sequence[str]]  # for each point at which a plan needs predictions, the models that have answered
 _LEAST_RELATIVE_COST = 0.1
 _PACKAGE = "router_heads.plans.predictors"
 
 
-@dataclass(frozen=True)
-class Predictor(Family, ABC):
+class Predictor(ABC):
     """A method without gradients that predicts each model's quality from features.
 
-    A subclass is a frozen dataclass. It sets `kind`, which is its name for `--predictor`, and keeps what it has learnt
-    in fields of JSON's types that have defaults. `predict` runs in a deployment, so it may use only NumPy.
+    A subclass defines `fit` and `predict`, and its constructor needs no argument. Each fit gets a new instance.
+
+    To be exported, it also defines `predict_in_torch(features)`, which does with tensors what `predict` does with
+    arrays. That is traced into an ONNX graph, so a deployment needs neither torch nor the class.
     """
 
-    package = _PACKAGE
     reads: ClassVar[tuple[str, ...] | None] = None  # the branches that it needs; by default it takes all there are
+    reads_answers: ClassVar[bool] = True  # whether the search also fits it after each model's answer, for cascades
+    is_random: ClassVar[bool] = True  # whether a study fits it with each seed, which seeds NumPy's and Python's draws
+
+    @classmethod
+    def choices(cls) -> list[dict[str, Any]]:
+        """Return the constructor's arguments among which validation chooses."""
+        return [{}]
 
     @abstractmethod
-    def fit(self, features: Mapping[str, np.ndarray], outcomes: np.ndarray) -> Self:
-        """Return a fitted copy.
+    def fit(self, features: Features, outcomes: np.ndarray) -> Self | None:
+        """Learn from the training rows, in place or by returning a fitted copy.
 
         Args:
             features: Each branch as `(rows, width)`. After a model's call, the branch `answer` has its measures.
@@ -42,8 +49,33 @@ class Predictor(Family, ABC):
         """
 
     @abstractmethod
-    def predict(self, features: Mapping[str, np.ndarray]) -> np.ndarray:
+    def predict(self, features: Features) -> np.ndarray:
         """Return each model's predicted quality as `(rows, models)`."""
+
+
+@dataclass(frozen=True)
+class StoredPredictor(Family, ABC):
+    """A fitted predictor as choices and routers hold it: a frozen dataclass whose fields have JSON's types.
+
+    One that is also a `Predictor` is built in, and its `kind` is its name. `predict` runs in a deployment, which has
+    only NumPy and ONNX Runtime.
+    """
+
+    package = _PACKAGE
+
+    @abstractmethod
+    def predict(self, features: Features) -> np.ndarray:
+        """Return each model's predicted quality as `(rows, models)`."""
+
+    @property
+    def label(self) -> str:
+        """What reports call it."""
+        return self.kind
+
+    @property
+    def export_fault(self) -> str | None:
+        """What it lacks to be exported, or None if it lacks nothing."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -90,6 +122,11 @@ class FittedPredictor(Family, ABC):
     def words(self, read: Sequence[str]) -> str:
         """Return what makes the predictions from the inputs that are `read`, such as "regressions on the text"."""
 
+    @property
+    def export_fault(self) -> str | None:
+        """What it lacks to be exported, or None if it lacks nothing."""
+        return None
+
     def sources(self, stages: Stages, models: Collection[str]) -> set[str]:
         """Return the names in `Known.inputs` that the qualities and these models' costs are predicted from."""
         sources = self.quality_sources(stages)
@@ -117,18 +154,9 @@ class FittedPredictor(Family, ABC):
         return [f"{caution} Choose the plans again in another --study." for caution in cautions if caution]
 
 
-def unit_variance_scales(branch: str, features: np.ndarray) -> np.ndarray:
-    """Return factors for the columns that give a branch a total variance of 1, with 0 for a constant column."""
-    deviations = features.std(axis=0, dtype=np.float64)
-    varies = deviations > 1e-9
-    if branch in STANDARDISED:
-        return varies / (np.maximum(deviations, 1e-9) * np.sqrt(max(varies.sum(), 1)))
-    return varies / max(float(np.linalg.norm(deviations)), 1e-9)
-
-
 def stage_features(known: Known, branches: Sequence[str], answers: Mapping[str, Answer]) -> dict[str, np.ndarray]:
     """Return what a `Predictor` is given: the input's branches, and the measures of the one answer, if there is one."""
-    features = {branch: known.inputs[branch] for branch in branches}
+    features = {branch: np.asarray(known.inputs[branch], dtype=np.float32) for branch in branches}
     for model, columns in known.answers.items():
         features[Answer.name] = answers[model].measures(columns)
     return features
@@ -141,7 +169,7 @@ class FittedStage:
     called: list[str]
     models: list[str]  # those that its columns predict
     branches: list[str]  # of the input
-    predictor: Predictor
+    predictor: StoredPredictor
 
     def qualities(self, known: Known, answers: Mapping[str, Answer]) -> Qualities:
         predicted = self.predictor.predict(stage_features(known, self.branches, answers))
@@ -156,6 +184,10 @@ class PerStage(FittedPredictor):
 
     stages: list[FittedStage] = field(default_factory=list)
 
+    @property
+    def export_fault(self) -> str | None:
+        return next((stage.predictor.export_fault for stage in self.stages if stage.predictor.export_fault), None)
+
     def qualities(self, known: Known) -> Qualities:
         return next(stage for stage in self.stages if stage.called == known.called).qualities(known, self.answers)
 
@@ -168,4 +200,4 @@ class PerStage(FittedPredictor):
         return replace(self, answers=answers, stages=kept)
 
     def words(self, read: Sequence[str]) -> str:
-        return f"the predictor {self.stages[0].predictor.kind}, on the {in_prose(read)}"
+        return f"the predictor {self.stages[0].predictor.label}, on the {in_prose(read)}"

@@ -8,6 +8,7 @@ import pandas as pd
 
 from router_heads.data.manifest import CACHE_SAVING, FAIR, SECONDS, UNUSABLE
 from router_heads.data.pool import Pool, Split, flags, unit_names
+from router_heads.data.priced_rows import model_costs
 from router_heads.errors import listing, unknown
 from router_heads.features.branches import DERIVED, STORED, known_after
 from router_heads.features.kinds.answer import Answer, lacks_logprob
@@ -41,6 +42,27 @@ class PoolRows:
     cache_savings: np.ndarray  # how much more a call costs with an empty cache; 0 where that is unknown
     unusable: np.ndarray  # flags the answers that are plainly unusable
     seconds: np.ndarray  # that each call took; NaN where that is unknown
+
+    @classmethod
+    def of_arrays(cls, inputs: Columns, outcomes: np.ndarray, units: np.ndarray) -> "PoolRows":
+        """Return rows of which only the inputs and the outcomes are known. The models are named by their positions."""
+        count, models = outcomes.shape
+        zeros = np.zeros(outcomes.shape)
+        return cls(
+            models=list(map(str, range(models))),
+            outcomes=outcomes,
+            costs=zeros,
+            inputs=inputs,
+            answers={},
+            units=np.unique(units, return_inverse=True)[1],
+            positions=np.arange(count),
+            drawn=np.ones(count, dtype=bool),
+            turns=RowTurns.alone(count),
+            passed_over_costs=zeros,
+            cache_savings=zeros,
+            unusable=zeros.astype(bool),
+            seconds=np.full(outcomes.shape, np.nan),
+        )
 
     def __len__(self) -> int:
         return len(self.units)
@@ -161,16 +183,6 @@ def _lots(split: Split, source: LotSource | None) -> np.ndarray:
     return lots_of(split.features(source.branch))
 
 
-def _costs(pool: Pool, split: Split) -> np.ndarray:
-    """A model's mean stands in where a row has none. NaN for a model without costs."""
-    columns = []
-    for at, model in enumerate(pool.models):
-        mean = np.nan if model.cost is None else model.cost
-        logged = split.column(f"cost_{at}")
-        columns.append(np.full(len(split), mean) if logged is None else np.where(np.isnan(logged), mean, logged))
-    return np.column_stack(columns)
-
-
 def model_columns(pool: Pool, split: Split, name: str, absent: float) -> np.ndarray:
     """Return a column of each model as `(rows, models)`, with the value `absent` for a model that lacks it."""
     columns = [split.column(f"{name}_{index}") for index in range(len(pool.models))]
@@ -188,7 +200,7 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
             answers[model] = {role: np.asarray(split.column(f"{role}_{at}"))[deciding] for role in roles}
     inputs = {branch: split.features(branch) for branch in usable_branches(pool, without)}
     inputs[LOT] = _lots(split, lot_source(pool, without))
-    costs = _costs(pool, split)
+    costs = model_costs(pool, split)
     return PoolRows(
         models=pool.model_names,
         outcomes=pool.outcomes(split).astype(np.float64),

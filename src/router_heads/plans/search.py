@@ -14,10 +14,10 @@ from router_heads.plans.direct_fits import DirectFits
 from router_heads.plans.graph import branches_behind
 from router_heads.plans.kinds.direct import Direct
 from router_heads.plans.kinds.single import Single
-from router_heads.plans.known import HEADS
+from router_heads.plans.known import HEADS, LOT
+from router_heads.plans.methods import Method, source_of
 from router_heads.plans.out_of_fold import OutOfFold, cross_fitted
 from router_heads.plans.plan import Plan, Refitted
-from router_heads.plans.predictor import Predictor
 from router_heads.plans.rows import (
     HOW_TO_PRICE,
     MOST_MISSING_LOGPROBS,
@@ -28,7 +28,7 @@ from router_heads.plans.rows import (
     read_rows,
 )
 from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
-from router_heads.plans.stacking import Memo, stacked
+from router_heads.plans.stacking import WIDEST, Memo, stacked
 from router_heads.plans.timing import HOW_TO_TIME, Seconds, are_fast_enough
 from router_heads.protocol.choosing import Estimates, Gaps, Units
 from router_heads.storage.text import amount, percent
@@ -136,7 +136,9 @@ def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool, mem
     """Fit the predictor of this name. The default one shares work between its stages and folds, so it fits itself."""
     if name == DEFAULT_PREDICTOR:
         return stacked(rows, folds, pool.model_names, memo)
-    return cross_fitted(Predictor.members()[name](), rows, folds)
+    if HEADS in rows.inputs:  # an objective was named, so its heads alone read the input
+        return stacked(rows, folds, pool.model_names, memo, branches=[HEADS])
+    return cross_fitted(Method.named(name), rows, folds)
 
 
 def _for_budget(candidates: Candidates, settings: SearchSettings, unit: str | None) -> ChosenPlan | None:
@@ -213,6 +215,15 @@ def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: PlanPricing) -> 
     return notes
 
 
+def _width_notes(rows: PoolRows, settings: SearchSettings) -> list[str]:
+    too_wide = [branch for branch in rows.inputs if branch != LOT and rows.inputs[branch].shape[1] > WIDEST]
+    if not too_wide or HEADS in rows.inputs or settings.predictor != DEFAULT_PREDICTOR:
+        return []
+    return [
+        f"No plan reads {listing(too_wide)}, which is wider than {WIDEST:,}. --predictor direct trains heads on it."
+    ]
+
+
 def _logprob_notes(rows: PoolRows) -> list[str]:
     """Say what was done about missing log-probabilities. Those of the dearest model are never read."""
     notes = []
@@ -230,7 +241,6 @@ def _logprob_notes(rows: PoolRows) -> list[str]:
 
 def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
     """It reads train and validation, and of test only which outcomes are missing."""
-    require_searchable(pool, settings)
     open_rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
     if fits:
         open_rows = replace(open_rows, inputs={**open_rows.inputs, HEADS: fits.out_of_fold()})
@@ -314,7 +324,10 @@ def search_rows(
         candidates=len(candidates.refits),
         rows=len(rows),
         units=int(rows.units.max() + 1),
-        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing) + logprob_notes + time_notes,
+        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing)
+        + logprob_notes
+        + time_notes
+        + _width_notes(rows, settings),
         warnings=pool.warnings + pool.fair_sample.warnings,
         lot=lot_source(pool, settings.without),
         heads=heads,
@@ -322,5 +335,6 @@ def search_rows(
         objective=fits.name if fits else None,
         proven=proven,
         for_budget=for_budget,
+        predictor_source=None if fits else source_of(settings.predictor),
     )
     return StoredChoice(choice, graph)

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
-from router_heads.errors import InputError, unknown
-from router_heads.plans.predictor import Predictor
+from router_heads.errors import InputError
 from router_heads.plans.predictors.stacked import StackedRegressions
 from router_heads.plans.rows import left_out
 from router_heads.storage.documents import python_value
+from router_heads.training.runs.components import class_path
 
 DEFAULT_PREDICTOR = StackedRegressions.kind
 TOLERANCES = (0.0, 0.5, 1.0, 2.0, 5.0)
@@ -38,7 +38,8 @@ class SearchSettings:
         reference: A model's name; by default the best on the train and validation rows.
         direct: Allow only plans that make one call.
         without: Inputs that production will not have, such as `category` or `logprob`.
-        predictor: What predicts each model's quality for the plans: `stacked` or `ridge`.
+        predictor: What predicts each model's quality for the plans: a built-in predictor such as `knn`, the
+            name of a pool's objective, or a subclass of `Predictor` or `PoolObjective` or its import path.
         escalate_unusable: Let the reference answer in place of JSON or a tool call that breaks the request's schema.
         proven: Put in force the plan that is within the tolerance with 95% confidence, and not only on average.
         budget: Put in force the plan with the best quality for this mean cost of an input.
@@ -68,14 +69,10 @@ class SearchSettings:
             )
         without = [self.without] if isinstance(self.without, str) else self.without
         object.__setattr__(self, "without", sorted(left_out(without)))
-        names = [DEFAULT_PREDICTOR, *Predictor.members()]
-        if self.predictor not in names:
-            raise unknown("predictor", self.predictor, names)
-
-    @property
-    def reads_heads(self) -> bool:
-        """Whether the predictor can use a study's trained heads, which only the default one does."""
-        return self.predictor == DEFAULT_PREDICTOR
+        if isinstance(self.predictor, type):
+            object.__setattr__(self, "predictor", class_path(self.predictor))
+        if not isinstance(self.predictor, str):
+            raise InputError(f"--predictor takes a name or a class; got a {type(self.predictor).__name__}.")
 
     @property
     def tolerances(self) -> list[float]:

@@ -4,7 +4,7 @@ Ridge regressions reduce wide inputs to a few signals. A logistic regression for
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, TypeVar
@@ -12,28 +12,28 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.cluster import KMeans
 
-from router_heads.data.folds import Fold
+from router_heads.data.folds import FOLDS, Fold, random_folds
 from router_heads.features.agreement import agree
 from router_heads.features.kinds.answer import ENDING, WORDS
 from router_heads.features.rows import whole
-from router_heads.plans.known import HEADS, LOT, take
+from router_heads.plans.known import HEADS, LOT, Known, take
 from router_heads.plans.logistic import logistic_weights
 from router_heads.plans.out_of_fold import CrossFit, OutOfFold
-from router_heads.plans.predictor import Qualities, unit_variance_scales
+from router_heads.plans.predictor import Features, Predictor, Qualities
 from router_heads.plans.predictors.stacked import Signal, StackedRegressions, Stage, Topics, stage_columns
 from router_heads.plans.rows import PoolRows
-from router_heads.storage.digests import digest
+from router_heads.plans.scaling import VECTORS, unit_variance_scales
+from router_heads.storage.digests import digest, mixed_hashes
 
 _Result = TypeVar("_Result")
 PENALTIES = np.logspace(-1, 3, 9)  # for a block whose total variance is 1
 LEAST_EVIDENCE = 2.5  # in standard errors. Of the dozens of signals that are tried, noise passes about one.
 MOST_AXES = 6
 WIDEST = 4096  # a wider branch is read by the heads alone
-TOPICS = 16
-LEAST_TOPIC_ROWS = 50
+TOPICS = 64
+LEAST_TOPIC_ROWS = 12
 MOST_CLUSTERED_ROWS = 8000
-SHARPNESS = 10  # of the shares in topics, over the mean squared distance of a row to its own
-CLUSTERED = ("text", "image", "features")
+SHARPNESS = 4  # of the shares in topics, over the mean squared distance of a row to its own
 _FILLING_PENALTY = 1.0  # keeps a model that is always right, or two that are alike, from making the regression singular
 
 
@@ -127,7 +127,7 @@ def _find_topics(features: np.ndarray) -> Topics | None:
     count = min(TOPICS, len(np.unique(sample, axis=0)) // LEAST_TOPIC_ROWS)
     if count < 2 or sample.shape[1] > WIDEST:
         return None
-    clusters = KMeans(count, n_init=3, random_state=0).fit(sample)
+    clusters = KMeans(count, n_init=1, random_state=0).fit(sample)
     return Topics(clusters.cluster_centers_.tolist(), SHARPNESS * len(sample) / clusters.inertia_)
 
 
@@ -185,16 +185,17 @@ class _Stacking(CrossFit):
                 self.signals[f"{fitted.signal.source} {len(self.signals)}"] = fitted
 
     def _topics(self, branch: str) -> Topics | None:
-        if branch not in CLUSTERED:
+        if branch not in VECTORS:
             return None
         features = self.rows.inputs[branch]
         return self.memo.of(_find_topics, features) if self.memo else _find_topics(features)
 
-    def read_inputs(self, pool_models: Sequence[str]) -> None:
+    def read_inputs(self, pool_models: Sequence[str], branches: Collection[str]) -> None:
         """The heads have an output for each of the `pool_models`."""
         axes = _outcome_axes(self.rows.outcomes[self.rows.fair])
         targets = self.outcomes @ axes
-        for branch, features in self.rows.inputs.items():
+        for branch in branches:
+            features = self.rows.inputs[branch]
             topics = self._topics(branch)
             if topics:
                 self.topics[branch] = topics
@@ -268,15 +269,24 @@ class _Stacking(CrossFit):
         return predicted
 
 
-def stacked(rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[str], memo: Memo | None = None) -> OutOfFold:
-    """Fit the stacked regressions before any call, and after the answers of every one and every two models."""
+def stacked(
+    rows: PoolRows,
+    folds: Sequence[Fold],
+    pool_models: Sequence[str],
+    memo: Memo | None = None,
+    branches: Collection[str] | None = None,
+) -> OutOfFold:
+    """Fit the stacked regressions before any call, and after the answers of every one and every two models.
+
+    Of the input they read these `branches`, or by default all.
+    """
     stacking = _Stacking(rows, folds, memo)
     fair = rows.fair
     judged = stacking.judged_models
     for model in judged:
         if model in stacking.final_answers:
             stacking.read_wording(model)
-    stacking.read_inputs(pool_models)
+    stacking.read_inputs(pool_models, branches or rows.inputs.keys())
     stages = []
     for called in [(), *combinations(judged, 1), *combinations(judged, 2)]:
         columns, signal_names = stacking.columns(called)
@@ -289,3 +299,27 @@ def stacked(rows: PoolRows, folds: Sequence[Fold], pool_models: Sequence[str], m
         stages.append(stage)
     signals = {name: fitted.signal for name, fitted in stacking.signals.items()}
     return stacking.finished(StackedRegressions, topics=stacking.topics, signals=signals, stages=stages)
+
+
+class Stacked(Predictor):
+    """The default predictor before any call, as one of the methods of a study."""
+
+    is_random = False
+
+    def fit(self, features: Features, outcomes: np.ndarray, groups: np.ndarray | None = None) -> None:
+        """`groups` numbers the rows' units, which its folds keep whole. By default each row is one."""
+        units = np.arange(len(outcomes)) if groups is None else groups
+        rows = PoolRows.of_arrays(features, outcomes, units)
+        self.models = rows.models
+        self.means = np.nanmean(outcomes, axis=0)
+        self.regressions = None
+        if rows.fair.sum() > FOLDS and len(set(units)) > 1:
+            fitted = stacked(rows, random_folds(mixed_hashes(units, 0)), rows.models)
+            self.regressions = fitted.predictor if fitted.predicted else None
+
+    def predict(self, features: Features) -> np.ndarray:
+        rows = len(next(iter(features.values())))
+        if self.regressions is None:
+            return np.tile(self.means, (rows, 1))
+        qualities = self.regressions.qualities(Known({**features, LOT: np.zeros(rows)}))
+        return np.column_stack([qualities[model] for model in self.models])

@@ -18,11 +18,16 @@ class RowTurns:
     decided_at: np.ndarray  # the number of the turn at which the plan decides for the row
 
     @classmethod
+    def alone(cls, rows: int) -> "RowTurns":
+        """Return the turns of so many lone requests."""
+        zeros = np.zeros(rows, dtype=int)
+        return cls(np.arange(rows), zeros, zeros)
+
+    @classmethod
     def of(cls, split: Split) -> "RowTurns":
         names = split.column(CONVERSATION)
         if names is None:
-            zeros = np.zeros(len(split), dtype=int)
-            return cls(np.arange(len(split)), zeros, zeros)
+            return cls.alone(len(split))
         return cls(pd.factorize(names)[0], np.asarray(split.column(TURN)), np.asarray(split.column(DECIDED_AT)))
 
     def take(self, rows: np.ndarray) -> "RowTurns":

@@ -5,10 +5,15 @@ are swept, so multiplying the scores by a positive number, or adding a number to
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from router_heads.protocol.outcomes import TIE
+
+_STEP = 1e-3  # of a numerical derivative
 Points = Mapping[str, tuple[float, float]]  # each model's cost and quality
 
 
@@ -46,13 +51,29 @@ def best_mix(points: Points, cost: float) -> dict[str, float]:
     return {corners[-1]: 1.0}
 
 
-def routing_curve(
-    scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, mean_costs: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean real cost and quality of each routing that some price gives, from the price 0 upwards.
+class RoutingCurve(NamedTuple):
+    """The mean real cost and quality of each routing that some price gives, from the price 0 upwards."""
+
+    costs: np.ndarray
+    qualities: np.ndarray
+    prices: np.ndarray  # for each, one in the middle of those that give it
+
+    def price_for(self, least_quality: float) -> float:
+        """Return the price of the cheapest routing that reaches this quality, or of the best if none does."""
+        is_enough = self.qualities >= min(least_quality, self.qualities.max()) - TIE
+        return float(self.prices[np.where(is_enough, self.costs, np.inf).argmin()])
+
+
+def choices_at(scores: np.ndarray, mean_costs: np.ndarray, price: float) -> np.ndarray:
+    """Return the position of the model that each input goes to at this price. A tie goes to the cheapest."""
+    cheapest_first = np.argsort(mean_costs, kind="stable")
+    return np.asarray(cheapest_first[(scores - price * mean_costs)[:, cheapest_first].argmax(axis=1)])
+
+
+def routing_curve(scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, mean_costs: np.ndarray) -> RoutingCurve:
+    """Return every routing that `choices_at` can give.
 
     `scores`, `outcomes` and `costs` are `(rows, models)`. `mean_costs`, `(models,)`, is what the router expects to pay.
-    Of models that tie, an input goes to the cheapest.
     """
     cheapest_first = np.argsort(mean_costs, kind="stable")
     mean_costs = mean_costs[cheapest_first]
@@ -82,28 +103,58 @@ def routing_curve(
     effects = np.zeros((len(distinct_prices), 2))
     np.add.at(effects, price_index, np.concatenate(move_effects))
     points = np.vstack([at_price_zero, effects]).cumsum(axis=0) / len(scores)
-    return points[:, 0], points[:, 1]
+    ends = np.append(distinct_prices[1:], 2 * distinct_prices[-1:])
+    return RoutingCurve(points[:, 0], points[:, 1], np.append(0, (distinct_prices + ends) / 2))
 
 
-def _hull(costs: np.ndarray, qualities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the corners of the points' non-decreasing concave hull, from the cheapest."""
-    order = np.lexsort((-qualities, costs))
-    undominated = order[qualities[order] == np.maximum.accumulate(qualities[order])]
-    points = {str(index): (float(costs[index]), float(qualities[index])) for index in undominated}
-    corners = [int(index) for index in frontier(points)]
-    return costs[corners], qualities[corners]
+@dataclass(frozen=True)
+class Hull:
+    """The non-decreasing concave hull of some points of cost and quality. It is flat beyond its ends."""
+
+    corners: np.ndarray  # positions among those points, from the cheapest
+    costs: np.ndarray
+    qualities: np.ndarray
+
+    @classmethod
+    def of(cls, costs: np.ndarray, qualities: np.ndarray) -> "Hull":
+        order = np.lexsort((-qualities, costs))
+        undominated = order[qualities[order] == np.maximum.accumulate(qualities[order])]
+        points = {str(index): (float(costs[index]), float(qualities[index])) for index in undominated}
+        corners = np.array([int(index) for index in frontier(points)])
+        return cls(corners, costs[corners], qualities[corners])
+
+    def heights(self, costs: np.ndarray) -> np.ndarray:
+        return np.asarray(np.interp(costs, self.costs, self.qualities))
+
+    def mean_height(self, lowest: float, highest: float) -> float:
+        """Return the mean height between two costs, or the height at one cost if they are equal."""
+        grid = np.union1d([lowest, highest], self.costs.clip(lowest, highest))
+        heights = self.heights(grid)
+        if len(grid) == 1:
+            return float(heights[0])
+        return float(np.average((heights[:-1] + heights[1:]) / 2, weights=np.diff(grid)))
+
+    def influences(self, costs: np.ndarray, qualities: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+        """Return what each row adds to the error of `mean_height`, when that is made linear in the corners' places.
+
+        `costs` and `qualities` are `(corners, rows)`: what each corner's routing gives on each row.
+        """
+        height = self.mean_height(lowest, highest)
+        cost_step = _STEP * np.diff(self.costs).min(initial=1.0)
+        influences = np.zeros(costs.shape[1])
+        for corner, is_moved in enumerate(np.eye(len(self.corners))):
+            raised = replace(self, qualities=self.qualities + _STEP * is_moved).mean_height(lowest, highest)
+            shifted = replace(self, costs=self.costs + cost_step * is_moved).mean_height(lowest, highest)
+            influences += (raised - height) / _STEP * (qualities[corner] - self.qualities[corner])
+            influences += (shifted - height) / cost_step * (costs[corner] - self.costs[corner])
+        return influences / costs.shape[1]
 
 
 def aiq(scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, mean_costs: np.ndarray) -> float:
     """Return the mean height of the hull of `routing_curve`, between the cheapest and the costliest single model.
 
-    The hull is flat beyond its ends. Where all models cost the same, this is the quality of the highest score.
+    Where all models cost the same, this is the quality of the highest score.
     """
-    corner_costs, corner_qualities = _hull(*routing_curve(scores, outcomes, costs, mean_costs))
+    curve = routing_curve(scores, outcomes, costs, mean_costs)
     single_costs = costs.mean(axis=0, dtype=np.float64)
-    lowest, highest = single_costs.min(), single_costs.max()
-    if lowest == highest:
-        return float(np.interp(lowest, corner_costs, corner_qualities))
-    grid = np.union1d([lowest, highest], corner_costs.clip(lowest, highest))
-    heights = np.interp(grid, corner_costs, corner_qualities)
-    return float(np.average((heights[:-1] + heights[1:]) / 2, weights=np.diff(grid)))
+    return Hull.of(curve.costs, curve.qualities).mean_height(single_costs.min(), single_costs.max())

@@ -1,4 +1,4 @@
-"""From a table of fits to one selected objective, by validation Score25 alone."""
+"""From a table of fits to one selected objective, by their validation figures alone: Score25, or a pool's AIQ."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -63,6 +63,12 @@ class Selection:
     tasks: Mapping[str, str]  # pair -> task
     variants: list[Variant]
     missing: list[Cell]
+
+    @property
+    def competing_variants(self) -> list[Variant]:
+        """The variants of the pairs and objectives that have several."""
+        contested = {row[:2] for row in self.variants if not row.stands}
+        return [row for row in self.variants if row[:2] in contested]
 
     def cells(self, pair: str, objective: str) -> list[Cell]:
         """The fits of the variant that stands for a pair and an objective, on the grid's seeds if it has them all."""

@@ -1,6 +1,6 @@
 """What the test rows and the seeds leave uncertain, and the gap-recovery figures of the routing literature."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -101,14 +101,16 @@ def cpt(call: np.ndarray, metric: np.ndarray, share: float) -> float:
 
 
 @dataclass(frozen=True)
-class Score25Estimate:
+class SeedEstimate:
+    """A router's figure on test, with what the seeds and the test rows each leave uncertain."""
+
     by_seed: np.ndarray  # (seeds,)
     by_unit: np.ndarray  # (units,): what each row or group adds to the error of the seeds' mean
 
     @classmethod
-    def of(
+    def of_score25(
         cls, outcomes: Outcomes, seeds: Sequence[tuple[np.ndarray, Sequence[Policy]]], units: np.ndarray, count: int
-    ) -> "Score25Estimate":
+    ) -> "SeedEstimate":
         """Each seed has its test scores and the policy of each budget. `units` numbers each row's, from `count`."""
         by_seed = np.zeros(len(seeds))
         by_row = np.zeros(len(outcomes))
@@ -120,9 +122,17 @@ class Score25Estimate:
         return cls(by_seed, np.bincount(units, by_row, count))
 
     @classmethod
-    def mean(cls, estimates: Sequence["Score25Estimate"]) -> "Score25Estimate":
+    def mean(cls, estimates: Sequence["SeedEstimate"]) -> "SeedEstimate":
         by_seed = np.mean([own.by_seed for own in estimates], axis=0)
         return cls(by_seed, np.mean([own.by_unit for own in estimates], axis=0))
+
+    @classmethod
+    def over_tasks(cls, by_pair: Mapping[str, "SeedEstimate"], tasks: Mapping[str, str]) -> "SeedEstimate":
+        """Return the mean as selection takes it: over the pairs or pools of each task, and then over tasks."""
+        by_task: dict[str, list[SeedEstimate]] = {}
+        for pair, estimate in by_pair.items():
+            by_task.setdefault(tasks[pair], []).append(estimate)
+        return cls.mean([cls.mean(estimates) for estimates in by_task.values()])
 
 
 def _influences(counts: np.ndarray) -> np.ndarray:
@@ -132,7 +142,7 @@ def _influences(counts: np.ndarray) -> np.ndarray:
     return np.asarray(((top - bottom * top.sum(axis=0) / totals) / totals).mean(axis=1))
 
 
-def objective_gap(ours: Score25Estimate, theirs: Score25Estimate, units: int) -> Difference:
+def objective_gap(ours: SeedEstimate, theirs: SeedEstimate, units: int) -> Difference:
     """A 95% t interval from both variances, with Satterthwaite's degrees of freedom. One seed has no variance.
 
     `units` counts the independent rows or groups of test.
@@ -149,3 +159,17 @@ def objective_gap(ours: Score25Estimate, theirs: Score25Estimate, units: int) ->
     freedom = variance**2 / (of_units**2 / unit_freedom + of_seeds**2 / seed_freedom)
     reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
     return Difference(value, value - reach, value + reach)
+
+
+def over_splits(values: Sequence[float] | np.ndarray, test_per_train: float) -> Difference:
+    """Return the mean of one figure for each random split, with a 95% t interval. That of one split is NaN.
+
+    Splits share rows, so the variance has the correction of Nadeau and Bengio (2003). It needs the number of test rows
+    for each training row.
+    """
+    count = len(values)
+    mean = float(np.mean(values))
+    if count < 2:
+        return Difference(mean, np.nan, np.nan)
+    reach = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) * np.sqrt(1 / count + test_per_train))
+    return Difference(mean, mean - reach, mean + reach)

@@ -11,6 +11,7 @@ _FIGURES = {
     "validation_score25": "Validation Score25",
     "validation_aiq": "Validation AIQ",
     "test_fixed_score25": "Test Score25",
+    "test_aiq": "Test AIQ",
     "test_metric": "Test metric",
     "test_call": "Test calls",
 }
@@ -18,7 +19,6 @@ _NOTE = (
     "Mean ± SD over seeds, best on validation first. Test figures stand only where a study's last report has them; "
     "choose by validation."
 )
-_POOL_NOTE = " A pool's AIQ is out of fold, for each seed alone; the search measures the mean of the seeds' scores."
 
 
 def _setting(value: Any) -> str:
@@ -55,5 +55,4 @@ def comparison_parts(comparison: Comparison) -> list[TextTable | str]:
         rows.append(cells)
     labels = ["Study", "Pair", "Objective", *(["Unlike most rows"] if len(keys) > MOST_COLUMNS else keys)]
     header = [*labels, "Seeds", *(_FIGURES[figure] for figure in figures)]
-    note = _NOTE + _POOL_NOTE if "validation_aiq" in figures else _NOTE
-    return [TextTable("Variants", header, rows, note, len(labels)), *comparison.notes]
+    return [TextTable("Variants", header, rows, _NOTE, len(labels)), *comparison.notes]

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from router_heads.errors import InputError, needs_extra
-from router_heads.studies.findings import rows_of_pair
 from router_heads.training.runs.tracking import Tracker
 
 
@@ -16,25 +15,27 @@ def _curve_key(pair: str, against: str) -> str:
 
 def log_evaluation(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], tracker: Tracker) -> None:
     """`summary` is as `summary.json` holds it, so that an earlier evaluation can be logged from its files."""
+    datasets = summary.get("pairs") or summary["pools"]
 
     def fill(run: Any) -> None:
         import wandb
 
         shown = {name: frame for name, frame in tables.items() if name not in ("curves", "histories")}
         logged = {f"tables/{name}": wandb.Table(dataframe=frame) for name, frame in shown.items() if len(frame)}
-        for pair, about in summary["pairs"].items():
-            for against in ("call", "cost"):
-                points = rows_of_pair(tables["curves"], pair).dropna(subset=against)
+        every_point = tables["curves"].rename(columns={"pool": "pair"})
+        for pair, about in datasets.items():
+            for against in every_point.columns.intersection(["call", "cost"]):
+                points = every_point[every_point["pair"] == pair].dropna(subset=against)
                 curves = dict(list(points.groupby("router", sort=False)))
                 if curves:
                     xs, ys = ([curve[column].tolist() for curve in curves.values()] for column in (against, "metric"))
-                    title = f"{pair}: {about['metric']} against {against} on {summary['split']}"
+                    title = f"{pair}: {about.get('metric', 'quality')} against {against} on {summary['split']}"
                     logged[_curve_key(pair, against)] = wandb.plot.line_series(xs, ys, list(curves), title, against)
         run.log(logged)
-        answers = {f"answer/{pair}": about["answer"] for pair, about in summary["pairs"].items() if "answer" in about}
-        run.summary.update({"selected": summary["selected"], "counts": summary["counts"], **answers})
+        answers = {f"answer/{pair}": about["answer"] for pair, about in datasets.items() if "answer" in about}
+        run.summary.update({key: summary[key] for key in ("selected", "counts") if key in summary} | answers)
 
-    config = {key: summary[key] for key in ("study", "split", "operating_point")}
+    config = {key: summary[key] for key in ("study", "split", "operating_point") if key in summary}
     tracker.log(
         fill,
         summary,
@@ -45,7 +46,10 @@ def log_evaluation(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
     )
 
 
-def build_workspace(entity: str, project: str, study: str, pairs: Sequence[str]) -> Any:
+def build_workspace(
+    entity: str, project: str, studies: Sequence[str], pairs: Sequence[str], pools: Sequence[str]
+) -> Any:
+    """`studies` names the study, and then those of its other splits."""
     try:
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as spaces
@@ -60,23 +64,28 @@ def build_workspace(entity: str, project: str, study: str, pairs: Sequence[str])
             chart_strings={"title": f"{pair}: metric against {against}", "xname": against},
         )
 
+    tables = ["objectives", "pairs"] if pairs else []
+    figures = ["validation_score25"] if pairs else []
+    if pools:
+        tables += ["methods", "points"]
+        figures.append("validation_aiq")
     sections = {
         "Quality against calls": [curve(pair, "call") for pair in pairs],
-        "Quality against cost": [curve(pair, "cost") for pair in pairs],
-        "Tables": [
-            panels.WeavePanelSummaryTable(table_name=f"tables/{n}") for n in ("objectives", "pairs", "routers", "runs")
-        ],
-        "Learning curves": [
-            panels.LinePlot(x="epoch", y=[name], title=name) for name in ("validation_score25", "train_loss")
-        ],
+        "Quality against cost": [curve(pair, "cost") for pair in (*pairs, *pools)],
+        "Tables": [panels.WeavePanelSummaryTable(table_name=f"tables/{name}") for name in (*tables, "routers", "runs")],
+        "Learning curves": [panels.LinePlot(x="epoch", y=[name], title=name) for name in (*figures, "train_loss")],
     }
+    study = studies[0]
     runs = spaces.RunsetSettings(
-        filters="Config('study') == " + repr(study), groupby=[spaces.Config("pair"), spaces.Config("objective")]
+        filters=f"Config('study') in {list(studies)!r}" if studies[1:] else f"Config('study') == {study!r}",
+        groupby=[spaces.Config("pair"), spaces.Config("objective")],
     )
     return spaces.Workspace(
         entity=entity,
         project=project,
         name=f"router-heads {study}".replace("+", " plus "),  # W&B takes the sign for an emoji
-        sections=[spaces.Section(name=name, panels=content, is_open=True) for name, content in sections.items()],
+        sections=[
+            spaces.Section(name=name, panels=content, is_open=True) for name, content in sections.items() if content
+        ],
         runset_settings=runs,
     )

@@ -8,7 +8,7 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from router_heads.storage.text import printable
 
@@ -26,9 +26,12 @@ BLUE = "#0072b2"
 ORANGE = "#d55e00"
 GREY = "#8a8a8a"
 DARK = "#333333"
+COLOURS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)  # that the colour-blind tell apart
+LOG_SCALE_RATIO = 8  # of the highest cost to the lowest, from which a cost axis is logarithmic
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "svg.hashsalt": "router-heads",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -43,6 +46,7 @@ class Plot:
     caption: str
     svg: bytes
     png: bytes
+    pdf: bytes | None = None  # of a plot that is meant for a paper
 
 
 @contextmanager
@@ -65,14 +69,26 @@ def as_quality_axis(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def finished(axes: Axes, name: str, caption: str) -> Plot:
+def as_cost_axis(axes: Axes, costs: Collection[float]) -> None:
+    """Show the horizontal axis in plain numbers, on a logarithmic scale if these costs lie far apart."""
+    if max(costs) > LOG_SCALE_RATIO * min(costs) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(costs) < 300 * min(costs) else (1,)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+
+def finished(axes: Axes, name: str, caption: str, *, with_pdf: bool = False) -> Plot:
     figure = axes.figure
     svg = io.BytesIO()
     png = io.BytesIO()
     assert isinstance(figure, Figure)
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     figure.savefig(png, format="png", dpi=150)
-    return Plot(name, caption, svg.getvalue(), png.getvalue())
+    pdf = io.BytesIO()
+    if with_pdf:
+        figure.savefig(pdf, format="pdf", metadata=dict.fromkeys(("CreationDate", "Creator", "Producer")))
+    return Plot(name, caption, svg.getvalue(), png.getvalue(), pdf.getvalue() or None)
 
 
 def _with_code(text: str) -> Markup:

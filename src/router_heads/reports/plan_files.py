@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from router_heads.plans.plan import PROMISING, ROUTE, SWITCH
 from router_heads.plans.results import TestedPlan, at_tolerance
@@ -21,12 +21,14 @@ from router_heads.reports.page import (
     GREY,
     ORANGE,
     Plot,
+    as_cost_axis,
     as_quality_axis,
     finished,
     rendered,
     short_label,
     styled,
 )
+from router_heads.reports.results_folder import REPORT
 from router_heads.storage.atomic import building
 from router_heads.storage.documents import to_json
 from router_heads.storage.typed import as_json
@@ -36,9 +38,7 @@ _CAPTION = (
     "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The plans "
     "and the mixes were chosen before test was opened. The oracle knows the outcomes, luck and all."
 )
-_LOG_SCALE_RATIO = 8  # of the dearest cost to the cheapest
 _MOST_LABELS = 20
-REPORT = "report.html"
 _FILES = (REPORT, "summary.json", "savings.csv", "cost.svg", "cost.png")
 
 
@@ -100,12 +100,7 @@ def _cost_and_quality(summary: PlanSummary) -> Axes:
     oracle = 1000 * (summary.ceiling.cost or 0), summary.ceiling.quality
     axes.plot(*oracle, "*", color=DARK, markersize=11, label="oracle", clip_on=False)
     places = _plans(axes, summary)
-    costs = [cost for cost, _ in models.values()]
-    if max(costs) > _LOG_SCALE_RATIO * min(costs) > 0:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    as_cost_axis(axes, [cost for cost, _ in models.values()])
     axes.margins(x=0.08)
     as_quality_axis(axes)
     marks = np.vstack([list(models.values()), oracle, _along_bars(places, reference_quality)])
@@ -137,7 +132,8 @@ def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
     return pd.json_normalize(rows, sep="_")
 
 
-def write_plan_results(summary: PlanSummary, folder: Path) -> None:
+def write_plan_results(summary: PlanSummary, folder: Path, of_study: dict[str, Any]) -> None:
+    """`of_study` has the keys that the comparison of methods adds to `summary.json`."""
     plot = _cost_plot(summary)
     is_proven = summary.in_force == "proven"
     kinds = [is_proven, not is_proven] if summary.proven else [False]
@@ -157,7 +153,7 @@ def write_plan_results(summary: PlanSummary, folder: Path) -> None:
     )
     with building(folder, replacing=_FILES) as private:
         (private / REPORT).write_text(page, encoding="utf-8")
-        (private / "summary.json").write_text(to_json(summary), encoding="utf-8")
+        (private / "summary.json").write_text(to_json(as_json(summary) | of_study), encoding="utf-8")
         (private / "savings.csv").write_text(csv_text(_savings_frame(summary)), encoding="utf-8")
         if plot:
             (private / "cost.svg").write_bytes(plot.svg)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from router_heads.protocol.thresholds import Thresholds
 from router_heads.protocol.uncertainty import Difference
-from router_heads.reports.text_table import TextTable, number, spread
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number, spread
 from router_heads.studies.summary import Aggregates, ObjectiveDifference, StudySummary
 from router_heads.training.runs.recipe import MEMBERS
 
@@ -31,10 +31,12 @@ def shown_figures(tested: bool) -> list[str]:
     return [name for name in HEADINGS if name.startswith("test") == tested or name == "validation_score25"]
 
 
-def _side(gap: Difference) -> str:
-    if gap.is_gain:
-        return "better"
-    return "worse" if gap.is_loss else "neither"
+def gap_cells(gap: Difference) -> list[str]:
+    """Return a difference in points, its interval, and whether it is shown to be a gain or a loss."""
+    if math.isnan(gap.low):
+        return [f"{100 * gap.value:+z.2f}", NOT_AVAILABLE, ""]
+    side = "better" if gap.is_gain else "worse" if gap.is_loss else "neither"
+    return [f"{100 * gap.value:+z.2f}", f"{100 * gap.low:+z.2f} to {100 * gap.high:+z.2f}", side]
 
 
 @dataclass(frozen=True)
@@ -102,8 +104,7 @@ class SelectionText:
         rows = []
         for row in self.differences:
             gap = Difference(row.difference, row.low, row.high)
-            interval = f"{100 * gap.low:+z.2f} to {100 * gap.high:+z.2f}"
-            rows.append([self.shown_name(row.objective), f"{100 * gap.value:+z.2f}", interval, _side(gap)])
+            rows.append([self.shown_name(row.objective), *gap_cells(gap)])
         covers = "the test rows and the seeds"
         if len(self.aggregates.compared_on.seeds) == 1:
             covers = "the test rows alone, since there is one seed"

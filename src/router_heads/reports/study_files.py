@@ -1,20 +1,17 @@
 """Draws the plots of a study of pairs, and writes its `results/` whole or not at all."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from router_heads.errors import InputError
-from router_heads.reports.csv_text import csv_text
+from router_heads.reports import method_curves
 from router_heads.reports.page import (
     BLUE,
+    COLOURS,
     DARK,
     GREY,
     ORANGE,
@@ -25,16 +22,12 @@ from router_heads.reports.page import (
     short_label,
     styled,
 )
+from router_heads.reports.results_folder import plot_files, write_folder
 from router_heads.reports.selection_tables import SelectionText
 from router_heads.reports.study_tables import SD_SCOPE, access_table, category_table, router_table, study_tables
-from router_heads.storage.atomic import building
-from router_heads.storage.documents import to_json
 from router_heads.studies.findings import HINDSIGHT, Findings
 
-OTHERS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)
 OTHER_BASELINES = 2
-PLOT_NAMES = ("calls", "cost", "learning")
-_TABLES = ("runs", "controls", "pairs", "objectives", "routers", "curves", "categories")
 
 
 def _axes(title: str, x: str, y: str) -> Axes:
@@ -73,7 +66,7 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
     caption = "Thresholds fitted on validation, for every budget. The band is one SD over seeds."
     if x == "call":
         rest = routers[(routers["kind"] == "baseline") & ~routers.index.isin(["confidence", "random"])]
-        for name, colour in zip(rest.nlargest(OTHER_BASELINES, "validation_score25").index, OTHERS, strict=False):
+        for name, colour in zip(rest.nlargest(OTHER_BASELINES, "validation_score25").index, COLOURS, strict=False):
             _line(axes, curves[name], x, colour, name, 1.0)
         _line(axes, curves["random"], x, GREY, "random", 1.0)
         _line(axes, curves[HINDSIGHT], x, DARK, "ceiling (exact budgets †)", 1.0, ":")
@@ -91,7 +84,7 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
 def _learning(findings: Findings, pair: str) -> Plot:
     axes = _axes(f"{short_label(pair, 30)}, learning curves", "Epoch", "Validation Score25")
     for index, (objective, runs) in enumerate(findings.of_pair("histories", pair).groupby("objective")):
-        colour = OTHERS[index % len(OTHERS)]
+        colour = COLOURS[index % len(COLOURS)]
         kept = runs[runs["kept"]]
         for _, run in runs.groupby("seed"):
             axes.plot(run["epoch"], run["validation_score25"], color=colour, linewidth=0.8, alpha=0.6)
@@ -107,52 +100,33 @@ def _learning(findings: Findings, pair: str) -> Plot:
     return _finished(axes, "learning", "One line for each seed. The dot is the epoch that was kept.")
 
 
-def _plots(findings: Findings, pair: str) -> Iterator[Plot]:
+def _methods(findings: Findings, pair: str, methods: Sequence[str]) -> Plot:
+    about = findings.summary.pairs[pair]
+    axes = method_curves.method_axes(findings.of_pair("curves", pair), methods, "call")
+    metric = "Accuracy" if about.metric == "accuracy" else "Macro-F1"
+    axes.set(xlim=(0, 1), xlabel="Calls to the large model", ylabel=f"{metric} on {findings.summary.split}")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    as_quality_axis(axes)
+    method_curves.add_legend(axes)
+    caption = f"Thresholds fitted on validation, for every budget. {method_curves.band_words(methods)}"
+    return finished(axes, method_curves.NAME, caption, with_pdf=True)
+
+
+def _drawn_methods(findings: Findings, pair: str, chosen: Sequence[str]) -> list[str]:
+    """Return those of the `chosen` routers that the pair has, or by default its objectives."""
+    routers = findings.of_pair("routers", pair)
+    if chosen:
+        return [name for name in chosen if name in set(routers["router"])]
+    return list(routers["router"][routers["kind"] == "head"])
+
+
+def _plots(findings: Findings, pair: str, methods: Sequence[str]) -> Iterator[Plot]:
     yield _quality(findings, pair, "call")
     if findings.summary.pairs[pair].cost_unit is not None:
         yield _quality(findings, pair, "cost")
     yield _learning(findings, pair)
-
-
-def _pair_plots(findings: Findings, pair: str) -> list[Plot]:
-    with styled():
-        return list(_plots(findings, pair))
-
-
-def _earlier_files(folder: Path, names: Collection[str]) -> list[str]:
-    """What an earlier evaluation wrote there: these `names`, and the plots of the pairs that it was about."""
-    if not (_says(folder / "summary.json", b'"format_version"') or _says(folder / "report.html", b"Should you route?")):
-        return []
-    pairs = [path.name for path in folder.parent.glob("runs/*")]
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        pairs += json.loads((folder / "summary.json").read_bytes())["pairs"]
-    plots = [_plot_file(pair, name, kind) for pair in pairs for name in PLOT_NAMES for kind in ("svg", "png")]
-    return [*names, *plots]
-
-
-def _says(path: Path, words: bytes) -> bool:
-    return path.is_file() and words in path.read_bytes()[:1000]
-
-
-def _plot_file(pair: str, name: str, kind: str) -> str:
-    return f"plots/{pair}-{name}.{kind}"
-
-
-def read_results(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    """`summary.json` and the tables, as any release's `write_results` left them."""
-    try:
-        summary = json.loads((folder / "summary.json").read_bytes())
-        paths = [folder / f"{name}.csv" for name in _TABLES]
-        paths += folder.glob("differences.csv")  # which release 0.1 did not write
-        tables = {path.stem: _read_table(path) for path in paths if path.read_text(encoding="utf-8").strip()}
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder} is not as evaluation wrote it ({error}). Evaluate again.") from None
-    return summary, tables
-
-
-def _read_table(path: Path) -> pd.DataFrame:
-    texts = dict.fromkeys(("task", "pair", "objective", "against", "router", "variant", "run_id", "category"), str)
-    return pd.read_csv(path, converters=texts)
+    if methods:
+        yield _methods(findings, pair, methods)
 
 
 def _page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
@@ -169,19 +143,18 @@ def _page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
     )
 
 
-def write_results(findings: Findings, folder: Path) -> None:
-    tables = study_tables(findings) + [router_table(findings, pair) for pair in findings.summary.pairs]
-    files = {f"{name}.csv": csv_text(frame) for name, frame in findings.tables.items()}
-    files["summary.json"] = to_json(findings.summary.to_json())
-    files["tables.md"] = "\n".join(table.markdown() for table in tables)
-    files["tables.tex"] = "% Needs \\usepackage{booktabs}.\n" + "\n".join(table.latex() for table in tables)
-    plots = {pair: _pair_plots(findings, pair) for pair in findings.summary.pairs}
-    files["report.html"] = _page(findings, plots)
-    with building(folder, replacing=_earlier_files(folder, files)) as private:
-        (private / "plots").mkdir()
-        for pair, own in plots.items():
-            for plot in own:
-                (private / _plot_file(pair, plot.name, "svg")).write_bytes(plot.svg)
-                (private / _plot_file(pair, plot.name, "png")).write_bytes(plot.png)
-        for name, text in files.items():
-            (private / name).write_text(text, encoding="utf-8")
+def write_results(findings: Findings, folder: Path, curves: Sequence[str] = ()) -> None:
+    """`curves` names the routers to draw side by side, which by default are the objectives."""
+    pairs = findings.summary.pairs
+    tables = study_tables(findings) + [router_table(findings, pair) for pair in pairs]
+    frames = dict(findings.tables)
+    plots = {}
+    files: dict[str, bytes] = {}
+    for pair in pairs:
+        methods = _drawn_methods(findings, pair, curves)
+        with styled():
+            plots[pair] = list(_plots(findings, pair, methods))
+        files |= plot_files(pair, plots[pair])
+        points = findings.of_pair("curves", pair)
+        frames[f"plots/{pair}-{method_curves.NAME}"] = points[points["router"].isin(methods)]
+    write_folder(folder, findings.summary.to_json(), _page(findings, plots), frames, tables, files)

@@ -63,7 +63,11 @@ def router_table(findings: Findings, pair: str) -> TextTable:
             *(_spread(row, name) for name in figures),
         ]
         if findings.tested:
-            cells += [number(row["apgr"], ".3f"), number(row["cpt50"], ".0%"), number(row["cpt80"], ".0%")]
+            cells += [
+                spread(Spread(row["apgr"], row["apgr_sd"]), ".3f"),
+                number(row["cpt50"], ".0%"),
+                number(row["cpt80"], ".0%"),
+            ]
         rows.append(cells)
     if findings.tested:
         header += ["APGR", "CPT(50%)", "CPT(80%)"]

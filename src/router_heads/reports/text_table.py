@@ -1,4 +1,4 @@
-"""A table of finished text, and its terminal, Markdown and LaTeX forms. Cells stay text in each of them."""
+"""A table of finished text, and its terminal and Markdown forms. Cells stay text in both."""
 
 import math
 import re
@@ -8,20 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from router_heads.protocol.selection import Spread
-from router_heads.storage.text import markdown_text, one_line, printable
+from router_heads.storage.text import markdown_text, printable
 
 WIDTH = 80  # of a verdict in the terminal
 NOT_AVAILABLE = "n/a"
 WIDEST = 170  # where there is no terminal to ask
 _KEPT_WHOLE = ("  ", "Next:", "Serve:", "Report:")  # lines that hold a command or a path
 _WORD = re.compile(r"(?:`[^`]*`|\S)+")  # a command in backticks counts as one
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}", "−": "$-$"}
-_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"} | {character: "\\" + character for character in "&%$#_{}"}
-
-
-def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in one_line(text))
 
 
 def number(value: float | None, form: str = ".4f") -> str:
@@ -46,17 +39,6 @@ class TextTable:
         header, *rows = ([markdown_text(cell) for cell in row] for row in (self.header, *self.rows))
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         return f"## {markdown_text(self.title)}\n\n{lines}\n\n{markdown_text(self.note)}".rstrip() + "\n"
-
-    def latex(self) -> str:
-        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (self.header, *self.rows))
-        columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        lines = [
-            r"\begin{table*}",
-            r"\centering\footnotesize",
-            rf"\caption{{{latex_text(f'{self.title}. {self.note}')}}}",
-        ]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", r"\end{table*}", ""])
 
 
 def _wrapped_line(line: str, width: int) -> list[str]:

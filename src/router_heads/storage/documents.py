@@ -109,7 +109,10 @@ class Format:
     def write(self, path: Path, body: Any) -> None:
         """`body` is a dataclass or a dict."""
         document = plain({"format": self.name, "format_version": self.version, **as_json(body)})
-        write_file(path, to_json({**document, "checksum": digest(document)}))
+        text = to_json({**document, "checksum": digest(document)})
+        if len(text) > MAX_DOCUMENT_BYTES:
+            raise InputError(f"The {self.name} would take {len(text):,} bytes, and {MAX_DOCUMENT_BYTES:,} can be read.")
+        write_file(path, text)
 
     def names(self, path: Path) -> bool:
         """Return whether a file says that it is of this kind, whatever its version and however damaged the rest is."""

@@ -15,6 +15,7 @@ from router_heads.studies.linear import MOST_ROWS, TIE_BREAK, LinearScore, row_l
 from router_heads.studies.scorers import Scorer, confidence_scorer
 
 OPTIONAL = ("margin", "entropy", "category", "length", "ridge", "knn", "boosting")
+ALWAYS_SHOWN = ("confidence", "random")
 RANDOM_DRAWS = 20
 NEIGHBOURS = (10, 30, 100, 300)
 Score = Callable[[Split], np.ndarray]
@@ -149,9 +150,9 @@ def optional_baseline(pair: Pair, name: str) -> Scorer | None:
 
 
 def require_baselines(names: Collection[str]) -> None:
-    others = set(names) - {*OPTIONAL, "confidence", "random"}
+    others = set(names) - {*OPTIONAL, *ALWAYS_SHOWN}
     if others:
-        raise unknown("baseline", min(others), OPTIONAL)
+        raise unknown("baseline of a pair,", min(others), OPTIONAL)
 
 
 def baseline_scorers(pair: Pair, wanted: Collection[str]) -> list[Scorer]:

@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from router_heads.data.folds import REFIT
-from router_heads.data.pool import Pool
+from router_heads.data.pool import Dataset, Pool
 from router_heads.errors import InputError, unknown
 from router_heads.plans.choice import PlanChoice, StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.direct_fits import DirectFits, direct_variants
-from router_heads.protocol.selection import Spread
+from router_heads.protocol.selection import Cell, Spread
 from router_heads.storage.typed import as_json
 from router_heads.studies.inventory import Inventory, Scope, no_usable_runs, read_inventory
 from router_heads.training.runs.run import Run
 from router_heads.training.runs.study import Study
 
 _TEST_FIGURES = ("test_fixed_score25", "test_metric", "test_call")
+Reported = dict[tuple[str, str], Mapping[str, float]]  # by pair or pool, and run
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class VariantRow:
     """One variant of an objective, on a pair or on a pool.
 
     A pair has a validation Score25, and a pool a validation AIQ. The test figures are None unless the study's last
-    report has them for every seed. A pool's report tests plans, so its variants have none.
+    report has them for every seed.
     """
 
     study: str
@@ -40,6 +41,7 @@ class VariantRow:
     test_metric: Spread | None = None
     test_call: Spread | None = None
     validation_aiq: Spread | None = None
+    test_aiq: Spread | None = None
 
     @property
     def validation_mean(self) -> float:
@@ -78,32 +80,41 @@ def _settings(run: Run) -> dict[str, object]:
     return {key: value for key, value in flat.items() if key not in names_of_the_row}
 
 
-def _reported(study: Study, inventory: Inventory) -> dict[tuple[str, str], Mapping[str, float]]:
-    """The test figures of the last report, by pair and run, if the test rows that it opened are still the pair's."""
-    path = study.results / "runs.csv"
+def _reported(study: Study, datasets: Mapping[str, Dataset], column: str, figures: Sequence[str]) -> Reported:
+    """Return the test figures of the last report, for the pairs or pools whose test rows are those that it opened.
+
+    `column` is `pair` or `pool`.
+    """
+    path = (study.results if column == "pair" else study.results_of_pools) / "runs.csv"
     opened = {entry.pair: entry.test_fingerprint for entry in study.test_openings()}  # the latest
-    current = {name for name, pair in inventory.pairs.items() if opened.get(name) == pair.split_fingerprint("test")}
+    current = {name for name, dataset in datasets.items() if opened.get(name) == dataset.split_fingerprint("test")}
     if not current or not path.exists():
         return {}
     try:
-        table = pd.read_csv(path, usecols=["pair", "run_id", *_TEST_FIGURES], converters={"pair": str, "run_id": str})
-        table = table.astype(dict.fromkeys(_TEST_FIGURES, float))
+        table = pd.read_csv(path, usecols=[column, "run_id", *figures], converters={column: str, "run_id": str})
+        table = table.astype(dict.fromkeys(figures, float))
     except ValueError as error:
         raise InputError(f"{path} is not as evaluation wrote it ({error}). Evaluate again.") from None
-    return {(row["pair"], row["run_id"]): row for row in table.to_dict("records") if row["pair"] in current}
+    return {(row[column], row["run_id"]): row for row in table.to_dict("records") if row[column] in current}
+
+
+def _on_test(reported: Reported, dataset: str, runs: Sequence[Run], figure: str) -> Spread | None:
+    values = [reported.get((dataset, run.run_id), {}).get(figure, np.nan) for run in runs]
+    return None if np.isnan(values).any() else Spread.of(values)
+
+
+def _by_variant(runs: Mapping[Cell, Run]) -> dict[tuple[str, str, str], list[Run]]:
+    variants: dict[tuple[str, str, str], list[Run]] = {}
+    for cell, run in runs.items():
+        variants.setdefault((cell.pair, cell.objective, cell.variant), []).append(run)
+    return variants
 
 
 def _rows(study: Study, inventory: Inventory) -> list[VariantRow]:
-    reported = _reported(study, inventory)
-    variants: dict[tuple[str, str, str], list[Run]] = {}
-    for cell, run in inventory.runs.items():
-        variants.setdefault((cell.pair, cell.objective, cell.variant), []).append(run)
+    reported = _reported(study, inventory.pairs, "pair", _TEST_FIGURES)
     rows = []
-    for (pair, objective, variant), runs in variants.items():
-        on_test = {}
-        for figure in _TEST_FIGURES:
-            values = [reported.get((pair, run.run_id), {}).get(figure, np.nan) for run in runs]
-            on_test[figure] = None if np.isnan(values).any() else Spread.of(values)
+    for (pair, objective, variant), runs in _by_variant(inventory.runs).items():
+        on_test = {figure: _on_test(reported, pair, runs, figure) for figure in _TEST_FIGURES}
         seeds = [run.cell.seed for run in runs]
         validation = Spread.of(run.record.validation_score25 for run in runs)
         rows.append(VariantRow(study.name, pair, objective, variant, _settings(runs[0]), seeds, validation, **on_test))
@@ -117,26 +128,40 @@ def _current_choice(study: Study, pool: Pool) -> PlanChoice | None:
     return choice if choice.pool_digest == pool_digest(pool, choice.settings) else None
 
 
-def _pool_rows(study: Study, pool: Pool) -> tuple[list[VariantRow], list[str]]:
-    """Return a row for each of the pool's direct routers, with notes on what is left out and what the search took."""
+def _pool_rows(study: Study, inventory: Inventory) -> list[VariantRow]:
+    """Return a row for each variant of a pool's objectives, with the test AIQ of the study's last report."""
+    reported = _reported(study, inventory.pools, "pool", ["test_aiq"])
+    rows = []
+    for (pool, objective, variant), runs in _by_variant(inventory.pool_runs).items():
+        figures = [run.record.validation_aiq for run in runs if run.record.validation_aiq is not None]
+        row = VariantRow(study.name, pool, objective, variant, _settings(runs[0]), [run.cell.seed for run in runs])
+        validation = Spread.of(figures) if figures else None
+        rows.append(replace(row, validation_aiq=validation, test_aiq=_on_test(reported, pool, runs, "test_aiq")))
+    return rows
+
+
+def _fold_rows(study: Study, pool: Pool, listed: Sequence[VariantRow]) -> tuple[list[VariantRow], list[str]]:
+    """Return a row for each variant that has only the search's runs on folds, and notes on what the search took."""
     variants, left_out = direct_variants(study, pool)
     choice = _current_choice(study, pool)
-    reference = choice.settings.reference if choice else None
     rows = []
     notes = [f"{pool.name} has no fair sample, so no AIQ. {pool.unfairness}"] if pool.unfairness else []
     for fits in variants:
+        cell = fits.first_run.cell
+        if choice and choice.runs == fits.run_ids:
+            notes.append(f"The last search of {pool.name} in {study.name} was given the direct router {fits.name}.")
+        if any((row.pair, row.objective, row.variant) == (pool.name, cell.objective, cell.variant) for row in listed):
+            continue
         try:
-            by_seed = [DirectFits(pool, [runs]).validation_aiq(reference) for runs in fits.seeds]
+            by_seed = [DirectFits(pool, [runs]).validation_aiq() for runs in fits.seeds]
         except InputError as error:
             left_out.append(f"{fits.name} on {pool.name}. {error}")
             continue
         measured = [value for value in by_seed if value is not None]
-        cell = fits.first_run.cell
         seeds = [runs[REFIT].cell.seed for runs in fits.seeds]
         row = VariantRow(study.name, pool.name, cell.objective, cell.variant, _settings(fits.first_run), seeds)
         rows.append(replace(row, validation_aiq=Spread.of(measured) if measured else None))
-        if choice and choice.runs == fits.run_ids:
-            notes.append(f"The last search of {pool.name} in {study.name} was given the direct router {fits.name}.")
+        notes.append(f"{fits.name} on {pool.name} has only runs on folds, so its AIQ is out of fold, on other rows.")
     return rows, notes + [f"Left out of {study.name}: {reason}" for reason in left_out]
 
 
@@ -158,26 +183,31 @@ def compare_studies(studies: Sequence[Study], pairs: Collection[str]) -> Compari
     rows: list[VariantRow] = []
     notes = []
     fingerprints: dict[str, set[str]] = {}
-    for study in {study.name: study for study in studies}.values():
+    by_name = {part.name: part for whole in studies for part in whole.with_other_splits()}
+    for study in by_name.values():
         inventory = read_inventory(study, Scope())
-        study_rows = _rows(study, inventory)
+        study_rows = _rows(study, inventory) + (_pool_rows(study, inventory) if inventory.pool_runs else [])
         study_notes = [f"Left out of {study.name}: {reason}" for reason in inventory.left_out]
         for pool in inventory.pools.values():
-            pool_rows, pool_notes = _pool_rows(study, pool)
+            pool_rows, pool_notes = _fold_rows(study, pool, study_rows)
             study_rows += pool_rows
             study_notes += pool_notes
         if not study_rows:
             raise no_usable_runs(study, study_notes)
         rows += study_rows
         notes += study_notes
-        for stored in (*inventory.pairs.values(), *inventory.pools.values()):
-            fingerprints.setdefault(stored.name, set()).add(stored.fingerprint)
+        for dataset in (*inventory.pairs.values(), *inventory.pools.values()):
+            fingerprints.setdefault(dataset.name, set()).add(dataset.fingerprint)
     absent = [name for name in pairs if name not in fingerprints]
     if absent:
         raise unknown("pair in these studies", absent[0], fingerprints)
     rows = [row for row in rows if not pairs or row.pair in pairs]
     rows.sort(key=lambda row: (row.pair, -row.validation_mean))
-    notes += [f"The pairs called {name} hold different data." for name, found in fingerprints.items() if len(found) > 1]
+    notes += [
+        f"The pairs called {name} hold different data or splits."
+        for name, found in fingerprints.items()
+        if len(found) > 1
+    ]
     differing = _differing(rows)
     rows = [replace(row, settings={key: row.settings[key] for key in differing if key in row.settings}) for row in rows]
     return Comparison(differing, rows, notes)

@@ -1,7 +1,7 @@
 """An evaluation as plain data: `summary.json` and the tables of `results/`. Reports are drawn from these."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from itertools import permutations
 
@@ -12,7 +12,7 @@ from router_heads.data.pool import unit_names
 from router_heads.protocol.outcomes import HARM, RESCUE, scarcity_warnings
 from router_heads.protocol.policies import BUDGETS, exact_curve
 from router_heads.protocol.selection import PairFigures, Spread
-from router_heads.protocol.uncertainty import Score25Estimate, objective_gap
+from router_heads.protocol.uncertainty import SeedEstimate, objective_gap
 from router_heads.studies.pair_results import PairResults, ScorerResult
 from router_heads.studies.shared_inputs import shared_input_warnings
 from router_heads.studies.study_results import StudyResults
@@ -23,22 +23,14 @@ Row = dict[str, object]  # of a table, by column
 HINDSIGHT = "ceiling (exact budgets)"
 
 
-def _estimate(results: StudyResults, pair: str, objective: str, units: np.ndarray, count: int) -> Score25Estimate:
+def _estimate(results: StudyResults, pair: str, objective: str, units: np.ndarray, count: int) -> SeedEstimate:
     test = results.pairs[pair].split
     heads = [results.heads[cell] for cell in results.selection.cells(pair, objective)]
     seeds = [(head.scorer.score(test), head.thresholds.policies) for head in heads]
-    return Score25Estimate.of(test.outcomes, seeds, units, count)
+    return SeedEstimate.of_score25(test.outcomes, seeds, units, count)
 
 
-def _over_tasks(by_pair: dict[str, Score25Estimate], tasks: Mapping[str, str]) -> Score25Estimate:
-    """As selection weighs them: pairs within each task, and then tasks equally."""
-    by_task: dict[str, list[Score25Estimate]] = {}
-    for pair, estimate in by_pair.items():
-        by_task.setdefault(tasks[pair], []).append(estimate)
-    return Score25Estimate.mean([Score25Estimate.mean(estimates) for estimates in by_task.values()])
-
-
-def _differences(estimates: dict[str, Score25Estimate], pair: str | None, units: int) -> Iterator[ObjectiveDifference]:
+def _differences(estimates: dict[str, SeedEstimate], pair: str | None, units: int) -> Iterator[ObjectiveDifference]:
     for ours, theirs in permutations(estimates, 2):
         gap = objective_gap(estimates[ours], estimates[theirs], units)
         yield ObjectiveDifference(ours, theirs, pair, gap.value, gap.low, gap.high)
@@ -56,7 +48,8 @@ def _objective_differences(results: StudyResults) -> list[ObjectiveDifference]:
         objective: {pair: _estimate(results, pair, objective, units[pair], len(index)) for pair in grid.pairs}
         for objective in grid.objectives
     }
-    overall = {objective: _over_tasks(own, results.selection.tasks) for objective, own in estimates.items()}
+    tasks = results.selection.tasks
+    overall = {objective: SeedEstimate.over_tasks(by_pair, tasks) for objective, by_pair in estimates.items()}
     found = list(_differences(overall, None, len(index)))
     for pair in grid.pairs:
         on_pair = {objective: own[pair] for objective, own in estimates.items()}
@@ -95,7 +88,8 @@ def _fit_row(pair_results: PairResults, result: ScorerResult) -> Row:
     }
 
 
-def _spreads(spreads: dict[str, Spread]) -> Row:
+def spread_columns(spreads: dict[str, Spread]) -> Row:
+    """Return each figure's mean under its name, and its SD beside it."""
     row: Row = {}
     for name, spread in spreads.items():
         row[name] = spread.mean
@@ -121,14 +115,14 @@ def _pair_row(pair_results: PairResults) -> Row:
         "objective": pair_results.objective,
         "seeds": len(router.results),
     }
-    row |= _spreads({name: router.spread(name) for name in FIGURES})
+    row |= spread_columns({name: router.spread(name) for name in FIGURES})
     return row | dict(zip(names, _pair_figures(pair_results)[2:], strict=True))
 
 
 def _router_rows(pair_results: PairResults, judge: PairJudge | None) -> Iterator[Row]:
     for name, router in pair_results.routers.items():
         row: Row = {"pair": pair_results.pair.name, "router": name, "kind": router.kind, "seeds": len(router.results)}
-        row |= _spreads({figure: router.spread(figure) for figure in (*FIGURES, "validation_cost", "test_cost")})
+        row |= spread_columns({figure: router.spread(figure) for figure in (*FIGURES, "validation_cost", "test_cost")})
         if judge:
             row |= judge.recovery(router)
         yield row
@@ -241,7 +235,7 @@ def findings_of(results: StudyResults, volume: float | None = None) -> Findings:
 
     runs = pd.DataFrame(fits("head"))
     objectives = [
-        {"objective": name, "selected": name == selection.selected, **_spreads(spreads)}
+        {"objective": name, "selected": name == selection.selected, **spread_columns(spreads)}
         for name, spreads in summary.aggregates.objectives.items()
     ]
     tables = {

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from router_heads.data.catalog import View
-from router_heads.data.folds import PoolFold
+from router_heads.data.folds import STUDIED, PoolFold
 from router_heads.data.pair import Pair
 from router_heads.data.pool import Pool
 from router_heads.errors import InputError, listing, unknown
@@ -42,9 +42,12 @@ class Scope:
 class Inventory:
     runs: dict[Cell, Run] = field(default_factory=dict)
     pairs: dict[str, Pair] = field(default_factory=dict)
-    pools: dict[str, Pool] = field(default_factory=dict)  # those with a direct router's runs, which serve plans
-    stale: list[Run] = field(default_factory=list)  # of a pair, an objective or a head that has changed
     expected: set[Cell] = field(default_factory=set)
+    # The same for pools, whose cells have the pool's name. The search's runs on folds are not among them.
+    pool_runs: dict[Cell, Run] = field(default_factory=dict)
+    pools: dict[str, Pool] = field(default_factory=dict)  # those that have runs of either kind
+    expected_of_pools: set[Cell] = field(default_factory=set)
+    stale: list[Run] = field(default_factory=list)  # of a pair, an objective or a head that has changed
     left_out: list[str] = field(default_factory=list)  # stale or damaged runs, each with its reason
 
     def select(self) -> Selection:
@@ -65,41 +68,56 @@ def read_inventory(study: Study, scope: Scope) -> Inventory:
     if not runs:
         others = sorted(path.parent.name for path in study.folder.parent.glob("*/runs") if path.parent != study.folder)
         advice = "Train first" + (f", or choose one of the studies {listing(others)}." if others else ".")
+        if study.other_splits():
+            advice = "Its runs with split_seed or hold_out only serve to compare methods. Train without those too."
         raise InputError("\n".join([f"{study.folder} has no finished runs. {advice}", *damaged]))
-    scope.check([run.cell for run in runs] + [fit.cell for fit in expected])
-    found = Inventory(left_out=damaged)
-    runs = [run for run in runs if scope.holds(run.cell)]
-    expected = {fit for fit in expected if scope.holds(fit.cell)}
     views: dict[str, View] = {}
+    unopened: dict[str, InputError] = {}
     for name in sorted({run.cell.pair for run in runs} | {fit.cell.pair for fit in expected}):
         try:
             views[name] = study.pair(name)
         except InputError as error:
-            found.left_out.append(f"The runs of {name}: {error}")
+            unopened[name] = error
+    pools = {name: view.pool for name, view in views.items() if isinstance(view, PoolFold)}
 
-    found.pools = {view.pool.name: view.pool for view in views.values() if isinstance(view, PoolFold)}
-    pairs = {name: view for name, view in views.items() if isinstance(view, Pair)}
+    def as_named(cell: Cell) -> Cell:
+        """Return the cell under the name that users know, which for any view of a pool is the pool's."""
+        return cell._replace(pair=pools[cell.pair].name) if cell.pair in pools else cell
+
+    cells = [run.cell for run in runs] + [fit.cell for fit in expected]
+    scope.check(list(map(as_named, cells)))
+    wanted = {cell for cell in cells if scope.holds(as_named(cell))}
+    names = {cell.pair for cell in wanted}
+    inventory = Inventory(pools={pool.name: pool for name, pool in pools.items() if name in names})
+    inventory.left_out = damaged + [f"The runs of {name}: {error}" for name, error in unopened.items() if name in names]
+    studied = {name: view for name, view in views.items() if isinstance(view, Pair) or view.fold == STUDIED}
     outdated: set[Cell] = set()
     stale: dict[str, list[Cell]] = {}
-    for run in (run for run in runs if run.cell.pair in pairs):
-        pair = pairs[run.cell.pair]
+    for run in (run for run in runs if run.cell in wanted and run.cell.pair in studied):
+        view = studied[run.cell.pair]
+        cell = as_named(run.cell)
         try:
-            if run.fingerprint != pair.fingerprint:
-                raise InputError(f"The pair {pair.name} has changed since they were fitted.")
+            if run.fingerprint != view.fingerprint:
+                what = "pair" if isinstance(view, Pair) else "pool"
+                raise InputError(f"The {what} {cell.pair} has changed since they were fitted.")
             outdated.add(run.cell)
             require_current(run.settings)
         except InputError as error:
-            found.stale.append(run)
-            stale.setdefault(str(error), []).append(run.cell)
+            inventory.stale.append(run)
+            stale.setdefault(str(error), []).append(cell)
+            continue
+        if isinstance(view, Pair):
+            inventory.runs[cell] = run
+            inventory.pairs[view.name] = view
         else:
-            found.runs[run.cell] = run
-            found.pairs[pair.name] = pair
-    found.left_out += [f"Stale runs: {_some(cells)}. {reason}" for reason, cells in stale.items()]
-    current = (
-        fit for fit in expected if fit.cell.pair in pairs and fit.fingerprint == pairs[fit.cell.pair].fingerprint
-    )
-    found.expected = {fit.cell for fit in current} - outdated
-    return found
+            inventory.pool_runs[cell] = run
+    inventory.left_out += [f"Stale runs: {_some(cells)}. {reason}" for reason, cells in stale.items()]
+    awaited = wanted - outdated
+    for fit in expected:
+        name = fit.cell.pair
+        if fit.cell in awaited and name in studied and fit.fingerprint == studied[name].fingerprint:
+            (inventory.expected_of_pools if name in pools else inventory.expected).add(as_named(fit.cell))
+    return inventory
 
 
 def no_usable_runs(study: Study, left_out: list[str]) -> InputError:
@@ -113,7 +131,7 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
         return inventory
     if inventory.pools and not inventory.left_out:
         raise InputError(
-            f"{study.folder} has no pair's runs for this choice, only direct routers of {listing(inventory.pools)}. "
-            "Name that pool alone as the pair, or set its variants side by side with `router-heads compare`."
+            f"{study.folder} has no pair's runs for this choice, only those of the pools "
+            f"{listing(inventory.pools)}. Name one or more of those as `pairs`."
         )
     raise no_usable_runs(study, inventory.left_out)

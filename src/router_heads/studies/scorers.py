@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from router_heads.data.catalog import View
 from router_heads.data.pair import Pair
 from router_heads.data.pool import Split
 from router_heads.features.kinds.answer import Answer
@@ -30,7 +31,7 @@ RIDGE_WEIGHT = 2 / 3  # where the heads read the answer, whose few telling colum
 class Checkpoint:
     """A run's kept weights, with the objective that scores them."""
 
-    def __init__(self, run: Run, pair: Pair) -> None:
+    def __init__(self, run: Run, pair: View) -> None:
         self.run = run
         self.stored = StoredFit(run.settings, run.record.chosen, pair)
         self.objective = self.stored.objective(self._weights() if self.stored.has_own_weights else {})

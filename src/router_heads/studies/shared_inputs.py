@@ -11,7 +11,7 @@ from itertools import permutations
 import numpy as np
 
 from router_heads.data.importing.row_identity import IDENTIFYING_WIDTH, row_hashes, text_hashes
-from router_heads.data.pair import Pair
+from router_heads.data.pool import Dataset
 from router_heads.errors import DamagedError
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 
@@ -24,7 +24,7 @@ Hashes = dict[str, np.ndarray]  # one for each row, by split
 class _Inputs:
     """The hashes of a pair's validation and test inputs. Each part is read when it is first compared."""
 
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: Dataset) -> None:
         self.pair = pair
         self.splits = {split.name: split for split in pair.sealed_splits() if split.name in ("validation", "test")}
         self._parts: dict[str, Hashes] = {}
@@ -103,7 +103,7 @@ def _test_inputs_in_validation(tested: _Inputs, other: _Inputs) -> tuple[int, in
     return None
 
 
-def shared_input_warnings(pairs: Collection[Pair]) -> dict[str, list[str]]:
+def shared_input_warnings(pairs: Collection[Dataset]) -> dict[str, list[str]]:
     """Return, by pair, a warning for each other pair whose validation rows hold its test inputs."""
     warnings: dict[str, list[str]] = {pair.name: [] for pair in pairs}
     if len(pairs) < 2:
@@ -119,7 +119,7 @@ def shared_input_warnings(pairs: Collection[Pair]) -> dict[str, list[str]]:
     return warnings
 
 
-def _warning(tested: Pair, other: Pair, shared: int, test_inputs: int) -> str:
+def _warning(tested: Dataset, other: Dataset, shared: int, test_inputs: int) -> str:
     return (
         f"{shared:,} of the {test_inputs:,} test inputs of {tested.name!r} are validation rows of {other.name!r}. "
         "Selection reads the validation rows of all pairs together, so these test figures are not from an untouched "

@@ -55,13 +55,10 @@ def aggregate(
             f"The grid is incomplete. Objectives are compared only on its complete part: {', '.join(grid.objectives)} "
             f"on {', '.join(grid.pairs)} with the seeds {', '.join(map(str, grid.seeds))}."
         )
-    variants = [
-        row
-        for row in selection.variants
-        if not all(other.stands for other in selection.variants if other[:2] == row[:2])
-    ]
     counts = count_wins(by_pair.values())
-    return Aggregates(selection.selected, objectives, counts, grid, selection.missing, variants, notes)
+    return Aggregates(
+        selection.selected, objectives, counts, grid, selection.missing, selection.competing_variants, notes
+    )
 
 
 @dataclass(frozen=True)
@@ -129,6 +126,7 @@ class PairVerdict:
     apgr: float
     cpt50: float
     cpt80: float
+    apgr_sd: float  # over seeds
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from router_heads.plans.verdict import LEAST_SAVING
 from router_heads.protocol.cost import break_even_large_cost, saving
+from router_heads.protocol.selection import Spread
 from router_heads.protocol.uncertainty import Difference, apgr, cpt, paired_difference
 from router_heads.storage.text import amount
 from router_heads.studies.pair_results import PairResults, RouterSeeds
@@ -65,12 +66,16 @@ class PairJudge:
         return paired_difference(self.results.split.outcomes, self._alone("large"), self._alone("small"), self.groups)
 
     def recovery(self, router: RouterSeeds) -> dict[str, float]:
-        """APGR and CPT of the deployable policies, as seed means. NaN unless the large model is clearly better."""
+        """APGR and CPT of the deployable policies, as seed means, and APGR's SD.
+
+        They are NaN unless the large model is clearly better.
+        """
         if not self.large_over_small.is_gain:
-            return dict.fromkeys(("apgr", "cpt50", "cpt80"), np.nan)
+            return dict.fromkeys(("apgr", "cpt50", "cpt80", "apgr_sd"), np.nan)
         curves = zip(router.curves("test", "call"), router.curves("test", "metric"), strict=True)
-        means = np.mean([(apgr(*curve), cpt(*curve, 0.5), cpt(*curve, 0.8)) for curve in curves], axis=0)
-        return dict(zip(("apgr", "cpt50", "cpt80"), means, strict=True))
+        by_seed = np.array([(apgr(*curve), cpt(*curve, 0.5), cpt(*curve, 0.8)) for curve in curves])
+        means = dict(zip(("apgr", "cpt50", "cpt80"), by_seed.mean(axis=0), strict=True))
+        return means | {"apgr_sd": Spread.of(by_seed[:, 0]).sd}
 
     @cached_property
     def cost(self) -> CostComparison | None:

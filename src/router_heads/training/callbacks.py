@@ -1,4 +1,4 @@
-"""Validation Score25, the kept epoch and early stopping. They act in this order at the end of each epoch.
+"""The validation figures, the kept epoch and early stopping. They act in this order at the end of each epoch.
 
 Lightning's own checkpoint and stop would compare in float32 and accept NaN as a best value.
 """
@@ -11,13 +11,13 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
-from router_heads.data.catalog import View
+from router_heads.data.folds import PoolFold
 from router_heads.data.pair import Pair
 from router_heads.errors import InputError
 from router_heads.training.data import Batch, TrainingRows
 from router_heads.training.distributed import hand_back, summed
 from router_heads.training.metrics import Score25
-from router_heads.training.networks.inference import require_model_scores
+from router_heads.training.networks.inference import model_scores
 from router_heads.training.runs.settings import TrainerSettings
 from router_heads.training.state import FitModule, FitRecord, score_choices, weights_of
 
@@ -25,7 +25,7 @@ from router_heads.training.state import FitModule, FitRecord, score_choices, wei
 class RecordValidation(Callback):
     """Logs `train_loss`, `validation_score25` and `criterion`, and adds them to the module's history.
 
-    A pool has no Score25: the direct router logs `validation_loss`, and its criterion is minus that.
+    For a pool it logs `validation_loss` and `validation_aiq` in place of Score25, and the criterion is that AIQ.
 
     Args:
         criterion_budget: The criterion is the validation area up to this budget; 25 is Score25.
@@ -80,10 +80,27 @@ class RecordValidation(Callback):
 
         record.add(epoch, loss, torch.cat(self._logits), score_choices(module), area, self.budget)
 
-    def _validation_loss(self, module: FitModule, pair: View) -> float:
-        targets = module.target(TrainingRows.of(pair, pair.validation))[torch.cat(self._rows)]
-        logits = torch.cat(self._logits).to(targets.dtype)
-        return float(module.loss(logits, targets).mean())
+    def _validation_loss(self, module: FitModule, view: PoolFold) -> float:
+        targets = module.target(TrainingRows.of(view, view.validation))[torch.cat(self._rows)]
+        logits = torch.cat(self._logits)
+        dtype = torch.promote_types(logits.dtype, torch.float32)
+        targets = targets.to(dtype) if targets.is_floating_point() else targets
+        return float(module.loss(logits.to(module.device, dtype), targets.to(module.device)).mean())
+
+    def _best_aiq(self, record: FitRecord, module: FitModule, view: PoolFold) -> float | None:
+        """Return the validation AIQ of the best of the objective's choices, and note that choice in the record."""
+        logits = torch.cat(self._logits)
+        if not logits.isfinite().all():
+            return None  # the loss then tells that the fit has diverged
+        choices = score_choices(module)
+        scores = [model_scores(objective, logits, len(view.pool.models)) for _, objective in choices]
+        record.chosen = choices[0][0]
+        if view.priced_validation is None:
+            return None
+        rows = view.priced_validation.among(torch.cat(self._rows).numpy())
+        figures = [rows.aiq(values.numpy()) for values in scores]
+        record.chosen = choices[figures.index(max(figures))][0]
+        return max(figures)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
         if trainer.sanity_checking:
@@ -95,9 +112,8 @@ class RecordValidation(Callback):
         loss = total_loss / rows_seen if rows_seen else None
         self._logits = trainer.strategy.broadcast(self._logits)  # devices may round differently
         if module.routes_a_pool:
-            record.add_losses(epoch, loss, trainer.strategy.broadcast(self._validation_loss(module, pair)))
-            for _, objective in score_choices(module):
-                require_model_scores(objective, torch.cat(self._logits), len(pair.pool.models))
+            validation_loss = trainer.strategy.broadcast(self._validation_loss(module, pair))
+            record.add_for_pool(epoch, loss, validation_loss, self._best_aiq(record, module, pair))
         else:
             self._add_areas(record, epoch, loss, module, pair)
         dtype = torch.float32 if module.device.type == "mps" else torch.float64

@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from router_heads.data.catalog import View, find, name_two_models
-from router_heads.data.folds import REFIT, PoolFold
-from router_heads.data.pool import Address, Pool, Split
+from router_heads.data.folds import STUDIED, PoolFold
+from router_heads.data.pool import Address, Pool, Resplit, Split
+from router_heads.data.priced_rows import has_costs, model_costs
 from router_heads.errors import InputError, unknown
 from router_heads.training.runs.settings import Fit, TrainerSettings, checked_seed
 
@@ -31,7 +32,7 @@ class TrainingRows:
     Args:
         states: `(rows, 4)`: both correct, rescue (only the large model is right), harm (only the small one is), and
             both wrong.
-        cost: `(rows,)`: the price of calling the large model, where the pair has it.
+        cost: Where the log has costs, `(rows,)` for a pair's large model, and `(rows, models)` for a pool.
         outcomes: `(rows, models)` of a pool, with NaN where one is missing. A pool has no states.
     """
 
@@ -42,7 +43,9 @@ class TrainingRows:
     @classmethod
     def of(cls, pair: View, split: Split) -> "TrainingRows":
         if isinstance(pair, PoolFold):
-            return cls(torch.empty(len(split), 0), outcomes=torch.tensor(pair.pool.outcomes(split)).double())
+            pool = pair.pool
+            costs = torch.tensor(model_costs(pool, split)).double() if has_costs(pool) else None
+            return cls(torch.empty(len(split), 0), costs, torch.tensor(pool.outcomes(split)).double())
         cost = split.column("large_cost")
         return cls(torch.tensor(split.outcomes.states), None if cost is None else torch.tensor(cost))
 
@@ -66,10 +69,11 @@ class FittedOn:
     # An earlier release's checkpoint lacks these, and its location ends in the name of the view.
     models: tuple[str, str] | None = None
     fold: str | None = None
+    resplit: Resplit | None = None
 
     @property
     def address(self) -> Address:
-        return Address(self.pair, self.models, self.fold)
+        return Address(self.pair, self.models, self.fold, self.resplit)
 
 
 class Batch(NamedTuple):
@@ -123,10 +127,10 @@ def _share_of(rows: np.ndarray, trainer: Trainer | None) -> np.ndarray:
 
 
 class PairDataModule(LightningDataModule):
-    """A pair, for any objective.
+    """A pair or a pool, for any objective.
 
     Args:
-        pair: A pair's name or folder. For the direct router a pool's, whose open rows are then cut anew.
+        pair: A pair's name or folder, or for a `PoolObjective` a pool's.
         batch_size: Of training, for each process.
         seed: Of the batches' order and the head's first weights. By default that of `seed_everything`, or else 2026.
         branches: Those that a batch holds; by default all, with `length` and `category` where the pair has them.
@@ -137,7 +141,7 @@ class PairDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         found = pair if isinstance(pair, View) else find(pair)
-        self.pair = PoolFold(found, REFIT) if isinstance(found, Pool) else found
+        self.pair = PoolFold(found, STUDIED) if isinstance(found, Pool) else found
         self.batch_size = TrainerSettings(batch_size).batch_size
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
         present = self.pair.branches | self.pair.derived_branches
@@ -159,7 +163,8 @@ class PairDataModule(LightningDataModule):
         """Return what a fitted module remembers of this data. Its batch size counts one step of all processes."""
         address = self.pair.address
         rows_a_step = self.batch_size * self._processes
-        return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, address.models, address.fold)
+        view = address.models, address.fold, address.resplit
+        return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, *view)
 
     def targets(self, objective: SetsTargets, dtype: torch.dtype) -> Tensor:
         train = self.pair.train

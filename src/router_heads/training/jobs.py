@@ -15,7 +15,7 @@ from router_heads.data.folds import PoolFold
 from router_heads.data.pool import Address
 from router_heads.errors import InputError, unknown
 from router_heads.protocol.policies import score25
-from router_heads.training.direct import Direct
+from router_heads.training.direct import FOR_POOLS
 from router_heads.training.module import Objective
 from router_heads.training.networks.building import head_inputs
 from router_heads.training.networks.inference import StoredFit, exact_inputs, logits_of, scores_of
@@ -35,7 +35,7 @@ from router_heads.training.runs.run import Identity, RunSettings, StoredObjectiv
 from router_heads.training.runs.settings import Fit, ObjectiveSettings, TrainerSettings
 from router_heads.training.state import FitRecord
 
-NAMED = BUILT_IN | {"direct": Direct}
+NAMED = BUILT_IN | FOR_POOLS
 # Other routers stand under these names in the same tables.
 _RESERVED = (
     "confidence",
@@ -46,6 +46,8 @@ _RESERVED = (
     "ridge",
     "knn",
     "boosting",
+    "clusters",
+    "stacked",
     "random",
     "recommended",
     "never",
@@ -58,7 +60,7 @@ _OWN_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
 def _objective_class(path: str) -> type[Objective]:
     found = import_class("objective", path)
     if not (isinstance(found, type) and issubclass(found, Objective)):
-        raise InputError(f"{path!r} is not a subclass of router_heads.Objective.")
+        raise InputError(f"{path!r} is not a subclass of router_heads.Objective or PoolObjective.")
     for method in ("target", "loss", "score"):
         if getattr(found, method) is getattr(Objective, method):
             raise InputError(f"The objective {path!r} does not define {method}().")
@@ -199,9 +201,12 @@ class Job:
         stored = StoredFit(self.settings, record.best_chosen, pair)
         scaling, head = stored.network(record.best_weights, outputs)
         logits = logits_of(head, inputs or exact_inputs(scaling, pair.validation))
+        scores = scores_of(stored.objective(record.best_weights), logits)
+        aiq = None
         if isinstance(pair, PoolFold):
-            value = record.best_value
+            value = -next(row["validation_loss"] for row in record.history if row["criterion"] == record.best_value)
+            aiq = pair.priced_validation.aiq(scores) if pair.priced_validation else None
         else:
-            value = score25(scores_of(stored.objective(record.best_weights), logits), pair.validation.outcomes)
+            value = score25(scores, pair.validation.outcomes)
         weights: dict[str, np.ndarray] = {name: tensor.numpy() for name, tensor in record.best_weights.items()}
-        return Trained(record.best_epoch, value, record.best_chosen, record.history, weights, logits)
+        return Trained(record.best_epoch, value, record.best_chosen, record.history, weights, logits, aiq)

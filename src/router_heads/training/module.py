@@ -102,7 +102,7 @@ class Objective(LightningModule):
 
     def configure_optimizers(self) -> Any:
         self.optimizer_is_from_parts = True
-        return self.fit_parts.optimizers(self.parameters())
+        return self.fit_parts.optimizers(self.parameters(), "criterion" if self.routes_a_pool else "validation_score25")
 
     def configure_callbacks(self) -> list[Callback]:
         present = self.trainer.callbacks  # type: ignore[attr-defined]

@@ -41,8 +41,8 @@ class FitParts:
             raise unknown("scheduler.interval", interval, ("epoch", "step"))
         return ComponentBuilder.of("scheduler", self.scheduler, supplied=1, ours=_SCHEDULING)
 
-    def optimizers(self, parameters: Iterable[torch.nn.Parameter]) -> Any:
-        """Return what `configure_optimizers` returns."""
+    def optimizers(self, parameters: Iterable[torch.nn.Parameter], best_is_highest: str) -> Any:
+        """Return what `configure_optimizers` returns. `best_is_highest` names the figure that a scheduler may watch."""
         optimizer = self.optimizer_builder().build(parameters)
         builder = self.scheduler_builder()
         if builder is None:
@@ -51,7 +51,7 @@ class FitParts:
         scheduling = {name: value for name, value in builder.arguments.items() if name in _SCHEDULING}
         scheduler = replace(builder, arguments=own).build(optimizer)
         if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            scheduling.setdefault("monitor", "validation_score25" if scheduler.mode == "max" else "train_loss")
+            scheduling.setdefault("monitor", best_is_highest if scheduler.mode == "max" else "train_loss")
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **scheduling}}
 
     def changes(self) -> Changes:

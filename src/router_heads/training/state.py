@@ -72,11 +72,12 @@ class FitRecord:
         self.history.append({"epoch": epoch, "train_loss": math.nan if loss is None else loss, **figures})
         return self.history[-1]
 
-    def add_losses(self, epoch: int, loss: float | None, validation_loss: float) -> None:
-        """Record an epoch of a direct router."""
+    def add_for_pool(self, epoch: int, loss: float | None, validation_loss: float, aiq: float | None) -> None:
+        """Record an epoch of a `PoolObjective`. Where there is no AIQ, the least validation loss is the best."""
         if not math.isfinite((loss or 0) + validation_loss):
             raise DivergedError(epoch)
-        self._append(epoch, loss, validation_loss=validation_loss, criterion=-validation_loss)
+        figures = {"criterion": -validation_loss} if aiq is None else {"validation_aiq": aiq, "criterion": aiq}
+        self._append(epoch, loss, validation_loss=validation_loss, **figures)
 
     @property
     def has_improved(self) -> bool:

@@ -11,10 +11,8 @@ from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.files import Source
 from router_heads.data.pool import Pool
 from router_heads.deploy.folder import holds_router, require_replaceable
-from router_heads.features.branches import DERIVED, STORED
 from router_heads.features.encoders.base import GivenEncoders
-from router_heads.plans.rows import HOW_TO_PRICE, usable_branches
-from router_heads.plans.search import require_searchable
+from router_heads.plans.rows import HOW_TO_PRICE
 from router_heads.plans.settings import SearchSettings
 from router_heads.protocol.cost import require_volume
 from router_heads.reports import text_table
@@ -24,29 +22,15 @@ from router_heads.reports.plan_tables import plan_parts
 from router_heads.reports.text_table import WIDTH
 from router_heads.storage.documents import json_object, python_value
 from router_heads.storage.typed import as_json
-from router_heads.training.runs.recipe import direct_fit
-from router_heads.training.runs.settings import LoggerSettings
 from router_heads.training.runs.study import Study
-from router_heads.workflows.evaluation import report_on_test, report_path
+from router_heads.workflows.evaluating_pools import report_on_test, report_path
 from router_heads.workflows.exporting import export_plans, takeover_warnings
 from router_heads.workflows.importing import import_logs
+from router_heads.workflows.search_heads import require_predictor
 from router_heads.workflows.searching import current_choice
 
 log = logging.getLogger(__name__)
 ROUTERS = Path("routers")
-
-
-def _train_direct_router(study: Study, pool: Pool, settings: SearchSettings, *, progress: bool) -> None:
-    """The search does without it where it cannot be trained."""
-    if not settings.reads_heads or not usable_branches(pool, settings.without):
-        return
-    from router_heads.workflows.training import train
-
-    fit = direct_fit(pool.location, [name for name in settings.without if name in (*STORED, *DERIVED)])
-    quiet = LoggerSettings("none")
-    failures = train([fit], study=study.name, output_dir=study.folder.parent, logger=quiet, progress=progress).failures
-    if failures:
-        log.warning("Going on without the direct router's heads: %s", failures[0].message)
 
 
 def auto(
@@ -62,7 +46,7 @@ def auto(
     with_encoder: bool = True,
     show: bool = False,
 ) -> dict[str, Any]:
-    """Import the logs as a pool, train the direct router, choose plans, test them, and export them.
+    """Import the logs as a pool, choose plans, test them, and export them.
 
     Args:
         logs: Files, folders or DataFrames.
@@ -77,6 +61,7 @@ def auto(
 
     Returns:
         What `summary.json` holds, such as `verdict`, `reference` and `savings`, and the paths `router` and `report`.
+        `router` is None, with a warning, if your own predictor cannot be exported.
     """
     settings = replace(settings or ImportSettings(), pool=True)
     search = search or SearchSettings()
@@ -85,30 +70,33 @@ def auto(
     folder = ROUTERS / name if out is None else Path(out)
     require_volume(volume)
     require_replaceable(folder)
+    require_predictor(store, search)
 
-    log.info("1 of 5: importing.")
+    log.info("1 of 4: importing.")
     imported = import_logs(logs, name, settings)
     if show:
         text_table.show(contents_parts(imported), width=WIDTH, stderr=True)
     pool = Pool(IMPORTED / name)
-    require_searchable(pool, search)
     if any(model.cost is None for model in pool.models):
         log.warning("Some model has no cost, so there will be no saving in money or time. %s", HOW_TO_PRICE)
-    log.info("2 of 5: training the direct router.")
-    _train_direct_router(store, pool, search, progress=show)
-    log.info("3 of 5: choosing plans.")
+    log.info("2 of 4: choosing plans.")
     stored = current_choice(store, pool, search)
-    log.info("4 of 5: testing them.")
+    log.info("3 of 4: testing them.")
     summary = report_on_test(store, pool, stored, "auto", volume)
-    log.info("5 of 5: exporting them to %s.\n", folder)
-    to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
-    is_replacing = holds_router(folder)
-    exported = export_plans(folder, store, pool, to_hold, tested=summary)
+    fault = stored.choice.predictor.export_fault
+    if fault:
+        warnings = [f"No router was exported. {fault}", *summary.warnings]
+        next_step, serve = "mend the predictor, and repeat this command", None
+    else:
+        log.info("4 of 4: exporting them to %s.\n", folder)
+        to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
+        is_replacing = holds_router(folder)
+        exported = export_plans(folder, store, pool, to_hold, tested=summary)
+        warnings = exported.about.warnings + takeover_warnings(folder, exported, is_replacing=is_replacing)
+        next_step, serve = route_command(folder, logs, settings), serve_command(folder, exported)
 
-    takeover = takeover_warnings(folder, exported, is_replacing=is_replacing)
-    summary = replace(summary, warnings=imported.more_warnings + exported.about.warnings + takeover)
+    summary = replace(summary, warnings=imported.more_warnings + warnings)
     report = report_path(store, pool)
     if show:
-        parts = plan_parts(summary, route_command(folder, logs, settings), str(report), serve_command(folder, exported))
-        text_table.show(parts, width=WIDTH)
-    return json_object(as_json(summary) | {"router": folder, "report": report})
+        text_table.show(plan_parts(summary, next_step, str(report), serve), width=WIDTH)
+    return json_object(as_json(summary) | {"router": None if fault else folder, "report": report})

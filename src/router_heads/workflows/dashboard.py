@@ -8,7 +8,7 @@ from typing import Any
 
 from router_heads.errors import InputError, listing
 from router_heads.reports.dashboard import build_workspace, log_evaluation
-from router_heads.reports.study_files import read_results
+from router_heads.reports.results_folder import read_results
 from router_heads.training.runs.run import Run
 from router_heads.training.runs.settings import LoggerSettings
 from router_heads.training.runs.study import Study
@@ -96,9 +96,11 @@ def dashboard(
         `runs`, the number uploaded; `project` and `entity`; the dashboard's `sections` and its `url`.
     """
     store = Study(study, output_dir)
-    runs = store.runs()[0]
-    logged = local_runs(store)
-    if not runs:
+    studies = store.with_other_splits()
+    runs = {part: part.runs()[0] for part in studies}
+    records = [run.record for of_part in runs.values() for run in of_part]
+    logged = [run for part in studies for run in local_runs(part)]
+    if not records:
         raise InputError(f"{store.folder} has no finished runs.")
     if not project or isinstance(project, _Fallback):
         project = _used_in_training(logged, "project") or LoggerSettings().project
@@ -108,9 +110,12 @@ def dashboard(
         entity = entity or own
         if not entity:
             raise InputError("The W&B login has no default entity. Name one with --entity.")
-    workspace = build_workspace(entity or "ENTITY", project, store.name, sorted({run.cell.pair for run in runs}))
-    _catch_up(store, runs, logged, LoggerSettings(project=project, entity=entity))
-    waiting = [run for run in local_runs(store) if run.is_whole and not run.is_uploaded]
+    pairs = sorted({record.pair for record in records if not record.fold})
+    pools = sorted({record.pool for record in records if record.fold})
+    workspace = build_workspace(entity or "ENTITY", project, [part.name for part in studies], pairs, pools)
+    for part in studies:
+        _catch_up(part, runs[part], local_runs(part), LoggerSettings(project=project, entity=entity))
+    waiting = [run for part in studies for run in local_runs(part) if run.is_whole and not run.is_uploaded]
     sections = [section.name for section in workspace.sections]
     result = {"runs": len(waiting), "project": project, "entity": entity or None, "sections": sections, "url": None}
     if dry_run:

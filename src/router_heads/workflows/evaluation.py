@@ -1,61 +1,87 @@
-"""Evaluates a study: its pairs by the paper's protocol, or the plans that it chose for a pool."""
+"""Evaluates a study on each of its splits: its pairs by the paper's protocol, or its pools."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from router_heads.data.pool import Pool
+from router_heads.data.catalog import find_pool, stored_folder
+from router_heads.data.manifest import is_pool
 from router_heads.errors import InputError, unknown
-from router_heads.plans.choice import StoredChoice, pool_folder
-from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.cost import require_volume
 from router_heads.protocol.thresholds import OperatingRule
 from router_heads.reports import text_table
-from router_heads.reports.commands import export_command
 from router_heads.reports.dashboard import log_evaluation
-from router_heads.reports.plan_files import REPORT, write_plan_results
-from router_heads.reports.plan_tables import choice_parts, plan_parts
+from router_heads.reports.method_curves import require_methods
+from router_heads.reports.results_folder import REPORT
+from router_heads.reports.splits import split_tables, write_split_results
 from router_heads.reports.study_files import write_results
 from router_heads.reports.study_text import study_parts
 from router_heads.reports.text_table import WIDTH
-from router_heads.storage.documents import plain, python_value
-from router_heads.storage.typed import as_json
+from router_heads.storage.documents import json_object, python_value
 from router_heads.studies.baselines import OPTIONAL, require_baselines
 from router_heads.studies.findings import findings_of
 from router_heads.studies.inventory import Scope
 from router_heads.studies.pair_results import CostSettings
-from router_heads.studies.study_results import EvaluationSettings, on_validation
+from router_heads.studies.splits import SplitFigures, joined_splits
+from router_heads.studies.study_results import EvaluationSettings, average_name, on_validation
+from router_heads.training.runs.components import class_path
 from router_heads.training.runs.settings import LoggerSettings
 from router_heads.training.runs.study import Study
 from router_heads.training.runs.tracking import Tracker
-from router_heads.workflows.searching import choice_summary, current_choice, pool_meant, settings_in_force
+from router_heads.workflows.evaluating_pools import Asked, Evaluated, evaluate_pools
+from router_heads.workflows.searching import pools_meant
 
 log = logging.getLogger(__name__)
 
 
-def report_path(study: Study, pool: Pool) -> Path:
-    return pool_folder(study, pool.name) / "results" / REPORT
+def _evaluate_pairs(study: Study, asked: Asked, rule: OperatingRule | None, cost: CostSettings) -> Evaluated:
+    baselines = OPTIONAL if asked.baselines is None else asked.baselines
+    require_baselines(baselines)
+    results = on_validation(study, EvaluationSettings(asked.scope, rule, cost, baselines))
+    require_methods(asked.curves, [name for pair in results.pairs.values() for name in pair.routers])
+    results.write_selection()
+    if asked.split == "test":
+        results.open_test()
+    findings = findings_of(results, asked.volume)
+    write_results(findings, study.results, asked.curves)
+    summary = findings.summary.to_json()
+    log_evaluation(summary, findings.tables, Tracker(study, asked.logger))
+    figure = "test_fixed_score25" if asked.split == "test" else "validation_score25"
+    values = {
+        (name, router): seeds.mean(figure)
+        for name, pair in results.pairs.items()
+        for router, seeds in pair.routers.items()
+        if router != average_name(pair.objective)  # which only the splits that select this objective have
+    }
+    figures = SplitFigures(figure, results.selection.selected, list(results.inventory.pairs.values()), values)
+    return Evaluated(summary, study_parts(results, findings), figures)
 
 
-def report_on_test(study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None) -> PlanSummary:
-    summary = plan_summary(study, pool, stored, by, volume, with_curve=True)
-    write_plan_results(summary, report_path(study, pool).parent)
-    return summary
+def _over_splits(study: Study, evaluated: Mapping[Study, Evaluated]) -> Evaluated:
+    """Return the evaluation of the stored split, if there is one, together with the figures of all splits."""
+    figures = [of_split.figures for of_split in evaluated.values() if of_split.figures]
+    if len({of_split.figure for of_split in figures}) > 1:
+        raise InputError("Some splits of this study have pairs, and others pools. Name those of one kind as `pairs`.")
+    over = joined_splits(figures)
+    folder = study.results / "splits"
+    write_split_results(over, study.name, folder)
+    stored = evaluated.get(study, Evaluated({"study": study.name}, [], None))
+    warnings = [
+        f"- Warning about {part.name}: {of_split.summary['test_access']['statement']}"
+        for part, of_split in evaluated.items()
+        if part is not study and of_split.summary["test_access"]["changed_after_first"]
+    ]
+    parts = [*stored.parts, *split_tables(over), *over.notes, *warnings, f"Report: {folder / REPORT}"]
+    return Evaluated(stored.summary | {"splits": json_object(over)}, parts, None)
 
 
-def _evaluate_plans(study: Study, pool: Pool, split: str, volume: float | None, *, show: bool) -> dict[str, Any]:
-    stored = current_choice(study, pool, settings_in_force(study, pool))
-    if split == "validation":
-        parts = choice_parts(stored.choice)
-        result = choice_summary(stored.choice)
-    else:
-        summary = report_on_test(study, pool, stored, "evaluate", volume)
-        parts = plan_parts(summary, export_command(study, pool.name), str(report_path(study, pool)))
-        result = plain(as_json(summary))
-    if show:
-        text_table.show(parts, width=WIDTH)
-    return result
+def _record_pools_elsewhere(study: Study, references: Collection[str]) -> None:
+    """Note where each pool is that was named by its path, since it need have no runs that would tell."""
+    for reference in references:
+        folder = stored_folder(reference)
+        if Path(reference).name != reference and folder and is_pool(folder):
+            study.record_location(find_pool(reference))
 
 
 def evaluate(
@@ -70,55 +96,63 @@ def evaluate(
     cost_unit: str | None = None,
     costs: Mapping[str, float] | None = None,
     volume: float | None = None,
-    baselines: Collection[str] = OPTIONAL,
+    baselines: Collection[str | type] = OPTIONAL,
+    curves: Sequence[str] = (),
+    plans: bool = True,
     logger: LoggerSettings | None = None,
     show: bool = False,
 ) -> dict[str, Any]:
     """Select on validation and write that down, then open test and write the study's `results/`.
 
-    Where `pairs` names a pool, or the study holds nothing else, it tests that pool's plans.
+    Where `pairs` names pools, or the study holds nothing else, it compares those pools' methods and tests their plans.
+    Each other split that the study has runs on is selected and tested apart.
 
     Args:
         study, output_dir: Where the study is.
         split: `validation` leaves test sealed.
         pairs, objectives, seeds: Only these; by default all.
-        rule: How the operating point is chosen.
+        rule: How a pair's operating point is chosen.
         cost_unit, costs: Which of a pair's units to use, and costs by part that replace the stored ones.
         volume: Inputs a month, for the monthly saving.
-        baselines: The names of those to compare with.
+        baselines: The names of those to compare with; by default all that are built in. For a pool, one may be a
+            subclass of `Predictor` or its import path.
+        curves: The methods whose curves are drawn together; by default a pair's objectives, and all of a pool's.
+        plans: For a pool, whether its plans are chosen and tested too.
         logger: Whether and where in W&B the tables go.
         show: Print the verdict and the tables.
 
     Returns:
-        What `summary.json` holds.
+        What `summary.json` holds, with the keys of a lone pool's own, and under `splits` the figures over splits.
     """
     if split not in ("validation", "test"):
         raise unknown("split", split, ("validation", "test"))
     volume = python_value(volume)
     require_volume(volume)
-    require_baselines(baselines)
     store = Study(study, output_dir)
     logger = LoggerSettings.of(logger or LoggerSettings())
     if logger.others:
         log.warning("Evaluation logs only to W&B. For other loggers, its tables are the CSV files beside the report.")
-    pool = pool_meant(store, [Path(pair).name for pair in pairs])
-    if pool:
-        if objectives or seeds or rule or cost_unit or costs:
-            raise InputError(
-                f"{pool.name!r} is a pool, and objectives, seeds, operating_point and cost are for pairs. "
-                "`router-heads search` sets how its plans are chosen."
-            )
-        return _evaluate_plans(store, pool, split, volume, show=show)
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
+    named = None if baselines is OPTIONAL else list(map(class_path, baselines))
+    asked = Asked(split, scope, named, list(curves), volume, logger)
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
-    results = on_validation(store, EvaluationSettings(scope, rule, cost, baselines))
-    results.write_selection()
-    if split == "test":
-        results.open_test()
-    findings = findings_of(results, volume)
-    write_results(findings, store.results)
-    summary = findings.summary.to_json()
-    log_evaluation(summary, findings.tables, Tracker(store, logger))
+    _record_pools_elsewhere(store, list(map(str, pairs)))
+
+    evaluated = {}
+    for part in store.with_other_splits():
+        if part is not store:
+            log.info("Evaluating %s.", part.name)
+        pools = pools_meant(part, scope.pairs)
+        if pools and (rule or cost != CostSettings()):
+            raise InputError(
+                f"{pools[0].name!r} is a pool, and operating_point and cost are for pairs. `router-heads search` sets "
+                "how its plans are chosen."
+            )
+        if pools:
+            evaluated[part] = evaluate_pools(part, pools, asked, with_plans=plans and part is store)
+        else:
+            evaluated[part] = _evaluate_pairs(part, asked, rule, cost)
+    result = evaluated[store] if list(evaluated) == [store] else _over_splits(store, evaluated)
     if show:
-        text_table.show(study_parts(results, findings), width=WIDTH)
-    return summary
+        text_table.show(result.parts, width=WIDTH)
+    return result.summary

@@ -77,6 +77,8 @@ def export_plans(
 ) -> RouterDocument:
     """Without `to_hold`, the router holds no encoder."""
     stored = _written_choice(study, pool)
+    if stored.choice.predictor.export_fault:
+        raise InputError(f"{stored.choice.predictor.export_fault} Mend that, and repeat auto or search.")
     held = encoders_for(out, pool, read_branches(stored.choice), to_hold)
     document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
     document = with_usage(document, pool, stored)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.data.catalog import find_pool
-from router_heads.data.folds import REFIT
 from router_heads.data.pool import Pool
 from router_heads.errors import DamagedError, InputError, listing
 from router_heads.plans.choice import (
@@ -19,9 +18,9 @@ from router_heads.plans.choice import (
     pool_folder,
     searched_pools,
 )
-from router_heads.plans.direct_fits import DirectFits, best_variant, usable_variants
-from router_heads.plans.rows import usable_branches
-from router_heads.plans.search import search_plans
+from router_heads.plans.direct_fits import DirectFits, best_variant
+from router_heads.plans.methods import source_of
+from router_heads.plans.search import require_searchable, search_plans
 from router_heads.plans.settings import SearchSettings
 from router_heads.reports import text_table
 from router_heads.reports.plan_tables import choice_parts
@@ -29,6 +28,7 @@ from router_heads.reports.text_table import WIDTH
 from router_heads.storage.documents import Format, json_object
 from router_heads.storage.typed import as_json
 from router_heads.training.runs.study import Study
+from router_heads.workflows.search_heads import direct_routers
 
 log = logging.getLogger(__name__)
 OFFERED_FORMAT = Format("router-heads direct routers of a search", 1, "Repeat the auto or search command.")
@@ -76,8 +76,9 @@ def _answers(choice: PlanChoice, pool: Pool, settings: SearchSettings) -> bool:
 
 
 def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
-    """The stored one, unless the pool, the settings or the direct routers' runs have changed."""
-    variants = usable_variants(study, pool, usable_branches(pool, settings.without)) if settings.reads_heads else []
+    """Return the stored choice, or search if the pool, the settings, the predictor or the heads have changed."""
+    require_searchable(pool, settings)
+    variants = direct_routers(study, pool, settings)
     earlier = _earlier(study, pool)
     study.record_location(pool)
     folder = choice_folder(study, pool.name)
@@ -85,15 +86,17 @@ def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> Stored
         earlier
         and _answers(earlier.choice, pool, settings)
         and _saw_these_routers(study, pool, earlier.choice, variants)
+        and earlier.choice.predictor_source == (None if variants else source_of(settings.predictor))
+        and not earlier.choice.predictor.export_fault  # such a predictor is not stored
     ):
         if earlier.choice.settings != settings:
             earlier = replace(earlier, choice=replace(earlier.choice, settings=settings))
             earlier.write(folder)
         return earlier
-    stored = search_plans(pool, settings, best_variant(variants, settings.reference))
+    stored = search_plans(pool, settings, best_variant(variants))
     stored.write(folder)
     OFFERED_FORMAT.write(_offered_path(study, pool), _offered(stored.choice, variants))
-    return StoredChoice.read(folder)
+    return stored if stored.choice.predictor.export_fault else StoredChoice.read(folder)
 
 
 def settings_in_force(study: Study, pool: Pool) -> SearchSettings:
@@ -102,20 +105,32 @@ def settings_in_force(study: Study, pool: Pool) -> SearchSettings:
     return StoredChoice.read(choice_folder(study, pool.name)).choice.settings
 
 
-def pool_meant(study: Study, names: Collection[str]) -> Pool | None:
-    """The pool that is named, or else the study's only one if it has no pair's runs."""
+def _pool_names(study: Study, names: Collection[str]) -> list[str]:
+    """Return the pools that are named, or else all of the study's if it has no pair's runs."""
     records = [run.record for run in study.runs()[0]]
-    trained = {record.pool for record in records if record.fold == REFIT}
+    trained = {record.pool for record in records if record.fold}
     pools = {*searched_pools(study), *(name for name in trained if _is_pool(study, name))}
     if not names:
-        if not all(record.fold and record.pool in pools for record in records):
-            return None
-        names = sorted(pools)
-    if not pools & set(names):
-        return None
-    if len(names) > 1:
-        raise InputError(f"A pool is evaluated and exported alone. Name one of {listing(names)} as the pair.")
-    return study.pool(next(iter(names)))
+        return sorted(pools) if all(record.fold and record.pool in pools for record in records) else []
+    pairs = {record.pair for record in records if not record.fold}
+    named = [name for name in dict.fromkeys(names) if name in pools or (name not in pairs and _is_pool(study, name))]
+    if 0 < len(named) < len(set(names)):
+        others = listing(name for name in names if name not in named)
+        raise InputError(f"Pools and pairs are evaluated apart. Name either the pool {listing(named)}, or {others}.")
+    return named
+
+
+def pools_meant(study: Study, names: Collection[str]) -> list[Pool]:
+    """Return the pools that a command is about, or none if it is about pairs."""
+    return [study.pool(name) for name in _pool_names(study, names)]
+
+
+def pool_meant(study: Study, names: Collection[str]) -> Pool | None:
+    """Return the one pool that an export is about, or None if it is about a pair."""
+    pools = pools_meant(study, names)
+    if len(pools) > 1:
+        raise InputError(f"A pool is exported alone. Name one of {listing(pool.name for pool in pools)} with --pair.")
+    return pools[0] if pools else None
 
 
 def _is_pool(study: Study, name: str) -> bool:
@@ -157,7 +172,8 @@ def search(
     Args:
         pool: Its name or folder.
         settings: The tolerance, the reference, and what a plan may use.
-        study, output_dir: Where the choice goes. The study's direct routers for this pool are used.
+        study, output_dir: Where the choice goes. The best of the study's heads for this pool are used, and are first
+            fitted on the folds.
         show: Print the choice.
 
     Returns:

@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import torch
 
-from router_heads.data.catalog import View, find_pair, find_pool, open_view, relocated
-from router_heads.data.folds import PoolFold
+from router_heads.data.catalog import View, find_pair, find_pool, on_split, open_view, relocated
+from router_heads.data.folds import STUDIED, PoolFold
+from router_heads.data.pool import Pool
 from router_heads.errors import DamagedError, InputError, listing
+from router_heads.features.branches import DERIVED
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.training.grouped.grouping import group_jobs, what_groups_lack
 from router_heads.training.jobs import Job, define
@@ -34,8 +34,8 @@ log = logging.getLogger(__name__)
 class SweepResult:
     """The folders of the runs that were fitted and of those that were already there, and what failed.
 
-    `scores` has one entry for each fit, in the order given: its validation Score25, or its failure. A direct
-    router has a run for each fold, and its score is minus their mean validation loss.
+    `scores` has one entry for each fit, in the order given: its validation Score25 or, for a pool, its
+    validation AIQ; or else its failure.
     """
 
     fitted: list[Path] = field(default_factory=list)
@@ -44,55 +44,51 @@ class SweepResult:
     scores: list[float | Failure] = field(default_factory=list)
 
 
-def _score(jobs: list[Job] | Failure, ends: FitEnds) -> float | Failure:
-    if isinstance(jobs, Failure):
-        return jobs
-    scores = []
-    for job in jobs:
-        end = ends[job.identity]
-        if isinstance(end, Failure):
-            return end
-        scores.append(end.validation_score25)
-    return fmean(scores)
-
-
-def _result(resolved: Sequence[list[Job] | Failure], ends: FitEnds) -> SweepResult:
+def _result(resolved: Sequence[Job | Failure], ends: FitEnds) -> SweepResult:
     result = SweepResult(failures=[entry for entry in resolved if isinstance(entry, Failure)])
     for end in ends.values():
         if isinstance(end, Failure):
             result.failures.append(end)
         else:
             (result.fitted if end.is_new else result.skipped).append(end.folder)
-    result.scores = [_score(jobs, ends) for jobs in resolved]
+    for job in resolved:
+        end = job if isinstance(job, Failure) else ends[job.identity]
+        result.scores.append(end if isinstance(end, Failure) else end.validation_figure)
     return result
 
 
-def _rows_to_fit(fit: Fit, routes_a_pool: bool) -> Sequence[View]:
-    """Return a pair, or every fold of a pool."""
+def _view_to_fit(fit: Fit, routes_a_pool: bool) -> View:
     if not routes_a_pool:
-        return [find_pair(fit.pair, fit.small, fit.large)]
+        return on_split(find_pair(fit.pair, fit.small, fit.large), fit.resplit)
     if fit.small is not None or fit.large is not None:
-        raise InputError("The direct router has an output for each model of the pool. Leave out small and large.")
-    return PoolFold.every(find_pool(fit.pair))
+        raise InputError("A pool's objective has an output for each of its models. Leave out small and large.")
+    return on_split(PoolFold(find_pool(fit.pair), STUDIED), fit.resplit)
 
 
-def _jobs(fit: Fit, pairs: dict[Hashable, Sequence[View]]) -> list[Job] | Failure:
-    """`pairs` gathers those of the fits that are sound."""
+def _with_every_input(fit: Fit) -> Fit:
+    """Return a pool's fit with the inputs that the baselines read too, unless it names its own."""
+    if fit.head.branches or fit.head.extra:
+        return fit
+    return replace(fit, head=replace(fit.head, extra=DERIVED))
+
+
+def _job(fit: Fit, views: dict[Hashable, View]) -> Job | Failure:
+    """Check a fit. `views` gathers those of the fits that are sound."""
     names = str(fit.pair), fit.small, fit.large
     try:
         routes_a_pool = define(fit.objective_settings).kind.routes_a_pool
         key = names, routes_a_pool
-        own = pairs.get(key) or _rows_to_fit(fit, routes_a_pool)
-        for other, *_ in pairs.values():
-            if other.name == own[0].name and other.address != own[0].address:
-                raise InputError(f"{own[0].pool.folder} and {other.pool.folder} have the same name. Rename one.")
-        jobs = [Job.of(fit, pair) for pair in own]
+        view = views.get(key) or _view_to_fit(fit, routes_a_pool)
+        for other in views.values():
+            if other.name == view.name and other.address != view.address:
+                raise InputError(f"{view.pool.folder} and {other.pool.folder} have the same name. Rename one.")
+        job = Job.of(_with_every_input(fit) if routes_a_pool else fit, view)
         with torch.random.fork_rng(devices=[]):
-            jobs[0].objective.build()
+            job.objective.build()
     except Exception as error:
         return Failure.of(f"{' '.join(filter(None, names))} / {fit.objective_settings.name} / seed {fit.seed}", error)
-    pairs[key] = own
-    return jobs
+    views[key] = view
+    return job
 
 
 def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
@@ -106,7 +102,7 @@ def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
             run = Run(folder).verify()
             if not force:
                 worker.tracker.log_fit(run)
-                ends[job.identity] = StoredRun(folder, run.record.validation_score25, is_new=False)
+                ends[job.identity] = StoredRun(folder, run.record.validation_figure, is_new=False)
         except DamagedError as error:
             log.warning("Fitting %s again: %s", job.identity.cell, error)
         except InputError as error:
@@ -144,6 +140,43 @@ def _fit(jobs: Sequence[Job], worker: Worker, executor: Executor, progress: bool
     return ends
 
 
+def _finish(
+    jobs: Sequence[Job], views: Iterable[View], tracker: Tracker, executor: Executor, *, force: bool, progress: bool
+) -> FitEnds:
+    """Fit those of the jobs that the tracker's study lacks, and return how each job ended."""
+    study = tracker.study
+    distinct = {job.identity: job for job in jobs}
+    if not distinct:
+        return {}
+    study.record_sweep(distinct)
+    for view in views:
+        study.record_location(view)
+        if isinstance(view, PoolFold):
+            study.record_location(view.pool)
+    worker = Worker(study, tracker)
+    ends = _already_there(distinct.values(), worker, force)
+    wanted = [job for identity, job in distinct.items() if identity not in ends]
+    return ends | _fit(wanted, worker, executor, progress)
+
+
+def train_folds(fit: Fit, pool: Pool, study: Study) -> str | None:
+    """Fit a pool's objective on each fold and then on all open rows, as the search needs it.
+
+    Returns:
+        The cause if a fit failed, and otherwise None.
+    """
+    views = PoolFold.for_search(pool)
+    with importing_from_working_directory():
+        try:
+            jobs = [Job.of(_with_every_input(fit), view) for view in views]
+        except InputError as error:
+            return str(error)
+        if not all(study.run_folder(job.identity).exists() for job in jobs):
+            log.info("Fitting %s on each fold, for the search.", fit.objective_settings.name)
+        ends = _finish(jobs, views, Tracker(study, LoggerSettings("none")), Executor(), force=False, progress=False)
+    return next((end.message for end in ends.values() if isinstance(end, Failure)), None)
+
+
 def train(
     fits: Iterable[Fit],
     *,
@@ -165,25 +198,25 @@ def train(
         progress: Show it on standard error.
 
     Returns:
-        The `fitted` and `skipped` runs' folders, the `failures`, and in `scores` each fit's validation Score25.
+        The `fitted` and `skipped` runs' folders, the `failures`, and in `scores` each fit's validation Score25
+        or AIQ.
     """
     store = Study(study, output_dir)
     logger = LoggerSettings.of(logger or LoggerSettings())
     with importing_from_working_directory():
         for component in logger.others:
             check_logger(component)
-        pairs: dict[Hashable, Sequence[View]] = {}
-        resolved = [_jobs(fit, pairs) for fit in fits]
-        jobs = {job.identity: job for own in resolved if not isinstance(own, Failure) for job in own}
-        if not jobs:
-            return _result(resolved, {})
-        store.record_sweep(jobs)
-        for pair in chain.from_iterable(pairs.values()):
-            store.record_location(pair)
-        worker = Worker(store, Tracker(store, logger))
-        ends = _already_there(jobs.values(), worker, force)
-        wanted = [job for identity, job in jobs.items() if identity not in ends]
-        return _result(resolved, ends | _fit(wanted, worker, executor or Executor(), progress))
+        resolved: dict[int, Job | Failure] = {}
+        ends: FitEnds = {}
+        fits = list(fits)
+        for resplit in dict.fromkeys(fit.resplit for fit in fits):
+            views: dict[Hashable, View] = {}
+            of_split = {number: _job(fit, views) for number, fit in enumerate(fits) if fit.resplit == resplit}
+            jobs = [job for job in of_split.values() if isinstance(job, Job)]
+            tracker = Tracker(store.on_split(resplit), logger)
+            ends |= _finish(jobs, views.values(), tracker, executor or Executor(), force=force, progress=progress)
+            resolved |= of_split
+    return _result([resolved[number] for number in range(len(fits))], ends)
 
 
 def save_run(
@@ -225,7 +258,7 @@ def save_run(
     batches = replace(fit.trainer, batch_size=data.batch_size)
     job = Job.of(replace(fit, trainer=batches), pair, own_trainer=variant)
     trained = job.trained(record, pair, module.outputs)
-    store = Study(study, output_dir)
+    store = Study(study, output_dir).on_split(data.resplit)
     folder = store.run_folder(job.identity)
     if force and module.global_rank:  # under DDP every process holds this fit, and only one may replace the run
         return folder

@@ -102,7 +102,7 @@ class Failure:
 @dataclass(frozen=True)
 class StoredRun:
     folder: Path
-    validation_score25: float
+    validation_figure: float
     is_new: bool
 
 
@@ -144,7 +144,7 @@ class _Observer:
             replace = identity in self.worker.replace
             is_new = write_run(folder, identity, job.address, job.task, job.settings, outcome, replace=replace)
             run = Run(folder)
-            self.ends[identity] = StoredRun(folder, run.record.validation_score25, is_new)
+            self.ends[identity] = StoredRun(folder, run.record.validation_figure, is_new)
         if identity in self.loggers:
             self.loggers.pop(identity).close(run)
         if self.progress:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from router_heads.plans.predictor import Predictor
+from router_heads.plans.predictor import Predictor, StoredPredictor
 
 
 @dataclass(frozen=True)
-class Nearest(Predictor):
+class Nearest(Predictor, StoredPredictor):
     """Predicts the outcomes of the most similar text among the first 60 rows that have every outcome."""
 
     kind = "nearest"

@@ -80,6 +80,14 @@ def random_splits(
     return _stratified(units, np.arange(len(units.sizes)), strata, shares, calibration, seed)[units.of_row]
 
 
+def splits_of_whole_units(units: Units, fractions: Sequence[float], seed: int) -> np.ndarray:
+    """Return each row's split, where a few large units such as categories are dealt in a random order."""
+    order = np.argsort(mixed_hashes(units.hashes, seed), kind="stable")
+    splits = np.empty(len(order), dtype=int)
+    splits[order] = np.array([TRAIN, VALIDATION, TEST])[_deal(units.sizes[order], fractions)]
+    return splits[units.of_row]
+
+
 def _time_splits(units: Units, times: np.ndarray, fractions: Sequence[float], calibration: float) -> np.ndarray:
     """Return each row's split in time order. A unit goes by its earliest row, and a moment is never cut."""
     earliest = pd.Series(times).groupby(units.of_row).transform("min").to_numpy()

@@ -1,1 +1,1 @@
-"""One file for each predictor. A subclass of `Predictor` that is defined here is found without being listed."""
+"""One file for each predictor. A subclass of `StoredPredictor` that is defined here is found without being listed."""

@@ -101,3 +101,42 @@ class DeepHead(nn.Module):
 
     def forward(self, features: Mapping[str, Tensor]) -> Tensor:
         return self.layers(self.branches(features))
+
+
+class MatrixFactorisationHead(nn.Module):
+    """For a pool: the product of a vector for the input and one for each model, as in RouteLLM's router.
+
+    Args:
+        inputs: Each branch's width, by its name.
+        outputs: The number of models.
+        rank: The length of those vectors.
+    """
+
+    def __init__(self, inputs: Mapping[str, int], outputs: int, rank: int = 16) -> None:
+        super().__init__()
+        self.input_vectors = LinearHead(inputs, rank)
+        self.model_vectors = nn.Linear(rank, outputs)
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        return self.model_vectors(self.input_vectors(features))
+
+
+class ItemResponseHead(nn.Module):
+    """For a pool: each model's abilities, weighed by how much the input tests each, minus the input's difficulty.
+
+    That is the multidimensional two-parameter model of item response theory.
+
+    Args:
+        inputs: Each branch's width, by its name.
+        outputs: The number of models.
+        skills: The number of abilities.
+    """
+
+    def __init__(self, inputs: Mapping[str, int], outputs: int, skills: int = 8) -> None:
+        super().__init__()
+        self.discriminations = LinearHead(inputs, skills)
+        self.difficulty = LinearHead(inputs, 1)
+        self.abilities = nn.Linear(skills, outputs, bias=False)
+
+    def forward(self, features: Mapping[str, Tensor]) -> Tensor:
+        return self.abilities(nn.functional.softplus(self.discriminations(features))) - self.difficulty(features)

@@ -33,6 +33,7 @@ class StoredFit:
         """`chosen` holds the score parameters that validation chose."""
         self.head_settings = settings.head_settings
         self.inputs = head_inputs(pair, self.head_settings)
+        self._models = len(pair.pool.models) if settings.pool else None
         self._target = settings.objective.target
         self._parameters = settings.objective.parameters | chosen
         self.has_own_weights = not is_ours(self._target)
@@ -48,6 +49,8 @@ class StoredFit:
         if is_ours(self._target):
             return BuiltInScore(self._target.rpartition(".")[2], self._parameters)
         objective = self._users_objective()
+        if self._models:  # a pool's objective learns its outputs only when a fit begins
+            objective.outputs = self._models
         if hasattr(objective, "head"):  # one that its constructor made is part of the network
             del objective.head
         restore_own(objective, weights)
@@ -95,10 +98,10 @@ def scores_of(objective: nn.Module, logits: np.ndarray) -> np.ndarray:
 
 
 @torch.no_grad()
-def require_model_scores(objective: nn.Module, logits: Tensor, models: int) -> None:
-    """Refuse a pool's objective unless its score gives a finite number for each row and model."""
+def model_scores(objective: nn.Module, logits: Tensor, models: int) -> Tensor:
+    """Return the scores of a pool's objective, and refuse them unless each row and model has a finite one."""
     name = type(objective).__name__
-    scores = objective(logits)
+    scores: Tensor = objective(logits)
     if scores.shape != (len(logits), models):
         raise InputError(
             f"{name}: for a pool, score() must give (rows, models), where higher means a better answer. For "
@@ -106,3 +109,4 @@ def require_model_scores(objective: nn.Module, logits: Tensor, models: int) -> N
         )
     if not scores.isfinite().all():
         raise InputError(f"{name}: score() gave a value that is not finite.")
+    return scores

@@ -1,4 +1,7 @@
-"""The built-in objectives' scores: from float64 logits `(rows, outputs)` to `(rows,)`, where higher means call."""
+"""The built-in objectives' scores, from float64 logits `(rows, outputs)`.
+
+A pair's are `(rows,)`, where higher means call. A pool's are `(rows, models)`, where higher means a better answer.
+"""
 
 from collections.abc import Callable
 
@@ -41,6 +44,10 @@ def gain_over_cost(logits: Tensor) -> Tensor:
     return logits[:, 0] * (-logits[:, 1]).exp()
 
 
+def each_output(logits: Tensor) -> Tensor:
+    return logits
+
+
 # By the name of the objective's class, as a run stores it: its score, and the arguments that the score takes.
 _BY_CLASS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "FourDifference": (difference, ()),
@@ -53,6 +60,9 @@ _BY_CLASS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "WeightedHarm": (weighted_difference, ("harm_weight",)),
     "Deferral": (output, ()),
     "GainPerCost": (gain_over_cost, ()),
+    "Direct": (torch.sigmoid, ()),
+    "GainOverBest": (each_output, ()),
+    "Ranking": (each_output, ()),
 }
 _CONTROLS = {"FourDifference": {"four_ratio": "FourRatio"}, "FourRatio": {"four_difference": "FourDifference"}}
 

@@ -1,4 +1,4 @@
-"""The heads of the recommended recipe and of the direct router. `conf/objective/` says the same to Hydra."""
+"""The heads of the recommended recipe. `conf/objective/` says the same to Hydra."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,12 +10,6 @@ MEMBERS = {
     "recipe_wide": (HeadSettings(extra=_CHEAP), OptimizerSettings()),
     "recipe_narrow": (HeadSettings(32, 64, extra=_CHEAP), OptimizerSettings(weight_decay=3.0)),
 }
-
-
-def direct_fit(pool: str | Path, without: Iterable[str] = ()) -> Fit:
-    """Return the fit that `objective=direct` trains."""
-    head = HeadSettings(extra=_CHEAP, without=tuple(without))
-    return Fit(pool, "direct", head=head, trainer=TrainerSettings(patience=5, threads=1))
 
 
 def recommended_fits(pair: str | Path, seeds: Iterable[int] = range(2026, 2031)) -> list[Fit]:

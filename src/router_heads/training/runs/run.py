@@ -23,8 +23,8 @@ from router_heads.storage.atomic import building, checked_name
 from router_heads.storage.digests import digest, verified
 from router_heads.storage.documents import Format, to_json
 from router_heads.storage.typed import from_json, optional
-from router_heads.training.runs.components import Arguments, Changes, StoredClass
-from router_heads.training.runs.settings import HeadSettings, checked_seed
+from router_heads.training.runs.components import Arguments, Changes, Component, StoredClass
+from router_heads.training.runs.settings import Fit, HeadSettings, ObjectiveSettings, checked_seed
 
 _RECORD = "record.json"
 _SETTINGS = "settings.json"
@@ -76,7 +76,7 @@ class RunSettings:
     optimizer: Arguments
     scheduler: StoredClass | None = optional()
     trainer: Arguments
-    pool: str | None = optional()  # with `fold`, of a direct router
+    pool: str | None = optional()  # with `fold`, of a `PoolObjective`
     fold: str | None = optional()
     callbacks: list[StoredClass] | None = optional()
 
@@ -89,10 +89,28 @@ class RunSettings:
 
     @property
     def head_settings(self) -> HeadSettings:
-        config = {key: value for key, value in self.head.items() if key not in ("target", "parameters", "source")}
-        if self.head_class:
-            config |= {"_target_": self.head_class.target, **self.head_class.parameters}
-        return HeadSettings.of(config)
+        return HeadSettings.of(_as_config(self.head))
+
+    def as_fit(self, pair: str | Path) -> Fit | None:
+        """Return the fit that trains the same head again, or None if a user's own Trainer fitted it."""
+        if "variant" in self.trainer:
+            return None
+        return Fit(
+            pair,
+            ObjectiveSettings(self.objective.name, self.objective.target, self.objective.parameters),
+            self.seed,
+            self.head_settings,
+            _as_config(self.optimizer),
+            self.trainer,
+            Component(self.scheduler.target, self.scheduler.parameters) if self.scheduler else None,
+            [Component(callback.target, callback.parameters) for callback in self.callbacks or []],
+        )
+
+
+def _as_config(stored: Arguments) -> Arguments:
+    """Return a stored head or optimiser as its config group has it."""
+    config = {key: value for key, value in stored.items() if key not in ("target", "parameters", "source")}
+    return config | {"_target_": stored["target"], **stored["parameters"]} if "target" in stored else config
 
 
 @dataclass(frozen=True)
@@ -105,6 +123,7 @@ class Trained:
     history: list[dict[str, float]]
     weights: dict[str, np.ndarray]
     validation_logits: np.ndarray
+    validation_aiq: float | None = None
 
 
 @dataclass(frozen=True)
@@ -120,12 +139,18 @@ class RunRecord:
     fingerprint: str
     epoch: int  # the one that was kept, counted from 1
     epochs: int
-    validation_score25: float  # of a direct router, minus its validation loss
+    validation_score25: float  # a pool has none, and its runs hold minus their validation loss here
     chosen: Arguments  # the objective's parameters that were chosen on validation
     files: dict[str, str]  # each one's digest
     pool: str  # the name of what is stored, which for an imported pair is the pair's
     models: tuple[str, str] | None  # the small and the large one, as `Pool.position` takes them; None for all models
-    fold: str | None  # of a direct router
+    fold: str | None  # the view of a pool that a `PoolObjective` was fitted on
+    validation_aiq: float | None = optional()  # of a run in a pool's study, if the pool has a fair sample
+
+    @property
+    def validation_figure(self) -> float:
+        """The figure by which the run is compared with others. Higher is better."""
+        return self.validation_score25 if self.validation_aiq is None else self.validation_aiq
 
 
 def _read_settings(folder: Path, record: RunRecord) -> RunSettings:
@@ -226,6 +251,7 @@ def write_run(
         pool=Path(address.location).name,
         models=address.models,
         fold=address.fold,
+        validation_aiq=trained.validation_aiq,
     )
     try:
         with building(folder, replacing=[_RECORD, *files] if replace else None) as private:

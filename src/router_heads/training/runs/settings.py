@@ -10,6 +10,7 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from router_heads.data.pool import Resplit
 from router_heads.errors import InputError, unknown
 from router_heads.features.branches import DERIVED, STORED
 from router_heads.protocol.policies import AREA_ENDS
@@ -39,10 +40,10 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def checked_seed(seed: Any) -> int:
+def checked_seed(seed: Any, name: str = "seed") -> int:
     seed = python_value(seed)
     if not isinstance(seed, int) or isinstance(seed, bool) or not 0 <= seed < 2**63:
-        raise InputError(f"The seed must be a whole number, 0 or more; got {seed!r}.")
+        raise InputError(f"The {name} must be a whole number, 0 or more; got {seed!r}.")
     return seed
 
 
@@ -365,6 +366,8 @@ class Fit:
             `frequency` and `monitor`.
         callbacks: Lightning callbacks, each a class or a `Component`.
         small, large: The two models, if `pair` is a pool.
+        split_seed: Fit on another blind split of the same rows, drawn with this seed.
+        hold_out: With "category", that split keeps each category whole, so that test has only unseen ones.
     """
 
     pair: str | Path
@@ -377,6 +380,8 @@ class Fit:
     callbacks: tuple[Component, ...] = ()
     small: str | None = None
     large: str | None = None
+    split_seed: int | None = None
+    hold_out: str | None = None
 
     if TYPE_CHECKING:  # the constructor takes more forms than the fields then hold
 
@@ -392,11 +397,14 @@ class Fit:
             callbacks: Sequence[Part] | Part = ...,
             small: str | None = ...,
             large: str | None = ...,
+            split_seed: int | None = ...,
+            hold_out: str | None = ...,
         ) -> None: ...
 
     def __post_init__(self) -> None:
         settled = {
             "seed": python_value(self.seed),
+            "split_seed": None if self.split_seed is None else checked_seed(self.split_seed, "split_seed"),
             "objective": self.objective if isinstance(self.objective, str) else ObjectiveSettings.of(self.objective),
             "head": HeadSettings.of(self.head),
             "optimizer": OptimizerSettings.of(self.optimizer),
@@ -406,6 +414,15 @@ class Fit:
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
+        if self.hold_out not in (None, "category"):
+            raise InputError(f"hold_out must be category or null; got {self.hold_out!r}.")
+
+    @property
+    def resplit(self) -> Resplit | None:
+        """The other split that it is fitted on, or None for the stored one."""
+        if self.split_seed is None and self.hold_out is None:
+            return None
+        return Resplit(self.split_seed or 0, self.hold_out)
 
     @property
     def objective_settings(self) -> ObjectiveSettings:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from router_heads.data.catalog import BUNDLED, View, find_pool, open_view, relocated
-from router_heads.data.pool import Address, Dataset, Pool
+from router_heads.data.catalog import BUNDLED, View, find_pool, open_view, pool_on_split, relocated
+from router_heads.data.pool import JOINER, Address, Dataset, Pool, Resplit
 from router_heads.errors import DamagedError, InputError
 from router_heads.protocol.selection import Cell
 from router_heads.storage.atomic import checked_name
@@ -22,6 +22,7 @@ from router_heads.training.runs.run import Identity, Run
 OPENING_FORMAT = Format("router-heads test opening", 1, "It still counts as an opening of the test split.")
 SWEEP_FORMAT = Format("router-heads plan", 1, "Repeat the train command, or delete the file.")  # in plans/
 LOCATION_FORMAT = Format("router-heads pair location", 1, "Repeat the train command, or delete the file.")
+_OTHER_SPLITS = "splits"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,31 @@ class Study:
         self.name = checked_name("study", str(name))
         self.folder = Path(output_dir) / self.name
         self.results = self.folder / "results"
+
+    def on_split(self, resplit: Resplit | None) -> "Study":
+        """Return the study within this one that holds another split's runs, and is selected and tested apart."""
+        return self if resplit is None else Study(f"{self.name}{JOINER}{resplit.name}", self.folder / _OTHER_SPLITS)
+
+    def other_splits(self) -> dict[Resplit, "Study"]:
+        """Return the study of each other split that has runs; random splits come first, in the order of their seeds."""
+        studies = {}
+        for path in self.folder.glob(f"{_OTHER_SPLITS}/*/pairs/*.json"):
+            resplit = LOCATION_FORMAT.load(path, Address).resplit
+            folder = path.parents[1]
+            if resplit and (folder / "runs").is_dir():
+                studies[resplit] = Study(folder.name, folder.parent)
+        return dict(sorted(studies.items(), key=lambda item: (item[0].hold_out or "", item[0].seed)))
+
+    def with_other_splits(self) -> list["Study"]:
+        """Return this study and those of its other splits. It is left out if only they hold anything."""
+        others = list(self.other_splits().values())
+        return [self, *others] if not others or (self.folder / "pairs").exists() else others
+
+    @property
+    def results_of_pools(self) -> Path:
+        """The folder for the comparison of pools' methods, which gives way to pairs' results in a study of both."""
+        has_pairs = any(run.record.fold is None for run in self.runs()[0])
+        return self.folder / "pool_results" if has_pairs else self.results
 
     def run_folder(self, identity: Identity) -> Path:
         cell = identity.cell
@@ -111,11 +137,12 @@ class Study:
         return relocated(LOCATION_FORMAT.load(path, Address))
 
     def pair(self, name: str) -> View:
-        """Return the pair whose runs stand under this name or, for a direct router's runs, the fold."""
+        """Return the pair whose runs stand under this name or, for a pool's runs, the view of it."""
         return open_view(self._address(name))
 
     def pool(self, name: str) -> Pool:
-        return find_pool(self._address(name).location)
+        address = self._address(name)
+        return pool_on_split(find_pool(address.location), address.resplit)
 
     def log_test_opening(self, pair: Dataset, by: str, in_force: object) -> None:
         """`in_force` is a dataclass of what had been chosen by then."""
@@ -196,4 +223,8 @@ def access_history(
         statement = "This study has not opened the test split."
     if studies:
         statement += f" The same test rows were also opened by the studies {', '.join(studies)}."
+    if study.other_splits():
+        statement += (
+            " The study's other splits train and validate on some of these test rows, so choose nothing by them."
+        )
     return AccessHistory(" ".join([statement, *damaged]), bool(changed), studies, ours)

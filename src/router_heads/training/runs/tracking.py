@@ -153,8 +153,10 @@ class LiveFit:
         if stored is None:
             self._attempt(lambda run: run.finish(exit_code=1))
             return
-        figure = "criterion" if stored.settings.pool else "validation_score25"
-        kept = {figure: stored.record.validation_score25, "kept_epoch": stored.record.epoch}
+        figure = "validation_score25"
+        if stored.settings.pool:
+            figure = "criterion" if stored.record.validation_aiq is None else "validation_aiq"
+        kept = {figure: stored.record.validation_figure, "kept_epoch": stored.record.epoch}
         if self._attempt(lambda run: run.summary.update(kept)) and self._attempt(lambda run: run.finish()):
             try:
                 write_file(self.tracker.marker(self.identity), "")

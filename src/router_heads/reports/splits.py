@@ -1,0 +1,74 @@
+"""A study over several splits as people read it, and its folder of results."""
+
+from pathlib import Path
+
+from router_heads.protocol.selection import Spread
+from router_heads.protocol.uncertainty import Difference
+from router_heads.reports.page import rendered
+from router_heads.reports.results_folder import write_folder
+from router_heads.reports.selection_tables import gap_cells
+from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
+from router_heads.storage.documents import json_object
+from router_heads.storage.text import counted
+from router_heads.studies.splits import STORED, OverSplits
+from router_heads.studies.summary import RESULTS_VERSION
+
+_FIGURES = {
+    "validation_score25": "Validation Score25",
+    "test_fixed_score25": "Test Score25",
+    "validation_aiq": "Validation AIQ",
+    "test_aiq": "Test AIQ",
+}
+
+
+def _kinds(over: OverSplits) -> list[str]:
+    return list(dict.fromkeys(row.splits for row in over.means))
+
+
+def _mean_table(over: OverSplits, pair: str | None) -> TextTable:
+    means = {(row.method, row.splits): row for row in over.means if row.pair == pair}
+    kinds = _kinds(over)
+    rows = []
+    for method in dict.fromkeys(method for method, _ in means):
+        cells = [method]
+        for kind in kinds:
+            row = means.get((method, kind))
+            cells.append(spread(Spread(100 * row.mean, 100 * row.sd), ".2f") if row else NOT_AVAILABLE)
+        selected = [means[method, kind].selected for kind in kinds if (method, kind) in means]
+        rows.append([*cells, str(sum(selected) or "")])
+    counts = {kind: max((row.count for row in means.values() if row.splits == kind), default=0) for kind in kinds}
+    header = ["Method", *(kind.capitalize() + ("" if kind == STORED else f" ({counts[kind]})") for kind in kinds)]
+    note = (
+        "In points: mean ± SD over splits, of each split's mean over seeds. Each split selects on its own validation."
+    )
+    title = f"{_FIGURES[over.figure]} over splits" + (f", on {pair}" if pair else "")
+    return TextTable(title, [*header, "Times selected"], rows, note)
+
+
+def _difference_table(over: OverSplits, kind: str) -> TextTable:
+    count = max(row.count for row in over.means if row.splits == kind)
+    rows = [
+        [row.method, *gap_cells(Difference(row.difference, row.low, row.high))]
+        for row in over.differences
+        if (row.splits, row.pair, row.against) == (kind, None, over.compared_with)
+    ]
+    note = (
+        f"Over {counted(count, 'split')}, with the correction of Nadeau and Bengio for the rows that splits share. "
+        "differences.csv has every two methods, and each pair or pool."
+    )
+    title = f"{_FIGURES[over.figure]} against {over.compared_with}, over {kind}"
+    return TextTable(title, ["Method", "Points", "95% interval", "Shown to be"], rows if count > 1 else [], note)
+
+
+def split_tables(over: OverSplits) -> list[TextTable]:
+    """Return the tables about all pairs or pools that have something to show."""
+    tables = [_mean_table(over, None), *(_difference_table(over, kind) for kind in _kinds(over))]
+    return [table for table in tables if table.rows]
+
+
+def write_split_results(over: OverSplits, study: str, folder: Path) -> None:
+    pairs = list(dict.fromkeys(row.pair for row in over.means if row.pair))
+    tables = split_tables(over) + [_mean_table(over, pair) for pair in pairs if len(pairs) > 1]
+    page = rendered("splits.html.jinja", study=study, tables=tables, notes=over.notes)
+    summary = {"format_version": RESULTS_VERSION, "study": study} | json_object(over)
+    write_folder(folder, summary, page, over.tables(), tables, {})

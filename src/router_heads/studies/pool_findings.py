@@ -1,0 +1,350 @@
+"""The evaluation of a study of pools as plain data: `summary.json` and the tables of `results/`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from router_heads.data.pool import unit_names
+from router_heads.data.priced_rows import PricedRows
+from router_heads.errors import listing
+from router_heads.plans.rows import PlanPricing, usable_branches
+from router_heads.plans.settings import TOLERANCES
+from router_heads.protocol.cost import saving
+from router_heads.protocol.frontiers import Hull
+from router_heads.protocol.selection import Cell, Grid, Spread, Variant
+from router_heads.protocol.uncertainty import SeedEstimate, objective_gap
+from router_heads.storage.documents import json_object
+from router_heads.studies.findings import Row, spread_columns
+from router_heads.studies.pool_methods import MethodFit
+from router_heads.studies.pool_results import PoolResults, PoolStudy
+from router_heads.studies.shared_inputs import shared_input_warnings
+from router_heads.studies.summary import RESULTS_VERSION
+from router_heads.training.runs.study import AccessHistory
+
+FLOOR = "best mixes"  # the hull of the single models, which random mixes reach
+FIGURES = ("validation_aiq", "test_aiq", "validation_aiq_to_best", "test_aiq_to_best")
+_CURVE_POINTS = 60
+
+
+@dataclass(frozen=True)
+class TransferredPoint:
+    """What the price that validation chose for a tolerance gives on the latest split, against the reference."""
+
+    within: float  # in points
+    difference: Spread  # on the 0-1 scale
+    saving: Spread  # NaN where the reference costs nothing
+
+
+@dataclass(frozen=True)
+class MethodFigures:
+    """One method's means and SDs over seeds. Those of test are NaN until it is opened."""
+
+    kind: str  # objective, baseline or floor
+    seeds: int
+    validation_aiq: Spread
+    test_aiq: Spread
+    validation_aiq_to_best: Spread  # up to the reference's cost
+    test_aiq_to_best: Spread
+    points: list[TransferredPoint]  # empty for a mean over pools
+    chosen: dict[str, Any]  # on validation, with the first seed
+
+    def spreads(self) -> dict[str, Spread]:
+        return {name: getattr(self, name) for name in FIGURES}
+
+
+@dataclass(frozen=True)
+class PoolFigures:
+    task: str
+    reference: str
+    cost_unit: str | None
+    rows: int  # of the latest split
+    models: dict[str, tuple[float, float]]  # each one's cost and quality there
+    routers: dict[str, MethodFigures]
+    floor: MethodFigures
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class MethodDifference:
+    """In test AIQ, with its 95% interval."""
+
+    method: str
+    against: str
+    pool: str | None  # None for the mean over all pools
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class PoolStudySummary:
+    format_version: int
+    study: str
+    split: str
+    selected: str | None  # None if only predictors are compared
+    methods: dict[str, MethodFigures]  # over the pools of `compared_on`
+    differences: list[MethodDifference]  # against the floor, and against the selected objective
+    compared_on: Grid
+    missing: list[Cell]
+    variants: list[Variant]  # of the pools and objectives that have several
+    left_out: list[str]
+    pools: dict[str, PoolFigures]
+    test_access: AccessHistory
+
+
+@dataclass(frozen=True)
+class PoolFindings:
+    summary: PoolStudySummary
+    tables: dict[str, pd.DataFrame]
+
+    def to_json(self) -> dict[str, Any]:
+        return json_object(self.summary)
+
+    def keys_for_plans(self, pool: str) -> dict[str, Any]:
+        """Return what the summary of one pool's plans says of the study."""
+        figures = self.summary.pools[pool]
+        return json_object({"selected": self.summary.selected, "routers": figures.routers, "floor": figures.floor})
+
+
+def _floor(rows: PricedRows) -> Hull:
+    return Hull.of(rows.costs.mean(axis=0), rows.outcomes.mean(axis=0))
+
+
+def _aiqs(results: PoolResults, validation: Hull, test: Hull | None) -> dict[str, float]:
+    figures = dict.fromkeys(FIGURES, np.nan)
+    for split, hull, rows in (("validation", validation, results.validation), ("test", test, results.test)):
+        if hull and rows:
+            figures[f"{split}_aiq"] = hull.mean_height(*rows.cost_range())
+            figures[f"{split}_aiq_to_best"] = hull.mean_height(*rows.cost_range(results.reference))
+    return figures
+
+
+def _fit_aiqs(results: PoolResults, fit: MethodFit) -> dict[str, float]:
+    return _aiqs(results, fit.validation.hull, fit.test.hull if fit.test else None)
+
+
+def _aiqs_by_seed(results: PoolResults, method: str) -> pd.DataFrame:
+    """Return `FIGURES` for each seed of a method. The floor has no seeds, and so one row."""
+    if method == FLOOR:
+        return pd.DataFrame(
+            [_aiqs(results, _floor(results.validation), _floor(results.test) if results.test else None)]
+        )
+    return pd.DataFrame([_fit_aiqs(results, fit) for fit in results.methods[method]])
+
+
+def _points(results: PoolResults, fits: Sequence[MethodFit]) -> list[TransferredPoint]:
+    rows = results.rows
+    reference_cost = rows.costs[:, results.reference].mean()
+    reference_quality = rows.outcomes[:, results.reference].mean()
+    means = np.array([[np.mean(fit.latest.at(price), axis=1) for price in results.prices(fit)] for fit in fits])
+    return [
+        TransferredPoint(
+            within,
+            Spread.of(qualities - reference_quality),
+            Spread.of(saving(cost, reference_cost) for cost in costs),
+        )
+        for within, (costs, qualities) in zip(TOLERANCES, means.transpose(1, 2, 0), strict=True)
+    ]
+
+
+def _method_figures(
+    kind: str, by_seed: pd.DataFrame, points: Sequence[TransferredPoint] = (), chosen: Mapping[str, Any] | None = None
+) -> MethodFigures:
+    spreads = {name: Spread.of(by_seed[name]) for name in FIGURES}
+    return MethodFigures(kind, len(by_seed), **spreads, points=list(points), chosen=dict(chosen or {}))
+
+
+def _kind(results: PoolResults, method: str) -> str:
+    if method == FLOOR:
+        return "floor"
+    return "objective" if results.methods[method][0].run else "baseline"
+
+
+def _input_warnings(results: PoolResults) -> list[str]:
+    present = usable_branches(results.pool, ())
+    unread = {
+        method: [name for name in present if name not in fits[0].branches] for method, fits in results.methods.items()
+    }
+    if len(set(map(tuple, unread.values()))) < 2:
+        return []
+    return [
+        f"Unlike other methods, {method} does not read {listing(names)}." for method, names in unread.items() if names
+    ]
+
+
+def _pool_figures(results: PoolResults, study_warnings: list[str]) -> PoolFigures:
+    pool = results.pool
+    rows = results.rows
+    pricing = PlanPricing.of(pool, pool.model_names[results.reference])
+    singles = zip(rows.costs.mean(axis=0).tolist(), rows.outcomes.mean(axis=0).tolist(), strict=True)
+    routers = {
+        method: _method_figures(
+            _kind(results, method), _aiqs_by_seed(results, method), _points(results, fits), fits[0].chosen
+        )
+        for method, fits in results.methods.items()
+    }
+    return PoolFigures(
+        task=str(pool.about.task),
+        reference=pool.model_names[results.reference],
+        cost_unit=pricing.unit,
+        rows=len(rows.positions),
+        models=dict(zip(pool.model_names, singles, strict=True)),
+        routers=routers,
+        floor=_method_figures("floor", _aiqs_by_seed(results, FLOOR)),
+        warnings=[*study_warnings, *pool.warnings, *pool.fair_sample.warnings, *_input_warnings(results)],
+    )
+
+
+def _grid(study: PoolStudy) -> Grid:
+    """Return the pools, the methods and the seeds of the means over pools. Every method there has them all."""
+    pools = study.selection.grid.pairs if study.selection else tuple(study.pools)
+    objectives = study.selection.grid.objectives if study.selection else ()
+    first = study.pools[pools[0]]
+    baselines = [
+        method
+        for method in first.methods
+        if _kind(first, method) == "baseline" and all(method in study.pools[pool].methods for pool in pools)
+    ]
+    return Grid(pools, (*objectives, *baselines), tuple(study.seeds))
+
+
+def _tasks(study: PoolStudy) -> dict[str, str]:
+    return {name: str(results.pool.about.task) for name, results in study.pools.items()}
+
+
+def _over_pools(study: PoolStudy, grid: Grid, method: str) -> MethodFigures:
+    """Return a method's figures as selection takes them: pools within each task, then tasks, and only then seeds."""
+    tasks = _tasks(study)
+    by_pool = {(tasks[pool], pool): _aiqs_by_seed(study.pools[pool], method) for pool in grid.pairs}
+    by_task = pd.concat(by_pool, names=["task", "pool", "seed"]).groupby(["task", "seed"]).mean()
+    return _method_figures(_kind(study.pools[grid.pairs[0]], method), by_task.groupby("seed").mean())
+
+
+def _estimate(results: PoolResults, method: str, seeds: int, units: np.ndarray, count: int) -> SeedEstimate:
+    """`units` numbers each test row's, from `count`."""
+    rows = results.rows
+    if method == FLOOR:
+        hull = _floor(rows)
+        by_row = hull.influences(rows.costs.T[hull.corners], rows.outcomes.T[hull.corners], *rows.cost_range())
+        return SeedEstimate(np.full(seeds, hull.mean_height(*rows.cost_range())), np.bincount(units, by_row, count))
+    routings = [fit.latest for fit in results.methods[method]]
+    by_row = np.mean([routing.influences() for routing in routings], axis=0)
+    return SeedEstimate(np.array([routing.aiq() for routing in routings]), np.bincount(units, by_row, count))
+
+
+def _gaps(estimates: Mapping[str, SeedEstimate], pool: str | None, units: int) -> Iterator[MethodDifference]:
+    for ours, theirs in permutations(estimates, 2):
+        gap = objective_gap(estimates[ours], estimates[theirs], units)
+        yield MethodDifference(ours, theirs, pool, gap.value, gap.low, gap.high)
+
+
+def _differences(study: PoolStudy, grid: Grid) -> list[MethodDifference]:
+    """Compare every two methods over all pools, and then on each. Pools' rows that share an id are one unit."""
+    names = {
+        pool: unit_names(results.test_split)[results.rows.positions]
+        for pool, results in study.pools.items()
+        if results.test_split and pool in grid.pairs
+    }
+    if not names:
+        return []
+    index = pd.Index(np.concatenate(list(names.values()))).unique()
+    units = {pool: index.get_indexer(of_rows) for pool, of_rows in names.items()}
+    estimates = {
+        method: {pool: _estimate(study.pools[pool], method, len(grid.seeds), units[pool], len(index)) for pool in units}
+        for method in (*grid.objectives, FLOOR)
+    }
+    overall = {method: SeedEstimate.over_tasks(by_pool, _tasks(study)) for method, by_pool in estimates.items()}
+    differences = list(_gaps(overall, None, len(index)))
+    for pool in units:
+        on_pool = {method: by_pool[pool] for method, by_pool in estimates.items()}
+        differences += _gaps(on_pool, pool, len(np.unique(units[pool])))
+    return differences
+
+
+def _run_rows(name: str, results: PoolResults) -> Iterator[Row]:
+    for cell, fit in results.heads.items():
+        assert fit.run
+        row: Row = {"task": results.pool.about.task, "pool": name, "objective": cell.objective, "seed": cell.seed}
+        yield row | {
+            "epoch": fit.run.record.epoch,
+            **_fit_aiqs(results, fit),
+            "variant": cell.variant,
+            "run_id": fit.run.run_id,
+        }
+
+
+def _history_rows(name: str, results: PoolResults) -> Iterator[Row]:
+    for cell, fit in results.heads.items():
+        assert fit.run
+        for row in fit.run.history().to_dict("records"):
+            names = {"pool": name, "objective": cell.objective, "seed": cell.seed, "variant": cell.variant}
+            yield names | row | {"kept": row["epoch"] == fit.run.record.epoch}
+
+
+def _curve_rows(name: str, results: PoolResults, split: str) -> Iterator[pd.DataFrame]:
+    """Yield each method's hull at the same costs, which lie evenly both on a linear and on a logarithmic axis."""
+    lowest, highest = results.rows.cost_range()
+    costs = np.union1d(np.linspace(lowest, highest, _CURVE_POINTS), results.rows.costs.mean(axis=0))
+    if lowest > 0:
+        costs = np.union1d(costs, np.geomspace(lowest, highest, _CURVE_POINTS))
+    hulls = {method: [fit.latest.hull for fit in fits] for method, fits in results.methods.items()}
+    for method, of_seeds in (hulls | {FLOOR: [_floor(results.rows)]}).items():
+        heights = pd.DataFrame([hull.heights(costs) for hull in of_seeds])
+        columns = {"cost": costs, "metric": heights.mean(), "metric_sd": heights.std()}
+        yield pd.DataFrame({"pool": name, "split": split, "router": method} | columns)
+
+
+def _method_row(method: str, figures: MethodFigures) -> Row:
+    return {"router": method, "kind": figures.kind, "seeds": figures.seeds, **spread_columns(figures.spreads())}
+
+
+def _tables(
+    study: PoolStudy, summary: PoolStudySummary, differences: list[MethodDifference]
+) -> dict[str, pd.DataFrame]:
+    pools = study.pools.items()
+    routers = []
+    points = []
+    for name, pool in summary.pools.items():
+        for method, figures in (pool.routers | {FLOOR: pool.floor}).items():
+            routers.append({"task": pool.task, "pool": name, **_method_row(method, figures)})
+            for point in figures.points:
+                spreads = spread_columns({"difference": point.difference, "saving": point.saving})
+                points.append({"pool": name, "split": study.split, "router": method, "within": point.within, **spreads})
+    return {
+        "runs": pd.DataFrame([row for name, results in pools for row in _run_rows(name, results)]),
+        "methods": pd.DataFrame([_method_row(method, figures) for method, figures in summary.methods.items()]),
+        "routers": pd.DataFrame(routers),
+        "points": pd.DataFrame(points),
+        "differences": pd.DataFrame(map(asdict, differences), columns=[spec.name for spec in fields(MethodDifference)]),
+        "curves": pd.concat(
+            [frame for name, results in pools for frame in _curve_rows(name, results, study.split)], ignore_index=True
+        ),
+        "histories": pd.DataFrame([row for name, results in pools for row in _history_rows(name, results)]),
+    }
+
+
+def pool_findings(study: PoolStudy) -> PoolFindings:
+    selection = study.selection
+    selected = selection.selected if selection else None
+    grid = _grid(study)
+    differences = _differences(study, grid)
+    shared = shared_input_warnings([results.pool for results in study.pools.values()])
+    summary = PoolStudySummary(
+        format_version=RESULTS_VERSION,
+        study=study.study.name,
+        split=study.split,
+        selected=selected,
+        methods={method: _over_pools(study, grid, method) for method in (*grid.objectives, FLOOR)},
+        differences=[row for row in differences if row.against in (FLOOR, selected)],
+        compared_on=grid,
+        missing=selection.missing if selection else [],
+        variants=selection.competing_variants if selection else [],
+        left_out=study.inventory.left_out,
+        pools={name: _pool_figures(results, shared[name]) for name, results in study.pools.items()},
+        test_access=study.access(),
+    )
+    return PoolFindings(summary, _tables(study, summary, differences))
