@@ -14,7 +14,9 @@ import router_heads as rh
 from benchmarks.markdown import print_table
 from benchmarks.public_logs import POOLS_FOLDER, PRICED, SPLITS, UNPRICED, in_work_folder, public_pool
 from router_heads.plans.settings import DEFAULT_PREDICTOR
+from router_heads.protocol.uncertainty import Difference, over_splits
 from router_heads.studies.pool_findings import FLOOR
+from router_heads.training.runs.study import Study
 
 HEADS = {  # each trained method's objective and head
     "direct": (rh.Direct, rh.PaperHead),
@@ -23,6 +25,8 @@ HEADS = {  # each trained method's objective and head
     "matrix_factorisation": (rh.Direct, rh.MatrixFactorisationHead),
     "item_response": (rh.Direct, rh.ItemResponseHead),
 }
+STUDY = "priced"
+TEST_PER_TRAIN = 20 / 60
 LEARNING_RATES = (0.003, 0.03)  # among which validation chooses, for each pool and split
 
 
@@ -41,40 +45,41 @@ def _evaluated(study: str, pools: Sequence[str], split_seeds: Sequence[int | Non
     return rh.evaluate(study, pairs=pools, plans=False, logger=quiet)
 
 
-def _rows(means: pd.DataFrame, differences: pd.DataFrame) -> Iterator[list[str]]:
-    """Yield each method's mean AIQ on each pool. Arrows mark a clear difference from the default predictor."""
-    against_default = differences[differences["against"] == DEFAULT_PREDICTOR].set_index(["method", "pair"])
-    for method, row in means.sort_values("mean", ascending=False).iterrows():
+def _by_split(figure: str) -> pd.DataFrame:
+    """Return a figure in points, with a row for each method and split, and a column for the mean and each pool."""
+    parts = Study(STUDY).other_splits().values()
+    routers = pd.concat(pd.read_csv(part.results / "routers.csv").assign(split=part.name) for part in parts)
+    by_pool = 100 * routers.pivot_table(figure, ["router", "split"], "pool", sort=False)
+    return pd.concat([by_pool.mean(axis=1).rename("Mean"), by_pool], axis=1)
+
+
+def _gap(figures: pd.DataFrame, method: str, against: str, pool: str) -> Difference:
+    return over_splits((figures.loc[method, pool] - figures.loc[against, pool]).to_numpy(), TEST_PER_TRAIN)
+
+
+def _aiq_rows(figures: pd.DataFrame) -> Iterator[list[str]]:
+    """Yield each method's means over the splits. Arrows mark a clear difference from the default predictor."""
+    for method, means in figures.groupby("router").mean().sort_values("Mean", ascending=False).iterrows():
         cells = [str(method)]
-        for pool, value in row.items():
-            low, high = against_default[["low", "high"]].T.get((method, pool), (0, 0))
-            cells.append(f"{100 * value:.1f}{' ↑' if low > 0 else ' ↓' if high < 0 else ''}")
+        for pool, mean in means.items():
+            gap = _gap(figures, str(method), DEFAULT_PREDICTOR, str(pool))
+            cells.append(f"{mean:.{2 if pool == 'Mean' else 1}f}{' ↑' if gap.is_gain else ' ↓' if gap.is_loss else ''}")
         yield cells
 
 
-def _interval(differences: pd.DataFrame, method: str, against: str, pool: str) -> str:
-    if method == against:
-        return ""
-    row = differences.set_index(["method", "against", "pair"]).loc[method, against, pool]
-    return f"{100 * row['difference']:+.2f} ± {100 * (row['high'] - row['difference']):.2f}".replace("-", "−")
+def _lead_rows(figures: pd.DataFrame) -> Iterator[list[str]]:
+    """Yield each method's lead over the best mixes. A star marks one that is clearly above 0."""
+    for method in figures.groupby("router")["Mean"].mean().drop(FLOOR).sort_values(ascending=False).index:
+        overall, *by_pool = (_gap(figures, method, FLOOR, pool) for pool in figures.columns)
+        cells = [f"{overall.value:+z.2f} ± {overall.high - overall.value:.2f}"]
+        cells += [f"{gap.value:+z.1f}{' *' if gap.is_gain else ''}" for gap in by_pool]
+        yield [method, *(cell.replace("-", "−") for cell in cells)]
 
 
-def _report(splits: dict[str, Any]) -> None:
-    means = pd.DataFrame(splits["means"]).fillna({"pair": "mean"}).pivot_table("mean", "method", "pair", sort=False)
-    differences = pd.DataFrame(splits["differences"]).fillna({"pair": "mean"})
-    print_table(["Method", *means.columns], _rows(means, differences))
-    overall = means["mean"].sort_values(ascending=False).index
-    print_table(
-        ["Method", f"Against {DEFAULT_PREDICTOR}", f"Against the {FLOOR}"],
-        (
-            [name, *(_interval(differences, name, other, "mean") for other in (DEFAULT_PREDICTOR, FLOOR))]
-            for name in overall
-        ),
-    )
-    print_table(
-        ["Pool", f"{DEFAULT_PREDICTOR} against the {FLOOR}"],
-        ([pool, _interval(differences, DEFAULT_PREDICTOR, FLOOR, pool)] for pool in means.columns),
-    )
+def _report() -> None:
+    on_test, fixed = _by_split("test_aiq"), _by_split("test_fixed_aiq")
+    print_table(["Test AIQ †", *on_test.columns], _aiq_rows(on_test))
+    print_table(["Fixed AIQ over the best mixes", *fixed.columns], _lead_rows(fixed))
 
 
 def main() -> None:
@@ -82,7 +87,8 @@ def main() -> None:
     with in_work_folder(__doc__, [*PRICED, UNPRICED], POOLS_FOLDER, "docs/plans.md") as (data, logs):
         priced = [public_pool(name, data).name for name in logs if name in PRICED]
         if priced:
-            _report(_evaluated("priced", priced, range(SPLITS))["splits"])
+            _evaluated(STUDY, priced, range(SPLITS))
+            _report()
         if UNPRICED in logs:
             methods = _evaluated(UNPRICED, [public_pool(UNPRICED, data).name], [None])["methods"]
             qualities = sorted(((figures["test_aiq"]["mean"], name) for name, figures in methods.items()), reverse=True)

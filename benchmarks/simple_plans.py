@@ -14,7 +14,7 @@ from router_heads.plans.known import Known
 from router_heads.plans.methods import Method
 from router_heads.plans.out_of_fold import cross_fitted
 from router_heads.plans.rows import PoolRows, read_rows
-from router_heads.protocol.frontiers import Hull, choices_at, routing_curve
+from router_heads.protocol.frontiers import CostCurve, choices_at, routing_curve
 
 _SHARES = np.linspace(0, 1, 101)
 
@@ -28,7 +28,7 @@ class Settings:
 
     def quality_at(self, cost: float) -> float:
         """Return the quality on test at this cost there. It mixes the two nearest settings of the open rows' hull."""
-        costs, qualities = self.on_test[Hull.of(*self.on_open_rows.T).corners].T
+        costs, qualities = self.on_test[CostCurve.hull_of(*self.on_open_rows.T).corners].T
         order = costs.argsort()
         return float(np.interp(cost, costs[order], qualities[order]))
 

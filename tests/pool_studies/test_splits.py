@@ -95,7 +95,7 @@ def test_unseen_categories_are_reported_beside_a_pools_ordinary_split():
     summary = rh.evaluate(baselines=["knn"], plans=False)
     means = [row for row in summary["splits"]["means"] if (row["pair"], row["method"]) == (None, "knn")]
     assert [(row["splits"], row["count"]) for row in means] == [("stored split", 1), ("unseen categories", 2)]
-    assert means[0]["mean"] == summary["routers"]["knn"]["test_aiq"]["mean"]
+    assert means[0]["mean"] == summary["routers"]["knn"]["test_fixed_aiq"]["mean"]
     assert "other splits train and validate on some of these test rows" in summary["test_access"]["statement"]
     assert rh.dashboard(dry_run=True)["runs"] == 6
 

@@ -10,6 +10,7 @@ import pytest
 
 import router_heads as rh
 from router_heads.data.catalog import find_pool
+from router_heads.protocol.frontiers import frontier
 from tests.plans.pools import pool_log
 from tests.pool_studies.users_methods import Backwards, Brier, Broken, Guessing, LeastSquares, Tuned, Unfinished
 from tests.protocol.test_aiq import brute_force
@@ -65,8 +66,8 @@ def test_a_sweep_with_a_users_objective_and_predictor_is_compared_logged_and_kee
     assert evaluation["summary"]["selected"] == summary["selected"]
     assert "Quality against cost" in cli("dashboard", "--dry-run", "--json").json["sections"]
     rows = cli("compare", "--json").json["rows"]
-    assert {row["objective"]: row["test_aiq"]["mean"] for row in rows} == pytest.approx(
-        {name: summary["routers"][name]["test_aiq"]["mean"] for name in ("mine", "ranking")}
+    assert {row["objective"]: row["test_fixed_aiq"]["mean"] for row in rows} == pytest.approx(
+        {name: summary["routers"][name]["test_fixed_aiq"]["mean"] for name in ("mine", "ranking")}
     )
 
 
@@ -93,6 +94,11 @@ def test_the_figures_equal_brute_force_from_the_log_itself():
 
     prices = np.geomspace(1e-6, 10, 100)
     price = min((price for price in prices if at(price, "validation")[1] >= -0.05), key=lambda p: at(p, "validation"))
+    on_validation = {str(price): at(price, "validation") for price in prices}
+    on_test = np.array(sorted(at(float(corner), "test") for corner in frontier(on_validation)))
+    grid = np.linspace(*np.quantile(costs[splits == "test"].mean(), [0, 1]), 100_001)
+    fixed = np.interp(grid, *on_test.T).mean() + outcomes["big"][splits == "test"].mean()
+    assert figures["test_fixed_aiq"]["mean"] == pytest.approx(fixed, abs=1e-4)
     cost, difference = at(price, "test")
     point = figures["points"][-1]
     assert (point["within"], point["difference"]["mean"]) == (5, pytest.approx(difference))

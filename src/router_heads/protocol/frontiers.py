@@ -108,15 +108,22 @@ def routing_curve(scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, m
 
 
 @dataclass(frozen=True)
-class Hull:
-    """The non-decreasing concave hull of some points of cost and quality. It is flat beyond its ends."""
+class CostCurve:
+    """Quality against cost, in straight lines between some of a set of points. It is flat beyond its ends."""
 
     corners: np.ndarray  # positions among those points, from the cheapest
     costs: np.ndarray
     qualities: np.ndarray
 
     @classmethod
-    def of(cls, costs: np.ndarray, qualities: np.ndarray) -> "Hull":
+    def through(cls, costs: np.ndarray, qualities: np.ndarray) -> "CostCurve":
+        """Return the curve through all points, or of those with one cost through the first."""
+        corners = np.unique(costs, return_index=True)[1]
+        return cls(corners, costs[corners], qualities[corners])
+
+    @classmethod
+    def hull_of(cls, costs: np.ndarray, qualities: np.ndarray) -> "CostCurve":
+        """Return the points' non-decreasing concave hull."""
         order = np.lexsort((-qualities, costs))
         undominated = order[qualities[order] == np.maximum.accumulate(qualities[order])]
         points = {str(index): (float(costs[index]), float(qualities[index])) for index in undominated}
@@ -157,4 +164,4 @@ def aiq(scores: np.ndarray, outcomes: np.ndarray, costs: np.ndarray, mean_costs:
     """
     curve = routing_curve(scores, outcomes, costs, mean_costs)
     single_costs = costs.mean(axis=0, dtype=np.float64)
-    return Hull.of(curve.costs, curve.qualities).mean_height(single_costs.min(), single_costs.max())
+    return CostCurve.hull_of(curve.costs, curve.qualities).mean_height(single_costs.min(), single_costs.max())

@@ -11,7 +11,7 @@ _FIGURES = {
     "validation_score25": "Validation Score25",
     "validation_aiq": "Validation AIQ",
     "test_fixed_score25": "Test Score25",
-    "test_aiq": "Test AIQ",
+    "test_fixed_aiq": "Fixed test AIQ",
     "test_metric": "Test metric",
     "test_call": "Test calls",
 }

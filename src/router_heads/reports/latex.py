@@ -33,7 +33,7 @@ def latex_text(text: str) -> str:
 
 
 def _heading(text: str, side: str) -> str:
-    lines = list(map(latex_text, textwrap.wrap(text, _HEADING_WIDTH, break_long_words=False)))
+    lines = list(map(latex_text, textwrap.wrap(text.replace(" †", "†"), _HEADING_WIDTH, break_long_words=False)))
     stacked = r" \\ ".join(lines)
     return stacked if len(lines) < 2 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
 

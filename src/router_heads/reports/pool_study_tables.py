@@ -11,7 +11,10 @@ from router_heads.studies.pool_findings import FLOOR, MethodFigures, PoolStudySu
 
 QUESTION = "Which method routes best, from the input alone?"
 _AIQ = "AIQ is the mean quality over all costs from the cheapest model's to the most expensive one's, in points."
-_HINDSIGHT = "† The hull is taken on test, as in the literature, which flatters every method."
+_HINDSIGHT = (
+    "Fixed test AIQ keeps the prices that validation chose. † Prices are picked on test, as in the literature, "
+    "which flatters every method."
+)
 _SHOWN_TOLERANCES = (0.0, 1.0, 5.0)
 
 
@@ -23,9 +26,10 @@ def _aiq_table(title: str, methods: dict[str, MethodFigures], summary: PoolStudy
     headings = {"validation_aiq": "Validation AIQ", "validation_aiq_to_best": "Up to the best model"}
     if summary.split == "test":
         headings = {
-            "validation_aiq": "Validation AIQ",
+            "validation_aiq": "Validation\nAIQ",
+            "test_fixed_aiq": "Fixed\ntest AIQ",
             "test_aiq": "Test AIQ †",
-            "test_aiq_to_best": "Up to the best model †",
+            "test_aiq_to_best": "Up to the\nbest model †",
         }
         note += f" {_HINDSIGHT}"
     rows = []
@@ -62,7 +66,9 @@ def difference_table(summary: PoolStudySummary) -> TextTable:
         f"Each interval covers {covers}. One in twenty may miss by chance. differences.csv has every two methods, and "
         "each pool."
     )
-    return TextTable(f"Test AIQ against {against}", ["Method", "Points", "95% interval", "Shown to be"], rows, note)
+    return TextTable(
+        f"Fixed test AIQ against {against}", ["Method", "Points", "95% interval", "Shown to be"], rows, note
+    )
 
 
 def point_table(summary: PoolStudySummary, pool: str) -> TextTable:
@@ -128,7 +134,7 @@ def pool_sentence(summary: PoolStudySummary, pool: str) -> str | None:
     verb = "beats" if gap.is_gain else "is worse than" if gap.is_loss else "is not shown to beat"
     rival = "the best single model" if figures.cost_unit is None else "random mixes of the best models"
     interval = "" if math.isnan(gap.low) else f" ({points(gap.low)} to {points(gap.high)})"
-    return f"{pool}: {best}, the best on validation, {verb} {rival}: {points(gap.value)} points of AIQ{interval}."
+    return f"{pool}: {best}, the best on validation, {verb} {rival}: {points(gap.value)} points of fixed AIQ{interval}."
 
 
 def remarks(summary: PoolStudySummary) -> list[str]:

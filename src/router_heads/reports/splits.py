@@ -17,7 +17,7 @@ _FIGURES = {
     "validation_score25": "Validation Score25",
     "test_fixed_score25": "Test Score25",
     "validation_aiq": "Validation AIQ",
-    "test_aiq": "Test AIQ",
+    "test_fixed_aiq": "Fixed test AIQ",
 }
 
 

@@ -41,7 +41,7 @@ class VariantRow:
     test_metric: Spread | None = None
     test_call: Spread | None = None
     validation_aiq: Spread | None = None
-    test_aiq: Spread | None = None
+    test_fixed_aiq: Spread | None = None
 
     @property
     def validation_mean(self) -> float:
@@ -130,13 +130,15 @@ def _current_choice(study: Study, pool: Pool) -> PlanChoice | None:
 
 def _pool_rows(study: Study, inventory: Inventory) -> list[VariantRow]:
     """Return a row for each variant of a pool's objectives, with the test AIQ of the study's last report."""
-    reported = _reported(study, inventory.pools, "pool", ["test_aiq"])
+    reported = _reported(study, inventory.pools, "pool", ["test_fixed_aiq"])
     rows = []
     for (pool, objective, variant), runs in _by_variant(inventory.pool_runs).items():
         figures = [run.record.validation_aiq for run in runs if run.record.validation_aiq is not None]
         row = VariantRow(study.name, pool, objective, variant, _settings(runs[0]), [run.cell.seed for run in runs])
         validation = Spread.of(figures) if figures else None
-        rows.append(replace(row, validation_aiq=validation, test_aiq=_on_test(reported, pool, runs, "test_aiq")))
+        rows.append(
+            replace(row, validation_aiq=validation, test_fixed_aiq=_on_test(reported, pool, runs, "test_fixed_aiq"))
+        )
     return rows
 
 

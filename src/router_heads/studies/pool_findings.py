@@ -9,24 +9,23 @@ import numpy as np
 import pandas as pd
 
 from router_heads.data.pool import unit_names
-from router_heads.data.priced_rows import PricedRows
 from router_heads.errors import listing
 from router_heads.plans.rows import PlanPricing, usable_branches
 from router_heads.plans.settings import TOLERANCES
 from router_heads.protocol.cost import saving
-from router_heads.protocol.frontiers import Hull
+from router_heads.protocol.frontiers import CostCurve
 from router_heads.protocol.selection import Cell, Grid, Spread, Variant
 from router_heads.protocol.uncertainty import SeedEstimate, objective_gap
 from router_heads.storage.documents import json_object
 from router_heads.studies.findings import Row, spread_columns
-from router_heads.studies.pool_methods import MethodFit
+from router_heads.studies.pool_methods import FixedRoutings, MethodFit, single_models_hull
 from router_heads.studies.pool_results import PoolResults, PoolStudy
 from router_heads.studies.shared_inputs import shared_input_warnings
 from router_heads.studies.summary import RESULTS_VERSION
 from router_heads.training.runs.study import AccessHistory
 
 FLOOR = "best mixes"  # the hull of the single models, which random mixes reach
-FIGURES = ("validation_aiq", "test_aiq", "validation_aiq_to_best", "test_aiq_to_best")
+FIGURES = ("validation_aiq", "test_fixed_aiq", "test_aiq", "validation_aiq_to_best", "test_aiq_to_best")
 _CURVE_POINTS = 60
 
 
@@ -46,7 +45,8 @@ class MethodFigures:
     kind: str  # objective, baseline or floor
     seeds: int
     validation_aiq: Spread
-    test_aiq: Spread
+    test_fixed_aiq: Spread  # at the prices of validation's hull
+    test_aiq: Spread  # with the hull taken on test
     validation_aiq_to_best: Spread  # up to the reference's cost
     test_aiq_to_best: Spread
     points: list[TransferredPoint]  # empty for a mean over pools
@@ -70,7 +70,7 @@ class PoolFigures:
 
 @dataclass(frozen=True)
 class MethodDifference:
-    """In test AIQ, with its 95% interval."""
+    """In `test_fixed_aiq`, with its 95% interval."""
 
     method: str
     against: str
@@ -110,30 +110,30 @@ class PoolFindings:
         return json_object({"selected": self.summary.selected, "routers": figures.routers, "floor": figures.floor})
 
 
-def _floor(rows: PricedRows) -> Hull:
-    return Hull.of(rows.costs.mean(axis=0), rows.outcomes.mean(axis=0))
-
-
-def _aiqs(results: PoolResults, validation: Hull, test: Hull | None) -> dict[str, float]:
+def _aiqs(
+    results: PoolResults, validation: CostCurve, test: CostCurve | None, fixed: FixedRoutings | None
+) -> dict[str, float]:
+    """Return `FIGURES`, from the hulls on both splits and from the routings that were fixed before test."""
     figures = dict.fromkeys(FIGURES, np.nan)
     for split, hull, rows in (("validation", validation, results.validation), ("test", test, results.test)):
         if hull and rows:
             figures[f"{split}_aiq"] = hull.mean_height(*rows.cost_range())
             figures[f"{split}_aiq_to_best"] = hull.mean_height(*rows.cost_range(results.reference))
+    if fixed:
+        figures["test_fixed_aiq"] = fixed.aiq
     return figures
 
 
 def _fit_aiqs(results: PoolResults, fit: MethodFit) -> dict[str, float]:
-    return _aiqs(results, fit.validation.hull, fit.test.hull if fit.test else None)
+    return _aiqs(results, fit.validation.hull, fit.test.hull if fit.test else None, fit.fixed)
 
 
 def _aiqs_by_seed(results: PoolResults, method: str) -> pd.DataFrame:
     """Return `FIGURES` for each seed of a method. The floor has no seeds, and so one row."""
-    if method == FLOOR:
-        return pd.DataFrame(
-            [_aiqs(results, _floor(results.validation), _floor(results.test) if results.test else None)]
-        )
-    return pd.DataFrame([_fit_aiqs(results, fit) for fit in results.methods[method]])
+    if method != FLOOR:
+        return pd.DataFrame([_fit_aiqs(results, fit) for fit in results.methods[method]])
+    on_test = single_models_hull(results.test) if results.test else None
+    return pd.DataFrame([_aiqs(results, single_models_hull(results.validation), on_test, results.fixed_mixes)])
 
 
 def _points(results: PoolResults, fits: Sequence[MethodFit]) -> list[TransferredPoint]:
@@ -226,14 +226,10 @@ def _over_pools(study: PoolStudy, grid: Grid, method: str) -> MethodFigures:
 
 def _estimate(results: PoolResults, method: str, seeds: int, units: np.ndarray, count: int) -> SeedEstimate:
     """`units` numbers each test row's, from `count`."""
-    rows = results.rows
-    if method == FLOOR:
-        hull = _floor(rows)
-        by_row = hull.influences(rows.costs.T[hull.corners], rows.outcomes.T[hull.corners], *rows.cost_range())
-        return SeedEstimate(np.full(seeds, hull.mean_height(*rows.cost_range())), np.bincount(units, by_row, count))
-    routings = [fit.latest for fit in results.methods[method]]
-    by_row = np.mean([routing.influences() for routing in routings], axis=0)
-    return SeedEstimate(np.array([routing.aiq() for routing in routings]), np.bincount(units, by_row, count))
+    by_seed = [results.fixed_mixes] * seeds if method == FLOOR else [fit.fixed for fit in results.methods[method]]
+    tested = list(filter(None, by_seed))
+    by_row = np.mean([routings.influences() for routings in tested], axis=0)
+    return SeedEstimate(np.array([routings.aiq for routings in tested]), np.bincount(units, by_row, count))
 
 
 def _gaps(estimates: Mapping[str, SeedEstimate], pool: str | None, units: int) -> Iterator[MethodDifference]:
@@ -292,7 +288,7 @@ def _curve_rows(name: str, results: PoolResults, split: str) -> Iterator[pd.Data
     if lowest > 0:
         costs = np.union1d(costs, np.geomspace(lowest, highest, _CURVE_POINTS))
     hulls = {method: [fit.latest.hull for fit in fits] for method, fits in results.methods.items()}
-    for method, of_seeds in (hulls | {FLOOR: [_floor(results.rows)]}).items():
+    for method, of_seeds in (hulls | {FLOOR: [single_models_hull(results.rows)]}).items():
         heights = pd.DataFrame([hull.heights(costs) for hull in of_seeds])
         columns = {"cost": costs, "metric": heights.mean(), "metric_sd": heights.std()}
         yield pd.DataFrame({"pool": name, "split": split, "router": method} | columns)

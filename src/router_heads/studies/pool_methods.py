@@ -17,7 +17,7 @@ from router_heads.plans.predictor import Predictor
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.settings import DEFAULT_PREDICTOR
 from router_heads.plans.stacking import Stacked
-from router_heads.protocol.frontiers import Hull, RoutingCurve, choices_at, routing_curve
+from router_heads.protocol.frontiers import CostCurve, RoutingCurve, choices_at, routing_curve
 from router_heads.studies.baselines import ALWAYS_SHOWN, OPTIONAL
 from router_heads.studies.linear import MOST_ROWS
 from router_heads.studies.scorers import Checkpoint
@@ -56,22 +56,63 @@ class Routing:
         return routing_curve(self.scores, self.rows.outcomes, self.rows.costs, self.rows.expected_costs)
 
     @cached_property
-    def hull(self) -> Hull:
-        return Hull.of(self.curve.costs, self.curve.qualities)
+    def hull(self) -> CostCurve:
+        return CostCurve.hull_of(self.curve.costs, self.curve.qualities)
 
     def at(self, price: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's cost and quality at this price."""
         picked = np.arange(len(self.scores)), choices_at(self.scores, self.rows.expected_costs, price)
         return self.rows.costs[picked], self.rows.outcomes[picked]
 
-    def aiq(self, up_to_model: int | None = None) -> float:
-        """Return the AIQ up to the cost of the model at this position, or by default of the most expensive."""
-        return self.hull.mean_height(*self.rows.cost_range(up_to_model))
+    @property
+    def aiq(self) -> float:
+        return self.hull.mean_height(*self.rows.cost_range())
+
+    @property
+    def hull_prices(self) -> np.ndarray:
+        """The price of each corner of the hull."""
+        return np.asarray(self.curve.prices[self.hull.corners])
+
+    def fixed(self, prices: np.ndarray) -> "FixedRoutings":
+        """Return the routings at prices that were chosen on other rows."""
+        costs, qualities = np.stack([self.at(price) for price in prices], axis=1)
+        return FixedRoutings(costs, qualities, self.rows.cost_range())
+
+
+@dataclass(frozen=True)
+class FixedRoutings:
+    """Some routings that were fixed before test, with each one's cost and quality on each row as `(routings, rows)`.
+
+    A hull that is taken on test picks the lucky ones among hundreds. The curve through these picks nothing.
+    """
+
+    costs: np.ndarray
+    qualities: np.ndarray
+    cost_range: tuple[float, float]
+
+    @cached_property
+    def curve(self) -> CostCurve:
+        return CostCurve.through(self.costs.mean(axis=1), self.qualities.mean(axis=1))
+
+    @property
+    def aiq(self) -> float:
+        return self.curve.mean_height(*self.cost_range)
 
     def influences(self) -> np.ndarray:
-        """Return what each row adds to the error of the AIQ."""
-        costs, qualities = np.stack([self.at(price) for price in self.curve.prices[self.hull.corners]], axis=1)
-        return self.hull.influences(costs, qualities, *self.rows.cost_range())
+        """Return what each row adds to the error of `aiq`."""
+        corners = self.curve.corners
+        return self.curve.influences(self.costs[corners], self.qualities[corners], *self.cost_range)
+
+
+def single_models_hull(rows: PricedRows) -> CostCurve:
+    """Return the floor that random mixes reach. Its corners are positions among the models."""
+    return CostCurve.hull_of(rows.costs.mean(axis=0), rows.outcomes.mean(axis=0))
+
+
+def fixed_mixes(chosen_on: PricedRows, test: PricedRows) -> FixedRoutings:
+    """Return the single models between which the best mixes lie on other rows, as they do on test."""
+    models = single_models_hull(chosen_on).corners
+    return FixedRoutings(test.costs.T[models], test.outcomes.T[models], test.cost_range())
 
 
 @dataclass
@@ -89,6 +130,11 @@ class MethodFit:
     @property
     def latest(self) -> Routing:
         return self.test or self.validation
+
+    @property
+    def fixed(self) -> FixedRoutings | None:
+        """What the prices of validation's hull do on test, once that is open."""
+        return self.test.fixed(self.validation.hull_prices) if self.test else None
 
 
 def head_fit(run: Run, pool: Pool, validation: PricedRows) -> MethodFit:
@@ -118,7 +164,7 @@ def predictor_fits(method: Method, pool: Pool, validation: PricedRows, seeds: Se
         return MethodFit(seed, score, branches, choice, Routing.of(score, pool.validation, validation))
 
     first, *others = seeds
-    best = max((fit(choice, first) for choice in method.choices()), key=lambda tried: tried.validation.aiq())
+    best = max((fit(choice, first) for choice in method.choices()), key=lambda tried: tried.validation.aiq)
     if not method.kind.is_random:
         return [best] * len(seeds)
     return [best, *(fit(best.chosen, seed) for seed in others)]

@@ -15,7 +15,7 @@ from router_heads.plans.settings import TOLERANCES
 from router_heads.protocol.selection import Cell, Selection, select
 from router_heads.storage.documents import Format
 from router_heads.studies.inventory import Inventory, Scope
-from router_heads.studies.pool_methods import MethodFit, Routing, head_fit, predictor_fits
+from router_heads.studies.pool_methods import FixedRoutings, MethodFit, Routing, fixed_mixes, head_fit, predictor_fits
 from router_heads.studies.selection import fits_digest
 from router_heads.training.runs.settings import Fit
 from router_heads.training.runs.study import AccessHistory, Study, access_history
@@ -38,6 +38,7 @@ class PoolResults:
 
     pool: Pool
     reference: int  # the position of the best model on train and validation
+    open_rows: PricedRows
     validation: PricedRows
     heads: dict[Cell, MethodFit] = field(default_factory=dict)  # of every variant
     methods: dict[str, list[MethodFit]] = field(default_factory=dict)  # the variants that stand, and the baselines
@@ -49,12 +50,17 @@ class PoolResults:
         validation = _fair_rows(pool, pool.validation)
         open_rows = _fair_rows(pool, OpenRows(pool, "open"))
         best_then_cheapest = np.lexsort((open_rows.costs.mean(axis=0), -open_rows.outcomes.mean(axis=0).round(12)))
-        return cls(pool, int(best_then_cheapest[0]), validation)
+        return cls(pool, int(best_then_cheapest[0]), open_rows, validation)
 
     @property
     def rows(self) -> PricedRows:
         """The fair rows of the latest split that has been opened."""
         return self.test or self.validation
+
+    @property
+    def fixed_mixes(self) -> FixedRoutings | None:
+        """What the best mixes of train and validation do on test, once that is open."""
+        return fixed_mixes(self.open_rows, self.test) if self.test else None
 
     def prices(self, fit: MethodFit) -> list[float]:
         """Return for each tolerance the price of the cheapest routing that keeps it on validation."""
@@ -123,7 +129,7 @@ def pools_on_validation(
     seeds: Sequence[int] = sorted(scope.seeds) or [Fit.seed]
     if runs:
         # The records' AIQ is not used, since a pool may be given other costs without making its runs stale.
-        figures = {cell: by_name[cell.pair].heads[cell].validation.aiq() for cell in runs}
+        figures = {cell: by_name[cell.pair].heads[cell].validation.aiq for cell in runs}
         tasks = {pool.name: str(pool.about.task) for pool in pools}
         selection = select(figures, tasks, [cell for cell in inventory.expected_of_pools if cell.pair in by_name])
         seeds = selection.grid.seeds

@@ -22,7 +22,7 @@ _ALL = ""  # in place of a pair's or a pool's name, for the mean over all
 class SplitFigures:
     """What the evaluation of one split found."""
 
-    figure: str  # that methods are compared by, such as `test_aiq`
+    figure: str  # that methods are compared by, such as `test_fixed_aiq`
     selected: str | None
     datasets: Sequence[Dataset]  # its pairs or pools
     figures: dict[tuple[str, str], float]  # by pair or pool and method: the mean over seeds
@@ -64,7 +64,7 @@ class SplitDifference:
 
 @dataclass(frozen=True)
 class OverSplits:
-    figure: str  # that is compared, such as `test_aiq`
+    figure: str  # that is compared, such as `test_fixed_aiq`
     compared_with: str  # in the tables: the objective that the most splits select, or else the last method
     means: list[SplitMean]
     differences: list[SplitDifference]  # of every two methods

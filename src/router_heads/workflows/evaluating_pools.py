@@ -88,7 +88,7 @@ def _methods_on_validation(study: Study, pools: Sequence[Pool], asked: Asked) ->
 
 
 def _split_figures(methods: PoolStudy, findings: PoolFindings) -> SplitFigures:
-    figure = f"{methods.split}_aiq"
+    figure = "test_fixed_aiq" if methods.split == "test" else "validation_aiq"
     values = {
         (name, method): getattr(figures, figure).mean
         for name, pool in findings.summary.pools.items()
