@@ -38,12 +38,14 @@ def test_every_search_finds_a_proven_plan_and_the_flag_puts_it_in_force(cli):
     assert 0.08 * proven["shares"]["tiny"] < 0.05  # tiny is 8 points worse
     assert (usual["in_force"], usual["verdict"]) == ("savings", aimed["verdict"])
     assert f"test rules out a loss of more than {-100 * aimed['difference']['low']:.1f} points" in usual["sentence"]
+    assert not usual["is_proven"]
     export_router("usual")
 
     search("p", SearchSettings(within=5, proven=True))
     result = evaluate()
     assert (result["savings"], result["proven"]) == (usual["savings"], proven)
     assert (result["in_force"], result["verdict"]) == ("proven", "route")
+    assert result["is_proven"]
     assert f"{proven['saving']:.0%} cheaper than big, and with 95% confidence it loses at most 5" in result["sentence"]
     assert not result["test_access"]["changed_after_first"]
     assert export_router("proven")["plan"] == proven["plan"]

@@ -107,3 +107,17 @@ def test_what_cannot_be_split_anew_is_refused(cli):
     cli("train", "pair=q", "hold_out=category").refused("has none")
     cli("train", "pair=q", "hold_out=topic").refused("hold_out must be category")
     cli("train", "pair=q", "split_seed=-1").refused("split_seed must be")
+
+
+def test_a_filter_passes_over_the_splits_that_have_nothing_of_it():
+    for name in "pq":
+        imported(pool_log("direct", 100), name, pool=True)
+    quick = {"trainer": {"max_epochs": 1}}
+    fits = [rh.Fit("p", "direct", **quick), rh.Fit("q", "ranking", split_seed=0, **quick)]
+    rh.train(fits, progress=False, logger=rh.LoggerSettings("none"))
+    settings = {"baselines": ["knn"], "plans": False, "logger": rh.LoggerSettings("none")}
+    assert "splits" not in rh.evaluate(pairs=["p"], **settings)
+    assert not list(Path("outputs/default/splits").glob("*/test_access"))
+    assert {row["pair"] for row in rh.evaluate(objectives=["ranking"], **settings)["splits"]["means"]} == {None, "q"}
+    with pytest.raises(rh.InputError, match="'rankin'"):
+        rh.evaluate(objectives=["direct", "rankin"], **settings)

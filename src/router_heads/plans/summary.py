@@ -39,6 +39,7 @@ class PlanSummary:
     savings: list[TestedPlan]  # for each tolerance, the plan that aims at it on average
     proven: TestedPlan | None  # at the user's tolerance; None for a choice of release 0.2
     proven_savings: list[TestedPlan]  # for each tolerance
+    is_proven: bool  # whether the plan in force is the proven one, whether or not that was asked for
     budget: TestedPlan | None
     next_step: NextStep | None  # for a promising plan
     examples: Examples
@@ -164,6 +165,7 @@ def plan_summary(
         savings=results.tested,
         proven=at_tolerance(results.proven, within) if results.proven else None,
         proven_savings=results.proven,
+        is_proven=bool(choice.proven) and plan == choice.at(within, proven=True).plan,
         budget=results.for_budget,
         next_step=next_step(results) if own.verdict == PROMISING and not choice.for_budget else None,
         examples=examples(results),

@@ -72,7 +72,7 @@ def _other_plan(summary: PlanSummary) -> list[str]:
         return [f"No cheaper plan is proven to lose at most {tolerance}."]
     if is_refuted(proven):
         return [f"Test refutes the plan that the search proved for {tolerance}, at {gap_words(proven.difference)}."]
-    if proven.plan == summary.own.plan and proven.shares == summary.own.shares:
+    if summary.is_proven:
         return [f"This plan is also proven: with 95% confidence it loses at most {tolerance}."]
     return [
         f"The proven plan, which --proven puts in force, saves {percent(proven.saving)}: {uncapitalised(proven.plan)}. "

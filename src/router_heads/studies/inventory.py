@@ -37,6 +37,33 @@ class Scope:
             if absent:
                 raise unknown(f"{name} in this study", absent[0], sorted(present))
 
+    def among(self, cells: Collection[Cell]) -> "Scope | None":
+        """Return the part of it that these cells have, or None if it holds none of them."""
+        held = [cell for cell in cells if self.holds(cell)]
+        if not held:
+            return None
+        pairs, objectives, seeds, _ = map(set, zip(*held, strict=True))
+        return Scope(
+            [name for name in self.pairs if name in pairs],
+            [name for name in self.objectives if name in objectives],
+            [seed for seed in self.seeds if seed in seeds],
+        )
+
+
+def scopes_by_split(study: Study, scope: Scope) -> dict[Study, Scope]:
+    """Return the study and those of its other splits, each with the part of the scope that it has runs for."""
+    parts = study.with_other_splits()
+    if parts == [study]:
+        return {study: scope}
+    cells = {
+        part: [run.cell._replace(pair=run.record.pool) if run.record.fold else run.cell for run in part.runs()[0]]
+        for part in parts
+    }
+    scope.check([cell for of_part in cells.values() for cell in of_part])
+    # The stored split may have only plans, and no runs.
+    scopes = {part: scope.among(of_part) if of_part else Scope(scope.pairs) for part, of_part in cells.items()}
+    return {part: of_part for part, of_part in scopes.items() if of_part} or {study: scope}
+
 
 @dataclass
 class Inventory:

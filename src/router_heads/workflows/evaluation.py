@@ -21,7 +21,7 @@ from router_heads.reports.text_table import WIDTH
 from router_heads.storage.documents import json_object, python_value
 from router_heads.studies.baselines import OPTIONAL, require_baselines
 from router_heads.studies.findings import findings_of
-from router_heads.studies.inventory import Scope
+from router_heads.studies.inventory import Scope, scopes_by_split
 from router_heads.studies.pair_results import CostSettings
 from router_heads.studies.splits import SplitFigures, joined_splits
 from router_heads.studies.study_results import EvaluationSettings, average_name, on_validation
@@ -134,15 +134,15 @@ def evaluate(
         log.warning("Evaluation logs only to W&B. For other loggers, its tables are the CSV files beside the report.")
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
     named = None if baselines is OPTIONAL else list(map(class_path, baselines))
-    asked = Asked(split, scope, named, list(curves), volume, logger)
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
     _record_pools_elsewhere(store, list(map(str, pairs)))
 
     evaluated = {}
-    for part in store.with_other_splits():
+    for part, of_part in scopes_by_split(store, scope).items():
+        asked = Asked(split, of_part, named, list(curves), volume, logger)
         if part is not store:
             log.info("Evaluating %s.", part.name)
-        pools = pools_meant(part, scope.pairs)
+        pools = pools_meant(part, of_part.pairs)
         if pools and (rule or cost != CostSettings()):
             raise InputError(
                 f"{pools[0].name!r} is a pool, and operating_point and cost are for pairs. `router-heads search` sets "
