@@ -1,6 +1,7 @@
 """The built-in methods of a pool against independent references, and any method as the predictor of the search."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,22 @@ def test_a_studys_own_objective_and_head_drive_the_search_by_name_without_what_p
         ["category"],
     )
     assert rh.export_router("router")["heads"]["inputs"].keys() == {"text", "length"}
+
+
+def test_an_edit_to_a_users_method_is_named_by_the_commands_that_meet_it(caplog):
+    imported(pool_log("direct", rows=100), pool=True)
+    module = Path("edited.py")
+    parents = "from tests.pool_studies.users_methods import Brier, Exportable\n"
+    module.write_text(parents + "class Loss(Brier): pass\nclass Line(Exportable): pass\n")
+    fit = rh.Fit("p", rh.ObjectiveSettings("mine", "edited.Loss"), trainer={"max_epochs": 1})
+    rh.train([fit], logger=rh.LoggerSettings("none"), progress=False)
+    settings = rh.SearchSettings(predictor="edited.Line")
+    rh.search("p", settings)
+    module.write_text(module.read_text() + "# an edit\n")
+    del sys.modules["edited"]
+    rh.export_router("router")
+    assert "The router holds its earlier fit" in caplog.text
+    rh.search("p", settings)
+    assert "Searching again: the file that defines edited.Line has changed" in caplog.text
+    with pytest.raises(rh.InputError, match=r"Stale runs: .*edited\.Loss has changed"):
+        rh.search("p", rh.SearchSettings(predictor="mine"))

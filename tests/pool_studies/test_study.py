@@ -12,7 +12,17 @@ import router_heads as rh
 from router_heads.data.catalog import find_pool
 from router_heads.protocol.frontiers import frontier
 from tests.plans.pools import pool_log
-from tests.pool_studies.users_methods import Backwards, Brier, Broken, Guessing, LeastSquares, Tuned, Unfinished
+from tests.pool_studies.users_methods import (
+    Backwards,
+    Brier,
+    Broken,
+    Cheapest,
+    Guessing,
+    LeastSquares,
+    Tuned,
+    Unfinished,
+    Unmasked,
+)
 from tests.protocol.test_aiq import brute_force
 from tests.support.logs import all_rows, imported
 from tests.support.wandb_files import offline_runs
@@ -99,10 +109,20 @@ def test_the_figures_equal_brute_force_from_the_log_itself():
     grid = np.linspace(*np.quantile(costs[splits == "test"].mean(), [0, 1]), 100_001)
     fixed = np.interp(grid, *on_test.T).mean() + outcomes["big"][splits == "test"].mean()
     assert figures["test_fixed_aiq"]["mean"] == pytest.approx(fixed, abs=1e-4)
+    drawn = pd.read_csv(RESULTS / "plots/p-methods.csv").query("router != 'best mixes'")
+    lead = drawn["metric"] - outcomes["big"][splits == "test"].mean()
+    assert lead.tolist() == pytest.approx(np.interp(drawn["cost"], *on_test.T))
+    assert (drawn["hull"] >= drawn["metric"] - 1e-9).all()
     cost, difference = at(price, "test")
     point = figures["points"][-1]
     assert (point["within"], point["difference"]["mean"]) == (5, pytest.approx(difference))
     assert point["saving"]["mean"] == pytest.approx(1 - cost / costs["big"][splits == "test"].mean())
+
+
+def test_a_tolerance_that_no_price_keeps_saves_nothing():
+    imported(pool_log("direct", 150), pool=True)
+    points = compared(pairs=["p"], baselines=[Cheapest])["routers"][f"{HERE}.Cheapest"]["points"]
+    assert [(point["difference"]["mean"], point["saving"]["mean"]) for point in points] == [(0, 0)] * 5
 
 
 def test_the_kept_epoch_has_the_best_aiq_which_a_search_of_settings_is_given():
@@ -219,3 +239,25 @@ def test_a_study_of_pairs_and_a_pool_keeps_the_results_of_both():
     assert json.loads((RESULTS / "summary.json").read_text())["selected"] == "gain"
     with pytest.raises(rh.InputError, match="evaluated apart"):
         compared(pairs=["p", "p+tiny+big"])
+
+
+def test_a_pool_and_its_pairs_know_that_they_share_their_test_rows():
+    imported(noisy_log(100), pool=True)
+    for study, small in [("first", "tiny"), ("second", "mid")]:
+        rh.train([rh.Fit("p", "gain", small=small, large="big", **QUICK)], study=study, progress=False, **QUIET)
+        access = compared(study=study)["test_access"]
+    assert access["other_studies"] == ["first"]
+    assert compared(pairs=["p"], baselines=["ridge"])["test_access"]["other_studies"] == ["first", "second"]
+
+
+def test_a_pool_without_a_fair_sample_is_warned_of_when_it_is_trained_and_can_be_left_out(caplog):
+    log = noisy_log(100)
+    imported(log, pool=True)
+    imported(log[(log["id"].astype(int) % 2 == 0) | (log["model"] != "big")], "holes", pool=True)
+    train(["direct"], seeds=[0], pools=["p", "holes"])
+    assert "holes can be trained on, but not evaluated" in caplog.text
+    with pytest.raises(rh.InputError, match=r"add pairs=\[p\]"):
+        compared()
+    assert compared(pairs=["p"])["selected"] == "direct"
+    (failure,) = rh.train([rh.Fit("holes", Unmasked, **QUICK)], progress=False, **QUIET).failures
+    assert "A missing outcome is NaN" in failure.message

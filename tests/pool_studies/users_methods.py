@@ -21,6 +21,21 @@ class Backwards(Brier):
         return -logits.sigmoid()
 
 
+class Unmasked(Brier):
+    def loss(self, logits, target):
+        return (logits.sigmoid() - target).square().mean(dim=1)
+
+
+class Cheapest(Predictor):
+    """It tells no model from another, so every price takes the cheapest."""
+
+    def fit(self, features, outcomes):
+        self.models = outcomes.shape[1]
+
+    def predict(self, features):
+        return np.zeros((len(features["text"]), self.models))
+
+
 class LeastSquares(Predictor):
     """A plain class that learns in place."""
 

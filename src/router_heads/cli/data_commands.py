@@ -100,17 +100,13 @@ _FLAGS = {
 }
 
 
-def _training_command(stored: "Pair | Pool") -> str:
-    """For a pool, it pairs the cheapest model, or else the weakest, with the best."""
-    from router_heads.data.pool import Pool, short_names
+def _next_command(stored: "Pair | Pool") -> str:
+    """Return the command that trains a pair's recommended router, or that chooses a pool's plans."""
+    from router_heads.data.pool import Pool
 
-    words = ["router-heads", "train", "sweep=recommended", f"pair={stored.name}"]
     if isinstance(stored, Pool):
-        short = dict(zip(stored.model_names, short_names(stored.model_names), strict=True))
-        *others, best = sorted(stored.models, key=lambda model: model.accuracy)
-        cheapest = min(others, key=lambda model: model.cost or 0)
-        words += [f"small={short[cheapest.name]}", f"large={short[best.name]}"]
-    return shlex.join([*words, f"study={stored.name}"])
+        return shlex.join(["router-heads", "search", stored.name, "--study", stored.name])
+    return shlex.join(["router-heads", "train", "sweep=recommended", f"pair={stored.name}", f"study={stored.name}"])
 
 
 def import_settings(options: argparse.Namespace) -> "ImportSettings":
@@ -143,7 +139,7 @@ def _import(options: argparse.Namespace) -> None:
     if not options.name:
         raise InputError("Give the pair a name with --name.")
     contents = import_logs(options.files, options.name, import_settings(options))
-    next_step = f"Next: {_training_command(contents.stored)}"
+    next_step = f"Next: {_next_command(contents.stored)}"
     print_result(options, contents.to_json(), lambda: [*contents_parts(contents), next_step])
 
 

@@ -84,7 +84,8 @@ def find_stored(reference: str | Path) -> Pair | Pool:
 def find_pool(reference: str | Path) -> Pool:
     found = find_stored(reference)
     if not isinstance(found, Pool):
-        raise InputError(f"{found.name!r} is a pair, and plans need a pool. Import the logs with --pool.")
+        advice = "Import the logs with --pool." if found.pool.is_pair else f"Name {found.pool.name!r} itself."
+        raise InputError(f"{found.name!r} is a pair, and plans need a pool. {advice}")
     return found
 
 

@@ -28,7 +28,9 @@ class FairSample:
             return None
         lacking = listing(model for model, count in Counter(self.lacking).most_common() if count)
         complete = [model for model, count in self.lacking.items() if not count]
-        otherwise = f" Or keep the complete models with --models {shlex.join(complete)}." if len(complete) > 1 else ""
+        otherwise = (
+            f" Or import only the complete models: --models {shlex.join(complete)}." if len(complete) > 1 else ""
+        )
         if self.is_marked:
             return (
                 f"{self.holes:,} of the {self.rows:,} inputs of the fair sample lack an outcome of {lacking}. Calls "
@@ -38,7 +40,7 @@ class FairSample:
         return (
             f"{self.holes:,} of the {self.rows:,} inputs lack an outcome of {lacking}. If a model ran only on some "
             "inputs, such as escalated ones, any saving would be biased. Run every model on a random sample, as "
-            f"`collect --limit` and `serve --shadow` do. If the log has one, --fair COLUMN names its mark.{otherwise}"
+            f"`collect --limit` and `serve --shadow` do. If the log has one, import it with --fair COLUMN.{otherwise}"
         )
 
     @property

@@ -190,12 +190,12 @@ def best_variant(variants: Sequence[DirectFits]) -> DirectFits | None:
         try:
             measure = fits.validation_aiq()
         except InputError as error:
-            log.warning("The search leaves out the direct router %s. %s", fits.name, error)
+            log.warning("The search leaves out the trained method %s. %s", fits.name, error)
             continue
         if measure is not None:
             measured.append((measure, fits))
     measured.sort(key=lambda entry: -entry[0])
     for place, (measure, fits) in enumerate(measured):
         role = "is left out" if place else "goes to the search"
-        log.info("The direct router %s has an out-of-fold AIQ of %.4f, and %s.", fits.name, measure, role)
+        log.info("The trained method %s has an out-of-fold AIQ of %.4f, and %s.", fits.name, measure, role)
     return measured[0][1] if measured else None

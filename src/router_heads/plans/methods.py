@@ -125,10 +125,15 @@ class Method:
         with self._running("predict()"), _seeded(0):
             predicted = np.asarray(fitted.predict(_copies(features)), dtype=np.float64)
         shape = len(next(iter(features.values()))), models
-        if predicted.shape != shape or not np.isfinite(predicted).all():
+        if predicted.shape != shape:
             raise InputError(
-                f"The predictor {self.name} must give a finite number for each row and model, in the shape {shape}; "
-                f"it gave the shape {predicted.shape}, with {np.sum(~np.isfinite(predicted))} other values."
+                f"The predictor {self.name} must give a number for each row and model, in the shape {shape}; it gave "
+                f"the shape {predicted.shape}."
+            )
+        if not np.isfinite(predicted).all():
+            raise InputError(
+                f"The predictor {self.name} gave NaN or infinity for {np.sum(~np.isfinite(predicted)):,} of its "
+                f"{predicted.size:,} predictions. If the pool has holes, note that a missing outcome is NaN in fit()."
             )
         return predicted
 

@@ -58,9 +58,11 @@ class RoutingCurve(NamedTuple):
     qualities: np.ndarray
     prices: np.ndarray  # for each, one in the middle of those that give it
 
-    def price_for(self, least_quality: float) -> float:
-        """Return the price of the cheapest routing that reaches this quality, or of the best if none does."""
-        is_enough = self.qualities >= min(least_quality, self.qualities.max()) - TIE
+    def price_for(self, least_quality: float) -> float | None:
+        """Return the price of the cheapest routing that reaches this quality, or None if none does."""
+        is_enough = self.qualities >= least_quality - TIE
+        if not is_enough.any():
+            return None
         return float(self.prices[np.where(is_enough, self.costs, np.inf).argmin()])
 
 

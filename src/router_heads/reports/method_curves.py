@@ -1,7 +1,7 @@
 """The curves of several methods in one plot, for a paper. Studies of pairs and of pools both draw it."""
 
 from collections.abc import Sequence
-from itertools import cycle, product
+from itertools import cycle
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,6 +11,7 @@ from router_heads.errors import unknown
 from router_heads.reports.page import COLOURS, short_label
 
 NAME = "methods"
+_STYLES = ("-", "--", "-.", ":", (0, (8, 2)))  # so that the lines also differ in black and white
 _MOST_BANDS = 4  # more would hide the lines
 
 
@@ -24,10 +25,9 @@ def require_methods(chosen: Sequence[str], present: Sequence[str]) -> None:
 def method_axes(curves: pd.DataFrame, methods: Sequence[str], x: str) -> Axes:
     """Return axes with a line for each method. `curves` has the columns `router`, `metric`, `metric_sd` and `x`."""
     axes = Figure(figsize=(6.4, 4.6), layout="constrained").add_subplot()
-    looks = cycle(product(("-", "--", ":"), COLOURS[:6]))
-    for method, (style, colour) in zip(methods, looks, strict=False):
+    for method, style, colour in zip(methods, cycle(_STYLES), cycle(COLOURS[:6])):
         curve = curves[curves["router"] == method]
-        axes.plot(curve[x], curve["metric"], style, color=colour, label=short_label(method), linewidth=1.4)
+        axes.plot(curve[x], curve["metric"], linestyle=style, color=colour, label=short_label(method), linewidth=1.4)
         if len(methods) <= _MOST_BANDS and curve["metric_sd"].notna().all():
             low, high = (curve["metric"] + sign * curve["metric_sd"] for sign in (-1, 1))
             axes.fill_between(curve[x], low, high, color=colour, alpha=0.15, linewidth=0)

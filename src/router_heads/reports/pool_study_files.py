@@ -38,7 +38,8 @@ def _plot(summary: PoolStudySummary, pool: str, curves: pd.DataFrame, methods: S
     as_quality_axis(axes)
     method_curves.add_legend(axes)
     caption = (
-        f"Each method's hull over all prices. {method_curves.band_words(methods)} Models below the curves are cut off."
+        f"Each method at the prices that validation chose. {method_curves.band_words(methods)} Models below the curves "
+        "are cut off."
     )
     return finished(axes, method_curves.NAME, caption, with_pdf=True)
 

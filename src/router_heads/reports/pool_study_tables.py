@@ -23,13 +23,13 @@ def _in_points(figure: Spread) -> str:
 
 
 def _aiq_table(title: str, methods: dict[str, MethodFigures], summary: PoolStudySummary, note: str) -> TextTable:
-    headings = {"validation_aiq": "Validation AIQ", "validation_aiq_to_best": "Up to the best model"}
+    headings = {"validation_aiq": "Validation AIQ", "validation_aiq_to_best": "AIQ up to the\nbest model's cost"}
     if summary.split == "test":
         headings = {
             "validation_aiq": "Validation\nAIQ",
             "test_fixed_aiq": "Fixed\ntest AIQ",
             "test_aiq": "Test AIQ †",
-            "test_aiq_to_best": "Up to the\nbest model †",
+            "test_aiq_to_best": "Up to the best\nmodel's cost †",
         }
         note += f" {_HINDSIGHT}"
     rows = []
@@ -62,12 +62,12 @@ def difference_table(summary: PoolStudySummary) -> TextTable:
     against = summary.selected or FLOOR
     rows = [[method, *gap_cells(gap)] for method, gap in _gaps(summary, against, None).items()]
     covers = "the test rows and the seeds" if len(summary.compared_on.seeds) > 1 else "the test rows alone"
-    note = (
-        f"Each interval covers {covers}. One in twenty may miss by chance. differences.csv has every two methods, and "
-        "each pool."
-    )
     return TextTable(
-        f"Fixed test AIQ against {against}", ["Method", "Points", "95% interval", "Shown to be"], rows, note
+        f"Fixed test AIQ against {against}",
+        ["Method", "Points", "95% interval", "Shown to be"],
+        rows,
+        note=f"Each interval covers {covers}. One in twenty may miss by chance.",
+        more="differences.csv has every two methods, and each pool.",
     )
 
 
@@ -83,9 +83,10 @@ def point_table(summary: PoolStudySummary, pool: str) -> TextTable:
     header = ["Method", *(name for within in _SHOWN_TOLERANCES for name in (f"Within {within:g}:\npoints", "Saving"))]
     note = (
         f"Against {figures.reference}, as means over seeds. Validation chose each price, with no margin for luck and "
-        "nothing for the router's own cost. points.csv has more tolerances, and the SDs."
+        "nothing for the router's own cost. Where no price keeps a tolerance there, nothing is routed or saved."
     )
-    return TextTable(f"Loss and saving of {pool} on {summary.split}", header, rows, note)
+    more = "points.csv has more tolerances, and the SDs."
+    return TextTable(f"Loss and saving of {pool} on {summary.split}", header, rows, note, more=more)
 
 
 def variant_table(summary: PoolStudySummary) -> TextTable:
@@ -93,11 +94,14 @@ def variant_table(summary: PoolStudySummary) -> TextTable:
         [row.pair, row.objective, row.variant, str(len(row.seeds)), _in_points(row.spread), "yes" if row.stands else ""]
         for row in summary.variants
     ]
-    note = (
-        "Among the variants with the most seeds, the highest validation mean − SD stands for its objective. To compare "
-        "them as methods, give each its own objective.name."
+    return TextTable(
+        "Variants",
+        ["Pool", "Objective", "Variant", "Seeds", "Validation AIQ", "Stands"],
+        rows,
+        note="Among the variants with the most seeds, the highest validation mean − SD stands for its objective.",
+        labels=3,
+        more="To compare them as methods, give each its own objective.name.",
     )
-    return TextTable("Variants", ["Pool", "Objective", "Variant", "Seeds", "Validation AIQ", "Stands"], rows, note, 3)
 
 
 def study_tables(summary: PoolStudySummary) -> list[TextTable]:
@@ -110,9 +114,8 @@ def answer(summary: PoolStudySummary) -> str:
     if summary.selected is None:
         return "The study has no trained objective, so none is selected, and only predictors are compared."
     aiq = _in_points(summary.methods[summary.selected].validation_aiq)
-    sentence = f"Selected: {summary.selected}, with a validation AIQ of {aiq}."
+    sentence = f"Selected: {summary.selected}, the best trained objective on validation, with an AIQ of {aiq}."
     gaps = _gaps(summary, summary.selected, None)
-    gaps.pop(FLOOR, None)
     if not gaps:
         return sentence
     better = [method for method, gap in gaps.items() if gap.is_gain]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from router_heads.protocol.thresholds import Thresholds
 from router_heads.protocol.uncertainty import Difference
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number, spread
+from router_heads.storage.text import points
 from router_heads.studies.summary import Aggregates, ObjectiveDifference, StudySummary
 from router_heads.training.runs.recipe import MEMBERS
 
@@ -34,9 +35,9 @@ def shown_figures(tested: bool) -> list[str]:
 def gap_cells(gap: Difference) -> list[str]:
     """Return a difference in points, its interval, and whether it is shown to be a gain or a loss."""
     if math.isnan(gap.low):
-        return [f"{100 * gap.value:+z.2f}", NOT_AVAILABLE, ""]
+        return [points(gap.value, 2), NOT_AVAILABLE, ""]
     side = "better" if gap.is_gain else "worse" if gap.is_loss else "neither"
-    return [f"{100 * gap.value:+z.2f}", f"{100 * gap.low:+z.2f} to {100 * gap.high:+z.2f}", side]
+    return [points(gap.value, 2), f"{points(gap.low, 2)} to {points(gap.high, 2)}", side]
 
 
 @dataclass(frozen=True)
@@ -108,12 +109,10 @@ class SelectionText:
         covers = "the test rows and the seeds"
         if len(self.aggregates.compared_on.seeds) == 1:
             covers = "the test rows alone, since there is one seed"
-        note = (
-            f"Each interval covers {covers}. One in twenty misses by chance. differences.csv has every two "
-            "objectives, and each pair."
-        )
+        note = f"Each interval covers {covers}. One in twenty misses by chance."
+        more = "differences.csv has every two objectives, and each pair."
         title = f"Test Score25 against {self.aggregates.selected}"
-        return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note)
+        return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note, more=more)
 
     def tables(self, *, narrow: bool = False) -> list[TextTable]:
         tables = [self._variant_table()] if self.aggregates.variants else []

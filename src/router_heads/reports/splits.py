@@ -9,7 +9,7 @@ from router_heads.reports.results_folder import write_folder
 from router_heads.reports.selection_tables import gap_cells
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
 from router_heads.storage.documents import json_object
-from router_heads.storage.text import counted
+from router_heads.storage.text import counted, in_prose
 from router_heads.studies.splits import STORED, OverSplits
 from router_heads.studies.summary import RESULTS_VERSION
 
@@ -23,6 +23,10 @@ _FIGURES = {
 
 def _kinds(over: OverSplits) -> list[str]:
     return list(dict.fromkeys(row.splits for row in over.means))
+
+
+def _pairs(over: OverSplits) -> list[str]:
+    return list(dict.fromkeys(row.pair for row in over.means if row.pair))
 
 
 def _mean_table(over: OverSplits, pair: str | None) -> TextTable:
@@ -41,6 +45,8 @@ def _mean_table(over: OverSplits, pair: str | None) -> TextTable:
     note = (
         "In points: mean ± SD over splits, of each split's mean over seeds. Each split selects on its own validation."
     )
+    if pair is None and len(_pairs(over)) > 1:
+        note += f" It is the mean over {in_prose(_pairs(over))}, in which each task counts equally."
     title = f"{_FIGURES[over.figure]} over splits" + (f", on {pair}" if pair else "")
     return TextTable(title, [*header, "Times selected"], rows, note)
 
@@ -52,12 +58,13 @@ def _difference_table(over: OverSplits, kind: str) -> TextTable:
         for row in over.differences
         if (row.splits, row.pair, row.against) == (kind, None, over.compared_with)
     ]
-    note = (
-        f"Over {counted(count, 'split')}, with the correction of Nadeau and Bengio for the rows that splits share. "
-        "differences.csv has every two methods, and each pair or pool."
+    return TextTable(
+        f"{_FIGURES[over.figure]} against {over.compared_with}, over {kind}",
+        ["Method", "Points", "95% interval", "Shown to be"],
+        rows if count > 1 else [],
+        note=f"Over {counted(count, 'split')}, with the correction of Nadeau and Bengio for the rows that they share.",
+        more="differences.csv has every two methods, and each pair or pool.",
     )
-    title = f"{_FIGURES[over.figure]} against {over.compared_with}, over {kind}"
-    return TextTable(title, ["Method", "Points", "95% interval", "Shown to be"], rows if count > 1 else [], note)
 
 
 def split_tables(over: OverSplits) -> list[TextTable]:
@@ -67,7 +74,7 @@ def split_tables(over: OverSplits) -> list[TextTable]:
 
 
 def write_split_results(over: OverSplits, study: str, folder: Path) -> None:
-    pairs = list(dict.fromkeys(row.pair for row in over.means if row.pair))
+    pairs = _pairs(over)
     tables = split_tables(over) + [_mean_table(over, pair) for pair in pairs if len(pairs) > 1]
     page = rendered("splits.html.jinja", study=study, tables=tables, notes=over.notes)
     summary = {"format_version": RESULTS_VERSION, "study": study} | json_object(over)

@@ -171,9 +171,8 @@ def category_table(findings: Findings, pair: str) -> TextTable:
     ]
     header = ["Category", "Rows", "Calls", "Rescues", "of them called", "Harms", "of them called"]
     note = "At the operating point, as seed means."
-    if len(frame) > MOST_CATEGORIES:
-        note += " categories.csv has the rest."
-    return TextTable(f"Rescues and harms by category, on {findings.summary.split}", header, rows, note)
+    more = "categories.csv has the rest." if len(frame) > MOST_CATEGORIES else ""
+    return TextTable(f"Rescues and harms by category, on {findings.summary.split}", header, rows, note, more=more)
 
 
 def access_table(findings: Findings) -> TextTable:

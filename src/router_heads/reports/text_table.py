@@ -33,12 +33,17 @@ class TextTable:
     rows: Sequence[Sequence[str]]
     note: str = ""
     labels: int = 1  # how many columns on the left hold names, not numbers
+    more: str = ""  # a sentence that says where to find or how to get more; a paper's caption leaves it out
+
+    @property
+    def full_note(self) -> str:
+        return f"{self.note} {self.more}".strip()
 
     def markdown(self) -> str:
         rule = ["---" if index < self.labels else "---:" for index in range(len(self.header))]
         header, *rows = ([markdown_text(cell) for cell in row] for row in (self.header, *self.rows))
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-        return f"## {markdown_text(self.title)}\n\n{lines}\n\n{markdown_text(self.note)}".rstrip() + "\n"
+        return f"## {markdown_text(self.title)}\n\n{lines}\n\n{markdown_text(self.full_note)}".rstrip() + "\n"
 
 
 def _wrapped_line(line: str, width: int) -> list[str]:
@@ -90,5 +95,5 @@ def show(parts: Iterable[TextTable | str], *, width: int | None = None, stderr: 
         for row in part.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.print(Text(f"\n{printable(part.title)}", style="bold"), table, sep="\n")
-        note = f"{part.note}\n" if part.note else ""
+        note = f"{part.full_note}\n" if part.full_note else ""
         console.print(Text(_paragraph(note, width), style="dim"), soft_wrap=True)

@@ -36,9 +36,10 @@ def percent(share: float | None) -> str:
     return f"{share:z.0%}"
 
 
-def points(difference: float) -> str:
+def points(difference: float, decimals: int = 1) -> str:
     """Return a difference in quality, which is on the 0-1 scale, in points with its sign."""
-    return f"{100 * difference:+z.1f}".replace("-", "−").replace("+0.0", "0.0")
+    signed = f"{100 * difference:+z.{decimals}f}"
+    return signed.removeprefix("+") if float(signed) == 0 else signed.replace("-", "−")
 
 
 def points_lost(tolerance: float) -> str:

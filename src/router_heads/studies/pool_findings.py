@@ -31,7 +31,10 @@ _CURVE_POINTS = 60
 
 @dataclass(frozen=True)
 class TransferredPoint:
-    """What the price that validation chose for a tolerance gives on the latest split, against the reference."""
+    """What the price that validation chose for a tolerance gives on the latest split, against the reference.
+
+    Where no price keeps the tolerance on validation, every input goes to the reference.
+    """
 
     within: float  # in points
     difference: Spread  # on the 0-1 scale
@@ -140,7 +143,13 @@ def _points(results: PoolResults, fits: Sequence[MethodFit]) -> list[Transferred
     rows = results.rows
     reference_cost = rows.costs[:, results.reference].mean()
     reference_quality = rows.outcomes[:, results.reference].mean()
-    means = np.array([[np.mean(fit.latest.at(price), axis=1) for price in results.prices(fit)] for fit in fits])
+
+    def cost_and_quality(fit: MethodFit, price: float | None) -> np.ndarray:
+        if price is None:
+            return np.array([reference_cost, reference_quality])
+        return np.asarray(np.mean(fit.latest.at(price), axis=1))
+
+    means = np.array([[cost_and_quality(fit, price) for price in results.prices(fit)] for fit in fits])
     return [
         TransferredPoint(
             within,
@@ -281,17 +290,28 @@ def _history_rows(name: str, results: PoolResults) -> Iterator[Row]:
             yield names | row | {"kept": row["epoch"] == fit.run.record.epoch}
 
 
+def _heights(curves: Sequence[CostCurve], costs: np.ndarray, name: str) -> dict[str, pd.Series]:
+    """Return two columns: the mean over seeds of the curves' heights at these costs, and its SD."""
+    heights = pd.DataFrame([curve.heights(costs) for curve in curves])
+    return {name: heights.mean(), f"{name}_sd": heights.std()}
+
+
 def _curve_rows(name: str, results: PoolResults, split: str) -> Iterator[pd.DataFrame]:
-    """Yield each method's hull at the same costs, which lie evenly both on a linear and on a logarithmic axis."""
+    """Yield each method's curves at the same costs, which lie evenly both on a linear and on a logarithmic axis.
+
+    `metric` is the curve of the prices that validation chose, and `hull` picks its prices on the latest split.
+    """
     lowest, highest = results.rows.cost_range()
     costs = np.union1d(np.linspace(lowest, highest, _CURVE_POINTS), results.rows.costs.mean(axis=0))
     if lowest > 0:
         costs = np.union1d(costs, np.geomspace(lowest, highest, _CURVE_POINTS))
-    hulls = {method: [fit.latest.hull for fit in fits] for method, fits in results.methods.items()}
-    for method, of_seeds in (hulls | {FLOOR: [single_models_hull(results.rows)]}).items():
-        heights = pd.DataFrame([hull.heights(costs) for hull in of_seeds])
-        columns = {"cost": costs, "metric": heights.mean(), "metric_sd": heights.std()}
-        yield pd.DataFrame({"pool": name, "split": split, "router": method} | columns)
+    by_method = {method: [(fit.fixed, fit.latest.hull) for fit in fits] for method, fits in results.methods.items()}
+    by_method[FLOOR] = [(results.fixed_mixes, single_models_hull(results.rows))]
+    for method, by_seed in by_method.items():
+        curves = [fixed.curve if fixed else hull for fixed, hull in by_seed]
+        hulls = [hull for _, hull in by_seed]
+        columns = _heights(curves, costs, "metric") | _heights(hulls, costs, "hull")
+        yield pd.DataFrame({"pool": name, "split": split, "router": method, "cost": costs} | columns)
 
 
 def _method_row(method: str, figures: MethodFigures) -> Row:

@@ -62,8 +62,8 @@ class PoolResults:
         """What the best mixes of train and validation do on test, once that is open."""
         return fixed_mixes(self.open_rows, self.test) if self.test else None
 
-    def prices(self, fit: MethodFit) -> list[float]:
-        """Return for each tolerance the price of the cheapest routing that keeps it on validation."""
+    def prices(self, fit: MethodFit) -> list[float | None]:
+        """Return for each tolerance the price of the cheapest routing that keeps it on validation, if one does."""
         quality = self.validation.outcomes[:, self.reference].mean()
         return [fit.validation.curve.price_for(quality - within / 100) for within in TOLERANCES]
 

@@ -30,8 +30,8 @@ _CHECKPOINT_KEY = "router_heads"
 
 
 class DivergedError(InputError):
-    def __init__(self, epoch: int) -> None:
-        super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. Lower optimizer.lr.")
+    def __init__(self, epoch: int, advice: str = "Lower optimizer.lr.") -> None:
+        super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. {advice}")
 
 
 @dataclass
@@ -75,7 +75,8 @@ class FitRecord:
     def add_for_pool(self, epoch: int, loss: float | None, validation_loss: float, aiq: float | None) -> None:
         """Record an epoch of a `PoolObjective`. Where there is no AIQ, the least validation loss is the best."""
         if not math.isfinite((loss or 0) + validation_loss):
-            raise DivergedError(epoch)
+            advice = "A missing outcome is NaN in the target, and a loss must leave it out. Or lower optimizer.lr."
+            raise DivergedError(epoch, advice)
         figures = {"criterion": -validation_loss} if aiq is None else {"validation_aiq": aiq, "criterion": aiq}
         self._append(epoch, loss, validation_loss=validation_loss, **figures)
 

@@ -86,7 +86,7 @@ def auto(
     fault = stored.choice.predictor.export_fault
     if fault:
         warnings = [f"No router was exported. {fault}", *summary.warnings]
-        next_step, serve = "mend the predictor, and repeat this command", None
+        next_step, serve = "give the predictor a working predict_in_torch(), and repeat this command", None
     else:
         log.info("4 of 4: exporting them to %s.\n", folder)
         to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None

@@ -67,6 +67,17 @@ def report_on_test(
     return summary
 
 
+def _require_fair_samples(pools: Sequence[Pool]) -> None:
+    """Refuse a study in which only some pools have a fair sample, and say how to evaluate those."""
+    fair = [pool.name for pool in pools if not pool.unfairness]
+    for pool in pools:
+        if pool.unfairness and fair:
+            raise InputError(
+                f"No saving can be stated for {pool.name!r}, and no method compared. {pool.unfairness} To evaluate the "
+                f"others, add pairs=[{','.join(fair)}]."
+            )
+
+
 def _methods_on_validation(study: Study, pools: Sequence[Pool], asked: Asked) -> PoolStudy | None:
     """Return the study's methods, or None if it has no trained ones and no baseline was named."""
     baselines = pool_baselines(asked.baselines)
@@ -119,6 +130,7 @@ def _plans(study: Study, pool: Pool, stored: StoredChoice, asked: Asked, of_stud
 
 def evaluate_pools(study: Study, pools: Sequence[Pool], asked: Asked, *, with_plans: bool) -> Evaluated:
     """Write down every choice, and only then open test. The summary of a lone pool also has that pool's own keys."""
+    _require_fair_samples(pools)
     methods = _methods_on_validation(study, pools, asked)
     if methods is None and not with_plans:
         raise InputError(f"{study.folder} has no method to compare. Train a pool's objective, or name some baselines.")

@@ -70,7 +70,8 @@ def _over_splits(study: Study, evaluated: Mapping[Study, Evaluated]) -> Evaluate
     warnings = [
         f"- Warning about {part.name}: {of_split.summary['test_access']['statement']}"
         for part, of_split in evaluated.items()
-        if part is not study and of_split.summary["test_access"]["changed_after_first"]
+        if part is not study and of_split.summary["split"] == "test"
+        if of_split.summary["test_access"]["changed_after_first"]
     ]
     parts = [*stored.parts, *split_tables(over), *over.notes, *warnings, f"Report: {folder / REPORT}"]
     return Evaluated(stored.summary | {"splits": json_object(over)}, parts, None)

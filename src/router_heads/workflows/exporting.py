@@ -1,6 +1,7 @@
 """Exports a router from a study: a pair's, or the plans that it chose for a pool."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.thresholds import OperatingRule
 from router_heads.training.runs.study import Study
-from router_heads.workflows.searching import current_choice, pool_meant
+from router_heads.workflows.searching import current_choice, pool_meant, predictor_has_changed
 
 log = logging.getLogger(__name__)
 _CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
@@ -36,6 +37,12 @@ def _written_choice(study: Study, pool: Pool) -> StoredChoice:
     stored = StoredChoice.read(choice_folder(study, pool.name))
     if stored.choice.pool_digest != pool_digest(pool, stored.choice.settings):
         raise InputError(f"The pool {pool.name!r} has changed since its plans were chosen. Repeat auto or search.")
+    with suppress(InputError):  # the choice holds the fitted predictor, so its module may be gone
+        if predictor_has_changed(stored.choice):
+            log.warning(
+                "The file that defines %s has changed. The router holds its earlier fit, unless you search again.",
+                stored.choice.settings.predictor,
+            )
     return stored
 
 

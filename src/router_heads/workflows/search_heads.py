@@ -12,12 +12,18 @@ from router_heads.plans.methods import Method, is_path, stored_predictors
 from router_heads.plans.rows import usable_branches
 from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
 from router_heads.protocol.selection import select
-from router_heads.studies.inventory import Scope, read_inventory
+from router_heads.studies.inventory import Scope, no_usable_runs, read_inventory
 from router_heads.training.runs.components import import_class
 from router_heads.training.runs.settings import Fit, ObjectiveSettings, objective_name
 from router_heads.training.runs.study import Study
 
 log = logging.getLogger(__name__)
+
+
+def _built_in_objectives() -> list[str]:
+    from router_heads.training.direct import FOR_POOLS  # late, since it imports Lightning
+
+    return list(FOR_POOLS)
 
 
 def _objective_asked(study: Study, pool: Pool | None, name: str) -> ObjectiveSettings | None:
@@ -30,15 +36,16 @@ def _objective_asked(study: Study, pool: Pool | None, name: str) -> ObjectiveSet
             return ObjectiveSettings(objective_name(name), name)
         Method.named(name)
         return None
-    from router_heads.training.direct import FOR_POOLS
-
     trained = [
         run.settings for run in study.runs()[0] if run.settings.pool and (not pool or run.settings.pool == pool.name)
     ]
-    objectives = dict.fromkeys([*FOR_POOLS, *(settings.objective.name for settings in trained)])
+    objectives = dict.fromkeys([*_built_in_objectives(), *(settings.objective.name for settings in trained)])
     if name not in objectives:
         known = [DEFAULT_PREDICTOR, *stored_predictors(), *objectives]
-        raise InputError(f"{unknown('predictor', name, known)} Name your own as module.Class.")
+        raise InputError(
+            f"{unknown('predictor', name, known)} Name your own as module.Class. An objective of yours also goes by "
+            "its name, once this study has trained it on the pool."
+        )
     return ObjectiveSettings(name)
 
 
@@ -51,12 +58,16 @@ def _best_studied_fit(study: Study, pool: Pool, objective: str | None) -> Fit | 
     """Return the first seed's fit of the study's best variant on validation, of this objective or of any."""
     if not any(run.record.fold == STUDIED for run in study.runs()[0]):
         return None
+    inventory = read_inventory(study, Scope())
     runs = {
         cell: run
-        for cell, run in read_inventory(study, Scope()).pool_runs.items()
+        for cell, run in inventory.pool_runs.items()
         if cell.pair == pool.name and objective in (None, cell.objective) and run.settings.as_fit(pool.location)
     }
     if not runs:
+        is_stale = any((run.settings.pool, run.cell.objective) == (pool.name, objective) for run in inventory.stale)
+        if is_stale and objective not in _built_in_objectives():
+            raise no_usable_runs(study, inventory.left_out)
         return None
     selection = select({cell: run.record.validation_figure for cell, run in runs.items()}, {pool.name: ""})
     return runs[selection.cells(pool.name, selection.selected)[0]].settings.as_fit(pool.location)

@@ -75,6 +75,11 @@ def _answers(choice: PlanChoice, pool: Pool, settings: SearchSettings) -> bool:
     return asked == settings and choice.pool_digest == pool_digest(pool, settings)
 
 
+def predictor_has_changed(choice: PlanChoice) -> bool:
+    """Tell whether the module of a user's predictor was edited after the search. Refuses one that cannot be found."""
+    return choice.predictor_source is not None and choice.predictor_source != source_of(choice.settings.predictor)
+
+
 def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> StoredChoice:
     """Return the stored choice, or search if the pool, the settings, the predictor or the heads have changed."""
     require_searchable(pool, settings)
@@ -82,11 +87,12 @@ def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> Stored
     earlier = _earlier(study, pool)
     study.record_location(pool)
     folder = choice_folder(study, pool.name)
-    if (
+    if earlier and earlier.choice.settings.predictor == settings.predictor and predictor_has_changed(earlier.choice):
+        log.warning("Searching again: the file that defines %s has changed.", settings.predictor)
+    elif (
         earlier
         and _answers(earlier.choice, pool, settings)
         and _saw_these_routers(study, pool, earlier.choice, variants)
-        and earlier.choice.predictor_source == (None if variants else source_of(settings.predictor))
         and not earlier.choice.predictor.export_fault  # such a predictor is not stored
     ):
         if earlier.choice.settings != settings:

@@ -213,6 +213,9 @@ def train(
             views: dict[Hashable, View] = {}
             of_split = {number: _job(fit, views) for number, fit in enumerate(fits) if fit.resplit == resplit}
             jobs = [job for job in of_split.values() if isinstance(job, Job)]
+            for view in views.values():
+                if isinstance(view, PoolFold) and view.pool.unfairness:
+                    log.warning("%s can be trained on, but not evaluated. %s", view.pool.name, view.pool.unfairness)
             tracker = Tracker(store.on_split(resplit), logger)
             ends |= _finish(jobs, views.values(), tracker, executor or Executor(), force=force, progress=progress)
             resolved |= of_split

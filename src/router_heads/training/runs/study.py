@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from router_heads.data.catalog import BUNDLED, View, find_pool, open_view, pool_on_split, relocated
+from router_heads.data.pair import Pair
 from router_heads.data.pool import JOINER, Address, Dataset, Pool, Resplit
 from router_heads.errors import DamagedError, InputError
 from router_heads.protocol.selection import Cell
@@ -40,6 +41,12 @@ class Opening:
     fits_digest: str | None = optional()
     rule: object = optional()  # as JSON, which is only ever compared
     choice_digest: str | None = optional()
+    pool_fingerprint: str | None = optional()  # of the test rows of the pool, which all its pairs share
+
+
+def _pool_test(rows: Dataset) -> str:
+    """Return the digest of the test split of a pool, or of the pool that a pair is of."""
+    return (rows.pool if isinstance(rows, Pair) else rows).split_fingerprint("test")
 
 
 @dataclass(frozen=True)
@@ -148,7 +155,8 @@ class Study:
         """`in_force` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
         time = now.isoformat(timespec="seconds")
-        entry = Opening(time, by, self.name, pair.name, pair.split_fingerprint("test"), **as_json(in_force))
+        tested = pair.split_fingerprint("test")
+        entry = Opening(time, by, self.name, pair.name, tested, **as_json(in_force), pool_fingerprint=_pool_test(pair))
         name = f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}.json"
         OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
 
@@ -208,7 +216,8 @@ def access_history(
     # By name too: a pair that was split anew has rows of its earlier test split in every split.
     ours = [entry for entry in openings if entry.test_fingerprint in tests or entry.pair in names]
     others, _ = study.read_openings(other_studies=True)
-    studies = sorted({entry.study for entry in others if entry.test_fingerprint in tests})
+    same_rows = tests | set(map(_pool_test, tested))
+    studies = sorted({entry.study for entry in others if {entry.test_fingerprint, entry.pool_fingerprint} & same_rows})
     changed = _changes(in_force, watched, ours, tests)
     if changed:
         statement = (
