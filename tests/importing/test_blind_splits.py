@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from router_heads.data.catalog import BUNDLED, find_pair, pair_names
+from router_heads.data.catalog import bundled_pairs, find_pair
 from tests.support.logs import all_rows, imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all
 
@@ -59,7 +59,7 @@ def test_a_categorys_chance_gain_in_train_says_nothing_about_test():
 
 
 def test_the_bundled_pairs_are_split_by_position_alone():
-    for pair in map(find_pair, pair_names(BUNDLED)):
+    for pair in map(find_pair, bundled_pairs()):
         ids = [np.sort(split.column("id").astype(int)) for split in pair.sealed_splits()]
         assert np.array_equal(np.concatenate(ids), np.arange(9000))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from router_heads.errors import InputError
 from tests.support.logs import imported, write_lines
 
 ROWS = np.arange(48)
@@ -51,9 +52,9 @@ def right_answers(made):
 
 @AS_PAIR_AND_POOL
 def test_only_the_plausible_column_is_offered_and_its_command_gives_the_right_counts(cli, flags):
-    files = write_models(lambda right: NO_OUTCOMES | {"reward": right * 1.0})
+    files = write_models(lambda right: NO_OUTCOMES | {"merit": right * 1.0})
     (command,) = offered(cli(*IMPORT, *files, *flags))
-    assert command[-2:] == ["--outcome", "reward"]
+    assert command[-2:] == ["--outcome", "merit"]
     assert right_answers(cli(*command).json) == [24, 36]
 
 
@@ -67,8 +68,8 @@ def test_no_command_reads_true_as_right_where_it_means_wrong(cli):
 
 
 def test_a_column_that_is_constant_for_one_model_only_is_offered(cli):
-    files = write_models(lambda right: {"resolved": right & (right.sum() > 24)})
-    assert offered(cli(*IMPORT, *files, "--pool"))[0][-1] == "resolved"
+    files = write_models(lambda right: {"fixed": right & (right.sum() > 24)})
+    assert offered(cli(*IMPORT, *files, "--pool"))[0][-1] == "fixed"
 
 
 @AS_PAIR_AND_POOL
@@ -98,11 +99,9 @@ def test_a_models_own_answer_is_not_offered_as_its_reference(cli):
 
 def test_trials_are_taken_for_neither_a_model_nor_a_rating(cli):
     for model, right in RIGHT.items():
-        rows = [
-            {"task_id": int(row), "reward": float(right[row]), "trial": trial} for row in ROWS for trial in range(4)
-        ]
+        rows = [{"task_id": int(row), "merit": float(right[row]), "trial": trial} for row in ROWS for trial in range(4)]
         write_lines(Path(f"{model}.jsonl"), rows)
-    for flags, words in [((), "'reward'"), (("--outcome", "trial"), "holds no outcomes")]:
+    for flags, words in [((), "'merit'"), (("--outcome", "trial"), "holds no outcomes")]:
         refusal = cli(*IMPORT, "tiny.jsonl", "grand.jsonl", "--pool", *flags)
         refusal.refused(words)
         assert not offered(refusal)
@@ -141,6 +140,13 @@ def test_predicted_classes_are_not_offered_as_ratings(cli):
 def test_a_pool_that_may_be_misread_imports_with_a_warning(columns, settings, words):
     made = imported(pd.DataFrame({"id": ROWS, "prompt": PROMPTS} | columns), pool=True, **settings)
     assert words in " ".join(made["warnings"])
+
+
+@pytest.mark.parametrize("models", [{"pool": True, "models": ["a", "b"]}, {"small": "a", "large": "b"}])
+def test_labels_that_match_no_prediction_of_any_model_are_refused(models):
+    log = pd.DataFrame({"id": ROWS, "prompt": PROMPTS, "a": "It is 7.", "b": "Surely 7.", "gold": "7"})
+    with pytest.raises(InputError, match="router-heads grade"):
+        imported(log, label="gold", **models)
 
 
 def test_a_sound_pool_has_no_such_warning():

@@ -51,7 +51,7 @@ _FLAGS = {
         _Flag("encoding", "NAME", "of text files, such as cp1251 or gbk (default: detected)"),
     ],
     "inputs": [
-        _Flag("id", "COLUMN", "joins files, and names rows"),
+        _Flag("id", "COLUMN", "joins files, and names rows; A,B for a key of two columns"),
         _Flag("text", "COLUMN", "a prompt or a chat; repeat to join several columns", _MANY),
         _Flag("image", "COLUMN", "paths, bytes or base64; give it twice for two images", _MANY),
         _Flag("image-root", "DIR", "where image paths start (default: the table's folder)"),

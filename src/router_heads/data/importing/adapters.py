@@ -10,6 +10,7 @@ from router_heads.data.importing import formats
 from router_heads.data.importing.column_names import HINTS, TEXTS, usual_log
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.suggestions import AS_A_LONG_LOG
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.files import Reading, Source, UserFile, open_files
 from router_heads.data.importing.tables.records import Record, records_table
@@ -89,6 +90,8 @@ def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequen
             if isinstance(source, str | Path) and Path(file.name).resolve() in paths:
                 raise InputError(f"{Path(file.name).resolve()} is given twice.")
             paths.add(Path(file.name).resolve())
+            if not file.is_named and any(module.is_beside(file) for module in modules if hasattr(module, "is_beside")):
+                continue
             log = _ask(modules, "from_file", file, settings)
             is_summary = not file.is_named and file.path.suffix.lower() == ".json" and file.document is not None
             if log is None and not is_summary:
@@ -96,5 +99,5 @@ def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequen
             if log:
                 logs.append(log)
         if len(logs) == before:
-            raise InputError(f"{source} holds summaries, and no log with a row for each input.")
+            raise InputError(f"{source} holds summaries, and no log with a row for each input. {AS_A_LONG_LOG}")
     return logs

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from router_heads.data.importing.adapters import read_logs
+from router_heads.data.importing.benchmark_habits import as_inputs, as_results
 from router_heads.data.importing.formats.answer_log import require_graded_alike
 from router_heads.data.importing.inputs.encoding import CachedEncoders, RawInputs
 from router_heads.data.importing.inputs.given_features import ColumnInput, GivenFeatures, read_column_inputs
@@ -39,8 +40,8 @@ from router_heads.features.rows import Picked, Rows
 from router_heads.wire.conversation import RULE_KEY
 
 
-def _read_long_table(sources: Sequence[Source], settings: ImportSettings) -> LongTable:
-    """Read the files, find their models, and line up the models' rows."""
+def _read_long_table(sources: Sequence[Source], settings: ImportSettings, *, is_current: bool) -> LongTable:
+    """Read the files, find their models, and line up the models' rows. Earlier releases knew fewer layouts."""
     logs = read_logs(sources, settings)
     inputs: Log | None = None
     if settings.inputs is not None:
@@ -58,6 +59,9 @@ def _read_long_table(sources: Sequence[Source], settings: ImportSettings) -> Lon
         if settings.model_column:
             log.table.require(settings.model_column)
     results = [first_samples(log) for log in results]
+    if is_current:
+        results = as_results(results, settings)
+        inputs = inputs and as_inputs(inputs, settings)
     if not settings.pool:
         results = [fair_rows(log, settings) for log in results]
     models = pool_models(results, settings) if settings.pool else pair_models(results, settings)
@@ -169,7 +173,7 @@ def assemble(
     """Read, split and encode the logs as this `release` does. An earlier one only recognises what it stored."""
     as_0_1 = release is Release.V0_1
     is_current = release is Release.CURRENT
-    long = _read_long_table(sources, settings)
+    long = _read_long_table(sources, settings, is_current=is_current)
     results = PoolReader(long, settings) if settings.pool else PairReader(long, settings)
     leaks = Leaks(long, results.labels, settings)
     raw = RawInputs(long, leaks, settings, reads_steps=is_current)

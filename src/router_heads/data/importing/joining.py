@@ -10,12 +10,14 @@ from os.path import commonprefix
 import numpy as np
 import pandas as pd
 
+from router_heads.data.importing.benchmark_habits import with_prompts_of_turns
 from router_heads.data.importing.column_names import IDS
 from router_heads.data.importing.inputs.input_cells import input_texts
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import LongTable, Rejects
 from router_heads.data.importing.models import FILE_COLUMN, ModelLog, columns_of, stacked, with_columns_of
 from router_heads.data.importing.settings import ImportSettings
+from router_heads.data.importing.suggestions import AS_A_LONG_LOG
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.columns import BLANK
 from router_heads.data.importing.tables.table import Table, stack_tables
@@ -134,7 +136,7 @@ class _Keyed:
         if keyed:
             return keyed
         if not log.text:
-            raise InputError(f"{log.table.source} has no id to join on. Name it with --id.")
+            raise InputError(f"{log.table.source} has no id to join on. Name it with --id. {AS_A_LONG_LOG}")
         return cls(log, log.text[0], input_texts(log.table, log.text[0]), is_text=True)
 
     def usable(self, rejects: Rejects) -> np.ndarray:
@@ -276,13 +278,20 @@ def _without_copies(requests: Sequence[Log], settings: ImportSettings) -> Log:
 def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
     """Join a file of inputs to the long table. It may call the id by a usual name, or as a tool's logs do."""
     column = long.id_column
+    ids = long.ids
+    named = settings.id
+    if column and column not in log.table.columns and long.own.has(column, *column.split(",")) and "," in column:
+        column = column.partition(",")[0]  # of an id of several columns, the inputs have only the first
+        ids = long.own.ids(column)
+        named = None
     as_the_logs = log.table.find(column) if column and not (log.id and name_key(column) in IDS) else None
-    keyed = _Keyed.of(log, settings.id or as_the_logs)
-    if keyed is None or long.ids is None or column is None:
+    keyed = _Keyed.of(log, named or as_the_logs)
+    if keyed is None or ids is None or column is None:
         raise InputError(f"--inputs joins on an id, which {log.table.source} or the logs lack. Name it with --id.")
-    rows = keyed.rows_of(long.ids, keyed.usable(long.rejects))
+    rows = keyed.rows_of(ids, keyed.usable(long.rejects))
     long.described.append((log, log.table.take(rows)))
     long.drop(long.own, rows == BLANK, column, _LACKS.format(log.table.source))
+    long.described[-1] = with_prompts_of_turns(*long.described[-1], long.own)
     ours = long.models[0].log
     if ours.compared is None and log.text == ours.text:
         differs = _other_inputs(long.described[-1], (ours, long.own), settings)

@@ -99,6 +99,8 @@ def _file_models(logs: Sequence[Log]) -> list[str]:
     It is the name that the file states, or else its folder's where the files' names repeat, or else the file's own.
     """
     folders = [log.path.resolve().parent for log in logs]
+    while len(set(folders)) > 1 and len({folder.name for folder in folders}) == 1:  # as in `MODEL/results/`
+        folders = [folder.parent for folder in folders]
     repeats = len({log.task for log in logs}) < len(logs)
     found = []
     for log, folder in zip(logs, folders, strict=True):

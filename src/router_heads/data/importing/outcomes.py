@@ -182,15 +182,21 @@ def totals_warnings(outcomes: np.ndarray) -> list[str]:
 
 
 def extreme_warnings(outcomes: Mapping[str, np.ndarray], *, from_labels: bool) -> list[str]:
-    """Warn of models that score 0% or 100%. `outcomes` is keyed by the words that name each, and may hold NaN."""
+    """Warn of models that score 0% or 100%. `outcomes` is keyed by the words that name each, and may hold NaN.
+
+    Labels that match no prediction of any model are refused, since they have graded nothing.
+    """
     never = " or ".join(model for model, values in outcomes.items() if np.nanmax(values) == 0)
     always = " or ".join(model for model, values in outcomes.items() if np.nanmin(values) == 1)
     warnings = []
     if never and from_labels:
-        warnings.append(
+        complaint = (
             f"No prediction of {never} equals its label. Are both written alike? --label compares whole texts; for a "
             "result that stands in a sentence, use `router-heads grade` with --reference."
         )
+        if all(np.nanmax(values) == 0 for values in outcomes.values()):
+            raise DoubtError(complaint)
+        warnings.append(complaint)
     elif never:
         warnings.append(
             f"No answer of {never} is right: a score of 0%. Does the column hold outcomes? If the answers are not "

@@ -34,7 +34,7 @@ from router_heads.data.importing.outcomes import (
     totals_warnings,
 )
 from router_heads.data.importing.settings import ImportSettings, Names, names
-from router_heads.data.importing.suggestions import could_be_outcome, most_ids_repeat
+from router_heads.data.importing.suggestions import AS_A_LONG_LOG, could_be_outcome, most_ids_repeat
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.manifest import Description
@@ -150,7 +150,7 @@ def pair_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
         options = list(models) if len(models) > 1 else list(logs[0].models) or logs[0].table.columns
         raise InputError(
             f"{logs[0].table.source}: say which two models to use, with --small and --large, or keep all with --pool. "
-            f"There are {listing(options, 30)}."
+            f"There are {listing(options, 30)}." + (f" {AS_A_LONG_LOG}" if len(logs[0].table) == 1 else "")
         )
     by_task = any(len(models[model]) > 1 for model in chosen)
     all_logs = [log for model in chosen for log in models[model]]
@@ -248,10 +248,8 @@ class PairReader(ResultReader):
         if self.labels and not self.f1:
             doubts += punctuation_warnings(self.long, self.labels)
         if not self.f1:
-            for role in _ROLES:
-                doubts += extreme_warnings(
-                    {f"the {role} model": getattr(outcomes, role)}, from_labels=bool(self.labels)
-                )
+            by_model = {f"the {role} model": getattr(outcomes, role) for role in _ROLES}
+            doubts += extreme_warnings(by_model, from_labels=bool(self.labels))
         if self.labels:
             return doubts
         doubts += guessed_column_warnings(self.long, self.settings)

@@ -48,7 +48,7 @@ from router_heads.data.importing.outcomes import (
 )
 from router_heads.data.importing.settings import ImportSettings, names
 from router_heads.data.importing.shared_caches import with_own_caches
-from router_heads.data.importing.suggestions import could_be_outcome, is_constant, most_ids_repeat
+from router_heads.data.importing.suggestions import AS_A_LONG_LOG, could_be_outcome, is_constant, most_ids_repeat
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.turns import Turns
@@ -261,7 +261,7 @@ def pool_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
         raise InputError(
             f"{table.source}: a pool needs two models or more. Give a file for each, the column that names them with "
             "--model-column, or their outcome columns with --models; ratings also need --scale LOW HIGH. It has "
-            f"{listing(table.columns, 30)}."
+            f"{listing(table.columns, 30)}. {AS_A_LONG_LOG}"
         )
     _require_few([model.name for model in models])
     return models

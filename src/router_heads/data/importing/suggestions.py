@@ -20,6 +20,11 @@ GRADED = Path("graded")  # the folder that a suggested `grade` writes to
 MOST_COMMANDS = 12
 MOST_DIFFERING = 0.02  # of the inputs; a prompt may recur with another image, and so another reference
 LONGEST_REFERENCE = 40  # in characters, at the median; a longer one takes a judge
+AS_A_LONG_LOG = """Any layout can be handed over as a long log, with five columns and a row for each input and model:
+  import pandas as pd, router_heads
+  rows = [("q1", "tiny", "What is 2 + 2?", 1, 0.001), ("q1", "grand", "What is 2 + 2?", 1, 0.02)]  # and so on
+  log = pd.DataFrame(rows, columns=["id", "model", "prompt", "correct", "cost"])
+  router_heads.auto(log, "mine", show=True)"""
 # `answer` comes last, since beside any of the others it is more likely the model's.
 _REFERENCES = ["reference", "gold", "gold_answer", "ground_truth", "correct_answer", "reference_answer"]
 _REFERENCES += ["expected", "expected_answer", "expected_output", "target", "truth", "label", "answer"]
@@ -125,6 +130,8 @@ def no_outcome_error(
         message = f"{cause}. It has {listing(table.columns, 30)}."
         if has_answers:
             message += f" Its answers seem not to be graded. {_how_to_grade(models, settings)}"
+        else:
+            message += f" {AS_A_LONG_LOG}"
         return DoubtError(message) if candidates else InputError(message)
     cause += "; where lower is right, add --scale 1 0."
     if has_answers:

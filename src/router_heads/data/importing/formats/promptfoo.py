@@ -15,6 +15,7 @@ from router_heads.storage.digests import digest
 FORMAT = "promptfoo"
 _ID = "hash of the prompt and its assertions"
 _MODEL = "provider's label"
+_TELLING_COLUMNS = ("provider.id", "prompt.raw", "success")
 _PROVIDER_ERROR = "2"  # a `failureReason`; `error` is also set when an assertion fails
 _DETAILS = {
     "answer": ("response.output",),
@@ -34,6 +35,8 @@ def _providers(table: Table) -> list[str]:
     """`promptIdx` counts pairs of provider and prompt, so it tells apart two providers that have one name."""
     labels = table.texts_or_blank("provider.label")
     names = np.where(labels == "", table.texts("provider.id"), labels)
+    if not table.has("promptIdx"):  # as in version 2 of the format
+        return list(names)
     columns = pd.Series(table.parse("promptIdx")[0])
     twins = columns.groupby([names, table.texts_or_blank("promptId")]).rank(method="dense").fillna(1).astype(int)
     return [name if twin == 1 else f"{name} #{twin}" for name, twin in zip(names, twins, strict=True)]
@@ -103,13 +106,14 @@ def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
-    rows = at_path(file.document, ["results", "results"])
-    if at_path(rows, ["0", "promptIdx"]) is None:
-        return None
-    return _log(file, table_of(rows, file.name), settings)
+    for path in (["results", "results"], ["results"]):  # older releases wrote the rows one level higher
+        rows = at_path(file.document, path)
+        if all(at_path(rows, ["0", *column.split(".")]) is not None for column in _TELLING_COLUMNS):
+            return _log(file, table_of(rows, file.name), settings)
+    return None
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
-    if not file.table.has("promptIdx", "provider.id", "prompt.raw", "success"):
+    if not file.table.has("promptIdx", *_TELLING_COLUMNS):
         return None
     return _log(file, file.table, settings)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from router_heads.data.importing.adapters import read_logs
+from router_heads.data.importing.benchmark_habits import as_inputs, as_results
 from router_heads.data.importing.column_names import DETAILS, held_conversation
 from router_heads.data.importing.costs import row_costs
 from router_heads.data.importing.inputs.given_features import (
@@ -34,6 +35,7 @@ from router_heads.data.importing.models import (
     FILE_COLUMN,
     ModelLog,
     detail_column,
+    has_columns,
     logs_by_model,
     read_logprobs,
     stacked,
@@ -299,10 +301,14 @@ def _replayed_table(
     settings = replace(settings, model_column=model_column)
     hints = [name for names in recorded.values() for name in names]
     logs = read_logs(paths, settings, [*hints, *(name for own in models.values() for name in own.values())])
+    logs = as_results(logs, settings)
     id_column = next(iter(recorded.get("id", [])), None)
-    if id_column and not settings.id and all(log.table.find(id_column) for log in logs):
+    if id_column and not settings.id and all(has_columns(log.table, id_column) for log in logs):
         settings = replace(settings, id=id_column)
-    inputs = None if settings.inputs is None else stacked(read_logs([settings.inputs], settings, hints))
+        logs = as_results(logs, settings)
+    inputs = None
+    if settings.inputs is not None:
+        inputs = as_inputs(stacked(read_logs([settings.inputs], settings, hints)), settings)
     results = [log for log in logs if not log.is_inputs_only] or logs
     requests = [log for log in logs if log.is_inputs_only and log not in results]
     return join(_model_logs(list(map(first_samples, results)), models), inputs, requests, settings, sparse=True)
