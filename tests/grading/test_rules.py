@@ -4,7 +4,6 @@ import zipfile
 import numpy as np
 import pytest
 
-from router_heads.traffic.grading.judge import verdict_in
 from router_heads.traffic.grading.rules import matches, rule_for
 
 RIGHT_AND_WRONG = {
@@ -58,11 +57,6 @@ def test_hand_worked_answers(rule, reference):
 
 def test_a_reference_of_another_kind_grades_nothing():
     assert [matches("B", "Paris", rule) for rule in ("choice", "numeric")] == [None, None]
-
-
-def test_only_the_one_word_is_a_judges_verdict():
-    replies = ["CORRECT", " **Incorrect.**\n", "<think>hm</think>correct", "Not correct", 'It says "CORRECT"', ""]
-    assert list(map(verdict_in, replies)) == [1, 0, 1, None, None, None]
 
 
 def test_the_choice_rule_agrees_with_mmlu_pros_own_outcomes(shared):

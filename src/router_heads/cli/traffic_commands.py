@@ -2,7 +2,8 @@
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
@@ -14,7 +15,7 @@ from router_heads.features.logprobs import KINDS
 
 if TYPE_CHECKING:
     from router_heads.traffic.collecting.caller import CallSettings
-    from router_heads.traffic.upstreams.config import Upstream
+    from router_heads.workflows.judging import JudgeSettings
 
 _Value = TypeVar("_Value")
 
@@ -78,6 +79,19 @@ def _add_file_flags(group: Any) -> None:
     group.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
 
 
+def _limits(words: Sequence[str], models: Iterable[str]) -> dict[str, int | None]:
+    """Read `--limit`. A number without a model is the limit of all that have none of their own."""
+
+    def read(text: str) -> int | None:
+        return None if text == "all" else int(text)
+
+    shared = [word for word in words if word.isdecimal() or word == "all"]
+    if len(shared) > 1:
+        raise InputError(f"--limit takes one number for all models; got {' and '.join(shared)}.")
+    named = by_name([word for word in words if word not in shared], "--limit MODEL=N", read)
+    return {model: read(word) for word in shared for model in models} | named
+
+
 def _collect(options: argparse.Namespace) -> None:
     from router_heads.reports.traffic_text import collected_parts, estimate_parts
     from router_heads.traffic.collecting.pricing import with_prices
@@ -90,7 +104,7 @@ def _collect(options: argparse.Namespace) -> None:
         options.upstream, options.config, timeout=options.timeout, logprob_kind=options.logprob_kind
     )
     file = FileSettings(**{field.name: getattr(options, field.name) for field in fields(FileSettings)})
-    limits = by_name(options.limit, "--limit MODEL=N", lambda text: None if text == "all" else int(text))
+    limits = _limits(options.limit, upstreams)
     betas = options.anthropic_beta
     settings = CollectSettings(limits, options.samples, options.seed, options.system, options.prices, file, betas)
     upstreams = with_prices(upstreams, options.prices)
@@ -103,7 +117,12 @@ def _collect(options: argparse.Namespace) -> None:
 
 def _add_collect(commands: Any) -> None:
     collect = add_command(commands, "collect", _collect)
-    collect.add_argument("prompts", type=Path, metavar="PROMPTS", help="a table, or a .txt file with a prompt a line")
+    collect.add_argument(
+        "prompts",
+        type=Path,
+        metavar="PROMPTS",
+        help="a log of LiteLLM, OpenTelemetry, Langfuse or serve; a table; or a .txt file with a prompt a line",
+    )
     collect.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl file; a repeat adds to it")
     models = collect.add_argument_group("models")
     add_upstream_flags(models)
@@ -112,8 +131,8 @@ def _add_collect(commands: Any) -> None:
         action="extend",
         nargs="+",
         default=[],
-        metavar="MODEL=N",
-        help="ask it at most N random prompts, in whole conversations, or all",
+        metavar="[MODEL=]N",
+        help="ask every model, or this one, at most N random prompts, in whole conversations, or all",
     )
     models.add_argument("--seed", type=int, default=0, metavar="N", help="of that draw (default: 0)")
     models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")
@@ -132,6 +151,7 @@ def _add_collect(commands: Any) -> None:
     _add_file_flags(file)
     file.add_argument("--id", metavar="COLUMN")
     file.add_argument("--session", metavar="COLUMN", help="names each row's conversation (default: found as in import)")
+    file.add_argument("--logged-model", metavar="MODEL", help="of a gateway's log, take only this model's requests")
     file.add_argument(
         "--allow-provider-tools",
         action="store_true",
@@ -144,15 +164,30 @@ def _add_collect(commands: Any) -> None:
     file.add_argument("--image-root", type=Path, metavar="DIR", help="where image paths start (default: its folder)")
 
 
-def _judge(options: argparse.Namespace) -> "Upstream":
+def _rubric_text(given: str | None) -> str | None:
+    """Return the text of `--rubric`, which may name a file that holds it."""
+    from router_heads.data.importing.tables.text import read_text
+
+    return read_text(Path(given)) if given and os.path.isfile(given) else given
+
+
+def _judge_settings(options: argparse.Namespace) -> "JudgeSettings | None":
     from router_heads.traffic.collecting.pricing import with_prices
     from router_heads.traffic.upstreams.config import read_upstreams
+    from router_heads.workflows.judging import JudgeSettings
 
+    flags = {field.name: getattr(options, field.name) for field in fields(JudgeSettings)}
+    if not options.judge:
+        for name in (name for name, value in flags.items() if value is not None and value is not False):
+            raise InputError(f"--{name.replace('_', '-')} is for a --judge.")
+        return None
     name, has_url, _ = options.judge.partition("=")
     if not (has_url or options.config):
         raise InputError("--judge takes MODEL=BASE_URL, or a name in --config.")
     upstreams = read_upstreams([options.judge] if has_url else [], options.config, timeout=options.timeout, only=name)
-    return with_prices(upstreams, options.prices)[name]
+    flags |= {"judge": with_prices(upstreams, options.prices)[name], "rubric": _rubric_text(options.rubric)}
+    flags["scale"] = options.scale and tuple(options.scale)
+    return JudgeSettings(**flags)
 
 
 def _grade(options: argparse.Namespace) -> None:
@@ -161,10 +196,8 @@ def _grade(options: argparse.Namespace) -> None:
     from router_heads.traffic.grading.results import GradeDryRun
     from router_heads.workflows.grading import GradeSettings, grade
 
-    judge = _judge(options) if options.judge else None
-    how = GradeSettings(
-        options.reference, options.rule, options.function, judge, options.criterion, options.only_differing
-    )
+    judge = _judge_settings(options)
+    how = GradeSettings(options.reference, options.rule, options.function, judge, options.only_differing)
     names = ("answer", "text", "inputs", "trust_ids", "sheet", "encoding")
     reading = ImportSettings(pool=True, **{name: vars(options)[name] for name in names})
     result = grade(options.log, options.out, reading, how, _call_settings(options))
@@ -190,7 +223,17 @@ def _add_grade(commands: Any) -> None:
     judge = grade.add_argument_group("a judge")
     add_config_flags(judge)
     judge.add_argument("--judge", metavar="MODEL=BASE_URL", help="or a name in --config")
-    judge.add_argument("--criterion", metavar="TEXT", help="a sentence that says when an answer is correct")
+    judge.add_argument(
+        "--against", metavar="MODEL", help="ask whether each answer is worse than its, as good or better"
+    )
+    judge.add_argument("--both-orders", action="store_true", help="show each pair in both orders, for twice the calls")
+    judge.add_argument("--criterion", metavar="TEXT", help="a sentence that says when an answer is correct, or better")
+    judge.add_argument("--rubric", metavar="TEXT", help="what each score means, or a file that says so")
+    judge.add_argument("--scale", type=int, nargs=2, metavar=("LOW", "HIGH"), help="of a rubric (default: 1 5)")
+    judge.add_argument("--reasons", action="store_true", help="have it give reasons before its verdict")
+    judge.add_argument("--check", action="store_true", help="check it first, as --against and --rubric always do")
+    judge.add_argument("--own-grades", metavar="COLUMN", help="your grades of some answers, to compare with its")
+    judge.add_argument("--limit", type=int, metavar="N", help="judge at most N random inputs, in whole conversations")
     _add_call_flags(judge)
     file = grade.add_argument_group("the file")
     _add_file_flags(file)

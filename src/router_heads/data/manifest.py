@@ -26,6 +26,9 @@ DECIDED_AT = "decided_at"
 # Columns of each model: how much more a call would have cost with an empty cache, and whether its answer is unusable.
 CACHE_SAVING = "cache_saving"
 UNUSABLE = "unusable"
+# Columns of each model where the user graded some answers too: that grade, and whether a judge gave the outcome.
+OWN_OUTCOME = "own_outcome"
+JUDGED = "judged"
 SECONDS = "seconds"  # a column of each model: how long its call took
 PAIR_FORMAT = Format("router-heads pair", 1, "Import the pair again with --force, or restore it from a copy.")
 POOL_FORMAT = Format("router-heads pool", 1, "Import the pool again with --force, or restore it from a copy.")
@@ -96,6 +99,7 @@ class Description:
     recipes: Recipes = field(default_factory=dict)
     source: Provenance = field(default_factory=Provenance)
     warnings: list[str] = field(default_factory=list)
+    against: str | None = optional()  # the model with whose answers a judge compared the others
 
     @property
     def form(self) -> FeatureForm:

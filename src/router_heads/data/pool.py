@@ -43,7 +43,7 @@ MOMENT = "moment"  # the column that orders the rows of a pool that was split by
 MAX_POOL_NAME_BYTES = 44  # which leaves room for two short names in a pair's
 CHUNK_ROWS = 4096
 _SHORT_NAME = 36
-_OUTCOME = re.compile(r"(small|large|truth|outcome)_\d+")
+_OUTCOME = re.compile(r"(small|large|truth|outcome|own_outcome)_\d+")
 
 
 class Split(ABC):

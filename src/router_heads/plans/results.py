@@ -169,7 +169,8 @@ class PlanResults:
         return paired_gap(replayed.qualities - self._reference, self.rows.units)
 
     @cached_property
-    def _open_replayer(self) -> Replayer:
+    def open_replayer(self) -> Replayer:
+        """It replays a plan on the rows outside test."""
         return Replayer.of_split(self._stored, self._pool, OpenRows(self._pool, "open"))
 
     def _saving_interval(self, plan: Plan, replayed: Replayed) -> tuple[float, float] | None:
@@ -178,7 +179,7 @@ class PlanResults:
         if self.choice.pricing.kind == UNPRICED:
             return None
         on_test = _by_unit(self.rows, replayed.costs, self.rows.cost(reference))
-        outside = self._open_replayer
+        outside = self.open_replayer
         return saving_interval(on_test, _by_unit(outside.rows, outside(plan).costs, outside.rows.cost(reference)))
 
     def _exceeds_budget(self, replayed: Replayed, budget: float) -> bool:

@@ -259,10 +259,12 @@ def search_rows(
     """Every outcome trains the predictor, and the fair rows choose. The `folds` are by default the pool's."""
     trained_on, folds = _usable(pool, open_rows, folds or folds_of(pool))
     fair = np.flatnonzero(trained_on.fair)
-    if settings.reference is None:
-        reference = best_model(trained_on.take(fair))
-    else:
+    if settings.reference is not None:
         reference = pool.model_names[pool.position(settings.reference)]
+    elif pool.about.against in pool.model_names:
+        reference = str(pool.about.against)
+    else:
+        reference = best_model(trained_on.take(fair))
     pricing = PlanPricing.of(pool, reference)
     trained_on = pricing.applied(trained_on, reference)
     if settings.escalate_unusable:

@@ -12,6 +12,7 @@ from router_heads.plans.choice import PlanChoice, StoredChoice
 from router_heads.plans.examples import Examples, examples
 from router_heads.plans.learning_curve import LearningCurve, learning_curve
 from router_heads.plans.next_step import NextStep, next_step
+from router_heads.plans.own_grades import OwnGradesShift, own_grades_shift
 from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Needs
 from router_heads.plans.results import Aim, CategoryRow, Ceiling, ModelOnTest, PlanResults, TestedPlan, at_tolerance
 from router_heads.plans.sentences import question, unseen_rows, verdict_sentence
@@ -19,6 +20,7 @@ from router_heads.plans.traffic_notes import traffic_notes, traffic_warnings
 from router_heads.plans.verdict import rounded_up
 from router_heads.protocol.cost import Monthly
 from router_heads.storage.text import amount
+from router_heads.storage.typed import optional
 from router_heads.training.runs.study import AccessHistory, Study, access_history
 
 _MANY_UNSEEN = 0.1  # the share of the test rows whose category was not seen, from which there is a warning
@@ -59,6 +61,8 @@ class PlanSummary:
     notes: list[str]
     warnings: list[str]
     test_access: AccessHistory
+    against: str | None = optional()  # the model with whose answers a judge compared the others
+    own_grades: OwnGradesShift | None = optional()  # where the user graded some answers beside a judge
 
     @property
     def keeps_reference(self) -> bool:
@@ -98,6 +102,16 @@ def _unseen_warnings(unseen: float | None) -> list[str]:
     ]
 
 
+def _own_grades_warnings(own_grades: OwnGradesShift | None, tested: TestedPlan) -> list[str]:
+    shift = own_grades.shift if own_grades else None
+    if shift is None or shift.high >= 0 or tested.difference.value + shift.value >= -tested.within / 100:
+        return []
+    return [
+        "The judge is clearly kinder to the plan than your own grades are, and by those the plan is beyond its "
+        "tolerance. Any proof holds only in the judge's eyes. Try another judge, or a --criterion."
+    ]
+
+
 def choice_warnings(pool: Pool, choice: PlanChoice) -> list[str]:
     """Return the warnings that were stored with the choice, and those that its pool has been given since."""
     return list(dict.fromkeys([*choice.warnings, *pool.warnings]))
@@ -108,7 +122,7 @@ def monthly_words(monthly: Monthly, unit: str | None) -> str:
     return f"At {monthly.volume:,.0f} inputs a month, the plan {change} {amount(monthly.reference_cost)} {unit}."
 
 
-def _notes(choice: PlanChoice, own: TestedPlan) -> list[str]:
+def _notes(pool: Pool, choice: PlanChoice, own: TestedPlan) -> list[str]:
     notes = list(choice.notes)
     if choice.proven is None:
         notes.append("An earlier release chose these plans, and proved none. --proven searches again.")
@@ -116,7 +130,8 @@ def _notes(choice: PlanChoice, own: TestedPlan) -> list[str]:
     if own.reference_cost == 0:
         notes.append(f"{choice.reference} costs nothing in this log, so there is no saving to state.")
     has_dearer = any(single.cost > reference.cost for single in choice.singles.values())
-    if choice.settings.reference is None and has_dearer and own.verdict == DO_NOT_ROUTE:
+    is_the_best = choice.settings.reference is None and choice.reference != pool.about.against
+    if is_the_best and has_dearer and own.verdict == DO_NOT_ROUTE:
         notes.append(
             f"The reference is the best model, {choice.reference}. If you use a dearer one today, name it with "
             "--reference to see what leaving it would save."
@@ -151,6 +166,7 @@ def plan_summary(
     unseen = _unseen_category_share(pool, results)
     watched = {"choice_digest": "the choice of plans"}
     needs = choice.needs(plan)
+    own_grades = own_grades_shift(pool, results)
     return PlanSummary(
         pool=pool.name,
         study=study.name,
@@ -183,7 +199,7 @@ def plan_summary(
         ceiling=results.ceiling,
         categories=results.categories(),
         notes=[
-            *_notes(choice, own),
+            *_notes(pool, choice, own),
             *_logprob_notes(pool, needs),
             *traffic_notes(pool, results),
             pool.fair_sample.note,
@@ -193,6 +209,9 @@ def plan_summary(
             *choice.predictor.cautions(plan.stages),
             *_unseen_warnings(unseen),
             *traffic_warnings(pool, results),
+            *_own_grades_warnings(own_grades, own),
         ],
         test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
+        against=pool.about.against,
+        own_grades=own_grades,
     )

@@ -111,6 +111,30 @@ def _against_the_plan(summary: PlanSummary) -> list[str]:
     return []
 
 
+def _meaning_of_a_point(summary: PlanSummary) -> list[str]:
+    if summary.against != summary.reference:
+        return []
+    return [
+        f"A judge compared each answer with that of {summary.against}, which scores 50. So within "
+        f"{points_lost(summary.within)} means that worse answers outnumber better ones by at most "
+        f"{2 * summary.within:g} in 100. Those outcomes are model-labelled."
+    ]
+
+
+def _by_own_grades(summary: PlanSummary) -> list[str]:
+    own = summary.own_grades
+    if own is None:
+        return []
+    if own.shift is None:
+        return ["Too few of the answers that the plan depends on have your own grade to correct its difference."]
+    corrected = points(summary.own.difference.value + own.shift.value)
+    return [
+        f"The judge agrees with {own.agreed:,} of your {own.graded:,} grades of answers that the plan depends on. By "
+        f"yours, its difference moves by {gap_words(own.shift)}, to {corrected}."
+    ]
+
+
 def advice(summary: PlanSummary) -> list[str]:
     """Return what follows from the verdict."""
-    return [*_against_the_plan(summary), *_other_plan(summary), *_next_step(summary)]
+    of_the_judge = [*_meaning_of_a_point(summary), *_by_own_grades(summary)]
+    return [*of_the_judge, *_against_the_plan(summary), *_other_plan(summary), *_next_step(summary)]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from router_heads.reports.commands import as_path
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
-from router_heads.storage.text import amount, counted
+from router_heads.storage.text import amount, counted, in_prose, points
 from router_heads.traffic.collecting.results import CollectDryRun, Collected, ModelAnswers
-from router_heads.traffic.collecting.spending import Bill, Estimate
-from router_heads.traffic.grading.results import Graded, GradeDryRun
+from router_heads.traffic.collecting.spending import Bill, Estimate, total_cost
+from router_heads.traffic.grading.results import Graded, GradeDryRun, JudgeCheck, OwnGrades, Tally
 
 MOST_CAUSES = 5
 
@@ -47,17 +47,13 @@ def _bill_sentences(bill: Bill, payee: str) -> list[str]:
     return sentences
 
 
-def _total_cost(costs: list[float | None]) -> float | None:
-    return None if None in costs else sum(cost or 0 for cost in costs)
-
-
 def _total(estimates: Collection[Estimate]) -> Estimate:
     return Estimate(
         calls=sum(estimate.calls for estimate in estimates),
         input_tokens=sum(estimate.input_tokens for estimate in estimates),
         output_tokens=sum(estimate.output_tokens for estimate in estimates),
-        cost=_total_cost([estimate.cost for estimate in estimates]),
-        most_cost=_total_cost([estimate.most_cost for estimate in estimates]),
+        cost=total_cost([estimate.cost for estimate in estimates]),
+        most_cost=total_cost([estimate.most_cost for estimate in estimates]),
     )
 
 
@@ -107,6 +103,11 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
         TextTable(f"In {result.log}", header, rows),
         *_bill_sentences(result.bill, "The log"),
     ]
+    logged = {model: totals.from_log for model, totals in result.models.items() if totals.from_log}
+    parts += [
+        f"Answers of {model} that came from your log, and were not bought again: {count:,}."
+        for model, count in logged.items()
+    ]
     parts += [
         f"Answers of {model} that are plainly unusable: {totals.unusable:,} of {totals.answers:,}."
         for model, totals in result.models.items()
@@ -122,20 +123,67 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
         return [*parts, "No model has answered, so there is nothing to grade yet."]
     log = Path(result.log)
     graded = log.with_stem(f"{log.stem}-graded")
-    words = ["router-heads", "grade", as_path(log), "--reference", "COLUMN", "--out", as_path(graded)]
-    parts.append("Without right answers, as for an agent's steps, grade with --judge in place of --reference.")
+    how = ["--reference", "COLUMN"]
+    if logged:
+        how = ["--judge", "MODEL=BASE_URL", "--against", max(logged, key=logged.__getitem__), "--dry-run"]
+    else:
+        parts.append("Without right answers, as for an agent's steps, grade with --judge in place of --reference.")
+    words = ["router-heads", "grade", as_path(log), *how, "--out", as_path(graded)]
     return [*parts, f"Next: {shlex.join(words)}"]
 
 
-def graded_parts(result: Graded) -> list[TextTable | str]:
+def _grades_table(result: Graded) -> TextTable:
+    header = ["Model", "Graded", "Missing", "Quality"]
     rows = [
         [model, f"{totals.graded:,}", f"{totals.missing:,}", number(totals.accuracy, ".1%")]
         for model, totals in result.models.items()
     ]
+    if not result.against:
+        return TextTable(f"In {result.log}", header, rows)
+    for row, totals in zip(rows, result.models.values(), strict=True):
+        row += [f"{count:,}" for count in (totals.compared or {}).values()]
+    note = f"Each answer is compared with that of {result.against}, which has a quality of 50% by definition."
+    return TextTable(f"In {result.log}", [*header, "Worse", "As good", "Better"], rows, note)
+
+
+def _of(tally: Tally) -> str:
+    return f"{tally.count:,} of {tally.of_all:,}"
+
+
+def _check_sentences(check: JudgeCheck) -> list[str]:
+    sentences = [
+        f"The judge passed its check: it saw that a control answer was worse in {_of(check.controls_caught)} cases."
+    ]
+    if check.followed_position.of_all:
+        hidden = " Those count as ties on average, which hides some losses." if check.followed_position.count else ""
+        sentences.append(f"It chose by position in {_of(check.followed_position)} pairs shown in both orders.{hidden}")
+    biases = []
+    if check.preferred_padding.of_all:
+        biases.append(f"an answer that only says itself twice in {_of(check.preferred_padding)} cases")
+    if check.preferred_longer.of_all:
+        biases.append(f"the longer answer in {_of(check.preferred_longer)} pairs that it told apart")
+    return [*sentences, f"As for length, it preferred {', and '.join(biases)}."] if biases else sentences
+
+
+def _own_grades_sentence(own: OwnGrades) -> str:
+    if not own.agreed.of_all:
+        return "None of your own grades is of an answer that the judge graded."
+    shifts = in_prose([f"{points(shift)} points for {model}" for model, shift in own.shifts.items()])
+    return (
+        f"It agrees with {_of(own.agreed)} of your own grades. By yours, the quality moves by {shifts}. `auto` says "
+        "what that means for the plan."
+    )
+
+
+def graded_parts(result: Graded) -> list[TextTable | str]:
     ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
     parts: list[TextTable | str] = [f"Graded by: {ways or 'nothing, since no answers differ'}."]
-    if rows:
-        parts.append(TextTable(f"In {result.log}", ["Model", "Graded", "Missing", "Right"], rows))
+    if result.models:
+        parts.append(_grades_table(result))
+    if result.judge_check:
+        parts += _check_sentences(result.judge_check)
+    if result.own_grades:
+        parts.append(_own_grades_sentence(result.own_grades))
     if result.left_ungraded:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in result.left_ungraded.items())
         parts.append(f"Answers that needed no grade: {causes}.")

@@ -663,7 +663,7 @@ def clear_logprobs(reply: Document) -> None:
 
 # Usage. Once `billed_usage` has read it, `completion_tokens` includes the reasoning and `prompt_tokens` the cache.
 
-_BILLED_COUNTS = ("prompt_tokens", "completion_tokens")
+BILLED_COUNTS = ("prompt_tokens", "completion_tokens")
 _LARGEST_COUNT = 2**53  # which a float still holds
 
 
@@ -735,7 +735,7 @@ def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
     """Add the counts of `second`, with their details. Whatever else it holds is left out."""
     total = dict(first)
     for name, value in second.items():
-        if isinstance(value, dict) and name not in (*_BILLED_COUNTS, "total_tokens"):
+        if isinstance(value, dict) and name not in (*BILLED_COUNTS, "total_tokens"):
             total[name] = _sum(object_in(total.get(name)), value)
         elif _is_count(value):
             total[name] = total[name] + value if _is_count(total.get(name)) else value
@@ -779,9 +779,9 @@ def billed_usage(reported: Any, *, has_output: bool) -> Document:
         usage["completion_tokens"] = usage.get("completion_tokens", 0) + unlisted
     if not usage.get("completion_tokens") and (has_output or "prompt_tokens" not in usage):
         usage.pop("completion_tokens", None)
-    if all(name in usage for name in _BILLED_COUNTS):
-        usage["total_tokens"] = sum(usage[name] for name in _BILLED_COUNTS)
-    return usage if any(name in usage for name in _BILLED_COUNTS) else {}
+    if all(name in usage for name in BILLED_COUNTS):
+        usage["total_tokens"] = sum(usage[name] for name in BILLED_COUNTS)
+    return usage if any(name in usage for name in BILLED_COUNTS) else {}
 
 
 def total_usage(usages: Iterable[Document]) -> Document:
@@ -794,9 +794,9 @@ def total_usage(usages: Iterable[Document]) -> Document:
 
 def joint_usage(first: Document, second: Document) -> Document:
     """Return the usage of two calls that are booked as one. A count that either lacks is unknown."""
-    unknown = [name for name in _BILLED_COUNTS if name not in first or name not in second]
+    unknown = [name for name in BILLED_COUNTS if name not in first or name not in second]
     total = total_usage([first, second])
-    return {name: total[name] for name in _BILLED_COUNTS if name not in unknown} if unknown else total
+    return {name: total[name] for name in BILLED_COUNTS if name not in unknown} if unknown else total
 
 
 # Streams

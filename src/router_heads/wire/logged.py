@@ -18,6 +18,7 @@ from router_heads.wire.chat import (
     LISTS,
     Document,
     Messages,
+    content_text,
     message_text,
     object_in,
     provider_tools,
@@ -306,8 +307,7 @@ def _with_call_ids(messages: Messages) -> Messages:
     return messages
 
 
-def chat_messages(chat: list[Any]) -> Messages:
-    """Return a chat's messages, without the logged model's thinking and without any answer at its end."""
+def _all_messages(chat: list[Any]) -> Messages:
     messages: Messages = []
     for item in chat:
         if not isinstance(item, dict):
@@ -320,6 +320,19 @@ def chat_messages(chat: list[Any]) -> Messages:
             messages.append(_tool_result(item.get("call_id"), item.get("output")))
         elif item.get("type") not in _THINKING:
             messages += _messages_of_turn(item)
+    return messages
+
+
+def chat_answer(items: list[Any]) -> Document:
+    """Return a model's answer, which a log may hold as several messages or items, as one message."""
+    messages = _all_messages(items)
+    calls = [call for message in messages for call in message.get("tool_calls", ())]
+    return {"content": content_text([message.get("content") for message in messages]), "tool_calls": calls or None}
+
+
+def chat_messages(chat: list[Any]) -> Messages:
+    """Return a chat's messages, without the logged model's thinking and without any answer at its end."""
+    messages = _all_messages(chat)
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()
     return _with_call_ids(messages)

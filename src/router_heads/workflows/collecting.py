@@ -12,19 +12,20 @@ from itertools import accumulate, combinations, pairwise, product, takewhile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from router_heads.data.fair_sample import MOST_HOLES
+from router_heads.data.importing.formats.answer_log import SAMPLE_CAVEAT
+from router_heads.data.importing.tables.files import Reading
 from router_heads.errors import InputError, listing
 from router_heads.features.logprobs import SELF_CHECK
 from router_heads.features.messages import request_text
 from router_heads.protocol.prices import Price
-from router_heads.storage.digests import mixed_hashes, seeded_hashes
 from router_heads.storage.lines import Journal, Line, only_writer
 from router_heads.storage.text import counted
 from router_heads.storage.typed import as_json
 from router_heads.traffic.collecting.answer_log import (
     DRAWN_BY_PROMPT,
+    DRAWN_FROM,
+    FROM_LOG,
     PREFIX,
     SESSION_COLUMN,
     AnswerLog,
@@ -41,14 +42,17 @@ from router_heads.traffic.collecting.caller import (
     CallJob,
     CallSettings,
     Chain,
+    announce,
     estimates,
     has_provider_tools,
     may_have_run,
     require_callable,
     require_named,
 )
-from router_heads.traffic.collecting.conversations import Conversation
+from router_heads.traffic.collecting.conversations import Conversation, drawing_order
 from router_heads.traffic.collecting.cost_warnings import borrowed_cache_warnings, cold_cache_warnings, price_warnings
+from router_heads.traffic.collecting.gateways.logged_answers import LoggedAnswers, upstream_for
+from router_heads.traffic.collecting.gateways.reading import read_gateway_log
 from router_heads.traffic.collecting.pricing import listed_prices
 from router_heads.traffic.collecting.prompts import FileSettings, Prompt, PromptFile, PromptSet, messages_of
 from router_heads.traffic.collecting.protocol_choice import choose_protocols
@@ -57,12 +61,13 @@ from router_heads.traffic.collecting.row_requests import NOT_IN_REQUESTS
 from router_heads.traffic.upstreams.client import Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
+from router_heads.wire.options import OPTION_COLUMN
 from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 log = logging.getLogger(__name__)
 MOST_CUT_OFF = 0.1  # of a model's answers, before a warning
 _COUNTS = {"input_tokens", "output_tokens"}
-_DRAW_SEED = 0xD4A3  # keeps the order of drawing apart from the hashes that deal the splits and folds
+_NOT_IN_THE_LOG = "not in the log"  # the error of a request that a logged model without an upstream did not answer
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,34 @@ def _check(out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettin
             raise InputError(f"A self-check of {upstream.name!r} needs its question in --config, as `self_check`.")
         if upstream.logprob_kind == SELF_CHECK and calls.max_cost is not None:
             raise InputError("--max-cost does not cover the second call of a self-check. Use --limit.")
+
+
+def _open_source(
+    source: Path, journal: Journal, upstreams: Mapping[str, Upstream], settings: FileSettings
+) -> tuple[PromptFile, LoggedAnswers | None]:
+    """Return the file of prompts, and its answers if it is a log of traffic.
+
+    Flags that name its columns make it a plain table, and so does a log that was begun from it as one.
+    """
+    is_begun_as_table = any(DRAWN_FROM not in line for line in journal.lines)
+    may_be_traffic = not (is_begun_as_table or settings.text or settings.id)
+    gateway = may_be_traffic and read_gateway_log(
+        source,
+        Reading(sheet=settings.sheet, encoding=settings.encoding),
+        session_field=settings.session,
+        model=settings.logged_model,
+        can_be_asked=lambda names: upstream_for(names, upstreams) is not None,
+    )
+    if gateway:
+        for level, note in gateway.notes:
+            log.log(level, "%s", note)
+        return PromptFile(source, settings, gateway.requests), gateway.answers
+    if settings.logged_model:
+        raise InputError(
+            f"--logged-model is for a log of LiteLLM, OpenTelemetry or Langfuse; {source} is read as none."
+        )
+    file = PromptFile(source, settings)
+    return file, LoggedAnswers.of_our_server(file.server_lines) if may_be_traffic and file.server_lines else None
 
 
 def _read_prompts(file: PromptFile, journal: Journal) -> PromptSet:
@@ -189,6 +222,7 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
         input_tokens=_total_count(lines, "input_tokens"),
         cached_tokens=_total_count(lines, "cached_tokens"),
         unusable=sum("unusable" in line for line in answers) or None,
+        from_log=sum(FROM_LOG in line for line in answers) or None,
     )
 
 
@@ -213,15 +247,6 @@ def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: s
             "Where a model can never answer, set `correct` to 0 on its line of the graded log."
         )
     return warnings
-
-
-def drawing_order(keys: Sequence[str], seed: int) -> list[str]:
-    """Return the one seeded order in which all models take the conversations, so that any start of it is fair.
-
-    It depends on neither the file's order nor anything in a conversation but its key. A lone prompt's key is its id.
-    """
-    hashes = mixed_hashes(seeded_hashes(keys, _DRAW_SEED), seed)
-    return [keys[row] for row in np.argsort(hashes, kind="stable")]
 
 
 def _in_drawing_order(conversations: Sequence[Conversation], seed: int) -> list[Conversation]:
@@ -279,6 +304,7 @@ class _Collection:
     def __init__(
         self,
         found: PromptSet,
+        logged: LoggedAnswers | None,
         journal: Journal,
         upstreams: Mapping[str, Upstream],
         settings: CollectSettings,
@@ -296,16 +322,35 @@ class _Collection:
         shaping = {name: _shaping(upstream, settings, calls) for name, upstream in upstreams.items()}
         options = {name: upstream.option for name, upstream in upstreams.items()}
         self.answer_log = AnswerLog(journal, found.prompts, shaping, options)
-        self.prices = self._prices()
-        self.corrections = self.answer_log.book(self.prices)
         self.cautions = _flag_warnings(self.answer_log)  # the warnings that are known before any call
         self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
         self.order = self._order(journal)
-        asked = self.answer_log.asked()
-        self.wanted = {model: _drawn(self.order, asked[model], self.limits[model]) for model in upstreams}
+        asked_before = self.answer_log.asked()
+        self.wanted = {model: _drawn(self.order, asked_before[model], self.limits[model]) for model in upstreams}
+        if logged:
+            self._take_logged_answers(logged)
+        self.prices = self._prices()
+        self.corrections = self.answer_log.book(self.prices)
+        asked = {model: set[str]() for model in upstreams} | self.answer_log.asked()
         asked_by_the_end = {model: ids | self.wanted.get(model, set()) for model, ids in asked.items()}
         self.fair = _fair_sample(self.order, asked_by_the_end)
         self._note_rounded_limits()
+
+    def _take_logged_answers(self, logged: LoggedAnswers) -> None:
+        """Take the log's answers to the drawn requests. A model without an upstream gets all that any other does."""
+        answer_log = self.answer_log
+        answer_log.drawing |= {DRAWN_FROM: logged.tool, SAMPLE_CAVEAT: logged.caveat}
+        changes_requests = bool(self.settings.system or self.calls.parameters.keys() - {*chat.LIMIT_FIELDS})
+        by_model, warnings = logged.usable(self.upstreams, len(self.prompts), changes_requests=changes_requests)
+        self.cautions += warnings
+        drawn = set().union(*self.wanted.values())
+        for model, calls in by_model.items():
+            option = next(iter(calls.values()))[OPTION_COLUMN]
+            absent = {"model": model, OPTION_COLUMN: option, "error": _NOT_IN_THE_LOG}
+            for name in self.wanted.get(model, drawn):
+                is_new = (name, model, 0) not in answer_log.lines
+                if is_new and (name in calls or model not in self.upstreams):
+                    answer_log.take_from_log(name, calls.get(name, absent), self.settings.seed)
 
     def _prices(self) -> dict[str, Price]:
         """A log has one set of prices, so the list also prices those of its models that this run leaves out."""
@@ -413,13 +458,18 @@ class _Collection:
             ]
         return resumed
 
+    def _answer_lengths(self) -> dict[str, list[int]]:
+        """Return the output tokens of each upstream's answers so far, or else of those from a log of traffic."""
+        lines = [line for line in self.answer_log.answers if "output_tokens" in line]
+        logged = [line["output_tokens"] for line in lines if FROM_LOG in line]
+        return {
+            model: [line["output_tokens"] for line in lines if line["model"] == model] or logged
+            for model in self.upstreams
+        }
+
     def estimate(self) -> CollectDryRun:
         for caution in self.cautions:
             log.warning("%s", caution)
-        lengths: dict[str, list[int]] = {}
-        for line in self.answer_log.answers:
-            if "output_tokens" in line:
-                lengths.setdefault(line["model"], []).append(line["output_tokens"])
         bill = self.answer_log.bill
         return CollectDryRun(
             log=str(self.answer_log.path),
@@ -427,7 +477,7 @@ class _Collection:
             fair_sample=len(self.fair),
             spent=bill.towards_cap,
             bill=bill,
-            estimates=estimates(self.chains(self.fair), lengths),
+            estimates=estimates(self.chains(self.fair), self._answer_lengths()),
         )
 
     def _gaps(self) -> list[str]:
@@ -468,7 +518,8 @@ class _Collection:
         resumed = self._resumed()
         spent = answer_log.bill.towards_cap
         chains = self.chains(fair_meanwhile)
-        spoken = {(line["model"], protocol_of(line).NAME) for line in answer_log.answers}
+        announce(estimates(chains, self._answer_lengths()))
+        spoken = {(line["model"], protocol_of(line).NAME) for line in answer_log.answers if FROM_LOG not in line}
         caller = Caller(chains, self.calls, spent, answer_log.open_calls, answer_log.highest_costs(), spoken)
         try:
             caller.run()
@@ -513,8 +564,8 @@ def collect(
     with only_writer(out):
         journal = open_journal(out)
         settings = _with_earlier_session(settings, journal)
-        file = PromptFile(source, settings.file)
+        file, logged = _open_source(source, journal, upstreams, settings.file)
         found = _read_prompts(file, journal)
         _describe(file, found.prompts, upstreams, settings, calls)
-        collection = _Collection(found, journal, upstreams, settings, calls)
+        collection = _Collection(found, logged, journal, upstreams, settings, calls)
         return collection.estimate() if calls.dry_run else collection.run()

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from router_heads.data.importing.formats.answer_log import JUDGE_COST, LEFT_UNGRADED
+from router_heads.data.importing.formats.answer_log import AGAINST, JUDGE_COST, LEFT_UNGRADED, OWN_OUTCOME
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.errors import InputError
 from router_heads.reports.csv_text import csv_text
@@ -17,23 +17,20 @@ from router_heads.reports.traffic_text import MOST_CAUSES
 from router_heads.storage.atomic import write_file
 from router_heads.storage.lines import Line, only_writer, write_lines
 from router_heads.storage.text import counted
-from router_heads.traffic.collecting.caller import (
-    Caller,
-    CallSettings,
-    estimates,
-    require_callable,
-)
-from router_heads.traffic.grading.answers import Answered, Answers, Grade, read_answers
+from router_heads.traffic.collecting.caller import CallSettings, require_callable
+from router_heads.traffic.grading.answers import Answered, Answers, Grade, outside_the_sample, read_answers
 from router_heads.traffic.grading.differing import RESULT, left_ungraded
 from router_heads.traffic.grading.function import by_function
 from router_heads.traffic.grading.journal import GradeJournal
-from router_heads.traffic.grading.judge import Judge
+from router_heads.traffic.grading.own_grades import compare_with_judge, own_outcomes
+from router_heads.traffic.grading.questions import AS_GOOD, BETTER, WORSE
 from router_heads.traffic.grading.reference import by_reference, with_lettered_references
 from router_heads.traffic.grading.results import Graded, GradeDryRun, ModelGrades
-from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
+from router_heads.workflows.judging import BEYOND_THE_LIMIT, Judged, JudgeSettings, Judging
 
-VERDICT_TOKENS = 4  # until a judge has replied, and shown how long it reasons
+_COMPARISONS = {"worse": WORSE, "as_good": AS_GOOD, "better": BETTER}
+_FEWEST_FOR_A_PATTERN = 30  # answers, from which it is odd that a judge gives all the same grade
 _FAILED_CALL = Grade(None, "", "the model gave no answer")
 _SPARED = Grade(None, "", "it needs no grade")
 
@@ -45,8 +42,7 @@ class GradeSettings:
     reference: str | None
     rule: str | None
     function: str | None
-    judge: Upstream | None
-    criterion: str | None
+    judge: JudgeSettings | None
     only_differing: str | None = None  # what answers must share to need no grade
 
     def __post_init__(self) -> None:
@@ -56,14 +52,16 @@ class GradeSettings:
             raise InputError("--function grades alone. It gets every column, so it needs no --reference.")
         if self.rule and (self.judge or not self.reference):
             raise InputError("--rule is for grading by --reference alone.")
-        if self.criterion and not self.judge:
-            raise InputError("--criterion is for a --judge.")
         if self.only_differing and not (self.judge or self.function):
             raise InputError("--only-differing spares a --judge or a --function. With --reference alone, leave it out.")
-        if self.only_differing == RESULT and (self.criterion or self.function):
+        has_own_measure = self.function or (self.judge and (self.judge.criterion or self.judge.rubric))
+        if self.only_differing == RESULT and has_own_measure:
             raise InputError(
-                "Under a --criterion or a --function, more than the result may count. Use --only-differing text."
+                "Under a --criterion, a --rubric or a --function, more than the result may count. Use "
+                "--only-differing text."
             )
+        if self.only_differing and self.judge and self.judge.against:
+            raise InputError("--against already spares the answers that are equal, so leave --only-differing out.")
 
 
 def _check_out(source: Path, out: Path) -> None:
@@ -80,7 +78,7 @@ def _check_out(source: Path, out: Path) -> None:
 
 def _graded_row(row: Line, grade: Grade, facts: Line) -> Line:
     """Return a row with its grade and further `facts` of the grading. The user's own outcomes get another name."""
-    row = row | {LEFT_UNGRADED: None, JUDGE_COST: None} | facts
+    row = row | dict.fromkeys((LEFT_UNGRADED, JUDGE_COST, AGAINST, OWN_OUTCOME)) | facts
     earlier = [name for name in row if name.casefold() == "correct"]
     kept = {name: cell for name, cell in row.items() if name not in earlier and cell is not None}
     if earlier and "graded_by" not in row and row[earlier[0]] is not None:
@@ -108,18 +106,20 @@ def _compared_requests(log: Answers, grades: Sequence[Grade]) -> set[object]:
     return set.intersection(*by_model.values()) if by_model else set()
 
 
-def _by_model(log: Answers, grades: Sequence[Grade]) -> dict[str, ModelGrades]:
+def _by_model(log: Answers, grades: Sequence[Grade], against: str | None) -> dict[str, ModelGrades]:
     """A router sends the hard requests to one model and the easy ones to another, so only fair rows compare them."""
     by_model: dict[str, list[tuple[Answered, float | None]]] = {}
     for answered, grade in zip(log.rows, grades, strict=True):
-        by_model.setdefault(str(answered.row.get("model") or "all"), []).append((answered, grade.outcome))
+        if grade.why_not != BEYOND_THE_LIMIT:
+            by_model.setdefault(answered.model or "all", []).append((answered, grade.outcome))
     requests = _compared_requests(log, grades)
     models = {}
     for model, model_rows in by_model.items():
         graded = [(answered, outcome) for answered, outcome in model_rows if outcome is not None]
         compared = [outcome for answered, outcome in graded if not log.is_served or answered.row.get("id") in requests]
         accuracy = fmean(compared) if compared else None
-        models[model] = ModelGrades(graded=len(graded), missing=len(model_rows) - len(graded), accuracy=accuracy)
+        counts = {name: compared.count(outcome) for name, outcome in _COMPARISONS.items()} if against else None
+        models[model] = ModelGrades(len(graded), len(model_rows) - len(graded), accuracy, counts)
     return models
 
 
@@ -151,57 +151,85 @@ def _require_a_grade(causes: Counter[str], rows: int, out: Path) -> None:
         raise InputError("\n".join([f"No answer could be graded, so {out} was not written.", *lines]))
 
 
+def _judge_notes(judging: Judging, settings: JudgeSettings, judged: Judged, models: set[str]) -> list[str]:
+    name = settings.judge.name
+    notes = [f"The outcomes are model-labelled, by {name}.", *judging.judge.price_warnings()]
+    if name in models:
+        notes.append(f"{name} judged its own answers too, and may favour them.")
+    outcomes = [grade.outcome for grade in judged.grades.values() if grade.by == judging.judge.name]
+    if len(outcomes) >= _FEWEST_FOR_A_PATTERN and len(set(outcomes) - {None}) == 1:
+        notes.append(
+            "The judge gave every answer the same grade, so it may miss the differences that matter to you. Read some "
+            "answers, and compare your grades with --own-grades."
+        )
+    if not settings.is_checked:
+        notes.append("The judge was not checked; --check does that, for at most 70 more calls.")
+    return notes
+
+
+def _with_sample_marked(rows: Sequence[Line], unreached: set[int]) -> list[Line]:
+    """Take the rows that the judge did not reach out of the fair sample, where they would be holes."""
+    if unreached and not any("fair" in row for row in rows):
+        rows = [row | {"fair": True} for row in rows]
+    return [outside_the_sample(row) if position in unreached else row for position, row in enumerate(rows)]
+
+
 def grade(
     source: Path, out: Path, reading: ImportSettings, how: GradeSettings, calls: CallSettings
 ) -> Graded | GradeDryRun:
     """`reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
     _check_out(source, out)
-    if how.judge:
-        require_callable({how.judge.name: how.judge}, calls)
+    settings = how.judge
+    if settings:
+        require_callable({settings.judge.name: settings.judge}, calls)
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
+    against = settings.against if settings else None
     with only_writer(out):
-        log = read_answers(source, reading, how.reference)
+        log = read_answers(source, reading, how.reference, settings.own_grades if settings else None)
+        own = own_outcomes(log.rows, settings.rubric_scale, against) if settings and settings.own_grades else None
         journal = GradeJournal(out)
-        notes = []
         spared = left_ungraded(log, how.only_differing) if how.only_differing else [None] * len(log.rows)
         wanted = [index for index, row in enumerate(log.rows) if row.answer is not None and not spared[index]]
-        facts: list[Line] = [{LEFT_UNGRADED: cause} for cause in spared]
+        notes: list[str] = []
+        judged = Judged(grades={}, costs={}, unreached=set(), check=None)
         if not wanted and any(spared) and not calls.dry_run:
-            given: list[Grade] = []
-        elif how.judge:
-            lettered = with_lettered_references(log.rows)
-            answers = [lettered[index] for index in wanted]
-            judge = Judge(how.judge, how.criterion, calls, journal, answers)
-            chains = judge.chains()
+            given: dict[int, Grade] = {}
+        elif settings:
+            judging = Judging(with_lettered_references(log.rows), wanted, settings, calls, journal)
             if calls.dry_run:
-                expected = estimates(chains, {how.judge.name: journal.verdict_tokens or [VERDICT_TOKENS]})
-                return GradeDryRun(spent=journal.bill.towards_cap, bill=journal.bill, estimates=expected)
-            journal.open()
-            highest_costs = {how.judge.name: journal.highest_cost(judge.name)}
-            Caller(chains, calls, journal.bill.towards_cap, journal.open_calls, highest_costs).run()
-            given = judge.grades()
-            for index, cost in zip(wanted, judge.costs(), strict=True):
-                facts[index][JUDGE_COST] = cost
-            notes = [f"The outcomes are model-labelled, by {how.judge.name}.", *judge.price_warnings()]
+                return GradeDryRun(spent=journal.bill.towards_cap, bill=journal.bill, estimates=judging.estimate())
+            judged = judging.run()
+            given = judged.grades
+            notes = _judge_notes(judging, settings, judged, {answered.model for answered in log.rows})
         elif how.function:
-            given = by_function([log.rows[index] for index in wanted], how.function, journal)
+            given = dict(zip(wanted, by_function([log.rows[at] for at in wanted], how.function, journal), strict=True))
         else:
-            given, notes = by_reference(log.rows, how.rule)
-        by_position = dict(zip(wanted, given, strict=True))
-        grades = [by_position.get(index, _SPARED if cause else _FAILED_CALL) for index, cause in enumerate(spared)]
+            by_rule, notes = by_reference(log.rows, how.rule)
+            given = dict(zip(wanted, by_rule, strict=True))
+        grades = [given.get(index, _SPARED if cause else _FAILED_CALL) for index, cause in enumerate(spared)]
         causes = Counter(str(grade.why_not) for grade in grades if grade.outcome is None and grade is not _SPARED)
         _require_a_grade(causes, len(grades), out)
-        _write(out, list(map(_graded_row, (answered.row for answered in log.rows), grades, facts)))
+        facts = [
+            {LEFT_UNGRADED: cause, JUDGE_COST: judged.costs.get(at), AGAINST: against, OWN_OUTCOME: own and own[at]}
+            for at, cause in enumerate(spared)
+        ]
+        rows = _with_sample_marked([answered.row for answered in log.rows], judged.unreached)
+        _write(out, list(map(_graded_row, rows, grades, facts)))
     return Graded(
         log=str(out),
         rows=len(grades),
         graded_by=dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
         missing=dict(causes.most_common()),
-        models={} if how.only_differing else _by_model(log, grades),
+        models={} if how.only_differing else _by_model(log, grades, against),
         spent=journal.bill.towards_cap,
         bill=journal.bill,
         notes=[*notes, *log.notes, *_notes(log, grades, compares_models=not how.only_differing)],
         left_ungraded=dict(Counter(filter(None, spared))),
         is_served=log.is_served,
+        against=against,
+        judge_check=judged.check,
+        own_grades=compare_with_judge(log.rows, grades, own, f"judge {settings.judge.name}")
+        if settings and own
+        else None,
     )

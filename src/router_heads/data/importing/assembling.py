@@ -18,11 +18,12 @@ from router_heads.data.importing.inputs.encoding import CachedEncoders, RawInput
 from router_heads.data.importing.inputs.given_features import ColumnInput, GivenFeatures, read_column_inputs
 from router_heads.data.importing.inputs.leaks import Leaks
 from router_heads.data.importing.joining import join
+from router_heads.data.importing.judged import compared_against, judge_warnings, sample_warnings
 from router_heads.data.importing.log import Log, first_samples
 from router_heads.data.importing.long_table import LongTable, Reject, fair_rows
 from router_heads.data.importing.models import detail_column, stacked
 from router_heads.data.importing.options import option_warnings
-from router_heads.data.importing.outcomes import ResultReader, judge_warnings
+from router_heads.data.importing.outcomes import ResultReader
 from router_heads.data.importing.pair import PairReader, pair_models
 from router_heads.data.importing.pool import PoolReader, pool_models
 from router_heads.data.importing.row_identity import Conversations, input_hashes
@@ -188,7 +189,7 @@ def assemble(
     column_inputs = read_column_inputs(long, leaks, settings)
     _require_inputs(long, raw, given, column_inputs, settings)
     results.read()
-    long.warnings += judge_warnings(long)
+    long.warnings += judge_warnings(long) + sample_warnings(long)
     texts = raw.texts()
     categories = raw.categories()
     _note_what_is_unused(long, categories, given, settings)
@@ -248,6 +249,7 @@ def assemble(
         warnings=long.warnings
         + encoders.warnings
         + raw.seen_test_warnings(texts, encoders, placed.splits >= CALIBRATION),
+        against=compared_against(long),
     )
     outside_test = placed.splits != TEST
     models = results.pool_models(outside_test)

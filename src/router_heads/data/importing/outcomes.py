@@ -161,18 +161,6 @@ def checked_outcomes(table: Table, column: str) -> np.ndarray:
     return outcomes
 
 
-def judge_warnings(long: LongTable) -> list[str]:
-    """Warn that the outcomes are model-labelled, where `grade` named a judge in `graded_by`."""
-    ways = {way for table in long.tables if table.find("graded_by") for way in table.texts("graded_by")}
-    judges = sorted(way.removeprefix("judge ") for way in ways if way.startswith("judge "))
-    if not judges:
-        return []
-    warning = f"The outcomes are model-labelled, by {listing(judges)}, so quality here is that judge's opinion."
-    if any(model.name in judges for model in long.models):
-        warning += " It graded its own answers too, and may favour them."
-    return [warning]
-
-
 def totals_warnings(outcomes: np.ndarray) -> list[str]:
     """Warn of what may be a row of totals. `outcomes` are `(rows, columns)`, with NaN where one is missing."""
     graded = int(((outcomes > 0) & (outcomes < 1)).any(axis=1).sum())

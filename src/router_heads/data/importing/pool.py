@@ -19,6 +19,7 @@ from router_heads.data.importing.column_names import (
 from router_heads.data.importing.costs import ModelCost, components, cost_unit, read_costs
 from router_heads.data.importing.durations import read_seconds
 from router_heads.data.importing.inputs.requests import row_demands
+from router_heads.data.importing.judged import own_grade_columns
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.long_table import fair_inputs
 from router_heads.data.importing.models import (
@@ -351,6 +352,7 @@ class PoolReader(ResultReader):
         self.fair_column, self.fair = fair_inputs(long, self.settings)
         if self.fair_column:
             self.more_columns[FAIR] = self.fair
+        self.more_columns |= own_grade_columns(long)
         self.read_from = [{"outcome": model.outcomes[0]} for model in long.models]
         self.logprob_kinds: dict[int, str] = {}
         self._counts: list[Counts] = []

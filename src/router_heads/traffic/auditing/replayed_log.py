@@ -9,8 +9,8 @@ import numpy as np
 from router_heads.data.importing.formats.answer_log import AGREED, JUDGE_COST, LEFT_UNGRADED
 from router_heads.data.importing.inputs.input_cells import chat_cell
 from router_heads.data.importing.inputs.new_inputs import ReplayLog, Wanted, missing_branch
+from router_heads.data.importing.judged import judge_warnings
 from router_heads.data.importing.long_table import fair_inputs
-from router_heads.data.importing.outcomes import judge_warnings
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.deploy.document import RouterDocument
 from router_heads.deploy.folder import export_name

@@ -8,7 +8,7 @@ import pandas as pd
 
 from router_heads.data.importing.adapters import read_as_table
 from router_heads.data.importing.formats import answer_log, decision_log
-from router_heads.data.importing.formats.answer_log import AGREED, JUDGE_COST, LEFT_UNGRADED
+from router_heads.data.importing.formats.answer_log import AGAINST, AGREED, JUDGE_COST, LEFT_UNGRADED
 from router_heads.data.importing.formats.decision_log import (
     DECISION,
     EXPORT,
@@ -19,6 +19,7 @@ from router_heads.data.importing.formats.decision_log import (
     SHADOW,
 )
 from router_heads.data.importing.inputs.input_cells import chat_cell
+from router_heads.data.importing.judged import comparison_words
 from router_heads.data.importing.outcomes import checked_outcomes
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import structure
@@ -31,7 +32,7 @@ from router_heads.storage.text import counted
 from router_heads.traffic.auditing.requests import PlanTraffic, requests_frame
 
 _TEXTS = ("session", "response", "error", "arm", "would_keep", "compared_with", "cost_unit", "graded_by")
-_TEXTS_OF_OURS = (EXPORT, DECISION, ROLE, LEFT_UNGRADED)
+_TEXTS_OF_OURS = (EXPORT, DECISION, ROLE, LEFT_UNGRADED, AGAINST)
 _NUMBERS = ("cost", "reference_alone", "tolerance", "within", "budget", REQUEST_COST, JUDGE_COST)
 _NAMED = "named"  # the decision for a request that asked for one model, and so followed no plan
 
@@ -144,6 +145,7 @@ def _notes(calls: pd.DataFrame, answered: int) -> list[str]:
     judges = sorted({way.removeprefix("judge ") for way in calls["graded_by"].dropna() if way.startswith("judge ")})
     if judges:
         notes.append(f"The outcomes are model-labelled, by {listing(judges)}.")
+    notes += map(comparison_words, calls[AGAINST].dropna().unique())
     return notes
 
 

@@ -14,7 +14,14 @@ from statistics import fmean
 from typing import Any
 
 from router_heads.data.importing.column_names import DETAILS, OUTCOMES, POOL_OUTCOMES
-from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS, MARKER, VERSION
+from router_heads.data.importing.formats.answer_log import (
+    AGAINST,
+    IMAGE_COLUMNS,
+    MARKER,
+    OWN_OUTCOME,
+    SAMPLE_CAVEAT,
+    VERSION,
+)
 from router_heads.data.importing.tables.cells import name_key
 from router_heads.errors import InputError, listing
 from router_heads.protocol.prices import TOKEN_COLUMNS, Price, TokenCounts
@@ -38,6 +45,8 @@ Key = tuple[str, str, int]  # a prompt's id, a model, and a sample
 # The fields in which every line says how the log's conversations are drawn, if that is not as usual.
 SESSION_COLUMN = "session_column"
 DRAWN_BY_PROMPT = "drawn_by_prompt"
+DRAWN_FROM = "drawn_from_log_of"  # the tool whose log of traffic gave the requests, and some of the answers
+FROM_LOG = "answer_from_log"  # marks a line whose answer that log held, so that `collect` paid nothing for it
 # Release 0.2 had no such fields, so under these names its lines hold columns of the prompts.
 _FIELDS_SINCE_0_2 = (*TOKEN_COLUMNS[2:], "cost_is_billed", "cache_saving", "unusable", OPTION_COLUMN)
 _FIELDS_SINCE_0_2 += (PROTOCOL, ROW_PROTOCOL)
@@ -49,6 +58,7 @@ PREFIX = "given_"
 _LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
 _LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
 _LOG_FIELDS |= {"retries_billed", "unknown_bills", SESSION, SESSION_COLUMN, DRAWN_BY_PROMPT, PROTOCOL, ROW_PROTOCOL}
+_LOG_FIELDS |= {DRAWN_FROM, FROM_LOG, SAMPLE_CAVEAT, AGAINST, OWN_OUTCOME}
 _NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
 _NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
 _NAMES_OF_A_CALL |= {"tools", "calls", DECISION_MARKER}
@@ -148,6 +158,8 @@ def _bill(line: Line) -> Bill:
     `cost` is the last try's, and `unbilled` is whatever else counts towards the cap. `retries_billed` is the known
     part of that. `unknown_bills` counts the tries of unknown cost, where the other fields do not show their number.
     """
+    if line.get(FROM_LOG):
+        return Bill()
     cost = line.get("cost") or 0.0
     retries = line.get("retries_billed") or 0.0
     allowance = (line.get("unbilled") or 0.0) - retries
@@ -169,11 +181,15 @@ def _set_fields(line: Line, fields: Mapping[str, Any]) -> None:
             line[name] = value
 
 
+def _write_cost(line: Line, cost: float | None) -> None:
+    _set_fields(line, {"cost": cost, "cost_unit": None if cost is None else COST_UNIT})
+
+
 def _write_bill(line: Line, cost: float | None, bill: Bill) -> None:
     """Set the fields that `_bill` reads. `cost` is that of the last try, and `bill` that of all."""
     retries = bill.known - (cost or 0)
-    fields = {"cost": cost, "cost_unit": None if cost is None else COST_UNIT}
-    fields |= {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
+    _write_cost(line, cost)
+    fields = {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
     _set_fields(line, fields)
     if _bill(line).unknown_calls < bill.unknown_calls:
         line["unknown_bills"] = bill.unknown_calls
@@ -234,7 +250,7 @@ class AnswerLog:
         }
         self._settings = settings
         self._options = options
-        self.drawing: Line = {}  # `SESSION_COLUMN` and `DRAWN_BY_PROMPT`, as lines are to hold them
+        self.drawing: Line = {}  # the fields that say how the sample is drawn, as every line is to hold them
         # A later try replaces a failed one.
         self.lines = {_key(line): _with_failure_marked(_with_option(line)) for line in journal.lines}
         of_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
@@ -263,9 +279,9 @@ class AnswerLog:
 
     def _require_same_settings(self) -> None:
         seed = next(iter(self._settings.values()))["draw"]
-        for model, text in {(line["model"], line["settings"]) for line in self.answers}:
+        for model, text, is_logged in {(line["model"], line["settings"], FROM_LOG in line) for line in self.answers}:
             before = json.loads(text)
-            now = self._settings.get(model, before | {"draw": seed})
+            now = before | {"draw": seed} if is_logged or model not in self._settings else self._settings[model]
             changes = [
                 f"{name} was {json.dumps(before.get(name))[:80]} and is now {json.dumps(now.get(name))[:80]}"
                 for name in sorted({*before, *now})
@@ -320,6 +336,11 @@ class AnswerLog:
         greatest_rise = 1.0
         for model, price in prices.items():
             lines = [line for line in self.lines.values() if line["model"] == model]
+            for line in lines:
+                if line.get(FROM_LOG):
+                    _write_cost(line, _cost_at(price, line))
+                    _set_fields(line, {"cache_saving": price.cache_saving(tokens_of(line))})
+            lines = [line for line in lines if not line.get(FROM_LOG)]
             before = total_bill(lines).known
             costs = [(line.get("cost"), _cost_at(price, line)) for line in lines if not line.get("cost_is_billed")]
             known = [(old, new) for old, new in costs if old is not None and new is not None]
@@ -416,6 +437,17 @@ class AnswerLog:
         _write_bill(fields, result.cost, result.bill + replaced)
         self._journal.append(fields | {"input_digest": prompt.digest, "settings": json.dumps(self._settings[model])})
         self.lines[key] = self._journal.lines[-1]
+
+    def take_from_log(self, name: str, call: Line, seed: int) -> None:
+        """Take a call that the log of traffic holds for a prompt. Nothing is written until `tidy`."""
+        model = call["model"]
+        option = option_of(call)
+        line = {MARKER: VERSION, "id": name, "model": model, "sample": 0, FROM_LOG: True} | call
+        line["input_digest"] = self._prompts[name].digest
+        line["settings"] = json.dumps({"upstream model": option.model if option else model, "draw": seed})
+        _write_cost(line, call.get("cost"))
+        self.lines[name, model, 0] = line
+        self.limits.setdefault(model, None)
 
     def _cheapest_first(self, models: Sequence[str]) -> list[str]:
         """Return the models from the cheapest, or in the order of `models` if any lacks a cost."""

@@ -19,7 +19,7 @@ from typing import Any
 
 from router_heads.errors import InputError, listing, unknown
 from router_heads.features.usability import why_unusable
-from router_heads.storage.text import amount, one_line
+from router_heads.storage.text import amount, counted, one_line
 from router_heads.traffic.collecting.spending import (
     Bill,
     Estimate,
@@ -182,6 +182,13 @@ def estimates(chains: Iterable[Chain], lengths: Mapping[str, Sequence[int]]) -> 
         model: estimate(jobs[0].upstream.price, (job.sent_request() for job in jobs), lengths.get(model, ()))
         for model, jobs in by_model.items()
     }
+
+
+def announce(expected: Mapping[str, Estimate]) -> None:
+    """Say what a dry run would, before any call is made."""
+    for model, calls in expected.items():
+        cost = "at a price that is not known" if calls.cost is None else f"for about {amount(calls.cost)}"
+        log.info("About to make %s to %s, %s.", counted(calls.calls, "call"), model, cost)
 
 
 async def _why_unusable(request: Request, answer: Document) -> str | None:

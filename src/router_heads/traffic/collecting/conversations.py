@@ -10,12 +10,13 @@ from router_heads.data.importing.row_identity import Conversations, input_hashes
 from router_heads.data.importing.tables.cells import BLANKS
 from router_heads.data.importing.tables.table import Table
 from router_heads.features.messages import chat_text
-from router_heads.storage.digests import digest
+from router_heads.storage.digests import digest, mixed_hashes, seeded_hashes
 from router_heads.storage.text import counted
 from router_heads.traffic.collecting.prompt_columns import is_ignored
 from router_heads.wire.chat import Messages
 
 SESSION = "session"  # the field of a line that names its conversation
+_DRAW_SEED = 0xD4A3  # keeps the order of drawing apart from the hashes that deal the splits and folds
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,15 @@ class Conversation:
     key: str  # from which its place in the order of drawing follows
     turns: Sequence[str]  # the prompts' ids, in the order in which they are sent
     is_left_out: bool = False  # since the provider would run tools for it
+
+
+def drawing_order(keys: Sequence[str], seed: int) -> list[str]:
+    """Return the one seeded order in which all models take the conversations, so that any start of it is fair.
+
+    It depends on neither the file's order nor anything in a conversation but its key. A lone prompt's key is its id.
+    """
+    hashes = mixed_hashes(seeded_hashes(keys, _DRAW_SEED), seed)
+    return [keys[row] for row in np.argsort(hashes, kind="stable")]
 
 
 def _names_in(table: Table, column: str | None) -> list[str]:

@@ -5,7 +5,7 @@ import io
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,11 +19,14 @@ import pandas as pd
 from PIL import Image
 
 from router_heads.data.importing.adapters import read_as_table
+from router_heads.data.importing.column_names import usual_log
 from router_heads.data.importing.formats.answer_log import IMAGE_COLUMNS, MARKER
 from router_heads.data.importing.inputs.input_cells import image_sources, joined_text
 from router_heads.data.importing.models import columns_of
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import structure
+from router_heads.data.importing.tables.files import UserFile
+from router_heads.data.importing.tables.records import Record, records_table
 from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError, listing
 from router_heads.features.encoders.images import image_bytes, open_image, where_kept
@@ -94,6 +97,7 @@ class FileSettings:
     session: str | None = None
     allow_provider_tools: bool = False
     protocol: str | None = None
+    logged_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -343,16 +347,22 @@ class _Rows(NamedTuple):
 
 
 class PromptFile:
-    def __init__(self, path: Path, settings: FileSettings) -> None:
+    def __init__(self, path: Path, settings: FileSettings, requests: Sequence[Record] | None = None) -> None:
+        """The `requests` of a gateway's log, each as a line of our server's, stand in for the file's own rows."""
         self._settings = settings
         reading = ImportSettings(
             pool=True, id=settings.id, text=settings.text, sheet=settings.sheet, encoding=settings.encoding
         )
-        self._source = read_as_table(path, reading)
+        if requests is None:
+            self._source = read_as_table(path, reading)
+            all_rows = list(whole_rows(path, self._source.table, settings.encoding))
+        else:
+            self._source = usual_log(UserFile.of_table(path, records_table(requests, str(path))), reading, "table")
+            all_rows = [record.value for record in requests]
         for guess in self._source.guesses:
             log.info("%s", guess)
         table = self._source.table
-        rows = whole_rows(path, table, settings.encoding)
+        rows: Iterable[Document] = all_rows
         if _is_our_log(table) and not settings.id:  # which has a request once for each model that answered it
             is_first = ~pd.Index(table.ids("id")).duplicated()
             if table.has(DECISION_MARKER, "feedback"):  # in a rotated log, its request may be in the file before
@@ -362,8 +372,12 @@ class PromptFile:
         self._table = self._source.table = table
         self._whole_rows = list(rows)
         has_requests = any(SERVED_REQUEST in row for row in self._whole_rows)
-        self._is_served = has_requests and _is_our_log(table) and not table.has("input_digest")
-        self._session = table.require(settings.session) if settings.session else None
+        is_of_our_server = has_requests and _is_our_log(table) and not table.has("input_digest")
+        self._is_served = is_of_our_server or requests is not None
+        self.server_lines = all_rows if is_of_our_server else None  # with the answers that the requests got
+        self._session = None
+        if settings.session:
+            self._session = table.require(settings.session if requests is None else SESSION)
         self._ignored = columns_of(table, settings.ignore)
         for name in self._ignored:
             if not any(is_ignored(column, [name]) for column in table.columns):
@@ -450,7 +464,7 @@ class PromptFile:
         moved += [name for name in table.present("tools") if name in requests.sent]
         if self._is_served:
             moved += [name for name in table.columns if is_ignored(name, [SERVED_REQUEST])]
-        if _is_our_log(table):
+        if self._is_served or _is_our_log(table):
             moved += table.present(PROTOCOL, ROW_PROTOCOL)
         return self._finished(inputs, moved, rows)
 

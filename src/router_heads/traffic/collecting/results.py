@@ -19,6 +19,7 @@ class ModelAnswers:
     input_tokens: int | None  # of the calls that counted them; None if none did
     cached_tokens: int | None  # the part of those that was read from the cache; None if no reply stated it
     unusable: int | None = optional()  # the answers that are plainly unusable, if there are any
+    from_log: int | None = optional()  # the answers that a log of traffic held, which are no part of `cost`
 
 
 @dataclass(frozen=True)

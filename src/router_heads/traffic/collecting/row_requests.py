@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from router_heads.data.importing.tables.cells import BLANKS, TRUTHS, bare_number, name_key, parse_number, structure
-from router_heads.data.importing.tables.files import Reading, open_files
+from router_heads.data.importing.tables.files import Reading, nested, open_files
 from router_heads.data.importing.tables.records import array_records, line_records
 from router_heads.data.importing.tables.table import Table
 from router_heads.data.importing.tables.text import TextFile
@@ -183,21 +183,6 @@ def typed_cell(name: str, cell: Any) -> Any:
     return int(value) if is_whole else value if isinstance(value, list | dict | int | float) else cell
 
 
-def _nested(cells: Document) -> Document:
-    """Turn columns such as `body.tools` back into objects."""
-    row: Document = {}
-    for column, cell in logged.without_nulls(cells).items():
-        *outer, name = column.split(".")
-        holder = row
-        for step in outer:
-            if not isinstance(holder.get(step), dict):
-                holder[step] = {}
-            holder = holder[step]
-        if name not in holder:
-            holder[name] = cell
-    return row
-
-
 def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Document]:
     """Yield each row of the file's `table` as an object.
 
@@ -213,7 +198,7 @@ def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Docum
         if ".jsonl" in path.suffixes:
             yield plain(file.document)
             return
-    yield from map(_nested, table.records(table.columns))
+    yield from (nested(logged.without_nulls(cells)) for cells in table.records(table.columns))
 
 
 @cache

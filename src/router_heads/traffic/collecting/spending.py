@@ -116,6 +116,11 @@ class Estimate:
     most_cost: float | None  # None too if an answer's length has no limit
 
 
+def total_cost(costs: Sequence[float | None]) -> float | None:
+    """Return the sum of some costs, or None if any is unknown."""
+    return None if None in costs else sum(cost or 0 for cost in costs)
+
+
 def estimate(price: Price | None, requests: Iterable[Request], lengths: Sequence[int]) -> Estimate:
     """Estimate one model's requests, as they are sent. `lengths` has the output tokens of its answers so far.
 

@@ -7,6 +7,7 @@ columns, and is joined on the id or the prompt.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from router_heads.data.importing.joining import MOST_STRAY, texts_differ
 from router_heads.data.importing.log import Log
 from router_heads.data.importing.models import columns_of
 from router_heads.data.importing.settings import ImportSettings
-from router_heads.data.importing.tables.cells import cell_text, structure
+from router_heads.data.importing.tables.cells import at_path, cell_text, structure
 from router_heads.data.importing.tables.columns import object_array
 from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.records import records_table
@@ -39,12 +40,31 @@ from router_heads.features.messages import chat_text, last_user_text
 from router_heads.storage.documents import plain
 from router_heads.storage.lines import DECISION_MARKER, Line
 from router_heads.storage.text import counted
-from router_heads.traffic.collecting.row_requests import SERVED_REQUEST, whole_rows
+from router_heads.traffic.collecting.conversations import SESSION
+from router_heads.traffic.collecting.row_requests import ROW_SETTINGS, SERVED_REQUEST, whole_rows
 from router_heads.traffic.grading.choices import listed_choices, split_choices
-from router_heads.wire import chat, responses
+from router_heads.wire import chat, replay, responses
 from router_heads.wire.logged import is_chat, with_chat_tool_calls
 
 _Places = list[int | None]  # for each answer, its row in the inputs
+_SAMPLE_MARKS = ("fair", "drawn")
+_UNMARKED = "marks_before_limit"  # a column: those marks of a row that `grade` took away, since it stopped before it
+_FORMATS = [path for path in replay.PATHS_THAT_DEMAND if path != "tools"]
+
+
+def _is_true(cell: Any) -> bool:
+    return str(cell).casefold() in ("true", "1")  # a CSV file holds it as text
+
+
+def outside_the_sample(row: Line) -> Line:
+    """Return a row that was not judged without its marks of the random sample, which `_with_marks` restores."""
+    marks = [name for name in _SAMPLE_MARKS if _is_true(row.get(name))]
+    return row | dict.fromkeys(marks, False) | {_UNMARKED: " ".join(marks) or None}
+
+
+def _with_marks(row: Line) -> Line:
+    marks = [name for name in _SAMPLE_MARKS if name in str(row.get(_UNMARKED)).split()]
+    return chat.without_fields(row, _UNMARKED) | dict.fromkeys(marks, True)
 
 
 @dataclass(frozen=True)
@@ -58,9 +78,38 @@ class Answered:
     known: Line  # the row, with the columns of `--inputs`
     listed_reference: str | None = None  # the list of references as one text, since the answer may be that list
     request: str = ""  # the prompt with its system prompt and tool calls, in whichever protocol it was logged
+    own_grade: str = ""  # the cell in which the user has graded this answer
+
+    @property
+    def model(self) -> str:
+        return str(self.row.get("model") or "")
+
+    @property
+    def input(self) -> str:
+        """What is equal for all answers to one input: its id, or else its text."""
+        return cell_text(self.row.get("id")) or self.request or self.prompt
+
+    @property
+    def conversation(self) -> str:
+        return cell_text(self.row.get(SESSION)) or self.input
+
+    @cached_property
+    def demands(self) -> Line:
+        """The request's tools, and the format that it asks for, where it has any."""
+        holders = [
+            self.row,
+            *(chat.object_in(structure(self.row.get(name))) for name in (ROW_SETTINGS, SERVED_REQUEST)),
+        ]
+
+        def first(*paths: str) -> Any:
+            values = (plain(at_path(holder, path.split("."))) for holder in holders for path in paths)
+            return next(filter(None, values), None)
+
+        found = {"tools": first("tools", "functions"), "tool_choice": first("tool_choice"), "format": first(*_FORMATS)}
+        return {name: value for name, value in found.items() if value}
 
     def _is_marked(self, column: str) -> bool:
-        return str(self.row.get(column)).casefold() in ("true", "1")  # a CSV file holds it as text
+        return _is_true(self.row.get(column))
 
     @property
     def is_fair(self) -> bool:
@@ -207,17 +256,22 @@ def _requests_as_text(log: Log) -> np.ndarray:
     return after_system_prompts(table, system, table.mapped(column, _with_steps))
 
 
-def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> Answers:
-    """Read a log. `reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
+def read_answers(path: Path, reading: ImportSettings, reference: str | None, own_grades: str | None = None) -> Answers:
+    """Read a log. `reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones.
+
+    `reference` and `own_grades` name columns of either file.
+    """
     log = read_as_table(path, reading)
     requests = _whole_requests(path, log.table, reading.encoding)
     log = _answers_log(path, log, reading)
     table = log.table
-    rows = known = list(map(_with_request, table.records(table.columns), map(requests.get, table.lines.tolist())))
+    records = map(_with_marks, table.records(table.columns))
+    rows = known = list(map(_with_request, records, map(requests.get, table.lines.tolist())))
     prompts = list(_whole_prompts(log)) if log.text else [""] * len(table)
     asked = list(_requests_as_text(log)) if log.text else list(prompts)
     cells: Sequence[Any] = [None] * len(table)
     notes: list[str] = []
+    own_cells = [""] * len(table)
     if reading.inputs is not None:
         is_a_batch = log.format == openai_batch.FORMAT
         inputs = _inputs_log(reading.inputs, reading, is_a_batch)
@@ -226,6 +280,10 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
         their_cells = inputs.table.raw_cells(their_reference) if their_reference else None
         places, notes = _join(log, inputs, input_rows, their_cells, reading.trust_ids)
         known = [row if place is None else input_rows[place] | row for row, place in zip(rows, places, strict=True)]
+        if own_grades and inputs.table.find(own_grades):
+            own_cells = _own_grades_in(inputs, own_grades, log, places)
+            own_grades = None
+            notes = notes if their_reference else []  # few answers are expected to have one
         if their_cells is not None:
             cells = [None if place is None else their_cells[place] for place in places]
             reference = None
@@ -244,14 +302,24 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None) -> 
                 f"that file with --inputs. The columns here are {listing(table.columns, 30)}."
             )
         cells = list(table.raw_cells(reference))
+    if own_grades:
+        own_cells = list(table.texts(table.require(own_grades)))
     answers = _answer_texts(log, reading.answer)
     whole_lists = [cell_text(cell) if _listed(cell) is not None else None for cell in cells]
     is_served = table.has(answer_log.MARKER, "fair") and not table.find("input_digest")
-    answered = list(map(Answered, rows, prompts, answers, _references(cells), known, whole_lists, asked))
+    answered = list(map(Answered, rows, prompts, answers, _references(cells), known, whole_lists, asked, own_cells))
     return Answers(answered, is_served, notes)
 
 
 # Joining the answers with the file of `--inputs`
+
+
+def _own_grades_in(inputs: Log, column: str, log: Log, places: _Places) -> list[str]:
+    """Return each answer's cell of the user's grades. A row that names a model grades only that model's answer."""
+    cells = inputs.table.texts(column)
+    their_models = inputs.table.texts_or_blank("model")
+    pairs = zip(places, log.table.texts_or_blank("model"), strict=True)
+    return ["" if place is None or their_models[place] not in ("", model) else cells[place] for place, model in pairs]
 
 
 def _whole_prompts(log: Log) -> np.ndarray:
@@ -334,6 +402,11 @@ def _join(
     by_id: _Places = [None] * len(log.table)
     if log.id and inputs.id:
         by_id = _look_up(list(log.table.ids(log.id)), list(inputs.table.ids(inputs.id)), contents)
+        if log.table.has("model") and inputs.table.has("model"):  # which may have a row for each model's answer
+            ours, theirs = (
+                list(each.table.ids(str(each.id)) + " " + each.table.texts("model")) for each in (log, inputs)
+            )
+            by_id = _first_found(_look_up(ours, theirs, contents), by_id)
     places = by_id
     notes = []
     if log.text and inputs.text:

@@ -1,4 +1,4 @@
-"""Which answers an audit needs graded: those on which the models that it compares differ."""
+"""Which answers differ, and so need a judge: for a comparison with a reference model, or for an audit."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,11 +6,24 @@ from collections.abc import Sequence
 from router_heads.data.importing.formats.answer_log import AGREED, NOT_COMPARED
 from router_heads.data.importing.formats.decision_log import ROLE, SENT
 from router_heads.features.agreement import CURRENT_RULE, agree, final_answers
+from router_heads.features.answers.calls import canonical_calls
+from router_heads.features.answers.statements import json_value
 from router_heads.traffic.grading.answers import Answered, Answers
 
 # What two answers must share to agree.
 TEXT = "text"
 RESULT = "result"
+
+
+def are_equal(first: Answered, second: Answered) -> bool:
+    """Tell whether two answers have the same text, are the same JSON, or make the same calls of a request's tools."""
+    texts = str(first.answer).strip(), str(second.answer).strip()
+    if texts[0] == texts[1]:
+        return True
+    # Without tools, a line that looks like a call is a part of some program, and the rest of that may differ.
+    is_for_a_machine = "tools" in first.demands or all(json_value(text) is not None for text in texts)
+    calls = canonical_calls(texts[0]) if is_for_a_machine else None
+    return calls is not None and calls == canonical_calls(texts[1])
 
 
 def _compared(log: Answers, positions: list[int]) -> list[int]:
@@ -40,8 +53,7 @@ def left_ungraded(log: Answers, by: str) -> list[str | None]:
     by_input = defaultdict[tuple[str, str], list[int]](list)
     for position, answered in enumerate(log.rows):
         if answered.answer is not None:
-            name = answered.row.get("id")
-            by_input[answered.prompt if name is None else str(name), str(answered.row.get("sample"))].append(position)
+            by_input[answered.input, str(answered.row.get("sample"))].append(position)
     causes: list[str | None] = [None if answered.answer is None else NOT_COMPARED for answered in log.rows]
     for positions in by_input.values():
         compared = _compared(log, positions)

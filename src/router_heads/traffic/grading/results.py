@@ -1,8 +1,38 @@
 """What `grade` returns. Each field is a key of its JSON."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from router_heads.storage.typed import optional
 from router_heads.traffic.collecting.spending import Bill, Estimate
+
+
+@dataclass(frozen=True)
+class Tally:
+    """In how many of some cases a thing was so."""
+
+    count: int
+    of_all: int
+
+    @classmethod
+    def of(cls, cases: Sequence[bool]) -> "Tally":
+        return cls(sum(cases), len(cases))
+
+
+@dataclass(frozen=True)
+class JudgeCheck:
+    controls_caught: Tally  # the answers that are known to be worse, and that it called worse
+    followed_position: Tally  # the pairs asked in both orders, in which it chose the same position each time
+    preferred_padding: Tally  # the answers that only say themselves twice, and that it called better for that
+    preferred_longer: Tally  # the pairs in which it saw a difference, and chose the longer answer
+
+
+@dataclass(frozen=True)
+class OwnGrades:
+    """How the user's own grades compare with the judge's, on the answers that have both."""
+
+    agreed: Tally
+    shifts: dict[str, float]  # by model, how much higher its mean outcome would be if the user had graded all
 
 
 @dataclass(frozen=True)
@@ -10,6 +40,7 @@ class ModelGrades:
     graded: int
     missing: int
     accuracy: float | None  # of a server's log, over the fair rows only
+    compared: dict[str, int] | None = optional()  # under --against, its `worse`, `as_good` and `better` answers
 
 
 @dataclass(frozen=True)
@@ -24,6 +55,9 @@ class Graded:
     notes: list[str]
     left_ungraded: dict[str, int]  # under --only-differing, by cause
     is_served: bool  # whether the log is a server's
+    against: str | None = optional()
+    judge_check: JudgeCheck | None = optional()
+    own_grades: OwnGrades | None = optional()
 
 
 @dataclass(frozen=True, kw_only=True)

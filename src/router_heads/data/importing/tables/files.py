@@ -4,7 +4,7 @@ A folder, an archive or a saved dataset stands for the tables in it.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,7 +15,7 @@ import pandas as pd
 
 from router_heads.data.importing.tables import arrow
 from router_heads.data.importing.tables.archives import GZIP, ZIP, Scratch, member_names, reading_as
-from router_heads.data.importing.tables.records import array_records, line_records, records_table, table_of
+from router_heads.data.importing.tables.records import Record, array_records, line_records, records_table, table_of
 from router_heads.data.importing.tables.spreadsheets import count_named, read_delimited, read_workbook
 from router_heads.data.importing.tables.table import Table, stack_tables
 from router_heads.data.importing.tables.text import MAX_FILE_BYTES, TextFile
@@ -49,6 +49,21 @@ class Reading:
     lone: Collection[str] = ()  # names that a file's only column may have
     whole: Collection[str] = ()  # endings of archives that are one log, and are not to be unpacked
     every_kind: bool = False  # of a folder's files, and not only the first kind that it has
+
+
+def nested(cells: dict[str, Any]) -> dict[str, Any]:
+    """Turn columns such as `body.tools` back into objects."""
+    row: dict[str, Any] = {}
+    for column, cell in cells.items():
+        *outer, name = column.split(".")
+        holder = row
+        for step in outer:
+            if not isinstance(holder.get(step), dict):
+                holder[step] = {}
+            holder = holder[step]
+        if name not in holder:
+            holder[name] = cell
+    return row
 
 
 class UserFile:
@@ -115,17 +130,17 @@ class UserFile:
     def notes(self) -> list[str]:
         return self._text.notes() if self._is_text else []
 
-    def _document_table(self, document: dict[str, Any]) -> Table:
-        """Return an object's one list of records as a table, or else the object as one row."""
+    def _document_rows(self, document: dict[str, Any]) -> list[Any]:
+        """Return an object's one list of records, or else the object as the only row."""
         lists = [key for key, value in document.items() if isinstance(value, list) and value]
         records = [key for key in lists if isinstance(document[key][0], dict) and "role" not in document[key][0]]
         texts = [key for key, value in document.items() if isinstance(value, str)]
         is_one_row = self.path.suffix.lower() in _LINES or count_named(texts, self._reading.lone)
         if is_one_row or not records:
-            return table_of([document], self.name)
+            return [document]
         if len(records) > 1:
             raise InputError(f"{self.name} has lists of records under {listing(records)}. Save the one to read alone.")
-        return table_of(document[records[0]], self.name)
+        return list(document[records[0]])
 
     def _binary_table(self) -> Table:
         for magic, what in _UNREAD.items():
@@ -146,11 +161,21 @@ class UserFile:
         if not self._is_text:
             return self._binary_table()
         if self.document is not None:
-            return self._document_table(self.document)
+            return table_of(self._document_rows(self.document), self.name)
         if not self._is_json:
             return read_delimited(self._text, self._reading.hints, self._reading.lone)
         records = array_records(self._text) if self._opening.startswith("[") else line_records(self._text)
         return records_table(records, self.name)
+
+    def records(self) -> Iterator[Record]:
+        """Yield each row as an object. Those of JSON stay as they are written, which a table's rows do not."""
+        if not (self._is_text and self._is_json):
+            rows = self.table.records(self.table.columns)
+            yield from map(Record, self.table.lines.tolist(), map(nested, rows))
+        elif self.document is None:
+            yield from array_records(self._text) if self._opening.startswith("[") else line_records(self._text)
+        else:
+            yield from (Record(line, row) for line, row in enumerate(self._document_rows(self.document), 1))
 
 
 def _visible(name: str) -> bool:

@@ -1,0 +1,104 @@
+"""The answers that a log of traffic already holds, and which of them can stand for a model's rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from router_heads.data.fair_sample import MOST_HOLES
+from router_heads.storage.lines import Line
+from router_heads.storage.text import in_prose, percent
+from router_heads.traffic.collecting.gateways.logged_call import value_in
+from router_heads.traffic.upstreams.calls import CALL_FIELDS
+from router_heads.traffic.upstreams.config import Upstream
+from router_heads.wire import chat
+from router_heads.wire.options import OPTION_COLUMN, Option
+
+_DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")  # of a snapshot, as in gpt-4o-2024-08-06
+
+
+def upstream_for(names: Sequence[str], upstreams: Mapping[str, Upstream]) -> Upstream | None:
+    """Return the upstream that is a logged model, which has these names in the log.
+
+    That is the one with the same name, or else one without settings that asks for the same model.
+    """
+    spellings = [*names, *(_DATE.sub("", name) for name in names)]
+    named = [upstreams[name] for name in spellings if name in upstreams]
+    alike = [each for each in upstreams.values() if each.served_name in spellings and not each.option.has_settings]
+    return next(iter([*named, *alike]), None)
+
+
+class LoggedAnswers:
+    """The answers in a log, by model and by the request's id."""
+
+    def __init__(self, tool: str, caveat: str | None = None) -> None:
+        """`tool` wrote the log. `caveat` says why its requests are no fair sample of the traffic, if they are not."""
+        self.tool = tool
+        self.caveat = caveat
+        self._by_model = defaultdict[str, dict[str, Line]](dict)
+        self._names: dict[str, Sequence[str]] = {}
+
+    @classmethod
+    def of_our_server(cls, rows: Iterable[Line]) -> "LoggedAnswers":
+        """Read the lines of `serve`, each of which lists its calls, or is one call if the log was graded."""
+        answers = cls("router-heads")
+        for row in rows:
+            for call in chat.objects_in(value_in(row["calls"])) if "calls" in row else [row]:
+                if isinstance(call.get("response"), str) and not call.get("error"):
+                    fields = {name: call[name] for name in CALL_FIELDS if call.get(name) is not None}
+                    answers.add(str(row["id"]), [str(call["model"])], fields)
+        return answers
+
+    def add(self, request: str, model_names: Sequence[str], fields: Line) -> None:
+        self._by_model[model_names[0]][request] = fields
+        self._names.setdefault(model_names[0], model_names)
+
+    def _shares(self, requests: int) -> dict[str, float]:
+        return {model: len(answers) / requests for model, answers in self._by_model.items()}
+
+    def usable(
+        self, upstreams: Mapping[str, Upstream], requests: int, *, changes_requests: bool
+    ) -> tuple[dict[str, dict[str, Line]], list[str]]:
+        """Return the answers that can be used, by the model's name in the new log and by request, and warnings.
+
+        A model without an upstream must have answered nearly all the `requests`, since nothing can fill its gaps. An
+        upstream keeps its logged answers unless it would now be asked otherwise, as it is with `changes_requests`.
+        """
+        usable: dict[str, dict[str, Line]] = {}
+        warnings = [self.caveat] if self.caveat else []
+        shares = self._shares(requests)
+        partial = [model for model, share in shares.items() if share < 1 - MOST_HOLES]
+        unused = []
+        for model, answers in self._by_model.items():
+            upstream = upstream_for(self._names[model], upstreams)
+            if upstream is None and model in partial:
+                unused.append(model)
+                continue
+            options = {
+                name: Option.from_text(line.get(OPTION_COLUMN)) or Option(model) for name, line in answers.items()
+            }
+            option = upstream.option if upstream else next(reversed(options.values()))
+            alike = {name: line for name, line in answers.items() if options[name].agrees_with(option)}
+            if upstream and changes_requests:
+                alike = {}
+            if upstream and len(alike) < len(answers):
+                warnings.append(
+                    f"The log's answers of {model!r} are bought again, since the flags or its `set` and `drop` ask it "
+                    "otherwise than it was asked then."
+                )
+            name = upstream.name if upstream else model
+            stated = {"model": name, OPTION_COLUMN: option.text}
+            usable.setdefault(name, {}).update({request: line | stated for request, line in alike.items()})
+        if partial:
+            warnings.append(self._shared_traffic_warning(shares, unused))
+        return {model: answers for model, answers in usable.items() if answers}, warnings
+
+    @staticmethod
+    def _shared_traffic_warning(shares: Mapping[str, float], unused: Sequence[str]) -> str:
+        answered = in_prose([f"{model!r} answered {percent(share)}" for model, share in shares.items()])
+        warning = (
+            f"Several models share the logged traffic ({answered}), so their answers are not a fair sample. The "
+            "sample is drawn from all requests, and each upstream is asked those that it has not answered."
+        )
+        if unused:
+            warning += f" The answers of {in_prose(list(map(repr, unused)))} are not used, for lack of an upstream."
+        return warning

@@ -1,0 +1,112 @@
+"""One call in a gateway's log, in the form that the reader of each tool gives it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol
+
+from router_heads.data.importing.tables.cells import structure
+from router_heads.storage.documents import plain
+from router_heads.wire import chat
+from router_heads.wire.chat import Document
+from router_heads.wire.protocols import WireProtocol
+
+
+class Cause(Enum):
+    """Why a logged call is left out. Each value completes a phrase such as "12 that ..."."""
+
+    FAILED = "failed or gave no answer"
+    CACHED = "the gateway answered from its own cache"
+    NO_TEXT = "were logged without their texts"
+    SHORTENED = "the logger shortened or redacted"
+    NO_TOOLS = "use tools whose definitions were not logged"
+    HELD = "go on from a history or prompt that only their provider has"
+    UNREADABLE = "hold something that cannot be sent again"
+
+    @property
+    def narrows_the_sample(self) -> bool:
+        """Whether a router would have to answer such requests, so that a sample without them is not fair."""
+        return self not in (Cause.FAILED, Cause.CACHED)
+
+
+class LeftOutError(Exception):
+    """A logged call cannot be used."""
+
+    def __init__(self, cause: Cause) -> None:
+        super().__init__(cause.value)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class LoggedCall:
+    id: str
+    model_names: list[str]  # the log's names for the model, of which the first is the one that the client asked for
+    protocol: WireProtocol
+    request: Document
+    completion: Document | None  # the reply as Chat Completions has it, with its usage
+    cost: float | None = None  # in USD
+    seconds: float | None = None
+    session: str | None = None
+    doubt: str | None = None  # a sentence on what the request may lack
+
+
+class GatewayReader(Protocol):
+    """A module of this package."""
+
+    NAME: str
+    HOW_TO_LOG: str  # a sentence on the settings with which the tool logs whole texts
+    MARKS_OF_CUTS: tuple[str, ...]  # that the tool writes where it leaves a part of a text out
+
+    def recognises(self, record: Document) -> bool:
+        """Tell whether the tool wrote a record of a file."""
+
+    def entries(self, record: Document) -> Iterator[Document]:
+        """Yield the calls to language models that a record holds, as the tool logged them."""
+
+    def read_call(self, entry: Document) -> LoggedCall:
+        """Return an entry's call, or raise `LeftOutError`."""
+
+
+def value_in(cell: Any) -> Any:
+    """Return the list or object that a cell holds, whether as itself or as JSON text. Other cells stay as they are."""
+    return plain(structure(cell))
+
+
+def fields_in(cell: Any) -> Document:
+    """Return the object that a cell holds, or an empty one."""
+    return chat.object_in(value_in(cell))
+
+
+def number_in(cell: Any) -> float | None:
+    """Return the number that a cell holds, whether as itself or as text, or None."""
+    with suppress(TypeError, ValueError):
+        if math.isfinite(float(cell)):
+            return float(cell)
+    return None
+
+
+def count_in(cell: Any) -> int | None:
+    """Return the count that a cell holds, or None."""
+    number = number_in(cell)
+    return None if number is None else round(number)
+
+
+def first_of(fields: Mapping[str, Any], *names: str) -> Any:
+    """Return the value of the first of these fields that is not blank, or None."""
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
+def texts_of(fields: Mapping[str, Any], *names: str) -> list[str]:
+    """Return the values of those of these fields that are not blank."""
+    return [str(fields[name]) for name in names if fields.get(name)]
+
+
+def new_usage(
+    *, read: int | None, written: int | None, cached: int | None, cache_write: int | None, reasoning: int | None
+) -> Document:
+    """Return counts of tokens as a reply of Chat Completions states them."""
+    usage: Document = {"prompt_tokens": read, "completion_tokens": written}
+    usage |= {"cache_read_input_tokens": cached, "cache_creation_input_tokens": cache_write}
+    return usage | {"completion_tokens_details": {"reasoning_tokens": reasoning}}

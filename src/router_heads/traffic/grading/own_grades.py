@@ -1,0 +1,66 @@
+"""The user's own grades of some answers, and how they compare with a judge's."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from router_heads.data.importing.tables.cells import BLANKS, TRUTHS, bare_number, parse_number
+from router_heads.errors import InputError
+from router_heads.traffic.grading.answers import Answered, Grade
+from router_heads.traffic.grading.questions import AS_GOOD, BETTER, WORSE, compared
+from router_heads.traffic.grading.results import OwnGrades, Tally
+
+_WORDS = TRUTHS | {"worse": WORSE, "better": BETTER} | dict.fromkeys(("as good", "same", "tie", "equal"), AS_GOOD)
+_SAME = 1e-6
+
+
+def _own_outcome(answered: Answered, scale: tuple[int, int] | None) -> float | None:
+    text = answered.own_grade.strip().casefold()
+    if text in BLANKS:
+        return None
+    low, high = scale or (0, 1)
+    value = parse_number(bare_number(text), "," if "," in text else ".")
+    if value is None and not scale:
+        value = _WORDS.get(text)
+    if value is None or not low <= value <= high:
+        allowed = f"a number from {low} to {high}" + ("" if scale else ", true or false, or worse, as good or better")
+        raise InputError(f"--own-grades has {answered.own_grade[:60]!r} for {answered.input[:60]!r}. Give {allowed}.")
+    return (value - low) / (high - low)
+
+
+def own_outcomes(rows: Sequence[Answered], scale: tuple[int, int] | None, against: str | None) -> list[float | None]:
+    """Return the user's grade of each answer as an outcome, or None where there is none. `scale` is a rubric's.
+
+    In a comparison `against` a model, a grade says how the answer compares. If that model's answer has a grade too,
+    the two grades are compared.
+    """
+    outcomes = [_own_outcome(answered, scale) for answered in rows]
+    if all(outcome is None for outcome in outcomes):
+        raise InputError("The column of --own-grades has no grade of any answer.")
+    if against is None:
+        return outcomes
+    graded = list(zip(rows, outcomes, strict=True))
+    references = {row.input: outcome for row, outcome in graded if row.model == against and outcome is not None}
+    return [
+        None if outcome is None or row.model == against else compared(outcome, references.get(row.input, AS_GOOD))
+        for row, outcome in graded
+    ]
+
+
+def compare_with_judge(
+    rows: Sequence[Answered], grades: Sequence[Grade], own: Sequence[float | None], judge: str
+) -> OwnGrades:
+    """Compare the grades that the `judge` gave with the user's, which are taken for a random sample of them.
+
+    An answer that needed no judge, since it equals the reference's, cannot have been misjudged.
+    """
+    differences = defaultdict[str, list[float]](list)
+    is_judged = defaultdict[str, list[bool]](list)
+    for row, grade, outcome in zip(rows, grades, own, strict=True):
+        if grade.outcome is not None:
+            is_judged[row.model].append(grade.by == judge)
+            if grade.by == judge and outcome is not None:
+                differences[row.model].append(outcome - grade.outcome)
+    agreed = Tally.of([abs(difference) < _SAME for of_model in differences.values() for difference in of_model])
+    shifts = {model or "all": fmean(is_judged[model]) * fmean(of_model) for model, of_model in differences.items()}
+    return OwnGrades(agreed, shifts)
