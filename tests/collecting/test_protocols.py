@@ -222,7 +222,7 @@ def test_a_log_with_passed_and_rewritten_requests_is_graded_and_imported(cli, up
     Path("is_big.py").write_text("def right(row):\n    return 'big' in row['response']\n")
     cli("grade", "log.jsonl", "--function", "is_big:right", "--out", "graded.jsonl").ok()
     cli("import", "graded.jsonl", "--pool", "--name", "p", "--encoder", "hashing").ok()
-    assert sorted(model.right for model in find_pool("p").models) == [0, 24]
+    assert sorted(model.right for model in find_pool("p").models) == [0, 0, 24]  # with the model that was logged
 
 
 @each_protocol

@@ -58,7 +58,9 @@ def test_collect_sends_each_request_of_a_servers_log_once_as_the_client_wrote_it
     bodies = sorted((seen.body for seen in upstream.seen), key=len)
     assert bodies == [ours | {"messages": chat("bye")}, ours | SETTINGS | {"messages": MARKED}]
     assert json.dumps(bodies[1]["response_format"]) == json.dumps(SETTINGS["response_format"])
-    lines = lines_of("log.jsonl")
+    lines = [line for line in lines_of("log.jsonl") if line["model"] == "new"]
+    logged = [line for line in lines_of("log.jsonl") if line["model"] != "new"]
+    assert [(line["answer_from_log"], line["cost"]) for line in logged] == [(True, CALL["cost"])] * 2
     assert [(line["session"], line["trace_id"]) for line in lines] == [("007", "t"), ("008", "t")]
     assert not lines[0].keys() & {"cached_tokens", "cost_is_billed", "request"}
     assert lines[0]["unusable"] == "invalid-json"  # of the new answer

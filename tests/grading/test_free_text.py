@@ -152,7 +152,7 @@ def test_a_rubric_gives_outcomes_on_its_scale_and_is_checked_too(grade, upstream
 
 
 def test_a_judge_of_right_and_wrong_is_checked_when_asked(grade):
-    notes = " ".join(grade("--json", judge=lambda body: "CORRECT").json["notes"])
+    notes = " ".join(grade(judge=lambda body: "CORRECT").ok().out.split())
     assert "the same grade" in notes
     assert "--check" in notes
     grade("--check", judge=lambda body: "CORRECT").refused("Nothing can be proven")

@@ -35,7 +35,7 @@ def test_four_commands_lead_to_a_served_and_proven_plan(collected, cli, upstream
     summary = cli("auto", "graded.jsonl", *flags).json
     assert (summary["verdict"], summary["is_proven"], summary["reference"]) == ("route", True, "grand")
     assert summary["proven"]["saving"] == pytest.approx(0.8 * 0.95, abs=0.08)
-    assert "model-labelled" in Path("router/router.json").read_text()
+    assert "model-labelled" in Path("router/card.md").read_text()
     assert "grand" not in upstream.called
 
     server = serve("router", *upstream.flags("tiny", "grand"), "--log", "served.jsonl", "--log-text", "--shadow", 1)

@@ -182,6 +182,8 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
         parts.append(_grades_table(result))
     if result.judge_check:
         parts += _check_sentences(result.judge_check)
+    elif any(way.startswith("judge ") for way in result.graded_by):
+        parts.append("The judge was not checked; --check does that, for at most 70 more calls.")
     if result.own_grades:
         parts.append(_own_grades_sentence(result.own_grades))
     if result.left_ungraded:

@@ -162,8 +162,6 @@ def _judge_notes(judging: Judging, settings: JudgeSettings, judged: Judged, mode
             "The judge gave every answer the same grade, so it may miss the differences that matter to you. Read some "
             "answers, and compare your grades with --own-grades."
         )
-    if not settings.is_checked:
-        notes.append("The judge was not checked; --check does that, for at most 70 more calls.")
     return notes
 
 

@@ -101,7 +101,8 @@ def _requests(calls: pd.DataFrame, reference: str) -> pd.DataFrame:
     have_agreed = (of_plan[LEFT_UNGRADED] == AGREED) & (of_reference[LEFT_UNGRADED] == AGREED)
     deciding_cost = sent[REQUEST_COST] - sent["cost"]
     tried_cost = _tried_costs(calls).reindex(sent["id"]).to_numpy() + deciding_cost
-    is_graded_alike = calls[LEFT_UNGRADED].isna().all()
+    # Under either flag of `grade`, whether an answer has an outcome depends on the other answers to its request.
+    is_graded_alike = calls[[LEFT_UNGRADED, AGAINST]].isna().all(axis=None)
     if (calls["compared_with"].dropna() != reference).any():  # what the server noted is of another model
         facts["reference_alone"] = np.nan
         sent["arm"] = sent["arm"].where(is_control)

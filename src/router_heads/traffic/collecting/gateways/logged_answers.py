@@ -8,12 +8,14 @@ from router_heads.data.fair_sample import MOST_HOLES
 from router_heads.storage.lines import Line
 from router_heads.storage.text import in_prose, percent
 from router_heads.traffic.collecting.gateways.logged_call import value_in
+from router_heads.traffic.collecting.row_requests import typed_cell
 from router_heads.traffic.upstreams.calls import CALL_FIELDS
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 from router_heads.wire.options import OPTION_COLUMN, Option
 
 _DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")  # of a snapshot, as in gpt-4o-2024-08-06
+_TEXT_FIELDS = ("model", "response", "logprob_kind", "finish_reason", "unusable", OPTION_COLUMN)
 
 
 def upstream_for(names: Sequence[str], upstreams: Mapping[str, Upstream]) -> Upstream | None:
@@ -25,6 +27,14 @@ def upstream_for(names: Sequence[str], upstreams: Mapping[str, Upstream]) -> Ups
     named = [upstreams[name] for name in spellings if name in upstreams]
     alike = [each for each in upstreams.values() if each.served_name in spellings and not each.option.has_settings]
     return next(iter([*named, *alike]), None)
+
+
+def _call_fields(call: Line) -> Line:
+    """Return the known fields of a call in our server's log. A CSV file holds its numbers and marks as text."""
+    fields = {
+        name: call.get(name) if name in _TEXT_FIELDS else typed_cell(name, call.get(name)) for name in CALL_FIELDS
+    }
+    return {name: cell for name, cell in fields.items() if cell is not None and (cell != "" or name == "response")}
 
 
 class LoggedAnswers:
@@ -44,8 +54,7 @@ class LoggedAnswers:
         for row in rows:
             for call in chat.objects_in(value_in(row["calls"])) if "calls" in row else [row]:
                 if isinstance(call.get("response"), str) and not call.get("error"):
-                    fields = {name: call[name] for name in CALL_FIELDS if call.get(name) is not None}
-                    answers.add(str(row["id"]), [str(call["model"])], fields)
+                    answers.add(str(row["id"]), [str(call["model"])], _call_fields(call))
         return answers
 
     def add(self, request: str, model_names: Sequence[str], fields: Line) -> None:
