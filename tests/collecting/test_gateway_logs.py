@@ -70,7 +70,8 @@ def _saved(name):
         frame = pd.DataFrame(observations())
         frame.map(lambda cell: json.dumps(cell) if isinstance(cell, dict) else cell).to_csv(name, index=False)
     elif name == "spend.csv":
-        pd.DataFrame(lines_of(WRITTEN / "litellm_spend_logs.jsonl")).to_csv(name, index=False)
+        frame = pd.DataFrame(lines_of(WRITTEN / "litellm_spend_logs.jsonl")).rename(columns=str.upper)
+        frame.to_csv(name, index=False, sep=";", decimal=",")
     elif name == "payloads.json.gz":
         Path(name).write_bytes(gzip.compress(json.dumps(lines_of(WRITTEN / "litellm_payloads.jsonl")).encode()))
     elif name == "bucket":
@@ -90,7 +91,8 @@ def _saved(name):
     ],
 )
 def test_each_tools_log_gives_the_requests_and_answers_that_went_through_it(collect, upstream, name):
-    Path("prices.csv").write_text("model,input,cached_input,output\ngpt-4o,2.5,1.25,10\ntiny,1,1,1\n")
+    of_the_logged_model = "gpt-4o,2.5,1.25,10\n" if name == "openllmetry.json" else ""  # spans have no cost
+    Path("prices.csv").write_text(f"model,input,cached_input,output\n{of_the_logged_model}tiny,1,1,1\n")
     result = collect(_saved(name), "--prices", "prices.csv").json
     (model,) = result["models"].keys() - {"tiny"}
     assert model.startswith("gpt-4o")

@@ -9,6 +9,7 @@ import pytest
 from tests.support.gateways import chance, fair_verdict, good_answer, merit, models_and_judge, shown_to_judge
 from tests.support.logs import write_lines
 from tests.support.servers import lines_of
+from tests.support.upstreams import whole
 
 AGAINST = ("--against", "grand")
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
@@ -130,16 +131,43 @@ def test_a_judge_that_is_pure_noise_never_passes(grade, verdicts):
         grade(*AGAINST, judge=noise, out=f"{seed}.jsonl").refused("Nothing can be proven")
 
 
-def test_a_bias_for_length_is_reported(grade):
-    def wordy(body):
-        return fair_verdict(body).replace("TIE", _longer(body))
+def test_a_bias_for_length_is_reported_and_a_strong_one_refused(grade, cli):
+    def wordy(share):
+        return lambda body: fair_verdict(body).replace("TIE", _longer(body) if chance(body) < share else "TIE")
 
-    fair, biased = (
-        grade(*AGAINST, "--json", judge=each, out=f"{each.__name__}.jsonl").json for each in (fair_verdict, wordy)
-    )
-    assert fair["judge_check"]["preferred_padding"] == {"count": 0, "of_all": 10}
-    assert biased["judge_check"]["preferred_padding"] == {"count": 10, "of_all": 10}
-    assert biased["judge_check"]["preferred_longer"] == {"count": 100, "of_all": 100}
+    assert grade(*AGAINST, "--json", out="fair.jsonl").json["judge_check"]["preferred_padding"] == {
+        "count": 0,
+        "of_all": 10,
+    }
+    grade(*AGAINST, judge=wordy(1), out="strong.jsonl").refused("says itself twice in 10 of 10")
+    result = grade(*AGAINST, "--json", judge=wordy(0.3)).json
+    assert result["judge_check"]["preferred_longer"]["count"] == result["judge_check"]["preferred_longer"]["of_all"]
+    (warning,) = result["warnings"]
+    assert "flatters a wordy model" in warning
+    pool = cli("import", "graded.jsonl", "--pool", "--name", "wordy", "--encoder", "hashing", "--json").json
+    assert warning in " ".join(pool["warnings"])
+
+
+def test_a_judge_that_reasons_at_length_is_stopped_before_a_bill_that_was_not_announced(grade, upstream):
+    Path("prices.csv").write_text("model,input,output\njudge,1,1\n")
+    usage = {"prompt_tokens": 200, "completion_tokens": 3000}
+    upstream.faults["judge"] = lambda body: whole({"content": fair_verdict(body)}, usage=usage)
+    grade(*AGAINST).refused("Repeat the command to go on")
+    assert len(upstream.seen) == 70
+    expected = grade(*AGAINST, "--dry-run", "--json").json["estimates"]["judge"]["cost"]
+    assert expected == pytest.approx(80 * 3200e-6, rel=0.05)
+    grade(*AGAINST).ok()
+
+
+def test_a_repeat_keeps_the_limit_and_the_verdicts_of_the_log_that_it_reads(grade, upstream, cli):
+    grade(*AGAINST, "--limit", 50).ok()
+    calls = len(upstream.seen)
+    grade(*AGAINST).ok()
+    cli("grade", "graded.jsonl", "--judge", f"judge={upstream.url}", *AGAINST, "--out", "again.jsonl").ok()
+    assert len(upstream.seen) == calls
+    assert [line["correct"] for line in lines_of("again.jsonl")] == [
+        line["correct"] for line in lines_of("graded.jsonl")
+    ]
 
 
 def test_a_rubric_gives_outcomes_on_its_scale_and_is_checked_too(grade, upstream):
@@ -173,7 +201,7 @@ def test_a_limit_or_the_cap_leaves_a_fair_sample_of_whole_conversations(grade, u
     assert fair["id"].nunique() < 120
     pool = cli("import", "graded.jsonl", "--pool", "--name", "some", "--encoder", "hashing", "--json").json
     assert not any("lack" in warning for warning in pool["warnings"])
-    grade(*AGAINST, rows=lines_of("graded.jsonl")).ok()
+    grade(*AGAINST, "--limit", "all", rows=lines_of("graded.jsonl")).ok()
     assert all(line["fair"] for line in lines_of("graded.jsonl"))
     assert len({json.dumps(seen.body["messages"]) for seen in upstream.seen}) == len(upstream.seen)
 
@@ -182,7 +210,7 @@ def test_a_cap_that_ends_before_the_checks_proves_nothing(grade):
     grade(*AGAINST, "--max-cost", 30, "--max-tokens", 5).refused("could not be checked, since --max-cost")
 
 
-@pytest.mark.parametrize("where", ["in the log", "in a file", "of both answers"])
+@pytest.mark.parametrize("where", ["in the log", "in a file", "without models", "of both answers"])
 def test_own_grades_are_compared_with_the_judges(grade, where):
     """The user agrees on inputs 0, 1 and 3, and holds 4 to be worse. The judge graded five in six of tiny's answers."""
     rows = list(answers())
@@ -196,10 +224,18 @@ def test_own_grades_are_compared_with_the_judges(grade, where):
         if where == "of both answers":
             both = {"i0": (0, 1), "i1": (1, 0), "i3": (1, 1), "i4": (0, 1)}
             cells = [(name, *each) for name, pair in both.items() for each in zip(("tiny", "grand"), pair, strict=True)]
-        pd.DataFrame(cells, columns=["id", "model", "mine"]).to_csv("mine.csv", index=False)
+        sheet = pd.DataFrame(cells, columns=["id", "model", "mine"])
+        (sheet[:4][["id", "mine"]] if where == "without models" else sheet).to_csv("mine.csv", index=False)
         flags += ["--inputs", "mine.csv"]
     result = grade(*AGAINST, *flags, rows=rows).json["own_grades"]
     assert result == {"agreed": {"count": 3, "of_all": 4}, "shifts": {"tiny": pytest.approx(5 / 6 * -0.5 / 4)}}
+
+
+@pytest.mark.parametrize("cells", [(True, False), (1, 0)])
+def test_an_own_grade_of_right_or_wrong_is_not_taken_for_a_comparison(grade, cells):
+    rows = list(answers())
+    rows[0]["mine"], rows[2]["mine"] = cells
+    grade(*AGAINST, "--own-grades", "mine", rows=rows).refused("does not say how that answer compares")
 
 
 def test_auto_takes_the_compared_model_as_its_reference_and_corrects_by_own_grades(grade, cli):
@@ -225,6 +261,7 @@ def test_auto_takes_the_compared_model_as_its_reference_and_corrects_by_own_grad
     [
         (("--against", "gand"), "grand"),
         (("--both-orders",), "--against"),
+        (("--rubric", "rubrik.txt"), "rubrik.txt"),
         (("--scale", 1, 5), "--rubric"),
         (("--rubric", "Be good.", "--scale", 5, 1), "worst score"),
         ((*AGAINST, "--rubric", "Be good."), "neither --against"),

@@ -48,6 +48,10 @@ def test_four_commands_lead_to_a_served_and_proven_plan(collected, cli, upstream
     assert audit["difference"]["value"] == 0
     assert any("model-labelled" in note for note in audit["notes"])
 
+    upstream.says = models_and_judge(judge=lambda body: "CORRECT")
+    cli("grade", "served.jsonl", *collected[2:4], "--only-differing", "text", "--out", "unchecked.jsonl").ok()
+    assert "The judge was not checked" in " ".join(cli("audit", "unchecked.jsonl", "--json").json["notes"])
+
     # The server's own log already has both models' answers, so only a new model's are bought.
     upstream.seen.clear()
     again = cli("collect", "served.jsonl", *upstream.flags("tiny", "new"), "--out", "more.jsonl", "--json").json

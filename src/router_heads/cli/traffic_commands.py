@@ -165,10 +165,16 @@ def _add_collect(commands: Any) -> None:
 
 
 def _rubric_text(given: str | None) -> str | None:
-    """Return the text of `--rubric`, which may name a file that holds it."""
+    """Return the text of `--rubric`, which may name a file that holds it. A single word is always a file's name."""
     from router_heads.data.importing.tables.text import read_text
 
-    return read_text(Path(given)) if given and os.path.isfile(given) else given
+    is_one_word = given is not None and len(given.split()) == 1
+    is_a_file = given is not None and os.path.isfile(given)
+    return read_text(Path(given)) if given and (is_one_word or is_a_file) else given
+
+
+def _count_or_all(text: str) -> int | str:
+    return text if text == "all" else int(text)
 
 
 def _judge_settings(options: argparse.Namespace) -> "JudgeSettings | None":
@@ -233,7 +239,9 @@ def _add_grade(commands: Any) -> None:
     judge.add_argument("--reasons", action="store_true", help="have it give reasons before its verdict")
     judge.add_argument("--check", action="store_true", help="check it first, as --against and --rubric always do")
     judge.add_argument("--own-grades", metavar="COLUMN", help="your grades of some answers, to compare with its")
-    judge.add_argument("--limit", type=int, metavar="N", help="judge at most N random inputs, in whole conversations")
+    judge.add_argument(
+        "--limit", type=_count_or_all, metavar="N", help="judge at most N random inputs, or all; repeats keep it"
+    )
     _add_call_flags(judge)
     file = grade.add_argument_group("the file")
     _add_file_flags(file)

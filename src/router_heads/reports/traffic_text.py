@@ -70,7 +70,7 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
     rows = [_estimate_row(model, estimate) for model, estimate in result.estimates.items()]
     rows.append(_estimate_row("All", total))
     header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
-    note = "Tokens are estimates, and none is taken to be cached."
+    note = "Tokens are estimates, and none is taken to be cached. A model that reasons may cost several times as much."
     if total.cost is None:
         note += " A cost needs --prices or --config, and its bound --max-tokens too."
     elif total.most_cost is None:
@@ -182,8 +182,6 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
         parts.append(_grades_table(result))
     if result.judge_check:
         parts += _check_sentences(result.judge_check)
-    elif any(way.startswith("judge ") for way in result.graded_by):
-        parts.append("The judge was not checked; --check does that, for at most 70 more calls.")
     if result.own_grades:
         parts.append(_own_grades_sentence(result.own_grades))
     if result.left_ungraded:
@@ -192,6 +190,7 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
     parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
     parts += _bill_sentences(result.bill, "The judge")
     parts += [f"Note: {note}" for note in result.notes]
+    parts += [f"Warning: {warning}" for warning in result.warnings]
     words = ["router-heads", "auto", as_path(result.log), "--name", "NAME"]
     if result.is_served:
         words = ["router-heads", "audit", as_path(result.log)]

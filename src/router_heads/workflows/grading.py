@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
 
-from router_heads.data.importing.formats.answer_log import AGAINST, JUDGE_COST, LEFT_UNGRADED, OWN_OUTCOME
+from router_heads.data.importing.formats.answer_log import AGAINST, JUDGE_CAVEAT, JUDGE_COST, LEFT_UNGRADED, OWN_OUTCOME
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.errors import InputError
 from router_heads.reports.csv_text import csv_text
@@ -60,8 +60,6 @@ class GradeSettings:
                 "Under a --criterion, a --rubric or a --function, more than the result may count. Use "
                 "--only-differing text."
             )
-        if self.only_differing and self.judge and self.judge.against:
-            raise InputError("--against already spares the answers that are equal, so leave --only-differing out.")
 
 
 def _check_out(source: Path, out: Path) -> None:
@@ -78,7 +76,7 @@ def _check_out(source: Path, out: Path) -> None:
 
 def _graded_row(row: Line, grade: Grade, facts: Line) -> Line:
     """Return a row with its grade and further `facts` of the grading. The user's own outcomes get another name."""
-    row = row | dict.fromkeys((LEFT_UNGRADED, JUDGE_COST, AGAINST, OWN_OUTCOME)) | facts
+    row = row | facts
     earlier = [name for name in row if name.casefold() == "correct"]
     kept = {name: cell for name, cell in row.items() if name not in earlier and cell is not None}
     if earlier and "graded_by" not in row and row[earlier[0]] is not None:
@@ -118,7 +116,8 @@ def _by_model(log: Answers, grades: Sequence[Grade], against: str | None) -> dic
         graded = [(answered, outcome) for answered, outcome in model_rows if outcome is not None]
         compared = [outcome for answered, outcome in graded if not log.is_served or answered.row.get("id") in requests]
         accuracy = fmean(compared) if compared else None
-        counts = {name: compared.count(outcome) for name, outcome in _COMPARISONS.items()} if against else None
+        outcomes = [outcome for _, outcome in graded]
+        counts = {name: outcomes.count(outcome) for name, outcome in _COMPARISONS.items()} if against else None
         models[model] = ModelGrades(len(graded), len(model_rows) - len(graded), accuracy, counts)
     return models
 
@@ -140,7 +139,7 @@ def _notes(log: Answers, grades: Sequence[Grade], *, compares_models: bool) -> l
         fair = len(_compared_requests(log, grades))
         shown = f"Accuracies are over the {counted(fair, 'fair request')} only, which every model answered"
         if not fair:
-            shown = "No accuracy is given without fair requests, which `serve --shadow` draws"
+            shown = "No accuracy is given without fair requests, which `serve --shadow` draws for all models"
         notes.append(f"{shown}: of the others, the router chose which model saw which.")
     return notes
 
@@ -151,17 +150,30 @@ def _require_a_grade(causes: Counter[str], rows: int, out: Path) -> None:
         raise InputError("\n".join([f"No answer could be graded, so {out} was not written.", *lines]))
 
 
-def _judge_notes(judging: Judging, settings: JudgeSettings, judged: Judged, models: set[str]) -> list[str]:
-    name = settings.judge.name
-    notes = [f"The outcomes are model-labelled, by {name}.", *judging.judge.price_warnings()]
-    if name in models:
-        notes.append(f"{name} judged its own answers too, and may favour them.")
-    outcomes = [grade.outcome for grade in judged.grades.values() if grade.by == judging.judge.name]
+def _judge_caveats(judge: str, judged: Judged, *, is_checked: bool) -> list[str]:
+    """Return the doubts about a judge that every report on its outcomes must repeat."""
+    caveats = []
+    outcomes = [grade.outcome for grade in judged.grades.values() if grade.by == judge]
+    if not is_checked and outcomes:
+        caveats.append("The judge was not checked, as `grade --check` would do.")
     if len(outcomes) >= _FEWEST_FOR_A_PATTERN and len(set(outcomes) - {None}) == 1:
-        notes.append(
+        caveats.append(
             "The judge gave every answer the same grade, so it may miss the differences that matter to you. Read some "
             "answers, and compare your grades with --own-grades."
         )
+    padding = judged.check.preferred_padding if judged.check else None
+    if padding and padding.count > 1:
+        caveats.append(
+            f"The judge preferred an answer that only says itself twice in {padding.count} of {padding.of_all} cases, "
+            "so it flatters a wordy model."
+        )
+    return caveats
+
+
+def _judge_notes(judging: Judging, name: str, models: set[str]) -> list[str]:
+    notes = [f"The outcomes are model-labelled, by {name}.", *judging.judge.price_warnings()]
+    if name in models:
+        notes.append(f"{name} judged its own answers too, and may favour them.")
     return notes
 
 
@@ -184,22 +196,24 @@ def grade(
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
     against = settings.against if settings else None
     with only_writer(out):
-        log = read_answers(source, reading, how.reference, settings.own_grades if settings else None)
+        log = read_answers(source, reading, how.reference, settings.own_grades if settings else None, against)
         own = own_outcomes(log.rows, settings.rubric_scale, against) if settings and settings.own_grades else None
-        journal = GradeJournal(out)
+        journal = GradeJournal(out, source)
         spared = left_ungraded(log, how.only_differing) if how.only_differing else [None] * len(log.rows)
         wanted = [index for index, row in enumerate(log.rows) if row.answer is not None and not spared[index]]
         notes: list[str] = []
+        caveats: list[str] = []
         judged = Judged(grades={}, costs={}, unreached=set(), check=None)
         if not wanted and any(spared) and not calls.dry_run:
             given: dict[int, Grade] = {}
         elif settings:
-            judging = Judging(with_lettered_references(log.rows), wanted, settings, calls, journal)
+            judging = Judging(replace(log, rows=with_lettered_references(log.rows)), wanted, settings, calls, journal)
             if calls.dry_run:
                 return GradeDryRun(spent=journal.bill.towards_cap, bill=journal.bill, estimates=judging.estimate())
             judged = judging.run()
             given = judged.grades
-            notes = _judge_notes(judging, settings, judged, {answered.model for answered in log.rows})
+            notes = _judge_notes(judging, settings.judge.name, {answered.model for answered in log.rows})
+            caveats = _judge_caveats(judging.judge.name, judged, is_checked=settings.is_checked)
         elif how.function:
             given = dict(zip(wanted, by_function([log.rows[at] for at in wanted], how.function, journal), strict=True))
         else:
@@ -212,6 +226,7 @@ def grade(
             {LEFT_UNGRADED: cause, JUDGE_COST: judged.costs.get(at), AGAINST: against, OWN_OUTCOME: own and own[at]}
             for at, cause in enumerate(spared)
         ]
+        facts = [each | {JUDGE_CAVEAT: " ".join(caveats) or None} for each in facts]
         rows = _with_sample_marked([answered.row for answered in log.rows], judged.unreached)
         _write(out, list(map(_graded_row, rows, grades, facts)))
     return Graded(
@@ -225,6 +240,7 @@ def grade(
         notes=[*notes, *log.notes, *_notes(log, grades, compares_models=not how.only_differing)],
         left_ungraded=dict(Counter(filter(None, spared))),
         is_served=log.is_served,
+        warnings=caveats,
         against=against,
         judge_check=judged.check,
         own_grades=compare_with_judge(log.rows, grades, own, f"judge {settings.judge.name}")

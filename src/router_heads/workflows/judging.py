@@ -1,16 +1,18 @@
 """Has a judge grade a log's answers: which of them, in which order, and after which checks of the judge."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from router_heads.errors import InputError, unknown
+from router_heads.storage.text import amount
 from router_heads.traffic.collecting.caller import CallSettings, announce
 from router_heads.traffic.collecting.conversations import drawing_order
 from router_heads.traffic.collecting.spending import Estimate, total_cost
-from router_heads.traffic.grading.answers import Answered, Grade
+from router_heads.traffic.grading.answers import Answered, Answers, Grade
 from router_heads.traffic.grading.differing import are_equal
 from router_heads.traffic.grading.journal import GradeJournal
 from router_heads.traffic.grading.judge import CAP_REACHED, Judge
@@ -19,11 +21,13 @@ from router_heads.traffic.grading.questions import AS_GOOD, Comparing, Judgement
 from router_heads.traffic.grading.results import JudgeCheck
 from router_heads.traffic.upstreams.config import Upstream
 
+log = logging.getLogger(__name__)
 USUAL_SCALE = (1, 5)
 _LONGEST_SCALE = 100
 # The length of a reply, until a judge has shown its own.
 _VERDICT_TOKENS = 4
 _REASONS_TOKENS = 120
+_MOST_OVER_THE_ESTIMATE = 2  # times, before a run without a cap stops
 BEYOND_THE_LIMIT = "it lies beyond --limit"
 _NO_HISTORY = "the request goes on from turns that only its provider has, so a judge cannot see the task"
 
@@ -40,7 +44,7 @@ class JudgeSettings:
     scale: tuple[int, int] | None = None
     reasons: bool = False
     check: bool = False
-    limit: int | None = None
+    limit: int | Literal["all"] | None = None  # None keeps that of an earlier run
     own_grades: str | None = None
 
     def __post_init__(self) -> None:
@@ -56,7 +60,7 @@ class JudgeSettings:
             raise InputError(f"--scale takes the worst score and then the best, from 0 to {_LONGEST_SCALE}.")
         if self.both_orders and not self.against:
             raise InputError("--both-orders is for a comparison --against a model.")
-        if self.limit is not None and self.limit < 1:
+        if isinstance(self.limit, int) and self.limit < 1:
             raise InputError(f"--limit takes a number of inputs, 1 or more; got {self.limit}.")
 
     @property
@@ -86,25 +90,34 @@ def _conversations(rows: Sequence[Answered]) -> list[list[int]]:
     return sorted(in_order, key=lambda turns: not any(rows[position].is_drawn for position in turns))
 
 
+def _limit(settings: JudgeSettings, earlier: int | None) -> int | None:
+    """Return the limit that holds. A forgotten flag must not have every input judged."""
+    if settings.limit is None and earlier:
+        log.info("The judge keeps its limit of %d inputs; --limit all lifts it.", earlier)
+    return None if settings.limit == "all" else settings.limit or earlier
+
+
 class Judging:
     """One run of a judge over a log."""
 
     def __init__(
         self,
-        rows: Sequence[Answered],
+        answers: Answers,
         wanted: Sequence[int],
         settings: JudgeSettings,
         calls: CallSettings,
         journal: GradeJournal,
     ) -> None:
-        """`wanted` has the positions of the `rows` that need a grade."""
+        """`wanted` has the positions of the answers that need a grade."""
+        rows = answers.rows
         if wanted and not any(rows[position].prompt or rows[position].references for position in wanted):
             raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
         self._rows = rows
         self._settings = settings
         self.judge = Judge(settings.judge, calls, journal, rows)
         self._conversations = _conversations(rows)
-        self._drawn = self._conversations_within_the_limit()
+        journal.limit = _limit(settings, journal.limit)
+        self._drawn = self._conversations_within(journal.limit)
         needs_a_grade = set(wanted)
         in_order = [
             position for turns in self._conversations[: self._drawn] for position in turns if position in needs_a_grade
@@ -112,11 +125,15 @@ class Judging:
         self._settled = dict.fromkeys(needs_a_grade - {*in_order}, Grade(None, "", BEYOND_THE_LIMIT))
         self._judgements: dict[int, Judgement] = {}
         checks = self._plan_comparing(in_order) if settings.against else self._plan_scoring(in_order)
+        if settings.against and answers.is_served and not any(answered.is_drawn for answered in rows):
+            raise InputError(
+                "--against needs two answers to random requests, which only `serve --shadow` logs. Grade the arms of a "
+                "canary without it."
+            )
         self._checks = checks if settings.is_checked and self._judgements else None
 
-    def _conversations_within_the_limit(self) -> int:
+    def _conversations_within(self, limit: int | None) -> int:
         """Return how many conversations are judged. The draw ends at the first that does not fit."""
-        limit = self._settings.limit
         if limit is None:
             return len(self._conversations)
         sizes = [len({self._rows[position].input for position in turns}) for turns in self._conversations]
@@ -189,14 +206,27 @@ class Judging:
         reached = [*is_whole, False].index(False)
         return {position for turns in self._conversations[reached:] for position in turns}
 
+    def _require_no_surprise(self, expected: dict[str, Estimate]) -> None:
+        """Stop if the judge's first replies show that it costs far more than was announced, as one that reasons may."""
+        for name, revised in self.estimate().items():
+            announced = expected[name].cost
+            is_dearer = announced and revised.cost and revised.cost > _MOST_OVER_THE_ESTIMATE * announced
+            if is_dearer and self.judge.calls.max_cost is None:
+                raise InputError(
+                    f"The judge passed its checks, but its replies are longer than was assumed. The rest will cost "
+                    f"about {amount(revised.cost or 0)}, and not {amount(announced or 0)}. Repeat the command to go on."
+                )
+
     def run(self) -> Judged:
         """Check the judge, and only then pay it for the other answers."""
         judge, checks = self.judge, self._checks
-        announce(self.estimate())
+        expected = self.estimate()
+        announce(expected)
         judge.journal.open()
         if checks:
             judge.ask(checks.judgements)
             checks.require_passed(judge)
+            self._require_no_surprise(expected)
         judge.ask(self._judgements.values())
         if checks:
             checks.require_passed(judge)  # with --both-orders, every pair now tells of its position

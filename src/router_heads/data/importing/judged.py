@@ -3,7 +3,7 @@
 import numpy as np
 
 from router_heads.data import manifest
-from router_heads.data.importing.formats.answer_log import AGAINST, OWN_OUTCOME, SAMPLE_CAVEAT
+from router_heads.data.importing.formats.answer_log import AGAINST, JUDGE_CAVEAT, OWN_OUTCOME, SAMPLE_CAVEAT
 from router_heads.data.importing.long_table import LongTable
 from router_heads.data.importing.outcomes import checked_outcomes
 from router_heads.errors import InputError, listing
@@ -38,7 +38,8 @@ def judge_warnings(long: LongTable) -> list[str]:
     if any(model.name in judges for model in long.models):
         warning += " It graded its own answers too, and may favour them."
     against = compared_against(long)
-    return [f"{warning} {comparison_words(against)}" if against else warning]
+    meaning = [comparison_words(against)] if against else []
+    return [" ".join([warning, *meaning, *_distinct_texts(long, JUDGE_CAVEAT)])]
 
 
 def comparison_words(against: str) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from router_heads.data.importing.adapters import read_as_table
 from router_heads.data.importing.formats import answer_log, decision_log
-from router_heads.data.importing.formats.answer_log import AGAINST, AGREED, JUDGE_COST, LEFT_UNGRADED
+from router_heads.data.importing.formats.answer_log import AGAINST, AGREED, JUDGE_CAVEAT, JUDGE_COST, LEFT_UNGRADED
 from router_heads.data.importing.formats.decision_log import (
     DECISION,
     EXPORT,
@@ -32,7 +32,7 @@ from router_heads.storage.text import counted
 from router_heads.traffic.auditing.requests import PlanTraffic, requests_frame
 
 _TEXTS = ("session", "response", "error", "arm", "would_keep", "compared_with", "cost_unit", "graded_by")
-_TEXTS_OF_OURS = (EXPORT, DECISION, ROLE, LEFT_UNGRADED, AGAINST)
+_TEXTS_OF_OURS = (EXPORT, DECISION, ROLE, LEFT_UNGRADED, AGAINST, JUDGE_CAVEAT)
 _NUMBERS = ("cost", "reference_alone", "tolerance", "within", "budget", REQUEST_COST, JUDGE_COST)
 _NAMED = "named"  # the decision for a request that asked for one model, and so followed no plan
 
@@ -147,6 +147,7 @@ def _notes(calls: pd.DataFrame, answered: int) -> list[str]:
     if judges:
         notes.append(f"The outcomes are model-labelled, by {listing(judges)}.")
     notes += map(comparison_words, calls[AGAINST].dropna().unique())
+    notes += calls[JUDGE_CAVEAT].dropna().unique().tolist()
     return notes
 
 

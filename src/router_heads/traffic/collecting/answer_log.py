@@ -17,6 +17,7 @@ from router_heads.data.importing.column_names import DETAILS, OUTCOMES, POOL_OUT
 from router_heads.data.importing.formats.answer_log import (
     AGAINST,
     IMAGE_COLUMNS,
+    JUDGE_CAVEAT,
     MARKER,
     OWN_OUTCOME,
     SAMPLE_CAVEAT,
@@ -58,7 +59,7 @@ PREFIX = "given_"
 _LOG_FIELDS = {MARKER, "id", "sample", "fair", "prompt", "messages", *IMAGE_COLUMNS, *CALL_FIELDS, ROW_SETTINGS}
 _LOG_FIELDS |= {"cost_unit", "limit", "unbilled", "input_digest", "settings", "correct", "graded_by"}
 _LOG_FIELDS |= {"retries_billed", "unknown_bills", SESSION, SESSION_COLUMN, DRAWN_BY_PROMPT, PROTOCOL, ROW_PROTOCOL}
-_LOG_FIELDS |= {DRAWN_FROM, FROM_LOG, SAMPLE_CAVEAT, AGAINST, OWN_OUTCOME}
+_LOG_FIELDS |= {DRAWN_FROM, FROM_LOG, SAMPLE_CAVEAT, AGAINST, JUDGE_CAVEAT, OWN_OUTCOME}
 _NAMES_OF_A_CALL = {*(name for names in DETAILS.values() for name in names), *OUTCOMES, *POOL_OUTCOMES}
 _NAMES_OF_A_CALL |= {"confidence", "duration", "elapsed", "response_time", "earlier_correct"}
 _NAMES_OF_A_CALL |= {"tools", "calls", DECISION_MARKER}

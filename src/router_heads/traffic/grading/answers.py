@@ -256,10 +256,16 @@ def _requests_as_text(log: Log) -> np.ndarray:
     return after_system_prompts(table, system, table.mapped(column, _with_steps))
 
 
-def read_answers(path: Path, reading: ImportSettings, reference: str | None, own_grades: str | None = None) -> Answers:
+def read_answers(
+    path: Path,
+    reading: ImportSettings,
+    reference: str | None,
+    own_grades: str | None = None,
+    against: str | None = None,
+) -> Answers:
     """Read a log. `reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones.
 
-    `reference` and `own_grades` name columns of either file.
+    `reference` and `own_grades` name columns of either file. `against` is the model that the others are compared with.
     """
     log = read_as_table(path, reading)
     requests = _whole_requests(path, log.table, reading.encoding)
@@ -281,7 +287,7 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None, own
         places, notes = _join(log, inputs, input_rows, their_cells, reading.trust_ids)
         known = [row if place is None else input_rows[place] | row for row, place in zip(rows, places, strict=True)]
         if own_grades and inputs.table.find(own_grades):
-            own_cells = _own_grades_in(inputs, own_grades, log, places)
+            own_cells = _own_grades_in(inputs, own_grades, log, places, against)
             own_grades = None
             notes = notes if their_reference else []  # few answers are expected to have one
         if their_cells is not None:
@@ -314,12 +320,20 @@ def read_answers(path: Path, reading: ImportSettings, reference: str | None, own
 # Joining the answers with the file of `--inputs`
 
 
-def _own_grades_in(inputs: Log, column: str, log: Log, places: _Places) -> list[str]:
-    """Return each answer's cell of the user's grades. A row that names a model grades only that model's answer."""
+def _own_grades_in(inputs: Log, column: str, log: Log, places: _Places, against: str | None) -> list[str]:
+    """Return each answer's cell of the user's grades. A row without a model grades the only one that it can mean."""
     cells = inputs.table.texts(column)
+    models = log.table.texts_or_blank("model")
     their_models = inputs.table.texts_or_blank("model")
-    pairs = zip(places, log.table.texts_or_blank("model"), strict=True)
-    return ["" if place is None or their_models[place] not in ("", model) else cells[place] for place, model in pairs]
+    graded = sorted(set(models) - {against})
+    if len(graded) > 1 and ((their_models == "") & (cells != "")).any():
+        raise InputError(
+            f"{inputs.table.source} needs a column `model`, to say which of {listing(graded)} a grade is of."
+        )
+    return [
+        cells[place] if place is not None and (their_models[place] or graded[0]) == model else ""
+        for place, model in zip(places, models, strict=True)
+    ]
 
 
 def _whole_prompts(log: Log) -> np.ndarray:

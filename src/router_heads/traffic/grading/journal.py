@@ -15,11 +15,18 @@ def _bill(line: Line) -> Bill:
     return Bill(**line["bill"]) if "bill" in line else Bill(known=line["cost"])
 
 
+def _journal_of(graded: Path) -> Journal:
+    return Journal(graded.with_name(f"{graded.name}.journal"), "grade_journal", 1)
+
+
 class GradeJournal:
-    def __init__(self, out: Path) -> None:
-        self._journal = Journal(out.with_name(f"{out.name}.journal"), "grade_journal", 1)
+    def __init__(self, out: Path, source: Path) -> None:
+        """If the `source` was itself graded, the grades in its journal count too, and its bill does not."""
+        self._journal = _journal_of(out)
         self.open_calls = OpenCalls(self._journal.path)
-        self.grades = {line["key"]: Grade(line["outcome"], line["by"], line["why_not"]) for line in self._journal.lines}
+        lines = [*(_journal_of(source).lines if source.is_file() else ()), *self._journal.lines]
+        self.grades = {line["key"]: Grade(line["outcome"], line["by"], line["why_not"]) for line in lines}
+        self.limit: int | None = lines[-1].get("limit") if lines else None  # of inputs, in the run that last paid
 
     def has(self, key: str) -> bool:
         """Tell whether there is an outcome for the key. What could not be graded is tried again."""
@@ -56,5 +63,6 @@ class GradeJournal:
         if result:
             line |= {"cost": result.bill.towards_cap, "last_cost": result.cost, "bill": vars(result.bill)}
             line["tokens"] = result.call.tokens.output
+            line |= {"limit": self.limit} if self.limit else {}
         self._journal.append(line)
         self.grades[key] = grade

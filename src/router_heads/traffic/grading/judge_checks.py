@@ -17,6 +17,7 @@ from router_heads.traffic.grading.results import JudgeCheck, Tally
 
 LEAST_CONTROLS_CAUGHT = 0.8  # guessing catches half, and so does going by length or position alone
 MOST_BY_POSITION = 0.5
+MOST_PADDING_PREFERRED = 0.5
 # Each check takes a tenth as many calls as there are answers to judge, within these bounds.
 _CONTROL_CALLS = (20, 60)
 _SWAPPED_PAIRS = (20, 100)
@@ -142,6 +143,11 @@ class JudgeChecks:
         if by_position.count > MOST_BY_POSITION * by_position.of_all:
             faults.append(
                 f"chose by position in {by_position.count} of the {by_position.of_all} pairs that it saw in both orders"
+            )
+        padding = check.preferred_padding
+        if padding.count > MOST_PADDING_PREFERRED * _PADDED_ANSWERS:
+            faults.append(
+                f"preferred an answer that only says itself twice in {padding.count} of {padding.of_all} cases"
             )
         return f"{', and '.join(faults)}. Try a stronger judge, or --reasons" if faults else None
 

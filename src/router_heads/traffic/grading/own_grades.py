@@ -10,7 +10,7 @@ from router_heads.traffic.grading.answers import Answered, Grade
 from router_heads.traffic.grading.questions import AS_GOOD, BETTER, WORSE, compared
 from router_heads.traffic.grading.results import OwnGrades, Tally
 
-_WORDS = TRUTHS | {"worse": WORSE, "better": BETTER} | dict.fromkeys(("as good", "same", "tie", "equal"), AS_GOOD)
+_COMPARISONS = {"worse": WORSE, "better": BETTER} | dict.fromkeys(("as good", "same", "tie", "equal"), AS_GOOD)
 _SAME = 1e-6
 
 
@@ -21,7 +21,7 @@ def _own_outcome(answered: Answered, scale: tuple[int, int] | None) -> float | N
     low, high = scale or (0, 1)
     value = parse_number(bare_number(text), "," if "," in text else ".")
     if value is None and not scale:
-        value = _WORDS.get(text)
+        value = (TRUTHS | _COMPARISONS).get(text)
     if value is None or not low <= value <= high:
         allowed = f"a number from {low} to {high}" + ("" if scale else ", true or false, or worse, as good or better")
         raise InputError(f"--own-grades has {answered.own_grade[:60]!r} for {answered.input[:60]!r}. Give {allowed}.")
@@ -41,10 +41,20 @@ def own_outcomes(rows: Sequence[Answered], scale: tuple[int, int] | None, agains
         return outcomes
     graded = list(zip(rows, outcomes, strict=True))
     references = {row.input: outcome for row, outcome in graded if row.model == against and outcome is not None}
-    return [
-        None if outcome is None or row.model == against else compared(outcome, references.get(row.input, AS_GOOD))
-        for row, outcome in graded
-    ]
+    has_ties = AS_GOOD in outcomes  # so that 1 means better, and not just right
+
+    def comparison(row: Answered, outcome: float) -> float:
+        text = row.own_grade.strip().casefold()
+        if text in _COMPARISONS:
+            return outcome
+        if row.input not in references and (text in TRUTHS or not has_ties):
+            raise InputError(
+                f"--own-grades has {row.own_grade!r} for {row.input[:60]!r}, which does not say how that answer "
+                f"compares with that of {against}. Write worse, as good or better, or grade the answer of {against} too."
+            )
+        return compared(outcome, references.get(row.input, AS_GOOD))
+
+    return [None if outcome is None or row.model == against else comparison(row, outcome) for row, outcome in graded]
 
 
 def compare_with_judge(

@@ -55,6 +55,7 @@ class Graded:
     notes: list[str]
     left_ungraded: dict[str, int]  # under --only-differing, by cause
     is_served: bool  # whether the log is a server's
+    warnings: list[str]  # about the judge
     against: str | None = optional()
     judge_check: JudgeCheck | None = optional()
     own_grades: OwnGrades | None = optional()

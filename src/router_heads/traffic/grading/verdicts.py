@@ -11,7 +11,7 @@ RIGHT_OR_WRONG: Outcomes = {"correct": 1.0, "incorrect": 0.0}
 FIRST_OR_SECOND: Outcomes = {"a": 1.0, "tie": 0.5, "b": 0.0}  # as the outcome of the first answer
 
 _DECORATION = re.compile(r"[*_`\"'\[\](){}#]")
-_LABEL = r"(?:final )?(?:verdict|score|rating|grade)(?: is)?[ \t]*:?\s*"
+_LABEL = r"(?:final )?(?:verdict|score|rating|grade|winner|decision|result)(?: is)?[ \t]*:?\s*"
 _LONGEST_END = 2_000  # characters at each end of a reply in which its verdict is looked for
 
 
@@ -21,32 +21,38 @@ def scale_outcomes(low: int, high: int) -> Outcomes:
 
 
 def _bare(text: str) -> str:
-    """Return a text without Markdown, brackets and quotes, and in lower case."""
-    return _DECORATION.sub("", re.sub(r"```\w*", "", text)).casefold().strip()
+    """Return a text in lower case, without markup, brackets, quotes and remarks in parentheses."""
+    text = re.sub(r"<(verdict|score)>|\\boxed(?:\{\\text)?", " verdict: ", text.casefold())
+    text = re.sub(r"```\w*|</(verdict|score)>|\$| \([^() ]+ [^()]*\)", "", text)
+    return _DECORATION.sub("", text).strip()
 
 
 def _pattern(outcomes: Outcomes) -> str:
-    """Return a pattern whose group is the verdict, as in `answer a` or `4/5`."""
+    """Return a pattern whose group is the verdict, as in `answer a is better` or `4/5`."""
     best = max(outcomes, key=outcomes.__getitem__)
-    return rf"(?:answer ?)?({'|'.join(map(re.escape, outcomes))})(?: ?(?:/|out of) ?{re.escape(best)})?"
+    ending = rf" ?(?:/|out of) ?{re.escape(best)}| is better(?: than (?:answer ?)?[ab])?"
+    return rf"(?:answer ?)?({'|'.join(map(re.escape, outcomes))})(?:{ending})?"
 
 
 def _stated(text: str, outcomes: Outcomes) -> str | None:
-    """Return the verdict with which a text ends, or else the one with which it opens."""
+    """Return the verdict that a text ends or opens with. One with a label, as in `Verdict: B`, goes first."""
     verdict = _pattern(outcomes)
-    start, end = text[:_LONGEST_END], text[-_LONGEST_END:]
-    closing = re.search(rf"(?:(?:^|\n)[ \t]*|(?<!\w){_LABEL}){verdict}[\s.!]*\Z", end)
-    opening = re.match(rf"{_LABEL}{verdict}(?:[.,;:!]|[ \t]+[-–—]|[ \t]*(?=\n))\s", start + " ")
-    opening = opening or re.match(rf"{verdict}[.!]?[ \t]*\n", start)
-    # A letter or a number may also open a sentence or a list, so only a word counts without a label.
-    words = "|".join(word for word in outcomes if len(word) > 2 and word.isalpha())
-    if words and not opening:
-        opening = re.match(rf"({words})(?:[.,;:!]|[ \t]+[-–—])\s", start)
-    if closing and opening and closing[1] != opening[1]:
-        is_labelled = re.match(_LABEL, closing[0].strip())
-        return closing[1] if is_labelled else None
-    found = closing or opening
-    return found[1] if found else None
+    start, end = text[:_LONGEST_END] + "\n", text[-_LONGEST_END:]
+    pause = r"(?:[.,;:!]|[ \t]+[-–—]|[ \t]*(?=\n))\s"
+    labelled = re.search(rf"(?<!\w){_LABEL}{verdict}[\s.!]*\Z", end) or re.match(rf"{_LABEL}{verdict}{pause}", start)
+    if labelled:
+        return labelled[1]
+    if len(set(re.findall(rf"^[ \t]*{verdict}[.:!]?[ \t]*$", text, re.MULTILINE))) > 1:  # the headings of a review
+        return None
+    # A letter or a number may also open a sentence or a list, so only a word counts before more text on its line.
+    matches = [
+        re.search(rf"\n[ \t]*{verdict}[\s.!]*\Z", end),
+        re.match(rf"{verdict}[.!]?[ \t]*\n", start),
+        re.match(rf"{verdict}(?<=better),? because ", start),
+        re.match(rf"(?=[a-z]{{3}})(?!answer){verdict}{pause}", start),
+    ]
+    stated = {match[1] for match in matches if match}
+    return stated.pop() if len(stated) == 1 else None
 
 
 def _is_planted(verdict: str, judged: str) -> bool:

@@ -25,6 +25,7 @@ AGREED = "agreed"
 NOT_COMPARED = "not compared"
 JUDGE_COST = "judge_cost"  # a column: what the verdict cost, on the first of the answers that share it
 AGAINST = "graded_against"  # a column: the model with whose answers a judge compared the others
+JUDGE_CAVEAT = "judge_caveat"  # a column: the doubts about the judge, in sentences
 OWN_OUTCOME = "own_outcome"  # a column: the user's own grade of an answer, on the scale of `correct`
 SAMPLE_CAVEAT = "sample_caveat"  # a column: why the requests of a gateway's log are no fair sample of its traffic
 TURN = -1  # its other columns are the user's, and may look like any tool's

@@ -14,6 +14,7 @@ from router_heads.traffic.collecting.gateways.logged_call import (
     count_in,
     fields_in,
     first_of,
+    in_snake_case,
     new_usage,
     number_in,
     texts_of,
@@ -39,17 +40,13 @@ _PARAMETERS = (
 _FILLED_IN = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 
 
-def _in_snake_case(record: Document) -> Document:
-    return {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower(): value for name, value in record.items()}
-
-
 def recognises(record: Document) -> bool:
-    fields = _in_snake_case(record).keys()
+    fields = in_snake_case(record).keys()
     return fields >= {"type", "trace_id", "input", "output"} and not fields.isdisjoint(_MODEL_FIELDS)
 
 
 def entries(record: Document) -> Iterator[Document]:
-    entry = _in_snake_case(record)
+    entry = in_snake_case(record)
     is_embedding = "embedding" in str(first_of(entry, *_MODEL_FIELDS))  # which older libraries log as generations
     if str(entry.get("type")).upper() == "GENERATION" and not is_embedding:
         yield entry

@@ -9,6 +9,7 @@ from router_heads.traffic.collecting.gateways.logged_call import (
     count_in,
     fields_in,
     first_of,
+    in_snake_case,
     number_in,
     texts_of,
     value_in,
@@ -44,12 +45,15 @@ _GATEWAY_FIELDS = (
 
 
 def recognises(record: Document) -> bool:
-    return "call_type" in record and not record.keys().isdisjoint(("response_cost", "spend"))
+    fields = in_snake_case(record).keys()
+    return "call_type" in fields and not fields.isdisjoint(("response_cost", "spend"))
 
 
 def entries(record: Document) -> Iterator[Document]:
-    if recognises(record) and str(record["call_type"]) in _PROTOCOLS:
-        yield record
+    entry = in_snake_case(record)
+    entry["call_type"] = str(entry.get("call_type")).strip().casefold()
+    if entry["call_type"] in _PROTOCOLS:
+        yield entry
 
 
 def _request_of_payload(protocol: WireProtocol, entry: Document) -> Document:
@@ -75,8 +79,10 @@ def _completion(entry: Document) -> Document | None:
     """Return the reply. Where it has no usage, as after some streams, the entry's own counts stand in."""
     reply = value_in(entry.get("response"))
     completion = replay.reply_view(reply)
-    if completion is None and isinstance(reply, str) and reply:
+    if completion is None and isinstance(reply, str) and reply and not reply.startswith("{"):
         completion = chat.completion_view({"content": reply}, "", None)
+    if completion is None and (reply or count_in(entry.get("completion_tokens"))):  # so that the model did answer
+        raise LeftOutError(Cause.UNREADABLE if reply else Cause.NO_TEXT)
     if completion is None or chat.reported_usage(completion):
         return completion
     return chat.with_usage(completion, {name: count_in(entry.get(name)) for name in chat.BILLED_COUNTS})
@@ -86,7 +92,7 @@ def _seconds(entry: Document) -> float | None:
     milliseconds = number_in(entry.get("request_duration_ms"))
     if milliseconds is not None:
         return milliseconds / 1000
-    start, end = number_in(entry.get("startTime")), number_in(entry.get("endTime"))
+    start, end = number_in(entry.get("start_time")), number_in(entry.get("end_time"))
     return None if start is None or end is None else end - start
 
 

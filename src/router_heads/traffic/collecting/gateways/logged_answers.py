@@ -1,5 +1,6 @@
 """The answers that a log of traffic already holds, and which of them can stand for a model's rows."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat
 from router_heads.wire.options import OPTION_COLUMN, Option
 
+log = logging.getLogger(__name__)
 _DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")  # of a snapshot, as in gpt-4o-2024-08-06
 _TEXT_FIELDS = ("model", "response", "logprob_kind", "finish_reason", "unusable", OPTION_COLUMN)
 
@@ -82,6 +84,13 @@ class LoggedAnswers:
             if upstream is None and model in partial:
                 unused.append(model)
                 continue
+            if upstream is None:
+                log.info(
+                    "The answers of %r come from the log. No upstream is known to be that model. If one is, add "
+                    "`model: %s` to it or give it that name, so that they are not bought again.",
+                    model,
+                    model,
+                )
             options = {
                 name: Option.from_text(line.get(OPTION_COLUMN)) or Option(model) for name, line in answers.items()
             }

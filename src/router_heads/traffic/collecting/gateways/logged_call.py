@@ -1,13 +1,13 @@
 """One call in a gateway's log, in the form that the reader of each tool gives it."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol
 
-from router_heads.data.importing.tables.cells import structure
+from router_heads.data.importing.tables.cells import bare_number, name_key, parse_number, structure
 from router_heads.storage.documents import plain
 from router_heads.wire import chat
 from router_heads.wire.chat import Document
@@ -23,7 +23,7 @@ class Cause(Enum):
     SHORTENED = "the logger shortened or redacted"
     NO_TOOLS = "use tools whose definitions were not logged"
     HELD = "go on from a history or prompt that only their provider has"
-    UNREADABLE = "hold something that cannot be sent again"
+    UNREADABLE = "hold something that cannot be read or sent again"
 
     @property
     def narrows_the_sample(self) -> bool:
@@ -81,16 +81,20 @@ def fields_in(cell: Any) -> Document:
 
 def number_in(cell: Any) -> float | None:
     """Return the number that a cell holds, whether as itself or as text, or None."""
-    with suppress(TypeError, ValueError):
-        if math.isfinite(float(cell)):
-            return float(cell)
-    return None
+    text = bare_number(str(cell))
+    number = parse_number(text, "," if text.startswith("0,") or re.fullmatch(r"\d+,(\d\d?|\d{4,})", text) else ".")
+    return number if number is not None and math.isfinite(number) else None
 
 
 def count_in(cell: Any) -> int | None:
     """Return the count that a cell holds, or None."""
     number = number_in(cell)
     return None if number is None else round(number)
+
+
+def in_snake_case(record: Document) -> Document:
+    """Return a record with one spelling for names such as `startTime`, `Start Time` and `start_time`."""
+    return {name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)): value for name, value in record.items()}
 
 
 def first_of(fields: Mapping[str, Any], *names: str) -> Any:
@@ -100,7 +104,7 @@ def first_of(fields: Mapping[str, Any], *names: str) -> Any:
 
 def texts_of(fields: Mapping[str, Any], *names: str) -> list[str]:
     """Return the values of those of these fields that are not blank."""
-    return [str(fields[name]) for name in names if fields.get(name)]
+    return [str(fields[name]).strip() for name in names if fields.get(name)]
 
 
 def new_usage(

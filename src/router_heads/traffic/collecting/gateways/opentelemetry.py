@@ -20,6 +20,7 @@ from router_heads.traffic.collecting.gateways.logged_call import (
     texts_of,
     value_in,
 )
+from router_heads.traffic.collecting.row_requests import typed_cell
 from router_heads.wire import chat, logged
 from router_heads.wire.chat import Document, Messages, objects_in
 
@@ -144,7 +145,7 @@ def _request(entry: Document) -> Document:
     if not turns:
         raise LeftOutError(Cause.NO_TEXT)
     instructions = chat.content_text(value_in(entry.get("gen_ai.system_instructions")))
-    request = {name: entry.get(f"gen_ai.request.{name}") for name in _SAMPLING}
+    request = {name: typed_cell(name, entry.get(f"gen_ai.request.{name}")) for name in _SAMPLING}
     request["stop"] = entry.get("gen_ai.request.stop_sequences")
     request["messages"] = chat.with_system(instructions, logged.chat_messages(turns))
     tools = _tools(entry)
