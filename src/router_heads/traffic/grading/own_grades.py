@@ -50,7 +50,7 @@ def own_outcomes(rows: Sequence[Answered], scale: tuple[int, int] | None, agains
         if row.input not in references and (text in TRUTHS or not has_ties):
             raise InputError(
                 f"--own-grades has {row.own_grade!r} for {row.input[:60]!r}, which does not say how that answer "
-                f"compares with that of {against}. Write worse, as good or better, or grade the answer of {against} too."
+                f"compares with that of {against}. Write worse, as good or better, or grade that answer too."
             )
         return compared(outcome, references.get(row.input, AS_GOOD))
 
