@@ -373,7 +373,8 @@ class PromptFile:
         self._whole_rows = list(rows)
         has_requests = any(SERVED_REQUEST in row for row in self._whole_rows)
         is_of_our_server = has_requests and _is_our_log(table) and not table.has("input_digest")
-        self._is_served = is_of_our_server or requests is not None
+        self._is_of_a_gateway = requests is not None  # whose table has only columns of our own making
+        self._is_served = is_of_our_server or self._is_of_a_gateway
         self.server_lines = all_rows if is_of_our_server else None  # with the answers that the requests got
         self._session = None
         if settings.session:
@@ -474,7 +475,7 @@ class PromptFile:
         if unsent:
             self.notes.append((logging.WARNING, f"The requests do not hold {listing(unsent, 20)}."))
         unused = unused_columns(self._table, [*texts, *self._images, *sent, *unsent])
-        if unused:
+        if unused and not self._is_of_a_gateway:
             note = f"The models do not see {listing(unused, 30)}; --text names the columns that make up a prompt."
             self.notes.append((logging.INFO, note))
 
