@@ -28,7 +28,7 @@ def test_help_and_version_import_nothing_heavy(flag):
     [
         ("encoders", "transformers", lambda: start_transformers("any")),
         ("slurm", "submitit", lambda: list(Executor("submitit_local").map(abs, [1], Path("jobs")))),
-        ("dashboard", "wandb_workspaces.workspaces", lambda: build_workspace("team", "project", "study", [])),
+        ("dashboard", "wandb_workspaces.workspaces", lambda: build_workspace("team", "project", "study", [], [])),
     ],
 )
 def test_a_missing_extra_gets_a_command_that_needs_no_clone(extra, module, use, monkeypatch):

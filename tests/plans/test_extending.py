@@ -80,7 +80,7 @@ def test_ridge_fits_each_model_on_the_rows_where_it_ran():
 
 def test_a_predictor_that_gives_no_numbers_is_refused(monkeypatch):
     monkeypatch.setattr(Ridge, "predict", lambda self, features: np.full((len(features["text"]), 2), np.nan))
-    with pytest.raises(InputError, match="predictor ridge must give a finite number"):
+    with pytest.raises(InputError, match="predictor ridge gave NaN or infinity"):
         searched(pool_log("mix", rows=100), predictor="ridge")
 
 

@@ -222,6 +222,8 @@ def images_within(value: Any) -> list[Document]:
 
 
 PATHS_THAT_DEMAND = ("tools", "response_format", "text.format", "output_config.format", "output_format")
+# What a judge is shown of a request beside its messages, and where the protocols keep each.
+SHOWN_TO_A_JUDGE = {"tools": ("tools", "functions"), "tool_choice": ("tool_choice",), "format": PATHS_THAT_DEMAND[1:]}
 REPLY_FIELDS = ("choices", "output", "content")  # in which the protocols keep an answer
 
 

@@ -49,7 +49,6 @@ from router_heads.wire.logged import is_chat, with_chat_tool_calls
 _Places = list[int | None]  # for each answer, its row in the inputs
 _SAMPLE_MARKS = ("fair", "drawn")
 _UNMARKED = "marks_before_limit"  # a column: those marks of a row that `grade` took away, since it stopped before it
-_FORMATS = [path for path in replay.PATHS_THAT_DEMAND if path != "tools"]
 
 
 def _is_true(cell: Any) -> bool:
@@ -105,7 +104,7 @@ class Answered:
             values = (plain(at_path(holder, path.split("."))) for holder in holders for path in paths)
             return next(filter(None, values), None)
 
-        found = {"tools": first("tools", "functions"), "tool_choice": first("tool_choice"), "format": first(*_FORMATS)}
+        found = {name: first(*paths) for name, paths in replay.SHOWN_TO_A_JUDGE.items()}
         return {name: value for name, value in found.items() if value}
 
     def _is_marked(self, column: str) -> bool:
