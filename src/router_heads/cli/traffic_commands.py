@@ -184,8 +184,9 @@ def _judge_settings(options: argparse.Namespace) -> "JudgeSettings | None":
 
     flags = {field.name: getattr(options, field.name) for field in fields(JudgeSettings)}
     if not options.judge:
-        for name in (name for name, value in flags.items() if value is not None and value is not False):
-            raise InputError(f"--{name.replace('_', '-')} is for a --judge.")
+        given = [name for name, value in flags.items() if value is not None and value is not False]
+        if given:
+            raise InputError(f"--{given[0].replace('_', '-')} is for a --judge.")
         return None
     name, has_url, _ = options.judge.partition("=")
     if not (has_url or options.config):

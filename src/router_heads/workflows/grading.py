@@ -203,6 +203,7 @@ def grade(
         wanted = [index for index, row in enumerate(log.rows) if row.answer is not None and not spared[index]]
         notes: list[str] = []
         caveats: list[str] = []
+        agreement = None
         judged = Judged(grades={}, costs={}, unreached=set(), check=None)
         if not wanted and any(spared) and not calls.dry_run:
             given: dict[int, Grade] = {}
@@ -214,6 +215,7 @@ def grade(
             given = judged.grades
             notes = _judge_notes(judging, settings.judge.name, {answered.model for answered in log.rows})
             caveats = _judge_caveats(judging.judge.name, judged, is_checked=settings.is_checked)
+            agreement = compare_with_judge(log.rows, given, own, judging.judge.name) if own else None
         elif how.function:
             given = dict(zip(wanted, by_function([log.rows[at] for at in wanted], how.function, journal), strict=True))
         else:
@@ -223,10 +225,15 @@ def grade(
         causes = Counter(str(grade.why_not) for grade in grades if grade.outcome is None and grade is not _SPARED)
         _require_a_grade(causes, len(grades), out)
         facts = [
-            {LEFT_UNGRADED: cause, JUDGE_COST: judged.costs.get(at), AGAINST: against, OWN_OUTCOME: own and own[at]}
+            {
+                LEFT_UNGRADED: cause,
+                JUDGE_COST: judged.costs.get(at),
+                AGAINST: against,
+                OWN_OUTCOME: own[at] if own else None,
+                JUDGE_CAVEAT: " ".join(caveats) or None,
+            }
             for at, cause in enumerate(spared)
         ]
-        facts = [each | {JUDGE_CAVEAT: " ".join(caveats) or None} for each in facts]
         rows = _with_sample_marked([answered.row for answered in log.rows], judged.unreached)
         _write(out, list(map(_graded_row, rows, grades, facts)))
     return Graded(
@@ -243,7 +250,5 @@ def grade(
         warnings=caveats,
         against=against,
         judge_check=judged.check,
-        own_grades=compare_with_judge(log.rows, grades, own, f"judge {settings.judge.name}")
-        if settings and own
-        else None,
+        own_grades=agreement,
     )

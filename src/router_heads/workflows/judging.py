@@ -124,13 +124,12 @@ class Judging:
         ]
         self._settled = dict.fromkeys(needs_a_grade - {*in_order}, Grade(None, "", BEYOND_THE_LIMIT))
         self._judgements: dict[int, Judgement] = {}
-        checks = self._plan_comparing(in_order) if settings.against else self._plan_scoring(in_order)
+        self._checks = self._plan_comparing(in_order) if settings.against else self._plan_scoring(in_order)
         if settings.against and answers.is_served and not any(answered.is_drawn for answered in rows):
             raise InputError(
                 "--against needs two answers to random requests, which only `serve --shadow` logs. Grade the arms of a "
                 "canary without it."
             )
-        self._checks = checks if settings.is_checked and self._judgements else None
 
     def _conversations_within(self, limit: int | None) -> int:
         """Return how many conversations are judged. The draw ends at the first that does not fit."""
@@ -144,7 +143,8 @@ class Judging:
     def _lacks_its_task(self, answered: Answered) -> bool:
         return answered.lacks_history and not answered.references
 
-    def _plan_scoring(self, positions: Sequence[int]) -> JudgeChecks:
+    def _plan_scoring(self, positions: Sequence[int]) -> JudgeChecks | None:
+        """Settle or prepare each answer's grade, and return the checks of the judge if there are to be any."""
         settings = self._settings
         way = Scoring(settings.criterion, settings.rubric, settings.scale or USUAL_SCALE, settings.reasons)
         originals: dict[str, Answered] = {}
@@ -155,6 +155,8 @@ class Judging:
             else:
                 self._judgements[position] = way.judgement(answered)
                 originals[answered.input] = answered  # `collect` writes the most expensive model's last
+        if not (settings.is_checked and self._judgements):
+            return None
         return JudgeChecks(way, list(originals.values()), [], len(self._judgements))
 
     def _reference_answers(self) -> dict[str, Answered]:
@@ -170,7 +172,8 @@ class Judging:
         answers = [answered for answered in self._rows if answered.model == against and answered.answer is not None]
         return {answered.input: answered for answered in reversed(answers)}
 
-    def _plan_comparing(self, positions: Sequence[int]) -> JudgeChecks:
+    def _plan_comparing(self, positions: Sequence[int]) -> JudgeChecks | None:
+        """Settle or prepare each answer's comparison, and return the checks of the judge if it is needed at all."""
         settings = self._settings
         way = Comparing(settings.criterion, settings.reasons, settings.both_orders)
         references = self._reference_answers()
@@ -192,7 +195,7 @@ class Judging:
                 pairs.append(Pair(answered, reference))
             if reference and not self._lacks_its_task(reference):
                 originals[reference.input] = reference
-        return JudgeChecks(way, list(originals.values()), pairs, len(pairs))
+        return JudgeChecks(way, list(originals.values()), pairs, len(pairs)) if pairs else None
 
     def estimate(self) -> dict[str, Estimate]:
         """Estimate the calls that are left, those of the checks included."""

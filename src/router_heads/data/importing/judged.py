@@ -1,18 +1,29 @@
 """What `grade` and `collect` note in a log about its judge and its sample, as a pool keeps it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from router_heads.data import manifest
-from router_heads.data.importing.formats.answer_log import AGAINST, JUDGE_CAVEAT, OWN_OUTCOME, SAMPLE_CAVEAT
+from router_heads.data.importing.formats.answer_log import AGAINST, BY_A_JUDGE, JUDGE_CAVEAT, OWN_OUTCOME, SAMPLE_CAVEAT
 from router_heads.data.importing.long_table import LongTable
 from router_heads.data.importing.outcomes import checked_outcomes
+from router_heads.data.importing.tables.table import Table
 from router_heads.errors import InputError, listing
-
-_BY_A_JUDGE = "judge "  # opens a cell of `graded_by`, before the judge's name
 
 
 def _distinct_texts(long: LongTable, column: str) -> list[str]:
     return sorted({text for table in long.tables if table.find(column) for text in table.texts(column)} - {""})
+
+
+def judges_among(ways: Iterable[str]) -> list[str]:
+    """Return the names of the judges in some cells of `graded_by`."""
+    return sorted({way.removeprefix(BY_A_JUDGE) for way in ways if way.startswith(BY_A_JUDGE)})
+
+
+def judged_rows(table: Table) -> np.ndarray:
+    """Flag the answers that a judge graded."""
+    return np.char.startswith(table.texts_or_blank("graded_by").astype(str), BY_A_JUDGE)
 
 
 def compared_against(long: LongTable) -> str | None:
@@ -30,8 +41,7 @@ def compared_against(long: LongTable) -> str | None:
 
 def judge_warnings(long: LongTable) -> list[str]:
     """Warn that the outcomes are model-labelled, where `grade` named a judge in `graded_by`."""
-    ways = _distinct_texts(long, "graded_by")
-    judges = [way.removeprefix(_BY_A_JUDGE) for way in ways if way.startswith(_BY_A_JUDGE)]
+    judges = judges_among(_distinct_texts(long, "graded_by"))
     if not judges:
         return []
     warning = f"The outcomes are model-labelled, by {listing(judges)}, so quality here is that judge's opinion."
@@ -58,7 +68,6 @@ def own_grade_columns(long: LongTable) -> dict[str, np.ndarray]:
         return {}
     columns: dict[str, np.ndarray] = {}
     for index, table in enumerate(long.tables):
-        is_judged = np.char.startswith(table.texts_or_blank("graded_by").astype(str), _BY_A_JUDGE)
         own = checked_outcomes(table, OWN_OUTCOME) if table.find(OWN_OUTCOME) else np.full(len(table), np.nan)
-        columns |= {f"{manifest.OWN_OUTCOME}_{index}": own, f"{manifest.JUDGED}_{index}": is_judged}
+        columns |= {f"{manifest.OWN_OUTCOME}_{index}": own, f"{manifest.JUDGED}_{index}": judged_rows(table)}
     return columns

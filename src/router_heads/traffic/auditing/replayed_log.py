@@ -9,7 +9,7 @@ import numpy as np
 from router_heads.data.importing.formats.answer_log import AGREED, JUDGE_COST, LEFT_UNGRADED
 from router_heads.data.importing.inputs.input_cells import chat_cell
 from router_heads.data.importing.inputs.new_inputs import ReplayLog, Wanted, missing_branch
-from router_heads.data.importing.judged import judge_warnings
+from router_heads.data.importing.judged import judge_warnings, judged_rows
 from router_heads.data.importing.long_table import fair_inputs
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.deploy.document import RouterDocument
@@ -56,8 +56,7 @@ def _judge_cost(log: ReplayLog) -> float | None:
     total = 0.0
     for table in {id(table): table for table in log.long.tables}.values():
         costs = table.numbers(JUDGE_COST, blank=True) if table.find(JUDGE_COST) else np.full(len(table), np.nan)
-        is_judged = np.char.startswith(table.texts_or_blank("graded_by").astype(str), "judge ")
-        total += costs[is_judged | ~np.isnan(costs)].sum()
+        total += costs[judged_rows(table) | ~np.isnan(costs)].sum()
     return None if np.isnan(total) else float(total)
 
 

@@ -8,7 +8,14 @@ import pandas as pd
 
 from router_heads.data.importing.adapters import read_as_table
 from router_heads.data.importing.formats import answer_log, decision_log
-from router_heads.data.importing.formats.answer_log import AGAINST, AGREED, JUDGE_CAVEAT, JUDGE_COST, LEFT_UNGRADED
+from router_heads.data.importing.formats.answer_log import (
+    AGAINST,
+    AGREED,
+    BY_A_JUDGE,
+    JUDGE_CAVEAT,
+    JUDGE_COST,
+    LEFT_UNGRADED,
+)
 from router_heads.data.importing.formats.decision_log import (
     DECISION,
     EXPORT,
@@ -19,7 +26,7 @@ from router_heads.data.importing.formats.decision_log import (
     SHADOW,
 )
 from router_heads.data.importing.inputs.input_cells import chat_cell
-from router_heads.data.importing.judged import comparison_words
+from router_heads.data.importing.judged import comparison_words, judges_among
 from router_heads.data.importing.outcomes import checked_outcomes
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.data.importing.tables.cells import structure
@@ -143,7 +150,7 @@ def _notes(calls: pd.DataFrame, answered: int) -> list[str]:
     unanswered = calls["id"].nunique() - answered
     if unanswered:
         notes.append(f"Left out are {counted(unanswered, 'request')} that got no whole answer.")
-    judges = sorted({way.removeprefix("judge ") for way in calls["graded_by"].dropna() if way.startswith("judge ")})
+    judges = judges_among(calls["graded_by"].dropna())
     if judges:
         notes.append(f"The outcomes are model-labelled, by {listing(judges)}.")
     notes += map(comparison_words, calls[AGAINST].dropna().unique())
@@ -155,7 +162,7 @@ def _traffic(export: str, calls: pd.DataFrame, named_reference: str | None) -> P
     reference = _reference_of(calls, named_reference)
     requests = _requests(calls, reference)
     tolerances = calls["tolerance"].dropna()
-    is_judged = calls["graded_by"].fillna("").str.startswith("judge ") | calls[JUDGE_COST].notna()
+    is_judged = calls["graded_by"].fillna("").str.startswith(BY_A_JUDGE) | calls[JUDGE_COST].notna()
     return PlanTraffic(
         export=export,
         plan=None,

@@ -5,9 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from router_heads.data.importing.tables.cells import at_path, structure
+from router_heads.data.importing.tables.cells import at_path
 from router_heads.errors import InputError
-from router_heads.storage.documents import plain
 from router_heads.storage.lines import Line
 from router_heads.traffic.collecting.prompt_columns import is_ignored
 from router_heads.traffic.collecting.row_requests import (
@@ -15,7 +14,9 @@ from router_heads.traffic.collecting.row_requests import (
     ROW_SETTINGS,
     SERVED_REQUEST,
     RowRequests,
+    fields_in,
     typed_cell,
+    value_in,
 )
 from router_heads.wire import chat, replay
 from router_heads.wire.chat import Document
@@ -70,10 +71,6 @@ class NativeRequest:
             raise InputError(f"{place} is no request of the protocol {self.protocol.NAME}: {problem.message}")
 
 
-def _object(cell: Any) -> Document:
-    return chat.object_in(plain(structure(cell)))
-
-
 class NativeRequests:
     """Finds such requests in the rows of one file, whose prompts are in `column`."""
 
@@ -91,26 +88,26 @@ class NativeRequests:
     def _in_our_log(self, row: Document) -> NativeRequest | None:
         is_served = self._writer == "serve"
         protocol = PROTOCOLS.get(str(row.get(PROTOCOL if is_served else ROW_PROTOCOL)), chat)
-        conversation = plain(structure(row.get("messages")))
+        conversation = value_in(row.get("messages"))
         if protocol is chat or self._field != "messages" or not isinstance(conversation, list):
             return None
         holder = SERVED_REQUEST if is_served else ROW_SETTINGS
-        fields = self._heeded(_object(row.get(holder)), holder)
+        fields = self._heeded(fields_in(row.get(holder)), holder)
         if not is_served:
-            fields |= self._heeded({"tools": plain(structure(row.get("tools"))) or None}, "")
+            fields |= self._heeded({"tools": value_in(row.get("tools")) or None}, "")
         body = replay.replayed(protocol, protocol.from_logged(conversation, fields))
         if is_served:
             return NativeRequest(protocol, body, holder)
-        flags = chat.without_fields(self._heeded(_object(row.get("settings")), "settings"), *NOT_IN_REQUESTS)
+        flags = chat.without_fields(self._heeded(fields_in(row.get("settings")), "settings"), *NOT_IN_REQUESTS)
         system = flags.pop("system", None)
         return NativeRequest(protocol, replay.with_flags(protocol, body, system, flags), holder)
 
     def _in_users_row(self, row: Document) -> NativeRequest | None:
         protocol = replay.protocol_with_field(self._field)
-        holder = _object(at_path(row, self._holder.split("."))) if self._holder else row
+        holder = fields_in(at_path(row, self._holder.split("."))) if self._holder else row
         if protocol is None or not holder.get(self._field):
             return None
-        turns = plain(structure(holder[self._field]))
+        turns = value_in(holder[self._field])
         is_conversation = chat.are_objects(turns)
         if not is_conversation and (self._field == "messages" or not isinstance(holder[self._field], str)):
             return None

@@ -12,9 +12,7 @@ from typing import Any
 
 from router_heads.data.importing.tables.cells import BLANKS, TRUTHS, bare_number, name_key, parse_number, structure
 from router_heads.data.importing.tables.files import Reading, nested, open_files
-from router_heads.data.importing.tables.records import array_records, line_records
 from router_heads.data.importing.tables.table import Table
-from router_heads.data.importing.tables.text import TextFile
 from router_heads.errors import InputError, listing
 from router_heads.storage.documents import plain
 from router_heads.wire import chat, credentials, logged
@@ -153,7 +151,7 @@ _READERS: dict[str, _Reader] = {
 
 
 @cache
-def _field_key(name: str) -> str:
+def field_key(name: str) -> str:
     """Return one spelling for `topP`, `Top P` and `top_p`."""
     return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
 
@@ -169,11 +167,21 @@ def _is_blank(cell: Any, key: str) -> bool:
     return not is_a_value and cell.strip().casefold() in (*BLANKS, "[]", "{}")
 
 
+def value_in(cell: Any) -> Any:
+    """Return the list or object that a cell holds, whether as itself or as JSON text. Other cells stay as they are."""
+    return plain(structure(cell))
+
+
+def fields_in(cell: Any) -> Document:
+    """Return the object that a cell holds, or an empty one."""
+    return chat.object_in(value_in(cell))
+
+
 def typed_cell(name: str, cell: Any) -> Any:
     """Return a column's cell as JSON would hold it, or None if it is blank. A table may hold anything as text."""
     if _is_blank(cell, name):
         return None
-    value = plain(structure(cell))
+    value = value_in(cell)
     if name in _SYSTEM_NAMES:
         return value if chat.are_objects(value) and all("text" in block for block in value) else cell
     if isinstance(value, str):
@@ -192,8 +200,7 @@ def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Docum
     if not {".json", ".jsonl", ".ndjson"}.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:]):
         file = open_files(path, Reading(encoding=encoding))[0]
         if file.document is None:
-            read = line_records if file.starts_an_object else array_records
-            yield from (plain(record.value) for record in read(TextFile(file.stored, file.name, encoding)))
+            yield from (plain(record.value) for record in file.records())
             return
         if ".jsonl" in path.suffixes:
             yield plain(file.document)
@@ -203,7 +210,7 @@ def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Docum
 
 @cache
 def _is_of_a_request(column: str) -> bool:
-    return any(_field_key(name) in _MAY_HOLD_CREDENTIALS for name in column.split("."))
+    return any(field_key(name) in _MAY_HOLD_CREDENTIALS for name in column.split("."))
 
 
 def _carried_fields(fields: Document, holder: str) -> Document:
@@ -215,7 +222,7 @@ def _carried_fields(fields: Document, holder: str) -> Document:
         return credentials.without_credentials(fields)
     kept = {}
     for name, value in fields.items():
-        key = _field_key(str(name))
+        key = field_key(str(name))
         is_a_setting = holder in _REQUEST_HOLDERS and key not in _DATA_IN_A_REQUEST
         if key in _NOT_SEARCHED:
             kept[name] = value
@@ -248,7 +255,7 @@ def _carried_in_column(column: str, value: Any) -> Any:
 @cache
 def is_credential_column(column: str) -> bool:
     """Tell whether a column is a request's credential. Outside a request, `password` and the like may be data."""
-    is_a_key = _field_key(column).endswith(("api_key", "authorization_token"))
+    is_a_key = field_key(column).endswith(("api_key", "authorization_token"))
     # The number stands for any cell: a column that would lose even a number is a credential by its name alone.
     return is_a_key or (_is_of_a_request(column) and _carried_in_column(column, 0) is None)
 
@@ -292,7 +299,7 @@ class RowRequests:
     def _cells(self, fields: Document, outer: str = "", is_in_the_request: bool = True) -> Iterator[_Cell]:
         for name, value in fields.items():
             column = outer + name
-            key = _field_key(name)
+            key = field_key(name)
             column_key = name_key(column)
             if column_key in self._left_out or _is_blank(value, key):
                 continue

@@ -41,7 +41,7 @@ from router_heads.storage.documents import plain
 from router_heads.storage.lines import DECISION_MARKER, Line
 from router_heads.storage.text import counted
 from router_heads.traffic.collecting.conversations import SESSION
-from router_heads.traffic.collecting.row_requests import ROW_SETTINGS, SERVED_REQUEST, whole_rows
+from router_heads.traffic.collecting.row_requests import ROW_SETTINGS, SERVED_REQUEST, fields_in, whole_rows
 from router_heads.traffic.grading.choices import listed_choices, split_choices
 from router_heads.wire import chat, replay, responses
 from router_heads.wire.logged import is_chat, with_chat_tool_calls
@@ -97,7 +97,7 @@ class Answered:
         """The request's tools, and the format that it asks for, where it has any."""
         holders = [
             self.row,
-            *(chat.object_in(structure(self.row.get(name))) for name in (ROW_SETTINGS, SERVED_REQUEST)),
+            *(fields_in(self.row.get(name)) for name in (ROW_SETTINGS, SERVED_REQUEST)),
         ]
 
         def first(*paths: str) -> Any:
@@ -107,17 +107,14 @@ class Answered:
         found = {name: first(*paths) for name, paths in replay.SHOWN_TO_A_JUDGE.items()}
         return {name: value for name, value in found.items() if value}
 
-    def _is_marked(self, column: str) -> bool:
-        return _is_true(self.row.get(column))
-
     @property
     def is_fair(self) -> bool:
-        return self._is_marked("fair")
+        return _is_true(self.row.get("fair"))
 
     @property
     def is_drawn(self) -> bool:
         """Whether it is of a random sample, though perhaps of one that only the reference was asked about."""
-        return self.is_fair or self._is_marked("drawn")
+        return self.is_fair or _is_true(self.row.get("drawn"))
 
     @property
     def lacks_history(self) -> bool:

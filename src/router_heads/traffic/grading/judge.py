@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 
+from router_heads.data.importing.formats.answer_log import BY_A_JUDGE
 from router_heads.storage.digests import digest
 from router_heads.storage.lines import Line
 from router_heads.traffic.collecting.caller import (
@@ -30,7 +31,7 @@ from router_heads.wire import chat
 from router_heads.wire.protocols import WireProtocol
 
 log = logging.getLogger(__name__)
-MOST_FAILURES_AT_THE_START = 5  # replies that are cut off, before no more are paid for
+MOST_CUT_OFF_AT_THE_START = 5  # replies that are cut off, before no more are paid for
 CAP_REACHED = "--max-cost was reached"
 _CUT_OFF = "the judge was cut off before its verdict; raise --max-tokens, to some thousands for a reasoning model"
 
@@ -51,7 +52,7 @@ class Judge:
         check_flags(upstream, self.protocol, calls)
         self.calls = calls
         self.journal = journal
-        self.name = f"judge {upstream.name}"
+        self.name = BY_A_JUDGE + upstream.name
         self._has_shown_a_reply = False
         self._keys: dict[Question, str] = {}
         self._chains: list[Chain] = []
@@ -100,7 +101,7 @@ class Judge:
         if key not in self.journal.grades:  # an answer that was too hard before says nothing about the rest
             self._causes.append(grade.why_not)
         self.journal.add(key, grade, result)
-        if self._causes == [_CUT_OFF] * MOST_FAILURES_AT_THE_START:
+        if self._causes == [_CUT_OFF] * MOST_CUT_OFF_AT_THE_START:
             self._why_unasked = _CUT_OFF
             self._chains.clear()  # the caller takes its next job from this list, and the rest would be paid for in vain
 

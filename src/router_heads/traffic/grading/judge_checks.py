@@ -5,6 +5,7 @@ A judge that cannot would call most answers equally good, and so prove the cheap
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from router_heads.errors import InputError
@@ -89,9 +90,9 @@ class JudgeChecks:
         """
         originals = [answered for answered in originals if str(answered.answer).strip()]
         self._controls = _controls(way, originals, _share_within(answers, _CONTROL_CALLS))
-        in_prose = [answered for answered in originals if canonical_calls(str(answered.answer)) is None]
+        in_prose = (answered for answered in originals if canonical_calls(str(answered.answer)) is None)
         self._padded = [
-            way.trials(answered, _padded(str(answered.answer)))[0] for answered in in_prose[:_PADDED_ANSWERS]
+            way.trials(answered, _padded(str(answered.answer)))[0] for answered in islice(in_prose, _PADDED_ANSWERS)
         ]
         self._lengths = [(len(str(pair.answered.answer)), len(str(pair.reference.answer))) for pair in pairs]
         self._orders = [way.trials(pair.reference, str(pair.answered.answer)) for pair in pairs]

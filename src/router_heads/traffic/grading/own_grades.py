@@ -1,7 +1,7 @@
 """The user's own grades of some answers, and how they compare with a judge's."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from router_heads.data.importing.tables.cells import BLANKS, TRUTHS, bare_number, parse_number
@@ -58,15 +58,16 @@ def own_outcomes(rows: Sequence[Answered], scale: tuple[int, int] | None, agains
 
 
 def compare_with_judge(
-    rows: Sequence[Answered], grades: Sequence[Grade], own: Sequence[float | None], judge: str
+    rows: Sequence[Answered], grades: Mapping[int, Grade], own: Sequence[float | None], judge: str
 ) -> OwnGrades:
     """Compare the grades that the `judge` gave with the user's, which are taken for a random sample of them.
 
-    An answer that needed no judge, since it equals the reference's, cannot have been misjudged.
+    `grades` are by position among the `rows`. An answer that equals the reference's needed no judge, and has no error.
     """
     differences = defaultdict[str, list[float]](list)
     is_judged = defaultdict[str, list[bool]](list)
-    for row, grade, outcome in zip(rows, grades, own, strict=True):
+    for position, grade in sorted(grades.items()):
+        row, outcome = rows[position], own[position]
         if grade.outcome is not None:
             is_judged[row.model].append(grade.by == judge)
             if grade.by == judge and outcome is not None:

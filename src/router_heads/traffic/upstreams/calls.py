@@ -108,12 +108,13 @@ class Call:
         self.reply = failure.reply
         if failure.whole:
             self.is_charged = True
-            self.usage = _usage_of(failure.whole.view) or self.usage
+            self.usage = usage_of(failure.whole.view) or self.usage
             self.finish_reason = chat.finish_reason(failure.whole.view)
         self.end(failure.reason)
 
 
-def _usage_of(completion: Document) -> Document:
+def usage_of(completion: Document) -> Document:
+    """Return the usage that a reply is billed for."""
     return chat.billed_usage(chat.reported_usage(completion), has_output=chat.has_output(completion))
 
 
@@ -145,11 +146,11 @@ async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) ->
         ).view
     except CallFailedError as failure:
         if failure.whole:
-            call.usage = chat.joint_usage(call.usage, _usage_of(failure.whole.view))
+            call.usage = chat.joint_usage(call.usage, usage_of(failure.whole.view))
         cause = "the model refuses to give any" if _is_about_logprobs(failure) else f"it failed ({failure.reason})"
         _warn_of_self_check(client, call, cause)
         return None
-    call.usage = chat.joint_usage(call.usage, _usage_of(completion))
+    call.usage = chat.joint_usage(call.usage, usage_of(completion))
     if chat.begins_with_reasoning(completion):
         _warn_of_self_check(client, call, "the model reasons first, so its first token is no verdict")
         return None
@@ -196,7 +197,7 @@ async def ask(
     completion = whole.view
     call.whole = whole
     call.is_charged = True
-    call.usage = _usage_of(completion)
+    call.usage = usage_of(completion)
     call.set_answer(chat.answer_message(completion))
     call.set_finish_reason(chat.finish_reason(completion), request)
     call.held_ids = chat.held_ids(completion)

@@ -23,6 +23,7 @@ IMAGE_COLUMNS = ("image", "image_2")
 LEFT_UNGRADED = "left_ungraded"
 AGREED = "agreed"
 NOT_COMPARED = "not compared"
+BY_A_JUDGE = "judge "  # opens a cell of `graded_by`, before the judge's name
 JUDGE_COST = "judge_cost"  # a column: what the verdict cost, on the first of the answers that share it
 AGAINST = "graded_against"  # a column: the model with whose answers a judge compared the others
 JUDGE_CAVEAT = "judge_caveat"  # a column: the doubts about the judge, in sentences

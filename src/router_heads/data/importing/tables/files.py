@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from router_heads.data.importing.tables import arrow
@@ -37,6 +38,7 @@ TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson")
 # Tools leave summaries and copies with these endings beside their tables, so a table goes before them.
 OTHERS = (".json", ".arrow", ".feather", ".gz", ".zip")
 MAX_FOLDER_DEPTH = 3
+_ROWS_AT_A_TIME = 256
 
 
 @dataclass(frozen=True)
@@ -164,14 +166,18 @@ class UserFile:
             return table_of(self._document_rows(self.document), self.name)
         if not self._is_json:
             return read_delimited(self._text, self._reading.hints, self._reading.lone)
-        records = array_records(self._text) if self._opening.startswith("[") else line_records(self._text)
-        return records_table(records, self.name)
+        return records_table(self.records(), self.name)
+
+    def _table_records(self) -> Iterator[Record]:
+        """Yield the table's rows a few at a time, since a caller may want only the first."""
+        for start in range(0, len(self.table), _ROWS_AT_A_TIME):
+            part = self.table.take(np.arange(start, min(start + _ROWS_AT_A_TIME, len(self.table))))
+            yield from map(Record, part.lines.tolist(), map(nested, part.records(part.columns)))
 
     def records(self) -> Iterator[Record]:
         """Yield each row as an object. Those of JSON stay as they are written, which a table's rows do not."""
         if not (self._is_text and self._is_json):
-            rows = self.table.records(self.table.columns)
-            yield from map(Record, self.table.lines.tolist(), map(nested, rows))
+            yield from self._table_records()
         elif self.document is None:
             yield from array_records(self._text) if self._opening.startswith("[") else line_records(self._text)
         else:

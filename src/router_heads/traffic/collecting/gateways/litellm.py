@@ -7,13 +7,12 @@ from router_heads.traffic.collecting.gateways.logged_call import (
     LeftOutError,
     LoggedCall,
     count_in,
-    fields_in,
     first_of,
     in_snake_case,
     number_in,
     texts_of,
-    value_in,
 )
+from router_heads.traffic.collecting.row_requests import fields_in, value_in
 from router_heads.wire import chat, messages, replay, responses
 from router_heads.wire.chat import Document
 from router_heads.wire.protocols import WireProtocol

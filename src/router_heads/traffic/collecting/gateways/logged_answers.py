@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from router_heads.data.fair_sample import MOST_HOLES
 from router_heads.storage.lines import Line
 from router_heads.storage.text import in_prose, percent
-from router_heads.traffic.collecting.gateways.logged_call import value_in
-from router_heads.traffic.collecting.row_requests import typed_cell
+from router_heads.traffic.collecting.row_requests import typed_cell, value_in
 from router_heads.traffic.upstreams.calls import CALL_FIELDS
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.wire import chat

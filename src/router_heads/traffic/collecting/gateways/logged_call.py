@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol
 
-from router_heads.data.importing.tables.cells import bare_number, name_key, parse_number, structure
-from router_heads.storage.documents import plain
-from router_heads.wire import chat
+from router_heads.data.importing.tables.cells import bare_number, parse_number
+from router_heads.traffic.collecting.row_requests import field_key
 from router_heads.wire.chat import Document
 from router_heads.wire.protocols import WireProtocol
 
@@ -69,16 +68,6 @@ class GatewayReader(Protocol):
         """Return an entry's call, or raise `LeftOutError`."""
 
 
-def value_in(cell: Any) -> Any:
-    """Return the list or object that a cell holds, whether as itself or as JSON text. Other cells stay as they are."""
-    return plain(structure(cell))
-
-
-def fields_in(cell: Any) -> Document:
-    """Return the object that a cell holds, or an empty one."""
-    return chat.object_in(value_in(cell))
-
-
 def number_in(cell: Any) -> float | None:
     """Return the number that a cell holds, whether as itself or as text, or None."""
     text = bare_number(str(cell))
@@ -94,7 +83,7 @@ def count_in(cell: Any) -> int | None:
 
 def in_snake_case(record: Document) -> Document:
     """Return a record with one spelling for names such as `startTime`, `Start Time` and `start_time`."""
-    return {name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)): value for name, value in record.items()}
+    return {field_key(name): value for name, value in record.items()}
 
 
 def first_of(fields: Mapping[str, Any], *names: str) -> Any:

@@ -25,6 +25,7 @@ from router_heads.traffic.collecting.gateways.logged_answers import LoggedAnswer
 from router_heads.traffic.collecting.gateways.logged_call import Cause, GatewayReader, LeftOutError, LoggedCall
 from router_heads.traffic.collecting.native_requests import PROTOCOL
 from router_heads.traffic.collecting.row_requests import SERVED_REQUEST
+from router_heads.traffic.upstreams.calls import usage_of
 from router_heads.wire import chat, replay
 from router_heads.wire.chat import Document
 from router_heads.wire.logged import with_chat_tool_calls
@@ -62,7 +63,7 @@ def _answer_fields(call: LoggedCall) -> Line:
     reason = chat.finish_reason(completion)
     if not (chat.has_answer(completion) or chat.means_token_limit(reason)):
         raise LeftOutError(Cause.FAILED)
-    usage = chat.billed_usage(chat.reported_usage(completion), has_output=chat.has_output(completion))
+    usage = usage_of(completion)
     cost = call.cost if call.cost and call.cost > 0 else None  # tools write 0 for a model whose price they lack
     fields = {
         "response": clean_text(chat.message_text(chat.answer_message(completion))),
