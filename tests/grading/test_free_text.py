@@ -238,6 +238,12 @@ def test_an_own_grade_of_right_or_wrong_is_not_taken_for_a_comparison(grade, cel
     grade(*AGAINST, "--own-grades", "mine", rows=rows).refused("does not say how that answer compares")
 
 
+def test_own_grades_beside_a_log_of_the_reference_alone_are_refused(grade):
+    Path("mine.csv").write_text("id,mine\ni0,worse\n")
+    rows = [row for row in answers() if row["model"] == "grand"]
+    grade(*AGAINST, "--inputs", "mine.csv", "--own-grades", "mine", rows=rows).refused("no grade of any answer")
+
+
 def test_auto_takes_the_compared_model_as_its_reference_and_corrects_by_own_grades(grade, cli):
     """By the user, each second answer that the judge called as good is worse: 1 in 4 of all, or 12.5 points."""
     rows = list(answers(600))

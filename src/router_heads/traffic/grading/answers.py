@@ -326,8 +326,9 @@ def _own_grades_in(inputs: Log, column: str, log: Log, places: _Places, against:
         raise InputError(
             f"{inputs.table.source} needs a column `model`, to say which of {listing(graded)} a grade is of."
         )
+    only = next(iter(graded), None)
     return [
-        cells[place] if place is not None and (their_models[place] or graded[0]) == model else ""
+        cells[place] if place is not None and (their_models[place] or only) == model else ""
         for place, model in zip(places, models, strict=True)
     ]
 
