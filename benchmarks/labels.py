@@ -21,7 +21,7 @@ from router_heads.plans.choice import Replayer
 from router_heads.plans.learning_curve import with_share_of
 from router_heads.plans.rows import PoolRows, read_rows
 from router_heads.plans.search import best_model, search_rows
-from router_heads.plans.stacking import Memo
+from router_heads.plans.stacking import sharing_features
 
 SHARE = 1 / 4
 
@@ -63,13 +63,12 @@ def _rows(name: str, data: Path) -> Iterator[list[str]]:
     for split in range(SPLITS):
         import_pair(data / PRICED[name], f"{name}-{split}", ImportSettings(pool=True, seed=split))
         pool = find_pool(f"{name}-{split}")
-        memo = Memo()
         rows = read_rows(pool, OpenRows(pool, "open"), ())
         test = pool.open_test(lambda pool: None)
         reference = best_model(rows.take(np.flatnonzero(rows.fair)))
         dearest = max(pool.models, key=lambda model: model.cost or 0).name
         for way, some in _ways(rows, dearest, split).items():
-            stored = search_rows(pool, some, replace(settings, reference=reference), None, memo)
+            stored = search_rows(pool, some, replace(settings, reference=reference), None)
             replayer = Replayer.of_split(stored, pool, test)
             replayed = replayer(stored.choice.at(settings.within).plan)
             own = stored.choice.reference

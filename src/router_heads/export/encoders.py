@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
@@ -131,6 +130,7 @@ def _root_logger_silenced() -> Iterator[None]:
 
 def _quantised(encoder: PortableEncoder) -> PortableEncoder | None:
     """With int8 weights in its matrix products and token table. None if it has none, or is small already."""
+    import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     form = encoder.form

@@ -10,6 +10,7 @@ import numpy as np
 from router_heads.errors import InputError
 from router_heads.features import agreement_rule_1
 from router_heads.features.answers.reader import Answer
+from router_heads.storage.memo import Memoised
 
 RELEASED_RULE = 1
 CURRENT_RULE = 2
@@ -25,7 +26,8 @@ def _rule_2(text: str) -> str:
     return f"{result}{_BEFORE_DETAIL}{detail}" if detail else result
 
 
-_RULES: dict[int, Callable[[str], str]] = {RELEASED_RULE: agreement_rule_1.final_answer, CURRENT_RULE: _rule_2}
+stated_result = Memoised(_rule_2, most=1_000_000)
+_RULES: dict[int, Callable[[str], str]] = {RELEASED_RULE: agreement_rule_1.final_answer, CURRENT_RULE: stated_result}
 
 
 def final_answers(texts: Sequence[str], rule: int = RELEASED_RULE) -> np.ndarray:

@@ -12,8 +12,9 @@ from router_heads.plans.results import PlanResults
 from router_heads.plans.rows import PoolRows, read_rows
 from router_heads.plans.search import FEWEST_UNITS, search_rows
 from router_heads.plans.settings import DEFAULT_PREDICTOR
-from router_heads.plans.stacking import Memo
+from router_heads.plans.stacking import sharing_features
 from router_heads.protocol.cost import saving
+from router_heads.storage.progress import with_progress
 
 SHARES = (1 / 8, 1 / 4, 1 / 2)
 DRAWS = 3
@@ -60,10 +61,10 @@ def _labels(rows: PoolRows) -> int:
     return int(rows.ran(rows.models[-1:]).sum())
 
 
-def _on_test(pool: Pool, rows: PoolRows, results: PlanResults, memo: Memo) -> tuple[float, float, float]:
+def _on_test(pool: Pool, rows: PoolRows, results: PlanResults) -> tuple[float, float, float]:
     """The labels, and the chosen plan's quality and cost."""
     settings = replace(results.choice.settings, reference=results.choice.reference)
-    stored = search_rows(pool, rows, settings, None, memo)
+    stored = search_rows(pool, rows, settings, None)
     replayed = Replayer(stored, results.rows)(stored.choice.active.plan)
     return _labels(rows), replayed.qualities.mean(), replayed.costs.mean()
 
@@ -76,16 +77,20 @@ def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
     """
     rows = _searched_rows(pool, results)
     own = results.own
-    memo = Memo()
     settings = results.choice.settings
     if len(rows.models) < 2 or settings.budget or settings.max_seconds or settings.predictor != DEFAULT_PREDICTOR:
         return None
+    draws = {share: [with_share_of(rows, rows.models[-1], share, draw) for draw in range(DRAWS)] for share in SHARES}
+    large_enough = [
+        drawn
+        for of_share in draws.values()
+        if min(len(set(drawn.units[drawn.fair])) for drawn in of_share) >= FEWEST_UNITS
+        for drawn in of_share
+    ]
+    with sharing_features():
+        figures = [_on_test(pool, drawn, results) for drawn in with_progress(large_enough, "Trying fewer labels")]
     points = []
-    for share in SHARES:
-        draws = [with_share_of(rows, rows.models[-1], share, draw) for draw in range(DRAWS)]
-        if min(len(set(some.units[some.fair])) for some in draws) < FEWEST_UNITS:
-            continue
-        labels, quality, cost = np.mean([_on_test(pool, some, results, memo) for some in draws], axis=0).tolist()
+    for labels, quality, cost in np.reshape(figures, (-1, DRAWS, 3)).mean(axis=1).tolist():
         saved = saving(cost, own.reference_cost) if own.reference_cost else None
         points.append(CurvePoint(round(labels), quality - own.reference_quality, saved))
     if not points:

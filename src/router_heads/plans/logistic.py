@@ -4,39 +4,49 @@ A search makes thousands of small fits. Through scikit-learn, one at a time, the
 """
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import logit
 
 PENALTY = 10.0  # on the weights of standardised columns
 _MOST_STEPS = 100
-_SETTLED = 1e-6  # the largest change of a weight, at which a fit is done
+_SETTLED = 1e-4  # a step this small is the last; what it leaves is about its square
 
 
 def _newton(design: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Return weights `(fits, width)`. The last column of `design` is the bias's, and the others are `(fits, rows)`."""
-    penalties = np.append(np.full(design.shape[1] - 1, PENALTY), 0)
+    width = design.shape[1]
+    penalties = np.append(np.full(width - 1, PENALTY), 0)
+    # With the products of every two columns at hand, one matrix product gives all the fits' Hessians.
+    first, second = np.triu_indices(width)
+    columns = np.ascontiguousarray(design.T)
+    column_products = columns[first] * columns[second]
+    hessians = np.empty((len(targets), width, width))
 
-    def losses(weights: np.ndarray) -> np.ndarray:
-        logits = weights @ design.T
-        of_rows = counts * (np.logaddexp(0, logits) - targets * logits)
-        return np.asarray(of_rows.sum(axis=1) + np.square(weights) @ penalties / 2)
+    def evaluated(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each fit's loss, and its predicted probabilities."""
+        logits = weights @ columns
+        odds = np.exp(-np.abs(logits))  # of the less likely outcome, so they cannot overflow
+        row_losses = np.log1p(odds) + np.maximum(logits, 0) - targets * logits
+        losses = (counts * row_losses).sum(axis=1) + np.square(weights) @ penalties / 2
+        return losses, np.where(logits > 0, 1, odds) / (1 + odds)
 
-    weights = np.zeros((len(targets), design.shape[1]))
-    loss = losses(weights)
+    weights = np.zeros((len(targets), width))
+    weights[:, -1] = logit((counts * targets).sum(axis=1) / counts.sum(axis=1))
+    loss, predicted = evaluated(weights)
     step_sizes = np.ones((len(targets), 1))
     for _ in range(_MOST_STEPS):
-        predicted = expit(weights @ design.T)
         gradients = (counts * (predicted - targets)) @ design + penalties * weights
         curvatures = counts * predicted * (1 - predicted)
-        hessians = np.array([(design.T * of_rows) @ design for of_rows in curvatures]) + np.diag(penalties)
-        steps = step_sizes * np.linalg.solve(hessians, gradients[..., None])[..., 0]
+        hessians[:, first, second] = hessians[:, second, first] = curvatures @ column_products.T
+        steps = step_sizes * np.linalg.solve(hessians + np.diag(penalties), gradients[..., None])[..., 0]
         if np.abs(steps).max() < _SETTLED:
-            break
-        new_loss = losses(weights - steps)
+            return np.asarray(weights - steps)
+        new_loss, new_predicted = evaluated(weights - steps)
         # A step that overshoots is not taken, and the next is half as long.
-        is_taken = new_loss <= loss * (1 + 1e-12)
-        weights -= steps * is_taken[:, None]
-        loss = np.where(is_taken, new_loss, loss)
-        step_sizes = np.where(is_taken[:, None], 1.0, step_sizes / 2)
+        is_taken = (new_loss <= loss * (1 + 1e-12))[:, None]
+        weights -= steps * is_taken
+        loss = np.where(is_taken[:, 0], new_loss, loss)
+        predicted = np.where(is_taken, new_predicted, predicted)
+        step_sizes = np.where(is_taken, 1.0, step_sizes / 2)
     return weights
 
 

@@ -22,6 +22,7 @@ from router_heads.plans.predictor import (
     stage_features,
 )
 from router_heads.plans.rows import PoolRows
+from router_heads.storage.progress import with_progress
 
 LEAST_COST_CORRELATION = 0.3  # with the input's length; below it, the mean cost serves
 ByStage = dict[tuple[str, ...], Qualities]  # by the models that have answered
@@ -127,10 +128,10 @@ class CrossFit:
         self.rows = rows
         self.folds = folds
         self.answers = {model: Answer().fit(take(parts, rows.ran([model]))) for model, parts in rows.answers.items()}
+        with_text = [model for model in self.judged_models if "answer" in rows.answers[model]]
         self.final_answers = {
-            model: final_answers(answer_texts(list(parts["answer"])), CURRENT_RULE)
-            for model, parts in rows.answers.items()
-            if "answer" in parts
+            model: final_answers(answer_texts(list(rows.answers[model]["answer"])), CURRENT_RULE)
+            for model in with_progress(with_text, "Reading the answers")
         }
         self.predicted: ByStage = {}  # of the fair rows, like `refitted`
         self.refitted: ByStage = {}

@@ -28,7 +28,7 @@ from router_heads.plans.rows import (
     read_rows,
 )
 from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
-from router_heads.plans.stacking import WIDEST, Memo, stacked
+from router_heads.plans.stacking import WIDEST, stacked
 from router_heads.plans.timing import HOW_TO_TIME, Seconds, are_fast_enough
 from router_heads.protocol.choosing import Estimates, Gaps, Units
 from router_heads.storage.text import amount, percent
@@ -132,12 +132,12 @@ def _shortlist(singles: dict[str, SingleModel], reference: str, slow: Collection
     return sorted(kept, key=lambda model: (float(f"{singles[model].cost:.9g}"), singles[model].quality, model))
 
 
-def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool, memo: Memo | None) -> OutOfFold:
+def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool) -> OutOfFold:
     """Fit the predictor of this name. The default one shares work between its stages and folds, so it fits itself."""
     if name == DEFAULT_PREDICTOR:
-        return stacked(rows, folds, pool.model_names, memo)
+        return stacked(rows, folds, pool.model_names)
     if HEADS in rows.inputs:  # an objective was named, so its heads alone read the input
-        return stacked(rows, folds, pool.model_names, memo, branches=[HEADS])
+        return stacked(rows, folds, pool.model_names, branches=[HEADS])
     return cross_fitted(Method.named(name), rows, folds)
 
 
@@ -253,7 +253,6 @@ def search_rows(
     open_rows: PoolRows,
     settings: SearchSettings,
     fits: DirectFits | None,
-    memo: Memo | None = None,
     folds: Sequence[Fold] | None = None,
 ) -> StoredChoice:
     """Every outcome trains the predictor, and the fair rows choose. The `folds` are by default the pool's."""
@@ -278,7 +277,7 @@ def search_rows(
     logprob_notes = _logprob_notes(trained_on)
     trained_on = trained_on.with_logged_parts()
 
-    out_of_fold = _predicted(settings.predictor, trained_on, folds, pool, memo)
+    out_of_fold = _predicted(settings.predictor, trained_on, folds, pool)
     rows = out_of_fold.rows
     predictor = out_of_fold.predictor
     reads_heads = HEADS in predictor.quality_sources([list(called) for called in out_of_fold.predicted])

@@ -4,28 +4,30 @@ Ridge regressions reduce wide inputs to a few signals. A logistic regression for
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.cluster import KMeans
 
 from router_heads.data.folds import FOLDS, Fold, random_folds
-from router_heads.features.agreement import agree
-from router_heads.features.kinds.answer import ENDING, WORDS
+from router_heads.features.agreement import agree, stated_result
+from router_heads.features.kinds.answer import ENDING, WORDS, wording
 from router_heads.features.rows import whole
 from router_heads.plans.known import HEADS, LOT, Known, take
 from router_heads.plans.logistic import logistic_weights
 from router_heads.plans.out_of_fold import CrossFit, OutOfFold
 from router_heads.plans.predictor import Features, Predictor, Qualities
 from router_heads.plans.predictors.stacked import Signal, StackedRegressions, Stage, Topics, stage_columns
+from router_heads.plans.ridge_path import RidgePath
 from router_heads.plans.rows import PoolRows
 from router_heads.plans.scaling import VECTORS, unit_variance_scales
-from router_heads.storage.digests import digest, mixed_hashes
+from router_heads.storage.digests import mixed_hashes
+from router_heads.storage.memo import Memoised
+from router_heads.storage.progress import with_progress
 
-_Result = TypeVar("_Result")
 PENALTIES = np.logspace(-1, 3, 9)  # for a block whose total variance is 1
 LEAST_EVIDENCE = 2.5  # in standard errors. Of the dozens of signals that are tried, noise passes about one.
 MOST_AXES = 6
@@ -65,40 +67,15 @@ def _outcome_axes(outcomes: np.ndarray) -> np.ndarray:
     return np.column_stack([np.full(models, models**-0.5), directions[:, : min(models, MOST_AXES) - 1]])
 
 
-class Memo:
-    """Keeps what depends on the features alone, for searches that differ only in their outcomes."""
-
-    def __init__(self) -> None:
-        self._results: dict[tuple[Callable[[np.ndarray], Any], str], Any] = {}
-
-    def of(self, function: Callable[[np.ndarray], _Result], features: np.ndarray) -> _Result:
-        key = function, digest(features.tobytes())
-        if key not in self._results:
-            self._results[key] = function(features)
-        result: _Result = self._results[key]
-        return result
-
-
-def _decomposition(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.linalg.eigh(centred.T @ centred)
-
-
-def _ridges(features: np.ndarray, targets: np.ndarray, memo: Memo | None) -> tuple[np.ndarray, np.ndarray]:
-    """The features' mean, and weights `(penalties, width, targets)`. One decomposition serves every penalty."""
+def _ridges(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the features' mean, and the ridge regressions' weights as `(penalties, width, targets)`."""
     mean = features.mean(axis=0)
     centred = features - mean
-    variances, axes = memo.of(_decomposition, centred) if memo else _decomposition(centred)
-    projected = axes.T @ (centred.T @ targets)
-    return mean, axes @ (projected / (variances[:, None] + PENALTIES[:, None, None]))
+    return mean, _ridge_path(centred).weights(centred.T @ targets, PENALTIES)
 
 
 def _ridge_signals(
-    source: str,
-    model: str | None,
-    features: np.ndarray,
-    targets: np.ndarray,
-    folds: Sequence[Fold],
-    memo: Memo | None = None,
+    source: str, model: str | None, features: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]
 ) -> list[FittedSignal]:
     """One for each target. It leaves out the target's mean, which would tell a fold's outcomes by their absence."""
     scales = unit_variance_scales(source, features)
@@ -108,10 +85,10 @@ def _ridge_signals(
     scaled = features[:, used] * scales[used]
     predicted = np.zeros((len(PENALTIES), *targets.shape))
     for fold in (fold for fold in folds if fold.fitted.any()):
-        mean, weights = _ridges(scaled[fold.fitted], targets[fold.fitted], memo)
+        mean, weights = _ridges(scaled[fold.fitted], targets[fold.fitted])
         predicted[:, fold.held_out] = (scaled[fold.held_out] - mean) @ weights
     best = np.square(predicted - (targets - targets.mean(axis=0))).sum(axis=1).argmin(axis=0)
-    mean, weights = _ridges(scaled, targets, memo)
+    mean, weights = _ridges(scaled, targets)
     signals = []
     for at, penalty in enumerate(best):
         own = np.zeros(features.shape[1])
@@ -129,6 +106,24 @@ def _find_topics(features: np.ndarray) -> Topics | None:
         return None
     clusters = KMeans(count, n_init=1, random_state=0).fit(sample)
     return Topics(clusters.cluster_centers_.tolist(), SHARPNESS * len(sample) / clusters.inertia_)
+
+
+_ridge_path = Memoised(RidgePath.of, most=100)
+_topics = Memoised(_find_topics, most=100)
+
+
+@contextmanager
+def reading_answers_once() -> Iterator[None]:
+    """Keep what each answer's text says. Every search and every replay of a plan would read it again."""
+    with stated_result.remembering(), wording.remembering():
+        yield
+
+
+@contextmanager
+def sharing_features() -> Iterator[None]:
+    """Keep all that depends on the features alone, for several searches that differ only in their outcomes."""
+    with reading_answers_once(), _ridge_path.remembering(), _topics.remembering():
+        yield
 
 
 def _topic_signals(source: str, shares: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]) -> list[FittedSignal]:
@@ -167,9 +162,8 @@ def filled(outcomes: np.ndarray, sample: np.ndarray) -> np.ndarray:
 class _Stacking(CrossFit):
     """Gathers the signals that tell something, and fits the stages on them."""
 
-    def __init__(self, rows: PoolRows, folds: Sequence[Fold], memo: Memo | None) -> None:
+    def __init__(self, rows: PoolRows, folds: Sequence[Fold]) -> None:
         super().__init__(rows, folds)
-        self.memo = memo
         self.outcomes = filled(rows.outcomes, rows.fair)  # the ridge regressions predict all models at once
         self.measures = {model: self.answers[model].measures(parts) for model, parts in rows.answers.items()}
         self.topics: dict[str, Topics] = {}
@@ -184,24 +178,18 @@ class _Stacking(CrossFit):
             if self._adds(fitted, np.empty((len(self.rows), 0)), called):
                 self.signals[f"{fitted.signal.source} {len(self.signals)}"] = fitted
 
-    def _topics(self, branch: str) -> Topics | None:
-        if branch not in VECTORS:
-            return None
-        features = self.rows.inputs[branch]
-        return self.memo.of(_find_topics, features) if self.memo else _find_topics(features)
-
     def read_inputs(self, pool_models: Sequence[str], branches: Collection[str]) -> None:
         """The heads have an output for each of the `pool_models`."""
         axes = _outcome_axes(self.rows.outcomes[self.rows.fair])
         targets = self.outcomes @ axes
-        for branch in branches:
+        for branch in with_progress(list(branches), "Learning from the inputs"):
             features = self.rows.inputs[branch]
-            topics = self._topics(branch)
+            topics = _topics(features) if branch in VECTORS else None
             if topics:
                 self.topics[branch] = topics
                 self._offer(_topic_signals(branch, topics.of(features), targets, self.folds))
             if branch not in (LOT, HEADS):
-                self._offer(_ridge_signals(branch, None, features, targets, self.folds, self.memo))
+                self._offer(_ridge_signals(branch, None, features, targets, self.folds))
         if HEADS in self.rows.inputs:
             weights = np.zeros((len(pool_models), axes.shape[1]))
             weights[[pool_models.index(model) for model in self.rows.models]] = axes
@@ -218,7 +206,7 @@ class _Stacking(CrossFit):
         branch = whole(featuriser.transform(take(self.rows.answers[model], ran))["answer"])
         folds = [fold.take(ran) for fold in self.folds]
         for block in (ENDING, WORDS):
-            found = _ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, folds, self.memo)
+            found = _ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, folds)
             self._offer((fitted.spread(ran) for fitted in found), [model])
 
     def columns(self, called: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -273,22 +261,22 @@ def stacked(
     rows: PoolRows,
     folds: Sequence[Fold],
     pool_models: Sequence[str],
-    memo: Memo | None = None,
     branches: Collection[str] | None = None,
 ) -> OutOfFold:
     """Fit the stacked regressions before any call, and after the answers of every one and every two models.
 
     Of the input they read these `branches`, or by default all.
     """
-    stacking = _Stacking(rows, folds, memo)
+    stacking = _Stacking(rows, folds)
     fair = rows.fair
     judged = stacking.judged_models
-    for model in judged:
+    for model in with_progress(judged, "Learning from the answers' wording"):
         if model in stacking.final_answers:
             stacking.read_wording(model)
     stacking.read_inputs(pool_models, branches or rows.inputs.keys())
     stages = []
-    for called in [(), *combinations(judged, 1), *combinations(judged, 2)]:
+    call_orders = [(), *combinations(judged, 1), *combinations(judged, 2)]
+    for called in with_progress(call_orders, "Fitting the predictor"):
         columns, signal_names = stacking.columns(called)
         if not columns.shape[1]:
             continue

@@ -14,6 +14,7 @@ from router_heads.deploy.folder import holds_router, require_replaceable
 from router_heads.features.encoders.base import GivenEncoders
 from router_heads.plans.rows import HOW_TO_PRICE
 from router_heads.plans.settings import SearchSettings
+from router_heads.plans.stacking import reading_answers_once
 from router_heads.protocol.cost import require_volume
 from router_heads.reports import text_table
 from router_heads.reports.commands import route_command, serve_command
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 ROUTERS = Path("routers")
 
 
+@reading_answers_once()
 def auto(
     logs: Source | Sequence[Source],
     name: str,

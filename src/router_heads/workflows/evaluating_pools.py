@@ -9,6 +9,7 @@ from typing import Any
 from router_heads.data.pool import Pool
 from router_heads.errors import InputError
 from router_heads.plans.choice import StoredChoice, pool_folder
+from router_heads.plans.stacking import reading_answers_once
 from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.reports.commands import export_command
 from router_heads.reports.dashboard import log_evaluation
@@ -128,6 +129,7 @@ def _plans(study: Study, pool: Pool, stored: StoredChoice, asked: Asked, of_stud
     return Evaluated(json_object(summary) | of_study, parts, None)
 
 
+@reading_answers_once()
 def evaluate_pools(study: Study, pools: Sequence[Pool], asked: Asked, *, with_plans: bool) -> Evaluated:
     """Write down every choice, and only then open test. The summary of a lone pool also has that pool's own keys."""
     _require_fair_samples(pools)

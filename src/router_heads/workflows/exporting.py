@@ -21,6 +21,7 @@ from router_heads.features.encoders.base import EncoderChoice, GivenEncoders
 from router_heads.plans.choice import StoredChoice, choice_folder, pool_digest, searched_pools
 from router_heads.plans.plan import DO_NOT_ROUTE
 from router_heads.plans.settings import SearchSettings, checked_within
+from router_heads.plans.stacking import reading_answers_once
 from router_heads.plans.summary import PlanSummary, plan_summary
 from router_heads.protocol.guarantees import Guarantee
 from router_heads.protocol.thresholds import OperatingRule
@@ -71,6 +72,7 @@ def takeover_warnings(out: Path, document: RouterDocument, *, is_replacing: bool
     return [f"{warning} `serve` would send requests by it."]
 
 
+@reading_answers_once()
 def export_plans(
     out: Path,
     study: Study,

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder
 from router_heads.features.rows import Picked
 from router_heads.storage.digests import digest
+from router_heads.storage.progress import with_progress
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +36,9 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
         # Whole batches are committed in order, so a resumed import forms the same batches and gets the same bits.
         missing = [row for row in range(len(keys)) if row not in vectors]
         starts = range(0, len(missing), encoder.batch_size)
-        console = Console(stderr=True)
         if missing:
             log.info("Encoding %d inputs with %s; %d are cached.", len(missing), encoder.identity.name, len(vectors))
-        for number, start in enumerate(
-            track(starts, "Encoding", console=console, transient=True, disable=not console.is_terminal), 1
-        ):
+        for start in with_progress(starts, "Encoding"):
             rows = missing[start : start + encoder.batch_size]
             features = encoder([item(row) for row in rows]).astype("<f4")
             if not np.isfinite(features).all():
@@ -51,8 +47,6 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
             entries = [(keys[row], vectors[row], _check(keys[row], vectors[row])) for row in rows]
             with store:
                 store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", entries)
-            if not console.is_terminal and len(starts) >= 20 and number % (len(starts) // 10) == 0:
-                log.info("Encoded %d of %d.", start + len(rows), len(missing))
     if len({len(vector) for vector in vectors.values()}) > 1:
         raise InputError(f"The encoder {encoder.identity.name} gives features of more than one width.")
     joined = b"".join(vectors.pop(row) for row in range(len(keys)))

@@ -18,6 +18,9 @@ _ALL_PATCHES = "all patches"
 _IMAGE_STEPS = ("do_", "size", "crop_", "resample", "rescale_", "image_mean", "image_std")
 
 _OWN_POOLING = "own"
+# The tokens of one forward pass. On a CPU, a larger one leaves the processor's caches and gets slower.
+_CPU_PASS_TOKENS = 1536
+_GPU_PASS_TOKENS = 8192
 
 
 def start_transformers(name: str) -> str:
@@ -83,9 +86,23 @@ def _pooled(output: Any) -> Any:
     return getattr(output, "pooler_output", output)
 
 
+def passes_of_like_length(lengths: Sequence[int], most_tokens: int) -> list[list[int]]:
+    """Group the texts' positions from short to long, so that each group, with its padding, fits in `most_tokens`.
+
+    A text that is longer than that goes alone.
+    """
+    passes: list[list[int]] = []
+    for index in np.argsort(lengths, kind="stable").tolist():
+        if not passes or (len(passes[-1]) + 1) * lengths[index] > most_tokens:
+            passes.append([])
+        passes[-1].append(index)
+    return passes
+
+
 class TextEncoder(Encoder):
     """The mean over the tokens, or an image-text model's own text features."""
 
+    batch_size = 128
     steps: TextSteps
 
     def __init__(self, pretrained: Pretrained, max_tokens: int) -> None:
@@ -126,9 +143,16 @@ class TextEncoder(Encoder):
         return (stack(input_ids=ids, attention_mask=mask).last_hidden_state * mask[..., None]).sum(1)
 
     def __call__(self, items: Sequence[str]) -> np.ndarray:
+        rows = [self.steps.padded(self.steps.cut(ids)) for ids in self.tokens(items)]
+        most_tokens = _CPU_PASS_TOKENS if self.model.device.type == "cpu" else _GPU_PASS_TOKENS
+        passes = passes_of_like_length([len(row) for row in rows], most_tokens)
+        vectors = np.concatenate([self._one_pass([rows[index] for index in indices]) for indices in passes])
+        return np.asarray(vectors[np.argsort(np.concatenate(passes))])
+
+    def _one_pass(self, rows: Sequence[list[int]]) -> np.ndarray:
+        """Return the unit vectors of these token ids, which are padded to the longest."""
         import torch
 
-        rows = [self.steps.padded(self.steps.cut(ids)) for ids in self.tokens(items)]
         width = max(map(len, rows))
         pad = self.tokenizer.pad_token_id or 0
         ids = torch.tensor([row + [pad] * (width - len(row)) for row in rows], device=self.model.device)

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-import onnx
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +15,10 @@ from router_heads.storage.process import log_level
 Axes = Mapping[int, str]  # the axes of each input whose size may vary, and their names
 
 
-def _bytes(model: onnx.ModelProto) -> bytes:
+def _without_stack_traces(graph: bytes) -> bytes:
+    import onnx  # late, since it takes half a second and most commands export no graph
+
+    model = onnx.load_from_string(graph)
     for part in (model.graph, *model.graph.node, *model.graph.value_info):
         del part.metadata_props[:]  # stack traces, with this machine's paths
         part.doc_string = ""
@@ -44,7 +46,7 @@ def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
             opset_version=20,
             dynamo=False,
         )
-    return _bytes(onnx.load_from_string(content.getvalue()))
+    return _without_stack_traces(content.getvalue())
 
 
 def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
@@ -61,7 +63,7 @@ def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
             verbose=False,
         )
     assert program is not None
-    return _bytes(program.model_proto)
+    return _without_stack_traces(program.model_proto.SerializeToString())
 
 
 def traced(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:

@@ -14,6 +14,7 @@ from router_heads.features.featuriser import SMALL, Batch, Encoders, FeatureForm
 from router_heads.features.rows import Computed, Rows
 from router_heads.features.spelling import clean_text
 from router_heads.storage.digests import seeded_hashes
+from router_heads.storage.memo import Memoised
 from router_heads.storage.typed import from_json
 
 # Stored pairs and routers depend on these exact features; other features need another key in the recipe.
@@ -40,9 +41,12 @@ def _ending(text: str) -> np.ndarray:
     return np.bincount((seeded_hashes(pieces, 0) % ENDING_WIDTH).astype(int), minlength=ENDING_WIDTH)
 
 
-def _wording(texts: Sequence[str]) -> np.ndarray:
-    endings = np.array([_ending(text) for text in texts]).reshape(-1, ENDING_WIDTH)
-    return np.hstack([HashingEncoder()(texts), unit_rows(endings)])
+def _wording(text: str) -> np.ndarray:
+    """Return an answer's blocks `WORDS` and `ENDING`."""
+    return np.concatenate([HashingEncoder()([text])[0], unit_rows(_ending(text)[None])[0]])
+
+
+wording = Memoised(_wording, most=50_000)  # which take 150 MB
 
 
 def answer_texts(answers: Sequence[Any]) -> list[str]:
@@ -142,8 +146,13 @@ class Answer(Featuriser):
         if "answer" not in self.reads:
             return {"answer": measures}
         texts = np.array(answer_texts(batch["answer"]), dtype=object)
-        shape = len(texts), self.blocks[MEASURES].stop
-        return {"answer": Computed(shape, lambda rows: np.hstack([_wording(texts[rows].tolist()), measures[rows]]))}
+        measure_columns = self.blocks[MEASURES]
+
+        def features_of(rows: np.ndarray) -> np.ndarray:
+            wordings = np.array([wording(text) for text in texts[rows]], np.float32)
+            return np.hstack([wordings.reshape(-1, measure_columns.start), measures[rows]])
+
+        return {"answer": Computed((len(texts), measure_columns.stop), features_of)}
 
     def store(self, form: FeatureForm) -> None:
         form.recipes[self.name] = asdict(self)
