@@ -1,53 +1,54 @@
-"""Whole commands of the five-seed study, imports included, in this checkout and in an earlier commit of it."""
+"""Whole commands, imports included, in this checkout and in an earlier commit of it.
+
+It times the five-seed study and, given the public logs, `auto` on two of them.
+"""
 
 import argparse
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-COMMANDS = {
-    "train": ["train", "-m", "objective=four_ratio", "seed=2026,2027,2028,2029,2030", "force=true"],
-    "evaluate": ["evaluate"],
-    "export": ["export", "--out", "router"],
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.checkouts import CURRENT, LAST_RELEASE, Checkout
+from benchmarks.markdown import print_table
+
+Commands = dict[str, list[str | Path]]
+STUDY: Commands = {
+    "`train`": ["train", "-m", "objective=four_ratio", "seed=2026,2027,2028,2029,2030"],
+    "`evaluate`": ["evaluate"],
+    "`export`": ["export", "--out", "router"],
 }
 
 
-def _unpack(commit: str, folder: Path) -> Path:
-    folder.mkdir()
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
-    return folder
+def _searches(data: Path) -> Commands:
+    return {
+        "`auto` on bfcl, with hashing": ["auto", data / "pools/bfcl.parquet", "--name", "b", "--encoder", "hashing"],
+        "`auto` on MMLU, with the default encoder": ["auto", data / "cascades/mmlu.parquet", "--name", "m"],
+    }
 
 
-def _seconds(checkout: Path, arguments: list[str], folder: Path) -> float:
-    folder.mkdir(exist_ok=True)
-    environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "router_heads", *arguments]
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - start
+def _rows(commands: Commands, sides: Sequence[Checkout], repeats: int, work: Path) -> Iterator[list[str]]:
+    """Yield each command's median times. The sides take turns, and each repeat has a folder of its own."""
+    for name, arguments in commands.items():
+        times = [[side.run(arguments, work / f"{side.name} {turn}") for side in sides] for turn in range(repeats)]
+        then, now = map(statistics.median, zip(*times, strict=True))
+        yield [name, f"{then:.1f} s", f"{now:.1f} s", f"{now / then:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", default="0158f8b", metavar="COMMIT")
+    parser.add_argument("--against", default=LAST_RELEASE, metavar="COMMIT")
+    parser.add_argument("--data", type=Path, help="the folder of the public logs; see docs/plans.md")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    print(f"| Command | {args.against} | This checkout | Share |\n| --- | ---: | ---: | ---: |")
-    with tempfile.TemporaryDirectory() as work:
-        sides = {"then": _unpack(args.against, Path(work, "checkout")), "now": ROOT}
-        for name, arguments in COMMANDS.items():
-            times: dict[str, list[float]] = {side: [] for side in sides}
-            for _ in range(1 + args.repeats):  # the sides take turns, and the first turn only warms the caches
-                for side, checkout in sides.items():
-                    times[side].append(_seconds(checkout, arguments, Path(work, side)))
-            then, now = (statistics.median(times[side][1:]) for side in sides)
-            print(f"| `{name}` | {then:.1f} s | {now:.1f} s | {now / then:.0%} |", flush=True)
+    commands = STUDY | (_searches(args.data.resolve()) if args.data else {})
+    with tempfile.TemporaryDirectory() as folder:
+        sides = [Checkout.of_commit(args.against, Path(folder)), CURRENT]
+        header = ["Command", *(side.name for side in sides), "Share"]
+        print_table(header, _rows(commands, sides, args.repeats, Path(folder)))
 
 
 if __name__ == "__main__":

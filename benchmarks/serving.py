@@ -1,22 +1,17 @@
-"""What the server adds to a call, beside a direct call and LiteLLM's proxy, on one upstream that answers at once."""
+"""What the server adds to a call, on an upstream that answers at once.
+
+Beside it stand an earlier commit's server and, where they are given, nginx as a plain proxy and LiteLLM's proxy.
+"""
 
 import argparse
 import asyncio
 import contextlib
 import itertools
 import json
-import logging
-import os
-import re
 import resource
-import secrets
-import socket
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
@@ -24,65 +19,46 @@ import numpy as np
 import pandas as pd
 import uvloop
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.markdown import print_table  # noqa: E402
-from benchmarks.quick_upstream import WORDS  # noqa: E402
-from router_heads import ImportSettings, Router, SearchSettings, auto  # noqa: E402
+from benchmarks.checkouts import LAST_RELEASE, Checkout
+from benchmarks.markdown import print_table
+from benchmarks.quick_upstream import WORDS
+from benchmarks.servers import HEADERS, LOG, Running, exported_router, our_server, quick_upstream, running
 
-WARM_UP = 300
-TIMED = 3000
+ROUNDS = 5  # in each, every server has a turn, so that a slow spell of the machine falls on all alike
+WARM_UP = 50
+TIMED = 600
 CONNECTIONS = 32
-LOAD_SECONDS = 15
+LOAD_SECONDS = 3
 STREAMS = 500
 LONG_RUN = 100_000
-MODELS = ("tiny", "medium", "grand")
-PROMPTS = pd.read_csv(ROOT / "examples/simulated_pool.csv")["prompt"].unique()
-KEY_VARIABLE = "LITELLM_MASTER_KEY"
-KEY = f"sk-{secrets.token_hex(32)}"  # both servers check it
+PROMPTS = pd.read_csv(LOG)["prompt"].unique()
+DIRECT_PLAN = ("--direct", "--encoder", "hashing")
+WITH_LOG = "`serve --log`"
+NGINX_CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+    upstream model {{ server 127.0.0.1:{upstream}; keepalive 64; }}
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{
+            proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
+        }}
+    }}
+}}
+"""
 _numbers = itertools.count()
 
 
-@dataclass(frozen=True)
-class Running:
-    port: int
-    pid: int
-
-    @property
-    def base_url(self) -> str:
-        return f"http://127.0.0.1:{self.port}/v1"
-
-    @property
-    def megabytes(self) -> float:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) / 1024
-
-
-@contextlib.contextmanager
-def running(*command: str | Path) -> Iterator[Running]:
-    """The port is the command's last word."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    environment = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", KEY_VARIABLE: KEY}
-    with open(f"{port}.log", "w+") as output:
-        process = subprocess.Popen([*command, str(port)], stdout=output, stderr=output, env=environment)
-        try:
-            while True:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                if process.poll() is not None:
-                    raise SystemExit(Path(output.name).read_text())
-                time.sleep(0.1)
-            yield Running(port, process.pid)
-        finally:
-            process.terminate()
-            process.wait()
-
-
 async def _ask(session: aiohttp.ClientSession, server: Running, *, stream: bool = False) -> str:
-    """No two prompts are alike, so no cache helps."""
+    """Return the reply to a prompt that is like no other, so that no cache helps."""
     number = next(_numbers)
     messages = [{"role": "user", "content": f"{PROMPTS[number % len(PROMPTS)]} ({number})"}]
     request = {"model": "router", "messages": messages, "stream": stream}
@@ -90,18 +66,18 @@ async def _ask(session: aiohttp.ClientSession, server: Running, *, stream: bool 
         return await reply.text()
 
 
-async def _milliseconds(session: aiohttp.ClientSession, server: Running) -> np.ndarray:
-    """The median and the 99th percentile, with one request at a time."""
+async def _milliseconds(session: aiohttp.ClientSession, server: Running) -> list[float]:
+    """Return the times of requests that are sent one at a time."""
     times = []
     for _ in range(WARM_UP + TIMED):
         started = time.perf_counter()
         await _ask(session, server)
         times.append(1000 * (time.perf_counter() - started))
-    return np.asarray(np.percentile(times[WARM_UP:], [50, 99]))
+    return times[WARM_UP:]
 
 
 async def _load(session: aiohttp.ClientSession, server: Running, seconds: float, most: int) -> float:
-    """Returns the requests a second."""
+    """Return the requests a second."""
     started = time.perf_counter()
     count = 0
 
@@ -123,64 +99,67 @@ async def _streams(session: aiohttp.ClientSession, server: Running) -> str:
     return f"{whole} in {time.perf_counter() - started:.1f} s"
 
 
-async def _measure(servers: dict[str, Running]) -> None:
-    headers = {"Authorization": f"Bearer {KEY}"}
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
-        rows = []
-        direct = None
+async def _measure(servers: dict[str, Running], *, with_long_run: bool) -> None:
+    """Print the table. The first of the servers is the upstream itself."""
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=HEADERS) as session:
+        times: dict[str, list[float]] = {name: [] for name in servers}
+        rates: dict[str, list[float]] = {name: [] for name in servers}
+        for _, (name, server) in itertools.product(range(ROUNDS), servers.items()):
+            times[name] += await _milliseconds(session, server)
+            rates[name].append(await _load(session, server, LOAD_SECONDS, LONG_RUN))
+        rows: list[list[str]] = []
+        direct = np.percentile(next(iter(times.values())), [50, 99])
         for name, server in servers.items():
-            times = await _milliseconds(session, server)
-            rate = await _load(session, server, LOAD_SECONDS, LONG_RUN)
+            added = np.percentile(times[name], [50, 99]) - direct
+            latency = [f"{value:+.2f}" for value in added] if rows else [f"{value:.2f}" for value in direct]
             streams = await _streams(session, server)
-            if direct is None:
-                rows.append([name, *(f"{own:.2f}" for own in times), f"{rate:,.0f}", streams, ""])
-                direct = times
-            else:
-                added = [f"{own:+.2f}" for own in times - direct]
-                rows.append([name, *added, f"{rate:,.0f}", streams, f"{server.megabytes:.0f}"])
+            rate = np.median(rates[name])
+            rows.append([name, *latency, f"{rate:,.0f}", streams, f"{server.memory_bytes() / 1e6:.0f}"])
         header = ["", "Median, ms", "99th percentile", "Requests a second", f"Whole streams, of {STREAMS}", "MB"]
         print_table(header, rows)
-        server = servers["`serve --log`"]
-        sizes = []
-        for _ in range(4):
-            await _load(session, server, np.inf, LONG_RUN // 4)
-            sizes.append(f"{server.megabytes:.1f}")
-        print(f"MB of `serve --log` after each quarter of {LONG_RUN:,} more requests: {', '.join(sizes)}")
+        if with_long_run:
+            await _load(session, servers[WITH_LOG], np.inf, LONG_RUN)
+            print(f"After {LONG_RUN:,} more requests, {WITH_LOG} has {servers[WITH_LOG].memory_bytes() / 1e6:.0f} MB.")
 
 
-def export_direct_plan() -> None:
-    """A plan that reads the prompt and makes one call."""
-    settings = ImportSettings(encoder="hashing", prices=ROOT / "examples/simulated_prices.csv")
-    search = SearchSettings(direct=True, without=["category"])
-    auto(ROOT / "examples/simulated_pool.csv", "shop", settings, search, out="router")
-    if Router.load("router").card["needs"]["inputs"] != ["text"]:
-        raise SystemExit("The plan does not read the prompt, so its decision would cost nothing.")
+def _nginx(program: Path, upstream: Running) -> contextlib.AbstractContextManager[Running]:
+    def command(port: str) -> list[str | Path]:
+        Path("nginx.conf").write_text(NGINX_CONFIG.format(upstream=upstream.port, port=port))
+        return [program, "-p", Path.cwd(), "-c", "nginx.conf", "-e", "stderr"]
+
+    return running(command)
+
+
+def _litellm(program: Path, upstream: Running) -> contextlib.AbstractContextManager[Running]:
+    params = {"model": "openai/tiny", "api_base": upstream.base_url, "api_key": "unused"}
+    Path("litellm.yaml").write_text(json.dumps({"model_list": [{"model_name": "router", "litellm_params": params}]}))
+    return running(lambda port: [program, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", port])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", default=LAST_RELEASE, metavar="COMMIT")
+    parser.add_argument("--nginx", type=Path, help="the program `nginx`")
     parser.add_argument("--litellm", type=Path, help="the command `litellm`, from `pip install 'litellm[proxy]'`")
-    litellm = parser.parse_args().litellm
-    litellm = litellm and litellm.absolute()
-    logging.disable(logging.WARNING)
+    parser.add_argument("--long-run", action="store_true", help=f"show the memory after {LONG_RUN:,} more requests")
+    args = parser.parse_args()
+    nginx = args.nginx and args.nginx.absolute()
+    litellm = args.litellm and args.litellm.absolute()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.ExitStack() as stack:
-        export_direct_plan()
-        upstream = stack.enter_context(running(sys.executable, ROOT / "benchmarks/quick_upstream.py"))
-        serve = [sys.executable, "-m", "router_heads", "serve", "router", "--key-env", KEY_VARIABLE, "--upstream"]
-        serve += [f"{model}={upstream.base_url}" for model in MODELS]
-        servers = {
-            "A direct call": upstream,
-            "`serve`": stack.enter_context(running(*serve, "--port")),
-            "`serve --log`": stack.enter_context(running(*serve, "--log", "log.jsonl", "--port")),
+        earlier = Checkout.of_commit(args.against, Path(folder))
+        earlier_router = exported_router("then", *DIRECT_PLAN, checkout=earlier)
+        router = exported_router("now", *DIRECT_PLAN)
+        upstream = stack.enter_context(quick_upstream())
+        starts = {
+            "nginx, with no decision": nginx and _nginx(nginx, upstream),
+            "`serve`": our_server(router, upstream),
+            WITH_LOG: our_server(router, upstream, "--log", "log.jsonl"),
+            f"`serve` of {earlier.name}": our_server(earlier_router, upstream, checkout=earlier),
+            "LiteLLM's proxy, with no decision": litellm and _litellm(litellm, upstream),
         }
-        if litellm:
-            params = {"model": "openai/tiny", "api_base": upstream.base_url, "api_key": "unused"}
-            config = {"model_list": [{"model_name": "router", "litellm_params": params}]}
-            Path("litellm.yaml").write_text(json.dumps(config))
-            command = [litellm, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port"]
-            servers["LiteLLM's proxy, with no decision"] = stack.enter_context(running(*command))
-        uvloop.run(_measure(servers))
+        servers = {name: stack.enter_context(start) for name, start in starts.items() if start}
+        uvloop.run(_measure({"A direct call": upstream, **servers}, with_long_run=args.long_run))
 
 
 if __name__ == "__main__":

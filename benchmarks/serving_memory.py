@@ -6,9 +6,7 @@ import base64
 import contextlib
 import io
 import json
-import logging
 import random
-import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -17,12 +15,10 @@ from typing import Any
 
 import aiohttp
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.markdown import print_table  # noqa: E402
-from benchmarks.serving import MODELS, Running, export_direct_plan, running  # noqa: E402
-from router_heads import ImportSettings, SearchSettings, auto  # noqa: E402
+from benchmarks.markdown import print_table
+from benchmarks.servers import HEADERS, Running, exported_router, our_server, quick_upstream
 
 REQUESTS = 10
 BODY_BYTES = 15_000_000
@@ -53,53 +49,44 @@ BODIES: dict[str, Callable[[], Messages]] = {
 }
 
 
-def _peak_bytes(server: Running) -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0])
-
-
 async def _ask_at_once(server: Running, body: bytes) -> None:
     async with aiohttp.ClientSession(raise_for_status=True, timeout=aiohttp.ClientTimeout(total=None)) as session:
         url = f"{server.base_url}/chat/completions"
-        replies = await asyncio.gather(*(session.post(url, data=io.BytesIO(body)) for _ in range(REQUESTS)))
+        replies = await asyncio.gather(
+            *(session.post(url, data=io.BytesIO(body), headers=HEADERS) for _ in range(REQUESTS))
+        )
     if any(reply.headers["x-router-decision"] not in ("routed", "escalated") for reply in replies):
         raise SystemExit("A request was not routed, so its decision may have taken no memory.")
 
 
-def _measure(body: bytes, flags: list[str]) -> str:
-    """The upstream answers when it has all ten, so that they are open at the same time."""
-    upstream_command = [sys.executable, str(ROOT / "benchmarks/quick_upstream.py"), "--together", str(REQUESTS)]
-    with running(*upstream_command) as upstream:
-        upstreams = [f"{model}={upstream.base_url}" for model in MODELS]
-        command = [sys.executable, "-m", "router_heads", "serve", *flags, "--timeout", "900", "--upstream", *upstreams]
-        with running(*command, "--port") as server:
-            idle = _peak_bytes(server)
-            asyncio.run(_ask_at_once(server, body))
-            added = _peak_bytes(server) - idle
+def _measure(body: bytes, router: Path, flags: list[str]) -> str:
+    """Return the memory that the requests add. The upstream answers once it has all ten, so they are open at once."""
+    with (
+        quick_upstream("--together", str(REQUESTS)) as upstream,
+        our_server(router, upstream, *flags, "--timeout", "900") as server,
+    ):
+        idle = server.memory_bytes("VmHWM")
+        asyncio.run(_ask_at_once(server, body))
+        added = server.memory_bytes("VmHWM") - idle
     Path("log.jsonl").unlink(missing_ok=True)
     return f"{added / 1e6:,.0f} MB, {added / (REQUESTS * len(body)):.1f}×"
-
-
-def _export_cascade() -> None:
-    settings = ImportSettings(encoder="hashing", prices=ROOT / "examples/simulated_prices.csv")
-    auto(ROOT / "examples/simulated_pool.csv", "steps", settings, SearchSettings(without=["category"]), out="cascade")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=BODIES, help="one kind of body")
     only = parser.parse_args().only
-    logging.disable(logging.WARNING)
-    setups = {
-        "A direct plan": ["router"],
-        "A cascade, with `--log-text`": ["cascade", "--log", "log.jsonl", "--log-text"],
-    }
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        export_direct_plan()
-        _export_cascade()
+        direct = exported_router("direct", "--direct", "--encoder", "hashing")
+        cascade = exported_router("cascade", "--encoder", "hashing")
+        setups: dict[str, tuple[Path, list[str]]] = {
+            "A direct plan": (direct, []),
+            "A cascade, with `--log-text`": (cascade, ["--log", "log.jsonl", "--log-text"]),
+        }
 
         def row(name: str) -> list[str]:
             body = json.dumps({"model": "router", "messages": BODIES[name]()}, ensure_ascii=False).encode()
-            return [name, *(_measure(body, flags) for flags in setups.values())]
+            return [name, *(_measure(body, *setup) for setup in setups.values())]
 
         print_table(["Each body", *setups], map(row, [only] if only else BODIES))
 

@@ -61,7 +61,12 @@ _FLAGS = {
     "features": [
         _Flag("encoder", "NAME", "hashing, a Hugging Face model or folder, or module:function"),
         _Flag("image-encoder", "NAME", "another encoder for the images"),
-        _Flag("max-tokens", "N", "the most that a text encoder reads (default: 256)", {"type": int}),
+        _Flag(
+            "max-tokens",
+            "N",
+            "the most that a text encoder reads; hashing reads 32 characters for each (default: 256)",
+            {"type": int},
+        ),
         _Flag("confidence", "COLUMN", "the small model's highest probability"),
         _Flag(
             "probabilities",

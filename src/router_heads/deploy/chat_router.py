@@ -13,6 +13,7 @@ from router_heads.features.kinds.answer import Answer
 from router_heads.features.kinds.chat import Chat
 from router_heads.features.kinds.text import is_one_prompt
 from router_heads.features.kinds.text_hash import TEXT_HASH
+from router_heads.plans.predictors.stacked import StackedRegressions
 from router_heads.wire.chat import images_in, inline_image_bytes, new_request, without_images
 from router_heads.wire.conversation import History
 
@@ -94,6 +95,11 @@ class ChatRouter:
         self.verdict = active.verdict  # None if it was not tested, and for a pair's router
         self.cautions = document.cautions
         self.conversation_rule = document.conversation_rule
+        # Whether a step for a short request takes well under a millisecond: it runs no encoder's model, and no
+        # predictor whose time grows with its training rows or is a user's to decide.
+        encoders = [document.encoders[branch] for branch in router.branches if branch in document.encoders]
+        has_quick_predictor = isinstance(document.predictor, StackedRegressions) or not active.plan.stages
+        self.is_quick = has_quick_predictor and all(encoder.kind == "hashing" for encoder in encoders)
 
     @property
     def category_caution(self) -> str:

@@ -18,7 +18,7 @@ from router_heads.features.kinds.answer import Answer, answer_parts
 from router_heads.features.kinds.chat import text_reader
 from router_heads.features.kinds.confidence import FLAGGED, PROBABILITIES, TOP_PROBABILITY, VALUE
 from router_heads.features.kinds.image import Image, join_slots
-from router_heads.features.kinds.text import is_one_chat
+from router_heads.features.kinds.text import ReadChat, is_one_chat
 from router_heads.features.kinds.text_hash import TEXT_HASH
 from router_heads.features.logprobs import FROM_TOKENS
 from router_heads.features.rows import whole
@@ -212,6 +212,7 @@ class PlanInputs:
         self._late_inputs = inputs.only([branch for branch in made if known_after(branch)])  # only a pair has any
         if self._lot:
             self.branches = self.branches | {self._lot.branch}
+        self._text_reader = text_reader(document.form, inputs.encoders) if "text" in self.branches else None
 
     def _with_scores(self, inputs: Columns) -> Columns:
         assert self._document.heads
@@ -227,10 +228,9 @@ class PlanInputs:
         if branch not in raw:
             raise MissingBranchError(branch, (branch,))
         if branch == "text":
-            reader = text_reader(form, self._all_inputs.encoders)
-            assert reader
-            batch, _ = reader.as_batch(raw)
-            return lots_of(reader.texts(batch))
+            assert self._text_reader
+            batch, _ = self._text_reader.as_batch(raw)
+            return lots_of(self._text_reader.texts(batch))
         from router_heads.features.encoders.images import image_key, open_image
 
         batch, _ = Image.restore(form, self._all_inputs.encoders).as_batch(raw)
@@ -248,6 +248,8 @@ class PlanInputs:
             advice = "" if strange.isdisjoint(Answer.arguments) else " It belongs in a model's answer."
             raise TypeError(f"A plan takes no argument {min(strange)!r}.{advice}")
         raw = {name: value for name, value in raw.items() if value is not None}
+        if self._text_reader and not features and is_one_chat(raw.get("text")):
+            raw["text"] = ReadChat(*self._text_reader.texts({"text": [raw["text"]]}))
         inputs: Columns = {}
         if self._early_inputs.widths:
             inputs, is_one = self._early_inputs.arrays(features, raw)

@@ -226,7 +226,7 @@ def assemble(
         if texts is not None and (turns.reads_tools or turns.lacks_start.any()):
             placed = replace(placed, input_keys=np.asarray(input_hashes(texts, image_names, given.features)))
 
-    encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1)
+    encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1, caps_hashing=is_current)
     features = given.features | raw.features(texts, encoders, form, reads_tools=bool(turns and turns.reads_tools))
     understood = results.understood() | raw.understood() | given.columns
     for found in column_inputs:

@@ -1,6 +1,6 @@
 """What every frozen encoder is, how it is recorded, and how it is run and told from another."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,10 @@ class Encoder:
             return np.zeros(len(texts))
         parts = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
         return np.array([len(ids) for part in parts for ids in self.tokens(part)]) / self.steps.max_tokens
+
+    def part_read(self, text: str) -> Hashable:
+        """Return what is left of a text after its cut. Two texts with equal results get the same features."""
+        return tuple(self.steps.cut(self.tokens([text])[0])) if self.steps else text
 
     def matches(self, recorded: EncoderIdentity) -> bool:
         return recorded.fingerprint == self.identity.fingerprint

@@ -8,10 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from router_heads.features.encoders.base import Encoder, EncoderIdentity, unit_rows
+from router_heads.features.encoders.preprocessing import HEAD_SHARE
 from router_heads.features.spelling import PIECE_CHARACTERS, pieces
 from router_heads.storage.digests import seeded_hashes
 
 WIDTH = 512
+CHARACTERS_PER_TOKEN = 32  # far more than a token has, since hashing is cheap: 256 tokens allow 8,192 characters
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces: a character is a word
 _TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 _TOKEN_BOUNDARY = re.compile(rf"(?!\u0345)[\W{_UNSPACED}]")  # U+0345 is no letter, but becomes one in lower case
@@ -60,14 +62,30 @@ def _of_long_text(text: str) -> np.ndarray:
 
 
 class HashingEncoder(Encoder):
+    """It reads `CHARACTERS_PER_TOKEN` characters for each of `max_tokens`, or without those all of a text.
+
+    Of a longer text it keeps both ends, as other encoders do. Releases 0.1 and 0.2 always read all.
+    """
+
     batch_size = 1024
 
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: int | None = None) -> None:
+        self._most_characters = max_tokens * CHARACTERS_PER_TOKEN if max_tokens else None
         # Stored pairs and routers depend on these exact features; other features need another name.
-        self.identity = EncoderIdentity("hashing", "hashing", f"hashing-1-{WIDTH}")
+        fingerprint = f"hashing-1-{WIDTH}-{self._most_characters}" if max_tokens else f"hashing-1-{WIDTH}"
+        self.identity = EncoderIdentity("hashing", "hashing", fingerprint, max_tokens)
+
+    def fill(self, texts: Sequence[str]) -> np.ndarray:
+        return np.array([len(text) for text in texts]) / (self._most_characters or np.inf)
+
+    def part_read(self, text: str) -> str:
+        if self._most_characters is None or len(text) <= self._most_characters:
+            return text
+        head = int(HEAD_SHARE * self._most_characters)
+        return f"{text[:head]} {text[head - self._most_characters :]}"
 
     def __call__(self, items: Sequence[str]) -> np.ndarray:
         features = np.zeros((len(items), WIDTH))
-        for row, text in enumerate(items):
+        for row, text in enumerate(map(self.part_read, items)):
             features[row] = _of_long_text(text) if len(text) > PIECE_CHARACTERS else _of_short_text(text)
         return unit_rows(features)

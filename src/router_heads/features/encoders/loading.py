@@ -91,9 +91,19 @@ class EncoderLoader:
         return self._pretrained(choice).modalities
 
     def load(
-        self, choice: EncoderChoice, modality: str, max_tokens: int = MAX_TOKENS, *, as_0_1: bool = False
+        self,
+        choice: EncoderChoice,
+        modality: str,
+        max_tokens: int = MAX_TOKENS,
+        *,
+        as_0_1: bool = False,
+        caps_hashing: bool = True,
     ) -> Encoder:
-        """`as_0_1` gives release 0.1's vectors: every text model's mean, and a masked autoencoder's random patches."""
+        """Return the encoder that the user chose. The two flags give the vectors of earlier releases.
+
+        With `as_0_1`, every text model gives its mean, and a masked autoencoder sees random patches. Without
+        `caps_hashing`, the hashing encoder reads all of a text, as it did up to release 0.2.
+        """
         choice = choice if callable(choice) else str(choice)
         modalities = self.modalities(choice)
         if modalities is None or callable(choice):
@@ -101,7 +111,7 @@ class EncoderLoader:
         if modality not in modalities:
             raise InputError(f"The encoder {choice!r} does not encode {modality} inputs.")
         if choice == "hashing":
-            return HashingEncoder()
+            return HashingEncoder(max_tokens if caps_hashing else None)
         if is_distilled(choice):
             return DistilledEncoder(Path(choice))
         if modality == "image":
@@ -126,6 +136,7 @@ class EncoderLoader:
             modality,
             identity.max_tokens or MAX_TOKENS,
             as_0_1=identity.pooling is None,
+            caps_hashing=identity.max_tokens is not None,
         )
         if not encoder.matches(identity):
             raise InputError(

@@ -15,8 +15,8 @@ _SHORTEST_BOILERPLATE = 200  # characters; less leaves the encoder room enough
 _OUTLIERS = 0.05  # the share of the sorted texts, at each end, that need not have it
 
 HEAD_SHARE = 0.25  # of a text that is too long; the rest comes from its end, where few-shot prompts differ
-LONG_CHARACTERS = 1 << 18  # from which only a text's ends are tokenised: a tokenizer needs over 100 bytes for each
-_END_CHARACTERS = 1 << 15
+LONG_CHARACTERS = 1 << 14  # from which only a text's ends are tokenised, which saves time and memory
+_END_CHARACTERS = 1 << 12
 Tokenize = Callable[[list[str]], list[list[int]]]
 
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _HAS_SYSTEM = re.compile(r"(tools: .*\n)?system: ")
 _USER = "user: "
 _SYSTEM = "system: "
-_TURN = re.compile("^(system|user|assistant|tool): ", re.MULTILINE)
+_BEFORE_A_TURN = re.compile("\n(?=(?:system|user|assistant|tool): )")  # far quicker to find than the start of a line
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Chat(Text):
         An encoder keeps a long text's start and end. What matters most is the last user turn with the tool calls and
         results that follow it, which tell an agent's steps apart. That goes at the end, or alone if it needs more room.
         """
-        starts = [match.start() for match in _TURN.finditer(text)]
+        starts = [match.start() for match in _BEFORE_A_TURN.finditer(f"\n{text}")]
         asked = [start for start in starts if text.startswith(_USER, start)]
         if not asked:
             return self.boilerplate.strip(text)

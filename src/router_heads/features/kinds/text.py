@@ -35,6 +35,13 @@ def is_one_chat(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class ReadChat:
+    """The text of a chat, which stands in its place so that each featuriser need not read the messages again."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Text(Featuriser):
     """It was fitted on plain prompts, so of a chat it reads the last user turn."""
 
@@ -53,6 +60,8 @@ class Text(Featuriser):
         return last_user_text(chat)
 
     def _chat(self, row: int, item: Any) -> str:
+        if isinstance(item, ReadChat):
+            return item.text
         chat, tools = (messages_of(item), tool_names(tools_of(item))) if is_request(item) else (item, [])
         if not is_chat(chat):
             raise InputError(

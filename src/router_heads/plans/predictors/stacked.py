@@ -28,9 +28,13 @@ class Topics:
     def _centres(self) -> np.ndarray:
         return np.array(self.centres)
 
+    @cached_property
+    def _squared_lengths(self) -> np.ndarray:
+        return np.asarray(np.square(self._centres).sum(axis=1))
+
     def of(self, features: np.ndarray) -> np.ndarray:
         """`(rows, topics)`: each row's share in each, by a softmax of minus the squared distance."""
-        closeness = self.sharpness * (2 * features @ self._centres.T - np.square(self._centres).sum(axis=1))
+        closeness = self.sharpness * (2 * features @ self._centres.T - self._squared_lengths)
         shares = np.exp(closeness - closeness.max(axis=1, keepdims=True))
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 

@@ -41,6 +41,11 @@ def _words(messages: Sequence[Any]) -> list[tuple[str, str]]:
     return [(speaker, text.strip()) for speaker, text in map(speaker_and_text, messages)]
 
 
+def _digests(words: Sequence[tuple[str, str]]) -> list[tuple[str, int]]:
+    """Return who says what, with a digest in place of each text. Writing a long one as JSON would take far longer."""
+    return [(speaker, xxhash.xxh3_128_intdigest(text.encode(errors="surrogatepass"), _SEED)) for speaker, text in words]
+
+
 def _reply_keys(opening: int, question: int, reply: Sequence[Any]) -> list[int]:
     """Return a reply's keys, from the surest. The later ones hold if the system prompt or the whole start changes."""
     ids = call_ids(list(reply))
@@ -68,15 +73,15 @@ class Turn:
         words = _words(history.opening)
         opening_text = json.dumps(words)
         opening = xxhash.xxh3_128_intdigest(opening_text.encode(), _SEED)
-        question = _key("question", words[-1:])
         before_loop = history.before_tool_loop
+        question = _key("question", _digests(words[-1:]))
         return cls(
             is_first=not (history.replies or held_history),
             is_in_tool_loop=history.is_in_tool_loop,
             opening=opening,
             opening_lot=_lot(opening_text),
             question=question,
-            loop_start=_key(opening, len(before_loop), _words(before_loop[-1:])),
+            loop_start=_key(opening, len(before_loop), _digests(_words(before_loop[-1:]))),
             last_reply=_reply_keys(opening, question, history.last_reply) if history.replies else [],
             held_history=_held_key(held_history) if held_history else None,
         )

@@ -44,6 +44,7 @@ MOST_FORWARDED_CHARACTERS = 4096
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _TRACE_HEADERS = ("x-trace-id", "x-litellm-trace-id", "x-request-id", "x-client-request-id")
 LARGE_BYTES = 1 << 20  # from which a request is kept packed
+SHORT_BYTES = 1 << 13  # up to which a quick router decides without a thread
 THREADS = 4  # in which the router decides
 _NEVER_PACKED = (*chat.FIELDS_READ, "answers")
 # Gives a request's first step when it is called with None, and each next one when it is called with a model's answer.
@@ -72,6 +73,7 @@ def invalid_request(message: str, parameter: str | None = None) -> RefusalError:
 class ClientRequest:
     sent: Request  # as it goes upstream; if it is large, the members of its body are `Packed`
     conversation: list[Any] | Packed  # its messages or items, after one for any system prompt that has its own field
+    size: int  # of its body, in bytes
     category: str
     session: str  # the conversation's name, if the client gives one
     trace_id: str
@@ -192,6 +194,7 @@ def _parse(content: bytearray, headers: Headers, protocol: WireProtocol, *, is_l
     request = ClientRequest(
         sent=Request(body, protocol, forwarded, turn.is_in_tool_loop),
         conversation=conversation,
+        size=len(content),
         category=_header_text(headers, "x-router-category")[:MOST_NAME_CHARACTERS],
         session=_session(headers),
         trace_id=_trace_id(headers),
@@ -286,7 +289,14 @@ class RouterThreads:
         else:
             threads = self._threads
             next_step = router.walk(request.messages(), request.category, request.tool_names).send
-        return lambda answer: asyncio.get_running_loop().run_in_executor(threads, next_step, answer)
+
+        async def step(answer: Any) -> Step:
+            # Handing a step to a thread and back costs more than a quick one itself. Reading an answer is not quick.
+            if answer is None and router.is_quick and request.size <= SHORT_BYTES:
+                return next_step(None)
+            return await asyncio.get_running_loop().run_in_executor(threads, next_step, answer)
+
+        return step
 
     def close(self) -> None:
         for threads in (self._threads, self._large_thread, self._checking_threads):

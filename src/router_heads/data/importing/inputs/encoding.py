@@ -68,11 +68,14 @@ def _encoder_choices(
 class CachedEncoders:
     """The frozen encoders of one import. They count what they encode and what they cut."""
 
-    def __init__(self, modalities: Sequence[str], settings: ImportSettings, *, as_0_1: bool = False) -> None:
+    def __init__(
+        self, modalities: Sequence[str], settings: ImportSettings, *, as_0_1: bool, caps_hashing: bool
+    ) -> None:
         loader = EncoderLoader()
         choices = _encoder_choices(loader, modalities, settings)
         self._encoders = {
-            name: loader.load(choice, name, settings.max_tokens, as_0_1=as_0_1) for name, choice in choices.items()
+            name: loader.load(choice, name, settings.max_tokens, as_0_1=as_0_1, caps_hashing=caps_hashing)
+            for name, choice in choices.items()
         }
         self.counts: dict[str, dict[str, int]] = {}
         self.warnings: list[str] = []
@@ -93,11 +96,9 @@ class CachedEncoders:
 
     def _count_truncated(self, texts: Sequence[str]) -> int:
         encoder = self._encoders["text"]
-        if encoder.steps is None:
-            return 0
         counts = Counter(texts)
         cut = list(compress(counts, encoder.fill(list(counts)) > 1))
-        kept = {hash(tuple(encoder.steps.cut(encoder.tokens([text])[0]))) for text in cut}
+        kept = {hash(encoder.part_read(text)) for text in cut}
         if len(kept) < len(cut):
             self.warnings.append(f"Truncation makes {len(cut) - len(kept)} texts equal to another. Raise --max-tokens.")
         return sum(counts[text] for text in cut)
