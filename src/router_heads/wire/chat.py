@@ -699,7 +699,7 @@ def with_usage(reply: Document, usage: Any) -> Document:
 def _part(usage: Document, paths: Iterable[Sequence[str]], whole: float | None) -> float | None:
     """Return the count that any of the paths states, and no more than the `whole` that it is a part of."""
     counts = []
-    for path in paths:
+    for path in (path for path in paths if path[0] in usage):
         value: Any = usage
         for name in path:
             value = object_in(value).get(name)

@@ -1,5 +1,6 @@
 """Starts the server: checks its address, warns of what is amiss, and runs the endpoints under Uvicorn."""
 
+import gc
 import logging
 import os
 import resource
@@ -146,4 +147,5 @@ def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettin
         shown = f"[{host}]" if family == socket.AF_INET6 else host
         log.info("%s.", served.router.words)
         log.info("Serving the model %r at http://%s:%d/v1", ROUTER, shown, listener.getsockname()[1])
+        gc.freeze()  # or else each full collection would search all that is loaded, and hold up the open requests
         _Server(config).run([listener])

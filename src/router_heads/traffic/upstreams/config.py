@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +98,7 @@ class Upstream:
 
     def endpoint(self, path: str) -> URL:
         """Return the URL of one of a protocol's paths."""
-        return self.base_url.with_path(self.base_url.path.rstrip("/") + path).with_query(self.base_url.query)
+        return _with_longer_path(self.base_url, path)
 
     @cached_property
     def key(self) -> str | None:
@@ -107,6 +107,11 @@ class Upstream:
 
     def headers(self, protocol: WireProtocol) -> dict[str, str]:
         return protocol.request_headers(self.key, self.base_url.host or "")
+
+
+@lru_cache(maxsize=1024)
+def _with_longer_path(url: URL, more: str) -> URL:
+    return url.with_path(url.path.rstrip("/") + more).with_query(url.query)
 
 
 def _text(value: Any, where: str) -> str:
