@@ -1,12 +1,16 @@
-"""Pairs of generated features with the widths and sizes of the paper's."""
+"""Generated features: pairs with the widths and sizes of the paper's, and a pool with those of a log of texts."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from router_heads import ImportSettings, import_pair
+from router_heads.data.catalog import IMPORTED
 from router_heads.data.manifest import Description
 from router_heads.data.pair import Pair
+from router_heads.data.pool import Pool
 from router_heads.data.writing import SplitData, write_pair
 
 # Two image slots of 768 and their two flags.
@@ -30,3 +34,22 @@ def generated_pair(folder: Path, name: str, sizes: tuple[int, int] | None = None
         }
         splits[split] = SplitData(pd.DataFrame(table), features)
     return write_pair(folder / name, Description(name), splits)
+
+
+def generated_pool(folder: Path, rows: int = 5000, models: int = 10, width: int = 384) -> Pool:
+    """Return a pool whose vectors are as wide as the default text encoder's. Its better models cost more."""
+    generator = np.random.default_rng(0)
+    features = generator.standard_normal((rows, width), np.float32)
+    is_right = features[:, :models] + np.linspace(0, 2, models) + generator.standard_normal((rows, models)) > 0
+    log = pd.DataFrame(
+        {
+            "id": np.tile(np.arange(rows), models),
+            "model": np.repeat([f"model-{index}" for index in range(models)], rows),
+            "correct": is_right.T.ravel(),
+            "cost": np.repeat(np.geomspace(1, 100, models), rows),
+        }
+    )
+    inputs = pd.DataFrame({"id": np.arange(rows), "vector": list(features)})
+    with contextlib.chdir(folder):
+        import_pair(log, "texts", ImportSettings(pool=True, inputs=inputs, features="vector"))
+    return Pool(folder / IMPORTED / "texts")

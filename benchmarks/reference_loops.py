@@ -1,10 +1,12 @@
 """What the product is compared with: one fit at a time, in ordinary Lightning and in plain PyTorch.
 
-Both get the product's head, losses and Score25, features that are standardised once for all fits, and fused AdamW.
+Both get the product's head, losses and validation figure, features that are standardised once for all fits, and fused AdamW.
 They keep the best weights in memory and write nothing.
 """
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from router_heads.data.pair import Pair
+from router_heads.data.catalog import View
+from router_heads.data.folds import PoolFold
 from router_heads.features.branches import STANDARDISED
 from router_heads.protocol.policies import score25
 from router_heads.training.data import TrainingRows
@@ -25,10 +28,15 @@ BATCH = 256
 
 
 class Data:
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: View) -> None:
         self.inputs = pair.branches
-        self.outcomes = pair.validation.outcomes
-        self.rows = TrainingRows(torch.tensor(pair.train.outcomes.states))
+        self.rows = TrainingRows.of(pair, pair.train)
+        self.validation_figure: Callable[[np.ndarray], float]
+        if isinstance(pair, PoolFold):
+            assert pair.priced_validation
+            self.validation_figure = pair.priced_validation.aiq
+        else:
+            self.validation_figure = partial(score25, outcomes=pair.validation.outcomes)
         self.train, self.validation = (
             {name: torch.from_numpy(np.array(split.features(name), dtype=np.float32)) for name in pair.branches}
             for split in (pair.train, pair.validation)
@@ -46,6 +54,8 @@ class OneFit(LightningModule):
         self.data = data
         self.objective = objective
         self.best = -1.0
+        if data.rows.outcomes is not None:
+            objective.outputs = data.rows.outcomes.shape[1]
         self.head = build_head(HeadSettings(), data.inputs, objective.outputs, seed)
         self.logits: list[Tensor] = []
 
@@ -59,7 +69,7 @@ class OneFit(LightningModule):
         self.logits.append(self.head(dict(zip(self.data.train, batch, strict=True))))
 
     def on_validation_epoch_end(self) -> None:
-        value = score25(self.objective(torch.cat(self.logits)).numpy(), self.data.outcomes)
+        value = self.data.validation_figure(self.objective(torch.cat(self.logits)).numpy())
         self.logits = []
         if value > self.best:
             self.best = value

@@ -17,24 +17,11 @@ _STEP = 1e-3  # of a numerical derivative
 Points = Mapping[str, tuple[float, float]]  # each model's cost and quality
 
 
-def _slope(start: tuple[float, float], end: tuple[float, float]) -> float:
-    return (end[1] - start[1]) / (end[0] - start[0])
-
-
 def frontier(points: Points) -> list[str]:
-    """The corners of the upper concave hull, from the cheapest model to the best."""
-    corners: list[str] = []
-    for model in sorted(points, key=lambda name: (points[name][0], -points[name][1])):
-        if corners and points[model][1] <= points[corners[-1]][1]:
-            continue
-        while len(corners) > 1:
-            before = points[corners[-2]]
-            last = points[corners[-1]]
-            if _slope(before, last) > _slope(last, points[model]):
-                break
-            corners.pop()
-        corners.append(model)
-    return corners
+    """Return the corners of the upper concave hull, from the cheapest model to the best."""
+    models = list(points)
+    costs, qualities = np.array(list(points.values()), dtype=np.float64).reshape(-1, 2).T
+    return [models[corner] for corner in CostCurve.hull_of(costs, qualities).corners]
 
 
 def best_mix(points: Points, cost: float) -> dict[str, float]:
@@ -127,9 +114,15 @@ class CostCurve:
     def hull_of(cls, costs: np.ndarray, qualities: np.ndarray) -> "CostCurve":
         """Return the points' non-decreasing concave hull."""
         order = np.lexsort((-qualities, costs))
-        undominated = order[qualities[order] == np.maximum.accumulate(qualities[order])]
-        points = {str(index): (float(costs[index]), float(qualities[index])) for index in undominated}
-        corners = np.array([int(index) for index in frontier(points)])
+        best_so_far = np.maximum.accumulate(qualities[order])
+        corners = order[np.diff(best_so_far, prepend=-np.inf) > 0]
+        # A point that is not above the line between its two neighbours is no corner. Each round drops all of those.
+        while True:
+            slopes = np.diff(qualities[corners]) / np.diff(costs[corners])
+            not_above = 1 + np.flatnonzero(slopes[:-1] <= slopes[1:])
+            if not len(not_above):
+                break
+            corners = np.delete(corners, not_above)
         return cls(corners, costs[corners], qualities[corners])
 
     def heights(self, costs: np.ndarray) -> np.ndarray:

@@ -11,13 +11,12 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor
 
-from router_heads.data.folds import PoolFold
 from router_heads.data.pair import Pair
 from router_heads.errors import InputError
-from router_heads.training.data import Batch, TrainingRows
+from router_heads.training.data import Batch
 from router_heads.training.distributed import hand_back, summed
 from router_heads.training.metrics import Score25
-from router_heads.training.networks.inference import model_scores
+from router_heads.training.pool_validation import PoolValidation
 from router_heads.training.runs.settings import TrainerSettings
 from router_heads.training.state import FitModule, FitRecord, score_choices, weights_of
 
@@ -80,28 +79,6 @@ class RecordValidation(Callback):
 
         record.add(epoch, loss, torch.cat(self._logits), score_choices(module), area, self.budget)
 
-    def _validation_loss(self, module: FitModule, view: PoolFold) -> float:
-        targets = module.target(TrainingRows.of(view, view.validation))[torch.cat(self._rows)]
-        logits = torch.cat(self._logits)
-        dtype = torch.promote_types(logits.dtype, torch.float32)
-        targets = targets.to(dtype) if targets.is_floating_point() else targets
-        return float(module.loss(logits.to(module.device, dtype), targets.to(module.device)).mean())
-
-    def _best_aiq(self, record: FitRecord, module: FitModule, view: PoolFold) -> float | None:
-        """Return the validation AIQ of the best of the objective's choices, and note that choice in the record."""
-        logits = torch.cat(self._logits)
-        if not logits.isfinite().all():
-            return None  # the loss then tells that the fit has diverged
-        choices = score_choices(module)
-        scores = [model_scores(objective, logits, len(view.pool.models)) for _, objective in choices]
-        record.chosen = choices[0][0]
-        if view.priced_validation is None:
-            return None
-        rows = view.priced_validation.among(torch.cat(self._rows).numpy())
-        figures = [rows.aiq(values.numpy()) for values in scores]
-        record.chosen = choices[figures.index(max(figures))][0]
-        return max(figures)
-
     def on_validation_epoch_end(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
         if trainer.sanity_checking:
             return
@@ -112,8 +89,10 @@ class RecordValidation(Callback):
         loss = total_loss / rows_seen if rows_seen else None
         self._logits = trainer.strategy.broadcast(self._logits)  # devices may round differently
         if module.routes_a_pool:
-            validation_loss = trainer.strategy.broadcast(self._validation_loss(module, pair))
-            record.add_for_pool(epoch, loss, validation_loss, self._best_aiq(record, module, pair))
+            validation = PoolValidation(pair, torch.cat(self._rows))
+            logits = torch.cat(self._logits)
+            validation_loss = trainer.strategy.broadcast(validation.loss(module, logits))
+            record.add_for_pool(epoch, loss, validation_loss, *validation.best_choice(logits, score_choices(module)))
         else:
             self._add_areas(record, epoch, loss, module, pair)
         dtype = torch.float32 if module.device.type == "mps" else torch.float64

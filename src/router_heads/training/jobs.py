@@ -151,6 +151,7 @@ class Job:
     task: str
     address: Address  # of its pair or fold
     rows: int
+    models: int | None  # how many a pool has; None for a pair
 
     @classmethod
     def of(cls, fit: Fit, pair: View, own_trainer: str | None = None) -> "Job":
@@ -189,7 +190,15 @@ class Job:
             str(pair.about.task),
             pair.address,
             len(pair.train),
+            len(pair.pool.models) if isinstance(pair, PoolFold) else None,
         )
+
+    def new_objective(self) -> Objective:
+        """Return the objective without a head. A pool's has an output for each model."""
+        objective = self.objective.build()
+        if objective.routes_a_pool and self.models:
+            objective.outputs = self.models
+        return objective
 
     def trained(self, record: FitRecord, pair: View, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
         """Return the kept epoch, scored as evaluation will score it.

@@ -72,13 +72,16 @@ class FitRecord:
         self.history.append({"epoch": epoch, "train_loss": math.nan if loss is None else loss, **figures})
         return self.history[-1]
 
-    def add_for_pool(self, epoch: int, loss: float | None, validation_loss: float, aiq: float | None) -> None:
+    def add_for_pool(
+        self, epoch: int, loss: float | None, validation_loss: float, chosen: Arguments, aiq: float | None
+    ) -> dict[str, float]:
         """Record an epoch of a `PoolObjective`. Where there is no AIQ, the least validation loss is the best."""
         if not math.isfinite((loss or 0) + validation_loss):
             advice = "A missing outcome is NaN in the target, and a loss must leave it out. Or lower optimizer.lr."
             raise DivergedError(epoch, advice)
         figures = {"criterion": -validation_loss} if aiq is None else {"validation_aiq": aiq, "criterion": aiq}
-        self._append(epoch, loss, validation_loss=validation_loss, **figures)
+        self.chosen = chosen
+        return self._append(epoch, loss, validation_loss=validation_loss, **figures)
 
     @property
     def has_improved(self) -> bool:

@@ -116,7 +116,7 @@ def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[T
     """Return the groups first, and then each fit that asks for something that groups lack."""
     lacks = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
     plain = [job for job in jobs if lacks[job.identity]]
-    if not all(job.objective.kind.routes_a_pool for job in plain):
+    if plain:
         objectives = listing(dict.fromkeys(job.objective.name for job in plain))
         reasons = ", ".join(dict.fromkeys(reason for job in plain for reason in lacks[job.identity]))
         log.info("%d of %d fits (%s) take the plain path, one by one: %s.", len(plain), len(jobs), objectives, reasons)

@@ -19,6 +19,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
 from router_heads.data.catalog import View
+from router_heads.data.folds import PoolFold
 from router_heads.data.pool import Split
 from router_heads.features.branches import STANDARDISED
 from router_heads.protocol.policies import area, exact_curve
@@ -30,6 +31,7 @@ from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
 from router_heads.training.networks.building import Scaling, build_head
 from router_heads.training.networks.inference import exact_inputs
+from router_heads.training.pool_validation import PoolValidation
 from router_heads.training.runs.components import is_users
 from router_heads.training.runs.run import Trained
 from router_heads.training.state import FitRecord, ScoreChoice, own_weights, score_choices
@@ -238,6 +240,8 @@ class _EndOfEpoch(Callback):
         self.data = data
         self.observer = observer
         self._built_in_scorers: dict[_Member, list[ScoreChoice]] = {}
+        view = data.pair
+        self._of_pool = PoolValidation(view, torch.arange(len(view.validation))) if isinstance(view, PoolFold) else None
 
     def _area(self, scores: Tensor, up_to: int) -> float:
         return area(exact_curve(scores.numpy(), self.data.pair.validation.outcomes, up_to), up_to)
@@ -251,8 +255,14 @@ class _EndOfEpoch(Callback):
 
     def _record(self, trainer: Trainer, group: _FitGroup, member: _Member, loss: float, logits: Tensor) -> None:
         record = member.record
-        budget = member.job.fit.trainer.criterion_budget
-        row = record.add(trainer.current_epoch + 1, loss, logits, self._scorers(member), self._area, budget)
+        epoch = trainer.current_epoch + 1
+        scorers = self._scorers(member)
+        if self._of_pool:
+            validation_loss = self._of_pool.loss(member.objective.eval(), logits)
+            member.objective.train()
+            row = record.add_for_pool(epoch, loss, validation_loss, *self._of_pool.best_choice(logits, scorers))
+        else:
+            row = record.add(epoch, loss, logits, scorers, self._area, member.job.fit.trainer.criterion_budget)
         if record.has_improved:
             record.keep(self.data.scaling.state_dict() | group.stack.state(member.head) | own_weights(member.objective))
         for logger in member.loggers:  # which count epochs and steps from 0
@@ -297,9 +307,10 @@ def _members(jobs: Sequence[Job], data: GroupData, observer: Observer) -> list[_
     shared: dict[Hashable, Tensor] = {}
     for job in jobs:
         try:
-            objective = job.objective.build()
+            objective = job.new_objective()
             key = job.objective.training_key
-            if key not in shared or is_users(job.objective.kind):  # whose `target` may note something for its loss
+            # The `target` of a user's objective or a pool's may note something for later.
+            if key not in shared or is_users(job.objective.kind) or objective.routes_a_pool:
                 shared[key] = data.targets(objective, data.like.dtype).to(data.like.device)
         except Exception as error:
             observer.end(job, error)

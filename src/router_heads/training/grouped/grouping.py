@@ -48,7 +48,11 @@ def _class_lacks(kind: type[Objective]) -> list[str]:
 
 
 def _try_loss(objective: Objective) -> None:
-    rows = TrainingRows(torch.eye(4, dtype=torch.float64), torch.ones(4, dtype=torch.float64))
+    if objective.routes_a_pool:
+        outcomes = torch.eye(4, objective.outputs, dtype=torch.float64)
+        rows = TrainingRows(torch.empty(4, 0), torch.ones_like(outcomes), outcomes)
+    else:
+        rows = TrainingRows(torch.eye(4, dtype=torch.float64), torch.ones(4, dtype=torch.float64))
     target = objective.target(rows)
     objective.loss(torch.zeros(4, objective.outputs), target.float() if target.is_floating_point() else target)
 
@@ -58,7 +62,7 @@ def _instance_lacks(job: Job) -> list[str]:
     name = job.objective.kind.__name__
     with torch.random.fork_rng(devices=[]):
         before = torch.get_rng_state()
-        objective = job.objective.build()
+        objective = job.new_objective()
         if list(objective.parameters()):
             return [f"{name} has parameters of its own"]
         try:
@@ -73,8 +77,6 @@ def what_groups_lack(job: Job, loggers: Sequence[Component]) -> list[str]:
     """Return the reasons why a fit must take the plain path. There are none if it can train in a group."""
     fit = job.fit
     reasons = [] if fit.trainer.grouped else ["trainer.grouped=false"]
-    if job.objective.kind.routes_a_pool:
-        return ["an output for each model"]
     for section in (fit.head, fit.optimizer):
         if section.target:
             reasons.append(f"{section.key}={section.target.rpartition('.')[2]}")

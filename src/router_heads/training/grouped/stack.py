@@ -35,25 +35,34 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+def _by_head(product: Tensor, weight: Tensor) -> Tensor:
+    """Return a product `(B, heads * W)` as `(heads, B, W)`."""
+    return product.unflatten(1, weight.shape[:2]).transpose(0, 1)
+
+
 class _OneDnnProjection(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x)
-        return onednn_linear(x, weight)
+        return _by_head(onednn_linear(x, weight.flatten(0, 1)), weight)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
         (x,) = ctx.saved_tensors
-        return None, onednn_linear(grads[0].T.contiguous(), x.T)
+        by_unit = grads[0].mT.contiguous()  # (heads, W, B)
+        return None, onednn_linear(by_unit.flatten(0, 1), x.T).unflatten(0, by_unit.shape[:2])
 
 
 def _project(x: Tensor, weight: Tensor, *, bf16: bool = False) -> Tensor:
-    """Return `x @ weight.T` for features `x`, which need no gradient. Most of a wide head's time goes here."""
+    """Return `(heads, B, W)` from features `(B, d)`, which need no gradient, and weights `(heads, W, d)`.
+
+    Most of a wide head's time goes here.
+    """
     if bf16:
-        return (x.bfloat16() @ weight.bfloat16().T).to(x.dtype)
+        return _by_head((x.bfloat16() @ weight.flatten(0, 1).bfloat16().T).to(x.dtype), weight)
     if ONEDNN and x.dtype == torch.float32 and x.device.type == "cpu":
         return _OneDnnProjection.apply(x, weight)
-    return x @ weight.T
+    return _by_head(x @ weight.flatten(0, 1).T, weight)
 
 
 class Stack(nn.Module):
@@ -166,17 +175,17 @@ class Stack(nn.Module):
         return mixed, shift, x * (variance.clamp_min(0) + NORM_EPS).rsqrt()
 
     def _normalised(self, name: str, x: Tensor) -> Tensor:
-        """A wide branch `(S, B, d)` through Linear and LayerNorm, but for its scale and shift: `(T, W, B)`.
+        """A wide branch `(S, B, d)` through Linear and LayerNorm, but for its scale and shift: `(T, B, W)`.
 
         One product serves all heads of a seed.
         """
         seeds = dict.fromkeys(self.seeds)
         parts = [
-            _project(rows, self.weights[f"{name}_weight_{seed}"].flatten(0, 1), bf16=self.bf16)
+            _project(rows, self.weights[f"{name}_weight_{seed}"], bf16=self.bf16)
             for seed, rows in zip(seeds, x.expand(len(seeds), -1, -1), strict=True)
         ]
-        y = torch.cat(parts, dim=1).add_(self.weights[f"{name}_bias"].flatten()).unflatten(1, (len(self.seeds), -1))
-        return F.layer_norm(y, y.shape[-1:], eps=NORM_EPS).permute(1, 2, 0)
+        y = torch.cat(parts).add_(self.weights[f"{name}_bias"][:, None])
+        return F.layer_norm(y, y.shape[-1:], eps=NORM_EPS)
 
     @property
     def streams(self) -> list[int]:
@@ -199,7 +208,10 @@ class Stack(nn.Module):
                 inputs.append(scaled)
                 mixed = mixed + shift.mT
             mixed = torch.baddbmm(mixed, torch.cat(maps, dim=1).mT, torch.cat(inputs, dim=1))
+        if not self.wide:
+            return torch.baddbmm(self.weights["out_bias"], self.weights["out_weight"], F.gelu(mixed)).mT
+        mixed = mixed.mT  # narrow branches are quickest as (T, H, B), and wide ones as (T, B, H)
         for name in self.wide:
             scaled_mix = self.weights[f"{name}_mix"] * self.weights[f"{name}_scale"].mT
-            mixed = torch.baddbmm(mixed, scaled_mix.mT, self._normalised(name, features[name]))
-        return torch.baddbmm(self.weights["out_bias"], self.weights["out_weight"], F.gelu(mixed)).mT
+            mixed = torch.baddbmm(mixed, self._normalised(name, features[name]), scaled_mix)
+        return torch.baddbmm(self.weights["out_bias"].mT, F.gelu(mixed), self.weights["out_weight"].mT)
