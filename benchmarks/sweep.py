@@ -140,7 +140,17 @@ def main() -> None:
         print(json.dumps(cases.get("bundled", {}) | {"threads": threads, "gflops": rate / 1e9, "cases": cases}))
         return
     print(f"{threads} threads; the best float32 matmul rate is {rate / 1e9:.0f} GFLOP/s")
-    header = ["Data", "Epochs", "(a) Lightning", "(b) Loop", "(c) Floor", "Product", "Over (a)", "Over (b)", "Times (c)"]
+    header = [
+        "Data",
+        "Epochs",
+        "(a) Lightning",
+        "(b) Loop",
+        "(c) Floor",
+        "Product",
+        "Over (a)",
+        "Over (b)",
+        "Times (c)",
+    ]
     print_table(header, (_row(name, case) for name, case in cases.items()))
 
 

@@ -179,3 +179,18 @@ def test_mistakes_are_named_and_no_file_of_the_users_is_replaced(cli):
     assert Path("mine.html").read_text() == "mine"
     write_lines(Path("served.jsonl"), request(0, ours=5))
     cli(*flags).refused("row 1", "correct")
+
+
+def test_feedback_counts_wherever_it_was_logged_and_the_latest_stands(audit, cli):
+    """A load balancer may send it to another server, and a log may be rotated before it comes."""
+    pairs = [of_arm(n, ("plan", "reference")[n % 2], int(n % 3 > 0)) for n in range(600)]
+    together = audit(pairs)
+    outdated = [
+        rating | {"correct": 1 - rating["correct"], "time": START.replace(day=1, year=2025).isoformat()}
+        for _, rating in pairs
+    ]
+    write_lines(Path("requests.jsonl"), [line for line, _ in pairs] + outdated[:100])
+    write_lines(Path("feedback.jsonl"), [rating for _, rating in pairs])
+    apart = cli("audit", "feedback.jsonl", "requests.jsonl", "--reference", "big", "--json").json
+    assert together["basis"] == "feedback"
+    assert (apart["basis"], apart["difference"]) == (together["basis"], together["difference"])

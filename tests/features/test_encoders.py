@@ -7,6 +7,7 @@ import pytest
 
 from router_heads import InputError
 from router_heads.data.catalog import find_pair
+from router_heads.features.encoders import huggingface
 from router_heads.features.encoders.hashing import HashingEncoder
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import EncoderLoader
@@ -92,3 +93,12 @@ def test_an_interrupted_import_resumes_and_other_weights_miss_the_cache():
     for path in Path("cache").iterdir():
         path.write_bytes(b"not a database" * 100)
     assert encoded(Counting()) == 120
+
+
+def test_texts_of_any_length_come_back_in_their_order_from_several_passes(monkeypatch):
+    encoder = EncoderLoader().load(save_model("text", "model"), "text")
+    texts = [" ".join(map(str, range(length))) for length in np.random.default_rng(0).permutation(28)]
+    alone = np.vstack([encoder([text]) for text in texts])
+    monkeypatch.setattr(huggingface, "_CPU_PASS_TOKENS", 40)
+    np.testing.assert_allclose(encoder(texts), alone, atol=1e-6)
+    assert huggingface.passes_of_like_length([9, 2, 30, 3, 10, 4], most_tokens=20) == [[1, 3, 5], [0, 4], [2]]

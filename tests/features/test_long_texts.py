@@ -1,4 +1,4 @@
-"""A very long text is read in pieces, and gets the features that it would get whole."""
+"""A very long text is read in pieces, and gets the features that it would get whole, or those of its two ends."""
 
 import random
 from pathlib import Path
@@ -9,8 +9,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from router_heads.features import spelling
 from router_heads.features.encoders import hashing
+from router_heads.features.encoders.base import EncoderIdentity
+from router_heads.features.encoders.loading import EncoderLoader
 from router_heads.features.encoders.preprocessing import LONG_CHARACTERS, TextSteps
 from router_heads.plans.known import lots_of
+from tests.support.logs import imported, make_log
 
 _BITS = [
     "add",
@@ -69,8 +72,28 @@ def test_only_the_ends_are_tokenised_and_the_same_tokens_are_read(make_tokenizer
         return [tokenizer.encode(text).ids for text in texts]
 
     steps = TextSteps(max_tokens=64, prompt="query: ")
-    long_text = _text(LONG_CHARACTERS // 3)
+    long_text = _text(5 * LONG_CHARACTERS)
     texts = ["add 17", long_text, long_text + " " * 40_000, "riddle"]
     read = [steps.cut(ids) for ids in steps.tokens(tokenize, texts)]
     assert max(lengths) < len(long_text) / 2
     assert read == [steps.cut(tokenizer.encode(f"query: {text}").ids) for text in texts]
+
+
+def test_hashing_reads_the_two_ends_unless_an_earlier_release_recorded_it():
+    head, tail = "alpha " * 16, " omega" * 48  # a quarter and three quarters of 12 tokens, at 32 characters each
+    text = f"{head}{'middle ' * 500}{tail}"
+    of_all, of_the_ends = hashing.HashingEncoder()([text, head + tail])
+    capped = EncoderLoader().load("hashing", "text", max_tokens=12)
+    released = EncoderIdentity("hashing", "hashing", "hashing-1-512")
+    assert of_all @ of_the_ends < 0.9
+    assert np.array_equal(EncoderLoader().recorded(capped.identity, "text")([text])[0], of_the_ends)
+    assert np.array_equal(EncoderLoader().recorded(released, "text")([text])[0], of_all)
+
+
+def test_import_counts_what_hashing_cuts_and_more_tokens_lift_the_limit():
+    log = make_log(60)
+    log["prompt"] = [f"{row // 2} {'a ' * 3000}{row} {'b ' * 4000}{row // 2}" for row in range(60)]
+    cut = imported(log)
+    assert cut["encoding"]["text"]["truncated"] == 60
+    assert "Truncation makes 30 texts equal to another. Raise --max-tokens." in cut["warnings"]
+    assert imported(log, max_tokens=512)["encoding"]["text"]["truncated"] == 0

@@ -29,3 +29,8 @@ class ErrorRate(Direct):
 class OneScore(Direct):
     def score(self, logits):
         return logits[:, 0]
+
+
+class Noisy(Direct):
+    def loss(self, logits, target):
+        return super().loss(logits + torch.randn_like(logits), target)

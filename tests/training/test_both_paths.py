@@ -12,6 +12,9 @@ import pytest
 import torch
 
 import router_heads as rh
+from router_heads.data.catalog import find_pool
+from router_heads.data.folds import STUDIED, PoolFold
+from router_heads.training.direct import FOR_POOLS
 from router_heads.training.grouped import stack
 from router_heads.training.grouped.grouping import what_groups_lack
 from router_heads.training.jobs import Job
@@ -19,9 +22,10 @@ from router_heads.training.networks.scores import BuiltInScore
 from router_heads.training.objectives import BUILT_IN
 from router_heads.training.runs.run import Run
 from tests.conftest import files_under, run_python
+from tests.plans.pools import pool_log
 from tests.support.logs import imported, make_log
 from tests.support.planted import evaluate_quietly, fit_all, planted_pair
-from tests.training import users_parts
+from tests.training import pool_objectives, users_parts
 
 
 def _own(kind):
@@ -39,10 +43,34 @@ def test_every_objective_has_the_same_losses_epoch_and_scores_on_both_paths(prec
     assert "plain path" not in caplog.text
     plain = fit_all("p", objectives, [0, 1], study="plain", head=head, grouped=False, **settings)
     assert "22 of 22 fits" in caplog.text
+    _assert_same_runs(grouped, plain, round_off)
+
+
+@pytest.mark.parametrize(("precision", "round_off"), [("64", 1e-9), ("32", 1e-4)])
+def test_a_pools_objectives_have_the_same_losses_epoch_and_scores_on_both_paths(precision, round_off, caplog):
+    caplog.set_level(logging.INFO)
+    log = pool_log("direct").sample(frac=0.95, random_state=0)  # so that some outcomes are missing
+    imported(log, pool=True)
+    settings = {"precision": precision, "max_epochs": 6, "patience": 2, "batch_size": 64, "lr": 0.0003}
+    objectives = [*FOR_POOLS, _own(pool_objectives.ErrorRate)]
+    grouped = fit_all("p", objectives, [0, 1], study="grouped", **settings)
+    assert "plain path" not in caplog.text
+    plain = fit_all("p", objectives, [0, 1], study="plain", grouped=False, **settings)
+    assert "8 of 8 fits" in caplog.text
+    _assert_same_runs(grouped, plain, round_off)
+
+
+def test_a_pools_objective_that_draws_random_numbers_takes_the_plain_path():
+    job = Job.of(rh.Fit("items", _own(pool_objectives.Noisy)), PoolFold(find_pool("items"), STUDIED))
+    assert what_groups_lack(job, []) == ["Noisy draws random numbers"]
+
+
+def _assert_same_runs(grouped, plain, round_off):
     assert len({run.record.epochs for run in grouped}) > 1  # so heads were dropped on the way
     for ours, reference in zip(grouped, plain, strict=True):
-        for key in ("run_id", "epoch", "epochs", "chosen", "validation_score25"):
+        for key in ("run_id", "epoch", "epochs", "chosen"):
             assert getattr(ours.record, key) == getattr(reference.record, key), (ours.cell, key)
+        assert ours.record.validation_figure == pytest.approx(reference.record.validation_figure, abs=1e-12)
         pd.testing.assert_frame_equal(ours.history(), reference.history(), atol=round_off, rtol=0)
         assert ours.weights().keys() == reference.weights().keys()
         logits = ours.validation_logits(), reference.validation_logits()

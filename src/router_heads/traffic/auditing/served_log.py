@@ -44,10 +44,11 @@ _NUMBERS = ("cost", "reference_alone", "tolerance", "within", "budget", REQUEST_
 _NAMED = "named"  # the decision for a request that asked for one model, and so followed no plan
 
 
-def _call_table(path: Path, encoding: str | None) -> Table:
-    table = read_as_table(path, ImportSettings(pool=True, encoding=encoding)).table
+def _call_table(table: Table, path: Path) -> Table | None:
+    """Return a row for each call in a log, or None if it has no call, as one of feedback alone has not."""
     if decision_log.is_decision_log(table):
-        return records_table(decision_log.call_rows(table, "correct", with_failed=True), table.source)
+        calls = list(decision_log.call_rows(table, "correct", with_failed=True))
+        return records_table(calls, table.source) if calls else None
     if table.has(answer_log.MARKER, "id", "model", "time") and not table.find("input_digest"):
         return table
     raise InputError(
@@ -75,6 +76,18 @@ def _call_frame(table: Table) -> pd.DataFrame:
     columns["prompt"] = table.mapped("messages", lambda cell: chat_cell(cell, last_user_text)) if has_prompts else ""
     frame = pd.DataFrame(columns)
     return frame.mask(frame.eq(""))
+
+
+def _latest_feedback(logs: Sequence[Table]) -> pd.Series:
+    """Return by id the latest feedback in any of the logs. Another server may have taken it, or a later file."""
+    frames = []
+    for log in logs:
+        if decision_log.is_decision_log(log) and log.has("feedback", "correct"):
+            lines = {"id": log.texts("id"), "time": _times(log), FEEDBACK: checked_outcomes(log, "correct")}
+            frames.append(pd.DataFrame(lines)[log.parse("feedback", words=True)[0] == 1])
+    if not frames:
+        return pd.Series(dtype=float)
+    return pd.concat(frames).sort_values("time", kind="stable").groupby("id")[FEEDBACK].last()
 
 
 def _total(costs: pd.Series) -> float | None:
@@ -189,12 +202,14 @@ def read_served(
     paths: Sequence[Path], reference: str | None, since: pd.Timestamp | None, encoding: str | None = None
 ) -> list[PlanTraffic]:
     """Return the traffic of each export, with that of the latest request last. A call in several files counts once."""
-    tables = [table for path in paths if len(table := _call_table(path, encoding))]
+    logs = [read_as_table(path, ImportSettings(pool=True, encoding=encoding)).table for path in paths]
+    tables = [table for table in map(_call_table, logs, paths) if table is not None]
     if not tables:
         raise InputError(f"{listing(map(str, paths))} holds no request yet.")
     calls = pd.concat(map(_call_frame, tables), ignore_index=True)
     calls["has_failed"] = calls["error"].notna()
     calls = calls.groupby(["id", "model", "has_failed"], sort=False, as_index=False).last()
+    calls[FEEDBACK] = calls["id"].map(_latest_feedback(logs)).fillna(calls[FEEDBACK])
     if calls[ROLE].isna().all():
         raise InputError(
             "An earlier release graded this log, and did not keep which answers were sent. Name the server's log "
