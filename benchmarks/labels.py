@@ -67,8 +67,12 @@ def _rows(name: str, data: Path) -> Iterator[list[str]]:
         test = pool.open_test(lambda pool: None)
         reference = best_model(rows.take(np.flatnonzero(rows.fair)))
         dearest = max(pool.models, key=lambda model: model.cost or 0).name
-        for way, some in _ways(rows, dearest, split).items():
-            stored = search_rows(pool, some, replace(settings, reference=reference), None)
+        with sharing_features():
+            choices = {
+                way: search_rows(pool, some, replace(settings, reference=reference), None)
+                for way, some in _ways(rows, dearest, split).items()
+            }
+        for way, stored in choices.items():
             replayer = Replayer.of_split(stored, pool, test)
             replayed = replayer(stored.choice.at(settings.within).plan)
             own = stored.choice.reference

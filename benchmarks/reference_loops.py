@@ -1,7 +1,7 @@
 """What the product is compared with: one fit at a time, in ordinary Lightning and in plain PyTorch.
 
-Both get the product's head, losses and validation figure, features that are standardised once for all fits, and fused AdamW.
-They keep the best weights in memory and write nothing.
+Both get the product's head, losses and validation figure, features that are standardised once for all fits,
+and fused AdamW. They keep the best weights in memory and write nothing.
 """
 
 import copy

@@ -39,13 +39,13 @@ WITH_LOG = "`serve --log`"
 NGINX_CONFIG = """
 daemon off;
 master_process off;
-pid nginx.pid;
+pid nginx-{port}.pid;
 events {{ worker_connections 4096; }}
 http {{
     access_log off;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
     uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-    upstream model {{ server 127.0.0.1:{upstream}; keepalive 64; }}
+    upstream model {{ {servers} keepalive 64; }}
     server {{
         listen 127.0.0.1:{port};
         location / {{
@@ -122,10 +122,11 @@ async def _measure(servers: dict[str, Running], *, with_long_run: bool) -> None:
             print(f"After {LONG_RUN:,} more requests, {WITH_LOG} has {servers[WITH_LOG].memory_bytes() / 1e6:.0f} MB.")
 
 
-def _nginx(program: Path, upstream: Running) -> contextlib.AbstractContextManager[Running]:
+def _nginx(program: Path, *behind: Running) -> contextlib.AbstractContextManager[Running]:
     def command(port: str) -> list[str | Path]:
-        Path("nginx.conf").write_text(NGINX_CONFIG.format(upstream=upstream.port, port=port))
-        return [program, "-p", Path.cwd(), "-c", "nginx.conf", "-e", "stderr"]
+        servers = " ".join(f"server 127.0.0.1:{server.port};" for server in behind)
+        Path(f"nginx-{port}.conf").write_text(NGINX_CONFIG.format(servers=servers, port=port))
+        return [program, "-p", Path.cwd(), "-c", f"nginx-{port}.conf", "-e", "stderr"]
 
     return running(command)
 
@@ -159,6 +160,9 @@ def main() -> None:
             "LiteLLM's proxy, with no decision": litellm and _litellm(litellm, upstream),
         }
         servers = {name: stack.enter_context(start) for name, start in starts.items() if start}
+        if nginx:
+            second = stack.enter_context(our_server(router, upstream))
+            servers["Two of `serve` behind nginx"] = stack.enter_context(_nginx(nginx, servers["`serve`"], second))
         uvloop.run(_measure({"A direct call": upstream, **servers}, with_long_run=args.long_run))
 
 

@@ -1,5 +1,6 @@
 import io
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 from router_heads import InputError
 from router_heads.data.catalog import find_pair
 from router_heads.features.encoders import huggingface
+from router_heads.features.encoders.base import unit_rows
 from router_heads.features.encoders.hashing import HashingEncoder
 from router_heads.features.encoders.images import open_image
 from router_heads.features.encoders.loading import EncoderLoader
+from tests.conftest import files_under
 from tests.features.tiny_models import save_images, save_model
 from tests.support.logs import all_rows, imported, make_log
 
@@ -102,3 +105,16 @@ def test_texts_of_any_length_come_back_in_their_order_from_several_passes(monkey
     monkeypatch.setattr(huggingface, "_CPU_PASS_TOKENS", 40)
     np.testing.assert_allclose(encoder(texts), alone, atol=1e-6)
     assert huggingface.passes_of_like_length([9, 2, 30, 3, 10, 4], most_tokens=20) == [[1, 3, 5], [0, 4], [2]]
+
+
+def test_a_repeated_import_keeps_vectors_that_differ_by_round_off_and_refuses_others(monkeypatch):
+    def import_with_error(error):
+        shutil.rmtree("cache", ignore_errors=True)
+        monkeypatch.setattr(huggingface, "unit_rows", lambda vectors: unit_rows(vectors) + np.float32(error))
+        imported(make_log(60), encoder=model, force=False)
+        return files_under("pairs/p/train")
+
+    model = save_model("text", "model")
+    assert import_with_error(0) == import_with_error(1e-6)
+    with pytest.raises(InputError, match="holds other data"):
+        import_with_error(1e-3)

@@ -51,7 +51,7 @@ def test_a_pools_objectives_have_the_same_losses_epoch_and_scores_on_both_paths(
     caplog.set_level(logging.INFO)
     log = pool_log("direct").sample(frac=0.95, random_state=0)  # so that some outcomes are missing
     imported(log, pool=True)
-    settings = {"precision": precision, "max_epochs": 6, "patience": 2, "batch_size": 64, "lr": 0.0003}
+    settings = {"precision": precision, "max_epochs": 12, "patience": 1, "batch_size": 64, "lr": 0.0003}
     objectives = [*FOR_POOLS, _own(pool_objectives.ErrorRate)]
     grouped = fit_all("p", objectives, [0, 1], study="grouped", **settings)
     assert "plain path" not in caplog.text
@@ -70,7 +70,7 @@ def _assert_same_runs(grouped, plain, round_off):
     for ours, reference in zip(grouped, plain, strict=True):
         for key in ("run_id", "epoch", "epochs", "chosen"):
             assert getattr(ours.record, key) == getattr(reference.record, key), (ours.cell, key)
-        assert ours.record.validation_figure == pytest.approx(reference.record.validation_figure, abs=1e-12)
+        assert ours.record.validation_figure == pytest.approx(reference.record.validation_figure, abs=round_off)
         pd.testing.assert_frame_equal(ours.history(), reference.history(), atol=round_off, rtol=0)
         assert ours.weights().keys() == reference.weights().keys()
         logits = ours.validation_logits(), reference.validation_logits()

@@ -1,6 +1,7 @@
 """Writes a pair or pool: rows in a seeded hash order, features in chunks, and the folder whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ from router_heads.storage.digests import digest, file_digest, seeded_hashes
 _ORDER_SEED = 0x0DDE5
 CHUNK_BYTES = 8 << 20
 _INPUT_ROWS = 1024
+_ROUND_OFF = 1e-5  # of a value in a vector of unit length
 
 
 class OtherDataError(InputError):
@@ -103,8 +105,33 @@ def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
             writer.write_table(part)
 
 
-def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, models: int) -> SplitEntry:
-    """`models` is 0 for a pair."""
+def _stored_vectors(folder: Path, split: str, about: Description) -> dict[str, Path]:
+    """Return by branch the sound files in which a stored split holds the vectors of pretrained encoders."""
+    stored = read_manifest(folder)
+    files = stored.splits[split].files if split in stored.splits else {}
+    paths = {}
+    for branch, encoder in about.encoders.items():
+        if encoder.kind == "huggingface" and branch in files:
+            path = folder / files[branch].path
+            if path.is_file() and file_digest(path) == files[branch].digest:
+                paths[branch] = path
+    return paths
+
+
+def _differ_by_round_off(first: Path, second: Path) -> bool:
+    ours, theirs = np.load(first, mmap_mode="r"), np.load(second, mmap_mode="r")
+    chunks = (slice(start, start + _INPUT_ROWS) for start in range(0, len(ours), _INPUT_ROWS))
+    return ours.shape == theirs.shape and all(np.abs(ours[rows] - theirs[rows]).max() <= _ROUND_OFF for rows in chunks)
+
+
+def _write_split(
+    root: Path, name: str, data: SplitData, shared: Path | None, models: int, stored_vectors: Mapping[str, Path]
+) -> SplitEntry:
+    """Write one split. `models` is 0 for a pair.
+
+    An encoder's last digits depend on the machine and on its batches. Where that is all the difference, the
+    `stored_vectors` are kept, so that a repeated import succeeds and leaves its runs current.
+    """
     rows = data.rows.iloc[np.argsort(seeded_hashes(data.rows["id"].tolist(), _ORDER_SEED), kind="stable")]
     (root / name).mkdir()
     path = root / name / "rows.parquet"
@@ -117,6 +144,8 @@ def _write_split(root: Path, name: str, data: SplitData, shared: Path | None, mo
     for branch, source in data.features.items():
         path = root / name / f"{branch}.npy"
         _write_features(path, branch, source, rows)
+        if branch in stored_vectors and _differ_by_round_off(path, stored_vectors[branch]):
+            shutil.copyfile(stored_vectors[branch], path)
         files[branch] = FileEntry(f"{name}/{path.name}", file_digest(path))
         if shared:
             target = shared / f"{name}-{files[branch].digest[:12]}.npy"
@@ -214,8 +243,12 @@ def write_rows(
     splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
     train = splits["train"].rows
     with building(folder, replacing=_written_files(folder, splits, branches)) as private:
-        entries = {name: _write_split(private, name, data, shared, len(models or ())) for name, data in splits.items()}
-        if not replace and (folder / MANIFEST).exists():
+        is_repeat = not replace and (folder / MANIFEST).exists()
+        entries = {}
+        for name, data in splits.items():
+            stored_vectors = _stored_vectors(folder, name, about) if is_repeat else {}
+            entries[name] = _write_split(private, name, data, shared, len(models or ()), stored_vectors)
+        if is_repeat:
             _require_same_data(folder, entries)
         manifest = Manifest(
             about=about,

@@ -1,5 +1,6 @@
 """A pool's chosen plans as all that a deployment knows."""
 
+import logging
 from dataclasses import asdict, replace
 from itertools import zip_longest
 
@@ -33,6 +34,7 @@ from router_heads.protocol.cost import saving
 from router_heads.protocol.guarantees import PLAN_CLAIMS, Effects, Guarantee
 from router_heads.storage.text import amount
 
+log = logging.getLogger(__name__)
 CHECKED_ROWS = 100
 MOST_CHANGED = 0.05  # of the checked rows; more is no round-off
 
@@ -134,6 +136,7 @@ def checked_from_raw(document: RouterDocument, pool: Pool, stored: StoredChoice,
         return document
     rows = Replayer.of_split(stored, pool, pool.validation).rows
     rows = rows.take(np.arange(min(len(rows), CHECKED_ROWS)))  # they are stored in hash order
+    log.info("Checking the exported encoder on %d inputs.", len(rows))
     try:
         served = replace(rows, inputs={**rows.inputs, **held.features(pool.validation, rows.positions)})
     except NoRawInputsError as error:

@@ -20,6 +20,7 @@ from router_heads.protocol.frontiers import best_mix, frontier
 from router_heads.protocol.outcomes import TIE
 from router_heads.protocol.savings import saving_interval
 from router_heads.protocol.uncertainty import Difference
+from router_heads.storage.progress import with_progress
 from router_heads.training.runs.study import Study
 
 
@@ -264,7 +265,7 @@ class PlanResults:
 
     @cached_property
     def tested(self) -> list[TestedPlan]:
-        return [self._tested(chosen, "savings") for chosen in self.choice.chosen]
+        return [self._tested(chosen, "savings") for chosen in with_progress(self.choice.chosen, "Testing the plans")]
 
     @cached_property
     def proven(self) -> list[TestedPlan]:

@@ -31,6 +31,7 @@ from router_heads.plans.settings import DEFAULT_PREDICTOR, SearchSettings
 from router_heads.plans.stacking import WIDEST, stacked
 from router_heads.plans.timing import HOW_TO_TIME, Seconds, are_fast_enough
 from router_heads.protocol.choosing import Estimates, Gaps, Units
+from router_heads.storage.progress import with_progress
 from router_heads.storage.text import amount, percent
 
 log = logging.getLogger(__name__)
@@ -303,7 +304,7 @@ def search_rows(
     by_quality = pricing.kind == UNPRICED
     chosen = []
     proven = []
-    for within in settings.tolerances:
+    for within in with_progress(settings.tolerances, "Choosing a plan for each tolerance"):
         chosen.append(candidates.chosen(estimates.best() if by_quality else estimates.choose(within / 100), within))
         proven.append(candidates.chosen(estimates.prove(within / 100, by_quality=by_quality), within))
     for_budget = _for_budget(candidates, settings, pricing.unit)

@@ -6,9 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import Progress
-
 log = logging.getLogger(__name__)
 _Item = TypeVar("_Item")
 QUIET_SECONDS = 1.0  # a loop that ends sooner shows nothing; it is also the least time between two lines
@@ -24,6 +21,9 @@ def with_progress(items: Sequence[_Item], task: str) -> Iterator[_Item]:
     if _is_inside_a_loop.get() or not log.isEnabledFor(logging.INFO):
         yield from items
         return
+    from rich.console import Console  # late, since a deployment imports the kinds of plan and has no rich
+    from rich.progress import Progress
+
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, redirect_stdout=False)
     bar_task = bar.add_task(task, total=len(items))

@@ -1,6 +1,8 @@
 """Any Hugging Face text, image or image-text model, frozen. Features are pooled and scaled to unit length."""
 
 import json
+import logging
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +16,7 @@ from router_heads.features.encoders.base import Encoder, EncoderIdentity, probes
 from router_heads.features.encoders.preprocessing import HEAD_SHARE, TextSteps
 from router_heads.storage.digests import digest
 
+log = logging.getLogger(__name__)
 _ALL_PATCHES = "all patches"
 _IMAGE_STEPS = ("do_", "size", "crop_", "resample", "rescale_", "image_mean", "image_std")
 
@@ -27,6 +30,8 @@ def start_transformers(name: str) -> str:
     """Import the library quietly, and return the name under which the model is recorded."""
     if name.startswith((".", "/")) and not Path(name).is_dir():
         raise InputError(f"The encoder cannot be loaded from {name}: no such folder.")
+    if "transformers" not in sys.modules:
+        log.info("Loading the encoder %s.", name)
     try:
         import torch  # noqa: F401
         import transformers

@@ -13,6 +13,7 @@ from router_heads.errors import InputError
 from router_heads.plans.known import LOT, Known
 from router_heads.plans.plan import DONE, SHARES, Plan, Refitted, Trials
 from router_heads.plans.predictor import FittedPredictor, Qualities
+from router_heads.storage.progress import with_progress
 
 if TYPE_CHECKING:
     from router_heads.plans.out_of_fold import OutOfFold
@@ -76,7 +77,7 @@ class Cascade(Plan):
         for first, last in combinations(open_rows.rows.models, 2):
             if (first,) in open_rows.predicted:
                 yield _two_models(open_rows, first, last)
-        for first, second, last in combinations(open_rows.rows.models, 3):
+        for first, second, last in with_progress(list(combinations(open_rows.rows.models, 3)), "Trying cascades"):
             if (first, second) in open_rows.predicted:
                 yield _three_models(open_rows, first, second, last)
 
