@@ -16,7 +16,7 @@ from benchmarks.markdown import print_table
 from benchmarks.public_logs import PRICED, SPLITS, in_work_folder
 from router_heads import ImportSettings, SearchSettings, import_pair
 from router_heads.data.catalog import find_pool
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.plans.choice import Replayer
 from router_heads.plans.learning_curve import with_share_of
 from router_heads.plans.rows import PoolRows, read_rows
@@ -63,7 +63,7 @@ def _rows(name: str, data: Path) -> Iterator[list[str]]:
     for split in range(SPLITS):
         import_pair(data / PRICED[name], f"{name}-{split}", ImportSettings(pool=True, seed=split))
         pool = find_pool(f"{name}-{split}")
-        rows = read_rows(pool, OpenRows(pool, "open"), ())
+        rows = read_rows(pool, TrainAndValidationRows(pool, "open"), ())
         test = pool.open_test(lambda pool: None)
         reference = best_model(rows.take(np.flatnonzero(rows.fair)))
         dearest = max(pool.models, key=lambda model: model.cost or 0).name

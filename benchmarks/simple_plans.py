@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeCV
 
-from router_heads.data.folds import OpenRows, folds_of
+from router_heads.data.folds import TrainAndValidationRows, folds_of
 from router_heads.data.pool import Pool, Split
 from router_heads.plans.known import Known
 from router_heads.plans.methods import Method
@@ -63,7 +63,7 @@ def _threshold_cascades(seen: PoolRows, test: PoolRows) -> Settings | None:
 
 def _knn_router(pool: Pool, test: PoolRows) -> Settings:
     """Return the k-NN router at every price. The folds choose its settings, and give its figures on the open rows."""
-    rows = replace(read_rows(pool, OpenRows(pool, "open"), without=()), answers={})
+    rows = replace(read_rows(pool, TrainAndValidationRows(pool, "open"), without=()), answers={})
     fitted = cross_fitted(Method.named("knn"), rows, folds_of(pool))
     seen = fitted.rows
     mean_costs = seen.costs.mean(axis=0)
@@ -75,7 +75,7 @@ def _knn_router(pool: Pool, test: PoolRows) -> Settings:
 
 
 def simple_methods(pool: Pool, test: PoolRows) -> dict[str, Settings | None]:
-    seen = complete_rows(pool, OpenRows(pool, "open"))
+    seen = complete_rows(pool, TrainAndValidationRows(pool, "open"))
     return {
         "Best mix": Settings(_alone(seen), _alone(test)),
         "k-NN router": _knn_router(pool, test),
@@ -92,7 +92,7 @@ def tfidf_ridge(texts: np.ndarray, targets: np.ndarray, new_texts: np.ndarray, *
 
 def direct_choices(pool: Pool, test: Split) -> dict[str, np.ndarray]:
     """For each method, the position of the model that answers each test row."""
-    seen = OpenRows(pool, "open")
+    seen = TrainAndValidationRows(pool, "open")
     outcomes = pool.outcomes(seen)
     categories = np.asarray(seen.column("category"))
     predicted = tfidf_ridge(np.asarray(seen.raw_column("text")), outcomes, np.asarray(test.raw_column("text")))

@@ -24,7 +24,7 @@ from benchmarks.public_logs import PRICED
 from benchmarks.simulated_pools import World, simulated_log
 from router_heads import ImportSettings, SearchSettings, import_pair
 from router_heads.data.catalog import find_pool
-from router_heads.data.folds import FOLDS, Fold, OpenRows
+from router_heads.data.folds import FOLDS, Fold, TrainAndValidationRows
 from router_heads.data.pool import Pool
 from router_heads.plans.choice import Replayer
 from router_heads.plans.rows import PoolRows, read_rows
@@ -76,7 +76,7 @@ def world_population(world: World, rows: int = POPULATION) -> tuple[Pool, PoolRo
     log, settings = simulated_log(world, rows, 10, draw=0, exact=True)
     import_pair(log, "population", replace(settings, force=True))
     pool = find_pool("population")
-    return pool, read_rows(pool, OpenRows(pool, "open"), [])
+    return pool, read_rows(pool, TrainAndValidationRows(pool, "open"), [])
 
 
 def _real_population(path: Path) -> tuple[Pool, PoolRows]:
@@ -84,7 +84,7 @@ def _real_population(path: Path) -> tuple[Pool, PoolRows]:
     settings = ImportSettings(pool=True, encoder="hashing", fractions=(0.8, 0.195, 0.005), force=True)
     import_pair(path, "population", settings)
     pool = find_pool("population")
-    rows = read_rows(pool, OpenRows(pool, "open"), [])
+    rows = read_rows(pool, TrainAndValidationRows(pool, "open"), [])
     rows = rows.take(np.flatnonzero(rows.fair))
     inputs = {branch: values for branch, values in rows.inputs.items() if branch != "text"}
     return pool, replace(rows, inputs=inputs, units=np.arange(len(rows)))

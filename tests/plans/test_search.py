@@ -12,7 +12,7 @@ from benchmarks.plan_simulations import tested as simulated
 from benchmarks.true_losses import WORLDS, truths, world_population
 from router_heads import InputError, Router, SearchSettings, evaluate, export_router, search
 from router_heads.data.catalog import find_pool
-from router_heads.data.folds import OpenRows, folds_of
+from router_heads.data.folds import TrainAndValidationRows, folds_of
 from router_heads.plans.choice import StoredChoice
 from router_heads.plans.settings import TOLERANCES
 from router_heads.training.runs.study import Study
@@ -128,7 +128,7 @@ def test_folds_keep_groups_whole_and_hold_out_each_row_once():
     log = pool_log()
     searched(log.assign(user=log["id"].astype(int) // 7), {"group": "user"})
     pool = find_pool("p")
-    groups = OpenRows(pool, "open").column("group")
+    groups = TrainAndValidationRows(pool, "open").column("group")
     folds = folds_of(pool)
     assert (sum(fold.held_out for fold in folds) == 1).all()
     for fold in folds:
@@ -139,7 +139,7 @@ def test_with_a_time_the_folds_that_count_go_forward():
     log = pool_log()
     assert searched(log.assign(day=log["id"].astype(int) // 4), {"time": "day"})["kind"] == "cascade"
     pool = find_pool("p")
-    days = OpenRows(pool, "open").column("id").astype(int) // 4
+    days = TrainAndValidationRows(pool, "open").column("id").astype(int) // 4
     counted = [fold for fold in folds_of(pool) if fold.counts]
     assert len(counted) == 5
     for fold in counted:

@@ -21,7 +21,7 @@ _FOLD_SEED = 0xF01D
 _STOPPING_SEED = 0x5709
 
 
-class OpenRows(JoinedRows):
+class TrainAndValidationRows(JoinedRows):
     """Rows of train and validation, which are numbered as if validation followed train."""
 
     def __init__(self, pool: Pool, name: str, rows: np.ndarray | None = None) -> None:
@@ -65,7 +65,7 @@ def random_folds(units: np.ndarray) -> list[Fold]:
 
 
 def folds_of(pool: Pool) -> list[Fold]:
-    rows = OpenRows(pool, "open")
+    rows = TrainAndValidationRows(pool, "open")
     units = seeded_hashes(unit_names(rows), _FOLD_SEED)
     moments = rows.column(MOMENT)
     folds = random_folds(units) if moments is None else _forward_folds(moments, units)
@@ -100,7 +100,7 @@ class PoolFold:
 
     @cached_property
     def _train_and_validation(self) -> tuple[np.ndarray, np.ndarray]:
-        units = seeded_hashes(unit_names(OpenRows(self.pool, "open")), _STOPPING_SEED)
+        units = seeded_hashes(unit_names(TrainAndValidationRows(self.pool, "open")), _STOPPING_SEED)
         fitted = {fold.name: fold.fitted for fold in folds_of(self.pool)} | {REFIT: np.ones(len(units), dtype=bool)}
         if self.fold not in fitted:
             raise unknown(f"fold of the pool {self.pool.name}", self.fold, fitted)
@@ -113,7 +113,7 @@ class PoolFold:
     def train(self) -> Split:
         if self.fold == STUDIED:
             return self.pool.train
-        return OpenRows(self.pool, "train", self._train_and_validation[0])
+        return TrainAndValidationRows(self.pool, "train", self._train_and_validation[0])
 
     @cached_property
     def priced_validation(self) -> PricedRows | None:
@@ -124,4 +124,4 @@ class PoolFold:
     def validation(self) -> Split:
         if self.fold == STUDIED:
             return self.pool.validation
-        return OpenRows(self.pool, "validation", self._train_and_validation[1])
+        return TrainAndValidationRows(self.pool, "validation", self._train_and_validation[1])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.pool import Pool
 from router_heads.deploy.document import ExportedPlan, RouterDocument
 from router_heads.deploy.usage import INPUT_SIZE, BesideReference, LoggedUsage, ModelUsage, Spending
@@ -20,7 +20,7 @@ class _OpenUsage:
     """The fair rows outside test, with each call's tokens and its logged cost."""
 
     def __init__(self, pool: Pool, stored: StoredChoice) -> None:
-        split = OpenRows(pool, "open")
+        split = TrainAndValidationRows(pool, "open")
         self.replayer = Replayer.of_split(stored, pool, split)
         self.rows = self.replayer.rows
         positions = self.rows.positions

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.manifest import SECONDS
 from router_heads.data.pool import Pool, Split
 from router_heads.errors import InputError
@@ -159,7 +159,7 @@ def pool_digest(pool: Pool, settings: SearchSettings) -> str:
     """Return a digest of all that a search with these settings reads of the pool."""
     read = [pool.fingerprint, [(model.name, model.cost) for model in pool.models], pool.about.costs]
     if settings.max_seconds is not None:
-        read.append(digest(model_columns(pool, OpenRows(pool, "open"), SECONDS, np.nan).tobytes()))
+        read.append(digest(model_columns(pool, TrainAndValidationRows(pool, "open"), SECONDS, np.nan).tobytes()))
     return digest(read)
 
 

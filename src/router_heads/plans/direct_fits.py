@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from router_heads.data.folds import REFIT, STUDIED, OpenRows, PoolFold, folds_of
+from router_heads.data.folds import REFIT, STUDIED, PoolFold, TrainAndValidationRows, folds_of
 from router_heads.data.pool import Pool
 from router_heads.data.priced_rows import PricedRows
 from router_heads.errors import InputError
@@ -75,7 +75,7 @@ class DirectFits:
         objective: nn.Module = self._stored(run).objective(_weights(run))
         return objective
 
-    def _predicted(self, fold: str, rows: OpenRows) -> np.ndarray:
+    def _predicted(self, fold: str, rows: TrainAndValidationRows) -> np.ndarray:
         """Return the scores `(rows, models)` of one fold's fits, as the mean over seeds."""
         by_seed = []
         for run in (runs[fold] for runs in self.seeds):
@@ -87,7 +87,7 @@ class DirectFits:
     @cached_property
     def _held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
         """Each open row's scores from the fits that did not see it, and those fits' mean scores over all open rows."""
-        rows = OpenRows(self.pool, "open")
+        rows = TrainAndValidationRows(self.pool, "open")
         scores, means = np.zeros((2, len(rows), len(self.pool.models)))
         for fold in folds_of(self.pool):
             predicted = self._predicted(fold.name, rows)
@@ -102,7 +102,7 @@ class DirectFits:
 
     def validation_aiq(self) -> float | None:
         """Return the AIQ of the out-of-fold scores on the fair open rows, or None if the pool has no such rows."""
-        rows = PricedRows.of(self.pool, OpenRows(self.pool, "open"))
+        rows = PricedRows.of(self.pool, TrainAndValidationRows(self.pool, "open"))
         counted = np.flatnonzero(np.any([fold.held_out for fold in folds_of(self.pool) if fold.counts], axis=0))
         if rows is None or not np.isin(rows.positions, counted).any():
             return None
@@ -110,7 +110,7 @@ class DirectFits:
         return rows.among(counted).aiq(scores[counted])
 
     def refitted(self) -> tuple[Heads, Graph]:
-        mean = self._predicted(REFIT, OpenRows(self.pool, "open")).mean(axis=0)
+        mean = self._predicted(REFIT, TrainAndValidationRows(self.pool, "open")).mean(axis=0)
         runs = [runs[REFIT] for runs in self.seeds]
         inputs = self.inputs
         networks = [self._network(run).float() for run in runs]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.pool import Pool
 from router_heads.plans.choice import Replayer
 from router_heads.plans.known import LOT
@@ -51,7 +51,7 @@ def _searched_rows(pool: Pool, results: PlanResults) -> PoolRows:
     models = {choice.reference, *plan.models}
     if len(models) == 1:
         models.update(results.mixed_models)
-    rows = read_rows(pool, OpenRows(pool, "open"), choice.settings.without)
+    rows = read_rows(pool, TrainAndValidationRows(pool, "open"), choice.settings.without)
     read = {LOT, "length", *choice.branches(plan)}
     rows = replace(rows, inputs={branch: values for branch, values in rows.inputs.items() if branch in read})
     return rows.of_models(sorted(models, key=lambda model: (choice.singles[model].cost, choice.singles[model].quality)))

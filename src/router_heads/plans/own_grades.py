@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.manifest import JUDGED, OWN_OUTCOME
 from router_heads.data.pool import Pool
 from router_heads.plans.results import Gap, PlanResults
@@ -45,7 +45,10 @@ def own_grades_shift(pool: Pool, results: PlanResults) -> OwnGradesShift | None:
     if f"{OWN_OUTCOME}_0" not in pool.columns or plan.models == [results.choice.reference]:
         return None
     outside = results.open_replayer
-    parts = [(OpenRows(pool, "open"), outside.rows, outside(plan)), (results.split, results.rows, results.own_replay)]
+    parts = [
+        (TrainAndValidationRows(pool, "open"), outside.rows, outside(plan)),
+        (results.split, results.rows, results.own_replay),
+    ]
     of_the_plan = np.array([pool.model_names.index(model) for model in plan.models])
     kept = np.concatenate([of_the_plan[replayed.paths.answered_by] for _, _, replayed in parts])
     errors = np.vstack(

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.pool import Pool
 from router_heads.features.kinds.category import Category
 from router_heads.plans.choice import ChosenPlan, Replayed, Replayer, StoredChoice
@@ -172,7 +172,7 @@ class PlanResults:
     @cached_property
     def open_replayer(self) -> Replayer:
         """It replays a plan on the rows outside test."""
-        return Replayer.of_split(self._stored, self._pool, OpenRows(self._pool, "open"))
+        return Replayer.of_split(self._stored, self._pool, TrainAndValidationRows(self._pool, "open"))
 
     def _saving_interval(self, plan: Plan, replayed: Replayed) -> tuple[float, float] | None:
         """The rows outside test are four times as many, so they tell how large a rare cost can be."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from router_heads.data.folds import Fold, OpenRows, folds_of
+from router_heads.data.folds import Fold, TrainAndValidationRows, folds_of
 from router_heads.data.pool import Pool
 from router_heads.errors import InputError, listing
 from router_heads.plans.choice import ChosenPlan, PlanChoice, SingleModel, StoredChoice, pool_digest
@@ -178,7 +178,7 @@ def require_searchable(pool: Pool, settings: SearchSettings) -> None:
     if settings.budget is not None and PlanPricing.of(pool, "").kind == UNPRICED:
         raise InputError(f"--budget needs every model's cost. {HOW_TO_PRICE}")
     if settings.max_seconds is not None:
-        rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
+        rows = read_rows(pool, TrainAndValidationRows(pool, "open"), settings.without)
         _slow_models(rows.take(np.flatnonzero(rows.fair)), settings.max_seconds)
 
 
@@ -242,7 +242,7 @@ def _logprob_notes(rows: PoolRows) -> list[str]:
 
 def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
     """It reads train and validation, and of test only which outcomes are missing."""
-    open_rows = read_rows(pool, OpenRows(pool, "open"), settings.without)
+    open_rows = read_rows(pool, TrainAndValidationRows(pool, "open"), settings.without)
     if fits:
         open_rows = replace(open_rows, inputs={**open_rows.inputs, HEADS: fits.out_of_fold()})
     log.info("Comparing plans out of fold, on %s rows.", f"{min(open_rows.fair.sum(), MOST_ROWS):,}")

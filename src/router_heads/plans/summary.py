@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.pool import Pool
 from router_heads.features.logprobs import UNKNOWN
 from router_heads.plans.choice import PlanChoice, StoredChoice
@@ -82,7 +82,7 @@ def _unseen_category_share(pool: Pool, results: PlanResults) -> float | None:
 
     A column with another value for nearly every row names no kinds of input, and counts as none.
     """
-    seen = OpenRows(pool, "open").column("category")
+    seen = TrainAndValidationRows(pool, "open").column("category")
     tested = results.split.column("category")
     if seen is None or tested is None:
         return None

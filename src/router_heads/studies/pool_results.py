@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from router_heads.data.folds import OpenRows
+from router_heads.data.folds import TrainAndValidationRows
 from router_heads.data.pool import Pool, Split
 from router_heads.data.priced_rows import PricedRows
 from router_heads.errors import InputError
@@ -48,7 +48,7 @@ class PoolResults:
     @classmethod
     def of(cls, pool: Pool) -> "PoolResults":
         validation = _fair_rows(pool, pool.validation)
-        open_rows = _fair_rows(pool, OpenRows(pool, "open"))
+        open_rows = _fair_rows(pool, TrainAndValidationRows(pool, "open"))
         best_then_cheapest = np.lexsort((open_rows.costs.mean(axis=0), -open_rows.outcomes.mean(axis=0).round(12)))
         return cls(pool, int(best_then_cheapest[0]), open_rows, validation)
 
