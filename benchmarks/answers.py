@@ -69,7 +69,7 @@ def _measured(log: str, data: Path, split: int) -> dict[str, float]:
 def main() -> None:
     logging.disable(logging.WARNING)
     columns = []
-    with in_work_folder(__doc__, list(LOGS), "outputs/answers-benchmark", "docs/routers.md") as (data, logs):
+    with in_work_folder(__doc__, list(LOGS), "outputs/answers-benchmark", "docs/evidence/routers.md") as (data, logs):
         for log in logs:
             splits = pd.DataFrame([_measured(log, data, split) for split in range(SPLITS)])
             columns.append(splits.apply(lambda own: f"{own.mean():.3f} ± {own.std():.3f}"))

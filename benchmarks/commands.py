@@ -41,7 +41,7 @@ def _rows(commands: Commands, sides: Sequence[Checkout], repeats: int, work: Pat
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default=LAST_RELEASE, metavar="COMMIT")
-    parser.add_argument("--data", type=Path, help="the folder of the public logs; see docs/plans.md")
+    parser.add_argument("--data", type=Path, help="the folder of the public logs; see docs/evidence/plans.md")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     commands = STUDY | (_searches(args.data.resolve()) if args.data else {})

@@ -143,7 +143,9 @@ def speed(log: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the public logs, as docs/routers.md lists them")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="the public logs, as docs/evidence/routers.md lists them"
+    )
     parser.add_argument("--logs", nargs="+", default=["gsm8k", "mmlu", "math_v"])
     parser.add_argument("--only", choices=["quality", "speed"])
     args = parser.parse_args()

@@ -87,7 +87,7 @@ def _rows(name: str, data: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    with in_work_folder(__doc__, ["mmlu", "triviaqa", "arc"], "outputs/plans-benchmark", "docs/plans.md") as (
+    with in_work_folder(__doc__, ["mmlu", "triviaqa", "arc"], "outputs/plans-benchmark", "docs/evidence/plans.md") as (
         data,
         logs,
     ):

@@ -108,7 +108,7 @@ def _direct_rows(pool: Pool) -> Iterator[list[str]]:
 
 def main() -> None:
     logging.disable(logging.INFO)
-    with in_work_folder(__doc__, [*PRICED, UNPRICED], POOLS_FOLDER, "docs/plans.md") as (data, logs):
+    with in_work_folder(__doc__, [*PRICED, UNPRICED], POOLS_FOLDER, "docs/evidence/plans.md") as (data, logs):
         priced = [_figures(name, data) for name in logs if name in PRICED]
         if priced:
             _report(pd.concat(priced, ignore_index=True))

@@ -84,7 +84,7 @@ def _report() -> None:
 
 def main() -> None:
     logging.disable(logging.INFO)
-    with in_work_folder(__doc__, [*PRICED, UNPRICED], POOLS_FOLDER, "docs/plans.md") as (data, logs):
+    with in_work_folder(__doc__, [*PRICED, UNPRICED], POOLS_FOLDER, "docs/evidence/plans.md") as (data, logs):
         priced = [public_pool(name, data).name for name in logs if name in PRICED]
         if priced:
             _evaluated(STUDY, priced, range(SPLITS))

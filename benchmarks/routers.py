@@ -110,7 +110,9 @@ def _report(frame: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder of public logs; see docs/routers.md")
+    parser.add_argument(
+        "--data", type=Path, required=True, help="the folder of public logs; see docs/evidence/routers.md"
+    )
     parser.add_argument("--work", type=Path, default=Path("outputs/routers-benchmark"))
     parser.add_argument("--pairs", nargs="+", help="only these")
     parser.add_argument(

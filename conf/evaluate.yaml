@@ -43,7 +43,7 @@ hydra:
         $$ router-heads evaluate pairs=[items] baselines=[knn,my.Class] plans=false
         $$ router-heads evaluate operating_point.rule=max_calls operating_point.value=0.2
 
-      docs/evaluate.md explains each key. The keys, with your overrides:
+      docs/reference/evaluate.md explains each key. The keys, with your overrides:
 
       $CONFIG
       Hydra's own flags: --hydra-help

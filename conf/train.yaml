@@ -37,7 +37,7 @@ hydra:
         $$ router-heads train -m pair=items objective=direct,ranking seed=2026,2027 split_seed=0,1,2
         $$ router-heads train sweep=bundled      # the paper's study, on the bundled pairs
 
-      docs/train.md explains each key. These groups are chosen by name:
+      docs/reference/train.md explains each key. These groups are chosen by name:
 
       $APP_CONFIG_GROUPS
       The keys, with your overrides:

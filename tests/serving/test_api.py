@@ -198,7 +198,9 @@ def test_metrics_show_calls_cost_saving_latency_and_drift(direct):
 def test_the_first_screen_of_the_docs_gives_a_served_answer(serve, upstream, capsys):
     settings = ImportSettings(encoder="hashing", prices=ROOT / "examples/simulated_prices.csv")
     auto(ROOT / "examples/simulated_pool.csv", "shop", settings, SearchSettings(within=2), out="router")
-    commands, client = re.findall(r"```(?:sh|py)\n(.*?)```", (ROOT / "docs/serve.md").read_text(), re.DOTALL)[:2]
+    commands, client = re.findall(r"```(?:sh|py)\n(.*?)```", (ROOT / "docs/reference/serve.md").read_text(), re.DOTALL)[
+        :2
+    ]
     flags = commands.partition("router-heads serve")[2].replace("\\", "")
     server = serve(*re.sub(r"http://\S+", upstream.url, flags).split())
     exec(client.replace("http://127.0.0.1:8000", server.url))

@@ -62,7 +62,9 @@ def test_without_affinity_a_cascade_pays_for_its_last_model_and_a_stored_reply_i
 @contextlib.contextmanager
 def _nginx_of_the_manual(servers):
     """Gives a client of nginx, which has the manual's configuration with the addresses of this test."""
-    (config,) = re.findall(r"^```nginx\n(.*?)^```", (ROOT / "docs/serve.md").read_text(), re.DOTALL | re.MULTILINE)
+    (config,) = re.findall(
+        r"^```nginx\n(.*?)^```", (ROOT / "docs/reference/serve.md").read_text(), re.DOTALL | re.MULTILINE
+    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
     addresses = [f"127.0.0.1:{address[1]}", *(server.url.removeprefix("http://") for server in servers)]
