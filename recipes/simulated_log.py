@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 ROWS = 2000
-# A question, and each model's chance of answering it.
+# For each topic: a question, and the small and the large model's chance of answering it correctly.
 TOPICS = {
     "arithmetic": ("What is {} times {}?", 0.45, 0.92),
     "conversion": ("Convert {} feet and {} inches to metres.", 0.7, 0.85),
@@ -20,9 +20,11 @@ def main() -> None:
     rows = []
     for number in range(ROWS):
         topic = str(generator.choice(list(TOPICS)))
-        question, small, large = TOPICS[topic]
+        question, small_chance, large_chance = TOPICS[topic]
         prompt = question.format(*generator.integers(2, 1000, 2))
-        rows.append((number, prompt, topic, int(generator.random() < small), int(generator.random() < large)))
+        rows.append(
+            (number, prompt, topic, int(generator.random() < small_chance), int(generator.random() < large_chance))
+        )
     frame = pd.DataFrame(rows, columns=["id", "prompt", "category", "small", "large"])
     frame.to_csv(Path(__file__).parents[1] / "examples" / "simulated_log.csv", index=False)
 

@@ -29,12 +29,14 @@ CREDIT = "Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando 
 
 
 def _head_cost(split: SplitData) -> dict[str, float]:
+    """Return the GFLOPs and the milliseconds of the paper's head, for one row with this split's branches."""
     inputs = {name: array.shape[1] for name, array in split.features.items()}
     row = {name: torch.zeros(1, width) for name, width in inputs.items()}
     return measure_call(partial(PaperHead(inputs, 4), row))
 
 
 def _large_answers(data: Path, work: Path) -> dict[str, np.ndarray]:
+    """Return SigLIP's class for each of the router's images, from a linear "probe" and "zeroshot"."""
     embeddings = read_embeddings(work, "router")
     probe = make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=np.logspace(-3, 1, 5), cv=4, max_iter=1000))
     probe.fit(read_embeddings(work, "probe"), probe_images(data).labels)
@@ -47,41 +49,56 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="the folder that step 1 filled")
     args = parser.parse_args()
     images = router_images(args.data)
-    others = specialist_images(args.data)
+    training_images = specialist_images(args.data)
     large = _large_answers(args.data, args.work)
-    small = {"linear": linear_specialist(others), "cnn": cnn_specialist(others)}
-    encoder = PatchEncoder(others)
-    x = as_input(images.pixels)
-    measured = {name: measure_call(partial(model, x[:1])) for name, model in (small | {"encoder": encoder}).items()}
+    small = {"linear": linear_specialist(training_images), "cnn": cnn_specialist(training_images)}
+    encoder = PatchEncoder(training_images)
+    inputs = as_input(images.pixels)
+    measured = {
+        name: measure_call(partial(model, inputs[:1])) for name, model in (small | {"encoder": encoder}).items()
+    }
     measured["large"] = measure_call(partial(Siglip(onednn=False).embed_images, images.pixels[:1]), repeats=16)
 
     shared = BUNDLED / "arrays"
     shutil.rmtree(shared, ignore_errors=True)
     shared.mkdir(parents=True)
-    parts = dict(zip(SPLIT_ROWS, np.split(np.arange(len(x)), np.cumsum(list(SPLIT_ROWS.values()))), strict=False))
-    for make, (name, model), (mode, predicted) in product((tasks.items, tasks.shelves), small.items(), large.items()):
-        probabilities = model(x).double().softmax(1).numpy()
-        features = {"image": encoder(x).numpy()} | ({"hidden": model[:-1](x).numpy()} if name == "cnn" else {})
+    split_rows = dict(
+        zip(SPLIT_ROWS, np.split(np.arange(len(inputs)), np.cumsum(list(SPLIT_ROWS.values()))), strict=False)
+    )
+    for task, (name, model), (mode, predicted) in product((tasks.items, tasks.shelves), small.items(), large.items()):
+        probabilities = model(inputs).double().softmax(1).numpy()
+        features = {"image": encoder(inputs).numpy()} | (
+            {"hidden": model[:-1](inputs).numpy()} if name == "cnn" else {}
+        )
         splits = {
-            split: make(
+            split: task(
                 tasks.Answers(
-                    i, images.labels[i], probabilities[i], predicted[i], {k: v[i] for k, v in features.items()}
+                    rows,
+                    images.labels[rows],
+                    probabilities[rows],
+                    predicted[rows],
+                    {branch: array[rows] for branch, array in features.items()},
                 )
             )
-            for split, i in parts.items()
+            for split, rows in split_rows.items()
         }
-        count = tasks.SHELF_ITEMS if make is tasks.shelves else 1
-        head = _head_cost(splits["train"])
+        # A shelf has several images, so the models and the encoder run several times for one decision of the head.
+        images_per_row = tasks.SHELF_ITEMS if task is tasks.shelves else 1
+        head_cost = _head_cost(splits["train"])
         per_image = {"small": measured[name], "large": measured["large"], "encoder": measured["encoder"]}
         about = Description(
-            task=make.__name__,
+            task=task.__name__,
             small=f"{name} specialist",
             large=f"{MODEL}, {'linear probe' if mode == 'probe' else 'zero-shot'}",
             encoders={"image": EncoderIdentity("arrays", "Fashion-MNIST patch encoder")},
-            costs={u: {part: count * cost[u] for part, cost in per_image.items()} | {"head": head[u]} for u in head},
+            costs={
+                unit: {part: images_per_row * cost[unit] for part, cost in per_image.items()}
+                | {"head": head_cost[unit]}
+                for unit in head_cost
+            },
             source=Provenance(credit=CREDIT),
         )
-        if make is tasks.shelves:
+        if task is tasks.shelves:
             about = replace(about, events=list(tasks.EVENTS))
         else:
             about = replace(about, recipes={"confidence": "probabilities", "output": "probabilities"})

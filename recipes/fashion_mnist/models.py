@@ -11,10 +11,12 @@ ENCODER_WIDTH = 64
 
 
 def as_input(pixels: np.ndarray) -> Tensor:
+    """Return uint8 images of shape (n, 28, 28) as roughly centred floats of shape (n, 1, 28, 28)."""
     return torch.tensor(pixels, dtype=torch.float32)[:, None] / 255 - 0.3
 
 
 def _trained(model: nn.Sequential, images: Images, epochs: int) -> nn.Sequential:
+    """Train a classifier on the first `TRAINING_IMAGES` images, and return it frozen."""
     x = as_input(images.pixels[:TRAINING_IMAGES])
     y = torch.tensor(images.labels[:TRAINING_IMAGES])
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(x)).split(128)]
@@ -29,12 +31,13 @@ def _trained(model: nn.Sequential, images: Images, epochs: int) -> nn.Sequential
 
 
 def linear_specialist(images: Images) -> nn.Sequential:
+    """Return a trained linear classifier of the pixels."""
     torch.manual_seed(0)
     return _trained(nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 10)), images, epochs=10)
 
 
 def cnn_specialist(images: Images) -> nn.Sequential:
-    """Two convolutions and 32 hidden features, which are all layers but the last."""
+    """Return a trained network of two convolutions. Without its last layer, it gives 32 hidden features."""
     torch.manual_seed(0)
     convolutions = [nn.Conv2d(1, 8, 5, 2, 2), nn.ReLU(), nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU()]
     model = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(16 * 7 * 7, 32), nn.ReLU(), nn.Linear(32, 10))
@@ -42,12 +45,16 @@ def cnn_specialist(images: Images) -> nn.Sequential:
 
 
 def _principal_axes(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return the `count` leading principal axes as rows, and the standard deviation along each."""
     variances, axes = torch.linalg.eigh(rows.T.double().cov())
     return axes.flip(1)[:, :count].T.float(), variances.flip(0)[:count].sqrt().float()
 
 
 class PatchEncoder(nn.Module):
-    """Pooled responses to the 16 principal 5x5 patches, reduced to 64 principal components. It sees no label."""
+    """The router's image encoder, which sees no label.
+
+    It pools the responses to the 16 principal 5x5 patches, and reduces them to 64 principal components.
+    """
 
     def __init__(self, images: Images) -> None:
         super().__init__()
@@ -55,11 +62,12 @@ class PatchEncoder(nn.Module):
         patches = nn.functional.unfold(x[:1000], 5, stride=2).mT.flatten(0, 1)
         self.filters = _principal_axes(patches, 16)[0].reshape(16, 1, 5, 5)
         pooled = self._pooled(x)
-        axes, sds = _principal_axes(pooled, ENCODER_WIDTH)
+        axes, deviations = _principal_axes(pooled, ENCODER_WIDTH)
         self.mean = pooled.mean(0)
-        self.axes = axes / sds.square().mean().sqrt()
+        self.axes = axes / deviations.square().mean().sqrt()
 
     def _pooled(self, x: Tensor) -> Tensor:
+        """Return the square roots of the filters' absolute responses, averaged over 4x4 blocks, as one row an image."""
         return nn.functional.avg_pool2d(nn.functional.conv2d(x + 0.3, self.filters).abs(), 4).sqrt().flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -16,18 +16,20 @@ from router_heads.training.grouped.stack import ONEDNN, onednn_linear
 from .images import CLASSES, DEBIAN_FOLDER, probe_images, router_images
 
 MODEL = "google/siglip-base-patch16-224"
-CHUNK = 100
-BATCH = 4
+CHUNK = 100  # images in one saved file
+BATCH = 4  # images in one forward pass
 
 
 class _OneDnnLinear(torch.nn.Linear):
-    """The same float32 product through oneDNN, which is faster than torch's default on AMD processors."""
+    """A linear layer that computes in float32 through oneDNN, which is faster than torch's default on AMD CPUs."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return onednn_linear(x, self.weight, self.bias)
 
 
 class Siglip:
+    """The large model, which embeds images and class names in one space."""
+
     def __init__(self, *, onednn: bool = True) -> None:
         self.model: Any = AutoModel.from_pretrained(MODEL).eval()
         self.processor: Any = AutoProcessor.from_pretrained(MODEL)
@@ -38,17 +40,20 @@ class Siglip:
 
     @torch.no_grad()
     def embed_images(self, pixels: np.ndarray) -> np.ndarray:
-        inputs = self.processor(images=[Image.fromarray(p).convert("RGB") for p in pixels], return_tensors="pt")
+        """Return a unit vector for each image of `pixels`, which has the shape (n, 28, 28)."""
+        inputs = self.processor(images=[Image.fromarray(image).convert("RGB") for image in pixels], return_tensors="pt")
         return torch.nn.functional.normalize(self.model.vision_model(**inputs).pooler_output).numpy()
 
     @torch.no_grad()
     def embed_classes(self) -> np.ndarray:
+        """Return a unit vector for each class's prompt, for zero-shot classification."""
         prompts = [f"a photo of a {name}." for name in CLASSES]
         inputs = self.processor(text=prompts, padding="max_length", max_length=64, return_tensors="pt")
         return torch.nn.functional.normalize(self.model.text_model(inputs["input_ids"]).pooler_output).numpy()
 
 
 def read_embeddings(work: Path, part: str) -> np.ndarray:
+    """Return the saved embeddings of one `part`: "probe", "router" or "classes"."""
     return np.concatenate([np.load(path) for path in sorted(work.glob(f"{part}-*.npy"))])
 
 

@@ -77,6 +77,7 @@ if TYPE_CHECKING:  # for editors and type checkers; a test keeps this equal to `
 
 __version__ = "0.3.0"
 
+# The public names, by the module that defines them.
 _PUBLIC = {
     "deploy.cascade": ["AsyncCascade", "Cascade"],
     "deploy.litellm_classifier": ["LiteLLMClassifier"],
@@ -136,12 +137,13 @@ _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 
 
 def _imported(name: str) -> Any:
+    """Import the module that defines a public name, and return the object. This is the package's `__getattr__`."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
-if not TYPE_CHECKING:  # which would then take any misspelt name for `Any`
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would take any misspelt name for `Any`
     __all__ = sorted(_MODULES)
     __getattr__ = _imported
 

@@ -1,1 +1,1 @@
-"""Arguments in, one call, errors out."""
+"""The command line: each command parses its arguments, calls one workflow, and shows the result or the error."""

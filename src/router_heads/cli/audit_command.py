@@ -12,6 +12,7 @@ _PROVEN_FLAGS = {None: "", True: " --proven", False: " --no-proven"}
 
 
 def _audit(options: argparse.Namespace) -> None:
+    """Run `audit`, and exit with 1 if the latest plan is broken."""
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.deploy.router import Router
     from router_heads.reports.audit_text import audit_parts
@@ -27,7 +28,7 @@ def _audit(options: argparse.Namespace) -> None:
         if router is None:
             raise InputError("--proven and --no-proven pick a plan of --router. A server's log tells which it served.")
         router = router.with_tolerance(proven=options.proven)
-    plans = audit(
+    findings = audit(
         options.logs,
         options.out,
         reference=options.reference,
@@ -36,18 +37,20 @@ def _audit(options: argparse.Namespace) -> None:
         router=router,
         reading=ImportSettings(encoding=options.encoding, prices=options.prices, session=options.session),
     )
-    print_result(options, audit_summary(plans, options.out), lambda: [])
+    print_result(options, audit_summary(findings, options.out), lambda: [])
     if not options.json:
-        parts = audit_parts(plans, str(options.out))
-        command = router and plans[-1].status == HOLDS and serve_command(options.router, router.document)
+        parts = audit_parts(findings, str(options.out))
+        # Only a replayed plan that holds gets the command that serves it.
+        command = router and findings[-1].status == HOLDS and serve_command(options.router, router.document)
         if command:
             parts.append(f"Serve: {command}{_PROVEN_FLAGS[options.proven]}")
         show(parts, width=WIDTH)
-    if plans[-1].status == BROKEN:
+    if findings[-1].status == BROKEN:
         sys.exit(1)
 
 
 def register(commands: Any) -> None:
+    """Add the `audit` command."""
     audit = add_command(commands, "audit", _audit)
     audit.epilog = "It exits with 1 if the plan is broken, and with 0 if it holds or is undecided."
     audit.add_argument("logs", nargs="+", type=Path, metavar="LOG", help="of serve, graded or with feedback")

@@ -12,6 +12,8 @@ Run = Callable[[argparse.Namespace], None]
 
 
 class Entry(NamedTuple):
+    """A command's summary and example in the help."""
+
     summary: str
     example: str  # what follows the command's name
 
@@ -48,10 +50,12 @@ ENTRIES = {name: entry for section in SECTIONS.values() for name, entry in secti
 
 
 def example(name: str) -> str:
+    """Return a whole example command line for a command."""
     return f"router-heads {name} {ENTRIES[name].example}"
 
 
 def overview() -> str:
+    """Return the list of commands that ends `router-heads --help`."""
     lines = []
     for title, section in SECTIONS.items():
         lines += ["", f"{title}:"]
@@ -78,34 +82,39 @@ def add_command(
 
 
 def add_study_flags(parser: argparse.ArgumentParser, default: str | None = "default") -> None:
-    words = f"the folder of runs and results (default: {default or 'that of --name'})"
-    parser.add_argument("--study", default=default, metavar="NAME", help=words)
+    """Add `--study` and `--output-dir`. With a `default` of None, the study is named after `--name`."""
+    help_text = f"the folder of runs and results (default: {default or 'that of --name'})"
+    parser.add_argument("--study", default=default, metavar="NAME", help=help_text)
     parser.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
 
 
 def add_proven_flag(group: Any) -> None:
     """Add the flag that picks between the two plans which an export holds for each tolerance."""
-    words = "use the proven plan, or the one that aims at the tolerance on average (default: as it was searched)"
-    group.add_argument("--proven", action=argparse.BooleanOptionalAction, help=words)
+    help_text = "use the proven plan, or the one that aims at the tolerance on average (default: as it was searched)"
+    group.add_argument("--proven", action=argparse.BooleanOptionalAction, help=help_text)
 
 
 def add_upstream_flags(group: Any) -> None:
-    words = "where each model is served"
-    group.add_argument("--upstream", action="extend", nargs="+", default=[], metavar="MODEL=BASE_URL", help=words)
+    """Add `--upstream`, `--config` and `--timeout`."""
+    help_text = "where each model is served"
+    group.add_argument("--upstream", action="extend", nargs="+", default=[], metavar="MODEL=BASE_URL", help=help_text)
     add_config_flags(group)
 
 
 def add_config_flags(group: Any) -> None:
+    """Add `--config` and `--timeout`."""
     group.add_argument("--config", type=Path, metavar="FILE", help="YAML, with upstreams' names, keys and prices")
     group.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="of a call (default: 120)")
 
 
-def print_result(options: argparse.Namespace, result: object, words: Callable[[], Iterable["TextTable | str"]]) -> None:
-    """`result`, a dataclass or a dict, if --json asks for it. Otherwise the `words`."""
+def print_result(
+    options: argparse.Namespace, result: object, text_parts: Callable[[], Iterable["TextTable | str"]]
+) -> None:
+    """Print `result`, a dataclass or a dict, as JSON with `--json`. Otherwise print what `text_parts` returns."""
     from router_heads.reports.text_table import show
     from router_heads.storage.documents import to_json
 
     if options.json:
         print(to_json(result), end="")
     else:
-        show(words())
+        show(text_parts())

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class _Flag(NamedTuple):
+    """A flag of `import`, as the arguments for `add_argument`."""
+
     name: str
     metavar: str | tuple[str, ...] | None  # None for a switch
     help: str
@@ -26,6 +28,7 @@ class _Flag(NamedTuple):
 
 _MANY = {"action": "append"}
 _SWITCH = {"action": "store_const", "const": True}
+# The flags of `import` and `auto`, by the title of their group in the help.
 _FLAGS = {
     "pools": [
         _Flag("models", "MODEL", "keep only these; in a wide table, their outcome columns", {"nargs": "+"}),
@@ -115,22 +118,27 @@ def _next_command(stored: "Pair | Pool") -> str:
 
 
 def import_settings(options: argparse.Namespace) -> "ImportSettings":
+    """Return the `ImportSettings` that the flags give.
+
+    Each `--features` is `BRANCH=SOURCE`, or a bare source for the branch `features`.
+    """
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.features.branches import STORED
 
     values = {spec.name: getattr(options, spec.name, None) for spec in fields(ImportSettings)}
-    given = {name: value for name, value in values.items() if value is not None}
+    passed = {name: value for name, value in values.items() if value is not None}
     features: dict[str, list[str]] = {}
-    for value in given.pop("features", []):
-        branch, marked, source = value.partition("=")
-        if not (marked and branch in STORED):
+    for value in passed.pop("features", []):
+        branch, has_equals, source = value.partition("=")
+        if not (has_equals and branch in STORED):
             branch = "features"
             source = value
         features.setdefault(branch, []).append(source)
-    return ImportSettings(**given, features=features)
+    return ImportSettings(**passed, features=features)
 
 
 def _import(options: argparse.Namespace) -> None:
+    """Run `import`, on logs or with `--paper` on the paper's release."""
     from router_heads.reports.contents import contents_parts
     from router_heads.workflows.importing import import_logs, import_release
 
@@ -164,7 +172,10 @@ def _examples(options: argparse.Namespace) -> None:
 
 
 def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
-    """The `hidden` ones are left out of the help, and refused with their reason."""
+    """Add the flags that `import` and `auto` share.
+
+    The `hidden` ones are left out of the help. They are still parsed, so that they can be refused with a reason.
+    """
     parser.add_argument("--trust-ids", action="store_true", help="join files whose inputs are worded differently")
     parser.add_argument("--task", help="pairs of one task are averaged together (default: the name)")
     parser.add_argument("--drop-bad-rows", action="store_true", help="drop, count and list rows that would be refused")
@@ -172,11 +183,11 @@ def add_import_flags(parser: argparse.ArgumentParser, hidden: Collection[str] = 
     for title, flags in _FLAGS.items():
         group = parser.add_argument_group(title)
         for flag in flags:
-            words = argparse.SUPPRESS if flag.name in hidden else flag.help
-            group.add_argument(f"--{flag.name}", metavar=flag.metavar, help=words, **flag.options)
+            help_text = argparse.SUPPRESS if flag.name in hidden else flag.help
+            group.add_argument(f"--{flag.name}", metavar=flag.metavar, help=help_text, **flag.options)
 
 
-def _add_import_and_inspect(commands: Any) -> None:
+def _add_import_inspect_and_examples(commands: Any) -> None:
     parser = add_command(commands, "import", _import)
     parser.add_argument(
         "files",
@@ -196,7 +207,8 @@ def _add_import_and_inspect(commands: Any) -> None:
     examples.add_argument("folder", nargs="?", type=Path, default="examples", metavar="DIR", help="(default: examples)")
 
 
-def _lines(result: dict[str, Any], out: str) -> list[str]:
+def _distilled_lines(result: dict[str, Any], out: str) -> list[str]:
+    """Return what `distil` prints: the encoder's size, its similarity to the teacher, and the next step."""
     flag = "--encoder" if result["modality"] == "text" else "--image-encoder"
     return [
         f"Distilled {result['teacher']} on {result['inputs']:,} inputs into {result['bytes'] / 2**20:,.1f} MB.",
@@ -219,7 +231,7 @@ def _distil(options: argparse.Namespace) -> None:
         encoding=options.encoding,
         force=options.force,
     )
-    print_result(options, result, lambda: _lines(result, options.out))
+    print_result(options, result, lambda: _distilled_lines(result, options.out))
 
 
 def _add_distil(commands: Any) -> None:
@@ -239,5 +251,6 @@ def _add_distil(commands: Any) -> None:
 
 
 def register(commands: Any) -> None:
-    _add_import_and_inspect(commands)
+    """Add the commands `import`, `inspect`, `examples` and `distil`."""
+    _add_import_inspect_and_examples(commands)
     _add_distil(commands)

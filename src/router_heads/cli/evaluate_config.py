@@ -23,6 +23,7 @@ _KEYS = {
 
 
 def run(config: DictConfig) -> None:
+    """Check the keys of a composed `evaluate.yaml`, and call `evaluate` with them."""
     from router_heads.protocol.thresholds import OperatingRule
     from router_heads.studies.baselines import OPTIONAL
     from router_heads.training.runs.settings import LoggerSettings, as_list
@@ -33,9 +34,9 @@ def run(config: DictConfig) -> None:
     for group in ("operating_point", "cost"):
         if not isinstance(values[group], dict):
             raise InputError(f"{group} is a group of keys; run evaluate with --cfg job to see them.")
-    point = values["operating_point"]
-    refuse_other_keys(point, {"rule", "value"}, "operating_point.")
-    if point["rule"] is None and point["value"] is not None:
+    operating_point = values["operating_point"]
+    refuse_other_keys(operating_point, {"rule", "value"}, "operating_point.")
+    if operating_point["rule"] is None and operating_point["value"] is not None:
         raise InputError("operating_point.value needs an operating_point.rule.")
     if not isinstance(values.get("plans", True), bool):
         raise InputError(f"plans must be true or false; got {values['plans']!r}.")
@@ -47,7 +48,7 @@ def run(config: DictConfig) -> None:
         pairs=[str(name) for name in as_list(values["pairs"])],
         objectives=[str(name) for name in as_list(values["objectives"])],
         seeds=as_list(values["seeds"]),
-        rule=None if point["rule"] is None else OperatingRule(**point),
+        rule=None if operating_point["rule"] is None else OperatingRule(**operating_point),
         cost_unit=costs.pop("unit", None),
         costs=costs,
         volume=values.get("volume"),

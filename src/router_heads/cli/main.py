@@ -28,20 +28,25 @@ from router_heads.storage.text import printable
 
 _HYDRA_COMMANDS = ("train", "evaluate")
 _GROUPS = (traffic_commands, serve_command, audit_command, plan_commands, data_commands, study_commands)
-_IMPORTING = ("import", "auto", "collect")
+_IMPORTING = ("import", "auto", "collect")  # for these, a `DoubtError` suggests whole command lines, not just flags
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose error messages are safe to print on a terminal."""
+
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))
 
 
 class _PrintableFormatter(logging.Formatter):
+    """A log formatter whose messages are safe to print on a terminal."""
+
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Return the parser of all commands. `train` and `evaluate` are only listed, since Hydra parses their arguments."""
     parser = _Parser(
         "router-heads",
         description="Find out when a cheap model should hand an input to an expensive one.",
@@ -60,10 +65,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    """Run the command that the arguments name, through argparse or through Hydra."""
     if not arguments or arguments[0] not in _HYDRA_COMMANDS:
-        options, strange = _parser().parse_known_args(arguments)
-        if strange:  # so that the usage which is shown is the command's own
-            options.parser.error(f"unrecognized arguments: {' '.join(strange)}")
+        options, unrecognised = _parser().parse_known_args(arguments)
+        if unrecognised:  # so that the usage which is shown is the command's own
+            options.parser.error(f"unrecognized arguments: {' '.join(unrecognised)}")
         try:
             options.run(options)
         except DoubtError as doubt:
@@ -76,26 +82,32 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _stop(message: object, status: int) -> NoReturn:
+    """Print a message on standard error, and exit with `status`."""
     print(printable(str(message)), file=sys.stderr)
     sys.exit(status)
 
 
 @contextmanager
-def _few_collections(arguments: list[str]) -> Iterator[None]:
-    """Importing torch and the rest makes a million lasting objects, and searching them for garbage takes seconds."""
-    before = gc.get_threshold()
-    if arguments[:1] not in (["serve"], ["collect"], ["grade"]):  # which run for long, and import little
-        gc.set_threshold(100_000, *before[1:])
+def _less_garbage_collection(arguments: list[str]) -> Iterator[None]:
+    """Make the garbage collector run rarely during a command, and not at all when the interpreter exits.
+
+    Importing torch and the rest makes a million lasting objects, and searching them for garbage takes seconds.
+    """
+    thresholds = gc.get_threshold()
+    if arguments[:1] not in (["serve"], ["collect"], ["grade"]):  # these run for long, and import little
+        gc.set_threshold(100_000, *thresholds[1:])
     atexit.unregister(gc.freeze)
-    if arguments[:1] != ["train"]:  # where a user's callback may have left a file for the last search to close
-        atexit.register(gc.freeze)  # nor need the interpreter search them as it ends
+    # Freezing skips the collection at exit. `train` needs it, to close any file that a user's callback left open.
+    if arguments[:1] != ["train"]:
+        atexit.register(gc.freeze)
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        gc.set_threshold(*thresholds)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, by default from `sys.argv`. A user's mistake prints a short error, and exits with 2."""
     log = logging.getLogger("router_heads")
     if not log.handlers:
         handler = logging.StreamHandler()
@@ -107,7 +119,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that `finally` blocks run
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with _few_collections(arguments), importing_from_working_directory():
+        with _less_garbage_collection(arguments), importing_from_working_directory():
             _dispatch(arguments)
     except InputError as error:
         _stop(f"Error: {error}", 2)
@@ -116,6 +128,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except MemoryError:
         _stop("Error: this machine ran out of memory. Finished work is kept; free some, or use fewer rows.", 2)
     except BrokenPipeError:
+        # The reader has gone, as after `| head`. Silence the flush at exit, and exit as SIGPIPE (13) would.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + 13)
     except OSError as error:

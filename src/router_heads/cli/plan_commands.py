@@ -13,7 +13,9 @@ from router_heads.errors import InputError
 if TYPE_CHECKING:
     from router_heads.plans.settings import SearchSettings
 
+# The flags of `import` that apply only to pairs, and that the help of `auto` leaves out.
 _FOR_PAIRS = ("small", "large", "metric", "confidence", "probabilities", "hidden", "small-cost", "large-cost")
+# The metavar and the help of the flags of `export` that set a rule or a guarantee.
 _RULES = {
     "max_calls": ("SHARE", "the best policy with at most this call rate on validation, such as 0.2"),
     "max_cost": ("COST", "the best policy with at most this cost per input"),
@@ -25,6 +27,7 @@ _GUARANTEES = {
     "accuracy": ("EPSILON", "the accuracy is at most EPSILON below the large model's; 0.01 is one point"),
     "harm": ("H", "harmful calls are at most a share H of all inputs"),
 }
+# The flags that `route` shares with `import`.
 _COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
 _LOG_FLAGS = {"id": "COLUMN", "model_column": "COLUMN", "inputs": "FILE", "prices": "FILE", "sheet": "NAME"}
 _LOG_FLAGS |= {"session": "COLUMN"}
@@ -32,6 +35,7 @@ _LOG_SWITCHES = ("trust_ids", "drop_bad_rows", "reprice")
 
 
 def _search_settings(options: argparse.Namespace) -> "SearchSettings":
+    """Return the `SearchSettings` that the flags give. `--without` may be repeated, or take names joined by commas."""
     from router_heads.plans.settings import SearchSettings
 
     flags = {field.name: getattr(options, field.name) for field in fields(SearchSettings)}
@@ -58,14 +62,15 @@ def _auto(options: argparse.Namespace) -> None:
 
 
 def _search(options: argparse.Namespace) -> None:
+    """Run `search`, and print the `evaluate` command that comes next."""
     from router_heads.workflows.searching import search
 
-    place = {"study": options.study, "output_dir": options.output_dir}
-    result = search(options.pool, _search_settings(options), **place, show=not options.json)
-    words = ["router-heads", "evaluate", f"study={options.study}", f"pairs=[{result['pool']}]"]
+    study_location = {"study": options.study, "output_dir": options.output_dir}
+    result = search(options.pool, _search_settings(options), **study_location, show=not options.json)
+    next_command = ["router-heads", "evaluate", f"study={options.study}", f"pairs=[{result['pool']}]"]
     if options.output_dir != "outputs":
-        words.append(f"output_dir={options.output_dir}")
-    print_result(options, result, lambda: [f"Next: {shlex.join(words)}"])
+        next_command.append(f"output_dir={options.output_dir}")
+    print_result(options, result, lambda: [f"Next: {shlex.join(next_command)}"])
 
 
 def _add_search_flags(parser: argparse.ArgumentParser) -> None:
@@ -127,6 +132,7 @@ def _add_auto_and_search(commands: Any) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
+    """Run `export`, and print the router's card."""
     from router_heads.deploy.card import card_lines
     from router_heads.deploy.folder import read_router
     from router_heads.protocol.guarantees import Guarantee
@@ -160,6 +166,7 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _pair_lines(result: dict[str, Any]) -> list[str]:
+    """Return what `route` prints for a pair's router: each input's model and score, and the number of calls."""
     from router_heads.storage.text import one_line
 
     rows = result["decisions"]
@@ -170,6 +177,7 @@ def _pair_lines(result: dict[str, Any]) -> list[str]:
 
 
 def _plan_lines(result: dict[str, Any]) -> list[str]:
+    """Return what `route` prints for a pool's plan: the models called for each input, their shares, and the cost."""
     from router_heads.storage.text import amount, one_line
 
     rows = result["decisions"]
@@ -182,6 +190,7 @@ def _plan_lines(result: dict[str, Any]) -> list[str]:
 
 
 def _decision_lines(result: dict[str, Any]) -> list[str]:
+    """Return all that `route` prints: the decisions, and then any guarantee and warnings."""
     lines = _pair_lines(result) if "policy" in result else _plan_lines(result)
     drift = result["drift"]
     if result["guarantee"]:
@@ -192,6 +201,7 @@ def _decision_lines(result: dict[str, Any]) -> list[str]:
 
 
 def _route(options: argparse.Namespace) -> None:
+    """Run `route`, with another threshold or plan than the router's if `--budget`, `--within` or `--proven` asks."""
     import logging
 
     from router_heads.data.importing.settings import ImportSettings
@@ -226,17 +236,17 @@ def _add_export_and_route(commands: Any) -> None:
     export.add_argument(
         "--objective", metavar="NAME", help="its best seed on validation, in place of the selected one's"
     )
-    which = export.add_mutually_exclusive_group()
-    which.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
-    which.add_argument("--average", action="store_true", help="the mean score of the objective's seeds")
-    which.add_argument("--baseline", metavar="NAME", help="ridge or category, in place of heads")
+    router_choice = export.add_mutually_exclusive_group()
+    router_choice.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
+    router_choice.add_argument("--average", action="store_true", help="the mean score of the objective's seeds")
+    router_choice.add_argument("--baseline", metavar="NAME", help="ridge or category, in place of heads")
     policy = export.add_argument_group("the default policy (one of these)").add_mutually_exclusive_group()
     policy.add_argument("--best", action="store_true", help="the best of all budgets, never and always included")
-    for name, (metavar, words) in _RULES.items():
-        policy.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=words)
+    for name, (metavar, help_text) in _RULES.items():
+        policy.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=help_text)
     policy.add_argument("--within", type=float, metavar="POINTS", help="for a pool, the plan of this tolerance")
-    for kind, (metavar, words) in _GUARANTEES.items():
-        policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {words}")
+    for kind, (metavar, help_text) in _GUARANTEES.items():
+        policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {help_text}")
     add_proven_flag(export)
     export.add_argument("--no-encoder", action="store_true", help="leave the encoder out; raw inputs then need torch")
     export.add_argument("--int8", action="store_true", help="a smaller, faster encoder, with thresholds of its own")
@@ -268,5 +278,6 @@ def _add_export_and_route(commands: Any) -> None:
 
 
 def register(commands: Any) -> None:
+    """Add the commands `auto`, `search`, `export` and `route`."""
     _add_auto_and_search(commands)
     _add_export_and_route(commands)

@@ -13,13 +13,14 @@ from router_heads.features.logprobs import KINDS
 
 
 def _serve(options: argparse.Namespace) -> None:
+    """Run `serve` until it is stopped. If the `serve` extra is missing, say how to install it."""
     try:
         from router_heads.traffic.serving.server import serve
         from router_heads.traffic.serving.settings import ServeSettings
         from router_heads.traffic.upstreams.config import read_upstreams
     except ModuleNotFoundError as error:
-        missing = needs_extra("The server", "serve")
-        raise InputError(f"{error}. {missing}") from None
+        install_hint = needs_extra("The server", "serve")
+        raise InputError(f"{error}. {install_hint}") from None
 
     settings = ServeSettings(**{field.name: getattr(options, field.name) for field in fields(ServeSettings)})
     upstreams = read_upstreams(
@@ -36,6 +37,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def register(commands: Any) -> None:
+    """Add the `serve` command."""
     serve = add_command(commands, "serve", _serve, has_result=False)
     serve.add_argument("folder", type=Path, metavar="DIR", help="an exported router; a new export there is taken up")
 

@@ -1,4 +1,4 @@
-"""The commands that go with a study, and those that apply its protocol to users' own figures."""
+"""The commands that go with a study, and those that apply its protocol to the user's figures."""
 
 import argparse
 from typing import Any
@@ -9,22 +9,23 @@ from router_heads.cli.commands import add_command, add_study_flags, print_result
 def _score(options: argparse.Namespace) -> None:
     from router_heads.protocol.thresholds import OperatingRule
     from router_heads.reports.selection_tables import score_parts
-    from router_heads.workflows.outside_results import own_thresholds, score_json
+    from router_heads.workflows.outside_results import fit_thresholds, score_json
 
     rule = OperatingRule(options.rule, options.value)
-    thresholds = own_thresholds(options.validation, options.test, rule)
+    thresholds = fit_thresholds(options.validation, options.test, rule)
     print_result(options, score_json(thresholds), lambda: score_parts(thresholds))
 
 
 def _summarize(options: argparse.Namespace) -> None:
     from router_heads.reports.selection_tables import SelectionText
-    from router_heads.workflows.outside_results import own_aggregates
+    from router_heads.workflows.outside_results import aggregate_runs
 
-    aggregates = own_aggregates(options.runs, options.baselines)
+    aggregates = aggregate_runs(options.runs, options.baselines)
     print_result(options, aggregates, SelectionText(aggregates).parts)
 
 
-def _price(text: str) -> tuple[str, float]:
+def _model_and_cost(text: str) -> tuple[str, float]:
+    """Parse a value of `--cost`, `MODEL=NUMBER`, into the model and its cost."""
     model, _, cost = text.rpartition("=")
     try:
         return model, float(cost)
@@ -33,6 +34,7 @@ def _price(text: str) -> tuple[str, float]:
 
 
 def _ceiling(options: argparse.Namespace) -> None:
+    """Run `ceiling`. `--models` takes several words, or one with commas."""
     from router_heads.reports.ceiling_text import ceiling_parts
     from router_heads.workflows.ceiling import ceiling_of, read_matrix
 
@@ -54,7 +56,9 @@ def _add_analyses(commands: Any) -> None:
     )
     ceiling.add_argument("--deterministic", action="store_true", help="a model always gives the same answer")
     ceiling.add_argument("--models", nargs="+", default=[], metavar="NAME", help="only these, in this order")
-    ceiling.add_argument("--cost", type=_price, action="append", default=[], metavar="MODEL=NUMBER", help="per input")
+    ceiling.add_argument(
+        "--cost", type=_model_and_cost, action="append", default=[], metavar="MODEL=NUMBER", help="per input"
+    )
     ceiling.add_argument("--drop-bad-rows", action="store_true", help="leave out a table's incomplete queries")
     ceiling.add_argument("--encoding", metavar="NAME", help="of a table, such as cp1251 (default: detected)")
     ceiling.add_argument("--seed", type=int, default=0, help="of the resampling")
@@ -71,6 +75,7 @@ def _add_analyses(commands: Any) -> None:
 
 
 def _measured_lines(result: dict[str, Any]) -> list[str]:
+    """Return what `measure` prints: the costs of the encoder and the head, and how to give them to `evaluate`."""
     parts = {name: result[name] for name in ("encoder", "head") if result[name]}
     lines = [f"{name}: {cost['GFLOPs']:.4g} GFLOPs, {cost['ms']:.3g} ms at batch one" for name, cost in parts.items()]
     lines += [
@@ -103,9 +108,11 @@ def _dashboard(options: argparse.Namespace) -> None:
     settings = {name: getattr(options, name) for name in ("output_dir", "project", "entity", "dry_run")}
     verb = "Would upload" if options.dry_run else "Uploaded"
     result = dashboard(options.study, **settings)
-    place = "/".join(filter(None, (result["entity"], result["project"])))
-    shown = result["url"] or ", ".join(result["sections"])
-    print_result(options, result, lambda: [f"{verb} {result['runs']} runs to {place}. Dashboard: {shown}"])
+    destination = "/".join(filter(None, (result["entity"], result["project"])))
+    url_or_sections = result["url"] or ", ".join(result["sections"])
+    print_result(
+        options, result, lambda: [f"{verb} {result['runs']} runs to {destination}. Dashboard: {url_or_sections}"]
+    )
 
 
 def _add_study_commands(commands: Any) -> None:
@@ -125,5 +132,6 @@ def _add_study_commands(commands: Any) -> None:
 
 
 def register(commands: Any) -> None:
+    """Add the commands `ceiling`, `score`, `summarize`, `compare`, `measure` and `dashboard`."""
     _add_analyses(commands)
     _add_study_commands(commands)

@@ -24,10 +24,10 @@ def by_name(words: Sequence[str], flag: str, read: Callable[[str], _Value]) -> d
     """Read words such as `big=4` into values by name. `flag` is as the help shows it, such as `--limit MODEL=N`."""
     values: dict[str, _Value] = {}
     for word in words:
-        name, is_split, value = word.partition("=")
+        name, has_equals, value = word.partition("=")
         if name in values:
             raise InputError(f"{flag} names {name!r} twice.")
-        if name and is_split:
+        if name and has_equals:
             with suppress(ValueError):
                 values[name] = read(value)
         if name not in values:
@@ -36,12 +36,14 @@ def by_name(words: Sequence[str], flag: str, read: Callable[[str], _Value]) -> d
 
 
 def _json_or_text(text: str) -> Any:
+    """Return the value that `text` spells in JSON, or the text itself if it is not JSON."""
     with suppress(ValueError):
         return json.loads(text)
     return text
 
 
 def _call_settings(options: argparse.Namespace) -> "CallSettings":
+    """Check the flags for calls that `collect` and `grade` share, and return them as `CallSettings`."""
     from router_heads.traffic.collecting.caller import CallSettings
     from router_heads.wire import chat
 
@@ -56,7 +58,8 @@ def _call_settings(options: argparse.Namespace) -> "CallSettings":
 
 
 def _add_call_flags(group: Any) -> None:
-    pairs = {"action": "extend", "nargs": "+", "default": []}
+    """Add the flags that say how `collect` and `grade` call models, and how much they may spend."""
+    many_values = {"action": "extend", "nargs": "+", "default": []}
     group.add_argument("--dry-run", action="store_true", help="estimate the calls and the bill, and make none")
     group.add_argument("--prices", type=Path, metavar="FILE", help="a price list, as in import")
     group.add_argument(
@@ -67,20 +70,23 @@ def _add_call_flags(group: Any) -> None:
     )
     group.add_argument("--max-tokens", type=int, metavar="N", help="of an answer")
     group.add_argument("--temperature", type=float, metavar="T")
-    group.add_argument("--set", **pairs, metavar="KEY=VALUE", help="another field of each request, such as top_p=0.9")
+    group.add_argument(
+        "--set", **many_values, metavar="KEY=VALUE", help="another field of each request, such as top_p=0.9"
+    )
     group.add_argument("--concurrency", type=int, default=8, metavar="N", help="calls open at once (default: 8)")
-    group.add_argument("--rate", **pairs, metavar="MODEL=N", help="the most requests a minute")
+    group.add_argument("--rate", **many_values, metavar="MODEL=N", help="the most requests a minute")
     group.add_argument("--retries", type=int, default=4, metavar="N", help="of a call that may yet work (default: 4)")
 
 
 def _add_file_flags(group: Any) -> None:
+    """Add the flags that say how `collect` and `grade` read their file."""
     group.add_argument("--text", action="append", default=[], metavar="COLUMN", help="the prompt or chat, as in import")
     group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook")
     group.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
 
 
 def _limits(words: Sequence[str], models: Iterable[str]) -> dict[str, int | None]:
-    """Read `--limit`. A number without a model is the limit of all that have none of their own."""
+    """Return each model's `--limit`, with None for `all`. A bare number applies to every model that is not named."""
 
     def read(text: str) -> int | None:
         return None if text == "all" else int(text)
@@ -93,6 +99,7 @@ def _limits(words: Sequence[str], models: Iterable[str]) -> dict[str, int | None
 
 
 def _collect(options: argparse.Namespace) -> None:
+    """Run `collect`, and print its totals or, for a dry run, its estimate."""
     from router_heads.reports.traffic_text import collected_parts, estimate_parts
     from router_heads.traffic.collecting.pricing import with_prices
     from router_heads.traffic.collecting.prompts import FileSettings
@@ -164,13 +171,13 @@ def _add_collect(commands: Any) -> None:
     file.add_argument("--image-root", type=Path, metavar="DIR", help="where image paths start (default: its folder)")
 
 
-def _rubric_text(given: str | None) -> str | None:
+def _rubric_text(rubric: str | None) -> str | None:
     """Return the text of `--rubric`, which may name a file that holds it. A single word is always a file's name."""
     from router_heads.data.importing.tables.text import read_text
 
-    is_one_word = given is not None and len(given.split()) == 1
-    is_a_file = given is not None and os.path.isfile(given)
-    return read_text(Path(given)) if given and (is_one_word or is_a_file) else given
+    is_one_word = rubric is not None and len(rubric.split()) == 1
+    is_a_file = rubric is not None and os.path.isfile(rubric)
+    return read_text(Path(rubric)) if rubric and (is_one_word or is_a_file) else rubric
 
 
 def _count_or_all(text: str) -> int | str:
@@ -178,15 +185,16 @@ def _count_or_all(text: str) -> int | str:
 
 
 def _judge_settings(options: argparse.Namespace) -> "JudgeSettings | None":
+    """Return the judge's settings, or None without `--judge`, in which case the judge's other flags are refused."""
     from router_heads.traffic.collecting.pricing import with_prices
     from router_heads.traffic.upstreams.config import read_upstreams
     from router_heads.workflows.judging import JudgeSettings
 
     flags = {field.name: getattr(options, field.name) for field in fields(JudgeSettings)}
     if not options.judge:
-        given = [name for name, value in flags.items() if value is not None and value is not False]
-        if given:
-            raise InputError(f"--{given[0].replace('_', '-')} is for a --judge.")
+        passed_flags = [name for name, value in flags.items() if value is not None and value is not False]
+        if passed_flags:
+            raise InputError(f"--{passed_flags[0].replace('_', '-')} is for a --judge.")
         return None
     name, has_url, _ = options.judge.partition("=")
     if not (has_url or options.config):
@@ -198,6 +206,7 @@ def _judge_settings(options: argparse.Namespace) -> "JudgeSettings | None":
 
 
 def _grade(options: argparse.Namespace) -> None:
+    """Run `grade`, and print its totals or, for a dry run, its estimate."""
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.reports.traffic_text import estimate_parts, graded_parts
     from router_heads.traffic.grading.results import GradeDryRun
@@ -252,5 +261,6 @@ def _add_grade(commands: Any) -> None:
 
 
 def register(commands: Any) -> None:
+    """Add the commands `collect` and `grade`."""
     _add_collect(commands)
     _add_grade(commands)

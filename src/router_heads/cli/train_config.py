@@ -1,4 +1,4 @@
-"""From a composed `train.yaml` to typed settings."""
+"""Turns a composed `train.yaml` into typed settings."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -26,9 +26,10 @@ from router_heads.workflows.executors import Executor
 log = logging.getLogger(__name__)
 
 _SECTIONS = {"head", "optimizer", "trainer"}
-_OPTIONAL = {"scheduler", "callbacks"}  # a user's own train.yaml may lack them
-_MODELS = ("small", "large")  # and these
-_SPLITTING = ("split_seed", "hold_out")  # and these
+# A user's train.yaml may lack the keys of `_OPTIONAL`, `_MODELS` and `_SPLITTING`. It must have those of `_KEYS`.
+_OPTIONAL = {"scheduler", "callbacks"}
+_MODELS = ("small", "large")
+_SPLITTING = ("split_seed", "hold_out")
 _KEYS = {"pair", "objective", "seed", "study", "output_dir", "force", "logger", "executor", "per_pair", *_SECTIONS}
 
 
@@ -56,8 +57,8 @@ def _entry_name(key: object) -> str:
     return pair.name if pair else Path(str(key)).name
 
 
-def _jobs_names(values: dict[str, Any]) -> list[str]:
-    """Return the names whose entries apply to this job: its pair's or pool's, then that of its two models' pair."""
+def _job_entry_names(values: dict[str, Any]) -> list[str]:
+    """Return the names of the `per_pair` entries for this job: its pair or pool, then the pair of its two models."""
     reference = str(values["pair"])
     models = [str(values[key]) for key in _MODELS if values.get(key) is not None]
     names = [Path(reference).name]
@@ -68,11 +69,14 @@ def _jobs_names(values: dict[str, Any]) -> list[str]:
 
 
 def _refuse_unknown_entries(keys: Collection[object], reference: str, named: Collection[str]) -> None:
-    """Refuse a key of `per_pair` that names no pair of this command, of `pairs/`, or beside this job's folder."""
+    """Refuse a key of `per_pair` that names no pair of this command, of `pairs/`, or beside this job's folder.
+
+    If the job's pair is kept outside `pairs/`, there is only a warning, unless the key looks like its name misspelt.
+    """
     name = Path(reference).name
     folder = stored_folder(reference)
-    beside = pair_names(folder.parent) if folder else []
-    known = [name, *(Path(other).name for other in named), *beside, *pair_names(IMPORTED), *pair_names(BUNDLED)]
+    sibling_pairs = pair_names(folder.parent) if folder else []
+    known = [name, *(Path(pair).name for pair in named), *sibling_pairs, *pair_names(IMPORTED), *pair_names(BUNDLED)]
     is_kept_elsewhere = folder is not None and folder.resolve().parent not in (IMPORTED.resolve(), BUNDLED.resolve())
     entries = [_entry_name(key) for key in keys]
     for key, entry in zip(keys, entries, strict=True):
@@ -85,15 +89,15 @@ def _refuse_unknown_entries(keys: Collection[object], reference: str, named: Col
         _warn(f"per_pair.{key} names no pair that this command can find, so it does nothing. Is it misspelt?")
 
 
-def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str]) -> dict[str, Any]:
-    """Apply `per_pair.<name>` wherever the command line has not set the key or its group."""
+def _with_per_pair_settings(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str]) -> dict[str, Any]:
+    """Return the values with `per_pair.<name>` applied, wherever the command line has not set the key or its group."""
     entries = values["per_pair"] or {}
     if not entries:
         return values
     if not isinstance(entries, dict):
         raise InputError("per_pair must hold pairs' names, as in +per_pair.my_pair.optimizer.lr=0.01.")
-    jobs_names = _jobs_names(values)
-    _refuse_unknown_entries(entries.keys(), str(values["pair"]), [*jobs_names, *swept])
+    entry_names = _job_entry_names(values)
+    _refuse_unknown_entries(entries.keys(), str(values["pair"]), [*entry_names, *swept])
     for key, groups in entries.items():
         if not isinstance(groups or {}, dict) or not all(isinstance(group, dict) for group in (groups or {}).values()):
             raise InputError(f"per_pair.{key} must hold groups of settings, as in per_pair.{key}.optimizer.lr=0.01.")
@@ -101,7 +105,7 @@ def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str], swept: Col
     by_name = {_entry_name(key): groups or {} for key, groups in entries.items()}
     explicit = {override.partition("=")[0].lstrip("+~") for override in overrides}
     merged = dict(values)
-    for name in jobs_names:
+    for name in entry_names:
         for section, settings in by_name.get(name, {}).items():
             if section not in explicit:
                 unset = {key: value for key, value in settings.items() if f"{section}.{key}" not in explicit}
@@ -110,6 +114,7 @@ def _with_pairs_own(values: dict[str, Any], overrides: Sequence[str], swept: Col
 
 
 def _executor(settings: dict[str, Any]) -> Executor:
+    """Return the executor that the config's group describes, and warn of keys that do nothing for its kind."""
     refuse_other_keys(settings, {spec.name for spec in fields(Executor)}, "executor.")
     executor = Executor(**settings)
     if executor.kind == "local" and executor.workers > 1:
@@ -120,12 +125,16 @@ def _executor(settings: dict[str, Any]) -> Executor:
 
 
 def read_job(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str] = ()) -> tuple[Fit, Destination]:
-    """`swept` holds the pairs that the command or its sweep names, for which `per_pair` may have entries too."""
+    """Check one job's config, and return its fit and where its run goes.
+
+    `overrides` win over `per_pair`. `swept` holds the pairs that the command or its sweep names, for which `per_pair`
+    may have entries too.
+    """
     refuse_other_keys(values, {*_KEYS, *_OPTIONAL, *_MODELS, *_SPLITTING})
     absent = _KEYS - values.keys()
     if absent:
         raise InputError(f"The settings lack {sorted(absent)}.")
-    values = _with_pairs_own(values, overrides, swept)
+    values = _with_per_pair_settings(values, overrides, swept)
     if values["objective"].get("name") is None:
         raise InputError("The objective's YAML file needs a `name`.")
     if not isinstance(values["force"], bool):

@@ -22,8 +22,11 @@ _AGO = re.compile(r"(\d{1,4}(?:\.\d+)?) ?([mhdw])")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def _moment(since: str) -> pd.Timestamp:
-    """Read a date or a time in ISO 8601, which is in UTC unless it says otherwise, or a span back from now."""
+def _parse_since(since: str) -> pd.Timestamp:
+    """Return the time that `--since` names: a span back from now, such as `7d`, or a date or time in ISO 8601.
+
+    A time without a zone is in UTC.
+    """
     ago = _AGO.fullmatch(since.strip())
     if ago:
         return pd.Timestamp.now("UTC") - pd.Timedelta(**{_UNITS[ago[2]]: float(ago[1])})
@@ -43,22 +46,25 @@ def audit(
     router: Router | None,
     reading: ImportSettings,
 ) -> list[Findings]:
-    """Return the findings for each export, with the latest last. With a `router`, its plan is replayed on the logs."""
+    """Audit the logs, write the HTML `page`, and return the findings for each export, with the latest last.
+
+    Without a `router`, the logs are a server's. With one, its plan is replayed on them.
+    """
     within = None if within is None else checked_within(within)
     require_replaceable(page)
     if router is None:
-        traffics = read_served(logs, reference, None if since is None else _moment(since), reading.encoding)
+        traffics = read_served(logs, reference, None if since is None else _parse_since(since), reading.encoding)
     elif since is None:
         traffics = [read_replayed(router, logs, reference, reading)]
     else:
         raise InputError("--since is for a server's log, whose requests have times.")
     audits = [Audit(traffic, within) for traffic in traffics]
-    plans = [of_plan.findings() for of_plan in audits]
-    write_audit_page(page, plans, audits[-1].course())
-    return plans
+    findings = [export_audit.findings() for export_audit in audits]
+    write_audit_page(page, findings, audits[-1].course())
+    return findings
 
 
-def audit_summary(plans: list[Findings], page: Path) -> dict[str, Any]:
-    """Return what `--json` prints: the latest plan's findings, and in `exports` those of each."""
-    exports = [as_json(plan) | {"sentence": status_sentence(plan)} for plan in plans]
+def audit_summary(findings: list[Findings], page: Path) -> dict[str, Any]:
+    """Return what `--json` prints: the findings for the latest export, and in `exports` those for each export."""
+    exports = [as_json(export) | {"sentence": status_sentence(export)} for export in findings]
     return {**exports[-1], "exports": exports, "report": str(page)}

@@ -1,4 +1,4 @@
-"""From logs to a verdict, a report and an exported plan, in one process. Each step keeps what it has finished."""
+"""Goes from logs to a verdict, a report and an exported plan, in one process. Each step stores what it finishes."""
 
 import logging
 from collections.abc import Sequence
@@ -51,15 +51,15 @@ def auto(
     """Import the logs as a pool, choose plans, test them, and export them.
 
     Args:
-        logs: Files, folders or DataFrames.
-        name: Of the pool.
-        settings: The flags of `import`.
+        logs: The models' logs, as files, folders or DataFrames.
+        name: The name to give the pool.
+        settings: How the logs are read; the fields are the flags of `import`.
         search: The tolerance, the reference, and what a plan may use.
         out: The router's folder; by default `routers/NAME`.
         study, output_dir: Where the runs, the choice and the report go; by default `outputs/NAME`.
-        volume: Inputs a month, for the monthly saving.
+        volume: The number of inputs a month, from which the monthly saving is computed.
         with_encoder: Whether the router holds its encoder, where a plan reads one.
-        show: Print the progress and the verdict.
+        show: Whether to print the progress and the verdict.
 
     Returns:
         What `summary.json` holds, such as `verdict`, `reference` and `savings`, and the paths `router` and `report`.
@@ -85,15 +85,15 @@ def auto(
     stored = current_choice(store, pool, search)
     log.info("3 of 4: testing them.")
     summary = report_on_test(store, pool, stored, "auto", volume)
-    fault = stored.choice.predictor.export_fault
-    if fault:
-        warnings = [f"No router was exported. {fault}", *summary.warnings]
+    export_fault = stored.choice.predictor.export_fault
+    if export_fault:
+        warnings = [f"No router was exported. {export_fault}", *summary.warnings]
         next_step, serve = "give the predictor a working predict_in_torch(), and repeat this command", None
     else:
         log.info("4 of 4: exporting them to %s.\n", folder)
-        to_hold = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
+        encoders = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
         is_replacing = holds_router(folder)
-        exported = export_plans(folder, store, pool, to_hold, tested=summary)
+        exported = export_plans(folder, store, pool, encoders, tested=summary)
         warnings = exported.about.warnings + takeover_warnings(folder, exported, is_replacing=is_replacing)
         next_step, serve = route_command(folder, logs, settings), serve_command(folder, exported)
 
@@ -101,4 +101,4 @@ def auto(
     report = report_path(store, pool)
     if show:
         text_table.show(plan_parts(summary, next_step, str(report), serve), width=WIDTH)
-    return json_object(as_json(summary) | {"router": None if fault else folder, "report": report})
+    return json_object(as_json(summary) | {"router": None if export_fault else folder, "report": report})

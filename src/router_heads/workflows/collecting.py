@@ -1,4 +1,9 @@
-"""Asks models for their answers to a file of prompts. A repeat makes only the calls that are still missing."""
+"""Asks models for their answers to a file of prompts. A repeat makes only the calls that are still missing.
+
+Conversations are drawn in one seeded random order, and a model with a limit is asked only the first of them. The fair
+sample is the start of that order that every model was asked. A call's `Key` is its prompt's id, its model and its
+sample number.
+"""
 
 import logging
 import shlex
@@ -72,9 +77,9 @@ _NOT_IN_THE_LOG = "not in the log"  # the error of a request that a logged model
 
 @dataclass(frozen=True)
 class CollectSettings:
-    """Each field is a flag of `collect`."""
+    """What `collect` asks the models, and how it reads the prompts. Each field is a flag of the command."""
 
-    limits: Mapping[str, int | None]  # None lifts an earlier one
+    limits: Mapping[str, int | None]  # the most prompts, by model; None lifts an earlier run's limit
     samples: int
     seed: int
     system: str | None
@@ -91,7 +96,10 @@ class CollectSettings:
             raise InputError(f"--anthropic-beta takes names that a header can carry; got {listing(self.betas)}.")
 
 
-def _check(out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings) -> None:
+def _check_arguments(
+    out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings
+) -> None:
+    """Refuse arguments that cannot work together, before any prompt is read or any model is called."""
     if out.suffix.lower() != ".jsonl":
         raise InputError(f"The log grows a line at a time, so --out must end in .jsonl, as {out.stem}.jsonl does.")
     if not upstreams:
@@ -108,12 +116,12 @@ def _check(out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettin
 def _open_source(
     source: Path, journal: Journal, upstreams: Mapping[str, Upstream], settings: FileSettings
 ) -> tuple[PromptFile, LoggedAnswers | None]:
-    """Return the file of prompts, and its answers if it is a log of traffic.
+    """Return the file of prompts, and the answers that it already holds if it is a gateway's or a server's log.
 
-    Flags that name its columns make it a plain table, and so does a log that was begun from it as one.
+    It is read as a plain table if flags name its columns, or if an earlier run into the same `--out` read it as one.
     """
-    is_begun_as_table = any(DRAWN_FROM not in line for line in journal.lines)
-    may_be_traffic = not (is_begun_as_table or settings.text or settings.id)
+    was_begun_as_table = any(DRAWN_FROM not in line for line in journal.lines)
+    may_be_traffic = not (was_begun_as_table or settings.text or settings.id)
     gateway = may_be_traffic and read_gateway_log(
         source,
         Reading(sheet=settings.sheet, encoding=settings.encoding),
@@ -134,15 +142,18 @@ def _open_source(
 
 
 def _read_prompts(file: PromptFile, journal: Journal) -> PromptSet:
-    """Release 0.2 sent less of a row. A log that it began goes on in that way, so that its answers stay alike."""
+    """Return the file's prompts, in the form in which this log's earlier runs sent them.
+
+    Release 0.2 sent less of a row. A log that it began goes on in that way, so that its answers stay comparable.
+    """
     if not has_answers_of_0_2(journal):
         return file.prompts()
     as_begun = file.prompts_of_0_2()
     notes = file.notes
     with suppress(InputError):
-        whole = file.prompts()
-        if [prompt.digest for prompt in whole.prompts] == [prompt.digest for prompt in as_begun.prompts]:
-            return whole
+        full_prompts = file.prompts()
+        if [prompt.digest for prompt in full_prompts.prompts] == [prompt.digest for prompt in as_begun.prompts]:
+            return full_prompts
     warning = (
         f"{journal.path} was begun by a release that sent only a row's prompt or chat, and it goes on so. These rows "
         "say more, such as a system prompt, tools or options. To send that too, collect into another --out."
@@ -151,14 +162,14 @@ def _read_prompts(file: PromptFile, journal: Journal) -> PromptSet:
     return as_begun
 
 
-def _describe(
+def _log_what_is_sent(
     file: PromptFile,
     prompts: Sequence[Prompt],
     upstreams: Mapping[str, Upstream],
     settings: CollectSettings,
     calls: CallSettings,
 ) -> None:
-    """Say what will be sent, before any of it is."""
+    """Log the first prompt, the notes on the file, and warnings about the flags, before anything is sent."""
     shown = textwrap.shorten(request_text(messages_of(prompts[0].input)), 300, placeholder=" …")
     log.info("Prompt 1 of %s: %s", f"{len(prompts):,}", shown)
     for level, note in file.notes:
@@ -168,28 +179,28 @@ def _describe(
         log.info(
             "The file's %s would pass for the new calls', so the log has them after `%s`.", listing(renamed), PREFIX
         )
-    of_rows = [prompt.settings(prompt.native.protocol if prompt.native else chat) for prompt in prompts]
+    row_settings = [prompt.settings(prompt.native.protocol if prompt.native else chat) for prompt in prompts]
     overriding = [name for name in calls.parameters if name not in chat.LIMIT_FIELDS]
-    replaced = [name for name in overriding if any(name in row for row in of_rows)]
+    replaced = [name for name in overriding if any(name in row for row in row_settings)]
     if replaced:
         log.warning("The flags replace the rows' own %s.", listing(replaced))
-    first = of_rows[0] | dict(calls.parameters)
+    first_settings = row_settings[0] | dict(calls.parameters)
     options = [upstream.option.on(upstream.served_protocols[0].NAME) for upstream in upstreams.values()]
-    is_repeatable = any(chat.is_repeatable(option.applied(first)) for option in options)
+    is_repeatable = any(chat.is_repeatable(option.applied(first_settings)) for option in options)
     if settings.samples > 1 and is_repeatable:
         log.warning("At temperature 0, or with a fixed seed, a prompt's samples will be nearly alike.")
 
 
-def _shaping(upstream: Upstream, settings: CollectSettings, calls: CallSettings) -> dict[str, Any]:
-    """All that shapes a model's answers, but its URL: a server may move."""
-    ours = {"upstream model": upstream.served_name, "system": settings.system, "draw": settings.seed}
-    ours |= {"logprob_kind": upstream.logprob_kind, "self_check": as_json(upstream.self_check)}
-    ours["protocol"] = settings.file.protocol
-    return {name: value for name, value in {**calls.parameters, **ours}.items() if value is not None}
+def _answer_settings(upstream: Upstream, settings: CollectSettings, calls: CallSettings) -> dict[str, Any]:
+    """Return the settings that affect a model's answers. Its URL is left out, since a server may move."""
+    collect_settings = {"upstream model": upstream.served_name, "system": settings.system, "draw": settings.seed}
+    collect_settings |= {"logprob_kind": upstream.logprob_kind, "self_check": as_json(upstream.self_check)}
+    collect_settings["protocol"] = settings.file.protocol
+    return {name: value for name, value in {**calls.parameters, **collect_settings}.items() if value is not None}
 
 
 def _flag_warnings(answer_log: AnswerLog) -> list[str]:
-    """Warn of models that only the flags tell apart, since `serve` would send both the same request."""
+    """Return a warning for any two models that only the flags tell apart: `serve` would send both the same request."""
     warnings = []
     for models in answer_log.settings_by_option().values():
         for (first, first_settings), (second, second_settings) in combinations(models.items(), 2):
@@ -205,11 +216,13 @@ def _flag_warnings(answer_log: AnswerLog) -> list[str]:
 
 
 def _total_count(lines: Iterable[Line], name: str) -> int | None:
+    """Return the sum of the field `name` over the lines, or None if no line has it."""
     counts = [line[name] for line in lines if line.get(name) is not None]
     return round(sum(counts)) if counts else None
 
 
 def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
+    """Return the counts of answers, failures and tokens, and the bill, of one model's lines of the log."""
     answers = [line for line in lines if not line.get("error")]
     bill = total_bill(lines)
     return ModelAnswers(
@@ -226,7 +239,8 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
     )
 
 
-def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: set[str]) -> list[str]:
+def _answer_warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: set[str]) -> list[str]:
+    """Return warnings about answers that were cut off, answers without a cost, and failed calls in the fair sample."""
     warnings = [
         f"Answers of {model} that were cut off at the limit of tokens: {totals.cut_off:,} of {totals.answers:,}."
         for model, totals in models.items()
@@ -239,7 +253,7 @@ def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: s
             "books their tokens without asking them again."
         )
     failed = {line["id"] for line in answer_log.lines.values() if line.get("error") and line["sample"] == 0}
-    holes = failed & fair
+    holes = failed & fair  # prompts of the fair sample that lack an answer
     if len(holes) > MOST_HOLES * len(fair):
         warnings.append(
             f"Prompts of the sample that lack an answer because a call failed: {len(holes):,} of {len(fair):,}. "
@@ -250,38 +264,47 @@ def _warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: s
 
 
 def _in_drawing_order(conversations: Sequence[Conversation], seed: int) -> list[Conversation]:
+    """Return the conversations in the random order that `seed` gives."""
     keys = drawing_order([conversation.key for conversation in conversations], seed)
     places = {key: place for place, key in enumerate(keys)}
     return sorted(conversations, key=lambda conversation: places[conversation.key])
 
 
-def _drawn(order: Sequence[Conversation], asked: Collection[str], limit: int | None) -> set[str]:
-    """Return a model's prompts. With those that it was `asked` before, they are no more than its limit.
+def _draw_prompts(order: Sequence[Conversation], asked: Collection[str], limit: int | None) -> set[str]:
+    """Return the ids of the prompts to ask one model. With those that it was `asked` before, they stay within `limit`.
 
     The draw ends at the first conversation that does not fit. Passing over it for shorter ones would bias the sample.
     """
     if limit is None:
-        return {name for conversation in order for name in conversation.turns}
+        return {prompt_id for conversation in order for prompt_id in conversation.turns}
     drawn: set[str] = set()
-    places_left = limit
-    new_left = limit - len(asked)
+    places_left = limit  # for any prompts
+    new_left = limit - len(asked)  # for prompts that the model has not been asked yet
     for conversation in order:
         places_left -= len(conversation.turns)
         if places_left < 0:
             break
-        new_left -= sum(name not in asked for name in conversation.turns)
-        drawn.update(name for name in conversation.turns if new_left >= 0 or name in asked)
+        new_left -= sum(prompt_id not in asked for prompt_id in conversation.turns)
+        drawn.update(prompt_id for prompt_id in conversation.turns if new_left >= 0 or prompt_id in asked)
     return drawn
 
 
 def _all_were_asked(asked: Mapping[str, Collection[str]], conversation: Conversation) -> bool:
-    by_model = [ids for ids in asked.values() if ids]
-    return bool(by_model) and all(name in ids for ids in by_model for name in conversation.turns)
+    """Tell whether every model was asked every turn of the conversation. Models that were asked nothing are ignored."""
+    asked_ids = [ids for ids in asked.values() if ids]
+    return bool(asked_ids) and all(prompt_id in ids for ids in asked_ids for prompt_id in conversation.turns)
 
 
 def _fair_sample(order: Sequence[Conversation], asked: Mapping[str, Collection[str]]) -> set[str]:
-    """Return the longest start of the order that every model was asked whole. A failed call leaves a hole in it."""
-    return {name for conversation in takewhile(partial(_all_were_asked, asked), order) for name in conversation.turns}
+    """Return the prompt ids of the longest start of `order` that every model was asked in full.
+
+    A failed call counts as asked, so it leaves a hole in the sample and does not end it.
+    """
+    return {
+        prompt_id
+        for conversation in takewhile(partial(_all_were_asked, asked), order)
+        for prompt_id in conversation.turns
+    }
 
 
 def _was_drawn_by_prompt(journal: Journal) -> bool:
@@ -290,20 +313,25 @@ def _was_drawn_by_prompt(journal: Journal) -> bool:
 
 
 def _limits(
-    models: Iterable[str], given: Mapping[str, int | None], earlier: Mapping[str, int | None]
+    models: Iterable[str], from_flags: Mapping[str, int | None], earlier: Mapping[str, int | None]
 ) -> dict[str, int | None]:
-    """A forgotten flag must not buy an expensive model's answer to every prompt."""
-    limits = {model: given.get(model, earlier.get(model)) for model in models}
+    """Return each model's limit: that of `--limit`, or else that of an earlier run.
+
+    Limits are remembered, since a forgotten flag must not buy an expensive model's answer to every prompt.
+    """
+    limits = {model: from_flags.get(model, earlier.get(model)) for model in models}
     for model, limit in limits.items():
-        if model not in given and limit is not None:
+        if model not in from_flags and limit is not None:
             log.info("%s keeps its limit of %d; --limit %s lifts it.", model, limit, shlex.quote(f"{model}=all"))
     return limits
 
 
 class _Collection:
+    """One run of `collect`: it draws each model's prompts, and then estimates or makes the calls that are missing."""
+
     def __init__(
         self,
-        found: PromptSet,
+        prompt_set: PromptSet,
         logged: LoggedAnswers | None,
         journal: Journal,
         upstreams: Mapping[str, Upstream],
@@ -313,20 +341,22 @@ class _Collection:
         self.upstreams = upstreams
         self.settings = settings
         self.calls = calls
-        self.prompts = {prompt.id: prompt for prompt in found.prompts}
-        self.conversations = found.conversations
-        left_out = {name for unit in self.conversations if unit.is_left_out for name in unit.turns}
-        asked_for = PROTOCOLS.get(settings.file.protocol or "")
-        to_send = [prompt for prompt in found.prompts if prompt.id not in left_out]
-        self.choices = {name: choose_protocols(to_send, upstreams[name], asked_for, calls) for name in upstreams}
-        shaping = {name: _shaping(upstream, settings, calls) for name, upstream in upstreams.items()}
+        self.prompts = {prompt.id: prompt for prompt in prompt_set.prompts}
+        self.conversations = prompt_set.conversations
+        left_out = {
+            name for conversation in self.conversations if conversation.is_left_out for name in conversation.turns
+        }
+        named_protocol = PROTOCOLS.get(settings.file.protocol or "")
+        to_send = [prompt for prompt in prompt_set.prompts if prompt.id not in left_out]
+        self.choices = {name: choose_protocols(to_send, upstreams[name], named_protocol, calls) for name in upstreams}
+        answer_settings = {name: _answer_settings(upstream, settings, calls) for name, upstream in upstreams.items()}
         options = {name: upstream.option for name, upstream in upstreams.items()}
-        self.answer_log = AnswerLog(journal, found.prompts, shaping, options)
+        self.answer_log = AnswerLog(journal, prompt_set.prompts, answer_settings, options)
         self.cautions = _flag_warnings(self.answer_log)  # the warnings that are known before any call
         self.limits = _limits(upstreams, settings.limits, self.answer_log.limits)
-        self.order = self._order(journal)
+        self.order = self._drawing_order(journal)
         asked_before = self.answer_log.asked()
-        self.wanted = {model: _drawn(self.order, asked_before[model], self.limits[model]) for model in upstreams}
+        self.wanted = {model: _draw_prompts(self.order, asked_before[model], self.limits[model]) for model in upstreams}
         if logged:
             self._take_logged_answers(logged)
         self.prices = self._prices()
@@ -337,33 +367,41 @@ class _Collection:
         self._note_rounded_limits()
 
     def _take_logged_answers(self, logged: LoggedAnswers) -> None:
-        """Take the log's answers to the drawn requests. A model without an upstream gets all that any other does."""
+        """Copy a gateway's or server's answers to the drawn requests into the log, so that they need no call.
+
+        A model without an upstream gets a line for each request that was drawn for any model, with an error if it has
+        no logged answer.
+        """
         answer_log = self.answer_log
         answer_log.drawing |= {DRAWN_FROM: logged.tool, SAMPLE_CAVEAT: logged.caveat}
         changes_requests = bool(self.settings.system or self.calls.parameters.keys() - {*chat.LIMIT_FIELDS})
         by_model, warnings = logged.usable(self.upstreams, len(self.prompts), changes_requests=changes_requests)
         self.cautions += warnings
         drawn = set().union(*self.wanted.values())
-        for model, calls in by_model.items():
-            option = next(iter(calls.values()))[OPTION_COLUMN]
-            absent = {"model": model, OPTION_COLUMN: option, "error": _NOT_IN_THE_LOG}
-            for name in self.wanted.get(model, drawn):
-                is_new = (name, model, 0) not in answer_log.lines
-                if is_new and (name in calls or model not in self.upstreams):
-                    answer_log.take_from_log(name, calls.get(name, absent), self.settings.seed)
+        for model, logged_lines in by_model.items():
+            option = next(iter(logged_lines.values()))[OPTION_COLUMN]
+            missing_line = {"model": model, OPTION_COLUMN: option, "error": _NOT_IN_THE_LOG}
+            for prompt_id in self.wanted.get(model, drawn):
+                is_new = (prompt_id, model, 0) not in answer_log.lines
+                if is_new and (prompt_id in logged_lines or model not in self.upstreams):
+                    answer_log.take_from_log(prompt_id, logged_lines.get(prompt_id, missing_line), self.settings.seed)
 
     def _prices(self) -> dict[str, Price]:
-        """A log has one set of prices, so the list also prices those of its models that this run leaves out."""
+        """Return the prices by model, including those of the log's models that this run does not call.
+
+        A log has one set of prices, so the price list applies to those models too.
+        """
         left_out = {
             model: name for model, name in self.answer_log.served_names().items() if model not in self.upstreams
         }
         called = {model: upstream.price for model, upstream in self.upstreams.items() if upstream.price}
         return listed_prices(left_out, self.settings.prices) | called
 
-    def _order(self, journal: Journal) -> list[Conversation]:
-        """Return what is drawn, in its order.
+    def _drawing_order(self, journal: Journal) -> list[Conversation]:
+        """Return the conversations that may be drawn, in their random order, and tell the log how they are drawn.
 
-        A limited sample that release 0.2 bought holds few whole conversations, so such a log goes on drawing prompts.
+        A limited sample that release 0.2 bought holds few whole conversations. Such a log goes on drawing single
+        prompts, each as a conversation of one turn.
         """
         session_column = self.settings.file.session
         limits = self.answer_log.limits | self.limits
@@ -371,9 +409,13 @@ class _Collection:
         has_turns = len(self.conversations) < len(self.prompts)
         is_by_prompt = has_turns and is_limited and not session_column and _was_drawn_by_prompt(journal)
         self.answer_log.drawing = {SESSION_COLUMN: session_column, DRAWN_BY_PROMPT: is_by_prompt or None}
-        units = self.conversations
+        conversations = self.conversations
         if is_by_prompt:
-            units = [replace(unit, key=name, turns=[name]) for unit in units for name in unit.turns]
+            conversations = [
+                replace(conversation, key=prompt_id, turns=[prompt_id])
+                for conversation in conversations
+                for prompt_id in conversation.turns
+            ]
             self.cautions.append(
                 f"{journal.path} was begun by a release that drew single prompts, and it goes on so, to keep its fair "
                 "sample. That cuts conversations, and warms no cache in order. To draw them whole, collect into "
@@ -381,10 +423,16 @@ class _Collection:
             )
         asked = self.answer_log.asked()
         # What an earlier run was allowed to send stays in the sample.
-        kept = [unit for unit in units if not unit.is_left_out or _all_were_asked(asked, unit)]
+        kept = [
+            conversation
+            for conversation in conversations
+            if not conversation.is_left_out or _all_were_asked(asked, conversation)
+        ]
         return _in_drawing_order(kept, self.settings.seed)
 
     def _note_rounded_limits(self) -> None:
+        """Tell the user of each limit that falls inside a conversation, and so allows fewer prompts than it says."""
+        # The limits that fall exactly at the end of a conversation.
         ends = list(accumulate(len(conversation.turns) for conversation in self.order))
         for model, limit in self.limits.items():
             if not limit or limit >= ends[-1] or limit in ends:
@@ -400,59 +448,67 @@ class _Collection:
             else:
                 self.cautions.append(note)
 
-    def _request(self, name: str, protocol: WireProtocol) -> Request:
-        return self.prompts[name].request(protocol, self.settings.system, self.calls.parameters, self.settings.betas)
+    def _request(self, prompt_id: str, protocol: WireProtocol) -> Request:
+        """Return the request for a prompt in this protocol, with the flags' system prompt and parameters."""
+        return self.prompts[prompt_id].request(
+            protocol, self.settings.system, self.calls.parameters, self.settings.betas
+        )
 
     def _may_have_run_tools(self, key: Key) -> bool:
         """Tell whether a call failed after the provider may have run its tools, so that it must not be repeated."""
-        name, model, _ = key
+        prompt_id, model, _ = key
         error = self.answer_log.lines.get(key, {}).get("error")
         if not (error and may_have_run(error) and model in self.upstreams):
             return False
-        choice = self.choices[model].get(name)  # a prompt that is left out for such tools has none
-        return choice is None or has_provider_tools(self.upstreams[model], self._request(name, choice.protocol))
+        choice = self.choices[model].get(prompt_id)  # a prompt that is left out for such tools has none
+        return choice is None or has_provider_tools(self.upstreams[model], self._request(prompt_id, choice.protocol))
 
-    def _missing(self, conversation: Conversation, model: str) -> list[Key]:
+    def _missing_calls(self, conversation: Conversation, model: str) -> list[Key]:
+        """Return the calls that the model still has to make for this conversation, in the order of its turns."""
         if conversation.is_left_out:
             return []
-        names = [name for name in conversation.turns if name in self.wanted[model]]
-        keys = [(name, model, sample) for name in names for sample in range(self.settings.samples)]
+        prompt_ids = [prompt_id for prompt_id in conversation.turns if prompt_id in self.wanted[model]]
+        keys = [(prompt_id, model, sample) for prompt_id in prompt_ids for sample in range(self.settings.samples)]
         return [key for key in keys if not (self.answer_log.has_answer(key) or self._may_have_run_tools(key))]
 
     def _job(self, key: Key, fair: Collection[str]) -> CallJob:
-        name, model, _ = key
+        """Return the job that makes one call and logs its result. `fair` holds the prompts to mark as fair."""
+        prompt_id, model, _ = key
         upstream = self.upstreams[model]
-        keep = partial(self.answer_log.add, key, name in fair, self.limits[model])
+        add_to_log = partial(self.answer_log.add, key, prompt_id in fair, self.limits[model])
         has_failed = key in self.answer_log.lines
-        protocol, may_fall_back = self.choices[model][name]
+        protocol, may_fall_back = self.choices[model][prompt_id]
         return CallJob(
             upstream,
-            partial(self._request, name, protocol),
-            keep,
+            partial(self._request, prompt_id, protocol),
+            add_to_log,
             upstream.logprob_kind,
             has_failed,
             is_kept_ahead=True,
             checks_answer=True,
-            fallback=partial(self._request, name, chat) if may_fall_back else None,
+            fallback=partial(self._request, prompt_id, chat) if may_fall_back else None,
         )
 
     def chains(self, fair: Collection[str]) -> list[Chain]:
-        """Conversation by conversation, so that whenever it stops, the models have answered the same ones."""
+        """Return the missing calls as chains, which are lists of calls that are made one after another.
+
+        They go conversation by conversation, so that whenever the run stops, the models have answered the same ones.
+        """
         chains: list[Chain] = []
         for conversation, model in product(self.order, self.upstreams):
-            jobs = [self._job(key, fair) for key in self._missing(conversation, model)]
+            jobs = [self._job(key, fair) for key in self._missing_calls(conversation, model)]
             if len(conversation.turns) == 1:  # its samples need not wait for one another
                 chains += [[job] for job in jobs]
             elif jobs:
                 chains.append(jobs)
         return chains
 
-    def _resumed(self) -> list[tuple[Key, Key]]:
-        """Return each answered turn whose next turn has no answer yet, with that turn."""
+    def _resumed_turns(self) -> list[tuple[Key, Key]]:
+        """Return where conversations are resumed: the keys of each answered turn and of its unanswered next turn."""
         has_answer = self.answer_log.has_answer
         resumed = []
         for conversation, model in product(self.order, self.upstreams):
-            keys = [(name, model, 0) for name in conversation.turns]
+            keys = [(prompt_id, model, 0) for prompt_id in conversation.turns]
             resumed += [
                 (earlier, key) for earlier, key in pairwise(keys) if has_answer(earlier) and not has_answer(key)
             ]
@@ -468,6 +524,7 @@ class _Collection:
         }
 
     def estimate(self) -> CollectDryRun:
+        """Return what a dry run reports: the calls that are missing, and their likely cost."""
         for caution in self.cautions:
             log.warning("%s", caution)
         bill = self.answer_log.bill
@@ -480,14 +537,18 @@ class _Collection:
             estimates=estimates(self.chains(self.fair), self._answer_lengths()),
         )
 
-    def _gaps(self) -> list[str]:
-        """Prompts that were added fall between those that a limited model has had."""
+    def _gap_warnings(self) -> list[str]:
+        """Return a warning if the fair sample leaves out some prompts that the least-asked model was already asked.
+
+        That happens when prompts are added to the file, since the new ones fall between the old in the drawing order.
+        """
         by_model = self.answer_log.asked()
         if not by_model:
             return []
         model = min(by_model, key=lambda model: len(by_model[model]))
         asked = by_model[model]
         ends = zip(accumulate(len(conversation.turns) for conversation in self.order), self.order, strict=True)
+        # The smallest limit that takes in every conversation of which the model was asked a prompt.
         reach = max((end for end, conversation in ends if not asked.isdisjoint(conversation.turns)), default=0)
         limit = self.limits.get(model)
         if limit is None or len(self.fair) >= len(asked) or reach <= limit:
@@ -497,30 +558,34 @@ class _Collection:
             f"since others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
         ]
 
-    def _unrepeated(self) -> list[str]:
-        calls = sum(map(self._may_have_run_tools, self.answer_log.lines))
-        if not calls:
+    def _unrepeated_call_warnings(self) -> list[str]:
+        """Return a warning if some failed calls are not repeated, because the provider may have run their tools."""
+        count = sum(map(self._may_have_run_tools, self.answer_log.lines))
+        if not count:
             return []
         return [
-            f"Calls that failed after the provider may have run their tools, and so are not tried again: {calls:,}. "
+            f"Calls that failed after the provider may have run their tools, and so are not tried again: {count:,}. "
             "To repeat one all the same, delete its line from the log."
         ]
 
     def run(self) -> Collected:
+        """Make the missing calls, mark the fair sample in the log, and return the totals and the warnings."""
         answer_log = self.answer_log
-        # A kill leaves no time to correct the marks, so a conversation gets its mark only once it is whole.
+        # A kill leaves no time to correct the marks, so a conversation is marked `fair` only once it is whole.
         has_turns = any(len(conversation.turns) > 1 for conversation in self.order)
         fair_meanwhile = _fair_sample(self.order, answer_log.asked()) if has_turns else self.fair
         answer_log.tidy(fair_meanwhile, self.limits)
         warnings = self.corrections + self.cautions
         for warning in warnings:  # at once, since the run may not come to its end
             log.warning("%s", warning)
-        resumed = self._resumed()
+        resumed = self._resumed_turns()
         spent = answer_log.bill.towards_cap
         chains = self.chains(fair_meanwhile)
         announce(estimates(chains, self._answer_lengths()))
-        spoken = {(line["model"], protocol_of(line).NAME) for line in answer_log.answers if FROM_LOG not in line}
-        caller = Caller(chains, self.calls, spent, answer_log.open_calls, answer_log.highest_costs(), spoken)
+        protocols_used = {
+            (line["model"], protocol_of(line).NAME) for line in answer_log.answers if FROM_LOG not in line
+        }
+        caller = Caller(chains, self.calls, spent, answer_log.open_calls, answer_log.highest_costs(), protocols_used)
         try:
             caller.run()
         finally:
@@ -531,7 +596,9 @@ class _Collection:
             lines = [line for line in answer_log.lines.values() if line["model"] == model]
             models[model] = _model_answers(lines)
             warnings += price_warnings(model, self.prices.get(model), lines)
-        warnings += _warnings(answer_log, models, self.fair) + self._gaps() + self._unrepeated()
+        warnings += (
+            _answer_warnings(answer_log, models, self.fair) + self._gap_warnings() + self._unrepeated_call_warnings()
+        )
         warnings += borrowed_cache_warnings(answer_log, self.prompts, self.conversations, self.settings.system)
         warnings += cold_cache_warnings(answer_log, resumed)
         bill = answer_log.bill
@@ -549,7 +616,10 @@ class _Collection:
 
 
 def _with_earlier_session(settings: CollectSettings, journal: Journal) -> CollectSettings:
-    """A forgotten --session must not change the order of drawing."""
+    """Return the settings with the `--session` column of the log's last run, unless the flag is given.
+
+    A forgotten `--session` must not change the order of drawing.
+    """
     column = journal.lines[-1].get(SESSION_COLUMN) if journal.lines else None
     if settings.file.session or not column or not option_of(journal.lines[-1]):
         return settings
@@ -560,12 +630,16 @@ def _with_earlier_session(settings: CollectSettings, journal: Journal) -> Collec
 def collect(
     source: Path, out: Path, upstreams: Mapping[str, Upstream], settings: CollectSettings, calls: CallSettings
 ) -> Collected | CollectDryRun:
-    _check(out, upstreams, settings, calls)
+    """Ask the upstreams the prompts of `source`, add their answers to the log `out`, and return the totals.
+
+    A dry run makes no call, and returns an estimate.
+    """
+    _check_arguments(out, upstreams, settings, calls)
     with only_writer(out):
         journal = open_journal(out)
         settings = _with_earlier_session(settings, journal)
         file, logged = _open_source(source, journal, upstreams, settings.file)
-        found = _read_prompts(file, journal)
-        _describe(file, found.prompts, upstreams, settings, calls)
-        collection = _Collection(found, logged, journal, upstreams, settings, calls)
+        prompt_set = _read_prompts(file, journal)
+        _log_what_is_sent(file, prompt_set.prompts, upstreams, settings, calls)
+        collection = _Collection(prompt_set, logged, journal, upstreams, settings, calls)
         return collection.estimate() if calls.dry_run else collection.run()

@@ -15,9 +15,9 @@ def compare(
     """Set the variants of one study or more side by side.
 
     Args:
-        studies: Their names.
-        output_dir: Where they are.
-        pairs: Only these; by default all.
+        studies: The name of a study, or several names.
+        output_dir: The folder that holds the studies.
+        pairs: The pairs or pools to compare on; by default all.
 
     Returns:
         `differing`, the config keys whose values differ; `rows`, one for each study, pair, objective and variant, the

@@ -35,14 +35,16 @@ log = logging.getLogger(__name__)
 
 
 class Taught(NamedTuple):
+    """A distilled encoder, with the teacher's vectors and the inputs that it was fitted and judged on."""
+
     student: PortableEncoder
     lesson: Lesson
-    items: Sequence[Any]  # the distinct inputs
+    items: Sequence[Any]  # the distinct inputs, in the order of the lesson's rows
     names: Sequence[str]  # the texts, or the images' keys
 
 
-def _teacher(choice: EncoderChoice | None, recorded: EncoderIdentity | None, modality: str) -> Encoder:
-    """Return the teacher. By default it is the pair's own encoder, if that is a pretrained model."""
+def _load_teacher(choice: EncoderChoice | None, recorded: EncoderIdentity | None, modality: str) -> Encoder:
+    """Load the teacher that the user chose. By default it is the pair's `recorded` encoder, if that is pretrained."""
     loader = EncoderLoader()
     if recorded is None:
         return loader.load(choice or DEFAULTS[modality], modality)
@@ -51,21 +53,24 @@ def _teacher(choice: EncoderChoice | None, recorded: EncoderIdentity | None, mod
     return loader.load(choice or DEFAULTS[modality], modality, recorded.max_tokens or MAX_TOKENS)
 
 
-def _teach(teacher: Encoder, texts: list[str]) -> np.ndarray:
+def _teacher_vectors(teacher: Encoder, texts: list[str]) -> np.ndarray:
+    """Return the teacher's vector for each text, scaled to length 1."""
     return unit_rows(whole(encode_texts(teacher, texts)[0]))
 
 
 def _from_texts(inputs: list[str], teacher: Encoder, recorded: EncoderIdentity | None, seed: int) -> Taught:
+    """Distil a text encoder on the distinct inputs, after stripping the boilerplate that they share."""
     boilerplate = recorded.boilerplate if recorded and recorded.boilerplate else Boilerplate.find(inputs)
     texts = sorted({boilerplate.strip(text) for text in inputs} - {""})
-    lesson = Lesson.of(len(texts), partial(_teach, teacher, texts), seed)
+    lesson = Lesson.of(len(texts), partial(_teacher_vectors, teacher, texts), seed)
     tokenizer = teacher.tokenizer_json() or own_tokenizer([texts[row] for row in lesson.fitted])
     max_tokens = teacher.steps.max_tokens if teacher.steps else MAX_TOKENS
-    student = distil_texts(texts, lesson, partial(_teach, teacher), tokenizer, max_tokens)
+    student = distil_texts(texts, lesson, partial(_teacher_vectors, teacher), tokenizer, max_tokens)
     return Taught(student, lesson, texts, inputs)
 
 
 def _from_images(inputs: list[Any], teacher: Encoder, seed: int) -> Taught:
+    """Distil an image encoder on the distinct images among the inputs."""
     by_key = {image_key(open_image(source)): source for source in dict.fromkeys(inputs)}
     keys = sorted(by_key)
     sources = [by_key[key] for key in keys]
@@ -94,9 +99,9 @@ def distil(
         teacher: Any encoder that `import` takes. By default the pair's, or else import's default.
         text: A file's text columns, if they have no usual name.
         image: True for a pair's images, or a file's column of images.
-        seed: Of the fit, and of the inputs that are held out to judge it.
-        encoding: Of a text file.
-        force: Replace a distilled encoder in `out`.
+        seed: The seed of the fit, and of the choice of inputs that are held out to judge it.
+        encoding: The encoding of a text file; by default it is detected.
+        force: Whether to replace a distilled encoder in `out`.
 
     Returns:
         The teacher, the counts of inputs, the size in bytes, and the mean cosine to the teacher on held-out inputs.
@@ -118,22 +123,26 @@ def distil(
             raise InputError(f"{stored.name!r} has images and no text. Add --image.")
         inputs = training_inputs(stored, modality)
         recorded = stored.about.encoders.get(modality)
-    taught_by = _teacher(teacher, recorded, modality)
+    teacher_encoder = _load_teacher(teacher, recorded, modality)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        taught = _from_images(inputs, taught_by, seed) if image else _from_texts(inputs, taught_by, recorded, seed)
-    student, lesson, items, named = taught
-    taught_on = hashes_file(text_hashes(np.array(named, dtype=object)))
+        taught = (
+            _from_images(inputs, teacher_encoder, seed)
+            if image
+            else _from_texts(inputs, teacher_encoder, recorded, seed)
+        )
+    student, lesson, items, input_names = taught
+    input_hashes = hashes_file(text_hashes(np.array(input_names, dtype=object)))
     document = DistilledDocument(
-        teacher=taught_by.identity.name,
+        teacher=teacher_encoder.identity.name,
         width=lesson.targets.shape[1],
         inputs=len(items),
         held_out=len(lesson.held_out),
         similarity=lesson.similarity(encode_all(student, modality, [items[row] for row in lesson.held_out])),
         mean_similarity=lesson.similarity(lesson.centre),
         form=student.form,
-        taught_on=digest(taught_on),
+        taught_on=digest(input_hashes),
     )
-    write_distilled(Path(out), document, student, taught_on)
+    write_distilled(Path(out), document, student, input_hashes)
     figures = ("teacher", "width", "inputs", "held_out", "similarity", "mean_similarity")
     return {"modality": modality, "bytes": student.form.bytes} | {name: getattr(document, name) for name in figures}

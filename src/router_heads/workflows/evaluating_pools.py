@@ -29,15 +29,16 @@ from router_heads.studies.splits import SplitFigures
 from router_heads.training.runs.settings import LoggerSettings
 from router_heads.training.runs.study import Study
 from router_heads.training.runs.tracking import Tracker
-from router_heads.workflows.searching import choice_summary, current_choice, settings_in_force
+from router_heads.workflows.searching import active_settings, choice_summary, current_choice
 
 log = logging.getLogger(__name__)
+# What a summary of plans says about the study's methods when none were compared.
 _NO_STUDY: dict[str, Any] = {"selected": None, "routers": {}, "floor": None}
 
 
 @dataclass(frozen=True)
 class Asked:
-    """What an evaluation is asked, of pairs and of pools alike."""
+    """The settings of an evaluation that apply to pairs and to pools alike."""
 
     split: str
     scope: Scope
@@ -49,7 +50,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class Evaluated:
-    """What the evaluation of one split gave."""
+    """The evaluation of one split: its summary, the text to print, and the figures to join with other splits'."""
 
     summary: dict[str, Any]
     parts: list[TextTable | str]  # for the terminal
@@ -61,10 +62,20 @@ def report_path(study: Study, pool: Pool) -> Path:
 
 
 def report_on_test(
-    study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None, of_study: dict[str, Any] = _NO_STUDY
+    study: Study,
+    pool: Pool,
+    stored: StoredChoice,
+    command: str,
+    volume: float | None,
+    method_keys: dict[str, Any] = _NO_STUDY,
 ) -> PlanSummary:
-    summary = plan_summary(study, pool, stored, by, volume, with_curve=True)
-    write_plan_results(summary, report_path(study, pool).parent, of_study)
+    """Test the chosen plans, write their report, and return their summary.
+
+    `command` is logged as having opened the test split. `method_keys` are further keys for `summary.json`, about the
+    methods that the study compared.
+    """
+    summary = plan_summary(study, pool, stored, command, volume, with_curve=True)
+    write_plan_results(summary, report_path(study, pool).parent, method_keys)
     return summary
 
 
@@ -80,7 +91,7 @@ def _require_fair_samples(pools: Sequence[Pool]) -> None:
 
 
 def _methods_on_validation(study: Study, pools: Sequence[Pool], asked: Asked) -> PoolStudy | None:
-    """Return the study's methods, or None if it has no trained ones and no baseline was named."""
+    """Score the study's methods on validation. Return None if it has no trained ones and no baseline was named."""
     baselines = pool_baselines(asked.baselines)
     scope = replace(asked.scope, pairs=[])  # a pool that is named need have no runs
     has_runs = any(run.record.fold for run in study.runs()[0])
@@ -92,14 +103,15 @@ def _methods_on_validation(study: Study, pools: Sequence[Pool], asked: Asked) ->
         if asked.baselines is None or not baselines:
             return None
     methods = pools_on_validation(study, pools, inventory, asked.scope, baselines)
-    present = [method for results in methods.pools.values() for method in results.methods]
-    require_methods(asked.curves, present)
-    if not present:
+    method_names = [method for results in methods.pools.values() for method in results.methods]
+    require_methods(asked.curves, method_names)
+    if not method_names:
         raise InputError("No pool has an input for the baselines to read. Import with --text, --image or --features.")
     return methods
 
 
 def _split_figures(methods: PoolStudy, findings: PoolFindings) -> SplitFigures:
+    """Return each method's mean AIQ on each pool, to be joined with the figures of other splits."""
     figure = "test_fixed_aiq" if methods.split == "test" else "validation_aiq"
     values = {
         (name, method): getattr(figures, figure).mean
@@ -109,7 +121,8 @@ def _split_figures(methods: PoolStudy, findings: PoolFindings) -> SplitFigures:
     return SplitFigures(figure, findings.summary.selected, [results.pool for results in methods.pools.values()], values)
 
 
-def _compared(methods: PoolStudy, asked: Asked) -> tuple[PoolFindings, Evaluated]:
+def _compare_methods(methods: PoolStudy, asked: Asked) -> tuple[PoolFindings, Evaluated]:
+    """Open test if it is asked for, write and log the comparison of methods, and return its findings and summary."""
     if asked.split == "test":
         methods.open_test()
     findings = pool_findings(methods)
@@ -121,36 +134,44 @@ def _compared(methods: PoolStudy, asked: Asked) -> tuple[PoolFindings, Evaluated
     return findings, Evaluated(summary, parts, _split_figures(methods, findings))
 
 
-def _plans(study: Study, pool: Pool, stored: StoredChoice, asked: Asked, of_study: dict[str, Any]) -> Evaluated:
+def _evaluate_plans(
+    study: Study, pool: Pool, stored: StoredChoice, asked: Asked, method_keys: dict[str, Any]
+) -> Evaluated:
+    """Return a summary of one pool's chosen plans. On the test split, they are tested and their report is written."""
     if asked.split == "validation":
-        return Evaluated(choice_summary(stored.choice) | of_study, choice_parts(stored.choice), None)
-    summary = report_on_test(study, pool, stored, "evaluate", asked.volume, of_study)
+        return Evaluated(choice_summary(stored.choice) | method_keys, choice_parts(stored.choice), None)
+    summary = report_on_test(study, pool, stored, "evaluate", asked.volume, method_keys)
     parts = plan_parts(summary, export_command(study, pool.name), str(report_path(study, pool)))
-    return Evaluated(json_object(summary) | of_study, parts, None)
+    return Evaluated(json_object(summary) | method_keys, parts, None)
 
 
 @reading_answers_once()
 def evaluate_pools(study: Study, pools: Sequence[Pool], asked: Asked, *, with_plans: bool) -> Evaluated:
-    """Write down every choice, and only then open test. The summary of a lone pool also has that pool's own keys."""
+    """Compare the pools' methods and, if `with_plans`, evaluate each pool's plans.
+
+    Every choice is stored before test is opened. With one pool, that pool's keys are at the top level of the summary;
+    with several, they are under `pools`.
+    """
     _require_fair_samples(pools)
     methods = _methods_on_validation(study, pools, asked)
     if methods is None and not with_plans:
         raise InputError(f"{study.folder} has no method to compare. Train a pool's objective, or name some baselines.")
     if methods:
         methods.write_selection()
-    choices = {pool: current_choice(study, pool, settings_in_force(study, pool)) for pool in pools if with_plans}
-    findings, evaluated = _compared(methods, asked) if methods else (None, Evaluated({}, [], None))
+    choices = {pool: current_choice(study, pool, active_settings(study, pool)) for pool in pools if with_plans}
+    findings, evaluated = _compare_methods(methods, asked) if methods else (None, Evaluated({}, [], None))
     summary = evaluated.summary | {"pools": dict(evaluated.summary.get("pools", {}))}
     parts = list(evaluated.parts)
     for pool in pools:
-        of_pool = findings.keys_for_plans(pool.name) if findings else _NO_STUDY
+        pool_summary = findings.keys_for_plans(pool.name) if findings else _NO_STUDY
         if with_plans:
-            plans = _plans(study, pool, choices[pool], asked, of_pool)
-            of_pool = plans.summary
+            plans = _evaluate_plans(study, pool, choices[pool], asked, pool_summary)
+            pool_summary = plans.summary
             parts += [f"\nThe plans of {pool.name}, which may also read answers:"] if parts or len(pools) > 1 else []
             parts += plans.parts
         if len(pools) == 1:
-            summary |= of_pool
+            summary |= pool_summary
         else:
-            summary["pools"][pool.name] = summary["pools"].get(pool.name, {}) | of_pool
-    return Evaluated(summary if findings or len(pools) > 1 else of_pool, parts, evaluated.figures)
+            summary["pools"][pool.name] = summary["pools"].get(pool.name, {}) | pool_summary
+    # A lone pool without compared methods gets only the summary of its plans.
+    return Evaluated(summary if findings or len(pools) > 1 else pool_summary, parts, evaluated.figures)

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def _evaluate_pairs(study: Study, asked: Asked, rule: OperatingRule | None, cost: CostSettings) -> Evaluated:
+    """Select on validation and store that, open test if it is asked for, and write and log the pairs' results."""
     baselines = OPTIONAL if asked.baselines is None else asked.baselines
     require_baselines(baselines)
     results = on_validation(study, EvaluationSettings(asked.scope, rule, cost, baselines))
@@ -59,26 +60,26 @@ def _evaluate_pairs(study: Study, asked: Asked, rule: OperatingRule | None, cost
 
 
 def _over_splits(study: Study, evaluated: Mapping[Study, Evaluated]) -> Evaluated:
-    """Return the evaluation of the stored split, if there is one, together with the figures of all splits."""
-    figures = [of_split.figures for of_split in evaluated.values() if of_split.figures]
-    if len({of_split.figure for of_split in figures}) > 1:
+    """Write the report over all splits, and return the stored split's evaluation, if any, with those figures added."""
+    figures = [result.figures for result in evaluated.values() if result.figures]
+    if len({result.figure for result in figures}) > 1:
         raise InputError("Some splits of this study have pairs, and others pools. Name those of one kind as `pairs`.")
-    over = joined_splits(figures)
+    joined = joined_splits(figures)
     folder = study.results / "splits"
-    write_split_results(over, study.name, folder)
+    write_split_results(joined, study.name, folder)
     stored = evaluated.get(study, Evaluated({"study": study.name}, [], None))
     warnings = [
-        f"- Warning about {part.name}: {of_split.summary['test_access']['statement']}"
-        for part, of_split in evaluated.items()
-        if part is not study and of_split.summary["split"] == "test"
-        if of_split.summary["test_access"]["changed_after_first"]
+        f"- Warning about {split_study.name}: {result.summary['test_access']['statement']}"
+        for split_study, result in evaluated.items()
+        if split_study is not study and result.summary["split"] == "test"
+        if result.summary["test_access"]["changed_after_first"]
     ]
-    parts = [*stored.parts, *split_tables(over), *over.notes, *warnings, f"Report: {folder / REPORT}"]
-    return Evaluated(stored.summary | {"splits": json_object(over)}, parts, None)
+    parts = [*stored.parts, *split_tables(joined), *joined.notes, *warnings, f"Report: {folder / REPORT}"]
+    return Evaluated(stored.summary | {"splits": json_object(joined)}, parts, None)
 
 
 def _record_pools_elsewhere(study: Study, references: Collection[str]) -> None:
-    """Note where each pool is that was named by its path, since it need have no runs that would tell."""
+    """Record in the study where each pool is that was named by its path, since it may have no runs that say so."""
     for reference in references:
         folder = stored_folder(reference)
         if Path(reference).name != reference and folder and is_pool(folder):
@@ -110,20 +111,21 @@ def evaluate(
 
     Args:
         study, output_dir: Where the study is.
-        split: `validation` leaves test sealed.
-        pairs, objectives, seeds: Only these; by default all.
+        split: `test`, or `validation` to leave the test split unopened.
+        pairs, objectives, seeds: Those to evaluate; by default all.
         rule: How a pair's operating point is chosen.
         cost_unit, costs: Which of a pair's units to use, and costs by part that replace the stored ones.
-        volume: Inputs a month, for the monthly saving.
+        volume: The number of inputs a month, from which the monthly saving is computed.
         baselines: The names of those to compare with; by default all that are built in. For a pool, one may be a
             subclass of `Predictor` or its import path.
         curves: The methods whose curves are drawn together; by default a pair's objectives, and all of a pool's.
         plans: For a pool, whether its plans are chosen and tested too.
         logger: Whether and where in W&B the tables go.
-        show: Print the verdict and the tables.
+        show: Whether to print the verdict and the tables.
 
     Returns:
-        What `summary.json` holds, with the keys of a lone pool's own, and under `splits` the figures over splits.
+        What the study's `summary.json` holds. For a single pool, the keys of that pool's `summary.json` are added.
+        If the study has other splits, `splits` has the figures over all of them.
     """
     if split not in ("validation", "test"):
         raise unknown("split", split, ("validation", "test"))
@@ -134,25 +136,27 @@ def evaluate(
     if logger.others:
         log.warning("Evaluation logs only to W&B. For other loggers, its tables are the CSV files beside the report.")
     scope = Scope([Path(pair).name for pair in pairs], list(objectives), [python_value(seed) for seed in seeds])
-    named = None if baselines is OPTIONAL else list(map(class_path, baselines))
+    baseline_names = None if baselines is OPTIONAL else list(map(class_path, baselines))
     cost = CostSettings(cost_unit, {name: python_value(value) for name, value in (costs or {}).items()})
     _record_pools_elsewhere(store, list(map(str, pairs)))
 
     evaluated = {}
-    for part, of_part in scopes_by_split(store, scope).items():
-        asked = Asked(split, of_part, named, list(curves), volume, logger)
-        if part is not store:
-            log.info("Evaluating %s.", part.name)
-        pools = pools_meant(part, of_part.pairs)
+    for split_study, split_scope in scopes_by_split(store, scope).items():
+        asked = Asked(split, split_scope, baseline_names, list(curves), volume, logger)
+        if split_study is not store:
+            log.info("Evaluating %s.", split_study.name)
+        pools = pools_meant(split_study, split_scope.pairs)
         if pools and (rule or cost != CostSettings()):
             raise InputError(
                 f"{pools[0].name!r} is a pool, and operating_point and cost are for pairs. `router-heads search` sets "
                 "how its plans are chosen."
             )
         if pools:
-            evaluated[part] = evaluate_pools(part, pools, asked, with_plans=plans and part is store)
+            evaluated[split_study] = evaluate_pools(
+                split_study, pools, asked, with_plans=plans and split_study is store
+            )
         else:
-            evaluated[part] = _evaluate_pairs(part, asked, rule, cost)
+            evaluated[split_study] = _evaluate_pairs(split_study, asked, rule, cost)
     result = evaluated[store] if list(evaluated) == [store] else _over_splits(store, evaluated)
     if show:
         text_table.show(result.parts, width=WIDTH)

@@ -7,11 +7,14 @@ from router_heads.storage.atomic import write_file
 
 
 def write_examples(source: Path, folder: Path) -> list[Path]:
-    """A file that is there already stays as it is, and one that differs stops all."""
+    """Copy the files of `source` into `folder`, and return their paths there.
+
+    An identical file that is there already is left alone. If one differs, nothing is written.
+    """
     files = {folder / path.name: path.read_bytes() for path in sorted(source.iterdir()) if path.is_file()}
-    others = [path for path, content in files.items() if path.exists() and path.read_bytes() != content]
-    if others:
-        raise InputError(f"{listing(others)} would be overwritten, so nothing was written. Name another folder.")
+    conflicts = [path for path, content in files.items() if path.exists() and path.read_bytes() != content]
+    if conflicts:
+        raise InputError(f"{listing(conflicts)} would be overwritten, so nothing was written. Name another folder.")
     for path, content in files.items():
         if not path.exists():
             write_file(path, content)

@@ -20,9 +20,10 @@ class Executor:
     """Where a sweep's fits run.
 
     Args:
-        kind: `local`, `joblib`, `slurm`, `submitit_local`.
-        workers: How many run at once.
-        parameters: For submitit's `update_parameters`, such as `slurm_partition`.
+        kind: `local` for this process, `joblib` for several processes, `slurm` for a cluster, or `submitit_local` to
+            run submitit's jobs on this machine.
+        workers: How many processes or jobs run at once.
+        parameters: Arguments for submitit's `update_parameters`, such as `slurm_partition`.
     """
 
     kind: str = "local"
@@ -42,6 +43,7 @@ class Executor:
         return (self._joblib if self.kind == "joblib" else self._submitit)(work, tasks, folder)
 
     def _joblib(self, work: Any, tasks: Sequence[Any], folder: Path) -> Iterator[tuple[int, Any]]:
+        """Run the tasks in processes on this machine. If joblib raises, each unfinished task gets that exception."""
         from joblib import Parallel, delayed
 
         waiting = set(range(len(tasks)))
@@ -54,6 +56,7 @@ class Executor:
             yield from ((index, error) for index in waiting)
 
     def _submitit(self, work: Any, tasks: Sequence[Any], folder: Path) -> Iterator[tuple[int, Any]]:
+        """Run the tasks as a job array that logs to `folder`. Jobs that are unfinished on leaving are cancelled."""
         try:
             import submitit
         except ImportError:
@@ -80,4 +83,5 @@ class Executor:
 
 
 def _numbered(work: Callable[[Task], Result], index: int, task: Task) -> tuple[int, Result]:
+    """Return a task's position with its result, since joblib yields results in the order in which they finish."""
     return index, work(task)

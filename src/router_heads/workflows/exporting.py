@@ -32,7 +32,11 @@ log = logging.getLogger(__name__)
 _CALIBRATED_ON_TEST = "The calibration file holds rows of the pair's test split, so this router has no test figures."
 
 
-def _written_choice(study: Study, pool: Pool) -> StoredChoice:
+def _choice_to_export(study: Study, pool: Pool) -> StoredChoice:
+    """Return the pool's stored choice of plans, or search with the default settings if it has none.
+
+    A choice that was made before the pool changed is refused.
+    """
     if pool.name not in searched_pools(study):
         return current_choice(study, pool, SearchSettings())
     stored = StoredChoice.read(choice_folder(study, pool.name))
@@ -48,16 +52,16 @@ def _written_choice(study: Study, pool: Pool) -> StoredChoice:
 
 
 def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> PlanSummary | None:
-    """Only if the study has already opened these test rows for this choice."""
+    """Return the plans' test results, or None unless the study has already opened these test rows for this choice."""
     if study.has_opened(pool, stored.in_force.choice_digest):
         return plan_summary(study, pool, stored, "export", None)
     return None
 
 
 def takeover_warnings(out: Path, document: RouterDocument, *, is_replacing: bool) -> list[str]:
-    """Return a warning if a server of this folder would serve a plan that test spoke against.
+    """Return a warning if a server of this folder would serve a plan whose verdict on test is "do not route".
 
-    A plan that is the reference alone needs none, unless it takes the place of another.
+    A plan with a guarantee needs none. Nor does the reference alone, unless it replaces another router.
     """
     active = document.active
     is_reference = active.plan.models == [document.about.reference]
@@ -84,31 +88,35 @@ def export_plans(
     guarantee: Guarantee | None = None,
     tested: PlanSummary | None = None,
 ) -> RouterDocument:
-    """Without `to_hold`, the router holds no encoder."""
-    stored = _written_choice(study, pool)
+    """Write a pool's chosen plans to `out` as a router, and return its document.
+
+    `to_hold` has the user's choice of encoders; if it is None, the router holds no encoder. `within` and `proven`, or
+    else a `guarantee`, pick the active plan. `tested` has the plans' test results, if the caller has them already.
+    """
+    stored = _choice_to_export(study, pool)
     if stored.choice.predictor.export_fault:
         raise InputError(f"{stored.choice.predictor.export_fault} Mend that, and repeat auto or search.")
-    held = encoders_for(out, pool, read_branches(stored.choice), to_hold)
-    document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), held)
+    encoders = encoders_for(out, pool, read_branches(stored.choice), to_hold)
+    document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), encoders)
     document = with_usage(document, pool, stored)
     if within is not None or proven is not None:
         within = stored.choice.settings.within if within is None else checked_within(within)
         document = document.at_tolerance(within, proven=proven)
     if guarantee:
         document = guaranteed(document, pool, stored, guarantee)
-    document = checked_from_raw(document, pool, stored, held)
+    document = checked_from_raw(document, pool, stored, encoders)
     graph = stored.graph.content if stored.graph and document.heads else None
-    write_router(out, document, graph, held.encoders.values())
+    write_router(out, document, graph, encoders.encoders.values())
     return document
 
 
-def _calibrate(export: RouterExport, guarantee: Guarantee, file: str | Path | None, given: GivenEncoders) -> bool:
-    """Set the guaranteed policy, and tell whether test rows had a say in it."""
-    labelled = guarantee.kind != "calls"
+def _calibrate(export: RouterExport, guarantee: Guarantee, file: str | Path | None, encoders: GivenEncoders) -> bool:
+    """Set the guaranteed policy from `file` or else the calibration split, and tell whether that used test rows."""
+    needs_outcomes = guarantee.kind != "calls"
     if file:
-        sample = sample_from_file(export, Path(file), given, outcomes=labelled)
+        sample = sample_from_file(export, Path(file), encoders, outcomes=needs_outcomes)
     else:
-        sample = sample_from_split(export, outcomes=labelled)
+        sample = sample_from_split(export, outcomes=needs_outcomes)
     export.set_guarantee(guarantee, sample.scores, sample.outcomes)
     return sample.has_test_rows
 
@@ -141,14 +149,18 @@ def export_router(
         out: The router's folder.
         study, output_dir: Where the study is.
         pair: A pair or pool, if the study has several.
-        run, average, baseline: In its place a run by its id, the seeds' average, or "ridge" or "category".
-        objective: In place of the selected one; its best seed on validation, or with `average` all.
-        rule: How its threshold is chosen.
-        guarantee, calibration: A claim that it must meet, and a file of fresh rows in place of the calibration split.
+        run, average, baseline: What to export in place of the selected head: a run by its id, the average of the
+            seeds, or the baseline "ridge" or "category".
+        objective: Another objective than the selected one. Its best seed on validation is exported, or with `average`
+            the average of its seeds.
+        rule: How the router's threshold is chosen.
+        guarantee: A claim that the router must meet.
+        calibration: A file of fresh rows for the guarantee, in place of the calibration split.
         encoder, image_encoder: Where the pair's encoders are, if they have moved or are your own.
-        with_encoder, int8: Whether it holds its encoder as ONNX, and whether in a quarter of the size.
-        within: For a pool, another of the chosen tolerances to put in force.
-        proven: For a pool, whether that tolerance's proven plan is put in force; by default as the search was asked.
+        with_encoder: Whether the router holds its encoder, as ONNX.
+        int8: Whether that encoder is quantised, to a quarter of the size.
+        within: For a pool, another of the chosen tolerances, whose plan becomes the active one.
+        proven: For a pool, whether that tolerance's proven plan is the active one; by default as the search was asked.
 
     Returns:
         The router's card.
@@ -160,8 +172,8 @@ def export_router(
         raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
     require_replaceable(Path(out))
     store = Study(study, output_dir)
-    given = GivenEncoders(encoder, image_encoder)
-    to_hold = given if with_encoder else None
+    given_encoders = GivenEncoders(encoder, image_encoder)
+    to_hold = given_encoders if with_encoder else None
     pool = pool_meant(store, [Path(pair).name] if pair else [])
     if pool:
         if wanted != WantedRouter() or rule or calibration or int8 or (guarantee and (within, proven) != (None, None)):
@@ -178,27 +190,27 @@ def export_router(
         flag = "--proven" if within is None else "--within"
         raise InputError(f"{flag} is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, wanted, rule)
-    found = chosen.pair_results.pair
-    in_force = chosen.in_force
-    saw_test = False
-    if guarantee and found.metric != "accuracy":
+    stored_pair = chosen.pair_results.pair
+    active_choice = chosen.in_force
+    calibrated_on_test = False
+    if guarantee and stored_pair.metric != "accuracy":
         raise InputError(
             "Guarantees are for accuracy pairs: macro-F1 is no mean over rows, so the bounds do not apply."
         )
-    held = encoders_for(Path(out), found, chosen.result.scorer.branches, to_hold, int8=int8)
-    export = RouterExport(chosen.pair_results, chosen.result, held)
+    held_encoders = encoders_for(Path(out), stored_pair, chosen.result.scorer.branches, to_hold, int8=int8)
+    export = RouterExport(chosen.pair_results, chosen.result, held_encoders)
     export.warnings += chosen.warnings
     if guarantee:
-        saw_test = _calibrate(export, guarantee, calibration, given)
-        in_force = replace(in_force, rule=replace(in_force.rule, guarantee=guarantee))
+        calibrated_on_test = _calibrate(export, guarantee, calibration, given_encoders)
+        active_choice = replace(active_choice, rule=replace(active_choice.rule, guarantee=guarantee))
     elif not export.result.thresholds.rule_met:
         raise InputError(f"No policy is {chosen.result.rule} on validation. `evaluate` shows what the budgets reach.")
-    export.check_on(found.validation)
-    if saw_test:
-        store.log_test_opening(found, "export", in_force)
+    export.check_on(stored_pair.validation)
+    if calibrated_on_test:
+        store.log_test_opening(stored_pair, "export", active_choice)
         export.warnings.append(_CALIBRATED_ON_TEST)
-    elif store.has_opened(found):
-        export.check_on(found.open_test(lambda pair: store.log_test_opening(pair, "export", in_force)))
+    elif store.has_opened(stored_pair):
+        export.check_on(stored_pair.open_test(lambda pair: store.log_test_opening(pair, "export", active_choice)))
     document = export.document()
     write_router(Path(out), document, export.graph.content, export.held.encoders.values())
     return card_json(document)

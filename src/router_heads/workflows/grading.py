@@ -32,12 +32,12 @@ from router_heads.workflows.judging import BEYOND_THE_LIMIT, Judged, JudgeSettin
 _COMPARISONS = {"worse": WORSE, "as_good": AS_GOOD, "better": BETTER}
 _FEWEST_FOR_A_PATTERN = 30  # answers, from which it is odd that a judge gives all the same grade
 _FAILED_CALL = Grade(None, "", "the model gave no answer")
-_SPARED = Grade(None, "", "it needs no grade")
+_SPARED = Grade(None, "", "it needs no grade")  # for an answer that --only-differing leaves ungraded
 
 
 @dataclass(frozen=True)
 class GradeSettings:
-    """Each field is a flag of `grade`."""
+    """How answers are graded: by a reference, a function or a judge. Each field is a flag of `grade`."""
 
     reference: str | None
     rule: str | None
@@ -54,8 +54,8 @@ class GradeSettings:
             raise InputError("--rule is for grading by --reference alone.")
         if self.only_differing and not (self.judge or self.function):
             raise InputError("--only-differing spares a --judge or a --function. With --reference alone, leave it out.")
-        has_own_measure = self.function or (self.judge and (self.judge.criterion or self.judge.rubric))
-        if self.only_differing == RESULT and has_own_measure:
+        has_custom_measure = self.function or (self.judge and (self.judge.criterion or self.judge.rubric))
+        if self.only_differing == RESULT and has_custom_measure:
             raise InputError(
                 "Under a --criterion, a --rubric or a --function, more than the result may count. Use "
                 "--only-differing text."
@@ -63,31 +63,39 @@ class GradeSettings:
 
 
 def _check_out(source: Path, out: Path) -> None:
+    """Refuse an `out` of the wrong type, or one that would overwrite a file that `grade` did not write.
+
+    A log of `collect` may be graded in place.
+    """
     if out.suffix.lower() not in (".jsonl", ".csv"):
         raise InputError(f"--out must end in .jsonl or .csv; got {out.name}.")
     if not out.exists():
         return
     with open(out, "rb") as file:
-        first = file.readline()
-    is_collected_log = out.resolve() == source.resolve() and b'"input_digest"' in first
-    if b"graded_by" not in first and not is_collected_log:
+        first_line = file.readline()
+    is_collected_log = out.resolve() == source.resolve() and b'"input_digest"' in first_line
+    if b"graded_by" not in first_line and not is_collected_log:
         raise InputError(f"{out} exists and was not written by grade, so it is left alone. Name another.")
 
 
 def _graded_row(row: Line, grade: Grade, facts: Line) -> Line:
-    """Return a row with its grade and further `facts` of the grading. The user's own outcomes get another name."""
+    """Return a row with its grade and further `facts` of the grading, and without its empty cells.
+
+    An outcome that the user had put in `correct` is kept as `earlier_correct`.
+    """
     row = row | facts
-    earlier = [name for name in row if name.casefold() == "correct"]
-    kept = {name: cell for name, cell in row.items() if name not in earlier and cell is not None}
-    if earlier and "graded_by" not in row and row[earlier[0]] is not None:
-        kept["earlier_correct"] = row[earlier[0]]
+    outcome_columns = [name for name in row if name.casefold() == "correct"]
+    kept = {name: cell for name, cell in row.items() if name not in outcome_columns and cell is not None}
+    if outcome_columns and "graded_by" not in row and row[outcome_columns[0]] is not None:
+        kept["earlier_correct"] = row[outcome_columns[0]]
     outcome = grade.outcome
     if outcome in (0, 1):
         outcome = int(outcome)
     return kept | {"correct": outcome, "graded_by": grade.by or None}
 
 
-def _write(out: Path, rows: Sequence[Line]) -> None:
+def _write_graded_log(out: Path, rows: Sequence[Line]) -> None:
+    """Write the rows as JSON lines or as CSV, by the suffix of `out`. In a CSV file, lists and dicts become JSON."""
     if out.suffix.lower() == ".jsonl":
         write_lines(out, rows)
         return
@@ -96,7 +104,7 @@ def _write(out: Path, rows: Sequence[Line]) -> None:
 
 
 def _compared_requests(log: Answers, grades: Sequence[Grade]) -> set[object]:
-    """Return the fair requests of a server's log on which every model that has any of them has an outcome."""
+    """Return the ids of the fair requests that have an outcome from every model that has one on any fair request."""
     by_model: dict[object, set[object]] = {}
     for answered, grade in zip(log.rows, grades, strict=True):
         if grade.outcome is not None and answered.is_fair:
@@ -104,8 +112,11 @@ def _compared_requests(log: Answers, grades: Sequence[Grade]) -> set[object]:
     return set.intersection(*by_model.values()) if by_model else set()
 
 
-def _by_model(log: Answers, grades: Sequence[Grade], against: str | None) -> dict[str, ModelGrades]:
-    """A router sends the hard requests to one model and the easy ones to another, so only fair rows compare them."""
+def _grades_by_model(log: Answers, grades: Sequence[Grade], against: str | None) -> dict[str, ModelGrades]:
+    """Return each model's accuracy and counts of grades. In a server's log, the accuracy is over fair requests only.
+
+    A router sends the hard requests to one model and the easy ones to another, so only fair rows compare them.
+    """
     by_model: dict[str, list[tuple[Answered, float | None]]] = {}
     for answered, grade in zip(log.rows, grades, strict=True):
         if grade.why_not != BEYOND_THE_LIMIT:
@@ -123,11 +134,13 @@ def _by_model(log: Answers, grades: Sequence[Grade], against: str | None) -> dic
 
 
 def _notes(log: Answers, grades: Sequence[Grade], *, compares_models: bool) -> list[str]:
+    """Return notes on answers that were cut off, on changes to an earlier grading, and on what the accuracies cover."""
     notes = []
     graded = [(row, grade) for row, grade in zip(log.rows, grades, strict=True) if grade.outcome is not None]
     cut_off = sum(chat.means_token_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
     if cut_off:
         notes.append(f"Answers that were cut off at the limit of tokens, and are graded as they stand: {cut_off:,}.")
+    # The outcomes that an earlier run of `grade` gave the other way: 0 for 1, or 1 for 0.
     changed = sum(
         str(answered.row.get("correct")) == str(int(not grade.outcome))
         for answered, grade in graded
@@ -136,16 +149,17 @@ def _notes(log: Answers, grades: Sequence[Grade], *, compares_models: bool) -> l
     if changed:
         notes.append(f"This replaces the earlier grading, and changes {changed:,} of its outcomes.")
     if log.is_served and compares_models:
-        fair = len(_compared_requests(log, grades))
-        shown = f"Accuracies are over the {counted(fair, 'fair request')} only, which every model answered"
-        if not fair:
+        fair_count = len(_compared_requests(log, grades))
+        shown = f"Accuracies are over the {counted(fair_count, 'fair request')} only, which every model answered"
+        if not fair_count:
             shown = "No accuracy is given without fair requests, which `serve --shadow` draws for all models"
         notes.append(f"{shown}: of the others, the router chose which model saw which.")
     return notes
 
 
-def _require_a_grade(causes: Counter[str], rows: int, out: Path) -> None:
-    if causes.total() == rows:
+def _require_a_grade(causes: Counter[str], row_count: int, out: Path) -> None:
+    """Raise `InputError` if no row has a grade. `causes` counts the rows without one, by the reason."""
+    if causes.total() == row_count:
         lines = [f"  {count:,}: {cause}." for cause, count in causes.most_common(MOST_CAUSES)]
         raise InputError("\n".join([f"No answer could be graded, so {out} was not written.", *lines]))
 
@@ -171,6 +185,7 @@ def _judge_caveats(judge: str, judged: Judged, *, is_checked: bool) -> list[str]
 
 
 def _judge_notes(judging: Judging, name: str, models: set[str]) -> list[str]:
+    """Return notes on who judged and on its prices, and say so if the judge is itself one of the log's `models`."""
     notes = [f"The outcomes are model-labelled, by {name}.", *judging.judge.price_warnings()]
     if name in models:
         notes.append(f"{name} judged its own answers too, and may favour them.")
@@ -187,65 +202,84 @@ def _with_sample_marked(rows: Sequence[Line], unreached: set[int]) -> list[Line]
 def grade(
     source: Path, out: Path, reading: ImportSettings, how: GradeSettings, calls: CallSettings
 ) -> Graded | GradeDryRun:
-    """`reading` may name the `answer` and `text` columns, and a file of `inputs` with further ones."""
+    """Grade the answers in `source`, write them with their outcomes to `out`, and return the totals.
+
+    A dry run returns an estimate of the judge's calls instead. `reading` may name the `answer` and `text` columns, and
+    a file of `inputs` with further columns.
+    """
     _check_out(source, out)
-    settings = how.judge
-    if settings:
-        require_callable({settings.judge.name: settings.judge}, calls)
+    judge_settings = how.judge
+    if judge_settings:
+        require_callable({judge_settings.judge.name: judge_settings.judge}, calls)
     elif calls.dry_run:
         raise InputError("--dry-run is for a --judge; other grading costs nothing.")
-    against = settings.against if settings else None
+    against = judge_settings.against if judge_settings else None
     with only_writer(out):
-        log = read_answers(source, reading, how.reference, settings.own_grades if settings else None, against)
-        own = own_outcomes(log.rows, settings.rubric_scale, against) if settings and settings.own_grades else None
+        log = read_answers(
+            source, reading, how.reference, judge_settings.own_grades if judge_settings else None, against
+        )
+        user_outcomes = (
+            own_outcomes(log.rows, judge_settings.rubric_scale, against)
+            if judge_settings and judge_settings.own_grades
+            else None
+        )
         journal = GradeJournal(out, source)
-        spared = left_ungraded(log, how.only_differing) if how.only_differing else [None] * len(log.rows)
-        wanted = [index for index, row in enumerate(log.rows) if row.answer is not None and not spared[index]]
+        spare_reasons = left_ungraded(log, how.only_differing) if how.only_differing else [None] * len(log.rows)
+        to_grade = [index for index, row in enumerate(log.rows) if row.answer is not None and not spare_reasons[index]]
         notes: list[str] = []
         caveats: list[str] = []
         agreement = None
         judged = Judged(grades={}, costs={}, unreached=set(), check=None)
-        if not wanted and any(spared) and not calls.dry_run:
-            given: dict[int, Grade] = {}
-        elif settings:
-            judging = Judging(replace(log, rows=with_lettered_references(log.rows)), wanted, settings, calls, journal)
+        if not to_grade and any(spare_reasons) and not calls.dry_run:
+            grade_by_index: dict[int, Grade] = {}  # by position in the log; --only-differing left nothing to grade
+        elif judge_settings:
+            judging = Judging(
+                replace(log, rows=with_lettered_references(log.rows)), to_grade, judge_settings, calls, journal
+            )
             if calls.dry_run:
                 return GradeDryRun(spent=journal.bill.towards_cap, bill=journal.bill, estimates=judging.estimate())
             judged = judging.run()
-            given = judged.grades
-            notes = _judge_notes(judging, settings.judge.name, {answered.model for answered in log.rows})
-            caveats = _judge_caveats(judging.judge.name, judged, is_checked=settings.is_checked)
-            agreement = compare_with_judge(log.rows, given, own, judging.judge.name) if own else None
+            grade_by_index = judged.grades
+            notes = _judge_notes(judging, judge_settings.judge.name, {answered.model for answered in log.rows})
+            caveats = _judge_caveats(judging.judge.name, judged, is_checked=judge_settings.is_checked)
+            agreement = (
+                compare_with_judge(log.rows, grade_by_index, user_outcomes, judging.judge.name)
+                if user_outcomes
+                else None
+            )
         elif how.function:
-            given = dict(zip(wanted, by_function([log.rows[at] for at in wanted], how.function, journal), strict=True))
+            rows_to_grade = [log.rows[index] for index in to_grade]
+            grade_by_index = dict(zip(to_grade, by_function(rows_to_grade, how.function, journal), strict=True))
         else:
             by_rule, notes = by_reference(log.rows, how.rule)
-            given = dict(zip(wanted, by_rule, strict=True))
-        grades = [given.get(index, _SPARED if cause else _FAILED_CALL) for index, cause in enumerate(spared)]
+            grade_by_index = dict(zip(to_grade, by_rule, strict=True))
+        grades = [
+            grade_by_index.get(index, _SPARED if cause else _FAILED_CALL) for index, cause in enumerate(spare_reasons)
+        ]
         causes = Counter(str(grade.why_not) for grade in grades if grade.outcome is None and grade is not _SPARED)
         _require_a_grade(causes, len(grades), out)
         facts = [
             {
                 LEFT_UNGRADED: cause,
-                JUDGE_COST: judged.costs.get(at),
+                JUDGE_COST: judged.costs.get(index),
                 AGAINST: against,
-                OWN_OUTCOME: own[at] if own else None,
+                OWN_OUTCOME: user_outcomes[index] if user_outcomes else None,
                 JUDGE_CAVEAT: " ".join(caveats) or None,
             }
-            for at, cause in enumerate(spared)
+            for index, cause in enumerate(spare_reasons)
         ]
         rows = _with_sample_marked([answered.row for answered in log.rows], judged.unreached)
-        _write(out, list(map(_graded_row, rows, grades, facts)))
+        _write_graded_log(out, list(map(_graded_row, rows, grades, facts)))
     return Graded(
         log=str(out),
         rows=len(grades),
         graded_by=dict(Counter(grade.by for grade in grades if grade.outcome is not None)),
         missing=dict(causes.most_common()),
-        models={} if how.only_differing else _by_model(log, grades, against),
+        models={} if how.only_differing else _grades_by_model(log, grades, against),
         spent=journal.bill.towards_cap,
         bill=journal.bill,
         notes=[*notes, *log.notes, *_notes(log, grades, compares_models=not how.only_differing)],
-        left_ungraded=dict(Counter(filter(None, spared))),
+        left_ungraded=dict(Counter(filter(None, spare_reasons))),
         is_served=log.is_served,
         warnings=caveats,
         against=against,

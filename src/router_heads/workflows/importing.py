@@ -1,4 +1,4 @@
-"""Makes pairs and pools."""
+"""Imports logs as pairs and pools. Repeating a command keeps what an earlier release imported with it."""
 
 import fnmatch
 import re
@@ -49,22 +49,23 @@ def _earlier_import(folder: Path, settings: ImportSettings) -> Pair | Pool | Non
     return stored if is_same_kind and stored.about.source.before_whole_conversations else None
 
 
-def _is_read_otherwise(earlier: Pair, made: Assembled, settings: ImportSettings) -> bool:
-    """Whether other rows can come from the same files and flags, because this release reads them differently."""
-    if sum(earlier.sizes.values()) != sum(len(split.rows) for split in made.splits.values()):
+def _is_read_otherwise(earlier: Pair, assembled: Assembled, settings: ImportSettings) -> bool:
+    """Tell whether the rows may differ from the stored ones only because this release reads the files differently."""
+    if sum(earlier.sizes.values()) != sum(len(split.rows) for split in assembled.splits.values()):
         return False
     before = earlier.about.source
-    now = made.about.source
-    unnamed = [] if settings.text else ["text"]
+    now = assembled.about.source
+    # The roles whose columns no flag names, which the two releases may have guessed differently.
+    guessed_roles = [] if settings.text else ["text"]
     if not (settings.small or settings.outcome or settings.label):
-        unnamed.append("small")
-    if any((before.columns or {}).get(role) != (now.columns or {}).get(role) for role in unnamed):
+        guessed_roles.append("small")
+    if any((before.columns or {}).get(role) != (now.columns or {}).get(role) for role in guessed_roles):
         return True
-    return before.format != now.format or made.about.recipes.get("text") == Chat.name or made.is_corrected
+    return before.format != now.format or assembled.about.recipes.get("text") == Chat.name or assembled.is_corrected
 
 
 def _names_its_columns(earlier: Pair, settings: ImportSettings) -> bool:
-    """Whether each input column that the flags name is one that the pair was made from."""
+    """Tell whether each input column that the flags name is one that the pair was made from."""
     roles = earlier.about.source.columns or {}
     recorded = [name_key(name) for role in roles.keys() - {"small", "large", "label"} for name in roles[role]]
     sources = [settings.text, settings.category, settings.hidden, *settings.features.values()]
@@ -72,36 +73,43 @@ def _names_its_columns(earlier: Pair, settings: ImportSettings) -> bool:
     return all(fnmatch.filter(recorded, name_key(name.split(",")[0])) for name in named)
 
 
-def _kept(earlier: Pair | Pool, why: str) -> Contents:
-    return Contents(earlier, [_KEPT], [why], encoding={}, dropped_rows=[])
+def _kept_contents(earlier: Pair | Pool, warning: str) -> Contents:
+    """Return the contents of an earlier import that is kept as it is, with a note that says so and a warning."""
+    return Contents(earlier, [_KEPT], [warning], encoding={}, dropped_rows=[])
 
 
-def _written(folder: Path, made: Assembled) -> Contents:
-    return Contents(find_stored(folder), encoding=made.encoding, dropped_rows=made.dropped)
+def _written_contents(folder: Path, assembled: Assembled) -> Contents:
+    """Return the contents of what was just written to `folder`, with what was encoded and what was dropped."""
+    return Contents(find_stored(folder), encoding=assembled.encoding, dropped_rows=assembled.dropped)
 
 
 def _repeat_of_0_1(earlier: Pair, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
-    """A command that made a pair with release 0.1 goes on succeeding over it, and keeps its rows and features."""
+    """Repeat an import over a pair that release 0.1 made, and keep that pair's rows and features.
+
+    The command that made the pair must go on succeeding, even where this release reads its logs differently.
+    """
     try:
-        made = assemble(sources, name, settings, Release.V0_1)
+        assembled = assemble(sources, name, settings, Release.V0_1)
     except DoubtError as doubt:
         if isinstance(doubt, NotOutcomesError) or not _names_its_columns(earlier, settings):
             raise
-        return _kept(earlier, f"This release would not import these logs with these flags. {doubt}")
-    splits = made.splits
-    if all(identity.kind != "huggingface" for identity in made.about.encoders.values()):
+        return _kept_contents(earlier, f"This release would not import these logs with these flags. {doubt}")
+    splits = assembled.splits
+    if all(identity.kind != "huggingface" for identity in assembled.about.encoders.values()):
         splits = {name: replace(data, inputs=None) for name, data in splits.items()}  # export would not read them
-    about = replace(made.about, source=earlier.about.source, recipes=earlier.about.recipes)
+    about = replace(assembled.about, source=earlier.about.source, recipes=earlier.about.recipes)
     try:
         write_rows(earlier.folder, about, splits)
     except OtherDataError:
-        if _is_read_otherwise(earlier, made, settings):
-            return _kept(earlier, "This release reads these logs differently, and the kept pair may be misread.")
-        if not _catalogue_notes(made.about):  # that release took no other cost unasked
+        if _is_read_otherwise(earlier, assembled, settings):
+            return _kept_contents(
+                earlier, "This release reads these logs differently, and the kept pair may be misread."
+            )
+        if not _catalogue_notes(assembled.about):  # without a flag, release 0.1 took costs only from the catalogue
             raise
         _require_only_other_costs(earlier, splits)
-        return _kept(earlier, _OTHER_COSTS)
-    return replace(_written(earlier.folder, made), more_notes=[_KEPT])
+        return _kept_contents(earlier, _OTHER_COSTS)
+    return replace(_written_contents(earlier.folder, assembled), more_notes=[_KEPT])
 
 
 def _catalogue_notes(about: Description) -> list[str]:
@@ -109,39 +117,47 @@ def _catalogue_notes(about: Description) -> list[str]:
     return [note for note in about.source.notes or [] if f" in {CATALOGUE} " in note]
 
 
-def _require_only_other_costs(earlier: Pair | Pool, made: Mapping[str, SplitData]) -> None:
-    """Raise `OtherDataError` unless costs and counts of tokens are all in which new splits differ from the stored."""
-    splits = dict(made)
+def _require_only_other_costs(earlier: Pair | Pool, new_splits: Mapping[str, SplitData]) -> None:
+    """Raise `OtherDataError` unless the new splits differ from the stored ones only in costs and counts of tokens.
+
+    The stored costs are put into the new rows, and `write_rows` then compares those with what the folder holds.
+    """
+    splits = dict(new_splits)
     for stored in earlier.sealed_splits():
         if stored.name not in splits:
             continue
         rows = splits[stored.name].rows
-        costs = {name: stored.column(name) for name in earlier.columns if _COST_COLUMN.fullmatch(name)}
-        others = rows.drop(columns=list(filter(_COST_COLUMN.fullmatch, rows.columns)))
-        rows = others.join(pd.DataFrame(costs, index=stored.column("id")), on="id")
+        stored_costs = {name: stored.column(name) for name in earlier.columns if _COST_COLUMN.fullmatch(name)}
+        without_costs = rows.drop(columns=list(filter(_COST_COLUMN.fullmatch, rows.columns)))
+        rows = without_costs.join(pd.DataFrame(stored_costs, index=stored.column("id")), on="id")
         splits[stored.name] = replace(splits[stored.name], rows=rows)
     write_rows(earlier.folder, earlier.about, splits, earlier.manifest.models)
 
 
 def _repeat_of_0_2(earlier: Pair | Pool, sources: list[Source], name: str, settings: ImportSettings) -> Contents:
-    """A command that made a pair or pool with release 0.2 goes on succeeding over it, and keeps what it stored."""
-    made = assemble(sources, name, settings, Release.V0_2)
+    """Repeat an import over a pair or pool that release 0.2 made, and keep what it stored.
+
+    The command that made it must go on succeeding, even where this release gives its logs other costs.
+    """
+    assembled = assemble(sources, name, settings, Release.V0_2)
     try:
-        write_rows(earlier.folder, made.about, made.splits, made.models)
+        write_rows(earlier.folder, assembled.about, assembled.splits, assembled.models)
     except OtherDataError:
-        _require_only_other_costs(earlier, made.splits)
-        return _kept(earlier, _OTHER_COSTS)
-    would_differ = made.has_conversations or (Chat.name in made.about.recipes and made.encoding["text"]["truncated"])
-    return replace(_written(earlier.folder, made), more_notes=[_KEPT] if would_differ else [])
+        _require_only_other_costs(earlier, assembled.splits)
+        return _kept_contents(earlier, _OTHER_COSTS)
+    would_differ = assembled.has_conversations or (
+        Chat.name in assembled.about.recipes and assembled.encoding["text"]["truncated"]
+    )
+    return replace(_written_contents(earlier.folder, assembled), more_notes=[_KEPT] if would_differ else [])
 
 
 def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSettings | None = None) -> dict[str, Any]:
     """Write a pair, or with `settings.pool` a pool, to `pairs/<name>/`.
 
     Args:
-        logs: Files, folders or DataFrames.
-        name: Of the pair or pool.
-        settings: The flags of `router-heads import`.
+        logs: The models' logs, as files, folders or DataFrames.
+        name: The name to give the pair or pool.
+        settings: How the logs are read; the fields are the flags of `router-heads import`.
 
     Returns:
         What `inspect_pair` returns, with what was encoded and what was dropped.
@@ -150,6 +166,11 @@ def import_pair(logs: Source | Sequence[Source], name: str, settings: ImportSett
 
 
 def import_logs(logs: Source | Sequence[Source], name: str, settings: ImportSettings) -> Contents:
+    """Write a pair or pool to `pairs/<name>/`, and return its contents.
+
+    Without `settings.force`, what is already there is kept, and logs that give other data are refused. If only the
+    catalogue's prices have changed, there is a warning instead.
+    """
     folder = IMPORTED / checked_name("pair", name)
     if settings.pool and len(name.encode()) > MAX_POOL_NAME_BYTES:
         raise InputError(
@@ -162,26 +183,27 @@ def import_logs(logs: Source | Sequence[Source], name: str, settings: ImportSett
         return _repeat_of_0_1(earlier, sources, name, settings)
     if earlier:
         return _repeat_of_0_2(earlier, sources, name, settings)
-    made = assemble(sources, name, settings)
+    assembled = assemble(sources, name, settings)
     try:
-        write_rows(folder, made.about, made.splits, made.models, replace=settings.force)
+        write_rows(folder, assembled.about, assembled.splits, assembled.models, replace=settings.force)
     except OtherDataError:
         # The catalogue's prices change with the day and with its version, though the command and its files do not.
         stored = find_stored(folder)
-        entries_before, entries_now = _catalogue_notes(stored.about), _catalogue_notes(made.about)
-        if not entries_before or len(entries_now) != len(entries_before) or entries_now == entries_before:
+        entries_before, entries_now = _catalogue_notes(stored.about), _catalogue_notes(assembled.about)
+        is_repriced = len(entries_now) == len(entries_before) and entries_now != entries_before
+        if not is_repriced:
             raise
-        _require_only_other_costs(stored, made.splits)
+        _require_only_other_costs(stored, assembled.splits)
         return Contents(stored, [], [_OTHER_CATALOGUE], encoding={}, dropped_rows=[])
-    return _written(folder, made)
+    return _written_contents(folder, assembled)
 
 
 def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
     """Write both pairs of each specialist in the paper's release.
 
     Args:
-        release: Its folder.
-        force: Replace pairs that hold other data.
+        release: The folder of the paper's release.
+        force: Whether to replace pairs that hold other data.
 
     Returns:
         In `pairs`, what `inspect_pair` returns for each.
@@ -190,5 +212,6 @@ def import_paper(release: str | Path, *, force: bool = False) -> dict[str, Any]:
 
 
 def import_release(release: Path, *, force: bool) -> list[Contents]:
+    """Write the pairs of the paper's release to `pairs/`, and return the contents of each."""
     pairs = (write_pair(IMPORTED / name, about, splits, replace=force) for name, about, splits in paper_pairs(release))
     return [Contents(pair) for pair in pairs]

@@ -24,7 +24,7 @@ from router_heads.traffic.upstreams.config import Upstream
 log = logging.getLogger(__name__)
 USUAL_SCALE = (1, 5)
 _LONGEST_SCALE = 100
-# The length of a reply, until a judge has shown its own.
+# The assumed tokens of a reply, without and with reasons, until the judge has given some replies.
 _VERDICT_TOKENS = 4
 _REASONS_TOKENS = 120
 _MOST_OVER_THE_ESTIMATE = 2  # times, before a run without a cap stops
@@ -34,7 +34,7 @@ _NO_HISTORY = "the request goes on from turns that only its provider has, so a j
 
 @dataclass(frozen=True)
 class JudgeSettings:
-    """Each field is a flag of `grade`."""
+    """Which model judges, and what it is asked. Each field is a flag of `grade`."""
 
     judge: Upstream
     criterion: str | None = None
@@ -65,15 +65,17 @@ class JudgeSettings:
 
     @property
     def rubric_scale(self) -> tuple[int, int] | None:
+        """The worst and the best score of the rubric, or None without a rubric."""
         return (self.scale or USUAL_SCALE) if self.rubric else None
 
     @property
     def is_checked(self) -> bool:
+        """Whether the judge is checked before it grades, as it always is for a comparison or a rubric."""
         return bool(self.check or self.against or self.rubric)
 
 
 class Judged(NamedTuple):
-    """Each mapping is by an answer's position in the log."""
+    """The result of a judge's run. Grades and costs are keyed by an answer's position in the log."""
 
     grades: dict[int, Grade]
     costs: dict[int, float | None]
@@ -91,7 +93,10 @@ def _conversations(rows: Sequence[Answered]) -> list[list[int]]:
 
 
 def _limit(settings: JudgeSettings, earlier: int | None) -> int | None:
-    """Return the limit that holds. A forgotten flag must not have every input judged."""
+    """Return the most inputs to judge: `--limit`, or else an earlier run's limit. None means all.
+
+    The limit is remembered, since a forgotten flag must not have every input judged.
+    """
     if settings.limit is None and earlier:
         log.info("The judge keeps its limit of %d inputs; --limit all lifts it.", earlier)
     return None if settings.limit == "all" else settings.limit or earlier
@@ -108,7 +113,7 @@ class Judging:
         calls: CallSettings,
         journal: GradeJournal,
     ) -> None:
-        """`wanted` has the positions of the answers that need a grade."""
+        """Draw the conversations and prepare the questions. `wanted` has the positions of the answers to grade."""
         rows = answers.rows
         if wanted and not any(rows[position].prompt or rows[position].references for position in wanted):
             raise InputError("A judge needs the prompts or a reference. Name them with --text or --reference.")
@@ -122,6 +127,7 @@ class Judging:
         in_order = [
             position for turns in self._conversations[: self._drawn] for position in turns if position in needs_a_grade
         ]
+        # By position: the grades that need no call, and the questions to ask the judge about the other answers.
         self._settled = dict.fromkeys(needs_a_grade - {*in_order}, Grade(None, "", BEYOND_THE_LIMIT))
         self._judgements: dict[int, Judgement] = {}
         self._checks = self._plan_comparing(in_order) if settings.against else self._plan_scoring(in_order)
@@ -141,23 +147,24 @@ class Judging:
         return sum(end <= limit for end in accumulate(sizes))
 
     def _lacks_its_task(self, answered: Answered) -> bool:
+        """Tell whether the judge cannot know the task: the log has neither the earlier turns nor a reference."""
         return answered.lacks_history and not answered.references
 
     def _plan_scoring(self, positions: Sequence[int]) -> JudgeChecks | None:
-        """Settle or prepare each answer's grade, and return the checks of the judge if there are to be any."""
+        """Give each answer a grade that needs no call, or a question for the judge. Return the checks, if any."""
         settings = self._settings
-        way = Scoring(settings.criterion, settings.rubric, settings.scale or USUAL_SCALE, settings.reasons)
+        scoring = Scoring(settings.criterion, settings.rubric, settings.scale or USUAL_SCALE, settings.reasons)
         originals: dict[str, Answered] = {}
         for position in positions:
             answered = self._rows[position]
             if self._lacks_its_task(answered):
                 self._settled[position] = Grade(None, self.judge.name, _NO_HISTORY)
             else:
-                self._judgements[position] = way.judgement(answered)
+                self._judgements[position] = scoring.judgement(answered)
                 originals[answered.input] = answered  # `collect` writes the most expensive model's last
         if not (settings.is_checked and self._judgements):
             return None
-        return JudgeChecks(way, list(originals.values()), [], len(self._judgements))
+        return JudgeChecks(scoring, list(originals.values()), [], len(self._judgements))
 
     def _reference_answers(self) -> dict[str, Answered]:
         """Return by input the first answer of the model that the others are compared with."""
@@ -173,9 +180,12 @@ class Judging:
         return {answered.input: answered for answered in reversed(answers)}
 
     def _plan_comparing(self, positions: Sequence[int]) -> JudgeChecks | None:
-        """Settle or prepare each answer's comparison, and return the checks of the judge if it is needed at all."""
+        """Give each answer a grade that needs no call, or a comparison with the reference for the judge to make.
+
+        Return the checks of the judge, or None if there is nothing for it to compare.
+        """
         settings = self._settings
-        way = Comparing(settings.criterion, settings.reasons, settings.both_orders)
+        comparing = Comparing(settings.criterion, settings.reasons, settings.both_orders)
         references = self._reference_answers()
         originals: dict[str, Answered] = {}
         pairs = []
@@ -191,11 +201,11 @@ class Judging:
             elif self._lacks_its_task(answered):
                 self._settled[position] = Grade(None, self.judge.name, _NO_HISTORY)
             else:
-                self._judgements[position] = way.judgement(answered, reference)
+                self._judgements[position] = comparing.judgement(answered, reference)
                 pairs.append(Pair(answered, reference))
             if reference and not self._lacks_its_task(reference):
                 originals[reference.input] = reference
-        return JudgeChecks(way, list(originals.values()), pairs, len(pairs)) if pairs else None
+        return JudgeChecks(comparing, list(originals.values()), pairs, len(pairs)) if pairs else None
 
     def estimate(self) -> dict[str, Estimate]:
         """Estimate the calls that are left, those of the checks included."""
@@ -203,25 +213,28 @@ class Judging:
         return self.judge.estimate(judgements, _REASONS_TOKENS if self._settings.reasons else _VERDICT_TOKENS)
 
     def _unreached(self, grades: dict[int, Grade]) -> set[int]:
-        """Return the answers from the first conversation on that the limit or the cap cut short."""
+        """Return the positions of all answers in or after the first conversation that the limit or cap cut short."""
         capped = {position for position, grade in grades.items() if grade.why_not == CAP_REACHED}
         is_whole = [capped.isdisjoint(turns) for turns in self._conversations[: self._drawn]]
-        reached = [*is_whole, False].index(False)
+        reached = [*is_whole, False].index(False)  # the number of whole conversations at the start
         return {position for turns in self._conversations[reached:] for position in turns}
 
-    def _require_no_surprise(self, expected: dict[str, Estimate]) -> None:
-        """Stop if the judge's first replies show that it costs far more than was announced, as one that reasons may."""
+    def _require_cost_near_estimate(self, expected: dict[str, Estimate]) -> None:
+        """Stop a run without `--max-cost` if the judge's first replies show that it costs far more than announced.
+
+        A judge that reasons before its verdict may do so.
+        """
         for name, revised in self.estimate().items():
             announced = expected[name].cost
-            is_dearer = announced and revised.cost and revised.cost > _MOST_OVER_THE_ESTIMATE * announced
-            if is_dearer and self.judge.calls.max_cost is None:
+            is_far_over = announced and revised.cost and revised.cost > _MOST_OVER_THE_ESTIMATE * announced
+            if is_far_over and self.judge.calls.max_cost is None:
                 raise InputError(
                     f"The judge passed its checks, but its replies are longer than was assumed. The rest will cost "
                     f"about {amount(revised.cost or 0)}, and not {amount(announced or 0)}. Repeat the command to go on."
                 )
 
     def run(self) -> Judged:
-        """Check the judge, and only then pay it for the other answers."""
+        """Check the judge, then have it grade the answers, and return the grades and their costs."""
         judge, checks = self.judge, self._checks
         expected = self.estimate()
         announce(expected)
@@ -229,15 +242,17 @@ class Judging:
         if checks:
             judge.ask(checks.judgements)
             checks.require_passed(judge)
-            self._require_no_surprise(expected)
+            self._require_cost_near_estimate(expected)
         judge.ask(self._judgements.values())
         if checks:
-            checks.require_passed(judge)  # with --both-orders, every pair now tells of its position
-        grades = self._settled | {position: judge.grade(each) for position, each in self._judgements.items()}
+            checks.require_passed(judge)  # with --both-orders, every pair is now evidence of a bias for one position
+        grades = self._settled | {position: judge.grade(judgement) for position, judgement in self._judgements.items()}
         all_costs = judge.costs([*self._judgements.values(), *(checks.judgements if checks else ())])
-        costs = {position: 0.0 for position, grade in self._settled.items() if grade.by == judge.name}
+        settled_costs = {position: 0.0 for position, grade in self._settled.items() if grade.by == judge.name}
         judged_costs = dict(zip(self._judgements, all_costs, strict=False))
-        if checks:  # they are booked on the first answer, so that the column adds up to the bill
+        if checks:  # their cost is booked on the first answer, so that the column adds up to the bill
             first = next(iter(self._judgements))
             judged_costs[first] = total_cost([judged_costs[first], *all_costs[len(judged_costs) :]])
-        return Judged(grades, judged_costs | costs, self._unreached(grades), checks.result(judge) if checks else None)
+        return Judged(
+            grades, judged_costs | settled_costs, self._unreached(grades), checks.result(judge) if checks else None
+        )

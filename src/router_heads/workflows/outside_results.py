@@ -1,4 +1,4 @@
-"""The protocol on anyone's scores, and its selection on anyone's fits."""
+"""Applies the protocol to scores, and its selection to tables of fits, that were made outside this package."""
 
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,18 +19,21 @@ Source: TypeAlias = str | Path | pd.DataFrame
 _BASELINES = ("small_test_metric", "large_test_metric", "confidence_test_metric", "confidence_test_call")
 
 
-def _scores(source: Source) -> tuple[np.ndarray, Outcomes]:
+def _read_scores(source: Source) -> tuple[np.ndarray, Outcomes]:
+    """Return a table's `score` column, and the outcomes of the small and the large model."""
     table = read_table(source, ("score", "small_correct", "large_correct"))
     outcomes = Outcomes(table.strict_outcomes("small_correct"), table.strict_outcomes("large_correct"))
     return table.numbers("score"), outcomes
 
 
-def own_thresholds(validation: Source, test: Source | None, rule: OperatingRule | None) -> Thresholds:
-    thresholds = Thresholds.fit(*_scores(validation), rule or OperatingRule())
-    return thresholds if test is None else thresholds.to_test(*_scores(test))
+def fit_thresholds(validation: Source, test: Source | None, rule: OperatingRule | None) -> Thresholds:
+    """Fit thresholds on the user's validation scores, and apply them to the test scores if there are any."""
+    thresholds = Thresholds.fit(*_read_scores(validation), rule or OperatingRule())
+    return thresholds if test is None else thresholds.to_test(*_read_scores(test))
 
 
 def score_json(thresholds: Thresholds) -> dict[str, Any]:
+    """Return what `score --json` prints for these thresholds."""
     return json_object({**thresholds.row(), **thresholds.models_alone(), "notes": thresholds.notes()})
 
 
@@ -42,12 +45,13 @@ def score(validation: Source, test: Source | None = None, *, rule: OperatingRule
         rule: How the operating point is chosen.
 
     Returns:
-        The figures of a row of `runs.csv`, each model's alone, and `notes`.
+        The figures of a row of `runs.csv`, the figures of each model alone, and `notes`.
     """
-    return score_json(own_thresholds(validation, test, rule))
+    return score_json(fit_thresholds(validation, test, rule))
 
 
 def _shares(table: Table, name: str, *, required: bool = False) -> np.ndarray:
+    """Return a column of numbers from 0 to 1. Unless it is `required`, blanks and a missing column give NaN."""
     if not required and table.find(name) is None:
         return np.full(len(table), np.nan)
     values = table.numbers(name, blank=not required)
@@ -56,6 +60,7 @@ def _shares(table: Table, name: str, *, required: bool = False) -> np.ndarray:
 
 
 def _row_of_each(table: Table, keys: list[Any]) -> dict[Any, int]:
+    """Return the row number of each key, and refuse a key that appears twice."""
     rows: dict[Any, int] = {}
     for row, key in enumerate(keys):
         if rows.setdefault(key, row) != row:
@@ -64,6 +69,7 @@ def _row_of_each(table: Table, keys: list[Any]) -> dict[Any, int]:
 
 
 def _cells(table: Table) -> tuple[list[Cell], dict[str, str]]:
+    """Return each row's cell (its pair, objective, seed and variant), and the task of each pair."""
     seeds = table.numbers("seed")
     table.refuse(seeds % 1 != 0, "seed", "is not a whole number")
     variants = table.texts("variant") if table.find("variant") else [""] * len(table)
@@ -71,7 +77,7 @@ def _cells(table: Table) -> tuple[list[Cell], dict[str, str]]:
         table.labels("pair", Table.names),
         table.labels("objective", Table.names),
         map(int, seeds),
-        (v or DEFAULT_VARIANT for v in variants),
+        (variant or DEFAULT_VARIANT for variant in variants),
     )
     cells = [Cell(*row) for row in zip(*columns, strict=True)]
     tasks: dict[str, str] = {}
@@ -86,15 +92,16 @@ def summarize(runs: Source, baselines: Source | None = None) -> dict[str, Any]:
 
     Args:
         runs: A file or DataFrame with `task`, `pair`, `objective`, `seed` and `validation_score25`.
-        baselines: Each pair's, as in `results/pairs.csv`, to count the selected objective's wins.
+        baselines: A table of each pair's baselines, as in `results/pairs.csv`, to count the selected objective's wins.
 
     Returns:
         The `selected` objective, each objective's figures, and the `counts` of wins.
     """
-    return json_object(own_aggregates(runs, baselines))
+    return json_object(aggregate_runs(runs, baselines))
 
 
-def own_aggregates(runs: Source, baselines: Source | None) -> Aggregates:
+def aggregate_runs(runs: Source, baselines: Source | None) -> Aggregates:
+    """Select an objective from a table of fits, and aggregate its figures. `baselines` adds the counts of wins."""
     table = read_table(runs, ("task", "pair", "objective", "seed", "validation_score25"))
     cells, tasks = _cells(table)
     _row_of_each(table, cells)
@@ -104,16 +111,18 @@ def own_aggregates(runs: Source, baselines: Source | None) -> Aggregates:
     selection = select(figures["validation_score25"], tasks)
     by_pair: dict[str, PairFigures] = {}
     if baselines is not None:
-        other = read_table(baselines, ("pair", *_BASELINES))
-        rows = _row_of_each(other, list(other.labels("pair", Table.names)))
+        baseline_table = read_table(baselines, ("pair", *_BASELINES))
+        rows = _row_of_each(baseline_table, list(baseline_table.labels("pair", Table.names)))
         absent = [pair for pair in selection.grid.pairs if pair not in rows]
         if absent:
-            raise InputError(f"{other.source} has no row for the pairs {listing(absent)}.")
-        values = np.column_stack([_shares(other, name, required=name in _BASELINES[:2]) for name in _BASELINES])
+            raise InputError(f"{baseline_table.source} has no row for the pairs {listing(absent)}.")
+        baseline_figures = np.column_stack(
+            [_shares(baseline_table, name, required=name in _BASELINES[:2]) for name in _BASELINES]
+        )
         for pair in selection.grid.pairs:
             fits = selection.cells(pair, selection.selected)
             means = [np.mean([figures[name][cell] for cell in fits]) for name in ("test_metric", "test_call")]
             if np.isnan(means).any():
                 raise InputError(f"{table.source}: the counts need test_metric and test_call of {listing(fits)}.")
-            by_pair[pair] = PairFigures(*means, *values[rows[pair]])
+            by_pair[pair] = PairFigures(*means, *baseline_figures[rows[pair]])
     return aggregate(selection, figures, by_pair)

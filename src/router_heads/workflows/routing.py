@@ -23,7 +23,7 @@ from router_heads.wire.conversation import EACH_REQUEST
 
 @dataclass(frozen=True)
 class _RoutedFile:
-    """What was read of the user's file."""
+    """The router's arguments, the ids and the notes that were read from the user's file."""
 
     arguments: DecideArguments
     column_names: Sequence[str] = ()
@@ -33,14 +33,14 @@ class _RoutedFile:
 
 
 def _read_for_pair(
-    document: RouterDocument, sources: Sequence[Path], named: Columns, settings: ImportSettings
+    document: RouterDocument, sources: Sequence[Path], columns: Columns, settings: ImportSettings
 ) -> _RoutedFile:
-    """A pair's file has one row for each input, with all that the small model gave in its columns."""
+    """Read the file for a pair's router. It has one row for each input, with the small model's outputs in columns."""
     if len(sources) != 1 or settings != ImportSettings(encoding=settings.encoding):
         raise InputError("A pair's router takes one file, and none of the flags for a pool's plans.")
     recorded = document.about.columns
     wanted = Wanted(document.branches_to_read, recorded, document.form, document.active.plan.models[0])
-    arguments, log = read_new_inputs(sources[0], wanted, named, settings.encoding)
+    arguments, log = read_new_inputs(sources[0], wanted, columns, settings.encoding)
     if log is None:
         return _RoutedFile(arguments)
     id_column = log.table.find(*recorded.get("id", [])) or log.id
@@ -50,34 +50,40 @@ def _read_for_pair(
 
 
 def _read_for_pool(
-    document: RouterDocument, sources: Sequence[Path], named: Columns, settings: ImportSettings
+    document: RouterDocument, sources: Sequence[Path], columns: Columns, settings: ImportSettings
 ) -> _RoutedFile:
+    """Read the files for a pool's plan: logs of the models' answers, or an array or text file of bare inputs."""
     needs = document.needs
     wanted = Wanted(needs.inputs, document.about.columns, document.form)
     source = sources[0]
     if len(sources) == 1 and (is_array_file(source) or source.suffix.lower() == ".txt"):
         if needs.answers:
             raise InputError(f"This plan needs {needs.words}, and {source} holds only inputs. Give a log of answers.")
-        return _RoutedFile(read_new_inputs(source, wanted, named, settings.encoding)[0])
+        return _RoutedFile(read_new_inputs(source, wanted, columns, settings.encoding)[0])
     model_columns = {model: facts.columns for model, facts in document.about.models.items()}
-    log = ReplayLog(sources, wanted, named, model_columns, replace(settings, pool=True))
+    log = ReplayLog(sources, wanted, columns, model_columns, replace(settings, pool=True))
     return _RoutedFile(log.arguments(), log.input_columns, log.ids, log.long.notes, log)
 
 
 def _mean_cost(
     document: RouterDocument, paths: Paths, decision_count: int, log: ReplayLog | None
 ) -> tuple[float | None, list[str]]:
-    """Return what an input costs, with a note if a model's mean had to stand in for a cost that the log lacks."""
+    """Return the mean cost of an input, or None if the router has no costs, and notes on what that figure leaves out.
+
+    A call whose cost the log lacks counts at its model's mean. The plan's overhead counts once for each decision.
+    """
     if document.about.cost_unit is None:
         return None, []
     total = 0.0
-    guessed = 0
+    unknown_costs = 0
     for model, called in zip(paths.models, paths.called.T, strict=True):
         costs = log.costs(model, document.about.cost_unit)[called] if log else np.full(called.sum(), np.nan)
-        guessed += int(np.isnan(costs).sum())
+        unknown_costs += int(np.isnan(costs).sum())
         total += float(np.nan_to_num(costs, nan=document.about.models[model].cost or 0).sum())
-    is_noted = guessed and not document.about.pair_study  # a pair's file is never read for costs
-    notes = [f"{guessed:,} calls have no cost in the file, and count at their model's mean."] if is_noted else []
+    needs_note = unknown_costs and not document.about.pair_study  # a pair's file is never read for costs
+    notes = (
+        [f"{unknown_costs:,} calls have no cost in the file, and count at their model's mean."] if needs_note else []
+    )
     if document.about.escalates_unusable:
         notes.append("The decisions and the cost leave out the unusable answers that the server escalates.")
     if log and log.turns and log.turns.exist and log.turns.rule == EACH_REQUEST:
@@ -96,10 +102,10 @@ def route(
     """Decide for each input of a file.
 
     Args:
-        router: A loaded one, or its folder.
+        router: A loaded router, or its folder.
         inputs: A file. For a plan also a folder or several files, with the answers that the plan reads.
         columns: Maps `text`, `image`, `category` and so on to a table's columns, where they differ from the import's.
-        encoding: Of a text file.
+        encoding: The encoding of a text file; by default it is detected.
         settings: For a plan, how its logs are read: `id`, `model_column`, `inputs`, `prices` and the like.
 
     Returns:
@@ -115,6 +121,7 @@ def route(
     log = file.answers
 
     def ask(model: str, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return what the plan reads of a model's logged answers to these rows, in place of calling it."""
         return log.answers(model, document.needs.answers[model], rows) if log else {}
 
     try:
@@ -122,7 +129,7 @@ def route(
     except MissingBranchError as error:
         raise missing_branch(error.branch, error.arguments, sources[0], document.inputs, file.column_names) from None
     except InputError as error:
-        if log:  # its own refusals name the file
+        if log:  # its errors already name the file
             raise
         raise InputError(f"{sources[0]}: {error}") from None
     decision_count = len(paths.called)
@@ -131,8 +138,8 @@ def route(
     models = np.array(paths.models)
     ids = range(1, len(paths.called) + 1) if file.ids is None else file.ids
     decisions = [
-        {"id": name, "model": models[called][-1].item(), "called": models[called].tolist()}
-        for name, called in zip(ids, paths.called, strict=True)
+        {"id": input_id, "model": models[called][-1].item(), "called": models[called].tolist()}
+        for input_id, called in zip(ids, paths.called, strict=True)
     ]
     cost, cost_notes = _mean_cost(document, paths, decision_count, log)
     summary = {

@@ -21,13 +21,14 @@ log = logging.getLogger(__name__)
 
 
 def _built_in_objectives() -> list[str]:
+    """Return the names of the built-in objectives for pools."""
     from router_heads.training.direct import FOR_POOLS  # late, since it imports Lightning
 
     return list(FOR_POOLS)
 
 
 def _objective_asked(study: Study, pool: Pool | None, name: str) -> ObjectiveSettings | None:
-    """Return the pool's objective that `--predictor` names, or None if it names a predictor. Refuses any other name."""
+    """Return the pool's objective that `--predictor` names, or None if it names a predictor. Refuse any other name."""
     if name == DEFAULT_PREDICTOR or name in stored_predictors():
         return None
     if is_path(name):
@@ -41,9 +42,9 @@ def _objective_asked(study: Study, pool: Pool | None, name: str) -> ObjectiveSet
     ]
     objectives = dict.fromkeys([*_built_in_objectives(), *(settings.objective.name for settings in trained)])
     if name not in objectives:
-        known = [DEFAULT_PREDICTOR, *stored_predictors(), *objectives]
+        choices = [DEFAULT_PREDICTOR, *stored_predictors(), *objectives]
         raise InputError(
-            f"{unknown('predictor', name, known)} Name your own as module.Class. An objective of yours also goes by "
+            f"{unknown('predictor', name, choices)} Name your own as module.Class. An objective of yours also goes by "
             "its name, once this study has trained it on the pool."
         )
     return ObjectiveSettings(name)
@@ -55,7 +56,10 @@ def require_predictor(study: Study, settings: SearchSettings) -> None:
 
 
 def _best_studied_fit(study: Study, pool: Pool, objective: str | None) -> Fit | None:
-    """Return the first seed's fit of the study's best variant on validation, of this objective or of any."""
+    """Return the fit of the first seed of the variant that is best on validation, or None if the study has none.
+
+    Only runs of `objective` count, or with None those of any objective.
+    """
     if not any(run.record.fold == STUDIED for run in study.runs()[0]):
         return None
     inventory = read_inventory(study, Scope())
@@ -75,25 +79,29 @@ def _best_studied_fit(study: Study, pool: Pool, objective: str | None) -> Fit | 
 
 def direct_routers(study: Study, pool: Pool, settings: SearchSettings) -> list[DirectFits]:
     """Return the trained heads that the search may read. The study's best are first fitted on the folds."""
-    asked = _objective_asked(study, pool, settings.predictor)
-    if asked is None and settings.predictor != DEFAULT_PREDICTOR:
+    named_objective = _objective_asked(study, pool, settings.predictor)
+    if named_objective is None and settings.predictor != DEFAULT_PREDICTOR:
         return []
     branches = usable_branches(pool, settings.without)
-    # A class that is named by its path is trained as it stands, whatever the study holds under its name.
-    fit = None if asked and asked.target else _best_studied_fit(study, pool, asked.name if asked else None)
-    if asked and not fit:
-        fit = Fit(pool.location, asked)
+    # A class that is named by its path is trained with its defaults, whatever the study holds under its name.
+    fit = (
+        None
+        if named_objective and named_objective.target
+        else _best_studied_fit(study, pool, named_objective.name if named_objective else None)
+    )
+    if named_objective and not fit:
+        fit = Fit(pool.location, named_objective)
     fault = "The pool has no input for them to read."
     if fit and branches:
         from router_heads.workflows.training import train_folds
 
         without = [*fit.head.without, *(name for name in settings.without if name in (*STORED, *DERIVED))]
         fault = train_folds(replace(fit, head=replace(fit.head, without=tuple(without))), pool, study) or ""
-        if fault and not asked:
+        if fault and not named_objective:
             log.warning("The search goes on without the heads of %s: %s", fit.objective_settings.name, fault)
     variants = usable_variants(study, pool, branches)
-    if asked:
-        variants = [fits for fits in variants if fits.first_run.cell.objective == asked.name]
+    if named_objective:
+        variants = [fits for fits in variants if fits.first_run.cell.objective == named_objective.name]
         if not variants:
-            raise InputError(f"The heads of {asked.name} cannot be trained for the search. {fault}")
+            raise InputError(f"The heads of {named_objective.name} cannot be trained for the search. {fault}")
     return variants

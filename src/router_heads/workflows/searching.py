@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 OFFERED_FORMAT = Format("router-heads direct routers of a search", 1, "Repeat the auto or search command.")
 
 
-def _earlier(study: Study, pool: Pool) -> StoredChoice | None:
+def _earlier_choice(study: Study, pool: Pool) -> StoredChoice | None:
+    """Return the pool's stored choice, or None if there is none or it is damaged."""
     if pool.name not in searched_pools(study):
         return None
     try:
@@ -49,7 +50,7 @@ def _offered_path(study: Study, pool: Pool) -> Path:
 
 
 def _saw_these_routers(study: Study, pool: Pool, choice: PlanChoice, variants: Sequence[DirectFits]) -> bool:
-    """Tell whether the stored choice was made while the study held just these direct routers."""
+    """Tell whether the stored choice was made while the study held exactly these direct routers (trained heads)."""
     path = _offered_path(study, pool)
     if path.exists():
         try:
@@ -64,19 +65,23 @@ def _saw_these_routers(study: Study, pool: Pool, choice: PlanChoice, variants: S
 
 
 def _offered(choice: PlanChoice, variants: Sequence[DirectFits]) -> dict[str, list[str]]:
+    """Return the ids of the runs that the search was `offered`, and of those that the choice has `taken`."""
     return {"offered": sorted(run_id for fits in variants for run_id in fits.run_ids), "taken": choice.runs}
 
 
-def _answers(choice: PlanChoice, pool: Pool, settings: SearchSettings) -> bool:
-    """Tell whether a stored choice holds what the settings ask for. `proven` only picks among its plans."""
-    asked = (
-        replace(choice.settings, proven=settings.proven) if choice.proven and not choice.for_budget else choice.settings
-    )
-    return asked == settings and choice.pool_digest == pool_digest(pool, settings)
+def _choice_matches(choice: PlanChoice, pool: Pool, settings: SearchSettings) -> bool:
+    """Tell whether a stored choice was made for these settings and this pool's data.
+
+    `proven` may differ where the choice holds both kinds of plan, since it then only picks among them.
+    """
+    stored_settings = choice.settings
+    if choice.proven and not choice.for_budget:
+        stored_settings = replace(stored_settings, proven=settings.proven)
+    return stored_settings == settings and choice.pool_digest == pool_digest(pool, settings)
 
 
 def predictor_has_changed(choice: PlanChoice) -> bool:
-    """Tell whether the module of a user's predictor was edited after the search. Refuses one that cannot be found."""
+    """Tell whether the module of a user's predictor was edited after the search. Refuse one that cannot be found."""
     return choice.predictor_source is not None and choice.predictor_source != source_of(choice.settings.predictor)
 
 
@@ -84,14 +89,14 @@ def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> Stored
     """Return the stored choice, or search if the pool, the settings, the predictor or the heads have changed."""
     require_searchable(pool, settings)
     variants = direct_routers(study, pool, settings)
-    earlier = _earlier(study, pool)
+    earlier = _earlier_choice(study, pool)
     study.record_location(pool)
     folder = choice_folder(study, pool.name)
     if earlier and earlier.choice.settings.predictor == settings.predictor and predictor_has_changed(earlier.choice):
         log.warning("Searching again: the file that defines %s has changed.", settings.predictor)
     elif (
         earlier
-        and _answers(earlier.choice, pool, settings)
+        and _choice_matches(earlier.choice, pool, settings)
         and _saw_these_routers(study, pool, earlier.choice, variants)
         and not earlier.choice.predictor.export_fault  # such a predictor is not stored
     ):
@@ -102,17 +107,22 @@ def current_choice(study: Study, pool: Pool, settings: SearchSettings) -> Stored
     stored = search_plans(pool, settings, best_variant(variants))
     stored.write(folder)
     OFFERED_FORMAT.write(_offered_path(study, pool), _offered(stored.choice, variants))
+    # A predictor that cannot be exported is not stored, so that choice cannot be read back.
     return stored if stored.choice.predictor.export_fault else StoredChoice.read(folder)
 
 
-def settings_in_force(study: Study, pool: Pool) -> SearchSettings:
+def active_settings(study: Study, pool: Pool) -> SearchSettings:
+    """Return the settings of the pool's stored choice, or the defaults if it has not been searched."""
     if pool.name not in searched_pools(study):
         return SearchSettings()
     return StoredChoice.read(choice_folder(study, pool.name)).choice.settings
 
 
 def _pool_names(study: Study, names: Collection[str]) -> list[str]:
-    """Return the pools that are named, or else all of the study's if it has no pair's runs."""
+    """Return those of `names` that are pools, and refuse a mix of pools and pairs.
+
+    Without names, return all of the study's pools, or none if it has runs of anything else.
+    """
     records = [run.record for run in study.runs()[0]]
     trained = {record.pool for record in records if record.fold}
     pools = {*searched_pools(study), *(name for name in trained if _is_pool(study, name))}
@@ -121,8 +131,10 @@ def _pool_names(study: Study, names: Collection[str]) -> list[str]:
     pairs = {record.pair for record in records if not record.fold}
     named = [name for name in dict.fromkeys(names) if name in pools or (name not in pairs and _is_pool(study, name))]
     if 0 < len(named) < len(set(names)):
-        others = listing(name for name in names if name not in named)
-        raise InputError(f"Pools and pairs are evaluated apart. Name either the pool {listing(named)}, or {others}.")
+        pair_names = listing(name for name in names if name not in named)
+        raise InputError(
+            f"Pools and pairs are evaluated apart. Name either the pool {listing(named)}, or {pair_names}."
+        )
     return named
 
 
@@ -140,6 +152,7 @@ def pool_meant(study: Study, names: Collection[str]) -> Pool | None:
 
 
 def _is_pool(study: Study, name: str) -> bool:
+    """Tell whether the study can find a pool of this name."""
     try:
         study.pool(name)
     except InputError:
@@ -147,16 +160,18 @@ def _is_pool(study: Study, name: str) -> bool:
     return True
 
 
-def _entry(chosen: ChosenPlan) -> dict[str, Any]:
+def _plan_json(chosen: ChosenPlan) -> dict[str, Any]:
+    """Return a chosen plan as JSON, with the plan itself given by its description, its kind and its models."""
     plan = chosen.plan
     return {**as_json(chosen), "plan": plan.words, "kind": plan.kind, "models": plan.models}
 
 
 def choice_summary(choice: PlanChoice) -> dict[str, Any]:
+    """Return what `search --json` prints: the chosen plans, and the facts of the search."""
     plans = {
-        "chosen": list(map(_entry, choice.chosen)),
-        "proven": _entry(choice.at(choice.settings.within, proven=True)) if choice.proven else None,
-        "budget": choice.for_budget and _entry(choice.for_budget),
+        "chosen": list(map(_plan_json, choice.chosen)),
+        "proven": _plan_json(choice.at(choice.settings.within, proven=True)) if choice.proven else None,
+        "budget": choice.for_budget and _plan_json(choice.for_budget),
     }
     facts = {
         name: as_json(getattr(choice, name))
@@ -176,11 +191,11 @@ def search(
     """Choose the plan of each tolerance on out-of-fold scores, and write that down.
 
     Args:
-        pool: Its name or folder.
+        pool: The pool's name or folder.
         settings: The tolerance, the reference, and what a plan may use.
         study, output_dir: Where the choice goes. The best of the study's heads for this pool are used, and are first
             fitted on the folds.
-        show: Print the choice.
+        show: Whether to print the choice.
 
     Returns:
         `reference`, and in `chosen` each tolerance's plan with its out-of-fold `difference`, `error` and `cost`.

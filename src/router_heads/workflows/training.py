@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class SweepResult:
-    """The folders of the runs that were fitted and of those that were already there, and what failed.
+    """The result of `train`: the folders of the runs that were fitted or were already there, and what failed.
 
     `scores` has one entry for each fit, in the order given: its validation Score25 or, for a pool, its
     validation AIQ; or else its failure.
@@ -44,7 +44,8 @@ class SweepResult:
     scores: list[float | Failure] = field(default_factory=list)
 
 
-def _result(resolved: Sequence[Job | Failure], ends: FitEnds) -> SweepResult:
+def _sweep_result(resolved: Sequence[Job | Failure], ends: FitEnds) -> SweepResult:
+    """Gather how the jobs ended. `resolved` has each fit's job, or why it was refused, in the order given."""
     result = SweepResult(failures=[entry for entry in resolved if isinstance(entry, Failure)])
     for end in ends.values():
         if isinstance(end, Failure):
@@ -58,6 +59,7 @@ def _result(resolved: Sequence[Job | Failure], ends: FitEnds) -> SweepResult:
 
 
 def _view_to_fit(fit: Fit, routes_a_pool: bool) -> View:
+    """Return the data that a fit trains on, in its split: a pair, or the whole pool for a pool's objective."""
     if not routes_a_pool:
         return on_split(find_pair(fit.pair, fit.small, fit.large), fit.resplit)
     if fit.small is not None or fit.large is not None:
@@ -66,25 +68,25 @@ def _view_to_fit(fit: Fit, routes_a_pool: bool) -> View:
 
 
 def _with_every_input(fit: Fit) -> Fit:
-    """Return a pool's fit with the inputs that the baselines read too, unless it names its own."""
+    """Return a pool's fit with the derived branches added, which the baselines read too, unless it names branches."""
     if fit.head.branches or fit.head.extra:
         return fit
     return replace(fit, head=replace(fit.head, extra=DERIVED))
 
 
-def _job(fit: Fit, views: dict[Hashable, View]) -> Job | Failure:
-    """Check a fit. `views` gathers those of the fits that are sound."""
+def _checked_job(fit: Fit, views: dict[Hashable, View]) -> Job | Failure:
+    """Return the job for a fit, or its failure if the fit is invalid. `views` caches the data of the valid fits."""
     names = str(fit.pair), fit.small, fit.large
     try:
         routes_a_pool = define(fit.objective_settings).kind.routes_a_pool
         key = names, routes_a_pool
         view = views.get(key) or _view_to_fit(fit, routes_a_pool)
-        for other in views.values():
-            if other.name == view.name and other.address != view.address:
-                raise InputError(f"{view.pool.folder} and {other.pool.folder} have the same name. Rename one.")
+        for earlier_view in views.values():
+            if earlier_view.name == view.name and earlier_view.address != view.address:
+                raise InputError(f"{view.pool.folder} and {earlier_view.pool.folder} have the same name. Rename one.")
         job = Job.of(_with_every_input(fit) if routes_a_pool else fit, view)
         with torch.random.fork_rng(devices=[]):
-            job.objective.build()
+            job.objective.build()  # only to find a mistake in its arguments before any fit starts
     except Exception as error:
         return Failure.of(f"{' '.join(filter(None, names))} / {fit.objective_settings.name} / seed {fit.seed}", error)
     views[key] = view
@@ -92,7 +94,10 @@ def _job(fit: Fit, views: dict[Hashable, View]) -> Job | Failure:
 
 
 def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
-    """Return the ends of the jobs that need no fit. The worker is told which of the others have a run to replace."""
+    """Return the results of the jobs whose run exists and is kept, or cannot be read.
+
+    A job whose run is damaged, or any with a run if `force` is set, is added to `worker.replace` instead.
+    """
     ends: FitEnds = {}
     for job in jobs:
         folder = worker.study.run_folder(job.identity)
@@ -113,18 +118,19 @@ def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
 
 
 def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[Task]:
-    """Return the groups first, and then each fit that asks for something that groups lack."""
-    lacks = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
-    plain = [job for job in jobs if lacks[job.identity]]
+    """Split the jobs into tasks: first the groups, then one task for each fit that needs something that groups lack."""
+    unsupported = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
+    plain = [job for job in jobs if unsupported[job.identity]]
     if plain:
         objectives = listing(dict.fromkeys(job.objective.name for job in plain))
-        reasons = ", ".join(dict.fromkeys(reason for job in plain for reason in lacks[job.identity]))
+        reasons = ", ".join(dict.fromkeys(reason for job in plain for reason in unsupported[job.identity]))
         log.info("%d of %d fits (%s) take the plain path, one by one: %s.", len(plain), len(jobs), objectives, reasons)
-    groups = group_jobs([job for job in jobs if not lacks[job.identity]], at_least)
+    groups = group_jobs([job for job in jobs if not unsupported[job.identity]], at_least)
     return [Task(group, grouped=True) for group in groups] + [Task([job], grouped=False) for job in plain]
 
 
 def _fit(jobs: Sequence[Job], worker: Worker, executor: Executor, progress: bool) -> FitEnds:
+    """Run the jobs on the executor, and return each one's stored run or failure."""
     ends: FitEnds = {}
     tasks = _tasks(jobs, worker.tracker.settings, 1 if executor.kind == "local" else executor.workers)
     with SweepProgress(jobs, show=progress) as display:
@@ -140,7 +146,7 @@ def _fit(jobs: Sequence[Job], worker: Worker, executor: Executor, progress: bool
     return ends
 
 
-def _finish(
+def _fit_missing(
     jobs: Sequence[Job], views: Iterable[View], tracker: Tracker, executor: Executor, *, force: bool, progress: bool
 ) -> FitEnds:
     """Fit those of the jobs that the tracker's study lacks, and return how each job ended."""
@@ -155,12 +161,12 @@ def _finish(
             study.record_location(view.pool)
     worker = Worker(study, tracker)
     ends = _already_there(distinct.values(), worker, force)
-    wanted = [job for identity, job in distinct.items() if identity not in ends]
-    return ends | _fit(wanted, worker, executor, progress)
+    missing = [job for identity, job in distinct.items() if identity not in ends]
+    return ends | _fit(missing, worker, executor, progress)
 
 
 def train_folds(fit: Fit, pool: Pool, study: Study) -> str | None:
-    """Fit a pool's objective on each fold and then on all open rows, as the search needs it.
+    """Fit a pool's objective on each fold and then on all training and validation rows, for the search.
 
     Returns:
         The cause if a fit failed, and otherwise None.
@@ -173,7 +179,9 @@ def train_folds(fit: Fit, pool: Pool, study: Study) -> str | None:
             return str(error)
         if not all(study.run_folder(job.identity).exists() for job in jobs):
             log.info("Fitting %s on each fold, for the search.", fit.objective_settings.name)
-        ends = _finish(jobs, views, Tracker(study, LoggerSettings("none")), Executor(), force=False, progress=False)
+        ends = _fit_missing(
+            jobs, views, Tracker(study, LoggerSettings("none")), Executor(), force=False, progress=False
+        )
     return next((end.message for end in ends.values() if isinstance(end, Failure)), None)
 
 
@@ -192,10 +200,10 @@ def train(
     Args:
         fits: The heads to train.
         study, output_dir: Where the runs go.
-        force: Fit finished runs again.
-        logger: Where curves go.
+        force: Whether to fit finished runs again.
+        logger: Where the training curves are logged.
         executor: Where the fits run.
-        progress: Show it on standard error.
+        progress: Whether to show progress on standard error.
 
     Returns:
         The `fitted` and `skipped` runs' folders, the `failures`, and in `scores` each fit's validation Score25
@@ -211,15 +219,15 @@ def train(
         fits = list(fits)
         for resplit in dict.fromkeys(fit.resplit for fit in fits):
             views: dict[Hashable, View] = {}
-            of_split = {number: _job(fit, views) for number, fit in enumerate(fits) if fit.resplit == resplit}
-            jobs = [job for job in of_split.values() if isinstance(job, Job)]
+            split_jobs = {number: _checked_job(fit, views) for number, fit in enumerate(fits) if fit.resplit == resplit}
+            jobs = [job for job in split_jobs.values() if isinstance(job, Job)]
             for view in views.values():
                 if isinstance(view, PoolFold) and view.pool.unfairness:
                     log.warning("%s can be trained on, but not evaluated. %s", view.pool.name, view.pool.unfairness)
             tracker = Tracker(store.on_split(resplit), logger)
-            ends |= _finish(jobs, views.values(), tracker, executor or Executor(), force=force, progress=progress)
-            resolved |= of_split
-    return _result([resolved[number] for number in range(len(fits))], ends)
+            ends |= _fit_missing(jobs, views.values(), tracker, executor or Executor(), force=force, progress=progress)
+            resolved |= split_jobs
+    return _sweep_result([resolved[number] for number in range(len(fits))], ends)
 
 
 def save_run(
@@ -236,10 +244,10 @@ def save_run(
     Args:
         module: An objective after `Trainer.fit`, or from `load_from_checkpoint`.
         study, output_dir: Where the run goes.
-        name: Of the objective in the tables; by default from its class.
-        variant: Names the Trainer's set-up, which cannot be read off the module. Runs that differ only in their seed
-            share one.
-        force: Replace another fit with the same settings, seed and variant.
+        name: The objective's name in the tables; by default it comes from the class.
+        variant: A name for the Trainer's set-up, which cannot be read off the module. Runs that differ only in their
+            seed share one.
+        force: Whether to replace another fit with the same settings, seed and variant.
 
     Returns:
         The run's folder.

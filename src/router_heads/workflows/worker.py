@@ -1,4 +1,4 @@
-"""Fits jobs, shows their progress and stores their runs, in this process or, sent whole, in another."""
+"""Fits jobs, shows their progress and stores their runs. A `Worker` runs in this process, or is sent to another."""
 
 import time
 import traceback
@@ -28,16 +28,17 @@ _LINE_SECONDS = 30  # between lines, where standard error is a file
 
 
 class SweepProgress:
-    """One display for a whole sweep, on standard error.
+    """One progress display for a whole sweep, on standard error.
 
-    It counts rows seen. A running fit is expected to stop when its patience runs out, and a waiting one like the rest.
+    It counts rows seen. A running fit is expected to stop when its patience runs out, and a waiting one to take as many
+    epochs as the finished ones did on average.
     """
 
     def __init__(self, jobs: Sequence[Job], *, show: bool) -> None:
         self.jobs = {job.identity: job for job in jobs}
         self.epochs = dict.fromkeys(self.jobs, 0)
-        self.expected: dict[object, int] = {}
-        self.ended: list[int] = []
+        self.expected: dict[object, int] = {}  # the epochs that each started fit is expected to take
+        self.ended: list[int] = []  # the epochs that each finished fit took
         self.console = Console(stderr=True, quiet=not show)
         columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
         self.bar = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
@@ -55,11 +56,13 @@ class SweepProgress:
             self.bar.stop()
 
     def epoch(self, job: Job, best_epoch: int) -> None:
+        """Count one epoch of a fit, and revise how many it is expected to take."""
         self.epochs[job.identity] += 1
         self.expected[job.identity] = best_epoch + job.fit.trainer.patience
         self._show()
 
     def end(self, *jobs: Job) -> None:
+        """Count these fits as finished."""
         for job in jobs:
             self.epochs[job.identity] = max(1, self.epochs[job.identity])
             self.expected[job.identity] = self.epochs[job.identity]
@@ -67,17 +70,18 @@ class SweepProgress:
         self._show()
 
     def _show(self) -> None:
+        """Update the bar and the estimate of the time left, at most five times a second."""
         now = time.monotonic()
         if now - self.drawn < 0.2:
             return
         self.drawn = now
         done = 0.0
         total = 0.0
-        usual = sum(self.ended) / max(1, len(self.ended))
+        mean_epochs = sum(self.ended) / max(1, len(self.ended))
         for key, job in self.jobs.items():
             trainer = job.fit.trainer
             done += job.rows * self.epochs[key]
-            total += job.rows * min(trainer.max_epochs, self.expected.get(key, usual or 2 * trainer.patience))
+            total += job.rows * min(trainer.max_epochs, self.expected.get(key, mean_epochs or 2 * trainer.patience))
         minutes, seconds = divmod(round((now - self.started) * (total - done) / done), 60)
         text = f"{len(self.ended)}/{len(self.jobs)} fits, about {minutes}:{seconds:02d} left"
         self.bar.update(self.task, completed=done, total=total, description=text)
@@ -88,30 +92,36 @@ class SweepProgress:
 
 @dataclass(frozen=True)
 class Failure:
+    """A fit that failed: its name, and the cause."""
+
     fit: str
     message: str
 
     @classmethod
     def of(cls, fit: object, error: BaseException) -> "Failure":
+        """Return the failure for an exception. An unexpected one also gets its type, and the line that raised it."""
         if isinstance(error, InputError | OSError):
             return cls(str(fit), str(error))
-        place = "".join(f" ({at.filename}, line {at.lineno})" for at in traceback.extract_tb(error.__traceback__)[-1:])
+        last_frame = traceback.extract_tb(error.__traceback__)[-1:]  # empty if the error has no traceback
+        place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in last_frame)
         return cls(str(fit), f"{type(error).__name__}: {error}{place}")
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A finished run in the study. `is_new` is False if it was already there."""
+
     folder: Path
     validation_figure: float
     is_new: bool
 
 
-FitEnds = dict[Identity, StoredRun | Failure]
+FitEnds = dict[Identity, StoredRun | Failure]  # how each job ended
 
 
 @dataclass(frozen=True)
 class Task:
-    """A group, or one job for the plain path."""
+    """The work that a worker gets at once: a group of jobs that are fitted together, or one job to fit alone."""
 
     jobs: Sequence[Job]
     grouped: bool
@@ -127,6 +137,7 @@ class _Observer:
     loggers: dict[Identity, FitLoggers] = field(default_factory=dict)
 
     def start(self, job: Job) -> list[Logger]:
+        """Open a fit's loggers, and return them."""
         self.loggers[job.identity] = FitLoggers(self.worker.tracker, job.identity, job.task, job.settings)
         return self.loggers[job.identity].all()
 
@@ -135,6 +146,7 @@ class _Observer:
             self.progress.epoch(job, record.best_epoch)
 
     def end(self, job: Job, outcome: Trained | Exception) -> None:
+        """Store a fit's run or record its failure, and close its loggers."""
         identity = job.identity
         run = None
         if isinstance(outcome, Exception):
@@ -151,28 +163,34 @@ class _Observer:
             self.progress.end(job)
 
     def abandon(self) -> None:
+        """Close the loggers of the fits that did not end."""
         while self.loggers:
             self.loggers.popitem()[1].close(None)
 
 
 @dataclass
 class Worker:
+    """A callable that fits a task's jobs and stores their runs. The stored runs in `replace` are overwritten."""
+
     study: Study
     tracker: Tracker
     replace: set[Identity] = field(default_factory=set)
     _loaded: dict[Hashable, GroupData] = field(default_factory=dict)
 
     def _pair(self, job: Job) -> View:
+        """Open a job's pair or pool, and refuse it if it has changed since the job was made."""
         pair = open_view(job.address)
         if pair.fingerprint != job.identity.fingerprint:
             raise InputError(f"The pair {pair.name!r} changed while the sweep ran. Repeat the command.")
         return pair
 
     def _unload(self) -> None:
+        """Release the data that was kept loaded for groups."""
         while self._loaded:
             self._loaded.popitem()[1].release()
 
     def _fit(self, task: Task, observer: _Observer) -> None:
+        """Fit a task. A group's data stays loaded, for the next group that reads the same."""
         job = task.jobs[0]
         if not task.grouped:
             self._unload()
@@ -187,6 +205,7 @@ class Worker:
         fit_group(task.jobs, self._loaded[data_key(job)], observer)
 
     def __call__(self, task: Task, progress: SweepProgress | None = None) -> FitEnds:
+        """Fit a task, and return each job's stored run or failure. An `OSError` is raised, and stops the sweep."""
         observer = _Observer(self, progress)
         try:
             with importing_from_working_directory():
@@ -195,12 +214,12 @@ class Worker:
             raise  # a full disk would fail every later fit too
         except Exception as error:
             observer.abandon()
-            rest = [job for job in task.jobs if job.identity not in observer.ends]
-            if self._loaded and len({trajectory(job) for job in rest}) > 1:
-                for job in rest:  # one objective may have raised for all; alone, only its own fits fail
+            unfinished = [job for job in task.jobs if job.identity not in observer.ends]
+            if self._loaded and len({trajectory(job) for job in unfinished}) > 1:
+                for job in unfinished:  # one objective may have raised for all; alone, only its own fits fail
                     observer.ends |= self(Task([job], task.grouped), progress)
             else:
-                for job in rest:
+                for job in unfinished:
                     observer.end(job, error)
         finally:
             observer.abandon()
