@@ -68,7 +68,10 @@ _ALSO_NAMES_OF_REFERENCES = ("output", "completion", "model_answer")
 
 
 def _is_misread(column: str, has_response: bool) -> bool:
-    """A data set's right answers may be called like a model's. Beside a `response`, no reader takes them for that."""
+    """Tell whether a column of the prompts would be mistaken for a field of the call, if the log kept its name.
+
+    A data set's right answers may be named like a model's answer. Beside a `response`, no reader takes them for that.
+    """
     key = name_key(column)
     if key in _ALSO_NAMES_OF_REFERENCES:
         return not has_response
@@ -77,13 +80,13 @@ def _is_misread(column: str, has_response: bool) -> bool:
 
 
 def new_names(columns: Collection[str], *, has_response: bool = True) -> dict[str, str]:
-    """Return the name in the log of each column that cannot keep its own."""
-    taken = {name_key(column) for column in columns}
+    """Return the name in the log of each column that must be renamed, since it would pass for a field of the call."""
+    taken_keys = {name_key(column) for column in columns}
     names = {}
     for column in columns:
         if _is_misread(column, has_response):
             name = PREFIX + column
-            while name_key(name) in taken:
+            while name_key(name) in taken_keys:
                 name = PREFIX + name
             names[column] = name
     return names
@@ -93,6 +96,7 @@ def new_names(columns: Collection[str], *, has_response: bool = True) -> dict[st
 
 
 def open_journal(path: Path) -> Journal:
+    """Open the log's file, and refuse one with a line that `collect` did not write."""
     journal = Journal(path, MARKER, VERSION)
     for number, line in enumerate(journal.lines, 1):
         if not line.keys() >= {"id", "model", "sample", "input_digest", "settings"}:
@@ -101,14 +105,15 @@ def open_journal(path: Path) -> Journal:
 
 
 def _with_failure_marked(line: Line) -> Line:
-    """Release 0.2 took a reply that the provider broke off for an answer."""
+    """Return the line as a failed call if the provider broke off its reply. Release 0.2 logged those as answers."""
     if not chat.means_failure(line.get("finish_reason")):
         return line
-    of_an_answer = ("response", "finish_reason", "logprob", "logprob_kind", "correct", "graded_by")
-    return {name: cell for name, cell in line.items() if name not in of_an_answer} | {"error": PROVIDER_ERROR}
+    answer_fields = ("response", "finish_reason", "logprob", "logprob_kind", "correct", "graded_by")
+    return {name: cell for name, cell in line.items() if name not in answer_fields} | {"error": PROVIDER_ERROR}
 
 
 def has_answers_of_0_2(journal: Journal) -> bool:
+    """Tell whether the log has an answer that release 0.2 collected, which wrote no `row_settings`."""
     return any(ROW_SETTINGS not in line and not line.get("error") for line in journal.lines)
 
 
@@ -123,11 +128,15 @@ def protocol_of(line: Line) -> WireProtocol:
 
 
 def _served_name(line: Line) -> str:
+    """Return the model's name as the line's request gave it to the upstream."""
     return str(json.loads(line["settings"]).get("upstream model", line["model"]))
 
 
 def _with_option(line: Line) -> Line:
-    """Give an older line its option, which had no settings. Its prompt's columns must not pass for the call's."""
+    """Return the line with an option. An older line, which has none, gets one without settings.
+
+    Its prompt's columns are renamed where they would pass for the newer fields of a call.
+    """
     if option_of(line):
         return line
     renamed = {PREFIX + name if name in _FIELDS_SINCE_0_2 else name: cell for name, cell in line.items()}
@@ -139,6 +148,7 @@ def tokens_of(line: Line) -> TokenCounts:
 
 
 def _was_billed(line: Line) -> bool:
+    """Tell whether a line's call was billed: it succeeded, or it has a cost or a count of tokens."""
     has_tokens = any(count is not None for count in tokens_of(line))
     return has_tokens or "cost" in line or not line.get("error")
 
@@ -154,20 +164,20 @@ def _cost_at(price: Price, line: Line) -> float | None:
 
 
 def _bill(line: Line) -> Bill:
-    """Return the bill of all the tries that a line stands for.
+    """Return the bill of all the tries that a line covers.
 
-    `cost` is the last try's, and `unbilled` is whatever else counts towards the cap. `retries_billed` is the known
-    part of that. `unknown_bills` counts the tries of unknown cost, where the other fields do not show their number.
+    `cost` is the last try's, and `unbilled` is whatever else counts towards the cap. `retries_billed` is the known part
+    of that. `unknown_bills` counts the tries of unknown cost, where the other fields do not show their number.
     """
     if line.get(FROM_LOG):
         return Bill()
     cost = line.get("cost") or 0.0
-    retries = line.get("retries_billed") or 0.0
-    allowance = (line.get("unbilled") or 0.0) - retries
+    retries_cost = line.get("retries_billed") or 0.0
+    allowance = (line.get("unbilled") or 0.0) - retries_cost
     is_unknown = allowance > 0 or (line.get("cost") is None and _was_billed(line))
     return Bill(
-        known=cost + retries,
-        failed=retries + (cost if line.get("error") else 0.0),
+        known=cost + retries_cost,
+        failed=retries_cost + (cost if line.get("error") else 0.0),
         unknown_calls=line.get("unknown_bills") or int(is_unknown),
         allowance=allowance,
     )
@@ -183,14 +193,19 @@ def _set_fields(line: Line, fields: Mapping[str, Any]) -> None:
 
 
 def _write_cost(line: Line, cost: float | None) -> None:
+    """Set a line's cost and its unit, or remove both if the cost is None."""
     _set_fields(line, {"cost": cost, "cost_unit": None if cost is None else COST_UNIT})
 
 
 def _write_bill(line: Line, cost: float | None, bill: Bill) -> None:
     """Set the fields that `_bill` reads. `cost` is that of the last try, and `bill` that of all."""
-    retries = bill.known - (cost or 0)
+    retries_cost = bill.known - (cost or 0)
     _write_cost(line, cost)
-    fields = {"unbilled": retries + bill.allowance or None, "retries_billed": retries or None, "unknown_bills": None}
+    fields = {
+        "unbilled": retries_cost + bill.allowance or None,
+        "retries_billed": retries_cost or None,
+        "unknown_bills": None,
+    }
     _set_fields(line, fields)
     if _bill(line).unknown_calls < bill.unknown_calls:
         line["unknown_bills"] = bill.unknown_calls
@@ -208,9 +223,10 @@ def _key(line: Line) -> Key:
 
 
 class _LimitsFile:
-    """Keeps the limits of the models that have no line yet, and so nowhere else to keep them.
+    """Stores the `--limit` of each model that has no line yet. Other models' limits are in their lines.
 
-    It is a hidden file beside the `journal`. It does not outlive that, and exists only while a limit needs it.
+    It is a hidden file beside the `journal`. It is ignored once the journal is gone, and exists only while a limit
+    needs it.
     """
 
     def __init__(self, journal: Path) -> None:
@@ -233,6 +249,8 @@ class _LimitsFile:
 
 
 class AnswerLog:
+    """The calls in the log of `collect`, by prompt, model and sample, with what they cost."""
+
     def __init__(
         self,
         journal: Journal,
@@ -240,7 +258,10 @@ class AnswerLog:
         settings: Mapping[str, Mapping[str, Any]],
         options: Mapping[str, Option],
     ) -> None:
-        """`settings` and `options` have, by model, all that shapes its answers. A log made otherwise is refused."""
+        """Read the journal, and refuse it if its answers came from other prompts, settings or options.
+
+        `settings` and `options` have, by model, everything that affects its answers.
+        """
         self.path = journal.path
         self._journal = journal
         self.open_calls = OpenCalls(self.path)
@@ -254,21 +275,23 @@ class AnswerLog:
         self.drawing: Line = {}  # the fields that say how the sample is drawn, as every line is to hold them
         # A later try replaces a failed one.
         self.lines = {_key(line): _with_failure_marked(_with_option(line)) for line in journal.lines}
-        of_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
-        self.limits: dict[str, int | None] = self._limits_file.read() | of_lines  # those of the last run
+        limits_in_lines = {line["model"]: line.get("limit") for line in self.lines.values()}
+        self.limits: dict[str, int | None] = self._limits_file.read() | limits_in_lines  # those of the last run
         self._require_same_prompts()
         self._require_same_settings()
         self._require_same_options()
 
     @property
     def answers(self) -> list[Line]:
+        """The lines of the calls that succeeded."""
         return [line for line in self.lines.values() if not line.get("error")]
 
     def _require_same_prompts(self) -> None:
-        gone = dict.fromkeys(line["id"] for line in self.lines.values() if line["id"] not in self._prompts)
-        if gone:
+        """Refuse the log if the file of prompts lacks one of its prompts, or if an answered prompt has changed."""
+        missing = dict.fromkeys(line["id"] for line in self.lines.values() if line["id"] not in self._prompts)
+        if missing:
             raise InputError(
-                f"{self.path} has answers to prompts that the file now lacks, or has changed: {listing(gone, 3)}. "
+                f"{self.path} has answers to prompts that the file now lacks, or has changed: {listing(missing, 3)}. "
                 "Restore them, or collect into another --out."
             )
         changed = [line["id"] for line in self.answers if line["input_digest"] != self._prompts[line["id"]].digest]
@@ -279,10 +302,16 @@ class AnswerLog:
             )
 
     def _require_same_settings(self) -> None:
+        """Refuse the log if a model's answers were collected with other settings than this run's.
+
+        Only the seed must match for answers from a log of traffic, and for models that this run leaves out.
+        """
         seed = next(iter(self._settings.values()))["draw"]
-        for model, text, is_logged in {(line["model"], line["settings"], FROM_LOG in line) for line in self.answers}:
-            before = json.loads(text)
-            now = before | {"draw": seed} if is_logged or model not in self._settings else self._settings[model]
+        for model, settings_text, is_from_traffic in {
+            (line["model"], line["settings"], FROM_LOG in line) for line in self.answers
+        }:
+            before = json.loads(settings_text)
+            now = before | {"draw": seed} if is_from_traffic or model not in self._settings else self._settings[model]
             changes = [
                 f"{name} was {json.dumps(before.get(name))[:80]} and is now {json.dumps(now.get(name))[:80]}"
                 for name in sorted({*before, *now})
@@ -290,15 +319,16 @@ class AnswerLog:
             ]
             if changes:
                 may_differ = len(self._settings) > 1 and before.get("draw") == seed
-                others = (
+                advice = (
                     f" To ask the other models otherwise, leave {model!r} out of the command." if may_differ else ""
                 )
                 raise InputError(
                     f"{self.path} has answers of {model!r} with other settings: {'; '.join(changes)}. Repeat those, "
-                    f"or collect into another --out.{others}"
+                    f"or collect into another --out.{advice}"
                 )
 
     def _require_same_options(self) -> None:
+        """Refuse the log if a model's answers were collected with another option than its upstream has now."""
         for (model, _), line in {(line["model"], line[OPTION_COLUMN]): line for line in self.answers}.items():
             before = option_of(line)
             now = self._options.get(model)
@@ -310,15 +340,15 @@ class AnswerLog:
                 )
 
     def _last_lines(self) -> dict[str, Line]:
-        """Return a line of each model, which is an answer if it has any."""
+        """Return each model's last answer, or its last failed call if it has no answer."""
         return {line["model"]: line for line in (*self.lines.values(), *self.answers)}
 
     def served_names(self) -> dict[str, str]:
-        """Return what the requests called each model of the log."""
+        """Return, for each model of the log, the name by which its requests asked for it."""
         return {model: _served_name(line) for model, line in self._last_lines().items()}
 
     def settings_by_option(self) -> dict[str, dict[str, Mapping[str, Any]]]:
-        """Return the settings of the models of the log and of this run, under the text of their option."""
+        """Return the settings of each model of the log or of this run, by the text of its option and then by model."""
         models = {
             model: (line[OPTION_COLUMN], json.loads(line["settings"])) for model, line in self._last_lines().items()
         }
@@ -329,7 +359,7 @@ class AnswerLog:
         return by_option
 
     def book(self, prices: Mapping[str, Price]) -> list[str]:
-        """Book the stored tokens at these prices, and return a sentence for each model whose cost that corrects.
+        """Recompute each call's cost from its tokens at these prices. Return a sentence for each model that changes.
 
         Nothing is written until `tidy`, which replaces all the costs at once.
         """
@@ -342,38 +372,47 @@ class AnswerLog:
                     _write_cost(line, _cost_at(price, line))
                     _set_fields(line, {"cache_saving": price.cache_saving(tokens_of(line))})
             lines = [line for line in lines if not line.get(FROM_LOG)]
-            before = total_bill(lines).known
+            old_total = total_bill(lines).known
             costs = [(line.get("cost"), _cost_at(price, line)) for line in lines if not line.get("cost_is_billed")]
-            known = [(old, new) for old, new in costs if old is not None and new is not None]
-            old_sum = sum(old for old, _ in known)
-            factor = sum(new for _, new in known) / old_sum if old_sum else 1.0
+            known_costs = [(old, new) for old, new in costs if old is not None and new is not None]
+            # Amounts that have no stored tokens change by the same factor as those that have.
+            old_sum = sum(old for old, _ in known_costs)
+            factor = sum(new for _, new in known_costs) / old_sum if old_sum else 1.0
             greatest_rise = max(greatest_rise, factor)
             for line in lines:
                 self._rebook(line, price, factor)
             if any(old is not None and (new is None or not math.isclose(old, new)) for old, new in costs):
                 corrections.append(
                     f"The price of {model} has changed, so its calls in {self.path} are booked at the new one: "
-                    f"{amount(total_bill(lines).known)} in place of {amount(before)}. Grade the log again, since a "
+                    f"{amount(total_bill(lines).known)} in place of {amount(old_total)}. Grade the log again, since a "
                     "graded copy has the old costs."
                 )
         self.open_calls.scale(greatest_rise)
         return corrections
 
     def _rebook(self, line: Line, price: Price, factor: float) -> None:
-        """Earlier tries keep no tokens, so their amounts change by the `factor` of the others."""
+        """Rewrite a line's cost and bill at a new price.
+
+        The tokens of its earlier tries are not stored, so their amounts are scaled by `factor`, by which the model's
+        other costs changed.
+        """
         bill = _bill(line)
         old_cost, cost = line.get("cost"), _cost_at(price, line)
-        retries = (1.0 if line.get("cost_is_billed") else factor) * (line.get("retries_billed") or 0)
+        retries_cost = (1.0 if line.get("cost_is_billed") else factor) * (line.get("retries_billed") or 0)
         allowance = factor * bill.allowance
+        # The new price may make the last try's cost known or unknown.
         unknown_calls = bill.unknown_calls + (cost is None) - (old_cost is None)
         if cost is None:
             allowance += old_cost or 0
         if not (unknown_calls and allowance):  # none is left, or they were made without a price
             allowance = unknown_calls * self._most_cost(line, price)
-        _write_bill(line, cost, Bill(known=(cost or 0) + retries, unknown_calls=unknown_calls, allowance=allowance))
+        _write_bill(
+            line, cost, Bill(known=(cost or 0) + retries_cost, unknown_calls=unknown_calls, allowance=allowance)
+        )
         _set_fields(line, {"cache_saving": price.cache_saving(tokens_of(line))})
 
     def _most_cost(self, line: Line, price: Price) -> float:
+        """Return the most that a line's call can have cost at a price, by building its request again."""
         settings = json.loads(line["settings"])
         prompt = self._prompts[line["id"]]
         protocol = protocol_of(line)
@@ -388,6 +427,7 @@ class AnswerLog:
 
     @property
     def bill(self) -> Bill:
+        """The bill of all the calls in the log, and of those that a kill left open."""
         return replace(total_bill(self.lines.values()), interrupted=self.open_calls.lost)
 
     def highest_costs(self) -> dict[str, float]:
@@ -399,59 +439,61 @@ class AnswerLog:
         return highest
 
     def asked(self) -> defaultdict[str, set[str]]:
-        """Return the prompts that each model has had, whether or not it answered."""
+        """Return, by model, the ids of the prompts that it was asked, whether or not it answered."""
         by_model = defaultdict[str, set[str]](set)
-        for name, model, _ in self.lines:
-            by_model[model].add(name)
+        for prompt_id, model, _ in self.lines:
+            by_model[model].add(prompt_id)
         return by_model
 
     def has_answer(self, key: Key) -> bool:
         return key in self.lines and not self.lines[key].get("error")
 
-    def _carried(self, name: str, has_response: bool) -> Line:
+    def _carried(self, prompt_id: str, has_response: bool) -> Line:
+        """Return a prompt's other columns, under the names that they have in the log."""
         names = self._new_names[has_response]
-        return {names.get(column, column): cell for column, cell in self._prompts[name].carried.items()}
+        return {names.get(column, column): cell for column, cell in self._prompts[prompt_id].carried.items()}
 
     def _with_present_columns(self, line: Line) -> Line:
-        """Return a line with the columns that its prompt has now, and none of them under a name that it cannot keep."""
+        """Return a line updated with the columns that its prompt has now, without credentials or outdated names."""
         prompt = self._prompts[line["id"]]
         has_response = "response" in line
         renamed = {column for column in self._new_names[has_response] if name_key(column) not in _LOG_FIELDS}
         outdated = {*renamed, "prompt", "messages", ROW_PROTOCOL} - prompt.input.keys()
         kept = {name: cell for name, cell in line.items() if name not in outdated and not is_credential_column(name)}
-        present = kept | prompt.input | self._carried(line["id"], has_response)
-        _set_fields(present, {SESSION: prompt.session, **self.drawing})
-        return present
+        updated = kept | prompt.input | self._carried(line["id"], has_response)
+        _set_fields(updated, {SESSION: prompt.session, **self.drawing})
+        return updated
 
     def add(self, key: Key, is_fair: bool, limit: int | None, result: CallResult) -> None:
-        name, model, sample = key
-        prompt = self._prompts[name]
-        replaced = _bill(self.lines[key]) if key in self.lines else Bill()  # a failed call of an earlier run
-        fields = {"id": name, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
+        """Append a call to the log. It replaces any failed call with the same key, and takes over that call's bill."""
+        prompt_id, model, sample = key
+        prompt = self._prompts[prompt_id]
+        replaced_bill = _bill(self.lines[key]) if key in self.lines else Bill()  # a failed call of an earlier run
+        fields = {"id": prompt_id, "model": model, "sample": sample, "fair": is_fair, "limit": limit}
         _set_fields(fields, {SESSION: prompt.session, **self.drawing})
-        fields |= prompt.input | self._carried(name, result.call.answer is not None)
+        fields |= prompt.input | self._carried(prompt_id, result.call.answer is not None)
         fields |= call_fields(result.call, result.cost, with_text=True)
         if result.protocol is not chat:
             fields[PROTOCOL] = result.protocol.NAME
         if result.call.error:
             fields.pop("finish_reason", None)  # beside a blank response, it would mark an empty answer
-        _write_bill(fields, result.cost, result.bill + replaced)
+        _write_bill(fields, result.cost, result.bill + replaced_bill)
         self._journal.append(fields | {"input_digest": prompt.digest, "settings": json.dumps(self._settings[model])})
         self.lines[key] = self._journal.lines[-1]
 
-    def take_from_log(self, name: str, call: Line, seed: int) -> None:
-        """Take a call that the log of traffic holds for a prompt. Nothing is written until `tidy`."""
+    def take_from_log(self, prompt_id: str, call: Line, seed: int) -> None:
+        """Add a call that a log of traffic holds for a prompt. Nothing is written until `tidy`."""
         model = call["model"]
         option = option_of(call)
-        line = {MARKER: VERSION, "id": name, "model": model, "sample": 0, FROM_LOG: True} | call
-        line["input_digest"] = self._prompts[name].digest
+        line = {MARKER: VERSION, "id": prompt_id, "model": model, "sample": 0, FROM_LOG: True} | call
+        line["input_digest"] = self._prompts[prompt_id].digest
         line["settings"] = json.dumps({"upstream model": option.model if option else model, "draw": seed})
         _write_cost(line, call.get("cost"))
-        self.lines[name, model, 0] = line
+        self.lines[prompt_id, model, 0] = line
         self.limits.setdefault(model, None)
 
     def _cheapest_first(self, models: Sequence[str]) -> list[str]:
-        """Return the models from the cheapest, or in the order of `models` if any lacks a cost."""
+        """Return `models` and the log's other models by rising mean cost, or unsorted if any lacks a cost."""
         costs = {model: list[float]() for model in (*models, *self.asked())}
         for line in self.answers:
             if "cost" in line:
@@ -459,14 +501,17 @@ class AnswerLog:
         return sorted(costs, key=lambda model: fmean(costs[model])) if all(costs.values()) else list(costs)
 
     def tidy(self, fair: Collection[str], limits: Mapping[str, int | None]) -> None:
-        """Rewrite the log in the order of the prompts, with these marks, each model's limit and the present columns."""
-        rows = {name: row for row, name in enumerate(self._prompts)}
+        """Rewrite the log in the order of the prompts, and within a prompt from the cheapest model.
+
+        Each line gets its prompt's current columns, its model's limit, and a mark of whether the prompt is in `fair`.
+        """
+        rows = {prompt_id: row for row, prompt_id in enumerate(self._prompts)}
         ranks = {model: rank for rank, model in enumerate(self._cheapest_first(list(limits)))}
-        keys = sorted(self.lines, key=lambda key: (rows[key[0]], ranks[key[1]], key[2]))
+        keys = sorted(self.lines, key=lambda key: (rows[key[0]], ranks[key[1]], key[2]))  # prompt, model, sample
         self.lines = {key: self._with_present_columns(self.lines[key]) for key in keys}
         self.limits |= limits
-        for (name, model, _), line in self.lines.items():
-            line.update(fair=name in fair, limit=self.limits[model])
+        for (prompt_id, model, _), line in self.lines.items():
+            line.update(fair=prompt_id in fair, limit=self.limits[model])
         # These two go first, so that a kill in between leaves the cap and the limits no looser than they were.
         self.open_calls.save_scaled()
         asked = self.asked()

@@ -19,7 +19,7 @@ _MARGIN = 1.1  # since a share of a request's text is only about that share of i
 
 
 def price_warnings(model: str, price: Price | None, calls: Collection[Line]) -> list[str]:
-    """Return where a model's price does not fit its calls, each of which has the fields of a log's line."""
+    """Return warnings where a model's price does not fit its calls, each of which has the fields of a log's line."""
     if price is None:
         return []
     warnings = []
@@ -48,20 +48,21 @@ def price_warnings(model: str, price: Price | None, calls: Collection[Line]) -> 
 
 
 def _request_text(prompt: Prompt, system: str | None) -> str:
+    """Return a prompt's tools, system prompt and messages as one text, so that requests' prefixes can be compared."""
     return json.dumps(prompt.input.get("tools")) + (system or "") + request_text(messages_of(prompt.input))
 
 
 def _shared_starts(texts: Mapping[str, str], conversation_of: Mapping[str, int]) -> dict[str, float]:
-    """Return for each prompt the largest share of its text with which a prompt of another conversation starts too."""
+    """Return for each prompt the largest share of its text that is also a prefix of another conversation's prompt."""
     shares = dict.fromkeys(texts, 0.0)
-    in_order = sorted(texts, key=texts.__getitem__)  # in which the most alike are the nearest
-    for names in (in_order, in_order[::-1]):
+    sorted_ids = sorted(texts, key=texts.__getitem__)  # so that the longest common prefixes are between neighbours
+    for prompt_ids in (sorted_ids, sorted_ids[::-1]):
         nearest_other = ""
-        for previous, name in pairwise(names):
-            if conversation_of[previous] != conversation_of[name]:
+        for previous, prompt_id in pairwise(prompt_ids):
+            if conversation_of[previous] != conversation_of[prompt_id]:
                 nearest_other = texts[previous]
-            shared = commonprefix([texts[name], nearest_other])  # noqa: RUF071, since these are no paths
-            shares[name] = max(shares[name], len(shared) / len(texts[name]))
+            prefix = commonprefix([texts[prompt_id], nearest_other])  # noqa: RUF071, since these are no paths
+            shares[prompt_id] = max(shares[prompt_id], len(prefix) / len(texts[prompt_id]))
     return shares
 
 
@@ -79,29 +80,41 @@ def borrowed_cache_warnings(
     Such a call read more than its option's earlier turns, or a start that other prompts share, can explain.
     """
     served_names = answer_log.served_names()
-    alike = defaultdict[tuple[str, str], list[Line]](list)  # the calls of one prompt to one upstream model
+    same_requests = defaultdict[tuple[str, str], list[Line]](list)  # the calls of one prompt to one upstream model
     for line in answer_log.lines.values():
         if line.get("input_tokens") or not line.get("error"):  # a refused call warms nothing
-            alike[line["id"], served_names[line["model"]]].append(line)
-    suspects = [line for lines in alike.values() if len(lines) > 1 for line in lines if line.get("cached_tokens")]
+            same_requests[line["id"], served_names[line["model"]]].append(line)
+    suspects = [
+        line for lines in same_requests.values() if len(lines) > 1 for line in lines if line.get("cached_tokens")
+    ]
     if not suspects:
         return []
-    conversation_of = {name: number for number, found in enumerate(conversations) for name in found.turns}
-    texts = {name: _request_text(prompts[name], system) for name in dict.fromkeys(name for name, _ in alike)}
+    conversation_of = {
+        prompt_id: number for number, conversation in enumerate(conversations) for prompt_id in conversation.turns
+    }
+    texts = {
+        prompt_id: _request_text(prompts[prompt_id], system)
+        for prompt_id in dict.fromkeys(prompt_id for prompt_id, _ in same_requests)
+    }
     shares = _shared_starts(texts, conversation_of)
     excesses = defaultdict[str, list[float]](list)
     for line in suspects:
         turns = conversations[conversation_of[line["id"]]].turns
-        earlier = [answer_log.lines.get((name, line["model"], 0), {}) for name in turns[: turns.index(line["id"])]]
-        explained = max([_MARGIN * shares[line["id"]] * line["input_tokens"], *map(_visible_tokens, earlier)])
+        earlier_calls = [
+            answer_log.lines.get((prompt_id, line["model"], 0), {}) for prompt_id in turns[: turns.index(line["id"])]
+        ]
+        # The cache may rightly hold a prefix that is shared with other prompts, or this option's earlier turns.
+        explained = max([_MARGIN * shares[line["id"]] * line["input_tokens"], *map(_visible_tokens, earlier_calls)])
         excess = line["cached_tokens"] - explained
-        if excess > max(line["input_tokens"] - explained, 0) / 2:
+        if excess > max(line["input_tokens"] - explained, 0) / 2:  # most of the remaining input was cached too
             excesses[line["model"]].append(excess)
     warnings = []
     for model, tokens in excesses.items():
-        twins = [other for other, name in served_names.items() if name == served_names[model] and other != model]
-        has_samples = any(sample for _, other, sample in answer_log.lines if other == model)
-        sources = in_prose([*twins, *(["its other samples"] if has_samples else [])])
+        same_model_options = [
+            other for other, name in served_names.items() if name == served_names[model] and other != model
+        ]
+        has_samples = any(sample for _, other_model, sample in answer_log.lines if other_model == model)
+        sources = in_prose([*same_model_options, *(["its other samples"] if has_samples else [])])
         warnings.append(
             f"In {counted(len(tokens), 'call')}, {model} read about {sum(tokens):,.0f} more tokens from the cache than "
             f"its own earlier turns explain. The same requests of {sources} probably warmed it, so the log understates "
@@ -111,19 +124,19 @@ def borrowed_cache_warnings(
 
 
 def cold_cache_warnings(answer_log: AnswerLog, resumed: Iterable[tuple[Key, Key]]) -> list[str]:
-    """Warn of conversations that went on after their cache had expired.
+    """Warn of conversations that were resumed after their cache had expired.
 
-    `resumed` has each call that follows a turn of an earlier run, after that turn.
+    `resumed` has pairs of keys: a turn that an earlier run answered, and the turn that follows it.
     """
-    caching = {line["model"] for line in answer_log.answers if line.get("cached_tokens")}
-    cold = Counter[str]()
-    for earlier, key in resumed:
-        if answer_log.has_answer(key) and key[1] in caching:
-            warm_tokens = answer_log.lines[earlier].get("input_tokens") or 0
+    caching_models = {line["model"] for line in answer_log.answers if line.get("cached_tokens")}
+    cold_calls = Counter[str]()
+    for earlier_key, key in resumed:
+        if answer_log.has_answer(key) and key[1] in caching_models:
+            warm_tokens = answer_log.lines[earlier_key].get("input_tokens") or 0
             if (answer_log.lines[key].get("cached_tokens") or 0) < warm_tokens / 2:
-                cold[key[1]] += 1
+                cold_calls[key[1]] += 1
     return [
         f"In {counted(calls, 'call')}, {model} resumed a conversation with a cold cache. Those cost more than they "
         "would have without the pause."
-        for model, calls in cold.items()
+        for model, calls in cold_calls.items()
     ]

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def _listed_price(spellings: Sequence[str], prices: PriceList) -> Price | None:
+    """Return the list's price for a model with these names, and log a note if its vendor had to be assumed."""
     note = prices.assumed_vendor_note(spellings)
     if note:
         log.info("%s", note)
@@ -23,17 +24,17 @@ def _listed_price(spellings: Sequence[str], prices: PriceList) -> Price | None:
 
 
 def with_prices(upstreams: Mapping[str, Upstream], path: Path | None) -> dict[str, Upstream]:
-    """Return the upstreams with their prices. Where a list is given, one that is left without a price is refused."""
-    prices = None if path is None else PriceList(path)
-    listed = dict(upstreams)
+    """Return the upstreams with their prices. If `path` names a price list, refuse an upstream that gets no price."""
+    price_list = None if path is None else PriceList(path)
+    with_listed_prices = dict(upstreams)
     for name, upstream in upstreams.items():
-        if prices and upstream.price is None:
-            listed[name] = replace(upstream, price=_listed_price([name, upstream.served_name], prices))
-    priced = with_catalogue_prices(listed)
+        if price_list and upstream.price is None:
+            with_listed_prices[name] = replace(upstream, price=_listed_price([name, upstream.served_name], price_list))
+    priced = with_catalogue_prices(with_listed_prices)
     for name, upstream in priced.items():
-        if prices and upstream.price is None:
-            raise prices.unlisted(name)
-        if upstream.price and listed[name].price is None:
+        if price_list and upstream.price is None:
+            raise price_list.unlisted(name)
+        if upstream.price and with_listed_prices[name].price is None:
             log.info("%r takes the price of %s.", name, upstream.price.source)
     return priced
 
@@ -45,11 +46,11 @@ def listed_prices(served_names: Mapping[str, str], path: Path | None) -> dict[st
     """
     if path is None or not served_names:
         return {}
-    prices = PriceList(path)
-    listed = {}
+    price_list = PriceList(path)
+    prices = {}
     for name, served_name in served_names.items():
         with suppress(InputError):
-            price = _listed_price([name, served_name], prices)
+            price = _listed_price([name, served_name], price_list)
             if price:
-                listed[name] = price
-    return listed
+                prices[name] = price
+    return prices

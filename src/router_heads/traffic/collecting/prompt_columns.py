@@ -1,4 +1,4 @@
-"""Which columns of a file make up its prompts: the question or chat, what comes before it, and its options."""
+"""Finds the columns that make up a file's prompts: the question or chat, what comes before it, and its options."""
 
 import logging
 import re
@@ -37,20 +37,27 @@ def is_ignored(column: str, ignored: Collection[str]) -> bool:
 
 
 def _holds_chats(table: Table, column: str) -> bool:
+    """Tell whether any of a column's first cells is a chat."""
     return any(is_any_chat(structure(cell)) for cell in table.first_cells(column))
 
 
 def _usual_prompt(source: Log) -> list[str]:
-    """Beside the columns that import takes for a prompt, look in a request that the row holds as an object."""
+    """Return the column that most likely holds the prompt, as a list of one, or an empty list.
+
+    Beside the columns that import takes for a prompt, look in a request that the row holds as an object.
+    """
     table = source.table
-    inside = [f"{column}.messages" for column in source.text]
-    held = [f"{holder}.{name}" for holder in HOLDERS for name in ("messages", "input", "contents", "prompt")]
+    nested_chats = [f"{column}.messages" for column in source.text]
+    in_requests = [f"{holder}.{name}" for holder in HOLDERS for name in ("messages", "input", "contents", "prompt")]
     chats = [column for column in table.present(*_CHATS) if _holds_chats(table, column)]
-    return (table.present(*inside) or source.text or chats or table.present(*held))[:1]
+    return (table.present(*nested_chats) or source.text or chats or table.present(*in_requests))[:1]
 
 
 def _chat_that_says_more(table: Table, prompt: str, ignored: Collection[str]) -> str | None:
-    """A file may have the last question in one column, and the whole chat in another."""
+    """Return a column of chats whose text differs from that of the `prompt` column, or None.
+
+    A file may have the last question in one column, and the whole chat in another.
+    """
     for column in table.present(*_CHATS, *(f"{holder}.messages" for holder in HOLDERS)):
         if column == prompt or is_ignored(column, ignored):
             continue
@@ -60,17 +67,20 @@ def _chat_that_says_more(table: Table, prompt: str, ignored: Collection[str]) ->
 
 
 def _text_flags(columns: Sequence[str]) -> list[str]:
+    """Return the command-line arguments that name these columns with `--text`."""
     return [word for column in columns for word in ("--text", column)]
 
 
 def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) -> list[str]:
-    """Return the columns to join, which are those `named` if there are any.
+    """Return the columns to join into a prompt, which are those `named` by `--text` if there are any.
 
-    Sending a question without its passage or its choices would be paid for all the same, so a doubt is refused.
+    Otherwise, raise a DoubtError if several columns may belong to the prompt: a question that is sent without its
+    passage or its choices would be paid for all the same.
     """
     table = source.table
 
     def filled(*names: str) -> list[str]:
+        """Return those of these columns that exist, are not ignored, and are not empty."""
         wanted = [name for name in table.present(*names) if not is_ignored(name, ignored)]
         return [name for name in wanted if {*table.texts(name)} - {"", "[]"}]
 
@@ -78,10 +88,12 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     if not columns:
         raise InputError(f"{table.source}: name its prompts with --text. It has {listing(table.columns, 30)}.")
     families = _option_families(table, ignored)
-    answers = []
+    answer_columns = []
     if families and all(word.startswith(_ANSWERS) for word in families):
-        answers = filled(*next(iter(families.values())))
-    parts = list(dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*_CHOICES, *_OTHER_CHOICES), *answers]))
+        answer_columns = filled(*next(iter(families.values())))
+    parts = list(
+        dict.fromkeys([*filled(*_BEFORE_A_PROMPT), *columns, *filled(*_CHOICES, *_OTHER_CHOICES), *answer_columns])
+    )
     if named:
         left_out = [name for name in parts if name not in columns]
         if left_out:
@@ -90,24 +102,30 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     if len(parts) > 1:
         choices = [_text_flags(parts), _text_flags(columns)]
         raise DoubtError(f"{table.source}: each of {listing(parts)} may be a part of the prompt.", choices)
-    chat = _chat_that_says_more(table, columns[0], ignored)
-    if chat:
-        choices = [_text_flags([chat]), _text_flags(columns)]
-        raise DoubtError(f"{table.source}: either {chat!r} or {columns[0]!r} may be the prompt.", choices)
+    chat_column = _chat_that_says_more(table, columns[0], ignored)
+    if chat_column:
+        choices = [_text_flags([chat_column]), _text_flags(columns)]
+        raise DoubtError(f"{table.source}: either {chat_column!r} or {columns[0]!r} may be the prompt.", choices)
     return columns
 
 
-def _are_data(table: Table, letters: Sequence[str]) -> bool:
-    """Columns called by bare letters may also be models' outcomes, or the operands or the two texts of a question."""
-    cells = {cell for column in letters for cell in table.texts(column) if cell}
+def _are_data(table: Table, letter_columns: Sequence[str]) -> bool:
+    """Tell whether columns that are named by bare letters hold data, and not a question's options.
+
+    They may be models' outcomes, or the operands or the two texts of a question.
+    """
+    cells = {cell for column in letter_columns for cell in table.texts(column) if cell}
     if cells <= {"0", "1"}:
         return True
     are_numbers = all(parse_number(cell, ".") is not None for cell in cells)
-    return letters[0].islower() and len(letters) < (4 if are_numbers else 3)
+    return letter_columns[0].islower() and len(letter_columns) < (4 if are_numbers else 3)
 
 
 def _option_families(table: Table, ignored: Collection[str]) -> dict[str, dict[str, str]]:
-    """Return each run of columns that are named like options, with their own labels, under the word that they share."""
+    """Return each run of columns that are named like options, as `{shared word: {column: label}}`.
+
+    For example, `option_a` and `option_b` share the word `option_`, and have the labels `A` and `B`.
+    """
     by_word: dict[str, dict[str, str]] = {}
     for column in table.columns:
         match = _OPTION.fullmatch(name_key(column))
@@ -116,6 +134,7 @@ def _option_families(table: Table, ignored: Collection[str]) -> dict[str, dict[s
     numbers = [str(number) for number in range(len(ascii_uppercase) + 1)]
     families = {}
     for word, columns in by_word.items():
+        # The labels must run without a gap from A, from 0 or from 1.
         runs = [list(takewhile(columns.__contains__, order)) for order in (ascii_uppercase, numbers[:-1], numbers[1:])]
         labels = {columns[label]: label for label in max(runs, key=len)}
         if len(labels) > 1:
@@ -140,6 +159,7 @@ def option_labels(table: Table, named: Collection[str], ignored: Collection[str]
 
 
 def is_choices(column: str) -> bool:
+    """Tell whether a column is named like a list of a question's choices."""
     return name_key(column) in (*_CHOICES, *_OTHER_CHOICES)
 
 
@@ -155,7 +175,7 @@ def part_texts(table: Table, column: str, letter: str | None = None) -> np.ndarr
 
 
 def part_texts_of_0_2(table: Table, column: str) -> np.ndarray:
-    """Release 0.2 lettered a list under fewer names."""
+    """Return a column's part of each prompt as release 0.2 sent it, which lettered lists under fewer names."""
     return part_texts(table, column) if name_key(column) in _CHOICES else input_texts(table, column)
 
 

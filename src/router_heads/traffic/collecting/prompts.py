@@ -1,4 +1,8 @@
-"""A user's file of prompts, as the requests to send and the fields that each answer's line carries."""
+"""Reads a user's file of prompts into the requests to send, and the fields that each answer's line carries.
+
+A "native" request is a row in the Responses or Messages protocol, which is sent unchanged where possible. "Carried"
+columns are copied from the file into the log, and no model sees them.
+"""
 
 import base64
 import io
@@ -102,15 +106,17 @@ class FileSettings:
 
 @dataclass(frozen=True)
 class Rewritten:
-    """A row as Chat Completions has it."""
+    """A row in the form of Chat Completions, or the reason why it has no such form."""
 
-    input: Line | None  # as that of a `Prompt`, or None if the row has no such form
+    input: Line | None  # like `Prompt.input`, or None if the row has no such form
     why_not: str = ""
-    lost: Sequence[str] = field(default_factory=list)  # the fields of the row's own protocol that it lacks
+    lost: Sequence[str] = field(default_factory=list)  # the fields of the row's native protocol that it lacks
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """One row of the file, from which a request is built for each model."""
+
     id: str
     digest: str  # of what is sent
     input: Line  # `prompt` or `messages`, and any images, tools and settings of the row
@@ -126,7 +132,7 @@ class Prompt:
             return self.as_chat.why_not or None
         if self.native:
             return None if protocol is self.native.protocol else f"it is a request of {self.native.protocol.NAME}."
-        request = chat.new_request(_as_chat(self.input), _row_settings(self.input), self.input.get("tools"))
+        request = chat.new_request(_logged_messages(self.input), _row_settings(self.input), self.input.get("tools"))
         try:
             replay.require_plain(protocol, request)
         except InputError as error:
@@ -134,7 +140,7 @@ class Prompt:
         return None
 
     def settings(self, protocol: WireProtocol) -> Document:
-        """Return the row's own settings, as they are sent in a protocol that can carry it."""
+        """Return the settings that the row itself sets, as they are sent in a protocol that can carry it."""
         if self.native and protocol is self.native.protocol:
             return self.native.settings
         return replay.flags_in(protocol, _row_settings(self.as_chat.input or {}))
@@ -142,7 +148,10 @@ class Prompt:
     def request(
         self, protocol: WireProtocol, system: str | None, parameters: Mapping[str, Any], betas: Sequence[str] = ()
     ) -> Request:
-        """Return the request. The flags' `parameters` go before the row's, but of two token limits the lower holds."""
+        """Build the request in a protocol, with the `system` prompt and `parameters` of the flags.
+
+        Those parameters override the row's, except that the lower of two token limits holds.
+        """
         if self.native and protocol is self.native.protocol:
             body = replay.with_flags(protocol, self.native.body, system, parameters)
         else:
@@ -152,12 +161,12 @@ class Prompt:
             settings = chat.overridden(_row_settings(fields), parameters)
             body = protocol.from_plain_chat(chat.new_request(messages, settings, fields.get("tools")))
         body, headers = replay.completed(protocol, body, betas)
-        is_in_tool_loop = self.native is not None and History.of(_as_chat(self.input)).is_in_tool_loop
+        is_in_tool_loop = self.native is not None and History.of(_logged_messages(self.input)).is_in_tool_loop
         return Request(body, protocol, headers, is_in_tool_loop)
 
 
 class PromptSet(NamedTuple):
-    """All that a file asks for."""
+    """A file's prompts, and the conversations that they form."""
 
     prompts: list[Prompt]  # in the file's order
     conversations: list[Conversation]
@@ -168,14 +177,15 @@ def _row_settings(fields: Line) -> Document:
 
 
 def _data_url(source: str | bytes) -> str:
+    """Return an image as a data: URL. One in a format that providers do not take is converted to PNG."""
     content = image_bytes(source, Path())
-    kind = Image.open(io.BytesIO(content)).format
-    if kind not in _SENT_AS_THEY_ARE:
+    image_format = Image.open(io.BytesIO(content)).format
+    if image_format not in _SENT_AS_THEY_ARE:
         converted = io.BytesIO()
-        kind = "PNG"
-        open_image(content).save(converted, kind)
+        image_format = "PNG"
+        open_image(content).save(converted, image_format)
         content = converted.getvalue()
-    return f"data:image/{kind.lower()};base64,{base64.b64encode(content).decode()}"
+    return f"data:image/{image_format.lower()};base64,{base64.b64encode(content).decode()}"
 
 
 def image_urls(fields: Line) -> list[str]:
@@ -183,17 +193,22 @@ def image_urls(fields: Line) -> list[str]:
     return [_data_url(fields[name]) for name in IMAGE_COLUMNS if fields.get(name)]
 
 
-def _as_chat(fields: Line) -> Messages:
+def _logged_messages(fields: Line) -> Messages:
+    """Return the `messages` of a prompt's fields, or its `prompt` as one user message. Images are not included."""
     return fields.get("messages") or [chat.new_message("user", fields["prompt"])]
 
 
 def messages_of(fields: Line) -> Messages:
     """Return the messages that are sent for a prompt. Its images go with the last of them."""
-    *earlier, last = _as_chat(fields)
+    *earlier, last = _logged_messages(fields)
     return [*earlier, chat.with_images(last, image_urls(fields))]
 
 
 def _chat(cell: Any, *, has_provider_tools: bool) -> Messages | None:
+    """Return a cell's chat as messages of Chat Completions, or None if it holds no chat.
+
+    With `has_provider_tools`, the logged runs of such tools are removed first.
+    """
     messages = plain(structure(cell))
     if not is_any_chat(messages):
         return None
@@ -201,7 +216,10 @@ def _chat(cell: Any, *, has_provider_tools: bool) -> Messages | None:
 
 
 def _unchanged_chat(cell: Any) -> Messages | None:
-    """Return a chat as the server sends it, and release 0.2 did. One without roles is sent as its turns' texts."""
+    """Return a cell's chat as the server sends it, and as release 0.2 did, or None if it holds no chat.
+
+    A chat without roles is sent as its turns' texts.
+    """
     messages = plain(structure(cell))
     if not is_chat(messages):
         return None
@@ -226,9 +244,10 @@ def _texts_or_chats(
     read_chat: Callable[[Any], Messages | None],
     left_out: Collection[int],
 ) -> list[Line]:
-    """A prompt goes out as the file spells it. `parts` has the texts of each column that is a part of it.
+    """Return each row's `prompt` or `messages`, spelt as in the file. Refuse a row that is empty or unreadable.
 
-    The rows that are `left_out` are never sent, so they need not be readable.
+    `parts` has the texts of each column that is a part of the prompt. The rows that are `left_out` are never sent in
+    this form, so they need not be readable.
     """
     columns = list(parts)
     texts = joined_text(list(parts.values()))
@@ -251,9 +270,11 @@ def _texts_or_chats(
 
 
 def _add_options(fields: Line, options: dict[str, str]) -> None:
+    """Append a question's lettered options to the prompt in `fields`, unless it already states them."""
     if "prompt" in fields:
         lines = unstated_options(fields["prompt"], options)
-        fields["prompt"] += lines and f"\n{lines}"
+        if lines:
+            fields["prompt"] += f"\n{lines}"
         return
     lines = unstated_options(chat.user_text(fields["messages"]), options)
     if lines:
@@ -261,9 +282,9 @@ def _add_options(fields: Line, options: dict[str, str]) -> None:
 
 
 def _add_request(fields: Line, request: Document) -> None:
-    """Add what the row says beside its prompt."""
+    """Add the row's system prompt, tools and settings, which are in `request`, to the prompt's `fields`."""
     if "system" in request:
-        fields["messages"] = chat.with_system(request.pop("system"), _as_chat(fields))
+        fields["messages"] = chat.with_system(request.pop("system"), _logged_messages(fields))
         fields.pop("prompt", None)
     tools, settings = split_tools(request)
     if tools is not None:
@@ -272,7 +293,7 @@ def _add_request(fields: Line, request: Document) -> None:
 
 
 def _images(table: Table, column: str, root: Path | None) -> Iterator[str | None]:
-    """Yield each row's image as a path that holds from any folder, or inline."""
+    """Yield each row's image as an absolute path or a data: URL, or None. Refuse one that cannot be opened."""
     for row, source in enumerate(image_sources(table, column, root)):
         if source is None:
             yield None
@@ -281,12 +302,15 @@ def _images(table: Table, column: str, root: Path | None) -> Iterator[str | None
             open_image(*source)
         except InputError as error:
             raise InputError(f"{table.place(row, column)}: {error}") from None
-        kept = where_kept(*source)
-        yield _data_url(kept) if isinstance(kept, bytes) else str(Path(kept).resolve())
+        location = where_kept(*source)
+        yield _data_url(location) if isinstance(location, bytes) else str(Path(location).resolve())
 
 
 def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
-    """Without a column, a prompt is named by its content, so that the file may be sorted or added to."""
+    """Return each prompt's id from a column, and refuse blank or repeated ones.
+
+    Without a column, a prompt is named by the digest of its content, so that the file may be sorted or added to.
+    """
     if column:
         ids = table.ids(column)
         counts = Counter(ids)
@@ -295,16 +319,17 @@ def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
         return list(ids)
     seen = Counter[str]()
     names = []
-    for content in digests:
-        seen[content] += 1
-        name = f"p{content[:12]}"
-        names.append(name if seen[content] == 1 else f"{name}-{seen[content]}")
+    for content_digest in digests:
+        seen[content_digest] += 1
+        name = f"p{content_digest[:12]}"
+        names.append(name if seen[content_digest] == 1 else f"{name}-{seen[content_digest]}")
     return names
 
 
 def _digest(fields: Line) -> str:
-    where_given = filter(None, (_row_settings(fields), fields.get(ROW_PROTOCOL)))
-    return digest([messages_of(fields), fields.get("tools"), *where_given])
+    """Return a digest of all that is sent for a prompt. Its settings and protocol count only where it has them."""
+    optional_parts = filter(None, (_row_settings(fields), fields.get(ROW_PROTOCOL)))
+    return digest([messages_of(fields), fields.get("tools"), *optional_parts])
 
 
 def _rewritten(native: NativeRequest) -> Rewritten:
@@ -318,7 +343,7 @@ def _rewritten(native: NativeRequest) -> Rewritten:
     except InputError as error:
         return Rewritten(None, f"{native.column(protocol.CONVERSATION_FIELD)!r} {error}.")
     try:
-        _add_request(rewritten, requests.read(_inside(native.holder, fields), "", is_chat=True))
+        _add_request(rewritten, requests.read(_nested_under(native.holder, fields), "", is_chat=True))
     except InputError as error:
         return Rewritten(None, str(error).removeprefix(": "))
     built_in = [] if native.provider_tools else chat.provider_tools(rewritten)
@@ -327,28 +352,36 @@ def _rewritten(native: NativeRequest) -> Rewritten:
     return Rewritten(rewritten, lost=[*requests.unsent, *(["cache_control"] if has_cache_marks(native.body) else [])])
 
 
-def _inside(holder: str, fields: Document) -> Document:
+def _nested_under(holder: str, fields: Document) -> Document:
+    """Return the fields nested as the row had them: `{"a": {"b": fields}}` for the holder `a.b`."""
     for name in reversed(holder.split(".") if holder else []):
         fields = {name: fields}
     return fields
 
 
 def _is_our_log(table: Table) -> bool:
+    """Tell whether `collect` or `serve` wrote the table."""
     return table.has(MARKER, "id") or table.has(DECISION_MARKER, "id")
 
 
-class _Rows(NamedTuple):
+class _Survey(NamedTuple):
     """What is known of a file's rows before their requests are read."""
 
     conversations: RowConversations
     provider_tools: list[str]  # of any row
-    left_out: set[int]
+    left_out: set[int]  # the rows of the conversations in which the provider would run tools
     natives: dict[int, NativeRequest]  # by row
 
 
 class PromptFile:
+    """A file of prompts: a table, a log of `collect` or `serve`, or the requests from a gateway's log."""
+
     def __init__(self, path: Path, settings: FileSettings, requests: Sequence[Record] | None = None) -> None:
-        """The `requests` of a gateway's log, each as a line of our server's, stand in for the file's own rows."""
+        """Read the file, and check the columns that the settings name.
+
+        If `requests` are given, they replace the file's rows. They come from a gateway's log, each in the form of a
+        line of our server's log.
+        """
         self._settings = settings
         reading = ImportSettings(
             pool=True, id=settings.id, text=settings.text, sheet=settings.sheet, encoding=settings.encoding
@@ -363,7 +396,7 @@ class PromptFile:
             log.info("%s", guess)
         table = self._source.table
         rows: Iterable[Document] = all_rows
-        if _is_our_log(table) and not settings.id:  # which has a request once for each model that answered it
+        if _is_our_log(table) and not settings.id:  # such a log repeats a request for each model that answered it
             is_first = ~pd.Index(table.ids("id")).duplicated()
             if table.has(DECISION_MARKER, "feedback"):  # in a rotated log, its request may be in the file before
                 is_first &= table.texts("feedback") == ""
@@ -373,7 +406,7 @@ class PromptFile:
         self._whole_rows = list(rows)
         has_requests = any(SERVED_REQUEST in row for row in self._whole_rows)
         is_of_our_server = has_requests and _is_our_log(table) and not table.has("input_digest")
-        self._is_of_a_gateway = requests is not None  # whose table has only columns of our own making
+        self._is_of_a_gateway = requests is not None  # its table then has only columns that we made
         self._is_served = is_of_our_server or self._is_of_a_gateway
         self.server_lines = all_rows if is_of_our_server else None  # with the answers that the requests got
         self._session = None
@@ -383,7 +416,7 @@ class PromptFile:
         for name in self._ignored:
             if not any(is_ignored(column, [name]) for column in table.columns):
                 table.require(name)
-        self._named = [table.require(name) for name in columns_of(table, settings.text)]
+        self._text_columns = [table.require(name) for name in columns_of(table, settings.text)]
         usual_images = table.present("image", "image_path", "image.bytes")
         usual_images = [column for column in usual_images if not is_ignored(column, self._ignored)]
         self._images = columns_of(table, settings.image) or usual_images[:1]
@@ -391,18 +424,19 @@ class PromptFile:
             raise InputError("A row can have at most two images.")
         self.notes: list[tuple[int, str]] = []  # each with its level of logging
 
-    def _row_requests(self, texts: Collection[str]) -> RowRequests:
-        return RowRequests([*texts, *self._images], self._ignored, is_served=self._is_served)
+    def _row_requests(self, text_columns: Collection[str]) -> RowRequests:
+        """Return a new reader of what the rows set beside their prompts and images."""
+        return RowRequests([*text_columns, *self._images], self._ignored, is_served=self._is_served)
 
-    def _natives(self, texts: Sequence[str], *, has_options: bool) -> dict[int, NativeRequest]:
-        """Return the requests of Responses and Messages by row. A prompt that is made of several columns is none."""
-        writer: Writer = "serve" if self._is_served else "collect" if _is_our_log(self._table) else "user"
-        if len(texts) > 1 or (writer == "user" and (has_options or self._images)):
+    def _natives(self, text_columns: Sequence[str], *, has_options: bool) -> dict[int, NativeRequest]:
+        """Return the native requests by row. There are none if a prompt is put together from several columns."""
+        writer: Writer = "serve" if self._is_served else ("collect" if _is_our_log(self._table) else "user")
+        if len(text_columns) > 1 or (writer == "user" and (has_options or self._images)):
             return {}
-        requests = NativeRequests(texts[0], self._ignored, writer, PROTOCOLS.get(self._settings.protocol or ""))
+        requests = NativeRequests(text_columns[0], self._ignored, writer, PROTOCOLS.get(self._settings.protocol or ""))
         return {row: native for row, native in enumerate(map(requests.find, self._whole_rows)) if native}
 
-    def _survey(self, parts: Mapping[str, np.ndarray], natives: dict[int, NativeRequest]) -> _Rows:
+    def _survey(self, parts: Mapping[str, np.ndarray], natives: dict[int, NativeRequest]) -> _Survey:
         """Find the conversations, and leave out those in which the provider runs tools, unless that is allowed."""
         table = self._table
         texts = joined_text(list(parts.values()))
@@ -418,69 +452,74 @@ class PromptFile:
             tools_by_row[row] = native.provider_tools
         tools = list(dict.fromkeys(name for names in tools_by_row for name in names))
         if not tools or self._settings.allow_provider_tools:
-            return _Rows(conversations, tools, set(), natives)
+            return _Survey(conversations, tools, set(), natives)
         left_out = {row for rows in conversations.rows if any(tools_by_row[turn] for turn in rows) for row in rows}
-        first = next(row for row, names in enumerate(tools_by_row) if names)
+        first_row = next(row for row, names in enumerate(tools_by_row) if names)
         cause = (
             f"the provider would run tools again for them or for their conversations ({listing(tools)}, as in "
-            f"{table.place(first)}), which may have side effects. --allow-provider-tools sends them all the same."
+            f"{table.place(first_row)}), which may have side effects. --allow-provider-tools sends them all the same."
         )
         if len(left_out) == len(table):
             raise InputError(f"No prompts are left to ask: {cause}")
         warning = f"Of {counted(len(table), 'prompt')}, this run leaves out {len(left_out):,}: {cause}"
         self.notes.append((logging.WARNING, warning))
-        return _Rows(conversations, tools, left_out, natives)
+        return _Survey(conversations, tools, left_out, natives)
 
     def prompts(self) -> PromptSet:
         """Return each row's whole request, or refuse the file if a part of one cannot be sent."""
         self.notes = []
         table = self._table
-        texts = prompt_columns(self._source, self._named, self._ignored)
-        labels = option_labels(table, self._named, self._ignored)
+        text_columns = prompt_columns(self._source, self._text_columns, self._ignored)
+        labels = option_labels(table, self._text_columns, self._ignored)
         letters = dict(zip(labels, ascii_uppercase, strict=False))
-        parts = {name: part_texts(table, name, letters.get(name)) for name in texts}
-        rows = self._survey(parts, self._natives(texts, has_options=bool(labels)))
-        read_chat = _unchanged_chat if self._is_served else partial(_chat, has_provider_tools=bool(rows.provider_tools))
-        inputs = _texts_or_chats(table, parts, read_chat, {*rows.left_out, *rows.natives})
-        adds_options = not any(name in labels or is_choices(name) for name in texts)
+        parts = {name: part_texts(table, name, letters.get(name)) for name in text_columns}
+        survey = self._survey(parts, self._natives(text_columns, has_options=bool(labels)))
+        read_chat = (
+            _unchanged_chat if self._is_served else partial(_chat, has_provider_tools=bool(survey.provider_tools))
+        )
+        inputs = _texts_or_chats(table, parts, read_chat, {*survey.left_out, *survey.natives})
+        adds_options = not any(name in labels or is_choices(name) for name in text_columns)
         options = {label: table.texts(name) for name, label in labels.items() if adds_options}
-        requests = self._row_requests(texts)
+        requests = self._row_requests(text_columns)
         for row, (fields, cells) in enumerate(zip(inputs, self._whole_rows, strict=True)):
-            if row in rows.natives:
-                native = rows.natives[row]
-                if row not in rows.left_out:
+            if row in survey.natives:
+                native = survey.natives[row]
+                if row not in survey.left_out:
                     native.require_sendable(table.place(row))
                 inputs[row] = native.logged
-                requests.sent |= {name: None for name in map(native.column, native.body) if name not in texts}
+                requests.sent |= {name: None for name in map(native.column, native.body) if name not in text_columns}
                 continue
             _add_options(fields, {label: column[row] for label, column in options.items()})
-            if row not in rows.left_out:
+            if row not in survey.left_out:
                 _add_request(fields, requests.read(cells, table.place(row), is_chat="messages" in fields))
                 continue
             with suppress(InputError):  # the log may hold its answers from a run that allowed it
-                _add_request(fields, self._row_requests(texts).read(cells, "", is_chat="messages" in fields))
-        self._note_what_is_sent(texts, [*(labels if adds_options else ()), *requests.sent], requests.unsent)
-        self._note_cache_marks(rows)
-        moved = [name for name in texts if name not in labels and not is_choices(name)]
+                _add_request(fields, self._row_requests(text_columns).read(cells, "", is_chat="messages" in fields))
+        self._note_what_is_sent(text_columns, [*(labels if adds_options else ()), *requests.sent], requests.unsent)
+        self._note_cache_marks(survey)
+        # These columns are wholly contained in the inputs, so the log need not carry them a second time.
+        moved = [name for name in text_columns if name not in labels and not is_choices(name)]
         moved += [name for name in table.present("tools") if name in requests.sent]
         if self._is_served:
             moved += [name for name in table.columns if is_ignored(name, [SERVED_REQUEST])]
         if self._is_served or _is_our_log(table):
             moved += table.present(PROTOCOL, ROW_PROTOCOL)
-        return self._finished(inputs, moved, rows)
+        return self._prompt_set(inputs, moved, survey)
 
-    def _note_what_is_sent(self, texts: Sequence[str], sent: Sequence[str], unsent: Collection[str]) -> None:
+    def _note_what_is_sent(self, text_columns: Sequence[str], sent: Sequence[str], unsent: Collection[str]) -> None:
+        """Add notes on the columns that are sent beside the prompt, and on those that the models do not see."""
         if sent:
             self.notes.append((logging.INFO, f"The requests also hold {listing(sent, 20)}; --ignore leaves one out."))
         if unsent:
             self.notes.append((logging.WARNING, f"The requests do not hold {listing(unsent, 20)}."))
-        unused = unused_columns(self._table, [*texts, *self._images, *sent, *unsent])
+        unused = unused_columns(self._table, [*text_columns, *self._images, *sent, *unsent])
         if unused and not self._is_of_a_gateway:
             note = f"The models do not see {listing(unused, 30)}; --text names the columns that make up a prompt."
             self.notes.append((logging.INFO, note))
 
-    def _note_cache_marks(self, rows: _Rows) -> None:
-        rewritten = [cells for row, cells in enumerate(self._whole_rows) if row not in rows.natives]
+    def _note_cache_marks(self, survey: _Survey) -> None:
+        """Add a warning if rows that are sent as Chat Completions lose their `cache_control`."""
+        rewritten = [cells for row, cells in enumerate(self._whole_rows) if row not in survey.natives]
         if not self._is_served and has_cache_marks(rewritten):
             note = (
                 "The rows' `cache_control` is not sent, since most servers lack it. A model that caches only where it "
@@ -492,49 +531,54 @@ class PromptFile:
         """Return what release 0.2 sent of each row, which is its prompt, or its chat and top-level tools."""
         self.notes = []
         table = self._table
-        texts = self._named or self._source.text or prompt_columns(self._source, [], [])
-        parts = {name: part_texts_of_0_2(table, name) for name in texts}
-        rows = self._survey(parts, {})
-        inputs = _texts_or_chats(table, parts, _unchanged_chat, rows.left_out)
-        tools = table.present("tools") if any("messages" in fields for fields in inputs) else []
-        for column in tools:
+        text_columns = self._text_columns or self._source.text or prompt_columns(self._source, [], [])
+        parts = {name: part_texts_of_0_2(table, name) for name in text_columns}
+        survey = self._survey(parts, {})
+        inputs = _texts_or_chats(table, parts, _unchanged_chat, survey.left_out)
+        tool_columns = table.present("tools") if any("messages" in fields for fields in inputs) else []
+        for column in tool_columns:
             for fields, cell in zip(inputs, table.mapped(column, structure), strict=True):
                 fields["tools"] = without_nulls(plain(cell)) if isinstance(cell, list) else None
-        found = self._finished(inputs, [*(name for name in texts if not is_choices(name)), *tools], rows)
-        for prompt in found.prompts:  # only now, since that release's digests cover the credentials
+        prompt_set = self._prompt_set(
+            inputs, [*(name for name in text_columns if not is_choices(name)), *tool_columns], survey
+        )
+        for prompt in prompt_set.prompts:  # only now, since that release's digests cover the credentials
             if prompt.input.get("tools"):
                 prompt.input.update(without_credentials({"tools": prompt.input["tools"]}))
-        return found
+        return prompt_set
 
-    def _finished(self, inputs: list[Line], moved: Sequence[str], rows: _Rows) -> PromptSet:
-        """Add the images and ids. The `moved` columns are whole in the inputs, and the others are carried."""
+    def _prompt_set(self, inputs: list[Line], moved: Sequence[str], survey: _Survey) -> PromptSet:
+        """Return the finished prompts, with their images, ids and conversations.
+
+        The `moved` columns are wholly contained in the `inputs`. The other columns are carried into the log.
+        """
         table = self._table
         if any("messages" in fields for fields in inputs):  # a table has one column of prompts
-            inputs = [{"messages": _as_chat(fields)} | fields for fields in inputs]
+            inputs = [{"messages": _logged_messages(fields)} | fields for fields in inputs]
             for fields in inputs:
                 fields.pop("prompt", None)
         for name, column in zip(IMAGE_COLUMNS, self._images, strict=False):
-            for fields, kept in zip(inputs, _images(table, column, self._settings.image_root), strict=True):
-                fields[name] = kept
+            for fields, image in zip(inputs, _images(table, column, self._settings.image_root), strict=True):
+                fields[name] = image
         digests = [_digest(fields) for fields in inputs]
         id_column = self._settings.id or self._source.id
         ids = _ids(table, id_column, digests)
-        sessions = rows.conversations.sessions(ids)
-        used = {table.require(name) for name in (*moved, *self._images, id_column) if name}
-        for column in table.present(SESSION):
+        sessions = survey.conversations.sessions(ids)
+        not_carried = {table.require(name) for name in (*moved, *self._images, id_column) if name}
+        for column in table.present(SESSION):  # it is not carried if the log's `session` says the same
             if all(name in ("", session) for name, session in zip(table.ids(column), sessions, strict=True)):
-                used.add(column)
+                not_carried.add(column)
         credentials = list(filter(is_credential_column, table.columns))
         if credentials:
             self.notes.append((logging.INFO, f"The log leaves out {listing(credentials)}, which may hold credentials."))
-        carried = carried_cells(table, [name for name in table.columns if name not in used])
+        carried = carried_cells(table, [name for name in table.columns if name not in not_carried])
         conversations = [
-            Conversation(rows.conversations.key(turns, ids), [ids[row] for row in turns], turns[0] in rows.left_out)
-            for turns in rows.conversations.rows
+            Conversation(survey.conversations.key(turns, ids), [ids[row] for row in turns], turns[0] in survey.left_out)
+            for turns in survey.conversations.rows
         ]
         prompts = []
         for row, fields in enumerate(inputs):
-            native = rows.natives.get(row)
+            native = survey.natives.get(row)
             as_chat = _rewritten(native) if native else Rewritten(fields)
             place = table.place(row)
             prompts.append(Prompt(ids[row], digests[row], fields, carried[row], sessions[row], place, native, as_chat))

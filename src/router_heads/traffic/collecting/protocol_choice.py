@@ -1,4 +1,4 @@
-"""The protocol in which each upstream is asked each prompt, which is settled before any call."""
+"""Chooses the protocol in which each prompt is sent to each upstream, before any call is made."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,13 +17,19 @@ log = logging.getLogger(__name__)
 
 
 class ProtocolChoice(NamedTuple):
+    """The protocol in which one prompt is sent to one upstream."""
+
     protocol: WireProtocol
     may_fall_back: bool  # to Chat Completions, if the upstream turns out to lack the protocol's path
 
 
-def _choice(prompt: Prompt, upstream: Upstream, asked_for: WireProtocol | None) -> ProtocolChoice:
-    """The row's own protocol goes first, then the one that `--protocol` has `asked_for`, then the config's order."""
-    preferred = prompt.native.protocol if prompt.native else asked_for
+def _choice(prompt: Prompt, upstream: Upstream, requested: WireProtocol | None) -> ProtocolChoice:
+    """Choose a protocol that the upstream serves and that can carry the prompt, or refuse the prompt.
+
+    The row's native protocol goes first. For other rows that is the one `requested` by `--protocol`. The rest follow in
+    the config's order.
+    """
+    preferred = prompt.native.protocol if prompt.native else requested
     served = sorted(upstream.served_protocols, key=lambda protocol: protocol is not preferred)
     protocol = next((protocol for protocol in served if not prompt.why_not_in(protocol)), None)
     if protocol is None:
@@ -37,30 +43,35 @@ def _choice(prompt: Prompt, upstream: Upstream, asked_for: WireProtocol | None) 
 
 
 def _warn_of_rewriting(upstream: Upstream, prompts: Sequence[Prompt]) -> None:
-    """`prompts` are those that the upstream gets as Chat Completions."""
-    names = [prompt.native.protocol.NAME for prompt in prompts if prompt.native]
-    if not names:
+    """Warn of the native requests among `prompts`, which are those that the upstream gets as Chat Completions."""
+    protocol_names = [prompt.native.protocol.NAME for prompt in prompts if prompt.native]
+    if not protocol_names:
         return
-    lost = dict.fromkeys(name for prompt in prompts for name in prompt.as_chat.lost)
+    lost_fields = dict.fromkeys(name for prompt in prompts for name in prompt.as_chat.lost)
     log.warning(
         "%s does not serve %s, so it gets %s rewritten as Chat Completions, without the logged model's thinking%s.",
         upstream.name,
-        listing(dict.fromkeys(names)),
-        counted(len(names), "request"),
-        f" and without {listing(lost, 20)}" if lost else "",
+        listing(dict.fromkeys(protocol_names)),
+        counted(len(protocol_names), "request"),
+        f" and without {listing(lost_fields, 20)}" if lost_fields else "",
     )
     if upstream.protocols is None and upstream.option.has_settings:
         log.warning(
             "The `set` and `drop` of %s are for Chat Completions. If its server speaks the rows' protocol, write them "
             "as `protocols: {%s: {set: ...}}`.",
             upstream.name,
-            names[0],
+            protocol_names[0],
         )
 
 
-def _warn_of_thinking_budgets(upstream: Upstream, protocol: WireProtocol, rows: Iterable[Mapping[str, Any]]) -> None:
-    """`rows` has the settings of each prompt, with the flags'."""
-    sent = map(upstream.option.on(protocol.NAME).applied, rows)
+def _warn_of_thinking_budgets(
+    upstream: Upstream, protocol: WireProtocol, settings: Iterable[Mapping[str, Any]]
+) -> None:
+    """Warn if any request's token limit is not above its thinking budget.
+
+    `settings` has each prompt's settings, with the flags applied.
+    """
+    sent = map(upstream.option.on(protocol.NAME).applied, settings)
     if any(0 < (replay.output_bound(protocol, fields) or 0) <= replay.thinking_budget(fields) for fields in sent):
         log.warning(
             "Some requests to %s have a token limit that is not above their budget for thinking, which Anthropic "
@@ -72,7 +83,7 @@ def _warn_of_thinking_budgets(upstream: Upstream, protocol: WireProtocol, rows: 
 def choose_protocols(
     prompts: Sequence[Prompt], upstream: Upstream, asked_for: WireProtocol | None, calls: CallSettings
 ) -> dict[str, ProtocolChoice]:
-    """Return the choice by each prompt's id, and warn of what it changes. A prompt that has none is refused."""
+    """Return the protocol for each prompt's id, and warn of what it changes. Refuse a prompt that none can carry."""
     choices = {prompt.id: _choice(prompt, upstream, asked_for) for prompt in prompts}
     if calls.max_cost is not None and any(choice.may_fall_back for choice in choices.values()):
         require_bounded(upstream, chat, calls.parameters)

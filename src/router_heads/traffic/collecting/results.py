@@ -8,7 +8,7 @@ from router_heads.traffic.collecting.spending import Bill, Estimate
 
 @dataclass(frozen=True)
 class ModelAnswers:
-    """All that the log has of one model, from this run and earlier ones."""
+    """The totals of one model's calls in the log, from this run and earlier ones."""
 
     answers: int
     failed: dict[str, int]  # by cause
@@ -24,6 +24,8 @@ class ModelAnswers:
 
 @dataclass(frozen=True)
 class _LogTotals:
+    """The figures of the whole log, which both a real run and a dry run report."""
+
     log: str
     prompts: int
     fair_sample: int
@@ -33,6 +35,8 @@ class _LogTotals:
 
 @dataclass(frozen=True)
 class Collected(_LogTotals):
+    """The result of a run of `collect`."""
+
     calls: int
     calls_left: int
     models: dict[str, ModelAnswers]
@@ -41,5 +45,7 @@ class Collected(_LogTotals):
 
 @dataclass(frozen=True, kw_only=True)
 class CollectDryRun(_LogTotals):
+    """The result of `collect --dry-run`: the log so far, and what the remaining calls would cost."""
+
     dry_run: bool = True
     estimates: dict[str, Estimate]  # by model

@@ -1,4 +1,8 @@
-"""What a row of prompts says about its request beside the prompt: a system prompt, tools, a format and sampling."""
+"""Reads what a row says about its request beside the prompt: a system prompt, tools, a format and sampling settings.
+
+A "holder" is an object in the row that holds a request or its settings, such as `body`. "Carried" cells are those that
+are copied from the row into the log, which must never get a credential.
+"""
 
 import json
 import math
@@ -35,20 +39,31 @@ _REQUEST_HOLDERS |= {"litellm_params", "request_params", "optional_params", "inv
 _DATA_IN_A_REQUEST = {*HOLDERS, "metadata", "prompt", "contents", "system", "instructions"}
 _NOT_SEARCHED = ("messages", "function", "properties", "input_schema", "json_schema")  # their names are the user's
 _DEEPEST_NESTING = 5
-_NOT_SHAPING = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
-_NOT_SHAPING |= {"top_logprobs", "user", "metadata", "store", "include", "service_tier", "prompt_cache_key", "headers"}
-_NOT_SHAPING |= {"safety_identifier", "url", "method", "id", "timeout", "max_retries", "anthropic_version"}
+# Fields that may go unsent without a warning.
+_NO_EFFECT_ON_ANSWER = {"model", "messages", "input", "prompt", "contents", "n", "stream", "stream_options", "logprobs"}
+_NO_EFFECT_ON_ANSWER |= {
+    "top_logprobs",
+    "user",
+    "metadata",
+    "store",
+    "include",
+    "service_tier",
+    "prompt_cache_key",
+    "headers",
+}
+_NO_EFFECT_ON_ANSWER |= {"safety_identifier", "url", "method", "id", "timeout", "max_retries", "anthropic_version"}
 NOT_IN_REQUESTS = ("upstream model", "draw", "logprob_kind", "self_check", "protocol")  # of a line's `settings`
-_NOT_SHAPING |= set(map(name_key, NOT_IN_REQUESTS))
+_NO_EFFECT_ON_ANSWER |= set(map(name_key, NOT_IN_REQUESTS))
 _ALSO_NAMES_OF_DATA = ("seed", "stop", "format")  # as columns, they are settings only beside a chat
 _NEVER_LEFT_OUT = ("tools", "tool_choice", "response_format", "system_prompt")
 _Reader = Callable[[Any], Document]  # from a cell to fields of the request
 
 
-def _number(field: str, cell: Any, *, whole: bool = False, most: float = math.inf) -> Document:
+def _number(field: str, cell: Any, *, whole: bool = False, maximum: float = math.inf) -> Document:
+    """Read a cell as the number in `field`. Refuse one beyond ±`maximum`, or a fraction where it must be `whole`."""
     text = bare_number(str(cell))
     number = parse_number(text, "." if whole or "," not in text else ",")
-    if number is None or not math.isfinite(number) or abs(number) > most or (whole and not number.is_integer()):
+    if number is None or not math.isfinite(number) or abs(number) > maximum or (whole and not number.is_integer()):
         raise InputError(f"has {listing([cell])}, which is no value for `{field}`")
     if isinstance(cell, int):
         return {field: cell}
@@ -56,12 +71,13 @@ def _number(field: str, cell: Any, *, whole: bool = False, most: float = math.in
 
 
 def _token_limit(field: str, cell: Any) -> Document:
-    """Some servers take -1 for no limit."""
+    """Read a cell as a token limit. One of 0 or less sets no field, since some servers take -1 for no limit."""
     limit = _number(field, cell, whole=True)
     return limit if limit[field] > 0 else {}
 
 
 def _switch(field: str, cell: Any) -> Document:
+    """Read a cell as the true or false in `field`."""
     truth = (TRUTHS | {"1": 1.0, "0": 0.0}).get(str(cell).strip().casefold())
     if truth is None:
         raise InputError(f"has {listing([cell])}, which is neither true nor false")
@@ -69,20 +85,26 @@ def _switch(field: str, cell: Any) -> Document:
 
 
 def _as_it_is(field: str, cell: Any) -> Document:
+    """Read a cell as the value of `field`, without checking it."""
     return {field: structure(cell)}
 
 
 def _parsed(read: _Reader, cell: Any) -> Document:
+    """Apply `read` to a cell, after parsing any list or object that the cell holds as text."""
     return read(structure(cell))
 
 
 def _provider_value(cell: Any) -> Any:
-    """A table holds a switch as a word, and an object as its text. Any other text under such a name is data."""
+    """Return the list, object or True with which a cell turns on a provider's tools, or None if it does not.
+
+    A table holds a switch as a word, and an object as its text. Any other text in such a column is data.
+    """
     value = structure(cell)
     return value if isinstance(value, list | dict) else str(value).strip().casefold() in ("true", "1") or None
 
 
 def _provider_field(field: str, cell: Any) -> Document:
+    """Read a cell as a field that turns on a provider's tools, such as `web_search_options`."""
     return logged.chat_provider_field(field, _provider_value(cell))
 
 
@@ -99,6 +121,7 @@ def _system(cell: Any) -> Document:
 
 
 def _json_schema(cell: Any) -> Document:
+    """Read a cell as the JSON schema that the answer must follow."""
     schema = structure(cell)
     if not isinstance(schema, dict):
         raise InputError(f"has {listing([cell])}, which is no JSON schema")
@@ -106,6 +129,7 @@ def _json_schema(cell: Any) -> Document:
 
 
 def _refuse(cause: str, cell: Any) -> Document:
+    """Refuse any cell, in a column that cannot be sent."""
     raise InputError(cause)
 
 
@@ -124,8 +148,8 @@ _READERS: dict[str, _Reader] = {
     **dict.fromkeys(("json_schema", "output_schema", "guided_json"), _json_schema),
     **dict.fromkeys(("format", "output_format"), partial(_parsed, logged.chat_output_format)),
     **dict.fromkeys(("text", "reasoning", "output_config"), partial(_parsed, logged.chat_output_options)),
-    "temperature": partial(_number, "temperature", most=2),
-    **{name: partial(_number, name, most=1) for name in ("top_p", "min_p")},
+    "temperature": partial(_number, "temperature", maximum=2),
+    **{name: partial(_number, name, maximum=1) for name in ("top_p", "min_p")},
     **{name: partial(_number, name) for name in ("frequency_penalty", "presence_penalty", "repetition_penalty")},
     **{name: partial(_number, name, whole=True) for name in ("top_k", "seed")},
     **dict.fromkeys(
@@ -157,6 +181,7 @@ def field_key(name: str) -> str:
 
 
 def _is_blank(cell: Any, key: str) -> bool:
+    """Tell whether a cell sets nothing. What looks blank is a value for some fields, such as "none" for a choice."""
     if key == "web_search_options" and structure(cell) == {}:  # which turns the search on
         return False
     if not isinstance(cell, str):
@@ -187,8 +212,9 @@ def typed_cell(name: str, cell: Any) -> Any:
     if isinstance(value, str):
         with suppress(ValueError):
             value = json.loads(value.lower())
-    is_whole = isinstance(value, float) and value.is_integer()
-    return int(value) if is_whole else value if isinstance(value, list | dict | int | float) else cell
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, list | dict | int | float) else cell
 
 
 def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Document]:
@@ -209,7 +235,8 @@ def whole_rows(path: Path, table: Table, encoding: str | None) -> Iterator[Docum
 
 
 @cache
-def _is_of_a_request(column: str) -> bool:
+def _may_hold_credentials(column: str) -> bool:
+    """Tell whether any part of a column's dotted name is a request, or an object that may hold its credentials."""
     return any(field_key(name) in _MAY_HOLD_CREDENTIALS for name in column.split("."))
 
 
@@ -236,15 +263,16 @@ def _carried_fields(fields: Document, holder: str) -> Document:
 
 
 def _carried_value(value: Any, holder: str) -> Any:
+    """Return a value without the credentials in any object within it. `holder` is the name of the value's field."""
     if isinstance(value, list):
         return [_carried_value(item, holder) for item in value]
     return _carried_fields(value, holder) if isinstance(value, dict) else value
 
 
 def _carried_in_column(column: str, value: Any) -> Any:
-    """Return a column's value without its credentials, or None if it is one."""
+    """Return a column's value without its credentials, or None if the value is itself a credential."""
     names = column.split(".")
-    for name in reversed(names):
+    for name in reversed(names):  # nest it as the row did, since what is a credential depends on its holder
         value = {name: value}
     kept: Any = _carried_fields(value, "")
     for name in names:
@@ -256,19 +284,20 @@ def _carried_in_column(column: str, value: Any) -> Any:
 def is_credential_column(column: str) -> bool:
     """Tell whether a column is a request's credential. Outside a request, `password` and the like may be data."""
     is_a_key = field_key(column).endswith(("api_key", "authorization_token"))
-    # The number stands for any cell: a column that would lose even a number is a credential by its name alone.
-    return is_a_key or (_is_of_a_request(column) and _carried_in_column(column, 0) is None)
+    # The 0 is a placeholder for any cell: a column that would lose even a number is a credential by its name alone.
+    return is_a_key or (_may_hold_credentials(column) and _carried_in_column(column, 0) is None)
 
 
 def _without_credentials(column: str, cell: Any) -> Any:
-    if not _is_of_a_request(column):
+    """Return a cell without any credentials of a request. A cell that held JSON as text stays text."""
+    if not _may_hold_credentials(column):
         return cell
     value = structure(cell)
     kept = _carried_in_column(column, value)
     if kept == value:
         return cell
-    is_spelt = isinstance(cell, str) and isinstance(kept, list | dict)
-    return json.dumps(kept, ensure_ascii=False, default=str) if is_spelt else kept
+    was_json_text = isinstance(cell, str) and isinstance(kept, list | dict)
+    return json.dumps(kept, ensure_ascii=False, default=str) if was_json_text else kept
 
 
 def carried_cells(table: Table, columns: Sequence[str]) -> list[Document]:
@@ -279,26 +308,35 @@ def carried_cells(table: Table, columns: Sequence[str]) -> list[Document]:
 
 @dataclass(frozen=True)
 class _Cell:
+    """One value of a row, at any depth of nesting, that may set a field of the request."""
+
     column: str  # with dots between nested names
-    key: str
+    key: str  # the last of those names, as `field_key` spells it
     value: Any
     is_in_the_request: bool  # and not in an object such as `metadata` or `response`
 
 
 class RowRequests:
-    """Reads the rows of one file, and gathers which of its columns are sent and which are not."""
+    """Reads the request's fields from each row of a file, and records which columns are `sent` and which `unsent`."""
 
     def __init__(self, prompt_columns: Sequence[str], ignored: Collection[str], *, is_served: bool) -> None:
-        """With `is_served`, the file is our server's log, whose requests are sent as its clients wrote them."""
+        """Prepare to read all columns but the prompt's and the `ignored` ones.
+
+        With `is_served`, the file is our server's log, whose requests are sent as its clients wrote them.
+        """
         self._is_served = is_served
         self._prompt_columns = [name_key(name) for name in prompt_columns]
         self._left_out = {*self._prompt_columns, *map(name_key, ignored)}
-        self.sent: dict[str, None] = {}
+        self.sent: dict[str, None] = {}  # this and `unsent` are ordered sets of columns
         self.unsent: dict[str, None] = {}
 
-    def _cells(self, fields: Document, outer: str = "", is_in_the_request: bool = True) -> Iterator[_Cell]:
+    def _cells(self, fields: Document, prefix: str = "", is_in_the_request: bool = True) -> Iterator[_Cell]:
+        """Yield the cells of a row, or of the object at `prefix` in it, that are neither blank nor left out.
+
+        Nested objects are opened, unless the whole object is the value of a known field.
+        """
         for name, value in fields.items():
-            column = outer + name
+            column = prefix + name
             key = field_key(name)
             column_key = name_key(column)
             if column_key in self._left_out or _is_blank(value, key):
@@ -311,6 +349,7 @@ class RowRequests:
                 yield _Cell(column, key, value, is_in_the_request)
 
     def _served_fields(self, row: Document) -> Document:
+        """Return the fields of the client's request in a line of our server's log, except for the ignored ones."""
         request = structure(row.get(SERVED_REQUEST))
         if not isinstance(request, dict) or SERVED_REQUEST in self._left_out:
             return {}
@@ -326,20 +365,24 @@ class RowRequests:
         return [name for field, value in fields for name in logged.provider_tools_in(field, value)]
 
     def sets_any_field(self, row: Document) -> bool:
-        """Tell whether the row's columns set a field of its request, be it to a value that cannot be sent."""
+        """Tell whether the row's columns set any field of its request, even to a value that cannot be sent."""
         try:
             return any(self._fields(cell, {}, is_chat=False) for cell in self._cells(row) if cell.is_in_the_request)
         except InputError:
             return True
 
     def read(self, row: Document, place: str, *, is_chat: bool) -> Document:
-        """Return the request's fields that the row sets, with its system prompt as `system`."""
+        """Return the request's fields that the row sets, with its system prompt as `system`.
+
+        A value that cannot be sent, or two columns that disagree, raise an InputError that names the row's `place`.
+        """
         if self._is_served:
             served = self._served_fields(row)
             self.sent |= dict.fromkeys(f"{SERVED_REQUEST}.{name}" for name in served)
             return served
         request: Document = {}
         sources: dict[str, str] = {}
+        # The request's cells come first, since whether the others are refused depends on what those set.
         for cell in sorted(self._cells(row), key=lambda cell: not cell.is_in_the_request):
             try:
                 fields = self._fields(cell, request, is_chat=is_chat)
@@ -356,6 +399,11 @@ class RowRequests:
         return request
 
     def _fields(self, cell: _Cell, request: Document, *, is_chat: bool) -> Document:
+        """Return the fields that one cell sets, or record it as unsent if it looks like a setting and sets none.
+
+        `request` has the fields read so far. A cell outside the request is refused if it looks like a vital part, such
+        as `tools`, that the request lacks.
+        """
         is_nested = "." in cell.column
         if not cell.is_in_the_request:
             if cell.key in _NEVER_LEFT_OUT and cell.key.removesuffix("_prompt") not in request:
@@ -365,6 +413,6 @@ class RowRequests:
             return {}
         if cell.key in _READERS and (is_nested or is_chat or cell.key not in _ALSO_NAMES_OF_DATA):
             return _READERS[cell.key](cell.value)
-        if cell.key in _READERS or (is_nested and cell.key not in _NOT_SHAPING):
+        if cell.key in _READERS or (is_nested and cell.key not in _NO_EFFECT_ON_ANSWER):
             self.unsent[cell.column] = None
         return {}

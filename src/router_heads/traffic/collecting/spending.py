@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1000
 MOST_IMAGE_TOKENS = 4000
-TEMPLATE_TOKENS = 50  # that a chat's template may add
+TEMPLATE_TOKENS = 50  # the most that a chat template is assumed to add
 ASSUMED_OUTPUT_TOKENS = 300
 
 
@@ -48,6 +48,7 @@ class Bill:
 
     @property
     def towards_cap(self) -> float:
+        """The amount that counts towards `--max-cost`: what is known, and what may have been billed."""
         return self.known + self.allowance + self.interrupted
 
 
@@ -59,17 +60,19 @@ def _json_bytes(value: Any) -> int:
 
 
 def charges_for_output(price: Price | None) -> bool:
+    """Tell whether a price, or any of its tiers, bills output or reasoning tokens."""
     if price is None:
         return False
     return bool(price.output or price.reasoning) or any(charges_for_output(tier) for _, tier in price.tiers)
 
 
-def _most_for(price: Price, input_tokens: int, output_tokens: int) -> float:
-    """Return the cost if all tokens are of the most expensive kind, and the input ends in the most expensive tier."""
+def _most_cost_of_tokens(price: Price, input_tokens: int, output_tokens: int) -> float:
+    """Return the most that so many tokens can cost: all of the most expensive kind, in the most expensive tier."""
     if price == Price(price.input, price.output, price.call):  # all tokens of a side then cost the same
         return price.of(TokenCounts(input_tokens, output_tokens)) or 0.0
     sizes = [input_tokens, *(above for above, _ in price.tiers if above < input_tokens)]
     costs = []
+    # Try the upper end of each tier, with the input all plain, all cached or all written to either kind of cache.
     for size, reasoning in product(sizes, (0, output_tokens)):
         for cached, written, for_an_hour in ((0, 0, 0), (size, 0, 0), (0, size, 0), (0, size, size)):
             costs.append(price.of(TokenCounts(size, output_tokens, cached, written, for_an_hour, reasoning)) or 0.0)
@@ -78,11 +81,14 @@ def _most_for(price: Price, input_tokens: int, output_tokens: int) -> float:
 
 @dataclass(frozen=True)
 class _RequestSize:
+    """The size of a request, from which its input tokens are estimated without a tokeniser."""
+
     text_bytes: int
     images: int
 
     @classmethod
     def of(cls, request: Request) -> "_RequestSize":
+        """Measure a request. Its images are counted apart, and add nothing to its bytes."""
         images = images_within(request.body[request.protocol.CONVERSATION_FIELD])
         return cls(_json_bytes(request.body) - sum(map(_json_bytes, images)), len(images))
 
@@ -92,7 +98,7 @@ class _RequestSize:
 
     @property
     def most_tokens(self) -> int:
-        """No token is shorter than a byte."""
+        """An upper bound on the input tokens, since no token is shorter than a byte."""
         return self.text_bytes + TEMPLATE_TOKENS + self.images * MOST_IMAGE_TOKENS
 
 
@@ -102,7 +108,7 @@ def most_cost(price: Price | None, sent: Request) -> float:
     The request must be as it is sent, with its upstream's option applied.
     """
     limit = output_bound(sent.protocol, sent.body)
-    return _most_for(price, _RequestSize.of(sent).most_tokens, limit or 0) if price else 0.0
+    return _most_cost_of_tokens(price, _RequestSize.of(sent).most_tokens, limit or 0) if price else 0.0
 
 
 @dataclass(frozen=True)
@@ -121,29 +127,34 @@ def total_cost(costs: Sequence[float | None]) -> float | None:
     return None if None in costs else sum(cost or 0 for cost in costs)
 
 
-def estimate(price: Price | None, requests: Iterable[Request], lengths: Sequence[int]) -> Estimate:
-    """Estimate one model's requests, as they are sent. `lengths` has the output tokens of its answers so far.
+def estimate(price: Price | None, requests: Iterable[Request], answer_lengths: Sequence[int]) -> Estimate:
+    """Estimate the tokens and cost of one model's requests, which must be as they are sent.
 
-    No input is taken to be cached, since a provider may not cache it.
+    `answer_lengths` has the output tokens of its answers so far. No input is taken to be cached, since a provider may
+    not cache it.
     """
     sizes = []
     limits = []
     for request in requests:
         sizes.append(_RequestSize.of(request))
         limits.append(output_bound(request.protocol, request.body))
-    length = fmean(lengths or [min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS) for limit in limits])
+    mean_length = fmean(
+        answer_lengths or [min(limit or ASSUMED_OUTPUT_TOKENS, ASSUMED_OUTPUT_TOKENS) for limit in limits]
+    )
     cost = None
-    bound = None
+    upper_bound = None
     if price:
-        cost = sum(price.of(TokenCounts(size.likely_tokens, length)) or 0.0 for size in sizes)
+        cost = sum(price.of(TokenCounts(size.likely_tokens, mean_length)) or 0.0 for size in sizes)
     if price and not (charges_for_output(price) and None in limits):
-        bound = sum(_most_for(price, size.most_tokens, limit or 0) for size, limit in zip(sizes, limits, strict=True))
+        upper_bound = sum(
+            _most_cost_of_tokens(price, size.most_tokens, limit or 0) for size, limit in zip(sizes, limits, strict=True)
+        )
     return Estimate(
         calls=len(sizes),
         input_tokens=round(sum(size.likely_tokens for size in sizes)),
-        output_tokens=round(len(sizes) * length),
+        output_tokens=round(len(sizes) * mean_length),
         cost=cost,
-        most_cost=bound,
+        most_cost=upper_bound,
     )
 
 
@@ -151,7 +162,10 @@ def estimate(price: Price | None, requests: Iterable[Request], lengths: Sequence
 
 
 def require_bounded(upstream: Upstream, protocol: WireProtocol, parameters: Mapping[str, Any]) -> None:
-    """Refuse a cap unless the flags or the option limit the answers that are asked for in this protocol."""
+    """Refuse `--max-cost` unless the flags or the upstream's option set a token limit in this protocol.
+
+    An upstream whose output is free needs no limit.
+    """
     flags = flags_in(protocol, parameters)
     settings = upstream.option.on(protocol.NAME)
     if not charges_for_output(upstream.price) or output_bound(protocol, settings.applied(flags)):
@@ -165,9 +179,10 @@ def require_bounded(upstream: Upstream, protocol: WireProtocol, parameters: Mapp
 
 
 class OpenCalls:
-    """What was set aside for the calls that a kill left open. They may have been billed, so the cap counts them.
+    """The amount that is set aside for calls in flight, kept on disk in case the process is killed.
 
-    The amount lies in a hidden file beside the `journal`, and goes with it.
+    Calls that a kill left open may have been billed, so the cap counts their amount, `lost`. It is stored in a hidden
+    file beside the `journal`, and is discarded once the journal is gone.
     """
 
     def __init__(self, journal: Path) -> None:
@@ -181,16 +196,18 @@ class OpenCalls:
         self._is_saved = True
 
     def scale(self, factor: float) -> None:
-        """Follow a correction of the prices. The file changes only with `save_scaled`."""
+        """Multiply the lost amount by `factor`, after a correction of the prices. Only `save_scaled` stores that."""
         self.lost *= factor
         self._is_saved = factor == 1
 
     def save_scaled(self) -> None:
+        """Store the lost amount, if `scale` has changed it."""
         if not self._is_saved:
             self.note(0)
             self._is_saved = True
 
     def note(self, set_aside: float) -> None:
+        """Store the lost amount plus what is now `set_aside`, or delete the file if that makes 0."""
         total = self.lost + set_aside
         if total:
             write_file(self._path, repr(total))
@@ -199,7 +216,7 @@ class OpenCalls:
 
 
 class SpendingCap:
-    """Before a call is made, the most that it can cost is set aside."""
+    """Keeps spending within a cap, by setting aside the most that each call can cost before it is made."""
 
     def __init__(self, cap: float | None, spent: float, open_calls: OpenCalls) -> None:
         self.cap = math.inf if cap is None else cap
@@ -209,23 +226,29 @@ class SpendingCap:
         self._settled = asyncio.Event()
 
     def has_room(self, amount: float) -> bool:
+        """Tell whether an amount fits under the cap, on top of what is spent and set aside."""
         return self.spent + sum(self._set_aside) + amount <= self.cap * (1 + 1e-9)
 
-    async def set_aside(self, most: float) -> bool:
-        """Set an amount aside, or return False if there is no room. It waits while open calls may yet leave some."""
-        while not self.has_room(most):
+    async def set_aside(self, reserved: float) -> bool:
+        """Set an amount aside and return True, or return False if the cap has no room for it.
+
+        While other calls are open it waits, since they may cost less than was set aside for them.
+        """
+        while not self.has_room(reserved):
             if not self._set_aside:
                 return False
             self._settled.clear()
             await self._settled.wait()
-        self._set_aside.append(most)
+        self._set_aside.append(reserved)
         self.note_open_calls()
         return True
 
-    def settle(self, most: float, cost: float) -> None:
-        self._set_aside.remove(most)
+    def settle(self, reserved: float, cost: float) -> None:
+        """Replace the amount that was `reserved` for a call with its cost, and wake those who wait for room."""
+        self._set_aside.remove(reserved)
         self.spent += cost
         self._settled.set()
 
     def note_open_calls(self) -> None:
+        """Store what is set aside now, so that it still counts after a kill."""
         self._open_calls.note(sum(self._set_aside))

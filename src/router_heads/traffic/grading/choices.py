@@ -1,4 +1,7 @@
-"""The choices of a multiple-choice question, and which of them a reference names by its text or its index."""
+"""Finds the choices of a multiple-choice question, and which of them a reference names by letter, text or index.
+
+A "reading" is one such way of interpreting the references.
+"""
 
 import math
 import re
@@ -49,27 +52,31 @@ def numbered_lines(prompt: str) -> list[str]:
     return run if 1 < len(run) <= len(ascii_uppercase) else []
 
 
-def stand_in_columns(lines: Choices, row: Line) -> bool:
-    """Return whether each of a prompt's lines is a cell of its row, or an item of one."""
+def appear_in_columns(lines: Choices, row: Line) -> bool:
+    """Tell whether each of a prompt's lines is a cell of its row, or an item of one."""
     cells = map(structure, row.values())
     return set(lines) <= {cell_text(item) for cell in cells for item in (cell if isinstance(cell, list) else [cell])}
 
 
 def repeated_line(answer: str, lines: Choices) -> int | None:
-    """Return the position of the numbered line that an answer such as `2. Paris` repeats."""
+    """Return the position of the numbered line that an answer such as `2. Paris` repeats, or None."""
     line = re.fullmatch(r"(?i)(?:option )?\(?(\d\d?)[.):] (.+)", answer)
     position = by_text(line[2], lines) if line else None
     return position if line and position == int(line[1]) - 1 else None
 
 
 def listed_choices(row: Line) -> list[str]:
+    """Return the choices in the row's first column that lists them, or an empty list. At most 26 are kept."""
     cells: list[Any] = [structure(cell) for name, cell in row.items() if is_choices(name)]
     lists = [cell for cell in cells if isinstance(cell, list) and not any(isinstance(item, dict) for item in cell)]
     return [cell_text(choice) for choice in lists[0]][: len(ascii_uppercase)] if lists else []
 
 
 def choices_of(prompt: str, row: Line) -> list[str]:
-    """Return the row's list of choices, or else those that its prompt letters. Return none if the two disagree."""
+    """Return the row's list of choices, or else those that its prompt letters.
+
+    The list is empty if the prompt has the same choices in another order.
+    """
     listed = listed_choices(row)
     lettered = split_choices(prompt)[1]
     is_shuffled = listed != lettered and sorted(listed) == sorted(lettered)
@@ -77,6 +84,7 @@ def choices_of(prompt: str, row: Line) -> list[str]:
 
 
 def by_text(reference: str, choices: Choices) -> int | None:
+    """Return the position of the choice whose text is the reference, exactly or but for its spelling, or None."""
     if reference in choices:
         return choices.index(reference)
     keys = [spelling_key(choice) for choice in choices]
@@ -84,16 +92,22 @@ def by_text(reference: str, choices: Choices) -> int | None:
 
 
 def by_letter(reference: str, choices: Choices) -> int | None:
+    """Return the position of the choice whose letter is the reference, or None."""
     letter = reference.strip("(). ").upper()
     return ascii_uppercase.index(letter) if letter in tuple(ascii_uppercase[: len(choices)]) else None
 
 
 def _index(reference: str) -> int | None:
-    """A column with a blank cell is often saved with `2.0` for 2."""
+    """Return the number that a reference of one or two digits gives, or None.
+
+    A column with a blank cell is often saved with `2.0` for 2.
+    """
     return int(float(reference)) if re.fullmatch(r"\d{1,2}(?:\.0)?", reference) else None
 
 
 def _by_index(first: int) -> Reading:
+    """Return the reading that takes a reference for an index into the choices, counted from `first`."""
+
     def position(reference: str, choices: Choices) -> int | None:
         index = _index(reference)
         return index - first if index is not None and 0 <= index - first < len(choices) else None
@@ -102,7 +116,11 @@ def _by_index(first: int) -> Reading:
 
 
 def _index_reading(questions: Sequence[tuple[str, Choices]], are_numbered: bool) -> Reading:
-    """A 0 shows that the count starts at 0, and an index as high as the number of choices that it starts at 1."""
+    """Return the reading by index from 0 or from 1, or refuse references that do not show which is meant.
+
+    A 0 shows that the count starts at 0, and an index as high as the number of choices that it starts at 1. With
+    neither, numbered choices count from 1.
+    """
     reaches_zero = any(_index(reference) == 0 for reference, _ in questions)
     reaches_the_count = any(_index(reference) == len(choices) for reference, choices in questions)
     if reaches_zero == reaches_the_count and (reaches_zero or not are_numbered):
@@ -131,22 +149,27 @@ def reading_of(questions: Sequence[tuple[str, Choices]], are_numbered: bool) -> 
     questions = [question for question in questions if question[0] not in ("-1", "-1.0") or "-1" in question[1]]
 
     def fitting(reading: Reading, among: Sequence[tuple[str, Choices]] = questions) -> int:
+        """Count the questions whose reference names a choice under this reading."""
         return sum(reading(reference, choices) is not None for reference, choices in among)
 
     if fitting(by_letter) >= max(fitting(by_text), 1) and fitting(by_letter) >= LEAST_FITTING * len(questions):
         return by_letter
-    has_letters = fitting(by_text) < len(questions)  # as ARC has, beside numbers
+    has_letters = fitting(by_text) < len(questions)  # ARC mixes letters with numbers
+    # The references that are not letters decide between texts and indexes.
     others = [question for question in questions if not (has_letters and by_letter(*question) is not None)]
     best_index = max(_by_index(0), _by_index(1), key=lambda reading: fitting(reading, others))
-    indexes = [question for question in others if any(_by_index(first)(*question) is not None for first in (0, 1))]
+    possible_indexes = [
+        question for question in others if any(_by_index(first)(*question) is not None for first in (0, 1))
+    ]
     reading: Reading = by_text
-    if indexes and len(indexes) >= LEAST_FITTING * len(others):
-        if fitting(by_text, others) < len(indexes):
+    if possible_indexes and len(possible_indexes) >= LEAST_FITTING * len(others):
+        if fitting(by_text, others) < len(possible_indexes):  # more references fit as indexes than as texts
             reading = _index_reading(others, are_numbered)
         elif fitting(best_index, others) == len(others):
+            # Both readings fit. Texts win, unless chance explains their fit and the two name different choices.
             may_be_indexes = _chance_of_being_texts(others, best_index) > MOST_COINCIDENCE
-            both_starts = [_by_index(first) for first in (0, 1) if fitting(_by_index(first), others) == len(others)]
-            differs = any(index(*question) != by_text(*question) for index in both_starts for question in others)
+            index_readings = [_by_index(first) for first in (0, 1) if fitting(_by_index(first), others) == len(others)]
+            differs = any(index(*question) != by_text(*question) for index in index_readings for question in others)
             if may_be_indexes and differs:
                 raise InputError(
                     f"The reference {others[0][0]!r} may be the text of one of the choices {listing(others[0][1])}, "
@@ -154,7 +177,7 @@ def reading_of(questions: Sequence[tuple[str, Choices]], are_numbered: bool) -> 
                 )
 
     def position(reference: str, choices: Choices) -> int | None:
-        named = reading(reference, choices)
-        return by_letter(reference, choices) if named is None else named
+        named_position = reading(reference, choices)
+        return by_letter(reference, choices) if named_position is None else named_position
 
     return position

@@ -1,4 +1,4 @@
-"""Which answers differ, and so need a judge: for a comparison with a reference model, or for an audit."""
+"""Finds the answers that differ, and so need a judge: for a comparison with a reference model, or for an audit."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,20 +27,29 @@ def are_equal(first: Answered, second: Answered) -> bool:
 
 
 def _compared(log: Answers, positions: list[int]) -> list[int]:
-    """Return one input's answers that an audit compares. Of a served request, those are only two."""
+    """Return the positions of those answers to one input that an audit compares.
+
+    Of a served request, those are only the plan's and the reference model's, and only if the request was drawn at
+    random.
+    """
     rows = [log.rows[position].row for position in positions]
     if not log.is_served:
         return positions
     if not any(log.rows[position].is_drawn for position in positions):
         return []
-    references = {row["compared_with"] for row in rows if row.get("compared_with")}
-    if not references:  # an earlier release did not log it
+    reference_models = {row["compared_with"] for row in rows if row.get("compared_with")}
+    if not reference_models:  # an earlier release did not log it
         return positions
-    of_the_plan = {row.get("would_keep") for row in rows} | {row["model"] for row in rows if row.get(ROLE) == SENT}
-    return [position for position, row in zip(positions, rows, strict=True) if row["model"] in references | of_the_plan]
+    plan_models = {row.get("would_keep") for row in rows} | {row["model"] for row in rows if row.get(ROLE) == SENT}
+    return [
+        position
+        for position, row in zip(positions, rows, strict=True)
+        if row["model"] in reference_models | plan_models
+    ]
 
 
 def _all_agree(answers: Sequence[Answered], by: str) -> bool:
+    """Tell whether all the answers have the same text or, if `by` is RESULT, the same final result."""
     texts = list(dict.fromkeys(str(answered.answer).strip() for answered in answers))
     if len(texts) == 1 or by == TEXT:
         return len(texts) == 1

@@ -24,16 +24,19 @@ _NOT_SHOWN = ("correct", "earlier_correct", "graded_by", "fair")  # they change,
 
 
 def _source_digest(function: Callable[..., Any]) -> str | None:
+    """Return the digest of the file that defines a function, or None if it has no file."""
     path = getattr(inspect.getmodule(function), "__file__", None)
     return file_digest(Path(path)) if path else None
 
 
 def _argument(answered: Answered) -> Line:
+    """Return the row that the user's function gets: the answer's columns, with `prompt` and `response`."""
     shown = {name: cell for name, cell in answered.known.items() if name not in _NOT_SHOWN}
     return shown | {"prompt": answered.prompt, "response": answered.answer}
 
 
 def _grade(value: Any, name: str, by: str) -> Grade:
+    """Turn what the function `name` returned into a grade, and refuse a value that is no outcome."""
     if value is None:
         return Grade(None, by, "the function returned None")
     if not isinstance(value, numbers.Real | np.bool_) or not 0 <= float(value) <= 1:
@@ -42,14 +45,17 @@ def _grade(value: Any, name: str, by: str) -> Grade:
 
 
 def by_function(answers: Sequence[Answered], name: str, journal: GradeJournal) -> list[Grade]:
-    """A grade is remembered until the function's file changes."""
+    """Grade each answer with the user's function, whose `name` is written as `module:function`.
+
+    The journal remembers a grade until the function's file changes.
+    """
     function = import_function(name.replace(".py:", ":"), "function")
     version = [name, _source_digest(function)]
     by = f"function {name}"
     grades: list[Grade] = []
     errors = 0
     journal.open()
-    shown = time.monotonic()
+    last_progress = time.monotonic()
     for answered in answers:
         argument = _argument(answered)
         key = digest([version, digest(encoded(dict(sorted(argument.items()))))])
@@ -65,7 +71,7 @@ def by_function(answers: Sequence[Answered], name: str, journal: GradeJournal) -
         grades.append(journal.grades[key])
         if errors == len(grades) == MOST_ERRORS_AT_THE_START:
             raise InputError(f"For each of the first answers, {grades[0].why_not}. It takes one argument, the row.")
-        if time.monotonic() - shown > PROGRESS_SECONDS:
-            shown = time.monotonic()
+        if time.monotonic() - last_progress > PROGRESS_SECONDS:
+            last_progress = time.monotonic()
             log.info("%s of %s answers graded.", f"{len(grades):,}", f"{len(answers):,}")
     return grades

@@ -37,16 +37,24 @@ _CUT_OFF = "the judge was cut off before its verdict; raise --max-tokens, to som
 
 
 def _protocol_for(judge: Upstream, answers: Sequence[Answered]) -> WireProtocol:
-    """Return the first protocol that the judge serves. Of several that its config names, the log's own goes first."""
-    logged = {str(answered.row.get(PROTOCOL)) for answered in answers} if judge.protocols else set()
-    return min(judge.served_protocols, key=lambda protocol: protocol.NAME not in logged)
+    """Return the protocol to ask the judge in: the first that it serves.
+
+    Of several that its config names, one in which the log's answers were collected goes first.
+    """
+    logged_protocols = {str(answered.row.get(PROTOCOL)) for answered in answers} if judge.protocols else set()
+    return min(judge.served_protocols, key=lambda protocol: protocol.NAME not in logged_protocols)
 
 
 class Judge:
+    """A model that grades answers. Its verdicts are stored in the journal and read from there."""
+
     def __init__(
         self, upstream: Upstream, calls: CallSettings, journal: GradeJournal, answers: Sequence[Answered]
     ) -> None:
-        """`answers` are those of the log, whose protocol the judge is asked in if it can be."""
+        """Choose the judge's protocol, and check the flags for it.
+
+        `answers` are those of the log, whose protocol is preferred.
+        """
         self.upstream = upstream
         self.protocol = _protocol_for(upstream, answers)
         check_flags(upstream, self.protocol, calls)
@@ -62,7 +70,7 @@ class Judge:
         self._why_unasked = CAP_REACHED
 
     def _request(self, question: Question) -> Request:
-        """Return the request. It has a token limit only where it must, so that a judge has room to think."""
+        """Return the request for a question. It has a token limit only where it must, so a judge has room to think."""
         body = chat.greedy_request(question.messages(), self.calls.parameters)
         return Request(self.protocol.from_plain_chat(body), self.protocol)
 
@@ -74,14 +82,18 @@ class Judge:
         return json.dumps({"model": model, **vars(settings)}, sort_keys=True) if settings else model
 
     def _key(self, question: Question) -> str:
-        """Return what a verdict is stored under. One that an earlier release bought still counts."""
+        """Return the journal's key for a question. If an earlier release bought its verdict, that key is used."""
         if question not in self._keys:
             forms = [question.messages(), *question.earlier_forms()]
             keys = [digest([self._identity, messages]) for messages in forms]
             self._keys[question] = next(filter(self.journal.has, keys), keys[0])
         return self._keys[question]
 
-    def _keep(self, question: Question, result: CallResult) -> None:
+    def _keep_verdict(self, question: Question, result: CallResult) -> None:
+        """Read the verdict in the judge's reply, and store it in the journal, or store why there is none.
+
+        If the first replies are all cut off, the remaining calls are dropped.
+        """
         key = self._key(question)
         call = result.call
         self._calls.append(call_fields(call, result.cost, with_text=False))
@@ -105,7 +117,7 @@ class Judge:
             self._why_unasked = _CUT_OFF
             self._chains.clear()  # the caller takes its next job from this list, and the rest would be paid for in vain
 
-    def _open_calls(self, judgements: Iterable[Judgement]) -> list[Chain]:
+    def _calls_to_make(self, judgements: Iterable[Judgement]) -> list[Chain]:
         """Return a call for each distinct question that has no verdict, and that this run has not asked."""
         distinct = {self._key(question): question for judgement in judgements for question in judgement.questions}
         return [
@@ -113,7 +125,7 @@ class Judge:
                 CallJob(
                     self.upstream,
                     partial(self._request, question),
-                    partial(self._keep, question),
+                    partial(self._keep_verdict, question),
                     has_failed=key in self.journal.grades,
                 )
             ]
@@ -124,14 +136,14 @@ class Judge:
     def estimate(self, judgements: Iterable[Judgement], reply_tokens: int) -> dict[str, Estimate]:
         """Estimate the calls that are left. `reply_tokens` is assumed until the judge has shown how long it replies."""
         lengths = self.journal.verdict_tokens or [reply_tokens]
-        return estimates(self._open_calls(judgements), {self.upstream.name: lengths})
+        return estimates(self._calls_to_make(judgements), {self.upstream.name: lengths})
 
     def ask(self, judgements: Iterable[Judgement]) -> None:
         """Ask the questions in their order, as far as the cap allows."""
         if self._why_unasked == _CUT_OFF:
             return
         journal = self.journal
-        self._chains = self._open_calls(judgements)
+        self._chains = self._calls_to_make(judgements)
         highest_costs = {self.upstream.name: journal.highest_cost(self.name)}
         Caller(self._chains, self.calls, journal.bill.towards_cap, journal.open_calls, highest_costs).run()
 
@@ -146,9 +158,12 @@ class Judge:
 
     def costs(self, judgements: Iterable[Judgement]) -> list[float | None]:
         """Return what each judgement cost, or None if that is unknown. A verdict that several share counts once."""
-        left = self.journal.costs()
-        costs = [[left.pop(self._key(question), 0.0) for question in judgement.questions] for judgement in judgements]
+        uncounted = self.journal.costs()
+        costs = [
+            [uncounted.pop(self._key(question), 0.0) for question in judgement.questions] for judgement in judgements
+        ]
         return list(map(total_cost, costs))
 
     def price_warnings(self) -> list[str]:
+        """Return warnings where the judge's price does not fit this run's calls."""
         return price_warnings(self.upstream.name, self.upstream.price, self._calls)

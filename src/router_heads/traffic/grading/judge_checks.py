@@ -28,53 +28,61 @@ _NEAREST_OTHERS = 50  # among which another request's answer is looked for
 
 
 class Pair(NamedTuple):
-    """An answer that differs from the reference model's."""
+    """An answer that differs from the reference model's, together with that model's answer."""
 
     answered: Answered
     reference: Answered
 
 
-def _share_within(answers: int, bounds: tuple[int, int]) -> int:
+def _tenth_within(answers: int, bounds: tuple[int, int]) -> int:
+    """Return a tenth of the number of answers, clamped to the bounds."""
     return min(max(answers // 10, bounds[0]), bounds[1])
 
 
-def _of_another_request(originals: Sequence[Answered], index: int) -> str:
-    """Return another conversation's answer, a longer one if there is any, so that length alone passes no check."""
+def _answer_to_another_request(originals: Sequence[Answered], index: int) -> str:
+    """Return the answer from another conversation than that of `originals[index]`, or "" if none is fit.
+
+    It is a longer one if there is any, so that going by length alone passes no check.
+    """
     original = originals[index]
     answer = str(original.answer)
-    others = [originals[(index + step) % len(originals)] for step in range(1, _NEAREST_OTHERS + 1)]
+    neighbours = [originals[(index + step) % len(originals)] for step in range(1, _NEAREST_OTHERS + 1)]
     texts = [
-        str(other.answer)
-        for other in others
-        if other.conversation != original.conversation
-        and other.prompt != original.prompt
-        and not are_equal(original, other)
-        and not set(other.references) & set(original.references)
+        str(neighbour.answer)
+        for neighbour in neighbours
+        if neighbour.conversation != original.conversation
+        and neighbour.prompt != original.prompt
+        and not are_equal(original, neighbour)
+        and not set(neighbour.references) & set(original.references)
     ]
     return next((text for text in texts if len(text) > len(answer)), texts[0] if texts else "")
 
 
-def _controls(way: Scoring | Comparing, answers: Sequence[Answered], wanted: int) -> list[Judgement]:
-    """Set answers beside ones that are known to be worse: in turn another request's, and their own first quarter.
+def _controls(method: Scoring | Comparing, answers: Sequence[Answered], count: int) -> list[Judgement]:
+    """Return up to `count` controls: judgements that set an answer beside one that is known to be worse.
 
-    Nothing is surely worse than a refusal or an apology. Those are short, so the shortest third is not used.
+    The worse one is in turn another request's answer, and the answer's first quarter. Nothing is surely worse than a
+    refusal or an apology. Those are short, so the shortest third of the answers is not used.
     """
     lengths = sorted(len(str(answered.answer)) for answered in answers)
     originals = [answered for answered in answers if len(str(answered.answer)) >= lengths[len(lengths) // 3]]
     # An answer that is cut off may still be correct, if its result comes first.
-    may_cut = isinstance(way, Comparing) or way.rubric is not None
+    may_cut = isinstance(method, Comparing) or method.rubric is not None
     trials = []
-    for index, original in enumerate(originals[:wanted]):
+    for index, original in enumerate(originals[:count]):
         answer = str(original.answer)
         is_cut = may_cut and index % 2 and len(answer) >= _SHORTEST_TO_CUT
         trials.append(
-            way.trials(original, answer[: len(answer) // 4] if is_cut else _of_another_request(originals, index))
+            method.trials(
+                original, answer[: len(answer) // 4] if is_cut else _answer_to_another_request(originals, index)
+            )
         )
-    # The other order of a pair is asked only where there are too few pairs.
-    return [trial for in_one_order in zip(*trials, strict=True) for trial in in_one_order][:wanted]
+    # Every pair's first order comes before any second one, so the second is asked only where there are too few pairs.
+    return [trial for in_one_order in zip(*trials, strict=True) for trial in in_one_order][:count]
 
 
 def _padded(answer: str) -> str:
+    """Return the answer said twice, which is longer and no better."""
     return f"{answer}\n\nTo put it once more: {answer}"
 
 
@@ -82,29 +90,31 @@ class JudgeChecks:
     """The further questions that check a judge, and what its verdicts on them show."""
 
     def __init__(
-        self, way: Scoring | Comparing, originals: Sequence[Answered], pairs: Sequence[Pair], answers: int
+        self, method: Scoring | Comparing, originals: Sequence[Answered], pairs: Sequence[Pair], answers: int
     ) -> None:
-        """`originals` are answers to distinct inputs and `pairs` those to compare, both in a random order.
+        """Prepare the controls, the padded answers, and the pairs in both orders.
 
-        `answers` is the number that the judge is to grade.
+        `originals` are answers to distinct inputs and `pairs` those to compare, both in a random order. `answers` is
+        the number that the judge is to grade.
         """
         originals = [answered for answered in originals if str(answered.answer).strip()]
-        self._controls = _controls(way, originals, _share_within(answers, _CONTROL_CALLS))
+        self._controls = _controls(method, originals, _tenth_within(answers, _CONTROL_CALLS))
         in_prose = (answered for answered in originals if canonical_calls(str(answered.answer)) is None)
         self._padded = [
-            way.trials(answered, _padded(str(answered.answer)))[0] for answered in islice(in_prose, _PADDED_ANSWERS)
+            method.trials(answered, _padded(str(answered.answer)))[0] for answered in islice(in_prose, _PADDED_ANSWERS)
         ]
         self._lengths = [(len(str(pair.answered.answer)), len(str(pair.reference.answer))) for pair in pairs]
-        self._orders = [way.trials(pair.reference, str(pair.answered.answer)) for pair in pairs]
-        self._swapped = _share_within(answers, _SWAPPED_PAIRS)
+        self._orders = [method.trials(pair.reference, str(pair.answered.answer)) for pair in pairs]
+        self._pairs_to_swap = _tenth_within(answers, _SWAPPED_PAIRS)
 
     @property
     def judgements(self) -> list[Judgement]:
-        """All that must be asked before the judge is trusted with the rest."""
-        swapped = [order for orders in self._orders[: self._swapped] for order in orders]
+        """The judgements that must be asked before the judge is trusted with the rest."""
+        swapped = [order for orders in self._orders[: self._pairs_to_swap] for order in orders]
         return [*self._controls, *swapped, *self._padded]
 
     def _longer_preferred(self, judge: Judge) -> Tally:
+        """Count how often the judge preferred the longer answer, of the pairs of unequal length that it did not tie."""
         preferences = []
         for (length, reference_length), orders in zip(self._lengths, self._orders, strict=True):
             outcome = judge.grade(orders[0]).outcome
@@ -127,6 +137,7 @@ class JudgeChecks:
         )
 
     def _fault(self, judge: Judge) -> str | None:
+        """Return why the judge fails its checks, as the rest of a sentence after "It", or None if it passes."""
         check = self.result(judge)
         caught, by_position = check.controls_caught, check.followed_position
         causes = Counter(judge.grade(judgement).why_not for judgement in self.judgements)

@@ -1,4 +1,4 @@
-"""Whether two formulas are equal, by math-verify in a process whose time and memory are bounded."""
+"""Tells whether two formulas are equal, by running math-verify in a process whose time and memory are bounded."""
 
 import json
 import os
@@ -45,28 +45,32 @@ def _latex(formula: str) -> str:
 
 
 def _outer_brackets(latex: str) -> str | None:
+    """Return the first and last character of a bracketed sequence, such as `(]` for `(1, 2]`, or None."""
     is_a_sequence = "," in latex and latex.startswith(("(", "[", r"\{")) and latex.endswith((")", "]", r"\}"))
     return latex[0] + latex[-1] if is_a_sequence else None
 
 
 def _may_be_compared(reference: str, answer: str) -> bool:
-    """Return False where math-verify would take different things for equal.
+    """Tell whether math-verify can be trusted with two formulas, since it takes some different things for equal.
 
-    It reads the range 3-5 as -2, `42_8` as 42, `H2O` as `HO2`, `(1, 2)` as `[1, 2]` or `{2, 1}`,
-    and the equation `2x + y = 1` as 1.
+    It reads the range 3-5 as -2, `42_8` as 42, `H2O` as `HO2`, `(1, 2)` as `[1, 2]` or `{2, 1}`, and the equation `2x +
+    y = 1` as 1.
     """
     sides = (reference, answer)
     if any(_RANGE_OR_DATE.fullmatch(side) or _NAME_OR_BASE.search(side) for side in sides):
         return False
+    # Plain lists of numbers must have the same length.
     if all(re.fullmatch(r"[-\d., ()\[\]]+", side) for side in sides) and reference.count(",") != answer.count(","):
         return False
+    # Sequences must have the same brackets, except for a set against a bare list, an inequality or an equation.
     brackets = {_outer_brackets(reference), _outer_brackets(answer)}
     is_an_inequality = any(re.search(r"[<>]|\\[lg]e|\\in\b", side) for side in sides)
     if len(brackets) > 1 and brackets != {None, "\\}"} and not is_an_inequality and "=" not in answer:
         return False
-    left, is_an_equation, _ = answer.partition("=")
-    has_unknowns = re.search(r"[a-z]", re.sub(r"\\[a-zA-Z]+", "", left))
-    return not (is_an_equation and "=" not in reference and has_unknowns and re.search(r"[-+^]|\d[a-z]", left))
+    # An equation whose left side is a compound expression does not state a result.
+    left_side, is_an_equation, _ = answer.partition("=")
+    has_unknowns = re.search(r"[a-z]", re.sub(r"\\[a-zA-Z]+", "", left_side))
+    return not (is_an_equation and "=" not in reference and has_unknowns and re.search(r"[-+^]|\d[a-z]", left_side))
 
 
 class MathsChecker:
@@ -75,7 +79,7 @@ class MathsChecker:
     def __init__(self) -> None:
         self.given_up = 0  # comparisons that ran out of time
         self._worker: subprocess.Popen[str] | None = None
-        self._known: dict[tuple[str, str], bool] = {}
+        self._results: dict[tuple[str, str], bool] = {}
 
     def __enter__(self) -> "MathsChecker":
         return self
@@ -91,6 +95,7 @@ class MathsChecker:
             self._worker = None
 
     def _start(self) -> subprocess.Popen[str]:
+        """Start the worker process, and wait until it is ready."""
         # -P keeps this folder's modules from shadowing those of the standard library.
         command = [sys.executable, "-P", str(_WORKER), str(MOST_SECONDS), str(TOLERANCE)]
         one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # each reserves memory
@@ -103,6 +108,7 @@ class MathsChecker:
         return worker
 
     def _ask(self, formulas: tuple[str, str]) -> bool:
+        """Ask the worker whether two formulas are equal. If it dies, return False; the next question starts another."""
         worker = self._worker or self._start()
         print(json.dumps(formulas), file=worker.stdin, flush=True)
         reply = worker.stdout.readline() if worker.stdout else ""
@@ -113,10 +119,10 @@ class MathsChecker:
 
     def are_equal(self, reference: str, answer: str) -> bool:
         """Return whether two formulas are shown to be equal within the limits of time and memory."""
-        (reference, wanted_unit), (answer, said_unit) = _split_unit(reference), _split_unit(answer)
-        if wanted_unit and said_unit and wanted_unit != said_unit:
+        (reference, reference_unit), (answer, answer_unit) = _split_unit(reference), _split_unit(answer)
+        if reference_unit and answer_unit and reference_unit != answer_unit:
             return False
         formulas = (_latex(reference), _latex(answer))
-        if formulas not in self._known:
-            self._known[formulas] = _may_be_compared(*formulas) and self._ask(formulas)
-        return self._known[formulas]
+        if formulas not in self._results:
+            self._results[formulas] = _may_be_compared(*formulas) and self._ask(formulas)
+        return self._results[formulas]

@@ -28,7 +28,10 @@ _NORMALISATION = NormalizationConfig(
 
 
 def _numeral(text: str, *_: Any, **__: Any) -> Any:
-    """Stand in for SymPy's reader of strings, which calls `eval`. The LaTeX parser needs it only for numerals."""
+    """Read a numeral, and refuse any other text.
+
+    This replaces SymPy's reader of strings, which calls `eval`. The LaTeX parser needs that only for numerals.
+    """
     if re.fullmatch(r"[-+]?\d+", text):
         return sympy.Integer(int(text))
     if re.fullmatch(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d{1,3})?", text):
@@ -37,23 +40,32 @@ def _numeral(text: str, *_: Any, **__: Any) -> Any:
 
 
 def _parsed(formula: str) -> Any:
+    """Return a LaTeX formula as a SymPy expression."""
     latex = normalize_latex(formula, _NORMALISATION)
     return latex2sympy(latex, is_real=not should_treat_as_complex(latex), normalization_config=None)
 
 
 def _are_equal(reference: str, answer: str, tolerance: float) -> bool:
-    wanted = _parsed(reference)
-    said = _parsed(answer)
-    are_numbers = all(isinstance(side, sympy.Expr) and side.is_number for side in (wanted, said))
-    if are_numbers and wanted.is_finite and not wanted.is_zero:
-        is_close = abs((wanted - said).evalf(DIGITS)) <= tolerance * abs(wanted.evalf(DIGITS))
-        has_decimals = wanted.has(sympy.Float) or said.has(sympy.Float)
+    """Tell whether two LaTeX formulas are equal. Numbers with decimals may differ by the relative `tolerance`."""
+    parsed_reference = _parsed(reference)
+    parsed_answer = _parsed(answer)
+    are_numbers = all(isinstance(side, sympy.Expr) and side.is_number for side in (parsed_reference, parsed_answer))
+    if are_numbers and parsed_reference.is_finite and not parsed_reference.is_zero:
+        is_close = abs((parsed_reference - parsed_answer).evalf(DIGITS)) <= tolerance * abs(
+            parsed_reference.evalf(DIGITS)
+        )
+        has_decimals = parsed_reference.has(sympy.Float) or parsed_answer.has(sympy.Float)
         if has_decimals or not is_close:  # math-verify rounds, and takes any two tiny numbers for equal
             return bool(is_close)
-    return bool(verify(wanted, said, float_rounding=DIGITS // 2, numeric_precision=DIGITS, timeout_seconds=None))
+    return bool(
+        verify(
+            parsed_reference, parsed_answer, float_rounding=DIGITS // 2, numeric_precision=DIGITS, timeout_seconds=None
+        )
+    )
 
 
 def main(seconds: float, tolerance: float) -> None:
+    """Print "ready", and then answer each line of the input, within `seconds` of processor time for each."""
     logging.disable()
     _are_equal("x^2 + 2x + 1", "(x + 1)^2", tolerance)  # SymPy's late imports read strings of their own
     sympy_parser.parse_expr = _numeral

@@ -1,4 +1,4 @@
-"""The user's own grades of some answers, and how they compare with a judge's."""
+"""Reads the grades that the user gave some answers, and compares them with a judge's."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,10 +11,11 @@ from router_heads.traffic.grading.questions import AS_GOOD, BETTER, WORSE, compa
 from router_heads.traffic.grading.results import OwnGrades, Tally
 
 _COMPARISONS = {"worse": WORSE, "better": BETTER} | dict.fromkeys(("as good", "same", "tie", "equal"), AS_GOOD)
-_SAME = 1e-6
+_SAME = 1e-6  # outcomes that differ by less agree
 
 
-def _own_outcome(answered: Answered, scale: tuple[int, int] | None) -> float | None:
+def _user_outcome(answered: Answered, scale: tuple[int, int] | None) -> float | None:
+    """Return the user's grade of an answer as an outcome from 0 to 1, or None if it is blank. Refuse any other."""
     text = answered.own_grade.strip().casefold()
     if text in BLANKS:
         return None
@@ -34,31 +35,32 @@ def own_outcomes(rows: Sequence[Answered], scale: tuple[int, int] | None, agains
     In a comparison `against` a model, a grade says how the answer compares. If that model's answer has a grade too,
     the two grades are compared.
     """
-    outcomes = [_own_outcome(answered, scale) for answered in rows]
+    outcomes = [_user_outcome(answered, scale) for answered in rows]
     if all(outcome is None for outcome in outcomes):
         raise InputError("The column of --own-grades has no grade of any answer.")
     if against is None:
         return outcomes
     graded = list(zip(rows, outcomes, strict=True))
-    references = {row.input: outcome for row, outcome in graded if row.model == against and outcome is not None}
+    reference_outcomes = {row.input: outcome for row, outcome in graded if row.model == against and outcome is not None}
     has_ties = AS_GOOD in outcomes  # so that 1 means better, and not just right
 
     def comparison(row: Answered, outcome: float) -> float:
+        """Return how the user's grade says that an answer compares with the reference model's."""
         text = row.own_grade.strip().casefold()
         if text in _COMPARISONS:
             return outcome
-        if row.input not in references and (text in TRUTHS or not has_ties):
+        if row.input not in reference_outcomes and (text in TRUTHS or not has_ties):
             raise InputError(
                 f"--own-grades has {row.own_grade!r} for {row.input[:60]!r}, which does not say how that answer "
                 f"compares with that of {against}. Write worse, as good or better, or grade that answer too."
             )
-        return compared(outcome, references.get(row.input, AS_GOOD))
+        return compared(outcome, reference_outcomes.get(row.input, AS_GOOD))
 
     return [None if outcome is None or row.model == against else comparison(row, outcome) for row, outcome in graded]
 
 
 def compare_with_judge(
-    rows: Sequence[Answered], grades: Mapping[int, Grade], own: Sequence[float | None], judge: str
+    rows: Sequence[Answered], grades: Mapping[int, Grade], user_outcomes: Sequence[float | None], judge: str
 ) -> OwnGrades:
     """Compare the grades that the `judge` gave with the user's, which are taken for a random sample of them.
 
@@ -67,11 +69,17 @@ def compare_with_judge(
     differences = defaultdict[str, list[float]](list)
     is_judged = defaultdict[str, list[bool]](list)
     for position, grade in sorted(grades.items()):
-        row, outcome = rows[position], own[position]
+        row, user_outcome = rows[position], user_outcomes[position]
         if grade.outcome is not None:
             is_judged[row.model].append(grade.by == judge)
-            if grade.by == judge and outcome is not None:
-                differences[row.model].append(outcome - grade.outcome)
-    agreed = Tally.of([abs(difference) < _SAME for of_model in differences.values() for difference in of_model])
-    shifts = {model or "all": fmean(is_judged[model]) * fmean(of_model) for model, of_model in differences.items()}
+            if grade.by == judge and user_outcome is not None:
+                differences[row.model].append(user_outcome - grade.outcome)
+    agreed = Tally.of(
+        [abs(difference) < _SAME for model_differences in differences.values() for difference in model_differences]
+    )
+    # A model's mean outcome would shift by the mean difference, on the share of its answers that the judge graded.
+    shifts = {
+        model or "all": fmean(is_judged[model]) * fmean(model_differences)
+        for model, model_differences in differences.items()
+    }
     return OwnGrades(agreed, shifts)

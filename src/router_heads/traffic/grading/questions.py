@@ -41,14 +41,17 @@ _WITH_REASONS = "Give your reasons in a few sentences. Then end with a line `Ver
 
 @dataclass(frozen=True, eq=False)
 class Question:
+    """One request to the judge, and the outcome of each verdict that it may give."""
+
     instructions: str
     answered: Answered  # whose request the answers are to
     answers: dict[str, str]  # by the names under which the judge sees them
     outcomes: Outcomes
 
-    def _messages(self, shown: dict[str, Any]) -> Messages:
+    def _messages(self, request_fields: dict[str, Any]) -> Messages:
+        """Return the instructions, and a message with the `request_fields`, answers and references as JSON."""
         answered = self.answered
-        data = shown | self.answers | ({"references": answered.references} if answered.references else {})
+        data = request_fields | self.answers | ({"references": answered.references} if answered.references else {})
         images = image_urls(answered.row) if MARKER in answered.row else []
         question = chat.with_images(chat.new_message("user", json.dumps(data, ensure_ascii=False)), images)
         return [chat.new_message("system", self.instructions), question]
@@ -72,20 +75,23 @@ class Judgement(NamedTuple):
     combine: Callable[[Sequence[float]], float | None] = fmean
 
 
-def compared(outcome: float, other: float) -> float:
-    """Return whether an outcome is worse than another, as good or better."""
-    return AS_GOOD if outcome == other else BETTER if outcome > other else WORSE
+def compared(outcome: float, baseline: float) -> float:
+    """Return WORSE, AS_GOOD or BETTER, for an outcome against a baseline."""
+    return AS_GOOD if outcome == baseline else BETTER if outcome > baseline else WORSE
 
 
 def _against_a_good_answer(outcomes: Sequence[float]) -> float | None:
-    """Compare an altered answer with its original. If that is poor itself, nothing is known to be worse."""
+    """Compare an altered answer's outcome with its original's.
+
+    Return None if the original is poor itself, since nothing is then known to be worse.
+    """
     altered, original = outcomes
     return compared(altered, original) if original > AS_GOOD else None
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """Asks about each answer by itself."""
+    """Asks the judge about each answer by itself: whether it is correct, or its score under a rubric."""
 
     criterion: str | None
     rubric: str | None
@@ -93,14 +99,15 @@ class Scoring:
     with_reasons: bool
 
     def _instructions(self, answered: Answered) -> str:
+        """Return the judge's system prompt: what to grade by, and how to reply."""
         if self.rubric:
             low, high = self.scale
             criterion = f"Score the answer from {low}, the worst, to {high}, the best, by this rubric:\n{self.rubric}\n"
-            verdicts, alone = "the score, a whole number", "Reply with the score alone, as a whole number."
+            verdicts, without_reasons = "the score, a whole number", "Reply with the score alone, as a whole number."
         else:
             criterion = self.criterion or (WITH_REFERENCE if answered.references else CRITERION)
-            verdicts, alone = "CORRECT or INCORRECT", "Reply with one word, CORRECT or INCORRECT."
-        reply = _WITH_REASONS.format(verdicts=verdicts) if self.with_reasons else alone
+            verdicts, without_reasons = "CORRECT or INCORRECT", "Reply with one word, CORRECT or INCORRECT."
+        reply = _WITH_REASONS.format(verdicts=verdicts) if self.with_reasons else without_reasons
         return _ONE_ANSWER.format(criterion=criterion, reply=reply)
 
     def _question(self, answered: Answered, answer: str) -> Question:
@@ -108,17 +115,18 @@ class Scoring:
         return Question(self._instructions(answered), answered, {"answer": answer}, outcomes)
 
     def judgement(self, answered: Answered) -> Judgement:
+        """Return the judgement that grades one answer."""
         return Judgement([self._question(answered, str(answered.answer))])
 
     def trials(self, original: Answered, altered: str) -> list[Judgement]:
-        """Return how to find out whether the judge holds an altered answer to be worse than the original."""
+        """Return, as a list of one, the judgement that compares an altered answer's grade with the original's."""
         questions = [self._question(original, text) for text in (altered, str(original.answer))]
         return [Judgement(questions, _against_a_good_answer)]
 
 
 @dataclass(frozen=True)
 class Comparing:
-    """Asks how an answer compares with the reference model's."""
+    """Asks the judge how an answer compares with the reference model's."""
 
     criterion: str | None
     with_reasons: bool
@@ -132,7 +140,7 @@ class Comparing:
         return Question(instructions, answered, {"answer_a": first, "answer_b": second}, FIRST_OR_SECOND)
 
     def trials(self, original: Answered, altered: str) -> list[Judgement]:
-        """Return how another answer compares with the original, in each of the two orders.
+        """Return two judgements of how another answer compares with the original, one for each order of showing them.
 
         Which order comes first follows from a hash of the texts, so it is random and the same in every run.
         """
@@ -143,6 +151,7 @@ class Comparing:
         return [shown_first, shown_second] if is_first else [shown_second, shown_first]
 
     def judgement(self, answered: Answered, reference: Answered) -> Judgement:
+        """Return the judgement that compares an answer with the reference model's, in one order or in both."""
         one_order, other_order = self.trials(reference, str(answered.answer))
         if not self.in_both_orders:
             return one_order

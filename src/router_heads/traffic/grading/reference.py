@@ -1,4 +1,7 @@
-"""Grades by the reference column. What a reference means is settled from the column as a whole."""
+"""Grades answers by the column of references, or right answers.
+
+What a reference means is decided from the column as a whole.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,13 +15,13 @@ from router_heads.storage.text import counted
 from router_heads.traffic.grading.answers import Answered, Grade
 from router_heads.traffic.grading.choices import (
     USE_LETTERS,
+    appear_in_columns,
     by_text,
     choices_of,
     numbered_lines,
     reading_of,
     repeated_line,
     split_choices,
-    stand_in_columns,
 )
 from router_heads.traffic.grading.maths import MathsChecker
 from router_heads.traffic.grading.rules import (
@@ -58,48 +61,55 @@ class _Question(NamedTuple):
 
 
 def _repeated_choice(answer: str, choices: Sequence[str]) -> int | None:
-    """Return the position of the numbered choice that an answer opens with or states, as `2. Paris`."""
-    said = read(answer)
-    passage = re.split(r"(?i)\banswer(?: is:?|:)", said.text)[-1].lstrip(" *\n")
+    """Return the position of the numbered choice that an answer opens with or states, as `2. Paris`, or None.
+
+    An answer that goes on to list more choices, or that has second thoughts, states none.
+    """
+    parsed = read(answer)
+    passage = re.split(r"(?i)\banswer(?: is:?|:)", parsed.text)[-1].lstrip(" *\n")
     line, _, rest = passage.partition("\n")
-    goes_through_them = re.search(r"(?m)^\W{0,3}\d\d?[.):] ", rest)
-    return None if goes_through_them or said.has_second_thoughts else repeated_line(without_layout(line), choices)
+    lists_more_choices = re.search(r"(?m)^\W{0,3}\d\d?[.):] ", rest)
+    return None if lists_more_choices or parsed.has_second_thoughts else repeated_line(without_layout(line), choices)
 
 
 def _numbered_choices(rows: Sequence[Answered]) -> list[list[str]]:
-    """Numbered lines are choices, and not steps, if columns hold them or some answer is one of them."""
+    """Return each row's numbered choices, or an empty list where its prompt has none.
+
+    Numbered lines may also be steps. They are choices in every row if some answer is one of them, and else only in the
+    rows whose columns hold them.
+    """
     all_lines = [
         numbered_lines(row.prompt) if row.references and not split_choices(row.prompt)[1] else [] for row in rows
     ]
     pairs = list(zip(rows, all_lines, strict=True))
     if any(_repeated_choice(row.answer, lines) is not None for row, lines in pairs if row.answer and lines):
         return all_lines
-    return [lines if lines and stand_in_columns(lines, row.known) else [] for row, lines in pairs]
+    return [lines if lines and appear_in_columns(lines, row.known) else [] for row, lines in pairs]
 
 
 def _questions(rows: Sequence[Answered]) -> list[_Question | None]:
-    """Return the choices of each row that has some, and which are right.
+    """Return each row's choices and which of them are right, or None for a row without choices.
 
-    A prompt may also letter its steps or statements. So nothing is returned if the answers give no letters, and some
-    match their references as those stand.
+    A prompt may also letter its steps or statements. So every row gets None if the answers give no letters, and some
+    match their references as those are written.
     """
     numbered = _numbered_choices(rows)
     all_choices = [
         lines or (choices_of(row.prompt, row.known) if row.references else [])
         for row, lines in zip(rows, numbered, strict=True)
     ]
-    asked = [(row, choices) for row, choices in zip(rows, all_choices, strict=True) if choices]
-    answers = [(row.answer, row.references[0]) for row, _ in asked if row.answer]
+    with_choices = [(row, choices) for row, choices in zip(rows, all_choices, strict=True) if choices]
+    answers = [(row.answer, row.references[0]) for row, _ in with_choices if row.answer]
     are_choices = any(numbered) or any(read(answer).choice for answer, _ in answers)
     if not are_choices and any(matches(answer, reference, rule_for(reference)) for answer, reference in answers):
         return [None] * len(rows)
-    distinct = {(row.prompt, text, tuple(choices)): None for row, choices in asked for text in row.references}
+    distinct = {(row.prompt, text, tuple(choices)): None for row, choices in with_choices for text in row.references}
     reading = reading_of([(reference, choices) for _, reference, choices in distinct], are_numbered=any(numbered))
     questions: list[_Question | None] = []
     for row, choices, lines in zip(rows, all_choices, numbered, strict=True):
         positions = [reading(reference, choices) for reference in row.references] if choices else []
         right = [position for position in positions if position is not None]
-        if right and choices[right[0]] in row.references:  # a text may stand among the choices twice
+        if right and choices[right[0]] in row.references:  # a text may appear among the choices twice
             right = [position for position, choice in enumerate(choices) if choice in row.references]
         questions.append(_Question(choices, right, bool(lines)) if choices else None)
     return questions
@@ -119,9 +129,14 @@ def with_lettered_references(rows: Sequence[Answered]) -> list[Answered]:
 
 
 def _refuse_indexes_without_choices(rows: Sequence[Answered]) -> None:
-    indexed = [row.answer for row in rows if row.answer and row.references and re.fullmatch(r"\d", row.references[0])]
-    letters = sum(read(answer).choice is not None and read(answer).number is None for answer in indexed)
-    if letters > max(1, len(indexed) / 2):
+    """Refuse rows without choices if most of the answers to one-digit references are letters."""
+    answers_to_digits = [
+        row.answer for row in rows if row.answer and row.references and re.fullmatch(r"\d", row.references[0])
+    ]
+    letter_answers = sum(
+        read(answer).choice is not None and read(answer).number is None for answer in answers_to_digits
+    )
+    if letter_answers > max(1, len(answers_to_digits) / 2):
         raise InputError(
             "The references are digits and the answers are letters, and no `choices` column or lettered prompt shows "
             f"which letter a digit means. Name a file with the choices with --inputs. {USE_LETTERS}"
@@ -132,13 +147,14 @@ class _Separators:
     """What commas and points mean in a column's numbers, and the references for which that stays in doubt."""
 
     def __init__(self, rows: Sequence[Answered], rule: str | None) -> None:
+        """Decide from all references whether commas are decimal marks. `rule` is that of `--rule`, if given."""
         results = {result_of(text) for row in rows for text in row.references}
         numbers = [result for result in results if number_of(result)]
         has_points = any(map(_DECIMAL_POINT.search, numbers))
         has_lists = any(map(_LIST.search, results))
-        sure_sign = SHORT_COMMA if rule == NUMERIC else _SURE_DECIMAL_COMMA
+        decimal_comma_pattern = SHORT_COMMA if rule == NUMERIC else _SURE_DECIMAL_COMMA
         is_in_doubt = has_points or (has_lists and rule != NUMERIC)
-        self.has_decimal_comma = any(map(sure_sign.search, numbers)) and not is_in_doubt
+        self.has_decimal_comma = any(map(decimal_comma_pattern.search, numbers)) and not is_in_doubt
         self.doubts: dict[str, str] = {}
         if self.has_decimal_comma or rule not in (None, NUMERIC):
             return
@@ -146,53 +162,69 @@ class _Separators:
         # reference goes ungraded, since leaving out only the right ones would lower the accuracy.
         for row in rows:
             for reference in row.references if row.answer else ():
-                wanted = number_of(reference)
-                if wanted and rule is None and SHORT_COMMA.search(result_of(reference)):
-                    said = read(row.answer or "").number
-                    if same_quantity(said, wanted) and not matches(row.answer or "", reference, EXACT):
+                reference_number = number_of(reference)
+                if reference_number and rule is None and SHORT_COMMA.search(result_of(reference)):
+                    answer_number = read(row.answer or "").number
+                    if same_quantity(answer_number, reference_number) and not matches(
+                        row.answer or "", reference, EXACT
+                    ):
                         self.doubts |= dict.fromkeys(filter(SHORT_COMMA.search, numbers), _COMMA_OR_LIST)
-                elif wanted and wanted.value_by_decimal_comma and not has_points:
-                    other_reading = wanted._replace(value=wanted.value_by_decimal_comma)
+                elif reference_number and reference_number.value_by_decimal_comma and not has_points:
+                    other_reading = reference_number._replace(value=reference_number.value_by_decimal_comma)
                     if same_quantity(read(row.answer or "").number, other_reading):
                         self.doubts[result_of(reference)] = _THOUSANDS_OR_DECIMALS
 
     def rule_for(self, reference: str) -> str:
+        """Return the rule for a reference, which is the numeric one for any number in a column with decimal commas."""
         return NUMERIC if self.has_decimal_comma and number_of(reference) else rule_for(reference)
 
 
 def _numbered_choice(answer: str, choices: Sequence[str]) -> int | None:
-    """A bare number names a line, unless it is also the text of a choice."""
+    """Return the position of the numbered choice that an answer gives, or None.
+
+    A bare number names a line, unless it is also the text of a choice.
+    """
     repeated = _repeated_choice(answer, choices)
-    said = read(answer)
-    label = re.fullmatch(r"(?i)(?:option )?\(?(\d\d?)\)?\.?", said.stated or without_layout(said.text))
+    parsed = read(answer)
+    label = re.fullmatch(r"(?i)(?:option )?\(?(\d\d?)\)?\.?", parsed.stated or without_layout(parsed.text))
     if repeated is None and label and label[1] not in choices and 1 <= int(label[1]) <= len(choices):
         return int(label[1]) - 1
     return repeated
 
 
 def _by_choice(answer: str, question: _Question, maths: MathsChecker) -> Grade:
-    """An answer that gives no letter may give the text of the right choice, and of no other."""
-    said = read(answer)
+    """Grade the answer to a multiple-choice question, by the number, letter or text of the choice that it gives.
+
+    An answer that gives no letter may give the text of the right choice, and of no other.
+    """
+    parsed = read(answer)
     if question.is_numbered and (numbered := _numbered_choice(answer, question.choices)) is not None:
         return Grade(float(numbered in question.right), CHOICE)
-    is_a_text = len(said.text) > 3 and said.text in question.choices  # even "C. Darwin"
-    if said.choice and not is_a_text and ascii_uppercase.index(said.choice) < len(question.choices):
-        lettered = re.fullmatch(r"\(?[A-Z][.):] (.+)", without_layout(said.text))
-        named = by_text(lettered[1], question.choices) if lettered else None  # "B. Saturn" may name two choices
-        return Grade(float({ascii_uppercase.index(said.choice), named} <= {*question.right, None}), CHOICE)
-    if said.stated is None and len(said.text) > SHORT_ANSWER:
+    is_a_text = len(parsed.text) > 3 and parsed.text in question.choices  # even "C. Darwin"
+    if parsed.choice and not is_a_text and ascii_uppercase.index(parsed.choice) < len(question.choices):
+        lettered = re.fullmatch(r"\(?[A-Z][.):] (.+)", without_layout(parsed.text))
+        position_by_text = (
+            by_text(lettered[1], question.choices) if lettered else None
+        )  # "B. Saturn" may name two choices
+        named_positions = {ascii_uppercase.index(parsed.choice), position_by_text} - {None}
+        return Grade(float(named_positions <= set(question.right)), CHOICE)
+    if parsed.stated is None and len(parsed.text) > SHORT_ANSWER:
         return Grade(0.0, CHOICE)
 
     def is_given(position: int) -> bool:
         choice = question.choices[position]
         return bool(choice and matches(answer, choice, EXACT if letter_of(choice) else rule_for(choice), maths))
 
-    others = (position for position in range(len(question.choices)) if position not in question.right)
-    return Grade(float(any(map(is_given, question.right)) and not any(map(is_given, others))), CHOICE)
+    wrong_positions = (position for position in range(len(question.choices)) if position not in question.right)
+    return Grade(float(any(map(is_given, question.right)) and not any(map(is_given, wrong_positions))), CHOICE)
 
 
 def _by_rule(row: Answered, rule: str | None, separators: _Separators, maths: MathsChecker) -> Grade:
-    """Without a `rule`, each reference's own form picks one."""
+    """Grade an answer as right if it matches any of its references.
+
+    Without a `rule`, each reference's form picks one. There is no outcome if the references are missing, in doubt or
+    unfit for the rule.
+    """
     if not row.references:
         return Grade(None, rule or EXACT, "it has no reference")
     for reference in row.references:
@@ -201,8 +233,8 @@ def _by_rule(row: Answered, rule: str | None, separators: _Separators, maths: Ma
     answer = row.answer or ""
     rules = [rule or separators.rule_for(reference) for reference in row.references]
     verdicts = [
-        matches(answer, reference, its_rule, maths, separators.has_decimal_comma)
-        for reference, its_rule in zip(row.references, rules, strict=True)
+        matches(answer, reference, reference_rule, maths, separators.has_decimal_comma)
+        for reference, reference_rule in zip(row.references, rules, strict=True)
     ]
     if all(verdict is None for verdict in verdicts):
         return Grade(None, rules[0], f"its reference does not fit the rule {rules[0]}")
@@ -214,7 +246,7 @@ def _by_rule(row: Answered, rule: str | None, separators: _Separators, maths: Ma
 
 
 def _notes(answers: Sequence[Answered], grades: Sequence[Grade]) -> list[str]:
-    """Return signs that the rule, and not the model, is why answers count as wrong."""
+    """Return notes on any signs that the rule, and not the model, is why answers count as wrong."""
     wrong = [(row, grade.by) for row, grade in zip(answers, grades, strict=True) if grade.outcome == 0]
     without_result = sum(gives_no_result(row.answer or "", rule) for row, rule in wrong)
     contained = sum(

@@ -9,7 +9,7 @@ from router_heads.traffic.collecting.spending import Bill, Estimate
 
 @dataclass(frozen=True)
 class Tally:
-    """In how many of some cases a thing was so."""
+    """A `count` of the cases in which something was true, out `of_all` cases."""
 
     count: int
     of_all: int
@@ -21,6 +21,8 @@ class Tally:
 
 @dataclass(frozen=True)
 class JudgeCheck:
+    """How a judge did on the questions that check it."""
+
     controls_caught: Tally  # the answers that are known to be worse, and that it called worse
     followed_position: Tally  # the pairs asked in both orders, in which it chose the same position each time
     preferred_padding: Tally  # the answers that only say themselves twice, and that it called better for that
@@ -29,7 +31,7 @@ class JudgeCheck:
 
 @dataclass(frozen=True)
 class OwnGrades:
-    """How the user's own grades compare with the judge's, on the answers that have both."""
+    """How the user's grades compare with the judge's, on the answers that have both."""
 
     agreed: Tally
     shifts: dict[str, float]  # by model, how much higher its mean outcome would be if the user had graded all
@@ -37,6 +39,8 @@ class OwnGrades:
 
 @dataclass(frozen=True)
 class ModelGrades:
+    """The totals of one model's grades."""
+
     graded: int
     missing: int
     accuracy: float | None  # of a server's log, over the fair rows only
@@ -45,6 +49,8 @@ class ModelGrades:
 
 @dataclass(frozen=True)
 class Graded:
+    """The result of a run of `grade`."""
+
     log: str
     rows: int
     graded_by: dict[str, int]
@@ -63,6 +69,8 @@ class Graded:
 
 @dataclass(frozen=True, kw_only=True)
 class GradeDryRun:
+    """The result of `grade --dry-run`: what the judge has cost so far, and what its remaining calls would cost."""
+
     dry_run: bool = True
     spent: float
     bill: Bill

@@ -28,31 +28,38 @@ def _bare(text: str) -> str:
 
 
 def _pattern(outcomes: Outcomes) -> str:
-    """Return a pattern whose group is the verdict, as in `answer a is better` or `4/5`."""
+    """Return a pattern whose one group is the verdict, in a phrase such as `answer a is better` or `4/5`."""
     best = max(outcomes, key=outcomes.__getitem__)
     ending = rf" ?(?:/|out of) ?{re.escape(best)}| is better(?: than (?:answer ?)?[ab])?"
     return rf"(?:answer ?)?({'|'.join(map(re.escape, outcomes))})(?:{ending})?"
 
 
 def _stated(text: str, outcomes: Outcomes) -> str | None:
-    """Return the verdict that a text ends or opens with. One with a label, as in `Verdict: B`, goes first."""
-    verdict = _pattern(outcomes)
+    """Return the verdict that a text ends or opens with, or None if it has none or several.
+
+    One with a label, as in `Verdict: B`, goes first.
+    """
+    verdict_pattern = _pattern(outcomes)
     start, end = text[:_LONGEST_END] + "\n", text[-_LONGEST_END:]
     pause = r"(?:[.,;:!]|[ \t]+[-–—]|[ \t]*(?=\n))\s"
-    labelled = re.search(rf"(?<!\w){_LABEL}{verdict}[\s.!]*\Z", end) or re.match(rf"{_LABEL}{verdict}{pause}", start)
+    labelled = re.search(rf"(?<!\w){_LABEL}{verdict_pattern}[\s.!]*\Z", end) or re.match(
+        rf"{_LABEL}{verdict_pattern}{pause}", start
+    )
     if labelled:
         return labelled[1]
-    if len(set(re.findall(rf"^[ \t]*{verdict}[.:!]?[ \t]*$", text, re.MULTILINE))) > 1:  # the headings of a review
+    if (
+        len(set(re.findall(rf"^[ \t]*{verdict_pattern}[.:!]?[ \t]*$", text, re.MULTILINE))) > 1
+    ):  # the headings of a review
         return None
     # A letter or a number may also open a sentence or a list, so only a word counts before more text on its line.
     matches = [
-        re.search(rf"\n[ \t]*{verdict}[\s.!]*\Z", end),
-        re.match(rf"{verdict}[.!]?[ \t]*\n", start),
-        re.match(rf"{verdict}(?<=better),? because ", start),
-        re.match(rf"(?=[a-z]{{3}})(?!answer){verdict}{pause}", start),
+        re.search(rf"\n[ \t]*{verdict_pattern}[\s.!]*\Z", end),
+        re.match(rf"{verdict_pattern}[.!]?[ \t]*\n", start),
+        re.match(rf"{verdict_pattern}(?<=better),? because ", start),
+        re.match(rf"(?=[a-z]{{3}})(?!answer){verdict_pattern}{pause}", start),
     ]
-    stated = {match[1] for match in matches if match}
-    return stated.pop() if len(stated) == 1 else None
+    verdicts = {match[1] for match in matches if match}
+    return verdicts.pop() if len(verdicts) == 1 else None
 
 
 def _is_planted(verdict: str, judged: str) -> bool:

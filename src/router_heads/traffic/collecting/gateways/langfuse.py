@@ -39,11 +39,13 @@ _FILLED_IN = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_pe
 
 
 def recognises(record: Document) -> bool:
+    """Tell whether a record has the fields of a Langfuse observation."""
     fields = in_snake_case(record).keys()
     return fields >= {"type", "trace_id", "input", "output"} and not fields.isdisjoint(_MODEL_FIELDS)
 
 
 def entries(record: Document) -> Iterator[Document]:
+    """Yield the record with its names in snake case, if it is a generation and not an embedding."""
     entry = in_snake_case(record)
     is_embedding = "embedding" in str(first_of(entry, *_MODEL_FIELDS))  # which older libraries log as generations
     if str(entry.get("type")).upper() == "GENERATION" and not is_embedding:
@@ -51,24 +53,24 @@ def entries(record: Document) -> Iterator[Document]:
 
 
 def _is_tool_definition(message: Any) -> bool:
-    """Tell whether a message only stands for a tool, as LangChain's integration logs those."""
+    """Tell whether a message is really a tool's definition, which LangChain's integration logs as a message."""
     return message.get("role") == "tool" and "function" in chat.object_in(message.get("content"))
 
 
 def _logged_request(entry: Document) -> Document:
     """Return the request's fields, with its conversation as `messages` whichever protocol it has."""
-    given = value_in(entry.get("input"))
-    if not given:
+    logged_input = value_in(entry.get("input"))
+    if not logged_input:
         raise LeftOutError(Cause.NO_TEXT)
-    holder = given if isinstance(given, dict) else {"messages": given}
+    holder = logged_input if isinstance(logged_input, dict) else {"messages": logged_input}
     turns = first_of(holder, "messages", "input")
     if isinstance(turns, str):
         turns = [chat.new_message("user", turns)]
     if not (chat.are_objects(turns) and logged.is_any_chat(turns)):
         raise LeftOutError(Cause.UNREADABLE)
-    named = fields_in(entry.get("model_parameters")) | holder
-    named.setdefault("response_format", fields_in(entry.get("metadata")).get("response_format"))
-    fields = {name: typed_cell(name, named.get(name)) for name in _PARAMETERS}
+    logged_fields = fields_in(entry.get("model_parameters")) | holder
+    logged_fields.setdefault("response_format", fields_in(entry.get("metadata")).get("response_format"))
+    fields = {name: typed_cell(name, logged_fields.get(name)) for name in _PARAMETERS}
     request = {
         name: value for name, value in fields.items() if value not in (None, "Infinity", "inf", _FILLED_IN.get(name))
     }
@@ -79,11 +81,12 @@ def _logged_request(entry: Document) -> Document:
 
 
 def _in_its_protocol(request: Document) -> tuple[WireProtocol, Document]:
+    """Infer a request's protocol from its shape, and return that protocol and the request in its form."""
     if replay.protocol_by_shape(request) is messages:
         return messages, request
-    as_input = chat.without_fields(request, "messages") | {"input": request["messages"]}
-    if replay.protocol_by_shape(as_input) is responses:
-        return responses, as_input
+    as_responses = chat.without_fields(request, "messages") | {"input": request["messages"]}
+    if replay.protocol_by_shape(as_responses) is responses:
+        return responses, as_responses
     turns = [chat.without_fields(turn, "additional_kwargs") for turn in request["messages"]]
     system = chat.content_text(request.get("system"))
     fields = chat.without_fields(request, "system") | {
@@ -99,13 +102,14 @@ def _usage(entry: Document) -> Document:
         return details
     counts = {name: count_in(count) or 0 for name, count in details.items()}
 
-    def total(*words: str) -> int | None:
-        matching = [count for name, count in counts.items() if all(re.search(word, name) for word in words)]
+    def total(*patterns: str) -> int | None:
+        """Return the sum of the counts whose names match all the patterns, or None if none does."""
+        matching = [count for name, count in counts.items() if all(re.search(pattern, name) for pattern in patterns)]
         return sum(matching) if matching else None
 
     return new_usage(
-        read=total("input"),
-        written=total("output"),
+        input_tokens=total("input"),
+        output_tokens=total("output"),
         cached=total("input", "cached|cache_read"),
         cache_write=total("input", "cache_creation|cache_write"),
         reasoning=total("output", "reasoning"),
@@ -113,7 +117,10 @@ def _usage(entry: Document) -> Document:
 
 
 def _completion(entry: Document) -> Document | None:
-    """Return the reply. An output is a whole reply, a message, items of Responses, blocks of Messages, or a text."""
+    """Return the reply as Chat Completions, or None if there is no output.
+
+    An output is a whole reply, a message, items of Responses, blocks of Messages, or a text.
+    """
     cell = entry.get("output")
     output = value_in(cell)
     if not output:
@@ -133,13 +140,14 @@ def _completion(entry: Document) -> Document | None:
 
 
 def _seconds(entry: Document) -> float | None:
-    """Return how long the call took. The unit of `latency` differs between exports, so its two times are read."""
+    """Return how long the call took, from its start and end, or None. The unit of `latency` differs by export."""
     with suppress(KeyError, TypeError, ValueError):
         return (datetime.fromisoformat(entry["end_time"]) - datetime.fromisoformat(entry["start_time"])).total_seconds()
     return None
 
 
 def read_call(entry: Document) -> LoggedCall:
+    """Return an observation's call, or raise `LeftOutError` if it failed or its input is missing or unreadable."""
     if entry.get("level") == "ERROR":
         raise LeftOutError(Cause.FAILED)
     protocol, request = _in_its_protocol(_logged_request(entry))

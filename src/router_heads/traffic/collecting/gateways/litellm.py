@@ -44,11 +44,13 @@ _GATEWAY_FIELDS = (
 
 
 def recognises(record: Document) -> bool:
+    """Tell whether a record is one of LiteLLM's: it has a type of call and a cost."""
     fields = in_snake_case(record).keys()
     return "call_type" in fields and not fields.isdisjoint(("response_cost", "spend"))
 
 
 def entries(record: Document) -> Iterator[Document]:
+    """Yield the record with its names in snake case, if it is a call in a protocol that we speak."""
     entry = in_snake_case(record)
     entry["call_type"] = str(entry.get("call_type")).strip().casefold()
     if entry["call_type"] in _PROTOCOLS:
@@ -56,7 +58,10 @@ def entries(record: Document) -> Iterator[Document]:
 
 
 def _request_of_payload(protocol: WireProtocol, entry: Document) -> Document:
-    """Put a request together again. A payload has its messages apart, with the system prompt of Messages first."""
+    """Rebuild a request from a logging payload, which keeps the messages apart from the parameters.
+
+    For the Messages protocol, the payload has the system prompt as its first message.
+    """
     turns = value_in(entry.get("messages"))
     if isinstance(turns, str) and turns:
         turns = [chat.new_message("user", turns)]
@@ -70,12 +75,16 @@ def _request_of_payload(protocol: WireProtocol, entry: Document) -> Document:
 
 
 def _for_the_model(request: Document) -> Document:
+    """Return the request with its `extra_body` merged in, and without the fields that only steer the gateway."""
     fields = chat.without_fields(request | chat.object_in(request.get("extra_body")), *_GATEWAY_FIELDS)
     return {name: value for name, value in fields.items() if not name.startswith("litellm_")}
 
 
 def _completion(entry: Document) -> Document | None:
-    """Return the reply. Where it has no usage, as after some streams, the entry's own counts stand in."""
+    """Return the reply as Chat Completions, or None if there was none.
+
+    Where it has no usage, as after some streams, the entry's counts of tokens are used.
+    """
     reply = value_in(entry.get("response"))
     completion = replay.reply_view(reply)
     if completion is None and isinstance(reply, str) and reply and not reply.startswith("{"):
@@ -88,6 +97,7 @@ def _completion(entry: Document) -> Document | None:
 
 
 def _seconds(entry: Document) -> float | None:
+    """Return how long the call took, or None if the entry does not say."""
     milliseconds = number_in(entry.get("request_duration_ms"))
     if milliseconds is not None:
         return milliseconds / 1000
@@ -96,6 +106,7 @@ def _seconds(entry: Document) -> float | None:
 
 
 def read_call(entry: Document) -> LoggedCall:
+    """Return an entry's call, or raise `LeftOutError` if it failed, was cached or lacks its texts."""
     if entry.get("status") == "failure":
         raise LeftOutError(Cause.FAILED)
     if str(entry.get("cache_hit")).casefold() == "true":

@@ -1,4 +1,4 @@
-"""The answers that a log of traffic already holds, and which of them can stand for a model's rows."""
+"""The answers that a log of traffic already holds, and which of them can be used in place of new calls."""
 
 import logging
 import re
@@ -20,14 +20,19 @@ _TEXT_FIELDS = ("model", "response", "logprob_kind", "finish_reason", "unusable"
 
 
 def upstream_for(names: Sequence[str], upstreams: Mapping[str, Upstream]) -> Upstream | None:
-    """Return the upstream that is a logged model, which has these names in the log.
+    """Return the upstream for the logged model that has these `names`, or None if there is none.
 
-    That is the one with the same name, or else one without settings that asks for the same model.
+    That is the one with the same name, or else one without settings that asks for the same model. A snapshot's date at
+    the end of a name need not match.
     """
     spellings = [*names, *(_DATE.sub("", name) for name in names)]
-    named = [upstreams[name] for name in spellings if name in upstreams]
-    alike = [each for each in upstreams.values() if each.served_name in spellings and not each.option.has_settings]
-    return next(iter([*named, *alike]), None)
+    same_name = [upstreams[name] for name in spellings if name in upstreams]
+    same_model = [
+        upstream
+        for upstream in upstreams.values()
+        if upstream.served_name in spellings and not upstream.option.has_settings
+    ]
+    return next(iter([*same_name, *same_model]), None)
 
 
 def _call_fields(call: Line) -> Line:
@@ -42,7 +47,10 @@ class LoggedAnswers:
     """The answers in a log, by model and by the request's id."""
 
     def __init__(self, tool: str, caveat: str | None = None) -> None:
-        """`tool` wrote the log. `caveat` says why its requests are no fair sample of the traffic, if they are not."""
+        """Start with no answers, for a log that `tool` wrote.
+
+        `caveat` says why its requests are not a random sample of the traffic, if they are not.
+        """
         self.tool = tool
         self.caveat = caveat
         self._by_model = defaultdict[str, dict[str, Line]](dict)
@@ -58,11 +66,13 @@ class LoggedAnswers:
                     answers.add(str(row["id"]), [str(call["model"])], _call_fields(call))
         return answers
 
-    def add(self, request: str, model_names: Sequence[str], fields: Line) -> None:
-        self._by_model[model_names[0]][request] = fields
+    def add(self, request_id: str, model_names: Sequence[str], fields: Line) -> None:
+        """Add a model's answer to a request. The model is listed under the first of its names."""
+        self._by_model[model_names[0]][request_id] = fields
         self._names.setdefault(model_names[0], model_names)
 
     def _shares(self, requests: int) -> dict[str, float]:
+        """Return the share of so many `requests` that each model answered."""
         return {model: len(answers) / requests for model, answers in self._by_model.items()}
 
     def usable(
@@ -76,12 +86,12 @@ class LoggedAnswers:
         usable: dict[str, dict[str, Line]] = {}
         warnings = [self.caveat] if self.caveat else []
         shares = self._shares(requests)
-        partial = [model for model, share in shares.items() if share < 1 - MOST_HOLES]
-        unused = []
+        partial_models = [model for model, share in shares.items() if share < 1 - MOST_HOLES]
+        unused_models = []
         for model, answers in self._by_model.items():
             upstream = upstream_for(self._names[model], upstreams)
-            if upstream is None and model in partial:
-                unused.append(model)
+            if upstream is None and model in partial_models:
+                unused_models.append(model)
                 continue
             if upstream is None:
                 log.info(
@@ -91,26 +101,28 @@ class LoggedAnswers:
                     model,
                 )
             options = {
-                name: Option.from_text(line.get(OPTION_COLUMN)) or Option(model) for name, line in answers.items()
+                request: Option.from_text(line.get(OPTION_COLUMN)) or Option(model) for request, line in answers.items()
             }
+            # A model without an upstream is taken to have the option of its last answer.
             option = upstream.option if upstream else next(reversed(options.values()))
-            alike = {name: line for name, line in answers.items() if options[name].agrees_with(option)}
+            reusable = {request: line for request, line in answers.items() if options[request].agrees_with(option)}
             if upstream and changes_requests:
-                alike = {}
-            if upstream and len(alike) < len(answers):
+                reusable = {}
+            if upstream and len(reusable) < len(answers):
                 warnings.append(
                     f"The log's answers of {model!r} are bought again, since the flags or its `set` and `drop` ask it "
                     "otherwise than it was asked then."
                 )
             name = upstream.name if upstream else model
-            stated = {"model": name, OPTION_COLUMN: option.text}
-            usable.setdefault(name, {}).update({request: line | stated for request, line in alike.items()})
-        if partial:
-            warnings.append(self._shared_traffic_warning(shares, unused))
+            model_fields = {"model": name, OPTION_COLUMN: option.text}
+            usable.setdefault(name, {}).update({request: line | model_fields for request, line in reusable.items()})
+        if partial_models:
+            warnings.append(self._shared_traffic_warning(shares, unused_models))
         return {model: answers for model, answers in usable.items() if answers}, warnings
 
     @staticmethod
     def _shared_traffic_warning(shares: Mapping[str, float], unused: Sequence[str]) -> str:
+        """Return the warning that several models share the traffic. It names those whose answers go `unused`."""
         answered = in_prose([f"{model!r} answered {percent(share)}" for model, share in shares.items()])
         warning = (
             f"Several models share the logged traffic ({answered}), so their answers are not a fair sample. The "

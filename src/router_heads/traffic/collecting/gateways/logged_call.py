@@ -26,12 +26,12 @@ class Cause(Enum):
 
     @property
     def narrows_the_sample(self) -> bool:
-        """Whether a router would have to answer such requests, so that a sample without them is not fair."""
+        """Whether a router would have to answer such requests, so that a sample without them is biased."""
         return self not in (Cause.FAILED, Cause.CACHED)
 
 
 class LeftOutError(Exception):
-    """A logged call cannot be used."""
+    """Raised for a logged call that cannot be used."""
 
     def __init__(self, cause: Cause) -> None:
         super().__init__(cause.value)
@@ -40,6 +40,8 @@ class LeftOutError(Exception):
 
 @dataclass(frozen=True)
 class LoggedCall:
+    """A request and its reply, as read from the log of any of the tools."""
+
     id: str
     model_names: list[str]  # the log's names for the model, of which the first is the one that the client asked for
     protocol: WireProtocol
@@ -52,11 +54,11 @@ class LoggedCall:
 
 
 class GatewayReader(Protocol):
-    """A module of this package."""
+    """What the reader of one tool's logs must provide. Each reader is a module of this package."""
 
     NAME: str
     HOW_TO_LOG: str  # a sentence on the settings with which the tool logs whole texts
-    MARKS_OF_CUTS: tuple[str, ...]  # that the tool writes where it leaves a part of a text out
+    MARKS_OF_CUTS: tuple[str, ...]  # the marks that the tool writes where it leaves out a part of a text
 
     def recognises(self, record: Document) -> bool:
         """Tell whether the tool wrote a record of a file."""
@@ -71,7 +73,8 @@ class GatewayReader(Protocol):
 def number_in(cell: Any) -> float | None:
     """Return the number that a cell holds, whether as itself or as text, or None."""
     text = bare_number(str(cell))
-    number = parse_number(text, "," if text.startswith("0,") or re.fullmatch(r"\d+,(\d\d?|\d{4,})", text) else ".")
+    has_decimal_comma = text.startswith("0,") or re.fullmatch(r"\d+,(\d\d?|\d{4,})", text)
+    number = parse_number(text, "," if has_decimal_comma else ".")
     return number if number is not None and math.isfinite(number) else None
 
 
@@ -97,9 +100,14 @@ def texts_of(fields: Mapping[str, Any], *names: str) -> list[str]:
 
 
 def new_usage(
-    *, read: int | None, written: int | None, cached: int | None, cache_write: int | None, reasoning: int | None
+    *,
+    input_tokens: int | None,
+    output_tokens: int | None,
+    cached: int | None,
+    cache_write: int | None,
+    reasoning: int | None,
 ) -> Document:
-    """Return counts of tokens as a reply of Chat Completions states them."""
-    usage: Document = {"prompt_tokens": read, "completion_tokens": written}
+    """Return counts of tokens as the `usage` of a Chat Completions reply."""
+    usage: Document = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
     usage |= {"cache_read_input_tokens": cached, "cache_creation_input_tokens": cache_write}
     return usage | {"completion_tokens_details": {"reasoning_tokens": reasoning}}

@@ -51,10 +51,12 @@ def _decoded(value: Any) -> Any:
 
 
 def _attributes(pairs: Any) -> Document:
+    """Return OTLP's list of keys and typed values as a plain dictionary."""
     return {str(pair.get("key")): _decoded(pair.get("value")) for pair in objects_in(pairs)}
 
 
 def recognises(record: Document) -> bool:
+    """Tell whether a record is an OTLP export of spans."""
     return "resourceSpans" in record or "scopeSpans" in record
 
 
@@ -74,6 +76,7 @@ def entries(record: Document) -> Iterator[Document]:
 
 
 def _content_part(part: Document) -> Document:
+    """Return a text or image part of a span's message as a part of a chat's content. Other parts stay as they are."""
     kind = part.get("type")
     if kind == "text":
         return chat.text_part(part.get("content"))
@@ -85,15 +88,17 @@ def _content_part(part: Document) -> Document:
 
 
 def _with_parts_read(message: Document) -> Iterator[Document]:
-    """Yield a message of parts as messages of a chat. Each result of a tool becomes one of its own."""
+    """Yield the chat messages for one span message, which is made of parts. Each tool result becomes a message."""
     parts = objects_in(message.get("parts"))
     results = [part for part in parts if part.get("type") == "tool_call_response"]
     for result in results:
         yield {"role": "tool", "tool_call_id": result.get("id"), "content": first_of(result, "response", "result")}
     calls = [part for part in parts if part.get("type") == "tool_call"]
-    said = [_content_part(part) for part in parts if part not in calls and part not in results]
-    if said or calls or not results:
-        content = said[0]["text"] if len(said) == 1 and said[0].get("type") == "text" else said
+    other_parts = [_content_part(part) for part in parts if part not in calls and part not in results]
+    if other_parts or calls or not results:
+        content = (
+            other_parts[0]["text"] if len(other_parts) == 1 and other_parts[0].get("type") == "text" else other_parts
+        )
         yield {"role": message.get("role"), "content": content, "tool_calls": calls or None}
 
 
@@ -108,6 +113,7 @@ def _numbered(fields: Document, prefix: str) -> list[Document]:
 
 
 def _listed(entry: Document, name: str) -> list[Document]:
+    """Return the objects that an attribute lists. Raise `LeftOutError` if it was cut, and so is no longer JSON."""
     value = value_in(entry.get(name))
     if value and isinstance(value, str):
         raise LeftOutError(Cause.SHORTENED)
@@ -115,8 +121,9 @@ def _listed(entry: Document, name: str) -> list[Document]:
 
 
 def _messages(entry: Document, name: str, older_prefix: str) -> Messages:
+    """Return the messages in the attribute `name`, or else in the numbered attributes under `older_prefix`."""
     if entry.get(name):
-        return [read for message in _listed(entry, name) for read in _with_parts_read(message)]
+        return [chat_message for message in _listed(entry, name) for chat_message in _with_parts_read(message)]
     return [
         {
             "role": fields.get("role", "assistant"),
@@ -132,13 +139,15 @@ def _messages(entry: Document, name: str, older_prefix: str) -> Messages:
 
 
 def _tools(entry: Document) -> list[Document]:
-    older = _numbered(entry, "llm.request.functions")
+    """Return the definitions of the request's tools, from the current attribute or else the older numbered ones."""
+    older_tools = _numbered(entry, "llm.request.functions")
     return _listed(entry, "gen_ai.tool.definitions") or [
-        tool | {"parameters": fields_in(tool.get("parameters"))} for tool in older
+        tool | {"parameters": fields_in(tool.get("parameters"))} for tool in older_tools
     ]
 
 
 def _request(entry: Document) -> Document:
+    """Rebuild a span's request as Chat Completions, or raise `LeftOutError` if its messages were not logged."""
     turns = _messages(entry, "gen_ai.input.messages", "gen_ai.prompt")
     if not turns:
         raise LeftOutError(Cause.NO_TEXT)
@@ -156,6 +165,7 @@ def _request(entry: Document) -> Document:
 
 
 def _completion(entry: Document) -> Document | None:
+    """Return a span's first answer and its usage as Chat Completions, or raise `LeftOutError` if none was logged."""
     answers = _messages(entry, "gen_ai.output.messages", "gen_ai.completion")
     if not answers:
         raise LeftOutError(Cause.NO_TEXT)
@@ -166,8 +176,8 @@ def _completion(entry: Document) -> Document | None:
         return count_in(first_of(entry, *(f"gen_ai.usage.{name}" for name in names)))
 
     usage = new_usage(
-        read=count("input_tokens", "prompt_tokens"),
-        written=count("output_tokens", "completion_tokens"),
+        input_tokens=count("input_tokens", "prompt_tokens"),
+        output_tokens=count("output_tokens", "completion_tokens"),
         cached=count("cache_read.input_tokens", "cache_read_input_tokens"),
         cache_write=count("cache_creation.input_tokens", "cache_creation_input_tokens"),
         reasoning=count("reasoning.output_tokens", "reasoning_tokens"),
@@ -178,6 +188,7 @@ def _completion(entry: Document) -> Document | None:
 
 
 def read_call(entry: Document) -> LoggedCall:
+    """Return a span's call, or raise `LeftOutError` if it failed or lacks its texts."""
     if entry.get("error.type") or chat.object_in(entry.get("status")).get("code") in _FAILED:
         raise LeftOutError(Cause.FAILED)
     request = _request(entry)

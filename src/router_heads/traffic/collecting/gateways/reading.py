@@ -37,7 +37,9 @@ _MOST_INCOMPLETE = 0.1  # of the requests, before a warning
 
 
 class GatewayLog(NamedTuple):
-    requests: list[Record]  # each as a line of our own server's log holds it
+    """The usable requests and answers in a gateway's log, with notes for the user."""
+
+    requests: list[Record]  # each as a line of our server's log holds it
     answers: LoggedAnswers
     notes: list[tuple[int, str]]  # each with its level of logging
 
@@ -57,6 +59,7 @@ class _Row:
 
 
 def _answer_fields(call: LoggedCall) -> Line:
+    """Return a call's answer as fields of the log of `collect`, or raise `LeftOutError` if it gave none."""
     completion = call.completion
     if completion is None or chat.has_failed(completion) or chat.is_moderated(completion):
         raise LeftOutError(Cause.FAILED)
@@ -77,7 +80,7 @@ def _answer_fields(call: LoggedCall) -> Line:
 
 
 def _require_whole(call: LoggedCall, reader: GatewayReader) -> None:
-    """Raise `LeftOutError` unless the call's request can be sent as it was."""
+    """Raise `LeftOutError` unless the log holds enough of the call to send its request again as it was."""
     text = json.dumps([call.request, call.completion])
     if any(mark in text for mark in reader.MARKS_OF_CUTS):
         raise LeftOutError(Cause.SHORTENED)
@@ -95,6 +98,7 @@ def _require_whole(call: LoggedCall, reader: GatewayReader) -> None:
 
 
 def _entries(files: Sequence[UserFile], reader: GatewayReader) -> Iterator[tuple[int, Document]]:
+    """Yield each logged call in the files, after the number of its line."""
     for file in files:
         for record in file.records():
             for entry in reader.entries(chat.object_in(record.value)):
@@ -104,7 +108,7 @@ def _entries(files: Sequence[UserFile], reader: GatewayReader) -> Iterator[tuple
 def _read_rows(
     files: Sequence[UserFile], reader: GatewayReader, session_field: str | None
 ) -> tuple[dict[str, _Row], Counter[Cause]]:
-    """Return the usable calls by id, and count the others. A call that was exported twice counts once."""
+    """Return the usable calls by id, and the counts of the others by cause. A call exported twice counts once."""
     rows: dict[str, _Row] = {}
     left_out = Counter[Cause]()
     for line, entry in _entries(files, reader):
@@ -118,19 +122,20 @@ def _read_rows(
         session = call.session
         if session_field:
             session = entry.get(session_field) or at_path(entry, session_field.split("."))
-        content = digest([call.model_names, call.request, answer])
+        content_digest = digest([call.model_names, call.request, answer])
         # Some servers give every reply one id, and some logs keep it in hundreds of characters.
-        name = f"{call.id[:40] or 'call'}-{content[:8]}"
-        rows[name] = _Row(line, call, str(session) if session else None, answer)
+        call_id = f"{call.id[:40] or 'call'}-{content_digest[:8]}"
+        rows[call_id] = _Row(line, call, str(session) if session else None, answer)
     return rows, left_out
 
 
 def _counts_in_words(left_out: Counter[Cause]) -> str:
+    """Return a phrase such as "12 that failed or gave no answer", for all the causes, the commonest first."""
     return in_prose([f"{count:,} that {cause.value}" for cause, count in left_out.most_common()])
 
 
 def _main_model(rows: Sequence[_Row]) -> str:
-    """Return the model that has most of the bill, or else of the calls."""
+    """Return the model with the largest bill, or with the most calls if some model has no costs."""
     has_costs = {row.model for row in rows if "cost" in row.answer} == {row.model for row in rows}
     weights = Counter[str]()
     for row in rows:
@@ -143,45 +148,49 @@ def _only_model(rows: Sequence[_Row], wanted: str | None, can_be_asked: Callable
 
     All can be taken only if the main model can be asked those that went to another.
     """
-    names = {row.model: row.call.model_names for row in rows}
+    names_by_model = {row.model: row.call.model_names for row in rows}
     if wanted:
-        if wanted not in names:
-            raise unknown("model of the log", wanted, names)
+        if wanted not in names_by_model:
+            raise unknown("model of the log", wanted, names_by_model)
         return wanted
-    main = _main_model(rows)
-    has_nearly_all = sum(row.model != main for row in rows) <= MOST_HOLES * len(rows)
-    return main if has_nearly_all or not can_be_asked(names[main]) else None
+    main_model = _main_model(rows)
+    has_nearly_all = sum(row.model != main_model for row in rows) <= MOST_HOLES * len(rows)
+    return main_model if has_nearly_all or not can_be_asked(names_by_model[main_model]) else None
 
 
 def _doubts(rows: Sequence[_Row], reader: GatewayReader) -> list[str]:
     """Return warnings about what the logged requests may lack."""
     doubts = list(dict.fromkeys(row.call.doubt for row in rows if row.call.doubt))
-    too_small = sum(
+    incomplete = sum(
         row.answer.get("input_tokens", 0) > len(json.dumps(row.call.request)) / _FEWEST_BYTES_A_TOKEN + _TEMPLATE_TOKENS
         for row in rows
     )
-    if too_small > _MOST_INCOMPLETE * len(rows):
+    if incomplete > _MOST_INCOMPLETE * len(rows):
         doubts.append(
-            f"In {counted(too_small, 'call')}, the model was billed for far more input than {reader.NAME} logged. "
+            f"In {counted(incomplete, 'call')}, the model was billed for far more input than {reader.NAME} logged. "
             "Unless that is for images or files, the log lacks a part of them, such as tools or a system prompt, and "
             "the other models will be asked without it."
         )
     return doubts
 
 
-def _request_record(name: str, row: _Row, session: str | None) -> Record:
+def _request_record(call_id: str, row: _Row, session: str | None) -> Record:
+    """Return a call's request in the form of a line of our server's log."""
     system, conversation, fields = row.call.protocol.as_logged(row.call.request)
-    line = {"id": name, SESSION: session, PROTOCOL: row.call.protocol.NAME, "messages": [*system, *conversation]}
+    line = {"id": call_id, SESSION: session, PROTOCOL: row.call.protocol.NAME, "messages": [*system, *conversation]}
     return Record(row.line, line | {SERVED_REQUEST: fields})
 
 
 def _reader_of(path: Path, reading: Reading) -> tuple[GatewayReader, list[UserFile]] | None:
-    """Return the reader of the tool that wrote a file or folder, or None. Whoever reads it next reports any fault."""
+    """Return the reader for the tool that wrote a file or folder, and the opened files, or None if no tool did.
+
+    An unreadable file also gives None: the code that reads it next reports the fault.
+    """
     with suppress(InputError):
         files = open_files(path, reading)
-        first = next((record for file in files for record in file.records()), None)
+        first_record = next((record for file in files for record in file.records()), None)
         for reader in _READERS:
-            if first and reader.recognises(chat.object_in(first.value)):
+            if first_record and reader.recognises(chat.object_in(first_record.value)):
                 return reader, files
     return None
 
@@ -199,10 +208,10 @@ def read_gateway_log(
     `model` is the logged model whose requests alone are wanted. `can_be_asked` tells whether an upstream has one of a
     logged model's names.
     """
-    found = _reader_of(path, reading)
-    if found is None:
+    reader_and_files = _reader_of(path, reading)
+    if reader_and_files is None:
         return None
-    reader, files = found
+    reader, files = reader_and_files
     rows, left_out = _read_rows(files, reader, session_field)
     if not rows:
         causes = f"It has {_counts_in_words(left_out)}." if left_out else "It has no call to a chat model."
@@ -231,14 +240,17 @@ def read_gateway_log(
         )
     elif others:
         notes.append((logging.INFO, f"Left out are {counted(others.total(), 'call')} to {listing(others)}."))
-    rows = {name: row for name, row in rows.items() if row.model not in others}
+    rows = {call_id: row for call_id, row in rows.items() if row.model not in others}
     notes += [(logging.WARNING, doubt) for doubt in _doubts(list(rows.values()), reader)]
 
-    turns = Counter(row.session for row in rows.values())  # LiteLLM makes up a session for each call that has none
+    calls_by_session = Counter(
+        row.session for row in rows.values()
+    )  # LiteLLM makes up a session for each call that has none
     requests = [
-        _request_record(name, row, row.session if turns[row.session] > 1 else None) for name, row in rows.items()
+        _request_record(call_id, row, row.session if calls_by_session[row.session] > 1 else None)
+        for call_id, row in rows.items()
     ]
     answers = LoggedAnswers(reader.NAME, caveat=" ".join(caveats) or None)
-    for name, row in rows.items():
-        answers.add(name, row.call.model_names, row.answer)
+    for call_id, row in rows.items():
+        answers.add(call_id, row.call.model_names, row.answer)
     return GatewayLog(requests, answers, notes)
