@@ -34,14 +34,14 @@ class ChosenPlan:
     within: float
     plan: Plan
     difference: float  # its quality minus the reference's
-    error: float
+    error: float  # the standard error of that
     cost: float
-    last_share: float  # of the inputs that its last model answers
+    last_share: float  # the share of the inputs that its last model answers
 
 
 @dataclass(frozen=True)
 class SingleModel:
-    """A model alone, on the open rows."""
+    """A model's mean quality and cost alone, on the training and validation rows."""
 
     quality: float
     cost: float
@@ -49,6 +49,8 @@ class SingleModel:
 
 @dataclass(frozen=True)
 class PlanChoice:
+    """The stored result of a search: the plan of each tolerance, and the fitted predictor that the plans consult."""
+
     pool: str
     pool_digest: str  # of all that the search read of it
     runs: list[str]  # the ids of the direct router's runs that it read
@@ -72,12 +74,13 @@ class PlanChoice:
     predictor_source: str | None = optional()  # a digest, if the predictor is a user's class
 
     def at(self, within: float, *, proven: bool = False) -> ChosenPlan:
+        """Return the plan that was chosen for this tolerance in points, or with `proven` the proven one."""
         plans = (self.proven or []) if proven else self.chosen
         return next(chosen for chosen in plans if chosen.within == within)
 
     @property
     def active(self) -> ChosenPlan:
-        """The plan that the settings put in force."""
+        """The plan that the settings make active: the one for the budget, or else for the user's tolerance."""
         return self.for_budget or self.at(self.settings.within, proven=self.settings.proven)
 
     @property
@@ -90,6 +93,7 @@ class PlanChoice:
         return branches_behind(plan.sources(self.predictor), self.heads)
 
     def needs(self, plan: Plan) -> Needs:
+        """Return the inputs and the parts of answers that a caller must give the plan."""
         return plan.needs(self.predictor, self.heads, self.lot)
 
     def predicted_by(self, plan: Plan) -> str | None:
@@ -109,12 +113,13 @@ class PlanChoice:
         return method
 
     def overhead(self, plan: Plan) -> float:
+        """Return what the plan's encoder and predictor cost for one decision."""
         return self.pricing.overhead(self.branches(plan), predicts=bool(plan.stages))
 
 
 @dataclass(frozen=True)
 class PlanInForce:
-    """What each opening of test is logged with."""
+    """The active plan in words and a digest of the choice, which are logged with each opening of test."""
 
     selected: str
     choice_digest: str
@@ -122,26 +127,30 @@ class PlanInForce:
 
 @dataclass(frozen=True)
 class StoredChoice:
+    """A choice together with the graph of its trained heads, as its folder holds them."""
+
     choice: PlanChoice
-    graph: Graph | None  # of the heads
+    graph: Graph | None  # None if the choice has no heads
 
     @property
     def in_force(self) -> PlanInForce:
+        """The record of this choice that is logged when test is opened."""
         choice = self.choice
-        # What decides, so that a unit's name or a note may change without spoiling the test.
-        # It is in the layout of version 1, whose digests stand in stored logs of openings.
+        # The digest covers only what decides, so that a unit's name or a note may change without spoiling the test.
+        # It is in the layout of version 1, whose digests appear in stored logs of openings.
         plans = [(chosen.within, plan_as_version_1(chosen.plan)) for chosen in choice.chosen]
         predictor = predictor_as_version_1(choice.predictor)
         deciding = [choice.reference, choice.settings.within, plans, choice.lot, choice.heads, predictor]
         if choice.settings.escalate_unusable:
             deciding.append("escalates unusable answers")
-        if choice.proven:  # test shows both kinds of plan, so it does not matter which of them is in force
+        if choice.proven:  # test shows both kinds of plan, so it does not matter which of them is active
             deciding.append([plan_as_version_1(chosen.plan) for chosen in choice.proven])
         if choice.for_budget:
             deciding.append(plan_as_version_1(choice.for_budget.plan))
         return PlanInForce(choice.active.plan.words, digest(as_json(deciding)))
 
     def write(self, folder: Path) -> None:
+        """Write the choice and its graph to the folder, in place of any earlier one."""
         with building(folder, replacing=(DOCUMENT, GRAPH)) as private:
             if self.graph:
                 (private / GRAPH).write_bytes(self.graph.content)
@@ -149,6 +158,7 @@ class StoredChoice:
 
     @classmethod
     def read(cls, folder: Path) -> "StoredChoice":
+        """Load the choice in a folder, and check its graph against the stored digest."""
         choice = CHOICE_FORMAT.load(folder / DOCUMENT, PlanChoice)
         if choice.heads is None:
             return cls(choice, None)
@@ -157,10 +167,10 @@ class StoredChoice:
 
 def pool_digest(pool: Pool, settings: SearchSettings) -> str:
     """Return a digest of all that a search with these settings reads of the pool."""
-    read = [pool.fingerprint, [(model.name, model.cost) for model in pool.models], pool.about.costs]
+    contents = [pool.fingerprint, [(model.name, model.cost) for model in pool.models], pool.about.costs]
     if settings.max_seconds is not None:
-        read.append(digest(model_columns(pool, TrainAndValidationRows(pool, "open"), SECONDS, np.nan).tobytes()))
-    return digest(read)
+        contents.append(digest(model_columns(pool, TrainAndValidationRows(pool, "open"), SECONDS, np.nan).tobytes()))
+    return digest(contents)
 
 
 def pool_folder(study: Study, pool: str) -> Path:
@@ -172,11 +182,14 @@ def choice_folder(study: Study, pool: str) -> Path:
 
 
 def searched_pools(study: Study) -> list[str]:
+    """Return the names of the study's pools that have a stored choice."""
     return sorted(path.parents[1].name for path in study.folder.glob(f"pools/*/choice/{DOCUMENT}"))
 
 
 @dataclass(frozen=True)
 class Replayed:
+    """What a plan did on each row: its calls, and their quality, cost and time."""
+
     paths: Paths
     qualities: np.ndarray  # (rows,)
     costs: np.ndarray  # (rows,), with the plan's overhead
@@ -186,7 +199,7 @@ class Replayed:
 
 
 class Replayer:
-    """Over the fair rows of one split."""
+    """Replays the plans of a stored choice on the fair rows of one split. Call it with a plan."""
 
     def __init__(self, stored: StoredChoice, rows: PoolRows) -> None:
         choice = stored.choice
@@ -198,6 +211,7 @@ class Replayer:
 
     @classmethod
     def of_split(cls, stored: StoredChoice, pool: Pool, split: Split) -> "Replayer":
+        """Return a replayer of the split's fair rows, priced and escalated as they were in the search."""
         choice = stored.choice
         rows = read_rows(pool, split, choice.settings.without)
         if not rows.fair.any():
@@ -206,6 +220,7 @@ class Replayer:
         return cls(stored, rows.escalated_to(choice.reference) if choice.settings.escalate_unusable else rows)
 
     def __call__(self, plan: Plan) -> Replayed:
+        """Return what the plan does on each row. Each plan is replayed only once."""
         key = repr(plan)
         if key not in self._replayed:
             self._replayed[key] = self._replay(plan)
@@ -221,12 +236,12 @@ class Replayer:
             return {part: rows.answers[model][part][positions] for part in plan.answer_parts(predictor, model)}
 
         paths = replay(plan, predictor, inputs, ask)
-        of_plan = rows.of_models(plan.models)
+        plan_rows = rows.of_models(plan.models)
         decides = rows.turns.decides
         paths = paths.kept_on(~decides)
         is_kept = paths.answered_by[:, None] == np.arange(len(plan.models))
-        model_costs = np.where(is_kept, of_plan.costs, of_plan.passed_over_costs) * paths.called
-        lost_caches = rows.turns.lost_caches(paths.called, of_plan.cache_savings)
+        model_costs = np.where(is_kept, plan_rows.costs, plan_rows.passed_over_costs) * paths.called
+        lost_caches = rows.turns.lost_caches(paths.called, plan_rows.cache_savings)
         costs = model_costs.sum(axis=1) + lost_caches + decides * self.choice.overhead(plan)
-        seconds = np.where(paths.called, of_plan.seconds, 0).sum(axis=1)
-        return Replayed(paths, of_plan.outcomes[is_kept], costs, model_costs, lost_caches, seconds)
+        seconds = np.where(paths.called, plan_rows.seconds, 0).sum(axis=1)
+        return Replayed(paths, plan_rows.outcomes[is_kept], costs, model_costs, lost_caches, seconds)

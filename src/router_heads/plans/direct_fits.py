@@ -29,7 +29,7 @@ Folded = dict[str, Run]  # the runs of one fit, by fold
 
 @dataclass(frozen=True)
 class DirectFits:
-    """The seeds of one variant of a pool's objective. Their scores are averaged."""
+    """The runs of one variant of a pool's objective, for each seed and fold. The seeds' scores are averaged."""
 
     pool: Pool
     seeds: list[Folded]
@@ -37,7 +37,7 @@ class DirectFits:
 
     @property
     def first_run(self) -> Run:
-        """The first seed's fit on all open rows. The other runs have the same settings."""
+        """The first seed's fit on all training and validation rows. The other runs have the same settings."""
         return self.seeds[0][REFIT]
 
     @property
@@ -56,7 +56,8 @@ class DirectFits:
 
     @property
     def validation_loss(self) -> float:
-        """The mean of the objective's own loss, which says nothing about another objective."""
+        """The runs' mean validation loss. It cannot be compared with that of another objective."""
+        # For these runs, `validation_score25` holds minus the loss.
         return -float(np.mean([run.record.validation_score25 for runs in self.seeds for run in runs.values()]))
 
     def _stored(self, run: Run) -> StoredFit:
@@ -64,9 +65,11 @@ class DirectFits:
 
     @property
     def inputs(self) -> dict[str, int]:
+        """The width of each branch that the heads read."""
         return self._stored(self.first_run).inputs
 
     def _network(self, run: Run) -> nn.Sequential:
+        """Return the run's fitted network: the scaling of its inputs, and then its head."""
         network: nn.Sequential = self._stored(run).network(_weights(run), run.validation_logits().shape[1])
         return network
 
@@ -86,7 +89,10 @@ class DirectFits:
 
     @cached_property
     def _held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each open row's scores from the fits that did not see it, and those fits' mean scores over all open rows."""
+        """The training and validation rows' scores from the fits that did not see them, and those fits' mean scores.
+
+        Both are `(rows, models)`. A fit's mean is taken over all training and validation rows.
+        """
         rows = TrainAndValidationRows(self.pool, "open")
         scores, means = np.zeros((2, len(rows), len(self.pool.models)))
         for fold in folds_of(self.pool):
@@ -96,12 +102,15 @@ class DirectFits:
         return scores, means
 
     def out_of_fold(self) -> np.ndarray:
-        """Each fit's own mean is taken off: it would tell a fold's outcomes by their absence."""
+        """Return each row's out-of-fold scores `(rows, models)`, less the mean score of the fit that gave them.
+
+        That mean would leak a fold's outcomes, since it is lower for a fit that was denied a fold of good ones.
+        """
         scores, means = self._held_out_scores
         return np.asarray(scores - means)
 
     def validation_aiq(self) -> float | None:
-        """Return the AIQ of the out-of-fold scores on the fair open rows, or None if the pool has no such rows."""
+        """Return the AIQ of the out-of-fold scores on the fair rows outside test, or None if there are none."""
         rows = PricedRows.of(self.pool, TrainAndValidationRows(self.pool, "open"))
         counted = np.flatnonzero(np.any([fold.held_out for fold in folds_of(self.pool) if fold.counts], axis=0))
         if rows is None or not np.isin(rows.positions, counted).any():
@@ -110,16 +119,17 @@ class DirectFits:
         return rows.among(counted).aiq(scores[counted])
 
     def refitted(self) -> tuple[Heads, Graph]:
+        """Trace the heads that were fitted on all rows outside test, and return their description and their graph."""
         mean = self._predicted(REFIT, TrainAndValidationRows(self.pool, "open")).mean(axis=0)
-        runs = [runs[REFIT] for runs in self.seeds]
+        runs = [by_fold[REFIT] for by_fold in self.seeds]
         inputs = self.inputs
         networks = [self._network(run).float() for run in runs]
         objectives = [self._objective(run) for run in runs]
         module = _Refitted(list(inputs), networks, objectives, mean).eval()
         example = {name: torch.zeros(2, width) for name, width in inputs.items()}
         is_built_in = self._stored(runs[0]).is_built_in
-        what = f"The head and the score of {self.name!r}"
-        graph = Graph(tracing.score_graph(module, example, what, is_built_in=is_built_in))
+        description = f"The head and the score of {self.name!r}"
+        graph = Graph(tracing.score_graph(module, example, description, is_built_in=is_built_in))
         return Heads(inputs, len(mean), [run.run_id for run in runs], digest(graph.content)), graph
 
 
@@ -128,7 +138,7 @@ def _weights(run: Run) -> dict[str, Tensor]:
 
 
 class _Refitted(nn.Module):
-    """The seeds' mean score, less its mean over the open rows."""
+    """A module that gives the seeds' mean score, less its mean over the training and validation rows."""
 
     def __init__(
         self, names: Sequence[str], networks: Sequence[nn.Module], objectives: Sequence[nn.Module], mean: np.ndarray
@@ -147,7 +157,10 @@ class _Refitted(nn.Module):
 
 
 def direct_variants(study: Study, pool: Pool) -> tuple[list[DirectFits], list[str]]:
-    """Return each variant's seeds that have a current run for every fold, and a message for each that is left out."""
+    """Return the variants that the search can use, and messages about the runs that are left out.
+
+    A variant keeps only the seeds that have a current run for every fold.
+    """
     fingerprints = {fold.name: fold.fingerprint for fold in PoolFold.for_search(pool)}
     fits: dict[tuple[str, str], dict[int, Folded]] = {}
     left_out = []
@@ -163,39 +176,44 @@ def direct_variants(study: Study, pool: Pool) -> tuple[list[DirectFits], list[st
             continue
         seeds = fits.setdefault((run.cell.objective, run.cell.variant), {})
         seeds.setdefault(run.cell.seed, {})[str(run.settings.fold)] = run
-    whole: dict[tuple[str, str], list[Folded]] = {}
+    complete: dict[tuple[str, str], list[Folded]] = {}
     for (objective, variant), seeds in fits.items():
         for seed, runs in seeds.items():
             if len(runs) == len(fingerprints):
-                whole.setdefault((objective, variant), []).append(runs)
+                complete.setdefault((objective, variant), []).append(runs)
             else:
                 left_out.append(
                     f"{objective} ({variant}) on {pool.name}, seed {seed}, has {len(runs)} of its {len(fingerprints)} "
                     "runs on folds. Repeat the search."
                 )
-    counts = Counter(objective for objective, _ in whole)
-    variants = [DirectFits(pool, seeds, counts[objective] > 1) for (objective, _), seeds in whole.items()]
+    variants_per_objective = Counter(objective for objective, _ in complete)
+    variants = [
+        DirectFits(pool, seeds, variants_per_objective[objective] > 1) for (objective, _), seeds in complete.items()
+    ]
     return variants, list(dict.fromkeys(left_out))
 
 
 def usable_variants(study: Study, pool: Pool, branches: Collection[str]) -> list[DirectFits]:
-    """Return the whole variants that read only these `branches`."""
+    """Return the variants that have runs for every fold and read only these `branches`."""
     return [fits for fits in direct_variants(study, pool)[0] if fits.inputs.keys() <= set(branches)]
 
 
 def best_variant(variants: Sequence[DirectFits]) -> DirectFits | None:
-    """Return the variant with the highest out-of-fold AIQ. Losses cannot choose, since each objective has its own."""
+    """Return the variant with the highest out-of-fold AIQ, or None if none can be measured.
+
+    Losses cannot choose, since each objective has a different one.
+    """
     measured = []
     for fits in variants:
         try:
-            measure = fits.validation_aiq()
+            aiq = fits.validation_aiq()
         except InputError as error:
             log.warning("The search leaves out the trained method %s. %s", fits.name, error)
             continue
-        if measure is not None:
-            measured.append((measure, fits))
+        if aiq is not None:
+            measured.append((aiq, fits))
     measured.sort(key=lambda entry: -entry[0])
-    for place, (measure, fits) in enumerate(measured):
+    for place, (aiq, fits) in enumerate(measured):
         role = "is left out" if place else "goes to the search"
-        log.info("The trained method %s has an out-of-fold AIQ of %.4f, and %s.", fits.name, measure, role)
+        log.info("The trained method %s has an out-of-fold AIQ of %.4f, and %s.", fits.name, aiq, role)
     return measured[0][1] if measured else None

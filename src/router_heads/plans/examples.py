@@ -9,12 +9,12 @@ from router_heads.protocol.outcomes import TIE
 from router_heads.storage.text import excerpt
 
 SHOWN = 3
-MOST_BETTER = 1  # of those, while there are enough on which the plan is worse
+MOST_BETTER = 1  # of those shown, how many may favour the plan while there are enough on which it is worse
 
 
 @dataclass(frozen=True)
 class Example:
-    """One input. A text is shortened, and is None where the log lacks it."""
+    """One test input with the plan's answer and the reference's. A text is shortened, or None if the log lacks it."""
 
     id: str
     text: str | None
@@ -27,22 +27,28 @@ class Example:
 
 @dataclass(frozen=True)
 class Examples:
+    """How many test rows the plan did worse and better on, and a few of them to show."""
+
     worse: int  # the test rows on which the plan is worse than the reference
     better: int
     shown: list[Example]
 
 
 def examples(results: PlanResults) -> Examples:
-    """Return those of the plan in force: the largest differences, and of equal ones the first in the split's order."""
+    """Return the test rows on which the active plan differs most from the reference.
+
+    Of equal differences, the first in the split's order is shown.
+    """
     rows = results.rows
     reference = results.choice.reference
-    replayed = results.own_replay
+    replayed = results.active_replay
     differences = replayed.qualities - rows.outcome(reference)
     worse = [row for row in np.argsort(differences, kind="stable") if differences[row] < -TIE]
     better = [row for row in np.argsort(-differences, kind="stable") if differences[row] > TIE]
     shown = [*worse[: SHOWN - min(len(better), MOST_BETTER)], *better][:SHOWN]
 
     def cell(column: np.ndarray | None, row: int) -> str | None:
+        """Return a row's shortened text in a column of the split, or None if the split lacks the column."""
         return None if column is None else excerpt(str(column[rows.positions[row]]))
 
     def answer(model: str, row: int) -> str | None:

@@ -1,4 +1,7 @@
-"""What is known about some inputs at the moment of a decision."""
+"""What is known about some inputs at the moment of a decision.
+
+An input's "lot" is a number in 0-1 from a hash of the input, which serves as a repeatable random draw.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,11 +27,12 @@ class LotSource:
 
 
 def take(columns: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return these rows of each column."""
     return {name: values[rows] for name, values in columns.items()}
 
 
 def lots_of(items: Sequence[Any] | np.ndarray) -> np.ndarray:
-    """From texts, whatever their case and spacing, or from rows of features."""
+    """Return the lot of each text, whatever its case and spacing, or of each row of features."""
     keys = [
         without_case_and_spacing(clean_text(item)) if isinstance(item, str) else item.astype("<f4").tobytes().hex()
         for item in items
@@ -38,7 +42,7 @@ def lots_of(items: Sequence[Any] | np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Known:
-    """Inputs that have all been put to the same models. It holds nothing of any other model."""
+    """Some inputs, with the answers of the models that all of them were put to. It holds nothing of any other model."""
 
     inputs: Columns  # by branch, with `LOT`
     answers: Mapping[str, Columns] = field(default_factory=dict)  # by model, in the order of the calls
@@ -48,10 +52,11 @@ class Known:
 
     @property
     def called(self) -> list[str]:
+        """The models that have answered, in the order of the calls."""
         return list(self.answers)
 
     def take(self, rows: np.ndarray) -> "Known":
-        return Known(take(self.inputs, rows), {model: take(own, rows) for model, own in self.answers.items()})
+        return Known(take(self.inputs, rows), {model: take(parts, rows) for model, parts in self.answers.items()})
 
     def with_answers(self, model: str, answers: Columns) -> "Known":
         return Known(self.inputs, {**self.answers, model: answers})

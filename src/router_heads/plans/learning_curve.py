@@ -1,4 +1,4 @@
-"""What fewer of the dearest model's outcomes would have bought: the search again, with some of them hidden."""
+"""What fewer outcomes of the most expensive model would have bought: the search again, with some of them hidden."""
 
 from dataclasses import dataclass, replace
 
@@ -22,47 +22,56 @@ DRAWS = 3
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """On test, as a mean over the draws."""
+    """The test figures of the plan that so many labels lead to, as a mean over the draws."""
 
-    labels: int  # of the dearest model, outside test
+    labels: int  # the most expensive model's outcomes outside test
     difference: float
     saving: float | None
 
 
 @dataclass(frozen=True)
 class LearningCurve:
+    """How the plan's quality and saving grow with the number of outcomes of one model."""
+
     model: str
     points: list[CurvePoint]  # the last is the plan that was chosen
 
 
 def with_share_of(rows: PoolRows, model: str, share: float, draw: int) -> PoolRows:
-    """As if the model had run on a random share of its inputs or groups. A draw's larger shares hold its smaller."""
-    lots = np.random.default_rng(draw).permutation(rows.units.max() + 1)[rows.units]
-    kept = lots < share * (lots.max() + 1)
+    """Return the rows as if the model had run on only a random share of the inputs or groups.
+
+    `draw` is the seed. With the same seed, a larger share holds all rows of a smaller one.
+    """
+    unit_ranks = np.random.default_rng(draw).permutation(rows.units.max() + 1)[rows.units]
+    kept = unit_ranks < share * (unit_ranks.max() + 1)
     outcomes = rows.outcomes.copy()
     outcomes[~kept, rows.models.index(model)] = np.nan
     return replace(rows, outcomes=outcomes, drawn=rows.drawn & kept)
 
 
 def _searched_rows(pool: Pool, results: PlanResults) -> PoolRows:
-    """With only the models and the inputs of the chosen plan, which makes the searches quick."""
+    """Return the training and validation rows with only the active plan's models and inputs, for quick searches.
+
+    The reference is always kept. If the plan is the reference alone, so are the models of the best mixes.
+    """
     choice = results.choice
     plan = choice.active.plan
     models = {choice.reference, *plan.models}
     if len(models) == 1:
         models.update(results.mixed_models)
     rows = read_rows(pool, TrainAndValidationRows(pool, "open"), choice.settings.without)
-    read = {LOT, "length", *choice.branches(plan)}
-    rows = replace(rows, inputs={branch: values for branch, values in rows.inputs.items() if branch in read})
+    branches = {LOT, "length", *choice.branches(plan)}
+    rows = replace(rows, inputs={branch: values for branch, values in rows.inputs.items() if branch in branches})
     return rows.of_models(sorted(models, key=lambda model: (choice.singles[model].cost, choice.singles[model].quality)))
 
 
 def _labels(rows: PoolRows) -> int:
+    """Count the outcomes of the most expensive model."""
     return int(rows.ran(rows.models[-1:]).sum())
 
 
 def _on_test(pool: Pool, rows: PoolRows, results: PlanResults) -> tuple[float, float, float]:
-    """The labels, and the chosen plan's quality and cost."""
+    """Search on these rows, and return their number of labels and the chosen plan's quality and cost on test."""
     settings = replace(results.choice.settings, reference=results.choice.reference)
     stored = search_rows(pool, rows, settings, None)
     replayed = Replayer(stored, results.rows)(stored.choice.active.plan)
@@ -76,23 +85,23 @@ def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
     than the default, whose nine further searches could take hours.
     """
     rows = _searched_rows(pool, results)
-    own = results.own
+    tested = results.own
     settings = results.choice.settings
     if len(rows.models) < 2 or settings.budget or settings.max_seconds or settings.predictor != DEFAULT_PREDICTOR:
         return None
     draws = {share: [with_share_of(rows, rows.models[-1], share, draw) for draw in range(DRAWS)] for share in SHARES}
     large_enough = [
-        drawn
-        for of_share in draws.values()
-        if min(len(set(drawn.units[drawn.fair])) for drawn in of_share) >= FEWEST_UNITS
-        for drawn in of_share
+        sample
+        for samples in draws.values()
+        if min(len(set(sample.units[sample.fair])) for sample in samples) >= FEWEST_UNITS
+        for sample in samples
     ]
     with sharing_features():
-        figures = [_on_test(pool, drawn, results) for drawn in with_progress(large_enough, "Trying fewer labels")]
+        figures = [_on_test(pool, sample, results) for sample in with_progress(large_enough, "Trying fewer labels")]
     points = []
     for labels, quality, cost in np.reshape(figures, (-1, DRAWS, 3)).mean(axis=1).tolist():
-        saved = saving(cost, own.reference_cost) if own.reference_cost else None
-        points.append(CurvePoint(round(labels), quality - own.reference_quality, saved))
+        saved = saving(cost, tested.reference_cost) if tested.reference_cost else None
+        points.append(CurvePoint(round(labels), quality - tested.reference_quality, saved))
     if not points:
         return None
-    return LearningCurve(rows.models[-1], [*points, CurvePoint(_labels(rows), own.difference.value, own.saving)])
+    return LearningCurve(rows.models[-1], [*points, CurvePoint(_labels(rows), tested.difference.value, tested.saving)])

@@ -12,7 +12,10 @@ _SETTLED = 1e-4  # a step this small is the last; what it leaves is about its sq
 
 
 def _newton(design: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return weights `(fits, width)`. The last column of `design` is the bias's, and the others are `(fits, rows)`."""
+    """Fit by Newton's method, and return the weights as `(fits, width)`.
+
+    `design` is `(rows, width)`, and its last column is the bias's. `targets` and `counts` are `(fits, rows)`.
+    """
     width = design.shape[1]
     penalties = np.append(np.full(width - 1, PENALTY), 0)
     # With the products of every two columns at hand, one matrix product gives all the fits' Hessians.

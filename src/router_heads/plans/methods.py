@@ -36,14 +36,14 @@ def is_path(name: str) -> bool:
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
     """Seed NumPy's and Python's global generators for the block. scikit-learn draws from the first."""
-    numpys, pythons = np.random.get_state(), random.getstate()
+    numpy_state, python_state = np.random.get_state(), random.getstate()
     np.random.seed(seed % 2**32)
     random.seed(seed)
     try:
         yield
     finally:
-        np.random.set_state(numpys)
-        random.setstate(pythons)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
 
 
 def _copies(features: Features) -> dict[str, np.ndarray]:
@@ -79,7 +79,7 @@ class Method:
         return source_digest(self.kind, Predictor) if is_users(self.kind) else None
 
     def branches(self, present: list[str]) -> list[str]:
-        """Return the branches of the input that it is given, and refuse a pool that lacks one which it needs."""
+        """Return which of the `present` branches the predictor is given, and refuse a pool that lacks one it needs."""
         if self.kind.reads is None:
             return present
         needed = [branch for branch in self.kind.reads if branch != Answer.name]
@@ -100,13 +100,14 @@ class Method:
             if not is_users(self.kind):
                 raise
             frames = traceback.extract_tb(error.__traceback__)
-            own_frames = [frame for frame in frames if frame.filename == inspect.getfile(self.kind)]
-            place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in own_frames[-1:])
+            user_frames = [frame for frame in frames if frame.filename == inspect.getfile(self.kind)]
+            place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in user_frames[-1:])
             raise InputError(
                 f"The predictor {self.name} failed in {step}: {type(error).__name__}: {error}{place}"
             ) from error
 
     def choices(self) -> list[dict[str, Any]]:
+        """Return the sets of constructor arguments to choose among. There is always at least one."""
         with self._running("choices()"):
             return [dict(choice) for choice in self.kind.choices()] or [{}]
 
@@ -114,10 +115,10 @@ class Method:
         self, choice: dict[str, Any], features: Features, outcomes: np.ndarray, groups: np.ndarray, seed: int = 0
     ) -> Predictor:
         """Return a new, fitted instance. The rows' `groups` go to a `fit` that has an argument of that name."""
-        wanted = {"groups": groups.copy()} if "groups" in inspect.signature(self.kind.fit).parameters else {}
+        extra_arguments = {"groups": groups.copy()} if "groups" in inspect.signature(self.kind.fit).parameters else {}
         with self._running("fit()"), _seeded(seed):
             predictor = self.kind(**choice)
-            returned = predictor.fit(_copies(features), outcomes.astype(np.float64), **wanted)
+            returned = predictor.fit(_copies(features), outcomes.astype(np.float64), **extra_arguments)
         return returned if isinstance(returned, Predictor) else predictor
 
     def predicted(self, fitted: Predictor, features: Features, models: int) -> np.ndarray:
@@ -138,6 +139,7 @@ class Method:
         return predicted
 
     def _traced(self, fitted: Any, features: Features, models: int) -> Traced:
+        """Trace a user's `predict_in_torch` into an ONNX graph, and refuse one that differs from `predict`."""
         import torch
 
         from router_heads.features.encoders.tracing import score_graph
@@ -155,10 +157,10 @@ class Method:
         traced = Traced(self.name, base64.b64encode(graph).decode())
         expected = self.predicted(fitted, sample, models)
         try:
-            given = traced.predict(sample)
+            actual = traced.predict(sample)
         except Exception as error:
             raise InputError(f"ONNX Runtime cannot run its predict_in_torch(): {str(error)[:400]}") from None
-        if given.shape != expected.shape or not np.allclose(given, expected, rtol=_ROUND_OFF, atol=_ROUND_OFF):
+        if actual.shape != expected.shape or not np.allclose(actual, expected, rtol=_ROUND_OFF, atol=_ROUND_OFF):
             raise InputError("Its predict_in_torch() gives other predictions than its predict().")
         return traced
 

@@ -27,7 +27,7 @@ class NextStep:
 
 
 def _differing_share(rows: PoolRows) -> float | None:
-    """Return the share of the rows on which the models do not all state the same result."""
+    """Return the share of the rows on which the models' stated results differ, or None if answers were not logged."""
     if not all("answer" in rows.answers.get(model, {}) for model in rows.models):
         return None
     first, *others = (
@@ -37,7 +37,7 @@ def _differing_share(rows: PoolRows) -> float | None:
 
 
 def next_step(results: PlanResults) -> NextStep | None:
-    """Return the step for the plan that aims at the user's tolerance, or None if no inputs are likely to do."""
+    """Return what would settle the plan that aims at the user's tolerance, or None if no number of inputs would."""
     choice = results.choice
     tolerance = choice.settings.within
     chosen = choice.at(tolerance)

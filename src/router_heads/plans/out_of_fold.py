@@ -1,4 +1,7 @@
-"""The open rows with predictions from fits that did not see them. Each kind of plan tries its candidates on these."""
+"""The training and validation rows, with predictions from fits that did not see them.
+
+Each kind of plan tries its candidates on these.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,10 +41,10 @@ class Effects(NamedTuple):
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """The fair open rows, and what the predictor says of them at each stage that it can predict."""
+    """The fair training and validation rows, and what the predictor says of them at each stage that it covers."""
 
     rows: PoolRows
-    predictor: FittedPredictor  # fitted on all open rows, as it is deployed
+    predictor: FittedPredictor  # fitted on all training and validation rows, as it is deployed
     predicted: ByStage  # each row's from the fit of the other folds; these compare the candidates
     refitted: ByStage  # from `predictor`; they spread as new inputs' will, so they set a chosen plan's cut-offs
     final_answers: dict[str, np.ndarray]  # the result that each answer states, for the models whose text was logged
@@ -54,7 +57,7 @@ class OutOfFold:
 
     @property
     def has_lots(self) -> bool:
-        """Whether there is an input to hash, without which every lot is 0."""
+        """Whether there is an input to hash. Without one, every lot (an input's repeatable random draw) is 0."""
         return bool(self.rows.inputs[LOT].any())
 
     @cached_property
@@ -63,6 +66,10 @@ class OutOfFold:
         return {model: line.relative(self.known) for model, line in self.predictor.costs.items()}
 
     def _too_slow(self, seconds: Callable[[], np.ndarray]) -> np.ndarray | None:
+        """Return 1 where the time is over the limit, 0 where it is not and NaN where it is unknown.
+
+        Without a limit it returns None, and does not call `seconds`.
+        """
         if self.max_seconds is None:
             return None
         taken = seconds()
@@ -91,6 +98,7 @@ class OutOfFold:
         first, *later = models
         qualities = rows.outcome(first)
         costs = rows.passed_over_cost(first)
+        # Each call is charged as if its answer were passed over. The model whose answer is kept then adds the rest.
         cost_of_keeping = rows.cost(first) - costs
         for model, flags in zip(later, reached, strict=True):
             passed_over = rows.passed_over_cost(model)
@@ -99,6 +107,7 @@ class OutOfFold:
             cost_of_keeping = np.where(flags, rows.cost(model) - passed_over, cost_of_keeping)
 
         def seconds() -> np.ndarray:
+            """Return the time that each candidate's calls take on each row."""
             taken = rows.time(first)
             for model, flags in zip(later, reached, strict=True):
                 waited = np.where(rows.turns.decides, taken, 0)  # a later turn goes straight to the model that is kept
@@ -109,6 +118,10 @@ class OutOfFold:
 
 
 def _cost_line(costs: np.ndarray, lengths: np.ndarray | None) -> CostLine:
+    """Fit a model's cost as a line in the input's characters, or as a constant if the two hardly correlate.
+
+    `lengths` is the branch `length`, which holds log(1 + characters).
+    """
     mean = float(costs.mean())
     if lengths is None or not np.ptp(lengths) or not np.ptp(costs):
         return CostLine(mean)
@@ -138,7 +151,7 @@ class CrossFit:
 
     @property
     def judged_models(self) -> list[str]:
-        """Those whose answers were logged, and could be followed by a call to a more expensive model."""
+        """The models whose answers were logged, and could be followed by a call to a more expensive model."""
         return [model for model in self.rows.models[:-1] if model in self.rows.answers]
 
     def finished(self, kind: type[FittedPredictor], **fitted: object) -> OutOfFold:
@@ -154,6 +167,7 @@ class CrossFit:
 
 
 def _known(rows: PoolRows, called: Sequence[str], flags: np.ndarray) -> Known:
+    """Return what is known of the flagged rows once the `called` models have answered."""
     return Known(rows.inputs, {model: rows.answers[model] for model in called}).take(flags)
 
 
@@ -185,7 +199,7 @@ def _fitted_stage(method: Method, cross_fit: CrossFit, called: list[str], branch
     models = cross_fit.rows.models[cross_fit.rows.models.index(called[-1]) if called else 0 :]
     rows = cross_fit.rows.take(np.flatnonzero(ran)).of_models(models)
     folds = [fold.take(ran) for fold in cross_fit.folds]
-    choices = method.choices()[: 1 if called else None]
+    choices = method.choices()[:1] if called else method.choices()
     predictions = [_out_of_fold(method, choice, features, rows, folds) for choice in choices]
     best = int(np.argmin([np.square(predicted - rows.outcomes[rows.fair]).sum() for predicted in predictions]))
     fitted = method.fitted(choices[best], features, rows.outcomes, rows.units)

@@ -24,7 +24,7 @@ SWITCH = "switch"
 ROUTE = "route"
 PROMISING = "promising"
 DO_NOT_ROUTE = "do_not_route"
-DONE = -1  # in place of a model to call: the answer of the model that was called last stands
+DONE = -1  # in place of a model to call: the answer of the model that was called last is kept
 # The shares of the inputs that candidates send to the more expensive of two models.
 SHARES = np.concatenate([[0.01, 0.02, 0.03, 0.04], np.arange(2, 20) / 40, np.arange(10, 20) / 20])
 Ask = Callable[[str, np.ndarray], Columns]  # gives a model's answers to the rows at these positions
@@ -39,6 +39,7 @@ class Needs:
 
     @property
     def words(self) -> str:
+        """The needs as a phrase, such as "the input's text; the answer of small"."""
         parts = [f"the input's {in_prose(self.inputs)}"] if self.inputs else []
         for roles in dict.fromkeys(map(tuple, self.answers.values())):
             models = [model for model, read in self.answers.items() if tuple(read) == roles]
@@ -59,7 +60,7 @@ class Plan(Family, ABC):
     package = "router_heads.plans.kinds"
     rank: ClassVar[int]  # among plans that are about as good and as cheap, the search takes the lowest
     model_counts: ClassVar[Container[int]] = range(2, 1000)  # how many models it may have
-    sign: ClassVar[str] = " | "  # stands between the models in a narrow table
+    sign: ClassVar[str] = " | "  # goes between the models in a narrow table
     legend: ClassVar[str] = ""  # explains that sign
 
     models: list[str]  # from the cheapest to the most expensive
@@ -123,9 +124,10 @@ class Plan(Family, ABC):
         return np.full(len(known), DONE)
 
     def next_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
-        """Take the deciding step. It is given nothing of a model that has not been called.
+        """Return for each input the position in `models` of the next model to call, or `DONE`.
 
-        An answer that lacks a log-probability which the plan reads goes to the last model, as it does in the server.
+        This is the deciding step. It is given nothing of a model that has not been called. An answer that lacks a
+        log-probability which the plan reads goes to the last model, as it does in the server.
         """
         if not known.called:
             return self.first_calls(predictor, known)
@@ -136,14 +138,14 @@ class Plan(Family, ABC):
     @classmethod
     @abstractmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator["Trials"]:
-        """Yield the plans of this kind that the search compares, with what each does on the open rows."""
+        """Yield the plans of this kind that the search compares, with what each does on the out-of-fold rows."""
 
 
 class Refitted(NamedTuple):
-    """A candidate as it is deployed, with the predictor that was fitted on all open rows."""
+    """A candidate as it is deployed, with the predictor that was fitted on all training and validation rows."""
 
     plan: Plan
-    last_share: float  # of the inputs that its last model answers
+    last_share: float  # the share of the inputs that its last model answers
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ class Trials:
 
 @dataclass(frozen=True)
 class Paths:
-    """Where a plan took each input."""
+    """The models that a plan called for each input."""
 
     models: list[str]
     called: np.ndarray  # (inputs, models) flags. Calls go in the order of the models, so the last one answers.
@@ -176,10 +178,13 @@ class Paths:
         return Paths(self.models, np.where(later[:, None], is_kept, self.called))
 
     def at_each_turn(self, deciding: np.ndarray) -> "Paths":
-        """Return the paths of all turns, from those of the turns that decide. `deciding` has each turn's of those."""
+        """Return the paths of all turns, from these paths of the turns that decide.
+
+        `deciding` has, for each turn, the position among all turns of the one that decides for it.
+        """
         decides = deciding == np.arange(len(deciding))
-        of_each_turn = np.searchsorted(np.flatnonzero(decides), deciding)
-        return Paths(self.models, self.called[of_each_turn]).kept_on(~decides)
+        path_of_turn = np.searchsorted(np.flatnonzero(decides), deciding)
+        return Paths(self.models, self.called[path_of_turn]).kept_on(~decides)
 
     @property
     def shares(self) -> dict[str, float]:
@@ -189,7 +194,10 @@ class Paths:
 
 
 def replay(plan: Plan, predictor: FittedPredictor, inputs: Columns, ask: Ask) -> Paths:
-    """Take a batch through the plan. `ask` is asked only for the calls that the plan makes and reads."""
+    """Take a batch of inputs through the plan, and return the calls that it makes.
+
+    `ask` is asked only for the answers that the plan calls for and reads.
+    """
     start = Known(inputs)
     called = np.zeros((len(start), len(plan.models)), dtype=bool)
     waiting = [(np.arange(len(start)), start)]

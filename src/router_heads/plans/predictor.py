@@ -102,7 +102,7 @@ class FittedPredictor(Family, ABC):
 
     answers: dict[str, Answer] = field(default_factory=dict)  # each model's featuriser
     costs: dict[str, CostLine] = field(default_factory=dict)
-    # What release 0.2 stored lacks these, and keeps its decisions.
+    # These two are None in what release 0.2 stored, which then decides as it did in that release.
     escalates_without_logprob: bool | None = optional()
     agreement_rule: int | None = optional()
 
@@ -116,7 +116,7 @@ class FittedPredictor(Family, ABC):
 
     @abstractmethod
     def only(self, stages: Stages) -> Self:
-        """Return a copy with no more than these stages need."""
+        """Return a copy that holds only what these stages need."""
 
     @abstractmethod
     def words(self, read: Sequence[str]) -> str:
@@ -141,7 +141,7 @@ class FittedPredictor(Family, ABC):
         return agree(final_answers(texts[0], rule), final_answers(texts[1], rule))
 
     def must_escalate(self, parts_read: Collection[str], answers: Columns) -> np.ndarray | bool:
-        """Flag the answers that lack a log-probability, if that is among the parts which judge them."""
+        """Flag the answers that lack a log-probability, if the plan reads it and escalates such answers; else False."""
         if self.escalates_without_logprob and "logprob" in parts_read:
             return lacks_logprob(answers)
         return False
@@ -168,10 +168,11 @@ class FittedStage:
 
     called: list[str]
     models: list[str]  # those that its columns predict
-    branches: list[str]  # of the input
+    branches: list[str]  # the branches of the input that it reads
     predictor: StoredPredictor
 
     def qualities(self, known: Known, answers: Mapping[str, Answer]) -> Qualities:
+        """Return the predicted quality of each of `models`. `answers` has each model's featuriser."""
         predicted = self.predictor.predict(stage_features(known, self.branches, answers))
         return dict(zip(self.models, np.asarray(predicted, dtype=np.float64).T, strict=True))
 

@@ -26,6 +26,8 @@ from router_heads.training.runs.study import Study
 
 @dataclass(frozen=True)
 class Gap:
+    """A difference in quality, with the ends of its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -48,13 +50,13 @@ class Figures:
 
 @dataclass(frozen=True)
 class TestedPlan:
-    """The plan of one tolerance. Costs are those of an input, and None where the pool has none."""
+    """How the plan of one tolerance did on test. Costs are those of an input, and None where the pool has none."""
 
     within: float
     plan: str
     kind: str
     short_plan: str  # for a narrow table
-    shares: dict[str, float]  # of the inputs that each model answers
+    shares: dict[str, float]  # the share of the inputs that each model answers
     verdict: str
     test_quality: float
     test_cost: float | None
@@ -73,6 +75,8 @@ class TestedPlan:
 
 @dataclass(frozen=True)
 class ModelOnTest:
+    """One model's mean quality and cost, and its time, when it answers every test row."""
+
     quality: float
     cost: float | None
     seconds: Seconds | None
@@ -96,6 +100,8 @@ class Ceiling:
 
 @dataclass(frozen=True)
 class CategoryRow:
+    """How the active plan did on the test rows of one category, and the share of them that each model answered."""
+
     category: str
     rows: int
     quality: float
@@ -107,6 +113,7 @@ Aim = Literal["savings", "proven", "budget"]  # what a plan was chosen for, as t
 
 
 def at_tolerance(plans: list[TestedPlan], within: float) -> TestedPlan:
+    """Return the plan that was chosen for this tolerance, in points."""
     return next(tested for tested in plans if tested.within == within)
 
 
@@ -116,8 +123,10 @@ def _by_unit(rows: PoolRows, *columns: np.ndarray) -> np.ndarray:
 
 
 class PlanResults:
+    """The figures of a stored choice's plans on the fair test rows. Creating one opens test."""
+
     def __init__(self, study: Study, pool: Pool, stored: StoredChoice, by: str) -> None:
-        """Opens test, and logs that `by` did."""
+        """Open the test split, and log that the command `by` did."""
         self.choice = stored.choice
         self._stored = stored
         self._pool = pool
@@ -127,6 +136,7 @@ class PlanResults:
         self._reference = self.rows.outcome(self.choice.reference)
 
     def _cost(self, costs: np.ndarray) -> float | None:
+        """Return the mean of the rows' costs, or None if the pool is unpriced."""
         return None if self.choice.pricing.kind == UNPRICED else float(costs.mean())
 
     def replayed(self, chosen: ChosenPlan) -> Replayed:
@@ -135,6 +145,7 @@ class PlanResults:
 
     @cached_property
     def singles(self) -> dict[str, ModelOnTest]:
+        """How each model does alone on test."""
         rows = self.rows
         return {
             model: ModelOnTest(
@@ -144,19 +155,21 @@ class PlanResults:
         }
 
     @cached_property
-    def _open_points(self) -> dict[str, tuple[float, float]]:
-        return {model: (own.cost, own.quality) for model, own in self.choice.singles.items()}
+    def _points_outside_test(self) -> dict[str, tuple[float, float]]:
+        """Each model's cost and quality on the training and validation rows."""
+        return {model: (single.cost, single.quality) for model, single in self.choice.singles.items()}
 
     @property
     def mixed_models(self) -> list[str]:
-        """Those between which the best mixes lie. Like the plans, they were chosen on the open rows."""
-        return frontier(self._open_points)
+        """The models between which the best mixes lie. Like the plans, they were chosen outside test."""
+        return frontier(self._points_outside_test)
 
     def _over_best_mix(self, chosen: ChosenPlan, replayed: Replayed) -> Gap | None:
+        """Return the plan's quality minus that of the best random mix at its cost, or None if it learns nothing."""
         plan = chosen.plan
         if not (plan.stages or plan.answers_read or plan.sources(self.choice.predictor)):  # a single model or a mix
             return None
-        # The models were picked on the open rows. Their shares are those that cost what the plan did on test.
+        # The models were picked outside test. Their shares are those that cost what the plan did on test.
         points = {
             model: (self.rows.cost(model).mean(), self.choice.singles[model].quality) for model in self.mixed_models
         }
@@ -165,22 +178,26 @@ class PlanResults:
         return Gap.of(paired_gap(replayed.qualities - mixed, self.rows.units))
 
     def _gap(self, plan: Plan, replayed: Replayed) -> Difference:
+        """Return the plan's quality minus the reference's, with its interval. For the reference itself it is 0."""
         if plan.models == [self.choice.reference]:
             return Difference(0.0, 0.0, 0.0)
         return paired_gap(replayed.qualities - self._reference, self.rows.units)
 
     @cached_property
-    def open_replayer(self) -> Replayer:
-        """It replays a plan on the rows outside test."""
+    def replayer_outside_test(self) -> Replayer:
+        """The replayer of the fair training and validation rows."""
         return Replayer.of_split(self._stored, self._pool, TrainAndValidationRows(self._pool, "open"))
 
     def _saving_interval(self, plan: Plan, replayed: Replayed) -> tuple[float, float] | None:
-        """The rows outside test are four times as many, so they tell how large a rare cost can be."""
+        """Return the 95% interval of the plan's saving on test, or None if it cannot be stated.
+
+        The rows outside test are four times as many, so they tell how large a rare cost can be.
+        """
         reference = self.choice.reference
         if self.choice.pricing.kind == UNPRICED:
             return None
         on_test = _by_unit(self.rows, replayed.costs, self.rows.cost(reference))
-        outside = self.open_replayer
+        outside = self.replayer_outside_test
         return saving_interval(on_test, _by_unit(outside.rows, outside(plan).costs, outside.rows.cost(reference)))
 
     def _exceeds_budget(self, replayed: Replayed, budget: float) -> bool:
@@ -189,6 +206,7 @@ class PlanResults:
         return left_over is not None and left_over[1] < -TIE
 
     def _verdict(self, chosen: ChosenPlan, aim: Aim, replayed: Replayed, gap: Difference, saved: float | None) -> str:
+        """Return the verdict on a plan, by the rule for what it was chosen for."""
         choice = self.choice
         tolerance = chosen.within / 100
         is_single = len(chosen.plan.models) == 1
@@ -204,6 +222,7 @@ class PlanResults:
         return plan_verdict(gap, saved, tolerance, is_single=is_single)
 
     def _figures(self, chosen: ChosenPlan, aim: Aim, replayed: Replayed, gap: Difference) -> Figures:
+        """Return the verdict, quality, cost and saving of one replay of a plan."""
         reference_cost = self.singles[self.choice.reference].cost
         cost = self._cost(replayed.costs)
         saved = saving(cost, reference_cost) if cost is not None and reference_cost else None
@@ -213,28 +232,35 @@ class PlanResults:
 
     @cached_property
     def _replayer_without_category(self) -> Replayer:
-        """It takes the test rows as the server takes a request without the header `x-router-category`."""
+        """A replayer that takes the test rows as the server takes a request without the header `x-router-category`."""
         blank = Category(self._pool.categories).transform({"category": [""] * len(self.rows)})
         return Replayer(self._stored, replace(self.rows, inputs={**self.rows.inputs, **blank}))
 
     def _without_category(self, chosen: ChosenPlan, aim: Aim) -> Figures | None:
-        """A proof does not cover such requests, so they get the usual verdict."""
+        """Return the plan's figures on requests that name no category, or None if it reads no category.
+
+        A proof does not cover such requests, so they get the usual verdict.
+        """
         if "category" not in self.choice.branches(chosen.plan):
             return None
         replayed = self._replayer_without_category(chosen.plan)
         return self._figures(chosen, "savings" if aim == "proven" else aim, replayed, self._gap(chosen.plan, replayed))
 
     def _outdone_by(self, figures: Figures, *, is_gain: bool) -> str | None:
-        """Return the best model that alone beat the plan at no higher cost, or at any if the plan claims a gain."""
+        """Return the best model that alone beat the plan at no higher cost, or None if there is none.
+
+        If the plan claims a gain, a model of any cost counts. The reference never does.
+        """
 
         def outdoes(alone: ModelOnTest) -> bool:
-            is_dearer = alone.cost is not None and figures.test_cost is not None and alone.cost > figures.test_cost
-            return alone.quality > figures.test_quality + TIE and (is_gain or not is_dearer)
+            costs_more = alone.cost is not None and figures.test_cost is not None and alone.cost > figures.test_cost
+            return alone.quality > figures.test_quality + TIE and (is_gain or not costs_more)
 
         better = [model for model, alone in self.singles.items() if outdoes(alone) and model != self.choice.reference]
         return max(better, key=lambda model: self.singles[model].quality, default=None)
 
     def _tested(self, chosen: ChosenPlan, aim: Aim) -> TestedPlan:
+        """Replay a chosen plan on test, and return all that is reported of it."""
         plan = chosen.plan
         replayed = self.replayed(chosen)
         reference = self.singles[self.choice.reference]
@@ -265,55 +291,60 @@ class PlanResults:
 
     @cached_property
     def tested(self) -> list[TestedPlan]:
+        """The test figures of the plan that aims at each tolerance on average."""
         return [self._tested(chosen, "savings") for chosen in with_progress(self.choice.chosen, "Testing the plans")]
 
     @cached_property
     def proven(self) -> list[TestedPlan]:
-        """The proven plan of each tolerance."""
+        """The test figures of the proven plan of each tolerance."""
         return [self._tested(chosen, "proven") for chosen in self.choice.proven or []]
 
     @cached_property
     def for_budget(self) -> TestedPlan | None:
+        """The test figures of the plan for the user's budget, or None if there is no budget."""
         return self._tested(self.choice.for_budget, "budget") if self.choice.for_budget else None
 
     @property
     def own(self) -> TestedPlan:
-        """The plan in force."""
+        """The test figures of the active plan."""
         settings = self.choice.settings
         return self.for_budget or at_tolerance(self.proven if settings.proven else self.tested, settings.within)
 
     @property
-    def own_replay(self) -> Replayed:
-        """What the plan in force does on each test row."""
+    def active_replay(self) -> Replayed:
+        """What the active plan does on each test row."""
         return self.replayed(self.choice.active)
 
     @cached_property
     def ceiling(self) -> Ceiling:
+        """The one-sample oracle on test, and how near the best direct plan comes to it."""
         outcomes = self.rows.outcomes
         best = outcomes.max(axis=1)
         costs = np.where(outcomes >= best[:, None] - TIE, self.rows.costs, np.inf).min(axis=1)
         quality = float(best.mean())
-        single = float(outcomes.mean(axis=0).max())
-        direct = None
-        closed = None
+        best_single = float(outcomes.mean(axis=0).max())
+        direct_quality = None
+        gap_closed = None
         predictor = None
         plan = self.choice.best_direct
         if plan:
             predictor = self.choice.predicted_by(plan) or f"a predictor that picked {plan.models[0]} for every input"
-            direct = float(self._replayer(plan).qualities.mean())
-            closed = (direct - single) / (quality - single) if quality > single + TIE else None
-        return Ceiling(quality, self._cost(costs), single, direct, closed, predictor)
+            direct_quality = float(self._replayer(plan).qualities.mean())
+            gap_closed = (
+                (direct_quality - best_single) / (quality - best_single) if quality > best_single + TIE else None
+            )
+        return Ceiling(quality, self._cost(costs), best_single, direct_quality, gap_closed, predictor)
 
     def categories(self) -> list[CategoryRow]:
-        """Return who answers what under the plan in force, from the largest category."""
+        """Return the active plan's quality and its models' shares in each category, from the largest category."""
         names = self.split.column("category")
         if names is None:
             return []
-        replayed = self.own_replay
-        found = []
+        replayed = self.active_replay
+        category_rows = []
         groups = pd.Series(names[self.rows.positions]).groupby(names[self.rows.positions]).indices
         for name, rows in groups.items():
             shares = Paths(replayed.paths.models, replayed.paths.called[rows]).shares
             qualities = float(replayed.qualities[rows].mean()), float(self._reference[rows].mean())
-            found.append(CategoryRow(str(name), len(rows), *qualities, shares))
-        return sorted(found, key=lambda row: (-row.rows, row.category))
+            category_rows.append(CategoryRow(str(name), len(rows), *qualities, shares))
+        return sorted(category_rows, key=lambda row: (-row.rows, row.category))

@@ -14,7 +14,10 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def _one_thread() -> AbstractContextManager[object]:
-    """SciPy brings a BLAS of its own, whose threads would fight NumPy's for the cores."""
+    """Return a context in which BLAS uses one thread.
+
+    SciPy brings a BLAS of its own, whose threads would fight NumPy's for the cores.
+    """
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
@@ -49,7 +52,10 @@ class RidgePath:
         return np.vstack([columns[:1], rest])
 
     def weights(self, products: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        """Return `(penalties, width, targets)`, from the features' `products` with the targets, `(width, targets)`."""
+        """Return the regressions' weights as `(penalties, width, targets)`.
+
+        `products` has the features' products with the targets, `(width, targets)`.
+        """
         if len(self.diagonal) == 1:  # LAPACK's wrappers refuse empty arrays
             return np.asarray(products / (self.diagonal + penalties[:, None, None]))
         rotated = self._rotated(products, inverse=True)

@@ -17,7 +17,7 @@ from router_heads.plans.turns import RowTurns
 from router_heads.protocol.cost import CALLS, Costs
 
 INPUTS = (*(branch for branch in (*STORED, *DERIVED) if not known_after(branch)), *Answer.arguments)
-MOST_MISSING_LOGPROBS = 0.1  # of a model's answers; a cascade escalates so few
+MOST_MISSING_LOGPROBS = 0.1  # the share of a model's answers that may lack one; a cascade escalates those
 _SIMPLEST_FIRST = ("length", "category")
 _RAW_COLUMNS = {"text": "text", "image": "image_0_key"}
 _BY_ROW_AND_MODEL = ("outcomes", "costs", "passed_over_costs", "cache_savings", "unusable", "seconds")
@@ -28,10 +28,12 @@ HOW_TO_PRICE = "Give costs with a column `cost`, --cost COLUMN or --prices FILE.
 
 @dataclass(frozen=True)
 class PoolRows:
+    """Some rows of a pool as arrays: their inputs, and each model's outcome, cost, time and answer."""
+
     models: list[str]
     outcomes: np.ndarray  # (rows, models)
     costs: np.ndarray  # (rows, models)
-    inputs: Columns  # by branch, with `LOT`
+    inputs: Columns  # by branch, with `LOT`, which is a repeatable random draw from a hash of the input
     answers: dict[str, Columns]  # of the models that have any
     units: np.ndarray  # equal for duplicate inputs and within a group
     positions: np.ndarray  # in the split
@@ -68,20 +70,22 @@ class PoolRows:
         return len(self.units)
 
     def take(self, rows: np.ndarray) -> "PoolRows":
+        """Return the rows at these positions, with their units numbered anew."""
         return replace(
             self,
             **{name: getattr(self, name)[rows] for name in _BY_ROW_AND_MODEL},
             turns=self.turns.take(rows),
             inputs=take(self.inputs, rows),
-            answers={model: take(own, rows) for model, own in self.answers.items()},
+            answers={model: take(parts, rows) for model, parts in self.answers.items()},
             units=np.unique(self.units[rows], return_inverse=True)[1],
             positions=self.positions[rows],
             drawn=self.drawn[rows],
         )
 
     def of_models(self, models: list[str]) -> "PoolRows":
+        """Return the rows with only these models, in this order. A row that was not fair does not become so."""
         columns = [self.models.index(model) for model in models]
-        answers = {model: own for model, own in self.answers.items() if model in models}
+        answers = {model: parts for model, parts in self.answers.items() if model in models}
         arrays = {name: getattr(self, name)[:, columns] for name in _BY_ROW_AND_MODEL}
         return replace(self, models=models, answers=answers, drawn=self.fair, **arrays)
 
@@ -101,9 +105,8 @@ class PoolRows:
             escalates, has_escalated = self.turns.since_first(self.unusable[:, index])
             lost_cache = self.turns.lost_caches(has_escalated[:, None], reference_savings)
             outcomes[has_escalated, index] = self.outcome(reference)[has_escalated]
-            costs[has_escalated, index] = (self.cost(reference) + lost_cache + escalates * self.cost(model))[
-                has_escalated
-            ]
+            escalated_costs = self.cost(reference) + lost_cache + escalates * self.cost(model)
+            costs[has_escalated, index] = escalated_costs[has_escalated]
             both_calls = self.time(reference) + np.where(escalates, self.time(model), 0)
             seconds[has_escalated, index] = both_calls[has_escalated]
         return replace(self, outcomes=outcomes, costs=costs, seconds=seconds)
@@ -132,12 +135,12 @@ class PoolRows:
         return replace(self, answers=answers)
 
     def ran(self, models: Sequence[str]) -> np.ndarray:
-        """Flags the rows on which each of these models has an outcome."""
+        """Flag the rows on which each of these models has an outcome."""
         return np.asarray(~np.isnan(self.outcomes[:, [self.models.index(model) for model in models]]).any(axis=1))
 
     @property
     def fair(self) -> np.ndarray:
-        """Flags the rows that may choose and test."""
+        """Flags for the rows that may choose and test: those that were drawn, and that every model answered."""
         return np.asarray(self.drawn & self.ran(self.models))
 
     def outcome(self, model: str) -> np.ndarray:
@@ -147,14 +150,16 @@ class PoolRows:
         return self.costs[:, self.models.index(model)]
 
     def time(self, model: str) -> np.ndarray:
+        """Return the seconds that the model's call took on each row, with NaN where that is unknown."""
         return self.seconds[:, self.models.index(model)]
 
     def passed_over_cost(self, model: str) -> np.ndarray:
+        """Return what the model costs on each row if its answer is not kept. That is 0 on a later turn."""
         return self.passed_over_costs[:, self.models.index(model)]
 
 
 def left_out(without: Collection[str]) -> set[str]:
-    """A text's length goes with the text."""
+    """Return the inputs that `--without` leaves out, and refuse an unknown name. A text's length goes with the text."""
     for name in without:
         if name not in INPUTS:
             raise unknown("input", name, INPUTS)
@@ -162,12 +167,13 @@ def left_out(without: Collection[str]) -> set[str]:
 
 
 def usable_branches(pool: Pool, without: Collection[str]) -> list[str]:
+    """Return the pool's branches that `--without` leaves in, with the length and the category first."""
     present = dict.fromkeys([*(name for name in _SIMPLEST_FIRST if name in pool.derived_branches), *pool.branches])
     return [name for name in present if name not in left_out(without)]
 
 
 def lot_source(pool: Pool, without: Collection[str]) -> LotSource | None:
-    """The raw text or image, or else a ready-made branch."""
+    """Return what to hash for an input's lot: the raw text or image, or else a stored branch, or else None."""
     stored = [name for name in usable_branches(pool, without) if name in pool.branches]
     for name, column in _RAW_COLUMNS.items():
         if name in stored and pool.validation.raw_column(column) is not None:
@@ -176,6 +182,7 @@ def lot_source(pool: Pool, without: Collection[str]) -> LotSource | None:
 
 
 def _lots(split: Split, source: LotSource | None) -> np.ndarray:
+    """Return each row's lot, or zeros if there is nothing to hash."""
     if source is None:
         return np.zeros(len(split))
     if source.is_raw:
@@ -194,10 +201,10 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
     turns = RowTurns.of(split)
     deciding = turns.deciding_rows if turns.exist else slice(None)
     answers = {}
-    for at, model in enumerate(pool.model_names):
-        roles = [role for role in Answer.arguments if f"{role}_{at}" in pool.columns and role not in without]
+    for index, model in enumerate(pool.model_names):
+        roles = [role for role in Answer.arguments if f"{role}_{index}" in pool.columns and role not in without]
         if roles:
-            answers[model] = {role: np.asarray(split.column(f"{role}_{at}"))[deciding] for role in roles}
+            answers[model] = {role: np.asarray(split.column(f"{role}_{index}"))[deciding] for role in roles}
     inputs = {branch: split.features(branch) for branch in usable_branches(pool, without)}
     inputs[LOT] = _lots(split, lot_source(pool, without))
     costs = model_costs(pool, split)
@@ -220,9 +227,12 @@ def read_rows(pool: Pool, split: Split, without: Collection[str]) -> PoolRows:
 
 @dataclass(frozen=True)
 class PlanPricing:
-    """Without costs, two models are compared by the calls to the reference, and more by their quality alone."""
+    """How plans' costs are counted: by the pool's costs, by calls to the reference, or not at all.
 
-    kind: str
+    Without costs, two models are compared by the calls to the reference, and more by their quality alone.
+    """
+
+    kind: str  # `PRICED`, `CALLS` or `UNPRICED`
     unit: str | None
     encoder: float = 0.0
     head: float = 0.0
@@ -230,6 +240,7 @@ class PlanPricing:
 
     @classmethod
     def of(cls, pool: Pool, reference: str) -> "PlanPricing":
+        """Return the pricing that the pool's costs allow, with a note for the user if any model lacks a cost."""
         lacking = [model.name for model in pool.models if model.cost is None]
         if not lacking:
             ((unit, parts),) = pool.about.costs.items()
@@ -244,6 +255,10 @@ class PlanPricing:
         )
 
     def applied(self, rows: PoolRows, reference: str) -> PoolRows:
+        """Return the rows with the costs that plans are compared by.
+
+        Under `CALLS` the reference costs 1 and the other model 0, and under `UNPRICED` every model costs 0.
+        """
         if self.kind == PRICED:
             return rows
         is_charged = [self.kind == CALLS and model == reference for model in rows.models]

@@ -31,7 +31,10 @@ class Space:
 
     @classmethod
     def fitted(cls, features: Features, *, vectors_only: bool = False) -> Self:
-        """With `vectors_only`, it leaves out the length and the category, unless there is nothing else."""
+        """Learn the means and scales of the features.
+
+        With `vectors_only`, it reads only the branches in `VECTORS`, unless there are none of those.
+        """
         vectors = [branch for branch in features if branch in VECTORS]
         branches = vectors if vectors_only and vectors else list(features)
         means = np.concatenate([features[branch].mean(axis=0, dtype=np.float64) for branch in branches])
@@ -43,13 +46,13 @@ class Space:
         return np.array([self.means, self.scales])
 
     def points(self, features: Features) -> np.ndarray:
-        """Return the rows as `(rows, width)`, in float64."""
+        """Return the rows centred and scaled, as `(rows, width)` in float64."""
         means, scales = self._means_and_scales
         return np.asarray((np.hstack([features[branch] for branch in self.branches]) - means) * scales)
 
 
 def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return `(points, others)`."""
+    """Return the squared distance of each point to each of the others, as `(points, others)`."""
     return np.asarray(np.square(points).sum(axis=1)[:, None] - 2 * points @ others.T + np.square(others).sum(axis=1))
 
 

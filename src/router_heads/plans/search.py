@@ -1,4 +1,4 @@
-"""From a pool's open rows to the plan of each tolerance: predict out of fold, try every kind's candidates, choose."""
+"""Chooses a pool's plan for each tolerance: predict out of fold, try every kind's candidates, and pick among them."""
 
 import logging
 from collections.abc import Callable, Collection, Sequence
@@ -48,7 +48,7 @@ class Candidates:
     refits: list[Callable[[], Refitted]]  # in the same order
 
     def chosen(self, position: int, within: float) -> ChosenPlan:
-        """Return one of them as it is deployed, with its figures."""
+        """Return the candidate at this position as it is deployed, with its out-of-fold figures."""
         gaps = self.estimates.gaps
         plan, last_share = self.refits[position]()
         cost = float(self.estimates.costs[position])
@@ -58,14 +58,14 @@ class Candidates:
 
 
 def _compare_candidates(
-    open_rows: OutOfFold, reference: str, counted: np.ndarray, overhead: Callable[[Plan], float]
+    out_of_fold: OutOfFold, reference: str, counted: np.ndarray, overhead: Callable[[Plan], float]
 ) -> Candidates:
     """Estimate each candidate's quality against the reference, and its cost, on the `counted` rows.
 
-    `overhead` gives what a plan's own encoder and heads cost an input.
+    `overhead` gives what a plan's encoder and heads cost an input.
     """
-    reference_outcomes = open_rows.rows.outcome(reference)
-    units = Units(open_rows.rows.units, counted)
+    reference_outcomes = out_of_fold.rows.outcome(reference)
+    units = Units(out_of_fold.rows.units, counted)
     refits: list[Callable[[], Refitted]] = []
     complexities: list[tuple[int, int]] = []
     gaps = []
@@ -73,30 +73,33 @@ def _compare_candidates(
     allowed = []
     reference_position = 0
     for kind in sorted(Plan.members().values(), key=lambda kind: kind.rank):
-        for trials in kind.candidates(open_rows):
+        for trials in kind.candidates(out_of_fold):
             if kind is Single:
-                reference_position = len(refits) + open_rows.rows.models.index(reference)
+                reference_position = len(refits) + out_of_fold.rows.models.index(reference)
             refits += trials.refits
             complexities += [(kind.rank, len(trials.example.models))] * len(trials.refits)
             gaps.append(Gaps.of(trials.qualities - reference_outcomes, units))
             costs.append(trials.costs @ counted / units.rows + overhead(trials.example))
             if trials.too_slow is None:
-                allowed.append(np.full(len(trials.refits), open_rows.max_seconds is None))
+                allowed.append(np.full(len(trials.refits), out_of_fold.max_seconds is None))
             else:
                 allowed.append(are_fast_enough(trials.too_slow[:, counted], with_margin=kind is not Single))
-    ranks = np.unique(complexities, axis=0, return_inverse=True)[1].ravel()
-    estimates = Estimates(Gaps.joined(gaps), np.concatenate(costs), ranks, np.concatenate(allowed), reference_position)
+    complexity_ranks = np.unique(complexities, axis=0, return_inverse=True)[1].ravel()
+    estimates = Estimates(
+        Gaps.joined(gaps), np.concatenate(costs), complexity_ranks, np.concatenate(allowed), reference_position
+    )
     return Candidates(estimates, refits)
 
 
 def _singles(rows: PoolRows) -> dict[str, SingleModel]:
+    """Return each model's mean quality and cost on these rows."""
     return {
         model: SingleModel(float(rows.outcome(model).mean()), float(rows.cost(model).mean())) for model in rows.models
     }
 
 
 def best_model(rows: PoolRows) -> str:
-    """Of equals, the cheapest."""
+    """Return the model with the highest mean quality, and of equals the cheapest."""
     order = np.lexsort((np.nan_to_num(rows.costs.mean(axis=0)), -rows.outcomes.mean(axis=0).round(12)))
     return rows.models[order[0]]
 
@@ -118,15 +121,17 @@ def _slow_models(rows: PoolRows, max_seconds: float | None) -> set[str]:
 
 
 def _shortlist(singles: dict[str, SingleModel], reference: str, slow: Collection[str]) -> list[str]:
-    """Return the models that lie least below one that costs no more, from the cheapest to the most expensive.
+    """Return up to `MOST_MODELS` models to search, from the cheapest to the most expensive.
 
-    Those that are too `slow` come last, since they could answer only a few inputs.
+    The reference is kept, and then the models that lie least below one that costs no more. Those that are too `slow`
+    are kept last, since they could answer only a few inputs.
     """
 
     def shortfall(model: str) -> tuple[bool, bool, float, float]:
+        """Return a model's sort key: the reference first, slow models last, and else by the quality it gives up."""
         single = singles[model]
-        rivals = [other for name, other in singles.items() if name == model or name not in slow]
-        best = max(other.quality for other in rivals if other.cost <= single.cost)
+        rivals = [rival for name, rival in singles.items() if name == model or name not in slow]
+        best = max(rival.quality for rival in rivals if rival.cost <= single.cost)
         return model != reference, model in slow, best - single.quality, -single.quality
 
     kept = sorted(singles, key=shortfall)[:MOST_MODELS]
@@ -134,7 +139,10 @@ def _shortlist(singles: dict[str, SingleModel], reference: str, slow: Collection
 
 
 def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool) -> OutOfFold:
-    """Fit the predictor of this name. The default one shares work between its stages and folds, so it fits itself."""
+    """Fit the predictor of this name, and return the fair rows with its out-of-fold predictions.
+
+    The default one shares work between its stages and folds, so it has a fitting function to itself.
+    """
     if name == DEFAULT_PREDICTOR:
         return stacked(rows, folds, pool.model_names)
     if HEADS in rows.inputs:  # an objective was named, so its heads alone read the input
@@ -143,6 +151,7 @@ def _predicted(name: str, rows: PoolRows, folds: Sequence[Fold], pool: Pool) -> 
 
 
 def _for_budget(candidates: Candidates, settings: SearchSettings, unit: str | None) -> ChosenPlan | None:
+    """Return the best plan for the user's budget, or None without a budget. Refuse a budget that no plan fits."""
     if settings.budget is None:
         return None
     estimates = candidates.estimates
@@ -156,6 +165,7 @@ def _for_budget(candidates: Candidates, settings: SearchSettings, unit: str | No
 
 
 def _time_notes(rows: PoolRows, max_seconds: float | None) -> list[str]:
+    """Return a note on the models whose times are unknown, if there is a limit on time."""
     untimed = [model for model in rows.models if Seconds.of(rows.time(model)) is None]
     if max_seconds is None or not untimed:
         return []
@@ -183,16 +193,16 @@ def require_searchable(pool: Pool, settings: SearchSettings) -> None:
 
 
 def _sampled(rows: PoolRows, among: np.ndarray, most: int) -> np.ndarray:
-    """The positions of the flagged rows, or of a sample of whole groups if they are many."""
+    """Return the positions of the flagged rows, or of about `most` of them in whole groups if there are more."""
     kept = np.flatnonzero(among)
     if len(kept) <= most:
         return kept
-    lots = np.random.default_rng(0).permutation(rows.units.max() + 1)[rows.units[kept]]
-    return np.asarray(kept[lots <= np.sort(lots)[most]])
+    unit_ranks = np.random.default_rng(0).permutation(rows.units.max() + 1)[rows.units[kept]]
+    return np.asarray(kept[unit_ranks <= np.sort(unit_ranks)[most]])
 
 
 def _usable(pool: Pool, rows: PoolRows, folds: Sequence[Fold]) -> tuple[PoolRows, list[Fold]]:
-    """Return the fair rows, and as many others as there is room for, with their folds."""
+    """Return the fair rows and as many others as there is room for, and their folds. Refuse too few fair units."""
     fair = _sampled(rows, rows.fair, MOST_ROWS)
     units = len(set(rows.units[fair]))
     if units < FEWEST_UNITS:
@@ -206,17 +216,21 @@ def _usable(pool: Pool, rows: PoolRows, folds: Sequence[Fold]) -> tuple[PoolRows
     return rows.take(kept), [fold for fold in folds if fold.held_out.any()]
 
 
-def _notes(rows: PoolRows, open_rows: int, pool: Pool, pricing: PlanPricing) -> list[str]:
+def _notes(rows: PoolRows, fair_count: int, pool: Pool, pricing: PlanPricing) -> list[str]:
+    """Return the notes on missing costs, and on rows and models that the search left out."""
     notes = [pricing.note] if pricing.note else []
     if len(rows) >= MOST_ROWS:
-        notes.append(f"Plans were compared on a sample of {len(rows):,} of the {open_rows:,} open rows.")
-    others = [model for model in pool.model_names if model not in rows.models]
-    if others:
-        notes.append(f"The {MOST_MODELS} models that are best for their cost were searched, and not {listing(others)}.")
+        notes.append(f"Plans were compared on a sample of {len(rows):,} of the {fair_count:,} open rows.")
+    unsearched = [model for model in pool.model_names if model not in rows.models]
+    if unsearched:
+        notes.append(
+            f"The {MOST_MODELS} models that are best for their cost were searched, and not {listing(unsearched)}."
+        )
     return notes
 
 
 def _width_notes(rows: PoolRows, settings: SearchSettings) -> list[str]:
+    """Return a note on the branches that are too wide for the default predictor, if there are any."""
     too_wide = [branch for branch in rows.inputs if branch != LOT and rows.inputs[branch].shape[1] > WIDEST]
     if not too_wide or HEADS in rows.inputs or settings.predictor != DEFAULT_PREDICTOR:
         return []
@@ -226,7 +240,7 @@ def _width_notes(rows: PoolRows, settings: SearchSettings) -> list[str]:
 
 
 def _logprob_notes(rows: PoolRows) -> list[str]:
-    """Say what was done about missing log-probabilities. Those of the dearest model are never read."""
+    """Return notes on what was done about missing log-probabilities. The most expensive model's are never read."""
     notes = []
     for model in rows.models[:-1]:
         missing = rows.missing_share(model, "logprob") if "logprob" in rows.answers.get(model, {}) else 0
@@ -241,12 +255,15 @@ def _logprob_notes(rows: PoolRows) -> list[str]:
 
 
 def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) -> StoredChoice:
-    """It reads train and validation, and of test only which outcomes are missing."""
-    open_rows = read_rows(pool, TrainAndValidationRows(pool, "open"), settings.without)
+    """Choose the pool's plans on its training and validation rows, with the trained heads of `fits` if given.
+
+    Of test, it reads only which outcomes are missing.
+    """
+    rows = read_rows(pool, TrainAndValidationRows(pool, "open"), settings.without)
     if fits:
-        open_rows = replace(open_rows, inputs={**open_rows.inputs, HEADS: fits.out_of_fold()})
-    log.info("Comparing plans out of fold, on %s rows.", f"{min(open_rows.fair.sum(), MOST_ROWS):,}")
-    return search_rows(pool, open_rows, settings, fits)
+        rows = replace(rows, inputs={**rows.inputs, HEADS: fits.out_of_fold()})
+    log.info("Comparing plans out of fold, on %s rows.", f"{min(rows.fair.sum(), MOST_ROWS):,}")
+    return search_rows(pool, rows, settings, fits)
 
 
 def search_rows(
@@ -256,7 +273,10 @@ def search_rows(
     fits: DirectFits | None,
     folds: Sequence[Fold] | None = None,
 ) -> StoredChoice:
-    """Every outcome trains the predictor, and the fair rows choose. The `folds` are by default the pool's."""
+    """Choose the usual and the proven plan of each tolerance on these training and validation rows.
+
+    Every outcome trains the predictor, and only the fair rows choose. The `folds` are by default the pool's.
+    """
     trained_on, folds = _usable(pool, open_rows, folds or folds_of(pool))
     fair = np.flatnonzero(trained_on.fair)
     if settings.reference is not None:
@@ -287,9 +307,11 @@ def search_rows(
     deciding_share = float(rows.turns.decides.mean())
 
     def overhead(plan: Plan) -> float:
-        of_a_decision = pricing.overhead(branches_behind(plan.sources(predictor), heads), predicts=bool(plan.stages))
-        return of_a_decision * deciding_share
+        """Return what the plan's decisions cost, as a mean over all rows, of which only some may decide."""
+        per_decision = pricing.overhead(branches_behind(plan.sources(predictor), heads), predicts=bool(plan.stages))
+        return per_decision * deciding_share
 
+    # Candidates are compared on the fair rows of the folds that count. With folds in time, the first period's do not.
     counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)[fair]
     if not counted.any():
         raise InputError(

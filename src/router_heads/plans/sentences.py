@@ -10,11 +10,12 @@ from router_heads.protocol.outcomes import TIE
 from router_heads.storage.text import amount, percent, points, points_lost
 
 _UNPRICED = "without costs, no saving was looked for"
-_NEARLY_ALL = 0.99  # of the inputs; a plan that gives one model so many is that model in effect
+_NEARLY_ALL = 0.99  # a plan that gives one model this share of the inputs is that model in effect
 _MOSTLY_UNSEEN = 0.5  # the share of the test rows of an unseen category, from which the verdict says so
 
 
 def gap_words(gap: Gap) -> str:
+    """Return a difference and its interval in points, as "−0.8 points (−2.1 to +0.5)"."""
     return f"{points(gap.value)} points ({points(gap.low)} to {points(gap.high)})"
 
 
@@ -23,6 +24,7 @@ def uncapitalised(plan: str) -> str:
 
 
 def unseen_rows(share: float) -> str:
+    """Return a share of the test rows in words, such as "40% of test"."""
     return "all of test" if share == 1 else f"{percent(share)} of test"
 
 
@@ -32,6 +34,7 @@ def is_refuted(proven: TestedPlan) -> bool:
 
 
 def _saving_words(saving: float, choice: PlanChoice) -> str:
+    """Return a clause that states the saving against the reference, in calls or in cost."""
     reference = choice.reference
     if choice.pricing.kind == CALLS:
         return f"it makes {percent(saving)} fewer calls to {reference}"
@@ -41,6 +44,7 @@ def _saving_words(saving: float, choice: PlanChoice) -> str:
 
 
 def _comparison(tested: TestedPlan | Figures, choice: PlanChoice) -> str:
+    """Return a clause with the plan's saving, if that is known, and its difference in quality."""
     gap = gap_words(tested.difference)
     if tested.saving is None:
         return f"it is at {gap} against {choice.reference}"
@@ -48,6 +52,7 @@ def _comparison(tested: TestedPlan | Figures, choice: PlanChoice) -> str:
 
 
 def _proof(proven: TestedPlan, choice: PlanChoice) -> list[str]:
+    """Return the clauses on a proven plan: its saving, its bound and its figure on test, or that test refutes it."""
     gap = gap_words(proven.difference)
     if is_refuted(proven):
         return [f"the search proved it, but test refutes that, at {gap} against {choice.reference}"]
@@ -58,6 +63,7 @@ def _proof(proven: TestedPlan, choice: PlanChoice) -> list[str]:
 
 
 def _within_budget(tested: TestedPlan, choice: PlanChoice) -> list[str]:
+    """Return the clauses on a plan for a budget: its quality and cost, and how it compares with the reference."""
     assert tested.test_cost is not None
     assert choice.settings.budget is not None
     spent = f"it has {tested.test_quality:.1%} for {amount(tested.test_cost)} {choice.pricing.unit} an input"
@@ -68,13 +74,17 @@ def _within_budget(tested: TestedPlan, choice: PlanChoice) -> list[str]:
 
 
 def _ruled_out(tested: TestedPlan) -> list[str]:
-    """A `route` needs only twice the tolerance to be ruled out, so it says what was."""
+    """Return a clause with the loss that test rules out, for a `route` or `switch` that may lose quality.
+
+    Those verdicts need only twice the tolerance to be ruled out, so the sentence says what was.
+    """
     if tested.verdict not in (ROUTE, SWITCH) or tested.difference.low >= 0:
         return []
     return [f"test rules out a loss of more than {points(-tested.difference.low).lstrip('+')} points"]
 
 
 def _caveats(tested: TestedPlan) -> list[str]:
+    """Return the clauses that qualify the verdict, such as how many rows would settle it."""
     caveats = []
     if tested.rows_to_settle:
         caveats.append(f"about {tested.rows_to_settle:,} test rows would settle it")
@@ -126,6 +136,7 @@ def question(choice: PlanChoice) -> str:
 
 
 def _why_keep_reference(results: PlanResults) -> str:
+    """Return the reason why the search chose the reference alone, as a clause."""
     tested = results.own
     settings = results.choice.settings
     if tested.test_cost is None:
@@ -138,7 +149,7 @@ def _why_keep_reference(results: PlanResults) -> str:
 
 
 def verdict_sentence(results: PlanResults, unseen: float | None) -> str:
-    """Return the verdict on the plan in force. `unseen` is the share of test whose category the search never saw."""
+    """Return the verdict on the active plan. `unseen` is the share of test whose category the search never saw."""
     tested = results.own
     choice = results.choice
     settings = choice.settings

@@ -14,6 +14,7 @@ TOLERANCES = (0.0, 0.5, 1.0, 2.0, 5.0)
 
 
 def checked_within(within: float) -> float:
+    """Return a tolerance as a float, and refuse one that is not a number of points from 0 to 100."""
     within = python_value(within)
     if isinstance(within, bool) or not isinstance(within, int | float) or not (0 <= within <= 100):
         raise InputError(f"--within takes the points of quality that may be lost, from 0 to 100; got {within!r}.")
@@ -21,6 +22,7 @@ def checked_within(within: float) -> float:
 
 
 def _checked_limit(limit: float | None, flag: str, meaning: str) -> float | None:
+    """Return an optional limit as a float, and refuse one that is not a finite number above 0."""
     limit = python_value(limit)
     if limit is None:
         return None
@@ -31,7 +33,7 @@ def _checked_limit(limit: float | None, flag: str, meaning: str) -> float | None
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """Each field is a flag of `auto` and `search`.
+    """What the search looks for, and what it may use. Each field is a flag of `auto` and `search`.
 
     Args:
         within: The points of quality, out of 100, that the plan may lose against the reference.
@@ -41,8 +43,8 @@ class SearchSettings:
         predictor: What predicts each model's quality for the plans: a built-in predictor such as `knn`, the
             name of a pool's objective, or a subclass of `Predictor` or `PoolObjective` or its import path.
         escalate_unusable: Let the reference answer in place of JSON or a tool call that breaks the request's schema.
-        proven: Put in force the plan that is within the tolerance with 95% confidence, and not only on average.
-        budget: Put in force the plan with the best quality for this mean cost of an input.
+        proven: Activate the plan that is within the tolerance with 95% confidence, and not only on average.
+        budget: Activate the plan with the best quality for this mean cost of an input.
         max_seconds: Allow only plans whose 95th percentile of time is within this.
     """
 
@@ -76,4 +78,5 @@ class SearchSettings:
 
     @property
     def tolerances(self) -> list[float]:
+        """The tolerances that get a plan, from the strictest: the standard ones and `within`."""
         return sorted({*TOLERANCES, self.within})

@@ -1,6 +1,7 @@
 """Fits the default predictor on every outcome, and gives each fair row the predictions of a fit without it.
 
-Ridge regressions reduce wide inputs to a few signals. A logistic regression for each stage then weighs those.
+Ridge regressions reduce wide inputs to a few signals, each one number for a row. A logistic regression for each stage
+then weighs those. A stage is a point at which a plan decides: before any call, or after one or two answers.
 """
 
 from collections import defaultdict
@@ -35,12 +36,14 @@ WIDEST = 4096  # a wider branch is read by the heads alone
 TOPICS = 64
 LEAST_TOPIC_ROWS = 12
 MOST_CLUSTERED_ROWS = 8000
-SHARPNESS = 4  # of the shares in topics, over the mean squared distance of a row to its own
+SHARPNESS = 4  # of the shares in topics, over the mean squared distance of a row to its topic's centre
 _FILLING_PENALTY = 1.0  # keeps a model that is always right, or two that are alike, from making the regression singular
 
 
 @dataclass(frozen=True)
 class FittedSignal:
+    """A signal, with its out-of-fold value on each row and the target that it was fitted to."""
+
     signal: Signal
     values: np.ndarray  # out of fold
     target: np.ndarray
@@ -49,7 +52,7 @@ class FittedSignal:
         return FittedSignal(self.signal, self.values[rows], self.target[rows])
 
     def spread(self, flags: np.ndarray) -> "FittedSignal":
-        """From the flagged rows, on which it was fitted, to all. It is 0 on the others."""
+        """Extend the signal from the flagged rows, on which it was fitted, to all rows. It is 0 on the others."""
         values, target = np.zeros((2, len(flags)))
         values[flags] = self.values
         target[flags] = self.target
@@ -57,9 +60,10 @@ class FittedSignal:
 
 
 def _outcome_axes(outcomes: np.ndarray) -> np.ndarray:
-    """`(models, axes)`: first how easy an input is for all models, and then the ways in which they differ most.
+    """Return the directions along which the outcomes are predicted, as `(models, axes)`.
 
-    Each axis gets a penalty of its own, so models share what they have in common and a weak contrast is shrunk away.
+    The first is how easy an input is for all models, and the others are the ways in which the models differ most. Each
+    axis gets a separate penalty, so models share what they have in common and a weak contrast is shrunk away.
     """
     models = outcomes.shape[1]
     contrasts = outcomes - outcomes.mean(axis=1, keepdims=True)
@@ -77,7 +81,11 @@ def _ridges(features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.n
 def _ridge_signals(
     source: str, model: str | None, features: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]
 ) -> list[FittedSignal]:
-    """One for each target. It leaves out the target's mean, which would tell a fold's outcomes by their absence."""
+    """Fit a ridge regression for each target, with the penalty that is best out of fold, and return them as signals.
+
+    There are none if the features are constant or too wide. A signal leaves out the target's mean, which would leak a
+    fold's outcomes: it is lower for a fit that was denied a fold of good ones.
+    """
     scales = unit_variance_scales(source, features)
     used = np.flatnonzero(scales)
     if not 0 < len(used) <= WIDEST:
@@ -87,19 +95,22 @@ def _ridge_signals(
     for fold in (fold for fold in folds if fold.fitted.any()):
         mean, weights = _ridges(scaled[fold.fitted], targets[fold.fitted])
         predicted[:, fold.held_out] = (scaled[fold.held_out] - mean) @ weights
-    best = np.square(predicted - (targets - targets.mean(axis=0))).sum(axis=1).argmin(axis=0)
+    best_penalties = np.square(predicted - (targets - targets.mean(axis=0))).sum(axis=1).argmin(axis=0)
     mean, weights = _ridges(scaled, targets)
     signals = []
-    for at, penalty in enumerate(best):
-        own = np.zeros(features.shape[1])
-        own[used] = weights[penalty, :, at] * scales[used]
-        signal = Signal(source, model, own.tolist(), float(-mean @ weights[penalty, :, at]))
-        signals.append(FittedSignal(signal, predicted[penalty, :, at], targets[:, at]))
+    for target, penalty in enumerate(best_penalties):
+        raw_weights = np.zeros(features.shape[1])
+        raw_weights[used] = weights[penalty, :, target] * scales[used]
+        signal = Signal(source, model, raw_weights.tolist(), float(-mean @ weights[penalty, :, target]))
+        signals.append(FittedSignal(signal, predicted[penalty, :, target], targets[:, target]))
     return signals
 
 
 def _find_topics(features: np.ndarray) -> Topics | None:
-    """It sees no outcome. None where the rows are too few or too alike."""
+    """Cluster the features into topics, or return None if the rows are too few, too alike or too wide.
+
+    It sees no outcome.
+    """
     sample = features[:MOST_CLUSTERED_ROWS].astype(np.float64)  # rows are stored in hash order
     count = min(TOPICS, len(np.unique(sample, axis=0)) // LEAST_TOPIC_ROWS)
     if count < 2 or sample.shape[1] > WIDEST:
@@ -114,38 +125,42 @@ _topics = Memoised(_find_topics, most=100)
 
 @contextmanager
 def reading_answers_once() -> Iterator[None]:
-    """Keep what each answer's text says. Every search and every replay of a plan would read it again."""
+    """Cache what each answer's text says, within the block. Every search and replay would otherwise read it again."""
     with stated_result.remembering(), wording.remembering():
         yield
 
 
 @contextmanager
 def sharing_features() -> Iterator[None]:
-    """Keep all that depends on the features alone, for several searches that differ only in their outcomes."""
+    """Cache all that depends on the features alone, for several searches that differ only in their outcomes."""
     with reading_answers_once(), _ridge_path.remembering(), _topics.remembering():
         yield
 
 
 def _topic_signals(source: str, shares: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]) -> list[FittedSignal]:
-    found = _ridge_signals("category", None, shares, targets, folds)  # topics are scaled as categories are
-    return [replace(own, signal=replace(own.signal, source=source, by_topics=True)) for own in found]
+    """Fit a signal for each target on the rows' `shares` in the topics of the branch `source`."""
+    signals = _ridge_signals("category", None, shares, targets, folds)  # topics are scaled as categories are
+    return [replace(fitted, signal=replace(fitted.signal, source=source, by_topics=True)) for fitted in signals]
 
 
 def _adds_something(fitted: FittedSignal, columns: np.ndarray, units: np.ndarray) -> bool:
-    """Whether the signal goes with its target beyond what the `columns` tell, and beyond chance."""
+    """Tell whether the signal correlates with its target beyond what the `columns` explain, and beyond chance."""
     design = np.column_stack([np.ones(len(units)), columns])
-    both = np.column_stack([fitted.values, fitted.target])
-    rest = both - design @ np.linalg.lstsq(design, both)[0]
-    if rest[:, 0].std() < 1e-9:
+    values_and_target = np.column_stack([fitted.values, fitted.target])
+    residuals = values_and_target - design @ np.linalg.lstsq(design, values_and_target)[0]
+    if residuals[:, 0].std() < 1e-9:
         return False
-    products = np.bincount(units, rest[:, 0] * rest[:, 1])
+    products = np.bincount(units, residuals[:, 0] * residuals[:, 1])
     beyond_chance = LEAST_EVIDENCE * np.linalg.norm(products)
     has_variation = beyond_chance > 1e-9
     return bool(has_variation and products.sum() > beyond_chance)
 
 
 def filled(outcomes: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """Each hole becomes what the row's other outcomes predict of it. `sample` flags complete rows to learn that on."""
+    """Return the outcomes with each missing one predicted from the row's other outcomes.
+
+    `sample` flags the complete rows on which that regression is learnt.
+    """
     missing = np.isnan(outcomes)
     mean = outcomes[sample].mean(axis=0)
     centred = outcomes[sample] - mean
@@ -160,7 +175,7 @@ def filled(outcomes: np.ndarray, sample: np.ndarray) -> np.ndarray:
 
 
 class _Stacking(CrossFit):
-    """Gathers the signals that tell something, and fits the stages on them."""
+    """Gathers the signals that are informative, and fits the stages on them."""
 
     def __init__(self, rows: PoolRows, folds: Sequence[Fold]) -> None:
         super().__init__(rows, folds)
@@ -170,16 +185,21 @@ class _Stacking(CrossFit):
         self.signals: dict[str, FittedSignal] = {}
 
     def _adds(self, fitted: FittedSignal, columns: np.ndarray, called: Sequence[str]) -> bool:
+        """Tell whether the signal adds to the `columns`, on the rows on which the `called` models ran."""
         ran = self.rows.ran(called)
         return _adds_something(fitted.take(ran), columns[ran], self.rows.units[ran])
 
-    def _offer(self, found: Iterable[FittedSignal], called: Sequence[str] = ()) -> None:
-        for fitted in found:
+    def _offer(self, signals: Iterable[FittedSignal], called: Sequence[str] = ()) -> None:
+        """Keep each of the signals that predicts its target beyond chance."""
+        for fitted in signals:
             if self._adds(fitted, np.empty((len(self.rows), 0)), called):
                 self.signals[f"{fitted.signal.source} {len(self.signals)}"] = fitted
 
     def read_inputs(self, pool_models: Sequence[str], branches: Collection[str]) -> None:
-        """The heads have an output for each of the `pool_models`."""
+        """Fit signals on the input's `branches` and their topics, and on the heads' outputs if there are any.
+
+        The heads have an output for each of the `pool_models`.
+        """
         axes = _outcome_axes(self.rows.outcomes[self.rows.fair])
         targets = self.outcomes @ axes
         for branch in with_progress(list(branches), "Learning from the inputs"):
@@ -193,24 +213,31 @@ class _Stacking(CrossFit):
         if HEADS in self.rows.inputs:
             weights = np.zeros((len(pool_models), axes.shape[1]))
             weights[[pool_models.index(model) for model in self.rows.models]] = axes
-            for own, target in zip(weights.T, targets.T, strict=True):
-                signal = Signal(HEADS, None, own.tolist(), 0.0)
+            for axis_weights, target in zip(weights.T, targets.T, strict=True):
+                signal = Signal(HEADS, None, axis_weights.tolist(), 0.0)
                 self._offer([FittedSignal(signal, signal.of(self.rows.inputs[HEADS]), target)])
 
     def read_wording(self, model: str) -> None:
-        """An answer's wording may tell whether it is right, and whether the dearer models would be."""
-        at = self.rows.models.index(model)
+        """Fit signals on the ending and the words of a model's answers.
+
+        They may tell whether the answer is right, and whether the more expensive models would be.
+        """
+        index = self.rows.models.index(model)
         featuriser = self.answers[model]
         ran = self.rows.ran([model])
-        targets = np.column_stack([self.outcomes[ran, at], self.outcomes[ran, at + 1 :].mean(axis=1)])
+        targets = np.column_stack([self.outcomes[ran, index], self.outcomes[ran, index + 1 :].mean(axis=1)])
         branch = whole(featuriser.transform(take(self.rows.answers[model], ran))["answer"])
         folds = [fold.take(ran) for fold in self.folds]
         for block in (ENDING, WORDS):
-            found = _ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, folds)
-            self._offer((fitted.spread(ran) for fitted in found), [model])
+            signals = _ridge_signals(block, model, branch[:, featuriser.blocks[block]], targets, folds)
+            self._offer((fitted.spread(ran) for fitted in signals), [model])
 
     def columns(self, called: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-        """With each signal that adds to those before it. The simplest come first, so a plan needs the least."""
+        """Return the columns of the stage after the `called` models, and the names of the signals among them.
+
+        They are the answers' measures and agreement, and each signal that adds to the columns before it. The simplest
+        signals come first, so that a plan needs as few inputs as it can.
+        """
         same = None
         if len(called) == 2 and set(called) <= self.final_answers.keys():
             same = agree(*(self.final_answers[model] for model in called))
@@ -225,7 +252,11 @@ class _Stacking(CrossFit):
         return columns, kept
 
     def stage(self, called: Sequence[str], columns: np.ndarray, signals: list[str], among: np.ndarray) -> Stage:
-        """Each model's part is fitted on those of the flagged rows on which it and the `called` ones ran."""
+        """Fit one stage's logistic regressions, on the rows that `among` flags.
+
+        Each model's are fitted where it and the `called` models ran. A model that is not yet called after an answer
+        gets two: one for where the last answer is right, and one for where it is wrong.
+        """
         rows = self.rows
         models = rows.models[rows.models.index(called[-1]) :] if called else rows.models
         ran_alike = defaultdict[bytes, list[str]](list)  # models with outcomes on the same rows are fitted together
@@ -235,7 +266,7 @@ class _Stacking(CrossFit):
         if_wrong: dict[str, list[float]] = {}
         for alike in ran_alike.values():
             ran = rows.ran([*called, alike[0]]) & among
-            fits = []  # each with where its weights go, its model, and what each row counts
+            fits = []  # each has the dict that takes its weights, its model, and how much each row counts
             for model in alike:
                 if called and model != called[-1]:
                     right = rows.outcome(called[-1])[ran]
@@ -244,16 +275,17 @@ class _Stacking(CrossFit):
                     fits.append((weights, model, np.ones(ran.sum())))
             outcomes = np.array([rows.outcome(model)[ran] for _, model, _ in fits])
             fitted = logistic_weights(columns[ran], outcomes, np.array([counts for _, _, counts in fits]))
-            for (by_model, model, _), of_fit in zip(fits, fitted.tolist(), strict=True):
-                by_model[model] = of_fit
+            for (by_model, model, _), fit_weights in zip(fits, fitted.tolist(), strict=True):
+                by_model[model] = fit_weights
         return Stage(list(called), signals, {model: weights[model] for model in models}, if_wrong)
 
     def out_of_fold(self, called: Sequence[str], columns: np.ndarray) -> Qualities:
+        """Return each model's predicted quality at one stage, with each row's from the fit of the other folds."""
         predicted = defaultdict[str, np.ndarray](lambda: np.zeros(len(columns)))
         for fold in self.folds:
             stage = self.stage(called, columns, [], fold.fitted)
-            for model, own in stage.qualities(columns[fold.held_out]).items():
-                predicted[model][fold.held_out] = own
+            for model, qualities in stage.qualities(columns[fold.held_out]).items():
+                predicted[model][fold.held_out] = qualities
         return predicted
 
 
@@ -295,7 +327,10 @@ class Stacked(Predictor):
     is_random = False
 
     def fit(self, features: Features, outcomes: np.ndarray, groups: np.ndarray | None = None) -> None:
-        """`groups` numbers the rows' units, which its folds keep whole. By default each row is one."""
+        """Fit the regressions, or keep only each model's mean if the rows are too few or predict nothing.
+
+        `groups` numbers the rows' units, which the folds keep whole. By default each row is one.
+        """
         units = np.arange(len(outcomes)) if groups is None else groups
         rows = PoolRows.of_arrays(features, outcomes, units)
         self.models = rows.models

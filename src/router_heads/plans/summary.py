@@ -28,6 +28,8 @@ _MANY_UNSEEN = 0.1  # the share of the test rows whose category was not seen, fr
 
 @dataclass(frozen=True)
 class PlanSummary:
+    """All that is reported of a pool's plans on test, as its `summary.json` holds it."""
+
     pool: str
     study: str
     question: str  # that the verdict answers
@@ -41,7 +43,7 @@ class PlanSummary:
     savings: list[TestedPlan]  # for each tolerance, the plan that aims at it on average
     proven: TestedPlan | None  # at the user's tolerance; None for a choice of release 0.2
     proven_savings: list[TestedPlan]  # for each tolerance
-    is_proven: bool  # whether the plan in force is the proven one, whether or not that was asked for
+    is_proven: bool  # whether the active plan is the proven one, whether or not that was asked for
     budget: TestedPlan | None
     next_step: NextStep | None  # for a promising plan
     examples: Examples
@@ -66,12 +68,12 @@ class PlanSummary:
 
     @property
     def keeps_reference(self) -> bool:
-        """Whether the plan in force is the reference alone."""
+        """Whether the active plan is the reference alone."""
         return list(self.own.shares) == [self.reference]
 
     @property
     def own(self) -> TestedPlan:
-        """The plan in force."""
+        """The test figures of the active plan."""
         return self.budget or at_tolerance(
             self.proven_savings if self.in_force == "proven" else self.savings, self.within
         )
@@ -93,6 +95,7 @@ def _unseen_category_share(pool: Pool, results: PlanResults) -> float | None:
 
 
 def _unseen_warnings(unseen: float | None) -> list[str]:
+    """Return a warning if much of test is of categories that the search never saw."""
     if unseen is None or unseen < _MANY_UNSEEN:
         return []
     return [
@@ -103,6 +106,7 @@ def _unseen_warnings(unseen: float | None) -> list[str]:
 
 
 def _own_grades_warnings(own_grades: OwnGradesShift | None, tested: TestedPlan) -> list[str]:
+    """Return a warning if the user's grades clearly favour the plan less, and put it beyond its tolerance."""
     shift = own_grades.shift if own_grades else None
     if shift is None or shift.high >= 0 or tested.difference.value + shift.value >= -tested.within / 100:
         return []
@@ -118,20 +122,22 @@ def choice_warnings(pool: Pool, choice: PlanChoice) -> list[str]:
 
 
 def monthly_words(monthly: Monthly, unit: str | None) -> str:
+    """Return a sentence on what the plan saves, or adds, in a month."""
     change = f"saves {amount(monthly.saving)} of" if monthly.saving >= 0 else f"adds {amount(-monthly.saving)} to"
     return f"At {monthly.volume:,.0f} inputs a month, the plan {change} {amount(monthly.reference_cost)} {unit}."
 
 
-def _notes(pool: Pool, choice: PlanChoice, own: TestedPlan) -> list[str]:
+def _notes(pool: Pool, choice: PlanChoice, tested: TestedPlan) -> list[str]:
+    """Return the search's notes, with any on a choice without proofs and on the reference."""
     notes = list(choice.notes)
     if choice.proven is None:
         notes.append("An earlier release chose these plans, and proved none. --proven searches again.")
     reference = choice.singles[choice.reference]
-    if own.reference_cost == 0:
+    if tested.reference_cost == 0:
         notes.append(f"{choice.reference} costs nothing in this log, so there is no saving to state.")
-    has_dearer = any(single.cost > reference.cost for single in choice.singles.values())
-    is_the_best = choice.settings.reference is None and choice.reference != pool.about.against
-    if is_the_best and has_dearer and own.verdict == DO_NOT_ROUTE:
+    has_more_expensive = any(single.cost > reference.cost for single in choice.singles.values())
+    was_picked_as_best = choice.settings.reference is None and choice.reference != pool.about.against
+    if was_picked_as_best and has_more_expensive and tested.verdict == DO_NOT_ROUTE:
         notes.append(
             f"The reference is the best model, {choice.reference}. If you use a dearer one today, name it with "
             "--reference to see what leaving it would save."
@@ -140,27 +146,34 @@ def _notes(pool: Pool, choice: PlanChoice, own: TestedPlan) -> list[str]:
 
 
 def _logprob_notes(pool: Pool, needs: Needs) -> list[str]:
-    read = [model for model in pool.models if "logprob" in needs.answers.get(model.name, [])]
-    if all(model.logprob != UNKNOWN for model in read):
+    """Return a note if the plan reads log-probabilities whose kind the log does not tell."""
+    models_read = [model for model in pool.models if "logprob" in needs.answers.get(model.name, [])]
+    if all(model.logprob != UNKNOWN for model in models_read):
         return []
     return ["The log does not tell which kind its log-probabilities are, so `serve` will need --logprob-kind."]
 
 
-def _labels_to_settle(own: TestedPlan, test_rows: int, sample_rows: int) -> int | None:
-    """New inputs are split as the others were, so only a share of them tests."""
-    if own.rows_to_settle is None:
+def _labels_to_settle(tested: TestedPlan, test_rows: int, sample_rows: int) -> int | None:
+    """Return how many more inputs the fair sample needs to settle a promising plan, or None for any other plan.
+
+    New inputs are split as the others were, so only a share of them tests.
+    """
+    if tested.rows_to_settle is None:
         return None
-    return rounded_up((own.rows_to_settle - test_rows) * sample_rows / test_rows)
+    return rounded_up((tested.rows_to_settle - test_rows) * sample_rows / test_rows)
 
 
 def plan_summary(
     study: Study, pool: Pool, stored: StoredChoice, by: str, volume: float | None, *, with_curve: bool = False
 ) -> PlanSummary:
-    """Opens test."""
+    """Open test, logging that the command `by` did, and return the summary of the stored choice on it.
+
+    `volume` is the number of inputs a month, if known. `with_curve` adds the learning curve, which searches again.
+    """
     results = PlanResults(study, pool, stored, by)
     choice = stored.choice
     within = choice.settings.within
-    own = results.own
+    active = results.own
     usual = at_tolerance(results.tested, within)
     plan = choice.active.plan
     unseen = _unseen_category_share(pool, results)
@@ -171,7 +184,7 @@ def plan_summary(
         pool=pool.name,
         study=study.name,
         question=question(choice),
-        verdict=own.verdict,
+        verdict=active.verdict,
         sentence=verdict_sentence(results, unseen),
         reference=choice.reference,
         within=within,
@@ -183,9 +196,9 @@ def plan_summary(
         proven_savings=results.proven,
         is_proven=bool(choice.proven) and plan == choice.at(within, proven=True).plan,
         budget=results.for_budget,
-        next_step=next_step(results) if own.verdict == PROMISING and not choice.for_budget else None,
+        next_step=next_step(results) if active.verdict == PROMISING and not choice.for_budget else None,
         examples=examples(results),
-        monthly=Monthly.of(own.test_cost, own.reference_cost, volume),
+        monthly=Monthly.of(active.test_cost, active.reference_cost, volume),
         labels_to_settle=_labels_to_settle(usual, len(results.rows), pool.fair_sample.rows),
         learning_curve=learning_curve(pool, results) if with_curve else None,
         needs=needs,
@@ -199,7 +212,7 @@ def plan_summary(
         ceiling=results.ceiling,
         categories=results.categories(),
         notes=[
-            *_notes(pool, choice, own),
+            *_notes(pool, choice, active),
             *_logprob_notes(pool, needs),
             *traffic_notes(pool, results),
             pool.fair_sample.note,
@@ -209,7 +222,7 @@ def plan_summary(
             *choice.predictor.cautions(plan.stages),
             *_unseen_warnings(unseen),
             *traffic_warnings(pool, results),
-            *_own_grades_warnings(own_grades, own),
+            *_own_grades_warnings(own_grades, active),
         ],
         test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
         against=pool.about.against,

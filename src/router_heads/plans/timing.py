@@ -7,7 +7,7 @@ import numpy as np
 from router_heads.protocol.outcomes import TIE
 
 LEAST_TIMED = 0.9  # the share of the rows whose time must be known
-_MOST_TOO_SLOW = 0.05  # which makes a limit one on the 95th percentile
+_MOST_TOO_SLOW = 0.05  # the share of the rows that may be over a limit, which is thus on the 95th percentile
 _MARGIN = 2.0  # in standard errors of that share
 HOW_TO_TIME = "Give them in a column `seconds`, or name it with --seconds; an earlier import then needs --force."
 
@@ -34,9 +34,9 @@ def are_fast_enough(too_slow: np.ndarray, *, with_margin: bool) -> np.ndarray:
     A plan of several models needs a margin. The search would otherwise send just 5% to a slow model, and on half of all
     samples that model's time would be the percentile.
     """
-    known = np.sum(~np.isnan(too_slow), axis=1)
-    is_timed = known >= LEAST_TIMED * too_slow.shape[1]
-    most = _MOST_TOO_SLOW * known
+    timed_rows = np.sum(~np.isnan(too_slow), axis=1)
+    is_timed = timed_rows >= LEAST_TIMED * too_slow.shape[1]
+    most_too_slow = _MOST_TOO_SLOW * timed_rows
     if with_margin:
-        most = np.maximum(most - _MARGIN * np.sqrt(most), 0)
-    return np.asarray(is_timed & (np.nansum(too_slow, axis=1) <= most + TIE))
+        most_too_slow = np.maximum(most_too_slow - _MARGIN * np.sqrt(most_too_slow), 0)
+    return np.asarray(is_timed & (np.nansum(too_slow, axis=1) <= most_too_slow + TIE))

@@ -11,11 +11,13 @@ from router_heads.wire.conversation import EACH_REQUEST, FIRST_REQUEST
 
 
 def _conversation_notes(pool: Pool, results: PlanResults) -> list[str]:
+    """Return the notes on when the plan decides in a conversation, and on what the figures for turns measure."""
     turns = results.rows.turns
     rule = pool.about.form.conversation_rule
     if not turns.exist:
         is_noted = rule == FIRST_REQUEST and len(results.own.shares) > 1
-        return ["In a conversation or an agent's run, the server decides once, at the first request."] * is_noted
+        note = "In a conversation or an agent's run, the server decides once, at the first request."
+        return [note] if is_noted else []
     when = "each request outside a tool loop" if rule == EACH_REQUEST else "once for each"
     notes = [
         f"The test rows are turns of {len(set(turns.conversations)):,} conversations, and the plan decides {when}. An "
@@ -23,7 +25,7 @@ def _conversation_notes(pool: Pool, results: PlanResults) -> list[str]:
         "Each turn has the history that was logged. That measures the next step, and not where an agent would have "
         "ended up with another model; a log of whole runs measures that.",
     ]
-    replayed = results.own_replay
+    replayed = results.active_replay
     if replayed.lost_caches.any():
         share = replayed.lost_caches.sum() / replayed.costs.sum()
         notes.append(
@@ -33,11 +35,12 @@ def _conversation_notes(pool: Pool, results: PlanResults) -> list[str]:
 
 
 def _unusable_notes(results: PlanResults) -> list[str]:
+    """Return a note on the plan's unusable answers on test, if there are any or they are escalated."""
     choice = results.choice
-    paths = results.own_replay.paths
+    paths = results.active_replay.paths
     rows = results.rows.of_models(paths.models)
-    is_of_another = np.array(paths.models)[paths.answered_by] != choice.reference
-    share = float((rows.unusable[np.arange(len(rows)), paths.answered_by] & is_of_another).mean())
+    is_not_reference = np.array(paths.models)[paths.answered_by] != choice.reference
+    share = float((rows.unusable[np.arange(len(rows)), paths.answered_by] & is_not_reference).mean())
     if choice.settings.escalate_unusable:
         return [
             f"An unusable answer goes to {choice.reference}, as {share:.1%} of the plan's on test would. Every "
@@ -53,18 +56,19 @@ def _unusable_notes(results: PlanResults) -> list[str]:
 
 
 def traffic_notes(pool: Pool, results: PlanResults) -> list[str]:
+    """Return the report's notes on conversations and on unusable answers."""
     return _conversation_notes(pool, results) + _unusable_notes(results)
 
 
 def _changes_model(results: PlanResults) -> bool:
     """Tell whether the plan gives turns of one conversation on test to different models."""
     conversations = results.rows.turns.conversations
-    answered_by = results.own_replay.paths.answered_by
+    answered_by = results.active_replay.paths.answered_by
     return len(set(zip(conversations, answered_by, strict=True))) > len(set(conversations))
 
 
 def traffic_warnings(pool: Pool, results: PlanResults) -> list[str]:
-    """Warn of the costs that the log does not let the figures count."""
+    """Return warnings about costs that the figures cannot count, since the log lacks them."""
     warnings = []
     indexes = [pool.model_names.index(model) for model in results.own.shares]
     savings = model_columns(pool, results.split, CACHE_SAVING, np.nan)[:, indexes]

@@ -11,10 +11,10 @@ from router_heads.data.pool import Split
 
 @dataclass(frozen=True)
 class RowTurns:
-    """Where each row stands in its conversation. A lone request is a conversation of one turn."""
+    """Each row's place in its conversation. A lone request is a conversation of one turn."""
 
-    conversations: np.ndarray  # codes
-    numbers: np.ndarray  # from 0
+    conversations: np.ndarray  # a code for each row's conversation
+    numbers: np.ndarray  # the number of each row's turn, from 0
     decided_at: np.ndarray  # the number of the turn at which the plan decides for the row
 
     @classmethod
@@ -25,6 +25,7 @@ class RowTurns:
 
     @classmethod
     def of(cls, split: Split) -> "RowTurns":
+        """Return the turns of a split's rows. Without a column of conversations, each row is a lone request."""
         names = split.column(CONVERSATION)
         if names is None:
             return cls.alone(len(split))
@@ -40,7 +41,7 @@ class RowTurns:
 
     @property
     def decides(self) -> np.ndarray:
-        """Flags the rows at which a plan decides, and so may call more than one model."""
+        """Flags for the rows at which a plan decides, and so may call more than one model."""
         return np.asarray(self.numbers == self.decided_at)
 
     @property
@@ -49,6 +50,7 @@ class RowTurns:
         return np.asarray(self.conversations * (self.numbers.max(initial=0) + 1) + self.decided_at)
 
     def _earliest(self, groups: np.ndarray) -> np.ndarray:
+        """Return for each row the position of the earliest turn in its group."""
         return np.asarray(pd.Series(self.numbers).groupby(groups).transform("idxmin"))
 
     @property
@@ -57,7 +59,10 @@ class RowTurns:
         return self._earliest(self._decisions)
 
     def since_first(self, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Flag the first flagged row of each decision, and then that row together with the later ones."""
+        """Find the first flagged turn among the rows that follow each decision.
+
+        Return flags for those turns, and flags for those turns together with the later ones of the same decision.
+        """
         flagged_turns = pd.Series(np.where(flags, self.numbers, np.inf))
         first = flagged_turns.groupby(self._decisions).transform("min").to_numpy()
         return self.numbers == first, self.numbers >= first
@@ -75,8 +80,9 @@ class RowTurns:
         order = np.lexsort((self.numbers, self.conversations))
         called, savings, conversations = called[order], savings[order], self.conversations[order]
         starts = np.append(True, conversations[1:] != conversations[:-1])
+        # A model's cache is as in the log at a conversation's start, and after a turn for which it was called.
         is_warm = starts[:, None] | np.roll(called, 1, axis=0)
         latest_warm = np.maximum.accumulate(np.where(is_warm, np.arange(len(called))[:, None], 0), axis=0)
-        kept = np.take_along_axis(savings, latest_warm, axis=0)
-        lost[order] = (called * np.maximum(savings - kept, 0)).sum(axis=1)
+        kept_savings = np.take_along_axis(savings, latest_warm, axis=0)
+        lost[order] = (called * np.maximum(savings - kept_savings, 0)).sum(axis=1)
         return lost

@@ -14,7 +14,7 @@ _POWER = 0.8  # the chance that the advised number of rows settles a verdict, if
 
 
 def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
-    """The mean of the rows' differences in quality, with a 95% interval that keeps each unit's rows together.
+    """Return the mean of the rows' differences in quality, with a 95% interval that keeps each unit's rows together.
 
     Two made-up rows, a win and a loss, widen it (Bonett and Price's interval, for 0/1 outcomes). A bootstrap would
     give a point where the two agree on every row that it saw. Half a row more on each side allows for the skew where
@@ -27,10 +27,10 @@ def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
     padded_sizes = np.append(sizes, [1, 1])
     centre = padded_sums.sum() / padded_sizes.sum()
     error = np.linalg.norm(padded_sums - centre * padded_sizes) / padded_sizes.sum()
-    reach = float(stdtrit(max(len(sums) - 1, 1), 0.975) * error + 0.5 / padded_sizes.sum())
+    half_width = float(stdtrit(max(len(sums) - 1, 1), 0.975) * error + 0.5 / padded_sizes.sum())
     value = float(differences.mean())
-    low = max(min(centre - reach, value), -1.0)
-    high = min(max(centre + reach, value), 1.0)
+    low = max(min(centre - half_width, value), -1.0)
+    high = min(max(centre + half_width, value), 1.0)
     if not np.isin(differences, (-1, 0, 1)).all():
         return Difference(value, float(low), float(high))
     wins = int((sums > 0).sum())
@@ -39,7 +39,10 @@ def paired_gap(differences: np.ndarray, units: np.ndarray) -> Difference:
 
 
 def plan_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_single: bool) -> str:
-    """`gap` is the plan's quality minus the reference's, and `tolerance` is on the same 0-1 scale."""
+    """Return the verdict on a plan that aims at the tolerance on average.
+
+    `gap` is the plan's quality minus the reference's, and `tolerance` is on the same 0-1 scale.
+    """
     saves = saving is not None and saving >= LEAST_SAVING - TIE
     may_be_within = saves and gap.high >= -tolerance
     if gap.is_gain or (may_be_within and gap.low >= -2 * tolerance):
@@ -57,13 +60,13 @@ def proven_verdict(gap: Difference, saving: float | None, tolerance: float, *, i
 
 
 def rounded_up(count: float) -> int:
-    """To two digits."""
+    """Round a count up to two significant digits."""
     step = 10 ** max(int(math.log10(count)) - 1, 0)
     return int(math.ceil(count / step) * step)
 
 
 def rows_to_settle(gap: Difference, tolerance: float, rows: int) -> int:
-    """About how many test rows would lift a promising plan's interval above twice the tolerance."""
+    """Return about how many test rows would show that a promising plan loses less than twice the tolerance."""
     error = (gap.high - gap.low) / 2 / ndtri(0.975)
     needed = rows * ((ndtri(0.975) + ndtri(_POWER)) * error / (gap.value + 2 * tolerance)) ** 2
     return rounded_up(max(needed, rows + 1))

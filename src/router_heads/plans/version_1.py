@@ -38,11 +38,12 @@ def plan_as_version_1(plan: Plan) -> Body:
 
 
 def migrated_predictor(old: Body) -> Body:
-    """Version 1 knew only the stacked regressions."""
+    """Return a predictor of version 1 with its kind added. That version knew only the stacked regressions."""
     return {"kind": StackedRegressions.kind, **old}
 
 
 def predictor_as_version_1(predictor: FittedPredictor) -> Body:
+    """Return the predictor in the layout of version 1, which has no kind."""
     body: Body = as_json(predictor)
     del body["kind"]
     return body

@@ -24,13 +24,14 @@ MOST_MARGIN = 2.0
 USUAL_QUANTILE = 0.6  # it is also at least this quantile of the rivals' luck
 DOUBT = 1.0  # a plan that falls short of the tolerance by up to so many standard errors may truly lie at it
 _OUT_OF_REACH = 2.5  # standard errors beyond that doubt, from which a plan is no rival
-BLOCKS = 128  # into which the units are summed for the bootstrap
-_DRAWS = 1000  # of the bootstrap; each also counts with the opposite sign
+BLOCKS = 128  # the units are summed into this many blocks for the bootstrap
+_DRAWS = 1000  # draws of the bootstrap; each also counts with the opposite sign
 _CHUNK = 512  # rivals at a time
 
 
 @cache
 def _multipliers() -> np.ndarray:
+    """Return the bootstrap's fixed standard normal multipliers, as `(blocks, draws)`."""
     return np.random.default_rng(0).standard_normal((BLOCKS, _DRAWS), dtype=np.float32)
 
 
@@ -43,7 +44,8 @@ class Units:
         count = len(distinct)
         self.rows = len(rows)
         self.sizes = np.bincount(codes)
-        self.of_rows = csr_array((np.ones(len(rows)), (codes, rows)), (count, len(units)))
+        # Two sparse matrices: one sums rows into their units, and the other units into blocks.
+        self.membership = csr_array((np.ones(len(rows)), (codes, rows)), (count, len(units)))
         self.blocks = csr_array((np.ones(count), (np.arange(count) % BLOCKS, np.arange(count))), (BLOCKS, count))
 
 
@@ -60,8 +62,8 @@ class Gaps:
 
     @classmethod
     def of(cls, differences: np.ndarray, units: Units) -> Self:
-        """Summarise the `differences` of some plans on each row, which are `(plans, rows)`."""
-        sums = units.of_rows @ differences.T
+        """Summarise some plans' `differences` from the reference on each row, which are `(plans, rows)`."""
+        sums = units.membership @ differences.T
         means = sums.sum(axis=0) / units.rows
         residuals = (sums - units.sizes[:, None] * means) / units.rows
         squares = np.square(residuals)
@@ -77,6 +79,7 @@ class Gaps:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        """Concatenate the gaps of several sets of plans."""
         return cls(*(np.concatenate([getattr(part, spec.name) for part in parts]) for spec in fields(cls)))
 
     def scores(self, tolerance: float) -> np.ndarray:
@@ -105,7 +108,11 @@ class _Luck:
         self._handicaps = handicaps
         self._after_chunks = [np.full(2 * _DRAWS, -_OUT_OF_REACH)]  # the luckiest so far, after each chunk of rivals
 
-    def _with_rivals(self, chunk: int, end: int) -> np.ndarray:
+    def _luckiest(self, chunk: int, end: int) -> np.ndarray:
+        """Return the luckiest rival's luck in each draw, among the rivals before position `end`.
+
+        Only the rivals of this `chunk` are computed, since the result of the earlier chunks is kept.
+        """
         rivals = self._rivals[chunk * _CHUNK : end]
         draws = self._directions[rivals] @ _multipliers()
         handicaps = self._handicaps[rivals, None]
@@ -113,16 +120,19 @@ class _Luck:
         return np.asarray(np.maximum(self._after_chunks[chunk], np.concatenate(luckiest)))
 
     def up_to(self, cost: float, quantile: float) -> float:
-        """Return a quantile of the luck among the rivals that cost no more than this. It is at least one plan's."""
+        """Return a quantile of the luck among the rivals that cost no more than this.
+
+        It is never below that quantile of a single plan's luck, which is standard normal.
+        """
         count = int(np.searchsorted(self._costs, cost, side="right"))
         for chunk in range(len(self._after_chunks) - 1, count // _CHUNK):
-            self._after_chunks.append(self._with_rivals(chunk, (chunk + 1) * _CHUNK))
-        return float(max(np.quantile(self._with_rivals(count // _CHUNK, count), quantile), ndtri(quantile)))
+            self._after_chunks.append(self._luckiest(chunk, (chunk + 1) * _CHUNK))
+        return float(max(np.quantile(self._luckiest(count // _CHUNK, count), quantile), ndtri(quantile)))
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """What is known of each candidate, out of fold."""
+    """The out-of-fold quality, cost and complexity of each candidate. Its methods return a candidate's position."""
 
     gaps: Gaps
     costs: np.ndarray
@@ -133,19 +143,24 @@ class Estimates:
 
     @property
     def _is_reference(self) -> np.ndarray:
+        """Flags that are true only for the plan that is the reference alone."""
         return np.asarray(np.arange(len(self.costs)) == self.reference)
 
     def _best(self, among: np.ndarray) -> int:
         """Return the best of the flagged plans; of equals the simplest, and then the cheapest."""
+        # The last key sorts first: flagged, then best, simplest and cheapest.
         return int(np.lexsort((self.costs, self.complexities, -self.gaps.differences.round(12), ~among))[0])
 
     def _as_cheap_as(self, cost: float) -> float:
-        """Return the highest cost that is about as cheap. A saving too small to count is given up, and no other."""
+        """Return the highest cost that counts as about as cheap as this one.
+
+        It gives up at most `NEAR_EQUAL` of the saving, unless the whole saving is too small to count.
+        """
         saved = self.costs[self.reference] - cost
         return float(cost + NEAR_EQUAL * (min(cost, saved) if saved > NEAR_EQUAL * cost else cost))
 
     def _cheapest(self, among: np.ndarray) -> int:
-        """Of the flagged plans that are about as cheap as any, and about as good as the best of those, the simplest."""
+        """Return the simplest of the flagged plans that are about the cheapest, and about the best among those."""
         differences = self.gaps.differences
         near = among & (self.costs <= self._as_cheap_as(self.costs[among].min()))
         best = self._best(near)
@@ -170,12 +185,13 @@ class Estimates:
             ceiling = cheapest
 
     def _within_on_average(self, tolerance: float) -> np.ndarray:
+        """Flag the allowed plans that keep the tolerance by a margin for the luck of choosing."""
         gaps = self.gaps
         # Luck can carry a plan further past the tolerance, the larger its error is beside that.
-        least = np.clip(MARGIN_GROWTH * gaps.errors / max(tolerance, TIE), LEAST_MARGIN, MOST_MARGIN)
+        least_margins = np.clip(MARGIN_GROWTH * gaps.errors / max(tolerance, TIE), LEAST_MARGIN, MOST_MARGIN)
 
         def passes(luck: float) -> np.ndarray:
-            return gaps.differences - np.maximum(least, luck) * gaps.errors >= -tolerance - TIE
+            return gaps.differences - np.maximum(least_margins, luck) * gaps.errors >= -tolerance - TIE
 
         return self._passing(tolerance, USUAL_QUANTILE, passes)
 

@@ -1,15 +1,15 @@
-"""The small model's own confidence."""
+"""The small model's confidence, as a router's features and as the baseline's score."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from router_heads.errors import InputError
 
-ROUNDING = 0.02
+ROUNDING = 0.02  # by how much a row of rounded probabilities may sum to more than 1
 
 
 def confidence_statistics(probabilities: ArrayLike) -> np.ndarray:
-    """The statistics that a router reads of a classifier's probabilities, in import and deployment alike.
+    """Return the statistics that a router reads of a classifier's probabilities, in import and deployment alike.
 
     Args:
         probabilities: `(..., classes)`. A single column is the positive class of two. A row may sum to less than 1,
@@ -33,5 +33,5 @@ def confidence_statistics(probabilities: ArrayLike) -> np.ndarray:
 
 
 def confidence_scores(confidence: np.ndarray) -> np.ndarray:
-    """The baseline's score: minus the confidence, and +1 for a row that has none (NaN)."""
+    """Return the confidence baseline's scores: minus the confidence, and +1 for a row that has none (NaN)."""
     return np.where(np.isnan(confidence), 1.0, -np.asarray(confidence, dtype=np.float64))

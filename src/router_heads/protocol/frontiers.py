@@ -18,23 +18,23 @@ Points = Mapping[str, tuple[float, float]]  # each model's cost and quality
 
 
 def frontier(points: Points) -> list[str]:
-    """Return the corners of the upper concave hull, from the cheapest model to the best."""
+    """Return the models at the corners of the upper concave hull, from the cheapest to the best."""
     models = list(points)
     costs, qualities = np.array(list(points.values()), dtype=np.float64).reshape(-1, 2).T
     return [models[corner] for corner in CostCurve.hull_of(costs, qualities).corners]
 
 
 def best_mix(points: Points, cost: float) -> dict[str, float]:
-    """Each model's share in the best mix at this mean cost."""
+    """Return each model's share in the best random mix at this mean cost."""
     corners = frontier(points)
     if cost <= points[corners[0]][0]:
         return {corners[0]: 1.0}
-    for cheap, dear in pairwise(corners):
+    for cheap, expensive in pairwise(corners):
         low = points[cheap][0]
-        high = points[dear][0]
+        high = points[expensive][0]
         if cost < high:
             share = (cost - low) / (high - low)
-            return {cheap: 1 - share, dear: share}
+            return {cheap: 1 - share, expensive: share}
     return {corners[-1]: 1.0}
 
 
@@ -43,7 +43,7 @@ class RoutingCurve(NamedTuple):
 
     costs: np.ndarray
     qualities: np.ndarray
-    prices: np.ndarray  # for each, one in the middle of those that give it
+    prices: np.ndarray  # for each routing, a price in the middle of those that give it
 
     def price_for(self, least_quality: float) -> float | None:
         """Return the price of the cheapest routing that reaches this quality, or None if none does."""
@@ -106,7 +106,7 @@ class CostCurve:
 
     @classmethod
     def through(cls, costs: np.ndarray, qualities: np.ndarray) -> "CostCurve":
-        """Return the curve through all points, or of those with one cost through the first."""
+        """Return the curve through all points. Of points with the same cost, the first is used."""
         corners = np.unique(costs, return_index=True)[1]
         return cls(corners, costs[corners], qualities[corners])
 
@@ -126,6 +126,7 @@ class CostCurve:
         return cls(corners, costs[corners], qualities[corners])
 
     def heights(self, costs: np.ndarray) -> np.ndarray:
+        """Return the curve's quality at each of these costs."""
         return np.asarray(np.interp(costs, self.costs, self.qualities))
 
     def mean_height(self, lowest: float, highest: float) -> float:
@@ -137,7 +138,7 @@ class CostCurve:
         return float(np.average((heights[:-1] + heights[1:]) / 2, weights=np.diff(grid)))
 
     def influences(self, costs: np.ndarray, qualities: np.ndarray, lowest: float, highest: float) -> np.ndarray:
-        """Return what each row adds to the error of `mean_height`, when that is made linear in the corners' places.
+        """Return what each row adds to the error of `mean_height`, linearised in the corners' costs and qualities.
 
         `costs` and `qualities` are `(corners, rows)`: what each corner's routing gives on each row.
         """

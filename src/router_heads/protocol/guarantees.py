@@ -27,11 +27,12 @@ PLAN_CLAIMS = {
 
 
 def upper_rate(hits: float, rows: int, delta: float) -> float:
-    """The Clopper-Pearson bound: the true rate is above it with probability at most `delta`."""
+    """Return the Clopper-Pearson upper bound: the true rate is above it with probability at most `delta`."""
     return 1.0 if hits >= rows else float(betaincinv(hits + 1, rows - hits, 1 - delta))
 
 
 def lower_rate(hits: float, rows: int, delta: float) -> float:
+    """Return the Clopper-Pearson lower bound: the true rate is below it with probability at most `delta`."""
     return 1 - upper_rate(rows - hits, rows, delta)
 
 
@@ -68,14 +69,16 @@ class Guarantee:
         return self.worded(CLAIMS)
 
     def worded(self, claims: Mapping[str, str]) -> str:
+        """Return the claim in words, from the templates for a pair (`CLAIMS`) or for a plan (`PLAN_CLAIMS`)."""
         return f"with {100 * (1 - self.delta):.4g}% confidence, {claims[self.kind].format(100 * self.limit)}"
 
     @property
     def _level(self) -> float:
-        return self.delta / 2 if self.kind == "accuracy" else self.delta  # that one bounds two rates
+        """The chance of error for each bounded rate. A claim on accuracy bounds two rates, which share `delta`."""
+        return self.delta / 2 if self.kind == "accuracy" else self.delta
 
     def require_rows(self, rows: int) -> None:
-        """With fewer rows, even a flawless sample would not show the claim."""
+        """Refuse a number of calibration rows so small that even a flawless sample would not show the claim."""
         fewest = math.ceil(math.log(self._level) / math.log1p(-self.limit))
         if rows < fewest:
             raise InputError(
@@ -84,7 +87,10 @@ class Guarantee:
             )
 
     def call_cap(self, scores: np.ndarray) -> Policy:
-        """More than `limit` lies above the (k + 1)-th highest of n scores with chance P(Binomial(n, limit) <= k)."""
+        """Return the policy with the lowest threshold that keeps the true call rate within `limit`.
+
+        More than `limit` lies above the (k + 1)-th highest of n scores with chance P(Binomial(n, limit) <= k).
+        """
         rows = len(scores)
         self.require_rows(rows)
         admitted = int((bdtr(np.arange(rows), rows, self.limit) <= self.delta).sum())
@@ -95,28 +101,29 @@ class Guarantee:
         rows = len(effects.calls)
         self.require_rows(rows)
         # A grade becomes 0 or 1 by a draw with that mean, which keeps the binomial bounds exact.
-        lots = np.random.default_rng(0).random(rows)
+        draws = np.random.default_rng(0).random(rows)
         risks = {"calls": effects.calls, "harm": effects.harms, "accuracy": -effects.differences}[self.kind]
-        bound = upper_rate((risks > lots).sum(), rows, self._level)
+        bound = upper_rate((risks > draws).sum(), rows, self._level)
         if self.kind == "accuracy":
-            bound -= lower_rate((effects.differences > lots).sum(), rows, self._level)
+            bound -= lower_rate((effects.differences > draws).sum(), rows, self._level)
         return bound <= self.limit
 
     def passed(self, ladder: Iterable[Effects | None]) -> int:
-        """Learn-then-Test: return how many plans keep the claim, tried in a fixed order up to the first failure.
+        """Return how many plans keep the claim, tried in a fixed order up to the first failure (Learn-then-Test).
 
-        The ladder starts at its safe end, and so all that pass hold together. None stands for a plan without risk.
+        The `ladder` starts with its safest plan, and so all that pass hold together. None in it is a plan without risk.
         """
         return sum(1 for _ in takewhile(lambda effects: effects is None or self.holds_for(effects), ladder))
 
     def certified(self, policies: Sequence[Policy], scores: np.ndarray, outcomes: Outcomes) -> list[int]:
-        """Return the positions of a pair's policies that keep the claim. They are ordered from never to always."""
+        """Return the positions of a pair's `policies` that keep the claim. The policies go from never to always."""
         self.require_rows(len(scores))
         order = list(range(len(policies)))
         if self.kind == "accuracy":  # whose safe end is always to call
             order.reverse()
 
         def effects(position: int) -> Effects | None:
+            """Return what a policy does on each row, or None for the safest one, which has no risk."""
             if position == order[0]:
                 return None
             calls = policies[position].calls(scores)

@@ -10,12 +10,13 @@ from router_heads.errors import InputError, listing
 
 STATES = ("both_correct", "rescue", "harm", "both_wrong")
 BOTH_CORRECT, RESCUE, HARM, BOTH_WRONG = range(4)
-MISSING = -1
-TIE = 1e-12
+MISSING = -1  # in place of an event's prediction
+TIE = 1e-12  # figures that differ by no more than this are equal
 FEWEST_CASES = 20
 
 
 def _columns(values: ArrayLike) -> np.ndarray:
+    """Return the values in float64, with a flat array turned into one column."""
     array = np.asarray(values, dtype=np.float64)
     return array[:, None] if array.ndim == 1 else array
 
@@ -62,16 +63,21 @@ class Outcomes:
 
     @cached_property
     def states(self) -> np.ndarray:
-        """The targets `q`, `(n, 4)`. A grade counts as the chance of being right, independently for each model."""
+        """Each row's distribution over the four `STATES`, as `(n, 4)`. These are the training targets `q`.
+
+        A grade counts as the chance of being right, independently for each model.
+        """
         small, large = (x if self.truth is None else 1.0 * (x == self.truth) for x in (self.small, self.large))
         terms = (small * large, (1 - small) * large, small * (1 - large), (1 - small) * (1 - large))
         return np.stack([term.mean(axis=1) for term in terms], axis=1)
 
     @property
     def gain(self) -> np.ndarray:
+        """What a call gains on each row: the chance of a rescue minus that of a harm."""
         return self.states[:, RESCUE] - self.states[:, HARM]
 
     def _counts(self, answers: np.ndarray) -> np.ndarray:
+        """Return each row's terms of the metric for one model's answers: the numerators, then the denominators."""
         if self.truth is None:
             return np.column_stack([answers.mean(axis=1), np.ones(len(self))])
         positive = answers == 1
@@ -86,28 +92,30 @@ class Outcomes:
         return self._counts(self.large)
 
     def counts(self, calls: ArrayLike) -> np.ndarray:
-        """Each row's terms when `calls` (one flag per row, or one for all) go to the large model."""
+        """Return each row's terms when `calls` (one flag per row, or one for all) go to the large model."""
         return np.where(np.asarray(calls, dtype=bool)[..., None], self.large_counts, self.small_counts)
 
     def metric(self, calls: ArrayLike) -> float:
+        """Return the accuracy or macro-F1 when the rows flagged in `calls` go to the large model."""
         return float(metric_of_totals(self.counts(calls).sum(axis=0)))
 
 
 def metric_of_totals(totals: np.ndarray) -> np.ndarray:
-    """The metric from summed counts `(..., numerators + denominators)`; an empty denominator scores 0."""
+    """Return the metric from summed counts `(..., numerators + denominators)`. An empty denominator scores 0."""
     half = totals.shape[-1] // 2
-    top = totals[..., :half]
-    bottom = totals[..., half:]
-    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0).mean(axis=-1)
+    numerators = totals[..., :half]
+    denominators = totals[..., half:]
+    return np.divide(numerators, denominators, out=np.zeros_like(numerators), where=denominators > 0).mean(axis=-1)
 
 
 def _require(valid: np.ndarray, rule: str) -> None:
+    """Raise an error that names the `rule` and the first row that is not `valid`, if there is one."""
     if not valid.all():
         raise InputError(f"{rule}; row {int(np.argmin(valid.all(axis=1)))} (counted from 0) is not.")
 
 
 def case_counts(outcomes: Outcomes) -> np.ndarray:
-    """The rows with a rescue, those with a harm and, for macro-F1, those in which each event is true."""
+    """Count the rows with a rescue, those with a harm and, for macro-F1, those in which each event is true."""
     cases = outcomes.states[:, [RESCUE, HARM]] > 0
     if outcomes.truth is not None:
         cases = np.hstack([cases, outcomes.truth > 0])
@@ -115,6 +123,7 @@ def case_counts(outcomes: Outcomes) -> np.ndarray:
 
 
 def scarcity_warnings(split: str, outcomes: Outcomes, events: Sequence[str]) -> list[str]:
+    """Return warnings if a split has too few rescues or harms, or too few rows with some event."""
     rescues, harms, *positives = case_counts(outcomes).tolist()
     purpose = "judge a router" if split == "test" else "choose a threshold"
     warnings = []

@@ -15,6 +15,7 @@ AREA_ENDS = tuple(range(AREA_STEP, 101, AREA_STEP))
 
 
 def checked_scores(scores: ArrayLike, rows: int | None = None) -> np.ndarray:
+    """Return the scores as a flat float64 array. Refuse NaN, no scores, or another number of them than `rows`."""
     array = np.asarray(scores, dtype=np.float64)
     if array.ndim != 1 or not len(array) or rows not in (None, len(array)):
         raise InputError(f"Expected one score for each of {rows or 'one or more'} rows; got shape {array.shape}.")
@@ -24,16 +25,17 @@ def checked_scores(scores: ArrayLike, rows: int | None = None) -> np.ndarray:
 
 
 def ranking(scores: np.ndarray) -> np.ndarray:
-    """Rows from the highest score down, the earlier row first on a tie."""
+    """Return the rows' positions from the highest score down, the earlier row first on a tie."""
     return np.argsort(-scores, kind="stable")
 
 
 def _budget_calls(rows: int) -> np.ndarray:
+    """Return how many of the rows are called at each budget from 0 to 100 percent."""
     return rows * BUDGETS // 100
 
 
 def _metric_of_top(order: np.ndarray, outcomes: Outcomes, calls: np.ndarray) -> np.ndarray:
-    """The metric when the first `k` rows of `order` are called, for each `k` in `calls`."""
+    """Return the metric when the first `k` rows of `order` are called, for each `k` in `calls`."""
     top = order[: calls.max()]
     changes = np.zeros((len(top) + 1, outcomes.small_counts.shape[1]))
     np.cumsum(outcomes.large_counts[top] - outcomes.small_counts[top], axis=0, out=changes[1:])
@@ -41,18 +43,19 @@ def _metric_of_top(order: np.ndarray, outcomes: Outcomes, calls: np.ndarray) -> 
 
 
 def exact_curve(scores: ArrayLike, outcomes: Outcomes, up_to: int = 100) -> np.ndarray:
-    """The metric at the exact budgets 0, 1, ..., `up_to` percent."""
+    """Return the metric at the exact budgets 0, 1, ..., `up_to` percent."""
     order = ranking(checked_scores(scores, len(outcomes)))
     return _metric_of_top(order, outcomes, _budget_calls(len(outcomes))[: up_to + 1])
 
 
 def area(curve: np.ndarray, up_to: int = 25) -> float:
-    """The trapezoidal mean of a curve over budgets 0, 5, ..., `up_to`."""
+    """Return the trapezoidal mean of a curve over the budgets 0, 5, ..., `up_to`."""
     points = curve[: up_to + 1 : AREA_STEP]
     return float((points.sum() - (points[0] + points[-1]) / 2) / (len(points) - 1))
 
 
 def score25(scores: ArrayLike, outcomes: Outcomes) -> float:
+    """Return Score25: the trapezoidal mean of the metric over the exact budgets 0, 5, ..., 25 percent."""
     return area(exact_curve(scores, outcomes, 25))
 
 
@@ -64,6 +67,7 @@ class Policy:
     threshold: float | None = None
 
     def calls(self, scores: np.ndarray) -> np.ndarray:
+        """Flag the scores for which the large model is called."""
         if self.threshold is None:
             return np.full(np.shape(scores), self.operator == "always")
         return scores >= self.threshold if self.operator == "ge" else scores > self.threshold
@@ -82,13 +86,13 @@ ALWAYS = Policy("always")
 class Curve:
     """What each of a list of policies does on one split."""
 
-    call: np.ndarray
+    call: np.ndarray  # the share of the rows that each policy calls
     metric: np.ndarray
     spend: np.ndarray | None = None  # the large model's per-row costs, summed over the calls, per input
 
 
 def _top_policy(ascending: np.ndarray, most: int) -> Policy:
-    """The policy that calls as many as it can of the sorted scores, and at most `most`."""
+    """Return the policy that calls as many rows as it can, and at most `most`, given their sorted scores."""
     rows = len(ascending)
     if most in (0, rows):
         return ALWAYS if most else NEVER
@@ -97,7 +101,7 @@ def _top_policy(ascending: np.ndarray, most: int) -> Policy:
 
 
 def fit_policies(scores: ArrayLike) -> list[Policy]:
-    """One policy for each budget 0...100."""
+    """Return one policy for each budget from 0 to 100 percent, with its threshold taken from these scores."""
     ascending = np.sort(checked_scores(scores))
     return [_top_policy(ascending, int(most)) for most in _budget_calls(len(ascending))]
 
@@ -115,6 +119,8 @@ def with_slack(policy: Policy, ascending: np.ndarray, round_off: float) -> Polic
 
 
 def count_calls(ascending: np.ndarray, policies: Sequence[Policy]) -> np.ndarray:
+    """Return how many rows each policy calls, given their sorted scores."""
+
     def kept(policy: Policy) -> int:
         if policy.threshold is None:
             return 0 if policy == ALWAYS else len(ascending)
@@ -126,6 +132,7 @@ def count_calls(ascending: np.ndarray, policies: Sequence[Policy]) -> np.ndarray
 def policy_curve(
     scores: ArrayLike, outcomes: Outcomes, policies: Sequence[Policy], row_costs: np.ndarray | None = None
 ) -> Curve:
+    """Return each policy's call rate and metric on these rows, and its spend if `row_costs` are given."""
     values = checked_scores(scores, len(outcomes))
     order = ranking(values)
     calls = count_calls(values[order[::-1]], policies)

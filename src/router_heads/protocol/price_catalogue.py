@@ -84,12 +84,13 @@ def provider_at(host: str) -> str | None:
 
 
 def provider_called(name: str) -> str | None:
-    """Return the provider that a log calls so, or None."""
+    """Return the id of the provider that a log calls by this name, or None if it is unknown."""
     key = re.sub(r"[\s-]+", "_", name.strip().lower())
     return key if key in _HOSTS else _OTHER_NAMES.get(key)
 
 
 def _amounts(stated: "ModelPrice") -> dict[tuple[str, int], float]:
+    """Return the amounts of one of the library's prices by key and tier, as `Price.from_amounts` takes them."""
     amounts = {}
     for key, (name, units) in _AMOUNTS.items():
         amount: Any = getattr(stated, name)
@@ -127,7 +128,7 @@ def catalogue_price(
     except ImportError:
         return None
 
-    seller = next((known for known in data.providers if known.id == provider), None)
+    seller = next((candidate for candidate in data.providers if candidate.id == provider), None)
     entry = seller.find_model(model.removeprefix("models/"), all_providers=data.providers) if seller else None
     if seller is None or entry is None:
         return None
@@ -136,13 +137,13 @@ def catalogue_price(
 
     settings = settings or {}
     service = {name: str(settings[name]) for name in _SERVICE_FIELDS if settings.get(name) not in _USUAL_SERVICE}
-    is_resold = not any(entry is own for own in seller.models)
+    is_resold = not any(entry is listed for listed in seller.models)
     if service and (is_resold or entry.get_prices(midnight, service) == entry.get_prices(midnight)):
         return None  # the library would take the usual price for a service that it does not know
 
     moments = (midnight + timedelta(minutes=minutes) for minutes in _MINUTES_OF_A_DAY)
-    of_the_day = [_amounts(entry.get_prices(moment, service)) for moment in moments]
-    amounts = max(of_the_day, key=lambda stated: sum(stated.values()))
+    amounts_by_time = [_amounts(entry.get_prices(moment, service)) for moment in moments]
+    amounts = max(amounts_by_time, key=lambda stated: sum(stated.values()))
     has_token_prices = ("input", 0) in amounts and ("output", 0) in amounts
     if not has_token_prices and not model.endswith(":free"):  # the library would take what an entry lacks for 0
         return None
@@ -151,7 +152,7 @@ def catalogue_price(
     start = _start_of_price(entry, day)
     if start:
         remarks.append(f"in force since {start}")
-    if any(stated != amounts for stated in of_the_day):
+    if any(stated != amounts for stated in amounts_by_time):
         remarks.append("at the most expensive time of day")
     # The library does not date its data, which can be no newer than its file.
     installed = date.fromtimestamp(Path(data.__file__).stat().st_mtime)

@@ -19,12 +19,12 @@ class TokenCounts(NamedTuple):
     cached: float | None = None  # the part of `input` that was read from the cache
     cache_write: float | None = None  # the part of `input` that was written to it
     cache_write_hour: float | None = None  # the part of `cache_write` that is kept for an hour
-    reasoning: float | None = None  # a part of `output`
+    reasoning: float | None = None  # the part of `output` that was reasoning
 
     def with_cached(self, cached: float) -> "TokenCounts":
         """Return the counts that the call would have had if this much of its input had been in the cache.
 
-        A call that wrote to the cache would have written the rest of what it read or wrote.
+        If the call wrote to the cache, the sum of its reads and writes is kept: what it no longer reads, it writes.
         """
         if self.input is None:
             return self
@@ -58,7 +58,7 @@ def key_and_tier(name: str) -> tuple[str, int]:
 class Price:
     """A model's prices for a million tokens of each kind, and for a call.
 
-    Tokens whose own price is None cost as much as those that they are a part of.
+    A kind whose price is None costs as much as the kind that it is a part of, as cached input is of input.
     """
 
     input: float = 0.0
@@ -70,7 +70,7 @@ class Price:
     reasoning: float | None = optional()
     # From the lowest, each number of input tokens above which the whole call has another price, and that price.
     tiers: tuple[tuple[float, "Price"], ...] = ()
-    source: str | None = optional()  # the entry of a catalogue and its date; None for a user's own price
+    source: str | None = optional()  # the entry of a catalogue and its date; None for a price that the user gave
 
     @classmethod
     def from_amounts(cls, amounts: Mapping[tuple[str, int], float], source: str | None = None) -> "Price":
@@ -78,11 +78,11 @@ class Price:
 
         A tier takes each amount that it lacks from the tier below.
         """
-        in_force: dict[str, Any] = {}
+        tier_amounts: dict[str, Any] = {}
         prices = {}
         for tier in sorted({0, *(above for _, above in amounts)}):
-            in_force |= {key: amount for (key, above), amount in amounts.items() if above == tier}
-            prices[tier] = cls(**in_force)
+            tier_amounts |= {key: amount for (key, above), amount in amounts.items() if above == tier}
+            prices[tier] = cls(**tier_amounts)
         lowest = prices.pop(0)
         return replace(lowest, tiers=tuple(prices.items()), source=source)
 
@@ -127,4 +127,5 @@ class Price:
 
 
 def _difference(price: float | None, usual: float) -> float:
+    """Return how much a special price lies above the `usual` one, or 0 if there is no special price."""
     return 0.0 if price is None else price - usual

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-FEWEST_UNITS = 5  # for a margin
+FEWEST_UNITS = 5  # that a margin of error needs
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,11 @@ class RatioSample:
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray) -> "RatioSample":
+        """Return the sums of a sample, from each unit's `x` and `y`."""
         return cls(len(x), float(x.sum()), float(y.sum()), float(x @ x), float(x @ y), float(y @ y))
 
     def with_unit(self, x: float, y: float, times: int = 1) -> "RatioSample":
-        """Return the sample with one more unit. With `times=-1`, it is without one that was added before."""
+        """Return the sample with one more unit. `times=-1` removes a unit that was added before."""
         return RatioSample(
             units=self.units + times,
             x=self.x + times * x,

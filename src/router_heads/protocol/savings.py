@@ -11,7 +11,7 @@ from router_heads.protocol.ratios import FEWEST_UNITS
 
 UNSEEN = 2.0  # the made-up unit, as a multiple of the sample's most extreme one
 _DRAWS = 4000
-_WEIGHED_ALONE = 200  # the largest units; the sum of the others is as good as normal
+_WEIGHED_ALONE = 200  # so many of the largest units get a weight each; the sum of the others is as good as normal
 
 
 def saving_interval(costs: np.ndarray, seen_elsewhere: np.ndarray | None = None) -> tuple[float, float] | None:
@@ -31,11 +31,12 @@ def saving_interval(costs: np.ndarray, seen_elsewhere: np.ndarray | None = None)
     unseen_weights = generator.exponential(size=(_DRAWS, 1))
 
     def savings_with(unit: np.ndarray) -> np.ndarray:
+        """Return the saving in each draw, with this made-up unit added to the sample."""
         with_unit = totals + unseen_weights * unit
         return np.asarray(1 - with_unit[:, 0] / with_unit[:, 1])
 
     extremes = UNSEEN * costs if seen_elsewhere is None else np.vstack([UNSEEN * costs, seen_elsewhere])
-    excesses = extremes @ [1, -ratio]
+    excesses = extremes @ [1, -ratio]  # what the plan costs on each unit beyond its usual share of the reference's cost
     low = np.quantile(savings_with(extremes[excesses.argmax()]), 0.025)
     high = np.quantile(savings_with(extremes[excesses.argmin()]), 0.975)
     return float(min(low, 1 - ratio)), float(min(max(high, 1 - ratio), 1.0))

@@ -15,6 +15,8 @@ COUNTS = ("above_confidence", "fewer_calls", "both", "above_both_models")
 
 
 class Cell(NamedTuple):
+    """What identifies one fit in a study's table."""
+
     pair: str
     objective: str
     seed: int
@@ -38,26 +40,33 @@ class Spread(NamedTuple):
 
     @property
     def criterion(self) -> float:
+        """The figure that selection maximises: the mean minus the SD, or the mean alone with one seed."""
         return self.mean if np.isnan(self.sd) else self.mean - self.sd
 
 
 class Grid(NamedTuple):
+    """A block of pairs, objectives and seeds in which every combination has a fit."""
+
     pairs: tuple[str, ...]
     objectives: tuple[str, ...]
     seeds: tuple[int, ...]
 
 
 class Variant(NamedTuple):
+    """One variant of the settings for a pair and an objective, with its validation figure over seeds."""
+
     pair: str
     objective: str
     variant: str
     seeds: tuple[int, ...]
     spread: Spread
-    stands: bool
+    stands: bool  # whether it is the variant that represents its pair and objective
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The selected objective, with the fits that it was selected on and those that are missing."""
+
     selected: str
     grid: Grid  # the complete block of pairs, objectives and seeds on which objectives are compared
     tasks: Mapping[str, str]  # pair -> task
@@ -71,7 +80,10 @@ class Selection:
         return [row for row in self.variants if row[:2] in contested]
 
     def cells(self, pair: str, objective: str) -> list[Cell]:
-        """The fits of the variant that stands for a pair and an objective, on the grid's seeds if it has them all."""
+        """Return the fits of the variant that represents a pair and an objective.
+
+        They have the grid's seeds if the pair and the objective are in the grid, and else all of the variant's.
+        """
         for row in self.variants:
             if row.stands and (row.pair, row.objective) == (pair, objective):
                 in_grid = pair in self.grid.pairs and objective in self.grid.objectives
@@ -81,15 +93,15 @@ class Selection:
         return []
 
     def objective_for(self, pair: str) -> str:
-        """The selected objective or, for a pair that lacks it, the best of those with the most seeds there."""
+        """Return the selected objective or, for a pair that lacks it, the best of those with the most seeds there."""
         rows = [row for row in self.variants if row.stands and row.pair == pair]
         if any(row.objective == self.selected for row in rows):
             return self.selected
-        most = max(len(row.seeds) for row in rows)
-        return _best({row.objective: row.spread for row in rows if len(row.seeds) == most}, "four_ratio")
+        most_seeds = max(len(row.seeds) for row in rows)
+        return _best({row.objective: row.spread for row in rows if len(row.seeds) == most_seeds}, "four_ratio")
 
     def aggregate(self, objective: str, values: Mapping[Cell, float]) -> Spread:
-        """Pairs within each task, then tasks equally, and only then seeds."""
+        """Return an objective's mean and SD over seeds, after averaging over each task's pairs and then over tasks."""
         by_task: dict[str, list[list[float]]] = {}
         for pair in self.grid.pairs:
             by_task.setdefault(self.tasks[pair], []).append([values[cell] for cell in self.cells(pair, objective)])
@@ -97,21 +109,25 @@ class Selection:
 
 
 def _best(spreads: Mapping[str, Spread], preferred: str) -> str:
+    """Return the name with the highest criterion. A tie goes to `preferred`, and then by alphabetical order."""
     top = max(spread.criterion for spread in spreads.values())
     tied = [name for name, spread in spreads.items() if spread.criterion >= top - TIE]
     return preferred if preferred in tied else min(tied)
 
 
 def _variants(scores: Mapping[Cell, float]) -> list[Variant]:
-    found: dict[tuple[str, str], dict[str, dict[int, float]]] = {}
+    """Summarise each variant's scores over seeds, and mark the best variant of each pair and objective."""
+    grouped_scores: dict[tuple[str, str], dict[str, dict[int, float]]] = {}
     for cell, value in sorted(scores.items()):
-        found.setdefault((cell.pair, cell.objective), {}).setdefault(cell.variant, {})[cell.seed] = value
+        grouped_scores.setdefault((cell.pair, cell.objective), {}).setdefault(cell.variant, {})[cell.seed] = value
     rows = []
-    for (pair, objective), variants in found.items():
+    for (pair, objective), variants in grouped_scores.items():
         spreads = {name: Spread.of(values.values()) for name, values in variants.items()}
         # A variant with fewer seeds has had fewer chances to show its spread, so it does not compete.
-        fullest = max((set(values) for values in variants.values()), key=len)
-        winner = _best({name: spreads[name] for name in variants if set(variants[name]) == fullest}, DEFAULT_VARIANT)
+        fullest_seeds = max((set(values) for values in variants.values()), key=len)
+        winner = _best(
+            {name: spreads[name] for name in variants if set(variants[name]) == fullest_seeds}, DEFAULT_VARIANT
+        )
         rows += [
             Variant(pair, objective, name, tuple(variants[name]), spreads[name], name == winner) for name in variants
         ]
@@ -119,33 +135,43 @@ def _variants(scores: Mapping[Cell, float]) -> list[Variant]:
 
 
 def _largest_grid(seeds: Mapping[tuple[str, str], frozenset[int]]) -> Grid:
-    """The complete block with the most fits, among those that follow some objective's pairs and some cell's seeds."""
+    """Return the complete block with the most fits, given the `seeds` of each pair and objective.
+
+    The sets of seeds that are tried are those of each entry, and those that all share. The sets of pairs are likewise
+    those of each objective, and those that all share. A tie goes to the block with more objectives.
+    """
     objectives = sorted({objective for _, objective in seeds})
     grids = []
-    for wanted in {*seeds.values(), frozenset.intersection(*seeds.values())} - {frozenset()}:
+    for wanted_seeds in {*seeds.values(), frozenset.intersection(*seeds.values())} - {frozenset()}:
+        # For each objective, the pairs on which it has all the wanted seeds.
         covered = {
-            o: frozenset(p for (p, other), have in seeds.items() if other == o and wanted <= have) for o in objectives
+            name: frozenset(
+                pair for (pair, objective), fitted in seeds.items() if objective == name and wanted_seeds <= fitted
+            )
+            for name in objectives
         }
         for pairs in {*covered.values(), frozenset.intersection(*covered.values())} - {frozenset()}:
-            whole = tuple(o for o in objectives if pairs <= covered[o])
-            grids.append(Grid(tuple(sorted(pairs)), whole, tuple(sorted(wanted))))
-    return min(grids, key=lambda g: (-len(g.pairs) * len(g.objectives) * len(g.seeds), -len(g.objectives), g))
+            complete_objectives = tuple(candidate for candidate in objectives if pairs <= covered[candidate])
+            grids.append(Grid(tuple(sorted(pairs)), complete_objectives, tuple(sorted(wanted_seeds))))
+    return min(
+        grids, key=lambda grid: (-len(grid.pairs) * len(grid.objectives) * len(grid.seeds), -len(grid.objectives), grid)
+    )
 
 
 def select(scores: Mapping[Cell, float], tasks: Mapping[str, str], expected: Iterable[Cell] = ()) -> Selection:
-    """Select from each fit's validation Score25. `expected` cells without a score are named as missing."""
+    """Select an objective by each fit's validation figure. `expected` cells without a score are named as missing."""
     if not scores:
         raise InputError("There are no fits to select from.")
     variants = _variants(scores)
-    standing = {(row.pair, row.objective): row for row in variants if row.stands}
-    grid = _largest_grid({key: frozenset(row.seeds) for key, row in standing.items()})
+    best_variants = {(row.pair, row.objective): row for row in variants if row.stands}
+    grid = _largest_grid({key: frozenset(row.seeds) for key, row in best_variants.items()})
 
     missing = set(expected) - set(scores)
-    named = {cell[:3] for cell in missing}
+    already_missing = {cell[:3] for cell in missing}
     pairs, objectives, seeds, _ = (set(column) for column in zip(*scores, *missing, strict=True))
     for pair, objective, seed in product(pairs, objectives, seeds):
-        row = standing.get((pair, objective))
-        if (row is None or seed not in row.seeds) and (pair, objective, seed) not in named:
+        row = best_variants.get((pair, objective))
+        if (row is None or seed not in row.seeds) and (pair, objective, seed) not in already_missing:
             missing.add(Cell(pair, objective, seed, row.variant if row else DEFAULT_VARIANT))
 
     undecided = Selection("", grid, tasks, variants, sorted(missing))
@@ -165,12 +191,16 @@ class PairFigures(NamedTuple):
 
 
 def count_wins(by_pair: Iterable[PairFigures]) -> dict[str, int | None]:
-    """The protocol's four counts. A count that no pair has the figures for is None."""
-    metric, call, small, large, their_metric, their_call = np.array(list(by_pair), dtype=float).reshape(-1, 6).T
-    above = metric - their_metric
-    fewer = their_call - call
+    """Return the protocol's four `COUNTS`, the number of pairs, and the number that have a confidence baseline.
+
+    A count is None if no pair has the figures for it.
+    """
+    metric, call, small, large, baseline_metric, baseline_call = np.array(list(by_pair), dtype=float).reshape(-1, 6).T
+    above = metric - baseline_metric
+    fewer = baseline_call - call
     margins = (above, fewer, np.minimum(above, fewer), metric - np.maximum(small, large))
     counts = {
-        name: None if np.isnan(m).all() else int((m > TIE).sum()) for name, m in zip(COUNTS, margins, strict=True)
+        name: None if np.isnan(margin).all() else int((margin > TIE).sum())
+        for name, margin in zip(COUNTS, margins, strict=True)
     }
     return counts | {"pairs": len(metric), "pairs_with_confidence": int((~np.isnan(above)).sum())}

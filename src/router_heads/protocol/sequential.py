@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-ALPHA = 0.025  # of each end of the interval
+ALPHA = 0.025  # the chance of error at each end of the interval
 FALSE_ALARMS = 0.02  # the chance that the detector ever reports a fall where there is none
 # The shares of the wealth that are staked. Large bets settle a wide gap soon, and small ones a narrow gap at all.
 _BETS = 0.8 / 2 ** np.arange(8)
@@ -23,13 +23,16 @@ _MOST_GROWTH = 1e9
 
 @dataclass(frozen=True)
 class Totals:
-    """All that the interval needs of some units. Each field is a number, or has one for each of several readings."""
+    """The sums over some units from which the interval is computed.
 
-    units: np.ndarray
-    sums: np.ndarray
-    sizes: np.ndarray
+    Each field is a number, or an array with one for each of several readings.
+    """
+
+    units: np.ndarray  # how many there are
+    sums: np.ndarray  # the total of their differences
+    sizes: np.ndarray  # how many differences they have
     squared_sums: np.ndarray
-    products: np.ndarray
+    products: np.ndarray  # the total of each unit's sum times its size
     squared_sizes: np.ndarray
     largest: np.ndarray  # the size of the largest unit, which bounds what one bet can lose
 
@@ -53,6 +56,7 @@ class Totals:
         return replace(self, sums=-self.sums, products=-self.products)
 
     def _low(self) -> np.ndarray:
+        """Return the interval's lower end: the highest claim that the mean is shown to lie above, by bisection."""
         low = np.full(np.shape(self.sums), -1.0)
         high = self.mean
         for _ in range(_HALVINGS):
@@ -63,10 +67,11 @@ class Totals:
         return low
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ends of the 95% confidence sequence."""
+        """Return the lower and upper end of the 95% confidence sequence."""
         return self._low(), -self.mirrored()._low()
 
     def _grown(self, factor: float) -> Self:
+        """Return the totals of `factor` times as many such units."""
         summed = [field.name for field in fields(self) if field.name != "largest"]
         return replace(self, **{name: factor * getattr(self, name) for name in summed})
 
@@ -89,7 +94,7 @@ class Fall(NamedTuple):
     """A stretch of units whose mean was shown to lie below the limit, by their positions."""
 
     start: int  # where it most likely began
-    alarm: int
+    alarm: int  # where it was shown
 
 
 @dataclass(frozen=True)
@@ -99,8 +104,8 @@ class Stream:
     A difference lies between −1 and 1, and the mean is that of all requests.
     """
 
-    sums: np.ndarray  # of each unit's differences
-    sizes: np.ndarray  # how many it has
+    sums: np.ndarray  # the sum of each unit's differences
+    sizes: np.ndarray  # the number of each unit's differences
 
     def __len__(self) -> int:
         return len(self.sums)
@@ -119,13 +124,13 @@ class Stream:
         """
         gains = (limit * self.sizes - self.sums) / ((1 - limit) * self.sizes.max())
         log_wealths = np.cumsum(np.log1p(np.multiply.outer(_BETS_ON_A_FALL, gains)), axis=1)
-        at_starts = np.pad(log_wealths[:, :-1], ((0, 0), (1, 0)))
+        log_wealths_before = np.pad(log_wealths[:, :-1], ((0, 0), (1, 0)))
         places = _EARLY_UNITS + np.arange(len(self), dtype=np.float64)
         log_shares = np.log(_EARLY_UNITS / (places * (places + 1) * len(_BETS_ON_A_FALL)))
-        of_each_bet = log_wealths + np.logaddexp.accumulate(log_shares - at_starts, axis=1)
-        alarms = np.flatnonzero(np.logaddexp.reduce(of_each_bet) >= -math.log(FALSE_ALARMS))
+        log_evidence_by_bet = log_wealths + np.logaddexp.accumulate(log_shares - log_wealths_before, axis=1)
+        alarms = np.flatnonzero(np.logaddexp.reduce(log_evidence_by_bet) >= -math.log(FALSE_ALARMS))
         if not len(alarms):
             return None
         alarm = int(alarms[0])
-        best_bet = of_each_bet[:, alarm].argmax()
-        return Fall(int(at_starts[best_bet, : alarm + 1].argmin()), alarm)
+        best_bet = log_evidence_by_bet[:, alarm].argmax()
+        return Fall(int(log_wealths_before[best_bet, : alarm + 1].argmin()), alarm)

@@ -29,7 +29,7 @@ RULES = {
     "min_quality": "the cheapest policy that reaches a metric of {}",
     "price": "the best metric after paying {} of it per call",
 }
-UNDERFILLED = 0.5
+UNDERFILLED = 0.5  # a policy that makes less than this share of its budget's calls gets a note
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class OperatingRule:
         return RULES[self.rule].format(self.value)
 
     def choose(self, curve: Curve, cost: np.ndarray | None = None) -> tuple[int, bool]:
-        """The budget, and whether it meets the rule's limit. If none does, the one that comes nearest.
+        """Return the chosen budget, and whether it meets the rule's limit. If none does, the nearest is chosen.
 
-        Ties go to fewer calls, then to the lower budget. Calls grow with the budget, so that is the first.
+        Ties go to fewer calls, then to the lower budget. Calls grow with the budget, so that is the first of the tied.
         """
         value = self.value or 0.0
         worth = curve.metric - (value * curve.call if self.rule == "price" else 0)
@@ -87,9 +87,11 @@ class OperatingRule:
 
 @dataclass(frozen=True)
 class Thresholds:
+    """One scorer's policy for each budget, the budget that was chosen on validation, and what they do on test."""
+
     policies: list[Policy]
     budget: int
-    rule_met: bool
+    rule_met: bool  # whether that budget meets the operating rule's limit
     validation: Curve
     validation_score25: float
     test: Curve | None = None
@@ -105,6 +107,7 @@ class Thresholds:
         costs: Costs | None = None,
         row_costs: np.ndarray | None = None,
     ) -> "Thresholds":
+        """Set a policy for each budget from the validation scores, and choose the operating point by the `rule`."""
         policies = fit_policies(checked_scores(scores, len(outcomes)))
         curve = policy_curve(scores, outcomes, policies, row_costs)
         budget, met = rule.choose(curve, costs.per_input(curve.call, curve.spend) if costs else None)
@@ -112,9 +115,11 @@ class Thresholds:
 
     @property
     def policy(self) -> Policy:
+        """The policy at the operating point."""
         return self.policies[self.budget]
 
     def to_test(self, scores: ArrayLike, outcomes: Outcomes, row_costs: np.ndarray | None = None) -> "Thresholds":
+        """Return a copy that also holds what the unchanged policies do on the test rows."""
         values = checked_scores(scores, len(outcomes))
         curve = policy_curve(values, outcomes, self.policies, row_costs)
         return replace(
@@ -122,7 +127,7 @@ class Thresholds:
         )
 
     def figures(self) -> dict[str, float]:
-        """The figures under the names of `runs.csv`. Those of test are NaN until it is opened."""
+        """Return the figures under their names in `runs.csv`. Those of test are NaN until it is opened."""
         test = self.test
         ranked = self.test_ranked
         return {
@@ -136,12 +141,12 @@ class Thresholds:
         }
 
     def row(self) -> dict[str, object]:
-        """The figures and the policy, as the columns of `runs.csv`."""
+        """Return the figures and the policy, as the columns of `runs.csv`."""
         policy = {"threshold": self.policy.threshold, "operator": self.policy.operator, "nominal_budget": self.budget}
         return {**self.figures(), **policy}
 
     def models_alone(self) -> dict[str, float]:
-        """Each model's metric on each split."""
+        """Return each model's metric on each split, with NaN for test until it is opened."""
         figures = {}
         for split, curve in (("validation", self.validation), ("test", self.test)):
             figures[f"small_{split}_metric"] = float(curve.metric[0]) if curve else np.nan
@@ -149,7 +154,7 @@ class Thresholds:
         return figures
 
     def notes(self) -> list[str]:
-        """What a reader of the operating point must be told."""
+        """Return the caveats that a reader of the operating point must be told."""
         notes = []
         for split, curve in (("validation", self.validation), ("test", self.test)):
             for model, end in (("small", 0), ("large", 100)):

@@ -26,23 +26,25 @@ class Difference(NamedTuple):
 
     @property
     def is_gain(self) -> bool:
+        """Whether the interval lies above 0 and the sign test, if there is one, also shows a gain."""
         signs_agree = self.p is None or (self.p < 0.05 and (self.wins or 0) > (self.losses or 0))
         return self.low > TIE and signs_agree
 
     @property
     def is_loss(self) -> bool:
+        """Whether the interval lies below 0 and the sign test, if there is one, also shows a loss."""
         return Difference(-self.value, -self.high, -self.low, self.losses, self.wins, self.p).is_gain
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """The exact two-sided p-value; on two classifiers' disagreements, McNemar's test."""
+    """Return the sign test's exact two-sided p-value. On two classifiers' disagreements, this is McNemar's test."""
     from scipy.special import bdtr
 
     return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))) if wins + losses else 1.0
 
 
 def _resampled_totals(units: np.ndarray, seed: int = 0, resamples: int = RESAMPLES) -> np.ndarray:
-    """Column sums `(resamples, k)` over bootstrap resamples of the rows of `units`, `(n, k)`.
+    """Return the column sums `(resamples, k)` over bootstrap resamples of the rows of `units`, `(n, k)`.
 
     Equal rows are drawn together, from a multinomial. That is the same distribution, it does not depend on the rows'
     order, and 0/1 outcomes cost the same at any size.
@@ -54,6 +56,7 @@ def _resampled_totals(units: np.ndarray, seed: int = 0, resamples: int = RESAMPL
 
 
 def _by_group(values: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Sum the rows of `values` within each group, or return them unchanged if there are no groups."""
     if groups is None:
         return values
     codes = np.unique(groups, return_inverse=True)[1]
@@ -81,6 +84,7 @@ def paired_difference(
         our_counts = [np.mean(our_counts, axis=0)]
         their_counts = [np.mean(their_counts, axis=0)]
     units = _by_group(np.hstack([*our_counts, *their_counts]), groups)
+    # The first row is the sample itself, and the others are its resamples.
     totals = np.vstack([units.sum(axis=0), _resampled_totals(units)])
     metrics = metric_of_totals(totals.reshape(len(totals), len(our_counts) + len(their_counts), -1))
     gaps = metrics[:, : len(our_counts)].mean(axis=1) - metrics[:, len(our_counts) :].mean(axis=1)
@@ -89,12 +93,15 @@ def paired_difference(
 
 
 def apgr(call: np.ndarray, metric: np.ndarray) -> float:
-    """The average share of the gap recovered, for a curve from no calls to all. A random router has 0.5."""
+    """Return APGR: the average share of the gap between the two models that a curve recovers.
+
+    The curve goes from no calls to all. A random router has 0.5.
+    """
     return float((np.trapezoid(metric, call) - metric[0]) / (metric[-1] - metric[0]))
 
 
 def cpt(call: np.ndarray, metric: np.ndarray, share: float) -> float:
-    """The call rate at which the curve first recovers `share` of the gap, interpolated between its points."""
+    """Return CPT: the call rate at which the curve first recovers `share` of the gap, interpolated between points."""
     recovered = (metric - metric[0]) / (metric[-1] - metric[0])
     first = int((recovered >= share - TIE).argmax())
     return float(np.interp(share, recovered[first - 1 : first + 1], call[first - 1 : first + 1])) if first else 0.0
@@ -111,7 +118,11 @@ class SeedEstimate:
     def of_score25(
         cls, outcomes: Outcomes, seeds: Sequence[tuple[np.ndarray, Sequence[Policy]]], units: np.ndarray, count: int
     ) -> "SeedEstimate":
-        """Each seed has its test scores and the policy of each budget. `units` numbers each row's, from `count`."""
+        """Return the estimate of a pair's Score25 on test, under the policies from validation.
+
+        Each seed has its test scores and the policy of each budget. `units` has the number of each row's unit, and
+        `count` is how many units there are.
+        """
         by_seed = np.zeros(len(seeds))
         by_row = np.zeros(len(outcomes))
         for seed, (scores, policies) in enumerate(seeds):
@@ -123,8 +134,9 @@ class SeedEstimate:
 
     @classmethod
     def mean(cls, estimates: Sequence["SeedEstimate"]) -> "SeedEstimate":
-        by_seed = np.mean([own.by_seed for own in estimates], axis=0)
-        return cls(by_seed, np.mean([own.by_unit for own in estimates], axis=0))
+        """Average several estimates, seed by seed and unit by unit."""
+        by_seed = np.mean([estimate.by_seed for estimate in estimates], axis=0)
+        return cls(by_seed, np.mean([estimate.by_unit for estimate in estimates], axis=0))
 
     @classmethod
     def over_tasks(cls, by_pair: Mapping[str, "SeedEstimate"], tasks: Mapping[str, str]) -> "SeedEstimate":
@@ -136,29 +148,30 @@ class SeedEstimate:
 
 
 def _influences(counts: np.ndarray) -> np.ndarray:
-    """The metric is a mean of ratios of sums. This is each row's term when that is made linear."""
-    top, bottom = np.split(counts, 2, axis=1)
-    totals = np.maximum(bottom.sum(axis=0), TIE)
-    return np.asarray(((top - bottom * top.sum(axis=0) / totals) / totals).mean(axis=1))
+    """Return what each row adds to the error of the metric, which is a mean of ratios of sums, once linearised."""
+    numerators, denominators = np.split(counts, 2, axis=1)
+    totals = np.maximum(denominators.sum(axis=0), TIE)
+    return np.asarray(((numerators - denominators * numerators.sum(axis=0) / totals) / totals).mean(axis=1))
 
 
-def objective_gap(ours: SeedEstimate, theirs: SeedEstimate, units: int) -> Difference:
-    """A 95% t interval from both variances, with Satterthwaite's degrees of freedom. One seed has no variance.
+def objective_gap(first: SeedEstimate, second: SeedEstimate, units: int) -> Difference:
+    """Return the first estimate minus the second, with a 95% t interval for the variance of both seeds and rows.
 
-    `units` counts the independent rows or groups of test.
+    The degrees of freedom are Satterthwaite's. One seed has no variance. `units` counts the independent rows or groups
+    of test.
     """
-    gaps = ours.by_seed - theirs.by_seed
+    gaps = first.by_seed - second.by_seed
     unit_freedom = max(units - 1, 1)
     seed_freedom = max(len(gaps) - 1, 1)
-    of_units = np.square(ours.by_unit - theirs.by_unit).sum() * units / unit_freedom
-    of_seeds = gaps.var() / seed_freedom
-    variance = of_units + of_seeds
+    unit_variance = np.square(first.by_unit - second.by_unit).sum() * units / unit_freedom
+    seed_variance = gaps.var() / seed_freedom
+    variance = unit_variance + seed_variance
     value = float(gaps.mean())
     if variance < TIE**2:
         return Difference(value, value, value)
-    freedom = variance**2 / (of_units**2 / unit_freedom + of_seeds**2 / seed_freedom)
-    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
-    return Difference(value, value - reach, value + reach)
+    freedom = variance**2 / (unit_variance**2 / unit_freedom + seed_variance**2 / seed_freedom)
+    half_width = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    return Difference(value, value - half_width, value + half_width)
 
 
 def over_splits(values: Sequence[float] | np.ndarray, test_per_train: float) -> Difference:
@@ -171,5 +184,5 @@ def over_splits(values: Sequence[float] | np.ndarray, test_per_train: float) -> 
     mean = float(np.mean(values))
     if count < 2:
         return Difference(mean, np.nan, np.nan)
-    reach = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) * np.sqrt(1 / count + test_per_train))
-    return Difference(mean, mean - reach, mean + reach)
+    half_width = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) * np.sqrt(1 / count + test_per_train))
+    return Difference(mean, mean - half_width, mean + half_width)

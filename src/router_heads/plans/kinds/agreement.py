@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Agreement(Plan):
-    """Call the first two models. The second one's answer stands if they state the same result."""
+    """Call the first two models. Keep the second's answer if they state the same result, and else call the third."""
 
     kind = "agreement"
     rank = 20
@@ -45,6 +45,7 @@ class Agreement(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+        """Yield a plan for every three models of which the two cheaper have logged answers."""
         finals = open_rows.final_answers
         for first, second, last in combinations(open_rows.rows.models, 3):
             if first in finals and second in finals:

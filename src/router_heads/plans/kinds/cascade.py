@@ -36,7 +36,7 @@ class Cascade(Plan):
     legend = "A → B: B when A is unsure."
 
     cut_offs: list[float]
-    breaks_ties: bool = False  # whether the input's lot decides among equal scores
+    breaks_ties: bool = False  # whether the input's lot, a number from a hash of it, decides among equal scores
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,7 +73,10 @@ class Cascade(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
-        """A candidate is the share of the inputs that go on at each stage. Refitting turns those into cut-offs."""
+        """Yield the cascades of every two and every three models whose stages can be predicted.
+
+        A candidate is the share of the inputs that go on at each stage. Refitting turns those into cut-offs.
+        """
         for first, last in combinations(open_rows.rows.models, 2):
             if (first,) in open_rows.predicted:
                 yield _two_models(open_rows, first, last)
@@ -87,20 +90,23 @@ def _scores(predicted: Qualities, latest: str, last: str, relative_cost: np.ndar
     return np.asarray((predicted[last] - predicted[latest]) / relative_cost + _TIE_BREAK * np.asarray(lots))
 
 
-def _unjudged(open_rows: "OutOfFold", model: str) -> np.ndarray:
+def _unjudged(out_of_fold: "OutOfFold", model: str) -> np.ndarray:
     """Flag the rows that go from this model straight to the last one, for want of a log-probability."""
-    predictor = open_rows.predictor
-    flags = predictor.must_escalate(predictor.answers[model].reads, open_rows.rows.answers[model])
-    return np.broadcast_to(flags, len(open_rows.rows))
+    predictor = out_of_fold.predictor
+    flags = predictor.must_escalate(predictor.answers[model].reads, out_of_fold.rows.answers[model])
+    return np.broadcast_to(flags, len(out_of_fold.rows))
 
 
 def _going_on(
-    open_rows: "OutOfFold", called: list[str], last: str, reached: np.ndarray, shares: np.ndarray
+    out_of_fold: "OutOfFold", called: list[str], last: str, reached: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """Return flags `(shares, rows)` for the highest scores among the rows that `reached` a stage and can be judged."""
-    reached = reached & ~_unjudged(open_rows, called[-1])
-    predicted = open_rows.predicted[tuple(called)]
-    scores = _scores(predicted, called[-1], last, open_rows.relative_costs[last], open_rows.rows.inputs[LOT])
+    """Flag the rows that go on from a stage, for each of the `shares`, as `(shares, rows)`.
+
+    They have the highest scores among the rows that `reached` the stage and can be judged.
+    """
+    reached = reached & ~_unjudged(out_of_fold, called[-1])
+    predicted = out_of_fold.predicted[tuple(called)]
+    scores = _scores(predicted, called[-1], last, out_of_fold.relative_costs[last], out_of_fold.rows.inputs[LOT])
     if not reached.any():
         return np.zeros((len(shares), len(scores)), dtype=bool)
     cut_offs = np.where(shares < 1, np.quantile(scores[reached], 1 - shares, method="lower"), -np.inf)
@@ -108,29 +114,35 @@ def _going_on(
 
 
 def _trials(
-    open_rows: "OutOfFold", models: list[str], shares: Sequence[Sequence[float]], *reached: np.ndarray
+    out_of_fold: "OutOfFold", models: list[str], shares: Sequence[Sequence[float]], *reached: np.ndarray
 ) -> Trials:
-    refits = [partial(_refitted, open_rows, models, stage_shares) for stage_shares in shares]
+    """Return the trials of one cascade for each entry of `shares`, which has a share for each stage.
+
+    `reached` has flags `(candidates, rows)` for each model after the first.
+    """
+    refits = [partial(_refitted, out_of_fold, models, stage_shares) for stage_shares in shares]
     example = Cascade(models, [ALWAYS] * (len(models) - 1))
-    return Trials(example, refits, *open_rows.calls_in_turn(models, *reached))
+    return Trials(example, refits, *out_of_fold.calls_in_turn(models, *reached))
 
 
-def _two_models(open_rows: "OutOfFold", first: str, last: str) -> Trials:
-    every_row = np.ones(len(open_rows.rows), dtype=bool)
-    reach_last = _going_on(open_rows, [first], last, every_row, SHARES) | _unjudged(open_rows, first)
-    return _trials(open_rows, [first, last], SHARES[:, None].tolist(), reach_last)
+def _two_models(out_of_fold: "OutOfFold", first: str, last: str) -> Trials:
+    """Return the trials of a cascade of two models, one for each of `SHARES`."""
+    every_row = np.ones(len(out_of_fold.rows), dtype=bool)
+    reach_last = _going_on(out_of_fold, [first], last, every_row, SHARES) | _unjudged(out_of_fold, first)
+    return _trials(out_of_fold, [first, last], SHARES[:, None].tolist(), reach_last)
 
 
-def _three_models(open_rows: "OutOfFold", first: str, second: str, last: str) -> Trials:
-    every_row = np.ones(len(open_rows.rows), dtype=bool)
-    reach_second = _going_on(open_rows, [first], last, every_row, FIRST_SHARES)
+def _three_models(out_of_fold: "OutOfFold", first: str, second: str, last: str) -> Trials:
+    """Return the trials of a cascade of three models, one for each pair of a first and a second share."""
+    every_row = np.ones(len(out_of_fold.rows), dtype=bool)
+    reach_second = _going_on(out_of_fold, [first], last, every_row, FIRST_SHARES)
     reach_last = np.vstack(
-        [_going_on(open_rows, [first, second], last, reached, SECOND_SHARES) for reached in reach_second]
+        [_going_on(out_of_fold, [first, second], last, reached, SECOND_SHARES) for reached in reach_second]
     )
     reach_second = reach_second.repeat(len(SECOND_SHARES), axis=0)
-    reach_last |= _unjudged(open_rows, first) | (reach_second & _unjudged(open_rows, second))
+    reach_last |= _unjudged(out_of_fold, first) | (reach_second & _unjudged(out_of_fold, second))
     shares = list(product(FIRST_SHARES.tolist(), SECOND_SHARES.tolist()))
-    return _trials(open_rows, [first, second, last], shares, reach_second, reach_last)
+    return _trials(out_of_fold, [first, second, last], shares, reach_second, reach_last)
 
 
 def _cut_off(scores: np.ndarray, share: float) -> float:
@@ -145,25 +157,26 @@ def _cut_off(scores: np.ndarray, share: float) -> float:
 
 
 def _with_cut_offs(
-    open_rows: "OutOfFold", models: list[str], shares: Sequence[float], *, breaks_ties: bool
+    out_of_fold: "OutOfFold", models: list[str], shares: Sequence[float], *, breaks_ties: bool
 ) -> Refitted:
+    """Return the cascade whose cut-offs send these shares on at each stage, by the refitted predictor's scores."""
     last = models[-1]
-    lots = open_rows.rows.inputs[LOT] if breaks_ties else 0
-    reached = np.ones(len(open_rows.rows), dtype=bool)
-    unjudged = np.zeros(len(open_rows.rows), dtype=bool)
+    lots = out_of_fold.rows.inputs[LOT] if breaks_ties else 0
+    reached = np.ones(len(out_of_fold.rows), dtype=bool)
+    unjudged = np.zeros(len(out_of_fold.rows), dtype=bool)
     cut_offs = []
     for stage, share in enumerate(shares, 1):
         called = tuple(models[:stage])
-        unjudged |= reached & _unjudged(open_rows, called[-1])
+        unjudged |= reached & _unjudged(out_of_fold, called[-1])
         reached &= ~unjudged
-        scores = _scores(open_rows.refitted[called], called[-1], last, open_rows.relative_costs[last], lots)
+        scores = _scores(out_of_fold.refitted[called], called[-1], last, out_of_fold.relative_costs[last], lots)
         cut_offs.append(_cut_off(scores[reached], share))
         reached &= scores > cut_offs[-1]
     return Refitted(Cascade(models, cut_offs, breaks_ties), float((reached | unjudged).mean()))
 
 
-def _refitted(open_rows: "OutOfFold", models: list[str], shares: Sequence[float]) -> Refitted:
+def _refitted(out_of_fold: "OutOfFold", models: list[str], shares: Sequence[float]) -> Refitted:
     """Return the cascade that sends these shares on. It breaks ties by lot only where that changes the shares."""
-    plain = _with_cut_offs(open_rows, models, shares, breaks_ties=False)
-    by_lot = _with_cut_offs(open_rows, models, shares, breaks_ties=True)
+    plain = _with_cut_offs(out_of_fold, models, shares, breaks_ties=False)
+    by_lot = _with_cut_offs(out_of_fold, models, shares, breaks_ties=True)
     return plain if plain.last_share == by_lot.last_share else by_lot

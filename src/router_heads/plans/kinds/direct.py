@@ -22,7 +22,7 @@ PRICES = np.append(0, np.geomspace(0.003, 10, 48))  # the quality that the most 
 def _choices(
     models: list[str], predicted: Qualities, lines: Mapping[str, CostLine], known: Known, prices: Sequence[float]
 ) -> np.ndarray:
-    """Return `(prices, rows)`: the position of the model with the highest predicted quality less its priced cost."""
+    """Return the position of the model with the highest predicted quality less its priced cost, as `(prices, rows)`."""
     qualities = np.column_stack([predicted[model] for model in models])
     costs = np.column_stack([lines[model].mean * lines[model].relative(known) for model in models])
     return np.array([(qualities - price * costs).argmax(axis=1) for price in prices])
@@ -59,6 +59,7 @@ class Direct(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+        """Yield a plan at each price for every two models, and for all of them, if the input predicts anything."""
         if () not in open_rows.predicted:
             return
         lines = open_rows.predictor.costs

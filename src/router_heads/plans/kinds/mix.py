@@ -44,7 +44,10 @@ class Mix(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
-        """A mix is judged by what it gives on average, since one draw of its lots is only noise."""
+        """Yield the mixes of every two models at each share, if there is an input to hash.
+
+        A mix is judged by what it gives on average, since which inputs its hash picks is only noise.
+        """
         if not open_rows.has_lots:
             return
         weights = np.column_stack([1 - _SHARES, _SHARES])

@@ -25,6 +25,7 @@ class Single(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+        """Yield one plan for each model."""
         models = open_rows.rows.models
         plans = [cls([model]) for model in models]
         yield Trials(plans[0], [partial(Refitted, plan, 1.0) for plan in plans], *open_rows.each_alone(models))

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 def small_parts(branches: Collection[str], recipes: Recipes) -> list[str] | None:
-    """Return `Threshold.small_parts` for a graph that reads these branches."""
+    """Return the parts of the small model's answer that a graph with these branches reads.
+
+    It is None if the graph needs nothing from the small model.
+    """
     if not any(map(known_after, branches)):
         return None
     parts: list[str] = recipes[Answer.name]["reads"] if Answer.name in branches else []
@@ -38,7 +41,7 @@ class Threshold(Plan):
 
     operator: str  # never, always, ge or gt
     threshold: float | None  # None for `never` and `always`
-    share: float  # of the inputs that went to the large model, on the rows that set the threshold
+    share: float  # the share of the inputs that went to the large model, on the rows that set the threshold
     # What the score reads of the small model's answer; empty if it reads only a classifier's confidence or features.
     # None if the score needs nothing from the small model, which is then called only where it is to answer.
     small_parts: list[str] | None
@@ -72,6 +75,7 @@ class Threshold(Plan):
         return self.small_parts or []
 
     def _calls_large(self, known: Known) -> np.ndarray:
+        """Flag the inputs that go to the large model."""
         return self.policy.calls(np.zeros(len(known)) if self.threshold is None else known.inputs[HEADS][:, 0])
 
     def first_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
@@ -82,5 +86,5 @@ class Threshold(Plan):
 
     @classmethod
     def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
-        """The search has none. A study of a pair chooses the threshold on validation, as the paper does."""
+        """Yield nothing. A study of a pair chooses the threshold on validation, as the paper does."""
         return iter(())

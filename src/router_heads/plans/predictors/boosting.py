@@ -14,7 +14,7 @@ Node = tuple[int, float, int, int, float]  # its column, threshold, left and rig
 
 @dataclass(frozen=True)
 class Trees:
-    """A sum of regression trees, whose nodes stand in one list. Both ways out of a leaf lead back to it."""
+    """A sum of regression trees, whose nodes are all in one list. Both ways out of a leaf lead back to it."""
 
     offset: float
     roots: list[int] = field(default_factory=list)
@@ -32,18 +32,20 @@ class Trees:
                 if node["is_leaf"]:
                     nodes.append((0, 0.0, index, index, float(node["value"])))
                 else:
-                    ways = root + int(node["left"]), root + int(node["right"])
-                    nodes.append((int(node["feature_idx"]), float(node["num_threshold"]), *ways, 0.0))
+                    children = root + int(node["left"]), root + int(node["right"])
+                    nodes.append((int(node["feature_idx"]), float(node["num_threshold"]), *children, 0.0))
         return cls(regressor._baseline_prediction.item(), roots, nodes)
 
     @cached_property
     def _table(self) -> np.ndarray:
+        """The nodes as an array with a row for each field of `Node`."""
         return np.array(self.nodes).reshape(-1, 5).T
 
     def predict(self, points: np.ndarray) -> np.ndarray:
+        """Return the offset plus each tree's value, for each of the points `(rows, width)`."""
         columns, thresholds, lefts, rights, values = self._table
         reached = np.tile(np.array(self.roots, dtype=int), (len(points), 1))
-        for _ in self.nodes:
+        for _ in self.nodes:  # each round goes one level down in every tree, until all are at a leaf
             goes_left = np.take_along_axis(points, columns[reached].astype(int), axis=1) <= thresholds[reached]
             before, reached = reached, np.where(goes_left, lefts[reached], rights[reached]).astype(int)
             if np.array_equal(before, reached):
@@ -53,7 +55,10 @@ class Trees:
 
 @dataclass(frozen=True)
 class Boosting(Predictor, StoredPredictor):
-    """A held-out fifth of the training rows chooses the number of trees."""
+    """Predicts each model's outcome with gradient-boosted trees.
+
+    A held-out fifth of the training rows chooses the number of trees.
+    """
 
     kind = "boosting"
     reads_answers = False
@@ -67,6 +72,7 @@ class Boosting(Predictor, StoredPredictor):
         return [{"leaves": 3}, {"leaves": 12}]
 
     def _trees(self, points: np.ndarray, outcomes: np.ndarray) -> Trees:
+        """Fit the trees of one model, on the rows on which it has an outcome."""
         from sklearn.ensemble import HistGradientBoostingRegressor
 
         ran = ~np.isnan(outcomes)

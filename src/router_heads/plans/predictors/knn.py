@@ -17,7 +17,10 @@ _SAME_DISTANCE = 1e-9
 
 @dataclass(frozen=True)
 class NearestNeighbours(Predictor, StoredPredictor):
-    """Inputs that are as near as the last neighbour count too, so the order of the training rows has no say."""
+    """Predicts each model's mean outcome on an input's nearest training inputs.
+
+    Inputs that are as near as the last neighbour count too, so the order of the training rows has no say.
+    """
 
     kind = "knn"
     reads_answers = False
@@ -49,6 +52,6 @@ class NearestNeighbours(Predictor, StoredPredictor):
         predicted = []
         for chunk in np.split(points, range(_CHUNK_ROWS, len(points), _CHUNK_ROWS)):
             distances = squared_distances(chunk, self.points.values)
-            reach = np.partition(distances, last, axis=1)[:, [last]]
-            predicted.append(member_means(distances <= reach + _SAME_DISTANCE, self.outcomes.values))
+            last_distance = np.partition(distances, last, axis=1)[:, [last]]
+            predicted.append(member_means(distances <= last_distance + _SAME_DISTANCE, self.outcomes.values))
         return np.vstack(predicted)

@@ -15,7 +15,10 @@ PENALTIES = np.logspace(-1, 4, 11)  # for branches whose total variance is 1
 
 @dataclass(frozen=True)
 class Ridge(Predictor, StoredPredictor):
-    """Without a `penalty`, each model gets the one with the least leave-one-out error."""
+    """Predicts each model's outcome with a ridge regression.
+
+    Without a `penalty`, each model gets the one with the least leave-one-out error.
+    """
 
     kind = "ridge"
     is_random = False

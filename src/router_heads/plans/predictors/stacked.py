@@ -33,7 +33,7 @@ class Topics:
         return np.asarray(np.square(self._centres).sum(axis=1))
 
     def of(self, features: np.ndarray) -> np.ndarray:
-        """`(rows, topics)`: each row's share in each, by a softmax of minus the squared distance."""
+        """Return each row's share in each topic, as `(rows, topics)`, by a softmax of minus the squared distance."""
         closeness = self.sharpness * (2 * features @ self._centres.T - self._squared_lengths)
         shares = np.exp(closeness - closeness.max(axis=1, keepdims=True))
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
@@ -54,34 +54,46 @@ class Signal:
         return np.array(self.weights)
 
     def of(self, features: np.ndarray) -> np.ndarray:
+        """Return the signal's value on each row of its source's features."""
         return np.asarray(features @ self._weights + self.offset)
 
 
 @dataclass(frozen=True)
 class Stage:
+    """The logistic regressions that predict the models' qualities once the `called` models have answered."""
+
     called: list[str]
     signals: list[str]
     weights: dict[str, list[float]]  # for each model that it predicts, those of `stage_columns` and then the bias
     if_wrong: dict[str, list[float]]  # a later model's where the last answer is wrong; `weights` hold where it is right
 
     def qualities(self, columns: np.ndarray) -> dict[str, np.ndarray]:
-        """One regression on the last answer's doubt would take every model for hopeless where that doubt is great."""
-        found = {model: logistic(columns, np.array(weights)) for model, weights in self.weights.items()}
+        """Return each model's predicted quality, from the stage's `columns`.
+
+        A later model's quality mixes two regressions, by the chance that the last answer is right. A single regression
+        on that answer's doubt would take every model for hopeless where the doubt is great.
+        """
+        qualities = {model: logistic(columns, np.array(weights)) for model, weights in self.weights.items()}
         for model, weights in self.if_wrong.items():
-            right = found[self.called[-1]]
-            found[model] = right * found[model] + (1 - right) * logistic(columns, np.array(weights))
-        return found
+            right = qualities[self.called[-1]]
+            qualities[model] = right * qualities[model] + (1 - right) * logistic(columns, np.array(weights))
+        return qualities
 
 
 def stage_columns(measures: Sequence[np.ndarray], same: np.ndarray | None, signals: Sequence[np.ndarray]) -> np.ndarray:
-    """`same` tells where two answers agree. Their measures mean something else there, so they stand twice."""
+    """Return a stage's columns side by side: the answers' measures, their agreement and the signals.
+
+    `same` flags where two answers agree. Their measures mean something else there, so they appear a second time,
+    multiplied by it.
+    """
     columns = list(measures)
     if same is not None:
-        columns += [same, *(own * same[:, None] for own in measures)]
+        columns += [same, *(answer_measures * same[:, None] for answer_measures in measures)]
     return np.column_stack([*columns, *signals]).astype(np.float64)
 
 
 def logistic(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return a logistic regression's probability for each row. The last of the `weights` is the bias."""
     return np.asarray(0.5 + 0.5 * np.tanh((columns @ weights[:-1] + weights[-1]) / 2))
 
 
@@ -96,10 +108,13 @@ class StackedRegressions(FittedPredictor):
     stages: list[Stage]
 
     def stage(self, called: Sequence[str]) -> Stage:
+        """Return the stage at which exactly these models have answered."""
         return next(stage for stage in self.stages if stage.called == list(called))
 
     def _signals(self, stage: Stage, known: Known) -> list[np.ndarray]:
+        """Return the value of each of the stage's signals on each row."""
         signals = [self.signals[name] for name in stage.signals]
+        # The blocks of each model's answer, and under None the branches of the input.
         sources: dict[str | None, Mapping[str, np.ndarray]] = {None: known.inputs}
         for model in {signal.model for signal in signals if signal.model is not None}:
             branch = whole(self.answers[model].transform(known.answers[model])["answer"])
@@ -110,7 +125,7 @@ class StackedRegressions(FittedPredictor):
 
     def qualities(self, known: Known) -> Qualities:
         stage = self.stage(known.called)
-        measures = [self.answers[model].measures(own) for model, own in known.answers.items()]
+        measures = [self.answers[model].measures(parts) for model, parts in known.answers.items()]
         same = None
         if len(measures) == 2 and all("answer" in self.answers[model].reads for model in known.called):
             same = self.answers_agree(known)

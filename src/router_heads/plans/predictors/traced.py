@@ -14,7 +14,7 @@ from router_heads.plans.predictor import Features, Predictor, StoredPredictor
 
 @dataclass(frozen=True)
 class Traced(StoredPredictor):
-    """The graph of `predict_in_torch`, in Base64."""
+    """A user's predictor as the ONNX graph of its `predict_in_torch`, in Base64."""
 
     kind = "traced"
 
@@ -44,6 +44,7 @@ class Untraced(StoredPredictor):
 
     @classmethod
     def of(cls, fitted: Predictor, path: str, fault: str) -> Self:
+        """Wrap a fitted predictor that could not be traced, with the `fault` that says why."""
         untraced = cls(path, fault)
         vars(untraced)["fitted"] = fitted  # it is no field, so it is not stored
         return untraced

@@ -1,7 +1,7 @@
 """From a plan's requests to independent units that compare it with the reference, in the order of their arrival.
 
-Each function returns a frame with a row for each unit: `last`, the position of its latest request; `size`, its
-requests; and the sums that are compared.
+A frame of units has a row for each: `last`, the position of its latest request; `size`, its number of requests; and
+the sums that are compared. A request is "drawn" if it is in the random sample on which the reference was asked too.
 """
 
 import numpy as np
@@ -10,19 +10,20 @@ import pandas as pd
 from router_heads.storage.lines import CONTROL_ARM, PLAN_ARM
 
 
-def without_bias(is_open: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """Flag the requests that count, where those that are `is_open` need a figure which may be missing.
+def without_bias(needs_figure: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Flag the requests that count, where those flagged in `needs_figure` need a figure which may be missing.
 
-    The others need none, as where the two answers agree. Keeping all of them while some open ones drop out would
-    flatter the plan, so each counts only if the latest open request does.
+    The others need none, as where the two answers agree. Keeping all of them while some of the first sort drop out
+    would flatter the plan. So each counts only if the latest request that needed a figure has one.
     """
-    if not is_open.any():
-        return np.ones(len(is_open), dtype=bool)
-    latest_open = np.maximum.accumulate(np.where(is_open, np.arange(len(is_open)), is_open.argmax()))
-    return np.asarray(is_known[latest_open])
+    if not needs_figure.any():
+        return np.ones(len(needs_figure), dtype=bool)
+    latest_needing = np.maximum.accumulate(np.where(needs_figure, np.arange(len(needs_figure)), needs_figure.argmax()))
+    return np.asarray(is_known[latest_needing])
 
 
 def _by_conversation(requests: pd.DataFrame, **values: pd.Series) -> pd.DataFrame:
+    """Return a unit for each conversation, with the sums of the `values` over its requests."""
     frame = pd.DataFrame(values, index=requests.index).assign(size=1, last=requests.index)
     sums = dict.fromkeys([*values, "size"], "sum")
     return frame.groupby(requests["conversation"], sort=False).agg(sums | {"last": "max"}).reset_index(drop=True)
@@ -39,6 +40,7 @@ def comparable(requests: pd.DataFrame) -> pd.DataFrame:
 
 
 def needs_grades(requests: pd.DataFrame) -> pd.Series:
+    """Flag the requests whose two answers may differ in quality, so that only grades can compare them."""
     return ~requests["is_reference"] & ~requests["agrees"]
 
 
@@ -63,14 +65,14 @@ def paired_costs(requests: pd.DataFrame) -> pd.DataFrame:
     return _by_conversation(counted, cost=counted["cost"], reference_cost=counted["reference_cost"])
 
 
-def _blocks(is_of_plan: np.ndarray) -> np.ndarray:
+def _blocks(is_plan_arm: np.ndarray) -> np.ndarray:
     """Number the conversations by blocks, each of which ends as soon as it holds both arms."""
-    numbers = np.zeros(len(is_of_plan), dtype=int)
+    numbers = np.zeros(len(is_plan_arm), dtype=int)
     number = 0
     start = 0
-    for position, arm in enumerate(is_of_plan):
+    for position, arm in enumerate(is_plan_arm):
         numbers[position] = number
-        if arm != is_of_plan[start]:
+        if arm != is_plan_arm[start]:
             number += 1
             start = position + 1
     return numbers
@@ -83,8 +85,8 @@ def between_arms(requests: pd.DataFrame, column: str, *, per_request: bool) -> p
     gets feedback. A conversation counts once, with its mean if `per_request` and else with its sum.
     """
     known = requests[requests["arm"].isin((PLAN_ARM, CONTROL_ARM)) & requests[column].notna()]
-    of_arms = known.assign(last=known.index).groupby(["conversation", "arm"], sort=False, as_index=False)
-    conversations = of_arms.agg(value=(column, "mean" if per_request else "sum"), last=("last", "max"))
+    by_conversation = known.assign(last=known.index).groupby(["conversation", "arm"], sort=False, as_index=False)
+    conversations = by_conversation.agg(value=(column, "mean" if per_request else "sum"), last=("last", "max"))
     by_block = conversations.groupby(_blocks((conversations["arm"] == PLAN_ARM).to_numpy()))
     conversations["block"] = by_block.ngroup()
     means = conversations.pivot_table("value", "block", "arm").reindex(columns=[PLAN_ARM, CONTROL_ARM])

@@ -30,10 +30,10 @@ FEEDBACK = "feedback"
 
 DEFAULT_TOLERANCE = 1.0
 COST_ALPHA = 0.005  # with the interval's 2.5% and the detector's 2%, `broken` is wrong in at most 5% of audits
-FEWEST_FOR_COSTS = 30  # units
-MOST_HOLES = 0.02  # of the requests
-MOST_WORSE = 20
-READINGS = 60  # for the plots
+FEWEST_FOR_COSTS = 30  # the units that it takes to show that a plan costs more
+MOST_HOLES = 0.02  # the share of the requests that may lack a cost, or lack a grade without a note
+MOST_WORSE = 20  # the worse answers that are listed
+READINGS = 60  # the points in time that the plots show
 _NO_TOLERANCE = (
     "The plan's own tolerance is not known, or it has none, as a plan for a budget does. So 1 point is taken; name "
     "the loss that you accept with --within."
@@ -76,22 +76,24 @@ class Money:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
+    """The result of auditing one export: its status, and the figures on quality and money behind it."""
+
     export: str
     plan: str | None
     status: str
-    cause: str | None  # of `broken`
+    cause: str | None  # why the status is `broken`
     reference: str
     within: float
     requests: int
     first: str | None  # the times of the first request and the last
     last: str | None
-    basis: str | None
+    basis: str | None  # what the quality is measured by; None if nothing measures it
     drawn: int  # the requests for which a shadow was asked
     compared: int  # the requests behind the difference
     difference: Gap | None  # with its 95% confidence sequence
     fall: FallFound | None
     more_requests: int | None  # about how many more would settle it, of the same traffic
-    saving: float | None  # of the plan's own calls
+    saving: float | None  # by the plan's calls, without the shadow and the judge
     saving_interval: tuple[float, float] | None
     cost_unit: str | None
     money: Money
@@ -101,18 +103,22 @@ class Findings:
 
 
 class Course(NamedTuple):
-    """The figures as they stood over time. Each frame has `last`, the position of a request, and `time`."""
+    """The audit's figures over time. Each frame has `last`, the position of a request, and `time`."""
 
     quality: pd.DataFrame  # with `value`, `low`, `high`, and `recent` for the units since the reading before
     money: pd.DataFrame  # with the running totals of `cost`, `reference_cost` and `size`
 
 
 def _time_text(time: pd.Timestamp) -> str | None:
+    """Return the time in ISO format to the second, or None if it is unknown."""
     return None if pd.isna(time) else time.isoformat(timespec="seconds")
 
 
 def quality_units(requests: pd.DataFrame) -> tuple[str | None, pd.DataFrame]:
-    """Return the basis that has the most units, which does not depend on how they turned out, and its units."""
+    """Return what to measure quality by (the basis), and its units. The basis is None if there are no units.
+
+    The basis with the most units is taken, which does not depend on how they turned out.
+    """
     bases = {PAIRED: evidence.paired_quality(requests)}
     for basis, column in ((ARMS, "sent_outcome"), (FEEDBACK, "feedback")):
         blocks = evidence.between_arms(requests, column, per_request=True)
@@ -122,11 +128,15 @@ def quality_units(requests: pd.DataFrame) -> tuple[str | None, pd.DataFrame]:
 
 
 def _has_holes(costs: pd.Series) -> bool:
-    """Costs that are unknown are often one model's, so the rest would give a biased figure."""
+    """Tell whether too many costs are unknown. Those are often one model's, so the rest would give a biased figure."""
     return bool(costs.isna().mean() > MOST_HOLES)
 
 
 def _cost_units(requests: pd.DataFrame) -> pd.DataFrame:
+    """Return the units on which costs are compared, each with its `cost` and `reference_cost`.
+
+    They are the drawn conversations or, if those are too few and a canary gives more, blocks of its two arms.
+    """
     paired = evidence.paired_costs(requests)
     if _has_holes(evidence.comparable(requests)["cost"]):
         paired = paired[:0]
@@ -138,7 +148,10 @@ def _cost_units(requests: pd.DataFrame) -> pd.DataFrame:
 
 
 def costs_more(costs: np.ndarray) -> bool:
-    """Tell whether the plan is shown to cost more. Costs have no bound, so the largest so far stands in for one."""
+    """Tell whether the plan is shown to cost more, from `(units, 2)` with the plan's costs and the reference's.
+
+    Costs have no bound, so the largest so far is used as one.
+    """
     if len(costs) < FEWEST_FOR_COSTS or not costs.any():
         return False
     excesses = (costs[:, 0] - costs[:, 1]) / costs.max()
@@ -146,39 +159,42 @@ def costs_more(costs: np.ndarray) -> bool:
 
 
 def _total(costs: pd.Series) -> float | None:
+    """Return the sum of the costs with each unknown one taken as the mean, or None if too many are unknown."""
     if costs.empty:
         return 0.0
     return None if _has_holes(costs) else float(costs.mean() * len(costs))
 
 
 def _money(traffic: PlanTraffic, cost_units: pd.DataFrame) -> Money:
+    """Return the totals that were spent, and the reference's cost as scaled up from the `cost_units`."""
     requests = traffic.requests
     spent = requests["sent_cost" if traffic.is_served else "cost"]
     is_control = requests["arm"] == CONTROL_ARM
-    of_plan, of_control = _total(spent[~is_control]), _total(spent[is_control])
-    cost = None if of_plan is None or of_control is None else of_plan + of_control
+    plan_cost, control_cost = _total(spent[~is_control]), _total(spent[is_control])
+    cost = None if plan_cost is None or control_cost is None else plan_cost + control_cost
     reference_cost = None
-    if of_plan is not None and of_control is not None and cost_units["reference_cost"].sum():
+    if plan_cost is not None and control_cost is not None and cost_units["reference_cost"].sum():
         sums = cost_units[["cost", "reference_cost", "size"]].sum()
-        scale = of_plan / sums["cost"] if sums["cost"] else (~is_control).sum() / sums["size"]  # a plan may be free
-        reference_cost = float(of_control + scale * sums["reference_cost"])
+        scale = plan_cost / sums["cost"] if sums["cost"] else (~is_control).sum() / sums["size"]  # a plan may be free
+        reference_cost = float(control_cost + scale * sums["reference_cost"])
     parts = [cost, traffic.shadow_cost, traffic.judge_cost]
-    net = None
+    net_saving = None
     if traffic.is_served and reference_cost and None not in parts:
-        net = 1 - sum(part or 0.0 for part in parts) / reference_cost
-    return Money(cost, reference_cost, traffic.shadow_cost, traffic.judge_cost, net)
+        net_saving = 1 - sum(part or 0.0 for part in parts) / reference_cost
+    return Money(cost, reference_cost, traffic.shadow_cost, traffic.judge_cost, net_saving)
 
 
 def _worse(requests: pd.DataFrame, basis: str | None) -> pd.DataFrame:
     """Return the requests with a worse answer than the reference's, or, between arms, the plan's with a poor one."""
     if basis in (ARMS, FEEDBACK):
         outcomes = requests["feedback" if basis == FEEDBACK else "sent_outcome"]
-        of_arms = requests.assign(outcome=outcomes, answer=requests["sent_answer"], reference_outcome=np.nan)
-        return of_arms[(requests["arm"] == PLAN_ARM) & (outcomes < 0.5)]
+        as_sent = requests.assign(outcome=outcomes, answer=requests["sent_answer"], reference_outcome=np.nan)
+        return as_sent[(requests["arm"] == PLAN_ARM) & (outcomes < 0.5)]
     return requests[requests["is_drawn"] & (evidence.differences(requests) < -TIE)]
 
 
 def _listed(request: pd.Series) -> Worse:
+    """Return a request as the list of worse answers shows it."""
     return Worse(
         id=request["id"],
         time=_time_text(request["time"]),
@@ -192,6 +208,7 @@ def _listed(request: pd.Series) -> Worse:
 
 
 def _notes(traffic: PlanTraffic, basis: str | None, saving: float | None) -> list[str]:
+    """Return the notes on what the audit left out or assumed, followed by those on the log."""
     requests = traffic.requests
     notes = []
     drawn = requests[requests["is_drawn"]]
@@ -220,7 +237,7 @@ def _notes(traffic: PlanTraffic, basis: str | None, saving: float | None) -> lis
 
 
 def _readings(units: pd.DataFrame, requests: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Return evenly spaced counts of units, and when each was complete."""
+    """Return evenly spaced counts of units, and a frame with the request and the time at which each was reached."""
     counts = np.unique(np.linspace(0, len(units), READINGS + 1).round().astype(int))[1:]
     last = np.maximum.accumulate(units["last"].to_numpy(dtype=int))[counts - 1]
     return counts, pd.DataFrame({"last": last, "time": requests["time"].iloc[last].reset_index(drop=True)})
@@ -231,15 +248,18 @@ class Audit:
 
     def __init__(self, traffic: PlanTraffic, within: float | None) -> None:
         self.traffic = traffic
-        own_tolerance = DEFAULT_TOLERANCE if traffic.tolerance is None else traffic.tolerance
-        self.within = own_tolerance if within is None else within
+        plan_tolerance = DEFAULT_TOLERANCE if traffic.tolerance is None else traffic.tolerance
+        self.within = plan_tolerance if within is None else within
         self._notes = [_NO_TOLERANCE] if within is None and traffic.tolerance is None else []
         self.basis, self._units = quality_units(traffic.requests)
         self._stream = Stream(self._units["difference"].to_numpy(float), self._units["size"].to_numpy(float))
         self._cost_units = _cost_units(traffic.requests)
 
     def _fall(self) -> FallFound | None:
-        """A replayed log has no order in time, and may be sorted by subject, so it is not searched for a fall."""
+        """Return the first stretch in which the plan lost more than its tolerance, or None if there is none.
+
+        A replayed log has no order in time, and may be sorted by subject, so it is not searched for a fall.
+        """
         fall = self._stream.first_fall(-self.within / 100) if self.basis and self.traffic.is_served else None
         if fall is None:
             return None
@@ -249,6 +269,7 @@ class Audit:
         return FallFound(str(_time_text(since)), str(_time_text(noticed)), difference)
 
     def _compared(self) -> int:
+        """Return the number of requests behind the difference in quality."""
         requests = self.traffic.requests
         if self.basis in (ARMS, FEEDBACK):
             outcomes = requests["feedback" if self.basis == FEEDBACK else "sent_outcome"]
@@ -256,6 +277,7 @@ class Audit:
         return int(self._units["size"].sum())
 
     def findings(self) -> Findings:
+        """Judge the plan's quality and cost, and return the status with the figures behind it."""
         traffic = self.traffic
         requests = traffic.requests
         limit = -self.within / 100
@@ -296,6 +318,7 @@ class Audit:
         )
 
     def course(self) -> Course:
+        """Return the quality and the running costs at evenly spaced points of the traffic, for the plots."""
         requests = self.traffic.requests
         counts, quality = _readings(self._units, requests)
         if self.basis:

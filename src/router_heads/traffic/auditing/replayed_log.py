@@ -22,7 +22,9 @@ from router_heads.plans.known import lots_of
 from router_heads.plans.plan import Paths
 from router_heads.traffic.auditing.requests import PlanTraffic, requests_frame
 
-_MOST_SEEN = 0.1  # of the export's sample of its own inputs; a few common prompts recur in any traffic
+# An export holds hashes (lots) of a sample of the inputs that it was chosen on. This share of them may be in the log,
+# since a few common prompts recur in any traffic.
+_MOST_SEEN = 0.1
 
 
 def _paths(router: Router, log: ReplayLog, has_answered: dict[str, np.ndarray], source: Path) -> Paths:
@@ -30,11 +32,12 @@ def _paths(router: Router, log: ReplayLog, has_answered: dict[str, np.ndarray], 
     document = router.document
 
     def ask(model: str, decisions: np.ndarray) -> dict[str, np.ndarray]:
-        is_there = has_answered[model][log.deciding_rows[decisions]]
+        """Return the parts that the plan reads of a model's logged answers at these decisions."""
+        has_answer = has_answered[model][log.deciding_rows[decisions]]
         parts = {}
-        for role, values in log.answers(model, document.needs.answers[model], decisions[is_there]).items():
+        for role, values in log.answers(model, document.needs.answers[model], decisions[has_answer]).items():
             parts[role] = np.full(len(decisions), np.nan if role == "logprob" else "", dtype=values.dtype)
-            parts[role][is_there] = values
+            parts[role][has_answer] = values
         return parts
 
     try:
@@ -45,6 +48,7 @@ def _paths(router: Router, log: ReplayLog, has_answered: dict[str, np.ndarray], 
 
 
 def _require_new_inputs(document: RouterDocument, texts: np.ndarray, source: Path) -> None:
+    """Refuse a log that holds too many of the inputs that the plan was chosen on."""
     seen = document.seen_lots or []
     if seen and np.isin(seen, lots_of(texts)).mean() > _MOST_SEEN:
         raise InputError(
@@ -53,8 +57,9 @@ def _require_new_inputs(document: RouterDocument, texts: np.ndarray, source: Pat
 
 
 def _judge_cost(log: ReplayLog) -> float | None:
+    """Return what the judge cost over the whole log, or None if a judged row has no cost."""
     total = 0.0
-    for table in {id(table): table for table in log.long.tables}.values():
+    for table in {id(table): table for table in log.long.tables}.values():  # a shared table counts once
         costs = table.numbers(JUDGE_COST, blank=True) if table.find(JUDGE_COST) else np.full(len(table), np.nan)
         total += costs[judged_rows(table) | ~np.isnan(costs)].sum()
     return None if np.isnan(total) else float(total)
@@ -71,8 +76,8 @@ def read_replayed(
     reference = reference or about.reference
     models = document.active.plan.models
     if models == [reference]:
-        other = " To audit the unproven plan, add --no-proven." if document.active.proven else ""
-        raise InputError(f"The plan in force is {reference} alone, so there is nothing to compare.{other}")
+        hint = " To audit the unproven plan, add --no-proven." if document.active.proven else ""
+        raise InputError(f"The plan in force is {reference} alone, so there is nothing to compare.{hint}")
     wanted = Wanted(document.needs.inputs, about.columns, document.form)
     log = ReplayLog(
         paths, wanted, {}, {model: facts.columns for model, facts in about.models.items()}, replace(settings, pool=True)
@@ -93,17 +98,19 @@ def read_replayed(
         model: log.costs(model, about.cost_unit) if about.cost_unit else np.full(len(log), np.nan) for model in needed
     }
     has_answered = {model: ~np.isnan(outcomes[model]) | (answers[model] != "") | have_agreed[model] for model in needed}
-    taken = _paths(router, log, has_answered, paths[0])
+    plan_paths = _paths(router, log, has_answered, paths[0])
 
-    def of_plan(by_model: dict[str, np.ndarray]) -> np.ndarray:
+    def plan_columns(by_model: dict[str, np.ndarray]) -> np.ndarray:
+        """Return the values of the plan's models as `(rows, models)`."""
         return np.column_stack([by_model[model] for model in models])
 
-    kept = np.arange(len(log)), taken.answered_by
+    answering_cells = np.arange(len(log)), plan_paths.answered_by
     decides = log.turns.decides if log.turns else np.ones(len(log), dtype=bool)
-    is_complete = (of_plan(has_answered) | ~taken.called).all(axis=1)
+    # A row is complete if the log answers each of the plan's calls, there and at the turn that decides for it.
+    is_complete = (plan_columns(has_answered) | ~plan_paths.called).all(axis=1)
     is_complete &= is_complete[log.turns.deciding] if log.turns else True
-    plan_costs = np.where(taken.called, of_plan(costs), 0).sum(axis=1) + decides * document.active.overhead
-    plan_answers = of_plan(answers)[kept]
+    plan_costs = np.where(plan_paths.called, plan_columns(costs), 0).sum(axis=1) + decides * document.active.overhead
+    plan_answers = plan_columns(answers)[answering_cells]
     is_same_text = (plan_answers != "") & (plan_answers == answers[reference])
     prompt_column = next(iter(log.log.text), None)
     requests = requests_frame(
@@ -112,15 +119,15 @@ def read_replayed(
         prompt=log.log.table.mapped(prompt_column, lambda cell: chat_cell(cell, last_user_text))
         if prompt_column
         else "",
-        model=np.array(models)[taken.answered_by],
+        model=np.array(models)[plan_paths.answered_by],
         answer=plan_answers,
-        outcome=of_plan(outcomes)[kept],
+        outcome=plan_columns(outcomes)[answering_cells],
         cost=plan_costs,
         reference_answer=answers[reference],
         reference_outcome=outcomes[reference],
         reference_cost=costs[reference],
-        is_reference=np.array(models)[taken.answered_by] == reference,
-        agrees=is_same_text | (of_plan(have_agreed)[kept] & have_agreed[reference]),
+        is_reference=np.array(models)[plan_paths.answered_by] == reference,
+        agrees=is_same_text | (plan_columns(have_agreed)[answering_cells] & have_agreed[reference]),
     )
     is_fair = fair_inputs(log.long, settings)[1]
     is_counted = is_fair & is_complete & has_answered[reference]

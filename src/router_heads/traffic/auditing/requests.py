@@ -22,7 +22,7 @@ COLUMNS = {
     "reference_outcome": np.nan,
     "reference_cost": np.nan,
     "has_answers": True,  # whether both sides have one
-    "is_reference": False,  # whether the plan's answer is the reference's own
+    "is_reference": False,  # whether the plan's answer came from the reference
     "agrees": False,  # whether the two answers are known to be equally good, with no grade
     # What the client got.
     "arm": "",
@@ -34,6 +34,7 @@ COLUMNS = {
 
 
 def requests_frame(**columns: object) -> pd.DataFrame:
+    """Return a frame of requests with these columns, and the default for each other one of `COLUMNS`."""
     return pd.DataFrame(COLUMNS | columns).reset_index(drop=True)
 
 
@@ -44,7 +45,7 @@ class PlanTraffic:
     export: str
     plan: str | None  # in words, which a server's log does not have
     reference: str
-    tolerance: float | None  # the plan's own, in points, if it is known
+    tolerance: float | None  # that the plan was chosen for, in points, if it is known
     requests: pd.DataFrame
     is_served: bool  # false for a plan that was replayed on a log of `collect`
     cost_unit: str | None

@@ -45,7 +45,7 @@ _NAMED = "named"  # the decision for a request that asked for one model, and so 
 
 
 def _call_table(table: Table, path: Path) -> Table | None:
-    """Return a row for each call in a log, or None if it has no call, as one of feedback alone has not."""
+    """Return a row for each call in a log, or None if it has no calls, as when it holds only feedback."""
     if decision_log.is_decision_log(table):
         calls = list(decision_log.call_rows(table, "correct", with_failed=True))
         return records_table(calls, table.source) if calls else None
@@ -58,6 +58,7 @@ def _call_table(table: Table, path: Path) -> Table | None:
 
 
 def _times(table: Table) -> pd.Series:
+    """Return each row's time in UTC, and refuse a cell that holds none."""
     times = pd.to_datetime(pd.Series(table.texts("time")), utc=True, format="ISO8601", errors="coerce")
     table.refuse(times.isna().to_numpy(), "time", "is no time as the server writes it")
     return times
@@ -91,10 +92,12 @@ def _latest_feedback(logs: Sequence[Table]) -> pd.Series:
 
 
 def _total(costs: pd.Series) -> float | None:
+    """Return the sum of the costs, or None if any is unknown."""
     return None if costs.isna().any() else float(costs.sum())
 
 
 def _reference_of(calls: pd.DataFrame, named: str | None) -> str:
+    """Return the reference that the user `named`, or else the latest one in the log."""
     logged = calls["compared_with"].dropna()
     if named is None and logged.empty:
         raise InputError("The log does not tell the plan's reference. Name it with --reference MODEL.")
@@ -102,23 +105,25 @@ def _reference_of(calls: pd.DataFrame, named: str | None) -> str:
 
 
 def _requests(calls: pd.DataFrame, reference: str) -> pd.DataFrame:
-    """Return a row for each request that was answered."""
-    of_requests = calls.groupby("id", sort=False)[["drawn", "would_keep", "reference_alone"]].first()
+    """Return a row for each request that was answered, with the plan's side, the reference's and what was sent."""
+    facts_by_id = calls.groupby("id", sort=False)[["drawn", "would_keep", "reference_alone"]].first()
     answered = calls[calls["error"].isna()].set_index(["id", "model"], drop=False).rename_axis([None, None])
     sent = answered[answered[ROLE] == SENT].sort_values("time", kind="stable").drop_duplicates("id")
     sent = sent.reset_index(drop=True)
-    facts = of_requests.loc[sent["id"]].reset_index(drop=True)
+    facts = facts_by_id.loc[sent["id"]].reset_index(drop=True)
     is_control = sent["arm"] == CONTROL_ARM
 
     def calls_of(models: pd.Series | str) -> pd.DataFrame:
+        """Return for each request the call that this model answered, or a row of NaN if there is none."""
         keys = pd.MultiIndex.from_frame(pd.DataFrame({"id": sent["id"], "model": models}).fillna(""))
         return answered.reindex(keys).reset_index(drop=True)
 
     models = sent["model"].mask(is_control, facts["would_keep"])
-    of_plan = calls_of(models)
-    of_reference = calls_of(reference)
-    is_same_text = of_plan["response"].notna() & (of_plan["response"] == of_reference["response"])
-    have_agreed = (of_plan[LEFT_UNGRADED] == AGREED) & (of_reference[LEFT_UNGRADED] == AGREED)
+    plan_calls = calls_of(models)
+    reference_calls = calls_of(reference)
+    is_same_text = plan_calls["response"].notna() & (plan_calls["response"] == reference_calls["response"])
+    have_agreed = (plan_calls[LEFT_UNGRADED] == AGREED) & (reference_calls[LEFT_UNGRADED] == AGREED)
+    # In the control arm, the plan would have paid for its calls and for all that the request cost beside the sent call.
     deciding_cost = sent[REQUEST_COST] - sent["cost"]
     tried_cost = _tried_costs(calls).reindex(sent["id"]).to_numpy() + deciding_cost
     # Under either flag of `grade`, whether an answer has an outcome depends on the other answers to its request.
@@ -133,13 +138,13 @@ def _requests(calls: pd.DataFrame, reference: str) -> pd.DataFrame:
         prompt=sent["prompt"].fillna(""),
         is_drawn=facts["drawn"].astype(bool),
         model=models.fillna(""),
-        answer=of_plan["response"].fillna(""),
-        outcome=of_plan["correct"],
+        answer=plan_calls["response"].fillna(""),
+        outcome=plan_calls["correct"],
         cost=sent[REQUEST_COST].mask(is_control, tried_cost),
-        reference_answer=of_reference["response"].fillna(""),
-        reference_outcome=of_reference["correct"],
-        reference_cost=facts["reference_alone"].fillna(of_reference["cost"]),
-        has_answers=of_plan["id"].notna() & of_reference["id"].notna(),
+        reference_answer=reference_calls["response"].fillna(""),
+        reference_outcome=reference_calls["correct"],
+        reference_cost=facts["reference_alone"].fillna(reference_calls["cost"]),
+        has_answers=plan_calls["id"].notna() & reference_calls["id"].notna(),
         is_reference=models == reference,
         agrees=is_same_text | have_agreed,
         arm=sent["arm"].fillna(""),
@@ -159,6 +164,7 @@ def _tried_costs(calls: pd.DataFrame) -> pd.Series:
 
 
 def _notes(calls: pd.DataFrame, answered: int) -> list[str]:
+    """Return the notes on unanswered requests and on how the answers were judged."""
     notes = []
     unanswered = calls["id"].nunique() - answered
     if unanswered:
@@ -172,6 +178,7 @@ def _notes(calls: pd.DataFrame, answered: int) -> list[str]:
 
 
 def _traffic(export: str, calls: pd.DataFrame, named_reference: str | None) -> PlanTraffic:
+    """Return the requests of one export, and what was spent on checking them, from its calls."""
     reference = _reference_of(calls, named_reference)
     requests = _requests(calls, reference)
     tolerances = calls["tolerance"].dropna()
@@ -215,14 +222,15 @@ def read_served(
             "An earlier release graded this log, and did not keep which answers were sent. Name the server's log "
             "beside it."
         )
-    known = {*calls["model"], *calls["compared_with"].dropna()}
-    if reference is not None and reference not in known:
-        raise unknown("model of the log", reference, sorted(known))
+    logged_models = {*calls["model"], *calls["compared_with"].dropna()}
+    if reference is not None and reference not in logged_models:
+        raise unknown("model of the log", reference, sorted(logged_models))
     calls["plan"] = _plan_names(calls)
     if since is not None:
         calls = calls[calls["time"] >= since]
     plans = calls.loc[calls[ROLE] == SENT].sort_values("time", kind="stable")["plan"].dropna()
     if plans.empty:
         raise InputError(f"The log has no answered request for the router{' since then' if since else ''}.")
+    # Plans that a client asked for, whose names end in a bracket, go first. So the last is an export's active plan.
     latest_last = sorted(plans.drop_duplicates(keep="last"), key=lambda name: not name.endswith(")"))
     return [_traffic(plan, calls[calls["plan"] == plan], reference) for plan in latest_last]
