@@ -27,14 +27,17 @@ LISTS = (list, tuple, np.ndarray)  # a chat that was read from a table may hold 
 
 
 def are_objects(items: Any) -> TypeGuard[list[Document]]:
+    """Tell whether a value is a list of JSON objects."""
     return isinstance(items, list) and all(isinstance(item, dict) for item in items)
 
 
 def objects_in(items: Any) -> list[Document]:
+    """Return the JSON objects in a list, or an empty list if the value is no list."""
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def object_in(value: Any) -> Document:
+    """Return the value if it is a JSON object, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
@@ -45,10 +48,11 @@ COUNT_PATH: str | None = None
 FORWARDED_HEADERS = ()
 HAS_LOGPROBS = True
 PATH = "/chat/completions"  # below a base URL, which usually ends in /v1
-KEY_HEADER = "Authorization: Bearer KEY"  # as a message to a user shows it
+KEY_HEADER = "Authorization: Bearer KEY"  # how a client sends its key, as an error message shows it
 
 
 def request_headers(key: str | None, host: str) -> dict[str, str]:
+    """Return the headers of a JSON request, with the key as a Bearer token if there is one."""
     headers = {"Content-Type": "application/json"}
     if key:
         headers["Authorization"] = f"Bearer {key}"
@@ -56,7 +60,7 @@ def request_headers(key: str | None, host: str) -> dict[str, str]:
 
 
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
-    """Return the keys in a client's headers. Anthropic's clients send theirs as `x-api-key`, or in both ways."""
+    """Return a client's Bearer token and its `x-api-key`, each "" if absent. Anthropic's clients may send either."""
     scheme, _, key = headers.get("authorization", "").partition(" ")
     return [key.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "").strip()]
 
@@ -87,7 +91,7 @@ def content_text(content: Any) -> str:
 
 
 def _called_tool(call: Mapping[str, Any]) -> tuple[Document, Any]:
-    """Return the part of a call that names its tool, and its arguments. A custom tool takes free text as `input`."""
+    """Return the object that names a call's tool, and the call's arguments. A custom tool's are its `input`."""
     tool = object_in(call.get("function") or call.get("custom"))
     return tool, tool.get("arguments", tool.get("input"))
 
@@ -96,16 +100,16 @@ def _tool_call_text(call: Any) -> str:
     """Return a tool call as `name(arguments)`. Its id is left out, since that differs between runs."""
     if not isinstance(call, Mapping):
         return str(call)
-    named: Mapping[str, Any]
+    tool: Mapping[str, Any]
     if call.get("custom"):
-        named, arguments = _called_tool(call)
+        tool, arguments = _called_tool(call)
     else:
         function = call.get("function")
-        named = function if isinstance(function, Mapping) else {"name": function, "arguments": call.get("arguments")}
-        arguments = named.get("arguments")
+        tool = function if isinstance(function, Mapping) else {"name": function, "arguments": call.get("arguments")}
+        arguments = tool.get("arguments")
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False, default=str)
-    return f"{named.get('name')}({arguments})"
+    return f"{tool.get('name')}({arguments})"
 
 
 def message_text(message: Mapping[str, Any]) -> str:
@@ -137,14 +141,15 @@ def images_in(message: Mapping[str, Any]) -> list[Document]:
 
 
 def without_images(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a message without the parts that are images."""
     parts = content_parts(message)
     return {**message, "content": [part for part in parts if not is_image(part)]} if parts else message
 
 
 def inline_image_bytes(part: Mapping[str, Any]) -> bytes:
     """Return the image that a part holds. A URL of any other kind than `data:` is refused, and never fetched."""
-    named = part.get("image_url")
-    url = named.get("url") if isinstance(named, Mapping) else named
+    image_url = part.get("image_url")
+    url = image_url.get("url") if isinstance(image_url, Mapping) else image_url
     if object_in(part.get("source")).get("type") == "base64":  # as in Messages
         url = f"data:;base64,{part['source'].get('data')}"
     inline = _INLINE_IMAGE.match(url) if isinstance(url, str) else None
@@ -166,8 +171,10 @@ def text_part(text: Any) -> Document:
 
 def with_system(system: str | None, messages: Messages) -> Messages:
     """Put a system prompt before the messages, unless they open with it already."""
-    has_it = messages[0]["role"] in ("system", "developer") and content_text(messages[0].get("content")) == system
-    return [new_message("system", system), *messages] if system and not has_it else messages
+    opens_with_it = (
+        messages[0]["role"] in ("system", "developer") and content_text(messages[0].get("content")) == system
+    )
+    return [new_message("system", system), *messages] if system and not opens_with_it else messages
 
 
 def with_images(message: Document, urls: Sequence[str]) -> Document:
@@ -180,7 +187,7 @@ def with_images(message: Document, urls: Sequence[str]) -> Document:
 
 
 def append_to_question(messages: Messages, text: str) -> None:
-    """Add text to the user's last message, or to the last message if none is the user's."""
+    """Add text in place to the user's last message, or to the last message if none is the user's."""
     question = next((message for message in reversed(messages) if message["role"] == "user"), messages[-1])
     question["content"] += f"\n{text}" if isinstance(question["content"], str) else [text_part(text)]
 
@@ -188,26 +195,28 @@ def append_to_question(messages: Messages, text: str) -> None:
 # Requests: the fields that we read, and those that we set
 
 CONVERSATION_FIELD = "messages"
-FIELDS_READ = ("model", "stream", "stream_options", "logprobs", "include")  # of a request in any protocol
+FIELDS_READ = ("model", "stream", "stream_options", "logprobs", "include")  # in a request of any protocol
 FIELDS_WE_SET = ("model", "messages", "stream", "stream_options", "n", "logprobs", "top_logprobs")
 FIELDS_NEEDED = ("model", "messages", "input", "stream")  # which no option may drop
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 
 
 class _OurDefault(int):
-    """A number that no user asked for. In JSON it is a plain number."""
+    """A default that we chose, which `is` tells from the same number set by a user. In JSON it is a plain number."""
 
 
 _DEFAULT_TEMPERATURE = _OurDefault(0)
 
 
 class RequestProblem(NamedTuple):
+    """What is wrong with a client's request, and in which field."""
+
     message: str
     field: str
 
 
 def request_problem(request: Document) -> RequestProblem | None:
-    """Return what is wrong with the fields that we read of a client's request. The upstream checks the others."""
+    """Return what is wrong with the fields that we read of a request, or None. The upstream checks the others."""
     if not (are_objects(request.get("messages")) and request["messages"]):
         message = "`messages` must be a list of one or more objects, each with a role and content."
         return RequestProblem(message, "messages")
@@ -215,6 +224,7 @@ def request_problem(request: Document) -> RequestProblem | None:
 
 
 def stream_problem(request: Document) -> RequestProblem | None:
+    """Return what is wrong with a request's `stream` or `stream_options`, or None."""
     if not isinstance(request.get("stream"), bool | None):
         return RequestProblem("`stream` must be true or false.", "stream")
     if not isinstance(request.get("stream_options"), dict | None):
@@ -231,48 +241,51 @@ def without_fields(request: Mapping[str, Any], *names: str) -> Document:
 
 
 def as_logged(request: Mapping[str, Any]) -> tuple[list[Any], list[Any], Document]:
+    """Return no separate system message, the request's messages, and its other fields."""
     return [], request["messages"], without_fields(request, "messages")
 
 
 def from_logged(conversation: list[Any], fields: Mapping[str, Any]) -> Document:
+    """Rebuild a request from its logged messages and its other fields."""
     return {**fields, "messages": conversation}
 
 
 def field_as_messages(request: Mapping[str, Any], field: str) -> Messages:
-    """Return the message that stands in a log for a protocol's field with the system prompt, if there is one."""
+    """Return the system prompt in a request's `field` as a list of one message for the log, or [] without one."""
     return [{"role": "system", "content": request[field], "field": field}] if request.get(field) else []
 
 
 def field_from_messages(conversation: list[Any], field: str) -> tuple[Document, list[Any]]:
-    """Undo `field_as_messages`: return the field, and the other messages."""
+    """Undo `field_as_messages`: return `{field: system prompt}`, or {} without one, and the other messages."""
     if conversation and object_in(conversation[0]).get("field") == field:
         return {field: conversation[0]["content"]}, conversation[1:]
     return {}, conversation
 
 
 def from_plain_chat(request: Mapping[str, Any]) -> Document:
+    """Return a copy of the request, which is in this protocol already."""
     return dict(request)
 
 
 def plain_parts(request: Mapping[str, Any]) -> tuple[str, list[tuple[str, list[Document]]], Document]:
-    """Return a plain request's system prompt, each turn's role and parts, and the fields beside those and the limit.
+    """Split a plain request into its system prompt, each turn's role and parts, and its other fields.
 
-    A request with anything but texts, images and sampling is refused.
+    The other fields lack the token limit. A request with anything but texts, images and sampling fields is refused.
     """
-    beyond = [name for name in ("tools", "tool_choice", "response_format", "functions") if request.get(name)]
+    unsupported = [name for name in ("tools", "tool_choice", "response_format", "functions") if request.get(name)]
     system = []
     turns = []
     for message in request["messages"]:
         parts = content_parts(message) or [text_part(content_text(message.get("content")))]
-        beyond += [part.get("type") for part in parts if part.get("type") not in ("text", "image_url")]
+        unsupported += [part.get("type") for part in parts if part.get("type") not in ("text", "image_url")]
         if message.get("tool_calls") or message["role"] in ("tool", "function"):
-            beyond.append("tool_calls")
+            unsupported.append("tool_calls")
         elif message["role"] in ("system", "developer"):
             system.append(content_text(parts))
         else:
             turns.append((message["role"], parts))
-    if beyond:
-        raise InputError(f"has `{beyond[0]}` in the form of Chat Completions")
+    if unsupported:
+        raise InputError(f"has `{unsupported[0]}` in the form of Chat Completions")
     return "\n".join(system), turns, without_fields(request, "messages", *LIMIT_FIELDS)
 
 
@@ -280,14 +293,17 @@ EFFORT_PATHS = ("reasoning_effort", "reasoning.effort")  # as OpenAI and OpenRou
 
 
 def effort(request: Mapping[str, Any]) -> Any:
+    """Return the reasoning effort that a request names, or None."""
     return request.get("reasoning_effort") or object_in(request.get("reasoning")).get("effort")
 
 
 def held_history(request: Mapping[str, Any]) -> str | None:
+    """Return None, since a request in this protocol always carries its whole history."""
     return None
 
 
 def unroutable_field(request: Mapping[str, Any]) -> str | None:
+    """Return None, since no field of this protocol needs a provider's other endpoints."""
     return None
 
 
@@ -309,6 +325,7 @@ def wants_stream(request: Mapping[str, Any]) -> bool:
 
 
 def wants_streamed_usage(request: Mapping[str, Any]) -> bool:
+    """Tell whether the client asked for the usage at the end of its stream."""
     return bool(object_in(request.get("stream_options")).get("include_usage"))
 
 
@@ -344,11 +361,12 @@ def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Doc
 
 
 def new_request(messages: Any, settings: Mapping[str, Any], tools: Any = None) -> Document:
+    """Return a request with these messages and settings, and with the tools if there are any."""
     return {**settings, **({"tools": tools} if tools else {}), "messages": messages}
 
 
 def greedy_request(messages: Any, settings: Mapping[str, Any]) -> Document:
-    """Return a request at temperature 0, unless the settings have their own.
+    """Return a request at temperature 0, unless the settings have a temperature.
 
     `adapted` leaves this temperature out for a model that rejects it, but never one that a user set.
     """
@@ -356,10 +374,12 @@ def greedy_request(messages: Any, settings: Mapping[str, Any]) -> Document:
 
 
 def for_model(request: Mapping[str, Any], model: str) -> Document:
+    """Return a copy of the request that names this model."""
     return {**request, "model": model}
 
 
 def for_whole_reply(request: Mapping[str, Any]) -> Document:
+    """Return a copy of the request that does not ask for a stream."""
     return {name: value for name, value in request.items() if name not in ("stream", "stream_options")}
 
 
@@ -372,12 +392,15 @@ def for_stream(request: Mapping[str, Any], *, with_usage: bool) -> Document:
 
 
 def with_logprobs(request: Mapping[str, Any], alternatives: int = 1) -> Document:
-    """Ask for log-probabilities. Without a number of alternatives, some servers give none and some twenty."""
+    """Return a copy of the request that asks for log-probabilities.
+
+    Without a number of alternatives, some servers give none and some twenty.
+    """
     return {**request, "logprobs": True, "top_logprobs": alternatives}
 
 
 def rejected_parameter(request: Mapping[str, Any], error: "ErrorDetails") -> str | None:
-    """Return the parameter that a reasoning model's error is about, if `adapted` can do without it."""
+    """Return the parameter that a reasoning model rejected, or None unless `adapted` can do without it."""
     is_unsupported = error.parameter == "max_tokens" and error.code == "unsupported_parameter"
     if "max_tokens" in request and (is_unsupported or "max_completion_tokens" in error.message):
         return "max_tokens"
@@ -427,6 +450,7 @@ def provider_tools(request: Mapping[str, Any]) -> list[str]:
 
 # Replies: a whole one is a completion, and a streamed one comes in chunks
 
+# The fields of a message, beside `content`, that can hold an answer.
 _ANSWER_FIELDS = (
     "refusal",
     "tool_calls",
@@ -435,8 +459,8 @@ _ANSWER_FIELDS = (
     "images",
     "videos",
     "other_output",
-)  # and `content`
-HELD_IDS = "router_heads_held_ids"  # a key that only the choice of a view has
+)
+HELD_IDS = "router_heads_held_ids"  # our key, in a view's choice, for the ids under which a provider stored the reply
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
 STOPPED = "stop"
 CUT_OFF = "length"
@@ -457,6 +481,7 @@ _AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_e
 
 
 def _is_among(reason: Any, reasons: tuple[str, ...]) -> bool:
+    """Tell whether a finish reason is one of these, ignoring its case and whatever follows a colon."""
     return str(reason).lower().partition(":")[0] in reasons
 
 
@@ -476,16 +501,19 @@ def means_token_limit(reason: Any) -> bool:
 
 
 def _is_reply(document: Any) -> bool:
+    """Tell whether a document has a list of well-formed choices, and no error."""
     if not isinstance(document, dict) or document.get("error") or not are_objects(document.get("choices")):
         return False
     return all(isinstance(choice.get("index", 0), int) for choice in document["choices"])
 
 
 def _is_message(message: Any) -> bool:
+    """Tell whether a value is an object whose tool calls, if it has any, are objects."""
     return isinstance(message, dict) and are_objects(message.get("tool_calls") or [])
 
 
 def is_completion(document: Any) -> bool:
+    """Tell whether a document is a whole reply, with one or more choices that each have a message."""
     if not _is_reply(document) or not document["choices"]:
         return False
     return all(_is_message(choice.get("message")) for choice in document["choices"])
@@ -497,24 +525,27 @@ def is_chunk(document: Any) -> bool:
 
 
 def view(reply: Any) -> Document | None:
-    """A reply is its own view. That of a failed call may have the shape of a chunk, since its choice has no message."""
+    """Return the reply itself, since it has the form of a view already, or None if it is no reply.
+
+    The shape of a chunk is enough, since the choice of a failed call may have no message.
+    """
     return reply if is_chunk(reply) else None
 
 
 def completion_view(message: Document, reason: str, usage: Document | None, **more: Any) -> Document:
-    """Return the view of a reply of another protocol. `more` goes into its choice."""
+    """Return a completion with one choice, as the view of another protocol's reply. `more` goes into the choice."""
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason, **more}
     return {"choices": [choice], "usage": usage}
 
 
 def chunk_view(delta: Document, reason: str | None = None, usage: Document | None = None, **more: Any) -> Document:
-    """Return the view of an event of another protocol, which may say nothing that we read."""
+    """Return a chunk as the view of another protocol's event. Without a delta or a reason, it has no choice."""
     choices = [{"index": 0, "delta": delta, "finish_reason": reason, **more}] if delta or reason else []
     return {"choices": choices, "usage": usage}
 
 
 def held_ids(reply: Document) -> list[str]:
-    """Return from a view the ids by which a later request may refer to the reply, which its provider then holds."""
+    """Return the ids under which the provider stored a reply, from its view. A later request may refer to them."""
     return [name for choice in reply["choices"] for name in choice.get(HELD_IDS, ())]
 
 
@@ -525,11 +556,13 @@ def _holds_answer(message: Document) -> bool:
 
 
 def _holds_reasoning(message: Document) -> bool:
+    """Tell whether a message or a delta has reasoning: in a field for it, or as parts that hold no answer."""
     has_parts = bool(content_parts(message))
     return any(message.get(name) for name in _REASONING_FIELDS) or (has_parts and not _holds_answer(message))
 
 
 def has_answer(completion: Document) -> bool:
+    """Tell whether any choice has something for the client beyond reasoning, such as text or a tool call."""
     return any(_holds_answer(choice["message"]) for choice in completion["choices"])
 
 
@@ -555,6 +588,7 @@ def answer_message(completion: Document) -> Document:
 
 
 def finish_reason(reply: Document) -> str:
+    """Return the first choice's finish reason, or "" if there is none."""
     return str(reply["choices"][0].get("finish_reason") or "") if reply["choices"] else ""
 
 
@@ -572,15 +606,18 @@ class Demands(NamedTuple):
 
 
 class ToolCall(NamedTuple):
+    """A model's call of one of the client's tools."""
+
     name: str
     arguments: Any  # JSON text, or what a server has already parsed
 
 
 def demands(request: Mapping[str, Any]) -> Demands:
-    wanted = object_in(request.get("response_format"))
+    """Return the JSON schemas that a request sets for its answer and for its tools' arguments."""
+    response_format = object_in(request.get("response_format"))
     answer_schema = None
-    if wanted.get("type") in ("json_object", "json_schema"):
-        answer_schema = object_in(wanted.get("json_schema")).get("schema", {})
+    if response_format.get("type") in ("json_object", "json_schema"):
+        answer_schema = object_in(response_format.get("json_schema")).get("schema", {})
     tool_schemas: dict[str, Any] = {}
     tools = request.get("tools")
     for tool in map(object_in, tools if isinstance(tools, list) else []):
@@ -605,22 +642,26 @@ def said_and_called(message: Mapping[str, Any]) -> tuple[str | None, list[ToolCa
 
 
 class Token(NamedTuple):
+    """A token with its log-probability."""
+
     text: str
     logprob: float
 
 
 def _is_logprob(value: Any) -> bool:
+    """Tell whether a value is a float other than NaN, or an integer that a float holds exactly."""
     if isinstance(value, float):
         return not math.isnan(value)
     return isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**53
 
 
 def _if_all_have_logprobs(tokens: Any) -> list[Document]:
+    """Return the tokens if every one has a log-probability, or else an empty list."""
     return tokens if are_objects(tokens) and all(_is_logprob(token.get("logprob")) for token in tokens) else []
 
 
 def _from_parallel_lists(logprobs: Document) -> list[Document]:
-    """Read Together's form, in which tokens, log-probabilities and alternatives are lists of the same length."""
+    """Return an object for each token, from Together's parallel lists of tokens, values and alternatives."""
     values = logprobs.get("token_logprobs")
     if not isinstance(values, list):
         return []
@@ -635,6 +676,7 @@ def _from_parallel_lists(logprobs: Document) -> list[Document]:
 
 
 def _tokens_of(completion: Document) -> list[Document]:
+    """Return the first choice's tokens, or an empty list unless every one has a log-probability."""
     logprobs = object_in(completion["choices"][0].get("logprobs"))
     return _if_all_have_logprobs(logprobs.get("content") or _from_parallel_lists(logprobs))
 
@@ -652,11 +694,13 @@ def first_token_candidates(completion: Document) -> list[Token]:
 
 
 def begins_with_reasoning(completion: Document) -> bool:
+    """Tell whether the first choice has reasoning, or opens with a `<think>` tag."""
     opens_a_tag = any(token.text.strip() == "<think>" for token in first_token_candidates(completion)[:1])
     return opens_a_tag or _holds_reasoning(completion["choices"][0]["message"])
 
 
 def clear_logprobs(reply: Document) -> None:
+    """Remove the log-probabilities from a reply, in place."""
     for choice in reply["choices"]:
         choice["logprobs"] = None
 
@@ -668,7 +712,7 @@ _LARGEST_COUNT = 2**53  # which a float still holds
 
 
 _INPUT_DETAILS = "prompt_tokens_details"
-_HOUR = "ephemeral_1h_input_tokens"
+_ONE_HOUR_FIELD = "ephemeral_1h_input_tokens"
 # Where providers state each part of the input.
 _CACHED = (
     (_INPUT_DETAILS, "cached_tokens"),  # OpenAI, and most that copy it
@@ -683,7 +727,10 @@ _CACHE_WRITE = (
     (_INPUT_DETAILS, "cache_creation_tokens"),  # LiteLLM
     (_INPUT_DETAILS, "cache_creation_input_tokens"),  # Alibaba
 )
-_CACHE_WRITE_HOUR = (("cache_creation", _HOUR), (_INPUT_DETAILS, "cache_creation_token_details", _HOUR))
+_CACHE_WRITE_HOUR = (
+    ("cache_creation", _ONE_HOUR_FIELD),
+    (_INPUT_DETAILS, "cache_creation_token_details", _ONE_HOUR_FIELD),
+)
 _REASONING = (("completion_tokens_details", "reasoning_tokens"), ("reasoning_tokens",))
 
 
@@ -696,8 +743,11 @@ def with_usage(reply: Document, usage: Any) -> Document:
     return reply | {"usage": usage}
 
 
-def _part(usage: Document, paths: Iterable[Sequence[str]], whole: float | None) -> float | None:
-    """Return the count that any of the paths states, and no more than the `whole` that it is a part of."""
+def _partial_count(usage: Document, paths: Iterable[Sequence[str]], whole: float | None) -> float | None:
+    """Return the largest count at any of the paths, capped at the `whole` that it is a part of.
+
+    It is None if no path has a count, or if the whole is unknown.
+    """
     counts = []
     for path in (path for path in paths if path[0] in usage):
         value: Any = usage
@@ -709,17 +759,25 @@ def _part(usage: Document, paths: Iterable[Sequence[str]], whole: float | None) 
 
 
 def with_total_usage(reply: Document, total_usage: Document) -> Document:
+    """Return the reply with the usage of all calls in place of its own."""
     return with_usage(reply, total_usage)
 
 
 def token_counts(usage: Document) -> TokenCounts:
     """Return the counts in a usage that `billed_usage` gave, under whichever names the provider has for them."""
-    read = usage.get("prompt_tokens")
-    written = usage.get("completion_tokens")
-    cached = _part(usage, _CACHED, read)
-    cache_write = _part(usage, _CACHE_WRITE, read and read - (cached or 0))
-    cache_write_hour = _part(usage, _CACHE_WRITE_HOUR, cache_write)
-    return TokenCounts(read, written, cached, cache_write, cache_write_hour, _part(usage, _REASONING, written))
+    input_tokens = usage.get("prompt_tokens")
+    output_tokens = usage.get("completion_tokens")
+    cached = _partial_count(usage, _CACHED, input_tokens)
+    cache_write = _partial_count(usage, _CACHE_WRITE, input_tokens and input_tokens - (cached or 0))
+    cache_write_hour = _partial_count(usage, _CACHE_WRITE_HOUR, cache_write)
+    return TokenCounts(
+        input_tokens,
+        output_tokens,
+        cached,
+        cache_write,
+        cache_write_hour,
+        _partial_count(usage, _REASONING, output_tokens),
+    )
 
 
 def stated_bill(usage: Document) -> float | None:
@@ -728,15 +786,16 @@ def stated_bill(usage: Document) -> float | None:
 
 
 def _is_count(value: Any) -> bool:
+    """Tell whether a value is a number from 0 up to what a float holds exactly."""
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST_COUNT
 
 
-def _sum(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
-    """Add the counts of `second`, with their details. Whatever else it holds is left out."""
+def _add_counts(first: Mapping[str, Any], second: Mapping[str, Any]) -> Document:
+    """Return `first` plus the counts of `second`, nested details included. Whatever else `second` holds is left out."""
     total = dict(first)
     for name, value in second.items():
         if isinstance(value, dict) and name not in (*BILLED_COUNTS, "total_tokens"):
-            total[name] = _sum(object_in(total.get(name)), value)
+            total[name] = _add_counts(object_in(total.get(name)), value)
         elif _is_count(value):
             total[name] = total[name] + value if _is_count(total.get(name)) else value
     return total
@@ -754,8 +813,8 @@ def _unlisted_cached(usage: Document) -> float:
     """Return the cached input tokens that `prompt_tokens` lacks, as Anthropic counts them beside the others."""
     counts = [usage.get(name) for name in ("cache_read_input_tokens", "cache_creation_input_tokens")]
     cached = sum(count for count in counts if count and _is_count(count))
-    beyond_both = usage.get("total_tokens", 0) - usage["prompt_tokens"] - usage.get("completion_tokens", 0)
-    return cached if cached > usage["prompt_tokens"] or cached == beyond_both else 0
+    rest_of_total = usage.get("total_tokens", 0) - usage["prompt_tokens"] - usage.get("completion_tokens", 0)
+    return cached if cached > usage["prompt_tokens"] or cached == rest_of_total else 0
 
 
 def billed_usage(reported: Any, *, has_output: bool) -> Document:
@@ -763,7 +822,7 @@ def billed_usage(reported: Any, *, has_output: bool) -> Document:
 
     Servers that do not count send zeros, but no prompt has 0 tokens, nor does an answer that `has_output`.
     """
-    usage = _sum({}, object_in(reported))
+    usage = _add_counts({}, object_in(reported))
     if object_in(reported).get("is_byok") is True:  # OpenRouter's `cost` is then only its fee
         usage.pop("cost", None)
     if "prompt_tokens" in usage:
@@ -785,10 +844,10 @@ def billed_usage(reported: Any, *, has_output: bool) -> Document:
 
 
 def total_usage(usages: Iterable[Document]) -> Document:
-    """Return the sum of the counts that several calls have, each as `billed_usage` gave it."""
+    """Return the sum of several calls' usages, each as `billed_usage` gave it."""
     total: Document = {}
     for usage in usages:
-        total = _sum(total, usage)
+        total = _add_counts(total, usage)
     return total
 
 
@@ -816,29 +875,29 @@ def usage_chunk(last_chunk: Document, usage: Any) -> Document:
 
 
 def as_events(reply: Document) -> Iterator[Document]:
-    """Yield a whole answer as a stream gives it."""
-    shared = {name: value for name, value in reply.items() if name not in ("choices", "usage")}
-    shared["object"] = "chat.completion.chunk"
+    """Yield the chunks of a whole reply: for each choice its message and then its finish reason, and last the usage."""
+    shared_fields = {name: value for name, value in reply.items() if name not in ("choices", "usage")}
+    shared_fields["object"] = "chat.completion.chunk"
     for position, choice in enumerate(reply["choices"]):
         index = choice.get("index", position)
         delta = dict(choice["message"])
         if delta.get("tool_calls"):
             delta["tool_calls"] = [call | {"index": number} for number, call in enumerate(delta["tool_calls"])]
-        rest = {name: value for name, value in choice.items() if name != "message"}
-        yield shared | {"choices": [rest | {"index": index, "delta": delta, "finish_reason": None}]}
-        yield shared | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}]}
+        choice_fields = {name: value for name, value in choice.items() if name != "message"}
+        yield shared_fields | {"choices": [choice_fields | {"index": index, "delta": delta, "finish_reason": None}]}
+        yield shared_fields | {"choices": [{"index": index, "delta": {}, "finish_reason": choice.get("finish_reason")}]}
     if reply.get("usage"):
-        yield usage_chunk(shared, reply["usage"])
+        yield usage_chunk(shared_fields, reply["usage"])
 
 
 def typed_event(document: Document) -> bytes:
-    """Return an event of a protocol that repeats each one's `type` as its name."""
+    """Return a document as a server-sent event that is named by its `type`, as in Responses and Messages."""
     kind = str(document.get("type"))
     return (b"event: %s\n" % kind.encode() if re.fullmatch(r"[\w.]+", kind, re.ASCII) else b"") + _event_bytes(document)
 
 
 class Stream:
-    """A stream of chunks. Their usage is held back, since that of all calls ends the stream."""
+    """A stream of chunks on its way to the client. Their usage is held back, and that of all calls is sent last."""
 
     has_ended = False  # what ends it is `END_OF_STREAM`, which is no chunk
 
@@ -847,9 +906,11 @@ class Stream:
         self._reported_usage: Any = None
 
     def view(self, event: Any) -> Document | None:
+        """Return the chunk itself, or None if the event is no chunk."""
         return view(event)
 
     def passed_on(self, event: Document) -> bytes:
+        """Return the bytes that the client gets for a chunk. Any usage is taken out, and kept for `ending`."""
         self._last_chunk = event
         if not reported_usage(event):
             return _event_bytes(event)
@@ -857,12 +918,14 @@ class Stream:
         return _event_bytes(with_usage(event, None)) if event["choices"] else b""
 
     def ending(self, request: Mapping[str, Any], total_usage: Document | None) -> bytes:
+        """Return the bytes that end the stream: the usage if the client asked for it, and then `[DONE]`."""
         usage = total_usage or self._reported_usage
         if usage and wants_streamed_usage(request):
             return _event_bytes(usage_chunk(self._last_chunk, usage)) + LAST_EVENT
         return LAST_EVENT
 
     def breaking(self, error: Document) -> bytes:
+        """Return an error as the last event of a stream that broke off."""
         return _event_bytes(error)
 
 
@@ -874,6 +937,7 @@ class StreamProgress:
         self._unfinished: set[int] = set()
 
     def add(self, chunk: Document) -> None:
+        """Note which choices a chunk continues, and which it finishes."""
         for choice in chunk["choices"]:
             self.has_begun = True
             if choice.get("finish_reason"):
@@ -883,19 +947,23 @@ class StreamProgress:
 
     @property
     def is_finished(self) -> bool:
+        """Whether the stream has begun, and every choice so far has a finish reason."""
         return self.has_begun and not self._unfinished
 
 
 @dataclass
 class _ToolCall:
-    index: int
-    upstream_index: int | None
+    """A tool call that is being joined from the fragments of a stream."""
+
+    index: int  # its position among the choice's calls, which the client gets
+    upstream_index: int | None  # the index that the upstream gave it, if any
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
     @property
     def is_whole(self) -> bool:
+        """Whether its arguments so far are complete JSON."""
         try:
             json.loads("".join(self.arguments))
         except (ValueError, RecursionError):
@@ -912,8 +980,8 @@ class _ToolCalls:
     def __init__(self) -> None:
         self.calls: list[_ToolCall] = []
 
-    def _continued(self, upstream_index: int | None, call_id: str, name: str, arguments: str) -> _ToolCall | None:
-        """Return the call that a fragment goes on with, or None if it begins one."""
+    def _continued_call(self, upstream_index: int | None, call_id: str, name: str, arguments: str) -> _ToolCall | None:
+        """Return the call that a fragment continues, or None if it begins a new one."""
         latest_first = self.calls[::-1]
         if upstream_index is not None:
             call = next((call for call in latest_first if call.upstream_index == upstream_index), None)
@@ -927,13 +995,16 @@ class _ToolCalls:
         return None if is_another else call
 
     def add(self, fragment: Document) -> None:
-        """Take in a fragment, give it its call's index, and remove what it repeats, since clients join all strings."""
-        function, given = _called_tool(fragment)
+        """Add a fragment to its call, and fix the fragment in place.
+
+        It gets its call's index, and loses a repeated id or name, since clients join all strings.
+        """
+        function, raw_arguments = _called_tool(fragment)
         upstream_index = fragment["index"] if isinstance(fragment.get("index"), int) else None
         call_id = str(fragment.get("id") or "")
         name = str(function.get("name") or "")
-        arguments = str(given or "")
-        call = self._continued(upstream_index, call_id, name, arguments)
+        arguments = str(raw_arguments or "")
+        call = self._continued_call(upstream_index, call_id, name, arguments)
         if call is None:
             call = _ToolCall(len(self.calls), upstream_index)
             self.calls.append(call)
@@ -961,7 +1032,7 @@ class StreamedAnswer:
         self.has_reasoning = False
 
     def add(self, chunk: Document) -> None:
-        """Take in a chunk, and mend the indexes of its tool calls in place."""
+        """Add a chunk to the answer, and fix the indexes of its tool calls in place."""
         for choice in chunk["choices"]:
             delta = choice.get("delta") or {}
             self.has_answer = self.has_answer or _holds_answer(delta)
@@ -974,6 +1045,7 @@ class StreamedAnswer:
 
     @property
     def has_output(self) -> bool:
+        """Whether the model has written anything, if only reasoning."""
         return self.has_answer or self.has_reasoning
 
     @property
@@ -987,6 +1059,7 @@ class StreamedAnswer:
 
     @property
     def text(self) -> str:
+        """The first choice's text, followed by a line for each of its tool calls."""
         return message_text(self.message)
 
 
@@ -1002,11 +1075,12 @@ class ErrorDetails:
     message: str  # the error's own words, or else the whole body
     code: Any
     parameter: Any  # the field of the request that it is about
-    all_codes: frozenset[str]  # all that its fields for programs hold, in lower case
+    all_codes: frozenset[str]  # every machine-readable code and type in it, in lower case
     lists_flagged_input: bool  # as OpenRouter's moderation does
 
 
 def _error_object(body: bytes) -> Document:
+    """Return the JSON object that describes the error in a body, or an empty one if the body has none."""
     try:
         document = json.loads(body)
     except (ValueError, RecursionError):
@@ -1020,7 +1094,7 @@ def _error_object(body: bytes) -> Document:
 
 
 def read_error(body: bytes) -> ErrorDetails:
-    """Read the body of an error, which need not be JSON."""
+    """Return what the body of an error says. The body need not be JSON."""
     error = _error_object(body)
     metadata = object_in(error.get("metadata"))
     inner_error = object_in(error.get("innererror") or error.get("inner_error"))

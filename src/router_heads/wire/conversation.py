@@ -1,4 +1,7 @@
-"""Where a request stands in its conversation: its opening, the replies so far, and whether a tool loop is open."""
+"""A request's place in its conversation: its opening, the replies so far, and whether a tool loop is open.
+
+The *opening* is all that comes before the first reply. A *tool loop* is open while the latest reply calls a tool.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from router_heads.wire.logged import with_chat_tool_calls
 Rule = Literal["opening", "first request", "each request"]
 RULE_KEY = "conversations"
 OPENING: Rule = "opening"  # once, from the opening; the log had conversations
-FIRST_REQUEST: Rule = "first request"  # once; the log had lone requests, each of which may stand for a whole run
+FIRST_REQUEST: Rule = "first request"  # once; the log had lone requests, each of which may represent a whole run
 EACH_REQUEST: Rule = "each request"  # anew, except inside a tool loop
 
 _ASSISTANT = ("assistant", "gpt", "ai", "model")
@@ -19,7 +22,7 @@ _USER = ("user", "human")
 
 
 class _Reply(NamedTuple):
-    """A run of the assistant's messages."""
+    """A run of consecutive assistant messages, as the slice `start:end` of a chat."""
 
     start: int
     end: int
@@ -27,6 +30,7 @@ class _Reply(NamedTuple):
 
 
 def _speaker(message: Any) -> str:
+    """Return a message's role in lower case, or "" if the value is no message."""
     return str(message.get("role") or message.get("from")).casefold() if isinstance(message, Mapping) else ""
 
 
@@ -37,14 +41,17 @@ def _calls_tools(message: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class History:
-    """A chat with the replies that it holds."""
+    """A chat's messages, with the positions of the assistant's replies among them."""
 
     messages: list[Any]
     replies: list[_Reply]
 
     @classmethod
     def of(cls, chat: Any) -> "History":
-        """A greeting before the user's first turn is no reply, and nor is the answer with which a log may end."""
+        """Find the replies in a chat of any protocol.
+
+        A greeting before the user's first turn is no reply, and nor is the answer with which a log may end.
+        """
         messages = with_chat_tool_calls(chat)
         replies: list[_Reply] = []
         has_user_spoken = False
@@ -53,9 +60,9 @@ class History:
             has_user_spoken = has_user_spoken or speaker in _USER
             if speaker not in _ASSISTANT or not (has_user_spoken or replies or _calls_tools(message)):
                 continue
-            goes_on = bool(replies) and replies[-1].end == position
-            begun = replies.pop() if goes_on else _Reply(position, position, calls_tools=False)
-            replies.append(_Reply(begun.start, position + 1, begun.calls_tools or _calls_tools(message)))
+            continues_reply = bool(replies) and replies[-1].end == position
+            reply_so_far = replies.pop() if continues_reply else _Reply(position, position, calls_tools=False)
+            replies.append(_Reply(reply_so_far.start, position + 1, reply_so_far.calls_tools or _calls_tools(message)))
         return cls(messages, [reply for reply in replies if reply.end < len(messages)])
 
     @property
@@ -70,7 +77,7 @@ class History:
 
     @property
     def is_in_tool_loop(self) -> bool:
-        """Whether the latest reply called a tool, so that only the model which wrote it can be sure to go on."""
+        """Whether the latest reply called a tool. If so, only the model that wrote it is sure to accept the chat."""
         return bool(self.replies) and self.replies[-1].calls_tools
 
     @property
@@ -86,8 +93,8 @@ class History:
     def deciding_request(self, rule: Rule | None, *, has_tools: bool) -> list[Any]:
         """Return the messages of the request at which a plan with this rule decided, as far as the chat tells.
 
-        A plan that learnt from lone requests takes only an agent's chat for a conversation. The earlier turns of
-        another may be examples, which many unrelated requests share.
+        A plan that learnt from lone requests treats a chat as a conversation only if it has tools. Without tools, the
+        earlier turns may be examples, which many unrelated requests share.
         """
         is_decided_once = rule == OPENING or (rule == FIRST_REQUEST and has_tools)
         return self.opening if is_decided_once else self.before_tool_loop
@@ -99,8 +106,8 @@ def tool_names(tools: Any) -> list[str]:
     for tool in tools if isinstance(tools, LISTS) else ():
         if isinstance(tool, Mapping):
             definition = tool.get("function") or tool.get("custom")
-            named = definition if isinstance(definition, Mapping) else tool
-            names.add(str(named.get("name") or tool.get("type") or "tool"))
+            name_holder = definition if isinstance(definition, Mapping) else tool
+            names.add(str(name_holder.get("name") or tool.get("type") or "tool"))
     return sorted(names)
 
 

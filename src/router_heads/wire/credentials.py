@@ -61,17 +61,22 @@ def is_certainly_a_credential(name: Any, value: Any) -> bool:
     """Tell whether a field is a credential even where it may be data, as `api_key` is and `answer_key` is not."""
     if value is None or isinstance(value, bool):
         return False
-    plain_name = _plain(name)
+    plain_name = _normalised_name(name)
     return bool(_CERTAIN_NAME.search(plain_name)) or (plain_name.endswith("headers") and isinstance(value, Mapping))
 
 
 def mcp_url_fields(fields: Mapping[Any, Any]) -> list[Any]:
     """Return the names of the fields that hold an MCP server's URL, as OpenAI or Anthropic defines such a server."""
     is_anthropics = fields.get("type") == "url" and "name" in fields
-    return [name for name in fields if _plain(name) == "serverurl" or (is_anthropics and _plain(name) == "url")]
+    return [
+        name
+        for name in fields
+        if _normalised_name(name) == "serverurl" or (is_anthropics and _normalised_name(name) == "url")
+    ]
 
 
-def _plain(name: Any) -> str:
+def _normalised_name(name: Any) -> str:
+    """Return a field's name in lower case and without separators, or "" if the name is no text."""
     return re.sub(r"[^a-z0-9]", "", name.lower()) if isinstance(name, str) else ""
 
 
@@ -88,14 +93,14 @@ def _is_secret(name: str, value: Any) -> bool:
 
 
 def _is_kept(name: Any, value: Any, path: tuple[Any, ...]) -> bool:
-    """Tell whether a field is left unread. `path` has the names of the fields that it lies in."""
+    """Tell whether a field is kept unread, as a schema or a client's tool is. `path` names the fields around it."""
     if not path and name in _FIELDS_KEPT:
         return True
     if path == ("tools",) and name in _CLIENT_TOOL_FIELDS:
         return True
     if path in _FORMAT_HOLDERS and name == "format":
         return True
-    if "metadata" in path or not _SCHEMA_NAME.search(_plain(name)):
+    if "metadata" in path or not _SCHEMA_NAME.search(_normalised_name(name)):
         return False
     schema = _json_in(value) if isinstance(value, str) else value
     if not isinstance(schema, Mapping) or not any(keyword in schema for keyword in _SCHEMA_KEYWORDS):
@@ -104,6 +109,7 @@ def _is_kept(name: Any, value: Any, path: tuple[Any, ...]) -> bool:
 
 
 def _clean_object(fields: Mapping[Any, Any], path: tuple[Any, ...], depth: int = 0) -> dict[Any, Any]:
+    """Return an object without its secret fields, and with the others cleaned. `path` names the fields around it."""
     # In a pair such as {"key": "password", "value": ...}, the key is a name and says what the value is.
     is_pair = "value" in fields and "metadata" not in path[-1:]
     is_a_filter = is_pair and path[:2] == ("tools", "filters")  # of a search, whose keys name the user's data
@@ -113,12 +119,12 @@ def _clean_object(fields: Mapping[Any, Any], path: tuple[Any, ...], depth: int =
     is_a_clients_tool = is_a_tool and ("input_schema" in fields or fields.get("type") in _CLIENT_TOOL_FIELDS)
     cleaned = {}
     for name, value in fields.items():
-        meaning = fields.get("key", fields.get("name", name)) if name == "value" else name
-        url = _SERVER_URL.fullmatch(value) if name in mcp_urls and isinstance(value, str) else None
+        effective_name = fields.get("key", fields.get("name", name)) if name == "value" else name
+        mcp_url = _SERVER_URL.fullmatch(value) if name in mcp_urls and isinstance(value, str) else None
         if _is_kept(name, value, path) or (is_a_clients_tool and name in _DEFINITION_FIELDS):
             cleaned[name] = value
-        elif not is_secret(_plain(meaning), value) or (is_pair and name == "key"):
-            cleaned[name] = _clean(url[1] + url[2] if url else value, (*path, name), depth + 1)
+        elif not is_secret(_normalised_name(effective_name), value) or (is_pair and name == "key"):
+            cleaned[name] = _clean(mcp_url[1] + mcp_url[2] if mcp_url else value, (*path, name), depth + 1)
     return {name: value for name, value in cleaned.items() if value is not _LEFT_OUT}
 
 
@@ -133,13 +139,13 @@ def _clean(value: Any, path: tuple[Any, ...], depth: int) -> Any:
         return [item for item in items if item is not _LEFT_OUT]
     if not isinstance(value, str) or not value:
         return value
-    inner = _json_in(value)  # OpenAI's metadata holds only strings, so clients put JSON into them.
-    if inner is None:
+    parsed = _json_in(value)  # OpenAI's metadata holds only strings, so clients put JSON into them.
+    if parsed is None:
         return _clean_text(value) or _LEFT_OUT
-    cleaned = _clean(inner, path, depth + 1)
+    cleaned = _clean(parsed, path, depth + 1)
     if cleaned is _LEFT_OUT:
         return _LEFT_OUT
-    return value if cleaned == inner else json.dumps(cleaned)
+    return value if cleaned == parsed else json.dumps(cleaned)
 
 
 def _json_in(text: str) -> Any:
@@ -151,12 +157,14 @@ def _json_in(text: str) -> Any:
 
 
 def _clean_text(text: str) -> str:
+    """Return a text without the logins and secret query fields of its URLs, and without any well-known key."""
     text = _USER_INFO.sub("", text)
     text = _QUERY.sub(_clean_query, text)
     return _WELL_KNOWN_KEY.sub("", text)
 
 
 def _clean_query(query: re.Match[str]) -> str:
+    """Return a URL's matched query without its secret fields, or "" if no field is left."""
     fields = re.split(r"(?<=[&;])", query[2])  # Each keeps the separator that follows it.
     kept = [field for field in fields if not _is_secret_in_a_query(field)]
     if kept == fields:
@@ -166,6 +174,7 @@ def _clean_query(query: re.Match[str]) -> str:
 
 
 def _is_secret_in_a_query(field: str) -> bool:
+    """Tell whether one `name=value` field of a URL's query holds a credential."""
     quoted_name, _, value = field.rstrip("&;").partition("=")
-    name = _plain(unquote_plus(quoted_name))
+    name = _normalised_name(unquote_plus(quoted_name))
     return bool(value) and (name in _SECRET_IN_A_QUERY or name.endswith("signature") or _is_secret(name, value))

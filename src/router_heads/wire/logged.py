@@ -1,9 +1,9 @@
 """Requests as logs hold them: for Chat Completions, Responses, Messages, Gemini, ShareGPT, LangChain or Inspect.
 
-They are read in two ways. A router only needs their text, so `speaker_and_text` and `with_chat_tool_calls` take what
-they get, and must go on giving what stored routers were trained on. Where `collect` cannot send one in its own
-protocol, the `chat_` functions rewrite it as Chat Completions. They may raise an InputError, whose message goes on from
-the name of a column.
+They are read in two ways. A router only needs their text, so `speaker_and_text` and `with_chat_tool_calls` are lenient,
+and must keep giving what stored routers were trained on. Where `collect` cannot send a request in its own protocol, the
+`chat_` functions rewrite it as Chat Completions. They may raise an InputError, whose message is the rest of a sentence
+that the caller begins with a column's name.
 """
 
 import json
@@ -33,15 +33,15 @@ _KEYS_NOT_COPIED = (*_CONTENT_KEYS, "tool_calls", "type", "id", "status", "phase
 _ITEMS = ("message", "function_call", "function_call_output", "item_reference")  # of the Responses API
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _CHAT_PARTS = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal")
-_THINKING = ("thinking", "redacted_thinking", "reasoning")  # is signed for the model that wrote it
-_OF_THE_ACCOUNT = ("user", "safety_identifier", "metadata", "store", "service_tier")  # these shape no answer
+_THINKING = ("thinking", "redacted_thinking", "reasoning")  # types that are signed for the model that wrote them
+_ACCOUNT_FIELDS = ("user", "safety_identifier", "metadata", "store", "service_tier")  # these shape no answer
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 
 
 class _Blocks(NamedTuple):
-    """The parts of a message's content. Anthropic keeps tool calls and their results among them."""
+    """The parts of a message's content, sorted by kind. Anthropic keeps tool calls and their results among them."""
 
-    said: list[Any]
+    said: list[Any]  # every part that is neither a call nor a result
     tool_calls: list[Any]
     tool_results: list[Any]
 
@@ -59,6 +59,7 @@ class _Blocks(NamedTuple):
 
 
 def _first_filled(fields: Mapping[str, Any], keys: Iterable[str], default: Any = None) -> Any:
+    """Return the value of the first key that is not null, or else the default."""
     return next((fields[key] for key in keys if fields.get(key) is not None), default)
 
 
@@ -70,7 +71,7 @@ def is_chat(value: Any) -> bool:
     if not isinstance(value, LISTS) or not len(value) or not isinstance(value[0], Mapping):
         return False
     keys = value[0].keys()
-    if "call_id" in keys and responses.is_call_output(value[0]):  # as a request that goes on from a stored one begins
+    if "call_id" in keys and responses.is_call_output(value[0]):  # may open a request that continues a stored one
         return True
     return {"from", "value"} <= keys or ("role" in keys and not keys.isdisjoint(("content", "parts", "tool_calls")))
 
@@ -95,7 +96,7 @@ def speaker_and_text(message: Any) -> tuple[str, str]:
 
 
 def _with_tidy_arguments(call: Any) -> Any:
-    """Write a call's arguments in one way, since Messages keeps them as an object and so loses their spacing."""
+    """Return a call with its JSON arguments parsed, since Messages keeps them as an object and loses their spacing."""
     function = call.get("function") if isinstance(call, Mapping) else None
     if not (isinstance(function, Mapping) and isinstance(function.get("arguments"), str)):
         return call
@@ -106,7 +107,7 @@ def _with_tidy_arguments(call: Any) -> Any:
 
 
 def _in_chat_form(item: Mapping[str, Any]) -> list[Any]:
-    """Return the messages of Chat Completions that say what one item of any protocol does."""
+    """Return an item of any protocol as messages of Chat Completions. Thinking and the provider's runs give none."""
     if responses.is_call(item):
         return [{"role": "assistant", "tool_calls": [responses.call_view(item)]}]
     if responses.is_call_output(item):
@@ -143,8 +144,8 @@ def with_chat_tool_calls(chat: Any) -> list[Any]:
         if not isinstance(item, Mapping):
             messages.append(item)
         elif responses.is_call(item) and messages and object_in(messages[-1]).get("role") == "assistant":
-            earlier = messages[-1].get("tool_calls")
-            calls = [*(earlier if isinstance(earlier, LISTS) else ()), responses.call_view(item)]
+            earlier_calls = messages[-1].get("tool_calls")
+            calls = [*(earlier_calls if isinstance(earlier_calls, LISTS) else ()), responses.call_view(item)]
             messages[-1] = messages[-1] | {"tool_calls": calls}
         else:
             messages += _in_chat_form(item)
@@ -152,7 +153,7 @@ def with_chat_tool_calls(chat: Any) -> list[Any]:
 
 
 def with_tidy_arguments(message: Any) -> Any:
-    """Return a message of Chat Completions, with its calls' arguments as they would be in any other protocol."""
+    """Return a Chat Completions message with its calls' arguments parsed, so that they read alike in any protocol."""
     calls = message.get("tool_calls") if isinstance(message, Mapping) else None
     return {**message, "tool_calls": list(map(_with_tidy_arguments, calls))} if isinstance(calls, LISTS) else message
 
@@ -168,14 +169,17 @@ def without_nulls(value: Any, but: tuple[str, ...] = ()) -> Any:
 
 
 def _schema(value: Any) -> Any:
+    """Return a JSON schema without its null keys, but for `default` and `const`, where null has a meaning."""
     return without_nulls(value, but=("default", "const"))
 
 
-def _only(fields: Mapping[str, Any], *names: str) -> Document:
+def _filled_fields(fields: Mapping[str, Any], *names: str) -> Document:
+    """Return the named fields that are not null."""
     return {name: fields[name] for name in names if fields.get(name) is not None}
 
 
-def _no_equal(what: str, kind: Any) -> InputError:
+def _no_equivalent(what: str, kind: Any) -> InputError:
+    """Return the error for something that Chat Completions has no equivalent of."""
     return InputError(f"has {what} {listing([kind])}, which cannot be sent to Chat Completions")
 
 
@@ -193,6 +197,7 @@ def is_any_chat(value: Any) -> bool:
 
 
 def _image_part(part: Document) -> Document:
+    """Return an image part of any form as an `image_url` part of Chat Completions."""
     source = part.get("source")
     url = part.get("image_url") or part.get("url")
     if isinstance(source, dict):
@@ -200,10 +205,11 @@ def _image_part(part: Document) -> Document:
         url = f"data:{source.get('media_type')};base64,{source.get('data')}" if is_inline else source.get("url")
     if not isinstance(url, str):
         raise InputError("has an image with neither a URL nor its data")
-    return {"type": "image_url", "image_url": {"url": url} | _only(part, "detail")}
+    return {"type": "image_url", "image_url": {"url": url} | _filled_fields(part, "detail")}
 
 
 def _content_part(part: Document) -> Document:
+    """Return a content part of any form as one of Chat Completions, or raise if that has no equivalent."""
     kind = part.get("type") or next(iter(without_nulls(part)), None)  # Gemini's parts have no type
     if kind in _TEXT_PARTS:
         return text_part(str(part.get("text") or ""))
@@ -212,18 +218,22 @@ def _content_part(part: Document) -> Document:
     if kind in ("image", "input_image"):
         return _image_part(part)
     if kind == "input_file" and part.get("file_data"):
-        return {"type": "file", "file": _only(part, "file_data", "filename")}
-    raise _no_equal("a part of the type", kind)
+        return {"type": "file", "file": _filled_fields(part, "file_data", "filename")}
+    raise _no_equivalent("a part of the type", kind)
 
 
 def _parts(content: Any) -> list[Document]:
+    """Return a message's content as a list of parts, without any thinking."""
     items = content if isinstance(content, list) else [] if content is None else [content]
     parts = [item if isinstance(item, dict) else text_part(str(item)) for item in items]
     return [part for part in parts if part.get("type") not in _THINKING and not part.get("thought")]
 
 
 def _content(parts: list[Document], logged: Any) -> str | list[Document]:
-    """Return the `logged` content if it needs no change. A lone text becomes a string, which every server takes."""
+    """Return a message's parts as the content to send.
+
+    A lone text becomes a string, which every server takes, unless the `logged` content needed no change.
+    """
     sent = list(map(_content_part, parts))
     if sent != without_nulls(logged) and len(sent) == 1 and sent[0]["type"] == "text":
         return str(sent[0]["text"])
@@ -235,13 +245,14 @@ def text_alone(content: Any) -> str:
     parts = list(map(_content_part, _parts(content)))
     for part in parts:
         if part["type"] != "text":
-            raise _no_equal("a system prompt or a tool's result with a part of the type", part["type"])
+            raise _no_equivalent("a system prompt or a tool's result with a part of the type", part["type"])
     return "\n".join(part["text"] for part in parts)
 
 
 def _tool_call(call: Any) -> Document:
+    """Return a tool call of any form as one of Chat Completions, with its arguments as JSON text."""
     if not isinstance(call, dict):
-        raise _no_equal("the tool call", call)
+        raise _no_equivalent("the tool call", call)
     if call.get("type") == "custom":
         return dict(without_nulls(call))
     is_nested = isinstance(call.get("function"), dict)
@@ -253,10 +264,11 @@ def _tool_call(call: Any) -> Document:
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
     sent = {"id": call.get("call_id") or call.get("id"), "type": "function"}
-    return sent | {"function": {"name": name, "arguments": arguments}} | _only(call, "extra_content")
+    return sent | {"function": {"name": name, "arguments": arguments}} | _filled_fields(call, "extra_content")
 
 
 def _tool_result(call_id: Any, result: Any) -> Document:
+    """Return a tool's result as a `tool` message. A result that is neither text nor parts is written as JSON."""
     is_content = isinstance(result, str) or result is None
     is_content |= isinstance(result, list) and all(isinstance(part, dict) and "type" in part for part in result)
     text = text_alone(result) if is_content else json.dumps(result, ensure_ascii=False)
@@ -268,10 +280,10 @@ def _messages_of_turn(turn: Document) -> Iterator[Document]:
     speaker = turn.get("role") or turn.get("from") or turn.get("type") or "user"
     role = _ROLES.get(str(speaker).strip().casefold())
     if role is None:
-        raise _no_equal("a message of the role or type", speaker)
+        raise _no_equivalent("a message of the role or type", speaker)
     for key in ("images", "attachments"):
         if turn.get(key):
-            raise _no_equal("a message with", key)
+            raise _no_equivalent("a message with", key)
     content = _first_filled(turn, _CONTENT_KEYS)
     message = {key: value for key, value in without_nulls(turn).items() if key not in _KEYS_NOT_COPIED}
     message["role"] = role
@@ -282,7 +294,7 @@ def _messages_of_turn(turn: Document) -> Iterator[Document]:
     yield from (_tool_result(result.get("tool_use_id"), result.get("content")) for result in results)
     calls = turn.get("tool_calls") or calls  # LangChain holds them in both places
     if not isinstance(calls, list):
-        raise _no_equal("the tool calls", calls)
+        raise _no_equivalent("the tool calls", calls)
     if said or not (calls or "function_call" in message):
         message["content"] = _content(said, content)
     if calls:
@@ -308,10 +320,11 @@ def _with_call_ids(messages: Messages) -> Messages:
 
 
 def _all_messages(chat: list[Any]) -> Messages:
+    """Return a chat of any form as messages of Chat Completions, without the logged model's thinking."""
     messages: Messages = []
     for item in chat:
         if not isinstance(item, dict):
-            raise _no_equal("the message", item)
+            raise _no_equivalent("the message", item)
         if item.get("type") == "function_call":
             if not messages or messages[-1]["role"] != "assistant":
                 messages.append({"role": "assistant"})
@@ -354,7 +367,8 @@ _PROVIDER_RUNS = re.compile(
 )
 
 
-def _plain_name(name: str) -> str:
+def _snake_case(name: str) -> str:
+    """Return a name in snake case, as `google_search` for `googleSearch`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name).lower()
 
 
@@ -362,12 +376,12 @@ def _is_hosted(tool: Any) -> bool:
     """Tell whether the provider runs a tool, in whichever protocol it is defined."""
     if not isinstance(tool, dict):
         return False
-    defined = without_nulls(tool)
-    if defined.keys() & {"input_schema", "parameters"} and "name" in defined:
+    definition = without_nulls(tool)
+    if definition.keys() & {"input_schema", "parameters"} and "name" in definition:
         return False
-    if "type" in defined:
-        return bool(provider_tools({"tools": [defined]}))
-    return any(_plain_name(name) in _GEMINI_TOOLS for name in defined)
+    if "type" in definition:
+        return bool(provider_tools({"tools": [definition]}))
+    return any(_snake_case(name) in _GEMINI_TOOLS for name in definition)
 
 
 def provider_tools_in(field: str, value: Any) -> list[str]:
@@ -378,7 +392,7 @@ def provider_tools_in(field: str, value: Any) -> list[str]:
 
 
 def chat_provider_field(field: str, value: Any) -> Document:
-    """Return a field that turns on a provider's tools, as `web_search_options` does. Any other value is data."""
+    """Return `{field: value}` if it turns on a provider's tools, as `web_search_options` does, or else {} for data."""
     return without_credentials({field: without_nulls(value)}) if provider_tools_in(field, value) else {}
 
 
@@ -400,6 +414,7 @@ def without_provider_runs(chat: list[Any]) -> list[Any]:
 
 
 def _tool(tool: Any) -> Document:
+    """Return a tool's definition in the form of Chat Completions. One that the provider runs keeps its form."""
     if not isinstance(tool, dict):
         raise InputError(f"has the tool {listing([tool])}, and not its definition")
     if _is_hosted(tool):
@@ -409,15 +424,15 @@ def _tool(tool: Any) -> Document:
     if isinstance(tool.get("custom"), dict):
         return dict(_schema(tool))
     if not tool.get("name") or not (tool.get("input_schema") or tool.get("type") in (None, "function")):
-        raise _no_equal("the tool", tool.get("type") or next(iter(tool), ""))
-    function = _only(tool, "name", "description", "parameters", "strict")
+        raise _no_equivalent("the tool", tool.get("type") or next(iter(tool), ""))
+    function = _filled_fields(tool, "name", "description", "parameters", "strict")
     if tool.get("input_schema") is not None:
         function["parameters"] = tool["input_schema"]
     return {"type": "function", "function": _schema(function)}
 
 
 def chat_tools(tools: Any) -> Document:
-    """Return the request's field `tools`."""
+    """Return the field `tools` of Chat Completions, for one tool or a list of tools in any form."""
     return {"tools": [_tool(tool) for tool in (tools if isinstance(tools, list) else [tools])]}
 
 
@@ -432,36 +447,42 @@ def chat_tool_choice(choice: Any) -> Document:
         return fields | {"tool_choice": {"type": "function", "function": {"name": choice["name"]}}}
     if isinstance(choice.get(kind), dict):
         return {"tool_choice": choice}
-    raise _no_equal("the choice of a tool", kind)
+    raise _no_equivalent("the choice of a tool", kind)
 
 
 def chat_response_format(wanted: Any) -> Document:
-    """Return the request's field `response_format`."""
+    """Return the field `response_format` of Chat Completions, for a format in any provider's form."""
     wanted = _schema(wanted) if isinstance(wanted, dict) else {"type": wanted}
     kind = {"json": "json_object", "application/json": "json_object"}.get(str(wanted.get("type")), wanted.get("type"))
     if kind in ("text", "json_object") or (kind == "json_schema" and "json_schema" in wanted):
         return {"response_format": wanted | {"type": kind}}
     if kind == "json_schema" and "schema" in wanted:
-        schema = {"name": "response"} | _only(wanted, "name", "description", "schema", "strict")
+        schema = {"name": "response"} | _filled_fields(wanted, "name", "description", "schema", "strict")
         return {"response_format": {"type": kind, "json_schema": schema}}
-    raise _no_equal("the format of a response", kind)
+    raise _no_equivalent("the format of a response", kind)
 
 
 def chat_json_schema(wanted: Document) -> Document:
-    """Read the schema of the answer, which may be bare or stand beside its name."""
+    """Return the field `response_format` for an answer's JSON schema, which may be bare or come with its name."""
     is_named = isinstance(wanted.get("schema"), dict) or isinstance(wanted.get("json_schema"), dict)
     return chat_response_format((wanted if is_named else {"schema": wanted}) | {"type": "json_schema"})
 
 
 def chat_output_format(wanted: Any) -> Document:
-    """Read Ollama's `format` or Anthropic's `output_format`. Any other word under such a name is data."""
+    """Return the field `response_format` for Ollama's `format` or Anthropic's `output_format`.
+
+    Any word but "json" under such a name is data, and sets no field.
+    """
     if isinstance(wanted, dict) and "properties" in wanted:
         wanted = {"type": "json_schema", "schema": wanted}
     return chat_response_format(wanted) if isinstance(wanted, dict) or wanted == "json" else {}
 
 
 def chat_output_options(options: Any) -> Document:
-    """Read `text` and `reasoning` of the Responses API, or Anthropic's `output_config`. As texts they are data."""
+    """Return the fields for `text` or `reasoning` of the Responses API, or for Anthropic's `output_config`.
+
+    A text under such a name is data, and sets no field.
+    """
     if not isinstance(options, dict):
         return {}
     fields = chat_response_format(options["format"]) if options.get("format") else {}
@@ -470,39 +491,41 @@ def chat_output_options(options: Any) -> Document:
 
 
 def chat_functions(functions: Any) -> Document:
-    """Read the `functions` that came before tools. A value under that name may also be code."""
+    """Return the field `tools` for the older field `functions`. Other values, such as code, set no field."""
     is_defined = isinstance(functions, list) and all(isinstance(item, dict) and "name" in item for item in functions)
     return chat_tools(functions) if is_defined else {}
 
 
 def chat_function_call(choice: Any) -> Document:
-    """Read the `function_call` that came before `tool_choice`. One with arguments is an answer, and no choice."""
+    """Return the field `tool_choice` for the older field `function_call`. One with arguments is an answer instead."""
     is_choice = choice in ("auto", "none") or (isinstance(choice, dict) and without_nulls(choice).keys() == {"name"})
     return chat_tool_choice(choice) if is_choice else {}
 
 
 def chat_thinking(setting: Any) -> Document:
-    """Read Anthropic's `thinking`, which can be left out only if it is disabled."""
+    """Raise if Anthropic's `thinking` is enabled, since it cannot be left out then. Any other value sets no field."""
     if isinstance(setting, dict) and setting.get("type") not in (None, "disabled"):
         raise InputError("sets Anthropic's thinking, which Chat Completions lacks; --set reasoning_effort=… is like it")
     return {}
 
 
 def refuse_stored_prompt(prompt: Any) -> Document:
+    """Raise if `prompt` refers to a prompt that its provider stores. Any other value sets no field."""
     if isinstance(prompt, dict) and str(prompt.get("id")).startswith("pmpt_"):
         raise InputError("refers to a prompt that only its provider has")
     return {}
 
 
 def refuse_other_endpoint(url: Any) -> Document:
+    """Raise if `url` is that of embeddings, moderations or images. Any other value sets no field."""
     if re.fullmatch(r"/v1/(embeddings|moderations|images/.*)", str(url)):
         raise InputError(f"is a request to {url}, and no chat")
     return {}
 
 
 def replayed_fields(request: Mapping[str, Any]) -> Document:
-    """Return what is sent again of a request that came as Chat Completions, and so needs no rewriting."""
-    left_out = (*FIELDS_WE_SET, *_OF_THE_ACCOUNT)
+    """Return the fields to send again of a request that came as Chat Completions, and so needs no rewriting."""
+    left_out = (*FIELDS_WE_SET, *_ACCOUNT_FIELDS)
     fields = {name: value for name, value in request.items() if name not in left_out and value is not None}
     return without_credentials(fields)
 

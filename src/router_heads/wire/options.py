@@ -23,14 +23,14 @@ class Settings:
 
     @property
     def words(self) -> str:
-        """The settings as a message shows them."""
+        """The settings as text for a message to the user."""
         parts = [f"set {json.dumps(self.set, sort_keys=True)}"] if self.set else []
         parts += [f"drop {json.dumps(self.drop)}"] if self.drop else []
         return " and ".join(parts) or "no `set` or `drop`"
 
     @property
     def touched_fields(self) -> list[str]:
-        """The top-level fields of a request that they change."""
+        """The top-level fields of a request that the settings change."""
         return list(dict.fromkeys([*self.set, *(path.partition(".")[0] for path in self.drop)]))
 
     def applied(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,14 +55,15 @@ class Option:
         return bool(self.settings)
 
     def covers(self, protocol: str) -> bool:
+        """Tell whether the option may serve a protocol: it has settings for it, or no settings at all."""
         return not self.settings or protocol in self.settings
 
     def on(self, protocol: str) -> Settings:
-        """Return the settings of a protocol that it covers."""
+        """Return the option's settings for a protocol that it covers."""
         return self.settings[protocol] if self.settings else Settings()
 
     def agrees_with(self, other: "Option") -> bool:
-        """Tell whether two options are one, of which either may cover more protocols."""
+        """Tell whether two options have the same settings. Either may cover more protocols than the other."""
         shared = self.settings.keys() & other.settings.keys()
         if self.settings and other.settings:
             return bool(shared) and all(self.settings[name] == other.settings[name] for name in shared)
@@ -70,7 +71,7 @@ class Option:
 
     @property
     def text(self) -> str:
-        """The option as a log holds it. Equal options have equal texts."""
+        """The option as the JSON text that a log holds. Equal options have equal texts."""
         return json.dumps(as_json(self), sort_keys=True)
 
     @classmethod
@@ -84,20 +85,22 @@ class Option:
 
     @property
     def words(self) -> str:
-        """The settings as a message shows them."""
+        """The option's settings as text for a message to the user."""
         if self.settings.keys() <= {chat.NAME}:
             return self.on(chat.NAME).words
         return "; ".join(f"{settings.words} for {name}" for name, settings in self.settings.items())
 
 
 def _without(fields: dict[str, Any], path: list[str]) -> dict[str, Any]:
-    name, *inner = path
-    if not inner:
+    """Return the fields without the one at this path of nested keys. The input is not changed."""
+    name, *inner_path = path
+    if not inner_path:
         return {key: value for key, value in fields.items() if key != name}
-    return fields | {name: _without(fields[name], inner)} if isinstance(fields.get(name), dict) else fields
+    return fields | {name: _without(fields[name], inner_path)} if isinstance(fields.get(name), dict) else fields
 
 
 def _merged(fields: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of the fields with the settings written over them. Nested objects are merged."""
     merged = dict(fields)
     for name, value in settings.items():
         are_objects = isinstance(value, dict) and isinstance(fields.get(name), dict)

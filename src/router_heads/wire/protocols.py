@@ -26,57 +26,62 @@ class Stream(Protocol):
         """Return an event as a chunk of Chat Completions, or None if it is no event of this protocol."""
 
     def passed_on(self, event: Document) -> bytes:
-        """Return what the client gets of an event. The last one is kept for `ending`."""
+        """Return the bytes that the client gets for an event. The last event is held back for `ending`."""
 
     def ending(self, request: Mapping[str, Any], total_usage: Document | None) -> bytes:
-        """Return the last bytes. `total_usage` is that of all calls, if there were several."""
+        """Return the bytes that end the stream. `total_usage` is the usage of all calls, if there were several."""
 
     def breaking(self, error: Document) -> bytes:
-        """Return the last bytes of a stream that broke off, from our `error_document`."""
+        """Return the bytes that end a stream which broke off. `error` comes from `error_document`."""
 
 
 class WireProtocol(Protocol):
-    """A module of this package."""
+    """What each protocol's module provides. The modules `chat`, `responses` and `messages` have this shape."""
 
     NAME: str
     PATH: str  # below a base URL
-    COUNT_PATH: str | None  # that counts a request's tokens
-    KEY_HEADER: str  # as a message to a user shows it
+    COUNT_PATH: str | None  # the path that counts a request's tokens, if there is one
+    KEY_HEADER: str  # how a client sends its key, as an error message shows it
     HAS_LOGPROBS: bool
-    CONVERSATION_FIELD: str
+    CONVERSATION_FIELD: str  # the field of a request that holds its messages or items
 
     @property
     def FORWARDED_HEADERS(self) -> tuple[str, ...]:
-        """Those of a client that go upstream."""
+        """The client's headers that are passed on to the upstream."""
 
     @property
     def FIELDS_WE_SET(self) -> tuple[str, ...]:
-        """Those of a request that no setting may change."""
+        """The fields of a request that each call sets itself, and that no option may change."""
 
     @property
     def LIMIT_FIELDS(self) -> tuple[str, ...]:
-        """Those that limit the answer's tokens, with the usual one first."""
+        """The fields that limit the answer's tokens, with the usual one first."""
 
     @property
     def FIELDS_THAT_DEMAND(self) -> tuple[str, ...]:
-        """Those that `demands` reads."""
+        """The fields of a request that `demands` reads."""
 
     @property
-    def Stream(self) -> Callable[[], Stream]: ...
+    def Stream(self) -> Callable[[], Stream]:
+        """The class that follows one streamed reply in this protocol."""
 
-    def request_headers(self, key: str | None, host: str) -> dict[str, str]: ...
+    def request_headers(self, key: str | None, host: str) -> dict[str, str]:
+        """Return the headers of a request to an upstream on this host, with its API key if it has one."""
 
     def request_problem(self, request: Document) -> RequestProblem | None:
-        """Return what is wrong with the fields that we read. The upstream checks the others."""
+        """Return what is wrong with the fields that we read, or None. The upstream checks the others."""
 
     def as_logged(self, request: Mapping[str, Any]) -> tuple[list[Any], list[Any], Document]:
-        """Return any message that stands for a field such as `system`, the conversation, and the other fields."""
+        """Split a request for the log into its system message, its conversation and its other fields.
+
+        The first list has one message if the system prompt is in a field such as `system`, and is empty otherwise.
+        """
 
     def from_logged(self, conversation: list[Any], fields: Mapping[str, Any]) -> Document:
-        """Return the request again. `conversation` is the two lists of `as_logged`, joined."""
+        """Rebuild a request from what `as_logged` gave. `conversation` is its two lists, joined."""
 
     def from_plain_chat(self, request: Mapping[str, Any]) -> Document:
-        """Return a request of our own making, which has only texts, images and sampling, in this protocol."""
+        """Translate a Chat Completions request with only texts, images and sampling fields into this protocol."""
 
     def effort(self, request: Mapping[str, Any]) -> Any:
         """Return the reasoning effort that a request names, or None."""
@@ -84,21 +89,26 @@ class WireProtocol(Protocol):
     def provider_tools(self, request: Mapping[str, Any]) -> list[str]:
         """Return the tools that the provider would run itself, such as search, code or MCP."""
 
-    def demands(self, request: Mapping[str, Any]) -> Demands: ...
+    def demands(self, request: Mapping[str, Any]) -> Demands:
+        """Return the JSON schemas that a request sets for its answer and for its tools' arguments."""
 
     def held_history(self, request: Mapping[str, Any]) -> str | None:
-        """Return the id of what the request goes on from, if only a provider has that."""
+        """Return the id of the stored reply or item that the request continues, or None if it has its own history."""
 
     def unroutable_field(self, request: Mapping[str, Any]) -> str | None:
-        """Return a field that works only with one provider's other endpoints, and so not with a router."""
+        """Return a field that needs one provider's other endpoints, and so cannot be routed, or None."""
 
-    def for_stream(self, request: Mapping[str, Any], *, with_usage: bool) -> Document: ...
+    def for_stream(self, request: Mapping[str, Any], *, with_usage: bool) -> Document:
+        """Return a streaming request as it goes upstream. `with_usage` asks for usage where that is optional."""
 
-    def wants_logprobs(self, request: Mapping[str, Any]) -> bool: ...
+    def wants_logprobs(self, request: Mapping[str, Any]) -> bool:
+        """Tell whether a request asks for log-probabilities."""
 
-    def with_logprobs(self, request: Mapping[str, Any]) -> Document: ...
+    def with_logprobs(self, request: Mapping[str, Any]) -> Document:
+        """Return a copy of the request that asks for log-probabilities, if the protocol has them."""
 
-    def clear_logprobs(self, reply: Document) -> None: ...
+    def clear_logprobs(self, reply: Document) -> None:
+        """Remove the log-probabilities from a reply, in place."""
 
     def view(self, reply: Any) -> Document | None:
         """Return a whole reply as a completion, or None if it is no reply of this protocol."""
@@ -107,10 +117,10 @@ class WireProtocol(Protocol):
         """Yield the errors in a reply or an event that came with the status 200."""
 
     def with_total_usage(self, reply: Document, total_usage: Document) -> Document:
-        """Return the reply that the client gets after several calls."""
+        """Return the reply that the client gets after several calls, whose usage sums to `total_usage`."""
 
     def as_events(self, reply: Document) -> Iterator[Document]:
-        """Yield a whole reply as a stream gives it."""
+        """Yield the events in which a stream would have delivered a whole reply."""
 
     def error_document(self, status: int, code: str, message: str, parameter: str | None = None) -> Document:
         """Return the body of an error of our own."""

@@ -15,7 +15,7 @@ from router_heads.wire.logged import is_part_of_an_answer
 from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 SYSTEM_FIELDS = {responses.NAME: "instructions", messages.NAME: "system"}
-# Where a row mixes a request with data, these are the request's, if their values have these types.
+# Where a row mixes a request's fields with data, these names are fields, if their values have these types.
 _KNOWN_FIELDS: dict[str, dict[str, Any]] = {
     responses.NAME: {
         **dict.fromkeys(("instructions", "previous_response_id", "truncation", "prompt_cache_key"), str),
@@ -33,9 +33,9 @@ _KNOWN_FIELDS: dict[str, dict[str, Any]] = {
         "system": str | list,
     },
 }
-# These say how a reply is delivered. Another tier has other prices than those which the cap goes by.
+# These say how a reply is delivered. Another tier has other prices than the spending cap assumes.
 _NOT_SENT_AGAIN = ("model", "stream", "stream_options", "background", "service_tier")
-_SAMPLING_OF_ALL = ("temperature", "top_p", *chat.LIMIT_FIELDS)  # that `from_plain_chat` can carry
+_COMMON_SAMPLING_FIELDS = ("temperature", "top_p", *chat.LIMIT_FIELDS)  # that `from_plain_chat` can carry
 
 _CHAT_FIELDS = ("response_format", "max_completion_tokens", "reasoning_effort", "functions", "stop")
 _CHAT_PARTS = {"image_url", "input_audio", "file"}
@@ -48,15 +48,20 @@ _DATED_TOOL = re.compile(r"\w+_\d{8}")
 
 
 def _parts(turns: Sequence[Document]) -> list[Document]:
+    """Return the content parts of all these turns."""
     return [part for turn in turns for part in objects_in(turn.get("content"))]
 
 
 def _has_kind(items: Sequence[Document], kinds: re.Pattern[str]) -> bool:
+    """Tell whether the `type` of any item matches the pattern."""
     return any(kinds.fullmatch(str(item.get("type"))) for item in items)
 
 
 def _has_marks_of_chat(request: Mapping[str, Any]) -> bool:
-    """Gateways take Anthropic's `thinking` and `cache_control` within Chat Completions, so these marks go first."""
+    """Tell whether a request has a field, tool, role or part that only Chat Completions has.
+
+    These marks are tested first, since gateways take Anthropic's `thinking` and `cache_control` in Chat Completions.
+    """
     is_input = responses.CONVERSATION_FIELD in request
     turns = objects_in(request.get(responses.CONVERSATION_FIELD if is_input else chat.CONVERSATION_FIELD))
     roles = ("user", "assistant", "system", "developer", None) if is_input else ("user", "assistant")
@@ -69,25 +74,28 @@ def _has_marks_of_chat(request: Mapping[str, Any]) -> bool:
 
 
 def _has_marks_of_responses(request: Mapping[str, Any]) -> bool:
+    """Tell whether a request has a field, tool or item that is typical of Responses."""
     items = objects_in(request.get("input"))
     return (
         any(request.get(name) for name in ("instructions", "max_output_tokens", "previous_response_id"))
         or any(object_in(request.get(name)) for name in ("text", "reasoning"))
-        or any(tool.get("type") for tool in objects_in(request.get("tools")) if not _is_anthropics(tool))
+        or any(tool.get("type") for tool in objects_in(request.get("tools")) if not _is_anthropic_tool(tool))
         or any(item.get("type") == "message" for item in items)
         or _has_kind([*items, *_parts(items)], _RESPONSES_KINDS)
     )
 
 
-def _is_anthropics(tool: Document) -> bool:
+def _is_anthropic_tool(tool: Document) -> bool:
+    """Tell whether a tool is defined in Anthropic's way: with an `input_schema`, or a type that ends in a date."""
     return bool(tool.get("input_schema") or _DATED_TOOL.fullmatch(str(tool.get("type"))))
 
 
 def _has_marks_of_messages(request: Mapping[str, Any]) -> bool:
+    """Tell whether a request has a field, tool or block that is typical of Messages."""
     blocks = [*_parts(objects_in(request.get("messages"))), *objects_in(request.get("system"))]
     return (
         any(object_in(request.get(name)) for name in ("thinking", "output_config", "output_format", "cache_control"))
-        or any(map(_is_anthropics, objects_in(request.get("tools"))))
+        or any(map(_is_anthropic_tool, objects_in(request.get("tools"))))
         or any(block.get("cache_control") or object_in(block.get("source")) for block in blocks)
         or _has_kind(blocks, _MESSAGES_KINDS)
     )
@@ -113,9 +121,9 @@ def protocol_of_batch_line(line: Mapping[str, Any]) -> WireProtocol | None:
 
 
 def protocol_with_field(field: str) -> WireProtocol | None:
-    """Return the protocol beside Chat Completions that keeps its conversation in a field of this name, if any."""
-    others: list[WireProtocol] = [responses, messages]
-    return next((protocol for protocol in others if field == protocol.CONVERSATION_FIELD), None)
+    """Return Responses or Messages if it keeps its conversation in a field of this name, or else None."""
+    candidates: list[WireProtocol] = [responses, messages]
+    return next((protocol for protocol in candidates if field == protocol.CONVERSATION_FIELD), None)
 
 
 def is_known_field(protocol: WireProtocol, name: str, value: Any) -> bool:
@@ -127,11 +135,11 @@ def is_known_field(protocol: WireProtocol, name: str, value: Any) -> bool:
 
 
 def replayed(protocol: WireProtocol, request: Mapping[str, Any]) -> Document:
-    """Return a logged request without its credentials, the way of its delivery, and any answer at its end."""
-    said = (protocol.CONVERSATION_FIELD, SYSTEM_FIELDS[protocol.NAME])
-    given = {name: value for name, value in request.items() if value is not None and name not in _NOT_SENT_AGAIN}
-    body = without_credentials(chat.without_fields(given, *said))
-    body |= {name: given[name] for name in said if name in given}
+    """Return a logged request to send again: without credentials, delivery fields or any answer at its end."""
+    prompt_fields = (protocol.CONVERSATION_FIELD, SYSTEM_FIELDS[protocol.NAME])
+    fields = {name: value for name, value in request.items() if value is not None and name not in _NOT_SENT_AGAIN}
+    body = without_credentials(chat.without_fields(fields, *prompt_fields))
+    body |= {name: fields[name] for name in prompt_fields if name in fields}
     turns = body.get(protocol.CONVERSATION_FIELD)
     if isinstance(turns, list):
         body[protocol.CONVERSATION_FIELD] = turns = list(turns)
@@ -144,12 +152,12 @@ def field_held_by_provider(protocol: WireProtocol, request: Mapping[str, Any]) -
     """Return what in a request refers to a history or a prompt that only its provider has, or None."""
     if protocol is not responses:
         return None
-    named = next((name for name in ("previous_response_id", "conversation", "prompt") if request.get(name)), None)
-    return named or ("item_reference" if protocol.held_history(request) else None)
+    field = next((name for name in ("previous_response_id", "conversation", "prompt") if request.get(name)), None)
+    return field or ("item_reference" if protocol.held_history(request) else None)
 
 
 def flags_in(protocol: WireProtocol, parameters: Mapping[str, Any]) -> Document:
-    """Return the fields that the flags set, with their token limit under the protocol's name for it."""
+    """Return the fields that the command's flags set, with their token limit under the protocol's name for it."""
     limit = chat.output_limit(parameters)
     if protocol is chat or limit is None:
         return dict(parameters)
@@ -168,16 +176,23 @@ def thinking_budget(request: Mapping[str, Any]) -> int:
     return budget if isinstance(budget, int) else 0
 
 
-def _with_system(system: str, own: Any) -> Any:
-    if not own or chat.content_text(own) == system:
-        return own or system
-    return [chat.text_part(system), *own] if isinstance(own, list) else f"{system}\n{own}"
+def _with_system(system: str, request_system: Any) -> Any:
+    """Return a request's system prompt with `system` before it, unless the two are the same."""
+    if not request_system or chat.content_text(request_system) == system:
+        return request_system or system
+    return (
+        [chat.text_part(system), *request_system] if isinstance(request_system, list) else f"{system}\n{request_system}"
+    )
 
 
 def with_flags(
     protocol: WireProtocol, request: Mapping[str, Any], system: str | None, parameters: Mapping[str, Any]
 ) -> Document:
-    """Return a request of Responses or Messages with the flags before its settings. The lower token limit holds."""
+    """Return a request of Responses or Messages with the flags' system prompt and parameters applied.
+
+    The parameters replace the request's, but of two token limits the lower holds. `system` goes before the request's
+    system prompt.
+    """
     flags = flags_in(protocol, parameters)
     body = {**request, **flags}
     limit = min(filter(None, (output_bound(protocol, request), output_bound(protocol, flags))), default=None)
@@ -196,16 +211,16 @@ def completed(protocol: WireProtocol, request: Document, betas: Sequence[str]) -
     """
     if protocol is not messages:
         return request, {}
-    own = request.get("betas")
-    names = dict.fromkeys([*betas, *map(str, own if isinstance(own, list) else ())])
+    request_betas = request.get("betas")
+    names = dict.fromkeys([*betas, *map(str, request_betas if isinstance(request_betas, list) else ())])
     body = {"max_tokens": messages.DEFAULT_LIMIT + thinking_budget(request)} | chat.without_fields(request, "betas")
     return body, {messages.BETA_HEADER: ",".join(names)} if names else {}
 
 
 def require_plain(protocol: WireProtocol, request: Mapping[str, Any]) -> None:
-    """Raise an InputError if a request of Chat Completions has more than any protocol can say."""
-    protocol.from_plain_chat(request)
-    for name in chat.without_fields(request, chat.CONVERSATION_FIELD, *_SAMPLING_OF_ALL):
+    """Raise an InputError if a Chat Completions request has more than texts, images and common sampling fields."""
+    protocol.from_plain_chat(request)  # called only for what it refuses
+    for name in chat.without_fields(request, chat.CONVERSATION_FIELD, *_COMMON_SAMPLING_FIELDS):
         raise InputError(f"has `{name}` in the form of Chat Completions")
 
 

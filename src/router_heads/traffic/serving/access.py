@@ -13,13 +13,14 @@ from router_heads.traffic.serving.requests import RefusalError
 from router_heads.wire import chat
 from router_heads.wire.protocols import WireProtocol
 
-_SHOWN_TO_PAGES = [
+_SHOWN_TO_PAGES = [  # the headers of a reply that a page's script may read
     *(f"x-router-{name}" for name in ("id", "decision", "model", "called", "failed")),
     *("retry-after", "retry-after-ms"),
 ]
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether a host is `localhost` or a loopback address."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -27,6 +28,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_local_page(origin: str) -> bool:
+    """Tell whether a web page's origin is on this machine."""
     try:
         return is_loopback(urlsplit(origin).hostname or "")
     except ValueError:
@@ -35,11 +37,13 @@ def _is_local_page(origin: str) -> bool:
 
 @dataclass(frozen=True)
 class Access:
+    """The key that clients must present, if there is one, and the web pages that may call the server."""
+
     key: str | None
-    origins: list[str]  # of the web pages that may call the server
+    origins: list[str]
 
     def require(self, request: Request, protocol: WireProtocol = chat) -> None:
-        """Refuse a request that lacks the key or, where there is none, comes from a web page that is not known."""
+        """Refuse a request that lacks the key or, on a server without a key, comes from an unknown web page."""
         if self.key is not None:
             presented = [key.encode("latin-1") for key in chat.presented_keys(request.headers)]
             if not any(hmac.compare_digest(key, self.key.encode()) for key in presented):
@@ -54,7 +58,7 @@ class Access:
             raise RefusalError(403, "origin_refused", message)
 
     def for_pages(self, app: ASGIApp) -> ASGIApp:
-        """Return the application with the headers by which a browser lets the known pages read its replies."""
+        """Return the application with the CORS headers by which a browser lets the known pages read its replies."""
         if not self.origins:
             return app
         return CORSMiddleware(

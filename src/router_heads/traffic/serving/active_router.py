@@ -26,23 +26,29 @@ from router_heads.traffic.upstreams.failures import TIMED_OUT
 
 log = logging.getLogger(__name__)
 USD = "USD"  # the unit of prices and of providers' bills
-LOOK_EVERY = 1.0  # seconds
+LOOK_EVERY = 1.0  # seconds between two checks of the folder
 _TRIAL_ANSWER = {"answer": "Yes.", "logprob": -0.1, "finish_reason": "stop"}
 
 
 def _bare_name(name: str) -> str:
+    """Return a model's name in lower case and without its maker's prefix, as `gpt-4o` for `openai/GPT-4o`."""
     return name.rpartition("/")[2].casefold()
 
 
 def _upstreams_by_model(router: ChatRouter, upstreams: Mapping[str, Upstream]) -> dict[str, Upstream]:
-    """Match models to upstreams by name or role, or else without a maker's prefix and case, if only one fits."""
+    """Return the upstream of each of the router's models that has one.
+
+    They are matched by name or role, or else by the name without its maker's prefix and case, if only one pair fits.
+    """
     by_model = {model: upstreams[role] for role, model in router.roles.items() if role in upstreams}
     by_model |= {model: upstreams[model] for model in router.mean_costs if model in upstreams}
     for name in upstreams.keys() - {upstream.name for upstream in by_model.values()}:
-        alike = [model for model in router.mean_costs if _bare_name(model) == _bare_name(name)]
-        rivals = [other for other in upstreams if _bare_name(other) == _bare_name(name)]
-        if len(alike) == len(rivals) == 1:
-            by_model.setdefault(alike[0], upstreams[name])
+        matching_models = [model for model in router.mean_costs if _bare_name(model) == _bare_name(name)]
+        matching_upstreams = [
+            upstream_name for upstream_name in upstreams if _bare_name(upstream_name) == _bare_name(name)
+        ]
+        if len(matching_models) == len(matching_upstreams) == 1:
+            by_model.setdefault(matching_models[0], upstreams[name])
     return by_model
 
 
@@ -69,7 +75,7 @@ class ServedRouter:
     """A router with the upstreams of its models, from which follow the order of failover and the cost of a call."""
 
     def __init__(self, router: ChatRouter, upstreams: Mapping[str, Upstream], version: str) -> None:
-        """Refuse a router that these upstreams cannot serve. `version` tells one export from another."""
+        """Match the router's models with upstreams, and raise if they cannot serve it. `version` names the export."""
         self.router = router
         self.version = version
         about = router.router.document.about
@@ -95,6 +101,7 @@ class ServedRouter:
         self._by_level: dict[float, ServedRouter] = {}
 
     def without_upstream(self, models: list[str]) -> list[str]:
+        """Return those of the models that have no upstream."""
         return [model for model in models if model not in self.by_model]
 
     def at(self, level: float) -> "ServedRouter":
@@ -117,7 +124,7 @@ class ServedRouter:
 
     @property
     def reference(self) -> Upstream | None:
-        """The reference's upstream, which a plan that never calls it need not have."""
+        """The reference's upstream, or None, since a plan that never calls the reference needs none."""
         return self.by_model.get(self.router.reference)
 
     @property
@@ -139,6 +146,7 @@ class ServedRouter:
 
     @property
     def cost_unit(self) -> str | None:
+        """The unit of costs: USD if any upstream has a price, or else the unit of the router's log."""
         return USD if self.is_priced else self.router.router.document.about.cost_unit
 
     def cost_of(self, call: Call) -> float | None:
@@ -154,22 +162,27 @@ class ServedRouter:
 
     @cached_property
     def reference_usage(self) -> ModelUsage | None:
+        """The reference's token counts in the router's log, or None if the log had none."""
         usage = self.router.router.document.usage
         return usage.models.get(self.router.reference) if usage else None
 
     @cached_property
     def reference_unit_prices(self) -> tuple[float, float] | None:
+        """The reference's prices for a unit of input size and for an output token, or None if they are unknown."""
         price = self.reference.price if self.reference else None
         return self.reference_usage.unit_prices(price) if self.reference_usage and price else None
 
     def mean_cost(self, upstream: Upstream) -> float | None:
-        """Return what a call to the upstream's model cost in the log."""
+        """Return the mean cost of a call to the upstream's model in the router's log, or None if that is unknown."""
         return self._mean_costs.get(upstream.name)
 
     def beside_reference(self, upstream: Upstream) -> BesideReference | None:
-        """Return what the log says of the reference's tokens for the inputs that this upstream answers."""
+        """Return how the reference's tokens compare with this upstream's in the log, or None if that is unknown.
+
+        The figures for the inputs that the plan gives this upstream are preferred to those for all inputs.
+        """
         document = self.router.router.document
-        model = next((model for model, known in self.by_model.items() if known == upstream), None)
+        model = next((model for model, model_upstream in self.by_model.items() if model_upstream == upstream), None)
         if document.usage is None or model not in document.usage.models:
             return None
         spending = (document.active.spending or {}).get(model)
@@ -177,19 +190,20 @@ class ServedRouter:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """What speaks against the plan: the export's cautions, and today's prices."""
-        prices = price_warning(self.router.router.document, self.by_model)
-        return [*self.router.cautions, *([prices] if prices else [])]
+        """The warnings about the plan: the export's cautions, and one if today's prices undo its saving."""
+        repricing_warning = price_warning(self.router.router.document, self.by_model)
+        return [*self.router.cautions, *([repricing_warning] if repricing_warning else [])]
 
 
 def _with_known_prices(upstreams: Mapping[str, Upstream]) -> Mapping[str, Upstream]:
     """Add the catalogue's prices, unless they would be the only ones and leave the cost of some upstream unknown."""
     priced = with_catalogue_prices(upstreams)
-    has_own_prices = any(upstream.price for upstream in upstreams.values())
-    return priced if has_own_prices or all(upstream.price for upstream in priced.values()) else upstreams
+    has_configured_prices = any(upstream.price for upstream in upstreams.values())
+    return priced if has_configured_prices or all(upstream.price for upstream in priced.values()) else upstreams
 
 
 def _blank_image() -> bytes:
+    """Return a small black PNG, for a trial of a router that reads images."""
     from PIL import Image
 
     content = io.BytesIO()
@@ -223,7 +237,7 @@ def warn_of_router(served: ServedRouter) -> None:
 
 
 class ActiveRouter:
-    """Keeps the newest sound export of a folder in `served`."""
+    """Keeps a folder's newest export that can be served in `served`."""
 
     def __init__(self, folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettings) -> None:
         self.folder = folder
@@ -231,9 +245,10 @@ class ActiveRouter:
         self.settings = settings
         self._seen_stamps = self._file_stamps()
         self.served = self._load()
-        self.problem: str | None = None  # with the folder as it is now
+        self.problem: str | None = None  # why the folder's current export cannot be served, if it cannot
 
     def _file_stamps(self) -> list[tuple[str, int, int, int]]:
+        """Return the name, inode, size and time of change of each file of the export, by which a new one is noticed."""
         stamps = []
         for name in FILES:
             try:
@@ -244,6 +259,7 @@ class ActiveRouter:
         return stamps
 
     def _load(self) -> ServedRouter:
+        """Load the folder's export, match it with the upstreams and try it out. Raise if it cannot be served."""
         settings = self.settings
         router = Router.load(
             self.folder, encoder=settings.encoder, image_encoder=settings.image_encoder, threads=settings.threads
@@ -251,6 +267,7 @@ class ActiveRouter:
         if settings.proven is not None:
             router = router.with_tolerance(proven=settings.proven)
         served = ServedRouter(ChatRouter(router), self.upstreams, export_name(router.document))
+        # Prices are looked up second, since they depend on the model names and settings that the export supplies.
         served = ServedRouter(served.router, _with_known_prices(served.upstreams), served.version)
         if served.reference is None and (settings.canary is not None or settings.shadow_reference):
             raise InputError(
@@ -263,10 +280,11 @@ class ActiveRouter:
         return served
 
     def _reload_if_changed(self) -> None:
-        now = self._file_stamps()
-        if now == self._seen_stamps:
+        """Serve the folder's export if its files have changed. If it cannot be served, warn and keep the old one."""
+        stamps = self._file_stamps()
+        if stamps == self._seen_stamps:
             return
-        self._seen_stamps = now
+        self._seen_stamps = stamps
         try:
             served = self._load()
         except Exception as error:  # whatever is wrong with the new one, the old one serves on

@@ -17,7 +17,10 @@ LONGEST_RETRY_AFTER = 600.0  # so that a mistaken header does not send a day's t
 
 
 def _is_the_upstreams_fault(call: Call) -> bool:
-    """Only such failures count, so that one client's bad requests cannot send everyone's to an expensive model."""
+    """Tell whether a call failed by a timeout, a rate limit, a server's error or the operator's key.
+
+    Only such failures count, so that one client's bad requests cannot send everyone's to an expensive model.
+    """
     if call.reply is None:
         return call.error == TIMED_OUT
     return call.reply.status in (408, 429) or call.reply.status >= 500 or call.reply.is_about_the_key
@@ -25,24 +28,26 @@ def _is_the_upstreams_fault(call: Call) -> bool:
 
 @dataclass
 class _State:
+    """One upstream's recent failures, and its rest if it has one."""
+
     failures: int = 0  # in a row
     rests: int = 0  # since the server started
     cause: str | None = None  # the error that began the rest, or None while the upstream is in use
     since: float = float("-inf")  # the start of the latest rest
-    until: float = float("-inf")
-    probe: Call | None = None
+    until: float = float("-inf")  # the earliest time for a probe
+    probe: Call | None = None  # the open call that tests whether it answers again
 
 
 class CircuitBreakers:
     """The state of every upstream, by name. It belongs to the server, and so outlives each export."""
 
     def __init__(self, names: Iterable[str], clock: Callable[[], float] = time.perf_counter) -> None:
-        """`clock` is the one that `Call.started` is read from."""
+        """Start with no upstream resting. `clock` must be the one that `Call.started` is read from."""
         self._states = {name: _State() for name in names}
         self._clock = clock
 
     def is_resting(self, name: str) -> bool:
-        """A rest lasts until a probe is answered."""
+        """Tell whether an upstream is resting, which it does until a probe is answered."""
         return self._states[name].cause is not None
 
     def admits(self, call: Call) -> bool:
@@ -62,7 +67,7 @@ class CircuitBreakers:
             state.probe = None
 
     def note_answer(self, call: Call) -> None:
-        """Take in that the model has answered, or that its stream has begun."""
+        """Note that the model has answered, or that its stream has begun, which ends any rest."""
         self.release(call)
         state = self._states[call.upstream.name]
         if call.started < state.since:  # it says nothing about the time after the failures
@@ -75,7 +80,7 @@ class CircuitBreakers:
             state.failures = 0
 
     def note(self, call: Call) -> None:
-        """Take in how a call ended. One that has not ended was cancelled."""
+        """Note how a call ended. One that has not ended was cancelled, and counts neither way."""
         self.release(call)
         if call.seconds is not None and call.error is None:
             self.note_answer(call)
@@ -83,26 +88,27 @@ class CircuitBreakers:
             self._note_failure(call)
 
     def _note_failure(self, call: Call) -> None:
+        """Count a failure, and rest the upstream if it asked for a wait or has failed too often in a row."""
         state = self._states[call.upstream.name]
         now = self._clock()
-        seconds = min(call.reply.wait or 0, LONGEST_RETRY_AFTER) if call.reply else 0.0
-        is_news = call.started >= state.since  # calls that were open when the rest began failed for the same cause
-        if is_news:
+        rest_seconds = min(call.reply.wait or 0, LONGEST_RETRY_AFTER) if call.reply else 0.0
+        is_new_failure = call.started >= state.since  # calls that were open when the rest began share its cause
+        if is_new_failure:
             state.failures += 1
             if state.failures >= FAILURES_IN_A_ROW:
                 doublings = min(state.failures - FAILURES_IN_A_ROW, 10)
-                seconds = max(seconds, min(FIRST_REST * 2**doublings, LONGEST_REST))
-        if not seconds:
+                rest_seconds = max(rest_seconds, min(FIRST_REST * 2**doublings, LONGEST_REST))
+        if not rest_seconds:
             return
         if state.cause is None:
             state.rests += 1
             log.warning(
-                "%s rests after a failure (%s). It is probed in %.3g s.", call.upstream.name, call.error, seconds
+                "%s rests after a failure (%s). It is probed in %.3g s.", call.upstream.name, call.error, rest_seconds
             )
-        if is_news:
+        if is_new_failure:
             state.since = now
         state.cause = call.error
-        state.until = max(state.until, now + seconds)
+        state.until = max(state.until, now + rest_seconds)
 
     def summary(self) -> dict[str, dict[str, object]]:
         """Return what a health check shows of each upstream."""

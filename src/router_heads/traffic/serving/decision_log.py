@@ -51,10 +51,14 @@ def _timestamp(seconds: float) -> str:
 
 
 class DecisionLog:
-    def __init__(self, path: Path, count_loss: Callable[[], None], *, with_text: bool, is_shadow_fair: bool) -> None:
-        """`with_text` logs the requests and answers too. `count_loss` is called for each line that is lost.
+    """Appends the server's lines to a JSONL file. A line that cannot be written is counted, and fails no answer."""
 
-        The drawn requests are a fair sample for choosing plans only if the shadow asks every model.
+    def __init__(self, path: Path, count_loss: Callable[[], None], *, with_text: bool, is_shadow_fair: bool) -> None:
+        """Create the file if it is missing, and raise if it cannot be written.
+
+        `with_text` logs the requests and answers too. `count_loss` is called for each line that is lost.
+        `is_shadow_fair` tells whether the shadow asks every model, since only then are the drawn requests a fair sample
+        for choosing plans.
         """
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +73,7 @@ class DecisionLog:
         self._waiting: set[asyncio.Future[bool]] = set()
 
     async def add_decision(self, record: RequestRecord) -> None:
+        """Append the line of a request that has ended, with its decision, cost and calls."""
         fields = {
             "router": record.served.version,
             "decision": record.decision,
@@ -87,13 +92,16 @@ class DecisionLog:
         await self._add(self._line(record, fields, record.calls))
 
     async def add_shadow(self, record: RequestRecord, calls: list[Call], resting: list[str]) -> None:
+        """Append the line of the shadow's calls for a request. `resting` names the upstreams that it passed over."""
         fields: dict[str, Any] = {"shadow": True}
         if resting:
             fields[RESTING] = resting
         reference = record.served.reference
-        alone = reference and cost_alone(reference, [*record.calls, *calls])
-        if alone and alone not in (call.cost for call in (*record.calls, *calls) if call.upstream == reference):
-            fields["reference_alone"] = alone
+        reference_cost = reference and cost_alone(reference, [*record.calls, *calls])
+        # It is logged only where it differs from the cost of the reference's call, which a shared cache may lower.
+        call_costs = (call.cost for call in (*record.calls, *calls) if call.upstream == reference)
+        if reference_cost and reference_cost not in call_costs:
+            fields["reference_alone"] = reference_cost
         await self._add(self._line(record, fields, calls))
 
     async def add_feedback(self, feedback: Feedback) -> bool:
@@ -102,6 +110,7 @@ class DecisionLog:
         return await self._add(line | {"feedback": True, "correct": feedback.correct, "calls": []})
 
     def _line(self, record: RequestRecord, fields: dict[str, Any], calls: list[Call]) -> dict[str, Any]:
+        """Return a line with these fields and calls, and with the fields that a decision and its shadow share."""
         line = {
             DECISION_MARKER: DECISION_VERSION,
             "id": record.id,
@@ -133,10 +142,12 @@ class DecisionLog:
         return line
 
     def _lose(self, cause: str) -> None:
+        """Count a lost line, and warn of its cause."""
         self._count_loss()
         warn_sparingly("Lines of the log are being lost: %s. Requests are answered all the same.", cause)
 
     def _write(self, line: dict[str, Any]) -> bool:
+        """Append a line to the file, and tell whether that worked. This runs in the log's thread."""
         try:
             _append(self.path, b"".join([*json_parts(line), b"\n"]))
         except OSError as error:
@@ -147,7 +158,7 @@ class DecisionLog:
     async def _add(self, line: dict[str, Any]) -> bool:
         """Append a line, and return False if it is known to be lost.
 
-        Unless the disk is slow, it is in the file when this returns, even after a kill.
+        Unless the disk is slow, the line is in the file when this returns, and so survives if the server is killed.
         """
         if len(self._waiting) >= MOST_WAITING:
             self._lose("the disk is too slow")
@@ -159,4 +170,5 @@ class DecisionLog:
         return not written.done() or written.result()
 
     def close(self) -> None:
+        """Wait until the lines in the queue are written."""
         self._thread.shutdown()

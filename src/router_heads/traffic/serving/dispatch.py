@@ -1,7 +1,8 @@
 """Makes the calls for one request: those that the router's plan asks for, and others where a model fails.
 
 `Dispatcher.routed` follows the plan to the model that should answer, tries that one and then its stand-ins, and gives
-up with the most useful error. The rules of failover, which only read the request's record, come after the class.
+up with the most useful error. The rules of failover, which only read the request's record, come after the class. An
+upstream is *resting* while its circuit breaker keeps requests away from it.
 """
 
 import time
@@ -59,7 +60,7 @@ class Dispatcher:
             await self._pass_on_failure(moderation)
 
     async def pinned(self, upstream: Upstream) -> None:
-        """Answer a request that the client sent to one model, or whose history only that has. No other stands in."""
+        """Answer a request from the one upstream that can: the client named it, or it alone has the history."""
         call = self._start(upstream, even_if_resting=True)
         assert call
         try:
@@ -86,11 +87,14 @@ class Dispatcher:
             record.departure = UNDECIDED
             cause = "it could not read the input" if isinstance(error, InputError) else type(error).__name__
             warn_sparingly("The router made no decision (%s), so the request was escalated.", cause)
-        others = [upstream for upstream in record.served.fallbacks if not chosen or upstream.name != chosen.name]
-        return [chosen, *others] if chosen else others
+        stand_ins = [upstream for upstream in record.served.fallbacks if not chosen or upstream.name != chosen.name]
+        return [chosen, *stand_ins] if chosen else stand_ins
 
     async def _follow_plan(self) -> Upstream | None:
-        """Return the upstream whose answer is to be used, or None if one that the plan must hear is resting."""
+        """Make the calls that the plan needs in order to decide, and return the upstream whose answer it chooses.
+
+        Return None if an upstream whose answer the plan needs is resting.
+        """
         served = self.record.served
         if self.record.is_control:
             await try_plan(self.record, self.threads)
@@ -113,6 +117,7 @@ class Dispatcher:
         return served.by_model[step.model]
 
     async def _step(self, stepper: Stepper, answer: Any = None) -> Step:
+        """Return the plan's next step, and add the time that it took to the record."""
         started = time.perf_counter()
         try:
             return await stepper(answer)
@@ -122,17 +127,20 @@ class Dispatcher:
     # Trying the candidates
 
     async def _answer_from_any(self, candidates: list[Upstream]) -> bool:
-        """Take the candidates in turn, and ask those that are resting only when nothing else is left."""
+        """Try the candidates in turn until one answers. Those that are resting are asked only if no other is left."""
         record = self.record
-        unused = {call.upstream: call for call in record.calls if call.whole}
+        unused_answers = {call.upstream: call for call in record.calls if call.whole}
         while True:
             askable = _next_to_ask(record, candidates)
             awake = [upstream for upstream in askable if upstream.name not in record.resting]
-            at_hand = [upstream for upstream in candidates if upstream in unused]
-            # An answer that is already there goes before the candidates below it, but not before a 4xx's one more try.
-            goes_first = at_hand and (not awake or candidates.index(at_hand[0]) < candidates.index(awake[0]))
-            if goes_first and not (awake and _is_owed_a_try(record)):
-                is_answered = await self._send_if_answered(unused.pop(at_hand[0]))
+            already_answered = [upstream for upstream in candidates if upstream in unused_answers]
+            # An answer that is already there goes before the candidates below it, but not before the try that the
+            # reference is owed after a cheap model's 4xx.
+            answer_ranks_first = already_answered and (
+                not awake or candidates.index(already_answered[0]) < candidates.index(awake[0])
+            )
+            if answer_ranks_first and not (awake and _is_owed_a_try(record)):
+                is_answered = await self._send_if_answered(unused_answers.pop(already_answered[0]))
             elif askable:
                 is_answered = await self._try((awake or askable)[0], even_if_resting=not awake)
             else:
@@ -141,7 +149,7 @@ class Dispatcher:
                 return True
 
     async def _try(self, upstream: Upstream, *, even_if_resting: bool) -> bool:
-        """Ask one candidate. Of its failures, only moderation is raised."""
+        """Ask one candidate, and tell whether the client got a reply. Of its failures, only moderation is raised."""
         call = self._start(upstream, even_if_resting=even_if_resting)
         try:
             return call is not None and await self._answer_from(call)
@@ -153,7 +161,7 @@ class Dispatcher:
     # One call
 
     def _start(self, upstream: Upstream, *, even_if_resting: bool = False) -> Call | None:
-        """Return a new call, or None if the upstream is resting."""
+        """Add a new call to the record and return it, or note that the upstream is resting and return None."""
         call = Call(upstream)
         resting = self.record.resting
         even_if_resting = even_if_resting or upstream is _owner_of_tool_loop(self.record)
@@ -167,6 +175,7 @@ class Dispatcher:
         return call
 
     async def _answer_from(self, call: Call) -> bool:
+        """Make a call, streamed if the client asked for that, and tell whether the client got a reply."""
         if self.record.request.is_streamed:
             return await self._stream(call)
         await self._ask(call)
@@ -188,6 +197,10 @@ class Dispatcher:
         return self.record.is_pinned or self.record.request.sent.is_silent_end(call.finish_reason)
 
     async def _send_if_answered(self, call: Call) -> bool:
+        """Send a finished call's answer, or a better model's if it is unusable, and tell whether one was sent.
+
+        An empty reply is usually not sent, but kept in case no other model does better.
+        """
         if call.whole is None:
             return False
         if chat.has_answer(call.whole.view) or self._takes_empty_reply(call):
@@ -199,11 +212,12 @@ class Dispatcher:
         return False
 
     async def _check(self, call: Call) -> None:
+        """Note on the call why its answer is plainly unusable, if answers are checked and this one is."""
         if self.record.checks_answers and call.message:
             call.unusable = await self.threads.why_unusable(self.record.request, call.message)
 
     async def _escalate_if_unusable(self, call: Call) -> bool:
-        """Ask a better model in place of an unusable answer. If that one cannot answer, the first answer stands."""
+        """Ask a better model if the call's answer is unusable, and tell whether the client got that model's reply."""
         record = self.record
         await self._check(call)
         better = record.served.stand_in_for_unusable
@@ -213,7 +227,10 @@ class Dispatcher:
         return await self._try(better, even_if_resting=False)
 
     async def _stream(self, call: Call) -> bool:
-        """Relay a call's stream, and raise if the upstream failed before the client saw any of it."""
+        """Relay a call's stream, and tell whether the client got a reply.
+
+        Raise if the upstream failed before the client saw any of it.
+        """
 
         def note_beginning() -> None:
             if call.seconds is None:  # a probe need not wait for the end of a long stream
@@ -256,12 +273,16 @@ class Dispatcher:
     # When no model has answered
 
     async def _give_up(self) -> None:
+        """Send the best that is left: an upstream's refusal of the request, an empty reply, or an error of our own.
+
+        Only the reference's empty reply goes before a refusal.
+        """
         refusal = _refusal_to_pass_on(self.record)
-        empty = _best_empty_call(self.record, list(self._empty_replies))
-        if refusal and (empty is None or empty.upstream is not self.record.served.reference):
+        empty_call = _best_empty_call(self.record, list(self._empty_replies))
+        if refusal and (empty_call is None or empty_call.upstream is not self.record.served.reference):
             await self.reply.pass_on_error(refusal)
-        elif empty:
-            await self._empty_replies[empty]()
+        elif empty_call:
+            await self._empty_replies[empty_call]()
         else:
             await self.reply.send_failure(_nobody_answered(self.record))
 
@@ -286,16 +307,17 @@ def _is_refused(call: Call) -> bool:
 
 
 def _owner_of_tool_loop(record: RequestRecord) -> Upstream | None:
-    """Return the upstream whose tool call the request answers. Any other may refuse the request for that alone."""
+    """Return the upstream whose tool call the request answers, or None. Any other may refuse it for that alone."""
     return record.stays_with if record.request.turn.is_in_tool_loop else None
 
 
 def _is_about_the_request(call: Call) -> bool:
+    """Tell whether a call failed with an error that blames the request, and not the upstream or its key."""
     return call.reply is not None and call.reply.is_about_the_request
 
 
 def _refusal_of_the_reference(record: RequestRecord) -> ErrorReply | None:
-    """Return the error that the request would have got without a router."""
+    """Return the reference's refusal of the request, which the client would have got without a router, or None."""
     reference_calls = (call for call in record.calls if call.upstream is record.served.reference)
     return next((call.reply for call in reference_calls if _is_about_the_request(call)), None)
 
@@ -311,7 +333,10 @@ def _calls_after_cheap_refusal(record: RequestRecord) -> list[Call] | None:
 
 
 def _is_owed_a_try(record: RequestRecord) -> bool:
-    """No wording tells whether a cheap model's 4xx would be every model's, so the reference gets one try to say."""
+    """Tell whether the latest call is the first 4xx, from a cheap model, so that the reference is to be asked next.
+
+    No wording tells whether a cheap model's 4xx would be every model's, so the reference gets one try to show that.
+    """
     return _calls_after_cheap_refusal(record) == []
 
 
@@ -331,27 +356,32 @@ def _next_to_ask(record: RequestRecord, candidates: Sequence[Upstream]) -> list[
 
 
 def _refusal_to_pass_on(record: RequestRecord) -> ErrorReply | None:
-    """Return the upstream's own error, if the request is at fault: the reference says so, or all that were asked."""
+    """Return an upstream's error if the request is at fault, or else None.
+
+    It is at fault if the reference says so, or every failed call does. In a tool loop, only the loop's upstream counts.
+    """
     failed = [call for call in record.failed if call.error != NO_LOGPROBS]
     owner = _owner_of_tool_loop(record)
-    if owner:  # what the others say of its signatures must not end a loop that a retry could go on with
+    if owner:  # the others may reject its signatures, which must not end a loop that a retry could continue
         return next((call.reply for call in failed if call.upstream is owner and _is_about_the_request(call)), None)
-    unanimous = failed[-1].reply if failed and all(map(_is_about_the_request, failed)) else None
-    return _refusal_of_the_reference(record) or unanimous
+    unanimous_refusal = failed[-1].reply if failed and all(map(_is_about_the_request, failed)) else None
+    return _refusal_of_the_reference(record) or unanimous_refusal
 
 
-def _best_empty_call(record: RequestRecord, empty: list[Call]) -> Call | None:
-    """Return a call whose empty reply beats an error, since it is the model's own doing and not its provider's.
+def _best_empty_call(record: RequestRecord, empty_calls: list[Call]) -> Call | None:
+    """Return a call whose empty reply beats an error, since the model and not its provider caused it, or None.
 
-    That holds for the reference's, for one that was cut off at the client's limit, and if all gave one.
+    That is the reference's, or else one that was cut off at the client's limit, or else any if no call failed
+    otherwise.
     """
-    of_the_reference = [call for call in empty if call.upstream is record.served.reference]
-    at_the_limit = [call for call in empty if chat.means_token_limit(call.finish_reason)]
-    unanimous = empty if all(call.error == EMPTY for call in record.failed) else []
-    return next(iter(of_the_reference + at_the_limit + unanimous), None)
+    reference_calls = [call for call in empty_calls if call.upstream is record.served.reference]
+    cut_off_calls = [call for call in empty_calls if chat.means_token_limit(call.finish_reason)]
+    unanimous = empty_calls if all(call.error == EMPTY for call in record.failed) else []
+    return next(iter(reference_calls + cut_off_calls + unanimous), None)
 
 
 def _nobody_answered(record: RequestRecord) -> RefusalError:
+    """Return our error for a request that no model answered. Its status is 502, unless the failures share a cause."""
     failed = record.failed
     reasons = {call.error for call in failed if call.error != NO_LOGPROBS and not _is_about_the_request(call)}
     if reasons == {"429"}:

@@ -56,10 +56,10 @@ _PATHS = (
 )
 
 
-async def _until_client_leaves(left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
-    """Cancel the work once the client has left."""
+async def _until_client_leaves(client_left: Awaitable[Any], work: Coroutine[Any, Any, None]) -> None:
+    """Run the work, and cancel it if `client_left` completes first."""
     task = asyncio.create_task(work)
-    watcher = asyncio.ensure_future(left)
+    watcher = asyncio.ensure_future(client_left)
     watcher.add_done_callback(lambda _: task.cancel())
     try:
         with suppress(asyncio.CancelledError):
@@ -103,6 +103,7 @@ class Service:
 
     @asynccontextmanager
     async def running(self, _: object) -> AsyncIterator[None]:
+        """Keep the HTTP client open and watch the router's folder while the server runs, and close all afterwards."""
         async with self._client:
             watching = asyncio.create_task(self.active.watch())
             yield
@@ -114,6 +115,7 @@ class Service:
             self._log.close()
 
     async def _open_record(self, http_request: Request, protocol: WireProtocol) -> RequestRecord:
+        """Read a request and return its new record, for the upstream that it names or for the router."""
         request = await self._threads.read(http_request, protocol, self.settings.max_body_bytes)
         upstream = self._upstream_named(chat.model_of(request.body))
         if upstream:
@@ -133,12 +135,12 @@ class Service:
                 pinned = record.stays_with if record.is_pinned else None
                 work = dispatcher.pinned(pinned) if pinned else dispatcher.routed()
                 await _until_client_leaves(http_request.receive(), work)
-                end = CANCELLED
+                end = CANCELLED  # which counts only if the client left before the reply settled the request
             finally:
                 await self._settle(record, end)  # unless the reply has done so
 
     async def count_tokens(self, protocol: WireProtocol, http_request: Request) -> Response:
-        """Have the conversation's option count a request's tokens, or else the plan's last model."""
+        """Return the count of a request's tokens, from its conversation's upstream or else the plan's last model."""
         with self._admitted(http_request, protocol):
             record = await self._open_record(http_request, protocol)
             served = record.served
@@ -153,6 +155,7 @@ class Service:
 
     @contextmanager
     def _admitted(self, request: Request, protocol: WireProtocol) -> Iterator[None]:
+        """Count a request as open during the block. Refuse it if it has no access, or if too many are open."""
         self.access.require(request, protocol)
         if self._open >= self.settings.max_requests:
             raise RefusalError(429, "too_many_requests", f"{self._open:,} requests are open, which is the limit.")
@@ -169,15 +172,15 @@ class Service:
             raise invalid_request(f"`model` must be a name, such as {ROUTER!r}.", "model")
         if model == ROUTER:
             return None
-        named = upstreams.get(model) or self.active.served.by_model.get(model)
+        named_upstream = upstreams.get(model) or self.active.served.by_model.get(model)
         options = [upstream for upstream in upstreams.values() if upstream.model == model]
         if len(options) > 1:  # a model at several efforts is asked for by the name of one
             options = [upstream for upstream in options if not upstream.option.has_settings]
-        named = named or next(iter(options), None)
-        if named is None:
+        named_upstream = named_upstream or next(iter(options), None)
+        if named_upstream is None:
             message = f"There is no model {listing([model])}. Ask for one of {listing([ROUTER, *upstreams], 50)}."
             raise RefusalError(404, "model_not_found", message, "model")
-        return named
+        return named_upstream
 
     async def _settle(self, record: RequestRecord, end: str) -> None:
         """Count and log a request that has ended, and start its shadow. Only the first call does so."""
@@ -196,6 +199,7 @@ class Service:
             await self._log.add_decision(record)
 
     def _note_missing_category(self, record: RequestRecord) -> None:
+        """Count and warn of a request that lacks the category which the router reads."""
         served = record.served
         if served.router.reader.reads_category and not (record.stays_with or record.request.category.strip()):
             self.metrics.without_category.inc()
@@ -203,7 +207,7 @@ class Service:
             warn_sparingly(message, served.router.category_caution)
 
     async def _next_step(self, served: ServedRouter, stepper: Stepper, answers: Document) -> Step:
-        """Return the step that follows these answers. As for a chat, one that lacks a needed logprob is escalated."""
+        """Return the plan's step that follows these answers. An answer that lacks a needed logprob is escalated."""
         step = await stepper(None)
         while not step.final and served.by_model[step.model].name in answers:
             answer = answers[served.by_model[step.model].name]
@@ -226,7 +230,8 @@ class Service:
                 raise invalid_request(f"`answers` takes answers of {listing(names)}.", "answers")
             settled = None if answers else record.settled_choice
             if settled:
-                return _step_response(settled[0], Step(settled[0].name, call=True, final=True), needs=[])
+                upstream, _ = settled
+                return _step_response(upstream, Step(upstream.name, call=True, final=True), needs=[])
             try:
                 step = await self._next_step(served, self._threads.stepper(served.router, request), answers)
             except InputError as error:
@@ -248,23 +253,26 @@ class Service:
             self.metrics.feedback.inc()
             return json_response(feedback._asdict())
 
-    def _model(self, name: str, request: Request) -> dict[str, Any]:
+    def _model_entry(self, name: str, request: Request) -> dict[str, Any]:
+        """Return a model's entry for `/v1/models`, in Anthropic's or OpenAI's shape as the request suggests."""
         if _protocol_of(request) is messages:
             return messages.model_document(name, self._started)
         return {"id": name, "object": "model", "created": self._started, "owned_by": "router-heads"}
 
     async def models(self, request: Request) -> Response:
+        """List the router and every upstream as models."""
         self.access.require(request, _protocol_of(request))
-        models = [self._model(name, request) for name in (ROUTER, *self.active.upstreams)]
+        models = [self._model_entry(name, request) for name in (ROUTER, *self.active.upstreams)]
         return json_response({"object": "list", "data": models, "has_more": False})
 
     async def model(self, request: Request) -> Response:
+        """Describe one model, or refuse a name that the server does not know."""
         self.access.require(request, _protocol_of(request))
-        self._upstream_named(request.path_params["name"])
-        return json_response(self._model(request.path_params["name"], request))
+        self._upstream_named(request.path_params["name"])  # which refuses an unknown name
+        return json_response(self._model_entry(request.path_params["name"], request))
 
     async def health(self, request: Request) -> Response:
-        """A probe without the key learns only that the server is up."""
+        """Return the health check. A probe without the key learns only that the server is up."""
         try:
             self.access.require(request, _protocol_of(request))
         except RefusalError:
@@ -272,6 +280,7 @@ class Service:
         return json_response(self.metrics.health())
 
     async def prometheus(self, request: Request) -> Response:
+        """Return the metrics in Prometheus's text format."""
         self.access.require(request, _protocol_of(request))
         return Response(self.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -294,6 +303,7 @@ def _protocol_of(request: Request) -> WireProtocol:
 
 
 def _as_refusal(error: Exception) -> RefusalError:
+    """Return any exception as an error for the client. An unexpected one is a 500 that shows no detail."""
     if isinstance(error, RefusalError):
         return error
     if isinstance(error, HTTPException):

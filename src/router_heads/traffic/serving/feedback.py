@@ -13,12 +13,14 @@ _ID = re.compile(rf"[0-9a-f]{{{2 * ID_BYTES}}}")
 
 
 class Feedback(NamedTuple):
+    """A client's verdict on one answer."""
+
     id: str  # of the request that was answered
     correct: float  # from 0 to 1
 
 
 async def read_feedback(request: Request) -> Feedback:
-    """Return the feedback of a request. The id is not looked up, since another server may have given it."""
+    """Read and check the feedback in a request. Its id is not looked up, since another server may have given it."""
     body = json_body(await read_content(request, MOST_BYTES))
     request_id = body.get("id")
     correct = body.get("correct")

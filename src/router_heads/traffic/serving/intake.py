@@ -1,4 +1,4 @@
-"""Opens the record of each request, with what its conversation has settled, and tells the memory how it went."""
+"""Opens each request's record, with what is remembered of its conversation, and updates that memory afterwards."""
 
 from collections.abc import Iterable
 
@@ -15,6 +15,7 @@ from router_heads.wire.protocols import GATEWAY_ADVICE, WireProtocol
 
 
 def _require_served(upstreams: Iterable[Upstream], protocol: WireProtocol) -> None:
+    """Refuse the request unless every one of these upstreams serves its protocol."""
     lacking = [upstream for upstream in upstreams if not upstream.serves(protocol)]
     if not lacking:
         return
@@ -28,6 +29,8 @@ def _require_served(upstreams: Iterable[Upstream], protocol: WireProtocol) -> No
 
 
 class Intake:
+    """Joins requests to the memory of conversations, before and after they are answered."""
+
     def __init__(self, memory: Memory, settings: ServeSettings) -> None:
         self._memory = memory
         self._settings = settings
@@ -61,10 +64,12 @@ class Intake:
             stays_with = None
             models = [served.router.reference] if arm == CONTROL_ARM else served.router.models
             _require_served((served.by_model[model] for model in models), request.protocol)
-        elif stays_with == served.upstreams[stays_with.name]:  # or else it keeps the settings of an earlier export
+        elif stays_with == served.upstreams[stays_with.name]:
+            # Take this export's equal object, since upstreams are later compared by identity. One that differs keeps
+            # the settings of an earlier export.
             stays_with = served.upstreams[stays_with.name]
-        is_held = request.turn.held_history is not None
-        if is_held and stays_with is None:
+        has_held_history = request.turn.held_history is not None
+        if has_held_history and stays_with is None:
             message = (
                 "The request goes on from a reply that this server does not remember, so it cannot tell which "
                 "upstream holds that. Send the whole conversation, or name that upstream as the model."
@@ -81,11 +86,11 @@ class Intake:
             was_decided=recalled.was_decided,
             has_side_effects=request.has_provider_tools and not self._settings.allow_provider_tools,
             checks_answers=served.escalates_unusable or self._settings.escalate_unusable,
-            departure=CONTINUED if is_held else None,
+            departure=CONTINUED if has_held_history else None,
         )
 
     def remember(self, record: RequestRecord) -> None:
-        """Keep the conversation with the upstream that has answered, and note on the record how it got there."""
+        """Remember which upstream answered the conversation, and note on the record whether its model has changed."""
         kept = record.kept
         conversation = record.conversation
         if kept is None or record.end in (FAILED, REFUSED):

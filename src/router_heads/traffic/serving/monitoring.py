@@ -47,14 +47,17 @@ def warn_sparingly(message: str, *names: str) -> None:
 
 
 def _samples(metric: Counter | Histogram, ending: str) -> list[Sample]:
+    """Return a metric's samples whose names have this ending, such as `_total` or `_sum`."""
     return [sample for family in metric.collect() for sample in family.samples if sample.name.endswith(ending)]
 
 
 def _total(metric: Counter | Histogram, ending: str = "_total") -> float:
+    """Return the sum of a metric's samples with this ending, over all labels."""
     return float(sum(sample.value for sample in _samples(metric, ending)))
 
 
 def _totals_by(counter: Counter, label: str) -> dict[str, float]:
+    """Return a counter's total for each value of one label."""
     totals: dict[str, float] = {}
     for sample in _samples(counter, "_total"):
         totals[sample.labels[label]] = totals.get(sample.labels[label], 0) + sample.value
@@ -62,19 +65,23 @@ def _totals_by(counter: Counter, label: str) -> dict[str, float]:
 
 
 def _counts_by(counter: Counter, label: str) -> dict[str, int]:
+    """Return a counter's total for each value of one label, as an integer."""
     return {name: int(total) for name, total in _totals_by(counter, label).items()}
 
 
 def _mean(histogram: Histogram) -> float | None:
+    """Return the mean of a histogram's observations, or None if it has none."""
     count = _total(histogram, "_count")
     return _total(histogram, "_sum") / count if count else None
 
 
-def _or_none(value: float) -> float | None:
+def _nan_as_none(value: float) -> float | None:
+    """Return None in place of NaN, which JSON lacks."""
     return None if math.isnan(value) else value
 
 
 def _warn_of_price(call: Call) -> None:
+    """Warn if a call shows that its upstream's price is wrong or lacks a rate for the cache."""
     model = call.upstream.name
     price = call.upstream.price
     if call.lacks_cache_price:
@@ -88,12 +95,14 @@ def _warn_of_price(call: Call) -> None:
 
 
 class Metrics:
+    """The server's counts of requests, calls, costs and times, for `/metrics` and `/health`."""
+
     def __init__(self, active: ActiveRouter, breakers: CircuitBreakers, memory: Memory) -> None:
         self.reference = ReferenceCost()
         self._memory = memory
         self._active = active
         self._breakers = breakers
-        self._cost_without_reference = 0.0  # of the routed requests for which the reference's is unknown
+        self._cost_without_reference = 0.0  # of the routed requests whose reference cost is unknown
         self._registry = CollectorRegistry()
         self.requests = self._counter("requests", "Requests, by decision and by how they ended.", "decision", "end")
         self.refusals = self._counter("refusals", "Requests that the server itself refused.", "code")
@@ -121,54 +130,71 @@ class Metrics:
         resting = self._gauge("upstream_resting", "1 while an upstream rests after failures.", "model")
         for name in active.upstreams:
             resting.labels(name).set_function(partial(breakers.is_resting, name))
-        self._watch("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
-        self._watch("saving_low", "The low end of its 95% interval, or NaN.", lambda: self._saving_interval()[0])
-        self._watch("saving_high", "The high end of that interval, or NaN.", lambda: self._saving_interval()[1])
-        self._watch("conversations", "Those that the server remembers.", lambda: len(memory))
-        self._watch("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
-        self._watch("last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate)
-        self._watch(
+        self._live_gauge("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
+        self._live_gauge("saving_low", "The low end of its 95% interval, or NaN.", lambda: self._saving_interval()[0])
+        self._live_gauge("saving_high", "The high end of that interval, or NaN.", lambda: self._saving_interval()[1])
+        self._live_gauge("conversations", "Those that the server remembers.", lambda: len(memory))
+        self._live_gauge("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
+        self._live_gauge(
+            "last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate
+        )
+        self._live_gauge(
             "do_not_route",
             "1 while the plan in service has that verdict.",
             lambda: active.served.router.verdict == DO_NOT_ROUTE,
         )
-        self._watch("export_refused", "1 while the folder holds what cannot be served.", lambda: bool(active.problem))
+        self._live_gauge(
+            "export_refused", "1 while the folder holds what cannot be served.", lambda: bool(active.problem)
+        )
 
-    def _counter(self, name: str, words: str, *labels: str) -> Counter:
-        return Counter(f"router_{name}", words, labels, registry=self._registry)
+    def _counter(self, name: str, description: str, *labels: str) -> Counter:
+        return Counter(f"router_{name}", description, labels, registry=self._registry)
 
-    def _histogram(self, name: str, words: str, *labels: str) -> Histogram:
-        return Histogram(f"router_{name}", words, labels, registry=self._registry, buckets=_BUCKETS)
+    def _histogram(self, name: str, description: str, *labels: str) -> Histogram:
+        return Histogram(f"router_{name}", description, labels, registry=self._registry, buckets=_BUCKETS)
 
-    def _gauge(self, name: str, words: str, *labels: str) -> Gauge:
-        return Gauge(f"router_{name}", words, labels, registry=self._registry)
+    def _gauge(self, name: str, description: str, *labels: str) -> Gauge:
+        return Gauge(f"router_{name}", description, labels, registry=self._registry)
 
-    def _watch(self, name: str, words: str, value: Callable[[], float]) -> None:
-        self._gauge(name, words).set_function(value)
+    def _live_gauge(self, name: str, description: str, value: Callable[[], float]) -> None:
+        """Add a gauge whose value is computed each time that the metrics are read."""
+        self._gauge(name, description).set_function(value)
 
     def _known_saving(self) -> float:
+        """Return the saving on those requests of which both costs are known."""
         return saving(_total(self.routed_cost), _total(self.reference_cost))
 
     def _all_routed_cost(self) -> float | None:
+        """Return what all routed requests cost, or None if the cost of any answer is unknown."""
         is_known = ROUTED_COST not in _counts_by(self.unknown_answers, "of")
         return _total(self.routed_cost) + self._cost_without_reference if is_known else None
 
     def _all_reference_cost(self) -> Total | None:
-        """The shadow's total covers the requests whose own cost is known, and so holds only if that is all of them."""
-        unknown = _counts_by(self.unknown_answers, "of")
-        lacks_estimates = REFERENCE_COST in unknown
-        by_shadow = None if ROUTED_COST in unknown else self.reference.by_shadow(is_last_resort=lacks_estimates)
-        if by_shadow or lacks_estimates:
-            return by_shadow
+        """Return what the reference would have cost for all routed requests, or None if that is unknown.
+
+        The shadow's total goes before the sum of estimates. It covers only the requests whose routed cost is known, and
+        so is used only if that is all of them.
+        """
+        unknown_costs = _counts_by(self.unknown_answers, "of")
+        lacks_estimates = REFERENCE_COST in unknown_costs
+        shadow_total = (
+            None if ROUTED_COST in unknown_costs else self.reference.by_shadow(is_last_resort=lacks_estimates)
+        )
+        if shadow_total or lacks_estimates:
+            return shadow_total
         return self.reference.by_estimates(_total(self.reference_cost))
 
     def _saving(self) -> float:
-        """Answers of unknown cost are often one model's, so the saving on the rest would be a biased figure."""
+        """Return the saving on all routed requests, or NaN if either cost is unknown.
+
+        Answers of unknown cost are often one model's, so the saving on the rest would be a biased figure.
+        """
         cost = self._all_routed_cost()
         reference = self._all_reference_cost()
         return math.nan if cost is None or reference is None else saving(cost, reference.cost)
 
     def _saving_interval(self) -> tuple[float, float]:
+        """Return the low and high ends of the saving's 95% interval, or two NaNs if it has none."""
         cost = self._all_routed_cost()
         reference = self._all_reference_cost()
         if cost is None or reference is None or reference.margin is None:
@@ -179,6 +205,7 @@ class Metrics:
         return self._active.served.router.router.drift()
 
     def count_call(self, call: Call, served: ServedRouter, purpose: str) -> None:
+        """Count a call with its time, cost and tokens. `purpose` is `REPLY` or `SHADOW`."""
         model = call.upstream.name
         self.calls.labels(model, purpose, call.error or "ok").inc()
         self.call_seconds.labels(model).observe(call.seconds or 0)
@@ -201,7 +228,10 @@ class Metrics:
         _warn_of_price(call)
 
     def _count_cost(self, record: RequestRecord) -> None:
-        """A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown."""
+        """Add a routed request's cost and the reference's estimated cost to their sums.
+
+        A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown.
+        """
         cost = record.cost
         estimated = estimate(record)
         reference_cost = estimated.cost
@@ -220,6 +250,7 @@ class Metrics:
                 self.unknown_answers.labels(REFERENCE_COST).inc()
 
     def count(self, record: RequestRecord, seconds: float) -> None:
+        """Count a request that has ended after these seconds, with its calls and, if it was routed, its cost."""
         self.requests.labels(record.decision, record.end).inc()
         self.request_seconds.observe(seconds)
         for call in record.calls:
@@ -237,7 +268,7 @@ class Metrics:
         self._count_cost(record)
 
     def _sent_warning(self) -> str | None:
-        """Warn where a plan's figures count on escalations that did not happen."""
+        """Return a warning if unusable answers were sent though the plan's figures count on their escalation."""
         sent = _counts_by(self.unusable, "action").get(SENT)
         if not (sent and self._active.served.escalates_unusable):
             return None
@@ -246,10 +277,14 @@ class Metrics:
         )
 
     def text(self) -> bytes:
+        """Return all metrics in Prometheus's text format."""
         return generate_latest(self._registry)
 
     def _costs(self) -> dict[str, Any]:
-        """A sum is None once one of its terms is unknown. `known` has the sums over the other requests."""
+        """Return the health check's fields about cost and saving.
+
+        A sum is None once one of its terms is unknown. `known` has the sums over the other requests.
+        """
         reference = self._all_reference_cost()
         low, high = self._saving_interval()
         has_saving = not math.isnan(self._saving())
@@ -259,7 +294,7 @@ class Metrics:
         return {
             "cost": self._all_routed_cost(),
             "reference_cost": reference and reference.cost,
-            "saving": _or_none(self._saving()),
+            "saving": _nan_as_none(self._saving()),
             "saving_interval": None if math.isnan(low) else [low, high],
             "saving_basis": reference.basis if reference and has_saving else None,
             "saving_unknown": None
@@ -271,11 +306,12 @@ class Metrics:
                 "requests": int(_total(self.known_requests)),
                 "cost": cost,
                 "reference_cost": reference_cost,
-                "saving": _or_none(self._known_saving()),
+                "saving": _nan_as_none(self._known_saving()),
             },
         }
 
     def health(self) -> dict[str, Any]:
+        """Return the body of `/health`: the active plan, its warnings, and the counts since the server started."""
         served = self._active.served
         drift = self._drift()
         return {
@@ -300,6 +336,6 @@ class Metrics:
             "upstreams": self._breakers.summary(),
             "mean_seconds": _mean(self.request_seconds),
             "mean_deciding_seconds": _mean(self.deciding_seconds),
-            "drift": drift._asdict() | {"call_rate": _or_none(drift.call_rate)},
+            "drift": drift._asdict() | {"call_rate": _nan_as_none(drift.call_rate)},
             "log_lines_lost": int(_total(self.lost_lines)),
         }

@@ -13,21 +13,21 @@ from router_heads.wire.protocols import PROTOCOLS
 log = logging.getLogger(__name__)
 
 
-def _contradicted(given: Settings, measured: Settings) -> list[str]:
-    """Return the fields that the config would send otherwise than they were measured."""
+def _contradicted(configured: Settings, measured: Settings) -> list[str]:
+    """Return the measured fields that the config would change or drop, and those that it would add."""
     expected = measured.applied({})
-    both = replace(given, drop=()).applied(expected)
-    after_dropping = replace(given, set={}).applied(expected)
-    return [name for name in both if not both[name] == expected.get(name) == after_dropping.get(name)]
+    after_setting = replace(configured, drop=()).applied(expected)
+    after_dropping = replace(configured, set={}).applied(expected)
+    return [name for name in after_setting if not after_setting[name] == expected.get(name) == after_dropping.get(name)]
 
 
-def _measured_on(protocol: str, given: Settings, facts: ModelFacts) -> Settings | None:
+def _measured_on(protocol: str, configured: Settings, facts: ModelFacts) -> Settings | None:
     """Return the settings that a protocol was measured with, or None if the option has some only for others.
 
     A field that a flag of `collect` gave the model counts as measured where the config sets it.
     """
     assert facts.option
-    flags = {name: value for name, value in (facts.asked_with or {}).items() if name in given.set}
+    flags = {name: value for name, value in (facts.asked_with or {}).items() if name in configured.set}
     if facts.option.covers(protocol):
         settings = facts.option.on(protocol)
         return replace(settings, set=flags | settings.set)
@@ -35,21 +35,24 @@ def _measured_on(protocol: str, given: Settings, facts: ModelFacts) -> Settings 
 
 
 def _require_same_effort(upstream: Upstream, measured: Option) -> None:
-    """Settings for a protocol that the log lacks cannot be checked, but they must name the effort that was measured.
+    """Raise if the config adds a protocol whose settings do not name a reasoning effort that was measured.
 
-    Without one, the client's effort or the provider's default would hold there.
+    Nothing else of such settings can be checked, since the log lacks the protocol. Without an effort, the client's or
+    the provider's default would hold there.
     """
 
     def efforts(settings: Mapping[str, Settings]) -> set[str]:
+        """Return the efforts that the protocols' settings name, with "" for settings that name none."""
         return {str(PROTOCOLS[name].effort(settings[name].set) or "") for name in settings if name in PROTOCOLS}
 
-    named = efforts(measured.settings) - {""}
-    added = {name: settings for name, settings in upstream.settings.items() if not measured.covers(name)}
-    if named and efforts(added) - named:
+    measured_efforts = efforts(measured.settings) - {""}
+    added_settings = {name: settings for name, settings in upstream.settings.items() if not measured.covers(name)}
+    if measured_efforts and efforts(added_settings) - measured_efforts:
         raise _contradiction(upstream, measured, "the effort")
 
 
 def _contradiction(upstream: Upstream, measured: Option, what: str) -> InputError:
+    """Return the error for a config that differs in `what` from the settings that were measured."""
     return InputError(
         f"{upstream.name!r} was measured with {measured.words}, and the config gives it {upstream.option.words}. "
         f"They differ in {what}, so the plan's figures would not hold. Leave that out of the config, which then sends "
@@ -67,13 +70,13 @@ def as_measured(upstream: Upstream, facts: ModelFacts) -> Upstream:
     if option is None:
         return upstream
     settings = dict(option.settings)
-    for protocol, given in upstream.settings.items():
-        measured = _measured_on(protocol, given, facts)
-        fields = [] if measured is None else _contradicted(given, measured)
-        if fields:
-            raise _contradiction(upstream, option, listing(fields))
+    for protocol, configured in upstream.settings.items():
+        measured = _measured_on(protocol, configured, facts)
+        contradicted_fields = [] if measured is None else _contradicted(configured, measured)
+        if contradicted_fields:
+            raise _contradiction(upstream, option, listing(contradicted_fields))
         measured = measured or Settings()
-        settings[protocol] = Settings(given.set | measured.set, tuple(sorted({*given.drop, *measured.drop})))
+        settings[protocol] = Settings(configured.set | measured.set, tuple(sorted({*configured.drop, *measured.drop})))
     _require_same_effort(upstream, option)
     if not option.has_settings:
         return upstream
@@ -94,5 +97,7 @@ def warn_of_differences(upstream: Upstream, facts: ModelFacts) -> None:
     for protocol, settings in upstream.settings.items():
         if not option.covers(protocol):
             log.warning("The settings of %s for %s are the config's, and were not measured.", name, protocol)
-        elif more := [path for path in settings.drop if path not in option.on(protocol).drop]:
-            log.warning("The config drops %s from requests to %s, which was measured with them.", listing(more), name)
+        elif newly_dropped := [path for path in settings.drop if path not in option.on(protocol).drop]:
+            log.warning(
+                "The config drops %s from requests to %s, which was measured with them.", listing(newly_dropped), name
+            )

@@ -36,11 +36,14 @@ ID_BYTES = 12
 
 
 def _header_text(name: str) -> str:
+    """Return a name percent-encoded, so that a header can carry it."""
     return quote(name, safe="/:@+", errors="replace")
 
 
 @dataclass
 class RequestRecord:
+    """All that is known of one request. It is filled in while the request is answered."""
+
     request: ClientRequest
     served: ServedRouter
     level: float | None  # the budget or tolerance that the client asked for
@@ -49,9 +52,9 @@ class RequestRecord:
     stays_with: Upstream | None = None  # the option that it names, or that has its conversation or tool loop
     was_decided: bool = False  # whether the plan has decided for it at an earlier request
     has_side_effects: bool = False  # whether it has tools that the provider runs, and no flag allows them
-    checks_answers: bool = False  # for whether they are plainly unusable
-    is_drawn: bool = False  # for the shadow's sample
-    arm: str | None = None  # of a canary
+    checks_answers: bool = False  # whether answers are checked for being plainly unusable
+    is_drawn: bool = False  # whether it is in the shadow's sample
+    arm: str | None = None  # its arm, if a canary is running
     # In the canary's control arm, the plan's calls as far as they are known, and whose answer it would keep.
     would_call: list[Upstream] = field(default_factory=list)
     would_keep: Upstream | None = None
@@ -59,29 +62,33 @@ class RequestRecord:
     time: float = field(default_factory=time.time)
     calls: list[Call] = field(default_factory=list)
     kept: Call | None = None  # the call whose answer the client gets
-    resting: list[str] = field(default_factory=list)  # the upstreams that were passed over for that
+    resting: list[str] = field(default_factory=list)  # the upstreams that were passed over, as they were resting
     # Calls that the token limit cut off before any text. The log has each as its model's answer, and as no failure.
     unanswered: list[Call] = field(default_factory=list)
-    departure: str | None = None  # why the plan was left, if no call failed
+    departure: str | None = None  # the decision's name, if the plan was not followed though no call failed
     deciding_seconds: float = 0.0
-    end: str | None = None
+    end: str | None = None  # how it ended, once it has
     # Its conversation as the answer left it.
-    earlier_input: float = 0.0  # the tokens of the turn before, which it repeats
-    changed_model: bool = False  # from the turn before
+    earlier_input: float = 0.0  # the input tokens of the turn before, which this request repeats
+    changed_model: bool = False  # whether another model answered the turn before
     is_all_the_references: bool = False  # whether the reference has given every answer so far
 
     @property
     def failed(self) -> list[Call]:
+        """The calls that ended in an error, but for one whose reply the client got."""
         return [call for call in self.calls if call.error and call is not self.kept]
 
     @property
     def decision(self) -> str:
+        """The word for how its model was chosen, as the header `x-router-decision` and the log give it."""
         if self.is_named:
             return NAMED
         if any(call.unusable for call in self.calls[:-1]):
             return UNUSABLE
-        passed_on = self.calls[-1] if self.end == REFUSED else None
-        failed = [call for call in self.failed if call.error not in (NO_LOGPROBS, CANCELLED) and call is not passed_on]
+        refusal_passed_on = self.calls[-1] if self.end == REFUSED else None
+        failed = [
+            call for call in self.failed if call.error not in (NO_LOGPROBS, CANCELLED) and call is not refusal_passed_on
+        ]
         if failed or self.resting or self.unanswered:
             return FAILOVER
         if self.departure:
@@ -110,11 +117,12 @@ class RequestRecord:
 
     @property
     def is_control(self) -> bool:
+        """Whether it is in a canary's control arm, which the reference answers."""
         return self.arm == CONTROL_ARM
 
     @property
     def settled_choice(self) -> tuple[Upstream, str] | None:
-        """The upstream that answers without the plan being followed and the decision's name, or None to follow it."""
+        """The upstream that answers without asking the plan, with the decision's name, or None if the plan decides."""
         if self.is_control:
             assert self.served.reference
             return self.stays_with or self.served.reference, CONTROL
@@ -122,7 +130,11 @@ class RequestRecord:
 
     @property
     def choice_without_cascade(self) -> tuple[Upstream, str] | None:
-        """The plan's last upstream and the decision's name, if the plan is a cascade that cannot run here."""
+        """The plan's last upstream, with the decision's name, if the plan is a cascade that cannot run, or else None.
+
+        It cannot run in the middle of a forgotten conversation, with tools that the provider runs, or in a protocol
+        that lacks the log-probabilities that it reads.
+        """
         router = self.served.router
         if router.reads and (self.was_decided or self.has_side_effects):
             return self.served.by_model[router.models[-1]], FORGOTTEN if self.was_decided else PROVIDER_TOOLS
@@ -133,13 +145,17 @@ class RequestRecord:
 
     @property
     def may_call_again(self) -> bool:
-        """Whether another model may get the request, and so do again whatever its provider's tools do."""
+        """Whether another model may get the request.
+
+        None may if it is pinned, or if its provider's tools may have run.
+        """
         if self.is_pinned:
             return False
         return not self.has_side_effects or not any(call.may_have_run for call in self.calls)
 
     @property
     def headers(self) -> dict[str, str]:
+        """The `x-router-` headers of the reply: its id, the decision, the models that were called, and any failures."""
         headers = {"x-router-id": self.id, "x-router-decision": self.decision}
         if self.calls:
             headers["x-router-model"] = _header_text((self.kept or self.calls[-1]).upstream.name)

@@ -1,7 +1,9 @@
 """Estimates what the reference alone would have cost for the routed requests, which is the other half of a saving.
 
-The reference would have had every turn of a conversation, and so a warm cache, and it writes at its own length. Each
-basis below counts its cache. Where none applies, the cost is unknown.
+The reference would have had every turn of a conversation, and so a warm cache, and it writes at its own length. A
+*basis* is the source of an estimate. Each basis below counts the reference's cache. Where none applies, the cost is
+unknown. A request's *size* is its cost at fixed, typical prices. A *hole* is a shadowed turn of which the reference's
+cost is unknown.
 """
 
 import math
@@ -24,10 +26,11 @@ LOG = "log"  # its tokens in the router's log, beside those of the model that an
 TOKENS = "tokens"  # the kept answer's tokens at its prices
 MEAN_COSTS = "mean costs"  # its mean cost in the router's log, where the server has no prices
 _WEAKEST_FIRST = (MEAN_COSTS, TOKENS, LOG, OWN_CALLS)
-FEWEST_SHADOWED = 30  # conversations, before the shadow goes before another basis
-MOST_HOLES = 0.05  # of those
+FEWEST_SHADOWED = 30  # conversations, from which the shadow is preferred to another basis
+MOST_HOLES = 0.05  # the share of shadowed conversations that may have a hole
 _TYPICAL_PRICE = replace(INPUT_SIZE, output=4.0)
 
+# Why there is no estimate.
 WRONG_PRICE = "The reference's bills differ from its price by more than a tenth."
 NO_CACHE_PRICE = "Calls have cached tokens, and a price lacks `cached_input`."
 NO_PRICES = "Calls have cached tokens, which mean costs do not count. Give the upstreams prices."
@@ -35,12 +38,12 @@ NO_LENGTHS = "The options differ in their settings, and the log does not tell ho
 NO_COST = "A call or the reference has no price, or no count of tokens."
 
 
-class _Scaled(NamedTuple):
-    """A part of an estimate: the tokens that the kept call had, times a sample's ratio and the reference's price."""
+class _ScaledPart(NamedTuple):
+    """The input's or the output's part of an estimate, which costs `amount * sample.ratio * unit_price`."""
 
-    sample: RatioSample
-    unit_price: float
-    amount: float
+    sample: RatioSample  # from the log: the reference's amount, relative to that of the model that answered
+    unit_price: float  # the reference's
+    amount: float  # the kept call's input size or output tokens
 
 
 class Estimate(NamedTuple):
@@ -48,7 +51,7 @@ class Estimate(NamedTuple):
 
     cost: float | None
     basis: str  # or why there is none
-    parts: tuple[_Scaled, ...] = ()  # where the basis is the log
+    parts: tuple[_ScaledPart, ...] = ()  # where the basis is the log
 
 
 def _with_warm_cache(record: RequestRecord, tokens: TokenCounts) -> TokenCounts:
@@ -69,23 +72,31 @@ def _is_like_the_log(record: RequestRecord, kept: Call, price: Price) -> bool:
 
 
 def _from_log(record: RequestRecord, kept: Call, price: Price) -> Estimate | None:
+    """Estimate the reference's cost by scaling the kept call's tokens by the two models' ratios in the log.
+
+    Return None if the log has no such ratios, or if they do not fit this request.
+    """
     samples = record.served.beside_reference(kept.upstream)
     unit_prices = record.served.reference_unit_prices
     has_lost_its_cache = record.changed_model and kept.tokens.cached is not None
     tokens = _with_warm_cache(record, kept.tokens) if has_lost_its_cache else kept.tokens
-    size = INPUT_SIZE.of(tokens)
-    if not (samples and unit_prices and size and _is_like_the_log(record, kept, price)) or tokens.output is None:
+    input_size = INPUT_SIZE.of(tokens)
+    if not (samples and unit_prices and input_size and _is_like_the_log(record, kept, price)) or tokens.output is None:
         return None
-    without_tiers = replace(price, tiers=()).of(tokens)
-    surcharge = (price.of(tokens) or 0.0) / without_tiers if without_tiers else 1.0  # of a long input
+    cost_without_tiers = replace(price, tiers=()).of(tokens)
+    surcharge = (price.of(tokens) or 0.0) / cost_without_tiers if cost_without_tiers else 1.0  # of a long input
     parts = (
-        _Scaled(samples.input, unit_prices[0], surcharge * size),
-        _Scaled(samples.output, unit_prices[1], surcharge * tokens.output),
+        _ScaledPart(samples.input, unit_prices[0], surcharge * input_size),
+        _ScaledPart(samples.output, unit_prices[1], surcharge * tokens.output),
     )
     return Estimate(price.call + sum(part.amount * part.sample.ratio * part.unit_price for part in parts), LOG, parts)
 
 
 def _at_prices(record: RequestRecord, kept: Call) -> Estimate:
+    """Estimate the reference's cost on a server that has prices.
+
+    The basis is the reference's call if it answered, or else the log's ratios, or else the kept call's tokens.
+    """
     reference = record.served.reference
     if reference is None or reference.price is None:
         return Estimate(None, NO_COST)
@@ -110,19 +121,25 @@ def _at_prices(record: RequestRecord, kept: Call) -> Estimate:
 
 
 def _at_mean_costs(record: RequestRecord, kept: Call) -> Estimate:
-    """Where the kept call has a bill of its own, the reference's is taken to differ from its mean as much."""
+    """Estimate the reference's cost as its mean cost in the log, on a server that has no prices.
+
+    Where the kept call has a bill, the reference's is taken to differ from its mean by the same factor.
+    """
     served = record.served
     if kept.tokens.cached and served.router.conversation_rule != OPENING:
         return Estimate(None, NO_PRICES)
-    cost = served.router.mean_costs[served.router.reference]
-    if cost is None:
+    reference_mean = served.router.mean_costs[served.router.reference]
+    if reference_mean is None:
         return Estimate(None, NO_COST)
-    mean = served.mean_cost(kept.upstream)
-    return Estimate(cost * ((served.cost_of(kept) or mean) / mean) if mean else cost, MEAN_COSTS)
+    kept_mean = served.mean_cost(kept.upstream)
+    if not kept_mean:
+        return Estimate(reference_mean, MEAN_COSTS)
+    factor = (served.cost_of(kept) or kept_mean) / kept_mean
+    return Estimate(reference_mean * factor, MEAN_COSTS)
 
 
 def estimate(record: RequestRecord) -> Estimate:
-    """Return the reference's cost for a request. Where the client got no reply, that is what its own call cost."""
+    """Return the reference's cost for a request. If no answer was kept, that is what any call to the reference cost."""
     served = record.served
     if record.kept:
         return _at_prices(record, record.kept) if served.is_priced else _at_mean_costs(record, record.kept)
@@ -132,24 +149,30 @@ def estimate(record: RequestRecord) -> Estimate:
 
 
 def cost_alone(reference: Upstream, calls: list[Call]) -> float | None:
-    """Return what the reference billed among a request's calls, or None if that is unknown.
+    """Return what the reference's call would have cost without the request's other calls, or None if that is unknown.
 
     Options of one model may share a cache, which the first call then fills for the others. So the reference is charged
-    for the input of whichever of them found least in it.
+    for the input of whichever of them had the fewest cached tokens.
     """
     answered = [call for call in calls if not call.error]
     call = next((call for call in answered if call.upstream == reference), None)
     if call is None or call.lacks_cache_price:
         return None
-    twins = [other.tokens for other in answered if other.upstream.served_name == reference.served_name]
-    coldest = min(twins, key=lambda tokens: tokens.cached or 0)
+    same_model_tokens = [
+        answered_call.tokens
+        for answered_call in answered
+        if answered_call.upstream.served_name == reference.served_name
+    ]
+    coldest = min(same_model_tokens, key=lambda tokens: tokens.cached or 0)
     if coldest.cached is None or coldest.cached == call.tokens.cached:
         return call.cost
-    alone = coldest._replace(output=call.tokens.output, reasoning=call.tokens.reasoning)
-    return reference.price.of(alone) if reference.price else None
+    tokens_alone = coldest._replace(output=call.tokens.output, reasoning=call.tokens.reasoning)
+    return reference.price.of(tokens_alone) if reference.price else None
 
 
 class Total(NamedTuple):
+    """The reference's estimated cost for all routed requests."""
+
     cost: float
     margin: float | None  # of a 95% interval; None where the basis gives none
     basis: str
@@ -162,14 +185,18 @@ class ReferenceCost:
         self.why_unknown: str | None = None
         self._bases: set[str] = set()
         self._from_log = defaultdict[tuple[RatioSample, float], float](float)  # by sample and unit price, the amounts
-        # The shadow's basis needs only the requests that were not the reference's own from the start.
-        self._own_cost = 0.0
-        self._other_size = 0.0  # NaN once one is unknown
-        self._shadowed = RatioSample()
+        # On the shadow's basis, the total is the known cost plus the other requests' size times the sample's ratio.
+        self._known_cost = 0.0  # of the requests that need no shadow
+        self._size_to_estimate = 0.0  # of all other requests; NaN once one is unknown
+        self._shadowed = RatioSample()  # by conversation, the size as `x` and the reference's cost as `y`
         self._holes = 0  # drawn conversations of which the reference did not answer every turn
 
     def _size(self, record: RequestRecord) -> float | None:
-        """Return a request's size, or None if it needs no shadow. A shadow warms caches, so it must not read those."""
+        """Return a request's size, NaN if that is unknown, or None if the request needs no shadow.
+
+        It needs none if it has no answer, or if the reference has answered its whole conversation. The size ignores the
+        reported cache counts, since the shadow's calls warm the caches.
+        """
         if record.kept is None or record.is_all_the_references:
             return None
         tokens = record.kept.tokens
@@ -177,16 +204,16 @@ class ReferenceCost:
         return math.nan if size is None else size
 
     def add(self, record: RequestRecord, estimated: Estimate) -> None:
-        """Count a request whose own cost is known."""
+        """Add a request whose routed cost is known, with the estimate of the reference's cost for it."""
         size = self._size(record)
         if size is not None:
-            self._other_size += size
+            self._size_to_estimate += size
         elif record.kept:
-            self._own_cost += (
+            self._known_cost += (
                 math.nan if record.kept.cost is None or record.kept.lacks_cache_price else record.kept.cost
             )
         else:
-            self._own_cost += estimated.cost or 0.0
+            self._known_cost += estimated.cost or 0.0
         if estimated.cost is None:
             self.why_unknown = estimated.basis
         elif record.kept:
@@ -202,7 +229,7 @@ class ReferenceCost:
         if not (served.is_priced and served.reference and size) or record.cost is None or conversation.has_hole:
             return
         earlier_size, earlier_cost = conversation.shadowed or (0.0, 0.0)
-        if conversation.shadowed:
+        if conversation.shadowed:  # a conversation is one unit of the sample, so take its earlier sums out first
             self._shadowed = self._shadowed.with_unit(earlier_size, earlier_cost, times=-1)
         cost = cost_alone(served.reference, [*record.calls, *calls])
         if cost is None or math.isnan(size):
@@ -214,7 +241,7 @@ class ReferenceCost:
 
     @property
     def shadow_warning(self) -> str | None:
-        """Why the shadow is no basis, if the reference's failures have biased its sample."""
+        """A warning if the reference's failures have biased the shadow's sample, which is then no basis, or None."""
         drawn = self._holes + self._shadowed.units
         if self._holes <= max(MOST_HOLES * drawn, 1):
             return None
@@ -228,8 +255,11 @@ class ReferenceCost:
         sample = self._shadowed
         if sample.units < (FEWEST_UNITS if is_last_resort else FEWEST_SHADOWED) or self.shadow_warning:
             return None
-        cost = self._own_cost + self._other_size * sample.ratio
-        return None if math.isnan(cost) else Total(cost, sample.margin(max(self._other_size - sample.x, 0.0)), SHADOW)
+        cost = self._known_cost + self._size_to_estimate * sample.ratio
+        if math.isnan(cost):
+            return None
+        unshadowed_size = max(self._size_to_estimate - sample.x, 0.0)
+        return Total(cost, sample.margin(unshadowed_size), SHADOW)
 
     def by_estimates(self, cost: float) -> Total:
         """Return the sum of the requests' estimates, which is `cost`, with the weakest basis among them."""

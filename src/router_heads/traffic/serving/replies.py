@@ -26,22 +26,23 @@ _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cac
 
 
 def json_response(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """Return a response in ASCII, since half of a surrogate pair is valid in JSON and not in UTF-8."""
+    """Return a JSON response in ASCII, since half of a surrogate pair is valid in JSON and not in UTF-8."""
     return Response(json.dumps(document), status, headers, "application/json")
 
 
 def error_response(refusal: RefusalError, protocol: WireProtocol, headers: Mapping[str, str] | None = None) -> Response:
-    waiting = {"retry-after": "1"} if refusal.status == 429 else {}
-    return json_response(refusal.document(protocol), refusal.status, {**waiting, **(headers or {})})
+    """Return an error of our own in the protocol's shape. A 429 asks for a wait of a second, unless `headers` do."""
+    default_wait = {"retry-after": "1"} if refusal.status == 429 else {}
+    return json_response(refusal.document(protocol), refusal.status, {**default_wait, **(headers or {})})
 
 
 def _retry_after(error: ErrorReply | None) -> dict[str, str]:
     """Return the headers that pass on an upstream's wish to be left alone for a while."""
     if error is None or error.wait is None:
         return {}
-    given = error.retry_after
-    is_sendable = given and given.isascii() and given.isprintable()
-    headers = {"retry-after": given if given and is_sendable else str(math.ceil(error.wait))}
+    upstream_value = error.retry_after
+    is_sendable = upstream_value and upstream_value.isascii() and upstream_value.isprintable()
+    headers = {"retry-after": upstream_value if upstream_value and is_sendable else str(math.ceil(error.wait))}
     return headers | ({"retry-after-ms": f"{1000 * error.wait:.0f}"} if error.retry_after_ms else {})
 
 
@@ -57,7 +58,7 @@ class Reply:
     def __init__(
         self, record: RequestRecord, send: Send, settle: Callable[[RequestRecord, str], Awaitable[None]]
     ) -> None:
-        """`settle` logs and counts the request, given how it ended."""
+        """Prepare the reply. `settle` logs and counts the request, given how it ended."""
         self.has_begun = False
         self._record = record
         self._protocol = record.request.protocol
@@ -65,10 +66,12 @@ class Reply:
         self._settle = settle
 
     async def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        """Send the status and the headers."""
         self.has_begun = True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def _end(self, content: bytes) -> None:
+        """Send the last bytes of the body."""
         await self._send({"type": "http.response.body", "body": content})
 
     async def _send_response(self, response: Response) -> None:
@@ -78,18 +81,21 @@ class Reply:
     def _total_usage(self, kept: Call) -> Document | None:
         """Return the usage of all calls, or None if only the kept call has any."""
         calls = self._record.calls
-        has_more = kept.upstream.self_check or any(call.usage for call in calls if call is not kept)
-        return (chat.total_usage(call.usage for call in calls) or None) if has_more else None
+        has_other_usage = kept.upstream.self_check or any(call.usage for call in calls if call is not kept)
+        return (chat.total_usage(call.usage for call in calls) or None) if has_other_usage else None
 
     async def begin_stream(self, kept: Call) -> None:
+        """Record the call as the one whose answer the client gets, and send the headers of a stream."""
         self._record.kept = kept
         headers = _STREAM_HEADERS | self._record.headers
         await self._begin(200, [(name.encode(), value.encode()) for name, value in headers.items()])
 
     async def write(self, content: bytes) -> None:
+        """Send more bytes of a stream that has begun."""
         await self._send({"type": "http.response.body", "body": content, "more_body": True})
 
     async def end_stream(self, kept: Call, stream: Stream, end: str) -> None:
+        """Settle the request as `end`, and send the stream's last bytes."""
         ending = stream.ending(self._record.request.body, self._total_usage(kept))
         await self._settle(self._record, end)
         await self._end(ending)
@@ -118,7 +124,10 @@ class Reply:
         await self._send_response(json_response(body, headers=record.headers))
 
     async def pass_on_error(self, error: ErrorReply) -> None:
-        """Send an upstream's error as it is. Codex learns of a full context only from the event that says so."""
+        """Send an upstream's error as it is.
+
+        A refusal that came within a stream is sent as its events, since Codex learns of a full context only from those.
+        """
         await self._settle(self._record, REFUSED if error.is_about_the_request else FAILED)
         if error.events and error.is_about_the_request:
             await self._send_response(Response(error.events, headers=_STREAM_HEADERS | self._record.headers))
@@ -140,7 +149,7 @@ class Relay:
     """
 
     def __init__(self, call: Call, stream: Stream, reply: Reply, on_begin: Callable[[], None]) -> None:
-        """`on_begin` is called just before the first bytes are sent."""
+        """Prepare to relay a call. `on_begin` is called just before the first bytes are sent."""
         self.call = call
         self.stream = stream
         self.answer = chat.StreamedAnswer()
@@ -151,6 +160,7 @@ class Relay:
         self._writing = asyncio.Lock()
 
     async def _flush(self) -> None:
+        """Send what is held back, after beginning the client's stream if that has not begun."""
         async with self._writing:
             if not self._reply.has_begun:
                 self._on_begin()
@@ -160,11 +170,12 @@ class Relay:
             await self._reply.write(content)
 
     async def _flush_later(self) -> None:
+        """Send what is held back once reasoning has been held for long enough."""
         await asyncio.sleep(HOLD_REASONING)
         await self._flush()
 
-    def _take(self, event: Document, chunk: Document) -> None:
-        """Take in an event, with its view as a chunk."""
+    def _add_event(self, event: Document, chunk: Document) -> None:
+        """Hold an event for the client, and update the answer and the call from `chunk`, which is its view."""
         call = self.call
         self.answer.add(chunk)
         self.is_moderated = self.is_moderated or chat.is_moderated(chunk)
@@ -183,7 +194,7 @@ class Relay:
         timer = None
         try:
             async for event, chunk in events:
-                self._take(event, chunk)
+                self._add_event(event, chunk)
                 if self._reply.has_begun or self.answer.has_answer or len(self._held) > MOST_HELD_BYTES:
                     await self._flush()
                 elif self.answer.has_reasoning and timer is None:

@@ -8,7 +8,7 @@ from router_heads.protocol.prices import Price, TokenCounts
 from router_heads.storage.text import percent
 from router_heads.traffic.upstreams.config import Upstream
 
-LEAST_KEPT = 0.5  # of the logged saving; with less, the prices have undone the plan
+LEAST_KEPT = 0.5  # the share of the logged saving below which the prices have undone the plan
 
 
 def _price_factor(document: RouterDocument, model: str, price: Price | None) -> float | None:
@@ -18,25 +18,25 @@ def _price_factor(document: RouterDocument, model: str, price: Price | None) -> 
     usage = document.usage.models.get(model) if document.usage else None
     if usage:
         return usage.price_factor(price)
-    logged = document.about.models[model].cost
-    of_any_call = price.of(TokenCounts(None, None))
-    return of_any_call / logged if logged and of_any_call is not None else None
+    logged_cost = document.about.models[model].cost
+    flat_cost = price.of(TokenCounts(None, None))
+    return flat_cost / logged_cost if logged_cost and flat_cost is not None else None
 
 
 def _savings(document: RouterDocument, prices: Mapping[str, Price | None]) -> tuple[float, float] | None:
-    """Return the plan's saving on the log's rows at the log's prices and at these, or None if that is unknown."""
+    """Return the plan's saving on the log's rows, first at the log's prices and then at these, or None if unknown."""
     reference = document.about.reference
     reference_cost = document.about.models[reference].cost
     spending = document.active.spending
     if not (spending and reference_cost):
         return None
     factors = {model: _price_factor(document, model, prices.get(model)) for model in (*spending, reference)}
-    paid = {model: part.cost for model, part in spending.items() if part.cost}
+    logged_costs = {model: part.cost for model, part in spending.items() if part.cost}
     reference_factor = factors[reference]
-    if not reference_factor or any(factors[model] is None for model in paid):
+    if not reference_factor or any(factors[model] is None for model in logged_costs):
         return None
-    cost_today = sum(cost * (factors[model] or 0.0) for model, cost in paid.items())
-    return saving(sum(paid.values()), reference_cost), saving(cost_today, reference_cost * reference_factor)
+    cost_today = sum(cost * (factors[model] or 0.0) for model, cost in logged_costs.items())
+    return saving(sum(logged_costs.values()), reference_cost), saving(cost_today, reference_cost * reference_factor)
 
 
 def _is_no_cheaper(upstream: Upstream, reference: Upstream) -> bool:
@@ -53,12 +53,23 @@ def price_warning(document: RouterDocument, by_model: Mapping[str, Upstream]) ->
     savings = _savings(document, {model: upstream.price for model, upstream in by_model.items()})
     advice = "Find a plan for them with `auto --prices FILE --reprice`."
     if savings:
-        logged, today = savings
-        if logged <= 0 or today >= LEAST_KEPT * logged:
+        logged_saving, saving_today = savings
+        if logged_saving <= 0 or saving_today >= LEAST_KEPT * logged_saving:
             return None
-        effect = f"saves {percent(today)}" if today >= 0 else f"costs {-today:.0%} more than {reference} alone"
-        return f"Today's prices undo the plan: it saved {percent(logged)} at the log's, and {effect} at these. {advice}"
-    others = [by_model[model] for model in document.active.plan.models if model != reference]
-    if others and reference in by_model and all(_is_no_cheaper(other, by_model[reference]) for other in others):
+        effect = (
+            f"saves {percent(saving_today)}"
+            if saving_today >= 0
+            else f"costs {-saving_today:.0%} more than {reference} alone"
+        )
+        return (
+            f"Today's prices undo the plan: it saved {percent(logged_saving)} at the log's, and {effect} at these. "
+            f"{advice}"
+        )
+    other_upstreams = [by_model[model] for model in document.active.plan.models if model != reference]
+    if (
+        other_upstreams
+        and reference in by_model
+        and all(_is_no_cheaper(other_upstream, by_model[reference]) for other_upstream in other_upstreams)
+    ):
         return f"Today's prices undo the plan: none of its other models is cheaper than {reference}. {advice}"
     return None

@@ -43,8 +43,8 @@ _CLAUDE_CODE_HEADERS = ("x-claude-code-session-id", "x-claude-code-agent-id")  #
 MOST_FORWARDED_CHARACTERS = 4096
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _TRACE_HEADERS = ("x-trace-id", "x-litellm-trace-id", "x-request-id", "x-client-request-id")
-LARGE_BYTES = 1 << 20  # from which a request is kept packed
-SHORT_BYTES = 1 << 13  # up to which a quick router decides without a thread
+LARGE_BYTES = 1 << 20  # a request of this size or more is kept packed
+SHORT_BYTES = 1 << 13  # up to this size, a quick router decides without a thread
 THREADS = 4  # in which the router decides
 _NEVER_PACKED = (*chat.FIELDS_READ, "answers")
 # Gives a request's first step when it is called with None, and each next one when it is called with a model's answer.
@@ -61,18 +61,21 @@ class RefusalError(Exception):
         self.parameter = parameter
 
     def document(self, protocol: WireProtocol) -> Document:
-        """Return the error in a protocol's shape."""
+        """Return the error's body in a protocol's shape."""
         return protocol.error_document(self.status, self.code, str(self), self.parameter)
 
 
 def invalid_request(message: str, parameter: str | None = None) -> RefusalError:
+    """Return a 400 error, which may name the field at fault."""
     return RefusalError(400, "invalid_request", message, parameter)
 
 
 @dataclass(frozen=True)
 class ClientRequest:
+    """A client's parsed request, with all that routing and the log read from it."""
+
     sent: Request  # as it goes upstream; if it is large, the members of its body are `Packed`
-    conversation: list[Any] | Packed  # its messages or items, after one for any system prompt that has its own field
+    conversation: list[Any] | Packed  # its messages or items; a system prompt in a separate field comes first
     size: int  # of its body, in bytes
     category: str
     session: str  # the conversation's name, if the client gives one
@@ -93,6 +96,7 @@ class ClientRequest:
 
     @property
     def is_large(self) -> bool:
+        """Whether it has 1 MB or more, and so is held packed."""
         return isinstance(self.conversation, Packed)
 
     @property
@@ -107,10 +111,12 @@ class ClientRequest:
         return conversation if self.protocol is chat else with_chat_tool_calls(conversation)
 
     def demands(self) -> Demands:
+        """Return the JSON schemas that the request sets for its answer and for its tools' arguments."""
         return self.protocol.demands(with_unpacked(self.body, self.protocol.FIELDS_THAT_DEMAND))
 
 
 async def read_content(request: HttpRequest, most_bytes: int) -> bytearray:
+    """Read a request's body, and refuse one that is too large or too slow to arrive."""
     too_large = RefusalError(413, "request_too_large", f"The request has more than {most_bytes:,} bytes.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
@@ -127,6 +133,7 @@ async def read_content(request: HttpRequest, most_bytes: int) -> bytearray:
 
 
 def json_body(content: bytearray) -> Document:
+    """Parse a body, and refuse it unless it is a JSON object in UTF-8."""
     try:
         body = parse_json(content.decode("utf-8-sig"), "The request")
     except UnicodeDecodeError:
@@ -139,6 +146,7 @@ def json_body(content: bytearray) -> Document:
 
 
 def _checked_body(content: bytearray, protocol: WireProtocol) -> Document:
+    """Parse a body, and refuse it if a field that we read is wrong for the protocol."""
     body = json_body(content)
     problem = protocol.request_problem(body)
     if problem:
@@ -147,18 +155,22 @@ def _checked_body(content: bytearray, protocol: WireProtocol) -> Document:
 
 
 def _header_text(headers: Mapping[str, str], name: str) -> str:
-    """Return a header that is in UTF-8 or percent-encoded, or an empty text."""
+    """Return a header's value, decoded from UTF-8 or percent-encoding, or "" if it is absent."""
     return unquote_to_bytes(headers.get(name, "").encode("latin-1")).decode(errors="replace")
 
 
 def _session(headers: Mapping[str, str]) -> str:
-    """A long name ends in its digest, since two may differ only in their last characters."""
-    of_claude_code = [_header_text(headers, name).strip() for name in _CLAUDE_CODE_HEADERS]
-    name = _header_text(headers, SESSION_HEADER).strip() or "/".join(filter(None, of_claude_code))
+    """Return the name that the headers give the conversation, or "" if they give none.
+
+    A long name ends in its digest, since two may differ only in their last characters.
+    """
+    claude_code_ids = [_header_text(headers, name).strip() for name in _CLAUDE_CODE_HEADERS]
+    name = _header_text(headers, SESSION_HEADER).strip() or "/".join(filter(None, claude_code_ids))
     return name if len(name) <= MOST_NAME_CHARACTERS else f"{name[: MOST_NAME_CHARACTERS // 2]}-{digest(name)}"
 
 
 def _forwarded(headers: Headers, protocol: WireProtocol) -> dict[str, str]:
+    """Return the client's headers that the protocol passes upstream. One that is too long or not ASCII is refused."""
     forwarded = {name: ",".join(headers.getlist(name)) for name in protocol.FORWARDED_HEADERS if name in headers}
     for name, value in forwarded.items():
         if not (value.isascii() and value.isprintable() and len(value) <= MOST_FORWARDED_CHARACTERS):
@@ -167,13 +179,14 @@ def _forwarded(headers: Headers, protocol: WireProtocol) -> dict[str, str]:
 
 
 def _trace_id(headers: Mapping[str, str]) -> str:
-    w3c = _TRACEPARENT.match(headers.get("traceparent", ""))
-    others = (_header_text(headers, name) for name in _TRACE_HEADERS)
-    return w3c[1] if w3c else next(filter(None, others), "")[:MOST_NAME_CHARACTERS]
+    """Return the trace id of a W3C `traceparent` header, or else of the first other tracing header, or else ""."""
+    traceparent = _TRACEPARENT.match(headers.get("traceparent", ""))
+    other_ids = (_header_text(headers, name) for name in _TRACE_HEADERS)
+    return traceparent[1] if traceparent else next(filter(None, other_ids), "")[:MOST_NAME_CHARACTERS]
 
 
 def _packed(request: ClientRequest, system: list[Any], items: list[Any]) -> ClientRequest:
-    """Return a large request as bytes, in which the body and the conversation share one copy of the items."""
+    """Return a large request with its fields packed. Its body and its conversation share one copy of the items."""
     body = {name: value if name in _NEVER_PACKED else Packed.of(value) for name, value in request.body.items()}
     field = request.protocol.CONVERSATION_FIELD
     is_shared = bool(items) and items is request.body.get(field)
@@ -186,6 +199,7 @@ def _packed(request: ClientRequest, system: list[Any], items: list[Any]) -> Clie
 
 
 def _parse(content: bytearray, headers: Headers, protocol: WireProtocol, *, is_logged: bool) -> ClientRequest:
+    """Parse and check a client's request. A large one is packed, and its `content` is cleared."""
     body = _checked_body(content, protocol)
     system, items, other_fields = protocol.as_logged(body)
     conversation = [*system, *items]
@@ -237,7 +251,10 @@ def router_asked(request: HttpRequest, served: ServedRouter) -> tuple[ServedRout
 
 
 def _unpacking_for_each_step(router: ChatRouter, request: ClientRequest) -> Callable[[Any], Step]:
-    """Step through a large request. The walk has the messages only during a step, and not while a model answers."""
+    """Return a function that takes the router's next step for a large request.
+
+    The walk has the unpacked messages only during a step, and not while a model answers.
+    """
     arguments: DecideArguments = {}
     walk = router.walk_with(arguments)
 
@@ -267,6 +284,7 @@ class RouterThreads:
         self._checking_threads = ThreadPoolExecutor(THREADS, "checking")  # a slow schema must hold up no decision
 
     async def read(self, request: HttpRequest, protocol: WireProtocol, most_bytes: int) -> ClientRequest:
+        """Read and parse a client's request, in a thread if it is large."""
         content = await read_content(request, most_bytes)
         if len(content) < LARGE_BYTES:
             return self._parse(content, request.headers, protocol)
@@ -283,6 +301,7 @@ class RouterThreads:
         return await asyncio.get_running_loop().run_in_executor(self._checking_threads, check)
 
     def stepper(self, router: ChatRouter, request: ClientRequest) -> Stepper:
+        """Return the function that takes the router's steps for a request, each in a thread unless it is quick."""
         if request.is_large:
             threads = self._large_thread
             next_step = _unpacking_for_each_step(router, request)

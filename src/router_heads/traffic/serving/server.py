@@ -50,6 +50,8 @@ class _BoundedHttp(HttpToolsProtocol):
 
 
 class _Server(uvicorn.Server):
+    """Uvicorn's server, which says that it waits for open requests, and stops at once on a second Ctrl-C."""
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:
             os._exit(128 + sig)  # as a kill would, and without a traceback for each open request
@@ -59,6 +61,7 @@ class _Server(uvicorn.Server):
 
 
 def _address(settings: ServeSettings) -> tuple[socket.AddressFamily, str]:
+    """Return the address family and IP address of --host. Beyond loopback, it needs --key-env or --no-key."""
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
     except (OSError, UnicodeError):
@@ -73,6 +76,7 @@ def _address(settings: ServeSettings) -> tuple[socket.AddressFamily, str]:
 
 
 def _listener(family: socket.AddressFamily, host: str, port: int) -> socket.socket:
+    """Return a socket that listens on the port, and sends small writes without delay."""
     try:
         listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
@@ -82,21 +86,22 @@ def _listener(family: socket.AddressFamily, host: str, port: int) -> socket.sock
 
 
 def _allow_many_connections() -> None:
-    """Each open request takes two descriptors, and the usual limit is 1,024."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    """Raise the limit on open files as far as allowed. Each open request takes two, and the usual limit is 1,024."""
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
-def _warn_of(served: ServedRouter, settings: ServeSettings) -> None:
+def _log_start_notes(served: ServedRouter, settings: ServeSettings) -> None:
+    """Tell the operator at the start what to know of the router, the upstreams' prices, the canary and the shadow."""
     warn_of_router(served)
     for name, upstream in served.upstreams.items():
         if upstream.price and upstream.price.source:
             log.info("%s is priced as %s.", name, upstream.price.source)
-    known = {upstream.name for upstream in served.by_model.values()}
-    others = [name for name in served.upstreams if name not in known]
-    if others:
-        log.warning("The router does not know %s, so no routed request is answered there.", listing(others))
+    routed_names = {upstream.name for upstream in served.by_model.values()}
+    unrouted_names = [name for name in served.upstreams if name not in routed_names]
+    if unrouted_names:
+        log.warning("The router does not know %s, so no routed request is answered there.", listing(unrouted_names))
     lacking = served.without_upstream(served.router.models_at_any_level)
     if lacking:
         log.info(
@@ -128,7 +133,7 @@ def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettin
     key = key_in(settings.key_env, "this server") if settings.key_env else None
     service = Service(ActiveRouter(folder, upstreams, settings), settings, key)
     served = service.active.served
-    _warn_of(served, settings)
+    _log_start_notes(served, settings)
     _allow_many_connections()
     config = uvicorn.Config(
         application(service),
@@ -144,8 +149,8 @@ def serve(folder: Path, upstreams: Mapping[str, Upstream], settings: ServeSettin
         timeout_graceful_shutdown=LAST_SECONDS,
     )
     with _listener(family, host, settings.port) as listener:
-        shown = f"[{host}]" if family == socket.AF_INET6 else host
+        url_host = f"[{host}]" if family == socket.AF_INET6 else host
         log.info("%s.", served.router.words)
-        log.info("Serving the model %r at http://%s:%d/v1", ROUTER, shown, listener.getsockname()[1])
+        log.info("Serving the model %r at http://%s:%d/v1", ROUTER, url_host, listener.getsockname()[1])
         gc.freeze()  # or else each full collection would search all that is loaded, and hold up the open requests
         _Server(config).run([listener])

@@ -11,6 +11,8 @@ _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+")
 
 @dataclass(frozen=True)
 class ServeSettings:
+    """The checked flags of `router-heads serve`."""
+
     host: str
     port: int
     key_env: str | None

@@ -21,11 +21,13 @@ from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import TIMED_OUT, CallFailedError
 
 MOST_OPEN = 128  # requests that are drawn and not yet done
-CAP_SECONDS = 3600
+CAP_SECONDS = 3600  # the window in which --shadow-cap counts drawn requests
 LAST_SECONDS = 10  # for open calls, when the server stops
 
 
 class Shadow:
+    """Draws the sample of conversations, and makes and logs their extra calls in the background."""
+
     def __init__(
         self,
         settings: ServeSettings,
@@ -44,16 +46,17 @@ class Shadow:
         self._drawn_at = deque[float]()
         self._open = 0
         self._tasks: set[asyncio.Task[None]] = set()
-        self._latest: dict[Conversation, asyncio.Task[None]] = {}  # of those that have an open one
+        self._latest: dict[Conversation, asyncio.Task[None]] = {}  # each conversation's latest task, while open
 
     def _has_room(self) -> bool:
+        """Tell whether another request may be drawn, within the hourly cap and the limit on open ones."""
         now = time.monotonic()
         while self._drawn_at and self._drawn_at[0] < now - CAP_SECONDS:
             self._drawn_at.popleft()
         return len(self._drawn_at) < self.settings.shadow_cap and self._open < MOST_OPEN
 
     def draw(self, record: RequestRecord) -> bool:
-        """Tell whether a request is in the sample. If so, `follow` it.
+        """Decide whether a request is in the sample. If it is, the caller must pass it to `follow` once it has ended.
 
         A conversation is drawn at its first request without regard to what that says, which makes the sample fair. It
         leaves the sample for good at a turn that cannot be repeated, since the caches would be cold after it.
@@ -70,6 +73,7 @@ class Shadow:
         return conversation.is_drawn
 
     async def _ask(self, record: RequestRecord, call: Call) -> None:
+        """Make one call for a whole answer, and tell the circuit breaker how it ended. A failure is not raised."""
         kind = record.served.logprob_kinds.get(call.upstream.name)
         try:
             with suppress(CallFailedError):  # the call holds its error
@@ -81,9 +85,10 @@ class Shadow:
                 self.breakers.note(call)
 
     async def _complete(self, record: RequestRecord, turn_before: asyncio.Task[None] | None) -> None:
-        """Ask the models that have not answered, once they have had the turn before, so that their caches are warm.
+        """Ask the models that have not answered a drawn request, and then count and log their calls.
 
-        That is done also where the client left: those are the slow requests, and a sample without them would be biased.
+        They are asked after the turn before, so that their caches are warm. That is done also where the client left:
+        those are the slow requests, and a sample without them would be biased.
         """
         if turn_before:
             await asyncio.wait([turn_before])
@@ -91,10 +96,10 @@ class Shadow:
         asked = {call.upstream.name: call for call in record.calls if call.answer is not None}
         calls: list[Call] = []
         resting: list[str] = []
-        is_untried = record.is_control and record.would_keep is None
+        needs_plan_trial = record.is_control and record.would_keep is None
 
-        async def hear(upstream: Upstream) -> Call | None:
-            """Return the upstream's answer, which is asked for at most once."""
+        async def answer_of(upstream: Upstream) -> Call | None:
+            """Return the upstream's call if it has an answer, or else None. Each upstream is asked at most once."""
             if upstream.name not in asked and upstream.serves(record.request.protocol):
                 call = asked[upstream.name] = Call(upstream)
                 if self.breakers.admits(call):
@@ -102,26 +107,27 @@ class Shadow:
                     await self._ask(record, call)
                 else:
                     resting.append(upstream.name)
-            heard = asked.get(upstream.name)
-            return heard if heard and heard.answer is not None else None
+            upstream_call = asked.get(upstream.name)
+            return upstream_call if upstream_call and upstream_call.answer is not None else None
 
         try:
-            wanted = [served.reference] if self.settings.shadow_reference else served.upstreams.values()
-            await asyncio.gather(*(hear(upstream) for upstream in wanted if upstream))
-            if is_untried:
-                await try_plan(record, self.threads, hear)
+            upstreams = [served.reference] if self.settings.shadow_reference else served.upstreams.values()
+            await asyncio.gather(*(answer_of(upstream) for upstream in upstreams if upstream))
+            if needs_plan_trial:
+                await try_plan(record, self.threads, answer_of)
             if record.would_keep:
-                await hear(record.would_keep)
+                await answer_of(record.would_keep)
         finally:
             self._open -= 1
             for call in calls:
                 call.end(CANCELLED)
                 self.metrics.count_call(call, served, SHADOW)
             self.metrics.reference.add_shadow(record, calls)
-            if calls or resting or is_untried:
+            if calls or resting or needs_plan_trial:
                 await self.log.add_shadow(record, calls, resting)
 
     def follow(self, record: RequestRecord) -> None:
+        """Start the extra calls for a drawn request that has ended, unless the request was refused."""
         if record.end == REFUSED:
             self._open -= 1
             return
@@ -132,10 +138,12 @@ class Shadow:
         task.add_done_callback(partial(self._discard, conversation))
 
     def _discard(self, conversation: Conversation, task: asyncio.Task[None]) -> None:
+        """Forget a task that has finished."""
         self._tasks.discard(task)
         if self._latest.get(conversation) is task:
             del self._latest[conversation]
 
     async def close(self) -> None:
+        """Wait a few seconds for the open tasks, and cancel those that are left."""
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*self._tasks, return_exceptions=True), LAST_SECONDS)

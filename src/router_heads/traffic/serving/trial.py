@@ -8,18 +8,21 @@ from router_heads.traffic.serving.requests import RouterThreads
 from router_heads.traffic.upstreams.calls import Call
 from router_heads.traffic.upstreams.config import Upstream
 
-Hear = Callable[[Upstream], Awaitable[Call | None]]  # gives an upstream's answer to the request, if it can be had
+AnswerOf = Callable[[Upstream], Awaitable[Call | None]]  # gives an upstream's answer to the request, or None
 
 
-async def _walk(record: RequestRecord, threads: RouterThreads, hear: Hear | None) -> Upstream | None:
-    """Note the plan's calls on the record, and return the upstream whose answer it keeps, or None if that is open."""
+async def _walk(record: RequestRecord, threads: RouterThreads, answer_of: AnswerOf | None) -> Upstream | None:
+    """Note the plan's calls on the record, and return the upstream whose answer it keeps.
+
+    Return None if the plan needs an answer that cannot be had.
+    """
     served = record.served
     stepper = threads.stepper(served.router, record.request)
     step = await stepper(None)
     while not step.final:
         upstream = served.by_model[step.model]
         record.would_call.append(upstream)
-        call = await hear(upstream) if hear else None
+        call = await answer_of(upstream) if answer_of else None
         if call is None:
             return None
         if upstream.name in served.logprob_kinds and call.logprob is None:
@@ -28,8 +31,11 @@ async def _walk(record: RequestRecord, threads: RouterThreads, hear: Hear | None
     return served.by_model[step.model]
 
 
-async def try_plan(record: RequestRecord, threads: RouterThreads, hear: Hear | None = None) -> None:
-    """Fill in the record's `would_call` and `would_keep`. Without `hear`, a cascade is known only to its first call."""
+async def try_plan(record: RequestRecord, threads: RouterThreads, answer_of: AnswerOf | None = None) -> None:
+    """Fill in the record's `would_call` and `would_keep`, which say what the plan would have done.
+
+    Without `answer_of`, which fetches a model's answer, a cascade is known only up to its first call.
+    """
     record.would_call = []
     without_cascade = record.choice_without_cascade
     if record.stays_with:
@@ -38,7 +44,7 @@ async def try_plan(record: RequestRecord, threads: RouterThreads, hear: Hear | N
         kept = without_cascade[0]
     else:
         try:
-            kept = await _walk(record, threads, hear)
+            kept = await _walk(record, threads, answer_of)
         except Exception as error:  # the client's answer does not depend on this
             warn_sparingly("The router made no decision (%s) for a request of the control arm.", type(error).__name__)
             kept = record.served.fallbacks[0]

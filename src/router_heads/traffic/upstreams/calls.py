@@ -30,7 +30,7 @@ _ALTERNATIVES = 5  # of a self-check's first token
 
 @dataclass(eq=False)
 class Call:
-    """A call is filled in as it goes, so that what is known survives a failure or a cancellation."""
+    """One call to an upstream. It is filled in as it goes, so what is known survives a failure or a cancellation."""
 
     upstream: Upstream
     started: float = field(default_factory=time.perf_counter)
@@ -45,11 +45,12 @@ class Call:
     logprob: float | None = None
     logprob_kind: str | None = None
     message: Document | None = None  # the answer as Chat Completions has it, with its tool calls
-    held_ids: list[str] = field(default_factory=list)  # by which a later request may go on from the answer
+    held_ids: list[str] = field(default_factory=list)  # by which a later request may continue the answer
     unusable: str | None = None  # why the answer is plainly unusable, if it was checked and is
 
     @property
     def tokens(self) -> TokenCounts:
+        """The token counts of its usage, each None if unknown."""
         return chat.token_counts(self.usage)
 
     @property
@@ -65,7 +66,7 @@ class Call:
 
     @property
     def cost(self) -> float | None:
-        """The provider's own bill, or else the tokens at the upstream's price, or None if neither is known."""
+        """The provider's bill, or else the tokens at the upstream's price, or None if neither is known."""
         price = self.upstream.price
         return self.bill or (price.of(self.tokens) if price else None)
 
@@ -105,6 +106,7 @@ class Call:
             self.error = error
 
     def fail(self, failure: CallFailedError) -> None:
+        """End the call as failed, and keep the upstream's error and any usage that is billed."""
         self.reply = failure.reply
         if failure.whole:
             self.is_charged = True
@@ -119,11 +121,13 @@ def usage_of(completion: Document) -> Document:
 
 
 def _is_about_logprobs(failure: CallFailedError) -> bool:
+    """Tell whether an upstream refused a request for asking for log-probabilities, as its error's text suggests."""
     reply = failure.reply
     return reply is not None and reply.status < 500 and not reply.is_moderation and b"logprob" in reply.body.lower()
 
 
 def _warn_of_self_check(client: Client, call: Call, cause: str) -> None:
+    """Warn that a model's self-check gives no log-probability, once for each model and cause."""
     warning = f"The self-check of {call.upstream.name} gives no log-probability: {cause}."
     if warning not in client.warnings_given:
         client.warnings_given.add(warning)
@@ -131,12 +135,15 @@ def _warn_of_self_check(client: Client, call: Call, cause: str) -> None:
 
 
 async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) -> float | None:
-    """Ask the model whether its answer is right, and return the log-probability of the token that says so."""
+    """Ask the model whether its answer is right, and return the log-probability of the token that says so.
+
+    The question's usage is added to the call's. The result is None if the reply does not give that log-probability.
+    """
     check = call.upstream.self_check
     assert check
     turns = [chat.new_message("assistant", call.answer), chat.new_message("user", check.prompt)]
     question = chat.greedy_request(extended(chat.messages_of(request), turns), chat.sampling_fields(limit=1))
-    # An option's `set` goes before the request, so a token limit in it is lowered too.
+    # An option's `set` overrides the request, so a token limit in it is lowered too.
     settings = call.upstream.option.on(chat.NAME)
     lowered = {name: 1 if name in chat.LIMIT_FIELDS else value for name, value in settings.set.items()}
     upstream = replace(call.upstream, settings={chat.NAME: replace(settings, set=lowered)})
@@ -158,9 +165,9 @@ async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) ->
     if not candidates:
         _warn_of_self_check(client, call, "the reply has none")
         return None
-    right = [token.logprob for token in candidates if token.text.strip() == check.token.strip()]
-    if right:
-        return float(max(right))
+    verdict_logprobs = [token.logprob for token in candidates if token.text.strip() == check.token.strip()]
+    if verdict_logprobs:
+        return float(max(verdict_logprobs))
     # A token that is not among the likeliest is at most as likely as the last of them.
     return float(min(token.logprob for token in candidates)) if len(candidates) > 1 else None
 
@@ -173,10 +180,11 @@ def gives_logprobs(protocol: WireProtocol, kind: str) -> bool:
 async def ask(
     client: Client, call: Call, request: Request, logprob_kind: str | None = None, *, adapts: bool = True
 ) -> None:
-    """Make a call for a whole answer and fill it in, with the kind of log-probability that a log holds.
+    """Make a call for a whole answer, and fill in `call`, with a log-probability of this kind if one is named.
 
-    `call.logprob` stays None if the reply has none, and the reply keeps them only if the request asked for them.
-    With `adapts`, the request is fitted to a reasoning model that rejects it, as `chat.adapted` describes.
+    A failure is noted on the call and raised. `call.logprob` stays None if the reply has no log-probabilities, and the
+    reply keeps them only if the request asked for them. With `adapts`, a request that a reasoning model rejects is sent
+    again as `chat.adapted` changes it.
     """
     protocol = request.protocol
     if logprob_kind and not gives_logprobs(protocol, logprob_kind):

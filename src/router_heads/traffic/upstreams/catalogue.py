@@ -8,6 +8,7 @@ from router_heads.traffic.upstreams.config import Upstream
 
 
 def _priced(upstream: Upstream) -> Upstream:
+    """Return the upstream with the catalogue's price, unless it has a price or the catalogue lacks its model."""
     provider = None if upstream.price else provider_at(upstream.base_url.host or "")
     if provider is None:
         return upstream

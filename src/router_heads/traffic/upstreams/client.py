@@ -30,12 +30,12 @@ from router_heads.wire.chat import Document
 from router_heads.wire.protocols import Stream, WireProtocol
 
 MAX_REPLY_BYTES = 64 << 20
-MAX_LINE_BYTES = 4 << 20  # of a stream
+MAX_LINE_BYTES = 4 << 20  # in one line of a stream
 # A stream that sends only keep-alive comments is given up after this many timeouts, or these seconds if that is more.
 KEPT_ALIVE_TIMEOUTS = 10
 KEPT_ALIVE_SECONDS = 10
-_SLICE_BYTES = 1 << 18  # of a request
-_USAGE_SECONDS = 1  # for the usage of a stream that has failed
+_SLICE_BYTES = 1 << 18  # a larger request is sent in slices of this size
+_USAGE_SECONDS = 1  # how long to wait for the usage of a stream that has failed
 _KEEP_ALIVE = 4  # seconds, which is less than the 5 after which common servers drop an idle connection
 
 
@@ -45,7 +45,7 @@ class Request:
 
     body: Mapping[str, Any]
     protocol: WireProtocol = chat
-    headers: Mapping[str, str] = field(default_factory=dict)  # those of a client that its protocol passes on
+    headers: Mapping[str, str] = field(default_factory=dict)  # the client's headers that its protocol passes on
     is_in_tool_loop: bool = False
 
     def is_silent_end(self, finish_reason: str) -> bool:
@@ -60,7 +60,7 @@ class Request:
         return replace(self, body=body)
 
     def as_sent_to(self, upstream: Upstream) -> "Request":
-        """Return the request with the settings of an upstream that serves its protocol."""
+        """Return the request with an upstream's `set` and `drop` applied. The upstream must serve its protocol."""
         settings = upstream.option.on(self.protocol.NAME)
         if self.protocol is chat and chat.effort(settings.set):  # a client's effort must not win under its other name
             settings = replace(settings, drop=(*settings.drop, *chat.EFFORT_PATHS))
@@ -68,7 +68,7 @@ class Request:
 
 
 @asynccontextmanager
-async def _within(seconds: float | None) -> AsyncIterator[None]:
+async def _guarded_timeout(seconds: float | None) -> AsyncIterator[None]:
     """Limit the time of a block, and turn whatever goes wrong on the connection into a CallFailedError."""
     try:
         async with asyncio.timeout(seconds):
@@ -84,13 +84,14 @@ async def _within(seconds: float | None) -> AsyncIterator[None]:
 
 
 async def _slices(parts: list[Part]) -> AsyncIterator[bytes]:
-    """A socket's buffer copies what it is given, so a large request is given to it bit by bit."""
+    """Yield a large request in small slices, since a socket's buffer copies whatever it is given."""
     for part in parts:
         for start in range(0, len(part), _SLICE_BYTES):
             yield bytes(part[start : start + _SLICE_BYTES])
 
 
-async def _body(response: aiohttp.ClientResponse) -> bytes:
+async def _read_body(response: aiohttp.ClientResponse) -> bytes:
+    """Read a response's whole body, and fail the call if that is too large."""
     body = bytearray()
     async for part in response.content.iter_any():
         body += part
@@ -100,6 +101,7 @@ async def _body(response: aiohttp.ClientResponse) -> bytes:
 
 
 def _without_key(body: bytes, upstream: Upstream) -> bytes:
+    """Return a body with the upstream's API key masked, since an error may quote it."""
     return body.replace(upstream.key.encode(), b"[key]") if upstream.key else body
 
 
@@ -122,8 +124,9 @@ def _raise_if_refused(
             raise CallFailedError(str(status), reply, whole if chat.reported_usage(view) else None)
 
 
-async def _whole_reply(response: aiohttp.ClientResponse, upstream: Upstream, protocol: WireProtocol) -> WholeReply:
-    body = json.loads(await _body(response))
+async def _read_whole_reply(response: aiohttp.ClientResponse, upstream: Upstream, protocol: WireProtocol) -> WholeReply:
+    """Read a reply that is not streamed, and raise if it holds an error or is no completion."""
+    body = json.loads(await _read_body(response))
     view = protocol.view(body)
     _raise_if_refused(body, view, upstream, protocol)
     if view and chat.has_failed(view):
@@ -133,11 +136,11 @@ async def _whole_reply(response: aiohttp.ClientResponse, upstream: Upstream, pro
     return WholeReply(body, view)
 
 
-async def _event(response: aiohttp.ClientResponse, timeout: float) -> bytes | None:
+async def _next_event(response: aiohttp.ClientResponse, timeout: float) -> bytes | None:
     """Return the data of the next server-sent event, or None at the end. Even a comment renews the timeout."""
     lines: list[bytes] = []
     loop = asyncio.get_running_loop()
-    last_moment = loop.time() + max(KEPT_ALIVE_TIMEOUTS * timeout, KEPT_ALIVE_SECONDS)
+    deadline = loop.time() + max(KEPT_ALIVE_TIMEOUTS * timeout, KEPT_ALIVE_SECONDS)
     async with asyncio.timeout(timeout) as silence:
         while line := await response.content.readline():
             if line.startswith(b"data:"):
@@ -147,21 +150,23 @@ async def _event(response: aiohttp.ClientResponse, timeout: float) -> bytes | No
             elif any(lines) and not line.strip():
                 break
             else:
-                silence.reschedule(min(loop.time() + timeout, last_moment))
+                silence.reschedule(min(loop.time() + timeout, deadline))
     return b"\n".join(lines).strip() or None
 
 
 async def _usage_after(failed_chunk: Document, response: aiohttp.ClientResponse) -> Any:
-    """Return what a failed stream is billed for, which stands in the chunk that says so or in the next."""
+    """Return the usage of a failed stream, which is in the chunk that reports the failure or in the next one."""
     usage = chat.reported_usage(failed_chunk)
     if not usage:
         with suppress(CallFailedError):
-            async with _within(_USAGE_SECONDS):
-                usage = chat.reported_usage(json.loads(await _event(response, _USAGE_SECONDS) or b"{}"))
+            async with _guarded_timeout(_USAGE_SECONDS):
+                usage = chat.reported_usage(json.loads(await _next_event(response, _USAGE_SECONDS) or b"{}"))
     return usage
 
 
 class Client:
+    """The connections to all upstreams, to be used as an async context manager. A failed call is a CallFailedError."""
+
     def __init__(self) -> None:
         # By upstream and protocol, the parameters that it does not take.
         self._rejected = defaultdict[tuple[str, str], set[str]](set)
@@ -193,27 +198,30 @@ class Client:
         if response.status == 200:
             return response
         async with response:
-            body = await _body(response)
-        waits = response.headers.get("Retry-After"), response.headers.get("retry-after-ms")
-        reply = ErrorReply(response.status, _without_key(body, upstream), *waits)
+            body = await _read_body(response)
+        retry_headers = response.headers.get("Retry-After"), response.headers.get("retry-after-ms")
+        reply = ErrorReply(response.status, _without_key(body, upstream), *retry_headers)
         raise CallFailedError(str(reply.status), reply)
 
     async def count_tokens(self, upstream: Upstream, request: Request) -> Any:
-        """Return the upstream's count. That path takes fewer fields, so `set` changes only those that are there."""
+        """Return the upstream's reply to a request for a count of tokens.
+
+        That path takes fewer fields, so the option's `set` changes only those that the request has.
+        """
         assert request.protocol.COUNT_PATH
         fields = {name: value for name, value in request.as_sent_to(upstream).body.items() if name in request.body}
         async with (
-            _within(upstream.timeout),
+            _guarded_timeout(upstream.timeout),
             await self._post(upstream, request.with_body(fields), request.protocol.COUNT_PATH) as response,
         ):
-            return json.loads(await _body(response))
+            return json.loads(await _read_body(response))
 
     async def complete(self, upstream: Upstream, request: Request) -> WholeReply:
         """Return the model's answer, which is empty only where the request `may_be_empty`."""
         protocol = request.protocol
         sent = request.as_sent_to(upstream)
-        async with _within(upstream.timeout), await self._post(upstream, sent, protocol.PATH) as response:
-            whole = await _whole_reply(response, upstream, protocol)
+        async with _guarded_timeout(upstream.timeout), await self._post(upstream, sent, protocol.PATH) as response:
+            whole = await _read_whole_reply(response, upstream, protocol)
         if chat.is_moderated(whole.view):
             raise CallFailedError(MODERATED, whole=whole)
         if not (chat.has_answer(whole.view) or request.may_be_empty(chat.finish_reason(whole.view))):
@@ -221,7 +229,10 @@ class Client:
         return whole
 
     async def complete_adapting(self, upstream: Upstream, request: Request) -> WholeReply:
-        """Do as `complete`, but ask again as a reasoning model wants, and remember that for the upstream."""
+        """Return the answer as `complete` does, but ask again without a parameter that a reasoning model rejects.
+
+        The rejected parameters are remembered for the upstream's later calls.
+        """
         remembered = self._rejected[upstream.name, request.protocol.NAME]
         rejected = set(remembered)
         while True:
@@ -243,23 +254,26 @@ class Client:
     async def stream(
         self, upstream: Upstream, request: Request, stream: Stream
     ) -> AsyncGenerator[tuple[Document, Document], None]:
-        """Yield each event with its view, each within the timeout, and raise unless the answer comes to its end."""
+        """Yield each event of a streamed reply with its view as a chunk.
+
+        Raise if an event does not come within the timeout, or if the answer does not come to its end.
+        """
         protocol = request.protocol
         sent = request.with_body(protocol.for_stream(request.body, with_usage=upstream.stream_usage))
-        async with _within(upstream.timeout):
+        async with _guarded_timeout(upstream.timeout):
             response = await self._post(upstream, sent.as_sent_to(upstream), protocol.PATH)
         async with response:
-            if response.content_type == "application/json":  # it does not stream
-                async with _within(upstream.timeout):
-                    whole = await _whole_reply(response, upstream, protocol)
+            if response.content_type == "application/json":  # the upstream does not stream
+                async with _guarded_timeout(upstream.timeout):
+                    whole = await _read_whole_reply(response, upstream, protocol)
                 for event in protocol.as_events(whole.body):
                     yield event, stream.view(event) or chat.chunk_view({})
                 return
             progress = chat.StreamProgress()
             opening = None
             while not stream.has_ended:
-                async with _within(None):
-                    data = await _event(response, upstream.timeout)
+                async with _guarded_timeout(None):
+                    data = await _next_event(response, upstream.timeout)
                     if data is None or data == chat.END_OF_STREAM:
                         break
                     event = json.loads(data)

@@ -24,7 +24,8 @@ from router_heads.wire.protocols import PROTOCOLS, WireProtocol
 
 MAX_CONFIG_BYTES = 1 << 20
 _USUAL_KEYS = {"api.openai.com": "OPENAI_API_KEY", "api.anthropic.com": "ANTHROPIC_API_KEY"}  # by host
-_Reader = Callable[[Any, str], Any]  # takes a value, and where it stands
+# Checks and returns one value of the config. Its second argument, `where`, names the value's place for error messages.
+_Reader = Callable[[Any, str], Any]
 
 
 def key_in(variable: str, owner: str) -> str:
@@ -53,7 +54,7 @@ class Upstream:
     name: str
     url: str
     timeout: float  # seconds
-    model: str | None = None  # its own name for the model, if that is not `name`
+    model: str | None = None  # the server's name for the model, if that is not `name`
     key_env: str | None = None
     price: Price | None = None
     logprob_kind: str | None = None
@@ -66,6 +67,7 @@ class Upstream:
 
     @cached_property
     def option(self) -> Option:
+        """Its model and request settings, as logs record them."""
         return Option(self.served_name, self.settings)
 
     def serves(self, protocol: WireProtocol) -> bool:
@@ -79,11 +81,12 @@ class Upstream:
 
     @property
     def served_name(self) -> str:
-        """What a request to it calls the model."""
+        """The model's name in a request to this upstream."""
         return self.model or self.name
 
     @cached_property
     def base_url(self) -> URL:
+        """Its checked URL, without a protocol's path at the end, such as `/chat/completions`."""
         try:
             base = URL(self.url)
         except ValueError:
@@ -93,8 +96,8 @@ class Upstream:
         if base.user or base.password:
             raise InputError(f"The URL of the upstream {self.name!r} holds a login. Name its key's variable, key_env.")
         path = base.path.rstrip("/")
-        ending = next((protocol.PATH for protocol in PROTOCOLS.values() if path.endswith(protocol.PATH)), "")
-        return base.with_path(path.removesuffix(ending)).with_query(base.query)
+        protocol_path = next((protocol.PATH for protocol in PROTOCOLS.values() if path.endswith(protocol.PATH)), "")
+        return base.with_path(path.removesuffix(protocol_path)).with_query(base.query)
 
     def endpoint(self, path: str) -> URL:
         """Return the URL of one of a protocol's paths."""
@@ -102,25 +105,30 @@ class Upstream:
 
     @cached_property
     def key(self) -> str | None:
+        """Its API key, from `key_env` or else from the usual variable of its host, or None if it has neither."""
         variable = self.key_env or _USUAL_KEYS.get(self.base_url.host or "")
         return key_in(variable, f"the upstream {self.name!r}") if variable else None
 
     def headers(self, protocol: WireProtocol) -> dict[str, str]:
+        """Return the headers of a request to this upstream in a protocol, with its key."""
         return protocol.request_headers(self.key, self.base_url.host or "")
 
 
 @lru_cache(maxsize=1024)
 def _with_longer_path(url: URL, more: str) -> URL:
+    """Return a URL with more at the end of its path, and with the same query."""
     return url.with_path(url.path.rstrip("/") + more).with_query(url.query)
 
 
 def _text(value: Any, where: str) -> str:
+    """Return a value that must be a text, and not blank."""
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"{where} must be text. Put it in quotes.")
     return value
 
 
 def _amount(value: Any, where: str) -> float:
+    """Return a value that must be a finite number, 0 or more."""
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError):
@@ -131,6 +139,7 @@ def _amount(value: Any, where: str) -> float:
 
 
 def _seconds(value: Any, where: str) -> float:
+    """Return a value that must be a number above 0."""
     seconds = _amount(value, where)
     if not seconds:
         raise InputError(f"{where} must be more than 0 seconds.")
@@ -138,37 +147,42 @@ def _seconds(value: Any, where: str) -> float:
 
 
 def _switch(value: Any, where: str) -> bool:
+    """Return a value that must be true or false."""
     if not isinstance(value, bool):
         raise InputError(f"{where} must be true or false.")
     return value
 
 
-def _kind(value: Any, where: str) -> str:
+def _logprob_kind(value: Any, where: str) -> str:
+    """Return a value that must name a kind of log-probability."""
     if value not in logprobs.KINDS:
         raise unknown(where, value, logprobs.KINDS)
     return str(value)
 
 
 def _mapping(value: Any, where: str) -> dict[str, Any]:
+    """Return a value that must be a mapping, with its keys as texts."""
     if not isinstance(value, Mapping):
         raise InputError(f"{where} must be keys with values, as in `name: value`.")
     return {str(key): item for key, item in value.items()}
 
 
 def _fields(value: Any, where: str, readers: Mapping[str, _Reader]) -> dict[str, Any]:
-    given = _mapping(value, where)
-    strange = given.keys() - readers.keys()
-    if strange:
-        raise InputError(f"{where}: {unknown('key', min(strange), readers)}")
-    return {key: readers[key](item, f"{where}: {key}") for key, item in given.items()}
+    """Return a mapping with each value checked by its key's reader. A key without a reader is refused."""
+    fields = _mapping(value, where)
+    unknown_keys = fields.keys() - readers.keys()
+    if unknown_keys:
+        raise InputError(f"{where}: {unknown('key', min(unknown_keys), readers)}")
+    return {key: readers[key](item, f"{where}: {key}") for key, item in fields.items()}
 
 
 def _price(value: Any, where: str) -> Price:
-    given = _mapping(value, where)
-    if not given:
+    """Return the price that a mapping states. One with any price for tokens must have both `input` and `output`."""
+    entries = _mapping(value, where)
+    if not entries:
         raise InputError(f"{where} is empty. Give `input` and `output`, or `call`; write 0 for what is free.")
     amounts = {}
-    for name, amount in given.items():
+    for name, amount in entries.items():
         key, above = key_and_tier(name)
         if key not in PRICE_KEYS:
             is_cache_read = "cache" in key and not any(word in key for word in ("writ", "creat"))
@@ -177,16 +191,17 @@ def _price(value: Any, where: str) -> Price:
         if (key, above) in amounts:
             raise InputError(f"{where} gives `{name}` twice, in two spellings. Keep one.")
         amounts[key, above] = _amount(amount, f"{where}: {name}")
-    token_price = next((name for name in given if name != "call"), None)
+    first_token_key = next((name for name in entries if name != "call"), None)
     for needed in ("input", "output"):
-        if token_price and (needed, 0) not in amounts:
+        if first_token_key and (needed, 0) not in amounts:
             raise InputError(
-                f"{where} has `{token_price}` and no `{needed}`. Add it, as `{needed}: 0` if that is free."
+                f"{where} has `{first_token_key}` and no `{needed}`. Add it, as `{needed}: 0` if that is free."
             )
     return Price.from_amounts(amounts)
 
 
 def _self_check(value: Any, where: str) -> SelfCheck:
+    """Return the self-check that a mapping states, which needs both `prompt` and `token`."""
     fields = _fields(value, where, {"prompt": _text, "token": _text})
     if len(fields) < 2:
         raise InputError(f"{where} needs both `prompt` and `token`.")
@@ -194,15 +209,16 @@ def _self_check(value: Any, where: str) -> SelfCheck:
 
 
 def _set_fields(value: Any, where: str, protocol: WireProtocol) -> dict[str, Any]:
+    """Return the fields under `set` as plain JSON. A field that each call sets itself is refused."""
     settings = _mapping(value, where)
     misplaced = [name for name in PROTOCOLS if isinstance(settings.get(name), Mapping)]
     if misplaced:
         raise InputError(
             f"{where}: a protocol's settings are written as `protocols: {{{misplaced[0]}: {{set: ...}}}}`."
         )
-    ours = [name for name in settings if name in protocol.FIELDS_WE_SET]
-    if ours:
-        raise InputError(f"{where} cannot change {listing(ours)}, which each call sets itself.")
+    reserved = [name for name in settings if name in protocol.FIELDS_WE_SET]
+    if reserved:
+        raise InputError(f"{where} cannot change {listing(reserved)}, which each call sets itself.")
     try:
         return dict(json.loads(json.dumps(settings, allow_nan=False)))
     except (TypeError, ValueError):
@@ -210,6 +226,7 @@ def _set_fields(value: Any, where: str, protocol: WireProtocol) -> dict[str, Any
 
 
 def _dropped(value: Any, where: str) -> tuple[str, ...]:
+    """Return the sorted paths under `drop`, which is one path or a list. A field that a call needs is refused."""
     paths = [_text(path, where) for path in (value if isinstance(value, list) else [value])]
     needed = [path for path in paths if path.partition(".")[0] in chat.FIELDS_NEEDED]
     if needed:
@@ -217,36 +234,43 @@ def _dropped(value: Any, where: str) -> tuple[str, ...]:
     return tuple(sorted({*paths}))
 
 
-def _settings(given: Any, where: str, protocol: WireProtocol) -> Settings | None:
-    """Read the keys `set` and `drop`, or return None if neither is there."""
-    fields = _fields(given or {}, where, {"set": partial(_set_fields, protocol=protocol), "drop": _dropped})
+def _settings(value: Any, where: str, protocol: WireProtocol) -> Settings | None:
+    """Return the settings under the keys `set` and `drop`, or None if neither is there."""
+    fields = _fields(value or {}, where, {"set": partial(_set_fields, protocol=protocol), "drop": _dropped})
     return Settings(**fields) if fields else None
 
 
-def _option_fields(given: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """Read `protocols`, which is a list of names or has each one's settings, and the chat path's `set` and `drop`."""
-    listed = given.get("protocols")
-    named = (
-        dict.fromkeys(map(str, listed))
-        if isinstance(listed, list)
-        else {listed: None}
-        if isinstance(listed, str)
-        else None
-    )
-    if named is None:
-        named = {} if listed is None else _mapping(listed, f"{where}: protocols")
-    for name in named.keys() - PROTOCOLS.keys():
+def _option_fields(upstream_entry: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Return an upstream's fields `settings` and `protocols`, from its keys `protocols`, `set` and `drop`.
+
+    `protocols` is a name, a list of names, or each name with its settings. Top-level `set` and `drop` are for chat.
+    """
+    listed = upstream_entry.get("protocols")
+    protocol_entries: dict[str, Any]  # for each protocol that is listed, its unread settings or None
+    if isinstance(listed, list):
+        protocol_entries = dict.fromkeys(map(str, listed))
+    elif isinstance(listed, str):
+        protocol_entries = {listed: None}
+    else:
+        protocol_entries = {} if listed is None else _mapping(listed, f"{where}: protocols")
+    for name in protocol_entries.keys() - PROTOCOLS.keys():
         raise InputError(f"{where}: {unknown('protocol', name, PROTOCOLS)}")
-    read = {name: _settings(entry, f"{where}: {name}", PROTOCOLS[name]) for name, entry in named.items()}
-    of_chat = _settings({key: given[key] for key in ("set", "drop") if key in given}, where, chat)
-    if of_chat and read.get(chat.NAME) is not None:
+    by_protocol = {
+        name: _settings(entry, f"{where}: {name}", PROTOCOLS[name]) for name, entry in protocol_entries.items()
+    }
+    top_level = {key: upstream_entry[key] for key in ("set", "drop") if key in upstream_entry}
+    chat_settings = _settings(top_level, where, chat)
+    if chat_settings and by_protocol.get(chat.NAME) is not None:
         raise InputError(f"{where} has settings for chat twice: as `set` or `drop`, and under `protocols`.")
-    if of_chat and (chat.NAME in named or isinstance(listed, Mapping | None)):
-        read = {chat.NAME: None, **read} | {chat.NAME: of_chat}
-    settings = {name: entry for name, entry in read.items() if entry is not None} if any(read.values()) else {}
-    if (of_chat and not settings) or (listed is not None and not named):
+    # Top-level `set` and `drop` add chat to the protocols, unless a list or a lone name leaves chat out.
+    if chat_settings and (chat.NAME in protocol_entries or isinstance(listed, Mapping | None)):
+        by_protocol = {chat.NAME: None, **by_protocol} | {chat.NAME: chat_settings}
+    settings = (
+        {name: entry for name, entry in by_protocol.items() if entry is not None} if any(by_protocol.values()) else {}
+    )
+    if (chat_settings and not settings) or (listed is not None and not protocol_entries):
         raise InputError(f"{where} would serve no protocol. `set` and `drop` are for chat, and `protocols` lacks it.")
-    return {"settings": settings, "protocols": None if listed is None else tuple(read)}
+    return {"settings": settings, "protocols": None if listed is None else tuple(by_protocol)}
 
 
 _READERS: dict[str, _Reader] = {
@@ -255,7 +279,7 @@ _READERS: dict[str, _Reader] = {
     "key_env": _text,
     "timeout": _seconds,
     "price": _price,
-    "logprob_kind": _kind,
+    "logprob_kind": _logprob_kind,
     "self_check": _self_check,
     "stream_usage": _switch,
     "proxy": _text,
@@ -263,13 +287,13 @@ _READERS: dict[str, _Reader] = {
 _OPTION_KEYS = ("set", "drop", "protocols")
 
 
-def _entry(value: Any, where: str, default: Upstream) -> Upstream:
-    """Read one upstream of the file, which may be just a URL."""
-    given = {"url": value} if isinstance(value, str) else _mapping(value, where)
-    if given.keys() & {"api_key", "key"}:
+def _read_upstream(value: Any, where: str, default: Upstream) -> Upstream:
+    """Return the upstream that one entry of the file describes. The entry may be just a URL."""
+    entry = {"url": value} if isinstance(value, str) else _mapping(value, where)
+    if entry.keys() & {"api_key", "key"}:
         raise InputError(f"{where}: keep the key in an environment variable, and name that as `key_env`.")
-    fields = _fields(given, where, _READERS | dict.fromkeys(_OPTION_KEYS, lambda value, _: value))
-    fields = chat.without_fields(fields, *_OPTION_KEYS) | _option_fields(given, where)
+    fields = _fields(entry, where, _READERS | dict.fromkeys(_OPTION_KEYS, lambda value, _: value))
+    fields = chat.without_fields(fields, *_OPTION_KEYS) | _option_fields(entry, where)
     if any(fields.get(name, "").startswith("$") for name in ("url", "key_env", "model", "proxy")):
         raise InputError(f"{where}: `$` is not expanded. `key_env` takes a variable's bare name, and the rest values.")
     if "self_check" in fields:
@@ -279,7 +303,8 @@ def _entry(value: Any, where: str, default: Upstream) -> Upstream:
     return replace(default, **fields)
 
 
-def _in_file(path: Path, default: Upstream) -> dict[str, Upstream]:
+def _upstreams_in_file(path: Path, default: Upstream) -> dict[str, Upstream]:
+    """Return the upstreams of a YAML file, by name. `default` supplies the fields that an entry leaves out."""
     require_file(path, MAX_CONFIG_BYTES)
     try:
         document = YAML(typ="safe").load(path.read_bytes())
@@ -291,7 +316,9 @@ def _in_file(path: Path, default: Upstream) -> dict[str, Upstream]:
             problem = "a key stands twice"
         raise InputError(f"{path}{place}: not valid YAML ({problem}).") from None
     entries = _fields(document, str(path), {"upstreams": _mapping}).get("upstreams", {})
-    return {name: _entry(entry, f"{path}: {name}", replace(default, name=name)) for name, entry in entries.items()}
+    return {
+        name: _read_upstream(entry, f"{path}: {name}", replace(default, name=name)) for name, entry in entries.items()
+    }
 
 
 def read_upstreams(
@@ -304,14 +331,14 @@ def read_upstreams(
 ) -> dict[str, Upstream]:
     """Return the upstreams by name. A flag, `MODEL=BASE_URL`, gives or replaces the URL of a file's entry.
 
-    `timeout` and `logprob_kind` are defaults. With `only`, the others need no key.
+    `timeout` and `logprob_kind` are defaults. With `only`, just that upstream is returned, and the others need no key.
     """
     default = Upstream(name="", url="", timeout=timeout, logprob_kind=logprob_kind)
-    upstreams = _in_file(config, default) if config else {}
+    upstreams = _upstreams_in_file(config, default) if config else {}
     flagged: set[str] = set()
     for flag in flags:
-        name, is_split, url = flag.partition("=")
-        if not (name and is_split) or "://" in name:
+        name, equals_sign, url = flag.partition("=")
+        if not (name and equals_sign) or "://" in name:
             raise InputError("--upstream takes MODEL=BASE_URL, such as tiny=http://localhost:8080/v1.")
         if name in flagged:
             raise InputError(f"--upstream names {name!r} twice.")

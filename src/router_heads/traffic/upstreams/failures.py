@@ -54,6 +54,7 @@ _MODERATION_MESSAGE = re.compile(r"moderation|(input|prompt) was flagged|violate
 
 
 def _seconds(text: str | None) -> float | None:
+    """Return a header's number, raised to 0 if it is negative, or None if it is no finite number."""
     try:
         seconds = float(text or "")
     except ValueError:
@@ -69,10 +70,12 @@ class ErrorReply:
     body: bytes
     retry_after: str | None  # the header Retry-After
     retry_after_ms: str | None = None
-    events: bytes = b""  # if it came within a stream of Responses or Messages, that stream's first event and its own
+    # If the error came within a stream of Responses or Messages: that stream's first event, and the error's event.
+    events: bytes = b""
 
     @cached_property
     def error(self) -> chat.ErrorDetails:
+        """The message and codes in its body."""
         return chat.read_error(self.body)
 
     @property
@@ -105,7 +108,7 @@ class ErrorReply:
 
     @property
     def may_blame_a_parameter(self) -> bool:
-        """Whether the request is at fault for another reason than what it says."""
+        """Whether the request is at fault for another reason than its content, so that a parameter may be."""
         return self.is_about_the_request and not self.is_moderation
 
     @property
@@ -128,10 +131,13 @@ class WholeReply(NamedTuple):
 
 
 class CallFailedError(Exception):
-    def __init__(self, reason: str, reply: ErrorReply | None = None, whole: WholeReply | None = None) -> None:
-        """`reason` is one of the words above or a status, and so never an upstream's text.
+    """A call to an upstream that gave no answer."""
 
-        `whole` is the reply, or the last chunk, of a call that failed with the status 200. It may be billed.
+    def __init__(self, reason: str, reply: ErrorReply | None = None, whole: WholeReply | None = None) -> None:
+        """Keep why a call failed, and what the upstream replied.
+
+        `reason` is a status or one of this module's words, and so never an upstream's text. `reply` is the upstream's
+        error. `whole` is the reply, or the last chunk, of a call that failed with the status 200, which may be billed.
         """
         super().__init__(reason)
         self.reason = reason
@@ -140,8 +146,10 @@ class CallFailedError(Exception):
 
     @property
     def is_moderation(self) -> bool:
+        """Whether the provider's moderation refused the request or stopped the answer."""
         return self.reason == MODERATED or (self.reply is not None and self.reply.is_moderation)
 
     @property
     def is_about_the_request(self) -> bool:
+        """Whether this model would refuse the same request again, though it may answer others."""
         return self.reason == MODERATED or (self.reply is not None and self.reply.is_about_the_request)

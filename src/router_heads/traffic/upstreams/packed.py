@@ -11,12 +11,13 @@ _LINE_BREAKS = "\x85\u2028\u2029"  # which JSON allows in a string, and some rea
 
 @dataclass(frozen=True)
 class Packed:
-    """A member of a request or of a log's line. `json_parts` writes it without a copy."""
+    """One member of a request or of a log's line, as pieces of JSON. `json_parts` writes it without a copy."""
 
     parts: tuple[Part, ...]
 
     @classmethod
     def of(cls, value: Any) -> "Packed":
+        """Return a value as compact JSON in UTF-8, with every kind of line break escaped."""
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         content = text.encode(errors="backslashreplace")  # half of a surrogate pair becomes its escape in JSON
         for character in _LINE_BREAKS:
@@ -24,6 +25,7 @@ class Packed:
         return cls((content,))
 
     def unpacked(self) -> Any:
+        """Parse the JSON, and return the value."""
         return json.loads(b"".join(self.parts))
 
 
@@ -33,10 +35,11 @@ def with_unpacked(document: Mapping[str, Any], names: Iterable[str]) -> dict[str
 
 
 def extended(items: Sequence[Any] | Packed, more: list[Any]) -> list[Any] | Packed:
-    """Return a list with more items at its end. Neither may be empty."""
+    """Return a list, packed or not, with more items at its end. Neither list may be empty."""
     if not isinstance(items, Packed):
         return [*items, *more]
     *first_parts, last_part = items.parts
+    # Join the two lists' JSON with a comma, without the first one's "]" and the second one's "[".
     return Packed((*first_parts, memoryview(last_part)[:-1], b",", json.dumps(more).encode()[1:]))
 
 
@@ -45,6 +48,7 @@ def preceded(first: list[Any], items: Packed) -> Packed:
     if not first:
         return items
     first_part, *last_parts = items.parts
+    # Join the two lists' JSON with a comma, without the first one's "]" and the second one's "[".
     return Packed((memoryview(Packed.of(first).parts[0])[:-1], b",", memoryview(first_part)[1:], *last_parts))
 
 
@@ -54,7 +58,7 @@ def json_parts(document: Mapping[str, Any]) -> list[Part]:
     content = json.dumps(plain).encode()
     if len(plain) == len(document):
         return [content]
-    parts: list[Part] = [content[:-1]]
+    parts: list[Part] = [content[:-1]]  # without its closing brace
     for name, value in document.items():
         if isinstance(value, Packed):
             parts += [b", %s: " % json.dumps(name).encode(), *value.parts]
