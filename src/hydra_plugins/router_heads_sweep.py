@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 
 
 class PatientSweeper(Sweeper):
-    """A grid, as Hydra's own, but without composing every job twice and without stopping at the first failure."""
+    """A grid sweeper like Hydra's, which neither composes every job twice nor stops at the first failure."""
 
     def __init__(self, max_batch_size: int | None = None, params: dict[str, str] | None = None) -> None:
         self.max_batch_size = max_batch_size
@@ -29,6 +29,7 @@ class PatientSweeper(Sweeper):
         )
 
     def _grid(self, arguments: list[str]) -> list[list[str]]:
+        """Return the overrides of each job: every combination of the values in `params` and on the command line."""
         assert self.hydra_context is not None
         parser = OverridesParser.create(config_loader=self.hydra_context.config_loader)
         axes: dict[str, list[str]] = {}
@@ -43,14 +44,15 @@ class PatientSweeper(Sweeper):
         return [list(job) for job in product(*axes.values())]
 
     def sweep(self, arguments: list[str]) -> Any:
+        """Launch the grid in batches and return every job's result. Failures are raised only after the last batch."""
         from router_heads.cli.sweeps import raise_failures
 
         assert self.launcher is not None
         jobs = self._grid(arguments)
-        size = self.max_batch_size if self.max_batch_size and self.max_batch_size > 0 else len(jobs)
+        batch_size = self.max_batch_size if self.max_batch_size and self.max_batch_size > 0 else len(jobs)
         returns: list[JobReturn] = []
-        for start in range(0, len(jobs), size):
-            returns += self.launcher.launch(jobs[start : start + size], initial_job_idx=start)
+        for start in range(0, len(jobs), batch_size):
+            returns += self.launcher.launch(jobs[start : start + batch_size], initial_job_idx=start)
         raise_failures(returns)
         return returns
 

@@ -1,4 +1,4 @@
-"""The validation figures, the kept epoch and early stopping. They act in this order at the end of each epoch.
+"""The callbacks that record validation figures, keep the best epoch and stop early. They run in this order.
 
 Lightning's own checkpoint and stop would compare in float32 and accept NaN as a best value.
 """
@@ -27,7 +27,8 @@ class RecordValidation(Callback):
     For a pool it logs `validation_loss` and `validation_aiq` in place of Score25, and the criterion is that AIQ.
 
     Args:
-        criterion_budget: The criterion is the validation area up to this budget; 25 is Score25.
+        criterion_budget: The criterion, which picks the best epoch, is the mean validation metric over the budgets up
+            to this one; 25 gives Score25.
     """
 
     def __init__(self, criterion_budget: int = 25) -> None:
@@ -38,6 +39,7 @@ class RecordValidation(Callback):
         self._rows: list[Tensor] = []
 
     def on_train_start(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
+        """Refuse optimiser settings that the module would ignore, and give a new fit an empty record."""
         if module.fit_parts.changes_optimisation and not module.optimizer_is_from_parts:
             raise InputError(
                 f"{type(module).__name__} defines configure_optimizers, so the optimizer and scheduler settings would "
@@ -52,8 +54,9 @@ class RecordValidation(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
         if outputs and "loss" in outputs:
-            mean = outputs["loss"].detach() * trainer.accumulate_grad_batches  # which Lightning has divided it by
-            self._losses.append(mean.cpu().double() * len(batch.rows))
+            # Lightning has divided the loss by the number of accumulated batches, so undo that.
+            mean_loss = outputs["loss"].detach() * trainer.accumulate_grad_batches
+            self._losses.append(mean_loss.cpu().double() * len(batch.rows))
             self._rows_seen += len(batch.rows)
 
     def on_validation_epoch_start(self, trainer: Trainer, module: Any) -> None:
@@ -68,18 +71,24 @@ class RecordValidation(Callback):
         self._logits.append(logits.cpu())
         self._rows.append(batch.rows.cpu())
 
-    def _add_areas(self, record: FitRecord, epoch: int, loss: float | None, module: FitModule, pair: Pair) -> None:
+    def _record_pair_epoch(
+        self, record: FitRecord, epoch: int, loss: float | None, module: FitModule, pair: Pair
+    ) -> None:
+        """Add an epoch of a pair's objective to the record, from the validation logits that were gathered."""
         outcomes = pair.validation.outcomes.take(torch.cat(self._rows).numpy())
-        truths = [torch.tensor(x) for x in (outcomes.small, outcomes.large, outcomes.truth) if x is not None]
+        outcome_columns = [
+            torch.tensor(column) for column in (outcomes.small, outcomes.large, outcomes.truth) if column is not None
+        ]
 
         def area(scores: Tensor, up_to: int) -> float:
             metric = Score25(up_to, sync_on_compute=False)
-            metric.update(scores, *truths)
+            metric.update(scores, *outcome_columns)
             return float(metric.compute())
 
         record.add(epoch, loss, torch.cat(self._logits), score_choices(module), area, self.budget)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: FitModule) -> None:  # type: ignore[override]
+        """Add the epoch's figures to the module's record, and log them. Outside a fit they are only logged."""
         if trainer.sanity_checking:
             return
         pair = trainer.datamodule.pair  # type: ignore[attr-defined]
@@ -94,7 +103,7 @@ class RecordValidation(Callback):
             validation_loss = trainer.strategy.broadcast(validation.loss(module, logits))
             record.add_for_pool(epoch, loss, validation_loss, *validation.best_choice(logits, score_choices(module)))
         else:
-            self._add_areas(record, epoch, loss, module, pair)
+            self._record_pair_epoch(record, epoch, loss, module, pair)
         dtype = torch.float32 if module.device.type == "mps" else torch.float64
         for name, value in record.history[-1].items():
             if name != "epoch" and not math.isnan(value):
@@ -110,12 +119,13 @@ class KeepBest(Callback):
             module.fit_record.keep(weights_of(module))
 
     def teardown(self, trainer: Trainer, module: FitModule, stage: str) -> None:  # type: ignore[override]
+        """Pass the fit's record to the parent process, if this one was spawned for DDP."""
         if stage == "fit":
             hand_back(trainer, module)
 
 
 class StopEarly(Callback):
-    """Ends a fit when `patience` epochs have passed since the kept one."""
+    """Ends a fit when `patience` epochs have passed since the best one."""
 
     def __init__(self, patience: int = 8) -> None:
         self.patience = TrainerSettings(patience=patience).patience

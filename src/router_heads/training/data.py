@@ -27,12 +27,12 @@ WINDOW_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """What an objective's target may be made from, in float64.
+    """The rows of a split from which an objective computes its targets, in float64.
 
     Args:
-        states: `(rows, 4)`: both correct, rescue (only the large model is right), harm (only the small one is), and
-            both wrong.
-        cost: Where the log has costs, `(rows,)` for a pair's large model, and `(rows, models)` for a pool.
+        states: `(rows, 4)`. The columns are both correct, rescue (only the large model is right), harm (only the
+            small one is), and both wrong.
+        cost: `(rows,)` for a pair's large model, or `(rows, models)` for a pool. None if the log has no costs.
         outcomes: `(rows, models)` of a pool, with NaN where one is missing. A pool has no states.
     """
 
@@ -42,6 +42,7 @@ class TrainingRows:
 
     @classmethod
     def of(cls, pair: View, split: Split) -> "TrainingRows":
+        """Return the states, costs and outcomes of one split of a pair or a pool."""
         if isinstance(pair, PoolFold):
             pool = pair.pool
             costs = torch.tensor(model_costs(pool, split)).double() if has_costs(pool) else None
@@ -51,7 +52,7 @@ class TrainingRows:
 
 
 class SetsTargets(Protocol):
-    """What the datamodule needs of an objective."""
+    """The part of an objective that the datamodule uses."""
 
     routes_a_pool: ClassVar[bool]
 
@@ -60,7 +61,7 @@ class SetsTargets(Protocol):
 
 @dataclass(frozen=True)
 class FittedOn:
-    """What a fitted module remembers of its data."""
+    """A description of the data that a module was fitted on, which its checkpoints keep."""
 
     pair: str  # the location of the pool
     fingerprint: str
@@ -77,12 +78,14 @@ class FittedOn:
 
 
 class Batch(NamedTuple):
+    """The features of some rows of a split, and the positions of those rows."""
+
     features: dict[str, Tensor]  # (rows, width) for each branch
     rows: Tensor  # (rows,): their positions in the split
 
 
 class Batches:
-    """Stands in for a DataLoader, which would gather row by row."""
+    """An iterable of ready-made batches. It replaces a DataLoader, which would gather them row by row."""
 
     def __init__(self, count: int, make: Callable[[], Iterator[Batch]]) -> None:
         self.count = count
@@ -96,7 +99,9 @@ class Batches:
 
 
 def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
-    """One epoch's order. Past WINDOW_ROWS, blocks are shuffled and then the rows of each window of blocks.
+    """Return the order of the training rows in one epoch.
+
+    Above WINDOW_ROWS rows, blocks of rows are shuffled, and then the rows within each window of blocks.
 
     That keeps reads local when the features exceed memory. Pairs store rows in hash order, so a block is a random
     sample. The order depends on the row count and never on the machine.
@@ -104,8 +109,9 @@ def batch_order(rows: int, seed: int, epoch: int) -> np.ndarray:
     generator = np.random.default_rng([seed, epoch])
     if rows <= WINDOW_ROWS:
         return generator.permutation(rows)
-    order = (generator.permutation(math.ceil(rows / BLOCK_ROWS))[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
-    order = order[order < rows]
+    block_starts = generator.permutation(math.ceil(rows / BLOCK_ROWS))[:, None] * BLOCK_ROWS
+    order = (block_starts + np.arange(BLOCK_ROWS)).ravel()
+    order = order[order < rows]  # the last block may be short
     for start in range(0, rows, WINDOW_ROWS):
         generator.shuffle(order[start : start + WINDOW_ROWS])
     return order
@@ -127,28 +133,29 @@ def _share_of(rows: np.ndarray, trainer: Trainer | None) -> np.ndarray:
 
 
 class PairDataModule(LightningDataModule):
-    """A pair or a pool, for any objective.
+    """The datamodule that gives any objective the training and validation batches of a pair or a pool.
 
     Args:
         pair: A pair's name or folder, or for a `PoolObjective` a pool's.
-        batch_size: Of training, for each process.
-        seed: Of the batches' order and the head's first weights. By default that of `seed_everything`, or else 2026.
-        branches: Those that a batch holds; by default all, with `length` and `category` where the pair has them.
+        batch_size: The rows in a training batch, for each process.
+        seed: The seed of the batches' order and of the head's initial weights. By default it is the one given to
+            `seed_everything`, or else 2026.
+        branches: The branches that a batch holds; by default all, with `length` and `category` where the pair has them.
     """
 
     def __init__(
         self, pair: str | Path | View, batch_size: int = 256, seed: int | None = None, branches: Sequence[str] = ()
     ) -> None:
         super().__init__()
-        found = pair if isinstance(pair, View) else find(pair)
-        self.pair = PoolFold(found, STUDIED) if isinstance(found, Pool) else found
+        dataset = pair if isinstance(pair, View) else find(pair)
+        self.pair = PoolFold(dataset, STUDIED) if isinstance(dataset, Pool) else dataset
         self.batch_size = TrainerSettings(batch_size).batch_size
         self.seed = checked_seed(int(os.environ.get("PL_GLOBAL_SEED", Fit.seed)) if seed is None else seed)
-        present = self.pair.branches | self.pair.derived_branches
-        self.branches = list(branches or present)
+        available = self.pair.branches | self.pair.derived_branches
+        self.branches = list(branches or available)
         for name in self.branches:
-            if name not in present:
-                raise unknown(f"branch of {self.pair.name}", name, present)
+            if name not in available:
+                raise unknown(f"branch of {self.pair.name}", name, available)
 
     def setup(self, stage: str) -> None:
         """Give all processes one seed. With different seeds they would not divide one order of rows between them."""
@@ -162,11 +169,12 @@ class PairDataModule(LightningDataModule):
     def description(self) -> FittedOn:
         """Return what a fitted module remembers of this data. Its batch size counts one step of all processes."""
         address = self.pair.address
-        rows_a_step = self.batch_size * self._processes
+        rows_per_step = self.batch_size * self._processes
         view = address.models, address.fold, address.resplit
-        return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_a_step, *view)
+        return FittedOn(address.location, self.pair.fingerprint, self.seed, rows_per_step, *view)
 
     def targets(self, objective: SetsTargets, dtype: torch.dtype) -> Tensor:
+        """Return the objective's target for every training row. Floating-point targets are cast to `dtype`."""
         train = self.pair.train
         if isinstance(self.pair, PoolFold) and not objective.routes_a_pool:
             raise name_two_models(self.pair.pool, self.pair.pool.name)
@@ -180,6 +188,7 @@ class PairDataModule(LightningDataModule):
         return Batch(features, torch.from_numpy(rows))
 
     def train_dataloader(self) -> Batches:
+        """Return the training batches, which are shuffled anew in each epoch."""
         train = self.pair.train
         starts = step_starts(len(train), self.batch_size, self._processes)
 
@@ -191,6 +200,7 @@ class PairDataModule(LightningDataModule):
         return Batches(len(starts), epoch)
 
     def val_dataloader(self) -> Batches:
+        """Return all validation rows in their stored order, in batches of nearly equal size."""
         validation = self.pair.validation
         parts = np.array_split(np.arange(len(validation)), math.ceil(len(validation) / VALIDATION_BATCH))
         return Batches(len(parts), lambda: (self._batch(validation, rows) for rows in parts))

@@ -13,7 +13,7 @@ from router_heads.training.module import Objective
 
 
 class PoolObjective(Objective):
-    """A head for a pool, with its training. A subclass defines `loss` and `score`, and may define `target`.
+    """The base of a pool's objectives. A subclass defines `loss` and `score`, and may define `target`.
 
     The logits and the scores are `(rows, models)`. A higher score means a better answer, on any scale.
     """
@@ -27,6 +27,7 @@ class PoolObjective(Objective):
         return rows.outcomes
 
     def configure_model(self) -> None:
+        """Give the objective an output for each model of the pool, and then build the head."""
         data = getattr(self._trainer, "datamodule", None)
         view = getattr(data, "pair", None)
         if isinstance(view, PoolFold):
@@ -60,7 +61,7 @@ class GainOverBest(PoolObjective):
 
     def target(self, rows: TrainingRows) -> Tensor:
         outcomes = super().target(rows)
-        if self.best is None:  # the training rows come first
+        if self.best is None:  # the first call is on the training rows, and later ones reuse its best model
             self.best = int(outcomes.nanmean(dim=0).nan_to_num().argmax())
         return outcomes - outcomes[:, [self.best]]
 
@@ -72,7 +73,7 @@ class GainOverBest(PoolObjective):
 
 
 class Ranking(PoolObjective):
-    """The logistic loss on every two models whose outcomes differ, weighted by how much they do (Bradley-Terry)."""
+    """The logistic loss on every two models whose outcomes differ, weighted by the difference (Bradley-Terry)."""
 
     def loss(self, logits: Tensor, target: Tensor) -> Tensor:
         leads = (target[:, :, None] - target[:, None, :]).nan_to_num().clamp(min=0)

@@ -1,4 +1,4 @@
-"""A fit in several processes, under DDP in a user's own Trainer.
+"""Support for a fit in several processes, under DDP in the user's Trainer.
 
 Each process trains on its share of every batch, and all validate on every row. They then record rank 0's figures, so
 they keep the same epoch and stop together. In a single process, each function here changes nothing.
@@ -18,7 +18,10 @@ HANDED_BACK = "router_heads_fit"  # a key in the state dict that a spawned proce
 
 
 def require_whole_model(trainer: Trainer) -> None:
-    """Refuse a strategy that shards the weights. DeepSpeed's is a subclass of DDP's."""
+    """Refuse any strategy for several processes but plain DDP, since others may shard the weights.
+
+    DeepSpeed's and XLA's strategies are subclasses of DDP's, so they are recognised by name.
+    """
     strategy = type(trainer.strategy)
     is_ddp = issubclass(strategy, DDPStrategy) and not any(
         name in base.__name__ for base in strategy.__mro__ for name in ("DeepSpeed", "XLA")

@@ -1,4 +1,4 @@
-"""The plain path: one fit in a Lightning Trainer of its own.
+"""The plain path, which trains one fit in its own Lightning Trainer.
 
 A Trainer changes its process's signals, generators and torch settings. `contained` undoes that, for groups too.
 """
@@ -36,6 +36,7 @@ _PRECISIONS = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
 
 
 def device_of(settings: TrainerSettings) -> torch.device:
+    """Return the device to train on: the first GPU, unless there is none or the settings ask for the CPU."""
     if settings.accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
         raise InputError(f"trainer.accelerator={settings.accelerator}, but torch finds no CUDA device.")
     return torch.device("cuda:0" if settings.accelerator != "cpu" and torch.cuda.is_available() else "cpu")
@@ -43,9 +44,12 @@ def device_of(settings: TrainerSettings) -> torch.device:
 
 @contextmanager
 def _signals() -> Iterator[None]:
-    """Handle signals as callers expect. Lightning exits with 0 on SIGTERM, and ignores every Ctrl-C after the first."""
-    main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
+    """Make SIGTERM exit with a failure code and Ctrl-C raise KeyboardInterrupt, and restore the handlers afterwards.
+
+    Lightning exits with 0 on SIGTERM, and ignores every Ctrl-C after the first.
+    """
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main_thread}
     try:
         yield
     except SIGTERMException:
@@ -63,21 +67,22 @@ def _signals() -> Iterator[None]:
 @contextmanager
 def _torch_settings(threads: int) -> Iterator[None]:
     """Set the threads for the block, and undo what a Trainer sets from its `deterministic` and `benchmark`."""
-    before = torch.get_num_threads()
+    previous_threads = torch.get_num_threads()
     benchmark = torch.backends.cudnn.benchmark
-    strict = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.set_num_threads(threads or before)
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.set_num_threads(threads or previous_threads)
     try:
         with environment(CUBLAS_WORKSPACE_CONFIG=None):
             yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous_threads)
         torch.backends.cudnn.benchmark = benchmark
         if (
-            torch.are_deterministic_algorithms_enabled(),
-            torch.is_deterministic_algorithms_warn_only_enabled(),
-        ) != strict:
-            torch.use_deterministic_algorithms(strict[0], warn_only=strict[1])
+            torch.are_deterministic_algorithms_enabled() != deterministic
+            or torch.is_deterministic_algorithms_warn_only_enabled() != warn_only
+        ):
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
 @contextmanager
@@ -98,21 +103,26 @@ def contained(seed: int, threads: int) -> Iterator[None]:
 
 
 def _trainer(job: Job, loggers: Sequence[Logger], folder: Path, report: LambdaCallback) -> Trainer:
+    """Return the Trainer for a job, with the built-in callbacks and the user's.
+
+    Lightning's checkpoints, progress bar and model summary are off unless the user's callbacks or settings ask for
+    them.
+    """
     settings = job.fit.trainer
-    users = [callback.build() for callback in job.callbacks]
-    ours = [RecordValidation(settings.criterion_budget), KeepBest(), StopEarly(settings.patience), report]
+    custom = [callback.build() for callback in job.callbacks]
+    built_in = [RecordValidation(settings.criterion_budget), KeepBest(), StopEarly(settings.patience), report]
     arguments: Arguments = {
         "accelerator": device_of(settings).type,
         "devices": 1,
         "precision": _PRECISIONS[settings.precision],
         "max_epochs": settings.max_epochs,
-        "callbacks": [*ours, *users],
+        "callbacks": [*built_in, *custom],
         "logger": list(loggers) or False,
         "default_root_dir": folder,
         "num_sanity_val_steps": 0,
-        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in users),
-        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in users),
-        "enable_model_summary": any(isinstance(callback, ModelSummary) for callback in users),
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in custom),
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in custom),
+        "enable_model_summary": any(isinstance(callback, ModelSummary) for callback in custom),
         "plugins": [LightningEnvironment()],  # inside a Slurm job, a fit is still one plain process
     }
     return Trainer(**arguments | built(settings.parameters))
@@ -121,7 +131,10 @@ def _trainer(job: Job, loggers: Sequence[Logger], folder: Path, report: LambdaCa
 def fit_alone(
     job: Job, pair: View, loggers: Sequence[Logger], folder: Path, on_epoch: Callable[[FitRecord], None]
 ) -> Trained:
-    """`folder` is where the Trainer's own files go, such as the checkpoints that a user's callback saves."""
+    """Train one job and return its best epoch. `on_epoch` is called with the fit's record after every epoch.
+
+    `folder` is where the Trainer's files go, such as the checkpoints that a user's callback saves.
+    """
     fit = job.fit
     with contained(fit.seed, fit.trainer.threads):
         module = job.objective.build().using(head=fit.head, optimizer=fit.optimizer, scheduler=fit.scheduler)

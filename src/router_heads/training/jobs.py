@@ -1,4 +1,4 @@
-"""From a fit to a job: its objective and other classes imported, their arguments checked, and its identity known."""
+"""Turns a fit into a job: imports its objective and other classes, checks their arguments, and derives its identity."""
 
 import inspect
 import json
@@ -36,7 +36,7 @@ from router_heads.training.runs.settings import Fit, ObjectiveSettings, TrainerS
 from router_heads.training.state import FitRecord
 
 NAMED = BUILT_IN | FOR_POOLS
-# Other routers stand under these names in the same tables.
+# Other routers appear under these names in the same tables, so an objective may not take one.
 _RESERVED = (
     "confidence",
     "margin",
@@ -54,17 +54,19 @@ _RESERVED = (
     "always",
 )
 
-_OWN_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
+# Arguments of Lightning's Trainer that have a config group of their own, and how an override of that group begins.
+_SEPARATE_GROUPS = {"logger": "logger=", "callbacks": "+callbacks.NAME._target_="}
 
 
 def _objective_class(path: str) -> type[Objective]:
-    found = import_class("objective", path)
-    if not (isinstance(found, type) and issubclass(found, Objective)):
+    """Import a user's objective, and refuse it unless it is an `Objective` with `target`, `loss` and `score`."""
+    kind = import_class("objective", path)
+    if not (isinstance(kind, type) and issubclass(kind, Objective)):
         raise InputError(f"{path!r} is not a subclass of router_heads.Objective or PoolObjective.")
     for method in ("target", "loss", "score"):
-        if getattr(found, method) is getattr(Objective, method):
+        if getattr(kind, method) is getattr(Objective, method):
             raise InputError(f"The objective {path!r} does not define {method}().")
-    return found
+    return kind
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class ObjectiveDefinition:
     source: str | None  # a digest, if the class is a user's
 
     def build(self, **chosen: Any) -> Objective:
+        """Return a new instance of the objective. `chosen` overrides its arguments."""
         try:
             return self.kind(**self.parameters | chosen)
         except (TypeError, ValueError) as error:
@@ -88,13 +91,19 @@ class ObjectiveDefinition:
 
     @property
     def training_key(self) -> Hashable:
-        """Equal for objectives that train identically. A user's class may override helpers, so it stands alone."""
-        trained = {key: value for key, value in self.parameters.items() if key not in self.kind.score_parameters}
+        """A key that is equal for objectives that train identically.
+
+        A user's class may override helper methods, so it never shares a key with another class.
+        """
+        training_parameters = {
+            key: value for key, value in self.parameters.items() if key not in self.kind.score_parameters
+        }
         methods: Any = self.kind if is_users(self.kind) else (self.kind.target, self.kind.loss, self.kind.outputs)
-        return methods, json.dumps(trained, sort_keys=True)
+        return methods, json.dumps(training_parameters, sort_keys=True)
 
 
 def define(settings: ObjectiveSettings) -> ObjectiveDefinition:
+    """Resolve an objective's settings to its class and all its arguments. Refuse an unknown name or argument."""
     if settings.name in _RESERVED and settings.target:
         raise InputError(f"The name {settings.name!r} belongs to a built-in router. Give the objective another.")
     if settings.target is None and settings.name not in NAMED:
@@ -106,6 +115,7 @@ def define(settings: ObjectiveSettings) -> ObjectiveDefinition:
         raise unknown("key", f"objective.{refused[0]}", [f"objective.{name}" for name in defaults])
     parameters = {key: value for key, value in defaults.items() if value is not inspect.Parameter.empty}
     for key, value in settings.parameters.items():
+        # `1` and `1.0` must give the same run. Only a built-in class's argument is known to be a float.
         means_float = type(value) is int and type(defaults[key]) is not int and not is_users(kind)
         parameters[key] = float(value) if means_float else value
     changes = {key: value for key, value in parameters.items() if value != defaults[key]}
@@ -118,10 +128,11 @@ def define(settings: ObjectiveSettings) -> ObjectiveDefinition:
 
 
 def _check_trainer_keys(settings: TrainerSettings) -> None:
+    """Refuse extra Trainer arguments that are unknown, belong to another group, or ask for several devices."""
     known = {*keyword_defaults(Trainer), *vars(settings)} - {"parameters"}
     for name, value in settings.parameters.items():
-        if name in _OWN_GROUPS:
-            raise InputError(f"trainer.{name} has a config group of its own: write {_OWN_GROUPS[name]}...")
+        if name in _SEPARATE_GROUPS:
+            raise InputError(f"trainer.{name} has a config group of its own: write {_SEPARATE_GROUPS[name]}...")
         if name not in known:
             raise unknown("key", f"trainer.{name}", [f"trainer.{key}" for key in sorted(known)])
         one_device = value == 1 or (name == "devices" and isinstance(value, list) and len(value) == 1)
@@ -132,9 +143,12 @@ def _check_trainer_keys(settings: TrainerSettings) -> None:
             )
 
 
-def _callbacks_change(callbacks: list[ComponentBuilder]) -> Changes:
+def _callback_changes(callbacks: list[ComponentBuilder]) -> Changes:
     """Return the callbacks' part of a run's identity. A callback can change anything, so each one counts."""
-    texts = [f"{c.name}({variant_text(c.changed)})" if c.changed else c.name for c in callbacks]
+    texts = [
+        f"{callback.name}({variant_text(callback.changed)})" if callback.changed else callback.name
+        for callback in callbacks
+    ]
     return {"callbacks": texts} if texts else {}
 
 
@@ -150,22 +164,25 @@ class Job:
     settings: RunSettings
     task: str
     address: Address  # of its pair or fold
-    rows: int
+    rows: int  # in the training split
     models: int | None  # how many a pool has; None for a pair
 
     @classmethod
     def of(cls, fit: Fit, pair: View, own_trainer: str | None = None) -> "Job":
-        """`own_trainer` names the set-up of a user's Trainer, whose settings we do not know."""
+        """Check a fit against its pair, and return the job with its identity and the settings that its run stores.
+
+        `own_trainer` is a name for the set-up of a user's Trainer, whose settings we do not know.
+        """
         objective = define(fit.objective_settings)
         parts = FitParts(fit.head, fit.optimizer, fit.scheduler)
         callbacks = [ComponentBuilder.of("callback", component, base=Callback) for component in fit.callbacks]
         _check_trainer_keys(fit.trainer)
         changes = {f"objective.{key}": value for key, value in objective.changes.items()}
-        changes |= parts.changes() | fit.trainer.changes() | _callbacks_change(callbacks)
-        trainer = fit.trainer.results()
+        changes |= parts.changes() | fit.trainer.changes() | _callback_changes(callbacks)
+        stored_trainer = fit.trainer.results()
         if own_trainer is not None:
             changes["trainer"] = own_trainer
-            trainer = {"batch_size": fit.trainer.batch_size, "variant": own_trainer}
+            stored_trainer = {"batch_size": fit.trainer.batch_size, "variant": own_trainer}
         identity = identify(pair, objective.name, fit.seed, changes)
         settings = RunSettings(
             pair=pair.name,
@@ -174,7 +191,7 @@ class Job:
             head=parts.stored_head(),
             optimizer=parts.stored_optimizer(),
             scheduler=parts.stored_scheduler(),
-            trainer=trainer,
+            trainer=stored_trainer,
             callbacks=[callback.stored() for callback in callbacks] or None,
         )
         if isinstance(pair, PoolFold):
@@ -201,9 +218,9 @@ class Job:
         return objective
 
     def trained(self, record: FitRecord, pair: View, outputs: int, inputs: Iterable[dict[str, Tensor]] = ()) -> Trained:
-        """Return the kept epoch, scored as evaluation will score it.
+        """Return the best epoch, scored as evaluation will score it.
 
-        `inputs` are validation's, if the caller has them.
+        `inputs` are the standardised validation features, if the caller already has them.
         """
         if not record.best_weights:
             raise InputError("The fit never ran a validation pass, so it has no epoch to keep.")
@@ -213,9 +230,12 @@ class Job:
         scores = scores_of(stored.objective(record.best_weights), logits)
         aiq = None
         if isinstance(pair, PoolFold):
-            value = -next(row["validation_loss"] for row in record.history if row["criterion"] == record.best_value)
+            # A pool has no Score25, so minus the best epoch's validation loss is stored in its place.
+            validation_figure = -next(
+                row["validation_loss"] for row in record.history if row["criterion"] == record.best_value
+            )
             aiq = pair.priced_validation.aiq(scores) if pair.priced_validation else None
         else:
-            value = score25(scores, pair.validation.outcomes)
+            validation_figure = score25(scores, pair.validation.outcomes)
         weights: dict[str, np.ndarray] = {name: tensor.numpy() for name, tensor in record.best_weights.items()}
-        return Trained(record.best_epoch, value, record.best_chosen, record.history, weights, logits, aiq)
+        return Trained(record.best_epoch, validation_figure, record.best_chosen, record.history, weights, logits, aiq)

@@ -14,29 +14,35 @@ from router_heads.protocol.policies import AREA_ENDS, area, exact_curve
 
 
 class _Gathering(Metric):
+    """A metric that keeps every row's routing (a call or a score) and outcomes until it is computed."""
+
     higher_is_better = True
     is_differentiable = False
     full_state_update = False
     _STATES = ("routing", "small", "large", "truth")
 
     def __init__(self, **options: Any) -> None:
-        """`options` are those of every torchmetrics `Metric`."""
+        """Add an empty list for each state. `options` are those of every torchmetrics `Metric`."""
         super().__init__(**options)
         for name in self._STATES:
             self.add_state(name, default=[], dist_reduce_fx="cat")
 
     def _gather(self, *values: Tensor | None) -> None:
+        """Append one batch's values, which come in the order of `_STATES`."""
         for name, value in zip(self._STATES, values, strict=False):
             if value is not None:
                 getattr(self, name).append(value.detach().double())
 
     def _gathered(self) -> tuple[np.ndarray, Outcomes]:
+        """Return the calls or scores of all rows so far, and their outcomes."""
         states = (getattr(self, name) for name in self._STATES)
         routing, *outcomes = (dim_zero_cat(state).cpu().numpy() for state in states if len(state))
         return routing, Outcomes(*outcomes)
 
 
 class _Routed(_Gathering):
+    """A metric of the answers that are used, given whether each row calls the large model."""
+
     def compute(self) -> Tensor:
         calls, outcomes = self._gathered()
         return torch.tensor(outcomes.metric(calls), dtype=torch.float64)
@@ -71,7 +77,7 @@ class Score25(_Gathering):
 
     Args:
         up_to: The highest budget, a multiple of 5.
-        options: Those of any torchmetrics metric.
+        options: The keyword arguments of any torchmetrics metric.
     """
 
     def __init__(self, up_to: int = 25, **options: Any) -> None:

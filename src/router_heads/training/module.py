@@ -25,16 +25,16 @@ class Objective(LightningModule):
     """
 
     outputs: int = 1
-    # Arguments that change the score but not training: fits that differ only in these share one trajectory.
+    # Arguments that change the score but not training: fits that differ only in these are trained once.
     score_parameters: ClassVar[tuple[str, ...]] = ()
     routes_a_pool: ClassVar[bool] = False
-    head: nn.Module  # built when a fit begins, since its widths are the pair's
+    head: nn.Module  # built when a fit begins, since its input widths depend on the pair
     head_scaling: Scaling
     training_targets: Tensor
     constructor_call: tuple[tuple[Any, ...], Arguments]
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        """Note the constructor's arguments, so that a subclass is stored and rebuilt with no code of its own."""
+        """Record the constructor's arguments, so that a subclass needs no code to be stored and rebuilt."""
         module = super().__new__(cls)
         object.__setattr__(module, "constructor_call", (arguments, keywords))
         return module
@@ -66,7 +66,7 @@ class Objective(LightningModule):
         return {}
 
     def using(self, *, head: Any = None, optimizer: Any = None, scheduler: Any = None) -> Self:
-        """Choose another head, optimiser or scheduler, each as `Fit` takes it. Returns this module."""
+        """Choose another head, optimiser or scheduler, each in a form that `Fit` takes, and return this module."""
         if head is not None and hasattr(self, "head_scaling"):
             raise InputError("This module has its head already. Choose another on a new module.")
         self.fit_parts = FitParts(
@@ -83,7 +83,7 @@ class Objective(LightningModule):
         except RuntimeError:  # `load_from_checkpoint` has no Trainer, and the checkpoint gives the head
             return
         is_predicting = self.trainer.state.fn == "predict"
-        if is_predicting and data is None and hasattr(self, "head_scaling"):  # on a loader of the user's own
+        if is_predicting and data is None and hasattr(self, "head_scaling"):  # on the user's DataLoader
             return
         distributed.require_whole_model(self.trainer)
         if not isinstance(data, PairDataModule):
@@ -105,19 +105,26 @@ class Objective(LightningModule):
         return self.fit_parts.optimizers(self.parameters(), "criterion" if self.routes_a_pool else "validation_score25")
 
     def configure_callbacks(self) -> list[Callback]:
-        present = self.trainer.callbacks  # type: ignore[attr-defined]
-        return [kind() for kind in (RecordValidation, KeepBest) if not any(isinstance(c, kind) for c in present)]
+        """Return `RecordValidation` and `KeepBest`, leaving out any that the Trainer already has."""
+        existing = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [
+            kind()
+            for kind in (RecordValidation, KeepBest)
+            if not any(isinstance(callback, kind) for callback in existing)
+        ]
 
     def head_logits(self, features: Mapping[str, Tensor]) -> Tensor:
         """Return logits `(rows, outputs)` from a pair's features, which are `(rows, width)` for each branch."""
         return self.head(self.head_scaling(features))
 
     def forward(self, logits: Tensor) -> Tensor:
+        """Return the scores for these logits, computed in float64."""
         if not isinstance(logits, Tensor):
             raise InputError("Calling an objective turns logits into scores. For logits, call head_logits(features).")
         return self.score(logits.double())
 
     def checked_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Return `loss`, and refuse a result of shape `(rows, rows)` that comes from accidental broadcasting."""
         losses = self.loss(logits, target)
         rows = len(logits)
         if losses.shape == (rows, rows) and rows not in (*logits.shape[1:], *target.shape[1:]):
@@ -139,6 +146,7 @@ class Objective(LightningModule):
         return scorer(self.head_logits(batch.features).cpu())
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """Load the weights and, if they come from a spawned DDP process, the record of its fit."""
         if distributed.HANDED_BACK in state_dict:
             distributed.take_back(self, state_dict[distributed.HANDED_BACK])
         return super().load_state_dict(state_dict, strict, assign)

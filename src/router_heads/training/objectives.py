@@ -1,6 +1,6 @@
 """The built-in objectives of a pair, the five published ones first.
 
-Their scores stand in `networks/scores.py`, where evaluation finds them too.
+Their scores are in `networks/scores.py`, where evaluation finds them too.
 """
 
 import torch
@@ -16,6 +16,8 @@ from router_heads.training.runs.components import Arguments
 
 
 class FourStateCE(Objective):
+    """The base of the objectives that train with cross-entropy over the states. A subclass defines the score."""
+
     outputs = 4
 
     def target(self, rows: TrainingRows) -> Tensor:
@@ -47,7 +49,7 @@ class FourRatio(FourStateCE):
 
 
 class GainMSE(Objective):
-    """Squared error to rescue minus harm."""
+    """Squared error to rescue minus harm; the score is the predicted gain."""
 
     def target(self, rows: TrainingRows) -> Tensor:
         return rows.states[:, RESCUE] - rows.states[:, HARM]
@@ -60,6 +62,8 @@ class GainMSE(Objective):
 
 
 class _BinaryCE(Objective):
+    """The base of the objectives that predict one probability, which is also their score."""
+
     def loss(self, logits: Tensor, target: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(logits[:, 0], target, reduction="none")
 
@@ -68,14 +72,14 @@ class _BinaryCE(Objective):
 
 
 class ErrorBCE(_BinaryCE):
-    """The chance that the small model is wrong."""
+    """Binary cross-entropy; the score is the probability that the small model is wrong."""
 
     def target(self, rows: TrainingRows) -> Tensor:
         return rows.states[:, RESCUE] + rows.states[:, BOTH_WRONG]
 
 
 class RouteBCE(_BinaryCE):
-    """The chance of a rescue."""
+    """Binary cross-entropy; the score is the probability of a rescue."""
 
     def target(self, rows: TrainingRows) -> Tensor:
         return rows.states[:, RESCUE]
@@ -93,15 +97,19 @@ class ThreeState(FourStateCE):
     outputs = 3
 
     def target(self, rows: TrainingRows) -> Tensor:
-        q = rows.states
-        return torch.stack([q[:, BOTH_CORRECT] + q[:, BOTH_WRONG], q[:, RESCUE], q[:, HARM]], dim=1)
+        states = rows.states
+        return torch.stack([states[:, BOTH_CORRECT] + states[:, BOTH_WRONG], states[:, RESCUE], states[:, HARM]], dim=1)
 
     def score(self, logits: Tensor) -> Tensor:
         return scores.difference(logits)
 
 
 class NormalisedDifference(FourStateCE):
-    """The difference over the two models' expected errors to the power `alpha`, which validation chooses if unset."""
+    """Cross-entropy over the four states; the score is p(rescue) - p(harm), scaled by the expected errors.
+
+    It is divided by the sum of both models' expected errors to the power `alpha`. Validation chooses `alpha` if it is
+    unset.
+    """
 
     score_parameters = ("alpha",)
 
@@ -117,7 +125,7 @@ class NormalisedDifference(FourStateCE):
 
 
 class WeightedHarm(FourStateCE):
-    """A harm counts `harm_weight` times as much as a rescue."""
+    """Cross-entropy over the four states; the score is p(rescue) - `harm_weight` * p(harm)."""
 
     score_parameters = ("harm_weight",)
 
@@ -137,18 +145,21 @@ class Deferral(Objective):
         self.price = _not_negative("price", price)
 
     def target(self, rows: TrainingRows) -> Tensor:
-        return rows.states[:, [RESCUE, HARM]] + rows.states[:, [BOTH_WRONG]]  # each model's error
+        return rows.states[:, [RESCUE, HARM]] + rows.states[:, [BOTH_WRONG]]  # the small and the large model's error
 
     def loss(self, logits: Tensor, target: Tensor) -> Tensor:
-        r = logits[:, 0]
-        return target[:, 0] * F.softplus(-r) + (target[:, 1] + self.price) * F.softplus(r)
+        call_logit = logits[:, 0]
+        return target[:, 0] * F.softplus(-call_logit) + (target[:, 1] + self.price) * F.softplus(call_logit)
 
     def score(self, logits: Tensor) -> Tensor:
         return scores.output(logits)
 
 
 class GainPerCost(Objective):
-    """Expected gain over expected cost. A call's cost is known only after it, so the head predicts that too."""
+    """Scores by expected gain over expected cost.
+
+    A call's cost is known only after the call, so the head predicts that too.
+    """
 
     outputs = 2
 

@@ -1,4 +1,4 @@
-"""The figures of a pool's objective after each epoch. The plain path and groups both take them from here."""
+"""The validation figures of a pool's objective after each epoch. The plain path and groups both use them."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ class PoolValidation:
         self._priced = view.priced_validation and view.priced_validation.among(positions.numpy())
 
     def loss(self, module: FitModule, logits: Tensor) -> float:
-        """Return the mean of the objective's own loss."""
+        """Return the mean of the objective's loss on these rows."""
         targets = module.target(self._rows)[self._positions]
         dtype = torch.promote_types(logits.dtype, torch.float32)
         targets = targets.to(dtype) if targets.is_floating_point() else targets
@@ -39,5 +39,5 @@ class PoolValidation:
         scores = [model_scores(objective, logits, self._models) for _, objective in scorers]
         if self._priced is None:
             return first_choice, None
-        figures = [self._priced.aiq(values.numpy()) for values in scores]
-        return scorers[figures.index(max(figures))][0], max(figures)
+        aiqs = [self._priced.aiq(values.numpy()) for values in scores]
+        return scorers[aiqs.index(max(aiqs))][0], max(aiqs)

@@ -1,4 +1,4 @@
-"""Whether the code of a stored run is still what it was. For built-in classes this imports nothing."""
+"""Checks that the code behind a stored run has not changed. For built-in classes this imports nothing."""
 
 from router_heads.errors import InputError
 from router_heads.training.runs.components import StoredClass, import_class, source_digest
@@ -6,6 +6,7 @@ from router_heads.training.runs.run import RunSettings, StoredObjective
 
 
 def _require_source(what: str, stored: StoredClass | StoredObjective, root: type) -> None:
+    """Refuse a user's class whose source, or that of its bases under `root`, differs from the stored digest."""
     if source_digest(import_class(what, stored.target), root) != stored.source:
         raise InputError(f"The file that defines {stored.target} has changed since they were fitted. Train them again.")
 

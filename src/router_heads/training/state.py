@@ -1,7 +1,7 @@
-"""The state that a fit keeps on its module, and how that is taken apart and made again.
+"""The state that a fit keeps on its module, and how it is saved and restored.
 
-The record holds the history and the best epoch, and both ways to train fill it by the same rules. An objective is made
-again from its constructor's arguments and its weights. A Lightning checkpoint holds all of these, so that
+The record holds the history and the best epoch. The plain path and groups fill it by the same rules. An objective is
+rebuilt from its constructor's arguments and its weights. A Lightning checkpoint holds all of these, so that
 `load_from_checkpoint` and `ckpt_path` work.
 """
 
@@ -19,7 +19,7 @@ from router_heads.protocol.outcomes import TIE
 from router_heads.storage.typed import as_json, from_json
 from router_heads.training.data import FittedOn, SetsTargets
 from router_heads.training.networks.building import Scaling, new_head
-from router_heads.training.networks.inference import OWN, restore_own
+from router_heads.training.networks.inference import OBJECTIVE_PREFIX, restore_objective_weights
 from router_heads.training.parts import FitParts
 from router_heads.training.runs.components import Arguments, is_users
 
@@ -30,13 +30,15 @@ _CHECKPOINT_KEY = "router_heads"
 
 
 class DivergedError(InputError):
+    """Raised when a fit's loss or scores stop being finite."""
+
     def __init__(self, epoch: int, advice: str = "Lower optimizer.lr.") -> None:
         super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. {advice}")
 
 
 @dataclass
 class FitRecord:
-    """What one fit has seen so far: its history and its best epoch."""
+    """The history of one fit so far, and its best epoch."""
 
     data: FittedOn | None = None
     history: list[dict[str, float]] = field(default_factory=list)
@@ -55,7 +57,11 @@ class FitRecord:
         area: Callable[[Tensor, int], float],
         budget: int,
     ) -> dict[str, float]:
-        """Record an epoch from its validation logits. `area(scores, up_to)` is the mean metric up to a budget."""
+        """Record an epoch of a pair's objective from its validation logits, and return the new row of the history.
+
+        `area(scores, up_to)` is the mean metric up to a budget. The first scorer with the highest area up to `budget`
+        is chosen, and that area is the epoch's criterion.
+        """
         scores = [objective(logits).detach() for _, objective in scorers]
         if any(values.shape != (len(logits),) for values in scores):
             raise InputError(f"{type(scorers[0][1]).__name__}: score() must give one entry for each row.")
@@ -68,14 +74,17 @@ class FitRecord:
         return self._append(epoch, loss, validation_score25=score25, criterion=areas[best])
 
     def _append(self, epoch: int, loss: float | None, **figures: float) -> dict[str, float]:
-        """Add an epoch to the history. Its loss is NaN where there was no training step."""
+        """Add a row to the history and return it. Its loss is NaN where there was no training step."""
         self.history.append({"epoch": epoch, "train_loss": math.nan if loss is None else loss, **figures})
         return self.history[-1]
 
     def add_for_pool(
         self, epoch: int, loss: float | None, validation_loss: float, chosen: Arguments, aiq: float | None
     ) -> dict[str, float]:
-        """Record an epoch of a `PoolObjective`. Where there is no AIQ, the least validation loss is the best."""
+        """Record an epoch of a `PoolObjective`, and return the new row of the history.
+
+        The criterion is the AIQ or, where there is none, minus the validation loss.
+        """
         if not math.isfinite((loss or 0) + validation_loss):
             advice = "A missing outcome is NaN in the target, and a loss must leave it out. Or lower optimizer.lr."
             raise DivergedError(epoch, advice)
@@ -85,6 +94,7 @@ class FitRecord:
 
     @property
     def has_improved(self) -> bool:
+        """Whether the latest epoch's criterion beats the best so far by more than a tie."""
         return bool(self.history[-1]["criterion"] > self.best_value + TIE)
 
     def keep(self, weights: dict[str, Tensor]) -> None:
@@ -96,11 +106,15 @@ class FitRecord:
         self.best_weights = weights
 
     def has_stalled(self, patience: int) -> bool:
+        """Return whether `patience` epochs have passed since the best one."""
         return bool(self.history) and self.history[-1]["epoch"] - self.best_epoch >= patience
 
 
 class FitModule(SetsTargets, Protocol):
-    """What callbacks and checkpoints use of an `Objective`, which imports them and documents each member."""
+    """The part of an `Objective` that callbacks and checkpoints use.
+
+    It is a protocol because `Objective` imports them. That class documents each member.
+    """
 
     outputs: int
     head: nn.Module
@@ -131,7 +145,7 @@ class FitModule(SetsTargets, Protocol):
 
 
 def arguments_of(module: FitModule) -> Arguments:
-    """Return the arguments that its constructor was called with, by name."""
+    """Return the arguments that the module's constructor was called with, by name."""
     positional, keywords = module.constructor_call
     names = list(inspect.signature(type(module).__init__).parameters)[1:]
     return dict(zip(names, positional, strict=False)) | keywords
@@ -141,36 +155,41 @@ def _copy(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
-def own_weights(module: FitModule) -> dict[str, Tensor]:
+def objective_weights(module: FitModule) -> dict[str, Tensor]:
     """Return the parameters and buffers that a subclass has beside its head."""
     state = module.state_dict()
     return {
-        OWN + name: _copy(value) for name, value in state.items() if not name.startswith(("head.", "head_scaling."))
+        OBJECTIVE_PREFIX + name: _copy(value)
+        for name, value in state.items()
+        if not name.startswith(("head.", "head_scaling."))
     }
 
 
 def weights_of(module: FitModule) -> dict[str, Tensor]:
-    """Return a copy of all that a run stores."""
+    """Return a copy of all the weights that a run stores: the scaling's, the head's and the objective's."""
     network = {**module.head_scaling.state_dict(), **module.head.state_dict()}
-    return {name: _copy(value) for name, value in network.items()} | own_weights(module)
+    return {name: _copy(value) for name, value in network.items()} | objective_weights(module)
 
 
 def rebuilt(module: FitModule, chosen: Arguments) -> nn.Module:
-    """Return the objective without its head, on the CPU, with the `chosen` score parameters."""
+    """Return a new copy of the objective without its head, on the CPU, with the `chosen` score parameters."""
     kind: Any = type(module)
     with torch.random.fork_rng(devices=[]):
         copy = kind(**arguments_of(module) | chosen)
-    copy.outputs = module.outputs  # a pool's objective learns it when a fit begins
-    restore_own(copy, own_weights(module))
+    copy.outputs = module.outputs  # a pool's objective is given this only when a fit begins
+    restore_objective_weights(copy, objective_weights(module))
     return copy.eval()
 
 
 @torch.no_grad()
 def _require_same_scores(module: FitModule, copy: nn.Module) -> None:
+    """Refuse an objective whose rebuilt copy gives other scores on some made-up logits."""
     logits = torch.arange(4.0 * module.outputs).sin().reshape(4, -1)
-    ours = module(logits.to(module.device)).cpu()
-    theirs = copy(logits)
-    if ours.isfinite().all() and not torch.allclose(ours.double(), theirs.double(), rtol=1e-4, atol=1e-6):
+    module_scores = module(logits.to(module.device)).cpu()
+    copy_scores = copy(logits)
+    if module_scores.isfinite().all() and not torch.allclose(
+        module_scores.double(), copy_scores.double(), rtol=1e-4, atol=1e-6
+    ):
         raise InputError(
             f"The score of {type(module).__name__} depends on something that changed during the fit and that a run "
             "cannot store. Keep such a value in a buffer, with register_buffer."
@@ -178,9 +197,9 @@ def _require_same_scores(module: FitModule, copy: nn.Module) -> None:
 
 
 def score_choices(module: FitModule) -> list[ScoreChoice]:
-    """Return the objective as evaluation will make it again, on the CPU, for each of its choices."""
+    """Return each choice of score parameters, with the objective as evaluation will rebuild it for that choice."""
     scorers: list[ScoreChoice] = [(chosen, rebuilt(module, chosen)) for chosen in module.choices()]
-    if is_users(type(module)) and module.device.type != "mps":  # which has no float64
+    if is_users(type(module)) and module.device.type != "mps":  # MPS has no float64
         _require_same_scores(module, rebuilt(module, {}))
     return scorers
 

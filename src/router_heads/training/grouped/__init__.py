@@ -1,1 +1,1 @@
-"""An accelerator: many fits as one module in one Trainer. The plain path defines what each of them must give."""
+"""A faster way to train: many fits as one module in one Trainer. Each must give what the plain path gives."""

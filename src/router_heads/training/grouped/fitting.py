@@ -34,7 +34,7 @@ from router_heads.training.networks.inference import exact_inputs
 from router_heads.training.pool_validation import PoolValidation
 from router_heads.training.runs.components import is_users
 from router_heads.training.runs.run import Trained
-from router_heads.training.state import FitRecord, ScoreChoice, own_weights, score_choices
+from router_heads.training.state import FitRecord, ScoreChoice, objective_weights, score_choices
 
 RESIDENT_BYTES = 512 << 20  # a larger split streams from its memory maps
 
@@ -43,7 +43,10 @@ _HEAP_BLOCKS = 24
 
 
 class _Features:
-    """A split's features, standardised once and cut into batches on the device."""
+    """A split's features, which are cut into standardised batches with the dtype and device of `like`.
+
+    A split of up to `RESIDENT_BYTES` is standardised once and kept on the device. A larger one is read batch by batch.
+    """
 
     def __init__(self, split: Split, scaling: Scaling, like: Tensor) -> None:
         self.like = like
@@ -52,19 +55,22 @@ class _Features:
         self.resident = None
         self._buffers: dict[str, Tensor] = {}
         if sum(array.size for array in self.arrays.values()) * like.element_size() <= RESIDENT_BYTES:
-            self.resident = {name: self._ready(name, np.array(array)) for name, array in self.arrays.items()}
+            self.resident = {name: self._standardised(name, np.array(array)) for name, array in self.arrays.items()}
 
-    def _ready(self, name: str, raw: np.ndarray) -> Tensor:
+    def _standardised(self, name: str, raw: np.ndarray) -> Tensor:
+        """Return one branch's raw features as a tensor on the device, standardised if that branch needs it."""
         x = torch.from_numpy(raw).to(self.like)
         if name in STANDARDISED:
             x.sub_(self.moments[f"branches.{name}.mean"]).div_(self.moments[f"branches.{name}.sd"])
         return x
 
     def cut(self, rows: np.ndarray) -> Batch:
-        """`rows` is `(seeds, rows)`, and each branch of the batch `(seeds, rows, width)`."""
+        """Return the batch of these rows. `rows` is `(seeds, rows)`, and each branch `(seeds, rows, width)`."""
         index = torch.from_numpy(rows).to(self.like.device)
         if self.resident is None:
-            return Batch({name: self._ready(name, np.asarray(a)[rows]) for name, a in self.arrays.items()}, index)
+            return Batch(
+                {name: self._standardised(name, np.asarray(array)[rows]) for name, array in self.arrays.items()}, index
+            )
         features = {}
         for name, x in self.resident.items():
             # One batch is alive at a time. Fresh memory for each would cost more in page faults than the copy does.
@@ -77,7 +83,10 @@ class _Features:
 
 
 class GroupData(PairDataModule):
-    """A pair's features, loaded once for any number of groups. `seeds` are the batch orders still in use."""
+    """A pair's features, loaded once for any number of groups.
+
+    `seeds` are the seeds of the fits that are still training. A training batch has one set of rows for each.
+    """
 
     def __init__(self, job: Job, pair: View) -> None:
         settings = job.fit.trainer
@@ -96,7 +105,7 @@ class GroupData(PairDataModule):
 
     @cached_property
     def exact_validation(self) -> list[dict[str, Tensor]]:
-        """For every fit's last validation pass. Empty if it would take too much memory."""
+        """The validation features in float64, for every fit's final scoring. Empty if they need too much memory."""
         if 8 * len(self.pair.validation) * sum(self.scaling.inputs.values()) > RESIDENT_BYTES:
             return []
         return list(exact_inputs(copy.deepcopy(self.scaling).double(), self.pair.validation))
@@ -106,8 +115,8 @@ class GroupData(PairDataModule):
         starts = range(0, rows, self.batch_size)
 
         def epoch() -> Iterator[Batch]:
-            number = self.trainer.current_epoch if self.trainer else 0
-            orders = np.stack([batch_order(rows, seed, number) for seed in self.seeds])
+            epoch_number = self.trainer.current_epoch if self.trainer else 0
+            orders = np.stack([batch_order(rows, seed, epoch_number) for seed in self.seeds])
             for start in starts:
                 yield self._train.cut(np.ascontiguousarray(orders[:, start : start + self.batch_size]))
 
@@ -121,7 +130,7 @@ class GroupData(PairDataModule):
 
 @dataclass(eq=False)
 class _Member:
-    """All that one fit of a group keeps to itself."""
+    """One fit of a group, with all that it does not share with the others."""
 
     job: Job
     objective: Objective
@@ -141,13 +150,17 @@ class _FitGroup(LightningModule):
         self.data = data
         self.objectives = nn.ModuleList(member.objective for member in members)  # so that buffers follow the device
         self.settings = members[0].job.fit
+        # Members that train identically share one head. The first of them is its leader.
         leaders: dict[Hashable, _Member] = {}
         for member in self.members:
             leaders.setdefault(trajectory(member.job), member)
             member.head = list(leaders).index(trajectory(member.job))
         seeds = [leader.job.fit.seed for leader in leaders.values()]
         inputs = data.scaling.inputs
-        heads = (build_head(m.job.fit.head, inputs, m.objective.outputs, m.job.fit.seed) for m in leaders.values())
+        heads = (
+            build_head(leader.job.fit.head, inputs, leader.objective.outputs, leader.job.fit.seed)
+            for leader in leaders.values()
+        )
         states = [head.to(data.like).state_dict() for head in heads]
         bf16 = self.settings.trainer.precision == "bf16"
         self.stack = Stack(inputs, self.settings.head.branch_width, states, seeds, bf16=bf16)
@@ -156,7 +169,12 @@ class _FitGroup(LightningModule):
         self._arrange()
 
     def _arrange(self) -> None:
-        """Sort the heads into one call of a loss each. Ours are row-wise, so one call serves all seeds."""
+        """Work out which heads share one call of a loss, and which seed's batch each of them reads.
+
+        The built-in losses treat each row alone, so one call serves all seeds. A user's loss is called once for each
+        head. `_order` lists the heads call by call, and `_calls` has each call's member and the positions of its heads'
+        batches.
+        """
         self.data.seeds = list(dict.fromkeys(self.stack.seeds))
         calls: dict[Hashable, dict[int, _Member]] = {}
         for member in self.members:
@@ -172,6 +190,7 @@ class _FitGroup(LightningModule):
         ]
 
     def retire(self, finished: Sequence[_Member]) -> None:
+        """Remove finished members, and drop the heads that no remaining member uses."""
         self.members = [member for member in self.members if member not in finished]
         heads = sorted({member.head for member in self.members})
         if heads and len(heads) < len(self.stack.seeds):
@@ -186,18 +205,20 @@ class _FitGroup(LightningModule):
         return torch.optim.AdamW(self.stack.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True)
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch  # it was cut there
+        return batch  # it is on the device already
 
     def on_train_epoch_start(self) -> None:
         self.loss_sums = self.data.like.new_zeros(len(self.stack.seeds), dtype=torch.float64)
         self.validation_logits = []
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Return the sum of all heads' mean losses, and add each to its head's total for the epoch."""
         logits = self.stack(batch.features).index_select(0, self._order)
         losses = []
-        for (member, streams), own in zip(self._calls, logits.split([len(s) for _, s in self._calls]), strict=True):
+        logits_by_call = logits.split([len(streams) for _, streams in self._calls])
+        for (member, streams), call_logits in zip(self._calls, logits_by_call, strict=True):
             target = member.targets[batch.rows[streams].flatten()]
-            loss = member.objective.checked_loss(own.flatten(0, 1)[:, : member.objective.outputs], target)
+            loss = member.objective.checked_loss(call_logits.flatten(0, 1)[:, : member.objective.outputs], target)
             losses.append(loss.reshape(len(streams), -1).mean(1))
         means = torch.cat(losses)
         self.loss_sums[self._order] += means.detach().double() * batch.rows.shape[1]
@@ -226,6 +247,8 @@ def _room_for_temporaries() -> Iterator[None]:
 
 
 class Observer(Protocol):
+    """Is told when each fit of a group starts, finishes an epoch and ends. `start` returns the fit's loggers."""
+
     def start(self, job: Job) -> Sequence[Logger]: ...
 
     def epoch(self, job: Job, record: FitRecord) -> None: ...
@@ -234,42 +257,49 @@ class Observer(Protocol):
 
 
 class _EndOfEpoch(Callback):
-    """What the plain path's three callbacks do, for each member. A fit is handed over as soon as it ends."""
+    """Does for each member what the plain path's three callbacks do, and hands over a fit as soon as it ends."""
 
     def __init__(self, data: GroupData, observer: Observer) -> None:
         self.data = data
         self.observer = observer
         self._built_in_scorers: dict[_Member, list[ScoreChoice]] = {}
         view = data.pair
-        self._of_pool = PoolValidation(view, torch.arange(len(view.validation))) if isinstance(view, PoolFold) else None
+        self._pool_validation = (
+            PoolValidation(view, torch.arange(len(view.validation))) if isinstance(view, PoolFold) else None
+        )
 
     def _area(self, scores: Tensor, up_to: int) -> float:
         return area(exact_curve(scores.numpy(), self.data.pair.validation.outcomes, up_to), up_to)
 
     def _scorers(self, member: _Member) -> list[ScoreChoice]:
-        if is_users(type(member.objective)):  # whose buffers may have changed
+        """Return a member's objective for each choice of score parameters. Those of built-in classes are cached."""
+        if is_users(type(member.objective)):  # its buffers may have changed since the last epoch
             return score_choices(member.objective)
         if member not in self._built_in_scorers:
             self._built_in_scorers[member] = score_choices(member.objective)
         return self._built_in_scorers[member]
 
     def _record(self, trainer: Trainer, group: _FitGroup, member: _Member, loss: float, logits: Tensor) -> None:
+        """Add the epoch to a member's history, keep its weights if it is the best so far, and log it."""
         record = member.record
         epoch = trainer.current_epoch + 1
         scorers = self._scorers(member)
-        if self._of_pool:
-            validation_loss = self._of_pool.loss(member.objective.eval(), logits)
+        if self._pool_validation:
+            validation_loss = self._pool_validation.loss(member.objective.eval(), logits)
             member.objective.train()
-            row = record.add_for_pool(epoch, loss, validation_loss, *self._of_pool.best_choice(logits, scorers))
+            row = record.add_for_pool(epoch, loss, validation_loss, *self._pool_validation.best_choice(logits, scorers))
         else:
             row = record.add(epoch, loss, logits, scorers, self._area, member.job.fit.trainer.criterion_budget)
         if record.has_improved:
-            record.keep(self.data.scaling.state_dict() | group.stack.state(member.head) | own_weights(member.objective))
-        for logger in member.loggers:  # which count epochs and steps from 0
+            record.keep(
+                self.data.scaling.state_dict() | group.stack.state(member.head) | objective_weights(member.objective)
+            )
+        for logger in member.loggers:  # loggers count epochs and steps from 0
             logger.log_metrics(row | {"epoch": trainer.current_epoch}, trainer.global_step - 1)
             logger.save()
 
     def _end(self, member: _Member) -> None:
+        """Hand a member's result or its failure to the observer, and free its best weights."""
         outcome: Trained | Exception
         try:
             outcome = member.failure or member.job.trained(
@@ -282,13 +312,14 @@ class _EndOfEpoch(Callback):
 
     @torch.no_grad()
     def on_train_epoch_end(self, trainer: Trainer, group: Any) -> None:
+        """Record the epoch for every member, and retire those that have failed, stalled or run out of epochs."""
         logits = torch.cat(group.validation_logits, dim=1).cpu()
         losses = (group.loss_sums / len(self.data.pair.train)).tolist()
         ended = []
         for member in group.members:
             try:
-                own = logits[member.head, :, : member.objective.outputs]
-                self._record(trainer, group, member, losses[member.head], own)
+                member_logits = logits[member.head, :, : member.objective.outputs]
+                self._record(trainer, group, member, losses[member.head], member_logits)
             except Exception as error:
                 member.failure = error
             settings = member.job.fit.trainer
@@ -303,23 +334,25 @@ class _EndOfEpoch(Callback):
 
 
 def _members(jobs: Sequence[Job], data: GroupData, observer: Observer) -> list[_Member]:
+    """Return a member for each job. One whose objective or targets fail is reported to the observer and left out."""
     members = []
-    shared: dict[Hashable, Tensor] = {}
+    targets_by_key: dict[Hashable, Tensor] = {}
     for job in jobs:
         try:
             objective = job.new_objective()
             key = job.objective.training_key
-            # The `target` of a user's objective or a pool's may note something for later.
-            if key not in shared or is_users(job.objective.kind) or objective.routes_a_pool:
-                shared[key] = data.targets(objective, data.like.dtype).to(data.like.device)
+            # The `target` of a user's objective or a pool's may store something for later, so it is always called.
+            if key not in targets_by_key or is_users(job.objective.kind) or objective.routes_a_pool:
+                targets_by_key[key] = data.targets(objective, data.like.dtype).to(data.like.device)
         except Exception as error:
             observer.end(job, error)
         else:
-            members.append(_Member(job, objective.to(data.like.dtype), shared[key], observer.start(job)))
+            members.append(_Member(job, objective.to(data.like.dtype), targets_by_key[key], observer.start(job)))
     return members
 
 
 def fit_group(jobs: Sequence[Job], data: GroupData, observer: Observer) -> None:
+    """Train the jobs together in one Trainer, and report each one's progress and result to the observer."""
     with contained(seed=0, threads=jobs[0].fit.trainer.threads), _room_for_temporaries():
         members = _members(jobs, data, observer)
         if members:

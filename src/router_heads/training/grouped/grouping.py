@@ -1,6 +1,6 @@
 """Decides which jobs can train in a group, and sorts those into the groups that train together.
 
-Whatever a group would ignore sends a fit to the plain path.
+A fit that uses anything that a group would ignore takes the plain path instead.
 """
 
 import ast
@@ -16,30 +16,32 @@ from router_heads.training.jobs import Job
 from router_heads.training.module import Objective
 from router_heads.training.runs.components import Component, is_users
 
-# All that a group calls or provides of an objective.
-_SERVED = {"target", "loss", "score", "choices", "controls", "outputs", "score_parameters"}
-_PROVIDED = {"register_buffer", "device", "training", "save_hyperparameters", "hparams"}
-_SIDE_BY_SIDE = ("CSVLogger", "TensorBoardLogger")  # several of these can be open in one process
+# The members of an objective that a group calls, which a user's class may therefore define.
+_CALLED_BY_GROUP = {"target", "loss", "score", "choices", "controls", "outputs", "score_parameters"}
+# The members of a LightningModule that also work in a group, which a user's class may therefore use.
+_WORKING_IN_GROUP = {"register_buffer", "device", "training", "save_hyperparameters", "hparams"}
+_CONCURRENT_LOGGERS = ("CSVLogger", "TensorBoardLogger")  # several of these can be open in one process
 
 
 def _uses_of_self(kind: type) -> set[str]:
     """Return the attributes of `self` that a class's code names, and `self` itself if the code hands it on."""
     nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind)))))
-    selves = {node for node in nodes if isinstance(node, ast.Name) and node.id == "self"}
-    attributes = [node for node in nodes if isinstance(node, ast.Attribute) and node.value in selves]
+    self_nodes = {node for node in nodes if isinstance(node, ast.Name) and node.id == "self"}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute) and node.value in self_nodes]
     names = {node.attr for node in attributes}
-    return names | {"self"} if len(selves) > len(attributes) else names
+    return names | {"self"} if len(self_nodes) > len(attributes) else names
 
 
-def _class_lacks(kind: type[Objective]) -> list[str]:
-    lightnings = {*dir(Objective()), *Objective.__annotations__, "trainer", "self"} - _SERVED
-    lightnings = {name for name in lightnings if not name.startswith("__")}
+def _class_obstacles(kind: type[Objective]) -> list[str]:
+    """Return the reasons why a user's class cannot train in a group: it defines or uses what groups do not support."""
+    unsupported = {*dir(Objective()), *Objective.__annotations__, "trainer", "self"} - _CALLED_BY_GROUP
+    unsupported = {name for name in unsupported if not name.startswith("__")}
     defined = set()
     used = set()
     for base in filter(is_users, kind.__mro__):
-        defined |= vars(base).keys() & lightnings
+        defined |= vars(base).keys() & unsupported
         try:
-            used |= (_uses_of_self(base) & lightnings) - _PROVIDED
+            used |= (_uses_of_self(base) & unsupported) - _WORKING_IN_GROUP
         except (OSError, TypeError, SyntaxError):
             return [f"the source of {base.__name__} cannot be read"]
     if defined:
@@ -48,6 +50,7 @@ def _class_lacks(kind: type[Objective]) -> list[str]:
 
 
 def _try_loss(objective: Objective) -> None:
+    """Call the objective's `target` and `loss` once, on four made-up rows."""
     if objective.routes_a_pool:
         outcomes = torch.eye(4, objective.outputs, dtype=torch.float64)
         rows = TrainingRows(torch.empty(4, 0), torch.ones_like(outcomes), outcomes)
@@ -57,11 +60,14 @@ def _try_loss(objective: Objective) -> None:
     objective.loss(torch.zeros(4, objective.outputs), target.float() if target.is_floating_point() else target)
 
 
-def _instance_lacks(job: Job) -> list[str]:
-    """Return why a built objective cannot join a group, where its random draws would depend on its neighbours'."""
+def _instance_obstacles(job: Job) -> list[str]:
+    """Return the reasons why a built objective cannot train in a group: it has parameters, or draws random numbers.
+
+    In a group, its random draws would depend on those of the other fits.
+    """
     name = job.objective.kind.__name__
     with torch.random.fork_rng(devices=[]):
-        before = torch.get_rng_state()
+        rng_state = torch.get_rng_state()
         objective = job.new_objective()
         if list(objective.parameters()):
             return [f"{name} has parameters of its own"]
@@ -69,7 +75,7 @@ def _instance_lacks(job: Job) -> list[str]:
             _try_loss(objective)
         except Exception:
             return []  # the fit itself will say what is wrong
-        draws = not torch.equal(before, torch.get_rng_state())
+        draws = not torch.equal(rng_state, torch.get_rng_state())
     return [f"{name} draws random numbers"] if draws else []
 
 
@@ -89,10 +95,10 @@ def what_groups_lack(job: Job, loggers: Sequence[Component]) -> list[str]:
     reasons += [f"trainer.{name}" for name in fit.trainer.parameters]
     for logger in loggers:
         module, _, name = logger.target.rpartition(".")
-        if not (module.startswith("pytorch_lightning.") and name in _SIDE_BY_SIDE):
+        if not (module.startswith("pytorch_lightning.") and name in _CONCURRENT_LOGGERS):
             reasons.append(f"logger={name}")
     if is_users(job.objective.kind):
-        reasons += _class_lacks(job.objective.kind) or _instance_lacks(job)
+        reasons += _class_obstacles(job.objective.kind) or _instance_obstacles(job)
     return reasons
 
 
@@ -108,43 +114,48 @@ def trajectory(job: Job) -> Hashable:
 
 
 def _group_key(job: Job) -> Hashable:
+    """Return a key that is equal for jobs that can train in one group."""
     fit = job.fit
     return data_key(job), fit.head.branch_width, fit.head.hidden_width, fit.optimizer, fit.trainer.threads
 
 
-def _trajectories_that_fit(job: Job) -> int:
+def _max_trajectories(job: Job) -> int:
+    """Return how many heads like this job's fit in one group, within the settings for its memory and size."""
     head = job.fit.head
     trainer = job.fit.trainer
     features = sum(job.inputs.values())
-    joined = len(job.inputs) * head.branch_width
-    weights = features * head.branch_width + joined * head.hidden_width
-    activations = max(trainer.batch_size, 512) * (6 * joined + 4 * head.hidden_width + features)
+    joined_width = len(job.inputs) * head.branch_width
+    weights = features * head.branch_width + joined_width * head.hidden_width
+    activations = max(trainer.batch_size, 512) * (6 * joined_width + 4 * head.hidden_width + features)
     # Weights, gradient, two moments, two kept copies, and as much again while stopped heads are dropped.
-    need = (8 if trainer.precision == "64" else 4) * (8 * weights + activations) + 8 * job.rows
-    return max(1, min(trainer.max_group_size, (trainer.group_memory_mb << 20) // need))
+    bytes_per_head = (8 if trainer.precision == "64" else 4) * (8 * weights + activations) + 8 * job.rows
+    return max(1, min(trainer.max_group_size, (trainer.group_memory_mb << 20) // bytes_per_head))
 
 
-def _by(key: Callable[[Job], Hashable], jobs: Iterable[Job]) -> list[list[Job]]:
-    found: dict[Hashable, list[Job]] = {}
+def _grouped_by(key: Callable[[Job], Hashable], jobs: Iterable[Job]) -> list[list[Job]]:
+    """Return a list of jobs for each value of the key, in order of first appearance."""
+    jobs_by_key: dict[Hashable, list[Job]] = {}
     for job in jobs:
-        found.setdefault(key(job), []).append(job)
-    return list(found.values())
+        jobs_by_key.setdefault(key(job), []).append(job)
+    return list(jobs_by_key.values())
 
 
 def group_jobs(jobs: Iterable[Job], at_least: int = 1) -> list[list[Job]]:
-    """Groups that share data and optimiser settings, each within the memory setting; `at_least` if there is the work.
+    """Sort the jobs into groups that share data and optimiser settings, each within the memory setting.
+
+    There are `at_least` groups if there are enough different heads to train.
 
     The sizes come from the settings and never from free memory, so the same command makes the same groups.
     """
-    compatible = _by(_group_key, jobs)
+    compatible = _grouped_by(_group_key, jobs)
     groups = []
-    for alike in compatible:
-        trajectories = _by(trajectory, sorted(alike, key=lambda job: job.fit.seed))
+    for compatible_jobs in compatible:
+        trajectories = _grouped_by(trajectory, sorted(compatible_jobs, key=lambda job: job.fit.seed))
         count = len(trajectories)
-        for_memory = math.ceil(count / min(map(_trajectories_that_fit, alike)))
+        for_memory = math.ceil(count / min(map(_max_trajectories, compatible_jobs)))
         for_workers = min(count, math.ceil(at_least / len(compatible)))
         parts = max(for_memory, for_workers)
         for part in range(parts):
             share = trajectories[count * part // parts : count * (part + 1) // parts]
-            groups.append([job for jobs_of_one in share for job in jobs_of_one])
+            groups.append([job for same_trajectory in share for job in same_trajectory])
     return groups

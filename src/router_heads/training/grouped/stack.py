@@ -3,6 +3,9 @@
 Shapes: T heads, S seeds, B rows in a batch, W the branch width, H the hidden width, d a branch's features. Heads are
 ordered by seed, and those of a seed see the same batch. Every parameter's first dimension runs over heads, and no
 operation mixes two of them, so a head neither sees its neighbours nor suffers from one that diverges.
+
+The "mix" is the Linear that follows the branches. A narrow branch, which has fewer features than `FOLD_BELOW` times W,
+is "folded": its Linear and LayerNorm are merged into the mix. The others are wide.
 """
 
 import platform
@@ -26,12 +29,13 @@ def has_onednn() -> bool:
     return is_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
-# It takes about two thirds of the public product's time for a weight's gradient, and on some processors half for both
-# products. The choice is never made by timing, so that the same command gives the same bits.
+# oneDNN takes about two thirds of the public product's time for a weight's gradient, and on some processors half for
+# both products. The choice is never made by timing, so that the same command gives the same bits.
 ONEDNN = has_onednn()
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `x @ weight.T + bias`, computed by oneDNN."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
@@ -41,6 +45,8 @@ def _by_head(product: Tensor, weight: Tensor) -> Tensor:
 
 
 class _OneDnnProjection(torch.autograd.Function):
+    """The product of `_project` through oneDNN, with a gradient for the weights only."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x)
@@ -66,6 +72,11 @@ def _project(x: Tensor, weight: Tensor, *, bf16: bool = False) -> Tensor:
 
 
 class Stack(nn.Module):
+    """The weights of many `PaperHead`s, stacked so that one forward pass serves them all.
+
+    `states` are the heads' state dicts, and `seeds` their seeds. With `bf16`, wide branches multiply in bfloat16.
+    """
+
     def __init__(
         self,
         inputs: Mapping[str, int],
@@ -85,8 +96,11 @@ class Stack(nn.Module):
         self.wide = [name for name in inputs if name not in self.narrow]
         parts = [self._parts(state, seed) for state, seed in zip(states, seeds, strict=True)]
         keys = dict.fromkeys(key for part in parts for key in part)
+        # The heads that have a row in each parameter: all, except that a wide branch has one weight for each seed.
         self._owners = {key: [head for head, part in enumerate(parts) if key in part] for key in keys}
-        self.weights = nn.ParameterDict({key: torch.stack([parts[h][key] for h in self._owners[key]]) for key in keys})
+        self.weights = nn.ParameterDict(
+            {key: torch.stack([parts[head_index][key] for head_index in self._owners[key]]) for key in keys}
+        )
 
     def _parts(self, state: State, seed: int) -> State:
         """Return one head's weights under the stack's names. Unused outputs are zero and get no gradient."""
@@ -113,40 +127,42 @@ class Stack(nn.Module):
     @torch.no_grad()
     def state(self, head: int) -> State:
         """Return a copy of one head's weights under `PaperHead`'s names."""
-        own = {key: self.weights[key][owners.index(head)] for key, owners in self._owners.items() if head in owners}
+        parts = {key: self.weights[key][owners.index(head)] for key, owners in self._owners.items() if head in owners}
         state = {
-            "mix.weight": torch.cat([own[f"{name}_mix"].T for name in self.inputs], dim=1),
-            "mix.bias": own["mix_bias"][:, 0],
-            "out.weight": own["out_weight"][: self.outputs[head]],
-            "out.bias": own["out_bias"][: self.outputs[head], 0],
+            "mix.weight": torch.cat([parts[f"{name}_mix"].T for name in self.inputs], dim=1),
+            "mix.bias": parts["mix_bias"][:, 0],
+            "out.weight": parts["out_weight"][: self.outputs[head]],
+            "out.bias": parts["out_bias"][: self.outputs[head], 0],
         }
         for name in self.inputs:
             if name in self.narrow:
-                weight = own[f"{name}_affine"][:-1].T
-                bias = own[f"{name}_affine"][-1]
+                weight = parts[f"{name}_affine"][:-1].T
+                bias = parts[f"{name}_affine"][-1]
             else:
-                weight = own[f"{name}_weight_{self.seeds[head]}"]
-                bias = own[f"{name}_bias"]
+                weight = parts[f"{name}_weight_{self.seeds[head]}"]
+                bias = parts[f"{name}_bias"]
             state[f"branches.{name}.linear.weight"] = weight
             state[f"branches.{name}.linear.bias"] = bias
-            state[f"branches.{name}.norm.weight"] = own[f"{name}_scale"][0]
-            state[f"branches.{name}.norm.bias"] = own[f"{name}_shift"][0]
+            state[f"branches.{name}.norm.weight"] = parts[f"{name}_scale"][0]
+            state[f"branches.{name}.norm.bias"] = parts[f"{name}_shift"][0]
         return {key: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for key, value in state.items()}
 
     @torch.no_grad()
     def keep(self, heads: Sequence[int], optimizer: torch.optim.Optimizer) -> None:
-        """Drop every other head, with its optimiser state."""
+        """Keep only these heads, and drop the others with their optimiser state."""
         for key, owners in list(self._owners.items()):
-            old = self.weights[key]
-            moments = optimizer.state.pop(old)
+            old_weight = self.weights[key]
+            moments = optimizer.state.pop(old_weight)
             rows = [row for row, head in enumerate(owners) if head in heads]
             if not rows:
                 del self.weights[key], self._owners[key]
                 continue
             self._owners[key] = [heads.index(owners[row]) for row in rows]
-            new = nn.Parameter(old[rows])
-            self.weights[key] = new
-            optimizer.state[new] = {name: value[rows] if value.ndim else value for name, value in moments.items()}
+            new_weight = nn.Parameter(old_weight[rows])
+            self.weights[key] = new_weight
+            optimizer.state[new_weight] = {
+                name: value[rows] if value.ndim else value for name, value in moments.items()
+            }
         optimizer.param_groups[0]["params"] = list(self.parameters())
         self.seeds = [self.seeds[h] for h in heads]
         self.outputs = [self.outputs[h] for h in heads]
@@ -160,11 +176,13 @@ class Stack(nn.Module):
             weight.grad = None
 
     def _folded(self, name: str, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A narrow branch `(T, d + 1, B)`, its last row ones, without the W numbers per row that it expands to.
+        """Fold a narrow branch into the mix, so that the W numbers per row that it expands to are never computed.
 
-        Linear and LayerNorm give `scale * (A x) / sigma + shift`, where A is the linear map with its mean output
-        removed and `sigma**2 = x' (A'A / W) x + eps`. So the mix can be applied to A once per step, not to every
-        row. Returns the mixed map `(T, d + 1, H)`, the mixed shift `(T, 1, H)` and `x / sigma`.
+        `x` is `(T, d + 1, B)`, with ones in its last row. Linear and LayerNorm give `scale * (A x) / sigma + shift`,
+        where A is the linear map with its mean output removed and `sigma**2 = x' (A'A / W) x + eps`. So the mix can be
+        applied to A once per step, not to every row.
+
+        Return the mixed map `(T, d + 1, H)`, the mixed shift `(T, 1, H)` and `x / sigma`.
         """
         affine = self.weights[f"{name}_affine"]
         centred = affine - affine.mean(-1, keepdim=True)
@@ -175,7 +193,7 @@ class Stack(nn.Module):
         return mixed, shift, x * (variance.clamp_min(0) + NORM_EPS).rsqrt()
 
     def _normalised(self, name: str, x: Tensor) -> Tensor:
-        """A wide branch `(S, B, d)` through Linear and LayerNorm, but for its scale and shift: `(T, B, W)`.
+        """Return a wide branch `(S, B, d)` after Linear and LayerNorm, without its scale and shift: `(T, B, W)`.
 
         One product serves all heads of a seed.
         """
@@ -189,7 +207,7 @@ class Stack(nn.Module):
 
     @property
     def streams(self) -> list[int]:
-        """For each head, the position of its seed's batch."""
+        """The position of each head's batch among the seeds' batches."""
         return [stream for stream, (_, heads) in enumerate(groupby(self.seeds)) for _ in heads]
 
     def forward(self, features: Mapping[str, Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""From a head's settings and a pair to a network with its first weights.
+"""Builds a network with its initial weights from a head's settings and a pair.
 
 A network is a `Scaling`, which standardises the branches that need it with the training rows' mean and SD, and a head.
 """
@@ -40,6 +40,7 @@ def head_inputs(pair: View, settings: HeadSettings) -> dict[str, int]:
 
 
 def head_builder(settings: HeadSettings) -> ComponentBuilder:
+    """Return the builder of the head's class, whose first two arguments are the inputs and the outputs."""
     component, optional = settings.component()
     return ComponentBuilder.of("head", component, supplied=2, optional=optional)
 
@@ -59,13 +60,16 @@ def _seeded(seed: int) -> Iterator[None]:
 
 @torch.no_grad()
 def _try_out(head: nn.Module, inputs: Mapping[str, int], outputs: int) -> None:
-    """Find a faulty head before it is trained. This also gives lazy layers their shapes."""
+    """Run a user's head on zeros in float32 and float64, to refuse a faulty one before it is trained.
+
+    This also gives lazy layers their shapes.
+    """
     name = type(head).__name__
     features = {branch: torch.zeros(3, width) for branch, width in inputs.items()}
     shape = getattr(head.eval().float()(features), "shape", None)
     if shape != (3, outputs):
-        got = "no tensor" if shape is None else tuple(shape)
-        raise InputError(f"The head {name} must return logits (rows, {outputs}); for 3 rows it gave {got}.")
+        description = "no tensor" if shape is None else tuple(shape)
+        raise InputError(f"The head {name} must return logits (rows, {outputs}); for 3 rows it gave {description}.")
     try:
         copy.deepcopy(head).double()({branch: x.double() for branch, x in features.items()})
     except RuntimeError as error:
@@ -74,6 +78,7 @@ def _try_out(head: nn.Module, inputs: Mapping[str, int], outputs: int) -> None:
 
 
 def build_head(settings: HeadSettings, inputs: Mapping[str, int], outputs: int, seed: int) -> nn.Module:
+    """Return the head that the settings name, with initial weights from the seed. A user's class is tried out first."""
     builder = head_builder(settings)
     with _seeded(seed):
         head = builder.build(dict(inputs), outputs)
@@ -85,25 +90,25 @@ def build_head(settings: HeadSettings, inputs: Mapping[str, int], outputs: int, 
 
 
 def new_head(objective: Any, settings: HeadSettings, inputs: Mapping[str, int], seed: int) -> nn.Module:
-    """Return the head that the objective's own constructor made, or else the one that the settings name."""
-    own = getattr(objective, "head", None)
-    if own is None:
+    """Return the head that the objective's constructor made, or else the one that the settings name."""
+    custom_head = getattr(objective, "head", None)
+    if custom_head is None:
         return build_head(settings, inputs, objective.outputs, seed)
     if settings.component() != HeadSettings().component():
         raise InputError(f"{type(objective).__name__} makes its own head, so the head's settings would do nothing.")
     with _seeded(seed):
-        _try_out(own, inputs, objective.outputs)
-    return own
+        _try_out(custom_head, inputs, objective.outputs)
+    return custom_head
 
 
 def mean_and_sd(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and floored population SD of each column, a chunk at a time."""
-    step = max(1, (1 << 18) // array.shape[1])
-    origin = array[0].astype(np.float64)  # sums about a row of the data do not cancel
+    chunk_rows = max(1, (1 << 18) // array.shape[1])
+    origin = array[0].astype(np.float64)  # subtracting a row of the data avoids cancellation in the variance
     total = np.zeros_like(origin)
     squares = np.zeros_like(origin)
-    for start in range(0, len(array), step):
-        chunk = array[start : start + step] - origin
+    for start in range(0, len(array), chunk_rows):
+        chunk = array[start : start + chunk_rows] - origin
         total += chunk.sum(axis=0)
         squares += np.einsum("ij,ij->j", chunk, chunk)
     offset = total / len(array)
@@ -140,6 +145,7 @@ class Scaling(nn.Module):
         return scaling
 
     def require(self, inputs: Mapping[str, int]) -> None:
+        """Refuse branches or widths other than those that this scaling was built for."""
         if inputs != self.inputs:
             raise InputError(f"This module's head was built for the branches {self.inputs}; the pair has {inputs}.")
 

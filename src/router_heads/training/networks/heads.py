@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 
 class Branch(nn.Module):
+    """One branch's Linear and LayerNorm."""
+
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
         self.linear = nn.Linear(features, width)
@@ -21,7 +23,7 @@ class Branch(nn.Module):
 
 
 class Branches(nn.ModuleDict):
-    """Each branch through Linear and LayerNorm, and the results side by side."""
+    """Passes each branch through Linear and LayerNorm, and concatenates the results."""
 
     def __init__(self, inputs: Mapping[str, int], width: int) -> None:
         super().__init__({name: Branch(features, width) for name, features in inputs.items()})
@@ -36,7 +38,8 @@ class PaperHead(nn.Module):
     Args:
         inputs: Each branch's width, by its name.
         outputs: The number of logits.
-        branch_width, hidden_width: Of each branch's first layer, and of the hidden one.
+        branch_width: The width of each branch's first layer.
+        hidden_width: The width of the hidden layer.
     """
 
     def __init__(
@@ -52,7 +55,7 @@ class PaperHead(nn.Module):
 
 
 class LinearHead(nn.Module):
-    """One Linear over all branches.
+    """A head that is one Linear over all branches.
 
     Args:
         inputs: Each branch's width, by its name.
@@ -69,12 +72,13 @@ class LinearHead(nn.Module):
 
 
 class DeepHead(nn.Module):
-    """The branches, then several hidden layers, with dropout before each Linear.
+    """A head with the branches and then several hidden layers, with dropout before each Linear after the branches.
 
     Args:
         inputs: Each branch's width, by its name.
         outputs: The number of logits.
-        branch_width, hidden_width: Of each branch's first layer, and of the hidden ones.
+        branch_width: The width of each branch's first layer.
+        hidden_width: The width of each hidden layer.
         depth: The number of hidden layers.
         dropout: The share of values that training drops.
     """
@@ -104,7 +108,7 @@ class DeepHead(nn.Module):
 
 
 class MatrixFactorisationHead(nn.Module):
-    """For a pool: the product of a vector for the input and one for each model, as in RouteLLM's router.
+    """A pool's head that multiplies a vector for the input by one for each model, as RouteLLM's router does.
 
     Args:
         inputs: Each branch's width, by its name.
@@ -122,7 +126,7 @@ class MatrixFactorisationHead(nn.Module):
 
 
 class ItemResponseHead(nn.Module):
-    """For a pool: each model's abilities, weighed by how much the input tests each, minus the input's difficulty.
+    """A pool's head: each model's abilities, weighted by how much the input tests each, less the input's difficulty.
 
     That is the multidimensional two-parameter model of item response theory.
 

@@ -1,4 +1,4 @@
-"""A finished fit, made again from its stored weights, and its exact logits and scores.
+"""Rebuilds a finished fit from its stored weights, and computes its exact logits and scores.
 
 Thresholds sit exactly on validation scores, so equal inputs must get equal scores in every split and at every position
 in a batch. Matrix kernels do not promise that. Computing in float64 and rounding the logits to float32 does.
@@ -19,18 +19,18 @@ from router_heads.training.networks.scores import BuiltInScore
 from router_heads.training.runs.components import Arguments, import_class, is_ours
 from router_heads.training.runs.run import RunSettings
 
-# A run's one file of weights holds its scaling, its head and, under this prefix, what its objective has beside them.
-OWN = "objective."
+# A run's weights file holds its scaling, its head and, under this prefix, its objective's other parameters and buffers.
+OBJECTIVE_PREFIX = "objective."
 
 _CHUNK_ROWS = 512
 _VECTOR_ROWS = 64
 
 
 class StoredFit:
-    """Makes the network and the score of a fit again from what its run stores."""
+    """Rebuilds the network and the scoring function of a fit from what its run stores."""
 
     def __init__(self, settings: RunSettings, chosen: Arguments, pair: View) -> None:
-        """`chosen` holds the score parameters that validation chose."""
+        """Read a run's settings. `chosen` holds the score parameters that validation chose."""
         self.head_settings = settings.head_settings
         self.inputs = head_inputs(pair, self.head_settings)
         self._models = len(pair.pool.models) if settings.pool else None
@@ -41,6 +41,7 @@ class StoredFit:
         self.is_built_in = is_ours(self._target) and not has_users_head
 
     def _users_objective(self) -> Any:
+        """Return a new instance of the user's objective, leaving torch's global generator as it was."""
         with torch.random.fork_rng(devices=[]):
             return import_class("objective", self._target)(**self._parameters)
 
@@ -49,14 +50,15 @@ class StoredFit:
         if is_ours(self._target):
             return BuiltInScore(self._target.rpartition(".")[2], self._parameters)
         objective = self._users_objective()
-        if self._models:  # a pool's objective learns its outputs only when a fit begins
+        if self._models:  # a pool's objective is given its number of outputs only when a fit begins
             objective.outputs = self._models
-        if hasattr(objective, "head"):  # one that its constructor made is part of the network
+        if hasattr(objective, "head"):  # a head that its constructor made belongs to `network`
             del objective.head
-        restore_own(objective, weights)
+        restore_objective_weights(objective, weights)
         return objective.eval().requires_grad_(False)
 
     def network(self, weights: Mapping[str, Tensor], outputs: int) -> Any:
+        """Return the scaling and the head with the stored weights, as one frozen `nn.Sequential` in float64."""
         head = None if is_ours(self._target) else getattr(self._users_objective(), "head", None)
         if head is None:
             head = build_head(self.head_settings, self.inputs, outputs, seed=0)
@@ -71,15 +73,18 @@ def _load_network(scaling: nn.Module, head: nn.Module, weights: Mapping[str, Ten
     return network.eval().requires_grad_(False)
 
 
-def restore_own(objective: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Give a newly built objective the values that a fitted one had. What only training added to it is left out."""
+def restore_objective_weights(objective: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Load a fitted objective's parameters and buffers into a newly built one.
+
+    Any that only training added, and that the new one therefore lacks, are left out.
+    """
     for name, tensor in objective.state_dict(keep_vars=True).items():
-        if OWN + name in weights:
-            tensor.data = weights[OWN + name].to(tensor.dtype)
+        if OBJECTIVE_PREFIX + name in weights:
+            tensor.data = weights[OBJECTIVE_PREFIX + name].to(tensor.dtype)
 
 
 def exact_inputs(scaling: Scaling, split: Split) -> Iterator[dict[str, Tensor]]:
-    """Yield what a head takes of a split, standardised in float64, a chunk at a time."""
+    """Yield the features of a split that a head reads, standardised in float64, a chunk at a time."""
     arrays = {name: np.asarray(split.features(name)) for name in scaling.inputs}
     for rows in split.chunks(_CHUNK_ROWS):
         yield scaling({name: torch.from_numpy(array[rows].astype(np.float64)) for name, array in arrays.items()})
@@ -87,12 +92,14 @@ def exact_inputs(scaling: Scaling, split: Split) -> Iterator[dict[str, Tensor]]:
 
 @torch.no_grad()
 def logits_of(head: nn.Module, chunks: Iterable[dict[str, Tensor]]) -> np.ndarray:
+    """Return the head's logits for all chunks, rounded to float32."""
     return torch.cat([head(chunk) for chunk in chunks]).float().numpy()
 
 
 @torch.no_grad()
 def scores_of(objective: nn.Module, logits: np.ndarray) -> np.ndarray:
-    # Whole vectors only: torch's scalar code for a remainder rounds differently.
+    """Return the objective's score for each row of logits. Equal rows get equal scores wherever they are."""
+    # Pad to whole SIMD vectors, since torch's scalar code for a remainder rounds differently.
     padded = torch.from_numpy(np.pad(logits, ((0, -len(logits) % _VECTOR_ROWS), (0, 0)), mode="edge"))
     return torch.cat([objective(part) for part in padded.split(8 * _CHUNK_ROWS)])[: len(logits)].numpy()
 

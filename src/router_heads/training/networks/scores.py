@@ -13,38 +13,46 @@ from router_heads.training.runs.components import Arguments
 
 
 def output(logits: Tensor) -> Tensor:
+    """Return the first output as it is."""
     return logits[:, 0]
 
 
 def probability(logits: Tensor) -> Tensor:
+    """Return the sigmoid of the first output."""
     return torch.sigmoid(logits[:, 0])
 
 
 def difference(logits: Tensor) -> Tensor:
+    """Return p(rescue) - p(harm)."""
     p = logits.softmax(-1)
     return p[:, RESCUE] - p[:, HARM]
 
 
 def log_ratio(logits: Tensor) -> Tensor:
+    """Return the log of p(rescue) / p(harm)."""
     return logits[:, RESCUE] - logits[:, HARM]
 
 
 def normalised_difference(logits: Tensor, alpha: float | None) -> Tensor:
+    """Return p(rescue) - p(harm), divided by the sum of both models' expected errors to the power `alpha`."""
     p = logits.softmax(-1)
     errors = p[:, RESCUE] + p[:, HARM] + 2 * p[:, BOTH_WRONG] + 1e-8
     return (p[:, RESCUE] - p[:, HARM]) / errors ** (alpha or 0.0)
 
 
 def weighted_difference(logits: Tensor, harm_weight: float) -> Tensor:
+    """Return p(rescue) - `harm_weight` * p(harm)."""
     p = logits.softmax(-1)
     return p[:, RESCUE] - harm_weight * p[:, HARM]
 
 
 def gain_over_cost(logits: Tensor) -> Tensor:
+    """Return the predicted gain over the predicted cost. The second output is the log of that cost."""
     return logits[:, 0] * (-logits[:, 1]).exp()
 
 
 def each_output(logits: Tensor) -> Tensor:
+    """Return the logits as they are, one score for each model of a pool."""
     return logits
 
 
@@ -64,11 +72,12 @@ _BY_CLASS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "GainOverBest": (each_output, ()),
     "Ranking": (each_output, ()),
 }
+# The objectives whose score can be read off another's checkpoint: by that other's class, each one's name and class.
 _CONTROLS = {"FourDifference": {"four_ratio": "FourRatio"}, "FourRatio": {"four_difference": "FourDifference"}}
 
 
 class BuiltInScore(nn.Module):
-    """Stands in for a built-in objective where only its score is needed."""
+    """The score of a built-in objective without its LightningModule, for use after training."""
 
     def __init__(self, class_name: str, parameters: Arguments) -> None:
         super().__init__()
@@ -80,4 +89,5 @@ class BuiltInScore(nn.Module):
         return self.function(logits.double(), **self.arguments)
 
     def controls(self) -> dict[str, "BuiltInScore"]:
-        return {name: BuiltInScore(other, {}) for name, other in _CONTROLS.get(self.class_name, {}).items()}
+        """Return the other objectives' scores that can be read off this one's checkpoint, by name."""
+        return {name: BuiltInScore(class_name, {}) for name, class_name in _CONTROLS.get(self.class_name, {}).items()}

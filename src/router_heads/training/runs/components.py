@@ -1,7 +1,7 @@
 """The classes that a fit uses, named as Hydra names them: an import path and the constructor's arguments.
 
 A `Component` is what a user gives. A `ComponentBuilder` has imported its class, checked its arguments and noted what
-tells it from others, and a `StoredClass` is what a run keeps of it.
+it adds to a run's identity, and a `StoredClass` is what a run keeps of it.
 """
 
 import inspect
@@ -45,7 +45,7 @@ def class_path(target: Any) -> str:
 
 
 def stored_value(name: str, value: Any) -> Any:
-    """Return an argument in JSON's types, since it is stored with the run and tells it from others."""
+    """Return an argument in JSON's types, since it is stored with the run and is part of its identity."""
     value = python_value(value)
     if isinstance(value, Mapping):
         return {str(key): stored_value(f"{name}.{key}", item) for key, item in value.items()}
@@ -63,7 +63,7 @@ def stored_value(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Component:
-    """A scheduler, a callback or a logger.
+    """A class with its constructor's arguments, for a scheduler, a callback or a logger.
 
     Args:
         target: The class, or its import path.
@@ -82,7 +82,7 @@ class Component:
 
     @classmethod
     def of(cls, key: str, value: Any) -> "Component":
-        """Take a component, a class, an import path, or a config with a `_target_`."""
+        """Return the component for a class, an import path, a config with a `_target_`, or a ready component."""
         if isinstance(value, Component):
             return value
         if isinstance(value, type) or (isinstance(value, str) and "." in value):
@@ -98,7 +98,7 @@ class Component:
 
 
 def arguments_in(config: Mapping[str, Any]) -> Arguments:
-    """Return a config without Hydra's own keys. We always build a component late, so `_partial_` changes nothing."""
+    """Return a config without Hydra's special keys. We always build a component late, so `_partial_` has no effect."""
     return {key: value for key, value in config.items() if key not in ("_target_", "_partial_", "_convert_")}
 
 
@@ -114,29 +114,32 @@ def components_in(key: str, values: Any) -> tuple[Component, ...]:
 
 
 def is_ours(path: str) -> bool:
+    """Return whether an import path leads into this package."""
     return path.startswith("router_heads.")
 
 
 def is_users(kind: Any) -> bool:
+    """Return whether a class is the user's code, which is anything outside `_LIBRARIES`."""
     return kind.__module__.partition(".")[0] not in _LIBRARIES
 
 
 def import_class(what: str, path: str) -> Any:
+    """Import a class or another callable, also from the working directory. `what` names its role in errors."""
     try:
         with importing_from_working_directory():
-            found = pkgutil.resolve_name(path)
+            imported = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise InputError(f"The {what}'s class {path!r} cannot be imported: {error}.") from None
-    if not callable(found):
+    if not callable(imported):
         raise InputError(f"The {what}'s target {path!r} is not a class.")
-    return found
+    return imported
 
 
 @cache
 def source_digest(kind: Any, root: type = object) -> str:
     """Return a digest of the modules that define a user's class and its bases under `root`.
 
-    They count whole, since the class may call their functions.
+    Each whole module counts, since the class may call their functions.
     """
     bases = [base for base in getattr(kind, "__mro__", ()) if issubclass(base, root) and is_users(base)] or [kind]
     try:
@@ -148,7 +151,11 @@ def source_digest(kind: Any, root: type = object) -> str:
 def keyword_defaults(kind: Any, skip: int = 0) -> Arguments:
     """Return each named argument after the first `skip`, with its default or `inspect.Parameter.empty`."""
     arguments = list(inspect.signature(kind).parameters.values())[skip:]
-    return {a.name: a.default for a in arguments if a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL)}
+    return {
+        argument.name: argument.default
+        for argument in arguments
+        if argument.kind not in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
+    }
 
 
 def built(arguments: Mapping[str, Any]) -> Arguments:
@@ -188,21 +195,25 @@ class ComponentBuilder:
         base: type = object,
         supplied: int = 0,
         optional: Collection[str] = (),
-        ours: Collection[str] = (),
+        reserved: Collection[str] = (),
         identified: bool = True,
     ) -> "ComponentBuilder":
-        """`supplied` counts the leading arguments that a fit passes, and `ours` names keys that the class never gets.
+        """Import a component's class, check its arguments, and return its builder.
 
-        An `optional` argument is dropped if the class does not take it; any other is refused. A class that is not
-        `identified` has no say in a run's identity.
+        `key` is its config group, and `base` a class that it must derive from. `supplied` counts the leading arguments
+        that a fit passes, and `reserved` names keys that are allowed but never reach the class. An `optional` argument
+        is dropped if the class does not take it; any other is refused. A class that is not `identified` is no part of a
+        run's identity.
         """
         kind = import_class(key, component.target)
         if isinstance(kind, type) and not issubclass(kind, base):
             raise InputError(f"The {key} {component.target} is not a subclass of Lightning's {base.__name__}.")
         defaults = keyword_defaults(kind, supplied)
-        takes_any = any(a.kind == a.VAR_KEYWORD for a in inspect.signature(kind).parameters.values())
+        takes_kwargs = any(
+            parameter.kind == parameter.VAR_KEYWORD for parameter in inspect.signature(kind).parameters.values()
+        )
         arguments = {name: v for name, v in component.parameters.items() if name in defaults or name not in optional}
-        refused = [] if takes_any else [name for name in arguments if name not in {*defaults, *ours}]
+        refused = [] if takes_kwargs else [name for name in arguments if name not in {*defaults, *reserved}]
         if refused:
             raise unknown(f"key of {kind.__name__},", f"{key}.{refused[0]}", [f"{key}.{name}" for name in defaults])
         changed = {name: value for name, value in arguments.items() if not _is_default(value, defaults, name)}
@@ -211,12 +222,16 @@ class ComponentBuilder:
 
     @property
     def name(self) -> str:
-        """A library's class by its own name, so that every path to it gives the same run."""
+        """The class's name in a run's identity: the path and source digest of a user's class, or else its bare name.
+
+        A library's class goes by its bare name, so that every import path to it gives the same run.
+        """
         return f"{self.target}#{self.source}" if self.source else self.target.rpartition(".")[2]
 
-    def build(self, *supplied: Any, **more: Any) -> Any:
+    def build(self, *supplied: Any, **overrides: Any) -> Any:
+        """Return a new instance, with `supplied` as its leading arguments and `overrides` on top of the stored ones."""
         try:
-            return import_class(self.key, self.target)(*supplied, **built(self.arguments) | more)
+            return import_class(self.key, self.target)(*supplied, **built(self.arguments) | overrides)
         except (TypeError, ValueError, ImportError) as error:
             raise InputError(f"The {self.key} {self.target} cannot be built: {error}") from None
 
@@ -234,5 +249,6 @@ def _public_path(kind: Any, path: str) -> str:
 
 
 def _is_default(value: Any, defaults: Mapping[str, Any], name: str) -> bool:
+    """Return whether an argument has its default value. A default tuple is compared as the list that JSON makes it."""
     default = defaults.get(name, inspect.Parameter.empty)
     return bool(value == (list(default) if isinstance(default, tuple) else default))

@@ -13,7 +13,7 @@ from router_heads.training.runs.tracking import LiveFit, Tracker
 
 
 class _Wandb(Logger):
-    """Our W&B logger. Lightning's own shares one run among all that are open, and lets a W&B failure end the fit."""
+    """Our W&B logger. Lightning's shares one run among all that are open, and lets a W&B failure end the fit."""
 
     name = "wandb"
     version = None
@@ -35,23 +35,26 @@ class _Wandb(Logger):
 
 
 def check_logger(component: Component) -> ComponentBuilder:
+    """Import a user's logger and check its arguments, and return its builder."""
     return ComponentBuilder.of("logger", component, base=Logger, identified=False)
 
 
-def _other(component: Component, tracker: Tracker, identity: Identity) -> Logger:
+def _custom_logger(component: Component, tracker: Tracker, identity: Identity) -> Logger:
     """Build a user's logger. Unless it is told otherwise, it writes to the fit's folder under the study's `logs/`."""
     folder = tracker.study.log_folder(identity)
     kind = import_class("logger", component.target)
-    place = {"save_dir": str(folder.parents[2]), "name": "/".join(folder.parts[-3:-1]), "version": folder.name}
-    if kind is WandbLogger:  # whose version is a run's id, which may not be used twice
-        place = {"save_dir": str(tracker.study.folder), "name": "/".join(folder.parts[-3:])}
+    location = {"save_dir": str(folder.parents[2]), "name": "/".join(folder.parts[-3:-1]), "version": folder.name}
+    if kind is WandbLogger:  # its version is a W&B run's id, which may not be used twice
+        location = {"save_dir": str(tracker.study.folder), "name": "/".join(folder.parts[-3:])}
     unset = keyword_defaults(kind).keys() - component.parameters.keys()
-    return check_logger(component).build(**{name: value for name, value in place.items() if name in unset})
+    return check_logger(component).build(**{name: value for name, value in location.items() if name in unset})
 
 
 class FitLoggers:
+    """The open loggers of one fit: the user's in `others`, and the W&B run in `live` unless W&B is off."""
+
     def __init__(self, tracker: Tracker, identity: Identity, task: str, settings: RunSettings) -> None:
-        self.others = [_other(component, tracker, identity) for component in tracker.settings.others]
+        self.others = [_custom_logger(component, tracker, identity) for component in tracker.settings.others]
         for logger in self.others:
             logger.log_hyperparams(as_json(settings))
         self.live = LiveFit(tracker, identity, task, settings) if tracker.mode != "none" else None
@@ -61,7 +64,7 @@ class FitLoggers:
         return [*self.others, _Wandb(self.live)] if self.live else list(self.others)
 
     def close(self, stored: Run | None) -> None:
-        """`stored` is None for a fit that failed or was interrupted."""
+        """Finish every logger. `stored` is the fit's run, or None if it failed or was interrupted."""
         if self.live:
             self.live.finish(stored)
         for logger in self.others:

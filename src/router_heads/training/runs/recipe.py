@@ -1,23 +1,23 @@
-"""The heads of the recommended recipe. `conf/objective/` says the same to Hydra."""
+"""The heads of the recommended recipe. `conf/objective/` has the same settings for Hydra."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from router_heads.training.runs.settings import Fit, HeadSettings, ObjectiveSettings, OptimizerSettings, TrainerSettings
 
-_CHEAP = ("length", "category")
+_CHEAP_BRANCHES = ("length", "category")
 MEMBERS = {
-    "recipe_wide": (HeadSettings(extra=_CHEAP), OptimizerSettings()),
-    "recipe_narrow": (HeadSettings(32, 64, extra=_CHEAP), OptimizerSettings(weight_decay=3.0)),
+    "recipe_wide": (HeadSettings(extra=_CHEAP_BRANCHES), OptimizerSettings()),
+    "recipe_narrow": (HeadSettings(32, 64, extra=_CHEAP_BRANCHES), OptimizerSettings(weight_decay=3.0)),
 }
 
 
 def recommended_fits(pair: str | Path, seeds: Iterable[int] = range(2026, 2031)) -> list[Fit]:
-    """The fits of `sweep=recommended`.
+    """Return the fits of `sweep=recommended`.
 
     Args:
-        pair: Its name or folder.
-        seeds: Each of the recipe's objectives is fitted with each.
+        pair: The pair's name or folder.
+        seeds: The seeds with which each of the recipe's objectives is fitted.
 
     Returns:
         The fits, for `train`.

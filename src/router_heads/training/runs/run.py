@@ -33,7 +33,7 @@ RUN_FORMAT = Format("router-heads run", 2, "Repeat the train command to fit it a
 
 @dataclass(frozen=True)
 class Identity:
-    """What makes two runs the same run."""
+    """The key of a run. Two runs with equal identities are the same run."""
 
     cell: Cell
     run_id: str
@@ -41,14 +41,17 @@ class Identity:
 
 
 def value_text(value: Any) -> str:
+    """Return a setting's value as a variant's name shows it. A list becomes `[a,b]`."""
     return f"[{','.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
 
 
 def variant_text(changes: Mapping[str, Any]) -> str:
+    """Return the name of a variant: its changed settings as `key=value`, sorted and joined by spaces."""
     return " ".join(f"{key}={value_text(value)}" for key, value in sorted(changes.items()))
 
 
 def identify(pair: View, objective: str, seed: int, changes: Changes) -> Identity:
+    """Return the identity of a fit, from its data, objective, seed and the settings that differ from the defaults."""
     seed = checked_seed(seed)
     objective = checked_name("objective", objective)
     run_id = digest([pair.fingerprint, objective, seed, changes])[:12]
@@ -58,6 +61,8 @@ def identify(pair: View, objective: str, seed: int, changes: Changes) -> Identit
 
 @dataclass(frozen=True)
 class StoredObjective:
+    """An objective as a run's settings hold it. `source` is a digest, if the class is a user's."""
+
     name: str
     target: str
     parameters: Arguments
@@ -66,7 +71,7 @@ class StoredObjective:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    """A run's `settings.json`: all that is needed to make its network and its score again."""
+    """A run's `settings.json`: all that is needed to rebuild its network and its score."""
 
     pair: str
     seed: int
@@ -76,7 +81,7 @@ class RunSettings:
     optimizer: Arguments
     scheduler: StoredClass | None = optional()
     trainer: Arguments
-    pool: str | None = optional()  # with `fold`, of a `PoolObjective`
+    pool: str | None = optional()  # this and `fold` are set only for a `PoolObjective`
     fold: str | None = optional()
     callbacks: list[StoredClass] | None = optional()
 
@@ -92,7 +97,7 @@ class RunSettings:
         return HeadSettings.of(_as_config(self.head))
 
     def as_fit(self, pair: str | Path) -> Fit | None:
-        """Return the fit that trains the same head again, or None if a user's own Trainer fitted it."""
+        """Return the fit that trains the same head again, or None if the user's Trainer fitted it."""
         if "variant" in self.trainer:
             return None
         return Fit(
@@ -115,10 +120,10 @@ def _as_config(stored: Arguments) -> Arguments:
 
 @dataclass(frozen=True)
 class Trained:
-    """What training hands to the store."""
+    """The result of a fit, which training hands to the store: its best epoch and its history."""
 
     epoch: int  # counted from 1
-    validation_score25: float
+    validation_score25: float  # for a pool, minus the validation loss
     chosen: Arguments  # the objective's parameters that were chosen on validation
     history: list[dict[str, float]]
     weights: dict[str, np.ndarray]
@@ -154,6 +159,7 @@ class RunRecord:
 
 
 def _read_settings(folder: Path, record: RunRecord) -> RunSettings:
+    """Return a run's settings, after checking their file against the digest in its record."""
     path = verified(folder / _SETTINGS, record.files.get(_SETTINGS, ""), RUN_FORMAT.remedy)
     with RUN_FORMAT.checking(path):
         return from_json(RunSettings, json.loads(path.read_bytes()))
@@ -194,9 +200,11 @@ class Run:
         self.fingerprint = record.fingerprint
 
     def _file(self, name: str) -> Path:
+        """Return the path of one of the run's files, after checking its digest."""
         return verified(self.folder / name, self.record.files[name], RUN_FORMAT.remedy)
 
     def verify(self) -> "Run":
+        """Check every file against its digest, and return this run. A damaged one raises DamagedError."""
         for name in self.record.files:
             self._file(name)
         return self

@@ -29,18 +29,22 @@ Part = type | Component | Mapping[str, Any]  # a class, one with its arguments, 
 
 
 def _setting(default: Any, *, least: float = 0, among: tuple[Any, ...] = (), result: bool = True) -> Any:
-    """`result` tells whether the setting can change what a fit gives by more than round-off."""
+    """Return a dataclass field for a setting, with its least value or the values that it must be `among`.
+
+    `result` tells whether the setting can change what a fit gives by more than round-off.
+    """
     return field(default=default, metadata={"least": least, "among": among, "result": result})
 
 
 def as_list(value: Any) -> list[Any]:
-    """Return a list, for which a config may give one item or null."""
+    """Return a config's value as a list. The config may also give a single item, or null for none."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def checked_seed(seed: Any, name: str = "seed") -> int:
+    """Return the seed as a Python int, and refuse anything but a whole number from 0 to 2**63 - 1."""
     seed = python_value(seed)
     if not isinstance(seed, int) or isinstance(seed, bool) or not 0 <= seed < 2**63:
         raise InputError(f"The {name} must be a whole number, 0 or more; got {seed!r}.")
@@ -48,7 +52,7 @@ def checked_seed(seed: Any, name: str = "seed") -> int:
 
 
 def _checked(name: str, value: Any, spec: Field[Any]) -> Any:
-    """Return the value in the type of its default, so that `1` and `1.0` are the same run."""
+    """Check a setting and return it in the type of its default, so that `1` and `1.0` are the same run."""
     among = spec.metadata["among"]
     least = spec.metadata["least"]
     kind: type[Any] = type(spec.default)
@@ -65,8 +69,8 @@ def _checked(name: str, value: Any, spec: Field[Any]) -> Any:
         value = spec.default if value is None and not among else str(value)
         items = [value]
     else:
-        number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-        if not number or value < least or kind(value) != value:
+        is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        if not is_number or value < least or kind(value) != value:
             noun = "a whole number" if kind is int else "a number"
             raise InputError(f"{name} must be {noun}, {least} or more; got {value!r}.")
         value = kind(value)
@@ -79,30 +83,32 @@ def _checked(name: str, value: Any, spec: Field[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Section:
-    """One config group."""
+    """The base of the settings of one config group. It checks each setting when it is created."""
 
     key: ClassVar[str]
 
     @classmethod
     def _settings(cls) -> dict[str, Field[Any]]:
+        """Return the fields that were declared with `_setting`, by name."""
         return {spec.name: spec for spec in fields(cls) if spec.metadata}
 
     @classmethod
     def _split(cls, values: Any) -> tuple[Arguments, Arguments]:
-        """Return a config's keys that are settings of ours, and the others."""
+        """Return two dicts from a config: this section's settings, and the remaining keys."""
         if not isinstance(values, Mapping):
             raise InputError(f"{cls.key} must be a group of settings; got {values!r}.")
-        ours = {name: value for name, value in values.items() if name in cls._settings()}
-        return ours, {name: value for name, value in arguments_in(values).items() if name not in ours}
+        settings = {name: value for name, value in values.items() if name in cls._settings()}
+        return settings, {name: value for name, value in arguments_in(values).items() if name not in settings}
 
-    def _take_own(self, parameters: Mapping[str, Any], names: Iterable[str]) -> Arguments:
-        """Set those of the `names` that stand among the `parameters`, and return the others."""
-        others: Arguments = stored_value(self.key, parameters)
-        for name in others.keys() & set(names):
-            object.__setattr__(self, name, others.pop(name))
-        return others
+    def _absorb_settings(self, parameters: Mapping[str, Any], names: Iterable[str]) -> Arguments:
+        """Move the `parameters` that have one of these `names` into their fields, and return the remaining ones."""
+        remaining: Arguments = stored_value(self.key, parameters)
+        for name in remaining.keys() & set(names):
+            object.__setattr__(self, name, remaining.pop(name))
+        return remaining
 
     def _may_be_unset(self, name: str) -> bool:
+        """Return whether this setting may be None."""
         return False
 
     def __post_init__(self) -> None:
@@ -126,7 +132,7 @@ class ClassSection(Section):
     """A config group that builds a class. Its `ARGUMENTS` go to any class that takes them; None leaves one out."""
 
     _default_target: ClassVar[str]
-    _other_paths: ClassVar[tuple[str, ...]]  # to that same class
+    _other_paths: ClassVar[tuple[str, ...]]  # other import paths of the default class
     ARGUMENTS: ClassVar[tuple[str, ...]]
     target: Any = field(default=None, kw_only=True)
     parameters: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
@@ -137,16 +143,20 @@ class ClassSection(Section):
     def __post_init__(self) -> None:
         target = None if self.target is None else class_path(self.target)
         object.__setattr__(self, "target", None if target in self._default_paths() else target)
-        object.__setattr__(self, "parameters", self._take_own(self.parameters, self.ARGUMENTS))
+        object.__setattr__(self, "parameters", self._absorb_settings(self.parameters, self.ARGUMENTS))
         super().__post_init__()
 
     @classmethod
     def _default_paths(cls) -> set[str | None]:
+        """Return every value of `target` that means the default class."""
         return {None, cls._default_target, *cls._other_paths}
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        """Take these settings, a class, a component or a config. Another class keeps its own defaults."""
+        """Return the settings for a class, a component, a config, or settings that are ready.
+
+        A class other than the default one keeps its constructor's defaults, and does not get ours.
+        """
         if isinstance(values, cls):
             return values
         if isinstance(values, Component | type):
@@ -157,26 +167,30 @@ class ClassSection(Section):
                 f"{cls.key} takes a class, a Component or a dict with a _target_, since each fit builds its own; got a "
                 f"{type(values).__name__}."
             )
-        ours, parameters = cls._split(values)
+        settings, parameters = cls._split(values)
         target = values.get("_target_")
         if target is not None and class_path(target) not in cls._default_paths():
-            ours = dict.fromkeys(cls.ARGUMENTS) | ours
-        return cls(**ours, target=target, parameters=parameters)
+            settings = dict.fromkeys(cls.ARGUMENTS) | settings
+        return cls(**settings, target=target, parameters=parameters)
 
     def component(self) -> tuple[Component, Arguments]:
-        """Return the class with its arguments, and those of them that nobody asked for, which a class need not take."""
-        given = {name: getattr(self, name) for name in self.ARGUMENTS if getattr(self, name) is not None}
-        optional = {name: value for name, value in given.items() if value == self._settings()[name].default}
-        return Component(self.target or self._default_target, {**given, **self.parameters}), optional
+        """Return the class with its arguments, and those arguments that are optional.
+
+        An argument is optional if it still has our default: nobody asked for it, so the class need not take it.
+        """
+        arguments = {name: getattr(self, name) for name in self.ARGUMENTS if getattr(self, name) is not None}
+        optional = {name: value for name, value in arguments.items() if value == self._settings()[name].default}
+        return Component(self.target or self._default_target, {**arguments, **self.parameters}), optional
 
 
 @dataclass(frozen=True)
 class HeadSettings(ClassSection):
-    """The network and its inputs.
+    """The settings of the head and of its inputs.
 
     Args:
-        branch_width, hidden_width: The widths of the paper's head.
-        branches: Use only these; by default, all that the pair stores.
+        branch_width: The width of each branch's first layer in the paper's head.
+        hidden_width: The width of its hidden layer.
+        branches: Use only these branches; by default, all that the pair stores.
         without: Leave these branches out.
         extra: Add `length` or `category` where the pair has them.
         target: Another `nn.Module`, as a class or its import path. It is built as `Head(inputs, outputs, ...)`.
@@ -196,10 +210,11 @@ class HeadSettings(ClassSection):
 
 @dataclass(frozen=True)
 class OptimizerSettings(ClassSection):
-    """The optimiser of a fit.
+    """The settings of a fit's optimiser.
 
     Args:
-        lr, weight_decay: Its learning rate and weight decay.
+        lr: The learning rate.
+        weight_decay: The weight decay.
         target: Another class than AdamW, or its import path.
         parameters: Its further arguments.
     """
@@ -219,14 +234,20 @@ _DISPLAY_KEYS |= {"profiler", "default_root_dir", "detect_anomaly", "devices"}
 
 @dataclass(frozen=True)
 class TrainerSettings(Section):
-    """The loop of a fit.
+    """The settings of a fit's training loop.
 
     Args:
-        batch_size, max_epochs, patience: A fit stops `patience` epochs after its best one.
-        criterion_budget: The best epoch has the highest validation area up to this budget; 25 is Score25.
+        batch_size: The rows in a training batch.
+        max_epochs: The most epochs that a fit runs.
+        patience: A fit stops this many epochs after its best one.
+        criterion_budget: The best epoch has the highest mean validation metric over the budgets up to this one; 25
+            gives Score25.
         precision: `32`, `64` or `bf16`.
-        accelerator, threads: `auto`, `cpu` or `cuda`; 0 leaves the threads to torch.
-        grouped, group_memory_mb, max_group_size: Whether fits may train together, and how many.
+        accelerator: `auto`, `cpu` or `cuda`.
+        threads: The number of CPU threads; 0 leaves it to torch.
+        group_memory_mb: The memory that a group's heads may take, by an estimate from their sizes.
+        max_group_size: The most heads in a group.
+        grouped: Whether fits may train together, in groups.
         parameters: Further arguments of Lightning's Trainer, such as `gradient_clip_val`.
     """
 
@@ -244,32 +265,35 @@ class TrainerSettings(Section):
     parameters: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
-        parameters = self._take_own(self.parameters, self._settings())
+        parameters = self._absorb_settings(self.parameters, self._settings())
         object.__setattr__(self, "parameters", {name: value for name, value in parameters.items() if value is not None})
-        lightnings = {"32-true": "32", "64-true": "64", "bf16-mixed": "bf16"}
-        object.__setattr__(self, "precision", lightnings.get(str(self.precision), self.precision))
+        precision_aliases = {"32-true": "32", "64-true": "64", "bf16-mixed": "bf16"}
+        object.__setattr__(self, "precision", precision_aliases.get(str(self.precision), self.precision))
         super().__post_init__()
 
     @classmethod
     def of(cls, values: Any) -> Self:
+        """Return the settings for a config, whose other keys become arguments of Lightning's Trainer."""
         if isinstance(values, cls):
             return values
-        ours, parameters = cls._split(values)
-        return cls(**ours, parameters=parameters)
+        settings, parameters = cls._split(values)
+        return cls(**settings, parameters=parameters)
 
     def results(self) -> Arguments:
-        further = {name: value for name, value in self.parameters.items() if name not in _DISPLAY_KEYS}
-        return super().results() | further
+        """Return the result-changing settings, with the Trainer's arguments except those that only affect display."""
+        trainer_arguments = {name: value for name, value in self.parameters.items() if name not in _DISPLAY_KEYS}
+        return super().results() | trainer_arguments
 
 
 @dataclass(frozen=True)
 class LoggerSettings(Section):
-    """Where curves go.
+    """The settings of where training curves are logged.
 
     Args:
-        mode: Of W&B: `offline`, `online` or `none`.
-        project, entity: Of W&B.
-        others: Lightning loggers beside it, each a class or a `Component`.
+        mode: The mode of W&B: `offline`, `online` or `none`.
+        project: The W&B project.
+        entity: The W&B user or team; empty for the default one.
+        others: Further Lightning loggers, each a class or a `Component`.
     """
 
     key = "logger"
@@ -284,25 +308,26 @@ class LoggerSettings(Section):
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        """Take these settings or a config.
+        """Return the settings for a config, or the settings themselves if they are ready.
 
-        That holds W&B's keys, named entries with a `_target_` each, or both; or it is one such entry.
+        A config holds W&B's keys, named entries with a `_target_` each, or both; or it is itself one such entry. W&B is
+        off if the config has entries and none of W&B's keys.
         """
         if isinstance(values, cls):
             return values
-        ours, entries = cls._split(values)
+        wandb_settings, entries = cls._split(values)
         if values.get("_target_"):
             named = {
                 name: entry for name, entry in entries.items() if isinstance(entry, Mapping) and "_target_" in entry
             }
-            own = {name: value for name, value in values.items() if name not in named}
-            return cls("none", others=[own, *named.values()])
+            top_level = {name: value for name, value in values.items() if name not in named}
+            return cls("none", others=[top_level, *named.values()])
         for name, entry in entries.items():
             if not isinstance(entry, Mapping | None):
                 raise unknown("key", f"logger.{name}", [f"logger.{known}" for known in cls._settings()])
-        if entries and not ours:
-            ours = {"mode": "none"}
-        return cls(**ours, others=entries)
+        if entries and not wandb_settings:
+            wandb_settings = {"mode": "none"}
+        return cls(**wandb_settings, others=entries)
 
 
 @dataclass(frozen=True)
@@ -310,7 +335,7 @@ class ObjectiveSettings:
     """An objective with arguments, or a class of your own.
 
     Args:
-        name: A built-in objective's, or what the tables call yours.
+        name: The name of a built-in objective, or the name that the tables give yours.
         target: The class or its import path. A built-in objective needs none.
         parameters: Its constructor's arguments.
     """
@@ -326,7 +351,7 @@ class ObjectiveSettings:
 
     @classmethod
     def of(cls, value: Any) -> "ObjectiveSettings":
-        """Take these settings, a built-in objective's name, a class, a component or a config."""
+        """Return the settings for a built-in objective's name, a class, a component, a config, or ready settings."""
         if isinstance(value, cls):
             return value
         if isinstance(value, str):
@@ -360,8 +385,10 @@ class Fit:
     Args:
         pair: The name or folder of a pair, or of a pool.
         objective: A built-in objective's name, a subclass of `Objective`, or `ObjectiveSettings`.
-        seed: Of the first weights, the order of batches and whatever else is random in the fit.
-        head, optimizer, trainer: Their settings.
+        seed: The seed of the initial weights, the order of batches and whatever else is random in the fit.
+        head: The head's `HeadSettings`.
+        optimizer: The optimiser's `OptimizerSettings`.
+        trainer: The training loop's `TrainerSettings`.
         scheduler: A learning-rate scheduler, as a `Component`. Its parameters may include Lightning's `interval`,
             `frequency` and `monitor`.
         callbacks: Lightning callbacks, each a class or a `Component`.
@@ -402,7 +429,7 @@ class Fit:
         ) -> None: ...
 
     def __post_init__(self) -> None:
-        settled = {
+        normalised = {
             "seed": python_value(self.seed),
             "split_seed": None if self.split_seed is None else checked_seed(self.split_seed, "split_seed"),
             "objective": self.objective if isinstance(self.objective, str) else ObjectiveSettings.of(self.objective),
@@ -412,14 +439,14 @@ class Fit:
             "scheduler": scheduler_in(self.scheduler),
             "callbacks": components_in("callbacks", self.callbacks),
         }
-        for name, value in settled.items():
+        for name, value in normalised.items():
             object.__setattr__(self, name, value)
         if self.hold_out not in (None, "category"):
             raise InputError(f"hold_out must be category or null; got {self.hold_out!r}.")
 
     @property
     def resplit(self) -> Resplit | None:
-        """The other split that it is fitted on, or None for the stored one."""
+        """The split that `split_seed` and `hold_out` ask for, or None for the stored one."""
         if self.split_seed is None and self.hold_out is None:
             return None
         return Resplit(self.split_seed or 0, self.hold_out)

@@ -1,4 +1,4 @@
-"""A study's folder, with its log of the openings of test.
+"""A study's folder, with its log of each time that a test split was opened.
 
 Every fact is a file of its own, so workers need no lock and share no index.
 """
@@ -35,7 +35,7 @@ class Opening:
     study: str
     pair: str  # or pool
     test_fingerprint: str
-    # What had been chosen by then: for a pair all but the last, and for a pool the first and the last.
+    # What had been chosen by then. A study of objectives sets the next four, and a search of plans `choice_digest`.
     selected: str | None = optional()
     fits: int | None = optional()
     fits_digest: str | None = optional()
@@ -44,9 +44,9 @@ class Opening:
     pool_fingerprint: str | None = optional()  # of the test rows of the pool, which all its pairs share
 
 
-def _pool_test(rows: Dataset) -> str:
-    """Return the digest of the test split of a pool, or of the pool that a pair is of."""
-    return (rows.pool if isinstance(rows, Pair) else rows).split_fingerprint("test")
+def _pool_test_fingerprint(dataset: Dataset) -> str:
+    """Return the digest of the test split of a pool, or of the pool that a pair belongs to."""
+    return (dataset.pool if isinstance(dataset, Pair) else dataset).split_fingerprint("test")
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,13 @@ class Study:
         return dict(sorted(studies.items(), key=lambda item: (item[0].hold_out or "", item[0].seed)))
 
     def with_other_splits(self) -> list["Study"]:
-        """Return this study and those of its other splits. It is left out if only they hold anything."""
+        """Return this study and those of its other splits. This one is left out if only they hold anything."""
         others = list(self.other_splits().values())
         return [self, *others] if not others or (self.folder / "pairs").exists() else others
 
     @property
     def results_of_pools(self) -> Path:
-        """The folder for the comparison of pools' methods, which gives way to pairs' results in a study of both."""
+        """The folder for the comparison of pools' methods: `results`, or `pool_results` if pairs have runs too."""
         has_pairs = any(run.record.fold is None for run in self.runs()[0])
         return self.folder / "pool_results" if has_pairs else self.results
 
@@ -100,8 +100,8 @@ class Study:
         return self.folder / "logs" / self.run_folder(identity).relative_to(self.folder / "runs")
 
     def runs(self) -> tuple[list[Run], list[str]]:
-        """Return the whole runs, and a message for each damaged one."""
-        whole = []
+        """Return the intact runs, and a message for each damaged one."""
+        intact = []
         damaged = []
         for folder in sorted(self.folder.glob("runs/*/*/[0-9]*-*/")):
             try:
@@ -110,12 +110,13 @@ class Study:
                 damaged.append(str(error))
                 continue
             if folder == self.run_folder(run.identity):
-                whole.append(run)
+                intact.append(run)
             else:
                 damaged.append(f"{folder} is a renamed or copied run of {run.cell}.")
-        return sorted(whole, key=lambda run: run.cell), damaged
+        return sorted(intact, key=lambda run: run.cell), damaged
 
     def record_sweep(self, identities: Iterable[Identity]) -> None:
+        """Store which runs a command is about to fit, so that evaluation can tell which are missing."""
         cells = sorted((*identity.cell, identity.run_id, identity.fingerprint) for identity in identities)
         SWEEP_FORMAT.write(self.folder / "plans" / f"{digest(cells)[:12]}.json", _Sweep(cells))
 
@@ -144,24 +145,36 @@ class Study:
         return relocated(LOCATION_FORMAT.load(path, Address))
 
     def pair(self, name: str) -> View:
-        """Return the pair whose runs stand under this name or, for a pool's runs, the view of it."""
+        """Return the pair whose runs are stored under this name or, for a pool's runs, the view of the pool."""
         return open_view(self._address(name))
 
     def pool(self, name: str) -> Pool:
+        """Return the pool that the study knows under this name, on the split that it was used with."""
         address = self._address(name)
         return pool_on_split(find_pool(address.location), address.resplit)
 
-    def log_test_opening(self, pair: Dataset, by: str, in_force: object) -> None:
-        """`in_force` is a dataclass of what had been chosen by then."""
+    def log_test_opening(self, pair: Dataset, by: str, selection: object) -> None:
+        """Log that the command `by` opened a test split. `selection` is a dataclass of what had been chosen by then."""
         now = datetime.now(UTC)
         time = now.isoformat(timespec="seconds")
-        tested = pair.split_fingerprint("test")
-        entry = Opening(time, by, self.name, pair.name, tested, **as_json(in_force), pool_fingerprint=_pool_test(pair))
+        test_fingerprint = pair.split_fingerprint("test")
+        entry = Opening(
+            time,
+            by,
+            self.name,
+            pair.name,
+            test_fingerprint,
+            **as_json(selection),
+            pool_fingerprint=_pool_test_fingerprint(pair),
+        )
         name = f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}.json"
         OPENING_FORMAT.write(self.folder / "test_access" / name, entry)
 
     def read_openings(self, *, other_studies: bool = False) -> tuple[list[Opening], list[str]]:
-        """Return the openings of test, oldest first, and a message for each that is damaged."""
+        """Return the openings of test, oldest first, and a message for each that is damaged.
+
+        With `other_studies`, return those of the other studies in the same folder instead of this one's.
+        """
         openings = []
         damaged = []
         for path in sorted(self.folder.parent.glob("*/test_access/*.json"), key=lambda path: path.name):
@@ -173,16 +186,19 @@ class Study:
         return openings, damaged
 
     def test_openings(self) -> list[Opening]:
+        """Return this study's undamaged openings of test, oldest first."""
         return self.read_openings()[0]
 
     def has_opened(self, rows: Dataset, choice_digest: str | None = None) -> bool:
-        """Return whether it has opened these test rows and, given `choice_digest`, for that choice of plans."""
-        ours = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
-        return any(choice_digest in (None, entry.choice_digest) for entry in ours)
+        """Return whether the study has opened these test rows and, given `choice_digest`, for that choice of plans."""
+        openings = [entry for entry in self.test_openings() if entry.test_fingerprint == rows.split_fingerprint("test")]
+        return any(choice_digest in (None, entry.choice_digest) for entry in openings)
 
 
 @dataclass(frozen=True)
 class AccessHistory:
+    """An account of who has opened the test rows, and whether anything changed after the first opening."""
+
     statement: str
     changed_after_first: bool
     other_studies: list[str]  # that opened the same test rows
@@ -190,44 +206,54 @@ class AccessHistory:
 
     @property
     def warning(self) -> str | None:
-        """The statement, unless the test rows are untouched."""
+        """The statement, or None if nothing changed and no other study opened the test rows."""
         return self.statement if self.changed_after_first or self.other_studies else None
 
 
-def _changes(in_force: object, watched: Mapping[str, str], ours: list[Opening], tests: set[str]) -> list[str]:
-    """What differs between any two openings, or between one of them and this evaluation."""
+def _changes_since_opening(
+    selection: object, watched: Mapping[str, str], openings: list[Opening], test_fingerprints: set[str]
+) -> list[str]:
+    """Return words for each thing that differs between any earlier opening and this evaluation."""
     changed = []
     for key, words in watched.items():
-        now = as_json(getattr(in_force, key))
-        if any(getattr(entry, key) not in (None, now) for entry in ours):
+        current = as_json(getattr(selection, key))
+        if any(getattr(entry, key) not in (None, current) for entry in openings):
             changed.append(words)
-    if any(entry.test_fingerprint not in tests for entry in ours):
+    if any(entry.test_fingerprint not in test_fingerprints for entry in openings):
         changed.append("the test data")
     return changed
 
 
 def access_history(
-    study: Study, tested: Collection[Dataset], in_force: object, watched: Mapping[str, str], unchanged: str
+    study: Study, tested: Collection[Dataset], selection: object, watched: Mapping[str, str], unchanged: str
 ) -> AccessHistory:
-    """`watched` has words for those fields of `in_force` whose change spoils the test figures."""
-    tests = {rows.split_fingerprint("test") for rows in tested}
-    names = {rows.name for rows in tested}
+    """Return the history of the openings of these pairs' or pools' test rows, with a statement for the report.
+
+    `selection` is a dataclass of what is chosen now. `watched` maps those of its fields whose change spoils the test
+    figures to words for them, and `unchanged` is the clause to use if none has changed.
+    """
+    test_fingerprints = {dataset.split_fingerprint("test") for dataset in tested}
+    names = {dataset.name for dataset in tested}
     openings, damaged = study.read_openings()
     # By name too: a pair that was split anew has rows of its earlier test split in every split.
-    ours = [entry for entry in openings if entry.test_fingerprint in tests or entry.pair in names]
-    others, _ = study.read_openings(other_studies=True)
-    same_rows = tests | set(map(_pool_test, tested))
-    studies = sorted({entry.study for entry in others if {entry.test_fingerprint, entry.pool_fingerprint} & same_rows})
-    changed = _changes(in_force, watched, ours, tests)
+    relevant_openings = [
+        entry for entry in openings if entry.test_fingerprint in test_fingerprints or entry.pair in names
+    ]
+    other_openings, _ = study.read_openings(other_studies=True)
+    same_rows = test_fingerprints | set(map(_pool_test_fingerprint, tested))
+    studies = sorted(
+        {entry.study for entry in other_openings if {entry.test_fingerprint, entry.pool_fingerprint} & same_rows}
+    )
+    changed = _changes_since_opening(selection, watched, relevant_openings, test_fingerprints)
     if changed:
         statement = (
-            f"Test was first opened at {ours[0].time}, and {' and '.join(changed)} changed after that: "
+            f"Test was first opened at {relevant_openings[0].time}, and {' and '.join(changed)} changed after that: "
             "test figures are not from an untouched test set."
         )
     elif damaged:
         statement = "The log of openings is damaged, so it cannot tell what changed after test was first opened."
-    elif ours:
-        statement = f"Test was first opened at {ours[0].time}; {unchanged} after that."
+    elif relevant_openings:
+        statement = f"Test was first opened at {relevant_openings[0].time}; {unchanged} after that."
     else:
         statement = "This study has not opened the test split."
     if studies:
@@ -236,4 +262,4 @@ def access_history(
         statement += (
             " The study's other splits train and validate on some of these test rows, so choose nothing by them."
         )
-    return AccessHistory(" ".join([statement, *damaged]), bool(changed), studies, ours)
+    return AccessHistory(" ".join([statement, *damaged]), bool(changed), studies, relevant_openings)

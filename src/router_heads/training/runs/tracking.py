@@ -25,33 +25,35 @@ from router_heads.training.runs.study import Study
 
 log = logging.getLogger(__name__)
 
-# The layout of a local run's file.
+# The layout of a local run's file: the bytes in a block, and in the header of the file and of each fragment.
 _BLOCK = 32768
 _HEADER = 7
-# Kinds of fragment.
+# The kinds of fragment that end a record.
 _WHOLE = 1
 _LAST = 4
 
 
 class Tracker:
+    """Opens a study's W&B runs. After a failure its `mode` falls back from online to offline, and then to none."""
+
     def __init__(self, study: Study, settings: LoggerSettings) -> None:
         self.study = study
         self.settings = settings
         self.mode: Any = settings.mode
 
-    def _init(self, about: Any, **init: Any) -> Any:
+    def _init(self, about: Any, **init_arguments: Any) -> Any:
         """Start a W&B run.
 
         Its id comes from what it is `about`, so logging it again replaces it, here and on the server.
         """
         if "WANDB_SWEEP_ID" not in os.environ:  # an agent gives each job its id
-            init["id"] = digest([self.study.name, about])[:16]
-            for earlier in self.study.folder.glob(f"wandb/offline-run-*-{init['id']}"):
+            init_arguments["id"] = digest([self.study.name, about])[:16]
+            for earlier in self.study.folder.glob(f"wandb/offline-run-*-{init_arguments['id']}"):
                 shutil.rmtree(earlier)
         with environment(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true" if self.mode == "offline" else None):
             import wandb
 
-            quiet = wandb.Settings(
+            quiet_settings = wandb.Settings(
                 silent=self.mode == "offline",
                 console="off",
                 disable_git=True,
@@ -67,8 +69,8 @@ class Tracker:
                 dir=str(self.study.folder.resolve()),
                 mode=self.mode,
                 reinit="create_new",
-                settings=quiet,
-                **init,
+                settings=quiet_settings,
+                **init_arguments,
             )
 
     def fall_back(self, error: Exception) -> None:
@@ -79,18 +81,18 @@ class Tracker:
             log.warning("W&B (%s) failed: %s %s", self.mode, str(error).strip()[:300], then)
         self.mode = fallback
 
-    def open(self, about: Any, **init: Any) -> Any:
+    def open(self, about: Any, **init_arguments: Any) -> Any:
         """Return a new W&B run, or None if W&B is off or has failed."""
         while self.mode != "none":
             try:
-                return self._init(about, **init)
+                return self._init(about, **init_arguments)
             except Exception as error:
                 self.fall_back(error)
         return None
 
-    def log(self, fill: Callable[[Any], None], about: Any, **init: Any) -> None:
-        """Open one W&B run, call `fill(run)` and finish it."""
-        while (run := self.open(about, **init)) is not None:
+    def log(self, fill: Callable[[Any], None], about: Any, **init_arguments: Any) -> None:
+        """Open one W&B run, call `fill(run)` and finish it. After a failure, try again in the fallback mode."""
+        while (run := self.open(about, **init_arguments)) is not None:
             try:
                 with run:
                     fill(run)
@@ -99,11 +101,11 @@ class Tracker:
                 self.fall_back(error)
 
     def marker(self, identity: Identity) -> Path:
-        """Return the file that exists once a fit is logged whole."""
+        """Return the path of the file that exists once a fit is completely logged."""
         return self.study.folder / "wandb" / "logged" / f"{identity.cell.pair}-{identity.run_id}"
 
     def log_fit(self, run: Run, *, again: bool = False) -> None:
-        """Log a stored run that no earlier command has logged, from its history."""
+        """Log a stored run from its history, unless it is logged already and `again` is false."""
         if self.mode == "none" or (self.marker(run.identity).exists() and not again):
             return
         live = LiveFit(self, run.identity, str(run.record.task), run.settings)
@@ -133,6 +135,7 @@ class LiveFit:
         )
 
     def _attempt(self, action: Callable[[Any], object]) -> bool:
+        """Call `action` on the W&B run and return whether it succeeded. After a failure the run is closed for good."""
         if self.run is None:
             return False
         try:
@@ -149,15 +152,18 @@ class LiveFit:
         self._attempt(lambda run: run.log(dict(row), step=self.rows, commit=True))
 
     def finish(self, stored: Run | None) -> None:
-        """`stored` is None for a fit that failed or was interrupted."""
+        """End the W&B run with the best epoch's figures, and mark the fit as logged.
+
+        `stored` is None for a fit that failed or was interrupted, whose W&B run ends as failed.
+        """
         if stored is None:
             self._attempt(lambda run: run.finish(exit_code=1))
             return
         figure = "validation_score25"
         if stored.settings.pool:
             figure = "criterion" if stored.record.validation_aiq is None else "validation_aiq"
-        kept = {figure: stored.record.validation_figure, "kept_epoch": stored.record.epoch}
-        if self._attempt(lambda run: run.summary.update(kept)) and self._attempt(lambda run: run.finish()):
+        summary = {figure: stored.record.validation_figure, "kept_epoch": stored.record.epoch}
+        if self._attempt(lambda run: run.summary.update(summary)) and self._attempt(lambda run: run.finish()):
             try:
                 write_file(self.tracker.marker(self.identity), "")
             except OSError as error:
@@ -172,19 +178,19 @@ def records(path: Path) -> Iterator[Any]:
     from wandb.proto.wandb_internal_pb2 import Record
 
     raw = path.read_bytes()
-    at = _HEADER
+    offset = _HEADER
     payload = b""
-    while at + _HEADER <= len(raw):
-        room = _BLOCK - at % _BLOCK
-        if room < _HEADER:
-            at += room
+    while offset + _HEADER <= len(raw):
+        room = _BLOCK - offset % _BLOCK
+        if room < _HEADER:  # the rest of the block is padding
+            offset += room
             continue
-        checksum, length, kind = struct.unpack_from("<IHB", raw, at)
-        fragment = raw[at + _HEADER : at + _HEADER + length]
+        checksum, length, kind = struct.unpack_from("<IHB", raw, offset)
+        fragment = raw[offset + _HEADER : offset + _HEADER + length]
         if zlib.crc32(bytes([kind]) + fragment) != checksum:
             return
         payload += fragment
-        at += _HEADER + length
+        offset += _HEADER + length
         if kind in (_WHOLE, _LAST):
             yield Record.FromString(payload)
             payload = b""
@@ -192,7 +198,7 @@ def records(path: Path) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class LocalRun:
-    """What a W&B run in a study's folder says about itself."""
+    """A W&B run in a study's folder, as its own file describes it."""
 
     folder: Path
     job_type: str
@@ -211,15 +217,16 @@ class LocalRun:
 
     @classmethod
     def read(cls, path: Path) -> "LocalRun | None":
-        found = list(records(path))
-        run = next((record.run for record in found if record.HasField("run")), None)
+        """Read a `.wandb` file. Return None if it has no record that describes the run."""
+        all_records = list(records(path))
+        run = next((record.run for record in all_records if record.HasField("run")), None)
         if run is None:
             return None
         config = {item.key: json.loads(item.value_json) for item in run.config.update}
         fit = (config["pair"], config["run_id"]) if run.job_type == "fit" else None
-        ended = any(record.HasField("exit") and record.exit.exit_code == 0 for record in found)
-        staged = [entry.local_path for record in found for entry in record.artifact.manifest.contents]
-        is_whole = ended and all(Path(name).exists() for name in staged if name)
+        succeeded = any(record.HasField("exit") and record.exit.exit_code == 0 for record in all_records)
+        staged = [entry.local_path for record in all_records for entry in record.artifact.manifest.contents]
+        is_whole = succeeded and all(Path(name).exists() for name in staged if name)
         return cls(path.parent, run.job_type, run.project, run.entity, fit, is_whole)
 
 
