@@ -1,1 +1,1 @@
-"""The paper's study of pairs: selection on validation, then scorers and their test results. Also the ceiling."""
+"""The studies of pairs and of pools, which select on validation and then report on test, and the oracle ceiling."""

@@ -1,7 +1,12 @@
-"""Routers that need no head. Those with parameters are refitted from the training rows in each evaluation."""
+"""Routers that need no head. Those with parameters are refitted from the training rows in each evaluation.
+
+A row's gain is its rescue minus its harm. Its "lot" is a number in 0-1 from a hash of its input, which serves as a
+repeatable random draw.
+"""
 
 from collections.abc import Callable, Collection
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +27,13 @@ Score = Callable[[Split], np.ndarray]
 
 
 def _untied(score: Score) -> Score:
-    """A discrete score would leave most budgets underfilled."""
+    """Return the score with ties broken by each row's lot. A discrete score would leave most budgets underfilled."""
     return lambda split: np.round(score(split), 6) + TIE_BREAK * row_lots(split)
 
 
 def _statistic(name: str) -> Score:
+    """Return the score from the `margin` or `entropy` column. A low margin or a high entropy means call."""
+
     def score(split: Split) -> np.ndarray:
         values = np.asarray(split.column(name), dtype=np.float64)
         return values if name == "entropy" else confidence_scores(values)
@@ -35,20 +42,23 @@ def _statistic(name: str) -> Score:
 
 
 def _category(pair: Pair) -> Scorer:
-    """Each category's mean gain. One that the pair's `category` branch does not tell apart has the mean of all rows."""
+    """Return the scorer that gives each row its category's mean gain on the training rows.
+
+    A category that the pair's `category` branch does not tell apart gets the mean of all rows. Lots break the ties.
+    """
     gain = pair.train.outcomes.gain
-    members = pair.train.features("category")
-    rows, columns = members.nonzero()
-    counts = np.bincount(columns, minlength=members.shape[1])
-    sums = np.bincount(columns, gain[rows], minlength=members.shape[1])
-    rates = np.where(counts > 0, sums / counts.clip(1), gain.mean())
+    one_hot = pair.train.features("category")
+    rows, columns = one_hot.nonzero()
+    counts = np.bincount(columns, minlength=one_hot.shape[1])
+    sums = np.bincount(columns, gain[rows], minlength=one_hot.shape[1])
+    mean_gains = np.where(counts > 0, sums / counts.clip(1), gain.mean())
     overall = round(float(gain.mean()), 6)
-    table = LinearScore({"category": rates.round(6) - overall, TEXT_HASH: np.array([TIE_BREAK])}, overall)
+    table = LinearScore({"category": mean_gains.round(6) - overall, TEXT_HASH: np.array([TIE_BREAK])}, overall)
     return Scorer("category", "baseline", table.scores, linear=table)
 
 
 def _length(pair: Pair) -> Score:
-    """Longer first, or shorter if the training rows gain more there."""
+    """Return the score that calls longer inputs first, or shorter ones if the training rows gain more there."""
     gain = pair.train.outcomes.gain
     direction = 1.0 if pair.train.features("length")[:, 0] @ (gain - gain.mean()) >= 0 else -1.0
     return _untied(lambda split: direction * np.asarray(split.column("length")))
@@ -67,6 +77,7 @@ class _Regressions:
         return {name: unit_scaling(name, self.pair.train.features(name)[:MOST_ROWS]) for name in self.branches}
 
     def _matrix(self, split: Split, rows: slice) -> np.ndarray:
+        """Return these rows' scaled features, with all branches side by side."""
         return np.hstack([(split.features(name)[rows] - mean) / sd for name, (mean, sd) in self._scaling.items()])
 
     @cached_property
@@ -74,16 +85,18 @@ class _Regressions:
         return self._matrix(self.pair.train, slice(MOST_ROWS))
 
     def _applied(self, predict: Callable[[np.ndarray], np.ndarray]) -> Score:
-        done: dict[str, np.ndarray] = {}
+        """Return a score that applies `predict` to a split's scaled features, and caches the result for each split."""
+        by_split: dict[str, np.ndarray] = {}
 
         def score(split: Split) -> np.ndarray:
-            if split.name not in done:
-                done[split.name] = np.concatenate([predict(self._matrix(split, rows)) for rows in split.chunks()])
-            return done[split.name]
+            if split.name not in by_split:
+                by_split[split.name] = np.concatenate([predict(self._matrix(split, rows)) for rows in split.chunks()])
+            return by_split[split.name]
 
         return score
 
     def ridge(self) -> LinearScore:
+        """Fit a ridge regression with a cross-validated penalty, and return it as weights on the unscaled features."""
         from sklearn.linear_model import RidgeCV
 
         model = RidgeCV(alphas=np.logspace(-2, 4, 13)).fit(self._train, self.gain)
@@ -97,18 +110,24 @@ class _Regressions:
         return LinearScore(weights, intercept)
 
     def knn(self) -> Score:
+        """Return the score that is the mean gain of the nearest training rows. Validation chooses how many."""
         from sklearn.neighbors import NearestNeighbors
 
         sizes = np.minimum(NEIGHBOURS, len(self.gain))
         index = NearestNeighbors(n_neighbors=sizes[-1], algorithm="brute").fit(self._train.astype(np.float32))
-        means = self._applied(
-            lambda x: self.gain[index.kneighbors(x.astype(np.float32))[1]].cumsum(1)[:, sizes - 1] / sizes
-        )
+
+        def mean_gains(features: np.ndarray) -> Any:
+            """Return `(rows, sizes)`: the mean gain of each row's nearest neighbours, for each number of them."""
+            nearest_first = index.kneighbors(features.astype(np.float32))[1]
+            return self.gain[nearest_first].cumsum(1)[:, sizes - 1] / sizes
+
+        means = self._applied(mean_gains)
         validation = self.pair.validation
         best = np.argmax([area(exact_curve(scores, validation.outcomes), 100) for scores in means(validation).T])
         return _untied(lambda split: means(split)[:, best])
 
     def boosting(self) -> Score:
+        """Return the score that is the gain as gradient-boosted trees predict it."""
         from sklearn.ensemble import HistGradientBoostingRegressor
 
         model = HistGradientBoostingRegressor(
@@ -125,11 +144,12 @@ class _Regressions:
 
 
 def _random(draw: int) -> Score:
+    """Return a uniformly random score, seeded by `draw` and different on validation and test."""
     return lambda split: np.random.default_rng([draw, split.name == "test"]).random(len(split))
 
 
 def _optional_scorer(name: str, pair: Pair, regressions: _Regressions) -> Scorer | None:
-    """None if the pair lacks what it reads."""
+    """Return the optional baseline of this name, or None if the pair lacks the columns or rows for it."""
     if name in ("margin", "entropy"):
         return Scorer(name, "baseline", _statistic(name)) if name in pair.columns else None
     if name == "category":
@@ -146,17 +166,19 @@ def _optional_scorer(name: str, pair: Pair, regressions: _Regressions) -> Scorer
 
 
 def optional_baseline(pair: Pair, name: str) -> Scorer | None:
+    """Return one of the `OPTIONAL` baselines, or None if the pair lacks the columns or rows for it."""
     return _optional_scorer(name, pair, _Regressions(pair))
 
 
 def require_baselines(names: Collection[str]) -> None:
-    others = set(names) - {*OPTIONAL, *ALWAYS_SHOWN}
-    if others:
-        raise unknown("baseline of a pair,", min(others), OPTIONAL)
+    """Refuse any name that is not a baseline of a pair."""
+    unknown_names = set(names) - {*OPTIONAL, *ALWAYS_SHOWN}
+    if unknown_names:
+        raise unknown("baseline of a pair,", min(unknown_names), OPTIONAL)
 
 
 def baseline_scorers(pair: Pair, wanted: Collection[str]) -> list[Scorer]:
-    """Confidence and a random router always; of the `wanted` others, those that the pair has the columns for."""
+    """Return the baselines: confidence if the pair has it, those `wanted` that it supports, and the random draws."""
     require_baselines(wanted)
     regressions = _Regressions(pair)
     scorers = [confidence_scorer(pair)]

@@ -1,4 +1,7 @@
-"""The ceiling's report. The keys of its JSON are read by other people's scripts."""
+"""The report on the oracle ceiling: whether any router could beat a pool's best single model.
+
+The keys of its JSON are read by other people's scripts.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -21,7 +24,7 @@ _NOTES = {
 
 @dataclass(frozen=True)
 class GivenRouter:
-    """A user's router, against the best single model's votes."""
+    """The figures of a user's router. It wins or loses a query against the best single model's majority vote."""
 
     accuracy: float
     gap_closed: float  # NaN where there is no headroom
@@ -30,6 +33,7 @@ class GivenRouter:
 
     @property
     def p_value(self) -> float:
+        """The exact two-sided McNemar p-value of the wins against the losses."""
         return sign_test(self.wins, self.losses)
 
     def to_json(self) -> dict[str, Any]:
@@ -46,6 +50,8 @@ class GivenRouter:
 
 @dataclass(frozen=True)
 class PairCeiling:
+    """The ceiling of routing between two of the pool's models."""
+
     small: str
     large: str
     routing_headroom: float
@@ -54,14 +60,16 @@ class PairCeiling:
     rescue: float
     harm: float
     oracle_cost: float  # NaN without costs
-    efficient: bool | None = None
+    efficient: bool | None = None  # whether no other pair beats it on ceiling and cost; None without costs
 
 
 @dataclass(frozen=True)
 class CeilingReport:
+    """The ceiling of a pool, with its intervals, its pairs and the verdict's `label` and `message`."""
+
     matrix: Matrix
-    k: int
-    is_exact: bool
+    k: int  # the samples for each query and model
+    is_exact: bool  # whether the oracle enumerated every split of the samples
     accuracies: dict[str, float]  # by model
     best_model: str
     figures: dict[str, float]
@@ -72,6 +80,7 @@ class CeilingReport:
     message: str
 
     def _point_estimates(self) -> dict[str, float | str]:
+        """Return the JSON's `point_estimates`: the figures without the votes', and some under further names."""
         figures = self.figures
         return {
             **{name: value for name, value in figures.items() if not name.startswith("vote")},
@@ -119,6 +128,7 @@ class CeilingReport:
 
 
 def _given_router(outcomes: np.ndarray, best_votes: np.ndarray, figures: dict[str, float]) -> GivenRouter:
+    """Compare a router's outcome on each query with the best single model's vote, and with the headroom."""
     accuracy = float(outcomes.mean())
     gain = accuracy - figures["best_single_crossfit"]
     headroom = figures["routing_headroom"]
@@ -130,25 +140,32 @@ def _given_router(outcomes: np.ndarray, best_votes: np.ndarray, figures: dict[st
     )
 
 
-def _pairs(matrix: Matrix, pool: SampledOutcomes, whole: dict[str, float]) -> list[PairCeiling]:
-    """Every pair, the most headroom first. The cheaper model is the small one or, without costs, the weaker."""
+def _pairs(matrix: Matrix, pool: SampledOutcomes, pool_figures: dict[str, float]) -> list[PairCeiling]:
+    """Return the ceiling of every two models, the most headroom first.
+
+    The small model is the cheaper one or, without costs, the weaker.
+    """
     priced = all(model in matrix.costs for model in matrix.models)
     costs = np.array([matrix.costs[model] if priced else np.nan for model in matrix.models])
     pairs = []
-    for both in combinations(range(len(matrix.models)), 2):
-        figures = whole if len(costs) == 2 else SampledOutcomes(pool.outcomes[:, both], pool.seed, draws=64).figures()
-        small, large = sorted(both, key=lambda model: costs[model] if priced else pool.p[:, model].mean())
-        ours = pool.p[:, small]
-        theirs = pool.p[:, large]
+    for two_models in combinations(range(len(matrix.models)), 2):
+        figures = (
+            pool_figures
+            if len(costs) == 2
+            else SampledOutcomes(pool.outcomes[:, two_models], pool.seed, draws=64).figures()
+        )
+        small, large = sorted(two_models, key=lambda model: costs[model] if priced else pool.p[:, model].mean())
+        p_small = pool.p[:, small]
+        p_large = pool.p[:, large]
         pair = PairCeiling(
             small=matrix.models[small],
             large=matrix.models[large],
             routing_headroom=figures["routing_headroom"],
             routing_headroom_naive=figures["routing_headroom_naive"],
             routing_oracle=figures["routing_oracle"],
-            rescue=((1 - ours) * theirs).mean(),
-            harm=(ours * (1 - theirs)).mean(),
-            oracle_cost=costs[small] + (theirs > ours).mean() * costs[large],
+            rescue=((1 - p_small) * p_large).mean(),
+            harm=(p_small * (1 - p_large)).mean(),
+            oracle_cost=costs[small] + (p_large > p_small).mean() * costs[large],
         )
         pairs.append(pair)
     if priced:
@@ -157,7 +174,10 @@ def _pairs(matrix: Matrix, pool: SampledOutcomes, whole: dict[str, float]) -> li
 
 
 def _with_efficiency(pairs: list[PairCeiling]) -> list[PairCeiling]:
-    """A pair is efficient if no other has a higher ceiling for no more, or the same for less."""
+    """Return the pairs with `efficient` set.
+
+    A pair is efficient if no other has a higher ceiling at no more cost, or the same ceiling at less.
+    """
     ceilings = np.array([pair.routing_oracle for pair in pairs])
     costs = np.array([pair.oracle_cost for pair in pairs])
     marked = []
@@ -169,17 +189,21 @@ def _with_efficiency(pairs: list[PairCeiling]) -> list[PairCeiling]:
 
 
 def ceiling_report(matrix: Matrix, router: np.ndarray | None, *, deterministic: bool, seed: int) -> CeilingReport:
+    """Return the ceiling of the matrix's models. `router` is the outcome of a user's router on each query, if any.
+
+    `deterministic` declares that repeated samples would not differ, so that one sample can give a verdict.
+    """
     order = np.lexsort(matrix.outcomes.reshape(len(matrix.ids), -1).T)  # so that the file's order changes no draw
     pool = SampledOutcomes(matrix.outcomes[order], seed)
     figures = pool.figures()
     intervals = pool.intervals()
     means = pool.p.mean(axis=0)
     best = int(np.round(means, 12).argmax())
-    given = None if router is None else _given_router(router[order], pool.p[:, best] >= 0.5, figures)
+    given_router = None if router is None else _given_router(router[order], pool.p[:, best] >= 0.5, figures)
     label, message = ceiling_verdict(
         intervals["routing_headroom"],
         figures["routing_headroom_naive"],
-        given.gap_closed if given else None,
+        given_router.gap_closed if given_router else None,
         len(order),
         pool.k,
         deterministic,
@@ -193,7 +217,7 @@ def ceiling_report(matrix: Matrix, router: np.ndarray | None, *, deterministic: 
         figures=figures,
         intervals=intervals,
         pairs=_pairs(matrix, pool, figures),
-        router=given,
+        router=given_router,
         label=label,
         message=message,
     )

@@ -1,4 +1,4 @@
-"""Studies and their variants in one table. It never opens test."""
+"""Compares studies and their variants in one table. It never opens test."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from router_heads.training.runs.run import Run
 from router_heads.training.runs.study import Study
 
 _TEST_FIGURES = ("test_fixed_score25", "test_metric", "test_call")
-Reported = dict[tuple[str, str], Mapping[str, float]]  # by pair or pool, and run
+Reported = dict[tuple[str, str], Mapping[str, float]]  # test figures, by the name of the pair or pool and the run's id
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,21 @@ class VariantRow:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The table of variants, with the settings that tell them apart."""
+
     differing: list[str]  # the config keys whose values differ
     rows: list[VariantRow]
     notes: list[str]
 
 
-def _flat(key: str, value: Any) -> dict[str, object]:
-    """Stored settings under their config keys."""
+def _flattened(key: str, value: Any) -> dict[str, object]:
+    """Return stored settings as a flat dict under their config keys. A class appears by its bare name."""
     if isinstance(value, list) and key == "callbacks":
-        return {name: item for n, entry in enumerate(value) for name, item in _flat(f"{key}.{n}", entry).items()}
+        return {
+            name: item
+            for number, entry in enumerate(value)
+            for name, item in _flattened(f"{key}.{number}", entry).items()
+        }
     if not isinstance(value, Mapping):
         return {key: value}
     flat: dict[str, object] = {}
@@ -68,25 +74,28 @@ def _flat(key: str, value: Any) -> dict[str, object]:
         if name == "target":
             flat[key] = item.rpartition(".")[2]
         else:
-            flat |= _flat(key if name == "parameters" else f"{key}.{name}", item)
+            flat |= _flattened(key if name == "parameters" else f"{key}.{name}", item)
     return flat
 
 
 def _settings(run: Run) -> dict[str, object]:
+    """Return a run's settings by config key, without those that name its row of the table or its seed."""
     flat: dict[str, object] = {"head": "PaperHead", "optimizer": "AdamW"}
     for key, value in as_json(run.settings).items():
-        flat |= _flat(key, value)
-    names_of_the_row = ("pair", "pool", "fold", "seed", "objective", "objective.name")
-    return {key: value for key, value in flat.items() if key not in names_of_the_row}
+        flat |= _flattened(key, value)
+    row_identifiers = ("pair", "pool", "fold", "seed", "objective", "objective.name")
+    return {key: value for key, value in flat.items() if key not in row_identifiers}
 
 
-def _reported(study: Study, datasets: Mapping[str, Dataset], column: str, figures: Sequence[str]) -> Reported:
+def _reported_figures(study: Study, datasets: Mapping[str, Dataset], column: str, figures: Sequence[str]) -> Reported:
     """Return the test figures of the last report, for the pairs or pools whose test rows are those that it opened.
 
     `column` is `pair` or `pool`.
     """
     path = (study.results if column == "pair" else study.results_of_pools) / "runs.csv"
-    opened = {entry.pair: entry.test_fingerprint for entry in study.test_openings()}  # the latest
+    opened = {
+        entry.pair: entry.test_fingerprint for entry in study.test_openings()
+    }  # a later opening replaces an earlier
     current = {name for name, dataset in datasets.items() if opened.get(name) == dataset.split_fingerprint("test")}
     if not current or not path.exists():
         return {}
@@ -98,23 +107,26 @@ def _reported(study: Study, datasets: Mapping[str, Dataset], column: str, figure
     return {(row[column], row["run_id"]): row for row in table.to_dict("records") if row[column] in current}
 
 
-def _on_test(reported: Reported, dataset: str, runs: Sequence[Run], figure: str) -> Spread | None:
+def _test_spread(reported: Reported, dataset: str, runs: Sequence[Run], figure: str) -> Spread | None:
+    """Return the mean and SD of a reported test figure over these runs, or None unless each run has it."""
     values = [reported.get((dataset, run.run_id), {}).get(figure, np.nan) for run in runs]
     return None if np.isnan(values).any() else Spread.of(values)
 
 
 def _by_variant(runs: Mapping[Cell, Run]) -> dict[tuple[str, str, str], list[Run]]:
+    """Return the runs of all seeds, by pair, objective and variant."""
     variants: dict[tuple[str, str, str], list[Run]] = {}
     for cell, run in runs.items():
         variants.setdefault((cell.pair, cell.objective, cell.variant), []).append(run)
     return variants
 
 
-def _rows(study: Study, inventory: Inventory) -> list[VariantRow]:
-    reported = _reported(study, inventory.pairs, "pair", _TEST_FIGURES)
+def _pair_rows(study: Study, inventory: Inventory) -> list[VariantRow]:
+    """Return a row for each variant of a pair's objectives, with the test figures of the study's last report."""
+    reported = _reported_figures(study, inventory.pairs, "pair", _TEST_FIGURES)
     rows = []
     for (pair, objective, variant), runs in _by_variant(inventory.runs).items():
-        on_test = {figure: _on_test(reported, pair, runs, figure) for figure in _TEST_FIGURES}
+        on_test = {figure: _test_spread(reported, pair, runs, figure) for figure in _TEST_FIGURES}
         seeds = [run.cell.seed for run in runs]
         validation = Spread.of(run.record.validation_score25 for run in runs)
         rows.append(VariantRow(study.name, pair, objective, variant, _settings(runs[0]), seeds, validation, **on_test))
@@ -122,6 +134,7 @@ def _rows(study: Study, inventory: Inventory) -> list[VariantRow]:
 
 
 def _current_choice(study: Study, pool: Pool) -> PlanChoice | None:
+    """Return the study's stored choice of plans for a pool, or None if there is none or it is out of date."""
     if pool.name not in searched_pools(study):
         return None
     choice = StoredChoice.read(choice_folder(study, pool.name)).choice
@@ -130,20 +143,23 @@ def _current_choice(study: Study, pool: Pool) -> PlanChoice | None:
 
 def _pool_rows(study: Study, inventory: Inventory) -> list[VariantRow]:
     """Return a row for each variant of a pool's objectives, with the test AIQ of the study's last report."""
-    reported = _reported(study, inventory.pools, "pool", ["test_fixed_aiq"])
+    reported = _reported_figures(study, inventory.pools, "pool", ["test_fixed_aiq"])
     rows = []
     for (pool, objective, variant), runs in _by_variant(inventory.pool_runs).items():
         figures = [run.record.validation_aiq for run in runs if run.record.validation_aiq is not None]
         row = VariantRow(study.name, pool, objective, variant, _settings(runs[0]), [run.cell.seed for run in runs])
         validation = Spread.of(figures) if figures else None
         rows.append(
-            replace(row, validation_aiq=validation, test_fixed_aiq=_on_test(reported, pool, runs, "test_fixed_aiq"))
+            replace(row, validation_aiq=validation, test_fixed_aiq=_test_spread(reported, pool, runs, "test_fixed_aiq"))
         )
     return rows
 
 
 def _fold_rows(study: Study, pool: Pool, listed: Sequence[VariantRow]) -> tuple[list[VariantRow], list[str]]:
-    """Return a row for each variant that has only the search's runs on folds, and notes on what the search took."""
+    """Return a row for each variant that has only the search's runs on folds, and notes for the table.
+
+    Variants that are already `listed` get no row. The notes say which one the search used, and what was left out.
+    """
     variants, left_out = direct_variants(study, pool)
     choice = _current_choice(study, pool)
     rows = []
@@ -168,27 +184,33 @@ def _fold_rows(study: Study, pool: Pool, listed: Sequence[VariantRow]) -> tuple[
 
 
 def _differing(rows: Sequence[VariantRow]) -> list[str]:
-    """An objective's own argument differs only among the rows of that objective."""
+    """Return the config keys whose values differ between rows.
+
+    An objective's argument is compared only among the rows of that objective.
+    """
     keys = []
     for key in sorted({key for row in rows for key in row.settings}):
         values: dict[str, set[str]] = {}
         for row in rows:
-            among = row.objective if key.startswith("objective.") else ""
-            values.setdefault(among, set()).add(repr(row.settings.get(key)))
-        if any(len(found) > 1 for found in values.values()):
+            compared_within = row.objective if key.startswith("objective.") else ""
+            values.setdefault(compared_within, set()).add(repr(row.settings.get(key)))
+        if any(len(distinct) > 1 for distinct in values.values()):
             keys.append(key)
     return keys
 
 
 def compare_studies(studies: Sequence[Study], pairs: Collection[str]) -> Comparison:
-    """`pairs` is empty for all."""
+    """Return every variant of the studies and of their other splits, by pair and with the best on validation first.
+
+    `pairs` limits the table to those pairs or pools; if it is empty, all are shown.
+    """
     rows: list[VariantRow] = []
     notes = []
     fingerprints: dict[str, set[str]] = {}
-    by_name = {part.name: part for whole in studies for part in whole.with_other_splits()}
+    by_name = {part.name: part for named_study in studies for part in named_study.with_other_splits()}
     for study in by_name.values():
         inventory = read_inventory(study, Scope())
-        study_rows = _rows(study, inventory) + (_pool_rows(study, inventory) if inventory.pool_runs else [])
+        study_rows = _pair_rows(study, inventory) + (_pool_rows(study, inventory) if inventory.pool_runs else [])
         study_notes = [f"Left out of {study.name}: {reason}" for reason in inventory.left_out]
         for pool in inventory.pools.values():
             pool_rows, pool_notes = _fold_rows(study, pool, study_rows)
@@ -207,8 +229,8 @@ def compare_studies(studies: Sequence[Study], pairs: Collection[str]) -> Compari
     rows.sort(key=lambda row: (row.pair, -row.validation_mean))
     notes += [
         f"The pairs called {name} hold different data or splits."
-        for name, found in fingerprints.items()
-        if len(found) > 1
+        for name, distinct in fingerprints.items()
+        if len(distinct) > 1
     ]
     differing = _differing(rows)
     rows = [replace(row, settings={key: row.settings[key] for key in differing if key in row.settings}) for row in rows]

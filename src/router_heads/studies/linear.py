@@ -1,4 +1,7 @@
-"""A score that is linear in a row's branches, as those of ridge and a category table are. It can be exported."""
+"""A score that is linear in a row's branches, as those of ridge and a category table are. It can be exported.
+
+A row's "lot" is a number in 0-1 from a hash of its input, which serves as a repeatable random draw.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,17 +27,20 @@ PENALTY_STEPS = 8
 
 
 def row_lots(split: Split) -> np.ndarray:
-    """A number in 0-1 from a seeded hash of each row's input."""
+    """Return each row's lot, from its input's key or, where the split stores none, from its id."""
     keys = split.column("input_key")
     return lots(seeded_hashes(np.asarray(split.column("id")), 0) if keys is None else keys)
 
 
 def branch_of(split: Split, name: str) -> np.ndarray:
+    """Return one branch's features `(rows, width)`. The branch `TEXT_HASH` is one column of the rows' lots."""
     return row_lots(split)[:, None] if name == TEXT_HASH else split.features(name)
 
 
 @dataclass(frozen=True)
 class LinearScore:
+    """An intercept plus a weighted sum of each branch's features."""
+
     weights: Mapping[str, np.ndarray]  # `(width,)` for each branch, in float64
     intercept: float
 
@@ -56,7 +62,10 @@ class LinearScore:
 
 
 def unit_scaling(branch: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What to subtract from the columns, and then divide them by, for a total variance of 1."""
+    """Return what to subtract from a branch's columns, and what to divide them by, for a total variance of 1.
+
+    A standardised branch gives each column an equal share. Any other keeps its columns' relative sizes.
+    """
     mean, sd = mean_and_sd(values)
     if branch in STANDARDISED:
         return mean, sd * len(sd) ** 0.5
@@ -75,6 +84,7 @@ class _Block:
 
     @classmethod
     def of(cls, train: Split, branch: str, columns: slice) -> "_Block":
+        """Return these columns of the training rows, scaled and, if they are too many, reduced to components."""
         values = train.features(branch)[:MOST_ROWS, columns]
         mean, scale = unit_scaling(branch, values)
         scaled = (values - mean) / scale
@@ -86,13 +96,14 @@ class _Block:
         return cls(branch, columns, scaled @ components.T, scale, components)
 
     def unscaled(self, weights: np.ndarray) -> np.ndarray:
-        """The weights of the stored columns."""
+        """Convert the regression's weights for this block into weights for the stored columns."""
         if self.components is not None:
             weights = weights @ self.components
         return weights / self.scale
 
 
 def _blocks(pair: Pair, branches: Sequence[str]) -> list[_Block]:
+    """Return a block for each branch, and for the answer one for each of its parts."""
     blocks = []
     for branch in branches:
         parts = [slice(None)]
@@ -103,7 +114,7 @@ def _blocks(pair: Pair, branches: Sequence[str]) -> list[_Block]:
 
 
 def independent_shares(target: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """How much of an independent row each row is worth: 1 over the design effect of its group.
+    """Return how much of an independent row each row is worth: 1 over the design effect of its group.
 
     Repeated rows would otherwise pass for a target without noise, which needs no penalty.
     """
@@ -111,7 +122,8 @@ def independent_shares(target: np.ndarray, groups: np.ndarray | None) -> np.ndar
         return np.ones(len(target))
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     centred = target - target.mean()
-    products = (np.bincount(group_of, centred) ** 2).sum() - centred @ centred  # of every two rows of one group
+    # The sum of the products of every two rows of one group, which gives the correlation within groups.
+    products = (np.bincount(group_of, centred) ** 2).sum() - centred @ centred
     if products <= 0 or sizes.max() == 1:
         return np.ones(len(target))
     correlation = min(products / (sizes @ (sizes - 1) * centred.var()), 1.0)
@@ -119,16 +131,16 @@ def independent_shares(target: np.ndarray, groups: np.ndarray | None) -> np.ndar
 
 
 def ridge_by_block(matrix: np.ndarray, target: np.ndarray, widths: Sequence[int], shares: np.ndarray) -> np.ndarray:
-    """The weights of a ridge regression whose penalties, one for each block, maximise the marginal likelihood.
+    """Return the weights of a ridge regression whose penalties, one for each block, maximise the marginal likelihood.
 
     `matrix` is `(rows, sum(widths))`, and `shares` weighs the rows. The penalties follow MacKay's fixed-point rule.
     """
     from scipy.linalg import cholesky, lapack
 
-    root = np.sqrt(shares)
+    root_shares = np.sqrt(shares)
     matrix = matrix - shares @ matrix / shares.sum()
-    matrix *= root[:, None]
-    target = root * (target - np.average(target, weights=shares))
+    matrix *= root_shares[:, None]
+    target = root_shares * (target - np.average(target, weights=shares))
     gram = matrix.T @ matrix
     moments = matrix.T @ target
     block_of = np.repeat(np.arange(len(widths)), widths)
@@ -137,17 +149,17 @@ def ridge_by_block(matrix: np.ndarray, target: np.ndarray, widths: Sequence[int]
         factor = cholesky(gram + np.diag(penalties[block_of]), lower=True)
         inverse_factor = lapack.dtrtri(factor, lower=True)[0]
         weights: np.ndarray = inverse_factor.T @ (inverse_factor @ moments)
-        freedom = np.bincount(block_of, 1 - penalties[block_of] * (inverse_factor**2).sum(axis=0))
-        noise = ((target - matrix @ weights) ** 2).sum() / max(shares.sum() - freedom.sum(), 1.0)
-        squares = np.bincount(block_of, weights**2).clip(1e-30)
-        penalties = (noise * freedom / squares).clip(LEAST_PENALTY, MOST_PENALTY)
+        degrees_of_freedom = np.bincount(block_of, 1 - penalties[block_of] * (inverse_factor**2).sum(axis=0))
+        noise_variance = ((target - matrix @ weights) ** 2).sum() / max(shares.sum() - degrees_of_freedom.sum(), 1.0)
+        squared_weights = np.bincount(block_of, weights**2).clip(1e-30)
+        penalties = (noise_variance * degrees_of_freedom / squared_weights).clip(LEAST_PENALTY, MOST_PENALTY)
     return weights
 
 
 def block_ridge(pair: Pair, branches: Sequence[str], weight: float = 1.0) -> LinearScore:
-    """`weight` times a regression of rescue minus harm on the training rows.
+    """Return `weight` times a ridge regression of rescue minus harm on the training rows.
 
-    Each branch, and each block of the answer, has its own penalty, so a telling one is not drowned by the others.
+    Each branch, and each block of the answer, has its own penalty, so an informative one is not drowned by the others.
     """
     train = pair.train
     blocks = _blocks(pair, branches)
@@ -157,7 +169,7 @@ def block_ridge(pair: Pair, branches: Sequence[str], weight: float = 1.0) -> Lin
     widths = [block.scaled.shape[1] for block in blocks]
     fitted = weight * ridge_by_block(np.hstack([block.scaled for block in blocks]), gain, widths, shares)
     weights = {branch: np.zeros(train.features(branch).shape[1]) for branch in branches}
-    for block, own in zip(blocks, np.split(fitted, np.cumsum(widths)[:-1]), strict=True):
-        weights[block.branch][block.columns] = block.unscaled(own)
+    for block, block_weights in zip(blocks, np.split(fitted, np.cumsum(widths)[:-1]), strict=True):
+        weights[block.branch][block.columns] = block.unscaled(block_weights)
     uncentred = LinearScore(weights, 0.0).scores(train)[:MOST_ROWS]
     return LinearScore(weights, float(np.average(weight * gain - uncentred, weights=shares)))

@@ -1,4 +1,4 @@
-"""Every scorer of one pair through the protocol, with what it pays: first on validation, then on test."""
+"""Runs every scorer of one pair through the protocol, with its costs: first on validation, then on test."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -29,12 +29,15 @@ class CostSettings:
 
 @dataclass(frozen=True)
 class PairPricing:
+    """The costs of a pair in one unit. `unit` and `costs` are None if it has none."""
+
     unit: str | None = None
     costs: Costs | None = None
-    per_row: bool = False
+    per_row: bool = False  # whether each row has its own cost of calling the large model
 
     @classmethod
     def for_pair(cls, pair: Pair, settings: CostSettings) -> "PairPricing":
+        """Return the pair's costs in the settings' unit, with the settings' components in place of the stored ones."""
         for name, value in settings.components.items():
             if name not in asdict(Costs()):
                 raise unknown("cost component", name, asdict(Costs()))
@@ -51,6 +54,7 @@ class PairPricing:
         return cls(unit, costs, unit == pair.about.row_cost_unit and "large" not in settings.components)
 
     def row_costs(self, split: Split) -> np.ndarray | None:
+        """Return each row's cost of calling the large model, or None if one cost serves for all."""
         return split.column("large_cost") if self.per_row else None
 
     def of(self, scorer: Scorer) -> Costs | None:
@@ -58,28 +62,32 @@ class PairPricing:
         if self.costs is None:
             return None
         heads = len(scorer.checkpoints)
-        if scorer.branches and not heads:  # a regression counts as one
+        if scorer.branches and not heads:  # a regression costs as much as one head
             heads = 1
         return self.costs.of_router(scorer.branches, heads)
 
 
 @dataclass
 class ScorerResult:
+    """One scorer's thresholds and their figures, with the costs and the rule that chose its operating point."""
+
     scorer: Scorer
     costs: Costs | None
     rule: OperatingRule
     thresholds: Thresholds
 
     def curve(self, split: str) -> Curve:
+        """Return the curve of its policies on `validation` or `test`."""
         curve: Curve = getattr(self.thresholds, split)
         return curve
 
     def cost_curve(self, split: str) -> np.ndarray:
+        """Return the cost for one input at each budget, or NaN if the pair has no costs."""
         curve = self.curve(split)
         return self.costs.per_input(curve.call, curve.spend) if self.costs else np.full(len(curve.call), np.nan)
 
     def _cost(self, split: str) -> float:
-        """At the operating point. NaN until the split is opened."""
+        """Return the cost for one input at the operating point, or NaN until the split is opened."""
         if getattr(self.thresholds, split) is None:
             return np.nan
         return float(self.cost_curve(split)[self.thresholds.budget])
@@ -97,41 +105,50 @@ class RouterSeeds:
 
     @classmethod
     def of(cls, name: str, results: Sequence[ScorerResult]) -> "RouterSeeds":
-        top = max(result.thresholds.validation_score25 for result in results)
-        return cls(name, sorted(results, key=lambda result: result.thresholds.validation_score25 < top - TIE))
+        """Return the router with its best seeds on validation first, and otherwise in the order given."""
+        best_score25 = max(result.thresholds.validation_score25 for result in results)
+        return cls(name, sorted(results, key=lambda result: result.thresholds.validation_score25 < best_score25 - TIE))
 
     @property
     def kind(self) -> str:
         return self.results[0].scorer.kind
 
     def spread(self, figure: str) -> Spread:
+        """Return the mean and SD of a figure over the seeds."""
         return Spread.of(result.figures()[figure] for result in self.results)
 
     def mean(self, figure: str) -> float:
         return self.spread(figure).mean
 
     def curves(self, split: str, part: str) -> np.ndarray:
-        """`(seeds, budgets)` of `call`, `metric` or `cost`."""
+        """Return `(seeds, budgets)` of one `part` of the curves: `call`, `metric` or `cost`."""
         return np.array(
-            [r.cost_curve(split) if part == "cost" else getattr(r.curve(split), part) for r in self.results]
+            [
+                result.cost_curve(split) if part == "cost" else getattr(result.curve(split), part)
+                for result in self.results
+            ]
         )
 
     def test_calls(self) -> list[np.ndarray]:
+        """Return for each seed which test rows it calls at its operating point."""
         return [np.asarray(result.thresholds.test_calls) for result in self.results]
 
 
 @dataclass
 class PairResults:
+    """The results of every scorer on one pair, and the same results by router."""
+
     pair: Pair
     pricing: PairPricing
     rule: OperatingRule
     results: list[ScorerResult] = field(default_factory=list)
     routers: dict[str, RouterSeeds] = field(default_factory=dict)
-    objective: str = ""  # the selected objective, or the pair's own best if it has no run of that
-    featured: str = ""  # the router that the pair's answer is about
+    objective: str = ""  # the selected objective, or this pair's best one if it has no run of that
+    featured: str = ""  # the router that the pair's verdict is about
     test: Split | None = None
 
     def add(self, scorer: Scorer, rule: OperatingRule | None = None) -> ScorerResult:
+        """Fit a scorer's thresholds on validation, and keep and return its result."""
         validation = self.pair.validation
         costs = self.pricing.of(scorer)
         prices = self.pricing.row_costs(validation)
@@ -141,6 +158,7 @@ class PairResults:
         return self.results[-1]
 
     def carry_to(self, test: Split) -> None:
+        """Apply every scorer's validation thresholds to the test split."""
         self.test = test
         prices = self.pricing.row_costs(test)
         for result in self.results:
@@ -153,7 +171,9 @@ class PairResults:
 
     @property
     def router(self) -> RouterSeeds:
+        """The featured router, which the verdict is about."""
         return self.routers[self.featured]
 
     def alone(self, model: str) -> float:
+        """Return the metric of the `small` or the `large` model alone, on the latest split."""
         return self.split.outcomes.metric(model == "large")

@@ -1,4 +1,8 @@
-"""The evaluation of a study of pools as plain data: `summary.json` and the tables of `results/`."""
+"""The evaluation of a study of pools as plain data: `summary.json` and the tables of `results/`.
+
+A method routes each input to the model with the highest score minus a price times its expected cost. Its AIQ is the
+mean quality of its curve over a range of costs. The floor is what random mixes of single models reach.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -31,7 +35,7 @@ _CURVE_POINTS = 60
 
 @dataclass(frozen=True)
 class TransferredPoint:
-    """What the price that validation chose for a tolerance gives on the latest split, against the reference.
+    """The result on the latest split, against the reference, of the price that validation chose for a tolerance.
 
     Where no price keeps the tolerance on validation, every input goes to the reference.
     """
@@ -61,6 +65,8 @@ class MethodFigures:
 
 @dataclass(frozen=True)
 class PoolFigures:
+    """The figures of every method on one pool."""
+
     task: str
     reference: str
     cost_unit: str | None
@@ -73,7 +79,7 @@ class PoolFigures:
 
 @dataclass(frozen=True)
 class MethodDifference:
-    """In `test_fixed_aiq`, with its 95% interval."""
+    """The difference between two methods in `test_fixed_aiq`, with its 95% interval."""
 
     method: str
     against: str
@@ -85,6 +91,8 @@ class MethodDifference:
 
 @dataclass(frozen=True)
 class PoolStudySummary:
+    """The contents of `summary.json` for a study of pools."""
+
     format_version: int
     study: str
     split: str
@@ -101,6 +109,8 @@ class PoolStudySummary:
 
 @dataclass(frozen=True)
 class PoolFindings:
+    """The summary of an evaluation of pools, and its tables by name."""
+
     summary: PoolStudySummary
     tables: dict[str, pd.DataFrame]
 
@@ -108,7 +118,7 @@ class PoolFindings:
         return json_object(self.summary)
 
     def keys_for_plans(self, pool: str) -> dict[str, Any]:
-        """Return what the summary of one pool's plans says of the study."""
+        """Return the study's keys for the summary of one pool's plans: `selected`, `routers` and `floor`."""
         figures = self.summary.pools[pool]
         return json_object({"selected": self.summary.selected, "routers": figures.routers, "floor": figures.floor})
 
@@ -128,6 +138,7 @@ def _aiqs(
 
 
 def _fit_aiqs(results: PoolResults, fit: MethodFit) -> dict[str, float]:
+    """Return `FIGURES` for one fit."""
     return _aiqs(results, fit.validation.hull, fit.test.hull if fit.test else None, fit.fixed)
 
 
@@ -140,15 +151,18 @@ def _aiqs_by_seed(results: PoolResults, method: str) -> pd.DataFrame:
 
 
 def _points(results: PoolResults, fits: Sequence[MethodFit]) -> list[TransferredPoint]:
+    """Return a point for each tolerance: the method's difference in quality and its saving, over seeds."""
     rows = results.rows
     reference_cost = rows.costs[:, results.reference].mean()
     reference_quality = rows.outcomes[:, results.reference].mean()
 
     def cost_and_quality(fit: MethodFit, price: float | None) -> np.ndarray:
+        """Return the mean cost and quality at this price, or the reference's if there is no price."""
         if price is None:
             return np.array([reference_cost, reference_quality])
         return np.asarray(np.mean(fit.latest.at(price), axis=1))
 
+    # (seeds, tolerances, 2), which is read below as (tolerances, 2, seeds).
     means = np.array([[cost_and_quality(fit, price) for price in results.prices(fit)] for fit in fits])
     return [
         TransferredPoint(
@@ -163,20 +177,23 @@ def _points(results: PoolResults, fits: Sequence[MethodFit]) -> list[Transferred
 def _method_figures(
     kind: str, by_seed: pd.DataFrame, points: Sequence[TransferredPoint] = (), chosen: Mapping[str, Any] | None = None
 ) -> MethodFigures:
+    """Return a method's figures from its table of `FIGURES`, which has a row for each seed."""
     spreads = {name: Spread.of(by_seed[name]) for name in FIGURES}
     return MethodFigures(kind, len(by_seed), **spreads, points=list(points), chosen=dict(chosen or {}))
 
 
 def _kind(results: PoolResults, method: str) -> str:
+    """Return whether the method is a trained `objective`, a `baseline` or the `floor`."""
     if method == FLOOR:
         return "floor"
     return "objective" if results.methods[method][0].run else "baseline"
 
 
 def _input_warnings(results: PoolResults) -> list[str]:
-    present = usable_branches(results.pool, ())
+    """Return a warning for each method that leaves a usable branch unread, unless all leave the same ones."""
+    usable = usable_branches(results.pool, ())
     unread = {
-        method: [name for name in present if name not in fits[0].branches] for method, fits in results.methods.items()
+        method: [name for name in usable if name not in fits[0].branches] for method, fits in results.methods.items()
     }
     if len(set(map(tuple, unread.values()))) < 2:
         return []
@@ -186,10 +203,11 @@ def _input_warnings(results: PoolResults) -> list[str]:
 
 
 def _pool_figures(results: PoolResults, study_warnings: list[str]) -> PoolFigures:
+    """Return the pool's entry in the summary."""
     pool = results.pool
     rows = results.rows
     pricing = PlanPricing.of(pool, pool.model_names[results.reference])
-    singles = zip(rows.costs.mean(axis=0).tolist(), rows.outcomes.mean(axis=0).tolist(), strict=True)
+    model_points = zip(rows.costs.mean(axis=0).tolist(), rows.outcomes.mean(axis=0).tolist(), strict=True)
     routers = {
         method: _method_figures(
             _kind(results, method), _aiqs_by_seed(results, method), _points(results, fits), fits[0].chosen
@@ -201,7 +219,7 @@ def _pool_figures(results: PoolResults, study_warnings: list[str]) -> PoolFigure
         reference=pool.model_names[results.reference],
         cost_unit=pricing.unit,
         rows=len(rows.positions),
-        models=dict(zip(pool.model_names, singles, strict=True)),
+        models=dict(zip(pool.model_names, model_points, strict=True)),
         routers=routers,
         floor=_method_figures("floor", _aiqs_by_seed(results, FLOOR)),
         warnings=[*study_warnings, *pool.warnings, *pool.fair_sample.warnings, *_input_warnings(results)],
@@ -209,14 +227,14 @@ def _pool_figures(results: PoolResults, study_warnings: list[str]) -> PoolFigure
 
 
 def _grid(study: PoolStudy) -> Grid:
-    """Return the pools, the methods and the seeds of the means over pools. Every method there has them all."""
+    """Return the pools, methods and seeds of the means over pools. Each method has all those pools and seeds."""
     pools = study.selection.grid.pairs if study.selection else tuple(study.pools)
     objectives = study.selection.grid.objectives if study.selection else ()
-    first = study.pools[pools[0]]
+    first_pool = study.pools[pools[0]]
     baselines = [
         method
-        for method in first.methods
-        if _kind(first, method) == "baseline" and all(method in study.pools[pool].methods for pool in pools)
+        for method in first_pool.methods
+        if _kind(first_pool, method) == "baseline" and all(method in study.pools[pool].methods for pool in pools)
     ]
     return Grid(pools, (*objectives, *baselines), tuple(study.seeds))
 
@@ -226,29 +244,37 @@ def _tasks(study: PoolStudy) -> dict[str, str]:
 
 
 def _over_pools(study: PoolStudy, grid: Grid, method: str) -> MethodFigures:
-    """Return a method's figures as selection takes them: pools within each task, then tasks, and only then seeds."""
+    """Return a method's figures as selection averages them: over each task's pools, then tasks, and only then seeds."""
     tasks = _tasks(study)
     by_pool = {(tasks[pool], pool): _aiqs_by_seed(study.pools[pool], method) for pool in grid.pairs}
     by_task = pd.concat(by_pool, names=["task", "pool", "seed"]).groupby(["task", "seed"]).mean()
     return _method_figures(_kind(study.pools[grid.pairs[0]], method), by_task.groupby("seed").mean())
 
 
-def _estimate(results: PoolResults, method: str, seeds: int, units: np.ndarray, count: int) -> SeedEstimate:
-    """`units` numbers each test row's, from `count`."""
+def _estimate(results: PoolResults, method: str, seeds: int, units: np.ndarray, unit_count: int) -> SeedEstimate:
+    """Return a method's `test_fixed_aiq` on a pool, with its uncertainty from seeds and rows.
+
+    `units` gives each test row the number of its independent unit, of which there are `unit_count`. The floor has no
+    seeds, so it is repeated `seeds` times.
+    """
     by_seed = [results.fixed_mixes] * seeds if method == FLOOR else [fit.fixed for fit in results.methods[method]]
     tested = list(filter(None, by_seed))
     by_row = np.mean([routings.influences() for routings in tested], axis=0)
-    return SeedEstimate(np.array([routings.aiq for routings in tested]), np.bincount(units, by_row, count))
+    return SeedEstimate(np.array([routings.aiq for routings in tested]), np.bincount(units, by_row, unit_count))
 
 
-def _gaps(estimates: Mapping[str, SeedEstimate], pool: str | None, units: int) -> Iterator[MethodDifference]:
-    for ours, theirs in permutations(estimates, 2):
-        gap = objective_gap(estimates[ours], estimates[theirs], units)
-        yield MethodDifference(ours, theirs, pool, gap.value, gap.low, gap.high)
+def _gaps(estimates: Mapping[str, SeedEstimate], pool: str | None, unit_count: int) -> Iterator[MethodDifference]:
+    """Yield the difference of every method from every other, with its interval."""
+    for method, against in permutations(estimates, 2):
+        gap = objective_gap(estimates[method], estimates[against], unit_count)
+        yield MethodDifference(method, against, pool, gap.value, gap.low, gap.high)
 
 
 def _differences(study: PoolStudy, grid: Grid) -> list[MethodDifference]:
-    """Compare every two methods over all pools, and then on each. Pools' rows that share an id are one unit."""
+    """Compare every two methods on test: over all pools, and then on each. Empty until test is opened.
+
+    Rows of several pools are one independent unit if they share an id or a group.
+    """
     names = {
         pool: unit_names(results.test_split)[results.rows.positions]
         for pool, results in study.pools.items()
@@ -256,14 +282,16 @@ def _differences(study: PoolStudy, grid: Grid) -> list[MethodDifference]:
     }
     if not names:
         return []
-    index = pd.Index(np.concatenate(list(names.values()))).unique()
-    units = {pool: index.get_indexer(of_rows) for pool, of_rows in names.items()}
+    all_units = pd.Index(np.concatenate(list(names.values()))).unique()
+    units = {pool: all_units.get_indexer(row_names) for pool, row_names in names.items()}
     estimates = {
-        method: {pool: _estimate(study.pools[pool], method, len(grid.seeds), units[pool], len(index)) for pool in units}
+        method: {
+            pool: _estimate(study.pools[pool], method, len(grid.seeds), units[pool], len(all_units)) for pool in units
+        }
         for method in (*grid.objectives, FLOOR)
     }
     overall = {method: SeedEstimate.over_tasks(by_pool, _tasks(study)) for method, by_pool in estimates.items()}
-    differences = list(_gaps(overall, None, len(index)))
+    differences = list(_gaps(overall, None, len(all_units)))
     for pool in units:
         on_pool = {method: by_pool[pool] for method, by_pool in estimates.items()}
         differences += _gaps(on_pool, pool, len(np.unique(units[pool])))
@@ -271,6 +299,7 @@ def _differences(study: PoolStudy, grid: Grid) -> list[MethodDifference]:
 
 
 def _run_rows(name: str, results: PoolResults) -> Iterator[Row]:
+    """Yield the pool's rows of the `runs` table, one for each trained head."""
     for cell, fit in results.heads.items():
         assert fit.run
         row: Row = {"task": results.pool.about.task, "pool": name, "objective": cell.objective, "seed": cell.seed}
@@ -283,6 +312,7 @@ def _run_rows(name: str, results: PoolResults) -> Iterator[Row]:
 
 
 def _history_rows(name: str, results: PoolResults) -> Iterator[Row]:
+    """Yield a row for every epoch of the pool's heads, with the best one of each fit marked as `kept`."""
     for cell, fit in results.heads.items():
         assert fit.run
         for row in fit.run.history().to_dict("records"):
@@ -321,6 +351,7 @@ def _method_row(method: str, figures: MethodFigures) -> Row:
 def _tables(
     study: PoolStudy, summary: PoolStudySummary, differences: list[MethodDifference]
 ) -> dict[str, pd.DataFrame]:
+    """Return the tables of `results/`, by name."""
     pools = study.pools.items()
     routers = []
     points = []
@@ -344,11 +375,12 @@ def _tables(
 
 
 def pool_findings(study: PoolStudy) -> PoolFindings:
+    """Return the summary and the tables of an evaluation of pools."""
     selection = study.selection
     selected = selection.selected if selection else None
     grid = _grid(study)
     differences = _differences(study, grid)
-    shared = shared_input_warnings([results.pool for results in study.pools.values()])
+    overlap_warnings = shared_input_warnings([results.pool for results in study.pools.values()])
     summary = PoolStudySummary(
         format_version=RESULTS_VERSION,
         study=study.study.name,
@@ -360,7 +392,7 @@ def pool_findings(study: PoolStudy) -> PoolFindings:
         missing=selection.missing if selection else [],
         variants=selection.competing_variants if selection else [],
         left_out=study.inventory.left_out,
-        pools={name: _pool_figures(results, shared[name]) for name, results in study.pools.items()},
+        pools={name: _pool_figures(results, overlap_warnings[name]) for name, results in study.pools.items()},
         test_access=study.access(),
     )
     return PoolFindings(summary, _tables(study, summary, differences))

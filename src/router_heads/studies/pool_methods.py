@@ -1,4 +1,7 @@
-"""The methods of a pool's study, trained heads and predictors alike, each with its results seed by seed."""
+"""The methods of a pool's study, trained heads and predictors alike, each with its results seed by seed.
+
+At a price, a method routes each input to the model with the highest score minus the price times its expected cost.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -42,7 +45,7 @@ def pool_baselines(names: Collection[str] | None = None) -> list[Method]:
 
 @dataclass(frozen=True)
 class Routing:
-    """What one fit's scores do on the fair rows of one split, at every price."""
+    """The routing that one fit's scores give on the fair rows of one split, at every price."""
 
     rows: PricedRows
     scores: np.ndarray  # (those rows, models)
@@ -53,10 +56,12 @@ class Routing:
 
     @cached_property
     def curve(self) -> RoutingCurve:
+        """The mean cost and quality at each price."""
         return routing_curve(self.scores, self.rows.outcomes, self.rows.costs, self.rows.expected_costs)
 
     @cached_property
     def hull(self) -> CostCurve:
+        """The upper convex hull of the curve."""
         return CostCurve.hull_of(self.curve.costs, self.curve.qualities)
 
     def at(self, price: float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,6 +71,7 @@ class Routing:
 
     @property
     def aiq(self) -> float:
+        """The hull's mean quality over the models' range of costs."""
         return self.hull.mean_height(*self.rows.cost_range())
 
     @property
@@ -81,7 +87,7 @@ class Routing:
 
 @dataclass(frozen=True)
 class FixedRoutings:
-    """Some routings that were fixed before test, with each one's cost and quality on each row as `(routings, rows)`.
+    """Routings that were fixed before test, with each one's cost and quality on each row as `(routings, rows)`.
 
     A hull that is taken on test picks the lucky ones among hundreds. The curve through these picks nothing.
     """
@@ -96,6 +102,7 @@ class FixedRoutings:
 
     @property
     def aiq(self) -> float:
+        """The curve's mean quality over `cost_range`."""
         return self.curve.mean_height(*self.cost_range)
 
     def influences(self) -> np.ndarray:
@@ -110,7 +117,7 @@ def single_models_hull(rows: PricedRows) -> CostCurve:
 
 
 def fixed_mixes(chosen_on: PricedRows, test: PricedRows) -> FixedRoutings:
-    """Return the single models between which the best mixes lie on other rows, as they do on test."""
+    """Return the test results of the single models that are the corners of the floor on the rows `chosen_on`."""
     models = single_models_hull(chosen_on).corners
     return FixedRoutings(test.costs.T[models], test.outcomes.T[models], test.cost_range())
 
@@ -121,23 +128,25 @@ class MethodFit:
 
     seed: int
     score: Score
-    branches: list[str]  # that it reads
-    chosen: dict[str, Any]  # on validation, among the method's choices
+    branches: list[str]  # the ones that it reads
+    chosen: dict[str, Any]  # the one of the method's choices that validation picked
     validation: Routing
-    run: Run | None = None  # of a trained head
+    run: Run | None = None  # None for a predictor
     test: Routing | None = None
 
     @property
     def latest(self) -> Routing:
+        """Its routing on test if that is open, and else on validation."""
         return self.test or self.validation
 
     @property
     def fixed(self) -> FixedRoutings | None:
-        """What the prices of validation's hull do on test, once that is open."""
+        """The test results at the prices of validation's hull, or None until test is open."""
         return self.test.fixed(self.validation.hull_prices) if self.test else None
 
 
 def head_fit(run: Run, pool: Pool, validation: PricedRows) -> MethodFit:
+    """Return a stored run as a fit of a method, scored on the fair validation rows."""
     checkpoint = Checkpoint(run, PoolFold(pool, STUDIED))
     routing = Routing.of(checkpoint.scores, pool.validation, validation)
     return MethodFit(run.cell.seed, checkpoint.scores, list(checkpoint.stored.inputs), run.record.chosen, routing, run)
@@ -146,7 +155,7 @@ def head_fit(run: Run, pool: Pool, validation: PricedRows) -> MethodFit:
 def predictor_fits(method: Method, pool: Pool, validation: PricedRows, seeds: Sequence[int]) -> list[MethodFit]:
     """Return a fit on the training rows for each seed, or none if the pool has no input that the predictor could read.
 
-    With the first seed, the highest validation AIQ picks among its choices. One that draws nothing is fitted once.
+    With the first seed, the highest validation AIQ picks among its choices. A deterministic one is fitted once.
     """
     branches = method.branches(usable_branches(pool, ()))
     if not branches:
@@ -163,8 +172,8 @@ def predictor_fits(method: Method, pool: Pool, validation: PricedRows, seeds: Se
         score = partial(scores, method.fitted(choice, features, outcomes, groups, seed))
         return MethodFit(seed, score, branches, choice, Routing.of(score, pool.validation, validation))
 
-    first, *others = seeds
-    best = max((fit(choice, first) for choice in method.choices()), key=lambda tried: tried.validation.aiq)
+    first_seed, *other_seeds = seeds
+    best = max((fit(choice, first_seed) for choice in method.choices()), key=lambda tried: tried.validation.aiq)
     if not method.kind.is_random:
         return [best] * len(seeds)
-    return [best, *(fit(best.chosen, seed) for seed in others)]
+    return [best, *(fit(best.chosen, seed) for seed in other_seeds)]

@@ -25,6 +25,7 @@ SELECTION_FORMAT = Format("router-heads selection of a pool's methods", 1, "Eval
 
 
 def _fair_rows(pool: Pool, split: Split) -> PricedRows:
+    """Return the split's fair rows with their costs, and refuse a split that has none."""
     rows = PricedRows.of(pool, split)
     if rows is None:
         cause = pool.unfairness or f"No {split.name} row is fair and has every model's outcome."
@@ -34,23 +35,26 @@ def _fair_rows(pool: Pool, split: Split) -> PricedRows:
 
 @dataclass
 class PoolResults:
-    """Every method of one pool."""
+    """The results of every method on one pool."""
 
     pool: Pool
     reference: int  # the position of the best model on train and validation
-    open_rows: PricedRows
+    open_rows: PricedRows  # the fair training and validation rows
     validation: PricedRows
     heads: dict[Cell, MethodFit] = field(default_factory=dict)  # of every variant
-    methods: dict[str, list[MethodFit]] = field(default_factory=dict)  # the variants that stand, and the baselines
+    methods: dict[str, list[MethodFit]] = field(default_factory=dict)  # each objective's best variant, and baselines
     test: PricedRows | None = None
     test_split: Split | None = None
 
     @classmethod
     def of(cls, pool: Pool) -> "PoolResults":
+        """Return results with no method yet. The reference is the best model, and the cheapest one on a tie."""
         validation = _fair_rows(pool, pool.validation)
-        open_rows = _fair_rows(pool, TrainAndValidationRows(pool, "open"))
-        best_then_cheapest = np.lexsort((open_rows.costs.mean(axis=0), -open_rows.outcomes.mean(axis=0).round(12)))
-        return cls(pool, int(best_then_cheapest[0]), open_rows, validation)
+        train_and_validation = _fair_rows(pool, TrainAndValidationRows(pool, "open"))
+        best_then_cheapest = np.lexsort(
+            (train_and_validation.costs.mean(axis=0), -train_and_validation.outcomes.mean(axis=0).round(12))
+        )
+        return cls(pool, int(best_then_cheapest[0]), train_and_validation, validation)
 
     @property
     def rows(self) -> PricedRows:
@@ -59,15 +63,16 @@ class PoolResults:
 
     @property
     def fixed_mixes(self) -> FixedRoutings | None:
-        """What the best mixes of train and validation do on test, once that is open."""
+        """The test results of the mixes that were best on train and validation, or None until test is open."""
         return fixed_mixes(self.open_rows, self.test) if self.test else None
 
     def prices(self, fit: MethodFit) -> list[float | None]:
-        """Return for each tolerance the price of the cheapest routing that keeps it on validation, if one does."""
+        """Return for each tolerance the price of the cheapest routing that keeps it on validation, or None."""
         quality = self.validation.outcomes[:, self.reference].mean()
         return [fit.validation.curve.price_for(quality - within / 100) for within in TOLERANCES]
 
     def carry_to(self, test: Split) -> None:
+        """Score every fit on the fair rows of the test split."""
         self.test_split = test
         self.test = _fair_rows(self.pool, test)
         for fit in [*self.heads.values(), *(fit for fits in self.methods.values() for fit in fits)]:
@@ -76,7 +81,7 @@ class PoolResults:
 
 @dataclass(frozen=True)
 class MethodsInForce:
-    """What each opening of test is logged with, so that a later one can tell what has changed."""
+    """The active selection. Each opening of test is logged with it, so that a later one can tell what has changed."""
 
     selected: str | None
     fits: int
@@ -86,6 +91,8 @@ class MethodsInForce:
 
 @dataclass
 class PoolStudy:
+    """The evaluation of a study of pools. `split` is the latest one that has been opened."""
+
     study: Study
     inventory: Inventory
     selection: Selection | None  # None if only predictors are compared
@@ -104,6 +111,7 @@ class PoolStudy:
         SELECTION_FORMAT.write(self.study.folder / "pool_selection.json", document)
 
     def open_test(self) -> None:
+        """Open each pool's test split, log the opening, and score every fit on it."""
         for results in self.pools.values():
             results.carry_to(
                 results.pool.open_test(lambda pool: self.study.log_test_opening(pool, "evaluate", self.in_force))
@@ -111,6 +119,7 @@ class PoolStudy:
         self.split = "test"
 
     def access(self) -> AccessHistory:
+        """Return the history of the openings of these pools' test rows."""
         pools = [results.pool for results in self.pools.values()]
         watched = {"fits_digest": "the fits", "rule": "the filters or your own predictors"}
         return access_history(self.study, pools, self.in_force, watched, "neither the fits nor the filters changed")

@@ -25,11 +25,11 @@ RECOMMENDED_RULE = OperatingRule("best")
 CONFIDENCE_WEIGHT = 0.2
 # Low confidence is a reason to call only if the large model is about as good as the small one, or better.
 LEAST_GAIN = -0.02
-RIDGE_WEIGHT = 2 / 3  # where the heads read the answer, whose few telling columns they find less well
+RIDGE_WEIGHT = 2 / 3  # ridge's share where the heads read the answer; it finds the few useful columns better
 
 
 class Checkpoint:
-    """A run's kept weights, with the objective that scores them."""
+    """A run's stored weights, with the objective that turns their logits into scores."""
 
     def __init__(self, run: Run, pair: View) -> None:
         self.run = run
@@ -41,10 +41,11 @@ class Checkpoint:
         return {name: torch.tensor(array) for name, array in self.run.weights().items()}
 
     def network(self) -> Any:
-        """The scaling and the head, as one `nn.Sequential`."""
+        """Return the scaling and the head, as one `nn.Sequential`."""
         return self.stored.network(self._weights(), outputs=self._logits["validation"].shape[1])
 
     def scores(self, split: Split, objective: nn.Module | None = None) -> np.ndarray:
+        """Return a split's scores, by the run's objective or by the one given. Each split's logits are cached."""
         if split.name not in self._logits:
             scaling, head = self.network()
             self._logits[split.name] = logits_of(head, exact_inputs(scaling, split))
@@ -53,6 +54,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Scorer:
+    """A named function from a split to its rows' scores, with the parts from which it can be priced and exported."""
+
     name: str
     kind: str  # head, control, baseline or average
     score: Callable[[Split], np.ndarray]
@@ -64,17 +67,20 @@ class Scorer:
 
 
 def _branches(checkpoints: Sequence[Checkpoint]) -> tuple[str, ...]:
+    """Return every branch that any of the checkpoints reads, once each."""
     return tuple(dict.fromkeys(name for checkpoint in checkpoints for name in checkpoint.stored.inputs))
 
 
 def head_scorer(checkpoint: Checkpoint) -> Scorer:
+    """Return the scorer of one trained head, named after its objective."""
     return Scorer(checkpoint.run.cell.objective, "head", checkpoint.scores, (checkpoint,), _branches([checkpoint]))
 
 
 def control_scorers(checkpoint: Checkpoint) -> list[Scorer]:
+    """Return the scorers that read other objectives' scores off this checkpoint."""
     return [
-        Scorer(name, "control", partial(checkpoint.scores, objective=other), (checkpoint,), _branches([checkpoint]))
-        for name, other in checkpoint.objective.controls().items()
+        Scorer(name, "control", partial(checkpoint.scores, objective=objective), (checkpoint,), _branches([checkpoint]))
+        for name, objective in checkpoint.objective.controls().items()
     ]
 
 
@@ -83,6 +89,7 @@ def _confidence(split: Split) -> np.ndarray:
 
 
 def confidence_scorer(pair: Pair) -> Scorer | None:
+    """Return the confidence baseline, or None if the pair has no confidences."""
     return (
         Scorer("confidence", "baseline", _confidence, confidence_weight=1.0) if "confidence" in pair.columns else None
     )
@@ -95,6 +102,8 @@ def average_scorer(
     linear: LinearScore | None = None,
     heads_weight: float = 1.0,
 ) -> Scorer:
+    """Return the scorer that adds up the heads' weighted mean score, any linear score and the weighted confidence."""
+
     def score(split: Split) -> np.ndarray:
         total = heads_weight * np.mean([checkpoint.scores(split) for checkpoint in checkpoints], axis=0)
         if linear is not None:
@@ -108,24 +117,29 @@ def average_scorer(
 
 
 def _blend(pair: Pair, heads: Sequence[Checkpoint], confidence_weight: float) -> Scorer:
+    """Return the heads' mean plus weighted confidence, blended with a ridge regression if they read the answer."""
     average = average_scorer(RECOMMENDED, heads, confidence_weight)
     if Answer.name not in average.branches:
         return average
-    # On the heads' own branches, so that what `head.without` leaves out is not needed after all.
+    # The regression reads only the heads' branches, so that it needs nothing that `head.without` leaves out.
     ridge = block_ridge(pair, average.branches, RIDGE_WEIGHT)
     return average_scorer(RECOMMENDED, heads, confidence_weight, ridge, 1 - RIDGE_WEIGHT)
 
 
 def recommended_scorer(pair: Pair, heads: Sequence[Checkpoint]) -> Scorer:
-    """The heads' mean, pulled towards confidence; or confidence itself, if validation prefers it on both counts.
+    """Return the recommended router: the heads' mean score, pulled towards confidence.
+
+    It is confidence alone if that has the higher validation area both up to a budget of 25 and up to 100.
 
     Heads that read the small model's answer are blended with a ridge regression.
     """
     confidence = confidence_scorer(pair)
     validation = pair.validation
-    pulled = confidence is not None and pair.train.outcomes.gain.mean() > LEAST_GAIN
-    average = _blend(pair, heads, CONFIDENCE_WEIGHT if pulled else 0.0)
+    adds_confidence = confidence is not None and pair.train.outcomes.gain.mean() > LEAST_GAIN
+    average = _blend(pair, heads, CONFIDENCE_WEIGHT if adds_confidence else 0.0)
     if confidence is None:
         return average
-    ours, theirs = (exact_curve(scorer.score(validation), validation.outcomes) for scorer in (average, confidence))
-    return replace(confidence, name=RECOMMENDED) if all(area(theirs, b) > area(ours, b) for b in (25, 100)) else average
+    average_curve = exact_curve(average.score(validation), validation.outcomes)
+    confidence_curve = exact_curve(confidence.score(validation), validation.outcomes)
+    confidence_wins = all(area(confidence_curve, budget) > area(average_curve, budget) for budget in (25, 100))
+    return replace(confidence, name=RECOMMENDED) if confidence_wins else average

@@ -19,12 +19,16 @@ SELECTION_FORMAT = Format("router-heads selection", 1, "Evaluate again.")
 
 
 def fits_digest(runs: Iterable[Run]) -> str:
+    """Return a digest of which runs these are, whatever their order."""
     return digest(sorted((run.cell.pair, run.run_id) for run in runs))
 
 
 @dataclass(frozen=True)
 class SelectedRouter:
-    """Runs are named by their ids. A selection of release 0.1 names none."""
+    """The objective and the router that were selected for one pair, with the ids of their runs.
+
+    A selection that release 0.1 wrote names no runs.
+    """
 
     objective: str
     router: str
@@ -44,6 +48,7 @@ class Rules:
     guarantee: Guarantee | None = optional()
 
     def of(self, router: str) -> OperatingRule:
+        """Return the rule that chooses this router's operating point."""
         if router == RECOMMENDED:
             return self.recommended_operating_point or RECOMMENDED_RULE
         return self.operating_point
@@ -51,7 +56,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class SelectionInForce:
-    """What each opening of test is logged with, so that a later one can tell what has changed."""
+    """The active selection. Each opening of test is logged with it, so that a later one can tell what has changed."""
 
     selected: str | None
     fits: int
@@ -61,6 +66,8 @@ class SelectionInForce:
 
 @dataclass(frozen=True)
 class ComparedOn:
+    """The pairs, objectives and seeds on which the objectives were compared."""
+
     pairs: list[str]
     objectives: list[str]
     seeds: list[int]
@@ -68,12 +75,15 @@ class ComparedOn:
 
 @dataclass(frozen=True)
 class StoredSelection(SelectionInForce):
+    """The contents of `selection.json`: the active selection, and each pair's router."""
+
     compared_on: ComparedOn
     pairs: dict[str, SelectedRouter]
     cost: CostSettings = field(default_factory=CostSettings)
 
     @property
     def in_force(self) -> SelectionInForce:
+        """The part of it that is logged with each opening of test."""
         return SelectionInForce(self.selected, self.fits, self.fits_digest, self.rule)
 
     def write(self, study: Study) -> None:
@@ -81,6 +91,6 @@ class StoredSelection(SelectionInForce):
 
     @classmethod
     def read(cls, study: Study) -> "StoredSelection | None":
-        """None if the study has not been evaluated."""
+        """Return the study's stored selection, or None if the study has not been evaluated."""
         path = study.folder / SELECTION
         return SELECTION_FORMAT.load(path, cls) if path.exists() else None

@@ -16,7 +16,7 @@ from router_heads.errors import DamagedError
 from router_heads.storage.digests import mixed_hashes, seeded_hashes
 
 LEAST_SHARE = 0.02  # of a pair's distinct test inputs; unrelated logs may have a few greetings in common
-LEAST_AGREEMENT = 0.9  # of the ids that two pairs share, those whose features must be equal too
+LEAST_AGREEMENT = 0.9  # the share of two pairs' common ids whose features must be equal too
 _INPUT_BRANCHES = ("text", "image", "features")
 Hashes = dict[str, np.ndarray]  # one for each row, by split
 
@@ -39,6 +39,7 @@ class _Inputs:
         return columns if is_stored else []
 
     def _hashed(self, split_name: str, part: str) -> np.ndarray:
+        """Return a hash of one part for each row of a split."""
         split = self.splits[split_name]
         kind, _, name = part.partition(":")
         if kind == "raw":
@@ -58,46 +59,48 @@ class _Inputs:
 
 
 def _ids_name_the_same_rows(first: _Inputs, second: _Inputs, parts: Collection[str]) -> bool:
-    """Tell whether rows with one id have the same features in both pairs, far more often than any two rows do."""
+    """Return whether rows with one id have the same features in both pairs, far more often than any two rows do."""
 
-    def of_all_rows(inputs: _Inputs, parts: Collection[str]) -> np.ndarray:
+    def all_hashes(inputs: _Inputs, parts: Collection[str]) -> np.ndarray:
         return np.concatenate(list(inputs.hashes(parts).values()))
 
-    _, in_first, in_second = np.intersect1d(
-        of_all_rows(first, ["id"]), of_all_rows(second, ["id"]), return_indices=True
-    )
+    _, in_first, in_second = np.intersect1d(all_hashes(first, ["id"]), all_hashes(second, ["id"]), return_indices=True)
     if not len(in_first):
         return False
-    features = of_all_rows(first, parts)[in_first]
-    agreement = np.mean(features == of_all_rows(second, parts)[in_second])
+    features = all_hashes(first, parts)[in_first]
+    agreement = np.mean(features == all_hashes(second, parts)[in_second])
+    # How often two rows that are drawn at random have the same features.
     chance = np.square(np.unique(features, return_counts=True)[1] / len(features)).sum()
     return bool(agreement >= LEAST_AGREEMENT and chance <= 0.5)
 
 
-def _identities(first: _Inputs, second: _Inputs) -> Iterator[list[str]]:
-    """Yield each set of parts that tells whether a row of one pair is a row of the other, the most telling first."""
+def _identifying_parts(first: _Inputs, second: _Inputs) -> Iterator[list[str]]:
+    """Yield each set of parts that can tell whether a row of one pair is a row of the other, the best first."""
     has_raw_inputs = bool(first.raw_columns) and first.raw_columns == second.raw_columns
     if has_raw_inputs:
         yield [f"raw:{column}" for column in first.raw_columns]
     widths = {name: width for name, width in first.pair.branches.items() if second.pair.branches.get(name) == width}
     wide = [name for name, width in widths.items() if width >= IDENTIFYING_WIDTH]
-    telling = [name for name in wide if name in _INPUT_BRANCHES] or [name for name in wide if name == "hidden"]
-    if telling:
-        yield [f"branch:{name}" for name in telling]
+    identifying = [name for name in wide if name in _INPUT_BRANCHES] or [name for name in wide if name == "hidden"]
+    if identifying:
+        yield [f"branch:{name}" for name in identifying]
     # Ids alone tell nothing, since unrelated logs number their rows alike.
     if not has_raw_inputs and any(_ids_name_the_same_rows(first, second, [f"branch:{name}"]) for name in widths):
         yield ["id"]
 
 
 def _test_inputs_in_validation(tested: _Inputs, other: _Inputs) -> tuple[int, int] | None:
-    """Return how many of one pair's distinct test inputs the other validates on, and of how many. None if few."""
-    for parts in _identities(tested, other):
-        ours = tested.hashes(parts)
-        theirs = other.hashes(parts)
+    """Return how many of `tested`'s distinct test inputs are validation rows of `other`, and how many it has in all.
+
+    Return None if they share too few to matter.
+    """
+    for parts in _identifying_parts(tested, other):
+        tested_hashes = tested.hashes(parts)
+        other_hashes = other.hashes(parts)
         # An input that recurs across one pair's own splits, as it may in a split by time, shows no second split.
-        recurring = np.concatenate([ours["validation"], theirs.get("test", ours["test"][:0])])
-        test_inputs = np.unique(ours["test"])
-        shared = len(np.intersect1d(np.setdiff1d(test_inputs, recurring), theirs["validation"]))
+        recurring = np.concatenate([tested_hashes["validation"], other_hashes.get("test", tested_hashes["test"][:0])])
+        test_inputs = np.unique(tested_hashes["test"])
+        shared = len(np.intersect1d(np.setdiff1d(test_inputs, recurring), other_hashes["validation"]))
         if shared > 1 and shared >= LEAST_SHARE * len(test_inputs):
             return shared, len(test_inputs)
     return None

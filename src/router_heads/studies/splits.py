@@ -20,9 +20,9 @@ _ALL = ""  # in place of a pair's or a pool's name, for the mean over all
 
 @dataclass(frozen=True)
 class SplitFigures:
-    """What the evaluation of one split found."""
+    """The figures from the evaluation of one split."""
 
-    figure: str  # that methods are compared by, such as `test_fixed_aiq`
+    figure: str  # the name of the figure that methods are compared by, such as `test_fixed_aiq`
     selected: str | None
     datasets: Sequence[Dataset]  # its pairs or pools
     figures: dict[tuple[str, str], float]  # by pair or pool and method: the mean over seeds
@@ -33,6 +33,7 @@ class SplitFigures:
 
     @property
     def kind(self) -> str:
+        """The kind of the split: `STORED`, `RANDOM` or `UNSEEN`."""
         if self.resplit is None:
             return STORED
         return UNSEEN if self.resplit.hold_out else RANDOM
@@ -40,18 +41,20 @@ class SplitFigures:
 
 @dataclass(frozen=True)
 class SplitMean:
+    """One method's mean and SD over the splits of one kind."""
+
     splits: str  # their kind
     pair: str | None  # or pool; None for the mean over all
     method: str
-    count: int  # of the splits
-    selected: int  # in so many of them
+    count: int  # how many splits have the method
+    selected: int  # how many of those selected it
     mean: float
     sd: float
 
 
 @dataclass(frozen=True)
 class SplitDifference:
-    """With its 95% interval, which is NaN for a single split."""
+    """The mean difference of two methods over the splits of one kind. Its 95% interval is NaN for a single split."""
 
     splits: str
     pair: str | None
@@ -64,7 +67,9 @@ class SplitDifference:
 
 @dataclass(frozen=True)
 class OverSplits:
-    figure: str  # that is compared, such as `test_fixed_aiq`
+    """The figures of a study over all its splits."""
+
+    figure: str  # the name of the figure that is compared, such as `test_fixed_aiq`
     compared_with: str  # in the tables: the objective that the most splits select, or else the last method
     means: list[SplitMean]
     differences: list[SplitDifference]  # of every two methods
@@ -81,17 +86,20 @@ class OverSplits:
 
 
 def _without_repeats(results: Sequence[SplitFigures], name: str) -> list[int]:
-    """Return the positions of the splits that have this pair or pool, but for those that repeat an earlier one."""
-    first: dict[str, int] = {}
+    """Return the positions of the splits that have this pair or pool, except those that repeat an earlier one."""
+    first_position: dict[str, int] = {}
     for position, result in enumerate(results):
         for dataset in result.datasets:
             if dataset.name == name:
-                first.setdefault(dataset.fingerprint, position)
-    return list(first.values())
+                first_position.setdefault(dataset.fingerprint, position)
+    return list(first_position.values())
 
 
 def _by_split(results: Sequence[SplitFigures], notes: list[str]) -> dict[str, pd.DataFrame]:
-    """Return a table of splits by methods for each pair or pool, and for their mean, in which tasks count equally."""
+    """Return a table of splits by methods for each pair or pool, and for their mean, in which tasks count equally.
+
+    A pair or pool that lacks some of the splits, or repeats one, adds a message to `notes`.
+    """
     tasks = {dataset.name: str(dataset.about.task) for result in results for dataset in result.datasets}
     figures = pd.DataFrame([result.figures for result in results])
     figures.columns = pd.MultiIndex.from_tuples(figures.columns)
@@ -104,23 +112,25 @@ def _by_split(results: Sequence[SplitFigures], notes: list[str]) -> dict[str, pd
     by_task = [
         [table for name, table in tables.items() if tasks[name] == task] for task in dict.fromkeys(tasks.values())
     ]
-    overall = sum(sum(of_task) / len(of_task) for of_task in by_task) / len(by_task)
+    overall = sum(sum(task_tables) / len(task_tables) for task_tables in by_task) / len(by_task)
     assert isinstance(overall, pd.DataFrame)
     return {_ALL: overall[list(dict.fromkeys(figures.columns.get_level_values(1)))], **tables}
 
 
 def _test_per_train(results: Sequence[SplitFigures], name: str) -> float:
+    """Return the mean number of test rows for each training row, of one pair or pool or of `_ALL`."""
     sizes = [dataset.sizes for result in results for dataset in result.datasets if name in (_ALL, dataset.name)]
-    return float(np.mean([rows["test"] / rows["train"] for rows in sizes]))
+    return float(np.mean([split_sizes["test"] / split_sizes["train"] for split_sizes in sizes]))
 
 
 def _differences(results: Sequence[SplitFigures], name: str, table: pd.DataFrame) -> Iterator[SplitDifference]:
+    """Yield the difference of every method from every other, over the splits that have both."""
     test_per_train = _test_per_train(results, name)
-    for ours, theirs in permutations(table.columns, 2):
-        gaps = (table[ours] - table[theirs]).dropna()
+    for method, against in permutations(table.columns, 2):
+        gaps = (table[method] - table[against]).dropna()
         if len(gaps):
             gap = over_splits(gaps.to_numpy(), test_per_train)
-            yield SplitDifference(results[0].kind, name or None, ours, theirs, gap.value, gap.low, gap.high)
+            yield SplitDifference(results[0].kind, name or None, method, against, gap.value, gap.low, gap.high)
 
 
 def joined_splits(results: Sequence[SplitFigures]) -> OverSplits:
@@ -130,12 +140,12 @@ def joined_splits(results: Sequence[SplitFigures]) -> OverSplits:
     differences: list[SplitDifference] = []
     notes: list[str] = []
     for kind in dict.fromkeys(result.kind for result in results):
-        of_kind = [result for result in results if result.kind == kind]
-        for name, table in _by_split(of_kind, notes).items():
-            differences += _differences(of_kind, name, table)
+        same_kind = [result for result in results if result.kind == kind]
+        for name, table in _by_split(same_kind, notes).items():
+            differences += _differences(same_kind, name, table)
             for method, column in table.items():
                 values = column.dropna()
-                selected = sum(of_kind[position].selected == method for position in values.index)
+                selected = sum(same_kind[position].selected == method for position in values.index)
                 if len(values):
                     means.append(SplitMean(kind, name or None, str(method), len(values), selected, *Spread.of(values)))
     by_split: list[dict[str, object]] = [

@@ -35,13 +35,15 @@ class EvaluationSettings:
     """All that is fixed before test is opened."""
 
     scope: Scope = field(default_factory=Scope)
-    rule: OperatingRule | None = None  # the published one, and its own for the recommended router
+    rule: OperatingRule | None = None  # None means the published rule, and `RECOMMENDED_RULE` for that router
     cost: CostSettings = field(default_factory=CostSettings)
     baselines: Collection[str] = OPTIONAL
 
 
 @dataclass
 class StudyResults:
+    """The evaluation of a study of pairs. `split` is the latest one that has been opened."""
+
     study: Study
     settings: EvaluationSettings
     inventory: Inventory
@@ -55,6 +57,7 @@ class StudyResults:
         return self.settings.rule or OperatingRule()
 
     def in_force(self) -> SelectionInForce:
+        """Return the active selection, which is logged with each opening of test."""
         runs = self.inventory.runs.values()
         scope = Scope(**{name: sorted(values) for name, values in asdict(self.settings.scope).items()})
         rules = Rules(scope, self.rule)
@@ -65,10 +68,12 @@ class StudyResults:
         return SelectionInForce(self.selection.selected, len(runs), fits_digest(runs), rules)
 
     def _run_ids(self, pair: str, objectives: Iterable[str]) -> list[str]:
+        """Return the ids of the runs that represent these objectives on a pair, for every seed."""
         cells = (cell for objective in objectives for cell in self.selection.cells(pair, objective))
         return [self.inventory.runs[cell].run_id for cell in cells]
 
     def stored_selection(self) -> StoredSelection:
+        """Return the contents of `selection.json`, which name the runs of each pair's router."""
         pairs = {}
         for name, pair_results in self.pairs.items():
             if pair_results.featured == RECOMMENDED:
@@ -89,23 +94,27 @@ class StudyResults:
         self.stored_selection().write(self.study)
 
     def access(self) -> AccessHistory:
+        """Return the history of the openings of these pairs' test rows."""
         pairs = [pair_results.pair for pair_results in self.pairs.values()]
         watched = {"fits_digest": "the fits", "rule": "the rule or the filters", "selected": "the selected objective"}
         return access_history(self.study, pairs, self.in_force(), watched, "neither the fits nor the rule changed")
 
     def open_test(self) -> None:
+        """Open each pair's test split, log the opening, and apply the validation thresholds to it."""
         for pair_results in self.pairs.values():
             pair_results.carry_to(
-                pair_results.pair.open_test(lambda p: self.study.log_test_opening(p, "evaluate", self.in_force()))
+                pair_results.pair.open_test(lambda pair: self.study.log_test_opening(pair, "evaluate", self.in_force()))
             )
         self.split = "test"
 
 
 def average_name(objective: str) -> str:
+    """Return the name of the router that averages an objective's seeds."""
     return f"{objective} (average)"
 
 
 def _add_heads(results: StudyResults, pair_results: PairResults) -> None:
+    """Score each of the pair's runs and its controls, and add a router for each objective."""
     pair = pair_results.pair
     cells = [cell for cell in results.inventory.runs if cell.pair == pair.name]
     for cell in cells:
@@ -119,15 +128,17 @@ def _add_heads(results: StudyResults, pair_results: PairResults) -> None:
 
 
 def _checkpoints(results: StudyResults, pair: str, objectives: Iterable[str]) -> list[Checkpoint]:
+    """Return the checkpoints that represent these objectives on a pair, for every seed."""
     cells = [cell for objective in objectives for cell in results.selection.cells(pair, objective)]
     return [results.heads[cell].scorer.checkpoints[0] for cell in cells]
 
 
 def _add_average_and_baselines(results: StudyResults, pair_results: PairResults) -> None:
-    seeds = _checkpoints(results, pair_results.pair.name, [pair_results.objective])
+    """Add the baselines and, if the pair's objective has several seeds, the average of those seeds."""
+    checkpoints = _checkpoints(results, pair_results.pair.name, [pair_results.objective])
     scorers = baseline_scorers(pair_results.pair, results.settings.baselines)
-    if len(seeds) > 1:
-        scorers.insert(0, average_scorer(average_name(pair_results.objective), seeds))
+    if len(checkpoints) > 1:
+        scorers.insert(0, average_scorer(average_name(pair_results.objective), checkpoints))
     by_name: dict[str, list[ScorerResult]] = {}
     for scorer in scorers:
         by_name.setdefault(scorer.name, []).append(pair_results.add(scorer))
@@ -136,7 +147,7 @@ def _add_average_and_baselines(results: StudyResults, pair_results: PairResults)
 
 
 def _add_recommended(results: StudyResults, pair_results: PairResults) -> None:
-    """Where every head of the recipe has finished. The verdict is then about this router."""
+    """Add the recommended router, if every head of the recipe has finished. The verdict is then about this router."""
     pair = pair_results.pair
     unfinished = results.inventory.expected - results.inventory.runs.keys()
     if any(cell.pair == pair.name and cell.objective in MEMBERS for cell in unfinished):
@@ -150,6 +161,7 @@ def _add_recommended(results: StudyResults, pair_results: PairResults) -> None:
 
 
 def _add_pair(results: StudyResults, name: str) -> None:
+    """Score all routers of one pair on validation, and add them to the results."""
     pair = results.inventory.pairs[name]
     objective = results.selection.objective_for(name)
     pricing = PairPricing.for_pair(pair, results.settings.cost)
@@ -161,7 +173,10 @@ def _add_pair(results: StudyResults, name: str) -> None:
 
 
 def on_validation(study: Study, settings: EvaluationSettings, only: str | None = None) -> StudyResults:
-    """Selection always reads the whole scope. `only` limits the scoring to one pair."""
+    """Select an objective and score every router on validation, without opening test.
+
+    Selection always reads the whole scope. `only` limits the scoring to one pair.
+    """
     inventory = take_inventory(study, settings.scope)
     results = StudyResults(study, settings, inventory, inventory.select())
     if only is not None and only not in inventory.pairs:

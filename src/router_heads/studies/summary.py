@@ -1,4 +1,4 @@
-"""What an evaluation of pairs found, as `summary.json` holds it."""
+"""The results of an evaluation of pairs, as `summary.json` holds them."""
 
 import math
 from collections.abc import Mapping
@@ -29,6 +29,8 @@ QUESTION = "Does a router at its operating point beat each of its two models alo
 
 @dataclass(frozen=True)
 class Aggregates:
+    """The objectives' figures over all pairs, and the one that was selected."""
+
     selected: str
     objectives: dict[str, dict[str, Spread]]  # each one's `FIGURES`
     counts: dict[str, int | None]  # of the selected objective's wins
@@ -41,7 +43,10 @@ class Aggregates:
 def aggregate(
     selection: Selection, figures: Mapping[str, Mapping[Cell, float]], by_pair: Mapping[str, PairFigures]
 ) -> Aggregates:
-    """`figures` maps a figure's name to its value for each fit; `by_pair` has the selected objective's."""
+    """Return each objective's figures over the grid, and on how many pairs the selected one wins.
+
+    `figures` maps a figure's name to its value for each fit. `by_pair` has the selected objective's test figures.
+    """
     grid = selection.grid
     objectives = {
         objective: {name: selection.aggregate(objective, values) for name, values in figures.items()}
@@ -63,7 +68,7 @@ def aggregate(
 
 @dataclass(frozen=True)
 class Saving:
-    """Its amounts are negative where the router costs more."""
+    """The router's saving against the large model alone. Its amounts are negative where the router costs more."""
 
     priced: bool  # false if the pair has no costs, and the unit is calls to the large model
     unit: str
@@ -75,13 +80,13 @@ class Saving:
 
     @classmethod
     def of(cls, router: float, large: float, unit: str | None, volume: float | None) -> "Saving":
-        """From what each spends on one input."""
+        """Return the saving from what the router and the large model each spend on one input."""
         monthly = Monthly.of(router, large, volume)
         per_month = monthly.saving if monthly else None
         return cls(unit is not None, unit or CALLS, saving(router, large), 1000 * (large - router), volume, per_month)
 
     def clause(self, *, routed: bool) -> str:
-        """A router that is not advised only would save."""
+        """Return the saving in words. Unless routing is advised (`routed`), they say what it "would" save."""
         if not self.priced:
             words = f"it {'avoids' if routed else 'would avoid'} {percent(self.share)} of the large model's calls"
         elif self.per_1000 < 0:
@@ -99,7 +104,10 @@ class Saving:
 
 @dataclass(frozen=True)
 class CostComparison:
-    """For one input on test. The figures about confidence are NaN where the pair has none."""
+    """The cost for one input on test, of the router and its alternatives.
+
+    The figures about confidence are NaN where the pair has none.
+    """
 
     unit: str | None
     small_alone: float
@@ -108,12 +116,15 @@ class CostComparison:
     confidence: float
     saving_over_confidence: float
     saving_over_large: float
+    # The large model's cost below which the router's overhead outweighs the calls that it avoids.
     break_even_over_confidence: float
     break_even_over_large: float
 
 
 @dataclass(frozen=True)
 class PairVerdict:
+    """The advice whether to route a pair, with the figures and reasons behind it."""
+
     route: bool
     answer: str  # the verdict in a sentence
     saving: Saving
@@ -123,14 +134,16 @@ class PairVerdict:
     over_better_model: Difference
     over_confidence: Difference | None
     cost: CostComparison | None
-    apgr: float
-    cpt50: float
-    cpt80: float
+    apgr: float  # the average share of the gap between the two models that the router recovers
+    cpt50: float  # the share of calls that recovers half of that gap
+    cpt80: float  # and 80% of it
     apgr_sd: float  # over seeds
 
 
 @dataclass(frozen=True)
 class PairSummary:
+    """One pair's entry in the summary."""
+
     task: str
     metric: str
     small: str
@@ -146,7 +159,7 @@ class PairSummary:
     verdict: PairVerdict | None  # None until test is opened
 
     def to_json(self) -> dict[str, Any]:
-        """The verdict's keys stand among the others."""
+        """Return the entry as JSON, with the verdict's keys at the same level as the others."""
         document: dict[str, Any] = as_json(self)
         verdict = document.pop("verdict")
         return document | (verdict or {})
@@ -154,7 +167,7 @@ class PairSummary:
 
 @dataclass(frozen=True)
 class ObjectiveDifference:
-    """In test Score25, with its 95% interval."""
+    """The difference between two objectives in test Score25, with its 95% interval."""
 
     objective: str
     against: str
@@ -166,6 +179,8 @@ class ObjectiveDifference:
 
 @dataclass(frozen=True)
 class StudySummary:
+    """The contents of `summary.json` for a study of pairs."""
+
     study: str
     split: str
     aggregates: Aggregates
@@ -178,6 +193,7 @@ class StudySummary:
 
     @property
     def verdicts(self) -> dict[str, PairVerdict]:
+        """Each pair's verdict, by its name. Empty until test is opened."""
         return {name: pair.verdict for name, pair in self.pairs.items() if pair.verdict}
 
     def to_json(self) -> dict[str, Any]:
