@@ -1,6 +1,6 @@
-"""Opens a pool or a view of it, from what a user typed or from a stored `Address`.
+"""Opens a pool or a view of it (a pair or a fold), from what a user typed or from a stored `Address`.
 
-`pair_of_pool` is the only code that reads `POOL+SMALL+LARGE` and `POOL+FOLD`. Beyond it, a view says what it is.
+`pair_of_pool` is the only code that reads `POOL+SMALL+LARGE` and `POOL+FOLD`. Other code asks the view object.
 """
 
 import shlex
@@ -21,6 +21,7 @@ View = Pair | PoolFold  # what one head is fitted on
 
 
 def pair_names(folder: Path) -> list[str]:
+    """Return the sorted names of the pairs and pools that are stored in `folder`, without hidden ones."""
     return sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}") if not path.parent.name.startswith("."))
 
 
@@ -41,28 +42,30 @@ def stored_folder(reference: str | Path) -> Path | None:
     return None
 
 
-def _pool_at(reference: str) -> Pool | None:
+def _open_pool(reference: str) -> Pool | None:
+    """Open the pool with this name or path, or return None if there is none or it was imported as a pair."""
     folder = stored_folder(reference)
     return Pool(folder) if folder and is_pool(folder) else None
 
 
 def _pair_of(pool: Pool, small: str, large: str) -> Pair:
+    """Return the pair of the two models that `small` and `large` name."""
     return Pair(pool, pool.position(small), pool.position(large))
 
 
 def pair_of_pool(reference: str | Path) -> View | None:
     """Return the view that `POOL+SMALL+LARGE` or `POOL+FOLD` names, or None. POOL is a name or a path."""
     name, *models = str(reference).rsplit(JOINER, 2)
-    pool = _pool_at(name) if len(models) == 2 else None
+    pool = _open_pool(name) if len(models) == 2 else None
     if pool:
         return _pair_of(pool, *models)
     name, _, fold = str(reference).rpartition(JOINER)
-    pool = _pool_at(name) if FOLD_NAME.fullmatch(fold) else None
+    pool = _open_pool(name) if FOLD_NAME.fullmatch(fold) else None
     return PoolFold(pool, fold) if pool else None
 
 
 def find(reference: str | Path) -> Pool | View:
-    """Return what a user means by a name or a path. What was imported as a pair is returned as that pair."""
+    """Return the pool, pair or fold that a name or a path means. What was imported as a pair is returned as a pair."""
     folder = stored_folder(reference)
     if folder:
         pool = Pool(folder)
@@ -74,22 +77,26 @@ def find(reference: str | Path) -> Pool | View:
 
 
 def find_stored(reference: str | Path) -> Pair | Pool:
-    """Return a pair or a pool, and refuse a fold."""
-    found = find(reference)
-    if isinstance(found, PoolFold):
-        raise InputError(f"{found.name!r} is a fold, which only serves to train. Name the pool {found.pool.name!r}.")
-    return found
+    """Return the pair or pool that a name or a path means. A fold is refused."""
+    dataset = find(reference)
+    if isinstance(dataset, PoolFold):
+        raise InputError(
+            f"{dataset.name!r} is a fold, which only serves to train. Name the pool {dataset.pool.name!r}."
+        )
+    return dataset
 
 
 def find_pool(reference: str | Path) -> Pool:
-    found = find_stored(reference)
-    if not isinstance(found, Pool):
-        advice = "Import the logs with --pool." if found.pool.is_pair else f"Name {found.pool.name!r} itself."
-        raise InputError(f"{found.name!r} is a pair, and plans need a pool. {advice}")
-    return found
+    """Return the pool that a name or a path means. A pair or a fold is refused."""
+    dataset = find_stored(reference)
+    if not isinstance(dataset, Pool):
+        advice = "Import the logs with --pool." if dataset.pool.is_pair else f"Name {dataset.pool.name!r} itself."
+        raise InputError(f"{dataset.name!r} is a pair, and plans need a pool. {advice}")
+    return dataset
 
 
 def name_two_models(pool: Pool, reference: str | Path) -> InputError:
+    """Return the error for a pool that was given where a pair is needed. It shows how to name two of the models."""
     first, *_, last = short_names(pool.model_names)
     return InputError(
         f"{pool.name!r} is a pool of {listing(pool.model_names, 30)}. Name two of its models: in train as "
@@ -99,26 +106,29 @@ def name_two_models(pool: Pool, reference: str | Path) -> InputError:
 
 
 def find_pair(reference: str | Path, small: str | None = None, large: str | None = None) -> Pair:
-    """Return a pair. Where the reference is a pool's, `small` and `large` name two of its models."""
-    found = find_stored(reference)
-    if isinstance(found, Pair):
+    """Return the pair that a name or a path means. If it means a pool, `small` and `large` name two of its models."""
+    dataset = find_stored(reference)
+    if isinstance(dataset, Pair):
         if small is not None or large is not None:
-            raise InputError(f"small and large choose from a pool, and {found.name!r} is a pair. Import with --pool.")
-        return found
+            raise InputError(f"small and large choose from a pool, and {dataset.name!r} is a pair. Import with --pool.")
+        return dataset
     if small is None or large is None:
-        raise name_two_models(found, reference)
-    return _pair_of(found, small, large)
+        raise name_two_models(dataset, reference)
+    return _pair_of(dataset, small, large)
 
 
 def relocated(address: Address) -> Address:
-    """Return a stored address or, if its folder has moved, as a bundled pair's may in an upgrade, its bare name."""
+    """Return the address as it is or, if its folder is gone, with only the folder's name, to be looked up again.
+
+    A bundled pair's folder may move in an upgrade.
+    """
     # An earlier release's location of a view ends in the view's name, and is no folder.
     is_there = Path(address.location).exists() or pair_of_pool(address.location) is not None
     return address if is_there else replace(address, location=Path(address.location).name)
 
 
 def pool_on_split(pool: Pool, resplit: Resplit | None) -> Pool:
-    """Return the pool under another split of its rows, or itself if there is none."""
+    """Return the pool with its rows split as `resplit` says, or the pool itself if that is None."""
     if resplit is None:
         return pool
     from router_heads.data.resplit import ResplitPool  # it loads the readers of logs
@@ -127,7 +137,7 @@ def pool_on_split(pool: Pool, resplit: Resplit | None) -> Pool:
 
 
 def on_split(view: View, resplit: Resplit | None) -> View:
-    """Return the same pair or fold under another split of its pool's rows, or itself if there is none."""
+    """Return the same pair or fold with its pool's rows split as `resplit` says, or the view itself if that is None."""
     if resplit is None:
         return view
     pool = pool_on_split(view.pool, resplit)
@@ -145,7 +155,7 @@ def open_view(address: Address) -> View:
         return PoolFold(find_pool(address.location), address.fold)
     if address.models:
         return find_pair(address.location, *address.models)
-    found = find(address.location)
-    if isinstance(found, Pool):
-        raise name_two_models(found, address.location)
-    return found
+    dataset = find(address.location)
+    if isinstance(dataset, Pool):
+        raise name_two_models(dataset, address.location)
+    return dataset

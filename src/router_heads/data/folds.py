@@ -13,10 +13,10 @@ from router_heads.errors import InputError, unknown
 from router_heads.storage.digests import digest, seeded_hashes
 
 FOLDS = 5
-REFIT = "all"
+REFIT = "all"  # the view that has all training and validation rows, for the final fit
 STUDIED = "study"  # the view that has the pool's own train and validation splits
 FOLD_NAME = re.compile(rf"(fold|half)\d|{REFIT}|{STUDIED}")
-_STOPPING_SHARE = 0.15  # of a head's rows; they choose its epoch
+_STOPPING_SHARE = 0.15  # the share of a head's rows that is held out to choose its epoch
 _FOLD_SEED = 0xF01D
 _STOPPING_SEED = 0x5709
 
@@ -35,14 +35,19 @@ class Fold:
     name: str
     fitted: np.ndarray
     held_out: np.ndarray
-    counts: bool = True  # false where the held-out rows are no later than the fitted ones, in a split by time
+    # Whether the held-out rows count in comparing plans. In a split by time, only rows after the fitted ones do.
+    counts: bool = True
 
     def take(self, rows: np.ndarray) -> "Fold":
+        """Return the fold with only the flags of these rows."""
         return replace(self, fitted=self.fitted[rows], held_out=self.held_out[rows])
 
 
-def _parts(keys: np.ndarray, count: int) -> np.ndarray:
-    """Cut the rows, in the order of their keys, into parts of about one size. Equal keys stay together."""
+def _equal_parts(keys: np.ndarray, count: int) -> np.ndarray:
+    """Return each row's part, when the rows are sorted by key and cut into `count` parts of about one size.
+
+    Rows with equal keys stay together.
+    """
     _, codes, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     middles = (np.cumsum(sizes) - sizes / 2) / len(keys)
     return (middles * count).astype(int)[codes]
@@ -50,21 +55,25 @@ def _parts(keys: np.ndarray, count: int) -> np.ndarray:
 
 def _forward_folds(moments: np.ndarray, units: np.ndarray) -> list[Fold]:
     """Return folds that predict each period from those before it. The first period's halves predict each other."""
-    periods = _parts(pd.Series(moments).groupby(units).transform("min").to_numpy(), FOLDS + 1)
-    first = periods == periods.min()
-    odd = units % 2 == 1
-    halves = [first & odd, first & ~odd]
-    folds = [Fold(f"half{at + 1}", first & ~half, half, counts=False) for at, half in enumerate(halves)]
-    return folds + [Fold(f"fold{at}", periods < at, periods == at) for at in np.unique(periods)[1:]]
+    periods = _equal_parts(pd.Series(moments).groupby(units).transform("min").to_numpy(), FOLDS + 1)
+    in_first_period = periods == periods.min()
+    is_odd = units % 2 == 1
+    halves = [in_first_period & is_odd, in_first_period & ~is_odd]
+    folds = [Fold(f"half{index + 1}", in_first_period & ~half, half, counts=False) for index, half in enumerate(halves)]
+    return folds + [Fold(f"fold{index}", periods < index, periods == index) for index in np.unique(periods)[1:]]
 
 
 def random_folds(units: np.ndarray) -> list[Fold]:
     """Return folds of about one size. `units` has a hash for each row, which is equal for rows that stay together."""
-    parts = _parts(units, FOLDS)
+    parts = _equal_parts(units, FOLDS)
     return [Fold(f"fold{part + 1}", parts != part, parts == part) for part in np.unique(parts)]
 
 
 def folds_of(pool: Pool) -> list[Fold]:
+    """Return the folds of a pool's training and validation rows: in time order if it was split by time, else random.
+
+    A pool with too few separate inputs is refused.
+    """
     rows = TrainAndValidationRows(pool, "open")
     units = seeded_hashes(unit_names(rows), _FOLD_SEED)
     moments = rows.column(MOMENT)
@@ -81,7 +90,7 @@ class PoolFold:
     """The view of a pool that one fit of a `PoolObjective` sees. It has every model, and no test split.
 
     A study's fits see the pool's own train and validation splits. The search's fits see a fold's fitted rows or, for
-    `REFIT`, all open rows, which are cut into a train and a validation split of their own.
+    `REFIT`, all training and validation rows. Those are cut into a train and a validation split of their own.
     """
 
     def __init__(self, pool: Pool, fold: str) -> None:
@@ -96,18 +105,20 @@ class PoolFold:
 
     @classmethod
     def for_search(cls, pool: Pool) -> list["PoolFold"]:
+        """Return the views that the search fits a head on: one for each fold, and then `REFIT`."""
         return [cls(pool, name) for name in (*(fold.name for fold in folds_of(pool)), REFIT)]
 
     @cached_property
     def _train_and_validation(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the rows that this fold trains on, and of those that choose its epoch."""
         units = seeded_hashes(unit_names(TrainAndValidationRows(self.pool, "open")), _STOPPING_SEED)
         fitted = {fold.name: fold.fitted for fold in folds_of(self.pool)} | {REFIT: np.ones(len(units), dtype=bool)}
         if self.fold not in fitted:
             raise unknown(f"fold of the pool {self.pool.name}", self.fold, fitted)
         rows = np.flatnonzero(fitted[self.fold])
-        distinct = np.unique(units[rows])
-        stopping = units[rows] <= distinct[int(_STOPPING_SHARE * len(distinct))]
-        return rows[~stopping], rows[stopping]
+        distinct_units = np.unique(units[rows])
+        is_for_stopping = units[rows] <= distinct_units[int(_STOPPING_SHARE * len(distinct_units))]
+        return rows[~is_for_stopping], rows[is_for_stopping]
 
     @cached_property
     def train(self) -> Split:

@@ -53,18 +53,20 @@ class Provenance:
 
     format: str | None = optional()
     credit: str | None = optional()
-    columns: dict[str, list[str]] | None = optional()  # by role; only where it was made from logs
-    dropped: dict[str, int] | None = optional()  # rows, by reason
+    columns: dict[str, list[str]] | None = optional()  # the columns that were read, by role; None if not made from logs
+    dropped: dict[str, int] | None = optional()  # how many rows were dropped, by reason
     notes: list[str] | None = optional()
-    blind_split: bool | None = optional()
+    blind_split: bool | None = optional()  # whether the rows were split without regard to their outcomes
     whole_conversations: bool | None = optional()  # whether the split looked for conversations
 
     @property
     def before_blind_splits(self) -> bool:
+        """Whether the rows were imported from logs by release 0.1, whose splits could depend on the outcomes."""
         return self.columns is not None and not self.blind_split
 
     @property
     def before_whole_conversations(self) -> bool:
+        """Whether the rows were imported from logs by a release that did not keep conversations in one split."""
         return self.columns is not None and not self.whole_conversations
 
     def split_warnings(self) -> list[str]:
@@ -111,11 +113,11 @@ class PoolModel:
     """One model of a pool. In a pool's format, its columns end in its position: `outcome_0`, `cost_0` and so on."""
 
     name: str
-    rows: int  # with an outcome, in all splits
+    rows: int  # how many rows have its outcome, in all splits
     right: float  # the sum of those outcomes
-    cost: float | None  # the mean, outside test
+    cost: float | None  # its mean cost outside the test split
     row_costs: bool  # whether every row with an outcome has a cost
-    logprob: str | None  # which kind the pool holds
+    logprob: str | None  # the kind of log-probability that the pool holds for it
     read_from: dict[str, str]  # by role, the log's columns
     option: Option | None = optional()  # if the log records it
     asked_with: dict[str, Any] | None = optional()  # the fields that `collect` itself added to each request
@@ -127,22 +129,26 @@ class PoolModel:
 
 @dataclass(frozen=True)
 class FileEntry:
+    """One stored file: its path from the pool's folder, and the digest of its bytes."""
+
     path: str
     digest: str
 
 
 @dataclass(frozen=True)
 class SplitEntry:
+    """What the manifest records of one split: its number of rows, its fingerprint and its files."""
+
     rows: int
     fingerprint: str
     files: dict[str, FileEntry]
-    # Of a pool, so that any two of its models are a pair without reading a row:
+    # Only a pool has these two. With them, any two of its models make a pair without reading a row.
     column_digests: dict[str, str] | None = optional()
-    shared_rows: list[list[int]] | None = optional()  # for each two models, the rows of their pair
+    shared_rows: list[list[int]] | None = optional()  # for each two models, how many rows their pair has
 
 
 def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, FileEntry]) -> str:
-    """Return a digest of all in a split that a fit can depend on."""
+    """Return a digest of the columns and features of a split that a fit can depend on."""
     columns = {
         column: content
         for column, content in column_digests.items()
@@ -153,12 +159,14 @@ def split_fingerprint(column_digests: Mapping[str, str], files: Mapping[str, Fil
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of a pool's or a pair's `manifest.json`."""
+
     about: Description
     metric: str
-    branches: dict[str, int]
+    branches: dict[str, int]  # each stored branch's width
     columns: list[str]
     categories: list[str]
-    states: list[float] | None  # over all splits; None in a pool's format
+    states: list[float] | None  # totals of both right, rescue, harm and both wrong; None in a pool's format
     splits: dict[str, SplitEntry]
     models: list[PoolModel] | None = optional()  # None in a pair's format
 
@@ -168,6 +176,7 @@ class Manifest:
 
 
 def is_pool(folder: Path) -> bool:
+    """Return whether the folder's manifest is in a pool's format. One that was imported as a pair is not."""
     return POOL_FORMAT.names(folder / MANIFEST)
 
 

@@ -18,14 +18,14 @@ _MODEL_COLUMN = re.compile(r".+_\d+")
 
 
 class Pair(Dataset):
-    """The rows of a pool on which two of its models have an outcome. Outside train, only those of the fair sample.
+    """The rows of a pool on which two of its models have an outcome. Outside train, it has only fair rows.
 
     Their outcomes are the columns `small_0` and `large_0`. A pool that was imported as a pair stores just that, so its
     pair has all its rows and keeps its name.
     """
 
     def __init__(self, pool: Pool, small: int = 0, large: int = 1) -> None:
-        """`small` and `large` are positions among the pool's models."""
+        """Make the pair of the models at the positions `small` and `large` of the pool."""
         super().__init__(pool.folder, pool.manifest)
         self.pool = pool
         self.positions = small, large
@@ -38,8 +38,8 @@ class Pair(Dataset):
             self.pool_columns = {name: name for name in pool.columns}
             self.sizes = pool.sizes
         else:
-            short = short_names(pool.model_names)
-            self.name = JOINER.join([pool.name, short[small], short[large]])
+            folder_names = short_names(pool.model_names)
+            self.name = JOINER.join([pool.name, folder_names[small], folder_names[large]])
             self.about = _description(pool, pool.models[small], pool.models[large])
             self.pool_columns = _pool_columns(pool, small, large)
             self.sizes = _shared_rows(pool, small, large)
@@ -69,6 +69,7 @@ class Pair(Dataset):
 
     @cached_property
     def costs(self) -> dict[str, Costs]:
+        """The mean costs of the pair's models, encoder and head, in each unit that is stored."""
         return {unit: Costs(**parts) for unit, parts in self.about.costs.items()}
 
     @property
@@ -141,6 +142,7 @@ class _PairSplit(Split):
         return np.flatnonzero(np.all(conditions, axis=0)) if conditions else slice(None)
 
     def _picked(self, values: np.ndarray | None) -> np.ndarray | None:
+        """Return the pair's rows of a stored column, or None for a column that is None."""
         return None if values is None else values[self._kept]
 
     def column(self, name: str) -> np.ndarray | None:

@@ -42,7 +42,7 @@ JOINER = "+"  # a pool's pair is called POOL+SMALL+LARGE, and its fold POOL+FOLD
 MOMENT = "moment"  # the column that orders the rows of a pool that was split by time
 MAX_POOL_NAME_BYTES = 44  # which leaves room for two short names in a pair's
 CHUNK_ROWS = 4096
-_SHORT_NAME = 36
+_MAX_SHORT_NAME_LENGTH = 36
 _OUTCOME = re.compile(r"(small|large|truth|outcome|own_outcome)_\d+")
 
 
@@ -66,20 +66,28 @@ class Split(ABC):
         """Return one column of the raw inputs, or None if they were not stored."""
 
     def read_features(self, branch: str) -> np.ndarray:
-        """Return a branch without keeping it for the next call. This method makes those that are not stored."""
+        """Return a branch's features without caching them.
+
+        This base method computes the branches that are not stored, `length` and `category`.
+        """
         featuriser = Length() if branch == "length" else Category(self.owner.categories)
         return featuriser.transform({branch: self.column(branch)})[branch]
 
     def features(self, branch: str) -> np.ndarray:
-        """Return `(rows, width)`. A stored branch is a read-only memory map, unless some of its rows are left out."""
+        """Return a branch's features as `(rows, width)`, and cache them.
+
+        A stored branch is a read-only memory map, unless some of its rows are left out.
+        """
         if branch not in self._features:
             self._features[branch] = self.read_features(branch)
         return self._features[branch]
 
     def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[slice]:
+        """Return slices that cover the split, each of at most `rows` rows."""
         return (slice(start, start + rows) for start in range(0, len(self), rows))
 
     def rows(self) -> pd.DataFrame:
+        """Return the whole table of rows, without features."""
         return pd.DataFrame({name: self.column(name) for name in self.owner.columns})
 
     @cached_property
@@ -94,7 +102,7 @@ class Split(ABC):
 
 
 def flags(split: Split, column: str) -> np.ndarray:
-    """Return a column of flags. One that is not stored is true throughout."""
+    """Return a boolean column of the split, or all true if it is not stored."""
     stored = split.column(column)
     return np.ones(len(split), dtype=bool) if stored is None else stored
 
@@ -106,7 +114,7 @@ def unit_names(split: Split) -> np.ndarray:
 
 
 class StoredSplit(Split):
-    """Every row of a split, from its files. A sealed one gives no outcome, for checks that must not see any."""
+    """Every row of a split, read from its files. A sealed one refuses outcomes, for checks that must see none."""
 
     def __init__(self, pool: "Pool", name: str, *, sealed: bool = False) -> None:
         super().__init__(pool, name)
@@ -117,6 +125,7 @@ class StoredSplit(Split):
         return self._entry.rows
 
     def _file(self, part: str) -> Path:
+        """Return the path of one of the split's files, after checking its place and its digest."""
         entry = self._entry.files[part]
         folder = self.owner.folder
         # Sibling pairs may share arrays, so a file may lie beside the pair's folder, but no further out.
@@ -159,7 +168,7 @@ class JoinedRows(Split):
     """Some rows of several splits, which are numbered as if each split followed the one before."""
 
     def __init__(self, owner: "Dataset", name: str, parts: Sequence[Split], rows: np.ndarray | None = None) -> None:
-        """`rows` go upwards, and are by default all."""
+        """Select `rows`, which are ascending positions in the `parts` put end to end. By default, select all."""
         super().__init__(owner, name)
         self._parts = parts
         self._ends = np.cumsum([len(part) for part in parts])
@@ -168,7 +177,8 @@ class JoinedRows(Split):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def _joined(self, arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    def _pick_rows(self, arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
+        """Return the selected rows from `arrays`, of which each part has one, or None if any array is None."""
         picked = []
         for array, end in zip(arrays, self._ends, strict=True):
             if array is None:
@@ -178,15 +188,15 @@ class JoinedRows(Split):
         return np.concatenate(picked)
 
     def column(self, name: str) -> np.ndarray | None:
-        return self._joined([part.column(name) for part in self._parts])
+        return self._pick_rows([part.column(name) for part in self._parts])
 
     def raw_column(self, name: str) -> np.ndarray | None:
-        return self._joined([part.raw_column(name) for part in self._parts])
+        return self._pick_rows([part.raw_column(name) for part in self._parts])
 
     def read_features(self, branch: str) -> np.ndarray:
         if branch == "category":  # the owner may know other categories than the parts do
             return super().read_features(branch)
-        return np.asarray(self._joined([part.features(branch) for part in self._parts]))
+        return np.asarray(self._pick_rows([part.features(branch) for part in self._parts]))
 
 
 @dataclass(frozen=True)
@@ -216,11 +226,11 @@ class Dataset(ABC):
 
     name: str
     about: Description
-    columns: list[str]  # of the table of rows
-    sizes: dict[str, int]  # the rows of each split
+    columns: list[str]  # the names in the table of rows
+    sizes: dict[str, int]  # the number of rows in each split
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        """The folder and the manifest are the pool's."""
+        """Take the folder and the manifest of the pool, which a pair shares with the pool that it is a view of."""
         self.folder = folder
         self.manifest = manifest
         self.metric = manifest.metric
@@ -228,23 +238,26 @@ class Dataset(ABC):
         self.categories = manifest.categories
 
     @abstractmethod
-    def _open(self, split: str, *, sealed: bool = False) -> Split: ...
+    def _open(self, split: str, *, sealed: bool = False) -> Split:
+        """Return a split by its name. A `sealed` one refuses to give outcomes."""
 
     @abstractmethod
     def split_fingerprint(self, split: str) -> str:
-        """Return a digest of all in a split that a fit or a figure can depend on."""
+        """Return a digest of everything in a split that a fit or a figure can depend on."""
 
     @property
     @abstractmethod
-    def address(self) -> Address: ...
+    def address(self) -> Address:
+        """What is needed to open this pool or pair again."""
 
     @property
     @abstractmethod
-    def fair_sample(self) -> FairSample: ...
+    def fair_sample(self) -> FairSample:
+        """The counts that tell whether these models have a fair sample."""
 
     @property
     def unfairness(self) -> str | None:
-        """Why its rows can carry no saving and no guarantee, or None if they can."""
+        """The reason why the rows cannot support a saving or a guarantee, or None if they can."""
         return self.fair_sample.fault
 
     @property
@@ -270,6 +283,7 @@ class Dataset(ABC):
 
     @property
     def warnings(self) -> list[str]:
+        """The warnings that import stored, and those about how an earlier release split the rows."""
         warnings = self.about.warnings + self.about.source.split_warnings()
         if SPLIT_CONVERSATIONS not in warnings and self._has_split_conversations:
             warnings.append(SPLIT_CONVERSATIONS)
@@ -282,6 +296,7 @@ class Dataset(ABC):
         return {name: width for name, width in widths.items() if width}
 
     def _split(self, name: str) -> Split:
+        """Open a split, or refuse it if it has no rows."""
         if not self.sizes.get(name):
             raise InputError(f"The pair {self.name!r} has no {name} rows.")
         return self._open(name)
@@ -299,7 +314,10 @@ class Dataset(ABC):
         return self._split("calibration")
 
     def sealed_splits(self) -> list[Split]:
-        """Return every split that is there. A user may keep the folders of test and calibration elsewhere."""
+        """Return every split that is on disk, sealed so that it gives no outcome.
+
+        A user may keep the folders of test and calibration elsewhere.
+        """
         present = [name for name in self.sizes if name in ("train", "validation") or (self.folder / name).exists()]
         return [self._open(name, sealed=True) for name in present]
 
@@ -320,7 +338,9 @@ def short_names(names: Sequence[str]) -> list[str]:
     plain = [re.sub(r"[^\w.\-]+", "_", name.rpartition("/")[2], flags=re.ASCII).strip("._") for name in names]
     counts = Counter(name.casefold() for name in plain)
     return [
-        short if 0 < len(short) <= _SHORT_NAME and counts[short.casefold()] == 1 else f"{short[:29]}-{digest(name)[:6]}"
+        short
+        if 0 < len(short) <= _MAX_SHORT_NAME_LENGTH and counts[short.casefold()] == 1
+        else f"{short[:29]}-{digest(name)[:6]}"
         for name, short in zip(names, plain, strict=True)
     ]
 
@@ -375,36 +395,40 @@ class Pool(Dataset):
         return [message for split in self.sealed_splits() for message in StoredSplit(self, split.name).damage()]
 
     def position(self, wanted: str) -> int:
-        """Return the position of the model with this name or short name, or of the only one whose name holds it."""
+        """Return the position of the model with this name or short name, or of the only one whose name contains it."""
         for names in (self.model_names, short_names(self.model_names)):
             if wanted in names:
                 return names.index(wanted)
         folded = [name.casefold() for name in self.model_names]
-        alike = [index for index, name in enumerate(folded) if wanted.casefold() == name]
-        alike = alike or [index for index, name in enumerate(folded) if is_without_prefix(wanted.casefold(), name)]
-        alike = alike or [index for index, name in enumerate(folded) if wanted.casefold() in name]
-        if not alike:
+        matches = [index for index, name in enumerate(folded) if wanted.casefold() == name]
+        matches = matches or [index for index, name in enumerate(folded) if is_without_prefix(wanted.casefold(), name)]
+        matches = matches or [index for index, name in enumerate(folded) if wanted.casefold() in name]
+        if not matches:
             raise unknown(f"model of the pool {self.name}", wanted, self.model_names)
-        if len(alike) > 1:
-            candidates = listing(self.model_names[index] for index in alike)
+        if len(matches) > 1:
+            candidates = listing(self.model_names[index] for index in matches)
             raise InputError(f"{wanted!r} could be {candidates}. Name one in full.")
-        return alike[0]
+        return matches[0]
 
     def outcomes(self, split: Split) -> np.ndarray:
-        """Return `(rows, models)`, with NaN where a model has no outcome. Of events, it is the share that are right."""
+        """Return a split's outcomes as `(rows, models)`, with NaN where a model has none.
+
+        Where a row has several events, its outcome is the share of them that are right.
+        """
         if self.is_pair:
             states = split.outcomes.states
             return states[:, [BOTH_CORRECT]] + states[:, [HARM, RESCUE]]
         return np.column_stack([np.asarray(split.column(f"outcome_{index}")) for index in range(len(self.models))])
 
     def fair_sample_of(self, positions: Sequence[int]) -> FairSample:
-        """Return the fair sample of the models at these positions. Of test it reads only which outcomes exist."""
+        """Return the fair sample of the models at these positions. It reads only which outcomes exist."""
         inputs = sum(self.sizes.values())
         names = [self.model_names[index] for index in positions]
         ran_columns = [f"ran_{index}" for index in positions]
         is_marked = FAIR in self.columns
         if not is_marked and not any(column in self.columns for column in ran_columns):
             return FairSample(inputs, inputs, False, 0, dict.fromkeys(names, 0))
+        # Flags the missing outcomes, as (models, rows of the sample).
         absent = np.hstack(
             [[~flags(split, column)[flags(split, FAIR)] for column in ran_columns] for split in self.sealed_splits()]
         )

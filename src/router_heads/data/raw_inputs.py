@@ -16,22 +16,29 @@ from router_heads.features.encoders.images import image_key, open_image
 
 
 class NoRawInputsError(InputError):
-    """The pair was stored without them, or its images have moved."""
+    """The raw inputs cannot be had: the pair was stored without them, or its images have moved."""
 
 
-def _column(split: Split, name: str, rows: np.ndarray) -> list[Any]:
+def _raw_cells(split: Split, name: str, rows: np.ndarray) -> list[Any]:
+    """Return these rows of a column of raw inputs, or raise `NoRawInputsError` if it was not stored."""
     values = split.raw_column(name)
     if values is None:
         about = split.owner.about
         advice = "repeating that command adds them and keeps its runs"
-        if about.source.before_blind_splits and all(own.kind != "huggingface" for own in about.encoders.values()):
+        if about.source.before_blind_splits and all(
+            encoder.kind != "huggingface" for encoder in about.encoders.values()
+        ):
             advice = "import them again under another name"
         lacking = f"{split.owner.name!r} is stored without its {name.partition('_')[0]}s"
         raise NoRawInputsError(f"{lacking}. If it was imported from them, {advice}.")
     return list(values[rows])
 
 
-def _image(path: str, content: bytes, key: str) -> Any:
+def _checked_image(path: str, content: bytes, key: str) -> Any:
+    """Return a stored image as its bytes or its path, or None for an empty slot.
+
+    Raise `NoRawInputsError` if the file is gone or has other pixels than at the import.
+    """
     if not key:
         return None
     try:
@@ -45,9 +52,9 @@ def _image(path: str, content: bytes, key: str) -> Any:
 def raw_inputs(split: Split, modality: str, rows: np.ndarray) -> Sequence[Any]:
     """Return the rows as a featuriser's batch: a text, or a tuple of images, for each."""
     if modality == "text":
-        return _column(split, "text", rows)
+        return _raw_cells(split, "text", rows)
     slots = [
-        map(_image, *(_column(split, f"image_{slot}{part}", rows) for part in ("", "_bytes", "_key")))
+        map(_checked_image, *(_raw_cells(split, f"image_{slot}{part}", rows) for part in ("", "_bytes", "_key")))
         for slot in range(split.owner.about.form.image_slots)
     ]
     return list(zip(*slots, strict=True))

@@ -40,7 +40,7 @@ from router_heads.storage.digests import digest, file_digest, seeded_hashes
 _ORDER_SEED = 0x0DDE5
 CHUNK_BYTES = 8 << 20
 _INPUT_ROWS = 1024
-_ROUND_OFF = 1e-5  # of a value in a vector of unit length
+_ROUND_OFF = 1e-5  # the largest difference in a value of a unit vector that counts as round-off
 
 
 class OtherDataError(InputError):
@@ -49,14 +49,18 @@ class OtherDataError(InputError):
 
 @dataclass(frozen=True)
 class SplitData:
-    """`rows` has `id` and `outcome_columns`; its index gives each row's position in the `features` and `inputs`."""
+    """One split that is ready to be written: its table of rows, its features and its raw inputs.
+
+    `rows` has `id` and `outcome_columns`. Its index gives each row's position in the `features` and `inputs`.
+    """
 
     rows: pd.DataFrame
     features: Mapping[str, Rows]
-    inputs: pd.DataFrame | None = None  # the raw ones, which no fit depends on
+    inputs: pd.DataFrame | None = None  # the raw texts and images, which no fit depends on
 
 
 def outcome_columns(outcomes: Outcomes) -> dict[str, np.ndarray]:
+    """Return a pair's outcomes as the columns `small_N`, `large_N` and, if it has them, `truth_N` for each event N."""
     parts = {"small": outcomes.small, "large": outcomes.large, "truth": outcomes.truth}
     return {
         f"{name}_{event}": values
@@ -67,11 +71,13 @@ def outcome_columns(outcomes: Outcomes) -> dict[str, np.ndarray]:
 
 
 def outcomes_of(rows: pd.DataFrame) -> Outcomes:
+    """Return a pair's outcomes from a table with the columns that `outcome_columns` made."""
     small, large, truth = (rows.filter(regex=rf"^{name}_\d+$").to_numpy() for name in ("small", "large", "truth"))
     return Outcomes(small, large, truth if truth.size else None)
 
 
 def _write_features(path: Path, branch: str, source: Rows, rows: pd.DataFrame) -> None:
+    """Write a branch's features for these rows to a .npy file, a chunk at a time. NaN and infinity are refused."""
     positions = rows.index.to_numpy()
     width = source.shape[1]
     dtype = np.dtype("<f2" if source[positions[:1]].dtype == np.float16 else "<f4")
@@ -106,7 +112,7 @@ def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
 
 
 def _stored_vectors(folder: Path, split: str, about: Description) -> dict[str, Path]:
-    """Return by branch the sound files in which a stored split holds the vectors of pretrained encoders."""
+    """Return the undamaged files in which a stored split holds the vectors of pretrained encoders, by branch."""
     stored = read_manifest(folder)
     files = stored.splits[split].files if split in stored.splits else {}
     paths = {}
@@ -118,16 +124,19 @@ def _stored_vectors(folder: Path, split: str, about: Description) -> dict[str, P
     return paths
 
 
-def _differ_by_round_off(first: Path, second: Path) -> bool:
-    ours, theirs = np.load(first, mmap_mode="r"), np.load(second, mmap_mode="r")
-    chunks = (slice(start, start + _INPUT_ROWS) for start in range(0, len(ours), _INPUT_ROWS))
-    return ours.shape == theirs.shape and all(np.abs(ours[rows] - theirs[rows]).max() <= _ROUND_OFF for rows in chunks)
+def _differ_only_by_round_off(first: Path, second: Path) -> bool:
+    """Return whether two .npy files have the same shape and, but for round-off, the same values."""
+    first_vectors, second_vectors = np.load(first, mmap_mode="r"), np.load(second, mmap_mode="r")
+    chunks = (slice(start, start + _INPUT_ROWS) for start in range(0, len(first_vectors), _INPUT_ROWS))
+    return first_vectors.shape == second_vectors.shape and all(
+        np.abs(first_vectors[rows] - second_vectors[rows]).max() <= _ROUND_OFF for rows in chunks
+    )
 
 
 def _write_split(
-    root: Path, name: str, data: SplitData, shared: Path | None, models: int, stored_vectors: Mapping[str, Path]
+    root: Path, name: str, data: SplitData, shared: Path | None, model_count: int, stored_vectors: Mapping[str, Path]
 ) -> SplitEntry:
-    """Write one split. `models` is 0 for a pair.
+    """Write one split's files under `root`, and return its entry for the manifest. `model_count` is 0 for a pair.
 
     An encoder's last digits depend on the machine and on its batches. Where that is all the difference, the
     `stored_vectors` are kept, so that a repeated import succeeds and leaves its runs current.
@@ -144,7 +153,7 @@ def _write_split(
     for branch, source in data.features.items():
         path = root / name / f"{branch}.npy"
         _write_features(path, branch, source, rows)
-        if branch in stored_vectors and _differ_by_round_off(path, stored_vectors[branch]):
+        if branch in stored_vectors and _differ_only_by_round_off(path, stored_vectors[branch]):
             shutil.copyfile(stored_vectors[branch], path)
         files[branch] = FileEntry(f"{name}/{path.name}", file_digest(path))
         if shared:
@@ -153,39 +162,43 @@ def _write_split(
             files[branch] = FileEntry(f"../{shared.name}/{target.name}", files[branch].digest)
     digests = {column: _content_digest(rows[column]) for column in rows}
     fingerprint = split_fingerprint(digests, files)
-    if not models:
+    if not model_count:
         return SplitEntry(len(rows), fingerprint, files)
-    ran = rows[[f"outcome_{at}" for at in range(models)]].notna().to_numpy(np.float64)
+    ran = rows[[f"outcome_{index}" for index in range(model_count)]].notna().to_numpy(np.float64)
     if FAIR in rows and name != "train":
         ran = ran[rows[FAIR].to_numpy()]
-    return SplitEntry(len(rows), fingerprint, files, digests, (ran.T @ ran).astype(int).tolist())
+    shared_rows = (ran.T @ ran).astype(int).tolist()
+    return SplitEntry(len(rows), fingerprint, files, digests, shared_rows)
 
 
-def _check(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[str, int]:
-    """Return the branches' widths, if the splits make a pair. A pool may have only its models' answers."""
+def _checked_widths(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[str, int]:
+    """Return each branch's width, after checking that the splits can make a pair or a pool.
+
+    A pair needs features. A pool may have none, since plans can read its models' answers.
+    """
     for name in ("train", "validation", "test"):
         if name not in splits or splits[name].rows.empty:
             raise InputError(f"The {name} split is empty. A pair needs train, validation and test rows.")
     widths = {branch: source.shape[1] for branch, source in splits["train"].features.items()}
     if not (widths or is_pool) or not all(widths.values()):
         raise InputError("The pair has no features: give text, images, confidences or feature arrays.")
-    strange = widths.keys() - set(STORED)
-    if strange:
-        raise unknown("branch", min(strange), STORED)
+    unknown_branches = widths.keys() - set(STORED)
+    if unknown_branches:
+        raise unknown("branch", min(unknown_branches), STORED)
     for name, data in splits.items():
         if name not in SPLITS:
             raise unknown("split", name, SPLITS)
-        found = {branch: source.shape[1] for branch, source in data.features.items()}
-        if found != widths:
-            raise InputError(f"The {name} split has the features {found}, and the train split {widths}.")
+        split_widths = {branch: source.shape[1] for branch, source in data.features.items()}
+        if split_widths != widths:
+            raise InputError(f"The {name} split has the features {split_widths}, and the train split {widths}.")
         repeated = data.rows["id"][data.rows["id"].duplicated()]
         if len(repeated):
             raise InputError(f"The {name} split repeats the ids {listing(repeated)}.")
     return {branch: widths[branch] for branch in STORED if branch in widths}
 
 
-def _is_pair(folder: Path) -> bool:
-    """Return whether the manifest or the rows show that the folder is ours, so that a damaged one can be replaced."""
+def _holds_pair_or_pool(folder: Path) -> bool:
+    """Return whether the folder holds a pair or pool. Its rows can show that too, so a damaged one can be replaced."""
     manifest = folder / MANIFEST
     return (
         PAIR_FORMAT.names(manifest)
@@ -195,13 +208,17 @@ def _is_pair(folder: Path) -> bool:
 
 
 def require_replaceable(folder: Path) -> None:
+    """Refuse a folder whose name is not allowed, or that holds something other than a pair or pool."""
     checked_name("pair", folder.name)
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _is_pair(folder)):
+    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _holds_pair_or_pool(folder)):
         raise InputError(f"{folder} exists and is not a pair. Choose another name.")
 
 
 def _written_files(folder: Path, splits: Collection[str], branches: Collection[str]) -> list[str]:
-    """Return the files of the pair in `folder`. If its manifest cannot tell, those of these splits and branches."""
+    """Return the files of the pair or pool in `folder`, as paths from there.
+
+    If its manifest cannot be read, return the files that these splits and branches would have.
+    """
     try:
         entries = read_manifest(folder).splits.values()
     except InputError:
@@ -210,14 +227,18 @@ def _written_files(folder: Path, splits: Collection[str], branches: Collection[s
     return [MANIFEST, *(file.path for entry in entries for file in entry.files.values())]
 
 
-def _states(splits: Mapping[str, SplitData]) -> list[float]:
+def _state_totals(splits: Mapping[str, SplitData]) -> list[float]:
+    """Return a pair's totals of both right, rescue, harm and both wrong over all splits, as integers if whole."""
     states = np.round(sum(outcomes_of(data.rows).states.sum(axis=0) for data in splits.values()), 6)
     return list((states.astype(int) if (states % 1 == 0).all() else states).tolist())
 
 
 def _require_same_data(folder: Path, entries: Mapping[str, SplitEntry]) -> None:
+    """Raise `OtherDataError` unless the splits stored in `folder` have the same fingerprints as the new `entries`."""
     old = read_manifest(folder)
-    if {name: e.fingerprint for name, e in old.splits.items()} != {name: e.fingerprint for name, e in entries.items()}:
+    old_fingerprints = {name: entry.fingerprint for name, entry in old.splits.items()}
+    new_fingerprints = {name: entry.fingerprint for name, entry in entries.items()}
+    if old_fingerprints != new_fingerprints:
         raise OtherDataError(
             f"The {'pool' if old.models else 'pair'} {folder} exists and holds other data. Choose another name, or "
             "replace it with --force; its runs then become stale."
@@ -233,21 +254,21 @@ def write_rows(
     replace: bool = False,
     shared: Path | None = None,
 ) -> None:
-    """Write a pool of these `models`, or else a pair.
+    """Write the splits to `folder`, as a pool of these `models` or, without any, as a pair.
 
     What the folder holds is kept unless `replace` is set, or it has the same rows and features. With `shared`, a
     sibling folder, equal arrays of several pairs are kept there once.
     """
     require_replaceable(folder)
-    branches = _check(splits, is_pool=bool(models))
+    branches = _checked_widths(splits, is_pool=bool(models))
     splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
     train = splits["train"].rows
-    with building(folder, replacing=_written_files(folder, splits, branches)) as private:
+    with building(folder, replacing=_written_files(folder, splits, branches)) as staging:
         is_repeat = not replace and (folder / MANIFEST).exists()
         entries = {}
         for name, data in splits.items():
             stored_vectors = _stored_vectors(folder, name, about) if is_repeat else {}
-            entries[name] = _write_split(private, name, data, shared, len(models or ()), stored_vectors)
+            entries[name] = _write_split(staging, name, data, shared, len(models or ()), stored_vectors)
         if is_repeat:
             _require_same_data(folder, entries)
         manifest = Manifest(
@@ -256,11 +277,11 @@ def write_rows(
             branches=branches,
             columns=list(train.columns),
             categories=list(Category().fit(train).known) if "category" in train else [],
-            states=None if models else _states(splits),
+            states=None if models else _state_totals(splits),
             splits=entries,
             models=models,
         )
-        manifest.format.write(private / MANIFEST, manifest)
+        manifest.format.write(staging / MANIFEST, manifest)
 
 
 def write_pair(
@@ -271,5 +292,6 @@ def write_pair(
     replace: bool = False,
     shared: Path | None = None,
 ) -> Pair:
+    """Write a pair as `write_rows` does, and return it opened."""
     write_rows(folder, about, splits, replace=replace, shared=shared)
     return Pair(Pool(folder))

@@ -24,7 +24,11 @@ def adapters() -> list[ModuleType]:
     return sorted(modules, key=lambda module: getattr(module, "TURN", 0))
 
 
-def _ask(modules: Sequence[ModuleType], function: str, file: UserFile, settings: ImportSettings) -> Log | None:
+def _first_log(modules: Sequence[ModuleType], function: str, file: UserFile, settings: ImportSettings) -> Log | None:
+    """Call each adapter's `function` on the file, and return the first log that one gives, or None if none does.
+
+    The log also gets the notes on how the file was read, and the column of `--model-column`.
+    """
     for module in modules:
         if not hasattr(module, function):
             continue
@@ -52,8 +56,9 @@ def read_as_table(path: Path, settings: ImportSettings) -> Log:
     A .txt file has a prompt on each line, unless it starts with a header.
     """
     text = read_text(path, encoding=settings.encoding) if path.suffix.lower() == ".txt" else ""
-    names = map(name_key, text.partition("\n")[0].split("\t"))
-    is_a_table = "\t" in text.partition("\n")[0] and not {*TEXTS, *map(name_key, settings.hints)}.isdisjoint(names)
+    first_line = text.partition("\n")[0]
+    header = map(name_key, first_line.split("\t"))
+    is_a_table = "\t" in first_line and not {*TEXTS, *map(name_key, settings.hints)}.isdisjoint(header)
     if text and not is_a_table:
         lines = enumerate(text.split("\n"), 1)
         prompts = (Record(number, {"prompt": line.strip()}) for number, line in lines if line.strip())
@@ -69,7 +74,7 @@ def read_as_table(path: Path, settings: ImportSettings) -> Log:
 
 
 def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequence[str] = ()) -> list[Log]:
-    """Return a log for each file that the sources stand for. `hints` are more column names to look for."""
+    """Return a log for each file that the sources name or contain. `hints` are more column names to look for."""
     modules = adapters()
     named = [*settings.hints, *hints]
     reading = Reading(
@@ -81,23 +86,23 @@ def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequen
         every_kind=settings.pool,
     )
     logs: list[Log] = []
-    paths: set[Path] = set()
+    seen_paths: set[Path] = set()
     for position, source in enumerate(sources):
-        before = len(logs)
+        logs_before = len(logs)
         files = open_files(source, reading, position)
         while files:
             file = files.pop(0)  # so that a document is let go once it is read
-            if isinstance(source, str | Path) and Path(file.name).resolve() in paths:
+            if isinstance(source, str | Path) and Path(file.name).resolve() in seen_paths:
                 raise InputError(f"{Path(file.name).resolve()} is given twice.")
-            paths.add(Path(file.name).resolve())
+            seen_paths.add(Path(file.name).resolve())
             if not file.is_named and any(module.is_beside(file) for module in modules if hasattr(module, "is_beside")):
                 continue
-            log = _ask(modules, "from_file", file, settings)
+            log = _first_log(modules, "from_file", file, settings)
             is_summary = not file.is_named and file.path.suffix.lower() == ".json" and file.document is not None
             if log is None and not is_summary:
-                log = _ask(modules, "from_table", file, settings)
+                log = _first_log(modules, "from_table", file, settings)
             if log:
                 logs.append(log)
-        if len(logs) == before:
+        if len(logs) == logs_before:
             raise InputError(f"{source} holds summaries, and no log with a row for each input. {AS_A_LONG_LOG}")
     return logs

@@ -85,23 +85,32 @@ class Assembled:
     splits: dict[str, SplitData]
     models: list[PoolModel] | None
     encoding: dict[str, dict[str, int]]  # for each modality, how many inputs were encoded, cut and so on
-    dropped: list[Reject]
+    dropped: list[Reject]  # the rows that --drop-bad-rows left out
     is_corrected: bool  # whether release 0.1 gave other cells for these logs
     has_conversations: bool
 
 
 def _has_answers(long: LongTable, settings: ImportSettings) -> bool:
+    """Return whether any model has a column of answers or of log-probabilities."""
     named = {"answer": settings.answer, "logprob": settings.logprob}
     return any(detail_column(model, role, column) for model in long.models for role, column in named.items())
 
 
 def _require_inputs(
-    long: LongTable, raw: RawInputs, given: GivenFeatures, more: list[ColumnInput], settings: ImportSettings
+    long: LongTable,
+    raw: RawInputs,
+    ready_made: GivenFeatures,
+    column_inputs: list[ColumnInput],
+    settings: ImportSettings,
 ) -> None:
-    twice = set(raw.modalities) & given.features.keys()
-    if twice:
-        raise InputError(f"The {min(twice)} branch is given twice: as a column and as ready-made features.")
-    if raw.modalities or given.features or more:
+    """Refuse logs that give a router nothing to read, or that give one branch twice.
+
+    A pool without inputs only gets a note, if it has answers for plans to read.
+    """
+    given_twice = set(raw.modalities) & ready_made.features.keys()
+    if given_twice:
+        raise InputError(f"The {min(given_twice)} branch is given twice: as a column and as ready-made features.")
+    if raw.modalities or ready_made.features or column_inputs:
         return
     advice = long.models[0].log.where_inputs_are
     if advice is None and settings.pool and _has_answers(long, settings):
@@ -115,14 +124,17 @@ def _require_inputs(
 
 
 def _note_what_is_unused(
-    long: LongTable, categories: np.ndarray | None, given: GivenFeatures, settings: ImportSettings
+    long: LongTable, categories: np.ndarray | None, ready_made: GivenFeatures, settings: ImportSettings
 ) -> None:
-    count = 0 if categories is None else len(set(categories))
-    if count > MAX_CATEGORIES:
-        long.notes.append(f"Of the {count:,} categories, a router tells apart the {MAX_CATEGORIES} commonest in train.")
+    """Add notes on what a router will not read: the rarest categories, and a pair's unused confidence or answer."""
+    category_count = 0 if categories is None else len(set(categories))
+    if category_count > MAX_CATEGORIES:
+        long.notes.append(
+            f"Of the {category_count:,} categories, a router tells apart the {MAX_CATEGORIES} commonest in train."
+        )
     if settings.pool:
         return
-    if "confidence" not in given.features and long.own.find("confidence"):
+    if "confidence" not in ready_made.features and long.own.find("confidence"):
         long.notes.append("The column 'confidence' is not used; pass --confidence if it is the small model's.")
     answer = None if settings.answer else detail_column(long.models[0], "answer")
     if answer:
@@ -131,10 +143,15 @@ def _note_what_is_unused(
         )
 
 
-def _rows(
-    placed: Placed, results: ResultReader, given: GivenFeatures, categories: np.ndarray | None, texts: np.ndarray | None
+def _table_of_rows(
+    placed: Placed,
+    results: ResultReader,
+    ready_made: GivenFeatures,
+    categories: np.ndarray | None,
+    texts: np.ndarray | None,
 ) -> pd.DataFrame:
-    rows: dict[str, Any] = {"id": placed.ids, **results.outcome_columns, **given.statistics}
+    """Return the table of rows that is stored: each input's id, outcomes and whichever other columns it has."""
+    rows: dict[str, Any] = {"id": placed.ids, **results.outcome_columns, **ready_made.statistics}
     rows["category"] = categories
     rows["group"] = placed.groups
     rows["length"] = None if texts is None else np.array([len(text) for text in texts])
@@ -142,12 +159,15 @@ def _rows(
     return pd.DataFrame({name: column for name, column in (rows | results.more_columns).items() if column is not None})
 
 
-def _as_decided(
+def _with_deciding_inputs(
     deciding: np.ndarray, rows: pd.DataFrame, features: dict[str, Rows], inputs: pd.DataFrame | None
 ) -> tuple[pd.DataFrame, dict[str, Rows], pd.DataFrame | None]:
-    """Give each row every input of the row at which a plan decides for it."""
-    of_the_input = [name for name in ("category", "input_key") if name in rows]
-    rows = rows.assign(**{name: rows[name].to_numpy()[deciding] for name in of_the_input})
+    """Return the rows, features and raw inputs, with each row's input replaced by that of its deciding row.
+
+    `deciding` has, for each row, the position of the row at which a plan decides for it.
+    """
+    input_columns = [name for name in ("category", "input_key") if name in rows]
+    rows = rows.assign(**{name: rows[name].to_numpy()[deciding] for name in input_columns})
     picked: dict[str, Rows] = {branch: Picked(source, deciding) for branch, source in features.items()}
     return rows, picked, None if inputs is None else inputs.iloc[deciding].reset_index(drop=True)
 
@@ -155,12 +175,13 @@ def _as_decided(
 def _provenance(
     long: LongTable, columns: dict[str, list[str]], placed: Placed, settings: ImportSettings, release: Release
 ) -> Provenance:
-    single = {"id": long.id_column, "group": settings.group, "split": settings.split, "time": settings.time}
-    single |= {"conversation": placed.conversation_column, "session": settings.session}
-    columns = columns | {role: [column] for role, column in single.items() if column}
+    """Return the record of how the logs were read: their formats, the columns by role, the dropped rows and notes."""
+    column_by_role = {"id": long.id_column, "group": settings.group, "split": settings.split, "time": settings.time}
+    column_by_role |= {"conversation": placed.conversation_column, "session": settings.session}
+    columns = columns | {role: [column] for role, column in column_by_role.items() if column}
     return Provenance(
         format=", ".join(dict.fromkeys(model.log.format for model in long.models)),
-        columns={role: found for role, found in columns.items() if found},
+        columns={role: column_names for role, column_names in columns.items() if column_names},
         dropped=dict(Counter(row.reason for row in long.rejects.rows)),
         notes=long.notes,
         blind_split=True,
@@ -171,7 +192,10 @@ def _provenance(
 def assemble(
     sources: Sequence[Source], name: str, settings: ImportSettings, release: Release = Release.CURRENT
 ) -> Assembled:
-    """Read, split and encode the logs as this `release` does. An earlier one only recognises what it stored."""
+    """Read, split and encode the logs, and return a pair or pool that is ready to be written.
+
+    With an earlier `release`, do so as that release did. This serves only to recognise what it stored.
+    """
     as_0_1 = release is Release.V0_1
     is_current = release is Release.CURRENT
     long = _read_long_table(sources, settings, is_current=is_current)
@@ -185,26 +209,27 @@ def assemble(
     raw.drop_broken_images()
 
     form = FeatureForm()
-    given = GivenFeatures(long, leaks, form).read(settings)
+    ready_made = GivenFeatures(long, leaks, form).read(settings)
     column_inputs = read_column_inputs(long, leaks, settings)
-    _require_inputs(long, raw, given, column_inputs, settings)
+    _require_inputs(long, raw, ready_made, column_inputs, settings)
     results.read()
     long.warnings += judge_warnings(long) + sample_warnings(long)
     texts = raw.texts()
     categories = raw.categories()
-    _note_what_is_unused(long, categories, given, settings)
+    _note_what_is_unused(long, categories, ready_made, settings)
 
+    # Release 0.1 stratified a pair's split by each row's state: both right, rescue, harm or both wrong.
     states = results.pair_outcomes.states.argmax(axis=1) if as_0_1 and isinstance(results, PairReader) else None
     image_names = raw.image_names()
-    hashes = input_hashes(texts, image_names, given.features)
-    images = input_hashes(None, image_names, {})
+    hashes = input_hashes(texts, image_names, ready_made.features)
+    image_hashes = input_hashes(None, image_names, {})
     tables = [*long.input_tables, *long.tables]
     session = session_column(long, settings.session)
-    conversations = Conversations.read(tables, texts, images, is_text_a_chat=raw.is_chat, column=session)
+    conversations = Conversations.read(tables, texts, image_hashes, is_text_a_chat=raw.is_chat, column=session)
     placed = place(
         long,
         hashes,
-        given.features,
+        ready_made.features,
         categories,
         conversations,
         results.outcomes,
@@ -213,39 +238,40 @@ def assemble(
         former_states=states,
     )
 
+    # In a pool, each row takes the input of the request at which a plan decides for it.
     turns = None
     if is_current and isinstance(results, PoolReader):
         kept_whole = conversations if placed.conversation_column else conversations.without_column()
-        reader = TurnReader(
+        turn_reader = TurnReader(
             kept_whole, raw.chats(), is_named=bool(settings.session), follows_names=bool(session), times=placed.times
         )
-        turns = pool_turns(reader, results.fair, long, per_request=settings.per_request)
+        turns = pool_turns(turn_reader, results.fair, long, per_request=settings.per_request)
         results.read_traffic(turns)
         form.recipes[RULE_KEY] = turns.rule
         texts = turns.texts
         if texts is not None and (turns.reads_tools or turns.lacks_start.any()):
-            placed = replace(placed, input_keys=np.asarray(input_hashes(texts, image_names, given.features)))
+            placed = replace(placed, input_keys=np.asarray(input_hashes(texts, image_names, ready_made.features)))
 
     encoders = CachedEncoders(raw.modalities, settings, as_0_1=as_0_1, caps_hashing=is_current)
-    features = given.features | raw.features(texts, encoders, form, reads_tools=bool(turns and turns.reads_tools))
-    understood = results.understood() | raw.understood() | given.columns
-    for found in column_inputs:
-        features |= found.features(form, placed.splits == TRAIN)
-        understood |= {argument: [column] for argument, column in found.columns.items()}
+    features = ready_made.features | raw.features(texts, encoders, form, reads_tools=bool(turns and turns.reads_tools))
+    columns_by_role = results.understood() | raw.understood() | ready_made.columns
+    for column_input in column_inputs:
+        features |= column_input.features(form, placed.splits == TRAIN)
+        columns_by_role |= {argument: [column] for argument, column in column_input.columns.items()}
 
-    rows = _rows(placed, results, given, categories, texts)
+    rows = _table_of_rows(placed, results, ready_made, categories, texts)
     if settings.pool and placed.times is not None:
         rows[MOMENT] = np.unique(placed.times, return_inverse=True)[1]
     inputs = raw.stored(texts)
     if turns and turns.exist:
         rows = rows.assign(**turns.columns(placed.ids))
-        rows, features, inputs = _as_decided(turns.deciding, rows, features, inputs)
+        rows, features, inputs = _with_deciding_inputs(turns.deciding, rows, features, inputs)
     splits = {split: SplitData(rows[placed.splits == index], features, inputs) for index, split in enumerate(SPLITS)}
     about = Description(
         task=settings.task or name,
         encoders=form.encoders,
         recipes=form.recipes,
-        source=_provenance(long, understood, placed, settings, release),
+        source=_provenance(long, columns_by_role, placed, settings, release),
         warnings=long.warnings
         + encoders.warnings
         + raw.seen_test_warnings(texts, encoders, placed.splits >= CALIBRATION),

@@ -1,4 +1,4 @@
-"""What benchmarks' tables have in common, beyond the usual columns: rarer names, turns, whole runs and trials.
+"""Reads what benchmarks' tables often have beyond the usual columns: rarer names, turns, whole runs and trials.
 
 Each step adds only what the usual reading of a plain table did not find.
 """
@@ -25,27 +25,33 @@ _TEXTS = ("problem_statement", "question_content")
 _OUTCOMES = ("resolved", "reward", "pass@1")
 _WHOLE_RUNS = ("traj", "trajectory")
 _TRIALS = ("trial", "epoch", "repeat", "repetition", "rollout")
-_FIRST_PROMPT = "first prompt"  # the columns that are added
+# The columns that this module adds.
+_FIRST_PROMPT = "first prompt"
 _PROMPT_OF_TURN = "prompt of the turn"
 
 
 def _has_repeats(table: Table, columns: list[str]) -> bool:
+    """Return whether two rows are equal in all of these columns."""
     return bool(pd.DataFrame({name: table.ids(name) for name in columns}).duplicated().any())
 
 
-def _keys(log: Log) -> list[str]:
+def _key_columns(log: Log) -> list[str]:
     """Return the columns that should tell a log's rows apart."""
     return [name for name in (log.id, log.model_column) if name]
 
 
 def _with_rarer_names(log: Log, *, has_own_rows: bool) -> Log:
+    """Return the log with a missing id, text or outcome looked up under the names that benchmarks use.
+
+    An outcome is looked up only if `has_own_rows`, which means that each row belongs to one model.
+    """
     table = log.table
     outcomes = log.outcomes or (table.present(*_OUTCOMES) if has_own_rows else [])
     return replace(log, id=log.id or table.find(*_IDS), text=log.text or table.present(*_TEXTS)[:1], outcomes=outcomes)
 
 
 def _with_joint_id(log: Log, columns: list[str]) -> Log:
-    """Return the log with an id of several columns. It is called as `--id` names it, with commas."""
+    """Return the log with a new id column that joins the values of `columns`. Its name is theirs, with commas."""
     parts = zip(*(log.table.labels(name, Table.ids) for name in columns), strict=True)
     name = ",".join(columns)
     table = log.table.with_column(name, object_array(list(map("/".join, parts))))
@@ -53,7 +59,11 @@ def _with_joint_id(log: Log, columns: list[str]) -> Log:
 
 
 def _with_named_id(log: Log, named: str) -> Log:
-    """A file of inputs may have only the first of several columns, as a question has for all its turns."""
+    """Return the log with the id that `--id` names, which may be several columns with commas between them.
+
+    A log that lacks some of those takes the first. A file of inputs, for example, has one row for all turns of a
+    question.
+    """
     columns = named.split(",")
     if log.table.find(named) or not log.table.has(*columns):
         return replace(log, id=log.table.find(named, columns[0]) or log.id)
@@ -63,7 +73,7 @@ def _with_named_id(log: Log, named: str) -> Log:
 def _with_turns_apart(log: Log) -> Log:
     """Where a question has a row for each turn, make each turn an input, and the question their conversation."""
     turn = log.table.find(TURN)
-    if not (log.id and turn) or len(set(log.table.ids(turn))) < 2 or not _has_repeats(log.table, _keys(log)):
+    if not (log.id and turn) or len(set(log.table.ids(turn))) < 2 or not _has_repeats(log.table, _key_columns(log)):
         return log
     if not log.table.find("conversation_id"):
         log = replace(log, table=log.table.with_column("conversation_id", log.table.column(log.id)))
@@ -72,6 +82,7 @@ def _with_turns_apart(log: Log) -> Log:
 
 
 def _first_prompt(run: Any) -> str | None:
+    """Return the user's opening prompt in a run's chat, or None if the cell holds no chat."""
     chat = structure(run)
     return last_user_text(History.of(chat).opening) if is_chat(chat) else None
 
@@ -99,22 +110,23 @@ def _with_first_chats(log: Log) -> Log:
 
 
 def _with_trials_averaged(log: Log, settings: ImportSettings) -> Log:
+    """Where a model has several numbered trials of an input, replace them by one row with their means."""
     table = log.table
     trial = table.find(*_TRIALS)
     outcomes = table.present(settings.outcome) if settings.outcome else log.outcomes
     if not (log.id and trial and outcomes) or settings.label:
         return log
-    if not _has_repeats(table, _keys(log)) or _has_repeats(table, [*_keys(log), trial]):
+    if not _has_repeats(table, _key_columns(log)) or _has_repeats(table, [*_key_columns(log), trial]):
         return log
     amounts = {role: table.find(*DETAILS[role]) for role in ("cost", "input_tokens", "output_tokens")}
     amounts["cost"] = table.find(settings.cost) if settings.cost else amounts["cost"]
     details = {role: column for role, column in amounts.items() if column} | log.details
-    return average_repeats(replace(log, outcomes=outcomes, details=details, notes=list(log.notes)), _keys(log))
+    return average_repeats(replace(log, outcomes=outcomes, details=details, notes=list(log.notes)), _key_columns(log))
 
 
 def as_results(logs: list[Log], settings: ImportSettings) -> list[Log]:
     """Return the logs of models' results, with a row for each input and model."""
-    read = []
+    results = []
     for log in logs:
         if log.is_plain:
             log = _with_rarer_names(log, has_own_rows=len(logs) > 1 or bool(log.model_column))
@@ -123,19 +135,19 @@ def as_results(logs: list[Log], settings: ImportSettings) -> list[Log]:
         if log.is_plain:
             log = log if settings.id else _with_turns_apart(log)
             log = _with_trials_averaged(_with_first_chats(_with_first_prompts(log)), settings)
-        read.append(log)
-    return read
+        results.append(log)
+    return results
 
 
 def as_inputs(log: Log, settings: ImportSettings) -> Log:
-    """Return the file of `--inputs`."""
+    """Return the log of `--inputs`, with its id and text found by the same rules as in the logs of results."""
     if log.is_plain:
         log = _with_first_chats(_with_rarer_names(log, has_own_rows=False))
     return _with_named_id(log, settings.id) if settings.id else log
 
 
 def with_prompts_of_turns(inputs: Log, joined: Table, results: Table) -> tuple[Log, Table]:
-    """Return the inputs and their `joined` rows, with each row's prompt if they only list a question's turns.
+    """Return `inputs` and its `joined` rows, with a column of prompts added if they only list a question's turns.
 
     `results` has the same rows, and may number their turns. If it does not, each is a first turn.
     """

@@ -31,6 +31,7 @@ _POOL_CATEGORIES = ("benchmark", "dataset", "topic", "task")
 _POOL_MODELS = ("model_name", "model_id", "llm")
 POOL_OUTCOMES = ("passed", "pass", "right", "solved")
 
+# The usual names of a model's other columns, by role.
 DETAILS = {
     "answer": (
         *("response", "model_response", "completion", "generated_text", "generated_answer", "model_output"),
@@ -46,7 +47,7 @@ HINTS = (*IDS, *TEXTS, *_CATEGORIES, *OUTCOMES, "model", "small", "large")
 _NEVER_OUTCOMES = {name_key(name) for name in (*IDS, *TEXTS, *_CATEGORIES, *LABELS, "confidence", "group", "sample")}
 _SAMPLED_ROWS = 500
 
-# The words of a name which say that higher is right, that lower is, or that the column is no outcome at all.
+# The words of a name which say that higher is right, that lower is, or that the column is some kind of grade.
 _RIGHT_WORDS = {"acc", "accuracy", "correct", "match", "em", "exact", "pass", "passed", "hit", "f1", "anls"}
 _RIGHT_WORDS |= {"relaxed", "contains", "includes", "verify", "right", "solved"}
 _WRONG_WORDS = {"error", "errors", "err", "wrong", "incorrect", "fail", "failed", "failure", "mistake", "loss"}
@@ -54,6 +55,7 @@ _WRONG_WORDS |= {"distance", "wer", "cer", "brier", "toxic", "toxicity", "halluc
 _WRONG_WORDS |= {"refused", "refusal", "timeout", "not"}
 _GRADE_WORDS = {"score", "reward", "grade", "rating", "outcome", "success", "resolved"}
 
+# The words of a name which say that the column is a setting, a row's number, a count or a measurement.
 _SAMPLING = {("top", "p"), ("top", "k"), ("min", "p"), ("typical", "p"), ("do", "sample"), ("best", "of")}
 _SETTINGS = {"temperature", "penalty", "topp", "topk", "beams", "fewshot", "stream", "config", "configs", "settings"}
 _SETTINGS |= {"params", "parameters", "kwargs", "hyperparameters"}
@@ -64,13 +66,14 @@ _MEASUREMENTS = {"cost", "costs", "price", "usd", "spend", "latency", "duration"
 _MEASUREMENTS |= {"seconds", "secs", "ttft", "timestamp", "tstamp", "cached", "truncated", "timeout", "logprob"}
 _MEASUREMENTS |= {"logprobs", "variance", "std", "stddev", "stderr", "squared", "difficulty"}
 _NO_OUTCOME_WORDS = _SETTINGS | _NUMBERS | _COUNTS | _MEASUREMENTS
-# Only as a whole name, since they also stand in models' names, such as `qwen-max`, `step-2` or `llama-5-shot`.
+# These count only as a whole name, since they also appear in models' names: `qwen-max`, `step-2`, `llama-5-shot`.
 _NO_OUTCOME_NAMES = {"n", "k", "temp", "seed", "random_seed", "sample", "samples", "sample_no", "run", "rep", "try"}
 _NO_OUTCOME_NAMES |= {"step", "steps", "turn", "turns", "round", "rollout", "shot", "shots", "batch", "rank", "version"}
 _NO_OUTCOME_NAMES |= {"sum", "mean", "min", "max", "total", "weight", "split"}
 
 
 def name_words(name: str) -> set[str]:
+    """Return the words of a column's name in lower case, cut at punctuation and underscores."""
     return set(re.split(r"[\W_]+", name.casefold()))
 
 
@@ -102,7 +105,7 @@ def says_no_outcome(name: str) -> bool:
 
 
 def _usual_text(table: Table) -> list[str]:
-    """Return the column of prompts, if it has a usual name.
+    """Return the column of prompts in a list, which is empty if no column has a usual name for it.
 
     `messages` is passed over where it is a count, and `text` where it is the setting of a request of Responses.
     """
@@ -116,19 +119,25 @@ def _usual_text(table: Table) -> list[str]:
     return [column]
 
 
-def _nested(table: Table, *names: str) -> list[str]:
-    """Return the column with one of these names inside an object, as `request.model`, if there is just one."""
-    found = [column for column in table.columns if "." in column and name_key(column.rpartition(".")[2]) in names]
-    return found if len(found) == 1 else []
+def _nested_column(table: Table, *names: str) -> list[str]:
+    """Return in a list the only nested column with one of these names, as `request.model`. Of several, return none."""
+    matches = [column for column in table.columns if "." in column and name_key(column.rpartition(".")[2]) in names]
+    return matches if len(matches) == 1 else []
 
 
 def held_conversation(table: Table) -> list[str]:
-    """Return the column with the conversation of a request that each row holds as an object, if there is one."""
+    """Return in a list the column with the conversation inside each row's request object, as `request.messages`.
+
+    The list is empty if there is no such column.
+    """
     return table.present(*(f"{holder}.{name}" for holder in REQUEST_HOLDERS for name in ("messages", "input")))[:1]
 
 
 def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
-    """Read a table by its columns' names. Adapters start from this."""
+    """Return a table as a `Log`, with each role given to the column that has a usual name for it.
+
+    Adapters start from this.
+    """
     table = file.table
     log = Log(file.path, table, format, table.find(*IDS), _usual_text(table), table.find(*_CATEGORIES))
     log.model_column = table.find("model")
@@ -140,9 +149,9 @@ def usual_log(file: UserFile, settings: ImportSettings, format: str) -> Log:
         log.category = log.category or table.find(*_POOL_CATEGORIES)
         log.model_column = log.model_column or table.find(*_POOL_MODELS)
         log.outcomes += table.present(*POOL_OUTCOMES)
-        log.text = log.text or _nested(table, "prompt", "question", "messages") or held_conversation(table)
-        log.model_column = log.model_column or next(iter(_nested(table, "model")), None)
-        log.outcomes = log.outcomes or _nested(table, *OUTCOMES, *POOL_OUTCOMES)
+        log.text = log.text or _nested_column(table, "prompt", "question", "messages") or held_conversation(table)
+        log.model_column = log.model_column or next(iter(_nested_column(table, "model")), None)
+        log.outcomes = log.outcomes or _nested_column(table, *OUTCOMES, *POOL_OUTCOMES)
     return log
 
 
@@ -165,8 +174,12 @@ def outcome_like(
     scale: Sequence[float] | None = None,
     share: float = 0.9,
 ) -> list[str]:
-    """Return the columns with outcomes in this `share` of their filled cells. A stray cell is refused later."""
-    found = []
+    """Return the columns that hold outcomes in at least this `share` of their sampled, filled cells.
+
+    An outcome is 0 or 1 or, with `graded` or a `scale`, also a value between. `among` limits which columns are tried. A
+    stray cell is refused later.
+    """
+    columns = []
     for name in table.columns if among is None else among:
         if name_key(name) in _NEVER_OUTCOMES or re.search(r"\||cost|confidence", name, re.IGNORECASE):
             continue
@@ -176,5 +189,5 @@ def outcome_like(
             continue
         fits = ~np.isnan(values) if graded or scale else np.isin(values, (0, 1))
         if fits.any() and fits.mean() >= share:
-            found.append(name)
-    return found
+            columns.append(name)
+    return columns

@@ -1,4 +1,8 @@
-"""Each model's cost: a number, a bill in the log, or its tokens at the prices of a user's list or of the catalogue."""
+"""Reads each model's cost: a number, a bill in the log, or its tokens at the prices of a user's list or the catalogue.
+
+A bill is a logged cost that is trusted over a price list. The catalogue has the public prices that genai-prices
+bundles.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -33,7 +37,7 @@ class ModelCost:
     """One model's cost, as a single number or one for each row."""
 
     values: np.ndarray | float
-    read_from: str | None = None  # None for a number
+    read_from: str | None = None  # the column, the price list or the catalogue; None for a number that the user gave
     unit: str | None = None
     # How much more each call would have cost with an empty cache, or None if the log shows no caching. It is NaN for a
     # call that read from the cache at an unknown price.
@@ -47,7 +51,8 @@ class ModelCost:
         return float(np.sort(known).mean()) if len(known) else None
 
 
-def _given_cost(table: Table, value: str | float) -> ModelCost:
+def _cost_from_flag(table: Table, value: str | float) -> ModelCost:
+    """Return the cost that `--small-cost` or `--large-cost` gives, which is a number or the name of a column."""
     if not isinstance(value, str):
         return ModelCost(value)
     number = parse_number(bare_number(value), ".")
@@ -74,7 +79,7 @@ def _gateway_bills(table: Table) -> list[str]:
 
 
 def cost_column(model: ModelLog, table: Table, named: str | None = None) -> str | None:
-    """Return the column of a model's costs, which is the `named` one if there is a name, or None if it has none."""
+    """Return the column of a model's costs, or None if it has none. With `named`, look only for that name."""
     column = detail_column(model, "cost", named)
     if column or named or model.is_wide:
         return column
@@ -82,19 +87,20 @@ def cost_column(model: ModelLog, table: Table, named: str | None = None) -> str 
 
 
 def _column_unit(model: ModelLog, column: str) -> str | None:
+    """Return the unit of a column of costs, as the log's format or the column's name tells it, or else None."""
     is_usd = "usd" in column.casefold() or column in _gateway_bills(model.log.table)
     return model.log.cost_unit or (_USD if is_usd else None)
 
 
 def logged_costs(model: ModelLog, table: Table, column: str, *, blank: bool) -> np.ndarray:
-    """Read a column of costs, with NaN for a 0 that stands for a call whose usage was not known.
+    """Read a column of costs, with NaN in place of the 0 of a call whose usage was not known.
 
     Such a call counts 0 tokens, or it has no counts while the model's other calls cost something.
     """
     costs = read_amounts(table, column, blank=blank)
-    if name_key(column) in _OPENROUTER_BILLS:  # with the user's own key for the provider, this is only a fee
-        has_own_key = table.texts_or_blank(column[: -len("cost")] + "is_byok") == "True"
-        costs = np.where(has_own_key, np.nan, costs)
+    if name_key(column) in _OPENROUTER_BILLS:  # with the user's key for the provider (BYOK), this is only a fee
+        is_byok = table.texts_or_blank(column[: -len("cost")] + "is_byok") == "True"
+        costs = np.where(is_byok, np.nan, costs)
     is_unknown = costs == 0
     for role in (INPUT, OUTPUT):
         tokens = detail_column(model, role)
@@ -105,8 +111,8 @@ def logged_costs(model: ModelLog, table: Table, column: str, *, blank: bool) -> 
     return np.where(is_unknown, np.nan, costs)
 
 
-def _bills(model: ModelLog, table: Table, column: str) -> np.ndarray:
-    """Return the logged costs that go before a price list, with NaN for the others.
+def _read_bills(model: ModelLog, table: Table, column: str) -> np.ndarray:
+    """Return the logged costs that take priority over a price list, with NaN for the other rows.
 
     Tools write 0 for a model whose price they lack, and our own logs mark the few costs that a provider stated.
     """
@@ -135,12 +141,12 @@ class _CostReader:
     model: ModelLog
     table: Table
     settings: ImportSettings
-    column: str | None  # of the log's own costs, if those may be used
+    column: str | None  # the column of logged costs, if there is one that may be used
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def logged(self) -> ModelCost | None:
-        """Return the log's own costs, or None if it has no column of them."""
+        """Return the costs that the log states, or None if it has no column of them."""
         if self.column is None:
             return None
         may_be_blank = self.settings.pool or bool(self.model.log.cost_unit)
@@ -150,11 +156,11 @@ class _CostReader:
         return ModelCost(costs, self.column, _column_unit(self.model, self.column), savings)
 
     def listed(self, price: Price, source: str) -> ModelCost:
-        """Return the log's bills, and the costs at a list's price for the rows that have none."""
+        """Return the log's bills, and for the rows without one the cost at `price`. `source` names the price list."""
         unit = self.settings.cost_unit or _USD
         counts = self._counts()
         costs = costs_at(price, counts, len(self.table))
-        bills = self._believed_bills(unit)
+        bills = self._usable_bills(unit)
         is_billed = ~np.isnan(bills)
         if not is_billed.any():
             self._require_counts(price, counts, source)
@@ -164,14 +170,16 @@ class _CostReader:
             return ModelCost(costs, _PRICE_LIST, unit, savings)
 
         agrees = self._agrees(bills, costs, unit)
-        filled = int((self._has_outcome() & ~is_billed & ~np.isnan(costs)).sum())
-        if filled:
-            self.notes.append(f"The price list gives the cost of {filled:,} rows of {self.model.name!r} with no bill.")
+        unbilled_rows = int((self._has_outcome() & ~is_billed & ~np.isnan(costs)).sum())
+        if unbilled_rows:
+            self.notes.append(
+                f"The price list gives the cost of {unbilled_rows:,} rows of {self.model.name!r} with no bill."
+            )
         # Where the list confirms the bills, they are in its unit. Elsewhere that is only assumed.
         bill_unit = unit if agrees else _column_unit(self.model, self.column)
-        if filled and bill_unit is None and not self.settings.cost_unit:
+        if unbilled_rows and bill_unit is None and not self.settings.cost_unit:
             self.warnings.append(_assumed_unit_warning([self.model.name], unit))
-        return ModelCost(np.where(is_billed, bills, costs), self.column, unit if filled else bill_unit, savings)
+        return ModelCost(np.where(is_billed, bills, costs), self.column, unit if unbilled_rows else bill_unit, savings)
 
     def from_catalogue(self) -> ModelCost | None:
         """Return the costs at the catalogue's price, or None unless the log names the provider and counts tokens."""
@@ -189,11 +197,13 @@ class _CostReader:
         return ModelCost(costs, CATALOGUE, CATALOGUE_UNIT, savings)
 
     def _has_outcome(self) -> np.ndarray:
+        """Flag the rows on which the model has an outcome, or all rows if it has no column of outcomes."""
         if not self.model.outcomes:
             return np.ones(len(self.table), dtype=bool)
         return np.asarray(self.table.texts(self.model.outcomes[0]) != "")
 
     def _counts(self) -> Counts:
+        """Return the model's counts of tokens, and warn if its cached tokens had to be added to its input tokens."""
         usage = read_usage(self.model, self.table)
         if usage.has_cache_beside_input:
             self.warnings.append(
@@ -203,6 +213,7 @@ class _CostReader:
         return usage.counts
 
     def _require_counts(self, price: Price, counts: Counts, source: str) -> None:
+        """Refuse a price for input or output tokens if the log does not count them."""
         for name, amount in ((INPUT, price.input), (OUTPUT, price.output)):
             if amount and name not in counts:
                 raise InputError(
@@ -210,12 +221,15 @@ class _CostReader:
                     f"{name!r} for it. Add one, or give a price for each call in a column `call`."
                 )
 
-    def _believed_bills(self, unit: str) -> np.ndarray:
-        """Return the bills that go before a price list in this unit, with NaN for the rows that have none."""
-        none = np.full(len(self.table), np.nan)
+    def _usable_bills(self, unit: str) -> np.ndarray:
+        """Return the bills that take priority over a price list in this unit, with NaN for the rows that have none.
+
+        No bill is used with `--reprice`, nor, after a warning, if the bills are in another unit.
+        """
+        no_bills = np.full(len(self.table), np.nan)
         if self.column is None or self.settings.reprice:
-            return none
-        bills = _bills(self.model, self.table, self.column)
+            return no_bills
+        bills = _read_bills(self.model, self.table, self.column)
         bill_unit = _USD if self.model.log.format in _OWN_FORMATS else _column_unit(self.model, self.column)
         if bill_unit is None or _is_same_unit(bill_unit, unit) or np.isnan(bills).all():
             return bills
@@ -223,7 +237,7 @@ class _CostReader:
             f"The logged costs of {self.model.name!r} are in {bill_unit} and the price list is in {unit}, so only the "
             "list is used."
         )
-        return none
+        return no_bills
 
     def _agrees(self, bills: np.ndarray, costs: np.ndarray, unit: str) -> bool:
         """Tell whether the list confirms the bills on the rows that have both, and warn if it is far from them."""
@@ -240,6 +254,7 @@ class _CostReader:
         return False
 
     def _warn_of_doubtful_prices(self, price: Price, counts: Counts, is_priced: np.ndarray) -> None:
+        """Warn where the price may misstate the cost: it has no rate for the cache, or rows reach its higher tier."""
         name = self.model.name
         inputs, _, cached, written, *_ = (values[is_priced] for values in count_arrays(counts, len(is_priced)))
         if price.input and price.cached_input is None and cached.any():
@@ -252,7 +267,7 @@ class _CostReader:
                 f"{name!r} wrote to a cache, and its price has no `cache_write`. Those tokens are charged at the "
                 "input price, though some providers charge more."
             )
-        if price.tiers and self.model.log.format not in _OWN_FORMATS:  # in which each row is one call
+        if price.tiers and self.model.log.format not in _OWN_FORMATS:  # in our logs, each row is one call
             above = price.tiers[0][0]
             long_rows = int((inputs > above).sum())
             if long_rows:
@@ -263,10 +278,15 @@ class _CostReader:
                 )
 
     def _cache_savings(self, price: Price | None, counts: Counts, *, is_logged: np.ndarray) -> np.ndarray | None:
-        """Return each row's saving. The log's own belongs to its own cost, so it counts only where that `is_logged`."""
+        """Return what the cache saved on each row, with NaN where that is unknown, or None if no row used a cache.
+
+        A saving in the log belongs to the logged cost, so it counts only on the rows that `is_logged` flags. On the
+        others, it is worked out from `price`.
+        """
         column = detail_column(self.model, "cache_saving", "cache_saving")
         logged = self.table.numbers(column, blank=True) if column else np.full(len(self.table), np.nan)
-        has_cached = count_arrays(counts, len(self.table))[2] > 0
+        cached_tokens = count_arrays(counts, len(self.table))[2]
+        has_cached = cached_tokens > 0
         if not (has_cached | (logged > 0)).any():
             return None
         savings = np.where(is_logged, logged, np.nan)
@@ -287,13 +307,14 @@ def _assumed_unit_warning(models: Sequence[str], unit: str) -> str:
 
 
 def _has_values(cost: ModelCost | None) -> bool:
+    """Return whether the cost is known for at least one row."""
     return cost is not None and not np.isnan(cost.values).all()
 
 
 def row_costs(model: ModelLog, table: Table, settings: ImportSettings, column: str | None) -> np.ndarray:
     """Return the cost of each of a model's rows as import would read it for a pool, with NaN where it is unknown.
 
-    `column` holds the log's own costs; by default it is the usual one. The catalogue's prices are used only if
+    `column` holds the logged costs; by default it is the usual one. The catalogue's prices are used only if
     `settings.cost_unit` is None or USD.
     """
     pool_settings = ImportSettings(pool=True, cost_unit=settings.cost_unit, reprice=settings.reprice)
@@ -309,8 +330,11 @@ def row_costs(model: ModelLog, table: Table, settings: ImportSettings, column: s
 # All the models of an import
 
 
-def _without_holes(model: ModelLog, cost: ModelCost | None, long: LongTable) -> ModelCost | None:
-    """Put the model's mean in place of its unknown costs, since a pair stores a cost for every row."""
+def _with_gaps_filled(model: ModelLog, cost: ModelCost | None, long: LongTable) -> ModelCost | None:
+    """Return the cost with the model's mean in place of its unknown values, or None if all are unknown.
+
+    A pair stores a cost for every row.
+    """
     if cost is None or not isinstance(cost.values, np.ndarray):
         return cost
     is_known = ~np.isnan(cost.values)
@@ -330,7 +354,7 @@ def _pair_costs(long: LongTable, costs: list[ModelCost | None], settings: Import
 
     The small model is free only if the user gives the large one's cost alone, and never because a log lacks its cost.
     """
-    small, large = (_without_holes(model, cost, long) for model, cost in zip(long.models, costs, strict=True))
+    small, large = (_with_gaps_filled(model, cost, long) for model, cost in zip(long.models, costs, strict=True))
     is_small_unknown = small is None and (costs[0] is not None or (large is not None and settings.large_cost is None))
     is_large_unknown = large is None and costs[1] is not None
     if not (is_small_unknown or is_large_unknown):
@@ -342,14 +366,17 @@ def _pair_costs(long: LongTable, costs: list[ModelCost | None], settings: Import
     return [None, None]
 
 
-def _reader(model: ModelLog, table: Table, settings: ImportSettings) -> _CostReader:
-    """A pair takes a column of costs only if the user asks for costs, or if the format defines it."""
+def _cost_reader(model: ModelLog, table: Table, settings: ImportSettings) -> _CostReader:
+    """Return the reader of one model's costs.
+
+    For a pair, it takes a column of costs only if the user asks for costs, or if the format defines the column.
+    """
     takes_column = settings.pool or settings.cost or settings.prices is not None or model.log.cost_unit
     return _CostReader(model, table, settings, cost_column(model, table, settings.cost) if takes_column else None)
 
 
 def _catalogue_cost(reader: _CostReader, long: LongTable, *, is_in_usd: bool) -> ModelCost | None:
-    """Return a model's cost at the catalogue's price, unless the other costs may be in another unit."""
+    """Return a model's cost at the catalogue's price, or None if it has none or the other costs may not be in USD."""
     if reader.column is None and cost_column(reader.model, reader.table):
         return None  # a pair's log has costs, which the user has not asked for
     if is_in_usd:
@@ -369,58 +396,64 @@ def _unit_warnings(long: LongTable, costs: Sequence[ModelCost | None], settings:
         for model, cost in zip(long.models, costs, strict=True)
         if cost and cost.read_from and np.nan_to_num(cost.values).any()  # 0 is the same in every unit
     }
-    named = {name: unit for name, unit in units.items() if unit}
-    if not named:
+    stated_units = {name: unit for name, unit in units.items() if unit}
+    if not stated_units:
         return []
-    last_unit = [*named.values()][-1]
-    if not all(_is_same_unit(unit, last_unit) for unit in named.values()):
-        each = ", ".join(f"{name!r} in {unit}" for name, unit in named.items())
-        return [f"The costs are in different units, so no saving can be trusted: {each}. Price all in one list."]
-    unnamed = [name for name in units if name not in named]
+    last_unit = [*stated_units.values()][-1]
+    if not all(_is_same_unit(unit, last_unit) for unit in stated_units.values()):
+        units_in_words = ", ".join(f"{name!r} in {unit}" for name, unit in stated_units.items())
+        return [
+            f"The costs are in different units, so no saving can be trusted: {units_in_words}. Price all in one list."
+        ]
+    unnamed = [name for name in units if name not in stated_units]
     return [_assumed_unit_warning(unnamed, last_unit)] if unnamed else []
 
 
 def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | None]:
     """Return each model's cost, with None for a model that has none.
 
-    A cost that the user gives goes first, then a bill in the log, the user's list, any other cost in the log, and the
-    catalogue.
+    The sources are, in order of priority: a cost that the user gives, a bill in the log, the user's price list, any
+    other cost in the log, and the catalogue.
     """
     if settings.reprice and settings.prices is None:
         raise InputError("--reprice lets a price list replace the log's costs. Give one with --prices.")
     prices = None if settings.prices is None else PriceList(settings.prices)
-    given = [None] * len(long.models) if settings.pool else [settings.small_cost, settings.large_cost]
-    readers = [_reader(model, table, settings) for model, table in zip(long.models, long.tables, strict=True)]
+    flag_values = [None] * len(long.models) if settings.pool else [settings.small_cost, settings.large_cost]
+    readers = [_cost_reader(model, table, settings) for model, table in zip(long.models, long.tables, strict=True)]
     costs: list[ModelCost | None] = []
     unlisted = []
-    for at, (reader, value) in enumerate(zip(readers, given, strict=True)):
+    for index, (reader, flag_value) in enumerate(zip(readers, flag_values, strict=True)):
         spellings = model_spellings(reader.model)
-        if value is not None:
-            costs.append(_given_cost(reader.table, value))
+        if flag_value is not None:
+            costs.append(_cost_from_flag(reader.table, flag_value))
         elif prices and (price := prices.price(spellings)):
             costs.append(reader.listed(price, prices.table.source))
             reader.notes += filter(None, [prices.assumed_vendor_note(spellings)])
         else:
             costs.append(reader.logged())
-            unlisted.append(at)
+            unlisted.append(index)
 
     units = [settings.cost_unit or cost.unit for cost in costs if cost and _has_values(cost)]
     is_in_usd = all(map(_is_usd, [settings.cost_unit or _USD, *units]))
-    may_use_catalogue = not settings.cost and all(value is None for value in given)
-    for at in unlisted:
-        reader = readers[at]
-        if may_use_catalogue and not _has_values(costs[at]):
-            costs[at] = _catalogue_cost(reader, long, is_in_usd=is_in_usd) or costs[at]
-        if costs[at] is None and prices:
+    may_use_catalogue = not settings.cost and all(flag_value is None for flag_value in flag_values)
+    for index in unlisted:
+        reader = readers[index]
+        if may_use_catalogue and not _has_values(costs[index]):
+            costs[index] = _catalogue_cost(reader, long, is_in_usd=is_in_usd) or costs[index]
+        if costs[index] is None and prices:
             raise prices.unlisted(reader.model.name)
-        if costs[at] is None and settings.cost:
+        if costs[index] is None and settings.cost:
             raise InputError(
                 f"{reader.table.source} has no {settings.cost!r} for {reader.model.name!r}. It has "
                 f"{listing(reader.table.columns, 30)}."
             )
-    logged = [long.models[at].name for at in unlisted if (cost := costs[at]) and cost.read_from != CATALOGUE]
-    if prices and logged:
-        long.warnings.append(f"The price list has no price for {listing(logged)}, so their own costs are used.")
+    with_logged_costs = [
+        long.models[index].name for index in unlisted if (cost := costs[index]) and cost.read_from != CATALOGUE
+    ]
+    if prices and with_logged_costs:
+        long.warnings.append(
+            f"The price list has no price for {listing(with_logged_costs)}, so their own costs are used."
+        )
     for reader in readers:
         long.notes += reader.notes
         long.warnings += reader.warnings
@@ -443,4 +476,5 @@ def cost_unit(costs: list[ModelCost | None], settings: ImportSettings) -> str:
 
 
 def components(settings: ImportSettings, small: float = 0.0, large: float = 0.0) -> dict[str, float]:
+    """Return the parts of the cost as they are stored. The encoder's and the head's come from `settings`."""
     return asdict(Costs(small=small, large=large, encoder=settings.encoder_cost, head=settings.head_cost))

@@ -12,9 +12,9 @@ _COLUMNS = {"seconds": 1.0} | {f"{word}_{unit}": scale for word in _WORDS for un
 
 
 def read_seconds(model: ModelLog, table: Table, named: str | None) -> tuple[str, np.ndarray] | None:
-    """Return the model's column of durations and its values in seconds, or None if it has none.
+    """Return the name of the model's column of durations and its values in seconds, or None if it has none.
 
-    A cell that is no duration is unknown. It refuses the log only in a column that the user has `named`.
+    A cell that is no duration gives NaN, unless the user has `named` the column. Then the log is refused.
     """
     scales = {named: 0.001 if named.casefold().endswith("_ms") else 1.0} if named else _COLUMNS
     columns = wide_columns(model, list(scales)) if model.is_wide else {name: table.find(name) for name in scales}

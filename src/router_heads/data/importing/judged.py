@@ -13,12 +13,13 @@ from router_heads.errors import InputError, listing
 
 
 def _distinct_texts(long: LongTable, column: str) -> list[str]:
+    """Return the sorted, distinct texts that any model has in a column, without the blank one."""
     return sorted({text for table in long.tables if table.find(column) for text in table.texts(column)} - {""})
 
 
-def judges_among(ways: Iterable[str]) -> list[str]:
+def judges_among(graded_by: Iterable[str]) -> list[str]:
     """Return the names of the judges in some cells of `graded_by`."""
-    return sorted({way.removeprefix(BY_A_JUDGE) for way in ways if way.startswith(BY_A_JUDGE)})
+    return sorted({cell.removeprefix(BY_A_JUDGE) for cell in graded_by if cell.startswith(BY_A_JUDGE)})
 
 
 def judged_rows(table: Table) -> np.ndarray:
@@ -63,11 +64,14 @@ def sample_warnings(long: LongTable) -> list[str]:
 
 
 def own_grade_columns(long: LongTable) -> dict[str, np.ndarray]:
-    """Return the pool's columns for the user's own grades, if the log has any beside a judge's."""
+    """Return the pool's columns for the user's grades, or none if the log has no such grades beside a judge's.
+
+    Each model gets two: the user's grade, and whether a judge gave the outcome.
+    """
     if not _distinct_texts(long, OWN_OUTCOME):
         return {}
     columns: dict[str, np.ndarray] = {}
     for index, table in enumerate(long.tables):
-        own = checked_outcomes(table, OWN_OUTCOME) if table.find(OWN_OUTCOME) else np.full(len(table), np.nan)
-        columns |= {f"{manifest.OWN_OUTCOME}_{index}": own, f"{manifest.JUDGED}_{index}": judged_rows(table)}
+        user_grades = checked_outcomes(table, OWN_OUTCOME) if table.find(OWN_OUTCOME) else np.full(len(table), np.nan)
+        columns |= {f"{manifest.OWN_OUTCOME}_{index}": user_grades, f"{manifest.JUDGED}_{index}": judged_rows(table)}
     return columns

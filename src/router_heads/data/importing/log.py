@@ -25,7 +25,7 @@ class Log:
     id: str | None = None
     text: list[str] = field(default_factory=list)
     category: str | None = None
-    images: list[str] = field(default_factory=list)  # that are loaded without a flag
+    images: list[str] = field(default_factory=list)  # the columns of images that are loaded without a flag
     fair: str | None = None  # marks the fair sample
     references: list[str] = field(default_factory=list)  # the true answer, which no router may read
     where_inputs_are: str | None = None  # advice, for a format that keeps them elsewhere
@@ -42,19 +42,20 @@ class Log:
     # The results, where a row is one model's
     outcomes: list[str] = field(default_factory=list)  # the first is taken
     doubtful: list[str] = field(default_factory=list)  # might be outcomes, but only the user knows
+    # Why no outcome was taken, in the words of the refusal.
     doubt: str = "no column is known to say whether an answer is right"
-    awaits_grading: bool = False  # if it has no outcomes
-    details: dict[str, str] = field(default_factory=dict)  # by role, as in `DETAILS` and `TOKEN_COLUMNS`
+    awaits_grading: bool = False  # whether it has no outcomes because its answers are not graded yet
+    details: dict[str, str] = field(default_factory=dict)  # columns by role, as in `DETAILS` and `TOKEN_COLUMNS`
     cost_unit: str | None = None  # set where the format defines the cost; a pair then takes it unasked
 
     # Where a model has several files
     task: str = ""  # by default the file's name
-    ids_restart: bool = False  # in each task
+    ids_restart: bool = False  # whether each task numbers its inputs anew
     task_is_category: bool = False
 
     # How to tell that two files mean the same input by an id
-    compared: list[str] | None = None  # by default the text
-    input_hash: str | None = None  # equal hashes settle it
+    compared: list[str] | None = None  # the columns to compare; by default the text
+    input_hash: str | None = None  # a column of hashes; rows with equal ones are the same input
 
     is_plain: bool = False  # no tool defines its columns, so their names and cells tell what they mean
     notes: list[str] = field(default_factory=list)
@@ -66,7 +67,10 @@ class Log:
 
 
 def average_repeats(log: Log, keys: Sequence[str]) -> Log:
-    """Replace the rows with equal `keys` by their first scored one, with the means of all the scored ones."""
+    """Merge the rows that have equal `keys` into one, and return the log, which is changed in place.
+
+    The first scored row is kept. Its outcomes, cost and tokens become the means over all the scored rows.
+    """
     table = log.table
     frame = pd.DataFrame({key: pd.factorize(table.texts(key))[0] for key in keys})
     groups = frame.groupby(list(keys), sort=False).ngroup().to_numpy()
@@ -75,13 +79,15 @@ def average_repeats(log: Log, keys: Sequence[str]) -> Log:
     scores = {name: table.parse(name, words=True)[0] for name in (*log.outcomes, *log.doubtful)}
     unscored = np.isnan(list(scores.values())).all(axis=0) if scores else np.zeros(len(table), bool)
     order = np.lexsort((unscored, groups))
-    log.table = table.take(order[np.unique(groups[order], return_index=True)[1]])
+    first_rows = order[np.unique(groups[order], return_index=True)[1]]
+    log.table = table.take(first_rows)
     amounts = {name: table.parse(name)[0] for role, name in log.details.items() if role in _AVERAGED}
-    inputs = amounts.get(log.details.get("input_tokens", ""))
-    for role in TOKEN_COLUMNS[2:]:  # an attempt that was counted and states no such part had none
-        if inputs is not None and role in log.details:
+    input_tokens = amounts.get(log.details.get("input_tokens", ""))
+    # If an attempt counts its input tokens but not a part, such as the cached tokens, that part is 0.
+    for role in TOKEN_COLUMNS[2:]:
+        if input_tokens is not None and role in log.details:
             parts = amounts[log.details[role]]
-            amounts[log.details[role]] = np.where(np.isnan(inputs), parts, np.nan_to_num(parts))
+            amounts[log.details[role]] = np.where(np.isnan(input_tokens), parts, np.nan_to_num(parts))
     for name, values in (scores | amounts).items():
         means = pd.Series(np.where(unscored, np.nan, values)).groupby(groups).mean()
         log.table = log.table.with_column(name, means.to_numpy())

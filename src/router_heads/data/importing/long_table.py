@@ -30,9 +30,10 @@ class Rejects:
 
     allowed: bool
     rows: list[Reject] = field(default_factory=list)
-    without_large: int = 0
+    without_large: int = 0  # how many of them were dropped for lack of the large model's outcome
 
     def add(self, table: Table, bad: np.ndarray, column: str, rule: str, *, without_large: bool = False) -> None:
+        """Record the rows that `bad` flags, which break the `rule`, or refuse the first unless they are `allowed`."""
         if bad.any() and not self.allowed:
             raise InputError(f"{table.complaint(bad, column, rule)} Mend it, or drop such rows with --drop-bad-rows.")
         self.rows += [Reject(table.place(row, column), rule) for row in np.flatnonzero(bad).tolist()]
@@ -42,15 +43,17 @@ class Rejects:
 
 @dataclass
 class LongTable:
+    """Every model's rows, lined up by input, with the notes, warnings and dropped rows of the import so far."""
+
     models: list[ModelLog]  # of a pair, the small one and then the large one
     tables: list[Table]  # each model's rows
     own: Table  # each input's row in the first model's log that has it
     ids: np.ndarray | None
     id_column: str | None
-    positions: np.ndarray  # of the inputs as they were read, which is the order of ready-made arrays
-    inputs_read: int
+    positions: np.ndarray  # each input's position as it was read, which is its row in any ready-made array
+    inputs_read: int  # how many inputs there were before any was dropped
     rejects: Rejects
-    described: list[tuple[Log, Table]] = field(default_factory=list)  # files that hold only inputs
+    described: list[tuple[Log, Table]] = field(default_factory=list)  # the files of inputs, each with its lined-up rows
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -59,18 +62,24 @@ class LongTable:
 
     @property
     def is_one_table(self) -> bool:
+        """Whether all models share one log, as the columns of a wide table do."""
         return all(model.log is self.models[0].log for model in self.models)
 
     @property
     def input_logs(self) -> list[Log]:
-        """Return the logs that may say what the input is, best first. The large model's own file is never one."""
+        """The logs that may say what the input is, best first: the files of inputs, then the first model's log.
+
+        The large model's separate file is never one of them.
+        """
         return [*(log for log, _ in self.described), self.models[0].log]
 
     @property
     def input_tables(self) -> list[Table]:
+        """The lined-up rows of each of the `input_logs`, in the same order."""
         return [*(table for _, table in self.described), self.own]
 
     def keep(self, rows: np.ndarray) -> None:
+        """Keep only the inputs at these positions, in every table. Tables that were shared stay shared."""
         taken = {id(table): table.take(rows) for table in (*self.tables, *self.input_tables)}
         self.tables = [taken[id(table)] for table in self.tables]
         self.own = taken[id(self.own)]
@@ -79,6 +88,10 @@ class LongTable:
         self.ids = None if self.ids is None else self.ids[rows]
 
     def drop(self, table: Table, bad: np.ndarray, column: str, rule: str, *, without_large: bool = False) -> None:
+        """Drop the inputs that `bad` flags, or refuse them unless bad rows may be dropped.
+
+        The message or the record names their `column` of `table`, and the `rule` that they break.
+        """
         self.rejects.add(table, bad, column, rule, without_large=without_large)
         if bad.all():
             raise InputError(f"No row is left. {table.complaint(bad, column, rule)}")
@@ -102,7 +115,7 @@ class LongTable:
         self.drop(self.own, repeated[~blank], self.id_column, "is a repeated id")
 
     def holder(self, column: str) -> Table:
-        """Return the table that has this column about the input."""
+        """Return the first of the `input_tables` that has this column, or refuse the column if none has it."""
         for table in self.input_tables:
             if table.find(column):
                 return table
@@ -110,6 +123,7 @@ class LongTable:
         return self.own
 
     def texts(self, column: str) -> np.ndarray:
+        """Return the texts of a column about the input, from whichever table has it."""
         return self.holder(column).texts(column)
 
 
@@ -121,7 +135,7 @@ def _fair_marks(table: Table, column: str) -> np.ndarray:
 
 
 def fair_inputs(long: LongTable, settings: ImportSettings) -> tuple[str | None, np.ndarray]:
-    """Return the column that marks the fair sample, and a flag for each input.
+    """Return the column that marks the fair sample and a flag for each input, or None and all true without one.
 
     A mark on any model's row counts, so that a missing call shows.
     """

@@ -18,6 +18,8 @@ MAX_SAMPLES = 1024
 
 @dataclass
 class Matrix:
+    """The outcomes that a ceiling is computed from: the same number of samples for each query and model."""
+
     ids: list[str]
     models: list[str]
     outcomes: np.ndarray  # (queries, models, samples)
@@ -36,14 +38,15 @@ class Matrix:
             )
 
 
-def _outcome(value: Any, where: str) -> float:
+def _binary_outcome(value: Any, where: str) -> float:
+    """Return a JSON value as 0.0 or 1.0, and refuse any other. `where` names its place for the message."""
     if type(value) in (int, bool, float) and value in (0, 1):
         return float(value)
     text = cell_text(value).casefold()
-    found = (TRUTHS | {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}).get(text)
-    if found is None:
+    outcome = (TRUTHS | {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}).get(text)
+    if outcome is None:
         raise InputError(f"{where}: {listing([value])} is not 0 or 1.")
-    return found
+    return outcome
 
 
 def read_json_matrix(path: Path) -> Matrix | None:
@@ -66,19 +69,19 @@ def read_json_matrix(path: Path) -> Matrix | None:
         if queries.setdefault(name, task["per_model"]) is not task["per_model"]:
             raise InputError(f"{path}: the query {name!r} stands twice.")
     models = list(dict.fromkeys(model for samples in queries.values() for model in samples))
-    k = document.get("k")
+    sample_count = document.get("k")
     values = []
     for name, samples in queries.items():
         for model in models:
             where = f"{path}, query {name!r}, model {model!r}"
-            own = samples.get(model)
-            if not isinstance(own, list) or not own:
+            model_samples = samples.get(model)
+            if not isinstance(model_samples, list) or not model_samples:
                 raise InputError(f"{where}: there is no list of samples.")
-            if k is None:
-                k = len(own)
-            if str(len(own)) != cell_text(k):
-                raise InputError(f"{where}: {len(own)} samples, where K is {k}.")
-            values += [_outcome(value, where) for value in own]
+            if sample_count is None:
+                sample_count = len(model_samples)
+            if str(len(model_samples)) != cell_text(sample_count):
+                raise InputError(f"{where}: {len(model_samples)} samples, where K is {sample_count}.")
+            values += [_binary_outcome(value, where) for value in model_samples]
     outcomes = np.array(values).reshape(len(queries), len(models), -1)
     notes = []
     if document.get("simulated") is True:
@@ -99,4 +102,4 @@ def read_router(path: Path, ids: list[str]) -> np.ndarray:
     absent = [name for name in ids if name not in outcomes]
     if absent:
         raise InputError(f"{path} has no outcome for the queries {listing(absent)}.")
-    return np.array([_outcome(outcomes[name], f"{path}, query {name!r}") for name in ids])
+    return np.array([_binary_outcome(outcomes[name], f"{path}, query {name!r}") for name in ids])

@@ -33,13 +33,14 @@ from router_heads.protocol.outcomes import BOTH_CORRECT, HARM, RESCUE
 _SAMPLES = ("sample", "sample_index", "repeat", "trial")
 
 
-def _queries(log: Log, *, wide: bool) -> np.ndarray:
+def _query_ids(log: Log, *, wide: bool) -> np.ndarray:
+    """Return the id of each row's query. Without ids, a wide table uses the row's place and a long one its text."""
     table = log.table
-    column = (
-        log.id
-        if wide
-        else (table.find("query") if table.find(*_SAMPLES) and not log.id else log.id) or next(iter(log.text), None)
-    )
+    column = log.id
+    if not wide:
+        if table.find(*_SAMPLES) and not log.id:
+            column = table.find("query")
+        column = column or next(iter(log.text), None)
     if column:
         by_task = table.find(FILE_COLUMN) and log.ids_restart
         ids = table.labels(column, Table.ids)
@@ -50,6 +51,10 @@ def _queries(log: Log, *, wide: bool) -> np.ndarray:
 
 
 def _entries(table: Table, queries: np.ndarray, model: str, column: str, drop: bool) -> pd.DataFrame:
+    """Return one model's outcomes as a frame with the columns `query`, `model`, `sample` and `value`.
+
+    A cell that is no outcome is refused or, with `drop`, becomes NaN.
+    """
     values = table.outcomes(column)
     bad = np.isnan(values)
     if bad.any() and not drop:
@@ -64,23 +69,25 @@ def _entries(table: Table, queries: np.ndarray, model: str, column: str, drop: b
 
 
 def _wide_models(log: Log, wanted: Sequence[str], notes: list[str]) -> list[ModelLog]:
+    """Return the models of a wide table: the `wanted` ones, else those that its format names, else every 0/1 column."""
     columns = [(model_columns(log, name) or [log.table.require(name)])[0] for name in wanted]
     columns = columns or list(log.models.values())
     if not columns:
         columns = outcome_like(log.table)
-        others = listing([name for name in log.table.columns if name not in columns], 20)
-        notes.append(f"Every 0/1 column is taken as a model, and these are not: {others}. --models chooses.")
+        other_columns = listing([name for name in log.table.columns if name not in columns], 20)
+        notes.append(f"Every 0/1 column is taken as a model, and these are not: {other_columns}. --models chooses.")
     model_of = {column: model for model, column in log.models.items()}
     return [ModelLog(model_of.get(column, column), log, [column], is_wide=True) for column in columns]
 
 
 def _cost_column(model: ModelLog) -> str | None:
+    """Return a model's column of costs: the one that its format defines, or a long table's `cost`, or else None."""
     if model.log.cost_unit:
         return detail_column(model, "cost")
     return None if model.is_wide else model.log.table.find("cost")
 
 
-def _collect(
+def _all_entries(
     logs: Sequence[Log], wanted: Sequence[str], drop: bool, notes: list[str]
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     """Return one row for each query, model and sample, and each model's mean cost where the files have it."""
@@ -88,10 +95,10 @@ def _collect(
     if not first.model_column and (len(logs) == 1 or not (first.outcomes or first.doubtful)):
         models = _wide_models(stacked(logs), wanted, notes)
     else:
-        found = logs_by_model(logs)
-        chosen = [named_model(name, found) for name in wanted] or list(found)
-        by_task = any(len(found[model]) > 1 for model in chosen)
-        models = [own_rows(model, found[model], (), ImportSettings(), by_task=by_task) for model in chosen]
+        model_logs = logs_by_model(logs)
+        chosen = [named_model(name, model_logs) for name in wanted] or list(model_logs)
+        by_task = any(len(model_logs[model]) > 1 for model in chosen)
+        models = [own_rows(model, model_logs[model], (), ImportSettings(), by_task=by_task) for model in chosen]
     if not models:
         raise InputError(
             f"{first.table.source} has no 0/1 columns. Name graded ones with --models; "
@@ -102,25 +109,29 @@ def _collect(
     for model in models:
         table = model.log.table
         cost = _cost_column(model)
-        entries.append(_entries(table, _queries(model.log, wide=model.is_wide), model.name, model.outcomes[0], drop))
+        entries.append(_entries(table, _query_ids(model.log, wide=model.is_wide), model.name, model.outcomes[0], drop))
         if cost:
             costs[model.name] = float(np.nanmean(table.numbers(cost, blank=True)))
     return pd.concat(entries), costs
 
 
 def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, encoding: str | None) -> Matrix:
-    """Read a long table, a wide one, or a file for each model."""
+    """Return the matrix from a long table, a wide one, or a file for each model. Only the fair sample is used.
+
+    `wanted` names the models, and by default all are taken. With `drop`, incomplete queries are left out and not
+    refused.
+    """
     logs = read_logs(sources, ImportSettings(encoding=encoding), [*wanted, *_SAMPLES])
     for log in logs:
         require_graded_alike(log)
     notes = [guess for log in logs for guess in log.guesses]
-    fair = [fair_rows(log, ImportSettings()) for log in logs]
-    if any(len(kept.table) < len(log.table) for kept, log in zip(fair, logs, strict=True)):
+    fair_logs = [fair_rows(log, ImportSettings()) for log in logs]
+    if any(len(kept.table) < len(log.table) for kept, log in zip(fair_logs, logs, strict=True)):
         notes.append("Only the rows of the fair sample are used.")
-    entries, costs = _collect(fair, wanted, drop, notes)
+    entries, costs = _all_entries(fair_logs, wanted, drop, notes)
     source = logs[0].table.source
     models = list(entries["model"].unique())
-    total = entries["query"].nunique()
+    query_count = entries["query"].nunique()
     entries = entries.dropna(subset="value")
     repeated = entries[entries.duplicated(["query", "model", "sample"])]
     if len(repeated):
@@ -131,50 +142,53 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, e
     counts = entries.groupby(["query", "model"]).size().unstack(fill_value=0).reindex(columns=models, fill_value=0)
     if counts.empty:
         raise InputError(f"{source} has no usable outcome.")
-    k = int(np.bincount(counts.to_numpy().ravel())[1:].argmax()) + 1
-    ragged = counts.to_numpy() != k
+    # Every query needs the same number of samples from each model: the most common number, other than 0.
+    sample_count = int(np.bincount(counts.to_numpy().ravel())[1:].argmax()) + 1
+    ragged = counts.to_numpy() != sample_count
     can_drop = drop and not ragged.any(axis=1).all()
     if ragged.any() and not can_drop:
         row, column = np.argwhere(ragged)[0]
         raise InputError(
             f"{source}: the query {counts.index[row]!r} has {counts.iat[row, column]} samples of {models[column]!r}, "
-            f"where K is {k}. --drop-bad-rows leaves such queries out."
+            f"where K is {sample_count}. --drop-bad-rows leaves such queries out."
         )
     ids = counts.index[~ragged.any(axis=1)]
     entries = entries[entries["query"].isin(ids)]
-    keys = (
+    keys = (  # they sort by query, then by model, then by sample
         pd.factorize(entries["sample"], sort=True)[0],
         pd.Index(models).get_indexer(entries["model"]),
         ids.get_indexer(entries["query"]),
     )
-    outcomes = entries["value"].to_numpy()[np.lexsort(keys)].reshape(len(ids), len(models), k)
+    outcomes = entries["value"].to_numpy()[np.lexsort(keys)].reshape(len(ids), len(models), sample_count)
     graded = ~np.isin(outcomes, (0, 1)).all(axis=(1, 2))
-    if k > 1 and graded.any():
+    if sample_count > 1 and graded.any():
         raise InputError(f"{source}: the query {ids[graded.argmax()]!r} has samples other than 0 and 1.")
-    if total > len(ids):
-        notes.append(f"{total - len(ids)} incomplete queries were left out.")
+    if query_count > len(ids):
+        notes.append(f"{query_count - len(ids)} incomplete queries were left out.")
     return Matrix(list(ids), models, outcomes, logs[0].path.stem, costs=costs, notes=notes)
 
 
-def _stored_ids(found: Pair | Pool) -> np.ndarray:
-    return np.concatenate([np.asarray(split.column("id")) for split in (found.train, found.validation)])
+def _stored_ids(dataset: Pair | Pool) -> np.ndarray:
+    """Return the ids of the training rows, followed by those of the validation rows."""
+    return np.concatenate([np.asarray(split.column("id")) for split in (dataset.train, dataset.validation)])
 
 
-def _stored_notes(found: Pair | Pool) -> list[str]:
-    notes = ["Test and calibration rows are left out.", *found.warnings]
-    if "group" in found.columns:
+def _stored_notes(dataset: Pair | Pool) -> list[str]:
+    """Return the notes that go with a ceiling of a stored pair or pool."""
+    notes = ["Test and calibration rows are left out.", *dataset.warnings]
+    if "group" in dataset.columns:
         notes.append("The intervals resample single rows, so they are too narrow where turns or duplicates are alike.")
     return notes
 
 
 def pair_matrix(pair: Pair) -> Matrix:
     """Return the outcomes of a pair's train and validation rows."""
-    q = np.vstack([split.outcomes.states for split in (pair.train, pair.validation)])
-    outcomes = q[:, [BOTH_CORRECT], None] + q[:, [HARM, RESCUE], None]
+    states = np.vstack([split.outcomes.states for split in (pair.train, pair.validation)])
+    outcomes = states[:, [BOTH_CORRECT], None] + states[:, [HARM, RESCUE], None]
     small = pair.about.small
     large = pair.about.large
     models = [small, f"{large} (large)" if large == small else large]
-    costs = [dict(zip(models, (c.small, c.large), strict=True)) for c in pair.costs.values()]
+    costs = [dict(zip(models, (unit_costs.small, unit_costs.large), strict=True)) for unit_costs in pair.costs.values()]
     notes = _stored_notes(pair)
     if len(pair.about.events) > 1:
         notes.append("A row's outcome is the share of its events that are right.")
@@ -184,7 +198,7 @@ def pair_matrix(pair: Pair) -> Matrix:
 def pool_matrix(pool: Pool, wanted: Sequence[str]) -> Matrix:
     """Return the outcomes of a pool's fair train and validation inputs on which all the chosen models have one."""
     positions = list(dict.fromkeys(map(pool.position, wanted))) or list(range(len(pool.models)))
-    models = [pool.models[at] for at in positions]
+    models = [pool.models[index] for index in positions]
     names = [model.name for model in models]
     outcomes = np.vstack([pool.outcomes(split) for split in (pool.train, pool.validation)])[:, positions]
     drawn = np.concatenate([flags(split, FAIR) for split in (pool.train, pool.validation)])

@@ -31,9 +31,9 @@ from router_heads.features.logprobs import KINDS, kind_named_by
 from router_heads.protocol.prices import TOKEN_COLUMNS
 
 FILE_COLUMN = "(file)"
-_OWN_OUTCOME = "each file's own outcome"
+_FILE_OUTCOME = "each file's own outcome"
 
-_JOINED = "|_./:"
+_SEPARATORS = "|_./:"  # may come between a model's name and a word, as in `NAME_correct`
 _OUTCOME_WORDS = "|".join(sorted((*OUTCOMES, *POOL_OUTCOMES), key=len, reverse=True))
 
 
@@ -44,7 +44,7 @@ class ModelLog:
     name: str
     log: Log
     outcomes: list[str]  # a column for each event
-    is_wide: bool = False
+    is_wide: bool = False  # whether the model is a set of columns in a table that has a row for each input
 
 
 def columns_of(table: Table, value: Names) -> list[str]:
@@ -53,6 +53,7 @@ def columns_of(table: Table, value: Names) -> list[str]:
 
 
 def has_columns(table: Table, value: Names) -> bool:
+    """Return whether a flag names at least one column, and the table has all that it names."""
     wanted = columns_of(table, value)
     return bool(wanted) and table.has(*wanted)
 
@@ -65,9 +66,10 @@ def stacked(logs: Sequence[Log], *, by_task: bool = False) -> Log:
     tables = [log.table.with_column(FILE_COLUMN, [log.task] * len(log.table)) for log in logs]
     outcomes = first.outcomes
     if all(log.outcomes for log in logs) and len({name_key(log.outcomes[0]) for log in logs}) > 1:
-        outcomes = [_OWN_OUTCOME]  # tasks differ in their metric
+        outcomes = [_FILE_OUTCOME]  # tasks differ in their metric
         tables = [
-            t.with_column(_OWN_OUTCOME, log.table.column(log.outcomes[0])) for t, log in zip(tables, logs, strict=True)
+            file_table.with_column(_FILE_OUTCOME, log.table.column(log.outcomes[0]))
+            for file_table, log in zip(tables, logs, strict=True)
         ]
     tables = [with_columns_of(first, log, table) for log, table in zip(logs, tables, strict=True)]
     token_columns = {role: name for log in logs for role, name in log.details.items() if role in TOKEN_COLUMNS}
@@ -83,10 +85,12 @@ def stacked(logs: Sequence[Log], *, by_task: bool = False) -> Log:
 
 
 def with_columns_of(first: Log, log: Log, table: Table) -> Table:
-    """Return `table`, which is `log`'s, with its text and answer also under the names that they have in `first`."""
-    alike = list(zip(first.text, log.text, strict=True)) if len(first.text) == len(log.text) else []
-    alike += [(name, log.details[role]) for role, name in first.details.items() if role in log.details]
-    added: dict[str, Column] = {theirs: table.column(ours) for theirs, ours in alike if theirs not in table.columns}
+    """Return `table`, which holds rows of `log`, with its text and details also under their names in `first`."""
+    name_pairs = list(zip(first.text, log.text, strict=True)) if len(first.text) == len(log.text) else []
+    name_pairs += [(name, log.details[role]) for role, name in first.details.items() if role in log.details]
+    added: dict[str, Column] = {
+        first_name: table.column(log_name) for first_name, log_name in name_pairs if first_name not in table.columns
+    }
     for name, column in added.items():
         if name_key(name) not in map(name_key, table.columns):
             table = table.with_column(name, column)
@@ -101,39 +105,42 @@ def _file_models(logs: Sequence[Log]) -> list[str]:
     folders = [log.path.resolve().parent for log in logs]
     while len(set(folders)) > 1 and len({folder.name for folder in folders}) == 1:  # as in `MODEL/results/`
         folders = [folder.parent for folder in folders]
-    repeats = len({log.task for log in logs}) < len(logs)
-    found = []
+    tasks_repeat = len({log.task for log in logs}) < len(logs)
+    model_names = []
     for log, folder in zip(logs, folders, strict=True):
         if log.model:
-            found.append(log.model)
-        elif repeats and len(set(folders)) > 1:
-            found.append(folder.name)
+            model_names.append(log.model)
+        elif tasks_repeat and len(set(folders)) > 1:
+            model_names.append(folder.name)
         else:
-            found.append(log.run if repeats and log.run else log.path.stem)
-    counts = pd.Series([(name, log.task) for name, log in zip(found, logs, strict=True)]).value_counts()
-    twice = {name for (name, _), count in counts.items() if count > 1}
-    return [f"{name} {log.run}" if name in twice and log.run else name for name, log in zip(found, logs, strict=True)]
+            model_names.append(log.run if tasks_repeat and log.run else log.path.stem)
+    counts = pd.Series([(name, log.task) for name, log in zip(model_names, logs, strict=True)]).value_counts()
+    run_twice = {name for (name, _), count in counts.items() if count > 1}
+    return [
+        f"{name} {log.run}" if name in run_twice and log.run else name
+        for name, log in zip(model_names, logs, strict=True)
+    ]
 
 
 def logs_by_model(logs: Sequence[Log]) -> dict[str, list[Log]]:
     """Return each model's logs. A file with several models is cut into one log for each."""
-    found: dict[str, list[Log]] = {}
+    by_model: dict[str, list[Log]] = {}
     for log, name in zip(logs, _file_models(logs), strict=True):
         if not log.model_column:
-            found.setdefault(name, []).append(log)
+            by_model.setdefault(name, []).append(log)
             continue
         codes, models = pd.factorize(log.table.labels(log.model_column, Table.names))
         for code, model in enumerate(models):
-            found.setdefault(model, []).append(replace(log, table=log.table.take(np.flatnonzero(codes == code))))
-    return found
+            by_model.setdefault(model, []).append(replace(log, table=log.table.take(np.flatnonzero(codes == code))))
+    return by_model
 
 
 def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
-    """Find a model by its name or its file's, or by a part of one that no other model has."""
+    """Return the model that `wanted` names: by its name, its file's or its folder's, or by a part that only it has."""
     key = name_key(wanted)
     files = {model: {name_key(log.path.stem) for log in logs} | {name_key(model)} for model, logs in models.items()}
     folders = {model: {name_key(log.path.resolve().parent.name) for log in logs} for model, logs in models.items()}
-    for found in (
+    for matches in (  # from the strictest match to the loosest
         [model for model in models if key == name_key(model)],
         [model for model in models if key in files[model]],
         [model for model in models if is_without_prefix(key, name_key(model))],
@@ -141,32 +148,34 @@ def named_model(wanted: str, models: dict[str, list[Log]]) -> str:
         [model for model in models if key in name_key(model)],
         [model for model in models if any(key in alias for alias in folders[model])],
     ):
-        if len(found) == 1:
-            return found[0]
-    alike = [model for model in models if key in name_key(model)]
-    if len(alike) > 1:
-        raise InputError(f"{wanted!r} could be {listing(alike)}. Name one in full.")
+        if len(matches) == 1:
+            return matches[0]
+    partial_matches = [model for model in models if key in name_key(model)]
+    if len(partial_matches) > 1:
+        raise InputError(f"{wanted!r} could be {listing(partial_matches)}. Name one in full.")
     columns = [name for logs in models.values() for name in logs[0].table.columns]
     raise unknown("column or model", wanted, dict.fromkeys([*(models if len(models) > 1 else ()), *columns]))
 
 
 def _default_outcome(logs: Sequence[Log], log: Log, all_logs: Sequence[Log], settings: ImportSettings) -> str:
-    """Return the outcome column of a model for which the user named none.
+    """Return the outcome column of a model for which the user named none, or refuse the log if none is certain.
+
+    `logs` are the model's files, `log` is those stacked, and `all_logs` are every model's.
 
     A pair takes a plain table's only 0/1 column, unless its name speaks against that.
     """
-    unsure = next((part for part in logs if not part.outcomes and not part.is_plain), log)
-    if unsure.outcomes:
+    log_to_check = next((part for part in logs if not part.outcomes and not part.is_plain), log)
+    if log_to_check.outcomes:
         return log.outcomes[0]
-    candidates = unsure.doubtful
-    if unsure.is_plain:
-        binary = outcome_like(unsure.table, scale=settings.scale)
+    candidates = log_to_check.doubtful
+    if log_to_check.is_plain:
+        binary = outcome_like(log_to_check.table, scale=settings.scale)
         if len(binary) == 1 and not settings.pool and not says_wrong(binary[0]):
             log.notes.append(f"{binary[0]!r} is the only column of outcomes, and is read as right where it is high.")
             return binary[0]
         has_plausible = any(could_be_outcome(name, [part.table for part in all_logs]) for name in binary)
-        candidates = binary if has_plausible else [*binary, *outcome_like(unsure.table, graded=True)]
-    raise no_outcome_error(unsure, candidates, all_logs, settings)
+        candidates = binary if has_plausible else [*binary, *outcome_like(log_to_check.table, graded=True)]
+    raise no_outcome_error(log_to_check, candidates, all_logs, settings)
 
 
 def own_rows(
@@ -178,32 +187,36 @@ def own_rows(
     by_task: bool,
     all_logs: Sequence[Log] = (),
 ) -> ModelLog:
-    """Return a model that has rows of its own. `wanted` may name its outcomes, and `all_logs` are every model's."""
+    """Return the `ModelLog` of a model that has separate rows: its `logs` stacked, and its columns of outcomes.
+
+    `wanted` may name those columns, and `all_logs` are every model's.
+    """
     log = stacked(logs, by_task=by_task)
     if has_columns(log.table, wanted):
         columns = columns_of(log.table, wanted)
     elif settings.outcome:
         columns = [settings.outcome]
     elif settings.label:
-        columns = [log.table.find(*PREDICTIONS) or log.details.get("answer") or _response(log.table)]
+        columns = [log.table.find(*PREDICTIONS) or log.details.get("answer") or _answer_column(log.table)]
     else:
         columns = [_default_outcome(logs, log, all_logs or logs, settings)]
     return ModelLog(model, log, [log.table.require(name) for name in columns])
 
 
-def _response(table: Table) -> str:
+def _answer_column(table: Table) -> str:
+    """Return the column of the model's answers or, if there is none, the usual name for the refusal to cite."""
     return table.find(*DETAILS["answer"]) or PREDICTIONS[0]
 
 
 def model_in_column(column: str, word: str | None = None) -> str | None:
     """Return `NAME` from `NAME_correct`, `NAME.score`, `scores.NAME` and the like. `word` replaces the usual ones."""
     words = re.escape(word) if word else _OUTCOME_WORDS
-    found = re.fullmatch(rf"(.+?)[{_JOINED} ](?:{words})|(?:{words})s?[{_JOINED} ](.+)", column, re.IGNORECASE)
-    return (found[1] or found[2]) if found else None
+    match = re.fullmatch(rf"(.+?)[{_SEPARATORS} ](?:{words})|(?:{words})s?[{_SEPARATORS} ](.+)", column, re.IGNORECASE)
+    return (match[1] or match[2]) if match else None
 
 
 def model_spellings(model: ModelLog) -> list[str]:
-    """Return the names under which a model may stand in other columns, or in a price list."""
+    """Return the names under which a model may appear in other columns, or in a price list."""
     spellings = [model.name, *map(model_in_column, model.outcomes[:1])]  # a log that is replayed has no outcomes
     return list(dict.fromkeys(filter(None, spellings)))
 
@@ -221,15 +234,15 @@ def detail_column(model: ModelLog, role: str, named: str | None = None) -> str |
 
 
 def wide_columns(model: ModelLog, words: Sequence[str]) -> dict[str, str]:
-    """Return the column that joins a model's name to each of the words, for those that the wide table has."""
+    """Return, by word, the wide table's column that joins the model's name to that word, where there is one."""
     table = model.log.table
     keys = set(map(name_key, table.columns))
-    found = {}
-    for word, name, mark in product(words, model_spellings(model), _JOINED):
-        for column in (f"{name}{mark}{word}", f"{word}{mark}{name}", f"{word}s{mark}{name}"):
-            if word not in found and name_key(column) in keys:
-                found[word] = table.require(column)
-    return found
+    columns = {}
+    for word, name, separator in product(words, model_spellings(model), _SEPARATORS):
+        for column in (f"{name}{separator}{word}", f"{word}{separator}{name}", f"{word}s{separator}{name}"):
+            if word not in columns and name_key(column) in keys:
+                columns[word] = table.require(column)
+    return columns
 
 
 def read_amounts(table: Table, column: str, *, blank: bool) -> np.ndarray:
@@ -239,12 +252,16 @@ def read_amounts(table: Table, column: str, *, blank: bool) -> np.ndarray:
     return values
 
 
-def _holds_tokens(table: Table, column: str) -> bool:
+def _holds_token_lists(table: Table, column: str) -> bool:
+    """Return whether any cell of the column is a list, as the log-probabilities of an answer's tokens are."""
     return bool(table.mapped(column, lambda cell: isinstance(structure(cell), list)).any())
 
 
 def _mean_logprob(cell: Any) -> float:
-    """Return the mean of a list of numbers, or of tokens as OpenAI's API gives them. Any other cell gives infinity."""
+    """Return the mean of a list of numbers, or of tokens as OpenAI's API gives them.
+
+    A blank cell or an empty list gives NaN. Any other cell gives infinity, which the caller refuses.
+    """
     tokens = structure(cell)
     if tokens is None or tokens == "" or tokens == []:
         return np.nan
@@ -269,8 +286,8 @@ def stated_logprob_kind(table: Table) -> str | None:
 
 
 def read_logprobs(table: Table, column: str) -> tuple[np.ndarray, str]:
-    """Return the values, which may be minus infinity or NaN, and which kind they are. A list counts as its mean."""
-    if not table.column(column).cells.values.is_numeric and _holds_tokens(table, column):
+    """Return a column's log-probabilities (minus infinity and NaN occur) and their kind. A list gives its mean."""
+    if not table.column(column).cells.values.is_numeric and _holds_token_lists(table, column):
         values = table.mapped(column, _mean_logprob).astype(np.float64)
         kind = "mean"
         unreadable = np.zeros(len(table), dtype=bool)

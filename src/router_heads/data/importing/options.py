@@ -1,4 +1,4 @@
-"""The option that each model of a log was asked as, where `collect` or `serve` recorded it."""
+"""Reads the option (a model and its request settings) that `collect` or `serve` logged for each model."""
 
 import json
 from collections.abc import Sequence
@@ -39,7 +39,10 @@ def logged_option(model: str, table: Table) -> Option | None:
 
 
 def asked_with(table: Table) -> dict[str, Any] | None:
-    """Return what the flags of `collect` added to a model's requests. A system prompt stands as its digest."""
+    """Return the fields that the flags of `collect` added to a model's requests, or None if the log does not show any.
+
+    A system prompt appears as its digest.
+    """
     logged = _objects(table, _SETTINGS_COLUMN) if table.has("input_digest") else []
     if len(logged) != 1:
         return None

@@ -20,8 +20,8 @@ from router_heads.data.writing import SplitData
 from router_heads.errors import DoubtError, listing
 from router_heads.features.rows import Picked
 
-MOST_STRAY = 0.2
-MOST_WORDS = 0.5
+MOST_STRAY = 0.2  # the largest share of a column's cells that may be no outcome and still count as slips
+MOST_WORDS = 0.5  # the same, where those cells are all words, such as `error`
 # The ends of usual rating scales. Other ends show a count, or ratings that never reached an end of their scale.
 _SCALE_LOWS = (-1, 0, 1)
 _SCALE_HIGHS = (1, 2, 3, 4, 5, 7, 10, 100)
@@ -30,11 +30,14 @@ SAMPLE_ROWS = 20_000
 
 
 class ResultReader(ABC):
-    """Call `drop_unusable`, then `read` once the rows are final, then the rest."""
+    """Reads the models' outcomes and costs from the long table, for a pair or for a pool.
+
+    Call `drop_unusable` first, then `read` once the rows are final, and then the other methods.
+    """
 
     outcomes: np.ndarray  # (inputs, columns)
-    outcome_columns: dict[str, np.ndarray]  # of the stored table of rows
-    more_columns: dict[str, np.ndarray]
+    outcome_columns: dict[str, np.ndarray]  # the outcomes, as columns of the stored table of rows
+    more_columns: dict[str, np.ndarray]  # the other columns of that table, such as costs and answers
 
     def __init__(self, long: LongTable, settings: ImportSettings) -> None:
         self.long = long
@@ -42,10 +45,12 @@ class ResultReader(ABC):
         self.labels = columns_of(long.input_tables[0], settings.label)
 
     @abstractmethod
-    def drop_unusable(self) -> None: ...
+    def drop_unusable(self) -> None:
+        """Drop or refuse the rows whose outcomes or ids cannot be used."""
 
     @abstractmethod
-    def read(self) -> None: ...
+    def read(self) -> None:
+        """Read the outcomes and costs into this object, and add what is doubtful to the long table's warnings."""
 
     @abstractmethod
     def understood(self) -> dict[str, list[str]]:
@@ -56,15 +61,16 @@ class ResultReader(ABC):
         """Return `about` with the models, their costs and the warnings about their outcomes."""
 
     def pool_models(self, outside_test: np.ndarray) -> list[PoolModel] | None:
+        """Return the manifest's entry for each model of a pool, or None for a pair."""
         return None
 
 
 class NotOutcomesError(DoubtError):
-    """A column holds predictions or ratings."""
+    """A column that was taken for outcomes holds something else, such as predictions or ratings."""
 
 
 def outcome_rule(settings: ImportSettings) -> str:
-    """Return the words that refuse a cell which is no outcome."""
+    """Return the end of the message that refuses a cell which is no outcome."""
     return "is not a rating from {:g} to {:g}".format(*settings.scale) if settings.scale else NOT_AN_OUTCOME
 
 
@@ -77,7 +83,8 @@ def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: Impor
     stray[rows] = [text[:8].lower() not in BLANKS for text in table.take(rows).texts(column)]
     filled = len(table) - len(rows) + stray.sum()
     share = stray.sum() / max(1, filled if settings.pool else len(table))
-    if share <= MOST_STRAY or stray.sum() == 1 < len(table):
+    is_single_slip = stray.sum() == 1 and len(table) > 1
+    if share <= MOST_STRAY or is_single_slip:
         return stray
     values, unreadable = table.parse(column)
     if share <= MOST_WORDS and unreadable[stray].all():  # such as `error`, where a call failed
@@ -101,6 +108,7 @@ def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: Impor
 
 
 def _is_probabilities(cell: object) -> bool:
+    """Return whether a cell is a list of two or more numbers."""
     values = structure(cell)
     return isinstance(values, list) and len(values) > 1 and all(isinstance(value, int | float) for value in values)
 
@@ -122,8 +130,8 @@ def right_predictions(table: Table, column: str, truth: np.ndarray) -> np.ndarra
 
     A list of class probabilities predicts its most probable class.
     """
-    said = table.texts(column)
-    rows = np.flatnonzero(said != "")
+    predictions = table.texts(column)
+    rows = np.flatnonzero(predictions != "")
     right = np.full(len(table), np.nan)
     answered = table.take(rows)
     has_lists = len(rows) > 0 and all(map(_is_probabilities, answered.first_cells(column)))
@@ -132,7 +140,7 @@ def right_predictions(table: Table, column: str, truth: np.ndarray) -> np.ndarra
         first = _first_class(table, column, truth, probabilities.shape[1])
         right[rows] = (probabilities.argmax(axis=1) + first).astype(str) == truth[rows]
     else:
-        right[rows] = same_answers(said[rows], truth[rows])
+        right[rows] = same_answers(predictions[rows], truth[rows])
     return right
 
 
@@ -141,15 +149,16 @@ def punctuation_warnings(long: LongTable, labels: list[str]) -> list[str]:
     warnings = []
     for model, table in zip(long.models, long.tables, strict=True):
         for column, label in zip(model.outcomes, labels, strict=True):
-            said = table.texts(column)
+            predictions = table.texts(column)
             truth = long.texts(label)
-            bare = np.array([text.lstrip("(*[\"' ").rstrip(".)*]\"'!: ") for text in said], dtype=object)
-            rows = np.flatnonzero(bare != said)
-            near = rows[same_answers(bare[rows], truth[rows]) > same_answers(said[rows], truth[rows])]
-            if len(near):
+            bare = np.array([text.lstrip("(*[\"' ").rstrip(".)*]\"'!: ") for text in predictions], dtype=object)
+            rows = np.flatnonzero(bare != predictions)
+            near = rows[same_answers(bare[rows], truth[rows]) > same_answers(predictions[rows], truth[rows])]
+            if len(near):  # the rows that are right only without their punctuation
+                example = listing([predictions[near[0]]])
                 warnings.append(
                     f"{len(near):,} predictions of {model.name!r} count as wrong and differ from the label only in "
-                    f"punctuation, as {listing([said[near[0]]])} does. If they are right, remove it and import again."
+                    f"punctuation, as {example} does. If they are right, remove it and import again."
                 )
     return warnings
 

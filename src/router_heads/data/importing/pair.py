@@ -58,12 +58,13 @@ def model_columns(log: Log, wanted: Names) -> list[str]:
     if has_columns(log.table, wanted):
         return [log.table.require(name) for name in columns_of(log.table, wanted)]
     keys = [name_key(name) for name in names(wanted)]
-    alike = [column for model, column in log.models.items() if name_key(model) in keys]
-    alike = alike or [column for key in keys for model, column in log.models.items() if key in name_key(model)]
-    return alike if len(alike) == 1 else []
+    matches = [column for model, column in log.models.items() if name_key(model) in keys]
+    matches = matches or [column for key in keys for model, column in log.models.items() if key in name_key(model)]
+    return matches if len(matches) == 1 else []
 
 
 def _mean_cost(log: Log, column: str) -> float:
+    """Return the mean cost of the model whose outcomes are in this column of a wide table."""
     cost = detail_column(ModelLog(column, log, [column], is_wide=True), "cost")
     return float(np.nanmean(log.table.numbers(str(cost), blank=True)))
 
@@ -78,6 +79,11 @@ def _is_misread(logs: Sequence[Log], columns: list[str], settings: ImportSetting
 
 
 def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[list[str], list[str]]:
+    """Return the small and the large model's columns where the user named none, or two empty lists if unclear.
+
+    Usual names such as `small` and `large` go first, then the cheapest and the most expensive model, and then the order
+    of a table's only two columns of outcomes.
+    """
     log = logs[0]
     for small, large in _USUAL_COLUMNS:
         if log.table.has(small, large):
@@ -123,14 +129,14 @@ def _wide_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog
 
 def _named_models(logs: Sequence[Log], models: dict[str, list[Log]], settings: ImportSettings) -> list[str]:
     """Return the models that --small and --large name. Where there are only two, those may name columns instead."""
-    tables = [own[0].table for own in models.values()]
+    tables = [model_logs[0].table for model_logs in models.values()]
     if len(models) == 2 and has_columns(tables[0], settings.small):
         for name in columns_of(tables[1], settings.large):
             tables[1].require(name)
         return list(models)
-    found = [model_columns(logs[0], value) for value in (settings.small, settings.large)]
-    if len(models) == 1 and any(found):  # one of two columns is misspelt
-        for name in columns_of(logs[0].table, settings.large if found[0] else settings.small):
+    columns = [model_columns(logs[0], value) for value in (settings.small, settings.large)]
+    if len(models) == 1 and any(columns):  # one of two columns is misspelt
+        for name in columns_of(logs[0].table, settings.large if columns[0] else settings.small):
             logs[0].table.require(name)
     return [named_model(names(value)[0], models) for value in (settings.small, settings.large)]
 
@@ -147,10 +153,10 @@ def pair_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
         models = {f"{role} ({next(iter(models))})": [log] for role, log in zip(_ROLES, logs, strict=True)}
     chosen = _named_models(logs, models, settings) if settings.small else list(models)
     if len(set(chosen)) != 2 or (len(logs) == 1 and not settings.small and not logs[0].is_cheapest_first):
-        options = list(models) if len(models) > 1 else list(logs[0].models) or logs[0].table.columns
+        choices = list(models) if len(models) > 1 else list(logs[0].models) or logs[0].table.columns
         raise InputError(
             f"{logs[0].table.source}: say which two models to use, with --small and --large, or keep all with --pool. "
-            f"There are {listing(options, 30)}." + (f" {AS_A_LONG_LOG}" if len(logs[0].table) == 1 else "")
+            f"There are {listing(choices, 30)}." + (f" {AS_A_LONG_LOG}" if len(logs[0].table) == 1 else "")
         )
     by_task = any(len(models[model]) > 1 for model in chosen)
     all_logs = [log for model in chosen for log in models[model]]
@@ -167,10 +173,10 @@ def _escalation_warning(dropped: int) -> str:
     )
 
 
-def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[str]:
+def _small_test_warnings(outcomes_by_split: Mapping[str, Outcomes], test_rows: int) -> list[str]:
     """Warn of a test split with too few rescues or harms, judging by the rates in train and validation."""
-    counts = np.array([case_counts(outcomes) for outcomes in known.values()])
-    expected = counts.sum(axis=0).min() * test_rows / sum(map(len, known.values()))
+    counts = np.array([case_counts(outcomes) for outcomes in outcomes_by_split.values()])
+    expected = counts.sum(axis=0).min() * test_rows / sum(map(len, outcomes_by_split.values()))
     if counts.min() < FEWEST_CASES or expected >= FEWEST_CASES:
         return []
     rarest = {0: "a rescue", 1: "a harm"}.get(int(counts.sum(axis=0).argmin()), "its rarest event")
@@ -182,13 +188,16 @@ def _small_test_warnings(known: Mapping[str, Outcomes], test_rows: int) -> list[
 
 def pair_warnings(splits: Mapping[str, SplitData], events: Sequence[str]) -> list[str]:
     """Warn of splits that are too small or not alike. No test outcome is read for this."""
-    known = {name: outcomes_of(splits[name].rows) for name in ("train", "validation")}
-    warnings = [text for name, outcomes in known.items() for text in scarcity_warnings(name, outcomes, events)]
-    warnings += _small_test_warnings(known, len(splits["test"].rows))
-    states = {name: outcomes.states for name, outcomes in known.items()}
-    train, validation = (q[:, 0] + q[:, HARM] for q in states.values())
-    error = np.sqrt(train.var() / len(train) + validation.var() / len(validation))
-    if abs(train.mean() - validation.mean()) > max(SHIFT, SHIFT_Z * error):
+    outcomes_by_split = {name: outcomes_of(splits[name].rows) for name in ("train", "validation")}
+    warnings = [
+        text for name, outcomes in outcomes_by_split.items() for text in scarcity_warnings(name, outcomes, events)
+    ]
+    warnings += _small_test_warnings(outcomes_by_split, len(splits["test"].rows))
+    states = {name: outcomes.states for name, outcomes in outcomes_by_split.items()}
+    # The small model is right where both are (state 0), and where calling the large one would harm.
+    train, validation = (split_states[:, 0] + split_states[:, HARM] for split_states in states.values())
+    standard_error = np.sqrt(train.var() / len(train) + validation.var() / len(validation))
+    if abs(train.mean() - validation.mean()) > max(SHIFT, SHIFT_Z * standard_error):
         warnings.append(
             f"The small model is right on {train.mean():.1%} of train and {validation.mean():.1%} of validation. If it "
             "was trained on one of them, thresholds will call another share of new inputs than they promise."
@@ -205,12 +214,17 @@ class PairReader(ResultReader):
         counts = [len(columns) for columns in (self.small.outcomes, self.large.outcomes, self.labels) if columns]
         if len(set(counts)) > 1:
             raise InputError(f"--small, --large and --label need one column for each event; got {counts}.")
+        # With macro-F1, the models' columns are kept as predictions. Otherwise they become right or wrong.
         self.f1 = (settings.metric or ("macro_f1" if len(self.labels) > 1 else "accuracy")) == "macro_f1"
         if self.f1 and not self.labels:
             raise InputError("Macro-F1 needs each event's truth: name its column with --label.")
         self.events = (self.labels or self.small.outcomes) if self.f1 or counts[0] > 1 else []
 
     def _unusable(self, table: Table, column: str, *, blank_allowed: bool = False) -> tuple[np.ndarray, str]:
+        """Return flags for the cells of a column that cannot be used, and the words that say why.
+
+        `blank_allowed` matters only for macro-F1, where a blank prediction counts as a missing one.
+        """
         if not self.labels:
             outcomes = table.outcomes(column, self.settings.scale)
             stray_cells(table, column, outcomes, self.settings)
@@ -225,25 +239,26 @@ class PairReader(ResultReader):
         for label in self.labels:
             bad, rule = self._unusable(long.holder(label), label)
             long.drop(long.holder(label), bad, label, rule)
-        for at, model in enumerate(long.models):
+        for index, model in enumerate(long.models):
             for column in model.outcomes:
-                bad, rule = self._unusable(long.tables[at], column, blank_allowed=True)
-                long.drop(long.tables[at], bad, column, rule, without_large=model is self.large)
+                bad, rule = self._unusable(long.tables[index], column, blank_allowed=True)
+                long.drop(long.tables[index], bad, column, rule, without_large=model is self.large)
         if self.f1:  # one blank event is a missing prediction; a wholly blank row may never have been asked
             blank = np.all([long.tables[1].texts(column) == "" for column in self.large.outcomes], axis=0)
             rule = "is one of a row with no prediction at all (write `null` for a model that gave none)"
             long.drop(long.tables[1], blank, self.large.outcomes[0], rule, without_large=True)
-        long.drop_bad_ids()  # last, since the twin of a row without outcomes is no repeat
+        long.drop_bad_ids()  # last, since an id no longer repeats once its row without outcomes is dropped
 
-    def _answers(self, table: Table, columns: list[str]) -> np.ndarray:
+    def _read_results(self, table: Table, columns: list[str]) -> np.ndarray:
+        """Return one model's results as `(rows, events)`: its outcomes or, for macro-F1, its predictions."""
         if self.labels and not self.f1:
             pairs = zip(columns, self.labels, strict=True)
             return np.column_stack([right_predictions(table, name, self.long.texts(label)) for name, label in pairs])
         values = np.column_stack([table.outcomes(column, self.settings.scale) for column in columns])
         return np.nan_to_num(values, nan=MISSING)
 
-    def _doubts(self, outcomes: Outcomes) -> list[str]:
-        """Warnings about columns that may have been read as something that they are not."""
+    def _doubt_warnings(self, outcomes: Outcomes) -> list[str]:
+        """Return warnings about columns that may have been read as something that they are not."""
         doubts = [] if self.events else totals_warnings(self.outcomes)
         if self.labels and not self.f1:
             doubts += punctuation_warnings(self.long, self.labels)
@@ -268,7 +283,7 @@ class PairReader(ResultReader):
         long = self.long
         truth = np.column_stack([long.holder(name).outcomes(name) for name in self.labels]) if self.f1 else None
         small, large = (
-            self._answers(table, model.outcomes) for model, table in zip(long.models, long.tables, strict=True)
+            self._read_results(table, model.outcomes) for model, table in zip(long.models, long.tables, strict=True)
         )
         outcomes = Outcomes(small, large, truth)
         self.pair_outcomes = outcomes
@@ -282,17 +297,17 @@ class PairReader(ResultReader):
         }
         if long.rejects.without_large:
             long.warnings.append(_escalation_warning(long.rejects.without_large))
-        long.warnings += self._doubts(outcomes)
+        long.warnings += self._doubt_warnings(outcomes)
         unused = None if self.costs[1] else cost_column(self.large, long.tables[1])
         if unused:
             long.notes.append(f"The column {unused!r} is not used; --cost, or --small-cost and --large-cost, take it.")
 
     def understood(self) -> dict[str, list[str]]:
-        found = {"small": self.small.outcomes, "large": self.large.outcomes, "label": self.labels}
+        columns = {"small": self.small.outcomes, "large": self.large.outcomes, "label": self.labels}
         for role, cost in zip(_ROLES, self.costs, strict=True):
             if cost and cost.read_from:
-                found[f"{role}_cost"] = [cost.read_from]
-        return found
+                columns[f"{role}_cost"] = [cost.read_from]
+        return columns
 
     def described(self, about: Description, splits: Mapping[str, SplitData], outside_test: np.ndarray) -> Description:
         unit = cost_unit(self.costs, self.settings)

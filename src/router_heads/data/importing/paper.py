@@ -1,4 +1,7 @@
-"""The release of "When Should a Vision Specialist Defer?". Its layout is inferred from its loaders."""
+"""Reads the pairs of the release of "When Should a Vision Specialist Defer?", in the layout of its loaders.
+
+That layout is inferred from their code.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,6 +42,7 @@ PUBLISHED_COSTS = {
 
 
 def _arrays(path: Path, names: list[str], rows: int) -> dict[str, np.ndarray]:
+    """Return the named arrays of a .npz file, after checking that each is there and has `rows` rows."""
     arrays = read_arrays(path)
     absent = [name for name in names if name not in arrays]
     if absent:
@@ -50,6 +54,7 @@ def _arrays(path: Path, names: list[str], rows: int) -> dict[str, np.ndarray]:
 
 
 def _features(path: Path, task: str, rows: int) -> dict[str, Rows]:
+    """Return one split's features by branch, from its .npz file."""
     names = ["image", "valid", "hidden", "confidence", "output"]
     if task in WITH_TEXT:
         names.append("text")
@@ -61,6 +66,7 @@ def _features(path: Path, task: str, rows: int) -> dict[str, Rows]:
 
 
 def _events(records: Table) -> list[str]:
+    """Return the sorted names of the events in a table of records, or none if a row has a single outcome."""
     start = "small_label.events."
     end = ".target"
     return sorted(
@@ -69,31 +75,42 @@ def _events(records: Table) -> list[str]:
 
 
 def _outcomes(records: Table, large: str, events: list[str]) -> Outcomes:
+    """Return the specialist's and the `large` model's outcomes or, with events, their predictions and the truth."""
     labels = ("small_label", f"large_labels.{large}")
     if not events:
         return Outcomes(*(records.strict_outcomes(f"{label}.correct") for label in labels))
-    said = (np.column_stack([records.outcomes(f"{label}.events.{e}.prediction") for e in events]) for label in labels)
+    predictions = (
+        np.column_stack([records.outcomes(f"{label}.events.{name}.prediction") for name in events]) for label in labels
+    )
     truth = np.column_stack([records.strict_outcomes(f"small_label.events.{event}.target") for event in events])
-    small, big = (np.nan_to_num(values, nan=MISSING) for values in said)
-    return Outcomes(small, big, truth)
+    small_predictions, large_predictions = (np.nan_to_num(values, nan=MISSING) for values in predictions)
+    return Outcomes(small_predictions, large_predictions, truth)
 
 
-def _confidences(root: Path, specialist: str, key: str, rows: dict[str, int]) -> dict[str, np.ndarray]:
-    """Read the baseline's confidence, which the release has for validation and test alone."""
+def _confidences(root: Path, specialist: str, key: str, sizes: dict[str, int]) -> dict[str, np.ndarray]:
+    """Return the baseline's confidence for each split, or an empty dict if the release lacks it for this pair.
+
+    The release has it for validation and test alone, so train gets NaN.
+    """
     wanted = {f"shared_12_{specialist}_{name}".casefold() for name in (key, LARGE_MODELS[key])}
     folder = next((path for path in root.glob("pairs/*") if path.name.casefold() in wanted), None)
     if folder:
-        found = {"train": np.full(rows["train"], np.nan)}
+        by_split = {"train": np.full(sizes["train"], np.nan)}
         for split in ("validation", "test"):
-            arrays = _arrays(folder / f"{FILES[split]}.npz", ["confidence", "confidence_valid"], rows[split])
-            found[split] = np.where(arrays["confidence_valid"] != 0, arrays["confidence"], np.nan)[:, 0]
-        return found
+            arrays = _arrays(folder / f"{FILES[split]}.npz", ["confidence", "confidence_valid"], sizes[split])
+            by_split[split] = np.where(arrays["confidence_valid"] != 0, arrays["confidence"], np.nan)[:, 0]
+        return by_split
     return {}
 
 
 def paper_pairs(root: Path) -> Iterator[tuple[str, Description, dict[str, SplitData]]]:
-    """Yield both pairs of each specialist that `root` holds."""
-    present = [(task, s) for task, names in TASKS.items() for s in names if (root / "training_inputs" / s).is_dir()]
+    """Yield the name, description and splits of both pairs of each specialist that `root` holds."""
+    present = [
+        (task, folder_name)
+        for task, names in TASKS.items()
+        for folder_name in names
+        if (root / "training_inputs" / folder_name).is_dir()
+    ]
     if not present:
         raise InputError(f"{root} has no training_inputs/<specialist>/ folder of the paper's release.")
     for task, specialist in present:

@@ -63,25 +63,39 @@ from router_heads.wire.chat import Demands
 from router_heads.wire.options import Option
 
 MAX_MODELS = 200
-_NO_MODEL = {"conf", "prob", "probability", "logprob", "logprobs", "token", "tokens", "latency", "seconds", "time"}
-_NO_MODEL |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id"}
-_NO_MODEL |= {"response", "answer", "output", "pred", "prediction", "label", "flag", "fair"}
+# A column with one of these words in its name is not guessed to be a model's outcomes.
+_NO_MODEL_WORDS = {
+    "conf",
+    "prob",
+    "probability",
+    "logprob",
+    "logprobs",
+    "token",
+    "tokens",
+    "latency",
+    "seconds",
+    "time",
+}
+_NO_MODEL_WORDS |= {"price", "temperature", "weight", "difficulty", "split", "fold", "seed", "length", "id"}
+_NO_MODEL_WORDS |= {"response", "answer", "output", "pred", "prediction", "label", "flag", "fair"}
 _DERIVED = {"any", "all", "both", "oracle", "majority", "average", "mean", "total"}  # from the models' outcomes
 
 
 def _may_be_a_model(column: str) -> bool:
-    return not (name_words(column) & _NO_MODEL or name_key(column).startswith(("is_", "has_")))
+    """Return whether a column's name allows that it holds a model's outcomes."""
+    return not (name_words(column) & _NO_MODEL_WORDS or name_key(column).startswith(("is_", "has_")))
 
 
-def _marked_columns(log: Log, own: list[str], settings: ImportSettings) -> dict[str, str]:
+def _marked_columns(log: Log, candidates: list[str], settings: ImportSettings) -> dict[str, str]:
     """Return each model's column, where names such as `NAME_correct` mark them. Two for one model are refused."""
     marked: dict[str, list[str]] = {}
-    for column in own:
+    for column in candidates:
         model = model_in_column(column, settings.outcome)
         if model:
             marked.setdefault(model, []).append(column)
     if len(marked) < 2:
         return {}
+    # A column that is called just `NAME` could hold the outcomes as well as `NAME_correct` could.
     bare = [] if settings.outcome else outcome_like(log.table, log.table.present(*marked), graded=True)
     for model, columns in marked.items():
         if len(columns) > 1 or bare:
@@ -94,8 +108,9 @@ def _marked_columns(log: Log, own: list[str], settings: ImportSettings) -> dict[
 
 
 def _by_model(columns: list[str]) -> dict[str, str]:
-    found = {model_in_column(column) or column: column for column in columns}
-    return found if len(found) == len(columns) else {column: column for column in columns}
+    """Return the columns keyed by the model in each one's name, or by their full names if two would clash."""
+    by_model = {model_in_column(column) or column: column for column in columns}
+    return by_model if len(by_model) == len(columns) else {column: column for column in columns}
 
 
 def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
@@ -104,15 +119,15 @@ def _guessed_columns(log: Log, settings: ImportSettings) -> dict[str, str]:
     wanted = names(settings.models)
     if wanted and table.has(*wanted) and not settings.outcome:
         return _by_model(table.present(*wanted))
-    own = [name for name in table.columns if not name_words(name) & _DERIVED]
-    marked = _marked_columns(log, own, settings)
+    candidates = [name for name in table.columns if not name_words(name) & _DERIVED]
+    marked = _marked_columns(log, candidates, settings)
     if marked:
         return marked
     if log.outcomes or settings.outcome or settings.label:
         return {}
     used = {name_key(name) for name in settings.hints}
-    free = [name for name in own if name_key(name) not in used and _may_be_a_model(name)]
-    return {column: column for column in outcome_like(table, free, graded=True, scale=settings.scale, share=0.5)}
+    unclaimed = [name for name in candidates if name_key(name) not in used and _may_be_a_model(name)]
+    return {column: column for column in outcome_like(table, unclaimed, graded=True, scale=settings.scale, share=0.5)}
 
 
 def _likely_models(log: Log, columns: dict[str, str], settings: ImportSettings) -> list[str]:
@@ -127,6 +142,7 @@ def _likely_models(log: Log, columns: dict[str, str], settings: ImportSettings) 
 
 
 def _is_binary(log: Log, column: str) -> bool:
+    """Return whether all outcomes in a sample of the column are 0 or 1."""
     values = sampled_outcomes(log.table, column)
     return bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
 
@@ -140,7 +156,7 @@ def _has_strays(log: Log, column: str, settings: ImportSettings) -> bool:
     return bool(strays.any()) and not settings.drop_bad_rows
 
 
-def _no_models(logs: Sequence[Log], log: Log, columns: dict[str, str], settings: ImportSettings) -> set[str]:
+def _columns_of_no_model(logs: Sequence[Log], log: Log, columns: dict[str, str], settings: ImportSettings) -> set[str]:
     """Return the guessed columns that are settings, counters and the like, if they would get the log refused.
 
     `log` is the `logs` stacked. One that imports with such columns keeps them and gets a warning, so that its command
@@ -148,7 +164,7 @@ def _no_models(logs: Sequence[Log], log: Log, columns: dict[str, str], settings:
     """
     suspects = {column for column in columns.values() if not could_be_outcome(column, [log.table])}
     in_every_file = {column for column in suspects if all(part.table.find(column) for part in logs)}
-    if any(most_ids_repeat(log, column, settings) for column in in_every_file):  # the rows are each model's own
+    if any(most_ids_repeat(log, column, settings) for column in in_every_file):  # each model has separate rows
         return in_every_file
     is_in_doubt = len(_likely_models(log, columns, settings)) < len(columns)
     if is_in_doubt or any(_has_strays(log, column, settings) for column in suspects):
@@ -157,12 +173,13 @@ def _no_models(logs: Sequence[Log], log: Log, columns: dict[str, str], settings:
     return set()
 
 
-def _refuse_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -> None:
+def _refuse_doubtful_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -> None:
+    """Refuse the guessed columns if some may not be models, and offer the `--models` that would settle it."""
     likely = _likely_models(log, columns, settings)
-    others = [model for model in columns if model not in likely]
-    if not others:
+    doubtful = [model for model in columns if model not in likely]
+    if not doubtful:
         return
-    cause = f"{log.table.source}: {listing(others)} may be outcomes of models, or something else."
+    cause = f"{log.table.source}: {listing(doubtful)} may be outcomes of models, or something else."
     constant = [model for model, column in columns.items() if is_constant(log.table, column)]
     if constant:
         cause += f" {listing(constant)} never changes; if it is a model too, add it to --models."
@@ -170,28 +187,32 @@ def _refuse_guess(log: Log, columns: dict[str, str], settings: ImportSettings) -
     raise DoubtError(cause, [["--models", *models] for models in dict.fromkeys(map(tuple, offers)) if len(models) > 1])
 
 
-def _named_columns(log: Log, found: dict[str, str], wanted: list[str]) -> dict[str, str]:
+def _named_columns(log: Log, guessed: dict[str, str], wanted: list[str]) -> dict[str, str]:
+    """Return the column of each `wanted` model. A name may be a guessed model's, a part of one, or any column's."""
     named = {}
     for name in wanted:
         key = name_key(name)
-        alike = [model for model in found if key in (name_key(model), name_key(found[model]))]
-        if not alike and (column := log.table.find(name)):
+        matches = [model for model in guessed if key in (name_key(model), name_key(guessed[model]))]
+        if not matches and (column := log.table.find(name)):
             named[column] = column
             continue
-        alike = alike or [model for model in found if key in name_key(model)]
-        if len(alike) > 1:
-            raise InputError(f"{name!r} could be {listing(alike)}. Name one in full.")
-        named |= {model: found[model] for model in alike}
-        if not alike:
-            raise unknown("column or model", name, dict.fromkeys([*found, *log.table.columns]))
+        matches = matches or [model for model in guessed if key in name_key(model)]
+        if len(matches) > 1:
+            raise InputError(f"{name!r} could be {listing(matches)}. Name one in full.")
+        named |= {model: guessed[model] for model in matches}
+        if not matches:
+            raise unknown("column or model", name, dict.fromkeys([*guessed, *log.table.columns]))
     return named
 
 
 def _models_note(log: Log, columns: dict[str, str]) -> str:
+    """Return the note that says that the models were guessed, and which columns were not taken for one."""
     known = {*columns.values(), log.id, *log.text, log.category, log.fair, FILE_COLUMN}
-    others = [name for name in log.table.columns if name not in known and not any(model in name for model in columns)]
-    but = f", and {listing(others, 12)} are not" if others else ""
-    return f"Each column of outcomes is taken as a model{but}; --models chooses."
+    other_columns = [
+        name for name in log.table.columns if name not in known and not any(model in name for model in columns)
+    ]
+    exceptions = f", and {listing(other_columns, 12)} are not" if other_columns else ""
+    return f"Each column of outcomes is taken as a model{exceptions}; --models chooses."
 
 
 def _wide_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
@@ -199,26 +220,28 @@ def _wide_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog
     if any(log.model_column or log.model or (log.outcomes and len(logs) > 1) for log in logs):
         return None
     wanted = names(settings.models)
-    whole = stacked(logs)
+    stacked_log = stacked(logs)
     guessed = [log.models or _guessed_columns(log, settings) for log in logs]
-    columns = {model: column for own in guessed for model, column in own.items()}
+    columns = {model: column for file_columns in guessed for model, column in file_columns.items()}
     if not wanted and not logs[0].models:
-        no_models = _no_models(logs, whole, columns, settings)
+        no_models = _columns_of_no_model(logs, stacked_log, columns, settings)
         columns = {model: column for model, column in columns.items() if column not in no_models}
-    if max(len(own.keys() & columns) for own in guessed) < 2 and not (wanted and whole.table.has(*wanted)):
+    most_models_in_a_file = max(len(file_columns.keys() & columns) for file_columns in guessed)
+    if most_models_in_a_file < 2 and not (wanted and stacked_log.table.has(*wanted)):
         return None
     if wanted:
-        columns = _named_columns(whole, columns, wanted)
+        columns = _named_columns(stacked_log, columns, wanted)
     elif not logs[0].models:
-        _refuse_guess(whole, columns, settings)
-        whole.notes.append(_models_note(whole, columns))
-    shared = {tuple(range(len(logs))): whole}
+        _refuse_doubtful_guess(stacked_log, columns, settings)
+        stacked_log.notes.append(_models_note(stacked_log, columns))
+    # Models whose columns are in the same files share one stacked log.
+    log_by_files = {tuple(range(len(logs))): stacked_log}
     models = []
     for model, column in columns.items():
-        holders = tuple(at for at, log in enumerate(logs) if log.table.find(column))
-        if holders not in shared:
-            shared[holders] = stacked([logs[at] for at in holders])
-        models.append(ModelLog(model, shared[holders], [column], is_wide=True))
+        holders = tuple(index for index, log in enumerate(logs) if log.table.find(column))
+        if holders not in log_by_files:
+            log_by_files[holders] = stacked([logs[index] for index in holders])
+        models.append(ModelLog(model, log_by_files[holders], [column], is_wide=True))
     return models
 
 
@@ -237,26 +260,28 @@ def _refuse_table_of_inputs(logs: Sequence[Log], settings: ImportSettings) -> No
         raise DoubtError(f"{path} has texts and no outcomes, so it may hold the inputs.", [["--inputs", str(path)]])
 
 
-def _models_with_own_rows(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
+def _models_with_separate_rows(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
+    """Return the models of a long table or of a file for each, or an empty list if there are fewer than two."""
     _refuse_table_of_inputs(logs, settings)
-    found = logs_by_model(logs)
-    chosen = list(dict.fromkeys(named_model(name, found) for name in names(settings.models))) or list(found)
+    model_logs = logs_by_model(logs)
+    chosen = list(dict.fromkeys(named_model(name, model_logs) for name in names(settings.models))) or list(model_logs)
     if len(chosen) < 2:
         return []
     _require_few(chosen)
-    by_task = any(len(found[model]) > 1 for model in chosen)
-    all_logs = [log for model in chosen for log in found[model]]
-    return [own_rows(model, found[model], (), settings, by_task=by_task, all_logs=all_logs) for model in chosen]
+    by_task = any(len(model_logs[model]) > 1 for model in chosen)
+    all_logs = [log for model in chosen for log in model_logs[model]]
+    return [own_rows(model, model_logs[model], (), settings, by_task=by_task, all_logs=all_logs) for model in chosen]
 
 
 def _require_few(models: Sequence[str]) -> None:
+    """Refuse more than `MAX_MODELS` models."""
     if len(models) > MAX_MODELS:
         raise InputError(f"A pool takes at most {MAX_MODELS} models; choose among {listing(models)} with --models.")
 
 
 def pool_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]:
     """Return a pool's models, of which there must be at least two."""
-    models = _wide_models(logs, settings) or _models_with_own_rows(logs, settings)
+    models = _wide_models(logs, settings) or _models_with_separate_rows(logs, settings)
     if len(models) < 2:
         table = logs[0].table
         raise InputError(
@@ -272,11 +297,13 @@ class PoolReader(ResultReader):
     """Reads each model's outcomes, answers and costs from the long table."""
 
     def _outcomes(self, model: ModelLog, table: Table) -> np.ndarray:
+        """Return a model's outcome on each input, with NaN where it has none. With `--label`, grade its predictions."""
         if not self.labels:
             return table.outcomes(model.outcomes[0], self.settings.scale)
         return right_predictions(table, model.outcomes[0], self.long.texts(self.labels[0]))
 
     def _all_outcomes(self) -> np.ndarray:
+        """Return the outcomes as `(inputs, models)`."""
         return np.column_stack(list(map(self._outcomes, self.long.models, self.long.tables)))
 
     def drop_unusable(self) -> None:
@@ -286,13 +313,16 @@ class PoolReader(ResultReader):
         for label in self.labels:
             long.drop(long.holder(label), long.texts(label) == "", label, "is no answer")
         outcomes = self._all_outcomes()
-        for model, table, own in zip(long.models, long.tables, outcomes.T, strict=True):
+        for model, table, model_outcomes in zip(long.models, long.tables, outcomes.T, strict=True):
             column = model.outcomes[0]
             if not self.labels:
                 long.rejects.add(
-                    table, stray_cells(table, column, own, self.settings), column, outcome_rule(self.settings)
+                    table,
+                    stray_cells(table, column, model_outcomes, self.settings),
+                    column,
+                    outcome_rule(self.settings),
                 )
-            if np.isnan(own).all():
+            if np.isnan(model_outcomes).all():
                 raise InputError(
                     f"{table.source}: {model.name!r} has no outcome in {column!r}. --models leaves it out."
                 )
@@ -302,9 +332,10 @@ class PoolReader(ResultReader):
             long.keep(np.flatnonzero(~unanswered))
         long.drop_bad_ids(~np.isnan(outcomes[~unanswered]))
 
-    def _read_details(self, at: int) -> None:
-        model = self.long.models[at]
-        table = self.long.tables[at]
+    def _read_details(self, index: int) -> None:
+        """Add a model's answers, log-probabilities, finish reasons, durations and tokens to `more_columns`."""
+        model = self.long.models[index]
+        table = self.long.tables[index]
         named = {"answer": self.settings.answer, "logprob": self.settings.logprob}
         for role in ("answer", "logprob", "finish_reason"):
             column = detail_column(model, role, named.get(role))
@@ -313,42 +344,47 @@ class PoolReader(ResultReader):
             if role == "logprob":
                 values, kind = read_logprobs(table, column)
                 if not np.isnan(values).all():
-                    self.logprob_kinds[at] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
+                    self.logprob_kinds[index] = self.settings.logprob_kind or stated_logprob_kind(table) or kind
             else:
                 values = table.texts(column)
-            self.more_columns[f"{role}_{at}"] = values
-            self.read_from[at][role] = column
+            self.more_columns[f"{role}_{index}"] = values
+            self.read_from[index][role] = column
         durations = read_seconds(model, table, self.settings.seconds)
         if durations:
-            self.read_from[at][SECONDS], self.more_columns[f"{SECONDS}_{at}"] = durations
+            self.read_from[index][SECONDS], self.more_columns[f"{SECONDS}_{index}"] = durations
         usage = read_usage(model, table)
         self._counts.append(usage.counts)
-        self.more_columns |= {f"{name}_{at}": counts for name, counts in usage.counts.items()}
-        self.read_from[at] |= usage.columns
+        self.more_columns |= {f"{name}_{index}": counts for name, counts in usage.counts.items()}
+        self.read_from[index] |= usage.columns
 
     def _cost_warnings(self) -> list[str]:
+        """Return warnings about the models that lack a cost on some or all of the rows on which they ran."""
         warnings = []
         partial = {}
         for model, cost, ran in zip(self.long.models, self.costs, self.ran.T, strict=True):
-            known = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
-            if cost and not known:
+            rows_with_cost = int((ran & ~np.isnan(cost.values)).sum()) if cost else 0
+            if cost and not rows_with_cost:
                 warnings.append(f"{model.name!r} has no cost on any of its rows.")
-            elif cost and known < ran.sum():
-                partial[model.name] = known, int(ran.sum())
+            elif cost and rows_with_cost < ran.sum():
+                partial[model.name] = rows_with_cost, int(ran.sum())
         if partial:
             worst = min(partial, key=lambda name: partial[name][0] / partial[name][1])
             others = [name for name in partial if name != worst]
-            alike = f" The same is done for the smaller gaps of {listing(others)}." if others else ""
-            known, rows = partial[worst]
-            warnings.append(f"{worst!r} has a cost on {known:,} of its {rows:,} rows; their mean is used.{alike}")
+            about_others = f" The same is done for the smaller gaps of {listing(others)}." if others else ""
+            rows_with_cost, rows = partial[worst]
+            warnings.append(
+                f"{worst!r} has a cost on {rows_with_cost:,} of its {rows:,} rows; their mean is used.{about_others}"
+            )
         return warnings
 
     def read(self) -> None:
         long = self.long
         self.outcomes = self._all_outcomes()
         self.ran = ~np.isnan(self.outcomes)
-        self.outcome_columns = {f"outcome_{at}": own for at, own in enumerate(self.outcomes.T)}
-        self.more_columns = {f"ran_{at}": ran for at, ran in enumerate(self.ran.T) if not ran.all()}
+        self.outcome_columns = {
+            f"outcome_{index}": model_outcomes for index, model_outcomes in enumerate(self.outcomes.T)
+        }
+        self.more_columns = {f"ran_{index}": ran for index, ran in enumerate(self.ran.T) if not ran.all()}
         self.fair_column, self.fair = fair_inputs(long, self.settings)
         if self.fair_column:
             self.more_columns[FAIR] = self.fair
@@ -358,14 +394,14 @@ class PoolReader(ResultReader):
         self._counts: list[Counts] = []
         self.options: dict[int, tuple[Option | None, dict[str, Any] | None]] = {}
         self.costs = read_costs(long, self.settings)
-        for at, cost in enumerate(self.costs):
+        for index, cost in enumerate(self.costs):
             if cost and cost.read_from:
-                self.more_columns[f"cost_{at}"] = np.asarray(cost.values)
-                self.read_from[at]["cost"] = cost.read_from
-            self._read_details(at)
+                self.more_columns[f"cost_{index}"] = np.asarray(cost.values)
+                self.read_from[index]["cost"] = cost.read_from
+            self._read_details(index)
         for role in ("answer", "logprob", SECONDS):
             column = getattr(self.settings, role)
-            if column and not any(role in found for found in self.read_from):
+            if column and not any(role in columns for columns in self.read_from):
                 raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
         long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()
         by_model = {repr(model.name): outcomes for model, outcomes in zip(long.models, self.outcomes.T, strict=True)}
@@ -388,7 +424,7 @@ class PoolReader(ResultReader):
         return flags
 
     def _charge_own_caches(self) -> None:
-        """Correct the costs of each model's options, if it has several that use a cache."""
+        """Correct the costs of a model's options that shared a cache, so that each is charged as if it ran alone."""
         by_model: dict[str, dict[int, ModelCost]] = {}
         for index, (option, _) in self.options.items():
             cost = self.costs[index]
@@ -408,7 +444,10 @@ class PoolReader(ResultReader):
                     )
 
     def read_traffic(self, turns: Turns) -> None:
-        """Add what release 0.2 did not store: options, caches, and which answers are unusable."""
+        """Add each model's option, cache savings and unusable answers, which release 0.2 did not store.
+
+        Remove the answers if the log lacks too many of the requests at which a cascade would run.
+        """
         long = self.long
         demands = row_demands(long.input_tables[0])
         for index, (model, table) in enumerate(zip(long.models, long.tables, strict=True)):
@@ -443,19 +482,19 @@ class PoolReader(ResultReader):
 
     def pool_models(self, outside_test: np.ndarray) -> list[PoolModel]:
         models = []
-        for at, (model, cost) in enumerate(zip(self.long.models, self.costs, strict=True)):
-            ran = self.ran[:, at]
-            option, flags = self.options.get(at, (None, None))
+        for index, (model, cost) in enumerate(zip(self.long.models, self.costs, strict=True)):
+            ran = self.ran[:, index]
+            option, added_fields = self.options.get(index, (None, None))
             stored = PoolModel(
                 model.name,
                 rows=int(ran.sum()),
-                right=round(float(self.outcomes[ran, at].sum()), 6),
+                right=round(float(self.outcomes[ran, index].sum()), 6),
                 cost=cost.mean(ran & outside_test & self.fair) if cost else None,
                 row_costs=cost is not None and not np.isnan(np.asarray(cost.values)[ran]).any(),
-                logprob=self.logprob_kinds.get(at),
-                read_from=self.read_from[at],
+                logprob=self.logprob_kinds.get(index),
+                read_from=self.read_from[index],
                 option=option,
-                asked_with=flags,
+                asked_with=added_fields,
             )
             models.append(stored)
         return models

@@ -24,7 +24,8 @@ from router_heads.protocol.prices import MILLION, PRICE_KEYS, Price, key_and_tie
 log = logging.getLogger(__name__)
 _Amounts = dict[tuple[str, int], float]  # by key and tier, as `Price.from_amounts` takes them
 
-# For each column, the key of a price that it gives, and what turns its number into that amount. The first one counts.
+# For each column, the key of the price that it gives, and the factor that turns its number into that amount.
+# Where several columns give one price, the one that is listed first counts.
 _COLUMNS: dict[str, tuple[str, float]] = {
     **{key: (key, 1) for key in PRICE_KEYS},
     "cache_read": ("cached_input", 1),
@@ -72,6 +73,7 @@ class _Entry:
         return self.key == logged
 
     def is_from_the_same_vendor(self, logged: str) -> bool:
+        """Return whether the logged name has this entry's vendor as its prefix, and ends in this entry's model."""
         if self.provider and "/" not in self.key:
             vendor, model = _VENDORS.get(self.provider, self.provider), self.key
         else:
@@ -79,19 +81,25 @@ class _Entry:
         return bool(vendor) and vendor == _vendor_and_model(logged)[0] and is_without_prefix(model, logged)
 
     def holds_for_any_vendor(self, logged: str) -> bool:
+        """Return whether the entry states no provider, and the logged name is its name with a vendor's prefix."""
         return not self.provider and is_without_prefix(self.key, logged)
 
     def adds_a_vendor(self, logged: str) -> bool:
+        """Return whether the entry's name is the logged name with a vendor's prefix."""
         return is_without_prefix(logged, self.key)
 
     @property
     def model(self) -> str:
+        """The entry's name without its vendor."""
         return self.key.rpartition("/")[2]
 
 
 @cache
 def _column_and_tier(name: str) -> tuple[str, int] | None:
-    """Return the one of `_COLUMNS` that a name spells and the tier that it is for, or None if it is no price."""
+    """Return the one of `_COLUMNS` that a name spells and the tier that it is for, or None if it is no price.
+
+    A tier is the number of input tokens above which the price applies, and 0 for the usual price.
+    """
     column, above = key_and_tier(name_key(name))
     return (column, above) if column in _COLUMNS else None
 
@@ -99,7 +107,7 @@ def _column_and_tier(name: str) -> tuple[str, int] | None:
 def _row_amounts(row: Table) -> _Amounts:
     """Return the amounts in the cells of a table of one row."""
     order = list(_COLUMNS)
-    prices = [(*found, name) for name in row.columns if (found := _column_and_tier(name))]
+    prices = [(*column_and_tier, name) for name in row.columns if (column_and_tier := _column_and_tier(name))]
     amounts: _Amounts = {}
     for column, above, name in sorted(prices, key=lambda price: order.index(price[0])):
         if column == "reasoning" and not re.search(r"\d", row.texts(name)[0]):
@@ -112,7 +120,10 @@ def _row_amounts(row: Table) -> _Amounts:
 
 
 def _ranged_tiers(row: Table) -> list[tuple[int | None, _Amounts]]:
-    """Return the prices in LiteLLM's `tiered_pricing`, each with the start of its `range` of input tokens, or None."""
+    """Return each tier of LiteLLM's `tiered_pricing`, as the start of its `range` of input tokens and its amounts.
+
+    The start is None for a tier without a usable range.
+    """
     listed = structure(row.raw_cells(_TIERS)[0]) if row.find(_TIERS) else None
     tiers = []
     for tier in listed if isinstance(listed, list) else []:
@@ -123,13 +134,13 @@ def _ranged_tiers(row: Table) -> list[tuple[int | None, _Amounts]]:
     return tiers
 
 
-def _fields_read(fields: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return the fields that are read of a model's object. LiteLLM's file has hundreds of others."""
+def _price_fields(fields: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return only the provider and the prices from a model's object. LiteLLM's file has hundreds of other fields."""
     return {name: cell for name, cell in fields.items() if name in (_PROVIDER, _TIERS) or _column_and_tier(str(name))}
 
 
 def _price_table(source: Any) -> tuple[Table, Mapping[Any, Mapping[str, Any]] | None]:
-    """Read a table, or an object that maps each model to its prices. Such an object is returned beside its table."""
+    """Return a price list as a table, and also the object that maps each model to its prices if it was given as one."""
     name = "the price list"
     document = source
     if isinstance(source, str | Path | pd.DataFrame):
@@ -140,17 +151,18 @@ def _price_table(source: Any) -> tuple[Table, Mapping[Any, Mapping[str, Any]] | 
             return file.table, None
     if not isinstance(document, Mapping) or not all(isinstance(fields, Mapping) for fields in document.values()):
         raise InputError(f"{name} cannot be read. {_PRICE_LIST_LAYOUT}")
-    records = ({"model": model} | _fields_read(fields) for model, fields in document.items())
+    records = ({"model": model} | _price_fields(fields) for model, fields in document.items())
     return table_of(records, name), document
 
 
-def _keys(spellings: Sequence[str]) -> list[str]:
+def _lookup_keys(spellings: Sequence[str]) -> list[str]:
     """Return the `name_key` of each spelling. Of `azure/gpt-4o` and `gpt-4o`, only the one with the vendor counts."""
     keys = [name_key(name) for name in spellings]
-    return [key for key in keys if not any(is_without_prefix(key, other) for other in keys)]
+    return [key for key in keys if not any(is_without_prefix(key, other_key) for other_key in keys)]
 
 
 def _undated(keys: Sequence[str]) -> list[str]:
+    """Return the keys without a date or `latest` at their end."""
     return [re.sub(_DATE, "", key) for key in keys]
 
 
@@ -173,17 +185,20 @@ class PriceList:
             _Entry(row, name, name_key(name), providers[row]) for row, name in enumerate(self.table.texts("model"))
         ]
         self._is_from_litellm = bool(self.table.find(_PROVIDER, "input_cost_per_token"))
+        # A list that has one model from several vendors is a general catalogue, and not one of the user's models.
         has_rival_vendors = len({entry.model for entry in self._entries}) < len(self._entries)
         self._is_a_catalogue = self._is_from_litellm and has_rival_vendors
-        self._rows_in_use: set[int] = set()
+        self._rows_in_use: set[int] = set()  # the entries that have priced a model, so that each is warned of once
 
     def _columns_of(self, row: int) -> list[str]:
+        """Return the names of all fields that the list has for this row, whether or not they are read."""
         return self.table.columns if self._document is None else list(map(str, list(self._document.values())[row]))
 
     def _row(self, entry: _Entry) -> Table:
         return self.table.take(np.array([entry.row]))
 
     def _amounts(self, entry: _Entry) -> _Amounts:
+        """Return an entry's amounts by key and tier. Its plain columns override those in `tiered_pricing`."""
         row = self._row(entry)
         ranged: _Amounts = {}
         for start, amounts in _ranged_tiers(row):
@@ -192,7 +207,10 @@ class PriceList:
         return ranged | _row_amounts(row)
 
     def _compared_amounts(self, entry: _Entry) -> _Amounts:
-        """Return what two entries for one model must agree on. LiteLLM's twins often state only the main prices."""
+        """Return the amounts on which two entries for one model must agree.
+
+        In a catalogue those are only the main prices, since LiteLLM's duplicate entries often state no others.
+        """
         amounts = self._amounts(entry)
         if not self._is_a_catalogue:
             return amounts
@@ -218,6 +236,7 @@ class PriceList:
         return higher
 
     def _warn_of_unread_prices(self, entry: _Entry, price: Price) -> None:
+        """Log a warning if the entry has higher prices that are not applied, the first time that it is used."""
         higher = [] if entry.row in self._rows_in_use else self._unread_higher_prices(entry, price)
         self._rows_in_use.add(entry.row)
         if higher:
@@ -230,34 +249,39 @@ class PriceList:
             )
 
     def _matching(self, matches: Callable[[_Entry, str], bool], keys: Sequence[str]) -> list[_Entry]:
+        """Return the entries that match any of the `keys`, by one of the comparisons of `_Entry`."""
         return [entry for entry in self._entries if any(matches(entry, key) for key in keys)]
 
     def _ambiguous(self, model: str, entries: Sequence[_Entry]) -> InputError:
+        """Return the error for a model that several entries could price."""
         return InputError(
             f"{self.table.source} has the prices {listing((entry.name for entry in entries), 12)} for {model!r}. Call "
             f"the model by the right one of those names, or keep only that one and list it as {model!r}."
         )
 
-    def _entry(self, spellings: Sequence[str]) -> _Entry | None:
-        """Find a model by its name; failing that with or without a vendor's prefix, and then without its date too.
+    def _find_entry(self, spellings: Sequence[str]) -> _Entry | None:
+        """Return the entry that prices the model with these names, or None. Matches with differing prices are refused.
+
+        It looks for the exact name; failing that with or without a vendor's prefix, and then without the date too.
 
         A name without a vendor takes a vendor's price only from a list of the user's own models. That a catalogue has
         a model under one vendor does not show that the user buys it there.
         """
-        exact = _keys(spellings)
-        ways = [_Entry.is_called, _Entry.is_from_the_same_vendor, _Entry.holds_for_any_vendor]
+        exact = _lookup_keys(spellings)
+        comparisons = [_Entry.is_called, _Entry.is_from_the_same_vendor, _Entry.holds_for_any_vendor]
         if not self._is_a_catalogue:
-            ways.append(_Entry.adds_a_vendor)
+            comparisons.append(_Entry.adds_a_vendor)
         for keys in (exact, _undated(exact)):
-            for way in ways:
-                entries = self._matching(way, keys)
+            for comparison in comparisons:
+                entries = self._matching(comparison, keys)
                 entries = [entry for entry in entries if entry.name in spellings] or entries
                 if not entries:
                     continue
                 amounts = [self._compared_amounts(entry) for entry in entries]
-                if any(other != amounts[0] for other in amounts):
+                if any(entry_amounts != amounts[0] for entry_amounts in amounts):
                     raise self._ambiguous(spellings[0], entries)
-                is_free_elsewhere = way is _Entry.adds_a_vendor and not any(amounts[0].values())
+                # That LiteLLM lists a model as free from some vendor does not make the user's calls free.
+                is_free_elsewhere = comparison is _Entry.adds_a_vendor and not any(amounts[0].values())
                 return None if is_free_elsewhere and self._is_from_litellm else entries[0]
         offers = self._matching(_Entry.adds_a_vendor, exact)
         if len(offers) > 1:
@@ -265,9 +289,9 @@ class PriceList:
         return None
 
     def assumed_vendor_note(self, spellings: Sequence[str]) -> str | None:
-        """Say which entry prices the model, if that names a vendor and the model's name does not."""
-        entry = self._entry(spellings)
-        keys = _keys(spellings)
+        """Return a note that names the model's entry, if only the entry's name has a vendor, or else None."""
+        entry = self._find_entry(spellings)
+        keys = _lookup_keys(spellings)
         if entry is None or not any(map(entry.adds_a_vendor, [*keys, *_undated(keys)])):
             return None
         return f"{spellings[0]!r} takes the price of {entry.name!r}."
@@ -277,7 +301,7 @@ class PriceList:
 
         A model needs the prices of both input and output, unless it is plainly priced by the call alone.
         """
-        entry = self._entry(spellings)
+        entry = self._find_entry(spellings)
         if entry is None:
             return None
         amounts = self._amounts(entry)
@@ -294,11 +318,12 @@ class PriceList:
         return price
 
     def unlisted(self, model: str) -> InputError:
+        """Return the error for a model that has no price, which names any entries for it under another vendor."""
         endings = {re.split("[/:]", key)[-1] for key in (name_key(model), *_undated([name_key(model)]))}
-        others = [entry.name for entry in self._entries if re.split("[/:]", entry.key)[-1] in endings]
-        if others:
+        similar = [entry.name for entry in self._entries if re.split("[/:]", entry.key)[-1] in endings]
+        if similar:
             return InputError(
-                f"{self.table.source} has no price for {model!r}, only for {listing(others, 12)}, which may be sold "
+                f"{self.table.source} has no price for {model!r}, only for {listing(similar, 12)}, which may be sold "
                 f"by another vendor. If one of those is yours, call the model so, or list its price as {model!r}."
             )
         names = [entry.name for entry in self._entries]

@@ -26,7 +26,10 @@ _MAKERS = {
 
 
 def _only_text(model: ModelLog, table: Table, *names: str) -> str | None:
-    """Return the text that all the model's rows have in the first such column, "" if they differ, or else None."""
+    """Return the text that all the model's rows share in the first of these columns that has any text.
+
+    Return "" if the rows differ there, and None if no such column has text.
+    """
     for name in names:
         column = detail_column(model, name, name)
         texts = set(table.texts(column)) - {""} if column else set()
@@ -36,7 +39,11 @@ def _only_text(model: ModelLog, table: Table, *names: str) -> str | None:
 
 
 def provider_and_name(model: ModelLog, table: Table) -> tuple[str | None, str]:
-    """Return the provider that the log names for a model, if it names one, and what the model is called there."""
+    """Return the provider that the log names for a model, or None, and what that provider calls the model.
+
+    The server's URL decides first, then a column of providers, then LiteLLM's column, and last the prefix of the
+    model's name.
+    """
     name = model_spellings(model)[-1] if model.is_wide else model.name
     prefixed = re.fullmatch(r"([^/:]+)[/:](?:chat:|messages:|responses:)?(.+)", name)
     prefix, bare_name = prefixed.groups() if prefixed else ("", name)

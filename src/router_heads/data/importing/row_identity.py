@@ -32,7 +32,8 @@ _NAMING_COLUMNS = (
 _CHAT_COLUMNS = ("messages", "conversation", "conversations", "chat")
 
 
-def _combined(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
+def _combined_hashes(parts: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """Return one hash for each row, from several arrays that each have a hash for it."""
     hashes = np.zeros(rows, np.uint64)
     for part in parts:
         hashes = mixed_hashes(hashes, 0) ^ part
@@ -43,31 +44,33 @@ def row_hashes(source: Rows) -> np.ndarray:
     """Return one uint64 for each row's values."""
     rows = source.shape[0]
     step = max(1, CHUNK_BYTES // (4 * source.shape[1]))
-    chunks = (np.ascontiguousarray(source[np.arange(at, min(at + step, rows))], "<f4") for at in range(0, rows, step))
+    chunks = (
+        np.ascontiguousarray(source[np.arange(start, min(start + step, rows))], "<f4") for start in range(0, rows, step)
+    )
     return np.fromiter((xxhash.xxh3_64_intdigest(row.data) for chunk in chunks for row in chunk), np.uint64, rows)
 
 
 def text_hashes(texts: np.ndarray) -> np.ndarray:
     """Return a hash of each text that does not depend on its case or spacing."""
-    distinct = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+    distinct = {text: index for index, text in enumerate(dict.fromkeys(texts))}
     hashes = seeded_hashes(map(without_case_and_spacing, distinct), 0)
     return hashes[[distinct[text] for text in texts]]
 
 
 def input_hashes(
-    texts: np.ndarray | None, images: Sequence[np.ndarray], given: Mapping[str, Rows]
+    texts: np.ndarray | None, images: Sequence[np.ndarray], ready_made: Mapping[str, Rows]
 ) -> np.ndarray | None:
     """Return hashes that are equal for duplicate inputs, or None if nothing tells inputs apart.
 
-    `images` are columns that name each image or its content.
+    `images` are columns that name each image or its content, and `ready_made` are the user's features by branch.
     """
     parts = [] if texts is None else [text_hashes(texts)]
     parts += [seeded_hashes(column, 0) for column in images]
-    wide = {name: rows for name, rows in given.items() if rows.shape[1] >= IDENTIFYING_WIDTH}
+    wide = {name: rows for name, rows in ready_made.items() if rows.shape[1] >= IDENTIFYING_WIDTH}
     parts += [row_hashes(wide[name]) for name in ("text", "image", "features") if name in wide]
     if not parts and "hidden" in wide:
         parts.append(row_hashes(wide["hidden"]))
-    return _combined(parts, len(parts[0])) if parts else None
+    return _combined_hashes(parts, len(parts[0])) if parts else None
 
 
 def _numbered(ids: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -85,52 +88,56 @@ class RowIdentity:
     inputs: np.ndarray | None  # as `input_hashes` gives them
     features: Mapping[str, Rows]
     labels: Sequence[np.ndarray]  # categories and groups
-    placements: Sequence[np.ndarray]  # the user's own splits or times
+    placements: Sequence[np.ndarray]  # the user's columns of splits or times
 
     @cached_property
     def _feature_hashes(self) -> np.ndarray:
-        return _combined([row_hashes(rows) for rows in self.features.values()], self.rows)
+        return _combined_hashes([row_hashes(rows) for rows in self.features.values()], self.rows)
 
     @cached_property
     def _names(self) -> np.ndarray:
+        """Each row's id before repeats are numbered: the user's, or else a hash of its input or features."""
         if self.ids is not None:
             return self.ids
         hashes = self._feature_hashes if self.inputs is None else self.inputs
         return np.array([f"{value:016x}" for value in hashes.tolist()], dtype=object)
 
-    def _content(self, *more: np.ndarray) -> np.ndarray:
-        parts = [self._feature_hashes, *more]
+    def _content_hashes(self, *extra_hashes: np.ndarray) -> np.ndarray:
+        """Return a hash of each row's features, labels and input, and of the `extra_hashes`."""
+        parts = [self._feature_hashes, *extra_hashes]
         parts += [seeded_hashes(column, 0) for column in self.labels]
         if self.inputs is not None:
             parts.append(self.inputs)
-        return _combined(parts, self.rows)
+        return _combined_hashes(parts, self.rows)
 
     def unique_ids(self, outcomes: np.ndarray) -> np.ndarray:
-        """The user's ids, or ids made from the inputs. Repeats are numbered in the order of a hash of their inputs.
+        """Return a unique id for each row: the user's, or one made from its input.
+
+        Repeats are numbered in the order of a hash of their inputs.
 
         Outcomes only order rows that are equal in all else and share a split whatever their numbers. Rows with neither
         an id nor a telling input do not share one, so the file's order numbers them.
         """
         if pd.Index(self._names).is_unique:
             return self._names
-        content = self._content(*(seeded_hashes(column, 0) for column in self.placements))
+        content = self._content_hashes(*(seeded_hashes(column, 0) for column in self.placements))
         if self.ids is None and self.inputs is None:
             return _numbered(self._names, np.argsort(content, kind="stable"))
         return _numbered(self._names, np.lexsort((row_hashes(outcomes), content)))
 
     def former_ids(self, outcomes: np.ndarray) -> np.ndarray:
         """Return the ids of a pair that was split by outcome, which numbered repeats by their outcomes too."""
-        return _numbered(self._names, np.argsort(self._content(row_hashes(outcomes)), kind="stable"))
+        return _numbered(self._names, np.argsort(self._content_hashes(row_hashes(outcomes)), kind="stable"))
 
 
 @dataclass(frozen=True)
 class Units:
     """The sets of rows that a split keeps together: duplicates, conversations and groups."""
 
-    of_row: np.ndarray
-    sizes: np.ndarray
-    leaders: np.ndarray  # each unit's row with the lowest hash, which stands for it
-    hashes: np.ndarray
+    of_row: np.ndarray  # each row's unit
+    sizes: np.ndarray  # each unit's number of rows
+    leaders: np.ndarray  # each unit's row with the lowest hash, which represents it
+    hashes: np.ndarray  # the hash of each unit's leader
 
     @classmethod
     def of(cls, row_hashes: np.ndarray, links: Sequence[np.ndarray]) -> "Units":
@@ -146,7 +153,10 @@ class Units:
 
 
 def _columns_called(tables: Sequence[Table], names: Sequence[str]) -> Iterator[tuple[Table, str]]:
-    """Yield the columns with one of these names, in the order of the names. One that stands twice is passed over."""
+    """Yield each column with one of these names, after its table, in the order of the names.
+
+    A column that appears twice in a table is passed over.
+    """
     by_name = defaultdict[str, list[tuple[Table, str]]](list)
     for table in {id(table): table for table in tables}.values():
         for column, count in Counter(table.columns).items():
@@ -159,33 +169,39 @@ def _columns_called(tables: Sequence[Table], names: Sequence[str]) -> Iterator[t
 
 
 def _starts_with_chats(table: Table, column: str) -> bool:
+    """Return whether any of a column's first few cells holds a chat."""
     return any(is_chat(structure(cell)) for cell in table.first_cells(column))
 
 
-def _labels(names: np.ndarray) -> np.ndarray:
+def _labels_of_names(names: np.ndarray) -> np.ndarray:
     """Return a label for each row that is equal where the names are. A blank name joins no rows."""
     is_blank = np.array([name.casefold() in BLANKS for name in names])
     codes, distinct = pd.factorize(names)
     return np.where(is_blank, len(distinct) + np.arange(len(names)), codes)
 
 
-def _named(tables: Sequence[Table], given: str | None) -> tuple[str, np.ndarray] | None:
-    """Return the column that names conversations and a label for each row. The user may have `given` that column."""
-    if given:
-        table = next((table for table in tables if table.find(given)), tables[0])
-        return table.require(given), _labels(table.ids(given))
+def _named_conversations(tables: Sequence[Table], user_column: str | None) -> tuple[str, np.ndarray] | None:
+    """Return the column that names conversations and a label for each row, or None if there is no such column.
+
+    It is the `user_column` if there is one, and else the first with a usual name.
+    """
+    if user_column:
+        table = next((table for table in tables if table.find(user_column)), tables[0])
+        return table.require(user_column), _labels_of_names(table.ids(user_column))
     for table, column in _columns_called(tables, _NAMING_COLUMNS):
         if table.column(column).bulky or _starts_with_chats(table, column):
             continue
         names = table.ids(column)
         if len(set(names)) > 1:  # a single name is that of the export, or a placeholder
-            return column, _labels(names)
+            return column, _labels_of_names(names)
     return None
 
 
 def chat_column(tables: Sequence[Table]) -> tuple[Table, str] | None:
-    """Return the column that holds each row's whole chat under a usual name, with its table."""
-    return next((found for found in _columns_called(tables, _CHAT_COLUMNS) if _starts_with_chats(*found)), None)
+    """Return the table and the column that holds each row's whole chat under a usual name, or None."""
+    return next(
+        (candidate for candidate in _columns_called(tables, _CHAT_COLUMNS) if _starts_with_chats(*candidate)), None
+    )
 
 
 def _transcripts(tables: Sequence[Table], texts: np.ndarray | None, *, is_text_a_chat: bool) -> np.ndarray | None:
@@ -205,7 +221,7 @@ class Conversations:
     labels: np.ndarray  # for each row, equal within a conversation
     by_chats_alone: np.ndarray  # the same without the column
     column: str | None  # the one that names them, if it joins any rows
-    templates: int  # starts of chats that too many share to be one conversation
+    templates: int  # how many starts of chats are shared by too many to be one conversation
     texts: np.ndarray | None  # each row's input
     by_name_alone: np.ndarray | None = None  # the labels of the column
 
@@ -219,7 +235,7 @@ class Conversations:
         is_text_a_chat: bool,
         column: str | None = None,
     ) -> "Conversations":
-        """Find them in tables whose rows match one another.
+        """Return the conversations in tables whose rows are lined up with one another.
 
         `images` has a hash of each row's images, and `column` is the one that the user says names conversations.
         """
@@ -227,7 +243,7 @@ class Conversations:
         transcripts = _transcripts(tables, texts, is_text_a_chat=is_text_a_chat)
         chats = None if transcripts is None else continuations(transcripts, images)
         by_chats = chats.labels if chats else np.arange(rows)
-        named = _named(tables, column)
+        named = _named_conversations(tables, column)
         if named is None or not _has_repeats(named[1]):
             return cls(by_chats, by_chats, None, chats.templates if chats else 0, texts)
         column, by_name = named
@@ -243,10 +259,12 @@ class Conversations:
         return self.exist and bool((pd.Series(units.of_row).groupby(self.labels).nunique() > 1).any())
 
     def without_column(self) -> "Conversations":
+        """Return the conversations as the chats alone tell them."""
         return Conversations(self.by_chats_alone, self.by_chats_alone, None, 0, self.texts)
 
     @property
     def note(self) -> str:
+        """The note for the user on how many conversations there are, and how they were found."""
         sizes = np.bincount(self.labels)
         sizes = sizes[sizes > 1]
         source = f"the column {self.column!r} tells" if self.column else "one chat continues another"
@@ -257,10 +275,10 @@ class Conversations:
 
     def _telling_duplicates(self, inputs: np.ndarray) -> np.ndarray:
         """Flag the rows whose input is rare and long enough to show that two conversations are about one thing."""
-        holders = pd.Series(self.labels).groupby(inputs).transform("nunique").to_numpy()
-        is_telling = holders <= MOST_BRANCHES
+        conversation_counts = pd.Series(self.labels).groupby(inputs).transform("nunique").to_numpy()
+        is_telling = conversation_counts <= MOST_BRANCHES
         if self.texts is not None:
-            repeated = np.flatnonzero(is_telling & (holders > 1))
+            repeated = np.flatnonzero(is_telling & (conversation_counts > 1))
             is_telling[repeated] = [not is_greeting(self.texts[row]) for row in repeated]
         return is_telling
 
@@ -275,6 +293,7 @@ class Conversations:
         stands_alone = np.bincount(self.labels)[self.labels] == 1
 
         def with_duplicates_among(flags: np.ndarray) -> Units:
+            # A row that is not flagged gets a negative code of its own, which links it to no other row.
             codes = np.where(flags, pd.factorize(inputs)[0], -1 - np.arange(len(inputs)))
             return Units.of(row_hashes, [self.labels, codes, *links])
 

@@ -18,6 +18,7 @@ Names = str | Sequence[str]
 
 
 def names(value: Names) -> list[str]:
+    """Return a flag's value, which is one name or several, as a list."""
     return [value] if isinstance(value, str) else list(value)
 
 
@@ -26,24 +27,42 @@ class ImportSettings:
     """How logs are read. Each field is the flag of `router-heads import` with that name, and all are optional.
 
     Args:
-        pool, models: Keep all models, or those named, and not a pair.
-        small, large: A pair's models, or their columns of outcomes.
+        pool: Whether to make a pool of two or more models, and not a pair.
+        models: The models that a pool keeps. By default it keeps all.
+        small, large: A pair's two models, or their columns of outcomes.
         label: The column of true answers, where the models' columns hold predictions.
-        outcome, model_column, answer, logprob, cost, seconds: Columns, where their names are not the usual ones.
-        metric, filter, scale: `accuracy` or `macro_f1`; lm-evaluation-harness's filter; the worst and best rating.
-        logprob_kind: For a pool, `first`, `sum`, `mean` or `self-check`.
-        sheet, encoding, trust_ids: A workbook's sheet; a text file's encoding; join inputs that are worded differently.
-        id, text, image, image_root, category: The input's columns, and the folder that image paths start from.
+        outcome, model_column, answer, logprob, cost, seconds: The columns of each call's outcome, model, answer,
+            log-probability, cost and duration, where their names are not the usual ones.
+        metric: `accuracy` or, for a pair, `macro_f1`.
+        filter: The filter whose results are read from a log of lm-evaluation-harness.
+        scale: The worst and the best rating, where the outcomes are ratings.
+        logprob_kind: The kind of a pool's log-probabilities: `first`, `sum`, `mean` or `self-check`.
+        sheet: The sheet to read from a workbook.
+        encoding: The encoding of text files.
+        trust_ids: Whether to join rows with the same id even where their inputs are worded differently.
+        id, text, image, category: The columns of each input's id, text, images and category.
+        image_root: The folder that image paths start from.
         inputs: A table or DataFrame of inputs, joined on the id.
         confidence, probabilities, hidden, features: Ready-made features, as columns, arrays or their files.
-        encoder, image_encoder, max_tokens: A name, folder or function; the most tokens that it reads.
-        group, split, time, fair: Columns that keep rows together, give or order the splits, and mark a fair sample.
-        session, per_request: The column that names conversations; let a pool's plans decide each turn anew.
-        fractions, calibration, seed: The shares of train, validation and test; that of a fourth split; their seed.
-        small_cost, large_cost, encoder_cost, head_cost, cost_unit: Numbers, or for the two models a column.
-        prices, reprice: A price list, as a file, a DataFrame or a dict; let it replace the costs that the log has.
-        task: Pairs of one task are averaged together.
-        drop_bad_rows, force: Drop and list rows that would be refused; replace a pair or pool that holds other data.
+        encoder, image_encoder: The encoders of texts and of images, each as a name, a folder or a function.
+        max_tokens: The most tokens of a text that the encoder reads.
+        group: A column whose rows with equal values stay in one split.
+        split: A column that gives each row's split.
+        time: A column of times, to split the rows in time order.
+        fair: A column that marks the rows of the fair sample.
+        session: The column that names each row's conversation.
+        per_request: Whether a pool's plans decide each turn of a conversation anew.
+        fractions: The shares of train, validation and test.
+        calibration: The share of the rows that is set aside as a fourth split, for calibration.
+        seed: The seed of the random split.
+        small_cost, large_cost: The cost of a call to each model of a pair, as a number or a column.
+        encoder_cost, head_cost: The costs of the router's encoder and head for one input.
+        cost_unit: The unit of the costs, such as `USD`.
+        prices: A price list, as a file, a DataFrame or a dict.
+        reprice: Whether the price list replaces the costs that the log has.
+        task: The name of the pair's task. Pairs of one task are averaged together.
+        drop_bad_rows: Whether to drop and list the rows that would otherwise be refused.
+        force: Whether to replace a stored pair or pool that holds other data.
     """
 
     # A pool keeps all models, or those named. A pair has a small and a large one.
@@ -96,7 +115,7 @@ class ImportSettings:
     large_cost: str | float | None = None
     cost: str | None = None  # the column with each model's
     prices: Any = None  # a file, a DataFrame or a dict
-    reprice: bool = False  # whether the price list goes before the log's own costs
+    reprice: bool = False  # whether the price list replaces the logged costs
     encoder_cost: float = 0.0
     head_cost: float = 0.0
     cost_unit: str | None = None
@@ -144,14 +163,15 @@ class ImportSettings:
             raise InputError("--scale is for ratings and --label for predictions. Give one of them.")
 
     def _check_pool(self) -> None:
+        """Refuse the settings that only a pair can have."""
         if self.small or self.large:
             raise InputError("A pool has no small or large model. Choose its models with --models.")
         if self.small_cost is not None or self.large_cost is not None:
             raise InputError("A pool has no small or large model. Give its costs with --cost or --prices.")
         if self.metric == "macro_f1":
             raise InputError("A pool's metric is accuracy. For macro-F1, import a pair.")
-        given = {"confidence": self.confidence, "output": self.probabilities, "hidden": self.hidden, **self.features}
-        late = [branch for branch, source in given.items() if source is not None and known_after(branch)]
+        sources = {"confidence": self.confidence, "output": self.probabilities, "hidden": self.hidden, **self.features}
+        late = [branch for branch, source in sources.items() if source is not None and known_after(branch)]
         if late:
             raise InputError(
                 f"The {late[0]} branch comes from one model's call, and a pool's inputs are known before any. Import "
@@ -160,6 +180,7 @@ class ImportSettings:
 
     @property
     def hints(self) -> list[str]:
+        """The names of all columns and models that the settings mention, for the readers of files to look for."""
         single = [self.outcome, self.id, self.category, self.confidence, self.group, self.split, self.time]
         single += [self.answer, self.logprob, self.cost, self.model_column, self.fair, self.session, self.seconds]
         several = (self.small, self.large, self.label, self.text, self.image, self.models)

@@ -1,4 +1,4 @@
-"""Gives each input its id and its split: at random, in time order, or as the user's own column says.
+"""Gives each input its id and its split: at random, in time order, or as the user's column says.
 
 Rows that belong together form a unit, and nothing here depends on the rows' order. Strata must be inputs, such as the
 category. Strata of outcomes would copy each category's chance surplus of rescues into every split, and a router that
@@ -30,45 +30,50 @@ _SPLIT_NAMES |= dict.fromkeys(("calibration", "calib", "cal"), CALIBRATION)
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([/.\-])(\d{1,2})\2\d{2,4}\b")
 
 
-def _deal(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
-    """Give each unit in turn to the split that is furthest behind its share."""
+def _assign_by_shares(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """Return a position in `shares` for each unit, by giving each in turn to the split that is furthest behind."""
     behind = [0.0] * len(shares)
-    dealt = []
+    choices = []
     for size in sizes.tolist():
         behind = [gap + share * size for gap, share in zip(behind, shares, strict=True)]
         choice = behind.index(max(behind))
-        dealt.append(choice)
+        choices.append(choice)
         behind[choice] -= size
-    dealt_to = np.array(dealt, dtype=int)
-    for empty in set(range(len(shares))) - set(dealt):  # with few large units, take one from a split that has more
-        spare = np.flatnonzero(np.bincount(dealt_to, minlength=1)[dealt_to] > 1)
+    split_of_unit = np.array(choices, dtype=int)
+    for empty in set(range(len(shares))) - set(choices):  # with few large units, take one from a split that has more
+        spare = np.flatnonzero(np.bincount(split_of_unit, minlength=1)[split_of_unit] > 1)
         if len(spare):
-            dealt_to[spare[-1]] = empty
-    return dealt_to
+            split_of_unit[spare[-1]] = empty
+    return split_of_unit
 
 
-def _stratified(
+def _stratified_splits(
     units: Units,
-    among: np.ndarray,
+    candidates: np.ndarray,
     strata: Sequence[np.ndarray],
     shares: dict[int, float],
     calibration: float,
     seed: int,
 ) -> np.ndarray:
-    """Return a split for each of the units `among`, and -1 for the others."""
-    lots = mixed_hashes(units.hashes, seed)
+    """Return a split for each unit whose index is in `candidates`, and -1 for the others.
+
+    Calibration is drawn first. The rest go to the splits of `shares`, with each stratum spread evenly.
+    """
+    draws = mixed_hashes(units.hashes, seed)  # a repeatable random draw for each unit
     splits = np.full(len(units.sizes), -1)
-    among = among[np.argsort(lots[among], kind="stable")]
+    candidates = candidates[np.argsort(draws[candidates], kind="stable")]
     # Calibration is a plain random draw: its guarantees assume that.
-    reserved = np.cumsum(units.sizes[among]) - units.sizes[among] / 2 < calibration * len(units.of_row)
-    splits[among[reserved]] = CALIBRATION
-    among = among[~reserved]
-    keys = [mixed_hashes(stratum[units.leaders[among]], seed) for stratum in reversed(strata)]
-    among = among[
-        np.lexsort((*keys, -np.log2(units.sizes[among]).astype(int)))
-    ]  # large units first; small ones even out
+    reserved = np.cumsum(units.sizes[candidates]) - units.sizes[candidates] / 2 < calibration * len(units.of_row)
+    splits[candidates[reserved]] = CALIBRATION
+    candidates = candidates[~reserved]
+    keys = [mixed_hashes(stratum[units.leaders[candidates]], seed) for stratum in reversed(strata)]
+    # Large units go first, so that small ones can even out the shares. Within a size class, the order is by stratum.
+    size_classes = np.log2(units.sizes[candidates]).astype(int)
+    candidates = candidates[np.lexsort((*keys, -size_classes))]
     total = sum(shares.values())
-    splits[among] = np.array(list(shares))[_deal(units.sizes[among], [share / total for share in shares.values()])]
+    splits[candidates] = np.array(list(shares))[
+        _assign_by_shares(units.sizes[candidates], [share / total for share in shares.values()])
+    ]
     return splits
 
 
@@ -77,14 +82,14 @@ def random_splits(
 ) -> np.ndarray:
     """Return each row's split, drawn at random with each stratum spread evenly."""
     shares = dict(zip((TRAIN, VALIDATION, TEST), fractions, strict=True))
-    return _stratified(units, np.arange(len(units.sizes)), strata, shares, calibration, seed)[units.of_row]
+    return _stratified_splits(units, np.arange(len(units.sizes)), strata, shares, calibration, seed)[units.of_row]
 
 
 def splits_of_whole_units(units: Units, fractions: Sequence[float], seed: int) -> np.ndarray:
-    """Return each row's split, where a few large units such as categories are dealt in a random order."""
+    """Return each row's split, where a few large units such as categories are assigned in a random order."""
     order = np.argsort(mixed_hashes(units.hashes, seed), kind="stable")
     splits = np.empty(len(order), dtype=int)
-    splits[order] = np.array([TRAIN, VALIDATION, TEST])[_deal(units.sizes[order], fractions)]
+    splits[order] = np.array([TRAIN, VALIDATION, TEST])[_assign_by_shares(units.sizes[order], fractions)]
     return splits[units.of_row]
 
 
@@ -114,17 +119,18 @@ def _completed_splits(
 ) -> np.ndarray:
     """Return the user's splits, with validation and calibration taken from train where they are wanted and absent."""
     shares = {TRAIN: fractions[0]} | ({} if VALIDATION in splits else {VALIDATION: fractions[1]})
-    among = np.unique(units.of_row[splits == TRAIN])
-    carved = _stratified(units, among, strata, shares, 0 if CALIBRATION in splits else calibration, seed)
+    train_units = np.unique(units.of_row[splits == TRAIN])
+    carved = _stratified_splits(units, train_units, strata, shares, 0 if CALIBRATION in splits else calibration, seed)
     return np.where(splits == TRAIN, carved[units.of_row], splits)
 
 
 def _day_first(table: Table, column: str, texts: np.ndarray) -> bool:
-    parts = {row: match for row, text in enumerate(texts) if (match := _NUMERIC_DATE.match(text))}
-    day_first = any(int(match[1]) > 12 or match[2] == "." for match in parts.values())
-    month_first = any(int(match[3]) > 12 for match in parts.values())
-    if day_first == month_first:
-        row = next((row for row, match in parts.items() if int(match[1]) != int(match[3])), None)
+    """Return whether numeric dates such as `03/04/2026` have the day first. Dates that leave it open are refused."""
+    matches = {row: match for row, text in enumerate(texts) if (match := _NUMERIC_DATE.match(text))}
+    day_first = any(int(match[1]) > 12 or match[2] == "." for match in matches.values())
+    month_first = any(int(match[3]) > 12 for match in matches.values())
+    if day_first == month_first:  # the dates show neither order, or both
+        row = next((row for row, match in matches.items() if int(match[1]) != int(match[3])), None)
         if row is not None:
             raise InputError(
                 f"{table.place(row, column)}: in {texts[row]!r} the day could come first or the month. Write dates "
@@ -140,14 +146,16 @@ def read_times(table: Table, column: str) -> np.ndarray:
     if not unreadable.any() and np.isfinite(values).all():
         return values
     times = pd.to_datetime(pd.Series(texts), format="ISO8601", utc=True, errors="coerce")
-    rest = times.isna().to_numpy()
+    rest = times.isna().to_numpy()  # the dates that are not in ISO 8601
     if rest.any():
         day_first = _day_first(table, column, texts)
         times = times.astype("datetime64[us, UTC]")
         dated = np.array([bool(re.search(r"\d{4}|\d[/.\-]\d+[/.\-]\d", text)) for text in texts])
         year_first = np.array([bool(re.match(r"\d{4}", text)) for text in texts])
-        for rows, first in ((rest & dated & year_first, False), (rest & dated & ~year_first, day_first)):
-            parsed = pd.to_datetime(pd.Series(texts[rows]), format="mixed", dayfirst=first, utc=True, errors="coerce")
+        for rows, is_day_first in ((rest & dated & year_first, False), (rest & dated & ~year_first, day_first)):
+            parsed = pd.to_datetime(
+                pd.Series(texts[rows]), format="mixed", dayfirst=is_day_first, utc=True, errors="coerce"
+            )
             times[rows] = parsed.astype(times.dtype).array
     table.refuse(times.isna().to_numpy(), column, "is not a date")
     return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
@@ -158,12 +166,12 @@ class Placed:
     """Each input's id and split."""
 
     ids: np.ndarray
-    # The id that stands for each row's duplicates, conversation or group, if any row has some.
+    # The id that represents each row's duplicates, conversation or group, if any row has some.
     groups: np.ndarray | None
-    input_keys: np.ndarray
+    input_keys: np.ndarray  # a hash of each row's input or, without one, of its id
     splits: np.ndarray  # positions in `SPLITS`
     times: np.ndarray | None
-    conversation_column: str | None
+    conversation_column: str | None  # the column that names conversations, if the split kept those whole
 
 
 def drop_unplaceable(long: LongTable, settings: ImportSettings) -> None:
@@ -173,7 +181,7 @@ def drop_unplaceable(long: LongTable, settings: ImportSettings) -> None:
 
 
 @dataclass(frozen=True)
-class _Dealt:
+class _Assignment:
     """The splits that one way of forming units gives, with what to tell the user of them."""
 
     units: Units
@@ -193,36 +201,40 @@ def _split_units(
     strata: list[np.ndarray],
     times: np.ndarray | None,
     settings: ImportSettings,
-) -> _Dealt:
+) -> _Assignment:
+    """Assign the units to splits: in time order if there are `times`, else by the user's column, else at random."""
     shares = settings.fractions, settings.calibration
     if times is not None:
-        dealt = _Dealt(units, _time_splits(units, times, *shares))
-        in_test = dealt.splits == TEST
+        assignment = _Assignment(units, _time_splits(units, times, *shares))
+        in_test = assignment.splits == TEST
         late = int((times[~in_test] > times[in_test].min(initial=np.inf)).sum())
         if late:
-            dealt.warnings.append(
+            assignment.warnings.append(
                 f"{late} rows from the test period are in earlier splits, with their duplicates, conversation or group."
             )
     elif settings.split:
-        given = own_splits(long.holder(settings.split), settings.split)
-        dealt = _Dealt(units, _completed_splits(given, units, strata, *shares, settings.seed))
-        if (dealt.splits != given).any():
-            dealt.notes.append(CARVED_NOTE)
-        spanning = units.spanning(given)
+        user_splits = own_splits(long.holder(settings.split), settings.split)
+        assignment = _Assignment(units, _completed_splits(user_splits, units, strata, *shares, settings.seed))
+        if (assignment.splits != user_splits).any():
+            assignment.notes.append(CARVED_NOTE)
+        spanning = units.spanning(user_splits)
         if spanning:
-            dealt.warnings.append(
+            assignment.warnings.append(
                 f"Your split separates {spanning} sets of duplicate inputs, conversations or groups, so results may be "
                 "flattered."
             )
     else:
-        dealt = _Dealt(units, random_splits(units, strata, *shares, settings.seed))
+        assignment = _Assignment(units, random_splits(units, strata, *shares, settings.seed))
         if long.own.find("split") and len(set(long.own.texts("split"))) > 1:
-            dealt.notes.append("The column 'split' is not used; --split split would keep your own splits.")
-    return dealt
+            assignment.notes.append("The column 'split' is not used; --split split would keep your own splits.")
+    return assignment
 
 
 def _ways_to_keep_whole(conversations: Conversations) -> list[Conversations]:
-    """Return the ways to try, the best first. A column with a few values may name something larger, such as a run."""
+    """Return the groupings into conversations to try, the best first: with the column that names them, then without.
+
+    A column with a few values may name something larger than a conversation, such as a run.
+    """
     ways = [conversations, conversations.without_column()] if conversations.column else [conversations]
     return [way for way in ways if way.exist]
 
@@ -238,7 +250,7 @@ def _too_few_warning(conversations: Conversations) -> str:
 def place(
     long: LongTable,
     inputs: np.ndarray | None,
-    given: Mapping[str, Rows],
+    ready_made: Mapping[str, Rows],
     categories: np.ndarray | None,
     conversations: Conversations,
     outcomes: np.ndarray,
@@ -247,16 +259,19 @@ def place(
     keeps_conversations: bool = True,
     former_states: np.ndarray | None = None,
 ) -> Placed:
-    """Give each input its id and split. `inputs` are hashes; `outcomes` only number rows that share a split anyway.
+    """Return each input's id and split, and add the notes and warnings about the split to `long`.
+
+    `inputs` are hashes, and `ready_made` are the user's features. `outcomes` only number rows that share a split
+    anyway.
 
     The last two arguments serve only to recognise what an earlier release stored: 0.1 and 0.2 did not keep
     conversations whole, and 0.1 stratified by the `former_states`.
     """
     labels = [] if categories is None else [categories]
-    strata = [seeded_hashes(column, 0) for column in labels]
+    strata = [seeded_hashes(values, 0) for values in labels]
     groups = [long.holder(settings.group).ids(settings.group)] if settings.group else []
-    placements = [long.texts(column) for column in (settings.split, settings.time) if column]
-    identity = RowIdentity(len(long), long.ids, inputs, given, labels + groups, placements)
+    placements = [long.texts(name) for name in (settings.split, settings.time) if name]
+    identity = RowIdentity(len(long), long.ids, inputs, ready_made, labels + groups, placements)
     if former_states is None:
         ids = identity.unique_ids(outcomes)
     else:
@@ -266,26 +281,26 @@ def place(
     links = groups if long.ids is None else [long.ids, *groups]
     times = read_times(long.holder(settings.time), settings.time) if settings.time else None
 
-    column = None
-    for way in _ways_to_keep_whole(conversations) if keeps_conversations else []:
-        dealt = _split_units(long, way.units(id_hashes, inputs, links), strata, times, settings)
-        if not dealt.empty_split(settings):
-            dealt.notes.append(way.note)
-            column = way.column
+    conversation_column = None
+    for grouping in _ways_to_keep_whole(conversations) if keeps_conversations else []:
+        assignment = _split_units(long, grouping.units(id_hashes, inputs, links), strata, times, settings)
+        if not assignment.empty_split(settings):
+            assignment.notes.append(grouping.note)
+            conversation_column = grouping.column
             break
-    else:
+    else:  # there is no conversation to keep whole, or doing so leaves a split empty
         units = Units.of(id_hashes, links if inputs is None else [inputs, *links])
-        dealt = _split_units(long, units, strata, times, settings)
-    units = dealt.units
-    empty = dealt.empty_split(settings)
+        assignment = _split_units(long, units, strata, times, settings)
+    units = assignment.units
+    empty = assignment.empty_split(settings)
     if empty:
         raise InputError(
             f"The {empty} split would be empty: there are {len(long):,} rows in {len(units.sizes):,} sets of "
             "duplicate inputs or groups. Bring more rows, or check --split, --time and --group."
         )
 
-    long.notes += dealt.notes
-    long.warnings += dealt.warnings
+    long.notes += assignment.notes
+    long.warnings += assignment.warnings
     if conversations.lie_across(units):
         long.warnings.append(_too_few_warning(conversations) if keeps_conversations else SPLIT_CONVERSATIONS)
     if conversations.templates and not settings.group:
@@ -294,4 +309,4 @@ def place(
             "taken for separate conversations. If they are runs of one task, name it in a column and pass --group."
         )
     leaders = ids[units.leaders][units.of_row] if units.sizes.max() > 1 else None
-    return Placed(ids, leaders, id_hashes if inputs is None else inputs, dealt.splits, times, column)
+    return Placed(ids, leaders, id_hashes if inputs is None else inputs, assignment.splits, times, conversation_column)

@@ -17,8 +17,9 @@ from router_heads.data.importing.tables.table import Table
 from router_heads.errors import DoubtError, InputError, listing
 
 GRADED = Path("graded")  # the folder that a suggested `grade` writes to
-MOST_COMMANDS = 12
-MOST_DIFFERING = 0.02  # of the inputs; a prompt may recur with another image, and so another reference
+MOST_COMMANDS = 12  # the most `grade` commands that a refusal spells out
+# The share of the inputs whose references may differ. A prompt may recur with another image, and so another reference.
+MOST_DIFFERING = 0.02
 LONGEST_REFERENCE = 40  # in characters, at the median; a longer one takes a judge
 AS_A_LONG_LOG = """Any layout can be handed over as a long log, with five columns and a row for each input and model:
   import pandas as pd, router_heads
@@ -31,13 +32,14 @@ _REFERENCES += ["expected", "expected_answer", "expected_output", "target", "tru
 
 
 def is_constant(table: Table, column: str) -> bool:
+    """Return whether all the numbers or truth values in a column are equal. Other cells do not count."""
     values, _ = table.parse(column, words=True)
     values = values[~np.isnan(values)]
     return bool((values == values[:1]).all())
 
 
 def could_be_outcome(column: str, tables: Sequence[Table]) -> bool:
-    """Tell whether a column's name allows it, and its values vary in at least one of the `tables`."""
+    """Tell whether a column could hold outcomes: its name allows that, and it varies in one of the `tables`."""
     holders = [table for table in tables if table.find(column)]
     return not says_no_outcome(column) and not all(is_constant(table, column) for table in holders)
 
@@ -94,13 +96,16 @@ def _references_agree(logs: Sequence[Log], settings: ImportSettings) -> bool:
 
 
 def _how_to_grade(logs: Sequence[Log], settings: ImportSettings) -> str:
+    """Return advice on grading the logs: a ready command for each file where possible, or else the general
+    form.
+    """
     files = list({log.path: log for log in logs}.values())
     names_repeat = len({log.path.stem for log in files}) < len(files)
     folders = [GRADED / log.path.resolve().parent.name if names_repeat else GRADED for log in files]
-    outs = [folder / f"{log.path.stem}.jsonl" for log, folder in zip(files, folders, strict=True)]
-    commands = [_grade_command(log, out, settings) for log, out in zip(files, outs, strict=True)]
-    if all(commands) and len(set(outs)) == len(outs) <= MOST_COMMANDS and _references_agree(logs, settings):
-        steps = f"Grade the answers, and then repeat this command with {shlex.join(map(str, outs))} as its logs:"
+    out_paths = [folder / f"{log.path.stem}.jsonl" for log, folder in zip(files, folders, strict=True)]
+    commands = [_grade_command(log, out, settings) for log, out in zip(files, out_paths, strict=True)]
+    if all(commands) and len(set(out_paths)) == len(out_paths) <= MOST_COMMANDS and _references_agree(logs, settings):
+        steps = f"Grade the answers, and then repeat this command with {shlex.join(map(str, out_paths))} as its logs:"
         return "\n".join([steps, *(f"  {command}" for command in commands)])
     return (
         "`router-heads grade LOG --out GRADED.jsonl` adds outcomes: by --reference COLUMN, which may be in --inputs "

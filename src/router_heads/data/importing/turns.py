@@ -1,4 +1,4 @@
-"""The order of each conversation's rows, and the row at which a plan decides for each of them.
+"""Finds the order of each conversation's rows, and the row at which a plan decides for each of them.
 
 A server decides once for a conversation, or at least for a tool loop. So each row is given the input of the request
 at which its decision is made, and what is tested is then what is served.
@@ -25,7 +25,7 @@ from router_heads.features.messages import last_user_text, request_text, with_to
 from router_heads.wire.conversation import EACH_REQUEST, FIRST_REQUEST, OPENING, History, Rule
 from router_heads.wire.logged import is_chat
 
-MOST_WITH_HISTORY = 0.1  # of the rows of a log that still counts as one of first requests
+MOST_WITH_HISTORY = 0.1  # up to this share of its rows may have earlier turns in a log of first requests
 _OUR_COLUMN = "session"  # names the conversation in the logs of `collect` and `serve`
 
 
@@ -36,11 +36,14 @@ def session_column(long: LongTable, named: str | None) -> str | None:
 
 
 class _Depth(NamedTuple):
-    replies: int = 0  # that the chat holds
+    """How far a chat has got."""
+
+    replies: int = 0  # how many replies of the model the chat holds
     loop_steps: int = 0  # how many of the latest ones called tools
 
 
 def _depth(cell: Any) -> _Depth:
+    """Return how many replies and tool steps a cell's chat has, or zeros if the cell holds no chat."""
     chat = structure(cell)
     if not is_chat(chat):
         return _Depth()
@@ -68,8 +71,9 @@ class LoggedChats:
 
     @classmethod
     def beside_prompts(cls, tables: Sequence[Table]) -> "LoggedChats | None":
-        found = chat_column(tables)
-        return cls(*found, is_the_text=False) if found else None
+        """Return the column of chats of a log whose router reads a separate column of prompts, or None without one."""
+        table_and_column = chat_column(tables)
+        return cls(*table_and_column, is_the_text=False) if table_and_column else None
 
     @cached_property
     def depths(self) -> np.ndarray:
@@ -78,9 +82,11 @@ class LoggedChats:
 
     @cached_property
     def tools(self) -> np.ndarray | None:
+        """The tools that each row's request offers, or None if the log does not have them."""
         return offered_tools(self.table)
 
     def _texts(self, part: Callable[..., str]) -> np.ndarray:
+        """Return for each row the text that the router reads of one `part` of its chat, after any system prompt."""
         read = partial(part, read=request_text if self.is_the_text else last_user_text)
         return after_system_prompts(
             self.table, self.system, self.table.mapped(self.column, partial(chat_cell, read=read))
@@ -88,6 +94,7 @@ class LoggedChats:
 
     @cached_property
     def openings(self) -> np.ndarray:
+        """The router's text for each chat's opening, which is the chat before the model's first reply."""
         return self._texts(_opening_text)
 
     @cached_property
@@ -97,16 +104,17 @@ class LoggedChats:
 
     @cached_property
     def before_tool_loops(self) -> np.ndarray:
+        """The router's text for each chat as it was before its open tool loop."""
         return self._texts(_text_before_tool_loop)
 
 
-def _groups(*keys: np.ndarray) -> np.ndarray:
+def _group_codes(*keys: np.ndarray) -> np.ndarray:
     """Return a code for each row that is equal where all the keys are."""
     frame = pd.DataFrame({position: pd.factorize(key)[0] for position, key in enumerate(keys)})
     return np.asarray(frame.groupby(list(frame.columns), sort=False).ngroup())
 
 
-def _firsts(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _first_rows(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return for each row the row of its group that comes first in `order`."""
     codes, places = np.unique(groups[order], return_index=True)
     return np.asarray(order[places][np.searchsorted(codes, groups)])
@@ -114,9 +122,12 @@ def _firsts(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Turns:
-    """Each array has a value for each row, and those that name rows hold their positions."""
+    """Each row's place in its conversation, and the row at which a plan decides for it.
 
-    rule: Rule
+    Each array has a value for each row, and those that name rows hold their positions.
+    """
+
+    rule: Rule  # when a plan decides: once for a conversation, or at each request
     firsts: np.ndarray  # the first row of its conversation
     numbers: np.ndarray  # its place in the conversation, from 0
     deciding: np.ndarray  # the row whose decision it follows, which may be itself
@@ -131,7 +142,7 @@ class Turns:
 
     @property
     def decides(self) -> np.ndarray:
-        """Flags the rows at which a decision is made."""
+        """Flags for the rows at which a decision is made."""
         return np.asarray(self.deciding == np.arange(len(self.deciding)))
 
     @property
@@ -158,6 +169,7 @@ class TurnReader:
 
     @cached_property
     def _replies(self) -> np.ndarray:
+        """The number of earlier replies in each row's chat."""
         return self.chats.depths[:, 0] if self.chats else np.zeros(len(self.conversations.labels), dtype=int)
 
     @property
@@ -167,6 +179,7 @@ class TurnReader:
 
     @cached_property
     def _labels(self) -> np.ndarray:
+        """A label for each row, which is equal within a conversation."""
         conversations = self.conversations
         if self.follows_names and conversations.by_name_alone is not None:
             return conversations.by_name_alone
@@ -174,7 +187,7 @@ class TurnReader:
             return conversations.labels
         if not self.has_histories:
             return np.arange(len(self._replies))
-        return _groups(conversations.labels, self.chats.first_questions)
+        return _group_codes(conversations.labels, self.chats.first_questions)
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -182,10 +195,14 @@ class TurnReader:
         return np.lexsort([self._replies] if self.times is None else [self._replies, self.times])
 
     def usual_rule(self) -> Rule:
-        """Return the rule that fits the log. One whose chats have histories but no earlier rows is of lone requests."""
-        has_company = np.bincount(self._labels)[self._labels] > 1
+        """Return the rule that fits the log.
+
+        It is `OPENING` if the log has conversations. A log of lone requests gets `FIRST_REQUEST` if few of its chats
+        have earlier turns, and else `EACH_REQUEST`.
+        """
+        has_other_rows = np.bincount(self._labels)[self._labels] > 1
         has_history = self._replies > 0
-        if self.is_named or (has_company.any() and has_company[has_history].sum() >= has_history.sum() / 2):
+        if self.is_named or (has_other_rows.any() and has_other_rows[has_history].sum() >= has_history.sum() / 2):
             return OPENING
         return FIRST_REQUEST if has_history.mean() <= MOST_WITH_HISTORY else EACH_REQUEST
 
@@ -199,6 +216,7 @@ class TurnReader:
         from_opening = np.full(len(replies), rule == OPENING)
         if rule == FIRST_REQUEST and replies.any() and chats.tools is not None:
             from_opening = np.array(list(map(bool, chats.tools)))
+        # The replies since the deciding request: all of them after an opening, and else those of the tool loop.
         steps: np.ndarray = np.asarray(replies * from_opening + loop_steps * ~from_opening)
         if texts is not None and (steps > 0)[from_opening].any():
             texts = np.where(from_opening & (steps > 0), chats.openings, texts)
@@ -207,16 +225,21 @@ class TurnReader:
         return texts, steps
 
     def turns(self, rule: Rule, *, may_read_tools: bool = True) -> Turns:
+        """Return each row's place and deciding row under this rule.
+
+        With `may_read_tools`, the text of an opening also names the tools that its request offers.
+        """
         labels = self._labels
         order = self._order
         texts, steps = self._deciding_texts(rule)
+        # Rows with the same code in `decisions` follow one decision.
         if rule != EACH_REQUEST:
             decisions = labels
-        elif self.chats:
-            decisions = _groups(labels, self._replies - steps, labels if texts is None else texts)
+        elif self.chats:  # the steps of one tool loop stay together
+            decisions = _group_codes(labels, self._replies - steps, labels if texts is None else texts)
         else:
             decisions = np.arange(len(labels))
-        deciding = _firsts(decisions, order)
+        deciding = _first_rows(decisions, order)
         numbers = np.empty(len(labels), dtype=int)
         numbers[order] = pd.Series(labels[order]).groupby(labels[order]).cumcount()
         chats = self.chats
@@ -225,7 +248,7 @@ class TurnReader:
             texts = object_array(list(map(with_tools, tools, texts)))
         return Turns(
             rule=rule,
-            firsts=_firsts(labels, order),
+            firsts=_first_rows(labels, order),
             numbers=numbers,
             deciding=deciding,
             lacks_start=steps[deciding] > 0,
@@ -242,7 +265,7 @@ def _is_sampled_by_request(turns: Turns, fair: np.ndarray) -> bool:
     return bool((drawn < sizes)[is_sampled].sum() > is_sampled.sum() / 2)
 
 
-def _open_with_examples(turns: Turns) -> bool:
+def _opens_with_examples(turns: Turns) -> bool:
     """Tell whether the conversations' first rows have a history, and nearly all the same few openings."""
     if turns.has_starts or turns.texts is None:
         return False
@@ -250,7 +273,7 @@ def _open_with_examples(turns: Turns) -> bool:
 
 
 def pool_turns(reader: TurnReader, fair: np.ndarray, long: LongTable, *, per_request: bool) -> Turns:
-    """Return the turns under the rule that fits the log, and add to its notes and warnings what that means."""
+    """Return the turns under the rule that fits the log, and add notes and warnings on what that means to `long`."""
     turns = reader.turns(EACH_REQUEST if per_request else reader.usual_rule())
     if turns.rule == OPENING and _is_sampled_by_request(turns, fair):
         turns = reader.turns(EACH_REQUEST)
@@ -258,7 +281,7 @@ def pool_turns(reader: TurnReader, fair: np.ndarray, long: LongTable, *, per_req
             "The fair sample holds single turns of conversations, so plans decide each request, and their costs miss "
             "the cache that a change of model loses. `collect` and `serve --shadow` draw whole conversations."
         )
-    elif turns.rule == OPENING and not reader.is_named and _open_with_examples(turns):
+    elif turns.rule == OPENING and not reader.is_named and _opens_with_examples(turns):
         turns = reader.turns(EACH_REQUEST)
         long.warnings.append(
             "The conversations all begin with the same earlier turns, such as examples, so their openings tell "

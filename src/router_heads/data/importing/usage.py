@@ -24,7 +24,7 @@ _ANTHROPIC_READ = "cache_read_input_tokens"
 _ANTHROPIC_WRITE = "cache_creation_input_tokens"
 _HOUR = "ephemeral_1h_input_tokens"
 _TOTAL = "total_tokens"
-# Gemini states these two beside the input and the output.
+# Gemini counts these two apart from the input and the output.
 _TOOL_RESULTS = "tool_use_prompt_token_count"
 _THOUGHTS = "thoughts_token_count"
 _NAMES = {
@@ -74,7 +74,8 @@ class Usage:
 
     counts: Counts = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)  # for each count, the first column that gave it
-    has_cache_beside_input: bool = False  # against what its columns' names say, as only the numbers show
+    # Whether the numbers show that the input count leaves out the cached tokens, though the columns' names do not.
+    has_cache_beside_input: bool = False
 
 
 def is_usage_column(name: str) -> bool:
@@ -89,38 +90,48 @@ def billed_output(inputs: np.ndarray, outputs: np.ndarray, totals: np.ndarray) -
 
 
 def _with_objects_opened(table: Table) -> Table:
-    """Give each field of a usage object a column. `Table.find` would miss one that the first rows lack."""
+    """Return the table with a column for each field of its usage objects.
+
+    `Table.find` would miss a field that the first rows lack.
+    """
     holders = [*_HOLDERS, *(prefix + name for prefix in _PREFIXES for name in _DETAIL_OBJECTS)]
-    own_keys = set(map(name_key, table.columns))
+    existing_keys = set(map(name_key, table.columns))
     for holder in holders:
-        column = table.find(holder) if holder in _HOLDERS or name_key(holder) in own_keys else None
+        column = table.find(holder) if holder in _HOLDERS or name_key(holder) in existing_keys else None
         objects = table.mapped(column, structure) if column else ()
         if not any(isinstance(cell, dict) and cell for cell in objects):
             continue
         fields = table_of(({holder: cell if isinstance(cell, dict) else None} for cell in objects), table.source)
         for name in fields.columns:
-            if name_key(name) not in own_keys:
+            if name_key(name) not in existing_keys:
                 table = table.with_column(name, fields.column(name))
     return table
 
 
 def _column_sets(table: Table) -> list[dict[str, str]]:
-    """Return the columns of each usage in a table's rows, by their names within it."""
-    spelt = {name_key(column): column for column in table.columns}
+    """Return a dict for each place where a table may keep usage, which maps the names of counts to their columns."""
+    column_by_key = {name_key(column): column for column in table.columns}
     return [
-        {name: spelt[name_key(prefix + name)] for name in _ALL_NAMES if name_key(prefix + name) in spelt}
+        {
+            name: column_by_key[name_key(prefix + name)]
+            for name in _ALL_NAMES
+            if name_key(prefix + name) in column_by_key
+        }
         for prefix in _PREFIXES
     ]
 
 
 def _wide_column_sets(model: ModelLog) -> list[dict[str, str]]:
+    """Return the same dicts as `_column_sets` for one model of a wide table, whose columns also carry its name."""
     if not any("token" in column.casefold() for column in model.log.table.columns):
         return []
-    found = wide_columns(model, [prefix + name for prefix in ("", "usage.") for name in _ALL_NAMES])
-    return [{name: found[prefix + name] for name in _ALL_NAMES if prefix + name in found} for prefix in ("", "usage.")]
+    columns = wide_columns(model, [prefix + name for prefix in ("", "usage.") for name in _ALL_NAMES])
+    return [
+        {name: columns[prefix + name] for name in _ALL_NAMES if prefix + name in columns} for prefix in ("", "usage.")
+    ]
 
 
-def _read(table: Table, column_sets: list[dict[str, str]]) -> Usage:
+def _read_counts(table: Table, column_sets: list[dict[str, str]]) -> Usage:
     """Read the counts as they are billed. Each row takes a count from the first of its columns that is filled."""
     stated = {count: np.full(len(table), np.nan) for count in _NAMES}
     usage = Usage()
@@ -142,20 +153,23 @@ def _read(table: Table, column_sets: list[dict[str, str]]) -> Usage:
                 if name in (_ANTHROPIC_READ, _ANTHROPIC_WRITE):
                     has_anthropic_cache |= is_taken & (values > 0)
 
+    # The billed input includes the cached tokens, which Anthropic counts apart from it.
     cache = np.nan_to_num(stated[CACHED]) + np.nan_to_num(stated[CACHE_WRITE])
-    beyond_both = stated[_TOTAL] - stated[INPUT] - stated[OUTPUT]
-    is_beside = has_anthropic_cache & (is_anthropic_input | (beyond_both == cache))
+    rest_of_total = stated[_TOTAL] - stated[INPUT] - stated[OUTPUT]
+    is_cache_apart = has_anthropic_cache & (is_anthropic_input | (rest_of_total == cache))
     # No part is larger than its whole, so one such row shows how the log counts.
-    usage.has_cache_beside_input = bool((~is_beside & (cache > stated[INPUT]) & (stated[INPUT] > 0)).any())
-    inputs = stated[INPUT] + np.where(is_beside | usage.has_cache_beside_input, cache, 0)
+    usage.has_cache_beside_input = bool((~is_cache_apart & (cache > stated[INPUT]) & (stated[INPUT] > 0)).any())
+    inputs = stated[INPUT] + np.where(is_cache_apart | usage.has_cache_beside_input, cache, 0)
     inputs += np.nan_to_num(stated[_TOOL_RESULTS])
 
+    # The billed output includes the reasoning tokens, which some providers count apart from it or only in the total.
     listed_output = np.where(np.isnan(stated[OUTPUT]) & (stated[_THOUGHTS] > 0), 0, stated[OUTPUT])
     outputs = listed_output + np.nan_to_num(stated[_THOUGHTS])
-    is_reasoning_beside = np.isnan(stated[_TOTAL]) & (stated[REASONING] > outputs)
-    outputs = billed_output(inputs, outputs + np.where(is_reasoning_beside, stated[REASONING], 0), stated[_TOTAL])
+    is_reasoning_apart = np.isnan(stated[_TOTAL]) & (stated[REASONING] > outputs)
+    outputs = billed_output(inputs, outputs + np.where(is_reasoning_apart, stated[REASONING], 0), stated[_TOTAL])
     unlisted_output = np.where(outputs > listed_output, outputs - listed_output, np.nan)
 
+    # Each part is capped at the count that it is a part of.
     cached = np.minimum(stated[CACHED], inputs)
     cache_write = np.minimum(stated[CACHE_WRITE], inputs - np.nan_to_num(cached))
     counts = {
@@ -175,11 +189,15 @@ def _read(table: Table, column_sets: list[dict[str, str]]) -> Usage:
 def table_usage(table: Table) -> Usage:
     """Return the counts in a table whose rows are each one model's."""
     table = _with_objects_opened(table)
-    return _read(table, _column_sets(table))
+    return _read_counts(table, _column_sets(table))
 
 
 def _unknown_for_zeros(counts: Mapping[str, np.ndarray], model: ModelLog, table: Table) -> Counts:
-    """Tools write 0 where they know no count, but no call has no tokens, nor has an answer with any text."""
+    """Return the counts with NaN for each 0 that means "unknown".
+
+    Tools write 0 where they know no count. But no call has 0 tokens in all, and no answer with any text has 0 output
+    tokens.
+    """
     if not counts.keys() >= {INPUT, OUTPUT}:
         return dict(counts)
     has_no_output = counts[OUTPUT] == 0
@@ -195,9 +213,9 @@ def read_usage(model: ModelLog, table: Table) -> Usage:
     """Return a model's counts in the rows of `table`. Where its format says which columns hold them, only those do."""
     defined = {name: column for name, column in model.log.details.items() if name in TOKEN_COLUMNS}
     if model.is_wide:
-        usage = _read(table, _wide_column_sets(model))
+        usage = _read_counts(table, _wide_column_sets(model))
     elif defined:
-        usage = _read(table, [defined])
+        usage = _read_counts(table, [defined])
     else:
         usage = table_usage(table)
     usage.counts = _unknown_for_zeros(usage.counts, model, table)
@@ -205,7 +223,11 @@ def read_usage(model: ModelLog, table: Table) -> Usage:
 
 
 def count_arrays(counts: Counts, rows: int) -> list[np.ndarray]:
-    """Return every count in the order of `TokenCounts`. A part that is not stated costs as much as its whole."""
+    """Return an array for every count, in the order of `TokenCounts`.
+
+    An unknown input or output is NaN. An unstated part, such as the cached tokens, is 0, so that all tokens take the
+    price of the whole.
+    """
     wholes = [counts.get(name, np.full(rows, np.nan)) for name in (INPUT, OUTPUT)]
     parts = [np.nan_to_num(counts.get(name, np.zeros(rows))) for name in TOKEN_COLUMNS[2:]]
     return [*wholes, *parts]
