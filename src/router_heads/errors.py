@@ -16,15 +16,15 @@ EXTRAS = {
 
 
 class InputError(ValueError):
-    """A mistake in what the user gave us. Commands print it without a traceback and exit with status 2."""
+    """A mistake in the user's files, data or settings. Commands print it without a traceback and exit with status 2."""
 
 
 class DamagedError(InputError):
-    """Something that we stored is no longer what we wrote."""
+    """A file that router-heads stored is missing, or no longer holds what was written."""
 
 
 class DoubtError(InputError):
-    """The logs can be read in more than one way. Each of the `choices` is flags that would settle it."""
+    """The logs can be read in more than one way. Each of the `choices` is a list of flags that would settle it."""
 
     def __init__(self, cause: str, choices: Sequence[Sequence[str]] = ()) -> None:
         super().__init__(cause, choices)
@@ -32,6 +32,7 @@ class DoubtError(InputError):
         self.choices = choices
 
     def settled_by(self, command: Sequence[str]) -> str:
+        """Return the message, followed by a line for each choice: `command` with that choice's flags added."""
         if not self.choices:
             return self.cause
         which = "This settles it:" if len(self.choices) == 1 else "One of these settles it:"
@@ -43,13 +44,14 @@ class DoubtError(InputError):
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:
-    """`'a', 'b' and 3 more`, each name cut to a length that fits a message."""
+    """Return names as in `'a', 'b' and 3 more`, each cut to a length that fits a message, or "none"."""
     texts = [str(name) for name in names]
     shown = ", ".join(repr(text if len(text) <= 60 else text[:57] + "...") for text in texts[:most])
     return shown + (f" and {len(texts) - most} more" if len(texts) > most else "") or "none"
 
 
 def unknown(what: str, given: object, allowed: Iterable[object]) -> InputError:
+    """Return the error for a value that is not allowed, with the closest allowed one and a list of them."""
     names = [str(name) for name in allowed]
     close = get_close_matches(str(given)[:200], names[:1000], n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -57,4 +59,5 @@ def unknown(what: str, given: object, allowed: Iterable[object]) -> InputError:
 
 
 def needs_extra(what: str, extra: str) -> str:
+    """Return the message that `what` needs an optional extra, with the command that installs its packages."""
     return f"{what} needs the extra `{extra}`: pip install {EXTRAS[extra]}"

@@ -16,12 +16,12 @@ from router_heads.storage.text import points_lost
 from router_heads.traffic.auditing.findings import Course, Findings
 
 _SIGNATURE = b'<meta name="generator" content="router-heads audit">'
-_LEAST_REACH = 2.0  # points that the plot shows beyond its lines
+_MARGIN = 2.0  # the margin, in points of quality, that the plot shows beyond its lines
 
 
-def _axes(readings: pd.DataFrame, label: str) -> tuple[Axes, pd.Series]:
-    """Return axes over time, or over the number of inputs for a log without times, and each reading's place on them."""
-    axes = Figure(figsize=(6.4, 4.2)).add_axes((0.14, 0.26, 0.82, 0.7), ylabel=label)
+def _axes(readings: pd.DataFrame, y_label: str) -> tuple[Axes, pd.Series]:
+    """Return new axes and each reading's horizontal position: its time, or for a log without times its input count."""
+    axes = Figure(figsize=(6.4, 4.2)).add_axes((0.14, 0.26, 0.82, 0.7), ylabel=y_label)
     if readings["time"].isna().any():
         axes.set_xlabel("Inputs")
         return axes, readings["last"] + 1
@@ -37,27 +37,31 @@ def _legend(axes: Axes) -> None:
 
 
 def _quality_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
-    axes, places = _axes(readings, f"Points against {short_label(findings.reference)}")
-    shown = 100 * readings[["value", "low", "high", "recent"]]
-    axes.fill_between(places, shown["low"], shown["high"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
-    axes.plot(places, shown["value"], color=BLUE, label="all so far")
-    axes.plot(places, shown["recent"], ".", color=GREY, label="each stretch alone")
+    """Plot the plan's difference from the reference over time, with its interval and the tolerance."""
+    axes, positions = _axes(readings, f"Points against {short_label(findings.reference)}")
+    in_points = 100 * readings[["value", "low", "high", "recent"]]
+    axes.fill_between(
+        positions, in_points["low"], in_points["high"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval"
+    )
+    axes.plot(positions, in_points["value"], color=BLUE, label="all so far")
+    axes.plot(positions, in_points["recent"], ".", color=GREY, label="each stretch alone")
     axes.axhline(-findings.within, color=ORANGE, linestyle="--", label=f"a loss of {points_lost(findings.within)}")
     if findings.fall:
         noticed = pd.Timestamp(findings.fall.noticed)
         axes.axvline(noticed, color=DARK, linestyle=":", label="the fall is clear")
     # The first intervals span everything, and would flatten the rest.
-    in_view = [*shown["value"], *shown["recent"], *shown[["low", "high"]].iloc[-1], -findings.within]
-    axes.set_ylim(max(min(in_view) - _LEAST_REACH, -100), min(max(in_view) + _LEAST_REACH, 100))
+    in_view = [*in_points["value"], *in_points["recent"], *in_points[["low", "high"]].iloc[-1], -findings.within]
+    axes.set_ylim(max(min(in_view) - _MARGIN, -100), min(max(in_view) + _MARGIN, 100))
     _legend(axes)
     return finished(axes, "quality", "Quality. The plan holds once the band is above the dashed line.")
 
 
 def _money_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
+    """Plot the running cost of the plan, and of the reference alone."""
     unit = f", in {short_label(findings.cost_unit)}" if findings.cost_unit else ""
-    axes, places = _axes(readings, f"Cost so far{unit}")
-    axes.plot(places, readings["reference_cost"], color=GREY, label=f"{short_label(findings.reference)} alone")
-    axes.plot(places, readings["cost"], color=BLUE, label="the plan")
+    axes, positions = _axes(readings, f"Cost so far{unit}")
+    axes.plot(positions, readings["reference_cost"], color=GREY, label=f"{short_label(findings.reference)} alone")
+    axes.plot(positions, readings["cost"], color=BLUE, label="the plan")
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     _legend(axes)
@@ -67,12 +71,13 @@ def _money_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
 
 
 def require_replaceable(page: Path) -> None:
+    """Refuse a path that exists and is not the page of an earlier audit."""
     if page.is_dir() or (page.exists() and _SIGNATURE not in page.read_bytes()):
         raise InputError(f"{page} exists and is no page of an audit, so it is left alone. Name another with --out.")
 
 
 def write_audit_page(page: Path, plans: list[Findings], course: Course) -> None:
-    """Write the page. `course` is that of the latest plan, which stands last."""
+    """Write the audit's HTML page. The latest plan is last in `plans`, and `course` holds its readings over time."""
     latest = plans[-1]
     plots = []
     with styled():

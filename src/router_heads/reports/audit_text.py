@@ -5,6 +5,7 @@ from router_heads.reports.text_table import NOT_AVAILABLE, TextTable
 from router_heads.storage.text import amount, counted, percent, points, points_lost
 from router_heads.traffic.auditing.findings import ARMS, COSTS_MORE, FEEDBACK, FELL, HOLDS, LOSES, PAIRED, Findings
 
+# For each basis of the comparison, the words that follow "over 100 requests".
 _BASES = {
     PAIRED: "on which the plan's answer is set beside the reference's",
     ARMS: "that were graded, between the two arms of the canary",
@@ -20,6 +21,7 @@ _NO_SAMPLE = (
 
 
 def _moment(time: str) -> str:
+    """Return an ISO time in UTC as its date, hours and minutes."""
     return f"{time[:10]} {time[11:16]} UTC"
 
 
@@ -44,6 +46,7 @@ def status_sentence(findings: Findings) -> str:
 
 
 def quality_lines(findings: Findings) -> list[str]:
+    """Return the sentences on the plan's quality against the reference, or none if nothing compares the two yet."""
     if findings.difference is None or findings.basis is None:
         return []
     lines = [f"The plan: {findings.plan}."] if findings.plan else []
@@ -63,6 +66,7 @@ def quality_lines(findings: Findings) -> list[str]:
 
 
 def money_lines(findings: Findings) -> list[str]:
+    """Return the sentences on the saving, the total cost, and what the shadow and the judge cost."""
     money = findings.money
     unit = f" {findings.cost_unit}" if findings.cost_unit else ""
 
@@ -77,17 +81,20 @@ def money_lines(findings: Findings) -> list[str]:
             f"Saving: {percent(findings.saving)}{brackets} against {findings.reference}, where the plan is followed."
         )
     if money.cost is not None:
-        alone = f", and {findings.reference} alone would have cost {cost(money.reference_cost)}"
+        reference_clause = f", and {findings.reference} alone would have cost {cost(money.reference_cost)}"
         requests = counted(findings.requests, "request")
-        lines.append(f"In all, the {requests} cost {cost(money.cost)}{alone if money.reference_cost else ''}.")
-    checks = {"The shadow": money.shadow_cost, "The judge": money.judge_cost}
-    spent = [f"{payee} cost {cost(value)}." for payee, value in checks.items() if value != 0]
-    if spent and money.net_saving is not None:
-        spent.append(f"With that, the net saving on all traffic is {percent(money.net_saving)}.")
-    return [*lines, " ".join(spent)] if spent else lines
+        lines.append(
+            f"In all, the {requests} cost {cost(money.cost)}{reference_clause if money.reference_cost else ''}."
+        )
+    checking_costs = {"The shadow": money.shadow_cost, "The judge": money.judge_cost}
+    checking_sentences = [f"{payee} cost {cost(value)}." for payee, value in checking_costs.items() if value != 0]
+    if checking_sentences and money.net_saving is not None:
+        checking_sentences.append(f"With that, the net saving on all traffic is {percent(money.net_saving)}.")
+    return [*lines, " ".join(checking_sentences)] if checking_sentences else lines
 
 
 def exports_table(plans: list[Findings]) -> TextTable:
+    """Return a table with the status, quality and saving of each export in the log."""
     rows = [
         [
             plan.export,
@@ -103,7 +110,7 @@ def exports_table(plans: list[Findings]) -> TextTable:
 
 
 def audit_parts(plans: list[Findings], report: str) -> list[TextTable | str]:
-    """Return what the command prints. The latest plan stands last."""
+    """Return what `audit` prints. The latest plan is last in `plans`."""
     latest = plans[-1]
     parts: list[TextTable | str] = [status_sentence(latest), ""]
     parts += [f"- {line}" for line in (*quality_lines(latest), *money_lines(latest), *latest.notes)]

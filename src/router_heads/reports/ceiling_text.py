@@ -1,4 +1,4 @@
-"""The ceiling's report in words."""
+"""What `ceiling` prints: its report as tables and sentences."""
 
 from router_heads.reports.text_table import TextTable, number
 from router_heads.studies.ceiling import CeilingReport, GivenRouter, PairCeiling
@@ -25,6 +25,7 @@ def _pair_row(pair: PairCeiling) -> list[str]:
 
 
 def _pair_table(pairs: list[PairCeiling]) -> TextTable:
+    """Return a table of the first `MOST_PAIRS` pairs, and of every efficient pair after those."""
     rows = [_pair_row(pair) for rank, pair in enumerate(pairs) if rank < MOST_PAIRS or pair.efficient]
     note = (
         f"{len(rows)} of {len(pairs)} pairs. The cost is the small model's plus the calls that a perfect router makes. "
@@ -37,6 +38,7 @@ def _pair_table(pairs: list[PairCeiling]) -> TextTable:
 
 
 def _figure_table(report: CeilingReport) -> TextTable:
+    """Return a table of the ceiling's figures, each with its meaning and its 95% interval."""
     rows = []
     for name, meaning in _FIGURES.items():
         low, high = report.intervals[name]
@@ -46,6 +48,7 @@ def _figure_table(report: CeilingReport) -> TextTable:
 
 
 def _router_sentences(router: GivenRouter, best_model: str) -> str:
+    """Describe how the user's router does against the best single model."""
     return (
         f"The router scores {router.accuracy:.4f}; gap closed: {number(router.gap_closed, '.2f')}. "
         f"Against the votes of {best_model} it wins {router.wins} queries "
@@ -54,6 +57,7 @@ def _router_sentences(router: GivenRouter, best_model: str) -> str:
 
 
 def ceiling_parts(report: CeilingReport) -> list[TextTable | str]:
+    """Return what `ceiling` prints."""
     matrix = report.matrix
     accuracies = [[model, number(accuracy)] for model, accuracy in report.accuracies.items()]
     parts: list[TextTable | str] = [

@@ -1,4 +1,4 @@
-"""The next command to type, as a shell takes it."""
+"""Builds the command that a report suggests next, quoted for a shell."""
 
 import shlex
 from collections.abc import Sequence
@@ -14,20 +14,23 @@ from router_heads.training.runs.study import Study
 
 
 def _new_folder() -> str:
-    """So that the command replaces no router, and meets no files of the user's."""
+    """Return the first unused name of `router`, `router-2` and so on, so that the command replaces nothing."""
     names = ("router" if number == 1 else f"router-{number}" for number in count(1))
     return next(name for name in names if not Path(name).exists())
 
 
 def _flag(name: str, value: str) -> list[str]:
+    """Return a flag and its value as arguments, joined by `=` if the value would otherwise look like a flag."""
     return [f"{name}={value}"] if value.startswith("-") else [name, value]
 
 
 def as_path(path: str | Path) -> str:
+    """Return a path as an argument, with `./` before one that would otherwise look like a flag."""
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
 def export_command(study: Study, pair: str | None, flags: Sequence[str] = ()) -> str:
+    """Return the `export` command for a study, which writes to a folder that does not exist yet."""
     words = ["router-heads", "export"]
     if study.name != "default":
         words += _flag("--study", study.name)
@@ -39,7 +42,7 @@ def export_command(study: Study, pair: str | None, flags: Sequence[str] = ()) ->
 
 
 def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
-    """Replays the plan on the logs that it came from."""
+    """Return the `route` command that replays a plan on the logs that it came from."""
     sources = logs if isinstance(logs, list | tuple) else [logs]
     words = ["router-heads", "route", as_path(router)]
     words += [as_path(source) if isinstance(source, str | Path) else "LOG" for source in sources]
@@ -61,13 +64,13 @@ def route_command(router: Path, logs: object, settings: ImportSettings) -> str:
 
 
 def serve_command(router: Path, document: RouterDocument) -> str | None:
-    """None for a plan that needs what no chat request holds."""
+    """Return the `serve` command for a router, or None if its plan needs an input that no chat request holds."""
     try:
         ChatReader(document.needs.inputs, document.form, document.about.columns.get("text", []))
     except InputError:
         return None
     words = ["router-heads", "serve", as_path(router)]
-    stand_ins = [document.about.reference] if document.about.escalates_unusable else []
-    for model in dict.fromkeys([*document.active.plan.models, *stand_ins]):
+    fallbacks = [document.about.reference] if document.about.escalates_unusable else []
+    for model in dict.fromkeys([*document.active.plan.models, *fallbacks]):
         words += _flag("--upstream", f"{model}=URL")
     return shlex.join(words)

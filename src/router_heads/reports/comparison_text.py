@@ -6,7 +6,7 @@ from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, spread
 from router_heads.studies.comparison import Comparison, VariantRow
 from router_heads.training.runs.run import value_text
 
-MOST_COLUMNS = 4  # for settings; more share one
+MOST_COLUMNS = 4  # if more settings than this differ, they all share one column
 _FIGURES = {
     "validation_score25": "Validation Score25",
     "validation_aiq": "Validation AIQ",
@@ -22,37 +22,44 @@ _NOTE = (
 
 
 def _setting(value: Any) -> str:
+    """Return a setting's value as a cell."""
     if value is None:
         return "-"
     return f"{value:.4g}" if isinstance(value, float) else value_text(value)
 
 
-def _unusual(row: VariantRow, rows: list[VariantRow]) -> str:
-    """A row's settings in one cell, without those that most rows share."""
+def _unusual_settings(row: VariantRow, rows: list[VariantRow]) -> str:
+    """Return a row's settings as one cell, without those that most rows share."""
     texts = []
     for key, value in row.settings.items():
-        sharing = sum(other.settings.get(key) == value for other in rows)
-        if 2 * sharing <= len(rows):
+        sharing_count = sum(other_row.settings.get(key) == value for other_row in rows)
+        if 2 * sharing_count <= len(rows):
             texts.append(f"{key}={_setting(value)}")
     return " ".join(texts) or "-"
 
 
 def comparison_parts(comparison: Comparison) -> list[TextTable | str]:
-    keys = comparison.differing
+    """Return what `compare` prints: a table with a row for each variant, and the comparison's notes."""
+    setting_keys = comparison.differing
     rows = []
     figures = [figure for figure in _FIGURES if any(getattr(row, figure) for row in comparison.rows)]
     for row in comparison.rows:
         cells = [row.study, row.pair, row.objective]
-        if len(keys) > MOST_COLUMNS:
-            cells.append(_unusual(row, comparison.rows))
+        if len(setting_keys) > MOST_COLUMNS:
+            cells.append(_unusual_settings(row, comparison.rows))
         else:
-            cells += [_setting(row.settings.get(key)) for key in keys]
+            cells += [_setting(row.settings.get(key)) for key in setting_keys]
         cells.append(str(len(row.seeds)))
         for figure in figures:
             form = ".1%" if figure == "test_call" else ".4f"
-            found = getattr(row, figure)
-            cells.append(spread(found, form) if found else NOT_AVAILABLE)
+            over_seeds = getattr(row, figure)
+            cells.append(spread(over_seeds, form) if over_seeds else NOT_AVAILABLE)
         rows.append(cells)
-    labels = ["Study", "Pair", "Objective", *(["Unlike most rows"] if len(keys) > MOST_COLUMNS else keys)]
+    labels = [
+        "Study",
+        "Pair",
+        "Objective",
+        *(["Unlike most rows"] if len(setting_keys) > MOST_COLUMNS else setting_keys),
+    ]
     header = [*labels, "Seeds", *(_FIGURES[figure] for figure in figures)]
     return [TextTable("Variants", header, rows, _NOTE, len(labels)), *comparison.notes]

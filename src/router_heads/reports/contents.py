@@ -27,14 +27,17 @@ _LOGPROBS = {
 
 
 def _state_counts(split: Split) -> list[float]:
+    """Return a split's counts of the four states: both correct, rescue, harm and both wrong."""
     return list(np.round(split.outcomes.states.sum(axis=0), 6).tolist())
 
 
-def _splits(found: Pair | Pool) -> dict[str, dict[str, object]]:
-    return {name: {"rows": rows, "fingerprint": found.split_fingerprint(name)} for name, rows in found.sizes.items()}
+def _splits(stored: Pair | Pool) -> dict[str, dict[str, object]]:
+    """Return each split's number of rows and fingerprint, by its name."""
+    return {name: {"rows": rows, "fingerprint": stored.split_fingerprint(name)} for name, rows in stored.sizes.items()}
 
 
-def _of_pair(pair: Pair) -> dict[str, object]:
+def _pair_json(pair: Pair) -> dict[str, object]:
+    """Return the keys of the JSON result that are specific to a pair."""
     splits = _splits(pair)
     for split in (pair.train, pair.validation):
         outcomes = split.outcomes
@@ -50,7 +53,8 @@ def _of_pair(pair: Pair) -> dict[str, object]:
     }
 
 
-def _of_pool(pool: Pool) -> dict[str, object]:
+def _pool_json(pool: Pool) -> dict[str, object]:
+    """Return the keys of the JSON result that are specific to a pool."""
     results = {
         model.name: {
             "short_name": short_name,
@@ -74,10 +78,12 @@ def _of_pool(pool: Pool) -> dict[str, object]:
 
 @dataclass(frozen=True)
 class Contents:
+    """A stored pair or pool, with whatever the command that reports on it has to add."""
+
     stored: Pair | Pool
     more_notes: list[str] = field(default_factory=list)
     more_warnings: list[str] = field(default_factory=list)
-    # Of an import that has just run:
+    # These are set only by an import that has just run.
     encoding: dict[str, dict[str, int]] | None = None  # by modality, how many inputs were encoded, cut and so on
     dropped_rows: list[Reject] | None = None
 
@@ -87,6 +93,7 @@ class Contents:
 
     @property
     def source(self) -> Provenance:
+        """Where the data came from, with `more_notes` added to its notes."""
         source = self.stored.about.source
         return replace(source, notes=[*(source.notes or []), *self.more_notes]) if self.more_notes else source
 
@@ -95,10 +102,11 @@ class Contents:
         return self.stored.warnings + self.more_warnings
 
     def to_json(self) -> dict[str, Any]:
+        """Return the result that `import` and `inspect` print with `--json`."""
         stored = self.stored
         document: dict[str, Any] = {"name": stored.name, "task": stored.about.task}
         document |= {"metric": stored.metric, "rows": self.rows}
-        document |= _of_pool(stored) if isinstance(stored, Pool) else _of_pair(stored)
+        document |= _pool_json(stored) if isinstance(stored, Pool) else _pair_json(stored)
         document["branches"] = stored.branches
         document["encoders"] = {
             branch: replace(identity, boilerplate=None, probe=None)
@@ -113,17 +121,20 @@ class Contents:
         return json_object(document)
 
 
-def _counts(states: list[float]) -> list[str]:
-    return [f"{count:,.1f}".removesuffix(".0") for count in states]
+def _counts(counts: list[float]) -> list[str]:
+    """Format counts, which graded outcomes make fractional, with at most one decimal."""
+    return [f"{count:,.1f}".removesuffix(".0") for count in counts]
 
 
 def _role_label(role: str, *, has_labels: bool) -> str:
+    """Return a column's role in words, as in "small model's outcome"."""
     if role in ("small", "large"):
         return f"{role} model's {'prediction' if has_labels else 'outcome'}"
     return role.replace("_", " ")
 
 
 def _input_lines(about: Description) -> list[str]:
+    """Return the lines that say how the log was read: its format, its credit, and the columns of each role."""
     source = about.source
     lines = []
     if source.format is not None:
@@ -143,6 +154,7 @@ def _input_lines(about: Description) -> list[str]:
 
 
 def _feature_lines(contents: Contents) -> list[str]:
+    """Return the lines on each branch's width, and on each encoder with its counts."""
     branches = ", ".join(f"{branch} ({width})" for branch, width in contents.stored.branches.items())
     lines = [f"Features: {branches or 'none'}"]
     for branch, encoder in contents.stored.about.encoders.items():
@@ -153,6 +165,7 @@ def _feature_lines(contents: Contents) -> list[str]:
 
 
 def _closing_lines(contents: Contents) -> list[str]:
+    """Return the lines on dropped rows, notes and warnings."""
     counts = contents.source.dropped or {}
     lines = [f"Dropped {count:,} row(s) where a cell {reason}." for reason, count in counts.items()]
     dropped = contents.dropped_rows or []
@@ -164,17 +177,21 @@ def _closing_lines(contents: Contents) -> list[str]:
 
 
 def _states_table(pair: Pair) -> TextTable:
+    """Return a table of each split's size, with the four states and each model's metric on train and validation."""
     figures = {}
     for split in (pair.train, pair.validation):
-        alone = [number(split.outcomes.metric(calls)) for calls in (False, True)]
-        figures[split.name] = [*_counts(_state_counts(split)), *alone]
+        model_metrics = [number(split.outcomes.metric(calls)) for calls in (False, True)]
+        figures[split.name] = [*_counts(_state_counts(split)), *model_metrics]
     rows = [[name, f"{size:,}", *figures.get(name, [""] * 6)] for name, size in pair.sizes.items()]
     states = pair.manifest.states
     if states:
         both, rescue, harm, _ = states
         total = sum(pair.sizes.values())
-        alone = [number((both + own) / total) if pair.metric == "accuracy" else "" for own in (harm, rescue)]
-        rows.append(["all", f"{total:,}", *_counts(states), *alone])
+        # Only the small model is right on a harm, and only the large one on a rescue.
+        model_metrics = [
+            number((both + sole_right) / total) if pair.metric == "accuracy" else "" for sole_right in (harm, rescue)
+        ]
+        rows.append(["all", f"{total:,}", *_counts(states), *model_metrics])
     header = ["Split", "Rows", "Both correct", "Rescue", "Harm", "Both wrong", "Small", "Large"]
     return TextTable("Rows, states and each model's metric", header, rows, "Test and calibration count only in `all`.")
 
@@ -186,6 +203,7 @@ def _name_and_task(stored: Pair | Pool) -> str:
 
 
 def _pair_parts(pair: Pair, contents: Contents) -> list[TextTable | str]:
+    """Return the description of a pair: its title, columns, features, costs and splits."""
     about = pair.about
     title = f"Pair {_name_and_task(pair)}, by {pair.metric}: {about.small} -> {about.large}"
     costs = [
@@ -196,6 +214,7 @@ def _pair_parts(pair: Pair, contents: Contents) -> list[TextTable | str]:
 
 
 def _result_lines(models: list[PoolModel]) -> list[str]:
+    """Return a line for each kind of result, such as outcome or cost, with the columns that it was read from."""
     lines = []
     for role in dict.fromkeys(["outcome", "cost", *(role for model in models for role in model.read_from)]):
         columns = [model.read_from[role] for model in models if role in model.read_from]
@@ -210,6 +229,7 @@ def _result_lines(models: list[PoolModel]) -> list[str]:
 
 
 def _models_table(pool: Pool) -> TextTable:
+    """Return a table of each model's rows, accuracy and, if the pool has costs, mean cost."""
     header = ["Model", "Rows", "Right", "Accuracy"]
     rows = [[model.name, f"{model.rows:,}", *_counts([model.right]), number(model.accuracy)] for model in pool.models]
     if pool.about.row_cost_unit:
@@ -223,6 +243,7 @@ def _models_table(pool: Pool) -> TextTable:
 
 
 def _pool_parts(pool: Pool, contents: Contents) -> list[TextTable | str]:
+    """Return the description of a pool: its title, columns, features, splits and models."""
     title = f"Pool {_name_and_task(pool)}: {len(pool.models)} models on {contents.rows:,} inputs"
     if pool.fair_sample.is_marked:
         title += f", of which {pool.fair_sample.rows:,} are the fair sample"
@@ -237,6 +258,7 @@ def _pool_parts(pool: Pool, contents: Contents) -> list[TextTable | str]:
 
 
 def contents_parts(contents: Contents) -> list[TextTable | str]:
+    """Return what `import` and `inspect` print."""
     stored = contents.stored
     parts = _pool_parts(stored, contents) if isinstance(stored, Pool) else _pair_parts(stored, contents)
     return [*parts, *_closing_lines(contents)]

@@ -10,27 +10,31 @@ from router_heads.training.runs.tracking import Tracker
 
 
 def _curve_key(pair: str, against: str) -> str:
+    """Return the W&B key of a pair's or pool's plot of quality against calls or against cost."""
     return f"curves/{pair}_{against}"
 
 
 def log_evaluation(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], tracker: Tracker) -> None:
-    """`summary` is as `summary.json` holds it, so that an earlier evaluation can be logged from its files."""
+    """Log an evaluation to W&B as one run, with its tables, curves and verdicts.
+
+    `summary` is as `summary.json` holds it, so that an earlier evaluation can be logged from its files.
+    """
     datasets = summary.get("pairs") or summary["pools"]
 
     def fill(run: Any) -> None:
         import wandb
 
-        shown = {name: frame for name, frame in tables.items() if name not in ("curves", "histories")}
-        logged = {f"tables/{name}": wandb.Table(dataframe=frame) for name, frame in shown.items() if len(frame)}
+        logged_frames = {name: frame for name, frame in tables.items() if name not in ("curves", "histories")}
+        logged = {f"tables/{name}": wandb.Table(dataframe=frame) for name, frame in logged_frames.items() if len(frame)}
         every_point = tables["curves"].rename(columns={"pool": "pair"})
         for pair, about in datasets.items():
-            for against in every_point.columns.intersection(["call", "cost"]):
-                points = every_point[every_point["pair"] == pair].dropna(subset=against)
+            for x_column in every_point.columns.intersection(["call", "cost"]):
+                points = every_point[every_point["pair"] == pair].dropna(subset=x_column)
                 curves = dict(list(points.groupby("router", sort=False)))
                 if curves:
-                    xs, ys = ([curve[column].tolist() for curve in curves.values()] for column in (against, "metric"))
-                    title = f"{pair}: {about.get('metric', 'quality')} against {against} on {summary['split']}"
-                    logged[_curve_key(pair, against)] = wandb.plot.line_series(xs, ys, list(curves), title, against)
+                    xs, ys = ([curve[column].tolist() for curve in curves.values()] for column in (x_column, "metric"))
+                    title = f"{pair}: {about.get('metric', 'quality')} against {x_column} on {summary['split']}"
+                    logged[_curve_key(pair, x_column)] = wandb.plot.line_series(xs, ys, list(curves), title, x_column)
         run.log(logged)
         answers = {f"answer/{pair}": about["answer"] for pair, about in datasets.items() if "answer" in about}
         run.summary.update({key: summary[key] for key in ("selected", "counts") if key in summary} | answers)
@@ -49,7 +53,10 @@ def log_evaluation(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
 def build_workspace(
     entity: str, project: str, studies: Sequence[str], pairs: Sequence[str], pools: Sequence[str]
 ) -> Any:
-    """`studies` names the study, and then those of its other splits."""
+    """Return the W&B workspace of a study, with panels for its curves, tables and learning curves.
+
+    `studies` has the study's name, and then the names of the studies of its other splits.
+    """
     try:
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as spaces

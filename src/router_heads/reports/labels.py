@@ -12,14 +12,24 @@ _MARK_RADIUS = 4.5  # points
 
 
 def _side(offset: float, names: tuple[str, str]) -> str:
+    """Return a label's alignment on one axis: the first name for a positive offset, the second for a negative one.
+
+    An offset near zero centres the label.
+    """
     return "center" if abs(offset) < 1 else names[int(offset < 0)]
 
 
 class Labels:
-    """Each label goes as near its point as it can, inside the axes and clear of all marks and earlier labels."""
+    """The labels of one plot's points.
+
+    Each label goes as near its point as it can, inside the axes and clear of all marks and earlier labels.
+    """
 
     def __init__(self, axes: Axes, marks: np.ndarray, lines: np.ndarray) -> None:
-        """`marks` are the points that no label may touch. `lines` are points along lines, which it avoids if it can."""
+        """Note what to keep clear of, in data coordinates.
+
+        No label may touch one of the `marks`. `lines` are points along lines, which a label avoids if it can.
+        """
         self.axes = axes
         self._marks = axes.transData.transform(marks)
         self._lines = axes.transData.transform(lines)
@@ -27,6 +37,7 @@ class Labels:
         self._placed: list[Bbox] = []
 
     def _label(self, text: str, point: tuple[float, float], offset: tuple[float, float], colour: str) -> Annotation:
+        """Draw a label at an offset from its point, with a line to the point if that is far."""
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 4}
         return self.axes.annotate(
             text,
@@ -41,6 +52,7 @@ class Labels:
         )
 
     def _box(self, text: str, point: tuple[float, float], offset: tuple[float, float]) -> Bbox:
+        """Return the box on the screen that a label would take, by drawing it and removing it again."""
         trial = self._label(text, point, offset, "black")
         trial.get_window_extent()  # which places the text
         box = Text.get_window_extent(trial).padded(1)
@@ -48,21 +60,23 @@ class Labels:
         return box
 
     def _is_free(self, box: Bbox) -> bool:
+        """Tell whether a box is inside the axes, and clear of all marks and earlier labels."""
         frame = self.axes.get_window_extent()
         is_inside = frame.contains(box.x0, box.y0) and frame.contains(box.x1, box.y1)
         covers_a_mark = box.padded(self._clearance).count_contains(self._marks)
         return bool(is_inside and not covers_a_mark and not box.count_overlaps(self._placed))
 
     def add(self, text: str, point: tuple[float, float], colour: str) -> None:
-        """Name a point, unless there is no room for that."""
-        free = []
+        """Label a point at the nearest free place that covers the least of the lines. If none is free, draw nothing."""
+        free_places = []
         for offset in _OFFSETS:
             box = self._box(text, point, offset)
             if self._is_free(box):
-                free.append((box.count_contains(self._lines), offset, box))
-                if not free[-1][0]:
+                covered_line_points = box.count_contains(self._lines)
+                free_places.append((covered_line_points, offset, box))
+                if not covered_line_points:
                     break
-        if free:
-            _, offset, box = min(free, key=lambda place: place[0])
+        if free_places:
+            _, offset, box = min(free_places, key=lambda place: place[0])
             self._label(text, point, offset, colour)
             self._placed.append(box)

@@ -1,4 +1,4 @@
-"""Tables as LaTeX that pdflatex sets within the page. Cells stay text."""
+"""Writes tables as LaTeX that pdflatex sets within the page. No cell is read as a command."""
 
 import re
 import textwrap
@@ -29,25 +29,28 @@ def _character(character: str) -> str:
 
 
 def latex_text(text: str) -> str:
+    """Return a text on one line, escaped for LaTeX."""
     return "".join(map(_character, unicodedata.normalize("NFC", one_line(text))))
 
 
-def _heading(text: str, side: str) -> str:
+def _heading(text: str, alignment: str) -> str:
+    """Return a column's heading as LaTeX, stacked on several lines if it is long."""
     lines = list(map(latex_text, textwrap.wrap(text.replace(" †", "†"), _HEADING_WIDTH, break_long_words=False)))
     stacked = r" \\ ".join(lines)
-    return stacked if len(lines) < 2 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+    return stacked if len(lines) < 2 else rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}"
 
 
 def _float(table: TextTable, rows: Sequence[Sequence[str]], caption: str) -> str:
-    sides = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    """Return one `table*` environment with the table's header and these rows, shrunk if it is wider than the page."""
+    alignments = "l" * table.labels + "r" * (len(table.header) - table.labels)
     lines = [
         r"\begin{table*}[tp]",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         caption,
         r"\providecommand{\resizebox}[3]{#3}",
-        rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\begin{{tabular}}{{{sides}}}",
+        rf"\resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\begin{{tabular}}{{{alignments}}}",
         r"\toprule",
-        " & ".join(map(_heading, table.header, sides)) + r" \\",
+        " & ".join(map(_heading, table.header, alignments)) + r" \\",
         r"\midrule",
         *(" & ".join(map(latex_text, row)) + r" \\" for row in rows),
         r"\bottomrule",
@@ -58,7 +61,7 @@ def _float(table: TextTable, rows: Sequence[Sequence[str]], caption: str) -> str
 
 
 def latex_table(table: TextTable, name: str) -> str:
-    """Return the table with the label `tab:NAME`."""
+    """Return the table as LaTeX with the label `tab:NAME`, in several floats if it has more than `MOST_ROWS` rows."""
     # A caption is justified, so a long name in it must be able to break.
     title = re.sub(r"(\\_|\+|/)", r"\1\\allowbreak{}", latex_text(table.title))
     caption = rf"\caption{{\sloppy {title}. {latex_text(table.note)}}}\label{{tab:{name}}}"
@@ -69,7 +72,7 @@ def latex_table(table: TextTable, name: str) -> str:
 
 
 def latex_files(tables: Sequence[TextTable]) -> dict[str, str]:
-    """Return `tables.tex` with all tables, and a file in `tables/` for each, which its title names."""
+    """Return the LaTeX files by path: `tables.tex` with all tables, and one in `tables/` for each, named by title."""
     by_name: dict[str, str] = {}
     for table in tables:
         words = re.findall(r"[a-z0-9]+", table.title.lower())

@@ -35,6 +35,7 @@ def method_axes(curves: pd.DataFrame, methods: Sequence[str], x: str) -> Axes:
 
 
 def add_legend(axes: Axes) -> None:
+    """Put the legend below the plot."""
     axes.figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
 
 

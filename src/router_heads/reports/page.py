@@ -26,8 +26,8 @@ BLUE = "#0072b2"
 ORANGE = "#d55e00"
 GREY = "#8a8a8a"
 DARK = "#333333"
-COLOURS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)  # that the colour-blind tell apart
-LOG_SCALE_RATIO = 8  # of the highest cost to the lowest, from which a cost axis is logarithmic
+COLOURS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9", BLUE, ORANGE, GREY, DARK)  # safe for colour-blind readers
+LOG_SCALE_RATIO = 8  # a cost axis is logarithmic if the highest cost is more than this times the lowest
 _STYLE = {
     "text.parse_math": False,  # a name with dollar signs stays text
     "svg.hashsalt": "router-heads",
@@ -42,21 +42,25 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Plot:
+    """A finished plot, as the bytes of its image files."""
+
     name: str
     caption: str
     svg: bytes
     png: bytes
-    pdf: bytes | None = None  # of a plot that is meant for a paper
+    pdf: bytes | None = None  # only for a plot that is meant for a paper
 
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Apply the reports' style to the plots drawn in the block, and hide warnings of glyphs that the font lacks."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def short_label(text: str, most: int = 26) -> str:
+    """Return a name as a plot's label: printable, and cut to `most` characters."""
     text = printable(text).lstrip("_")  # matplotlib leaves a label with a leading underscore out of the legend
     return text if len(text) <= most else text[: most - 1] + "…"
 
@@ -79,6 +83,7 @@ def as_cost_axis(axes: Axes, costs: Collection[float]) -> None:
 
 
 def finished(axes: Axes, name: str, caption: str, *, with_pdf: bool = False) -> Plot:
+    """Render the axes' figure as SVG and PNG, and optionally PDF. Dates are left out, so that the bytes repeat."""
     figure = axes.figure
     svg = io.BytesIO()
     png = io.BytesIO()
@@ -92,11 +97,12 @@ def finished(axes: Axes, name: str, caption: str, *, with_pdf: bool = False) -> 
 
 
 def _with_code(text: str) -> Markup:
-    """Return a line as escaped HTML, with what stands between backticks as code."""
+    """Return a line as escaped HTML, with the text between backticks as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def rendered(template: str, **values: object) -> str:
+    """Return a page from one of the templates, with the values escaped for HTML."""
     loader = FileSystemLoader(Path(__file__).parent / "templates")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

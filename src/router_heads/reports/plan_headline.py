@@ -1,4 +1,4 @@
-"""The first things that a reader is told of a plan: what it is, the money, the most that it can lose, and what next."""
+"""The headline of a plan's report: what the plan is, what it saves, the most that it can lose, and what to do next."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,20 @@ from router_heads.storage.text import amount, counted, in_prose, percent, points
 
 
 class Tile(NamedTuple):
+    """One box at the top of the report, with a title, a large figure and the details below it."""
+
     title: str
     figure: str
     detail: str
 
 
 def seconds_words(seconds: Seconds) -> str:
+    """Return the median and the 95th percentile of a time, as in "1.2 s / 3.4 s"."""
     return f"{seconds.median:.3g} s / {seconds.p95:.3g} s"
 
 
 def _money(summary: PlanSummary) -> Tile:
+    """Return the tile on the active plan's saving and cost."""
     plan = summary.own
     if plan.saving is None or plan.test_cost is None or plan.reference_cost is None:
         return Tile("The money", "Unknown", "The log has no costs to compare.")
@@ -37,6 +41,11 @@ def _money(summary: PlanSummary) -> Tile:
 
 
 def _most_lost(summary: PlanSummary) -> Tile:
+    """Return the tile on the most quality that the active plan can lose.
+
+    That is its tolerance if the proven plan is active and test does not refute it, and else the low end of its
+    interval.
+    """
     plan = summary.own
     title = "The most that it can lose"
     if summary.keeps_reference:
@@ -51,19 +60,24 @@ def _most_lost(summary: PlanSummary) -> Tile:
 
 
 def tiles(summary: PlanSummary) -> list[Tile]:
+    """Return the report's tiles: the plan, the money, the most that it can lose and, if it was measured, the time."""
     plan = summary.own
     shares = [f"{model} answers {percent(share)}" for model, share in plan.shares.items()]
     figure = counted(len(shares), "model")
     shown = [Tile("The plan", figure, f"{in_prose(shares)} of the inputs."), _money(summary), _most_lost(summary)]
     if plan.seconds:
-        alone = summary.models[summary.reference].seconds
-        beside = f" {summary.reference} takes {seconds_words(alone)}." if alone else ""
-        shown.append(Tile("The time", seconds_words(plan.seconds), f"The median and the 95th percentile.{beside}"))
+        reference_seconds = summary.models[summary.reference].seconds
+        reference_sentence = (
+            f" {summary.reference} takes {seconds_words(reference_seconds)}." if reference_seconds else ""
+        )
+        shown.append(
+            Tile("The time", seconds_words(plan.seconds), f"The median and the 95th percentile.{reference_sentence}")
+        )
     return shown
 
 
-def _other_plan(summary: PlanSummary) -> list[str]:
-    """Return a line about the proven plan where it is not in force."""
+def _proven_plan_lines(summary: PlanSummary) -> list[str]:
+    """Return a line about the proven plan if the usual plan is the active one, and else none."""
     proven = summary.proven
     if proven is None or summary.in_force != "savings" or proven.saving is None:
         return []
@@ -81,6 +95,7 @@ def _other_plan(summary: PlanSummary) -> list[str]:
 
 
 def _next_step(summary: PlanSummary) -> list[str]:
+    """Return a line on the cheapest way to settle a promising plan, or none if there is no such step."""
     step = summary.next_step
     if step is None:
         return []
@@ -99,12 +114,18 @@ def _next_step(summary: PlanSummary) -> list[str]:
     ]
 
 
-def _against_the_plan(summary: PlanSummary) -> list[str]:
-    alone = summary.models[summary.reference].seconds
-    if summary.max_seconds and alone and alone.p95 > summary.max_seconds and summary.verdict == DO_NOT_ROUTE:
+def _do_not_route_lines(summary: PlanSummary) -> list[str]:
+    """Return a line that explains a verdict not to route, or none if there is nothing to add."""
+    reference_seconds = summary.models[summary.reference].seconds
+    if (
+        summary.max_seconds
+        and reference_seconds
+        and reference_seconds.p95 > summary.max_seconds
+        and summary.verdict == DO_NOT_ROUTE
+    ):
         return [
-            f"{summary.reference} itself is too slow, with a 95th percentile of {alone.p95:.3g} s, and no plan that is "
-            "fast enough was shown to keep its quality. Allow more time, or a wider tolerance."
+            f"{summary.reference} itself is too slow, with a 95th percentile of {reference_seconds.p95:.3g} s, and no "
+            "plan that is fast enough was shown to keep its quality. Allow more time, or a wider tolerance."
         ]
     if summary.verdict == DO_NOT_ROUTE and not summary.keeps_reference and summary.in_force != "budget":
         return [f"The evidence says to keep {summary.reference}. The plan is here for you to look into."]
@@ -112,6 +133,7 @@ def _against_the_plan(summary: PlanSummary) -> list[str]:
 
 
 def _meaning_of_a_point(summary: PlanSummary) -> list[str]:
+    """Return a line on what the tolerance means if a judge compared answers with the reference's, and else none."""
     if summary.against != summary.reference:
         return []
     return [
@@ -121,20 +143,21 @@ def _meaning_of_a_point(summary: PlanSummary) -> list[str]:
     ]
 
 
-def _by_own_grades(summary: PlanSummary) -> list[str]:
-    own = summary.own_grades
-    if own is None:
+def _user_grades_lines(summary: PlanSummary) -> list[str]:
+    """Return a line on how the user's grades correct the judge's result, or none if there are no such grades."""
+    grades = summary.own_grades
+    if grades is None:
         return []
-    if own.shift is None:
+    if grades.shift is None:
         return ["Too few of the answers that the plan depends on have your own grade to correct its difference."]
-    corrected = points(summary.own.difference.value + own.shift.value)
+    corrected = points(summary.own.difference.value + grades.shift.value)
     return [
-        f"The judge agrees with {own.agreed:,} of your {own.graded:,} grades of answers that the plan depends on. By "
-        f"yours, its difference moves by {gap_words(own.shift)}, to {corrected}."
+        f"The judge agrees with {grades.agreed:,} of your {grades.graded:,} grades of answers that the plan depends "
+        f"on. By yours, its difference moves by {gap_words(grades.shift)}, to {corrected}."
     ]
 
 
 def advice(summary: PlanSummary) -> list[str]:
-    """Return what follows from the verdict."""
-    of_the_judge = [*_meaning_of_a_point(summary), *_by_own_grades(summary)]
-    return [*of_the_judge, *_against_the_plan(summary), *_other_plan(summary), *_next_step(summary)]
+    """Return the lines that follow the verdict: how to read a judge's grades, the alternatives, and the next step."""
+    judge_lines = [*_meaning_of_a_point(summary), *_user_grades_lines(summary)]
+    return [*judge_lines, *_do_not_route_lines(summary), *_proven_plan_lines(summary), *_next_step(summary)]

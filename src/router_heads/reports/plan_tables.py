@@ -23,13 +23,14 @@ _PROVEN_NOTE = (
 )
 
 
-def _key(kinds: set[str]) -> str:
-    """Return what the signs of these kinds of plan mean, from the simplest kind."""
+def _legend(kinds: set[str]) -> str:
+    """Return the legend that explains the notation of these kinds of plan, simplest kind first."""
     shown = sorted((Plan.members()[kind] for kind in kinds), key=lambda kind: kind.rank)
     return " ".join(kind.legend for kind in shown if kind.legend)
 
 
 def _per_1000(cost: float | None) -> str:
+    """Return a mean cost per input as the cost of 1,000 inputs."""
     return NOT_AVAILABLE if cost is None else amount(1000 * cost)
 
 
@@ -38,11 +39,13 @@ def _cost_heading(unit: str | None) -> str:
 
 
 def _quality(tested: TestedPlan | Figures) -> str:
+    """Return a cell with the test quality, and below it the difference from the reference with its interval."""
     gap = tested.difference
     return f"{tested.test_quality:.1%}\n{points(gap.value)} ({points(gap.low)} to {points(gap.high)})"
 
 
 def _plan_cell(tested: TestedPlan, *, narrow: bool) -> str:
+    """Return a cell with the plan and, if it has several models, the share of inputs that each answers."""
     plan = tested.short_plan if narrow else tested.plan
     if len(tested.shares) == 1:
         return plan
@@ -54,6 +57,7 @@ def _saving_cell(tested: TestedPlan | Figures) -> str:
 
 
 def _figure_cells(tested: TestedPlan | Figures) -> list[str]:
+    """Return a plan's cells of quality, cost, and saving with its verdict."""
     return [_quality(tested), _per_1000(tested.test_cost), _saving_cell(tested)]
 
 
@@ -62,20 +66,31 @@ def _time_cell(seconds: Seconds | None) -> str:
 
 
 def tolerance_table(summary: PlanSummary, *, proven: bool, narrow: bool) -> TextTable:
-    """Return the proven plans or the others. Without costs all tolerances have much the same plan, so one is shown."""
-    own = summary.own
+    """Return the table of the proven plans or of the usual ones, with a row for each tolerance.
+
+    Without costs all tolerances have much the same plan, so only one is shown. `narrow` is for the terminal.
+    """
+    active = summary.own
     shown = summary.proven_savings if proven else summary.savings
-    if own.test_cost is None:
+    if active.test_cost is None:
         shown = [at_tolerance(shown, summary.within)]
     if summary.budget and not proven:
         shown = [summary.budget, *shown]
     is_timed = any(tested.seconds for tested in shown)
-    rows = [["", f"{summary.reference} (reference)", f"{own.reference_quality:.1%}", _per_1000(own.reference_cost), ""]]
+    rows = [
+        [
+            "",
+            f"{summary.reference} (reference)",
+            f"{active.reference_quality:.1%}",
+            _per_1000(active.reference_cost),
+            "",
+        ]
+    ]
     times = [_time_cell(summary.models[summary.reference].seconds)]
     for tested in shown:
         label = "Budget" if tested is summary.budget else f"{tested.within:g}"
         rows.append(
-            [f"{label} *" if tested is own else label, _plan_cell(tested, narrow=narrow), *_figure_cells(tested)]
+            [f"{label} *" if tested is active else label, _plan_cell(tested, narrow=narrow), *_figure_cells(tested)]
         )
         times.append(_time_cell(tested.seconds))
         if tested.without_category:
@@ -85,17 +100,18 @@ def tolerance_table(summary: PlanSummary, *, proven: bool, narrow: bool) -> Text
     if is_timed:
         header.append("Time:\nmedian,\n95th")
         rows = [[*row, time] for row, time in zip(rows, times, strict=True)]
-    notes = ["* The plan in force."] if any(tested is own for tested in shown) else []
+    notes = ["* The plan in force."] if any(tested is active for tested in shown) else []
     if summary.budget and not proven:
         notes.append("The plan for the budget is judged by whether it keeps to that.")
     notes.append(_PROVEN_NOTE if proven else _USUAL_NOTE)
     if narrow:
-        notes.append(_key({tested.kind for tested in shown}))
+        notes.append(_legend({tested.kind for tested in shown}))
     title = f"{'The proven plans' if proven else 'The usual plans'}, on {summary.test_rows:,} test rows"
     return TextTable(title, header, rows, " ".join(notes).strip(), labels=2)
 
 
 def model_table(summary: PlanSummary) -> TextTable:
+    """Return a table of each model's quality, cost and time when it answers alone, cheapest first."""
     ordered = sorted(summary.models.items(), key=lambda item: (item[1].cost or 0, item[1].quality))
     header = ["Model", "Quality", _cost_heading(summary.cost_unit)]
     rows = [[model, f"{alone.quality:.1%}", _per_1000(alone.cost)] for model, alone in ordered]
@@ -107,23 +123,25 @@ def model_table(summary: PlanSummary) -> TextTable:
 
 
 def category_table(summary: PlanSummary) -> TextTable:
-    own = summary.own
+    """Return a table of which models answer each category under the active plan, and with what quality."""
+    active = summary.own
 
     def cells(name: str, rows: int, quality: float, reference: float, shares: dict[str, float]) -> list[str]:
         return [name, f"{rows:,}", *(f"{share:.0%}" for share in shares.values()), f"{quality:.1%}", f"{reference:.1%}"]
 
-    rows = [cells("All inputs", summary.test_rows, own.test_quality, own.reference_quality, own.shares)]
+    rows = [cells("All inputs", summary.test_rows, active.test_quality, active.reference_quality, active.shares)]
     for row in summary.categories:
         rows.append(cells(row.category or "(blank)", row.rows, row.quality, row.reference_quality, row.shares))
-    header = ["Category", "Rows", *own.shares, "Plan's quality", "Reference's"]
+    header = ["Category", "Rows", *active.shares, "Plan's quality", "Reference's"]
     return TextTable("Who answers what", header, rows, "The share of the test rows whose answer each model gives.")
 
 
 def curve_table(summary: PlanSummary) -> TextTable | None:
+    """Return the learning curve as a table, or None if there is none."""
     curve = summary.learning_curve
     if curve is None:
         return None
-    rows = [[f"{own.labels:,}", points(own.difference), percent(own.saving)] for own in curve.points]
+    rows = [[f"{point.labels:,}", points(point.difference), percent(point.saving)] for point in curve.points]
     note = (
         f"The plan within {summary.within:g} on test, had {curve.model} run on fewer of the rows outside test. Each "
         f"row but the last is a mean of {DRAWS} searches over the chosen plan's models and inputs. If the saving still "
@@ -135,6 +153,7 @@ def curve_table(summary: PlanSummary) -> TextTable | None:
 
 
 def oracle_lines(summary: PlanSummary) -> list[str]:
+    """Return the paragraphs on the oracle's quality, and on how much of its lead a direct router closes."""
     oracle = summary.ceiling
     lines = [
         f"An oracle that knew every outcome, and took the best answer to each input, would have {oracle.quality:.1%}. "
@@ -157,7 +176,7 @@ def oracle_lines(summary: PlanSummary) -> list[str]:
 
 
 def remarks(summary: PlanSummary) -> list[str]:
-    """What a reader should know after the table."""
+    """Return the lines that follow the table: what the active plan needs, how it compares, and how it was chosen."""
     lines = [f"The plan needs {summary.needs.words}."]
     if summary.own.without_category:
         lines.append(
@@ -183,25 +202,25 @@ def remarks(summary: PlanSummary) -> list[str]:
 
 
 def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
-    """The search's own figures, before test is opened."""
-    own = choice.active
+    """Return what `search` prints: its out-of-fold figures, from before test is opened."""
+    active = choice.active
     reference = choice.singles[choice.reference]
     is_priced = choice.pricing.kind != UNPRICED
     shown = (choice.proven if choice.settings.proven else None) or choice.chosen
     if not is_priced or choice.for_budget:
-        shown = [own]
+        shown = [active]
     rows = []
     for chosen in shown:
         gap = f"{points(chosen.difference)} ± {100 * chosen.error:.1f}"
         costs = [_per_1000(chosen.cost if is_priced else None), percent(saving(chosen.cost, reference.cost))]
         label = "Budget" if choice.for_budget else f"{chosen.within:g}"
-        rows.append([f"{label} *" if chosen is own else label, chosen.plan.short, gap, *costs])
+        rows.append([f"{label} *" if chosen is active else label, chosen.plan.short, gap, *costs])
     header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
-    note = f"These rows chose the plans, so the figures are optimistic. {_key({row.plan.kind for row in shown})}"
+    note = f"These rows chose the plans, so the figures are optimistic. {_legend({row.plan.kind for row in shown})}"
     title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
-    needs = choice.needs(own.plan)
+    needs = choice.needs(active.plan)
     return [
-        f"Chosen among {choice.candidates:,} plans: {own.plan.words}. It needs {needs.words}.",
+        f"Chosen among {choice.candidates:,} plans: {active.plan.words}. It needs {needs.words}.",
         TextTable(title, header, rows, note.strip(), labels=2),
         *choice.notes,
         *(f"Warning: {warning}" for warning in choice.warnings),
@@ -211,6 +230,7 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
 def plan_parts(
     summary: PlanSummary, next_command: str, report: str, serve_command: str | None = None
 ) -> list[TextTable | str]:
+    """Return a pool's results for the terminal: the verdict, the table of plans, the next commands, and remarks."""
     parts: list[TextTable | str] = [summary.question, summary.sentence, *advice(summary)]
     parts.append(tolerance_table(summary, proven=summary.in_force == "proven", narrow=True))
     parts.append(f"Next: {next_command}")

@@ -22,6 +22,7 @@ from router_heads.studies.pool_findings import FLOOR, PoolFindings, PoolStudySum
 
 
 def _plot(summary: PoolStudySummary, pool: str, curves: pd.DataFrame, methods: Sequence[str]) -> Plot:
+    """Plot each method's quality against cost for one pool, with the best mixes and the single models."""
     figures = summary.pools[pool]
     curves = curves.assign(cost=1000 * curves["cost"])
     axes = method_curves.method_axes(curves, methods, "cost")
@@ -45,7 +46,7 @@ def _plot(summary: PoolStudySummary, pool: str, curves: pd.DataFrame, methods: S
 
 
 def write_pool_results(findings: PoolFindings, folder: Path, curves: Sequence[str] = ()) -> None:
-    """`curves` names the methods to draw, which by default are all."""
+    """Write the results folder of a study of pools. `curves` names the methods to draw, which by default are all."""
     summary = findings.summary
     frames = dict(findings.tables)
     plots = {}
@@ -75,5 +76,5 @@ def write_pool_results(findings: PoolFindings, folder: Path, curves: Sequence[st
         pool_tables=by_pool,
         plots=plots,
     )
-    every_table = [*tables, *(table for of_pool in by_pool.values() for table in of_pool)]
+    every_table = [*tables, *(table for pool_tables in by_pool.values() for table in pool_tables)]
     write_folder(folder, findings.to_json(), page, frames, every_table, files)

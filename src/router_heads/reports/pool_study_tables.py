@@ -1,4 +1,4 @@
-"""The evaluation of a study of pools as people read it."""
+"""The evaluation of a study of pools, as tables and sentences."""
 
 import math
 
@@ -19,10 +19,12 @@ _SHOWN_TOLERANCES = (0.0, 1.0, 5.0)
 
 
 def _in_points(figure: Spread) -> str:
+    """Return a mean and SD on the 0-1 scale as text in points."""
     return spread(Spread(100 * figure.mean, 100 * figure.sd), ".2f")
 
 
 def _aiq_table(title: str, methods: dict[str, MethodFigures], summary: PoolStudySummary, note: str) -> TextTable:
+    """Return a table of these methods' AIQ, best on validation first. It has the test figures once test is open."""
     headings = {"validation_aiq": "Validation AIQ", "validation_aiq_to_best": "AIQ up to the\nbest model's cost"}
     if summary.split == "test":
         headings = {
@@ -40,6 +42,7 @@ def _aiq_table(title: str, methods: dict[str, MethodFigures], summary: PoolStudy
 
 
 def method_table(summary: PoolStudySummary) -> TextTable:
+    """Return the table of each method's AIQ, averaged over the pools."""
     grid = summary.compared_on
     note = f"{_AIQ} Mean ± SD over {counted(len(grid.seeds), 'seed')}"
     note += f", after averaging {len(grid.pairs)} pools within and then across tasks." if len(grid.pairs) > 1 else "."
@@ -49,16 +52,19 @@ def method_table(summary: PoolStudySummary) -> TextTable:
 
 
 def pool_method_table(summary: PoolStudySummary, pool: str) -> TextTable:
+    """Return the table of each method's AIQ on one pool, including that of the best mixes."""
     figures = summary.pools[pool]
     return _aiq_table(f"Every method of {pool}", figures.routers | {FLOOR: figures.floor}, summary, _AIQ)
 
 
 def _gaps(summary: PoolStudySummary, against: str | None, pool: str | None) -> dict[str, Difference]:
+    """Return each method's difference from the method `against`, on one pool, or over all pools if `pool` is None."""
     rows = [row for row in summary.differences if (row.against, row.pool) == (against, pool)]
     return {row.method: Difference(row.difference, row.low, row.high) for row in rows}
 
 
 def difference_table(summary: PoolStudySummary) -> TextTable:
+    """Return the table of each method's test difference from the selected one, or else from the best mixes."""
     against = summary.selected or FLOOR
     rows = [[method, *gap_cells(gap)] for method, gap in _gaps(summary, against, None).items()]
     covers = "the test rows and the seeds" if len(summary.compared_on.seeds) > 1 else "the test rows alone"
@@ -72,11 +78,12 @@ def difference_table(summary: PoolStudySummary) -> TextTable:
 
 
 def point_table(summary: PoolStudySummary, pool: str) -> TextTable:
+    """Return the table of each method's difference in quality and its saving on one pool, at a few tolerances."""
     figures = summary.pools[pool]
     rows = []
-    for method, of_method in figures.routers.items():
+    for method, method_figures in figures.routers.items():
         row = [method]
-        for point in of_method.points:
+        for point in method_figures.points:
             if point.within in _SHOWN_TOLERANCES:
                 row += [points(point.difference.mean), percent(point.saving.mean)]
         rows.append(row)
@@ -90,6 +97,7 @@ def point_table(summary: PoolStudySummary, pool: str) -> TextTable:
 
 
 def variant_table(summary: PoolStudySummary) -> TextTable:
+    """Return the table of each objective's variants, which marks the one that represents the objective."""
     rows = [
         [row.pair, row.objective, row.variant, str(len(row.seeds)), _in_points(row.spread), "yes" if row.stands else ""]
         for row in summary.variants
@@ -110,7 +118,7 @@ def study_tables(summary: PoolStudySummary) -> list[TextTable]:
 
 
 def answer(summary: PoolStudySummary) -> str:
-    """Return which objective is selected, and which methods test tells apart from it."""
+    """Return the sentences that say which objective is selected, and which methods test tells apart from it."""
     if summary.selected is None:
         return "The study has no trained objective, so none is selected, and only predictors are compared."
     aiq = _in_points(summary.methods[summary.selected].validation_aiq)
@@ -127,7 +135,7 @@ def answer(summary: PoolStudySummary) -> str:
 
 
 def pool_sentence(summary: PoolStudySummary, pool: str) -> str | None:
-    """Return whether the method that is best on validation beats the best mixes on test, or None before test."""
+    """Return a sentence on whether the best method on validation beats the best mixes on test, or None before test."""
     figures = summary.pools[pool]
     gaps = _gaps(summary, FLOOR, pool)
     if not gaps:
@@ -141,6 +149,7 @@ def pool_sentence(summary: PoolStudySummary, pool: str) -> str | None:
 
 
 def remarks(summary: PoolStudySummary) -> list[str]:
+    """Return the warnings, and the notes on pools without costs, on missing runs and on what was left out."""
     lines = [f"Warning about {name}: {warning}" for name, pool in summary.pools.items() for warning in pool.warnings]
     for name, pool in summary.pools.items():
         if pool.cost_unit is None:

@@ -31,15 +31,23 @@ def plot_files(dataset: str, plots: Sequence[Plot]) -> dict[str, bytes]:
     return files
 
 
-def _says(path: Path, words: bytes) -> bool:
+def _has_near_start(path: Path, words: bytes) -> bool:
+    """Tell whether a file exists and has these words in its first 1,000 bytes."""
     return path.is_file() and words in path.read_bytes()[:1000]
 
 
 def _earlier_files(folder: Path, names: Sequence[str]) -> list[str]:
-    """Return what an earlier evaluation wrote there. Releases 0.1 and 0.2 left no list, so theirs is worked out."""
+    """Return the files that may be replaced: the new `names`, and whatever an earlier evaluation wrote there.
+
+    Releases 0.1 and 0.2 left no list of their files, so theirs is worked out. If no evaluation wrote the folder,
+    nothing may be replaced.
+    """
     with suppress(OSError, ValueError, TypeError):
         return [*names, *map(str, json.loads((folder / _WRITTEN).read_bytes()))]
-    if not (_says(folder / "summary.json", b'"format_version"') or _says(folder / REPORT, b"Should you route?")):
+    if not (
+        _has_near_start(folder / "summary.json", b'"format_version"')
+        or _has_near_start(folder / REPORT, b"Should you route?")
+    ):
         return []
     pairs = [path.name for path in folder.parent.glob("runs/*")]
     with suppress(OSError, ValueError, LookupError, TypeError):

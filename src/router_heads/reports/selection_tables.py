@@ -1,4 +1,4 @@
-"""The selection as people read it."""
+"""The selection among a study's objectives, as tables and sentences."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,10 +25,12 @@ HEADINGS = {
 
 
 def form_of(figure: str) -> str:
+    """Return the format for a figure: percent for a call rate, and four decimals for any other."""
     return ".1%" if figure.endswith("_call") else ".4f"
 
 
 def shown_figures(tested: bool) -> list[str]:
+    """Return the names of a table's figures: those of validation, or once tested its Score25 and those of test."""
     return [name for name in HEADINGS if name.startswith("test") == tested or name == "validation_score25"]
 
 
@@ -42,6 +44,8 @@ def gap_cells(gap: Difference) -> list[str]:
 
 @dataclass(frozen=True)
 class SelectionText:
+    """The tables and sentences that say which objective was selected, and how the others compare."""
+
     aggregates: Aggregates
     routers: Mapping[str, str] = field(default_factory=dict)  # by pair, the one that its verdict is about
     differences: Sequence[ObjectiveDifference] = ()
@@ -53,43 +57,52 @@ class SelectionText:
 
     @property
     def _recommended_pairs(self) -> list[str]:
+        """The pairs whose verdict is about the router `recommended`."""
         return [pair for pair, router in self.routers.items() if router == RECOMMENDED]
 
     def is_recommended_member(self, objective: str) -> bool:
+        """Tell whether an objective's heads are part of the router `recommended`, and some pair uses that router."""
         return objective in MEMBERS and bool(self._recommended_pairs)
 
     def shown_name(self, name: str) -> str:
-        """The recipe's heads are parts of the router `recommended`, so their stored names are not shown beside it."""
+        """Return the name to show for an objective or a router.
+
+        The recipe's heads are parts of the router `recommended`, so their stored names are not shown beside it.
+        """
         objective, space, rest = name.partition(" ")
         if not self.is_recommended_member(objective):
             return name
         return f"{objective.removeprefix('recipe_')} heads{space}{rest}"
 
     def _objective_table(self, *, narrow: bool) -> TextTable:
+        """Return the table of each objective's figures. `narrow` leaves out the ranked score and the call rates."""
         objectives = self.aggregates.objectives
         grid = self.aggregates.compared_on
-        known = [name for name in HEADINGS if not all(math.isnan(row[name].mean) for row in objectives.values())]
-        names = [name for name in shown_figures("test_fixed_score25" in known) if name in known]
+        available = [name for name in HEADINGS if not all(math.isnan(row[name].mean) for row in objectives.values())]
+        figure_names = [name for name in shown_figures("test_fixed_score25" in available) if name in available]
         if narrow:
-            names = [name for name in names if name != "test_ranked_score25" and not name.endswith("_call")]
+            figure_names = [
+                name for name in figure_names if name != "test_ranked_score25" and not name.endswith("_call")
+            ]
         rows = []
         for name, row in objectives.items():
             label = self.shown_name(name)
             if name == self.aggregates.selected and not self.is_recommended_member(name):
                 label += " (selected)"
-            rows.append([label, *(spread(row[figure], form_of(figure)) for figure in names)])
+            rows.append([label, *(spread(row[figure], form_of(figure)) for figure in figure_names)])
         note = (
             "Score25 is the mean metric with 0-25% of the inputs sent to the large model. Mean ± sample SD over "
             f"{len(grid.seeds)} seed(s), after averaging {len(grid.pairs)} pair(s) within and then across tasks."
         )
         if not self.is_recommended_member(self.aggregates.selected):
             note += " The highest validation mean − SD is selected."
-        if "test_ranked_score25" in names:
+        if "test_ranked_score25" in figure_names:
             note += f" {EXACT_BUDGET}"
-        headings = [HEADINGS[name].replace(" ", "\n") if narrow else HEADINGS[name] for name in names]
+        headings = [HEADINGS[name].replace(" ", "\n") if narrow else HEADINGS[name] for name in figure_names]
         return TextTable("Objectives", ["Objective", *headings], rows, note)
 
     def _variant_table(self) -> TextTable:
+        """Return the table of each objective's variants, which marks the one that represents the objective."""
         rows = []
         for row in self.aggregates.variants:
             names = [row.pair, self.shown_name(row.objective), row.variant]
@@ -102,6 +115,7 @@ class SelectionText:
         return TextTable("Variants", header, rows, note, 3)
 
     def _difference_table(self) -> TextTable:
+        """Return the table of each objective's difference on test from the selected one."""
         rows = []
         for row in self.differences:
             gap = Difference(row.difference, row.low, row.high)
@@ -115,6 +129,7 @@ class SelectionText:
         return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note, more=more)
 
     def tables(self, *, narrow: bool = False) -> list[TextTable]:
+        """Return the table of objectives, and those of variants and differences where they apply."""
         tables = [self._variant_table()] if self.aggregates.variants else []
         tables.append(self._objective_table(narrow=narrow))
         if self.differences and not self.is_recommended_member(self.aggregates.selected):
@@ -122,32 +137,38 @@ class SelectionText:
         return tables
 
     def _selected_objective_lines(self) -> list[str]:
+        """Return the sentences on the selected objective, and on how it compares on test with the baselines."""
         selected = self.aggregates.selected
         counts = self.aggregates.counts
-        chosen = spread(self.aggregates.objectives[selected]["validation_score25"], ".7f")
-        lines = [f"Selected: {selected}, with a validation Score25 of {chosen}."]
+        score = spread(self.aggregates.objectives[selected]["validation_score25"], ".7f")
+        lines = [f"Selected: {selected}, with a validation Score25 of {score}."]
         if not counts["pairs"]:
             return lines
-        alone = f"above both models alone on {number(counts['above_both_models'], 'd')} of {counts['pairs']} pair(s)"
-        lines.append(f"By its means on test, which may differ by chance, it is {alone}.")
+        versus_models = (
+            f"above both models alone on {number(counts['above_both_models'], 'd')} of {counts['pairs']} pair(s)"
+        )
+        lines.append(f"By its means on test, which may differ by chance, it is {versus_models}.")
         if not counts["pairs_with_confidence"]:
             return [*lines, "The confidence baseline is not available."]
-        versus = (
+        versus_confidence = (
             f"Against a threshold on confidence, it scores higher on {counts['above_confidence']} of "
             f"{counts['pairs_with_confidence']}, makes fewer calls on {number(counts['fewer_calls'], 'd')}, and does "
             f"both on {number(counts['both'], 'd')}."
         )
-        return [*lines, versus]
+        return [*lines, versus_confidence]
 
     def lines(self) -> list[str]:
+        """Return the sentences on what was selected, followed by the notes and the missing runs."""
         recommended = self._recommended_pairs
-        which = "" if len(recommended) == len(self.routers) else f" for {', '.join(recommended)}"
+        for_pairs = "" if len(recommended) == len(self.routers) else f" for {', '.join(recommended)}"
         if self.is_recommended_member(self.aggregates.selected):
-            lines = [f"Selected{which}: {RECOMMENDED}, which is built from the wide and the narrow heads."]
+            lines = [f"Selected{for_pairs}: {RECOMMENDED}, which is built from the wide and the narrow heads."]
         else:
             lines = self._selected_objective_lines()
             if recommended:
-                lines.append(f"That compares single heads. The answer and export{which} use the router {RECOMMENDED}.")
+                lines.append(
+                    f"That compares single heads. The answer and export{for_pairs} use the router {RECOMMENDED}."
+                )
         return [*lines, *self.aggregates.notes, *(f"Missing: {cell}" for cell in self.aggregates.missing)]
 
     def parts(self, *, narrow: bool = False) -> list[TextTable | str]:
@@ -155,10 +176,11 @@ class SelectionText:
 
 
 def score_parts(thresholds: Thresholds) -> list[TextTable | str]:
-    """For a user's own scores."""
+    """Return what `score` prints for the user's scores: their figures on validation and test, and the policy."""
     figures = thresholds.figures() | thresholds.models_alone()
 
     def row(label: str, key: str, test_key: str = "") -> list[str]:
+        """Return a figure's row. `{}` in `key` takes the split's name, unless `test_key` names that of test."""
         keys = (key.format("validation"), test_key or key.format("test"))
         return [label, *(number(figures[name], form_of(name)) for name in keys)]
 

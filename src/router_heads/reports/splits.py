@@ -1,4 +1,4 @@
-"""A study over several splits as people read it, and its folder of results."""
+"""A study over several splits, as tables and as its folder of results."""
 
 from pathlib import Path
 
@@ -21,17 +21,20 @@ _FIGURES = {
 }
 
 
-def _kinds(over: OverSplits) -> list[str]:
-    return list(dict.fromkeys(row.splits for row in over.means))
+def _kinds(over_splits: OverSplits) -> list[str]:
+    """Return the kinds of split that the study has, in order of appearance."""
+    return list(dict.fromkeys(row.splits for row in over_splits.means))
 
 
-def _pairs(over: OverSplits) -> list[str]:
-    return list(dict.fromkeys(row.pair for row in over.means if row.pair))
+def _pairs(over_splits: OverSplits) -> list[str]:
+    """Return the names of the study's pairs or pools, in order of appearance."""
+    return list(dict.fromkeys(row.pair for row in over_splits.means if row.pair))
 
 
-def _mean_table(over: OverSplits, pair: str | None) -> TextTable:
-    means = {(row.method, row.splits): row for row in over.means if row.pair == pair}
-    kinds = _kinds(over)
+def _mean_table(over_splits: OverSplits, pair: str | None) -> TextTable:
+    """Return a table of each method's mean and SD for each kind of split, on one pair, or on all for None."""
+    means = {(row.method, row.splits): row for row in over_splits.means if row.pair == pair}
+    kinds = _kinds(over_splits)
     rows = []
     for method in dict.fromkeys(method for method, _ in means):
         cells = [method]
@@ -45,21 +48,22 @@ def _mean_table(over: OverSplits, pair: str | None) -> TextTable:
     note = (
         "In points: mean ± SD over splits, of each split's mean over seeds. Each split selects on its own validation."
     )
-    if pair is None and len(_pairs(over)) > 1:
-        note += f" It is the mean over {in_prose(_pairs(over))}, in which each task counts equally."
-    title = f"{_FIGURES[over.figure]} over splits" + (f", on {pair}" if pair else "")
+    if pair is None and len(_pairs(over_splits)) > 1:
+        note += f" It is the mean over {in_prose(_pairs(over_splits))}, in which each task counts equally."
+    title = f"{_FIGURES[over_splits.figure]} over splits" + (f", on {pair}" if pair else "")
     return TextTable(title, [*header, "Times selected"], rows, note)
 
 
-def _difference_table(over: OverSplits, kind: str) -> TextTable:
-    count = max(row.count for row in over.means if row.splits == kind)
+def _difference_table(over_splits: OverSplits, kind: str) -> TextTable:
+    """Return a table of each method's difference from `compared_with`. It has no rows if there is only one split."""
+    count = max(row.count for row in over_splits.means if row.splits == kind)
     rows = [
         [row.method, *gap_cells(Difference(row.difference, row.low, row.high))]
-        for row in over.differences
-        if (row.splits, row.pair, row.against) == (kind, None, over.compared_with)
+        for row in over_splits.differences
+        if (row.splits, row.pair, row.against) == (kind, None, over_splits.compared_with)
     ]
     return TextTable(
-        f"{_FIGURES[over.figure]} against {over.compared_with}, over {kind}",
+        f"{_FIGURES[over_splits.figure]} against {over_splits.compared_with}, over {kind}",
         ["Method", "Points", "95% interval", "Shown to be"],
         rows if count > 1 else [],
         note=f"Over {counted(count, 'split')}, with the correction of Nadeau and Bengio for the rows that they share.",
@@ -74,6 +78,7 @@ def split_tables(over: OverSplits) -> list[TextTable]:
 
 
 def write_split_results(over: OverSplits, study: str, folder: Path) -> None:
+    """Write the results folder of a study over several splits."""
     pairs = _pairs(over)
     tables = split_tables(over) + [_mean_table(over, pair) for pair in pairs if len(pairs) > 1]
     page = rendered("splits.html.jinja", study=study, tables=tables, notes=over.notes)

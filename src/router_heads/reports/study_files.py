@@ -27,35 +27,42 @@ from router_heads.reports.selection_tables import SelectionText
 from router_heads.reports.study_tables import SD_SCOPE, access_table, category_table, router_table, study_tables
 from router_heads.studies.findings import HINDSIGHT, Findings
 
-OTHER_BASELINES = 2
+OTHER_BASELINES = 2  # how many baselines a plot shows besides confidence and random
 
 
-def _axes(title: str, x: str, y: str) -> Axes:
-    axes = Figure(figsize=(5.2, 4.6)).add_axes((0.17, 0.33, 0.78, 0.59), xlabel=x, ylabel=y)
+def _axes(title: str, x_label: str, y_label: str) -> Axes:
+    """Return new axes with a title, and with room below for the legend."""
+    axes = Figure(figsize=(5.2, 4.6)).add_axes((0.17, 0.33, 0.78, 0.59), xlabel=x_label, ylabel=y_label)
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     return axes
 
 
 def _finished(axes: Axes, name: str, caption: str) -> Plot:
+    """Add the legend below the axes, and render the plot."""
     axes.legend(loc="upper center", bbox_to_anchor=(0.44, -0.18), ncols=2, frameon=False, fontsize=8.5)
     return finished(axes, name, caption)
 
 
 def _line(axes: Axes, curve: pd.DataFrame, x: str, colour: str, label: str, width: float, style: str = "-") -> None:
+    """Draw a curve of the metric against the column `x`. A thick line also gets a band of one SD."""
     axes.plot(curve[x], curve["metric"], style, color=colour, label=label, linewidth=width, zorder=2 + width)
     if width > 1.5 and curve["metric_sd"].notna().all():
         low, high = (curve["metric"] + sign * curve["metric_sd"] for sign in (-1, 1))
         axes.fill_between(curve[x], low, high, color=colour, alpha=0.2, linewidth=0)
 
 
-def _quality(findings: Findings, pair: str, x: str) -> Plot:
+def _quality_plot(findings: Findings, pair: str, x: str) -> Plot:
+    """Plot a pair's metric against `x`, which is "call" or "cost", for its router and the confidence baseline.
+
+    The plot against calls also has the best other baselines, random routing and the ceiling.
+    """
     about = findings.summary.pairs[pair]
     split = findings.summary.split
     curves = dict(list(findings.of_pair("curves", pair).groupby("router")))
     routers = findings.of_pair("routers", pair).set_index("router")
-    label = "Calls to the large model" if x == "call" else f"Cost per input ({short_label(about.cost_unit or '')})"
+    x_label = "Calls to the large model" if x == "call" else f"Cost per input ({short_label(about.cost_unit or '')})"
     axes = _axes(
-        f"{short_label(pair, 36)}, on {split}", label, "Accuracy" if about.metric == "accuracy" else "Macro-F1"
+        f"{short_label(pair, 36)}, on {split}", x_label, "Accuracy" if about.metric == "accuracy" else "Macro-F1"
     )
     for name, colour, width in ((about.router, BLUE, 2.0), ("confidence", ORANGE, 1.4)):
         if name in curves:
@@ -65,23 +72,26 @@ def _quality(findings: Findings, pair: str, x: str) -> Plot:
     axes.plot([], [], "o", color=DARK, label="operating point")
     caption = "Thresholds fitted on validation, for every budget. The band is one SD over seeds."
     if x == "call":
-        rest = routers[(routers["kind"] == "baseline") & ~routers.index.isin(["confidence", "random"])]
-        for name, colour in zip(rest.nlargest(OTHER_BASELINES, "validation_score25").index, COLOURS, strict=False):
+        other_baselines = routers[(routers["kind"] == "baseline") & ~routers.index.isin(["confidence", "random"])]
+        for name, colour in zip(
+            other_baselines.nlargest(OTHER_BASELINES, "validation_score25").index, COLOURS, strict=False
+        ):
             _line(axes, curves[name], x, colour, name, 1.0)
         _line(axes, curves["random"], x, GREY, "random", 1.0)
         _line(axes, curves[HINDSIGHT], x, DARK, "ceiling (exact budgets †)", 1.0, ":")
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         caption += " The ceiling ranks rows by their known outcomes, which no router can."
-        if len(rest):
+        if len(other_baselines):
             caption += " Of the other baselines, the best on validation are drawn."
-    for model, alone, style in (("small", about.small_alone, "--"), ("large", about.large_alone, "-.")):
-        axes.axhline(alone, color=GREY, linestyle=style, linewidth=0.9, label=f"{model} model alone")
+    for model, model_metric, style in (("small", about.small_alone, "--"), ("large", about.large_alone, "-.")):
+        axes.axhline(model_metric, color=GREY, linestyle=style, linewidth=0.9, label=f"{model} model alone")
     as_quality_axis(axes)
     return _finished(axes, "calls" if x == "call" else "cost", caption)
 
 
-def _learning(findings: Findings, pair: str) -> Plot:
+def _learning_plot(findings: Findings, pair: str) -> Plot:
+    """Plot each run's validation Score25 against the epoch, and mark the epoch that was kept."""
     axes = _axes(f"{short_label(pair, 30)}, learning curves", "Epoch", "Validation Score25")
     for index, (objective, runs) in enumerate(findings.of_pair("histories", pair).groupby("objective")):
         colour = COLOURS[index % len(COLOURS)]
@@ -100,7 +110,8 @@ def _learning(findings: Findings, pair: str) -> Plot:
     return _finished(axes, "learning", "One line for each seed. The dot is the epoch that was kept.")
 
 
-def _methods(findings: Findings, pair: str, methods: Sequence[str]) -> Plot:
+def _methods_plot(findings: Findings, pair: str, methods: Sequence[str]) -> Plot:
+    """Plot these routers' metric against calls in one figure, for a paper."""
     about = findings.summary.pairs[pair]
     axes = method_curves.method_axes(findings.of_pair("curves", pair), methods, "call")
     metric = "Accuracy" if about.metric == "accuracy" else "Macro-F1"
@@ -121,15 +132,17 @@ def _drawn_methods(findings: Findings, pair: str, chosen: Sequence[str]) -> list
 
 
 def _plots(findings: Findings, pair: str, methods: Sequence[str]) -> Iterator[Plot]:
-    yield _quality(findings, pair, "call")
+    """Yield a pair's plots: calls, cost if it has costs, learning curves, and the methods side by side."""
+    yield _quality_plot(findings, pair, "call")
     if findings.summary.pairs[pair].cost_unit is not None:
-        yield _quality(findings, pair, "cost")
-    yield _learning(findings, pair)
+        yield _quality_plot(findings, pair, "cost")
+    yield _learning_plot(findings, pair)
     if methods:
-        yield _methods(findings, pair, methods)
+        yield _methods_plot(findings, pair, methods)
 
 
 def _page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
+    """Return the study's report as HTML."""
     summary = findings.summary
     return rendered(
         "study.html.jinja",
@@ -144,7 +157,10 @@ def _page(findings: Findings, plots: Mapping[str, Sequence[Plot]]) -> str:
 
 
 def write_results(findings: Findings, folder: Path, curves: Sequence[str] = ()) -> None:
-    """`curves` names the routers to draw side by side, which by default are the objectives."""
+    """Write the results folder of a study of pairs.
+
+    `curves` names the routers to draw side by side, which by default are the objectives.
+    """
     pairs = findings.summary.pairs
     tables = study_tables(findings) + [router_table(findings, pair) for pair in pairs]
     frames = dict(findings.tables)

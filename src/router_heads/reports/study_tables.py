@@ -1,4 +1,4 @@
-"""An evaluation's tables as people read them."""
+"""The tables of the evaluation of a study of pairs."""
 
 from typing import Any
 
@@ -23,28 +23,30 @@ MOST_CATEGORIES = 60
 
 
 def _spread(row: Any, figure: str) -> str:
+    """Return a row's figure with its SD, as text."""
     return spread(Spread(row[figure], row[f"{figure}_sd"]), form_of(figure))
 
 
 def _router_row(findings: Findings, pair: str, router: str) -> Any:
+    """Return a router's row of figures on a pair, or None if the pair has no such router."""
     rows = findings.of_pair("routers", pair).set_index("router")
     return rows.loc[router] if router in rows.index else None
 
 
 def pair_table(findings: Findings) -> TextTable:
+    """Return a table of each pair's metric and calls at the operating point, for its router and two baselines."""
     split = findings.summary.split
     rows = []
     for name, pair in findings.summary.pairs.items():
         row = [name, pair.router, number(pair.small_alone), number(pair.large_alone)]
         for router in (pair.router, "confidence", "random"):
-            found = _router_row(findings, name, router)
-            if found is None:
+            figures = _router_row(findings, name, router)
+            if figures is None:
                 row += [NOT_AVAILABLE] * 2
             else:
-                metric = (
-                    _spread(found, f"{split}_metric") if router == pair.router else number(found[f"{split}_metric"])
-                )
-                row += [metric, number(found[f"{split}_call"], ".1%")]
+                column = f"{split}_metric"
+                metric = _spread(figures, column) if router == pair.router else number(figures[column])
+                row += [metric, number(figures[f"{split}_call"], ".1%")]
         rows.append(row)
     header = ["Pair", "Router", "Small", "Large", "Routed", "Calls", "Confidence", "Calls", "Random", "Calls"]
     note = f"The operating point is {findings.summary.operating_point} on validation; n/a is not available."
@@ -52,6 +54,7 @@ def pair_table(findings: Findings) -> TextTable:
 
 
 def router_table(findings: Findings, pair: str) -> TextTable:
+    """Return a table of every router of one pair, with each figure's mean and SD over seeds."""
     figures = shown_figures(findings.tested)
     header = ["Router", "Kind", *(HEADINGS[name] for name in figures)]
     note = ""
@@ -76,7 +79,7 @@ def router_table(findings: Findings, pair: str) -> TextTable:
 
 
 def narrow_router_table(findings: Findings, pair: str) -> TextTable:
-    """Seed means alone, for the terminal."""
+    """Return a table of every router of one pair for the terminal, with the means over seeds and no SDs."""
     figures = [name for name in shown_figures(findings.tested) if name != "test_ranked_score25"]
     header = ["Router", *(HEADINGS[name].replace(" ", "\n") for name in figures)]
     rows = []
@@ -94,21 +97,28 @@ def narrow_router_table(findings: Findings, pair: str) -> TextTable:
 
 
 def control_table(findings: Findings) -> TextTable:
+    """Return a table of each checkpoint's Score25 under its objective's score and under the other four-state score."""
     figure = "test_fixed_score25" if findings.tested else "validation_score25"
-    both = findings.tables["controls"].merge(findings.tables["runs"], on=["pair", "run_id"], suffixes=("", "_own"))
+    controls_with_runs = findings.tables["controls"].merge(
+        findings.tables["runs"], on=["pair", "run_id"], suffixes=("", "_own")
+    )
     rows = []
-    for (pair, objective, other, variant), fits in both.groupby(["pair", "objective", "scored_as", "variant"]):
+    for (pair, objective, scored_as, variant), fits in controls_with_runs.groupby(
+        ["pair", "objective", "scored_as", "variant"]
+    ):
         columns = (fits[f"{figure}_own"], fits[figure], fits[figure] - fits[f"{figure}_own"])
         label = SelectionText.of(findings.summary).shown_name(objective)
         if variant != "default":
             label += f" ({variant})"
-        rows.append([pair, label, other, *(spread(Spread(c.mean(), c.std())) for c in columns)])
+        rows.append([pair, label, scored_as, *(spread(Spread(column.mean(), column.std())) for column in columns)])
     header = ["Pair", "Checkpoint of", "Scored as", "Own score", "Control", "Difference"]
     note = f"{HEADINGS[figure]} of the same weights under the other four-state score. Controls never enter selection."
     return TextTable("Same-checkpoint controls", header, rows, note, 3)
 
 
 def interval_table(findings: Findings) -> TextTable:
+    """Return a table of each pair's gain on test over the better model and over confidence, with intervals."""
+
     def cells(gap: Difference | None) -> list[str]:
         if gap is None:
             return [NOT_AVAILABLE] * 2
@@ -128,6 +138,7 @@ def interval_table(findings: Findings) -> TextTable:
 
 
 def call_table(findings: Findings) -> TextTable:
+    """Return a table of each pair's call rate on validation and on test, and the shift between them."""
     rows = []
     for name, pair in findings.summary.pairs.items():
         row = _router_row(findings, name, pair.router)
@@ -138,6 +149,7 @@ def call_table(findings: Findings) -> TextTable:
 
 
 def cost_table(findings: Findings) -> TextTable:
+    """Return a table of the cost per input on test, the savings and the break-even costs of each pair with costs."""
     columns = {
         "small_alone": "Small alone",
         "large_alone": "Large alone",
@@ -162,6 +174,7 @@ def cost_table(findings: Findings) -> TextTable:
 
 
 def category_table(findings: Findings, pair: str) -> TextTable:
+    """Return a table of one pair's rescues and harms in each category, and how many of each the router called."""
     frame = findings.of_pair("categories", pair)
     amounts = ("rescues", "rescues_called", "harms", "harms_called")
     rows = [
@@ -176,6 +189,7 @@ def category_table(findings: Findings, pair: str) -> TextTable:
 
 
 def access_table(findings: Findings) -> TextTable:
+    """Return a table of every time that test was opened."""
     access = findings.summary.test_access
     rows = []
     for entry in access.openings:
@@ -187,7 +201,7 @@ def access_table(findings: Findings) -> TextTable:
 
 
 def study_tables(findings: Findings) -> list[TextTable]:
-    """The tables about all pairs that have something to show."""
+    """Return the tables about all pairs that have something to show."""
     tables = [*SelectionText.of(findings.summary).tables(), pair_table(findings)]
     if findings.tested:
         tables += [interval_table(findings), cost_table(findings), call_table(findings)]

@@ -16,6 +16,7 @@ _ELSEWHERE = "The report and the CSV files beside it have the full tables."
 
 
 def _sentence(name: str, pair: PairSummary) -> str:
+    """Return a pair's verdict in one line."""
     if pair.verdict is None:
         return f"{name}: test has not been opened."
     return f"{name}: {pair.verdict.answer}; {pair.verdict.saving.words}."
@@ -26,7 +27,7 @@ def _title(findings: Findings) -> str:
 
 
 def _options_table(findings: Findings, name: str) -> TextTable:
-    """The ways to serve one pair, on test."""
+    """Return a table that compares on test the ways to serve a pair: each model alone, the router and confidence."""
     pair = findings.summary.pairs[name]
     routers = findings.of_pair("routers", name).set_index("router")
     cost = findings.summary.verdicts[name].cost
@@ -51,6 +52,7 @@ def _options_table(findings: Findings, name: str) -> TextTable:
 
 
 def _pairs_table(findings: Findings) -> TextTable:
+    """Return a table with a row for each pair: its models alone, its router, its calls and, on test, its saving."""
     split = findings.summary.split
     rows = []
     for name, pair in findings.summary.pairs.items():
@@ -68,7 +70,7 @@ def _pairs_table(findings: Findings) -> TextTable:
 
 
 def _next_command(results: StudyResults, findings: Findings) -> str:
-    """Exports the first pair that is worth routing, or else the first."""
+    """Return the command that exports the first pair that is worth routing, or else the first pair."""
     pairs = findings.summary.pairs
     name = next((name for name, verdict in findings.summary.verdicts.items() if verdict.route), next(iter(pairs)))
     is_met = results.pairs[name].router.results[0].thresholds.rule_met  # or else export would refuse that rule
@@ -76,6 +78,7 @@ def _next_command(results: StudyResults, findings: Findings) -> str:
 
 
 def _reasons(name: str, pair: PairSummary) -> list[str]:
+    """Return the reasons for a pair's verdict, with its notes and warnings, as a list under a heading."""
     points = list(pair.verdict.reasons) if pair.verdict else []
     points += [f"Note: {note}." for note in pair.notes]
     points += [f"Warning: {warning}" for warning in pair.warnings]
@@ -85,18 +88,19 @@ def _reasons(name: str, pair: PairSummary) -> list[str]:
 
 
 def study_parts(results: StudyResults, findings: Findings) -> list[TextTable | str]:
+    """Return what `evaluate` prints for a study of pairs."""
     summary = findings.summary
     pairs = summary.pairs
-    only = next(iter(pairs)) if len(pairs) == 1 else None
+    only_pair = next(iter(pairs)) if len(pairs) == 1 else None
     parts: list[TextTable | str] = [summary.question, *(_sentence(name, pair) for name, pair in pairs.items())]
-    parts.append(_options_table(findings, only) if only and findings.tested else _pairs_table(findings))
+    parts.append(_options_table(findings, only_pair) if only_pair and findings.tested else _pairs_table(findings))
     parts += [f"Next: {_next_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
     for name, pair in pairs.items():
         parts += _reasons(name, pair)
     parts.append(f"\nThe operating point, or the threshold in use, is {summary.operating_point} on validation.")
     parts.append("For the cheapest plan within a tolerance, which may save more, run `router-heads auto` on the log.")
     parts += [f"Left out: {reason}" for reason in summary.left_out]
-    if only:
-        parts.append(narrow_router_table(findings, only))
+    if only_pair:
+        parts.append(narrow_router_table(findings, only_pair))
     parts += SelectionText.of(summary).parts(narrow=True)
     return [*parts, "\n" + summary.test_access.statement, _ELSEWHERE]

@@ -18,16 +18,20 @@ _WORD = re.compile(r"(?:`[^`]*`|\S)+")  # a command in backticks counts as one
 
 
 def number(value: float | None, form: str = ".4f") -> str:
+    """Format a number, or return "n/a" for None and NaN."""
     return NOT_AVAILABLE if value is None or math.isnan(value) else format(value, form)
 
 
 def spread(value: Spread, form: str = ".4f") -> str:
+    """Return "mean ± SD", or the mean alone if the SD is NaN."""
     mean = number(value.mean, form)
     return mean if math.isnan(value.sd) else f"{mean} ± {number(value.sd, form)}"
 
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table whose cells are already formatted as text."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -40,6 +44,7 @@ class TextTable:
         return f"{self.note} {self.more}".strip()
 
     def markdown(self) -> str:
+        """Return the table as a Markdown section, with its title as the heading and all text escaped."""
         rule = ["---" if index < self.labels else "---:" for index in range(len(self.header))]
         header, *rows = ([markdown_text(cell) for cell in row] for row in (self.header, *self.rows))
         lines = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
@@ -47,6 +52,7 @@ class TextTable:
 
 
 def _wrapped_line(line: str, width: int) -> list[str]:
+    """Wrap a line between words, and indent the continuation of a list item. Commands and paths stay whole."""
     from rich.cells import cell_len
 
     if line.startswith(_KEPT_WHOLE) or cell_len(line) <= width:
@@ -64,6 +70,7 @@ def _wrapped_line(line: str, width: int) -> list[str]:
 
 
 def _paragraph(text: str, width: int | None) -> str:
+    """Return a text without control characters, wrapped to `width` unless that is None."""
     if width is None:
         return printable(text)
     return "\n".join(part for line in printable(text).split("\n") for part in _wrapped_line(line, width))

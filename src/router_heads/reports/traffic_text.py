@@ -19,6 +19,7 @@ def _amount(value: float | None) -> str:
 
 
 def _cost_cell(bill: Bill) -> str:
+    """Return a bill's cost as a cell, which says "at least" if the cost of some calls is unknown."""
     if not bill.unknown_calls:
         return amount(bill.known)
     return f"at least {amount(bill.known)}" if bill.known else NOT_AVAILABLE
@@ -48,6 +49,7 @@ def _bill_sentences(bill: Bill, payee: str) -> list[str]:
 
 
 def _total(estimates: Collection[Estimate]) -> Estimate:
+    """Return the sum of several models' estimates."""
     return Estimate(
         calls=sum(estimate.calls for estimate in estimates),
         input_tokens=sum(estimate.input_tokens for estimate in estimates),
@@ -63,6 +65,7 @@ def _estimate_row(model: str, estimate: Estimate) -> list[str]:
 
 
 def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]:
+    """Return what a dry run prints: the calls left to make with their estimated cost, and what was spent so far."""
     spent = _bill_sentences(result.bill, "The work so far")
     if not result.estimates:
         return ["A dry run: no call is left to make.", *spent]
@@ -79,16 +82,19 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
 
 
 def _failures(causes: dict[str, int]) -> str:
+    """Return the number of failed calls, with their causes in brackets."""
     return f"{sum(causes.values()):,} ({', '.join(causes)})" if causes else "0"
 
 
 def _cached_cell(totals: ModelAnswers) -> str:
+    """Return the number of cached input tokens, with their share of all input tokens."""
     if totals.cached_tokens is None or not totals.input_tokens:
         return NOT_AVAILABLE
     return f"{totals.cached_tokens:,} ({totals.cached_tokens / totals.input_tokens:.0%})"
 
 
 def collected_parts(result: Collected) -> list[TextTable | str]:
+    """Return what `collect` prints: each model's answers and cost, any warnings, and the `grade` command."""
     rows = [
         [model, f"{totals.answers:,}", _failures(totals.failed), f"{totals.with_logprob:,}", _cost_cell(totals.bill)]
         for model, totals in result.models.items()
@@ -103,10 +109,10 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
         TextTable(f"In {result.log}", header, rows),
         *_bill_sentences(result.bill, "The log"),
     ]
-    logged = {model: totals.from_log for model, totals in result.models.items() if totals.from_log}
+    counts_from_log = {model: totals.from_log for model, totals in result.models.items() if totals.from_log}
     parts += [
         f"Answers of {model} that came from your log, and were not bought again: {count:,}."
-        for model, count in logged.items()
+        for model, count in counts_from_log.items()
     ]
     parts += [
         f"Answers of {model} that are plainly unusable: {totals.unusable:,} of {totals.answers:,}."
@@ -122,17 +128,24 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
     if not any(totals.answers for totals in result.models.values()):
         return [*parts, "No model has answered, so there is nothing to grade yet."]
     log = Path(result.log)
-    graded = log.with_stem(f"{log.stem}-graded")
-    how = ["--reference", "COLUMN"]
-    if logged:
-        how = ["--judge", "MODEL=BASE_URL", "--against", max(logged, key=logged.__getitem__), "--dry-run"]
+    graded_path = log.with_stem(f"{log.stem}-graded")
+    grading_flags = ["--reference", "COLUMN"]
+    if counts_from_log:
+        grading_flags = [
+            "--judge",
+            "MODEL=BASE_URL",
+            "--against",
+            max(counts_from_log, key=counts_from_log.__getitem__),
+            "--dry-run",
+        ]
     else:
         parts.append("Without right answers, as for an agent's steps, grade with --judge in place of --reference.")
-    words = ["router-heads", "grade", as_path(log), *how, "--out", as_path(graded)]
+    words = ["router-heads", "grade", as_path(log), *grading_flags, "--out", as_path(graded_path)]
     return [*parts, f"Next: {shlex.join(words)}"]
 
 
 def _grades_table(result: Graded) -> TextTable:
+    """Return a table of each model's grades, with counts of worse, equal and better answers if they were compared."""
     header = ["Model", "Graded", "Missing", "Quality"]
     rows = [
         [model, f"{totals.graded:,}", f"{totals.missing:,}", number(totals.accuracy, ".1%")]
@@ -146,44 +159,49 @@ def _grades_table(result: Graded) -> TextTable:
     return TextTable(f"In {result.log}", [*header, "Worse", "As good", "Better"], rows, note)
 
 
-def _of(tally: Tally) -> str:
+def _tally_words(tally: Tally) -> str:
+    """Return a tally as in "3 of 10"."""
     return f"{tally.count:,} of {tally.of_all:,}"
 
 
 def _check_sentences(check: JudgeCheck) -> list[str]:
-    sentences = [
-        f"The judge passed its check: it saw that a control answer was worse in {_of(check.controls_caught)} cases."
-    ]
+    """Return the sentences on the judge's check: the controls that it caught, and its bias by position and length."""
+    caught = _tally_words(check.controls_caught)
+    sentences = [f"The judge passed its check: it saw that a control answer was worse in {caught} cases."]
     if check.followed_position.of_all:
         hidden = " Those count as ties on average, which hides some losses." if check.followed_position.count else ""
-        sentences.append(f"It chose by position in {_of(check.followed_position)} pairs shown in both orders.{hidden}")
+        sentences.append(
+            f"It chose by position in {_tally_words(check.followed_position)} pairs shown in both orders.{hidden}"
+        )
     biases = []
     if check.preferred_padding.of_all:
-        biases.append(f"an answer that only says itself twice in {_of(check.preferred_padding)} cases")
+        biases.append(f"an answer that only says itself twice in {_tally_words(check.preferred_padding)} cases")
     if check.preferred_longer.of_all:
-        biases.append(f"the longer answer in {_of(check.preferred_longer)} pairs that it told apart")
+        biases.append(f"the longer answer in {_tally_words(check.preferred_longer)} pairs that it told apart")
     return [*sentences, f"As for length, it preferred {', and '.join(biases)}."] if biases else sentences
 
 
-def _own_grades_sentence(own: OwnGrades) -> str:
-    if not own.agreed.of_all:
+def _user_grades_sentence(user_grades: OwnGrades) -> str:
+    """Describe how often the judge agrees with the user's grades, and how those move each model's quality."""
+    if not user_grades.agreed.of_all:
         return "None of your own grades is of an answer that the judge graded."
-    shifts = in_prose([f"{points(shift)} points for {model}" for model, shift in own.shifts.items()])
+    shifts = in_prose([f"{points(shift)} points for {model}" for model, shift in user_grades.shifts.items()])
     return (
-        f"It agrees with {_of(own.agreed)} of your own grades. By yours, the quality moves by {shifts}. `auto` says "
-        "what that means for the plan."
+        f"It agrees with {_tally_words(user_grades.agreed)} of your own grades. By yours, the quality moves by "
+        f"{shifts}. `auto` says what that means for the plan."
     )
 
 
 def graded_parts(result: Graded) -> list[TextTable | str]:
-    ways = ", ".join(f"{way} ({count:,})" for way, count in result.graded_by.items())
-    parts: list[TextTable | str] = [f"Graded by: {ways or 'nothing, since no answers differ'}."]
+    """Return what `grade` prints: the grades, the judge's check and cost, any warnings, and the next command."""
+    graders = ", ".join(f"{grader} ({count:,})" for grader, count in result.graded_by.items())
+    parts: list[TextTable | str] = [f"Graded by: {graders or 'nothing, since no answers differ'}."]
     if result.models:
         parts.append(_grades_table(result))
     if result.judge_check:
         parts += _check_sentences(result.judge_check)
     if result.own_grades:
-        parts.append(_own_grades_sentence(result.own_grades))
+        parts.append(_user_grades_sentence(result.own_grades))
     if result.left_ungraded:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in result.left_ungraded.items())
         parts.append(f"Answers that needed no grade: {causes}.")

@@ -1,1 +1,1 @@
-"""How anything that we keep is named, written whole and checked when it is read."""
+"""How stored files are named, written atomically, and checked when they are read."""

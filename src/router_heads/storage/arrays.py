@@ -25,6 +25,7 @@ class PackedArray:
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
+        """Pack a two-dimensional array, rounded to half precision."""
         rows, columns = values.shape
         return cls((rows, columns), base64.b64encode(values.astype("<f2").tobytes()).decode())
 

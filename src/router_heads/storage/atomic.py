@@ -29,16 +29,22 @@ def checked_name(what: str, name: str) -> str:
 
 
 def _private_prefix() -> str:
+    """Return the start of the names of this host's unfinished files and folders."""
     return f".partial-{socket.gethostname()}-"
 
 
 def _private_path(beside: Path) -> Path:
+    """Return an unused temporary path in the same folder as `beside`.
+
+    This also creates that folder, and clears what killed processes left in it.
+    """
     beside.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(beside.parent)
     return beside.parent / f"{_private_prefix()}{os.getpid()}-{uuid.uuid4().hex[:8]}"
 
 
 def _remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, and ignore any failure."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -54,7 +60,7 @@ def _remove_abandoned(folder: Path) -> None:
     for path in folder.glob(prefix + "*"):
         try:
             pid, _ = path.name.removeprefix(prefix).split("-")
-            os.kill(int(pid), 0)
+            os.kill(int(pid), 0)  # signal 0 only checks that the process exists
         except ProcessLookupError:
             _remove(path)
         except (ValueError, OverflowError, PermissionError):
@@ -62,13 +68,17 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 def _flush(path: Path) -> None:
+    """Wait until a file's content is on the disk."""
     with open(path, "rb+") as file:
         os.fsync(file.fileno())
 
 
 @contextmanager
 def _naming(target: Path) -> Iterator[None]:
-    """Name `target` in errors. A full disk raises with no file name, and a private one would tell nothing."""
+    """Make system errors in the block name `target`.
+
+    A full disk raises with no file name, and a temporary name would tell the user nothing.
+    """
     try:
         yield
     except OSError as error:
@@ -78,6 +88,7 @@ def _naming(target: Path) -> Iterator[None]:
 
 
 def write_file(path: Path, content: bytes | str) -> None:
+    """Write a file atomically, so that a reader sees either the old content or all of the new."""
     private = _private_path(path)
     try:
         with _naming(path):
@@ -91,8 +102,8 @@ def write_file(path: Path, content: bytes | str) -> None:
 def _swap(new: Path, old: Path) -> None:
     """Exchange two folders; in one step where the system can."""
     if sys.platform == "linux":
-        at_cwd = -100
-        exchange = 2
+        at_cwd = -100  # Linux's AT_FDCWD
+        exchange = 2  # RENAME_EXCHANGE
         renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
         if renameat2 and renameat2(at_cwd, os.fsencode(new), at_cwd, os.fsencode(old), exchange) == 0:
             return
@@ -107,16 +118,19 @@ def _swap(new: Path, old: Path) -> None:
     os.rename(aside, new)
 
 
-def _carry_over(old: Path, new: Path, ours: Collection[Path]) -> None:
-    """Put all that `old` holds, apart from `ours`, into `new` too. Links keep a large or growing file as it is."""
+def _carry_over(old: Path, new: Path, replaced: Collection[Path]) -> None:
+    """Put the user's files in `old`, which are all but the `replaced` ones, into `new` too.
+
+    Hard links keep a large or growing file as it is. A subfolder that held only replaced files is left out.
+    """
     for path in old.iterdir():
         target = new / path.name
-        if path in ours and not path.is_dir():
+        if path in replaced and not path.is_dir():
             continue
         if path.is_dir() and not path.is_symlink() and not target.is_file():
             target.mkdir(exist_ok=True)
-            _carry_over(path, target, ours)
-            if any(own.parent == path for own in ours) and not any(target.iterdir()):
+            _carry_over(path, target, replaced)
+            if any(replaced_file.parent == path for replaced_file in replaced) and not any(target.iterdir()):
                 target.rmdir()
         elif target.exists():
             raise InputError(f"{path} was not written by router-heads, and is in the way of a file that is. Move it.")

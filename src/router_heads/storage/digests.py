@@ -17,6 +17,7 @@ def digest(value: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """Return the hash of a file's bytes."""
     state = xxhash.xxh3_128()
     with open(path, "rb") as file:
         while chunk := file.read(1 << 20):
@@ -25,6 +26,7 @@ def file_digest(path: Path) -> str:
 
 
 def verified(path: Path, expected: str, remedy: str) -> Path:
+    """Return the path if the file has the expected hash. Otherwise raise a `DamagedError` that ends with `remedy`."""
     if not path.is_file():
         raise DamagedError(f"{path} is missing. {remedy}")
     if file_digest(path) != expected:
@@ -39,7 +41,7 @@ def seeded_hashes(texts: Iterable[str], seed: int) -> np.ndarray:
 
 def mixed_hashes(values: np.ndarray, seed: int) -> np.ndarray:
     """Return the integers scattered over uint64 by SplitMix64's finaliser, differently for each seed."""
-    x = values.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    state = values.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
-    return x ^ (x >> np.uint64(31))
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return state ^ (state >> np.uint64(31))

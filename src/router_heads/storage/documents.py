@@ -1,4 +1,4 @@
-"""JSON: read within limits, written strictly, and sealed with a version and a checksum where it is ours."""
+"""Reads JSON within limits and writes it strictly. Our own documents also carry a format version and a checksum."""
 
 import json
 import math
@@ -25,6 +25,7 @@ _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 
 def require_file(path: Path, most_bytes: int) -> None:
+    """Refuse a path that is not a file, or a file of more than `most_bytes`."""
     if not path.is_file():
         raise InputError(f"{path}: {'this is not a file' if path.exists() else 'no such file'}.")
     size = path.stat().st_size
@@ -33,20 +34,22 @@ def require_file(path: Path, most_bytes: int) -> None:
 
 
 def _depth(text: str) -> int:
+    """Return how deeply a JSON text nests, without parsing it. Brackets inside strings do not count."""
     codes = np.frombuffer(_STRING.sub("", text).encode(errors="replace"), np.uint8) | 0x20  # folds [] onto {}
     brackets = codes[(codes == ord("{")) | (codes == ord("}"))]
     return int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0))
 
 
 def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(items)
-    if len(found) < len(items):
+    """Return a JSON object's pairs as a dict, or raise a `ValueError` if a key is repeated."""
+    by_key = dict(items)
+    if len(by_key) < len(items):
         seen: set[str] = set()
         for key, _ in items:
             if key in seen:
                 raise ValueError(f"the key {key[:60]!r} stands twice in one object")
             seen.add(key)
-    return found
+    return by_key
 
 
 _SKIPPER = json.JSONDecoder()
@@ -54,6 +57,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
 def parse_json(text: str, where: str) -> Any:
+    """Parse JSON, and refuse deep nesting and repeated keys. `where` names the text's place in the message."""
     if text.count("[") + text.count("{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
         raise InputError(f"{where}: JSON nested more than {MAX_DEPTH} levels deep.")
     try:
@@ -94,12 +98,13 @@ def json_object(value: Any) -> dict[str, Any]:
 
 
 def to_json(value: Any) -> str:
+    """Return a value, which may hold dataclasses and arrays, as indented JSON text."""
     return json.dumps(plain(as_json(value)), indent=1, allow_nan=False) + "\n"
 
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of document that we store."""
+    """A kind of document that we store. `remedy` is the advice that ends a message about a damaged one."""
 
     name: str
     version: int
@@ -107,7 +112,7 @@ class Format:
     migrations: Mapping[int, Migration] = field(default_factory=dict)  # from a version's body to the next one's
 
     def write(self, path: Path, body: Any) -> None:
-        """`body` is a dataclass or a dict."""
+        """Write `body`, a dataclass or a dict, atomically and with the format's name, its version and a checksum."""
         document = plain({"format": self.name, "format_version": self.version, **as_json(body)})
         text = to_json({**document, "checksum": digest(document)})
         if len(text) > MAX_DOCUMENT_BYTES:
@@ -157,7 +162,7 @@ class Format:
 
     @contextmanager
     def checking(self, path: Path) -> Iterator[None]:
-        """Add the file and the way out to what `from_json` refuses within the block."""
+        """Turn a `MismatchError` in the block into a `DamagedError` that names the file and the remedy."""
         try:
             yield
         except MismatchError as error:

@@ -22,10 +22,10 @@ class Family:
         """Return each class of this family by its kind."""
         _import_modules(cls.package)
         members: dict[str, type[Self]] = {}
-        waiting = cls.__subclasses__()
-        while waiting:
-            member = waiting.pop()
-            waiting += member.__subclasses__()
+        unvisited = cls.__subclasses__()
+        while unvisited:
+            member = unvisited.pop()
+            unvisited += member.__subclasses__()
             if inspect.isabstract(member):
                 continue
             if "kind" not in vars(member) or member.kind in members:
@@ -36,5 +36,6 @@ class Family:
 
 @cache
 def _import_modules(package: str) -> None:
+    """Import every module of a package, so that the classes in them are defined."""
     for module in iter_modules(import_module(package).__path__):
         import_module(f"{package}.{module.name}")

@@ -29,6 +29,7 @@ def encoded(line: Mapping[str, Any]) -> bytes:
 
 
 def write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
+    """Write a whole JSON Lines file atomically."""
     write_file(path, b"".join(map(encoded, lines)))
 
 
@@ -49,7 +50,10 @@ def only_writer(path: Path) -> Iterator[None]:
 
 
 class Journal:
-    """What was paid for or took long. Each of its lines starts with the key `marker`, whose value is a version."""
+    """A growing file of results that were paid for or took long, so that a stopped command can resume.
+
+    Each of its lines starts with the key `marker`, whose value is a version.
+    """
 
     def __init__(self, path: Path, marker: str, version: int) -> None:
         self.path = path
@@ -58,14 +62,16 @@ class Journal:
         self.lines = list(self._read()) if path.exists() else []
 
     def _read(self) -> Iterator[Line]:
+        """Yield the file's lines, but skip a last one that a full disk or a crash left unfinished."""
         opening = f'{{"{self._marker}"'.encode()
         with open(self.path, "rb") as file:
             for number, content in enumerate(file, 1):
                 is_torn = not content.endswith((b"\n", b"}")) and opening.startswith(content[: len(opening)])
-                if content.strip() and not is_torn:  # as a full disk or a crash leaves the last line
+                if content.strip() and not is_torn:
                     yield self._parsed(content, f"{self.path}, line {number}")
 
     def _parsed(self, content: bytes, place: str) -> Line:
+        """Parse one line, and refuse one that lacks this journal's marker or has another version."""
         if f'"{self._marker}"'.encode() not in content:
             raise InputError(f"{place} was not written by this command, so the file is left alone. Name another.")
         line = parse_json(content.decode("utf-8-sig", errors="replace"), place)
@@ -74,11 +80,12 @@ class Journal:
         return line
 
     def rewrite(self, lines: Iterable[Line]) -> None:
-        """Replace all lines. Call it before the first `append`, which would otherwise follow a torn line."""
+        """Replace all lines. Call it before the first `append`, which could otherwise follow an unfinished line."""
         self.lines = list(lines)
         write_lines(self.path, self.lines)
 
     def append(self, fields: Mapping[str, Any]) -> None:
+        """Add a line with these fields, and return once it is on the disk."""
         self.lines.append({self._marker: self._version, **fields})
         with open(self.path, "ab") as file:
             file.write(encoded(self.lines[-1]))

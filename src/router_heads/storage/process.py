@@ -13,7 +13,10 @@ from router_heads.errors import InputError
 
 @contextmanager
 def environment(**defaults: str | None) -> Iterator[None]:
-    """Set the variables that the user has not. None sets nothing, and only undoes what the block sets."""
+    """Set for one block the environment variables that the user has not set, and restore them afterwards.
+
+    A default of None sets nothing, and only undoes what the block does to that variable.
+    """
     before = {name: os.environ.get(name) for name in defaults}
     for name, value in defaults.items():
         if value is not None:
@@ -30,14 +33,15 @@ def environment(**defaults: str | None) -> Iterator[None]:
 
 @contextmanager
 def log_level(level: int, *names: str) -> Iterator[None]:
-    before = {logger: logger.level for logger in map(logging.getLogger, names)}
-    for logger in before:
+    """Set the level of the named loggers for one block."""
+    old_levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in old_levels:
         logger.setLevel(level)
     try:
         yield
     finally:
-        for logger, own in before.items():
-            logger.setLevel(own)
+        for logger, old_level in old_levels.items():
+            logger.setLevel(old_level)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Text as we print or write it: users' own stays inert, and amounts stay readable."""
+"""Formats text for printing and writing, so that users' text cannot act as markup and amounts stay readable."""
 
 import math
 import re
@@ -14,16 +14,18 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Return the text without control characters, and with each run of whitespace as one space."""
     return " ".join(printable(text).split())
 
 
 def excerpt(text: str, most: int = 240) -> str:
-    """Return a text on one line, with its middle left out if it is long. A result usually stands at the end."""
+    """Return a text on one line, with its middle left out if it is long. A result is usually at the end."""
     text = one_line(text)
     return text if len(text) <= most else f"{text[: most // 2]} … {text[-(most // 2) :]}"
 
 
 def markdown_text(text: str) -> str:
+    """Return the text on one line, with whatever Markdown would interpret escaped."""
     return re.sub(r"([\\`*\[\]<>|&~$#!]|(?<!\w)_|_(?!\w)|:(?=//))", r"\\\1", one_line(text))
 
 

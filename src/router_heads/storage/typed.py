@@ -30,11 +30,12 @@ _SCALARS = {str: "a text", int: "a whole number", float: "a finite number", bool
 
 
 def optional() -> Any:
-    """Return a field whose key a document has only when there is a value."""
+    """Return a dataclass field that defaults to None, and whose key is left out of the document while it is None."""
     return field(default=None, metadata={_OMITTED: True})
 
 
 def _is_omitted(value: Any, spec: Field[Any]) -> bool:
+    """Tell whether a dataclass's field is `optional()` and has no value."""
     return _OMITTED in spec.metadata and getattr(value, spec.name) is None
 
 
@@ -76,17 +77,18 @@ def from_json(kind: Any, value: Any) -> Any:
 
 
 def _read(kind: Any, value: Any, path: KeyPath) -> Any:
+    """Return a JSON value as the type `kind`. `path` says where in the document it is, for errors."""
     if not _has_shape(kind, value):
         raise MismatchError(path, f"must be {_in_words(kind)}; got {_shown(value)}")
     origin = get_origin(kind) or kind
-    parts = get_args(kind)
+    type_arguments = get_args(kind)
     if origin in _UNIONS:
-        return _read_one_of(parts, value, path)
+        return _read_one_of(type_arguments, value, path)
     if origin in _LISTS:
         items = _read_items(kind, value, path)
         return tuple(items) if origin is tuple else items
     if origin in _DICTS:
-        key_kind, item_kind = parts or (str, Any)
+        key_kind, item_kind = type_arguments or (str, Any)
         return {_read(key_kind, key, (*path, key)): _read(item_kind, item, (*path, key)) for key, item in value.items()}
     if _is_record(kind):
         return _read_record(kind, value, path)
@@ -122,21 +124,23 @@ def _fixed_length(kind: Any) -> int | None:
 
 
 def _is_record(kind: Any) -> bool:
+    """Tell whether a type is a dataclass or a named tuple."""
     return isinstance(kind, type) and (is_dataclass(kind) or hasattr(kind, "_fields"))
 
 
 def _read_items(kind: Any, items: Sequence[Any], path: KeyPath) -> list[Any]:
-    parts = get_args(kind) or (Any,)
-    if parts == (float,) and all(type(item) is float and math.isfinite(item) for item in items):
+    """Return a list's items, each as the type that the list or tuple annotation `kind` gives it."""
+    type_arguments = get_args(kind) or (Any,)
+    if type_arguments == (float,) and all(type(item) is float and math.isfinite(item) for item in items):
         return list(items)  # a shortcut for a predictor's weights, of which there may be a hundred thousand
-    kinds = parts if _fixed_length(kind) else [parts[0]] * len(items)
-    return [_read(kinds[index], item, (*path, index)) for index, item in enumerate(items)]
+    item_kinds = type_arguments if _fixed_length(kind) else [type_arguments[0]] * len(items)
+    return [_read(item_kinds[index], item, (*path, index)) for index, item in enumerate(items)]
 
 
 def _read_one_of(kinds: Sequence[Any], value: Any, path: KeyPath) -> Any:
     """Return the value as the first of a union's types that it fits.
 
-    If it fits none, the fault that lies deepest is reported, since that is of the type which came closest.
+    If it fits none, the fault that lies deepest is reported, since it comes from the type that came closest.
     """
     errors = []
     for kind in kinds:
@@ -158,6 +162,10 @@ def _keys_of(kind: type) -> tuple[dict[str, Any], list[str]]:
 
 
 def _read_record(kind: Any, value: dict[str, Any], path: KeyPath) -> Any:
+    """Build a dataclass or named tuple from a JSON object, and refuse unknown or missing keys.
+
+    For a `Family`, the object's key `kind` selects the class.
+    """
     if issubclass(kind, Family):
         members = kind.members()
         name = value.get("kind")
@@ -176,11 +184,12 @@ def _read_record(kind: Any, value: dict[str, Any], path: KeyPath) -> Any:
     arguments = {key: _read(kinds[key], item, (*path, key)) for key, item in value.items()}
     try:
         return kind(**arguments)
-    except InputError as error:  # the class has checks of its own
+    except InputError as error:  # raised by the class's own checks
         raise MismatchError(path, f"is refused: {str(error).rstrip('.')}") from None
 
 
 def _in_words(kind: Any) -> str:
+    """Describe a type for an error message, as in "a whole number or null"."""
     origin = get_origin(kind) or kind
     if origin is Literal:
         return f"one of {', '.join(map(_shown, get_args(kind)))}"

@@ -12,6 +12,7 @@ _OUTCOME = "preference - 1"
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read AlpacaEval's annotations, with the judge's preference scaled to 0-1. Return None for another format."""
     table = file.table
     if not table.has("instruction", "generator_2", "preference"):
         return None

@@ -1,4 +1,4 @@
-"""What `collect` writes, and what `grade` makes of that or of a server's log: a line for each call."""
+"""The answer log, with a line for each call: what `collect` writes, and what `grade` makes of it or a server's log."""
 
 from dataclasses import replace
 
@@ -30,21 +30,24 @@ JUDGE_CAVEAT = "judge_caveat"  # a column: the doubts about the judge, in senten
 OWN_OUTCOME = "own_outcome"  # a column: the user's own grade of an answer, on the scale of `correct`
 SAMPLE_CAVEAT = "sample_caveat"  # a column: why the requests of a gateway's log are no fair sample of its traffic
 TURN = -1  # its other columns are the user's, and may look like any tool's
-_OWN_DETAILS = ("response", "logprob", "finish_reason", "cost", *TOKEN_COLUMNS)
+# The details of a call that `collect` itself writes, and the names that any log may have for such details.
+_COLLECTED_DETAILS = ("response", "logprob", "finish_reason", "cost", *TOKEN_COLUMNS)
 _DETAILS = {"response_cost", "spend", *(name for names in DETAILS.values() for name in names)}
 
 
 def _without_other_calls(table: Table, settings: ImportSettings) -> Table:
-    """Leave out the columns that came with the prompts and would pass for the call's, unless a flag names them."""
+    """Drop the columns that came with the prompts and would pass for this call's details, unless a flag names them."""
     flags = (settings.small_cost, settings.large_cost, settings.probabilities, *settings.features.values())
-    named = {name_key(name) for flag in (*settings.hints, *flags) if isinstance(flag, str) for name in flag.split(",")}
+    flagged = {
+        name_key(name) for flag in (*settings.hints, *flags) if isinstance(flag, str) for name in flag.split(",")
+    }
     details = {key for key in map(name_key, table.columns) if key in _DETAILS or is_usage_column(key)}
-    others = details - {*_OWN_DETAILS, *named}
-    return replace(table, named=[(name, column) for name, column in table.named if name_key(name) not in others])
+    dropped = details - {*_COLLECTED_DETAILS, *flagged}
+    return replace(table, named=[(name, column) for name, column in table.named if name_key(name) not in dropped])
 
 
 def _last_tries(table: Table) -> Table:
-    """A `collect` that was killed leaves a failed call before the one that repeated it."""
+    """Drop each failed call that was later repeated. A `collect` that was killed leaves both in the log."""
     keys = pd.DataFrame({name: table.texts(name) for name in table.present("id", "model", "sample")})
     failed = table.texts_or_blank("error") != ""
     return table.take(np.flatnonzero(~(keys.duplicated(keep="last").to_numpy() & failed)))
@@ -60,6 +63,7 @@ def require_graded_alike(log: Log) -> None:
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read an answer log, or return None for another format."""
     table = file.table
     if not table.has(MARKER, "id", "model"):
         return None

@@ -14,8 +14,9 @@ from router_heads.errors import InputError
 from router_heads.storage.lines import DECISION_MARKER, DECISION_VERSION, Line
 
 FORMAT = "router-heads decision log"
-_OF_THE_DECISION = {DECISION_MARKER, "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
-_OF_A_TRIAL = ("would_call", "would_keep")
+# The keys that describe a line's decision. All its other keys are copied to the row of each of its calls.
+_DECISION_KEYS = {DECISION_MARKER, "router", "decision", "end", "model", "called", "cost", "shadow", "calls"}
+_TRIAL_KEYS = ("would_call", "would_keep")  # what the plan would have done in a canary's control arm
 # A call's row keeps under these names what an audit needs of its line, so that a graded log can be audited alone.
 EXPORT = "router_export"
 DECISION = "router_decision"
@@ -29,50 +30,60 @@ SHADOW = "shadow"
 
 
 def _is_feedback(line: Line) -> bool:
+    """Tell whether a line holds only feedback on an earlier request, and no call."""
     return line.get("feedback") is True and not structure(line["calls"])
 
 
-def _facts_of_line(line: Line, call: Line, feedback: Any) -> Line:
+def _audit_fields(line: Line, call: Line, feedback: Any) -> Line:
+    """Return what an audit needs of a call's line: the call's role and, unless it is a shadow, the decision.
+
+    Only the call whose answer was sent carries the request's cost and feedback.
+    """
     if line.get("shadow"):
         return {ROLE: SHADOW}
-    facts = {EXPORT: line.get("router"), DECISION: line.get("decision"), ROLE: PASSED_OVER}
+    fields = {EXPORT: line.get("router"), DECISION: line.get("decision"), ROLE: PASSED_OVER}
     if call["model"] == line.get("model") and not call.get("error"):
-        facts |= {ROLE: SENT, REQUEST_COST: line.get("cost"), FEEDBACK: feedback}
-    return facts
+        fields |= {ROLE: SENT, REQUEST_COST: line.get("cost"), FEEDBACK: feedback}
+    return fields
 
 
 def call_rows(table: Table, outcome: str, *, with_failed: bool = False) -> Iterator[Record]:
-    """Yield a row for each call that gave an answer. A line's own outcome is that of the answer that the client got."""
+    """Yield a row for each call that gave an answer, and with `with_failed` for each failed call too.
+
+    A call's outcome is the line's `OUTCOME.MODEL`. Without that, the line's plain `OUTCOME` goes to the call whose
+    answer the client got.
+    """
     cells = {name: table.raw_cells(name) for name in table.columns}
     lines = [{name: column[row] for name, column in cells.items()} for row in range(len(table))]
-    feedback = {line["id"]: line.get("correct") for line in lines if _is_feedback(line)}  # the latest stands
+    feedback = {line["id"]: line.get("correct") for line in lines if _is_feedback(line)}  # the latest counts
     # What the plan would have done may be known only in a shadow's line that has no calls.
-    trials = {line["id"]: {name: line[name] for name in _OF_A_TRIAL} for line in lines if line.get("would_keep")}
+    trials = {line["id"]: {name: line[name] for name in _TRIAL_KEYS} for line in lines if line.get("would_keep")}
     for row, line in enumerate(lines):
         calls = structure(line["calls"])
         if not isinstance(calls, list) or not all(isinstance(call, dict) and "model" in call for call in calls):
             raise InputError(f"{table.place(row)}: `calls` must be a list of objects, each with a `model`.")
-        shared = {name: cell for name, cell in line.items() if name not in _OF_THE_DECISION}
+        shared = {name: cell for name, cell in line.items() if name not in _DECISION_KEYS}
         shared |= trials.get(line["id"], {})
-        by_model = {name: shared.pop(name) for name in list(shared) if name.startswith(f"{outcome}.")}
-        own = shared.pop(outcome, None)
+        model_outcomes = {name: shared.pop(name) for name in list(shared) if name.startswith(f"{outcome}.")}
+        line_outcome = shared.pop(outcome, None)
         for call in calls:
             if with_failed or not call.get("error"):
-                given = own if call["model"] == line.get("model") else None
-                named = by_model.get(f"{outcome}.{call['model']}")
-                facts = _facts_of_line(line, call, feedback.get(line["id"]))
-                yield Record(
-                    int(table.lines[row]), shared | facts | {outcome: given if named is None else named} | call
-                )
+                sent_outcome = line_outcome if call["model"] == line.get("model") else None
+                model_outcome = model_outcomes.get(f"{outcome}.{call['model']}")
+                call_outcome = sent_outcome if model_outcome is None else model_outcome
+                audit_fields = _audit_fields(line, call, feedback.get(line["id"]))
+                yield Record(int(table.lines[row]), shared | audit_fields | {outcome: call_outcome} | call)
 
 
 def _with_feedback_as_outcome(record: Record, outcome: str) -> Record:
+    """Return a call's row with the client's feedback as its outcome, unless it already has an outcome."""
     if record.value[outcome] is not None:
         return record
     return record._replace(value=record.value | {outcome: record.value.get(FEEDBACK)})
 
 
 def is_decision_log(table: Table) -> bool:
+    """Tell whether a table is the server's log. Refuse one with lines from elsewhere, or from a later release."""
     if not table.has(DECISION_MARKER, "id", "calls"):
         return False
     table.refuse(table.texts(DECISION_MARKER) == "", DECISION_MARKER, "shows a line that the server did not write")
@@ -82,6 +93,7 @@ def is_decision_log(table: Table) -> bool:
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read the server's log as a row for each answered call, or return None for another format."""
     if not is_decision_log(file.table):
         return None
     outcome = settings.outcome or "correct"

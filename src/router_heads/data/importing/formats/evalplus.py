@@ -21,7 +21,7 @@ _DOCSTRING = re.compile(r"\s*r?(\"\"\"|''').*?\1", re.DOTALL)
 
 
 def _problem(solution: str) -> str:
-    """The first function's signature and docstring, without the code that the model added."""
+    """Return the first function's signature and docstring, without the model's code, or "" if it has no function."""
     signature = _SIGNATURE.search(solution)
     if not signature:
         return ""
@@ -30,24 +30,32 @@ def _problem(solution: str) -> str:
 
 
 def _attempts(results: Any) -> list[dict[str, Any]]:
-    """Up to 0.2.0, a task has a list of `[status, details]` under `base` and `plus`."""
+    """Return a task's attempts as objects with a `base_status` and a `plus_status`.
+
+    Up to EvalPlus 0.2.0, a task instead has a list of `[status, details]` under each of `base` and `plus`.
+    """
     if isinstance(results, list):
         return results
-    plus = results.get("plus") or [[None]] * len(results["base"])
-    return [{"base_status": base[0], "plus_status": more[0]} for base, more in zip(results["base"], plus, strict=False)]
+    plus_attempts = results.get("plus") or [[None]] * len(results["base"])
+    return [
+        {"base_status": base[0], "plus_status": plus[0]}
+        for base, plus in zip(results["base"], plus_attempts, strict=False)
+    ]
 
 
 def _passed(status: Any) -> float:
-    """NaN for a status that EvalPlus does not write."""
+    """Return 1 for a status that means a pass, 0 for a failure, and NaN for one that EvalPlus does not write."""
     return _STATUSES.get(spelling_key(str(status)), math.nan)
 
 
 def _records(tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield a row for each attempt at each task, with its outcomes and, if it is there, its solution."""
     for task, results in tasks.items():
         for attempt in _attempts(results):
             base = _passed(attempt["base_status"])
             record = {"task_id": task, _BASE: base}
             if attempt.get("plus_status") is not None:
+                # A failure of the base tests is 0 even if the other status is unknown.
                 record[_BOTH] = base and base * _passed(attempt["plus_status"])
             if "solution" in attempt:
                 record |= {"solution": attempt["solution"], _TEXT: _problem(attempt["solution"] or "") or task}
@@ -55,6 +63,7 @@ def _records(tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read EvalPlus's results, averaged over each task's attempts, or return None for another format."""
     document = file.document or {}
     if not (isinstance(document.get("eval"), dict) and "hash" in document):
         return None

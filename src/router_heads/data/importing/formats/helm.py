@@ -20,6 +20,7 @@ _MODEL_IN_A_NAME = re.compile(r"[,:]?model(_deployment)?=[^,]*")
 
 
 def is_beside(file: UserFile) -> bool:
+    """Tell whether a file only accompanies HELM's file of metrics in the same folder."""
     return file.path.name != _STATS and file.path.with_name(_STATS).is_file()
 
 
@@ -47,14 +48,15 @@ def _records(file: UserFile, state: dict[str, Any]) -> Iterator[dict[str, Any]]:
             rows[entry["instance_id"], entry["train_trial_index"]] |= {
                 stat["name"]["name"]: stat.get("mean") for stat in stats
             }
-    return ({"instance_id": name, **fields} for (name, _), fields in rows.items())
+    return ({"instance_id": instance_id, **fields} for (instance_id, _), fields in rows.items())
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read HELM's file of metrics together with the file of texts beside it, or return None for another format."""
     if file.path.name != _STATS:
         return None
-    beside = file.path.with_name(_STATE)
-    state = UserFile(beside, Reading()).document if beside.is_file() else None
+    state_path = file.path.with_name(_STATE)
+    state = UserFile(state_path, Reading()).document if state_path.is_file() else None
     if state is None:
         raise InputError(f"{file.name} is of a run of HELM, whose texts are in {_STATE}. Keep both in one folder.")
     table = table_of(_records(file, state), file.name)

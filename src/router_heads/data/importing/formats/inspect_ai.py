@@ -33,6 +33,7 @@ _CACHE_WRITE = "input_tokens_cache_write"
 
 
 def _scores(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the column name and value of each of a sample's scores. A score that is an object gives one per key."""
     for scorer, score in (sample.get("scores") or {}).items():
         if isinstance(score["value"], dict):
             yield from ((f"scores.{scorer}.{key}", value) for key, value in score["value"].items())
@@ -41,15 +42,18 @@ def _scores(sample: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _tokens(usage: dict[str, Any]) -> dict[str, int | None]:
-    """Inspect's counts default to 0, so a usage without input tokens is unknown. Reasoning may be only in the total."""
+    """Return the token counts of one of Inspect's usage objects, with cached tokens counted as part of the input.
+
+    Inspect's counts default to 0, so a usage without input tokens is unknown. Reasoning may be only in the total.
+    """
     inputs = usage.get("input_tokens") or 0
     outputs = usage.get("output_tokens")
-    cache = (usage.get(_CACHE_READ) or 0) + (usage.get(_CACHE_WRITE) or 0)
+    cache_tokens = (usage.get(_CACHE_READ) or 0) + (usage.get(_CACHE_WRITE) or 0)
     # Inspect counts the cache beside the input. Its earlier releases included it for OpenAI, which the total shows.
-    beyond_both = (usage.get("total_tokens") or 0) - inputs - (outputs or 0)
-    is_included = cache <= inputs and beyond_both in (0, usage.get("reasoning_tokens"))
-    if not is_included:
-        inputs += cache
+    rest_of_total = (usage.get("total_tokens") or 0) - inputs - (outputs or 0)
+    input_includes_cache = cache_tokens <= inputs and rest_of_total in (0, usage.get("reasoning_tokens"))
+    if not input_includes_cache:
+        inputs += cache_tokens
     if not inputs:
         return {"output_tokens": outputs or None}
     if usage.get("total_tokens"):
@@ -64,30 +68,33 @@ def _tokens(usage: dict[str, Any]) -> dict[str, int | None]:
 
 
 def _results(sample: dict[str, Any], model: str) -> dict[str, Any]:
-    """The usage is the task's model's over all of its calls, without a grader's."""
+    """Return whichever a sample has of the answer, finish reason, log-probabilities, cost and token counts.
+
+    The usage covers all calls of the task's model, and none of a grader's.
+    """
     choice = at_path(sample, ["output", "choices", "0"]) or {}
     usage = at_path(sample, ["model_usage", model]) or at_path(sample, ["output", "usage"]) or {}
     tokens = at_path(choice, ["logprobs", "content"])
-    found = {
+    fields = {
         "response": content_text(at_path(choice, ["message", "content"])) if choice else None,
         "finish_reason": choice.get("stop_reason"),
         "logprobs": [token["logprob"] for token in tokens] if tokens else None,
         "cost": usage.get("total_cost"),
         **_tokens(usage),
     }
-    return {name: value for name, value in found.items() if value is not None}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _records(samples: Iterable[dict[str, Any]], model: str, lettered: set[str]) -> Iterator[dict[str, Any]]:
-    """`lettered` gathers the scores that were given as Inspect's grades."""
+    """Yield a row for each sample, and add to `lettered` the name of each score that is a letter grade, such as C."""
     for sample in samples:
-        asked = sample["input"]
+        prompt = sample["input"]
         choices = sample.get("choices")
-        if choices and isinstance(asked, str):
-            asked = with_options(asked, choices)
+        if choices and isinstance(prompt, str):
+            prompt = with_options(prompt, choices)
         elif choices:
-            asked = [*asked, {"role": "user", "content": with_options("", choices)}]
-        record = {"id": sample["id"], "input": asked, "target": sample.get("target"), **_results(sample, model)}
+            prompt = [*prompt, {"role": "user", "content": with_options("", choices)}]
+        record = {"id": sample["id"], "input": prompt, "target": sample.get("target"), **_results(sample, model)}
         for name, value in _scores(sample):
             if isinstance(value, str) and value in _GRADES:
                 lettered.add(name)
@@ -97,23 +104,29 @@ def _records(samples: Iterable[dict[str, Any]], model: str, lettered: set[str]) 
 
 
 def _choose_outcome(log: Log, lettered: set[str]) -> None:
+    """Set the log's outcomes to the scores that are known to be higher for a right answer, if they all agree.
+
+    Otherwise record the candidates and the reason for the doubt, so that the user can choose.
+    """
     scores = [name for name in log.table.columns if name.startswith("scores.")]
-    known = [
+    recognised = [
         name
         for name in scores
         if not says_wrong(name) and (name in lettered or says_right(name) or name.removeprefix("scores.") in _SCORERS)
     ]
-    if len({log.table.outcomes(name).tobytes() for name in known}) == 1:
-        log.outcomes = known
-        log.doubtful = [name for name in scores if name not in known]
+    distinct_outcomes = {log.table.outcomes(name).tobytes() for name in recognised}
+    if len(distinct_outcomes) == 1:
+        log.outcomes = recognised
+        log.doubtful = [name for name in scores if name not in recognised]
         return
-    log.doubtful = known or scores
+    log.doubtful = recognised or scores
     log.doubt = "no score is known to be higher for a right answer" if scores else "it has not been scored"
-    if known:
-        log.doubt = f"its scorers, {listing(known)}, disagree"
+    if recognised:
+        log.doubt = f"its scorers, {listing(recognised)}, disagree"
 
 
 def _log(file: UserFile, header: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Log:
+    """Return the log of one run, from its header and samples, averaged over each sample's epochs."""
     model = str(header["eval"]["model"])
     lettered: set[str] = set()
     table: Table = table_of(_records(samples, model, lettered), file.name)
@@ -133,7 +146,9 @@ def _log(file: UserFile, header: dict[str, Any], samples: Iterable[dict[str, Any
 
 
 def _from_archive(file: UserFile) -> Log:
-    def members(names: list[str]) -> Iterator[Any]:
+    """Read a `.eval` zip. Its header is `header.json`, or else the start of its journal."""
+
+    def parsed_members(names: list[str]) -> Iterator[Any]:
         for name, content in read_members(file.stored, names):
             yield parse_json(content.decode(), f"{file.name}/{name}")
 
@@ -143,10 +158,11 @@ def _from_archive(file: UserFile) -> Log:
     if not headers:
         raise InputError(f"{file.name} has no header.json, so it is no Inspect log.")
     samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
-    return _log(file, next(members(headers)), members(samples))
+    return _log(file, next(parsed_members(headers)), parsed_members(samples))
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read an Inspect log, zipped or as one JSON object, or return None for another format."""
     if file.start == ZIP and file.path.suffix.lower() == ARCHIVE:
         with reading_as("Inspect log", file.name):
             return _from_archive(file)

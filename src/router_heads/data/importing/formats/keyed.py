@@ -19,6 +19,7 @@ def _are_objects(values: Any) -> bool:
 
 
 def _transposed(outer: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return an object of objects with its two levels of keys swapped."""
     by_inner_key: dict[str, dict[str, Any]] = {}
     for outer_key, inner in outer.items():
         for inner_key, value in inner.items():
@@ -27,18 +28,25 @@ def _transposed(outer: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 
 def _records(by_id: dict[str, dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Where an input holds only objects that are alike, each of them is one model's result."""
+    """Yield a row for each id, or for each id and model if the inputs hold one result for each model.
+
+    That is assumed where the inputs hold only objects, and those all share at least one key.
+    """
     values = [value for fields in by_id.values() for value in fields.values()]
     are_models = _are_objects(values) and bool(set.intersection(*map(set, values)))
-    for name, fields in by_id.items():
+    for input_id, fields in by_id.items():
         if are_models:
-            yield from ({**result, "id": name, "model": model} for model, result in fields.items())
+            yield from ({**result, "id": input_id, "model": model} for model, result in fields.items())
         else:
-            yield {"id": name, **fields}
+            yield {"id": input_id, **fields}
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
-    """Of the object's two levels, the one with more keys has the ids."""
+    """Read a JSON object of objects as a plain table, or return None for another format.
+
+    Of the object's two levels, the one with more keys has the ids. A file that the user did not name is read only if it
+    has outcomes or texts.
+    """
     document = file.document
     if not document or not _are_objects(document.values()) or not any(document.values()):
         return None

@@ -25,11 +25,13 @@ _PROMPT = "arguments.gen_args_0.arg_0"
 _QUESTIONS = ("doc.question", "doc.query", "doc.problem", "doc.prompt")
 _MERGED = "metrics of all subtasks"
 
-# From a table and a metric's key to its column, which it may add, and whether higher is known to be right.
+# Takes a log and a key. Returns the metric's column, which it may add to the log's table, and whether higher is known
+# to be right; or None if the key is no metric.
 MetricReader = Callable[[Log, str], tuple[str, bool] | None]
 
 
 def harness_log(file: UserFile, format: str) -> Log:
+    """Return a log with what lm-evaluation-harness and lmms-eval have in common. It has no text or outcome yet."""
     table = file.table
     log = Log(file.path, table, format, "doc_id", category=table.find("doc.category", "doc.subject"))
     log.model_column = table.find("model")
@@ -51,32 +53,46 @@ def harness_log(file: UserFile, format: str) -> Log:
 
 
 def number_metric(log: Log, key: str) -> tuple[str, bool] | None:
-    """A number, or an object with a score."""
+    """Return the column of a metric, and whether higher is known to be right.
+
+    The metric may be a number, or an object with a score. Return None if the key has no column that looks like an
+    outcome.
+    """
     names = [name for name in (key, *(f"{key}.{part}" for part in OUTCOMES)) if name in log.table.columns]
     scored = outcome_like(log.table, names, graded=True)
     return (scored[0], says_right(scored[0]) or scored[0] in OUTCOMES) if scored else None
 
 
-def add_metrics(log: Log, read: MetricReader, settings: ImportSettings) -> None:
+def add_metrics(log: Log, read_metric: MetricReader, settings: ImportSettings) -> None:
+    """Set the log's outcomes to the metrics that are known to be higher for a right answer, the likeliest first.
+
+    The other metrics become doubtful. If there are several known metrics but no row has two, each belongs to a subtask,
+    and they are merged into one column.
+    """
     keys = dict.fromkeys(name.split(".")[0] for name in log.table.columns)
-    metrics = dict(filter(None, [read(log, key) for key in keys if key not in _NOT_METRICS]))
+    metrics = dict(filter(None, [read_metric(log, key) for key in keys if key not in _NOT_METRICS]))
     log.doubtful = [name for name, is_known in metrics.items() if not is_known]
     log.doubt = "no metric is one that is known to be higher for a right answer"
     values = {name: log.table.outcomes(name) for name, is_known in metrics.items() if is_known}
-    scored = {name: ~np.isnan(column) for name, column in values.items()}
-    if len(values) > 1 and np.sum(list(scored.values()), axis=0).max() == 1:
+    is_scored = {name: ~np.isnan(column) for name, column in values.items()}
+    if len(values) > 1 and np.sum(list(is_scored.values()), axis=0).max() == 1:
         log.table = log.table.with_column(_MERGED, np.fmax.reduce(list(values.values())))
         log.outcomes = [_MERGED]
         return
+    # First come the metrics that at least 90% of rows have, then those with a usual name, then accuracies.
     log.outcomes = sorted(
-        values, key=lambda name: (scored[name].mean() < 0.9, name not in OUTCOMES, "acc" not in name, name)
+        values, key=lambda name: (is_scored[name].mean() < 0.9, name not in OUTCOMES, "acc" not in name, name)
     )
     if len(values) > 1 and not settings.outcome:
         log.notes.append(f"The outcome is {log.outcomes[0]!r}, of {listing(log.outcomes)}; --outcome chooses another.")
 
 
 def _filter_names(table: Table, wanted: str | None) -> np.ndarray | None:
-    """Before 0.4.6 the rows of several filters are there, but unnamed. They are then called 1, 2 and so on."""
+    """Return the name of each row's filter, or None if the rows show no filters.
+
+    Before 0.4.6 the rows of several filters are there, but unnamed. They are then called 1, 2 and so on, and the user
+    must choose one.
+    """
     if table.find("filter"):
         return table.texts("filter")
     ids = pd.Series(table.texts("doc_id"))
@@ -93,7 +109,7 @@ def _filter_names(table: Table, wanted: str | None) -> np.ndarray | None:
 
 
 def keep_one_filter(log: Log, wanted: str | None) -> None:
-    """A task with one filter has nothing to choose."""
+    """Keep only the rows of the wanted filter, by default the first by name. A task with one filter is unchanged."""
     names = _filter_names(log.table, wanted)
     filters = [] if names is None else sorted(set(names))
     if len(filters) < 2:
@@ -106,6 +122,7 @@ def keep_one_filter(log: Log, wanted: str | None) -> None:
 
 
 def _listed_tasks(results: Path) -> list[str]:
+    """Return the tasks that a `results.json` lists, or an empty list if it is missing or unreadable."""
     try:
         document = UserFile(results, Reading()).document if results.is_file() else None
     except InputError:
@@ -114,22 +131,27 @@ def _listed_tasks(results: Path) -> list[str]:
 
 
 def _name_old_file(log: Log) -> None:
-    """The task is one that `results.json` lists, or else what follows the last argument's value."""
+    """Set the log's task, run and model from a file name of before 0.4.3, `MODELARGS_TASK.jsonl`.
+
+    The task is one that `results.json` lists, or else what follows the last argument's value.
+    """
     stem = log.path.stem
     tasks = [task for task in _listed_tasks(log.path.with_name("results.json")) if stem.endswith(f"_{task}")]
     log.task = max(tasks, key=len, default=stem.rpartition("__")[2].partition("_")[2]) or stem
     log.run = stem.removesuffix(f"_{log.task}")
-    named = re.search(r"(?:pretrained|model)__([^,]+)", log.run)
-    log.model = named[1] if named else None
+    model_match = re.search(r"(?:pretrained|model)__([^,]+)", log.run)
+    log.model = model_match[1] if model_match else None
 
 
 def _prompt(table: Table) -> list[str]:
+    """Return a list with the column that holds the prompt, or an empty list if there is none."""
     if table.find(_PROMPT) and not all(isinstance(cell, str) for cell in table.first_cells(_PROMPT)):
         return table.present(f"{_PROMPT}.0")  # for an API, a list that holds the chat as JSON
     return table.present(_PROMPT, "arguments.0.0", *_QUESTIONS)[:1]
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read a file of lm-evaluation-harness's samples, or return None for another format."""
     if not file.table.has("doc_id", "filtered_resps"):
         return None
     log = harness_log(file, FORMAT)

@@ -13,12 +13,14 @@ from router_heads.data.importing.tables.files import UserFile
 from router_heads.data.importing.tables.table import same_answers
 
 FORMAT = "lmms-eval"
+# The keys under which a metric's object may hold the prediction and the true answer.
 _PREDICTIONS = (("pred", "answer"), ("prediction", "ground_truth"), ("pred_answer", "answer"))
-# Of MME (once misspelt), MMStar and MM-Vet. Their names do not say so, but higher is right.
+# The scores of MME (once misspelt), MMStar and MM-Vet. Their names do not say so, but higher is right.
 _SCORES = {"mme_perception_score", "mme_percetion_score", "mme_cognition_score", "average", "gpt_eval_score"}
 
 
 def _flat(value: Any) -> Iterator[Any]:
+    """Yield the items of nested lists, or a lone value, and skip None."""
     if isinstance(value, list | tuple):
         for item in value:
             yield from _flat(item)
@@ -27,6 +29,7 @@ def _flat(value: Any) -> Iterator[Any]:
 
 
 def _open_answer(value: Any) -> float | str:
+    """Normalise an open-ended answer to a number with two decimals, or else to lower-case text."""
     text = str(value).strip()
     try:
         return round(float(text.replace(",", "")), 2)
@@ -34,57 +37,70 @@ def _open_answer(value: Any) -> float | str:
         return text.lower()
 
 
-def _holds(said: float | str, truth: float | str) -> bool:
-    """A number must be equal, and a text may stand inside the prediction; a lone letter only beside a space."""
-    if not (isinstance(said, str) and isinstance(truth, str)):
-        return said == truth
+def _matches_truth(prediction: float | str, truth: float | str) -> bool:
+    """Tell whether a normalised prediction matches a true answer.
+
+    A number must be equal. A text may appear inside the prediction, but a lone letter only beside a space.
+    """
+    if not (isinstance(prediction, str) and isinstance(truth, str)):
+        return prediction == truth
     if len(truth) == 1:
-        return said == truth or f" {truth}" in said or f"{truth} " in said
-    return truth in said
+        return prediction == truth or f" {truth}" in prediction or f"{truth} " in prediction
+    return truth in prediction
 
 
 def _mmmu_verdict(prediction: Any, answer: Any, question_type: str) -> float:
-    """As MMMU judges: right if any candidate fits any true answer."""
+    """Grade as MMMU does: 1 if any candidate fits any true answer, else 0, and NaN if there is no true answer."""
     candidates = list(_flat(prediction))
     truths = [truth for truth in _flat(answer) if truth != ""]
     if not truths:
         return np.nan
     if question_type in ("", "multiple-choice"):
-        return float(
-            bool({cell_text(said).casefold() for said in candidates} & {cell_text(t).casefold() for t in truths})
-        )
-    return float(any(_holds(_open_answer(said), _open_answer(truth)) for said in candidates for truth in truths))
+        chosen = {cell_text(candidate).casefold() for candidate in candidates}
+        right = {cell_text(truth).casefold() for truth in truths}
+        return float(bool(chosen & right))
+    return float(
+        any(_matches_truth(_open_answer(guess), _open_answer(truth)) for guess in candidates for truth in truths)
+    )
 
 
 def _metric(log: Log, key: str) -> tuple[str, bool] | None:
+    """Return a metric's column and whether higher is known to be right, or None if the key is no metric.
+
+    An object with a prediction and a true answer is graded here, and the grades are added to the log's table.
+    """
     table = log.table
-    own = set(log.table.columns)
-    if f"{key}.true_false" in own:
+    columns = set(log.table.columns)
+    if f"{key}.true_false" in columns:
         return f"{key}.true_false", True
     number = number_metric(log, key)
     if number:
-        return number[0], number[1] or key in _SCORES
-    if {f"{key}.parsed_pred", f"{key}.answer"} <= own:
-        types = table.texts(f"{key}.question_type") if f"{key}.question_type" in own else [""] * len(table)
-        said, truth = (table.mapped(f"{key}.{part}", structure) for part in ("parsed_pred", "answer"))
+        column, is_higher_right = number
+        return column, is_higher_right or key in _SCORES
+    if {f"{key}.parsed_pred", f"{key}.answer"} <= columns:
+        types = table.texts(f"{key}.question_type") if f"{key}.question_type" in columns else [""] * len(table)
+        predicted, truth = (table.mapped(f"{key}.{part}", structure) for part in ("parsed_pred", "answer"))
         log.is_corrected = True
-        log.table = table.with_column(key, np.array(list(map(_mmmu_verdict, said, truth, types))))
+        log.table = table.with_column(key, np.array(list(map(_mmmu_verdict, predicted, truth, types))))
         return key, True
     for parts in _PREDICTIONS:
-        if {f"{key}.{part}" for part in parts} <= own:
-            said, truth = (table.texts(f"{key}.{part}") for part in parts)
-            log.table = table.with_column(key, np.where(truth == "", np.nan, same_answers(said, truth)))
+        if {f"{key}.{part}" for part in parts} <= columns:
+            predicted, truth = (table.texts(f"{key}.{part}") for part in parts)
+            log.table = table.with_column(key, np.where(truth == "", np.nan, same_answers(predicted, truth)))
             return key, True
     return None
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read a file of lmms-eval's samples, or return None for another format."""
     table = file.table
     if not table.has("doc_id", "filtered_resps"):
         return None
-    judged = tuple(f".{part}" for part in ("parsed_pred", "true_false", *(said for said, _ in _PREDICTIONS)))
-    has_objects = any(name.endswith(judged) and not name.startswith("doc.") for name in table.columns)
-    if not (table.find("input") or has_objects):
+    verdict_suffixes = tuple(
+        f".{part}" for part in ("parsed_pred", "true_false", *(prediction for prediction, _ in _PREDICTIONS))
+    )
+    has_object_metrics = any(name.endswith(verdict_suffixes) and not name.startswith("doc.") for name in table.columns)
+    if not (table.find("input") or has_object_metrics):
         return None
     log = harness_log(file, FORMAT)
     if table.find("filter"):

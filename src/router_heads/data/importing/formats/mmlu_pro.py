@@ -19,11 +19,13 @@ _OUTCOME = "pred equals answer"
 
 
 def with_options(question: str, options: Any) -> str:
+    """Return the question followed by its options, one to a line, lettered from A."""
     lettered = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options or (), strict=False)]
     return "\n".join([question, *lettered])
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read MMLU-Pro's outputs and grade `pred` against `answer`, or return None for another format."""
     table = file.table
     if not table.has("question_id", "question", "options", "answer", "pred"):
         return None

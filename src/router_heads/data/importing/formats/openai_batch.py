@@ -25,15 +25,18 @@ _BODY = "response.body"
 _FAILED = ("error", "failed", "cancelled")  # a finish reason, or the status of a response
 
 
-def _chat(instructions: Any, asked: Any) -> Any:
-    """Of a request to /v1/responses."""
+def _chat(instructions: Any, request_input: Any) -> Any:
+    """Return the `input` of a request to /v1/responses, with any `instructions` before it as a system message."""
     if not instructions:
-        return asked
-    turns = [{"role": "user", "content": asked}] if isinstance(asked, str) else list(asked or ())
+        return request_input
+    turns = (
+        [{"role": "user", "content": request_input}] if isinstance(request_input, str) else list(request_input or ())
+    )
     return [{"role": "system", "content": instructions}, *turns]
 
 
 def _requests(file: UserFile, settings: ImportSettings) -> Log:
+    """Read a batch's file of requests, as a log that holds only inputs."""
     log = usual_log(file, settings, FORMAT)
     table = log.table
     log.id = "custom_id"
@@ -46,18 +49,19 @@ def _requests(file: UserFile, settings: ImportSettings) -> Log:
 
 
 def _text_parts(output: Any) -> list[dict[str, Any]]:
+    """Return the text parts of all messages in the `output` of a reply from /v1/responses."""
     messages = [item for item in output or () if item.get("type") == "message"]
     return [part for message in messages for part in message["content"] if part.get("type") == "output_text"]
 
 
 def _answer_and_tokens(table: Table) -> tuple[Any, Any, Any]:
-    """Each row's text, its tokens with their log-probabilities, and why it ended."""
+    """Return each row's text, its tokens with their log-probabilities, and why it ended, as three sequences."""
     if not table.find(f"{_BODY}.choices"):
-        parts = table.mapped(f"{_BODY}.output", _text_parts)
+        parts_by_row = table.mapped(f"{_BODY}.output", _text_parts)
         reason = table.find(f"{_BODY}.incomplete_details.reason", f"{_BODY}.status")
         return (
-            ["".join(part["text"] for part in own) for own in parts],
-            [[token for part in own for token in part.get("logprobs") or ()] for own in parts],
+            ["".join(part["text"] for part in parts) for parts in parts_by_row],
+            [[token for part in parts for token in part.get("logprobs") or ()] for parts in parts_by_row],
             table.texts(reason) if reason else [None] * len(table),
         )
     choices = table.mapped(f"{_BODY}.choices", lambda cell: at_path(cell, ["0"]) or {})
@@ -69,6 +73,7 @@ def _answer_and_tokens(table: Table) -> tuple[Any, Any, Any]:
 
 
 def _outputs(file: UserFile, settings: ImportSettings) -> Log:
+    """Read one model's file of outputs, and add columns for the answer, finish reason, log-probabilities and usage."""
     log = usual_log(file, settings, FORMAT)
     table = log.table
     if not table.find(f"{_BODY}.choices", f"{_BODY}.output"):
@@ -78,7 +83,9 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
     table = table.with_column("response_text", answers).with_column("finish_reason", reasons)
     log.details = {"answer": "response_text"}
     if any(tokens):
-        table = table.with_column("logprobs", [[token["logprob"] for token in own] or None for own in tokens])
+        table = table.with_column(
+            "logprobs", [[token["logprob"] for token in row_tokens] or None for row_tokens in tokens]
+        )
     usage = table_usage(table)
     for role, counts in usage.counts.items():
         log.details[role] = usage.columns.get(role, f"{_BODY}.usage.{role}")
@@ -96,7 +103,7 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
 
 
 def _calls_and_refusals(line: dict[str, Any]) -> str:
-    """Return what a reply holds in place of text."""
+    """Return a reply's tool calls or refusal as text, for a reply that has no text."""
     message = at_path(line.get(f"{_BODY}.choices"), ["0", "message"])
     if message:
         return message_text(message) or message.get("refusal") or ""
@@ -124,6 +131,7 @@ def answer_rows(outputs: Log) -> Iterator[Record]:
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read a batch's file of requests or of outputs, or return None for another format."""
     table = file.table
     if not table.find("custom_id"):
         return None

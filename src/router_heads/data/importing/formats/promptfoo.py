@@ -15,7 +15,7 @@ from router_heads.storage.digests import digest
 FORMAT = "promptfoo"
 _ID = "hash of the prompt and its assertions"
 _MODEL = "provider's label"
-_TELLING_COLUMNS = ("provider.id", "prompt.raw", "success")
+_IDENTIFYING_COLUMNS = ("provider.id", "prompt.raw", "success")
 _PROVIDER_ERROR = "2"  # a `failureReason`; `error` is also set when an assertion fails
 _DETAILS = {
     "answer": ("response.output",),
@@ -32,14 +32,17 @@ _DETAILS = {
 
 
 def _providers(table: Table) -> list[str]:
-    """`promptIdx` counts pairs of provider and prompt, so it tells apart two providers that have one name."""
+    """Return each row's model name: the provider's label, or else its id, with `#2` and so on for namesakes.
+
+    `promptIdx` counts pairs of provider and prompt, so it tells apart two providers that have one name.
+    """
     labels = table.texts_or_blank("provider.label")
     names = np.where(labels == "", table.texts("provider.id"), labels)
     if not table.has("promptIdx"):  # as in version 2 of the format
         return list(names)
-    columns = pd.Series(table.parse("promptIdx")[0])
-    twins = columns.groupby([names, table.texts_or_blank("promptId")]).rank(method="dense").fillna(1).astype(int)
-    return [name if twin == 1 else f"{name} #{twin}" for name, twin in zip(names, twins, strict=True)]
+    prompt_indices = pd.Series(table.parse("promptIdx")[0])
+    ranks = prompt_indices.groupby([names, table.texts_or_blank("promptId")]).rank(method="dense").fillna(1).astype(int)
+    return [name if rank == 1 else f"{name} #{rank}" for name, rank in zip(names, ranks, strict=True)]
 
 
 def _amounts(table: Table, *names: str) -> np.ndarray:
@@ -51,10 +54,11 @@ def _amounts(table: Table, *names: str) -> np.ndarray:
 
 
 def _with_known_usage(table: Table, details: dict[str, str]) -> tuple[Table, int]:
-    """Blank the costs and tokens that promptfoo writes as 0 for want of them, and count the cached rows among those.
+    """Blank the costs and tokens that promptfoo writes as 0 when it does not know them.
 
-    A reply from its cache has a cost of 0 and only a total of tokens, though the call was paid for once. A row's own
-    `cost` is also 0 where the provider stated none.
+    Return the table, and the number of cached replies whose cost is unknown. A reply from promptfoo's cache has a cost
+    of 0 and only a total of tokens, though the call was paid for once. A row's `cost` is also 0 where the provider
+    stated none.
     """
     inputs, outputs, totals, cached_tokens = (
         _amounts(table, f"response.tokenUsage.{count}", f"tokenUsage.{count}")
@@ -65,21 +69,22 @@ def _with_known_usage(table: Table, details: dict[str, str]) -> tuple[Table, int
     was_called = ~is_cached & (table.texts_or_blank("testCase.providerOutput") == "")
     is_free = (_amounts(table, "response.cost") == 0) & was_called
     costs = _amounts(table, *_DETAILS["cost"])
-    known = {
+    usage = {
         "cost": np.where((costs != 0) | is_free, costs, np.nan),
         "input_tokens": np.where(is_counted, inputs, np.nan),
         "output_tokens": np.where(is_counted, billed_output(inputs, outputs, totals), np.nan),
     }
     for role in ("cached_tokens", "cache_write_tokens", "reasoning_tokens"):
-        known[role] = np.where(is_counted, _amounts(table, *_DETAILS[role]), np.nan)
-    for role, values in known.items():
+        usage[role] = np.where(is_counted, _amounts(table, *_DETAILS[role]), np.nan)
+    for role, values in usage.items():
         if role in details:
             table = table.with_column(details[role], values)
-    return table, int((is_cached & np.isnan(known["cost"])).sum())
+    return table, int((is_cached & np.isnan(usage["cost"])).sum())
 
 
 def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
-    # Each repeat of a test has a `testIdx` of its own, so that is no id.
+    """Return the log of promptfoo's rows, averaged over repeats. Errors and unchecked tests get no outcome."""
+    # Each repeat of a test has a different `testIdx`, so that cannot be the id.
     tests = zip(table.texts("prompt.raw"), table.texts_or_blank("testCase.assert"), strict=True)
     table = table.with_column(_ID, [digest(test)[:16] for test in tests]).with_column(_MODEL, _providers(table))
     failed = table.texts_or_blank("failureReason") == _PROVIDER_ERROR
@@ -90,7 +95,7 @@ def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
     log = Log(file.path, table, FORMAT, _ID, ["prompt.raw"], table.find("testCase.metadata.category"))
     log.model_column = _MODEL
     log.outcomes = outcomes
-    log.details = {role: found for role, names in _DETAILS.items() if (found := table.find(*names))}
+    log.details = {role: column for role, names in _DETAILS.items() if (column := table.find(*names))}
     log.cost_unit = "USD"
     log.table, cached_rows = _with_known_usage(table, log.details)
     if cached_rows:
@@ -106,14 +111,16 @@ def _log(file: UserFile, table: Table, settings: ImportSettings) -> Log:
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read promptfoo's results from one JSON object, or return None for another format."""
     for path in (["results", "results"], ["results"]):  # older releases wrote the rows one level higher
         rows = at_path(file.document, path)
-        if all(at_path(rows, ["0", *column.split(".")]) is not None for column in _TELLING_COLUMNS):
+        if all(at_path(rows, ["0", *column.split(".")]) is not None for column in _IDENTIFYING_COLUMNS):
             return _log(file, table_of(rows, file.name), settings)
     return None
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
-    if not file.table.has("promptIdx", *_TELLING_COLUMNS):
+    """Read promptfoo's results from JSON Lines or another table, or return None for another format."""
+    if not file.table.has("promptIdx", *_IDENTIFYING_COLUMNS):
         return None
     return _log(file, file.table, settings)

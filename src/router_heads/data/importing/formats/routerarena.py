@@ -17,6 +17,7 @@ _DETAILS = {
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read one model's RouterArena results, averaged over repeated runs, or return None for another format."""
     table = file.table
     if not table.has("global_index", "llm_selected", "evaluation_result.score"):
         return None

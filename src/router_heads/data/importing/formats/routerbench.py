@@ -9,6 +9,7 @@ FORMAT = "RouterBench"
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read RouterBench's table of all models, or return None for another format."""
     table = file.table
     models = [name for name in table.columns if "|" not in name and table.find(f"{name}|total_cost")]
     if not models:

@@ -10,6 +10,7 @@ _PREFIX = "scores."
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read RouterDC's table of all models, or return None for another format."""
     table = file.table
     columns = [name for name in table.columns if name.startswith(_PREFIX)]
     if len(columns) < 2 or not table.find("question"):

@@ -11,7 +11,10 @@ _RESOLVED = ("resolved_ids", "resolved")
 
 
 def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
-    """Every instance that is not resolved is wrong, as on the leaderboard. One without a prediction was not run."""
+    """Read a SWE-bench report, or return None for another format.
+
+    Every instance that is not resolved is wrong, as on the leaderboard. One without a prediction was not run.
+    """
     report = file.document or {}
     resolved = next((report[name] for name in _RESOLVED if isinstance(report.get(name), list)), None)
     if resolved is None:

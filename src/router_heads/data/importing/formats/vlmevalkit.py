@@ -17,10 +17,12 @@ FORMAT = "VLMEvalKit"
 
 
 def _anls(distances: list[float]) -> float:
+    """Return the normalised Levenshtein similarity to the closest true answer, or 0 if that is below 0.5."""
     similarity = 1 - min(distances)
     return similarity if similarity >= 0.5 else 0.0
 
 
+# For each outcome column: the rule that makes it from `eval_match`, and the data sets that are scored that way.
 # `eval_score` is the mean of `eval_match` whatever that holds, and only the file's name says which data set it is.
 _RULES: dict[str, tuple[Callable[[list[float]], float], tuple[str, ...]]] = {
     "ANLS of eval_match": (_anls, ("docvqa", "infovqa")),
@@ -30,8 +32,9 @@ _RULES: dict[str, tuple[Callable[[list[float]], float], tuple[str, ...]]] = {
 
 
 def _matches(cell: Any) -> list[float] | None:
-    """NumPy 2 writes `np.float64(0.5)` into a workbook's cell."""
+    """Return the numbers in a cell of `eval_match`, or None if it holds anything else."""
     if isinstance(cell, str):
+        # NumPy 2 writes `np.float64(0.5)` into a workbook's cell.
         cell = cell.replace("np.float64", "").replace("np.True_", "True").replace("np.False_", "False")
     items = structure(cell)
     items = [items] if isinstance(items, int | float) else items
@@ -41,6 +44,7 @@ def _matches(cell: Any) -> list[float] | None:
 
 
 def _add_vqa_outcomes(log: Log) -> None:
+    """Add a column for each scoring rule, and take as the outcome the one whose data set is in the file's name."""
     matches = log.table.mapped("eval_match", _matches)
     for name, (rule, data_sets) in _RULES.items():
         log.table = log.table.with_column(name, np.array([rule(row) if row else np.nan for row in matches]))
@@ -56,6 +60,7 @@ def _add_vqa_outcomes(log: Log) -> None:
 
 
 def from_table(file: UserFile, settings: ImportSettings) -> Log | None:
+    """Read one model's VLMEvalKit workbook, or return None for another format."""
     table = file.table
     if not (
         table.has("index", "prediction", "question") and table.find("hit", "score", "verifier_match", "eval_match")

@@ -1,1 +1,1 @@
-"""From the columns about an input to what the featurisers take."""
+"""Turns the columns that describe an input into what the featurisers take."""

@@ -1,4 +1,4 @@
-"""The text, images and category of each input. Each distinct text or image is encoded once, and kept in the cache."""
+"""Reads each input's text, images and category. Each distinct text or image is encoded once, and then cached."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -37,12 +37,14 @@ from router_heads.features.kinds.image import Image
 from router_heads.features.kinds.text import Text, is_one_prompt
 from router_heads.features.rows import Picked, Rows
 
-_KEY_COLUMN = "(pixels of {})"
+_KEY_COLUMN = "(pixels of {})"  # a column that is added for each column of images, with the key of each image
 _BROKEN = "broken"
 
 
 class _ImageCell(NamedTuple):
-    key: str  # of its pixels
+    """One row's image: what identifies it, the cell that holds or names it, and the folder that a path starts from."""
+
+    key: str  # the hash of its pixels
     source: Any
     folder: Path
 
@@ -52,7 +54,8 @@ def _encoder_choices(
 ) -> dict[str, EncoderChoice]:
     """Return the encoder of each modality.
 
-    The user's `encoder` serves each one that it can, and a default the other. A function serves only the first.
+    The user's `encoder` serves each modality that it can, and a default serves the other. A function serves only the
+    first modality.
     """
     choices: dict[str, EncoderChoice] = {name: DEFAULTS[name] for name in modalities}
     if settings.encoder is not None and modalities:
@@ -66,7 +69,7 @@ def _encoder_choices(
 
 
 class CachedEncoders:
-    """The frozen encoders of one import. They count what they encode and what they cut."""
+    """The frozen encoders of one import, with counts of what they encode and truncate."""
 
     def __init__(
         self, modalities: Sequence[str], settings: ImportSettings, *, as_0_1: bool, caps_hashing: bool
@@ -84,9 +87,11 @@ class CachedEncoders:
         return self._encoders[modality].identity
 
     def encode(self, modality: str, items: Sequence[Any]) -> Rows:
+        """Return a vector for each text or image, from the cache where it is there."""
         return self._texts(items) if modality == "text" else self._images(items)
 
     def fill(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the share of the encoder's length limit that each text takes. Above 1, the text is truncated."""
         return self._encoders["text"].fill(texts)
 
     def taught_on(self, modality: str) -> np.ndarray | None:
@@ -95,21 +100,26 @@ class CachedEncoders:
         return encoder.taught_on() if isinstance(encoder, DistilledEncoder) else None
 
     def _count_truncated(self, texts: Sequence[str]) -> int:
+        """Return how many of the texts are truncated, and warn if truncation makes different texts equal."""
         encoder = self._encoders["text"]
         counts = Counter(texts)
-        cut = list(compress(counts, encoder.fill(list(counts)) > 1))
-        kept = {hash(encoder.part_read(text)) for text in cut}
-        if len(kept) < len(cut):
-            self.warnings.append(f"Truncation makes {len(cut) - len(kept)} texts equal to another. Raise --max-tokens.")
-        return sum(counts[text] for text in cut)
+        truncated = list(compress(counts, encoder.fill(list(counts)) > 1))
+        kept_parts = {hash(encoder.part_read(text)) for text in truncated}
+        if len(kept_parts) < len(truncated):
+            self.warnings.append(
+                f"Truncation makes {len(truncated) - len(kept_parts)} texts equal to another. Raise --max-tokens."
+            )
+        return sum(counts[text] for text in truncated)
 
     def _texts(self, texts: Sequence[str]) -> Rows:
+        """Encode texts, and record how many were distinct, newly encoded and truncated."""
         rows, encoded = encode_texts(self._encoders["text"], texts)
         truncated = self._count_truncated(texts)
         self.counts["text"] = {"distinct": rows.source.shape[0], "encoded": encoded, "truncated": truncated}
         return rows
 
     def _images(self, images: Sequence[_ImageCell]) -> Rows:
+        """Encode images, and record how many were distinct and newly encoded."""
         by_key = {image.key: image for image in images}
         keys = sorted(by_key)
         vectors, encoded = encode_cached(self._encoders["image"], keys, lambda row: open_image(*by_key[keys[row]][1:]))
@@ -128,17 +138,20 @@ class RawInputs:
         if not self.text and "text" not in settings.features:
             self.text = next((log.text for log in long.input_logs if log.text), [])
         self.images = columns_of(long.input_tables[0], settings.image) or self._logged_images()
-        usual = next((log.category for log in long.input_logs if log.category), None)
-        self.category = settings.category or (usual if usual and not leaks.forbids(usual) else None)
-        used = [long.holder(name).require(name) for name in (*self.text, self.category) if name]
-        leaks.refuse("an input", used)
-        leaks.refuse_if_it_varies("an input", [name for name in used if not is_one_prompt([name])])
-        holds = holds_requests if reads_steps else holds_chats
-        self.is_chat = len(self.text) == 1 and holds(long.holder(self.text[0]), self.text[0])
+        log_category = next((log.category for log in long.input_logs if log.category), None)
+        self.category = settings.category or (
+            log_category if log_category and not leaks.forbids(log_category) else None
+        )
+        used_columns = [long.holder(name).require(name) for name in (*self.text, self.category) if name]
+        leaks.refuse("an input", used_columns)
+        leaks.refuse_if_it_varies("an input", [name for name in used_columns if not is_one_prompt([name])])
+        is_chat_column = holds_requests if reads_steps else holds_chats
+        self.is_chat = len(self.text) == 1 and is_chat_column(long.holder(self.text[0]), self.text[0])
         self.reads_steps = reads_steps and self.is_chat
         self.system = self._system_column(leaks) if self.reads_steps else None
 
     def _system_column(self, leaks: Leaks) -> str | None:
+        """Return the column of system prompts, or None if there is none that a router could know when it decides."""
         column = system_column(self.long.holder(self.text[0]), self.text[0])
         if column is None or leaks.forbids(column):
             return None
@@ -150,7 +163,7 @@ class RawInputs:
         return column
 
     def _logged_images(self) -> list[str]:
-        """Return the format's own columns of images, unless `--encoder hashing` has promised no download."""
+        """Return the image columns that the log's format defines, unless `--encoder hashing` promises no download."""
         images = self.long.models[0].log.images
         if images and self.settings.encoder == "hashing" and self.settings.image_encoder is None:
             self.long.notes.append("The hashing encoder reads no images, so they are not used; add --image-encoder.")
@@ -162,6 +175,7 @@ class RawInputs:
         return [name for name, columns in (("text", self.text), ("image", self.images)) if columns]
 
     def texts(self) -> np.ndarray | None:
+        """Return each input's text, with chats written out, or None if there is no text column."""
         if not self.text:
             return None
         if self.reads_steps:
@@ -172,26 +186,31 @@ class RawInputs:
         return self.long.holder(self.category).names(self.category) if self.category else None
 
     def drop_blank_texts(self) -> None:
+        """Drop or refuse the rows with a blank text, unless the inputs also have images."""
         texts = None if self.images else self.texts()
         if texts is not None:
             self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is no text")
 
     def drop_broken_images(self) -> None:
-        """Open every image before any is encoded, and note each one's content beside it. A second may be absent."""
+        """Drop or refuse the rows with a missing or broken image, and add a column with each image's key.
+
+        This opens every image before any is encoded. Only a row's first image is required.
+        """
         long = self.long
         for column in self.images:
             table = long.holder(column)
             keys = []
             causes = []
-            known: dict[Any, str] = {}
+            key_by_source: dict[Any, str] = {}
             for source in image_sources(table, column, self.settings.image_root):
-                name = source if source and isinstance(source[0], str) else id(source)
+                # A path that many rows name is opened once. Bytes and loaded images are opened for each row.
+                source_id = source if source and isinstance(source[0], str) else id(source)
                 try:
                     if source is None and column == self.images[0]:
                         raise InputError("no image is named")
-                    if source and name not in known:
-                        known[name] = image_key(open_image(*source))
-                    keys.append(known[name] if source else "")
+                    if source and source_id not in key_by_source:
+                        key_by_source[source_id] = image_key(open_image(*source))
+                    keys.append(key_by_source[source_id] if source else "")
                 except InputError as error:
                     keys.append(_BROKEN)
                     causes.append(str(error).rstrip("."))
@@ -203,16 +222,17 @@ class RawInputs:
         """Return columns that identify each input's images. One that is not loaded is identified by its name."""
         if self.images:
             return [self.long.texts(_KEY_COLUMN.format(column)) for column in self.images]
-        named = [found for table in self.long.input_tables if (found := table.find(*IMAGES))]
-        return [self.long.texts(column) for column in named[:1]]
+        columns = [column for table in self.long.input_tables if (column := table.find(*IMAGES))]
+        return [self.long.texts(column) for column in columns[:1]]
 
     def _image_cells(self, column: str) -> list[_ImageCell | None]:
+        """Return each row's image in a column, or None where the cell is blank."""
         keys = self.long.texts(_KEY_COLUMN.format(column))
         sources = image_sources(self.long.holder(column), column, self.settings.image_root)
         return [_ImageCell(key, *source) if source else None for key, source in zip(keys, sources, strict=True)]
 
     def chats(self) -> LoggedChats | None:
-        """Return the column of each row's chat, which may stand beside the prompt that the router reads."""
+        """Return the column of each row's chat, or None. It is the router's text, or a column beside that prompt."""
         if self.is_chat:
             return LoggedChats(self.long.holder(self.text[0]), self.text[0], is_the_text=True, system=self.system)
         return LoggedChats.beside_prompts([*self.long.input_tables, *self.long.tables])
@@ -220,20 +240,21 @@ class RawInputs:
     def features(
         self, texts: np.ndarray | None, encoders: CachedEncoders, form: FeatureForm, *, reads_tools: bool
     ) -> dict[str, Rows]:
-        made: dict[str, Rows] = {}
+        """Fit the text and image featurisers, store them in `form`, and return their features by branch."""
+        branches: dict[str, Rows] = {}
         if texts is not None:
             chat = Chat(encoders, reads_steps=self.reads_steps, reads_tools=reads_tools)
             text = chat if self.is_chat else Text(encoders)
             text = text.fit({"text": texts})
-            made |= text.transform({"text": texts})
+            branches |= text.transform({"text": texts})
             text.store(form)
             encoders.counts["text"]["shared_characters"] = len(text.boilerplate.prefix + text.boilerplate.suffix)
         if self.images:
             batch = {"image": list(zip(*map(self._image_cells, self.images), strict=True))}
             image = Image(encoders).fit(batch)
-            made |= image.transform(batch)
+            branches |= image.transform(batch)
             image.store(form)
-        return made
+        return branches
 
     def stored(self, texts: np.ndarray | None) -> pd.DataFrame | None:
         """Return the texts and images as `data.raw_inputs` reads them, or None if there are none."""
@@ -247,6 +268,7 @@ class RawInputs:
         return pd.DataFrame(columns, dtype=object) if columns else None
 
     def seen_test_warnings(self, texts: np.ndarray | None, encoders: CachedEncoders, in_test: np.ndarray) -> list[str]:
+        """Return a warning for each encoder that was distilled on inputs which are now test or calibration rows."""
         warnings = []
         for modality in self.modalities:
             taught_on = encoders.taught_on(modality)
@@ -263,6 +285,7 @@ class RawInputs:
         return warnings
 
     def understood(self) -> dict[str, list[str]]:
+        """Return the columns that were used for each role, to show and record how the log was read."""
         category = "the file's name" if self.category == FILE_COLUMN else self.category
         columns = {"text": self.text, "image": self.images, "category": [category] if category else []}
         return columns | {"system_prompt": [self.system] if self.system else []}

@@ -1,4 +1,4 @@
-"""The features that a user brings, as arrays or as columns, such as the small model's confidence or answer.
+"""The features that a user supplies, as arrays or as columns, such as the small model's confidence or answer.
 
 An array is read where it lies, and only a chunk of it is ever copied.
 """
@@ -32,6 +32,7 @@ _STATISTICS = ("confidence", "margin", "entropy")
 
 
 def is_array_file(value: Any) -> bool:
+    """Tell whether a value is the path of a .npy or .npz file, by its extension."""
     return isinstance(value, str | Path) and Path(value).suffix.lower() in (".npy", ".npz")
 
 
@@ -52,7 +53,10 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def checked_array(value: Any, branch: str, rows: int) -> np.ndarray:
-    """Return `(rows, width)`, or for images `(rows, slots, width)`, from an array or its file."""
+    """Return a branch's array, from an array, a tensor or a file, after checking its type and shape.
+
+    The shape must be `(rows, width)`, or for images also `(rows, slots, width)`.
+    """
     what = f"The {branch} array"
     if is_array_file(value):
         what = str(value)
@@ -64,8 +68,8 @@ def checked_array(value: Any, branch: str, rows: int) -> np.ndarray:
         value = arrays[branch] if branch in arrays else next(iter(arrays.values()))
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     array = array[:, None] if array.ndim == 1 else array
-    slotted = branch == "image" and array.ndim == 3 and array.shape[1] <= MAX_IMAGE_SLOTS
-    if array.dtype.kind not in "fiub" or not (array.ndim == 2 or slotted) or not 0 < array.shape[-1] <= MAX_WIDTH:
+    has_slots = branch == "image" and array.ndim == 3 and array.shape[1] <= MAX_IMAGE_SLOTS
+    if array.dtype.kind not in "fiub" or not (array.ndim == 2 or has_slots) or not 0 < array.shape[-1] <= MAX_WIDTH:
         raise InputError(
             f"{what} must be numbers of shape (rows, width up to {MAX_WIDTH}); got {array.dtype} {array.shape}."
         )
@@ -81,18 +85,22 @@ def names_columns(value: Any) -> bool:
 
 
 def matching_columns(table: Table, value: Any) -> list[str]:
-    """Return the columns that names, `a,b` lists and patterns such as `p_*` stand for."""
-    found = []
+    """Return the columns that match names, `a,b` lists and patterns such as `p_*`. Refuse a name that matches none."""
+    columns = []
     for name in [value] if isinstance(value, str) else value:
         for part in [name] if table.find(name) else name.split(","):
-            alike = [] if table.find(part) else [c for c in table.columns if fnmatchcase(c.casefold(), part.casefold())]
-            found += alike or [table.require(part)]
-    return found
+            candidates = [] if table.find(part) else table.columns  # an exact name is never read as a pattern
+            matches = [column for column in candidates if fnmatchcase(column.casefold(), part.casefold())]
+            columns += matches or [table.require(part)]
+    return columns
 
 
 @dataclass
 class GivenFeatures:
-    """Ready-made arrays, and the small model's confidence, probabilities and hidden state."""
+    """The features that the user supplies: ready-made arrays, and the small model's confidence and hidden state.
+
+    The confidence may come as class probabilities. `columns` records which columns each feature was read from.
+    """
 
     long: LongTable
     leaks: Leaks
@@ -102,6 +110,10 @@ class GivenFeatures:
     columns: dict[str, list[str]] = field(default_factory=dict)
 
     def _read(self, name: str, value: Any) -> Rows:
+        """Return a feature's rows, from an array, its file, or the columns that `value` names.
+
+        Columns are looked for in the first table of inputs, and then in the models' logs.
+        """
         long = self.long
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
@@ -113,39 +125,43 @@ class GivenFeatures:
         except InputError:
             table = long.own
             columns = matching_columns(table, value)
-        self._note(name, columns)
+        self._check_and_record(name, columns)
         return np.hstack([table.vectors(column) for column in columns])
 
-    def _note(self, name: str, columns: list[str]) -> None:
+    def _check_and_record(self, name: str, columns: list[str]) -> None:
+        """Refuse columns that a router could not know, and record the rest as the source of the feature `name`."""
         self.leaks.refuse(name, columns)
         self.leaks.refuse_if_it_varies(name, columns)
         self.columns[name] = columns
 
     def add(self, branch: str, rows: Rows) -> None:
+        """Add a branch's rows. For images of shape `(rows, slots, width)`, also mark which slots are filled."""
         if branch in self.features:
             raise InputError(f"The {branch} branch is given twice.")
         if len(rows.shape) == 3:  # an empty slot is all zeros
-            parts = np.array_split(np.arange(rows.shape[0]), 1 + rows.shape[0] // 1000)
+            chunks = np.array_split(np.arange(rows.shape[0]), 1 + rows.shape[0] // 1000)
             self.form.recipes["image_slots"] = rows.shape[1]
-            rows = slotted(rows, np.concatenate([(rows[part] != 0).any(axis=2) for part in parts]))
+            rows = slotted(rows, np.concatenate([(rows[chunk] != 0).any(axis=2) for chunk in chunks]))
         self.features[branch] = rows
 
     def _add_confidence(self, batch: Batch) -> None:
+        """Add the branches and statistics that come from the small model's probabilities or confidence."""
         featuriser = Confidence().fit(batch)
         featuriser.store(self.form)
-        made = featuriser.transform(batch)
+        outputs = featuriser.transform(batch)
         for branch in ("confidence", "output"):
-            if branch in made:
-                self.add(branch, made[branch])
-        statistics = whole(made[STATISTICS]).T if STATISTICS in made else [batch["confidence"]]
+            if branch in outputs:
+                self.add(branch, outputs[branch])
+        statistics = whole(outputs[STATISTICS]).T if STATISTICS in outputs else [batch["confidence"]]
         self.statistics = dict(zip(_STATISTICS, statistics, strict=False))
 
     def read(self, settings: ImportSettings) -> "GivenFeatures":
+        """Read every feature that the settings name, and return this object."""
         if settings.probabilities is not None:
             self._add_confidence({"probabilities": self._read("probabilities", settings.probabilities)})
         if settings.confidence:
             table = self.long.holder(settings.confidence)
-            self._note("confidence", [table.require(settings.confidence)])
+            self._check_and_record("confidence", [table.require(settings.confidence)])
             values = table.numbers(settings.confidence, blank=True)
             table.refuse((values < 0) | (values > 1), settings.confidence, "is not a confidence in 0-1")
             self._add_confidence({"confidence": values})
@@ -160,6 +176,7 @@ class GivenFeatures:
 
 
 def argument_values(kind: type[Featuriser], argument: str, table: Table, column: str) -> np.ndarray:
+    """Return a column as a featuriser's argument takes it: as log-probabilities, numbers or texts."""
     if argument == "logprob":
         return read_logprobs(table, column)[0]
     return table.numbers(column, blank=True) if argument in kind.numeric else table.texts(column)
@@ -174,37 +191,46 @@ class ColumnInput:
     batch: dict[str, np.ndarray]
 
     def features(self, form: FeatureForm, in_train: np.ndarray) -> Mapping[str, Rows]:
+        """Fit the featuriser on the training rows, store it in `form`, and return the features of all rows."""
         featuriser = self.kind().fit({name: values[in_train] for name, values in self.batch.items()})
         featuriser.store(form)
         return featuriser.transform(self.batch)
 
 
 def _named_columns(kind: type[Featuriser], long: LongTable, settings: ImportSettings) -> dict[str, str]:
-    """Return each argument's column, from `--features KIND=COLUMN`. In a pool, --answer only names what is stored."""
-    given = names(settings.features.get(kind.name, ()))
-    if len(given) > len(kind.arguments):
-        raise InputError(f"The {kind.name} input takes a column for each of {list(kind.arguments)}; got {given}.")
-    columns = dict(zip(kind.arguments, given, strict=False))
-    for argument, named in (("answer", settings.answer), ("logprob", settings.logprob)):
-        if named and argument in kind.arguments and not settings.pool:
-            columns[argument] = detail_column(long.models[0], argument, named) or named
+    """Return the column of each of a featuriser's arguments, from `--features KIND=COLUMN`, --answer and --logprob.
+
+    In a pool the last two only name what is stored, so they are ignored here.
+    """
+    listed_columns = names(settings.features.get(kind.name, ()))
+    if len(listed_columns) > len(kind.arguments):
+        raise InputError(
+            f"The {kind.name} input takes a column for each of {list(kind.arguments)}; got {listed_columns}."
+        )
+    columns = dict(zip(kind.arguments, listed_columns, strict=False))
+    for argument, flag_column in (("answer", settings.answer), ("logprob", settings.logprob)):
+        if flag_column and argument in kind.arguments and not settings.pool:
+            columns[argument] = detail_column(long.models[0], argument, flag_column) or flag_column
     if "answer" in columns and "finish_reason" in kind.arguments:
-        usual = detail_column(long.models[0], "finish_reason")
-        if usual:
-            columns.setdefault("finish_reason", usual)
+        reason_column = detail_column(long.models[0], "finish_reason")
+        if reason_column:
+            columns.setdefault("finish_reason", reason_column)
     return columns
 
 
 def read_column_inputs(long: LongTable, leaks: Leaks, settings: ImportSettings) -> list[ColumnInput]:
-    found = []
+    """Return each input that the settings name columns for, after checking those columns for leaks."""
+    inputs = []
     for kind in (kind for kind in KINDS if kind.reads_columns):
-        named = _named_columns(kind, long, settings)
-        # What the small model gave is in its own rows, whatever a file of inputs calls the true answer.
-        tables = {argument: long.own if kind.after else long.holder(column) for argument, column in named.items()}
-        columns = {argument: tables[argument].require(column) for argument, column in named.items()}
+        named_columns = _named_columns(kind, long, settings)
+        # The small model's output is read from its rows: a file of inputs may use the same name for the true answer.
+        tables = {
+            argument: long.own if kind.after else long.holder(column) for argument, column in named_columns.items()
+        }
+        columns = {argument: tables[argument].require(column) for argument, column in named_columns.items()}
         leaks.refuse(f"the {kind.name}", columns.values())
         leaks.refuse_if_it_varies(f"the {kind.name}", columns.values())
         batch = {argument: argument_values(kind, argument, tables[argument], columns[argument]) for argument in columns}
         if columns:
-            found.append(ColumnInput(kind, columns, batch))
-    return found
+            inputs.append(ColumnInput(kind, columns, batch))
+    return inputs

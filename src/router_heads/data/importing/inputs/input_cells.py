@@ -1,4 +1,4 @@
-"""The texts, chats and images of a table's rows, for importing and for routing alike."""
+"""Reads the texts, chats and images of a table's rows, for importing and for routing alike."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -30,11 +30,15 @@ def holds_chats(table: Table, column: str) -> bool:
 
 
 def _is_named(column: str, name: str) -> bool:
+    """Tell whether the last part of a dotted column name is `name`, whatever its case and spacing."""
     return name_key(column.rpartition(".")[2]) == name
 
 
 def holds_requests(table: Table, column: str) -> bool:
-    """Tell whether a column holds chats, or the `input` of Responses beside its `instructions`, which may be a text."""
+    """Tell whether a column holds chats, or is the `input` of Responses requests that have `instructions`.
+
+    Such an `input` may be a plain text.
+    """
     if holds_chats(table, column):
         return True
     system = system_column(table, column) if _is_named(column, "input") else None
@@ -61,6 +65,7 @@ def input_texts(table: Table, column: str) -> np.ndarray:
 
 
 def _request_cell(cell: Any) -> str:
+    """Return a cell's text, with a chat written out as the server reads a request."""
     return chat_cell(cell, request_text)
 
 
@@ -89,7 +94,10 @@ def system_column(table: Table, chat_column: str) -> str | None:
 
 
 def _after_instructions(instructions: str, text: str) -> str:
-    """The `instructions` of Responses come before any system message in its `input`, and not in place of it."""
+    """Return a chat's text with a Responses request's `instructions` before it.
+
+    They come before any system message in its `input`, and not in place of it.
+    """
     opening = f"system: {instructions}\n"
     if instructions and text.startswith("system: ") and not text.startswith(opening):
         return opening + text
@@ -118,6 +126,7 @@ def joined_text(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _image(cell: Any) -> Any:
+    """Return a cell that holds bytes or a PIL image as it is, and any other as text."""
     return cell if isinstance(cell, bytes) or hasattr(cell, "getpixel") else cell_text(cell)
 
 

@@ -1,4 +1,4 @@
-"""What a log says of each request beside its chat, in any protocol: its tools, its format, and its whole reply."""
+"""Reads what a log says of each request beside its chat, in any protocol: its tools, format and whole reply."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,7 +26,7 @@ _REPLY_TEXT = "response_text"
 
 
 def _nested(cells: Document) -> Document:
-    """Turn columns such as `json_schema.name` back into an object."""
+    """Turn columns such as `json_schema.name` back into an object, which is empty if two of them conflict."""
     fields: Document = {}
     for column, cell in cells.items():
         if cell is None or cell == "":
@@ -42,7 +42,10 @@ def _nested(cells: Document) -> Document:
 
 
 def _values_at(table: Table, path: str) -> np.ndarray | None:
-    """Return what each row holds at a path as JSON, be that in several columns, in one, or within one."""
+    """Return the JSON value that each row holds at a dotted path, or None if no column covers that path.
+
+    The value may be spread over several columns, fill one column, or lie inside one column's cells.
+    """
     parts = [column for column in table.columns if column.startswith(f"{path}.")]
     if parts:
         rows = ({part[len(path) + 1 :]: cell for part, cell in row.items()} for row in table.records(parts))
@@ -56,13 +59,17 @@ def _values_at(table: Table, path: str) -> np.ndarray | None:
 
 
 def _inside(cell: Any, steps: list[str]) -> Any:
+    """Return the value at a path inside a cell, in JSON's own types."""
     return plain(structure(at_path(cell, steps)))
 
 
 def _field(table: Table, name: str) -> np.ndarray | None:
-    """Return one field of each row's request as JSON, or None if no row has it. Each row takes the first holder's."""
+    """Return one field of each row's request as JSON, or None if no row has it.
+
+    Each row takes the value under the first prefix of `_HOLDERS` at which it has one.
+    """
     by_holder = [values for holder in _HOLDERS if (values := _values_at(table, holder + name)) is not None]
-    values = object_array([next(filter(None, of_a_row), None) for of_a_row in zip(*by_holder, strict=True)])
+    values = object_array([next(filter(None, candidates), None) for candidates in zip(*by_holder, strict=True)])
     return values if any(values) else None
 
 
@@ -74,6 +81,7 @@ def offered_tools(table: Table) -> np.ndarray | None:
 
 
 def _as_chat_fields(value: Any, rewrite: Callable[[Any], Document]) -> Document:
+    """Return a logged value as fields of a Chat Completions request, or no fields if it is empty or unreadable."""
     try:
         return rewrite(value) if value else {}
     except InputError:  # what cannot be read demands nothing
@@ -81,6 +89,7 @@ def _as_chat_fields(value: Any, rewrite: Callable[[Any], Document]) -> Document:
 
 
 def _demands(cells: Document) -> Demands:
+    """Return what one row's request demands of its answer, in whichever protocol it was written."""
     request = _nested(cells)
     protocol = replay.protocol_by_shape(request)
     if protocol is not None and protocol is not chat:
@@ -100,6 +109,7 @@ def row_demands(table: Table) -> list[Demands] | None:
 
 
 def _reply_text(completion: Document | None) -> str:
+    """Return a reply's text and tool calls, or else its refusal. A missing or failed reply gives an empty text."""
     if completion is None or chat.has_failed(completion):
         return ""
     message = chat.answer_message(completion)
@@ -107,11 +117,14 @@ def _reply_text(completion: Document | None) -> str:
 
 
 def with_reply_texts(log: Log) -> Log:
-    """Where each row holds a provider's whole reply, add columns with its text and tool calls, and why it ended."""
+    """Return the log with columns for each reply's text and tool calls, and for why it ended.
+
+    The log is unchanged unless its rows hold a provider's whole reply.
+    """
     table = log.table
     for holder in _REPLY_HOLDERS:
-        answers = table.present(*(f"{holder}.{name}" for name in replay.REPLY_FIELDS))
-        if not any(isinstance(structure(cell), list) for column in answers for cell in table.first_cells(column)):
+        reply_columns = table.present(*(f"{holder}.{name}" for name in replay.REPLY_FIELDS))
+        if not any(isinstance(structure(cell), list) for column in reply_columns for cell in table.first_cells(column)):
             continue
         replies = _values_at(table, holder)
         completions = [] if replies is None else list(map(replay.reply_view, replies))

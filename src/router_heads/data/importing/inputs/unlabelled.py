@@ -1,4 +1,4 @@
-"""Inputs to distil an encoder on: a pair's or pool's train split, or a file."""
+"""Reads the inputs to distil an encoder on, from a pair's or pool's train split or from a file."""
 
 from collections.abc import Sequence
 from pathlib import Path

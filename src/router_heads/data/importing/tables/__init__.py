@@ -1,1 +1,1 @@
-"""Tables as people save them. Every reader of users' tables goes through `files`."""
+"""Reads tables in the formats that people save them in. Every reader of users' tables goes through `files`."""

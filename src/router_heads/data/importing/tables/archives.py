@@ -1,4 +1,4 @@
-"""gzip and zip, within limits. What they hold is unpacked to numbered temporary files, never under its own name."""
+"""Reads gzip and zip within limits. Their contents are unpacked to numbered temporary files, never by their names."""
 
 import errno
 import gzip
@@ -28,14 +28,14 @@ def reading_as(kind: str, name: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        if (
-            isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL
-        ):  # the disk's fault, not the file's
+        # An error from the system is the disk's fault, not the file's.
+        if isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL:
             raise
         raise InputError(f"{name} is not a whole {kind} ({str(error)[:150]}).") from None
 
 
 def _limit(stored: Path, most_bytes: int) -> int:
+    """Return how many bytes an archive of this size may expand to."""
     return min(most_bytes, max(32 << 20, MAX_EXPANSION * stored.stat().st_size))
 
 
@@ -54,6 +54,7 @@ def member_names(stored: Path) -> list[str]:
 
 
 def read_members(stored: Path, names: list[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each of these members of a zip file."""
     with zipfile.ZipFile(stored) as archive:
         for name in names:
             yield name, archive.read(name)
@@ -68,6 +69,7 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def _copy(self, stream: IO[bytes] | gzip.GzipFile, name: str, limit: int) -> Path:
+        """Copy a stream to the next numbered file and return its path. Refuse more than `limit` bytes."""
         self._files += 1
         path = self.folder / str(self._files)
         with open(path, "wb") as file:
@@ -78,10 +80,12 @@ class Scratch:
         return path
 
     def gunzip(self, stored: Path, name: str, most_bytes: int) -> Path:
+        """Unpack a gzip file, and return the path of its content."""
         with gzip.open(stored) as stream:
             return self._copy(stream, name, _limit(stored, most_bytes))
 
     def unzip(self, stored: Path, name: str, members: list[str], most_bytes: int) -> Iterator[Path]:
+        """Unpack these members of a zip file one by one, and yield the path of each."""
         require_modest_archive(stored, name, most_bytes)
         with zipfile.ZipFile(stored) as archive:
             for member in members:

@@ -18,18 +18,20 @@ MAX_PARQUET_BYTES = 16 << 30
 PARQUET = b"PAR1"
 ARROW_FILE = b"ARRO"
 ARROW_STREAM = b"\xff\xff\xff\xff"
-Steps = tuple[str, ...]
+Steps = tuple[str, ...]  # the field names that lead to a nested field
 
 
-def _leaves(fields: Iterable[pa.Field], prefix: Steps = ()) -> Iterator[tuple[Steps, pa.DataType]]:
+def _leaves(fields: Iterable[pa.Field], parents: Steps = ()) -> Iterator[tuple[Steps, pa.DataType]]:
+    """Yield the path and type of each field, descending into structs."""
     for field in fields:
         if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, (*prefix, field.name))
+            yield from _leaves(field.type, (*parents, field.name))
         else:
-            yield (*prefix, field.name), field.type
+            yield (*parents, field.name), field.type
 
 
 def _leaf(table: pa.Table, steps: Steps) -> pa.ChunkedArray:
+    """Return the column at a path of field names."""
     column = table[steps[0]]
     return pc.struct_field(column, list(steps[1:])) if steps[1:] else column
 
@@ -43,6 +45,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _loaded(read: Callable[[], pa.ChunkedArray], kind: str, name: str) -> Cells:
+    """Return all cells of the column that `read` gives. `kind` and `name` describe the file in an error."""
     with reading_as(kind, name):
         return _cells(read())
 
@@ -55,7 +58,7 @@ def _picked(read: Callable[[], pa.ChunkedArray], kind: str, name: str, rows: np.
 
 
 def _parquet_column(stored: Path, steps: Steps, *, is_text: bool) -> pa.ChunkedArray:
-    """Read a whole column. Texts are read as a dictionary, so one that stands a million times is held once."""
+    """Read a whole column. Texts are read as a dictionary, so one that appears a million times is held once."""
     path = ".".join(steps)
     with pq.ParquetFile(stored, read_dictionary=[path] if is_text else None) as file:
         return _leaf(file.read([path], use_pandas_metadata=False), steps)
@@ -73,28 +76,30 @@ def _parquet_start(stored: Path, steps: Steps, rows: int) -> pa.ChunkedArray:
 
 
 def _lazy_parquet_column(stored: Path, name: str, steps: Steps, kind: pa.DataType, *, bulky: bool) -> Column:
-    whole = partial(_parquet_column, stored, steps, is_text=_is_text(kind) or pa.types.is_binary(kind))
+    """Return a column that is read when it is used. A bulky one is sampled by reading only its first rows."""
+    read_whole = partial(_parquet_column, stored, steps, is_text=_is_text(kind) or pa.types.is_binary(kind))
 
     def pick(rows: np.ndarray) -> Cells:
         if bulky:
             return _picked(partial(_parquet_start, stored, steps, int(rows.max()) + 1), "Parquet file", name, rows)
-        return _picked(whole, "Parquet file", name, rows)
+        return _picked(read_whole, "Parquet file", name, rows)
 
-    return Column(partial(_loaded, whole, "Parquet file", name), pick, bulky=bulky)
+    return Column(partial(_loaded, read_whole, "Parquet file", name), pick, bulky=bulky)
 
 
 def read_parquet(stored: Path, name: str) -> Table:
+    """Return a Parquet file's table, whose columns are read when they are used. Refuse one that would be too large."""
     with pq.ParquetFile(stored) as file:
         metadata = file.metadata
         schema = file.schema_arrow
     require_size(name, metadata.num_rows, metadata.num_columns)
     sizes: dict[str, int] = {}
-    values = 0
+    value_count = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             sizes[chunk.path_in_schema] = sizes.get(chunk.path_in_schema, 0) + chunk.total_uncompressed_size
-            values += chunk.num_values
-    size = max(8 * values, sum(sizes.values()))
+            value_count += chunk.num_values
+    size = max(8 * value_count, sum(sizes.values()))
     if size > MAX_PARQUET_BYTES:
         raise InputError(f"{name} would expand to {size:,} bytes; the limit is {MAX_PARQUET_BYTES:,}.")
     columns = []
@@ -113,6 +118,7 @@ def _arrow_reader(stored: Path, fields: list[int]) -> pa.RecordBatchReader | pa.
 
 
 def _arrow_batches(stored: Path, field: int) -> Iterator[pa.Table]:
+    """Yield one field of an Arrow file, a validated batch at a time."""
     reader = _arrow_reader(stored, [field])
     is_file = isinstance(reader, pa.RecordBatchFileReader)
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
@@ -121,6 +127,7 @@ def _arrow_batches(stored: Path, field: int) -> Iterator[pa.Table]:
 
 
 def _arrow_column(stored: Path, field: int, steps: Steps) -> pa.ChunkedArray:
+    """Read a whole column, which is at `steps` within the file's field number `field`."""
     return _leaf(pa.concat_tables(_arrow_batches(stored, field)), steps)
 
 
@@ -134,7 +141,7 @@ def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.nda
             cells |= {row: column[row - start].as_py() for row in rows.tolist() if 0 <= row - start < len(batch)}
             start += len(batch)
             del batch, column
-            pa.default_memory_pool().release_unused()  # or the pool would keep the room of every batch
+            pa.default_memory_pool().release_unused()  # or the pool would keep the memory of every batch
             if start > rows.max():
                 break
         return Cells.of_chunks([[cells[row] for row in rows.tolist()]])
@@ -143,13 +150,14 @@ def _arrow_cells(stored: Path, name: str, field: int, steps: Steps, rows: np.nda
 def read_arrow(stored: Path, name: str) -> Table:
     """Read Arrow's file or stream form, which are also Feather and the shards of a saved Hugging Face dataset."""
     schema = _arrow_reader(stored, []).schema
-    narrow = next((at for at, field in enumerate(schema) if pa.types.is_primitive(field.type)), 0)
-    rows = sum(map(len, _arrow_batches(stored, narrow)))
+    # Count the rows on a field of fixed width, which is cheap to read.
+    narrow_field = next((index for index, field in enumerate(schema) if pa.types.is_primitive(field.type)), 0)
+    rows = sum(map(len, _arrow_batches(stored, narrow_field)))
     require_size(name, rows, len(schema))
     columns = []
-    for at, field in enumerate(schema):
+    for index, field in enumerate(schema):
         for steps, kind in _leaves([field]):
-            load = partial(_loaded, partial(_arrow_column, stored, at, steps), "Arrow file", name)
-            pick = partial(_arrow_cells, stored, name, at, steps)
+            load = partial(_loaded, partial(_arrow_column, stored, index, steps), "Arrow file", name)
+            pick = partial(_arrow_cells, stored, name, index, steps)
             columns.append((".".join(steps), Column(load, pick, bulky=pa.types.is_nested(kind))))
     return Table.of(columns, name, range(1, rows + 1))

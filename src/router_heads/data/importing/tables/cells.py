@@ -19,8 +19,9 @@ _NO = "false f no n incorrect wrong fail failed ✗ ✘ falsch faux falso onwaar
 TRUTHS = dict.fromkeys(_YES.split(), 1.0) | dict.fromkeys(_NO.split(), 0.0)
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.ASCII)
+# For each decimal mark, a number with thousands separators, such as 1,234.5 or 1.234,5.
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} ']\d{{3}})+(\{mark}\d*)?") for mark, other in (".,", ",.")}
-AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # as in 1,234, where the mark could be of either kind
 
 _OPENING = re.compile(r"\s*[\[{]")
 _MAX_LITERAL_CHARACTERS = 1 << 20

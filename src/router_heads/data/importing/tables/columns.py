@@ -1,4 +1,4 @@
-"""A table's columns. One is unpacked only when it is used, and then holds each distinct cell once."""
+"""A table's columns. Each is unpacked only when it is used, and then holds each distinct cell once."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from router_heads.data.importing.tables.cells import cell_text
 
 _WHOLE = re.compile(r"(\d+(\.0+)?)?")
 BLANK = -1  # the code of a cell that is not there, and the row of an input that a table lacks
-BULKY_BYTES = 200  # a cell, on average
+BULKY_BYTES = 200  # a column is bulky if its cells are larger than this on average
 
 _BATCH_BYTES = 4 << 20
 _LEAST_COLUMN_BYTES = 16 << 10  # in a batch
@@ -41,7 +41,10 @@ class Values:
     _derived: dict[Callable[[Any], Any], np.ndarray] = field(default_factory=dict)
 
     def derived(self, function: Callable[[Any], Any]) -> np.ndarray:
-        """Return the function of each value, and last that of None, for `BLANK`. It is computed only once."""
+        """Return the function's result for each value. It is computed only once for each function.
+
+        The last entry is its result for None, so that the code `BLANK`, which is -1, picks that.
+        """
         if function not in self._derived:
             self._derived[function] = object_array([*map(function, self.raw.tolist()), function(None)])
         return self._derived[function]
@@ -52,6 +55,7 @@ class Values:
 
     @property
     def texts(self) -> np.ndarray:
+        """The text of each value, and last an empty text for `BLANK`."""
         return self.derived(cell_text)
 
     @cached_property
@@ -63,6 +67,8 @@ class Values:
 
 
 class _Unhashable:
+    """A wrapper that lets any cell, such as a list, be a dictionary key. It is equal only to itself."""
+
     def __init__(self, cell: Any) -> None:
         self.cell = cell
 
@@ -73,9 +79,11 @@ def _key(cell: Any) -> Any:
 
 
 def _cell(key: Any) -> Any:
+    """Return the cell that a dictionary key was made from. A text is its own key."""
     if isinstance(key, str):
         return key
-    return key[1] if key[0] else key[1].cell
+    cell_type, held = key
+    return held if cell_type else held.cell
 
 
 @dataclass(frozen=True)
@@ -87,15 +95,20 @@ class Cells:
 
     @classmethod
     def of_chunks(cls, chunks: Iterable[Sequence[Any]]) -> "Cells":
-        seen: dict[Any, int] = {}
+        """Return the cells of a column that comes in consecutive pieces. Equal texts and numbers are held once."""
+        code_by_key: dict[Any, int] = {}
         parts = [np.empty(0, np.int32)]
         for chunk in chunks:
-            codes = [seen.setdefault(cell if isinstance(cell, str) else _key(cell), len(seen)) for cell in chunk]
+            codes = [
+                code_by_key.setdefault(cell if isinstance(cell, str) else _key(cell), len(code_by_key))
+                for cell in chunk
+            ]
             parts.append(np.array(codes, np.int32))
-        return cls(Values(object_array([_cell(key) for key in seen])), np.concatenate(parts))
+        return cls(Values(object_array([_cell(key) for key in code_by_key])), np.concatenate(parts))
 
     @classmethod
     def of_series(cls, series: pd.Series) -> "Cells":
+        """Return the cells of a pandas Series. NumPy numbers stay as they are, with one value for each row."""
         if isinstance(series.dtype, pd.CategoricalDtype):
             return cls(Values(series.cat.categories.to_numpy(object)), series.cat.codes.to_numpy(np.int32))
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiub":
@@ -104,13 +117,15 @@ class Cells:
 
     @classmethod
     def stacked(cls, parts: Sequence["Cells"]) -> "Cells":
+        """Return the rows of several parts, one after another. Values that the parts share are held once."""
         starts: dict[Values, int] = {}
         count = 0
         for part in parts:
             if part.values not in starts:
                 starts[part.values] = count
                 count += len(part.values.raw)
-        codes = np.concatenate([np.where(p.codes == BLANK, BLANK, p.codes + starts[p.values]) for p in parts])
+        shifted = [np.where(part.codes == BLANK, BLANK, part.codes + starts[part.values]) for part in parts]
+        codes = np.concatenate(shifted)
         if len(starts) == 1:
             return cls(parts[0].values, codes)
         arrays = [values.raw for values in starts]
@@ -119,6 +134,7 @@ class Cells:
         return cls(Values(np.concatenate(arrays)), codes)
 
     def take(self, rows: np.ndarray) -> "Cells":
+        """Return these rows. One that is given as `BLANK` is a blank cell."""
         return Cells(self.values, np.where(rows == BLANK, BLANK, self.codes[rows]))
 
     def used(self) -> "Cells":
@@ -135,7 +151,11 @@ class Cells:
 
 
 class Column:
-    """`pick` gives some rows without keeping the whole column. A bulky column holds long texts, lists or bytes."""
+    """A column whose cells are loaded when they are first used.
+
+    `load` gives all cells, and `pick` gives some rows without keeping the whole column. A bulky column holds long
+    texts, lists or bytes.
+    """
 
     def __init__(
         self, load: Callable[[], Cells], pick: Callable[[np.ndarray], Cells] | None = None, *, bulky: bool = False
@@ -143,23 +163,28 @@ class Column:
         self._load = load
         self._pick = pick
         self.bulky = bulky
-        self.owner: object = None
+        self.owner: object = None  # keeps alive the temporary folder that the cells are still to be read from
 
     @classmethod
     def of(cls, cells: Sequence[Any] | np.ndarray | pd.Series) -> "Column":
+        """Return a column of cells that are already in memory."""
         series = cells if isinstance(cells, pd.Series) else pd.Series(cells, dtype=getattr(cells, "dtype", object))
         return cls(lambda: Cells.of_series(series), lambda rows: Cells.of_series(series.iloc[rows]))
 
     @classmethod
     def stacked(cls, parts: Sequence["Column | None"], sizes: Sequence[int]) -> "Column":
-        """None stands for a part that is all blank."""
+        """Return one column from parts of these sizes, one after another. A part that is None is all blank."""
         columns = [part or cls.of([None] * size) for part, size in zip(parts, sizes, strict=True)]
         ends = np.cumsum(sizes)
 
         def pick(rows: np.ndarray) -> Cells:
-            owners = np.searchsorted(ends, rows, side="right")
-            picked = [columns[at].sample(rows[owners == at] - ends[at] + sizes[at]) for at in np.unique(owners)]
-            return Cells.stacked(picked).take(np.argsort(np.argsort(owners, kind="stable")))
+            part_of_row = np.searchsorted(ends, rows, side="right")
+            picked = [
+                columns[index].sample(rows[part_of_row == index] - ends[index] + sizes[index])
+                for index in np.unique(part_of_row)
+            ]
+            # The picked cells are grouped by part, so put them back in the order of `rows`.
+            return Cells.stacked(picked).take(np.argsort(np.argsort(part_of_row, kind="stable")))
 
         bulky = any(column.bulky for column in columns)
         return cls(lambda: Cells.stacked([column.cells for column in columns]), pick, bulky=bulky)
@@ -169,15 +194,18 @@ class Column:
         return self._load()
 
     def sample(self, rows: np.ndarray) -> Cells:
+        """Return the cells of some rows. If the column is not yet loaded, it is not kept in memory for them."""
         if "cells" in vars(self):
             return self.cells.take(rows).used()
         return self._pick(rows) if self._pick else self._load().take(rows).used()
 
     def take(self, rows: np.ndarray) -> "Column":
-        pick = None if (rows == BLANK).any() else lambda some: self.sample(rows[some])
+        """Return a column of these rows, without loading anything yet."""
+        pick = None if (rows == BLANK).any() else lambda subset: self.sample(rows[subset])
         return Column(lambda: self.cells.take(rows), pick, bulky=self.bulky)
 
     def mapped(self, function: Callable[[Any], Any]) -> "Column":
+        """Return a column with the function's result for each cell, without loading anything yet."""
         return Column(
             lambda: Cells.of_chunks([self.cells.mapped(function).tolist()]),
             lambda rows: Cells.of_chunks([self.sample(rows).mapped(function).tolist()]),
@@ -205,7 +233,7 @@ def _arrow_batch(cells: Sequence[Any]) -> pa.RecordBatch:
 
 
 def batch_bytes(columns: int) -> int:
-    """Return how much to gather for a batch. A wide table needs more, since Arrow takes time for each column of one."""
+    """Return how many bytes to gather for a batch. A wide table needs more, since Arrow has a cost for each column."""
     return max(_BATCH_BYTES, _LEAST_COLUMN_BYTES * columns)
 
 
@@ -233,6 +261,7 @@ class ColumnStore:
         self._starts.append(self._starts[-1] + rows)
 
     def _batch(self, key: Hashable, number: int) -> list[Any]:
+        """Unpack one batch of a column. It is all blank if the column was not in that batch."""
         packed = self._chunks[key].get(number)
         if packed is None:
             return [None] * (self._starts[number + 1] - self._starts[number])
@@ -241,15 +270,17 @@ class ColumnStore:
         return json.loads(cells[0]) if batch.schema.names == ["json"] else cells
 
     def _picked(self, key: Hashable, rows: np.ndarray) -> Iterator[Any]:
-        held = None
+        """Yield a column's cells in these rows, with only one batch unpacked at a time."""
+        unpacked_number = None
         cells: list[Any] = []
         for row, number in zip(rows.tolist(), np.searchsorted(self._starts, rows, side="right") - 1, strict=True):
-            if number != held:
-                held = number
+            if number != unpacked_number:
+                unpacked_number = number
                 cells = self._batch(key, number)
             yield cells[row - self._starts[number]]
 
     def column(self, key: Hashable) -> Column:
+        """Return a column that is unpacked when it is used."""
         return Column(
             lambda: Cells.of_chunks(self._batch(key, number) for number in range(len(self._starts) - 1)),
             lambda rows: Cells.of_chunks([list(self._picked(key, rows))]),

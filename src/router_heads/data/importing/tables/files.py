@@ -1,6 +1,6 @@
-"""The files that a user names, each read by what it holds, whatever its name ends in.
+"""Opens the files that a user names. Each is read by its content, whatever its extension.
 
-A folder, an archive or a saved dataset stands for the tables in it.
+A folder, an archive or a saved dataset is replaced by the tables in it.
 """
 
 import re
@@ -23,6 +23,7 @@ from router_heads.data.importing.tables.text import MAX_FILE_BYTES, TextFile
 from router_heads.errors import InputError, listing
 from router_heads.storage.documents import end_of_json, parse_json, require_file
 
+# By their first bytes, the kinds of file that are refused, each with what the message says of it.
 _UNREAD = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as .xlsx or CSV",
     b"\x1f\x8b": "compressed twice. Unpack it first",
@@ -43,7 +44,10 @@ _ROWS_AT_A_TIME = 256
 
 @dataclass(frozen=True)
 class Reading:
-    """`hints` are column names that help to tell the header from title rows, and the table's sheet from others."""
+    """The options for reading a user's files.
+
+    `hints` are column names that help to tell the header from title rows, and the table's sheet from others.
+    """
 
     hints: Collection[str] = ()
     sheet: str | None = None
@@ -72,7 +76,10 @@ class UserFile:
     """One file of a user's. Its table or its JSON object is read when it is first asked for."""
 
     def __init__(self, path: Path, reading: Reading, stored: Path | None = None, owner: object = None) -> None:
-        """`path` is what messages call it. An unpacked file is `stored` elsewhere, for as long as its `owner` lasts."""
+        """Prepare to read the file that messages call `path`.
+
+        An unpacked file is `stored` elsewhere, for as long as its `owner` lasts.
+        """
         self.path = path
         self.name = str(path)
         self.stored = stored or path
@@ -84,13 +91,15 @@ class UserFile:
 
     @classmethod
     def of_table(cls, path: Path, table: Table) -> "UserFile":
+        """Return a file for a table that is already in memory."""
         file = cls(path, Reading())
         file.table = table
-        file.start = arrow.ARROW_FILE
+        file.start = arrow.ARROW_FILE  # so that nothing tries to read it as text
         return file
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, position: int) -> "UserFile":
+        """Return a file for a DataFrame, whose named index becomes a column. `position` numbers it in messages."""
         if frame.index.name and frame.index.name not in frame:
             frame = frame.reset_index()
         name = f"DataFrame {position + 1}" if position else "the DataFrame"
@@ -98,6 +107,7 @@ class UserFile:
 
     @cached_property
     def start(self) -> bytes:
+        """The file's first four bytes, which tell the binary formats apart."""
         with open(self.stored, "rb") as file:
             return file.read(4)
 
@@ -107,6 +117,7 @@ class UserFile:
 
     @cached_property
     def _opening(self) -> str:
+        """The start of the file's text, without leading whitespace."""
         return next(filter(str.strip, self._text.blocks()), "").lstrip()[:4096]
 
     @property
@@ -115,6 +126,7 @@ class UserFile:
 
     @property
     def starts_an_object(self) -> bool:
+        """Whether the file is JSON text that begins with `{`."""
         return self._is_text and self._is_json and self._opening.startswith("{")
 
     @cached_property
@@ -122,29 +134,37 @@ class UserFile:
         """Return the JSON object if the whole file is one, and else None."""
         if not self.starts_an_object:
             return None
-        first, *more = islice(filter(str.strip, self._text.lines()), 2)
-        is_lines = self.path.suffix.lower() in _LINES and first.strip() != "{"
-        if more and (is_lines or end_of_json(first.lstrip(), 0) is not None):
+        first_line, *second_line = islice(filter(str.strip, self._text.lines()), 2)
+        is_lines = self.path.suffix.lower() in _LINES and first_line.strip() != "{"
+        # JSON Lines: the extension says so, or the first line is a whole value and another line follows.
+        if second_line and (is_lines or end_of_json(first_line.lstrip(), 0) is not None):
             return None
         return dict(parse_json("".join(self._text.blocks()).strip(), self.name))
 
     @property
     def notes(self) -> list[str]:
+        """The notes for the user on an encoding that was guessed."""
         return self._text.notes() if self._is_text else []
 
     def _document_rows(self, document: dict[str, Any]) -> list[Any]:
         """Return an object's one list of records, or else the object as the only row."""
-        lists = [key for key, value in document.items() if isinstance(value, list) and value]
-        records = [key for key in lists if isinstance(document[key][0], dict) and "role" not in document[key][0]]
-        texts = [key for key, value in document.items() if isinstance(value, str)]
-        is_one_row = self.path.suffix.lower() in _LINES or count_named(texts, self._reading.lone)
-        if is_one_row or not records:
+        list_keys = [key for key, value in document.items() if isinstance(value, list) and value]
+        # A list of messages, which have a `role`, is one row's chat.
+        record_keys = [
+            key for key in list_keys if isinstance(document[key][0], dict) and "role" not in document[key][0]
+        ]
+        text_keys = [key for key, value in document.items() if isinstance(value, str)]
+        is_one_row = self.path.suffix.lower() in _LINES or count_named(text_keys, self._reading.lone)
+        if is_one_row or not record_keys:
             return [document]
-        if len(records) > 1:
-            raise InputError(f"{self.name} has lists of records under {listing(records)}. Save the one to read alone.")
-        return list(document[records[0]])
+        if len(record_keys) > 1:
+            raise InputError(
+                f"{self.name} has lists of records under {listing(record_keys)}. Save the one to read alone."
+            )
+        return list(document[record_keys[0]])
 
     def _binary_table(self) -> Table:
+        """Read a workbook, a Parquet file or an Arrow file, and refuse the binary formats that are not read."""
         for magic, what in _UNREAD.items():
             if self.start.startswith(magic):
                 raise InputError(f"{self.name} is {what}.")
@@ -160,6 +180,7 @@ class UserFile:
 
     @cached_property
     def table(self) -> Table:
+        """The file's table, in whichever format it is stored."""
         if not self._is_text:
             return self._binary_table()
         if self.document is not None:
@@ -185,21 +206,26 @@ class UserFile:
 
 
 def _visible(name: str) -> bool:
+    """Tell whether a name is not that of a hidden file, a lock or backup file, or macOS's metadata."""
     return name[0] not in ".~" and name != "__MACOSX"
 
 
 def _by_kind(names: list[str], reading: Reading) -> tuple[list[str], list[str]]:
-    """Return the names to read, and those of other kinds of logs."""
+    """Return the file names to read, and the names of the other files that may be logs.
+
+    Only the first kind that is present is read (tables, whole archives, then the rest), unless `every_kind` is set.
+    """
     kinds = [
         [name for name in names if PurePosixPath(name).suffix.lower() in suffixes]
         for suffixes in (TABLES, reading.whole, OTHERS)
     ]
-    known = sorted(name for kind in kinds for name in kind)
-    chosen = known if reading.every_kind else next(filter(None, kinds), [])
-    return chosen, [name for name in known if name not in chosen]
+    readable = sorted(name for kind in kinds for name in kind)
+    chosen = readable if reading.every_kind else next(filter(None, kinds), [])
+    return chosen, [name for name in readable if name not in chosen]
 
 
 def _is_summary(path: Path) -> bool:
+    """Tell whether a file is a .json file that starts with an object, as tools' summaries do."""
     try:
         return path.suffix.lower() == ".json" and UserFile(path, Reading()).starts_an_object
     except InputError:
@@ -227,20 +253,22 @@ def _saved_dataset(folder: Path, reading: Reading) -> Table | None:
 
 
 def _in_folder(folder: Path, reading: Reading, depth: int) -> list[UserFile]:
+    """Return a folder's files to read. Its subfolders are searched only if it has none itself."""
     dataset = _saved_dataset(folder, reading)
     if dataset:
         return [UserFile.of_table(folder, dataset)]
-    inside = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
-    names, others = _by_kind([path.name for path in inside if path.is_file()], reading)
+    entries = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
+    names, passed_over = _by_kind([path.name for path in entries if path.is_file()], reading)
     files = [file for name in names for file in _in_file(folder / name, reading)]
     if files:
-        files[0].passed_over = [str(folder / name) for name in others if not _is_summary(folder / name)]
+        files[0].passed_over = [str(folder / name) for name in passed_over if not _is_summary(folder / name)]
     if files or depth == MAX_FOLDER_DEPTH:
         return files
-    return [file for path in inside if path.is_dir() for file in _in_folder(path, reading, depth + 1)]
+    return [file for path in entries if path.is_dir() for file in _in_folder(path, reading, depth + 1)]
 
 
 def _in_zip(path: Path, reading: Reading) -> list[UserFile]:
+    """Return the tables of a zip, unpacked to temporary files. An xlsx workbook, which is a zip too, stays whole."""
     names = member_names(path)
     if any(name.startswith("xl/") for name in names):
         return [UserFile(path, reading)]
@@ -262,6 +290,7 @@ def _in_zip(path: Path, reading: Reading) -> list[UserFile]:
 
 
 def _in_file(path: Path, reading: Reading) -> list[UserFile]:
+    """Return the files to read for one path: the file itself, or what it holds if it is a gzip or zip archive."""
     require_file(path, MAX_FILE_BYTES)
     file = UserFile(path, reading)
     if file.start.startswith(GZIP):
@@ -277,7 +306,7 @@ def _in_file(path: Path, reading: Reading) -> list[UserFile]:
 
 
 def open_files(source: Source, reading: Reading, position: int = 0) -> list[UserFile]:
-    """Return the files that a source stands for. Its `position` among the sources tells DataFrames apart."""
+    """Return the files to read for a path or a DataFrame. Its `position` among the sources tells DataFrames apart."""
     if isinstance(source, pd.DataFrame):
         return [UserFile.of_frame(source, position)]
     if not Path(source).is_dir():

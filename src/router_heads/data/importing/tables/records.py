@@ -32,12 +32,15 @@ _PLAIN_CAUSES = {
 
 
 class Record(NamedTuple):
+    """One row of a file as a JSON value, with its line or position in that file."""
+
     line: int
     value: Any
     size: int = 1000  # about how many bytes it takes
 
 
 def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each field's dotted name and value, descending into nested objects."""
     for key, value in record.items():
         if isinstance(value, dict) and value:
             yield from _fields(value, f"{prefix}{key}.")
@@ -54,6 +57,7 @@ def records_table(records: Iterable[Record], source: str) -> Table:
     names: dict[str, None] = {}
 
     def pack() -> None:
+        """Move the batch into the store, with a column for every field seen so far."""
         for fields in batch:
             if not fields.keys() <= names.keys():
                 names.update(dict.fromkeys(fields))
@@ -80,7 +84,7 @@ def table_of(values: Iterable[Any], source: str) -> Table:
 
 
 def _is_torn(content: str) -> bool:
-    """Tell whether a line that is no JSON begins as the server's do, which a crash or a write in progress leaves."""
+    """Tell whether a line of invalid JSON starts like the server's, as after a crash or during a write."""
     return content.startswith(f'{{"{DECISION_MARKER}": ')
 
 
@@ -139,6 +143,7 @@ def _checked_size(value: Any, levels: int = MAX_DEPTH) -> int:
 
 
 def _utf8_blocks(file: TextFile) -> Iterator[bytes]:
+    """Yield the file's text as small pieces of UTF-8 for ijson."""
     for block in file.blocks():
         if _HALF_A_PAIR.search(block):  # ijson would join it with whichever character follows
             raise ijson.JSONError("half a surrogate pair")
@@ -171,7 +176,7 @@ def array_records(file: TextFile) -> Iterator[Record]:
     except (ijson.JSONError, UnicodeDecodeError) as error:
         cause = str(error).partition("\n")[0]
     if not _BEYOND_IJSON.search(cause):
-        cause = next((plain for said, plain in _PLAIN_CAUSES.items() if said in cause), cause)
+        cause = next((plain_words for ijson_words, plain_words in _PLAIN_CAUSES.items() if ijson_words in cause), cause)
         raise InputError(f"{file.name}, row {rows_read + 1}: not valid JSON ({cause}).")
     for line, content in islice(enumerate(_item_texts(file), 1), rows_read, None):
         yield Record(line, parse_json(content, f"{file.name}, row {line}"), len(content))

@@ -17,7 +17,7 @@ from router_heads.data.importing.tables.table import Table, require_size
 from router_heads.data.importing.tables.text import TextFile
 from router_heads.errors import InputError, listing, unknown
 
-_HEADER_WITHIN = 50
+_HEADER_WITHIN = 50  # rows from the top
 _Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 MAX_CELL_CHARACTERS = 16 << 20
@@ -35,25 +35,33 @@ def count_named(cells: Iterable[str], hints: Collection[str]) -> int:
 
 
 def _header_position(top: list[_Row], hints: Collection[str]) -> int:
-    """Return which of the first rows is the header.
+    """Return the position of the header among the first rows.
 
-    Title rows have fewer cells than the table. Of the rows with nearly enough, one that names a column wins.
+    Title rows have fewer cells than the table, so by default the header is the first row with nearly enough. A row that
+    names some of the `hints` can win over that.
     """
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in top]
-    full = [at for at, count in enumerate(filled) if count >= min(max(filled), max(2, 0.6 * max(filled)))]
-    named = [count_named(cells, hints) for _, cells in top]
-    best = max(range(len(top)), key=lambda at: (named[at] if at in full or named[at] > 1 else 0, -at))
-    wins = named[best] > 1 or (named[best] == 1 and filled[best] > filled[full[0]])
-    return best if wins else full[0]
+    filled_counts = [sum(bool(cell.strip()) for cell in cells) for _, cells in top]
+    enough = min(max(filled_counts), max(2, 0.6 * max(filled_counts)))
+    full_rows = [row for row, count in enumerate(filled_counts) if count >= enough]
+    named_counts = [count_named(cells, hints) for _, cells in top]
+    # Take the earliest row that names the most columns. A short row counts only if it names at least two.
+    best = max(
+        range(len(top)), key=lambda row: (named_counts[row] if row in full_rows or named_counts[row] > 1 else 0, -row)
+    )
+    beats_first_full_row = named_counts[best] > 1 or (
+        named_counts[best] == 1 and filled_counts[best] > filled_counts[full_rows[0]]
+    )
+    return best if beats_first_full_row else full_rows[0]
 
 
 def _grid_table(rows: Iterable[_Row], source: str, hints: Collection[str], semicolons: bool = False) -> Table:
+    """Return the table in rows of cells, without blank rows, titles above the header, and repeats of the header."""
     rows = (row for row in rows if any(map(str.strip, row[1])))
     top = list(islice(rows, _HEADER_WITHIN))
     if not top:
         raise InputError(f"{source} is empty.")
-    at = _header_position(top, hints)
-    header_line, header = top[at]
+    header_index = _header_position(top, hints)
+    header_line, header = top[header_index]
     width = len(header)
     require_size(source, 1, width)
     store = ColumnStore()
@@ -62,11 +70,12 @@ def _grid_table(rows: Iterable[_Row], source: str, hints: Collection[str], semic
     size = 0
 
     def pack() -> None:
+        """Move the batch into the store, column by column."""
         require_size(source, len(lines), width)
         store.add(len(batch), dict(enumerate(zip(*batch, strict=True))))
         batch.clear()
 
-    for line, cells in chain(top[at + 1 :], rows):
+    for line, cells in chain(top[header_index + 1 :], rows):
         if len(cells) != width:
             if any(map(str.strip, cells[width:])):
                 raise InputError(
@@ -87,6 +96,7 @@ def _grid_table(rows: Iterable[_Row], source: str, hints: Collection[str], semic
 
 
 def _delimited_rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[_Row]:
+    """Yield each row's cells, with the number of the line on which it starts."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
     line = 1
     try:
@@ -98,6 +108,7 @@ def _delimited_rows(lines: Iterable[str], separator: str, **dialect: Any) -> Ite
 
 
 def _most_named(lines: list[str], separator: str, hints: Collection[str]) -> int:
+    """Return the most `hints` that any one line names when it is split at this separator."""
     return max((count_named(line.split(separator), hints) for line in lines if separator in line), default=0)
 
 
@@ -119,14 +130,17 @@ def _fit(lines: list[str], separator: str) -> tuple[bool, int, int, int]:
 
 
 def _separator(file: TextFile, hints: Collection[str], lone: Collection[str]) -> str:
-    """Return the separator that shows the most known column names, and of several the one with the most even rows."""
+    """Return the separator that shows the most known column names, and of several the one with the most even rows.
+
+    Return `_NO_SEPARATOR` for a file with one column, which has one of the `lone` names.
+    """
     lines = list(islice(filter(str.strip, file.lines()), _SAMPLED_LINES))
     top = [line[:_HEADER_CHARACTERS].replace('"', "") for line in lines[:_HEADER_WITHIN]]
-    named = {separator: _most_named(top, separator, hints) for separator in _SEPARATORS}
-    most = max(named.values())
+    named_counts = {separator: _most_named(top, separator, hints) for separator in _SEPARATORS}
+    most = max(named_counts.values())
     if most < 2 and count_named(top[:1], lone):
         return _NO_SEPARATOR
-    candidates = [separator for separator, count in named.items() if count == most]
+    candidates = [separator for separator, count in named_counts.items() if count == most]
     return candidates[0] if len(candidates) == 1 else max(candidates, key=partial(_fit, lines))
 
 
@@ -159,14 +173,15 @@ def read_delimited(file: TextFile, hints: Collection[str], lone: Collection[str]
 
 
 def _sheet_rows(sheet: Any, source: str) -> Iterator[_Row]:
+    """Yield each row of a worksheet with its number, as texts that are padded to the widest row so far."""
     from openpyxl.utils.escape import unescape
 
     sheet.reset_dimensions()  # the stated ones are often wrong, and a huge one would be padded out
     width = 0
-    cells = 0
+    cell_count = 0
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells += len(values)
-        if line > MAX_SHEET_ROWS or cells > 50 * MAX_SHEET_ROWS:
+        cell_count += len(values)
+        if line > MAX_SHEET_ROWS or cell_count > 50 * MAX_SHEET_ROWS:
             raise InputError(f"{source} has more than {MAX_SHEET_ROWS:,} rows or {50 * MAX_SHEET_ROWS:,} cells.")
         if values:
             width = max(width, len(values))
@@ -186,16 +201,18 @@ def read_workbook(stored: Path, name: str, hints: Collection[str], sheet: str | 
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             if sheet is not None and sheet not in book.sheetnames:
                 raise unknown(f"sheet of {name}", sheet, book.sheetnames)
-            for page in book.worksheets:
-                if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
+            for worksheet in book.worksheets:
+                if worksheet.title == sheet or (sheet is None and worksheet.sheet_state == "visible"):
                     try:
-                        tables[page.title] = _grid_table(_sheet_rows(page, name), name, hints)
+                        tables[worksheet.title] = _grid_table(_sheet_rows(worksheet, name), name, hints)
                     except InputError as error:
                         problems.append(error)
     if not tables:
         raise problems[0] if problems else InputError(f"{name} has no visible sheet.")
-    named = {title: count_named(table.columns, hints) for title, table in tables.items()}
-    best = [title for title in tables if named[title] == max(named.values())]
-    if len(best) > 1:
-        raise InputError(f"{name} has tables on the sheets {listing(best)}. Name one with --sheet, or save it alone.")
-    return tables[best[0]]
+    named_counts = {title: count_named(table.columns, hints) for title, table in tables.items()}
+    best_titles = [title for title in tables if named_counts[title] == max(named_counts.values())]
+    if len(best_titles) > 1:
+        raise InputError(
+            f"{name} has tables on the sheets {listing(best_titles)}. Name one with --sheet, or save it alone."
+        )
+    return tables[best_titles[0]]

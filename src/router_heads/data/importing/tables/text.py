@@ -23,13 +23,14 @@ _SAMPLE_BYTES = 1 << 16
 _SAMPLED_LINE_BYTES = 32 << 20
 _WESTERN = "cp1252"
 _LEGACY = [_WESTERN, "cp1251", "gb18030", "cp932", "cp949"]
-# On the detector's measure of mess.
+# Thresholds on charset_normalizer's `chaos`, its measure of how garbled a decoded text looks.
 _CLEAN = 0.05
 _GARBLED = 0.2
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
 def checked_encoding(name: str) -> str:
+    """Return the name if it is a text encoding that Python knows, and refuse it otherwise."""
     try:
         "".encode(name)
         b"a\0\0\0".decode(name, errors="replace")
@@ -58,10 +59,11 @@ def _detected_encodings(stored: Path) -> list[str]:
     gives way only where it garbles whole words that another reads cleanly.
     """
     with open(stored, "rb") as file:
-        start = file.read(4096)
+        first_bytes = file.read(4096)
         file.seek(0)
-        is_wide = start.count(0) > len(start) / 50 or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        sample = start if is_wide else _lines_outside_ascii(file)
+        has_many_zeros = first_bytes.count(0) > len(first_bytes) / 50  # as ASCII has in UTF-16 and UTF-32
+        is_wide = has_many_zeros or first_bytes.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        sample = first_bytes if is_wide else _lines_outside_ascii(file)
     if not sample:
         return ["utf-8"]
     matches = charset_normalizer.from_bytes(
@@ -83,11 +85,13 @@ class TextFile:
     given_encoding: str | None = None
 
     def _broken(self, line: int) -> InputError:
+        """Return the error for a line that cannot be decoded."""
         advice = "Save the file as UTF-8; import, route and ceiling also take --encoding."
         return InputError(f"{self.name}, line {line}: the text is cut short or mixes encodings. {advice}")
 
     @cached_property
     def _encodings(self) -> list[str]:
+        """The encoding to read the file in, and after it any that fit as well."""
         return [self.given_encoding] if self.given_encoding else _detected_encodings(self.stored)
 
     @property
@@ -100,33 +104,34 @@ class TextFile:
             return []
         lines = (line for line in self.lines() if not line.isascii())
         word = next((word for word in re.split(r"[ ,;|\t\n]", next(lines, "")) if not word.isascii()), "")
-        other = f"--encoding {self._encodings[1]}, which fits too" if self._encodings[1:] else "--encoding"
+        remedy = f"--encoding {self._encodings[1]}, which fits too" if self._encodings[1:] else "--encoding"
         return [
-            f"{self.name} is read as {self.encoding}, as in {listing([word[:30]])}. If that is wrong, pass {other}."
+            f"{self.name} is read as {self.encoding}, as in {listing([word[:30]])}. If that is wrong, pass {remedy}."
         ]
 
     def blocks(self) -> Iterator[str]:
         """Yield the text in pieces, with every line ending turned into `\\n`."""
-        lines = 1
+        line_number = 1
         with open(self.stored, encoding=self.encoding, newline="\n") as file:
             try:
                 while block := file.read(_BLOCK):
                     block += file.readline(_BLOCK)
-                    while block.endswith("\r") and (more := file.read(1)):
-                        block += more
-                    if lines == 1 and block.count("\0", 0, 4096) > len(block[:4096]) / 50:
+                    while block.endswith("\r") and (following := file.read(1)):
+                        block += following
+                    if line_number == 1 and block.count("\0", 0, 4096) > len(block[:4096]) / 50:
                         raise InputError(
                             f"{self.name} is not a text file. Readable tables are CSV, TSV, xlsx, Parquet, Arrow and "
                             "JSON."
                         )
                     block = block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-                    lines += block.count("\n")
+                    line_number += block.count("\n")
+                    # Drop byte-order marks, also of files that were joined, and DOS's end-of-file mark.
                     yield block.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
             except UnicodeError as error:
-                before = error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
+                lines_before = error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
                 if self.given_encoding:
                     raise InputError(f"{self.name} is not in the encoding {self.encoding} ({error}).") from None
-                raise self._broken(lines + before) from None
+                raise self._broken(line_number + lines_before) from None
 
     def lines(self) -> Iterator[str]:
         """Yield each line with its `\\n`. `splitlines()` would also cut at U+2028, which a cell may hold."""
@@ -145,5 +150,6 @@ class TextFile:
 
 
 def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES, encoding: str | None = None) -> str:
+    """Return a file's whole text, in the given encoding or else the detected one."""
     require_file(path, most_bytes)
     return "".join(TextFile(path, str(path), encoding).blocks())
