@@ -63,10 +63,12 @@ def figures_in_words(figures: Figures, about: About) -> str:
 
 
 def _verdict(exported: ExportedPlan) -> str:
+    """Return a plan's verdict on test, in words."""
     return (exported.verdict or "not tested").replace("_", " ")
 
 
 def _origin(document: RouterDocument) -> str:
+    """Return the sentences that say which pair or pool the active plan is for, and what it was chosen for."""
     about = document.about
     active = document.active
     if about.pair_study:
@@ -83,21 +85,22 @@ def _origin(document: RouterDocument) -> str:
 
 
 def _input_lines(document: RouterDocument) -> list[str]:
+    """Return the sentences about what the router must be given, and where its features come from."""
     lines = [f"It needs {document.needs.words}."]
     if document.inputs:
         widths = ", ".join(f"{branch} ({width})" for branch, width in document.inputs.items())
         reader = "Scoring an input always needs" if document.about.pair_study else "Its plans read"
         lines.append(f"{reader} these branches, with their widths: {widths}.")
-    late = [branch for branch in document.inputs if known_after(branch)]
-    if late:
-        lines.append(f"It decides after the small model's call, which gives {', '.join(late)}.")
+    late_branches = [branch for branch in document.inputs if known_after(branch)]
+    if late_branches:
+        lines.append(f"It decides after the small model's call, which gives {', '.join(late_branches)}.")
     elif document.active.plan.answers_read:
         lines.append("The answer of the last model that is called is the one to use.")
     for model, parts in document.needs.answers.items():
         if "logprob" in parts:
             kind = document.about.models[model].logprob
-            named = "" if kind in (None, UNKNOWN) else f" ({kind})"
-            lines.append(f"The log-probability of {model} must be of the kind that the log had{named}.")
+            kind_note = "" if kind in (None, UNKNOWN) else f" ({kind})"
+            lines.append(f"The log-probability of {model} must be of the kind that the log had{kind_note}.")
     if TEXT_HASH in document.inputs:
         lines.append("A hash of the text breaks ties within a category, so pass the text too. It needs no encoder.")
     if document.text_columns and document.recipes.get("text") == "chat":
@@ -107,12 +110,13 @@ def _input_lines(document: RouterDocument) -> list[str]:
     for branch, identity in document.encoders.items():
         if branch in document.inputs:
             form = (document.held_encoders or {}).get(branch)
-            held = form and f", which the router holds as ONNX in {form.precision} ({form.bytes / 2**20:,.1f} MB)"
-            lines.append(f"The {branch} features come from {identity.name}{held or ''}.")
+            held_note = form and f", which the router holds as ONNX in {form.precision} ({form.bytes / 2**20:,.1f} MB)"
+            lines.append(f"The {branch} features come from {identity.name}{held_note or ''}.")
     return lines
 
 
 def _traffic_lines(document: RouterDocument) -> list[str]:
+    """Return the sentences about serving: the models' options, conversations, tools and unusable answers."""
     about = document.about
     lines = []
     for model in dict.fromkeys([*document.active.plan.models, about.reference]):
@@ -129,6 +133,7 @@ def _traffic_lines(document: RouterDocument) -> list[str]:
 
 
 def _evidence_lines(document: RouterDocument) -> list[str]:
+    """Return the sentences about the active plan's figures, its verdict and its guarantee."""
     active = document.active
     lines = []
     for where, figures in active.measured.items():
@@ -157,6 +162,7 @@ def _evidence_lines(document: RouterDocument) -> list[str]:
 
 
 def _check_lines(document: RouterDocument) -> list[str]:
+    """Return the sentences about how many decisions the exported graph and encoders change."""
     lines = [
         f"{split.capitalize()} rows that any budget decides otherwise than evaluation, through round-off: "
         f"{check.differing} of {check.rows:,}. Such rows lie on a threshold, where either decision will do."
@@ -198,6 +204,7 @@ def _plans_table(document: RouterDocument, plans: list[ExportedPlan]) -> list[st
     for exported in plans:
         if is_budget and exported.level not in _SHOWN_BUDGETS:
             continue
+        # Figures on test replace those out of fold.
         shown = [where for where in exported.measured if where != OUT_OF_FOLD or TEST not in exported.measured]
         measured = [f"{_WHERE[where]}: {figures_in_words(exported.measured[where], document.about)}" for where in shown]
         cells = [f"{exported.level:g}", exported.plan.words, ". ".join(measured) or "n/a", _verdict(exported)]

@@ -20,22 +20,28 @@ Model = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class CascadeReply:
+    """A cascade's answer to one query, with the model that gave it and the router's score."""
+
     value: Any
     model: str  # "small" or "large"
     score: float  # NaN if the small model failed before there was one
-    error: Exception | None = None  # what the other model raised, when this answer stands in for its
+    error: Exception | None = None  # what the other model raised, if this answer is a fallback
 
 
-# It yields a model to call, and is sent that model's value or thrown its exception. Last it yields the answer.
+# The steps of one query. The generator yields a model to call, and is sent that model's value or thrown its exception.
+# Last it yields the reply.
 _Steps = Generator[Model | CascadeReply, Any, None]
 
 
 def _as_text(query: Any, small_answer: Any) -> Mapping[str, Any]:
+    """Return the default arguments of `Router.decide`: the query as the text, and the small model's answer."""
     return {"text": query, "answer": small_answer}
 
 
 @dataclass(frozen=True)
 class _TwoModels:
+    """The logic that `Cascade` and `AsyncCascade` share. It yields the models to call, and they make the calls."""
+
     router: Router
     small: Model
     large: Model
@@ -56,11 +62,14 @@ class _TwoModels:
                 "alone. Pass inputs=, which joins those parts by line breaks. For a prompt and its answer: "
                 "inputs=lambda query, answer: {'text': query + '\\n' + answer}."
             )
-        after = [branch for branch in self.router.document.inputs if known_after(branch)]
-        if self.one_call and after:
-            raise InputError(f"one_call decides before any call, and this router reads the small model's {after[0]}.")
+        late_branches = [branch for branch in self.router.document.inputs if known_after(branch)]
+        if self.one_call and late_branches:
+            raise InputError(
+                f"one_call decides before any call, and this router reads the small model's {late_branches[0]}."
+            )
 
     def _decide(self, query: Any, small_answer: Any) -> Decision:
+        """Return the router's decision for one query, as a float and a bool."""
         arguments = self.inputs(query, small_answer)
         if not isinstance(arguments, Mapping):
             kind = type(arguments).__name__
@@ -76,38 +85,42 @@ class _TwoModels:
         return Decision(float(score[0]), bool(call[0]))
 
     def _after_small_failed(self, error: Exception, score: float) -> _Steps:
+        """Ask the large model if `fall_through` is set, and otherwise raise the small model's error."""
         if not self.fall_through:
             raise error
         log.warning("The small model failed, so the large model is asked: %r", error)
         yield CascadeReply((yield self.large), "large", score, error)
 
     def _small_first(self, query: Any) -> _Steps:
+        """Call the small model, then decide whether to call the large one. If that fails, keep the first answer."""
         try:
-            first = yield self.small
+            small_answer = yield self.small
         except Exception as error:
             yield from self._after_small_failed(error, math.nan)
             return
-        score, call = self._decide(query, first)
-        answer = CascadeReply(first, "small", score)
+        score, call = self._decide(query, small_answer)
+        reply = CascadeReply(small_answer, "small", score)
         if call:
             try:
-                answer = CascadeReply((yield self.large), "large", score)
+                reply = CascadeReply((yield self.large), "large", score)
             except Exception as error:
                 log.warning("The large model failed, so the small model's answer is used: %r", error)
-                answer = CascadeReply(first, "small", score, error)
-        yield answer
+                reply = CascadeReply(small_answer, "small", score, error)
+        yield reply
 
     def _one_call(self, query: Any) -> _Steps:
+        """Decide first, and call the chosen model. If the large one fails, ask the small one."""
         score, call = self._decide(query, None)
         try:
-            answer = CascadeReply((yield self.large if call else self.small), "large" if call else "small", score)
+            value = yield (self.large if call else self.small)
+            reply = CascadeReply(value, "large" if call else "small", score)
         except Exception as error:
             if not call:
                 yield from self._after_small_failed(error, score)
                 return
             log.warning("The large model failed, so the small model is asked: %r", error)
-            answer = CascadeReply((yield self.small), "small", score, error)
-        yield answer
+            reply = CascadeReply((yield self.small), "small", score, error)
+        yield reply
 
     def _steps(self, query: Any) -> _Steps:
         return self._one_call(query) if self.one_call else self._small_first(query)
@@ -115,12 +128,12 @@ class _TwoModels:
 
 @dataclass(frozen=True)
 class Cascade(_TwoModels):
-    """Calls the small model, and the large one where the router says so. If that raises, the small answer stands.
+    """Calls the small model, and the large one where the router says so. If that raises, the small answer is used.
 
     Calling it with a query returns the `value`, its `model` ("small" or "large"), the `score`, and any `error`.
 
     Args:
-        router: A pair's.
+        router: A pair's router, from `Router.load`.
         small, large: Each takes the query and returns an answer.
         inputs: `inputs(query, small_answer)` gives the arguments of `Router.decide`; by default text and answer.
         one_call: Decide first, and call the small model only if it is chosen or the large one raises. `inputs`
@@ -144,7 +157,7 @@ class Cascade(_TwoModels):
 
 
 async def _called(function: Callable[[Any], Any], argument: Any) -> Any:
-    """A plain function runs in a thread, so that it holds up nothing else."""
+    """Return a function's result, whether it is async or not. A plain one runs in a thread, so it blocks nothing."""
     if inspect.iscoroutinefunction(function):
         return await function(argument)
     value = await asyncio.to_thread(function, argument)

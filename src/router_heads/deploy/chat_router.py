@@ -18,21 +18,21 @@ from router_heads.wire.chat import images_in, inline_image_bytes, new_request, w
 from router_heads.wire.conversation import History
 
 Messages = Sequence[Mapping[str, Any]]
-_OF_THE_TEXT = {"text", "length", TEXT_HASH}
+_TEXT_BRANCHES = {"text", "length", TEXT_HASH}
 
 
 class ChatReader:
     """Turns a chat into the arguments of a router."""
 
     def __init__(self, branches: Collection[str], form: FeatureForm, text_columns: Sequence[str]) -> None:
-        """Refuses a router that needs what no request holds. `branches` are those that it reads before any call."""
+        """Refuse a router that needs what no request holds. `branches` are those that it reads before any call."""
         lacking = set(branches) - form.raw_encoders.keys() - {"category", "length", TEXT_HASH}
         if lacking:
             raise InputError(
                 f"This router needs {listing(sorted(lacking))}, which no chat request can supply. Train one on "
                 "the text, images or category, and on the answers with their log-probabilities."
             )
-        self.reads_text = not _OF_THE_TEXT.isdisjoint(branches)
+        self.reads_text = not _TEXT_BRANCHES.isdisjoint(branches)
         if self.reads_text and not is_one_prompt(text_columns):
             raise InputError(
                 f"This router was trained on the text of {listing(text_columns)}, and a request holds only the prompt. "
@@ -42,11 +42,11 @@ class ChatReader:
         self.reads_category = "category" in branches
         self._rule = form.conversation_rule
         self._slots = form.image_slots
-        # Such a log had its images in a column of their own, so its prompts did not mention them.
+        # A log of plain prompts had its images in a separate column, so its texts did not mention them.
         self._hides_images = "image" in form.encoders and form.recipes.get("text") != Chat.name
 
     def _images(self, messages: Messages) -> tuple[bytes, ...]:
-        """Those of the last message that has any."""
+        """Return the images of the last message that has any, up to as many as the router reads."""
         for message in reversed(messages):
             parts = images_in(message)
             if parts:
@@ -56,18 +56,18 @@ class ChatReader:
     def arguments(self, messages: Messages, category: str, tools: Sequence[str] = ()) -> DecideArguments:
         """Return the arguments of the request at which the router decides for this chat. `tools` are their names."""
         history = History.of(messages)
-        deciding = history.deciding_request(self._rule, has_tools=bool(tools))
-        if len(deciding) < len(history.messages):
-            messages = deciding
-        found: DecideArguments = {}
+        deciding_messages = history.deciding_request(self._rule, has_tools=bool(tools))
+        if len(deciding_messages) < len(history.messages):
+            messages = deciding_messages
+        arguments: DecideArguments = {}
         if self.reads_text:
-            shown = list(map(without_images, messages)) if self._hides_images else messages
-            found["text"] = new_request(shown, {}, [{"name": name} for name in tools])
+            visible_messages = list(map(without_images, messages)) if self._hides_images else messages
+            arguments["text"] = new_request(visible_messages, {}, [{"name": name} for name in tools])
         if self.reads_images:
-            found["image"] = self._images(messages)
+            arguments["image"] = self._images(messages)
         if self.reads_category:
-            found["category"] = category
-        return found
+            arguments["category"] = category
+        return arguments
 
 
 class ChatRouter:
@@ -81,29 +81,31 @@ class ChatRouter:
         self.reader = ChatReader(router.branches - {Answer.name}, document.form, about.columns.get("text", []))
         self.words = active.plan.words
         self.models = active.plan.models  # those that it calls, from the cheapest
-        self.models_at_any_level = list(dict.fromkeys(model for other in document.alike for model in other.plan.models))
+        self.models_at_any_level = list(
+            dict.fromkeys(model for exported in document.alike for model in exported.plan.models)
+        )
         # Other names for a pair's models.
         self.roles = dict(zip(("small", "large"), self.models, strict=True)) if about.pair_study else {}
         self.reference = about.reference
-        self.reads = document.needs.answers  # for each model whose answer may be followed by a call, which parts
+        self.reads = document.needs.answers  # by model, the parts of its answer that the plan reads
         self.logprob_kinds = {model: facts.logprob for model, facts in about.models.items()}
         self.mean_costs = {model: facts.cost for model, facts in about.models.items()}
         self.overhead = active.overhead
-        self.level = document.level_name  # what its other plans are chosen by
+        self.level = document.level_name  # whether its plans differ in budget or in tolerance
         self.tolerance = None if self.level == BUDGET else active.level  # in points
         self.is_proven = bool(active.proven)
         self.verdict = active.verdict  # None if it was not tested, and for a pair's router
         self.cautions = document.cautions
         self.conversation_rule = document.conversation_rule
         # Whether a step for a short request takes well under a millisecond: it runs no encoder's model, and no
-        # predictor whose time grows with its training rows or is a user's to decide.
+        # predictor whose time grows with its training rows or that a user wrote.
         encoders = [document.encoders[branch] for branch in router.branches if branch in document.encoders]
         has_quick_predictor = isinstance(document.predictor, StackedRegressions) or not active.plan.stages
         self.is_quick = has_quick_predictor and all(encoder.kind == "hashing" for encoder in encoders)
 
     @property
     def category_caution(self) -> str:
-        """What happens to requests that name no category, for a router that reads it."""
+        """A sentence on what happens to requests that name no category, for a router that reads it."""
         document = self.router.document
         figures = document.active.measured.get(WITHOUT_CATEGORY)
         if figures:

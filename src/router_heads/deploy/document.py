@@ -29,6 +29,7 @@ VALIDATION = "validation"
 OUT_OF_FOLD = "out_of_fold"
 TEST = "test"
 WITHOUT_CATEGORY = "test_without_category"
+# The warning that a plan gets for each doubtful verdict.
 _DOUBTS = {
     DO_NOT_ROUTE: 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
     PROMISING: 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
@@ -40,9 +41,9 @@ _REFUTED = "On test, this proven plan clearly lost more than its tolerance again
 class ModelFacts:
     """What the log said of one model."""
 
-    cost: float | None  # the mean of a call
-    logprob: str | None  # which kind the router was fitted on
-    columns: dict[str, str]  # by role, the log's
+    cost: float | None  # the mean cost of a call
+    logprob: str | None  # the kind of log-probability that the router was fitted on
+    columns: dict[str, str]  # the log's column for each role
     option: Option | None = optional()  # if the log recorded it
     asked_with: dict[str, Any] | None = optional()  # the fields that `collect` itself added to each request
 
@@ -86,24 +87,24 @@ class About:
     reference: str  # the model that its plans are compared with; a pair's is the large one
     models: dict[str, ModelFacts]
     cost_unit: str | None  # None if the log has no costs
-    columns: dict[str, list[str]]  # by role, those that were imported
+    columns: dict[str, list[str]]  # the columns that were imported, by role
     warnings: list[str]
     test_warning: str | None = None  # if the test rows were not untouched
     pair_study: PairStudy | None = None  # None if the search chose the plans
-    escalates_unusable: bool | None = optional()  # whether its figures count on the server to do that
+    escalates_unusable: bool | None = optional()  # whether its figures assume that `serve` escalates those answers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
     """How a plan did on some rows. The search measures a `difference`, and the study of a pair a `quality`."""
 
-    cost: float | None  # of an input
+    cost: float | None  # the mean for one input
     difference: float | None = optional()  # its quality minus the reference's
     saving: float | None = optional()
     interval: tuple[float, float] | None = optional()  # of the difference, at 95%
     rows: int | None = optional()
     quality: float | None = optional()
-    last_share: float | None = optional()  # of the inputs that its last model answered
+    last_share: float | None = optional()  # the share of the inputs that its last model answered
     alone: tuple[float, float] | None = optional()  # the quality of the small and of the large model
 
 
@@ -113,8 +114,8 @@ class ExportedPlan:
 
     level: float | None  # the tolerance in points, or the budget in percent; None for a plan without either
     plan: Plan
-    overhead: float  # what its own encoder and heads cost an input
-    last_share: float  # of the inputs that its last model should answer
+    overhead: float  # what the router's encoder and heads cost for one input
+    last_share: float  # the share of the inputs that its last model should answer
     measured: dict[str, Figures]  # by where they were measured
     verdict: str | None = optional()  # on test
     chosen_as: str | None = optional()  # why it is the active one, where its level does not tell
@@ -123,14 +124,14 @@ class ExportedPlan:
 
     @property
     def is_refuted(self) -> bool:
-        """Whether test's whole interval lies beyond its tolerance."""
+        """Whether the whole interval of its loss on test lies beyond its tolerance."""
         interval = self.measured[TEST].interval if TEST in self.measured else None
         return interval is not None and self.level is not None and interval[1] < -self.level / 100
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A guarantee that was shown on so many calibration rows."""
+    """A guarantee, with the number of calibration rows that it was shown on."""
 
     kind: str
     limit: float
@@ -141,15 +142,15 @@ class Claim:
 
 @dataclass(frozen=True)
 class RoundOffCheck:
-    """The graph's decisions beside evaluation's."""
+    """A comparison of the exported graph's decisions with evaluation's."""
 
     rows: int
-    differing: int  # rows that any budget decides otherwise
+    differing: int  # the rows whose decision differs at any budget
 
 
 @dataclass(frozen=True)
 class EncoderCheck:
-    """Decisions from raw inputs through the held encoders, beside those from the stored features."""
+    """A comparison of the decisions from raw inputs, through the held encoders, with those from stored features."""
 
     rows: int
     changed: int
@@ -162,7 +163,7 @@ class InputLayout:
 
     widths: dict[str, int]  # by branch
     form: FeatureForm
-    roles: list[str]  # of the columns that it was imported from
+    roles: list[str]  # the roles of the columns that it was imported from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,7 +178,7 @@ class RouterDocument:
 
     predictor: FittedPredictor = field(default_factory=PerStage)
     heads: Heads | None = None  # of `router.onnx`, if there is one
-    lot: LotSource | None = None
+    lot: LotSource | None = None  # a lot is a number in 0-1 from a hash of the input, used as a repeatable random draw
 
     inputs: dict[str, int]  # each branch's width
     encoders: dict[str, EncoderIdentity]
@@ -194,9 +195,11 @@ class RouterDocument:
 
     def __post_init__(self) -> None:
         called = {model for exported in self.all_plans for model in exported.plan.models}
-        strangers = {*called, self.about.reference} - self.about.models.keys()
-        if strangers:
-            raise InputError(f"It names {listing(sorted(strangers))}, and its models are {listing(self.about.models)}.")
+        unknown_models = {*called, self.about.reference} - self.about.models.keys()
+        if unknown_models:
+            raise InputError(
+                f"It names {listing(sorted(unknown_models))}, and its models are {listing(self.about.models)}."
+            )
 
     @property
     def all_plans(self) -> list[ExportedPlan]:
@@ -209,6 +212,7 @@ class RouterDocument:
 
     @property
     def form(self) -> FeatureForm:
+        """The fitted featurisers, in their stored form."""
         return FeatureForm(self.encoders, self.recipes, self.categories)
 
     @property
@@ -217,12 +221,15 @@ class RouterDocument:
 
     @property
     def level_name(self) -> str:
-        """What the `level` of each plan is."""
+        """What the `level` of each plan is: `BUDGET` for a pair's router, and `WITHIN`, a tolerance, for a pool's."""
         return BUDGET if self.about.pair_study else WITHIN
 
     @property
     def conversation_rule(self) -> Rule:
-        """When a server decides. A pair's router was tested on each request, as were the plans of release 0.2."""
+        """The rule for when a server decides in a conversation.
+
+        A pair's router decides on each request, since it was tested so. The plans of release 0.2 do too.
+        """
         return EACH_REQUEST if self.about.pair_study else self.form.conversation_rule or EACH_REQUEST
 
     @property
@@ -244,7 +251,7 @@ class RouterDocument:
 
     @property
     def cautions(self) -> list[str]:
-        """What whoever uses the active plan should know of the evidence for it, and then the export's warnings."""
+        """The warnings about the evidence for the active plan, followed by those of the export."""
         about = self.about
         plan = self.active.plan
         cautions = []
@@ -261,15 +268,18 @@ class RouterDocument:
         return list(dict.fromkeys(cautions + about.warnings))
 
     def activating(self, exported: ExportedPlan) -> "RouterDocument":
-        """Return the document with another active plan, and so with no guarantee and no decisions seen."""
+        """Return the document with another active plan. The guarantee and the record of drift are dropped."""
         return replace(self, active=exported, guarantee=None, drift=None)
 
     def at_tolerance(self, within: float | None, *, proven: bool | None = None) -> "RouterDocument":
-        """Return the document with another exported plan as the active one. What is None stays as it is."""
+        """Return the document with the plan of a tolerance as the active one.
+
+        `proven` chooses between the proven and the usual plan. An argument that is None keeps the active plan's value.
+        """
         within = self.active.level if within is None else within
         if within is None:
             raise InputError("The active plan was chosen for a budget or a guarantee. Name a tolerance with --within.")
-        plans = self.alike if proven is None else self.proven_plans if proven else self.plans
+        plans = self.alike if proven is None else (self.proven_plans if proven else self.plans)
         if plans is None:
             raise InputError("An earlier release chose these plans, and proved none. Repeat auto with --proven.")
         for exported in plans:

@@ -1,4 +1,7 @@
-"""From what a caller passes to what the deciding step knows. What does not fit is refused by name."""
+"""Turns what a caller passes into the `Known` that a plan decides from. An argument that does not fit is refused.
+
+A lot is a number in 0-1 from a hash of the input, used as a repeatable random draw.
+"""
 
 import copy
 import logging
@@ -28,12 +31,14 @@ from router_heads.plans.known import HEADS, LOT, Columns, Known, lots_of
 log = logging.getLogger(__name__)
 DecideArguments = dict[str, Any]  # keywords of `decide`: raw inputs, and ready-made `features`
 Features = Mapping[str, Any] | None  # ready-made branches
-_KNOWN = frozenset((*STORED, *DERIVED, TOP_PROBABILITY, TEXT_HASH))
+_ALL_BRANCHES = frozenset((*STORED, *DERIVED, TOP_PROBABILITY, TEXT_HASH))
 
 
 class MissingBranchError(InputError):
+    """The caller passed nothing from which a branch that the router needs can be made."""
+
     def __init__(self, branch: str, arguments: tuple[str, ...], joiner: str = " or ") -> None:
-        """`arguments` are those of `decide` that would give the branch; none if it must come ready-made."""
+        """Word the advice. `arguments` are those of `decide` that give the branch; none if it must come ready-made."""
         how = joiner.join(f"{name}=" for name in arguments) or f"features={{{branch!r}: array}}"
         super().__init__(f"This router needs the {branch} branch: pass {how}.")
         self.branch = branch
@@ -44,7 +49,7 @@ class RecordedEncoders:
     """The encoders that a router holds or recorded. Each is loaded when a raw input first needs it."""
 
     def __init__(self, layout: InputLayout, held: Mapping[str, PortableEncoder], given: GivenEncoders) -> None:
-        """An encoder that the caller gives goes before a held one."""
+        """Load the encoders that the caller gives, which take precedence over the held ones."""
         self.held = dict(held)
         self.identities = layout.form.raw_encoders
         self._widths = layout.widths
@@ -57,7 +62,7 @@ class RecordedEncoders:
                 log.warning("The thresholds were set for the router's own int8 encoder, not for the one passed.")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Loaded encoders stay behind. A copy loads its own."""
+        """Leave the loaded encoders out of a pickle. A copy loads them again."""
         return vars(self) | {"_loaded": {}, "_loader": None}
 
     def identity(self, modality: str) -> EncoderIdentity:
@@ -68,6 +73,7 @@ class RecordedEncoders:
         return self.identities[modality]
 
     def _encoder(self, modality: str) -> Encoder:
+        """Return the encoder of a modality: the given one, or else the held one, or else the recorded one."""
         if modality in self.held and modality not in self._choices:
             return self.held[modality]
         if modality not in self._loaded:
@@ -106,20 +112,23 @@ class GraphInputs:
         narrowed.widths = {branch: width for branch, width in self.widths.items() if branch in branches}
         return narrowed
 
-    def _derived(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        made = {}
+    def _from_raw(self, wanted: set[str], raw: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Return the branches that featurisers make from raw arguments. Only those with a `wanted` branch run."""
+        branches = {}
+        # Several featurisers may read one argument, and an iterator can be read only once.
         raw = {name: list(value) if isinstance(value, Iterator) else value for name, value in raw.items()}
         for featuriser in self._featurisers:
             if wanted.isdisjoint(featuriser.branches()):
                 continue
-            given = {name: raw[name] for name in featuriser.arguments if raw.get(name) is not None}
-            if given:
-                batch, single = featuriser.as_batch(given)
+            arguments = {name: raw[name] for name in featuriser.arguments if raw.get(name) is not None}
+            if arguments:
+                batch, single = featuriser.as_batch(arguments)
                 for branch, rows in featuriser.transform(batch).items():
-                    made[branch] = whole(rows)[0] if single else whole(rows)
-        return made
+                    branches[branch] = whole(rows)[0] if single else whole(rows)
+        return branches
 
     def _arguments_for(self, branch: str) -> tuple[str, ...]:
+        """Return the arguments of `decide` from which a branch can be made; none if it must come ready-made."""
         recipe = self.recipes.get(branch)
         if recipe == PROBABILITIES:
             return ("probabilities",)
@@ -127,15 +136,20 @@ class GraphInputs:
             return ()
         if branch in ("text", "image") and branch not in self.encoders.identities:
             return ()
-        return next((found.arguments for found in self._featurisers if branch in found.branches()), ())
+        return next((featuriser.arguments for featuriser in self._featurisers if branch in featuriser.branches()), ())
 
-    def _missing(self, branch: str) -> MissingBranchError:
+    def _missing_error(self, branch: str) -> MissingBranchError:
+        """Return the error for a missing branch, which names the arguments that would give it."""
         arguments = self._arguments_for(branch)
         if any(kind.reads_columns and kind.name == branch for kind in KINDS):
             return MissingBranchError(branch, tuple(name for name in arguments if name in self._roles), " and ")
         return MissingBranchError(branch, arguments)
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
+        """Return a branch as an array, and refuse it if its shape is wrong or a value is not finite.
+
+        Images may come as `(slots, width)` for each input, and are then joined into one row.
+        """
         array = as_numbers(name, value, input_type(name))
         width = self.widths[name]
         if name == "image" and array.shape[-2:] == (self._slots, width / self._slots - 1):
@@ -143,51 +157,55 @@ class GraphInputs:
             array = join_slots(slotted, (slotted != 0).any(axis=2)).reshape(*array.shape[:-2], width)
         if array.ndim not in (1, 2) or array.shape[-1] != width:
             raise InputError(f"The {name} branch must have shape ({width},) or (inputs, {width}); got {array.shape}.")
-        # The dot product is the quickest test; it can also overflow, so the exact one has the last word.
+        # The dot product is the quickest test, but it can overflow, so a failure is confirmed by the exact test.
         if name != TOP_PROBABILITY and not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
             row = int(np.isfinite(array).reshape(-1, width).all(axis=1).argmin())
             raise InputError(f"The {name} branch of input {row} (counted from 0) holds NaN or an infinite value.")
         return array
 
     def arrays(self, features: Mapping[str, Any] | None, raw: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], bool]:
-        """Each branch as `(inputs, width)`, and whether the caller passed one input and not a batch."""
-        given = {} if features is None else features
-        if not isinstance(given, Mapping):
+        """Return each branch as `(inputs, width)`, and whether the caller passed one input and not a batch.
+
+        A branch that is not among the ready-made `features` is made from the `raw` arguments.
+        """
+        branches = {} if features is None else features
+        if not isinstance(branches, Mapping):
             raise InputError(
                 f"Pass raw inputs by name, as in text=..., or features as a dict of {listing(self.widths)}."
             )
-        others = given.keys() - _KNOWN
-        if others:
-            raise unknown("branch", min(others, key=str), self.widths)
-        if not self._int8.isdisjoint(given):
+        unknown_branches = branches.keys() - _ALL_BRANCHES
+        if unknown_branches:
+            raise unknown("branch", min(unknown_branches, key=str), self.widths)
+        if not self._int8.isdisjoint(branches):
             log.warning("This router's thresholds are for its own int8 encoder. Pass raw inputs, and not features.")
             self._int8 = frozenset()
-        wanted = self.widths.keys() - given.keys()
+        wanted = self.widths.keys() - branches.keys()
         if wanted:
-            given = {**self._derived(wanted, raw), **given}
-            if TOP_PROBABILITY in wanted - given.keys() and "confidence" in given.keys() & self.recipes.keys():
-                branch = np.atleast_1d(as_numbers("confidence", given["confidence"]))  # its first column is that
-                absent = (branch[..., -1:] == 0) & (self.recipes["confidence"] == FLAGGED)
-                given[TOP_PROBABILITY] = np.where(absent, np.nan, branch[..., :1])
-            absent_branches = [name for name in self.widths if name not in given]
+            branches = {**self._from_raw(wanted, raw), **branches}
+            if TOP_PROBABILITY in wanted - branches.keys() and "confidence" in branches.keys() & self.recipes.keys():
+                # The top probability is the first column of `confidence`, whose last column may flag it as absent.
+                confidence = np.atleast_1d(as_numbers("confidence", branches["confidence"]))
+                is_absent = (confidence[..., -1:] == 0) & (self.recipes["confidence"] == FLAGGED)
+                branches[TOP_PROBABILITY] = np.where(is_absent, np.nan, confidence[..., :1])
+            absent_branches = [name for name in self.widths if name not in branches]
             if absent_branches:
-                raise self._missing(absent_branches[0])
-        arrays = {name: self._checked(name, given[name]) for name in self.widths}
+                raise self._missing_error(absent_branches[0])
+        arrays = {name: self._checked(name, branches[name]) for name in self.widths}
         single = all(array.ndim == 1 for array in arrays.values())
         if not single and "category" in arrays and arrays["category"].ndim == 1:  # one category for a whole batch
-            arrays["category"] = np.tile(arrays["category"], (max(len(a) for a in arrays.values() if a.ndim > 1), 1))
+            batch_size = max(len(array) for array in arrays.values() if array.ndim > 1)
+            arrays["category"] = np.tile(arrays["category"], (batch_size, 1))
         arrays = {name: array[None] if array.ndim == 1 else array for name, array in arrays.items()}
         if len({len(array) for array in arrays.values()}) > 1:
-            raise InputError(
-                f"The branches differ in their number of inputs: { {n: len(a) for n, a in arrays.items()} }."
-            )
+            counts = {name: len(array) for name, array in arrays.items()}
+            raise InputError(f"The branches differ in their number of inputs: {counts}.")
         return arrays, single
 
 
-def _count(features: Features, raw: Mapping[str, Any]) -> tuple[int, bool]:
-    """Return how many inputs a caller means where the plan reads none of them, and whether that is one, no batch."""
+def _input_count(features: Features, raw: Mapping[str, Any]) -> tuple[int, bool]:
+    """Return the number of inputs, and whether it is one input and not a batch, for a plan that reads no branch."""
     for name, value in raw.items():
-        is_one = not isinstance(value, list) if name == "image" else is_one_chat(value) or is_single(name, value)
+        is_one = (not isinstance(value, list)) if name == "image" else (is_one_chat(value) or is_single(name, value))
         if not is_one:
             return len(value), False
     shapes = [np.shape(array) for array in (features or {}).values() if np.ndim(array) > 1]
@@ -207,14 +225,16 @@ class PlanInputs:
         self._lot = document.lot if plan.reads_lot else None
         self._needs = document.needs
         self.branches = branches_behind(sources, document.heads)
-        made = self.branches | {self._lot.branch} if self._lot and not self._lot.is_raw else self.branches
-        self._early_inputs = inputs.only([branch for branch in made if not known_after(branch)])
-        self._late_inputs = inputs.only([branch for branch in made if known_after(branch)])  # only a pair has any
+        to_make = self.branches | {self._lot.branch} if self._lot and not self._lot.is_raw else self.branches
+        # The early branches exist before any call, and the late ones only once the small model has answered.
+        self._early_inputs = inputs.only([branch for branch in to_make if not known_after(branch)])
+        self._late_inputs = inputs.only([branch for branch in to_make if known_after(branch)])  # only a pair has any
         if self._lot:
             self.branches = self.branches | {self._lot.branch}
         self._text_reader = text_reader(document.form, inputs.encoders) if "text" in self.branches else None
 
     def _with_scores(self, inputs: Columns) -> Columns:
+        """Return the inputs with the graph's scores added, under `HEADS`."""
         assert self._document.heads
         assert self._graph
         scores = self._document.heads.outputs_for(self._graph, inputs)
@@ -224,6 +244,7 @@ class PlanInputs:
         return {**inputs, HEADS: scores}
 
     def _raw_lots(self, branch: str, raw: Mapping[str, Any]) -> np.ndarray:
+        """Return each input's lot, from its text or from the pixels of its first image."""
         form = self._document.form
         if branch not in raw:
             raise MissingBranchError(branch, (branch,))
@@ -243,10 +264,10 @@ class PlanInputs:
 
         `batch` is the number of inputs where something else tells it, for a plan that reads nothing of them.
         """
-        strange = raw.keys() - (ARGUMENTS - set(Answer.arguments))
-        if strange:
-            advice = "" if strange.isdisjoint(Answer.arguments) else " It belongs in a model's answer."
-            raise TypeError(f"A plan takes no argument {min(strange)!r}.{advice}")
+        unexpected = raw.keys() - (ARGUMENTS - set(Answer.arguments))
+        if unexpected:
+            advice = "" if unexpected.isdisjoint(Answer.arguments) else " It belongs in a model's answer."
+            raise TypeError(f"A plan takes no argument {min(unexpected)!r}.{advice}")
         raw = {name: value for name, value in raw.items() if value is not None}
         if self._text_reader and not features and is_one_chat(raw.get("text")):
             raw["text"] = ReadChat(*self._text_reader.texts({"text": [raw["text"]]}))
@@ -255,7 +276,7 @@ class PlanInputs:
             inputs, is_one = self._early_inputs.arrays(features, raw)
             count = len(next(iter(inputs.values())))
         else:
-            count, is_one = _count(features, raw) if batch is None else (batch, False)
+            count, is_one = _input_count(features, raw) if batch is None else (batch, False)
         if self._reads_graph and not self._late_inputs.widths:
             inputs = self._with_scores(inputs)
         lot = self._lot
@@ -270,22 +291,22 @@ class PlanInputs:
         self, known: Known, model: str, answer: Any, features: Features, raw: Mapping[str, Any], *, is_one: bool
     ) -> Known:
         """Return what is known once the model has given this answer. A graph that waited for it runs now."""
-        columns = self._answer(model, answer, len(known), is_one=is_one)
+        columns = self._answer_columns(model, answer, len(known), is_one=is_one)
         if not self._late_inputs.widths:
             return known.with_answers(model, columns)
         parts = {**answer_parts(answer), **{part: values[0] for part, values in columns.items()}}
-        late, is_one_answer = self._late_inputs.arrays(features, {**raw, **parts})
+        late_branches, is_one_answer = self._late_inputs.arrays(features, {**raw, **parts})
         if not is_one_answer:
             raise InputError(f"The answer of {model} has one value for each of its parts, and not a list.")
-        return Known(self._with_scores({**known.inputs, **late})).with_answers(model, columns)
+        return Known(self._with_scores({**known.inputs, **late_branches})).with_answers(model, columns)
 
     def scored(self, features: Features, raw: Mapping[str, Any]) -> tuple[Known, bool]:
-        """Return what is known where the caller has all that the graph reads, and whether that is one input."""
+        """Return what is known where the caller passes all that the graph reads, and whether that is one input."""
         inputs, is_one = self._all_inputs.arrays(features, raw)
         count = len(next(iter(inputs.values())))
         return Known(self._with_scores({**inputs, LOT: np.zeros(count)})), is_one
 
-    def _part(self, model: str, role: str, value: Any) -> Any:
+    def _answer_part(self, model: str, role: str, value: Any) -> Any:
         """Return a part of one answer. Tokens' log-probabilities become one number, of the kind that the log had."""
         if role != "logprob" or is_single(role, value):
             return value
@@ -297,11 +318,14 @@ class PlanInputs:
             )
         return FROM_TOKENS[kind](as_numbers(role, value, np.float64).tolist()) if len(value) else None
 
-    def _answer(self, model: str, given: Any, count: int, *, is_one: bool) -> Columns:
-        """`given` is the answer's text, or a dict with its parts and anything else. In a batch, each is a list."""
-        if isinstance(given, list | tuple) and any(isinstance(one, Mapping) for one in given):
+    def _answer_columns(self, model: str, answer: Any, count: int, *, is_one: bool) -> Columns:
+        """Return the parts of a model's answers that the plan reads, each as an array of `count` values.
+
+        `answer` is a text, or a dict with its parts and anything else. In a batch, each text or part is a list.
+        """
+        if isinstance(answer, list | tuple) and any(isinstance(item, Mapping) for item in answer):
             raise InputError(f"The answers of {model} are a list of dicts. A batch is one dict of lists.")
-        parts = answer_parts(given)
+        parts = answer_parts(answer)
         columns = {}
         for role in self._needs.answers[model]:
             if role not in parts:
@@ -309,10 +333,10 @@ class PlanInputs:
                     f"This plan reads the {role} of {model}. Give its answer as a dict with that key. For a pool, "
                     f"`auto --without {role}` finds a plan that does without."
                 )
-            values = [self._part(model, role, parts[role])] if is_one else parts[role]
+            values = [self._answer_part(model, role, parts[role])] if is_one else parts[role]
             if is_single(role, values) or len(values) != count:
                 raise InputError(f"The {role} of {model} must be a list with a value for each of the {count} inputs.")
-            if role == "answer" and isinstance(given, Mapping):
+            if role == "answer" and isinstance(answer, Mapping):
                 values = ["" if text is None else text for text in values]  # as for a reply that only calls a tool
             column = np.fromiter(values, dtype=object, count=count)
             columns[role] = as_numbers(role, column, np.float64) if role == "logprob" else column  # as in a pool

@@ -14,9 +14,9 @@ class LiteLLMClassifier:
     """Names the tier of the model that the router picks. LiteLLM makes one call, so no cascade can be used.
 
     Args:
-        router: A loaded one, or its folder.
-        tiers: LiteLLM's tier for each model; a pair's may be called `small` and `large`. By default the tiers have
-            the models' own names.
+        router: A loaded router, or its folder.
+        tiers: LiteLLM's tier for each model. A pair's models may be called `small` and `large`. By default each tier
+            has its model's name.
     """
 
     def __init__(self, router: Router | str | Path, tiers: Mapping[str, str] | None = None) -> None:
@@ -37,7 +37,7 @@ class LiteLLMClassifier:
             raise InputError(f"The router may pick {listing(lacking)}, for which tiers= has no tier.")
 
     async def classify(self, context: Any) -> str:
-        """The category is the request's `metadata["category"]`."""
+        """Return the tier for a request. Its category, if the router reads one, is `metadata["category"]`."""
         walk = self._router.walk(context.structured_messages, str(context.metadata.get("category") or ""))
         step = await asyncio.to_thread(next, walk)
         return self._tiers[step.model]

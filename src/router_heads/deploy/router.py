@@ -39,7 +39,7 @@ class Step(NamedTuple):
     """What to do next: three values for one input, and three arrays for a batch."""
 
     model: Any
-    call: Any  # true: call the model. False: it has answered, and that answer stands.
+    call: Any  # true: call the model. False: it has answered, and that answer is used.
     final: Any  # whether this model's answer is the one to use, whatever it is
 
 
@@ -48,7 +48,7 @@ Walk = Generator[Step, Any, None]
 
 
 class Reply(NamedTuple):
-    """Where `Router.run` took one input."""
+    """The result of `Router.run` for one input: the answer, the model that gave it, and all that were called."""
 
     value: Any  # what `ask` returned for the model whose answer is used
     model: str
@@ -56,10 +56,12 @@ class Reply(NamedTuple):
 
 
 def _first_of(batch: Step) -> Step:
+    """Return the step of a batch's first input, as plain values."""
     return Step(batch.model[0], bool(batch.call[0]), bool(batch.final[0]))
 
 
 def _checked_budget(percent: float) -> int:
+    """Return a budget as an integer, and refuse any but a whole percentage."""
     if percent not in range(101):
         shown = f"{percent:g}" if isinstance(percent, float) else repr(percent)
         raise InputError(f"A budget is a whole percentage from 0 to 100, such as 20; got {shown}.")
@@ -90,8 +92,8 @@ class Router:
 
         Args:
             folder: What `export` or `auto` wrote.
-            encoder, image_encoder: One that the router does not hold, if it has moved or is your own.
-            threads: Cores for one decision.
+            encoder, image_encoder: An encoder that the router does not hold, if it has moved or is your function.
+            threads: The number of CPU threads for one decision.
 
         Returns:
             The router. For a pool's plans it is of the subclass `PlanRouter`, whose `decide` gives a step.
@@ -112,6 +114,7 @@ class Router:
         return _router_of, (self._with_drift(), self._graph, self._inputs.encoders)
 
     def _with_drift(self) -> RouterDocument:
+        """Return the document with the record of the decisions that `drift` has seen."""
         return replace(self.document, drift=self._watch.state())
 
     @cached_property
@@ -121,7 +124,7 @@ class Router:
 
     @property
     def guarantee(self) -> str | None:
-        """The claim in words, or None if it was exported without one."""
+        """The guarantee in words, or None if the router was exported without one."""
         return self.document.guarantee.statement if self.document.guarantee else None
 
     @property
@@ -130,7 +133,7 @@ class Router:
         return self._plan_inputs.branches
 
     def drift(self) -> Drift:
-        """Tell whether this object's decisions have left what it was fitted to give.
+        """Tell whether this object's decisions have drifted from those that it was fitted to give.
 
         It watches the share of inputs that the plan's last model answers, which for a pair is the large one.
 
@@ -140,19 +143,25 @@ class Router:
         return self._watch.status()
 
     def _observe(self, answered_by: np.ndarray) -> None:
+        """Record for `drift` which model answered each input, given as its position among the plan's models."""
         self._watch.observe(answered_by == len(self._plan.models) - 1)
 
     def _step(self, known: Known) -> Step:
+        """Return the next step of each input, as arrays, and record the final ones for `drift`."""
         plan = self._plan
         calls = plan.next_calls(self.document.predictor, known)
         is_call = calls != DONE
+        # Where the plan is done, the step names the model that was called last.
         positions = np.where(is_call, calls, plan.models.index(known.called[-1])) if known.called else calls
         is_final = ~is_call | (positions >= len(plan.answers_read))
         self._observe(positions[is_final])
         return Step(np.array(plan.models, dtype=object)[positions], is_call, is_final)
 
     def walk(self, features: Features, inputs: Mapping[str, Any]) -> Walk:
-        """Yield one input's steps. It encodes the input once, and keeps no copy of `inputs` between steps."""
+        """Yield one input's steps. After each but the final one, send the generator that model's answer.
+
+        It encodes the input once, and keeps no copy of `inputs` between steps.
+        """
         known, is_one = self._plan_inputs.before_any_call(features, inputs)
         if not is_one:
             raise InputError("run takes one input at a time. For a batch, use decide.")
@@ -183,7 +192,10 @@ class Router:
             step = walk.send(values[step.model])
 
     def replay(self, ask: Ask, count: int | None, features: Features = None, **inputs: Any) -> tuple[Paths, Known]:
-        """Take a file's inputs through the plan, for `route`. `count` is their number, if the file tells it."""
+        """Take a file's inputs through the plan, for `route`. Return their paths, and what was known at first.
+
+        `count` is the number of inputs, if the file tells it.
+        """
         if self.document.about.pair_study:
             known = self._plan_inputs.scored(features, inputs)[0]
         else:
@@ -234,6 +246,7 @@ class Router:
         return self._plan
 
     def _with(self, document: RouterDocument) -> Self:
+        """Return a router of another document, which shares this one's graph and encoders."""
         router = _router_of(document, self._graph, self._inputs.encoders)
         assert isinstance(router, type(self))
         return router
@@ -242,15 +255,18 @@ class Router:
         """Return another of a pool's exported plans. It has no guarantee.
 
         Args:
-            within: Its tolerance in points; by default that of this plan.
-            proven: Whether it is the proven plan of that tolerance; by default as this one is.
+            within: The tolerance in points; by default that of the active plan.
+            proven: Whether to take the proven plan of that tolerance; by default, only if the active plan is proven.
+
+        Returns:
+            A new router with that plan as the active one.
         """
         if self.document.level_name != WITHIN:
             raise InputError("A tolerance and a proof are for a pool's plans. For a pair's router, use with_budget.")
         return self._with(self.document.at_tolerance(within, proven=proven))
 
     def with_budget(self, percent: int) -> Self:
-        """Return a pair's router that calls about `percent` of the inputs. It has no guarantee."""
+        """Return a pair's router that sends about `percent` of the inputs to the large model. It has no guarantee."""
         self._threshold()
         exported = self.document.plans[_checked_budget(percent)]
         words = f"the policy of the {percent:g}% budget"
@@ -260,8 +276,11 @@ class Router:
         """Return a pair's router with thresholds from recent inputs, which need no labels. It has no guarantee.
 
         Args:
-            scores: Those of 100 or more recent inputs.
-            percent: The share of such inputs to call.
+            scores: The scores that `decide` gave for 100 or more recent inputs.
+            percent: The percentage of such inputs to send to the large model.
+
+        Returns:
+            A new router with that budget as the active one.
         """
         document = self.document
         threshold = self._threshold()
@@ -283,8 +302,8 @@ class Router:
 
 def _batch_size(answers: Mapping[str, Any]) -> int | None:
     """Return the number of inputs if the answers are those of a batch, and otherwise None."""
-    for given in answers.values():
-        parts = answer_parts(given)
+    for answer in answers.values():
+        parts = answer_parts(answer)
         roles = [role for role in Answer.arguments if role in parts]
         if roles and not any(is_single(role, parts[role]) for role in roles):
             return len(parts[roles[0]])
@@ -304,26 +323,29 @@ class PlanRouter(Router):
 
         Args:
             features: Ready-made branches, as `{branch: array}`.
-            answers: By model, those so far: each a text, or a dict of `answer`, `logprob` and `finish_reason`. In a
-                batch each of those is a list, and all inputs have been put to the same models.
+            answers: The answers so far, by model: each a text, or a dict of `answer`, `logprob` and `finish_reason`.
+                In a batch each of those is a list, and all inputs have been put to the same models.
             inputs: `text`, `image` and `category`, as for `Router.decide`.
 
         Returns:
-            A `model`, whether to `call` it or let its answer stand, and whether that answer is `final`.
+            A `model`, whether to `call` it or use the answer that it gave, and whether that answer is `final`.
         """
         answers = answers or {}
-        read = self._plan.answers_read
+        models_read = self._plan.answers_read
         if not isinstance(answers, Mapping):
             raise InputError(f"answers= takes a dict by model; got a {type(answers).__name__}.")
-        finals = [model for model in self._plan.models[len(read) :] if model in answers]
-        if finals and _batch_size(answers) is None:
-            return Step(finals[-1], False, True)
-        out_of_order = InputError(f"answers= has {listing(answers)}. This plan reads, in this order: {listing(read)}.")
-        if not answers.keys() <= set(read):
+        final_models = [model for model in self._plan.models[len(models_read) :] if model in answers]
+        if final_models and _batch_size(answers) is None:
+            return Step(final_models[-1], False, True)
+        out_of_order = InputError(
+            f"answers= has {listing(answers)}. This plan reads, in this order: {listing(models_read)}."
+        )
+        if not answers.keys() <= set(models_read):
             raise out_of_order
         known, is_one = self._plan_inputs.before_any_call(features, inputs, _batch_size(answers))
-        for position, model in enumerate(read):
+        for position, model in enumerate(models_read):
             if model in answers:
+                # An earlier model may be missing from the answers only if the plan itself skips it.
                 has_skipped = position > len(known.called)
                 if has_skipped and (self._plan.next_calls(self.document.predictor, known) != position).any():
                     raise out_of_order
@@ -333,11 +355,12 @@ class PlanRouter(Router):
 
 
 def _router_of(document: RouterDocument, graph: Graph | None, encoders: RecordedEncoders) -> Router:
+    """Return a `Router` for a pair's document, and a `PlanRouter` for a pool's."""
     if document.about.pair_study:
         return Router(document, graph, GraphInputs(document.layout, encoders))
     return PlanRouter(document, graph, encoders)
 
 
 def loaded(router: Router | str | Path) -> Router:
-    """Return a router from itself or from its folder."""
+    """Return the router itself, or load it if a folder is given."""
     return router if isinstance(router, Router) else Router.load(router)

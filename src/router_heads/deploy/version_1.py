@@ -1,7 +1,8 @@
 """The two documents of format version 1, one for a pair's router and one for a pool's plans.
 
-Both migrate to `RouterDocument` as they load. Their keys are released as those of a router's card, so
-`as_version_1` leads back; for a migrated document it gives exactly what was stored.
+Both migrate to `RouterDocument` as they load. A router's card still has their keys, so `as_version_1` converts back;
+for a migrated document it gives exactly what was stored. Version 1 called a pool's exported plan an "option", and a
+pair's a "policy".
 """
 
 from dataclasses import replace
@@ -23,6 +24,7 @@ _ABOUT_UNCHANGED = ("cost_unit", "columns", "warnings")
 
 
 def _picked(body: Body, keys: tuple[str, ...]) -> Body:
+    """Return the entries of the body that have these keys."""
     return {key: body[key] for key in keys if key in body}
 
 
@@ -31,6 +33,7 @@ def _without(body: Body, *keys: str) -> Body:
 
 
 def _migrated_option(old: Body) -> Body:
+    """Return one of a pool's plans as the JSON of an `ExportedPlan`."""
     return _without(old, "within") | {"level": old["within"], "plan": migrated_plan(old["plan"])}
 
 
@@ -46,6 +49,7 @@ def migrated_plans(old: Body) -> Body:
 
 
 def _migrated_policy(policy: Body, old: Body) -> Body:
+    """Return one of a pair's policies as the JSON of an `ExportedPlan`. `old` is the whole document."""
     about = old["about"]
     costs = about.get("costs")
     plan = {
@@ -66,6 +70,7 @@ def _migrated_policy(policy: Body, old: Body) -> Body:
 
 
 def _migrated_about_pair(old: Body) -> Body:
+    """Return the `about` of a pair's router as version 2. `old` is the whole document."""
     about = old["about"]
     costs = about.get("costs")
     models = as_json(pair_models(about["small"], about["large"], costs and Costs(**costs), about["columns"]))
@@ -95,6 +100,7 @@ def migrated_pair_router(old: Body) -> Body:
 
 
 def _as_option(exported: ExportedPlan) -> Body:
+    """Return one of a pool's plans as version 1 stored it."""
     measured = {where: as_json(figures) | {"saving": figures.saving} for where, figures in exported.measured.items()}
     return {
         "within": exported.level,
@@ -108,6 +114,7 @@ def _as_option(exported: ExportedPlan) -> Body:
 
 
 def _as_plans(document: RouterDocument) -> Body:
+    """Return the keys of version 1 that are particular to a pool's plans."""
     about = as_json(document.about)
     body = {
         "about": {"pool": about["name"], **_without(about, "name", "pair_study")},
@@ -138,6 +145,7 @@ def as_policy(exported: ExportedPlan) -> Body:
 
 
 def _as_pair_router(document: RouterDocument) -> Body:
+    """Return the keys of version 1 that are particular to a pair's router."""
     assert document.heads
     about = as_json(document.about)
     study = about["pair_study"]

@@ -1,7 +1,8 @@
 """The rows that a guarantee rests on, from the calibration split or from a file.
 
-There is one from each group, and none that had a say in any choice. Equal inputs alone do not show that a file repeats
-a pair's own rows, since inputs recur.
+They are independent: one row from each group, and none that influenced any choice. A file is refused if it repeats the
+pair's training or validation rows. Equal inputs alone do not show that, since inputs recur, so the overlap is compared
+with how often the log repeats itself.
 """
 
 from collections.abc import Collection
@@ -29,20 +30,24 @@ from router_heads.protocol.guarantees import lower_rate, upper_rate
 from router_heads.protocol.outcomes import Outcomes
 from router_heads.storage.digests import seeded_hashes
 
-# Of the features' size. The first allows for an encoder's round-off, and the second tells dense confidences apart.
+# The distances within which two rows count as equal, relative to the features' size. The first allows for an encoder's
+# round-off, and the second tells dense confidences apart.
 TOLERANCES = (1e-4, 1e-7)
-LEVEL = 1e-3  # of each bound, so that fresh rows are seldom refused
-SLACK = 0.01  # a smaller excess is a shift in traffic
+LEVEL = 1e-3  # the error rate of each confidence bound; small, so that fresh rows are seldom refused
+SLACK = 0.01  # a smaller excess of repeated inputs is taken for a shift in traffic
 
 
 def _one_per_group(groups: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """By a hash of the id, so that no outcome and no order has a say."""
+    """Return the index of one row from each group. A hash of the id picks it, so no outcome or order matters."""
     order = np.argsort(seeded_hashes(ids, 1), kind="stable")
     return order[~pd.Series(groups[order]).duplicated().to_numpy()]
 
 
 def independent_rows(pair: Dataset) -> np.ndarray:
-    """Of the calibration split."""
+    """Return the indices of the calibration split's rows that a guarantee may rest on.
+
+    Where rows have groups, that is one row from each group that is in neither training nor validation.
+    """
     if pair.unfairness:
         raise InputError(f"A guarantee needs a fair sample. {pair.unfairness}")
     if "calibration" not in pair.sizes:
@@ -56,39 +61,43 @@ def independent_rows(pair: Dataset) -> np.ndarray:
     rows = np.arange(len(pair.calibration))
     groups = split.column("group")
     if groups is not None:
-        used = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
+        used_groups = {name for part in (pair.train, pair.validation) for name in np.asarray(part.column("group"))}
         rows = _one_per_group(groups, np.asarray(split.column("id")))
-        rows = rows[[groups[row] not in used for row in rows]]
+        rows = rows[[groups[row] not in used_groups for row in rows]]
     return rows
 
 
 def _sketch(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    """Four random projections of each row: close for two rows only if their features are."""
-    joined = np.nan_to_num(np.hstack(list(arrays.values())), nan=-1.0)
-    return joined @ np.random.default_rng(0).normal(size=(joined.shape[1], 4))
+    """Return four random projections of each row, which are close for two rows only if their features are."""
+    features = np.nan_to_num(np.hstack(list(arrays.values())), nan=-1.0)
+    return features @ np.random.default_rng(0).normal(size=(features.shape[1], 4))
 
 
 def _split_sketch(split: Split, names: list[str]) -> np.ndarray:
+    """Return the `_sketch` of a split's rows, from the branches with these names."""
     return np.vstack([_sketch(graph_inputs(split, names, rows)) for rows in split.chunks()])
 
 
 def _neighbours(known: np.ndarray, rows: np.ndarray, radius: float) -> np.ndarray:
-    """How many of the `known` rows equal each of `rows`; exact up to two."""
+    """Return how many of the `known` rows are within `radius` of each of `rows`. The count is exact up to two."""
     distinct, counts = np.unique(known, axis=0, return_counts=True)
     distances, nearest = KDTree(distinct).query(rows, k=2)
+    # Where there is no second neighbour, KDTree gives an index past the end, which counts 0.
     return (np.append(counts, 0)[nearest] * (distances <= radius)).sum(axis=1)
 
 
 def _chance_of_equal(rows: np.ndarray, radius: float) -> float:
-    """That two different rows, drawn at random, have the same input."""
+    """Return the chance that two different rows, drawn at random, have the same input."""
     distinct, counts = np.unique(rows, axis=0, return_counts=True)
     tree = KDTree(distinct)
-    equal = tree.count_neighbors(tree, radius, weights=counts.astype(float)) - len(rows)
-    return float(equal / max(1, len(rows) * (len(rows) - 1)))
+    equal_pairs = tree.count_neighbors(tree, radius, weights=counts.astype(float)) - len(rows)
+    return float(equal_pairs / max(1, len(rows) * (len(rows) - 1)))
 
 
 @dataclass(frozen=True)
 class Overlap:
+    """How many rows of a file are also in some splits of a pair."""
+
     found: int  # rows of the file
     explained: float  # how many of them chance would give
 
@@ -106,65 +115,80 @@ class ComparedRows:
         self.size = float(np.abs(self.log).mean())
 
     def copies(self) -> float | None:
-        """How many times a row's input stands in the file, on average. None if the log's own repeats explain it."""
+        """Return how many times a row's input appears in the file on average, or None if that is not suspicious.
+
+        It is not where the log's inputs repeat about as often.
+        """
         radius = TOLERANCES[-1] * self.size
-        others = len(self.file) - 1
-        twins = others * _chance_of_equal(self.file, radius)
-        explained = others * _chance_of_equal(self.log, radius)
+        other_rows = len(self.file) - 1
+        twins = other_rows * _chance_of_equal(self.file, radius)
+        explained = other_rows * _chance_of_equal(self.log, radius)
         return 1 + twins if twins > 3 * explained + 0.5 else None
 
     def overlap(self, splits: Collection[str]) -> Overlap | None:
-        """None if the log's own repeats explain what the file shares with these splits."""
-        inside = np.isin(self.split_of, list(splits))
-        if not inside.any():
+        """Return the file's overlap with these splits, or None if the repeats within the log explain it."""
+        in_splits = np.isin(self.split_of, list(splits))
+        if not in_splits.any():
             return None
         for tolerance in TOLERANCES:
             radius = tolerance * self.size
-            found = self._same_inputs(inside, radius) or self._same_rows(inside, radius)
-            if found:
-                return found
+            overlap = self._same_inputs(in_splits, radius) or self._same_rows(in_splits, radius)
+            if overlap:
+                return overlap
         return None
 
-    def _same_inputs(self, inside: np.ndarray, radius: float) -> Overlap | None:
-        """A fresh row is as likely to equal one of the splits' rows as a row of the log is to equal another of them."""
-        known = self.log[inside]
-        repeats = int((_neighbours(known, self.log, radius) > inside).sum())  # a row inside finds itself too
-        found = int((_neighbours(known, self.file, radius) > 0).sum())
-        if lower_rate(found, len(self.file), LEVEL) <= upper_rate(repeats, len(self.log), LEVEL) + SLACK:
-            return None
-        return Overlap(found, len(self.file) * repeats / len(self.log))
+    def _same_inputs(self, in_splits: np.ndarray, radius: float) -> Overlap | None:
+        """Return the overlap in inputs, or None if it is no more than chance gives.
 
-    def _same_rows(self, inside: np.ndarray, radius: float) -> Overlap | None:
-        """The same id with the same input. Ids may be row numbers, so chance is how often any two rows are equal."""
+        A fresh row is as likely to equal one of the splits' rows as a row of the log is to equal another of them.
+        """
+        split_rows = self.log[in_splits]
+        repeats = int(
+            (_neighbours(split_rows, self.log, radius) > in_splits).sum()
+        )  # a row of the splits finds itself too
+        matches = int((_neighbours(split_rows, self.file, radius) > 0).sum())
+        if lower_rate(matches, len(self.file), LEVEL) <= upper_rate(repeats, len(self.log), LEVEL) + SLACK:
+            return None
+        return Overlap(matches, len(self.file) * repeats / len(self.log))
+
+    def _same_rows(self, in_splits: np.ndarray, radius: float) -> Overlap | None:
+        """Return the overlap in rows with the same id and the same input, or None if it is no more than chance gives.
+
+        Ids may be row numbers, so the chance is how often any two rows are equal.
+        """
         if self.file_ids is None:
             return None
-        known = pd.Series(np.flatnonzero(inside), index=self.log_ids[inside])
-        namesakes = known[~known.index.duplicated()].reindex(self.file_ids).to_numpy()
-        named = ~np.isnan(namesakes)
-        ours = self.log[namesakes[named].astype(int)]
-        theirs = self.file[named]
-        found = int((np.linalg.norm(ours - theirs, axis=1) <= radius).sum())
-        if not found:
+        log_row_by_id = pd.Series(np.flatnonzero(in_splits), index=self.log_ids[in_splits])
+        same_id_rows = log_row_by_id[~log_row_by_id.index.duplicated()].reindex(self.file_ids).to_numpy()
+        has_known_id = ~np.isnan(same_id_rows)
+        log_sketches = self.log[same_id_rows[has_known_id].astype(int)]
+        file_sketches = self.file[has_known_id]
+        matches = int((np.linalg.norm(log_sketches - file_sketches, axis=1) <= radius).sum())
+        if not matches:
             return None
-        chance = _chance_of_equal(self.log[inside], radius)
-        if lower_rate(found, len(theirs), LEVEL) <= chance:
+        chance = _chance_of_equal(self.log[in_splits], radius)
+        if lower_rate(matches, len(file_sketches), LEVEL) <= chance:
             return None
-        return Overlap(found, len(theirs) * chance)
+        return Overlap(matches, len(file_sketches) * chance)
 
 
 class CalibrationSample(NamedTuple):
+    """The scores of the calibration rows, their outcomes if those are needed, and whether test rows are among them."""
+
     scores: np.ndarray
     outcomes: Outcomes | None
     has_test_rows: bool = False
 
 
 def sample_from_split(export: RouterExport, *, outcomes: bool) -> CalibrationSample:
+    """Return the sample of the calibration split's independent rows, with their outcomes if `outcomes` is set."""
     rows = independent_rows(export.pair)
     split = export.pair.calibration
     return CalibrationSample(export.scores(split)[rows], split.outcomes.take(rows) if outcomes and len(rows) else None)
 
 
 def _refuse_used_rows(rows: ComparedRows, path: Path) -> None:
+    """Refuse a file that repeats training or validation rows, or that holds many copies of its inputs."""
     overlap = rows.overlap(("train", "validation"))
     if overlap:
         raise InputError(
@@ -180,14 +204,20 @@ def _refuse_used_rows(rows: ComparedRows, path: Path) -> None:
 
 
 def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Outcomes:
-    usual = [("small_correct", "large_correct"), ("small", "large")]
+    """Return both models' outcomes for a file's rows.
+
+    They come from an `.npz` file's arrays, or else from the columns that the pair was imported from, which are
+    `recorded` by role, or else from columns with the usual names.
+    """
+    usual_names = [("small_correct", "large_correct"), ("small", "large")]
     arrays = read_arrays(path) if path.suffix.lower() == ".npz" else {}
-    for small, large in usual:
+    for small, large in usual_names:
         if small in arrays and large in arrays:
             return Outcomes(arrays[small], arrays[large])
-    own = recorded.get("small", []), recorded.get("large", [])
+    small_columns = recorded.get("small", [])
+    large_columns = recorded.get("large", [])
     labels = recorded.get("label", [])
-    if log and own[0] != own[1] and all(map(log.table.find, [*own[0], *own[1], *labels])):
+    if log and small_columns != large_columns and all(map(log.table.find, [*small_columns, *large_columns, *labels])):
 
         def correct(column: str, event: int) -> np.ndarray:
             table = log.table
@@ -197,9 +227,10 @@ def _outcomes(path: Path, log: Log | None, recorded: dict[str, list[str]]) -> Ou
                 else table.strict_outcomes(column)
             )
 
-        small_right, large_right = (np.column_stack([correct(c, e) for e, c in enumerate(side)]) for side in own)
+        small_right = np.column_stack([correct(column, event) for event, column in enumerate(small_columns)])
+        large_right = np.column_stack([correct(column, event) for event, column in enumerate(large_columns)])
         return Outcomes(small_right, large_right)
-    for names in usual:
+    for names in usual_names:
         if log and all(map(log.table.find, names)):
             return Outcomes(*map(log.table.strict_outcomes, names))
     raise InputError(f"{path} needs both models' outcomes, in the pair's own columns or as `small` and `large`.")
@@ -220,20 +251,27 @@ def _units(
 
 
 def sample_from_file(export: RouterExport, path: Path, given: GivenEncoders, *, outcomes: bool) -> CalibrationSample:
+    """Return the sample of a file's rows, one from each group, with their outcomes if `outcomes` is set.
+
+    A file that is not fresh is refused. If the encoder was distilled on some of its texts, `export` gets a warning.
+    """
     document = export.document()
     recorded = document.about.columns
     arguments, log = read_new_inputs(path, Wanted(document.branches_to_read, recorded, document.form), {})
     # Unlike int8's, the exact encoders' features can be compared with the pair's.
-    exact = RecordedEncoders(document.layout, export.held.exact, given)
-    arrays, _ = GraphInputs(document.layout, exact).arrays(arguments.get("features"), arguments)
+    exact_encoders = RecordedEncoders(document.layout, export.held.exact, given)
+    arrays, _ = GraphInputs(document.layout, exact_encoders).arrays(arguments.get("features"), arguments)
     scores = export.graph(arrays)
     if export.held.is_int8:
         if arguments.get("features", {}).keys() & export.held.encoders.keys():
             raise InputError(f"With --int8, {path} must hold raw inputs, so that they get the scores that are served.")
-        served = GraphInputs(document.layout, RecordedEncoders(document.layout, export.held.encoders, GivenEncoders()))
-        scores = export.graph(served.arrays(arguments.get("features"), arguments)[0])
+        served_inputs = GraphInputs(
+            document.layout, RecordedEncoders(document.layout, export.held.encoders, GivenEncoders())
+        )
+        scores = export.graph(served_inputs.arrays(arguments.get("features"), arguments)[0])
     if "text" in export.held.taught_on and "text" in arguments:
-        seen = np.isin(text_hashes(np.array(arguments["text"], dtype=object)), export.held.taught_on["text"]).sum()
+        hashes = text_hashes(np.array(arguments["text"], dtype=object))
+        seen = np.isin(hashes, export.held.taught_on["text"]).sum()
         if seen:
             export.warnings.append(
                 f"The encoder was distilled on {seen:,} of the calibration file's texts. The guarantee assumes that "
@@ -247,7 +285,9 @@ def sample_from_file(export: RouterExport, path: Path, given: GivenEncoders, *, 
         export.pair, {name: array[rows] for name, array in arrays.items()}, None if ids is None else ids[rows]
     )
     _refuse_used_rows(compared, path)
-    found = _outcomes(path, log, recorded) if outcomes else None
-    if found and len(found) != len(scores):
-        raise InputError(f"{path} has {len(scores):,} inputs and {len(found):,} outcomes.")
-    return CalibrationSample(scores[rows], found.take(rows) if found else None, bool(compared.overlap(["test"])))
+    file_outcomes = _outcomes(path, log, recorded) if outcomes else None
+    if file_outcomes and len(file_outcomes) != len(scores):
+        raise InputError(f"{path} has {len(scores):,} inputs and {len(file_outcomes):,} outcomes.")
+    return CalibrationSample(
+        scores[rows], file_outcomes.take(rows) if file_outcomes else None, bool(compared.overlap(["test"]))
+    )

@@ -29,11 +29,13 @@ from router_heads.storage.process import log_level
 
 log = logging.getLogger(__name__)
 MOST_WEIGHT_BYTES = 2_000_000_000  # one ONNX file holds less than 2 GiB
-MOST_DISTANCE = 1e-2  # between unit vectors; torchvision resizes an image a little otherwise than Pillow
+MOST_DISTANCE = 1e-2  # between unit vectors; torchvision resizes an image a little differently from Pillow
 UNCHECKED = "The held encoder was checked on built-in inputs only."
 
 
 class _OneInput(nn.Module):
+    """An encoder as a module of one tensor, which holds the token ids or the pixels of one input."""
+
     def __init__(self, encoder: TextEncoder | ImageEncoder) -> None:
         super().__init__()
         self.model = encoder.model
@@ -47,24 +49,26 @@ class _OneInput(nn.Module):
 
 
 def _width_and_height(size: Any) -> list[int] | None:
+    """Return an image processor's size as `[width, height]`, or None if it does not give both."""
     if isinstance(size, int):
         return [size, size]
     return [size["width"], size["height"]] if size and size.get("width") else None
 
 
 def _image_steps(settings: dict[str, Any]) -> ImageSteps:
+    """Return the steps that do what a Hugging Face image processor with these settings does."""
     size = settings.get("size") if settings.get("do_resize", True) else None
     shortest = size.get("shortest_edge") if isinstance(size, dict) else None
-    exact = _width_and_height(size)
+    fixed_size = _width_and_height(size)
     crop = _width_and_height(settings.get("crop_size")) if settings.get("do_center_crop") else None
     if shortest and settings.get("crop_pct"):  # ConvNeXt's and ResNet's way
         square = [shortest, shortest]
-        exact, crop = (square, None) if shortest >= 384 else (None, square)
+        fixed_size, crop = (square, None) if shortest >= 384 else (None, square)
         shortest = int(shortest / settings["crop_pct"])
     normalises = settings.get("do_normalize", True)
     return ImageSteps(
-        size=exact,
-        shortest=None if exact else shortest,
+        size=fixed_size,
+        shortest=None if fixed_size else shortest,
         resample=int(settings.get("resample", 2)),
         crop=crop,
         scale=settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1.0,
@@ -74,6 +78,7 @@ def _image_steps(settings: dict[str, Any]) -> ImageSteps:
 
 
 def _traced(encoder: TextEncoder | ImageEncoder, exporter: Any) -> PortableEncoder:
+    """Return the encoder in ONNX form, from one of the exporters in `tracing`."""
     module = _OneInput(encoder).eval()
     if isinstance(encoder, TextEncoder):
         steps = encoder.steps
@@ -82,13 +87,16 @@ def _traced(encoder: TextEncoder | ImageEncoder, exporter: Any) -> PortableEncod
         return PortableEncoder.of(
             exporter(module, (ids,), [INPUT], "vector", axes), steps, "float32", encoder.tokenizer_json() or ""
         )
-    pixels = _image_steps(encoder.settings)
-    example = torch.from_numpy(pixels.scaled(pixels.shaped(probes("image")[0])[None]))
-    return PortableEncoder.of(exporter(module, (example,), [INPUT], "vector", {}), pixels, "float32")
+    image_steps = _image_steps(encoder.settings)
+    example = torch.from_numpy(image_steps.scaled(image_steps.shaped(probes("image")[0])[None]))
+    return PortableEncoder.of(exporter(module, (example,), [INPUT], "vector", {}), image_steps, "float32")
 
 
 def portable(encoder: Encoder, modality: str) -> PortableEncoder:
-    """Raises InputError, with the reason, unless the result gives the encoder's own vectors for inputs of all sizes."""
+    """Return the encoder in ONNX form.
+
+    Raise an `InputError` with the reason, unless that form gives the encoder's vectors for inputs of all sizes.
+    """
     if isinstance(encoder, PortableEncoder):
         return PortableEncoder(encoder.form, encoder.contents)
     if not isinstance(encoder, TextEncoder | ImageEncoder):
@@ -103,22 +111,22 @@ def portable(encoder: Encoder, modality: str) -> PortableEncoder:
     cause = ""
     for exporter in (tracing.recorded, tracing.captured):
         try:
-            found = _traced(encoder, exporter)
-            distance = np.linalg.norm(found(inputs) - expected, axis=1).max()
+            exported = _traced(encoder, exporter)
+            distance = np.linalg.norm(exported(inputs) - expected, axis=1).max()
         except MemoryError:
             raise
         except Exception as error:  # the exporters raise many kinds
             cause = " ".join(str(error).split())[:200]
             continue
         if distance <= MOST_DISTANCE:
-            return found
+            return exported
         cause = f"its ONNX form gives other vectors, at a distance of up to {distance:.2g}"
     raise InputError(cause)
 
 
 @contextmanager
 def _root_logger_silenced() -> Iterator[None]:
-    """The quantiser writes advice there, which would also give it a handler for good."""
+    """Silence the root logger. The quantiser writes advice there, which would also give it a handler for good."""
     handler = logging.NullHandler()
     logging.getLogger().addHandler(handler)
     try:
@@ -129,7 +137,10 @@ def _root_logger_silenced() -> Iterator[None]:
 
 
 def _quantised(encoder: PortableEncoder) -> PortableEncoder | None:
-    """With int8 weights in its matrix products and token table. None if it has none, or is small already."""
+    """Return the encoder with int8 weights in its matrix products and token table.
+
+    Return None if it has no matrix products, or is not in float32 and so is small already.
+    """
     import onnx
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
@@ -156,13 +167,13 @@ def _quantised(encoder: PortableEncoder) -> PortableEncoder | None:
 
 @dataclass
 class HeldEncoders:
-    """Serves the featurisers as a deployment's encoders do."""
+    """The encoders that a router will hold. Featurisers can use them as they use a deployment's."""
 
     form: FeatureForm
     encoders: dict[str, PortableEncoder] = field(default_factory=dict)
-    exact: dict[str, PortableEncoder] = field(default_factory=dict)  # the same before int8
-    taught_on: dict[str, np.ndarray] = field(default_factory=dict)  # of the distilled ones
-    failed: list[str] = field(default_factory=list)  # modalities
+    exact: dict[str, PortableEncoder] = field(default_factory=dict)  # the same, before they were quantised to int8
+    taught_on: dict[str, np.ndarray] = field(default_factory=dict)  # the hashes of a distilled one's training inputs
+    failed: list[str] = field(default_factory=list)  # the modalities whose encoder could not be exported
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -179,18 +190,18 @@ class HeldEncoders:
         return self.encoders["text"].fill(texts)
 
     def features(self, split: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Of some rows, from their raw inputs."""
-        made = {}
+        """Return the branches that these encoders make from the raw inputs of some of a split's rows."""
+        branches = {}
         for kind in KINDS:
             branch = kind.branches()[0]
             featuriser = kind.restore(self.form, self) if branch in self.encoders else None
             if featuriser:
-                made[branch] = whole(featuriser.transform({branch: raw_inputs(split, branch, rows)})[branch])
-        return made
+                branches[branch] = whole(featuriser.transform({branch: raw_inputs(split, branch, rows)})[branch])
+        return branches
 
 
 def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int8: bool) -> HeldEncoders:
-    """One that cannot be exported is left out, with a warning."""
+    """Export the encoders behind these branches. One that cannot be exported is left out, with a warning."""
     choices = given.by_modality(pair.about.encoders)
     held = HeldEncoders(pair.about.form)
     loader = EncoderLoader()
@@ -204,7 +215,7 @@ def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int
                 raise InputError("it is your own function")
             log.info("Exporting the %s encoder; --no-encoder leaves it out.", modality)
             encoder = encoder or loader.recorded(identity, modality)
-            found = portable(encoder, modality)
+            exported = portable(encoder, modality)
         except InputError as error:
             held.failed.append(modality)
             held.warnings.append(
@@ -214,8 +225,9 @@ def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int
             continue
         if isinstance(encoder, DistilledEncoder):
             held.taught_on[modality] = encoder.taught_on()
-        held.exact[modality] = found
-        held.encoders[modality] = (_quantised(found) if int8 else None) or found
+        held.exact[modality] = exported
+        quantised = _quantised(exported) if int8 else None
+        held.encoders[modality] = quantised or exported
     if int8 and not held.is_int8:
         reason = " ".join(held.warnings) or "This router has none, or one that is already small."
         raise InputError(f"--int8 needs an exported transformer encoder. {reason}")
@@ -225,7 +237,10 @@ def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int
 def encoders_for(
     out: Path, pair: Dataset, branches: Collection[str], given: GivenEncoders | None, *, int8: bool = False
 ) -> HeldEncoders:
-    """Those of a router that will be written to `out`, where it must not lose one that is there. None holds none."""
+    """Return the encoders for a router that will be written to `out`. If `given` is None, it holds none.
+
+    Refuse if `out` holds an encoder already, and the new router would lose it because its export failed.
+    """
     if given is None:
         return HeldEncoders(FeatureForm())
     held = _held(pair, branches, given, int8=int8)

@@ -38,13 +38,16 @@ _WHOLE_CATEGORIES = (
 
 
 def _text_gives_the_lots(pair: Pair) -> bool:
-    """It does not where images or ready-made features were part of each row's hash, or the texts were not stored."""
+    """Return whether a deployment can repeat each row's lot, the hash that breaks ties, from its text alone.
+
+    It cannot where images or ready-made features were part of each row's hash, or the texts were not stored.
+    """
     texts = pair.validation.raw_column("text")
     return texts is not None and np.array_equal(text_lots(list(texts)), row_lots(pair.validation))
 
 
 def _served_baseline(pair: Pair, name: str) -> tuple[Scorer, list[str]]:
-    """Its scorer, and a warning if that is not evaluation's."""
+    """Return a baseline's scorer as it can be served, and a warning if that differs from evaluation's."""
     if name not in EXPORTABLE:
         raise InputError(f"The baseline {name!r} cannot be exported; choose {' or '.join(EXPORTABLE)}.")
     scorer = optional_baseline(pair, name)
@@ -79,13 +82,19 @@ class WantedRouter:
 
 @dataclass(frozen=True)
 class ChosenRouter:
+    """The scorer to export, with its results on validation and the selection that it came from."""
+
     pair_results: PairResults
     result: ScorerResult
-    in_force: SelectionInForce  # for the log, if export opens test
+    in_force: SelectionInForce  # the active selection, which is logged if export opens test
     warnings: list[str]
 
 
 def _find_pair(inventory: Inventory, reported: StoredSelection | None, name: str | None, run_id: str | None) -> Pair:
+    """Return the pair to export: the one named, or else that of the run, or else the only one.
+
+    The pairs of the last report go before the study's others.
+    """
     owners = [cell.pair for cell, run in inventory.runs.items() if run.run_id == run_id]
     if name is None and len(owners) == 1:
         name = owners[0]
@@ -101,11 +110,12 @@ def _find_pair(inventory: Inventory, reported: StoredSelection | None, name: str
 
 
 def _selected_now(study: Study, pair: Pair, scope: Scope | None = None) -> StoredSelection:
+    """Return a new selection for the pair, made on validation among the runs in `scope`."""
     return on_validation(study, EvaluationSettings(scope or Scope(), baselines=()), only=pair.name).stored_selection()
 
 
-def _with_its_runs(study: Study, pair: Pair, reported: StoredSelection, *, same_fits: bool) -> StoredSelection:
-    """A selection of release 0.1 names no runs, so select again among those that it can have meant."""
+def _with_runs_named(study: Study, pair: Pair, reported: StoredSelection, *, same_fits: bool) -> StoredSelection:
+    """Return a selection of release 0.1, which names no runs, by selecting again among those it can have meant."""
     scope = reported.rule.scope
     chosen = reported.pairs[pair.name]
     if not same_fits:
@@ -119,30 +129,33 @@ def _with_its_runs(study: Study, pair: Pair, reported: StoredSelection, *, same_
 
 
 def _selected_anew(study: Study, pair: Pair) -> StoredSelection:
+    """Warn that the last report no longer applies, and return a new selection for the pair."""
     log.warning("The last report describes no current run of %s, so export selects anew. Evaluate again.", pair.name)
     return _selected_now(study, pair)
 
 
-def _choice_in_force(
+def _active_selection(
     study: Study, inventory: Inventory, pair: Pair, reported: StoredSelection | None
 ) -> StoredSelection:
+    """Return the last report's selection if it still holds for the pair, and otherwise a new one."""
     if reported is None:
         return _selected_now(study, pair)
     if pair.name not in reported.pairs:
         return _selected_anew(study, pair)
-    described = set(reported.pairs[pair.name].router_runs)
-    if described & {run.run_id for run in inventory.stale}:
+    reported_runs = set(reported.pairs[pair.name].router_runs)
+    if reported_runs & {run.run_id for run in inventory.stale}:
         return _selected_anew(study, pair)
     in_scope = [run for cell, run in inventory.runs.items() if reported.rule.scope.holds(cell)]
     same_fits = fits_digest(in_scope) == reported.fits_digest
     if not same_fits:
         log.warning("The study's fits have changed since the last report. Evaluate again to choose among them all.")
-    if not described:
-        return _with_its_runs(study, pair, reported, same_fits=same_fits)
+    if not reported_runs:
+        return _with_runs_named(study, pair, reported, same_fits=same_fits)
     return reported
 
 
 def _checkpoints(runs: dict[str, Run], run_ids: list[str], pair: Pair, left_out: list[str]) -> list[Checkpoint]:
+    """Return the checkpoints of these runs, and refuse if any is damaged or gone."""
     lost = [run_id for run_id in run_ids if run_id not in runs]
     if lost:
         advice = "Repeat the train command, or evaluate again to choose among the rest."
@@ -151,8 +164,8 @@ def _checkpoints(runs: dict[str, Run], run_ids: list[str], pair: Pair, left_out:
     return [Checkpoint(runs[run_id], pair) for run_id in run_ids]
 
 
-def _of_objective(inventory: Inventory, pair: Pair, objective: str) -> SelectedRouter:
-    """Its best variant on validation, and that one's best seed."""
+def _best_of_objective(inventory: Inventory, pair: Pair, objective: str) -> SelectedRouter:
+    """Return an objective's best seed on validation, from its best variant."""
     seeds = [inventory.runs[cell] for cell in inventory.select().cells(pair.name, objective)]
     if not seeds:
         present = sorted({cell.objective for cell in inventory.runs if cell.pair == pair.name})
@@ -162,14 +175,15 @@ def _of_objective(inventory: Inventory, pair: Pair, objective: str) -> SelectedR
 
 
 def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, wanted: WantedRouter) -> Scorer:
-    runs = {found.run_id: found for cell, found in inventory.runs.items() if cell.pair == pair.name}
+    """Return the scorer that the user asked for: a run, an objective's best seed or average, or else the `chosen`."""
+    runs = {run.run_id: run for cell, run in inventory.runs.items() if cell.pair == pair.name}
     if wanted.run_id is not None:
         if wanted.run_id not in runs:
             advice = "runs.csv tells which is which, and --objective takes a name."
             raise InputError(f"{unknown(f'run of {pair.name}', wanted.run, runs)} {advice}")
         return head_scorer(Checkpoint(runs[wanted.run_id], pair))
     if wanted.objective is not None:
-        chosen = _of_objective(inventory, pair, wanted.objective)
+        chosen = _best_of_objective(inventory, pair, wanted.objective)
     if wanted.average:
         if len(chosen.objective_runs) < 2:
             raise InputError(f"An average needs two seeds or more of {chosen.objective} on {pair.name}.")
@@ -182,19 +196,19 @@ def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, wanted: Wa
 
 
 def choose(study: Study, pair_name: str | None, wanted: WantedRouter, rule: OperatingRule | None) -> ChosenRouter:
-    """The scorer at its operating point. `rule` replaces that of the last report."""
+    """Return the scorer to export, at its operating point. `rule` replaces that of the last report."""
     inventory = take_inventory(study, Scope())
     reported = StoredSelection.read(study)
     pair = _find_pair(inventory, reported, pair_name, wanted.run_id)
-    choice = _choice_in_force(study, inventory, pair, reported)
+    choice = _active_selection(study, inventory, pair, reported)
     warnings: list[str] = []
     if wanted.baseline is None:
         scorer = _scorer(inventory, pair, choice.pairs[pair.name], wanted)
     else:
         scorer, warnings = _served_baseline(pair, wanted.baseline)
-    in_force = choice.in_force
-    own_rule = choice.rule.of(scorer.name)
-    if rule is not None and rule != own_rule:
-        in_force = replace(in_force, rule=replace(in_force.rule, exported_operating_point=rule))
-    pair_results = PairResults(pair, PairPricing.for_pair(pair, choice.cost), rule or own_rule)
-    return ChosenRouter(pair_results, pair_results.add(scorer), in_force, warnings)
+    active_selection = choice.in_force
+    selected_rule = choice.rule.of(scorer.name)
+    if rule is not None and rule != selected_rule:
+        active_selection = replace(active_selection, rule=replace(active_selection.rule, exported_operating_point=rule))
+    pair_results = PairResults(pair, PairPricing.for_pair(pair, choice.cost), rule or selected_rule)
+    return ChosenRouter(pair_results, pair_results.add(scorer), active_selection, warnings)

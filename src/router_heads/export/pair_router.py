@@ -42,12 +42,13 @@ from router_heads.studies.scorers import Scorer
 log = logging.getLogger(__name__)
 CHECKED_ROWS = 200
 MOST_ROUND_OFF = 1e-3  # of the scores' size; more is a faulty graph
-MOST_ENCODER_ERROR = 0.02  # likewise
+MOST_ENCODER_ERROR = 0.02  # of the scores' size; more is a faulty encoder
 LEAST_ROUND_OFF = 2e-7  # float32's step, for inputs that were stored in it
 EXACT_ROUND_OFF = 1e-15  # for a category table, whose inputs are exact and whose scores lie closer than that step
 
 
 def _input_widths(scorer: Scorer) -> dict[str, int]:
+    """Return the width of each branch that the scorer reads."""
     widths = {name: width for checkpoint in scorer.checkpoints for name, width in checkpoint.stored.inputs.items()}
     if scorer.linear:
         widths |= scorer.linear.widths
@@ -55,7 +56,7 @@ def _input_widths(scorer: Scorer) -> dict[str, int]:
 
 
 class _Linear(nn.Module):
-    """In float64, since a category table's ties are broken in the seventh decimal."""
+    """A linear score as a module. It is in float64, since a category table's ties are broken in the seventh decimal."""
 
     def __init__(self, linear: LinearScore) -> None:
         super().__init__()
@@ -69,6 +70,8 @@ class _Linear(nn.Module):
 
 
 class _Score(nn.Module):
+    """A whole scorer as one module: the weighted mean of its heads, plus any linear score and confidence term."""
+
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()
         self.names = list(_input_widths(scorer))
@@ -94,6 +97,7 @@ class _Score(nn.Module):
 
 
 def _trace_scorer(scorer: Scorer) -> Graph:
+    """Return the scorer as an ONNX graph."""
     module = _Score(scorer).eval()
     widths = _input_widths(scorer)
     example = {name: torch.from_numpy(np.zeros((2, width), input_type(name))) for name, width in widths.items()}
@@ -102,6 +106,8 @@ def _trace_scorer(scorer: Scorer) -> Graph:
 
 
 def graph_inputs(split: Split, names: Sequence[str], rows: slice | np.ndarray) -> dict[str, np.ndarray]:
+    """Return the named branches for some of a split's rows, in the types that the graph takes."""
+
     def array(name: str) -> np.ndarray:
         return np.asarray(split.column("confidence"))[:, None] if name == TOP_PROBABILITY else branch_of(split, name)
 
@@ -109,16 +115,20 @@ def graph_inputs(split: Split, names: Sequence[str], rows: slice | np.ndarray) -
 
 
 def _graph_scores(graph: Graph, split: Split, names: Sequence[str]) -> np.ndarray:
+    """Return the graph's score for each of a split's rows, from their stored features."""
     return np.concatenate([graph(graph_inputs(split, names, rows)) for rows in split.chunks()])
 
 
 class RouterExport:
-    """With an int8 encoder, the policies and figures come from its scores, and not from the stored features'."""
+    """A pair's router while it is exported: its graph, its policy for each budget, and the checks on them.
+
+    With an int8 encoder, the policies and figures come from that encoder's scores, and not from the stored features.
+    """
 
     def __init__(self, pair_results: PairResults, result: ScorerResult, held: HeldEncoders | None = None) -> None:
         self.pair_results = pair_results
         self.pair = pair_results.pair
-        self.evaluated = result
+        self.evaluated = result  # as evaluation had it; with int8, `self.result` differs from it
         self.held = held or HeldEncoders(FeatureForm())
         self.graph = _trace_scorer(result.scorer)
         self.widths = _input_widths(result.scorer)
@@ -127,11 +137,12 @@ class RouterExport:
         self.encoder_checks: dict[str, EncoderCheck] = {}
         self.warnings = self.pair.warnings + self.held.warnings
         self.guarantee: Claim | None = None
-        self._served: dict[str, tuple[np.ndarray, np.ndarray] | None] = {}
+        self._served_by_split: dict[str, tuple[np.ndarray, np.ndarray] | None] = {}
+
         validation = self.pair.validation
         exact, traced = self._both_scores(validation)
-        least = EXACT_ROUND_OFF if TEXT_HASH in self.widths else LEAST_ROUND_OFF
-        self.round_off = max(2 * float(np.abs(exact - traced).max()), least)
+        least_round_off = EXACT_ROUND_OFF if TEXT_HASH in self.widths else LEAST_ROUND_OFF
+        self.round_off = max(2 * float(np.abs(exact - traced).max()), least_round_off)
         self.result = result
         self.validation_scores = self.scores(validation)
         if self.held.is_int8:
@@ -143,11 +154,15 @@ class RouterExport:
         self.set_budget(self.result.thresholds.budget, f"{result.rule} on validation")
 
     def _with_slack(self, result: ScorerResult, scores: np.ndarray) -> list[Policy]:
+        """Return the result's policies, with each threshold moved off the scores so that round-off flips nothing."""
         ascending = np.sort(scores)
         return [with_slack(policy, ascending, self.round_off) for policy in result.thresholds.policies]
 
     def _allow_for_the_encoder(self, exact: np.ndarray) -> None:
-        """Its round-off adds to the graph's."""
+        """Raise `round_off` to cover the held encoder's error, and refuse an encoder whose error is too large.
+
+        `exact` are evaluation's scores on validation.
+        """
         served = self._from_raw_inputs(self.pair.validation)
         if served is None:
             return
@@ -161,6 +176,7 @@ class RouterExport:
         self.round_off = max(self.round_off, min(2 * error, MOST_ROUND_OFF))
 
     def _served_scores(self, split: Split, rows: np.ndarray) -> np.ndarray:
+        """Return the scores of some of a split's rows, from their raw inputs through the held encoders."""
         chunks = np.array_split(rows, 1 + len(rows) // CHUNK_ROWS)
         names = list(self.widths)
         return np.concatenate(
@@ -168,26 +184,31 @@ class RouterExport:
         )
 
     def _from_raw_inputs(self, split: Split) -> tuple[np.ndarray, np.ndarray] | None:
-        """Rows, and their scores through the held encoders: all for int8, and else a sample if there is one."""
-        if self.held.encoders and split.name not in self._served:
+        """Return some of a split's rows, and their scores through the held encoders.
+
+        The rows are all of them for int8, and otherwise a sample. Return None if there is no held encoder or no raw
+        input.
+        """
+        if self.held.encoders and split.name not in self._served_by_split:
             rows = np.arange(len(split) if self.held.is_int8 else min(len(split), CHECKED_ROWS))  # stored in hash order
             log.info("Checking the encoder on %d %s rows.", len(rows), split.name)
             try:
-                self._served[split.name] = rows, self._served_scores(split, rows)
+                self._served_by_split[split.name] = rows, self._served_scores(split, rows)
             except NoRawInputsError as error:
                 if self.held.is_int8:
                     raise InputError(f"--int8 sets its thresholds from the raw inputs. {error}") from None
-                self._served[split.name] = None
+                self._served_by_split[split.name] = None
                 warning = f"{UNCHECKED} {error}"
                 self.warnings = list(dict.fromkeys([*self.warnings, warning]))
-        return self._served.get(split.name)
+        return self._served_by_split.get(split.name)
 
     def scores(self, split: Split) -> np.ndarray:
-        """Those that will be served."""
+        """Return the scores that the deployed router will give for a split's rows."""
         served = self._from_raw_inputs(split) if self.held.is_int8 else None
         return served[1] if served else _graph_scores(self.graph, split, list(self.widths))
 
     def _both_scores(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """Return evaluation's scores and the graph's for a split, and refuse if they differ by more than round-off."""
         exact = self.evaluated.scorer.score(split)
         traced = _graph_scores(self.graph, split, list(self.widths))
         error = np.abs(exact - traced).max()
@@ -199,16 +220,25 @@ class RouterExport:
         return exact, traced
 
     def set_budget(self, budget: int, chosen_as: str) -> None:
+        """Make the policy of a budget the active one. `chosen_as` says why, for the card."""
         self.policy = self.policies[budget]
         self.budget = budget
         self.chosen_as = chosen_as
 
     def set_guarantee(self, guarantee: Guarantee, scores: np.ndarray, outcomes: Outcomes | None) -> None:
-        """Of the policies that keep the claim, the cheapest for an accuracy claim, or else the best on validation."""
+        """Make a policy that keeps the guarantee on the calibration rows the active one.
+
+        It is the cheapest such policy for a claim on accuracy, and otherwise the best on validation. `outcomes` is None
+        for a claim on calls.
+        """
         policies = self.policies
         if outcomes is None:
             cap = with_slack(guarantee.call_cap(scores), np.sort(scores), self.round_off)
-            stricter = [p for p in policies[1:] if p.threshold is not None and p.threshold > (cap.threshold or 0)]
+            stricter = [
+                policy
+                for policy in policies[1:]
+                if policy.threshold is not None and policy.threshold > (cap.threshold or 0)
+            ]
             allowed = [policies[0], *stricter, cap]
         else:
             allowed = [policies[budget] for budget in guarantee.certified(policies, scores, outcomes)]
@@ -220,6 +250,7 @@ class RouterExport:
         self.guarantee = Claim(**asdict(guarantee), statement=str(guarantee), rows=len(scores))
 
     def _figures(self, split: Split, scores: np.ndarray, policies: list[Policy]) -> list[Figures]:
+        """Return each policy's share of calls, quality and cost on a split with these scores."""
         curve = policy_curve(scores, split.outcomes, policies, self.pair_results.pricing.row_costs(split))
         costs = self.result.costs
         cost = costs.per_input(curve.call, curve.spend) if costs else [None] * len(policies)
@@ -227,11 +258,11 @@ class RouterExport:
         return [Figures(last_share=share, quality=quality, cost=spent) for share, quality, spent in rows]
 
     def _evaluated_policy(self) -> Policy:
-        """The one in force, as the stored features' scores would have it."""
+        """Return the active policy, with the threshold that applies to the stored features' scores."""
         return self.evaluated.thresholds.policies[self.budget] if self.held.is_int8 else self.policy
 
     def check_on(self, split: Split) -> None:
-        """Measure the policy, and count the rows that any budget decides otherwise than evaluation."""
+        """Measure the active policy on a split, and count the decisions that the graph or the encoders change."""
         exact, traced = self._both_scores(split)
         differing = np.zeros(len(split), dtype=bool)
         policies = self._stored_features_policies if self.held.is_int8 else self.policies
@@ -266,6 +297,7 @@ class RouterExport:
         )
 
     def _exported(self, budget: int, policy: Policy, on_validation: Figures) -> ExportedPlan:
+        """Return a budget's policy as a `Threshold` plan, with its figures on validation."""
         about = self.pair.about
         share = on_validation.last_share
         assert share is not None
@@ -279,10 +311,11 @@ class RouterExport:
         )
 
     def document(self) -> RouterDocument:
+        """Return the router's document, with the plan of every budget and all that was measured so far."""
         stored = self.pair.about
         validation = self.pair.validation
-        *by_budget, of_active = self._figures(validation, self.validation_scores, [*self.policies, self.policy])
-        active = self._exported(self.budget, self.policy, of_active)
+        *by_budget, active_figures = self._figures(validation, self.validation_scores, [*self.policies, self.policy])
+        active = self._exported(self.budget, self.policy, active_figures)
         run_ids = [checkpoint.run.run_id for checkpoint in self.result.scorer.checkpoints]
         groups = validation.column("group")
         return RouterDocument(

@@ -1,4 +1,4 @@
-"""A pool's chosen plans as all that a deployment knows."""
+"""Makes the router's document for a pool's chosen plans, checks its encoders, and adds any guarantee."""
 
 import logging
 from dataclasses import asdict, replace
@@ -40,7 +40,7 @@ MOST_CHANGED = 0.05  # of the checked rows; more is no round-off
 
 
 def read_branches(choice: PlanChoice) -> set[str]:
-    """Those that any of the chosen plans reads as features."""
+    """Return the branches that any of the chosen plans reads as features."""
     branches = {branch for plan in choice.all_plans for branch in choice.branches(plan)}
     if choice.lot and not choice.lot.is_raw:
         branches.add(choice.lot.branch)
@@ -48,6 +48,7 @@ def read_branches(choice: PlanChoice) -> set[str]:
 
 
 def _exported(choice: PlanChoice, chosen: ChosenPlan, tested: TestedPlan | None, test_rows: int) -> ExportedPlan:
+    """Return a chosen plan with its figures out of fold and, if it was `tested`, those on test."""
     reference_cost = choice.singles[choice.reference].cost
     out_of_fold = Figures(
         difference=chosen.difference,
@@ -76,12 +77,16 @@ def _exported(choice: PlanChoice, chosen: ChosenPlan, tested: TestedPlan | None,
 
 
 def _seen_lots(pool: Pool) -> list[float] | None:
+    """Return the lots (hashes in 0-1) of a few validation texts, by which an audit can recognise them.
+
+    Return None if the pool stores no texts.
+    """
     texts = pool.validation.raw_column("text")
     return None if texts is None else np.unique(lots_of(texts[:CHECKED_ROWS])).tolist()  # rows are stored in hash order
 
 
 def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, held: HeldEncoders) -> RouterDocument:
-    """There is no `summary` while test is sealed."""
+    """Return the document of a pool's chosen plans. `summary` has their test results; None while test is sealed."""
     settings = choice.settings
     test_rows = summary.test_rows if summary else 0
 
@@ -131,7 +136,10 @@ def plans_document(pool: Pool, choice: PlanChoice, summary: PlanSummary | None, 
 
 
 def checked_from_raw(document: RouterDocument, pool: Pool, stored: StoredChoice, held: HeldEncoders) -> RouterDocument:
-    """Counts the validation rows that the held encoders send another way than the stored features do."""
+    """Return the document with a count of the validation rows whose calls the held encoders change.
+
+    Refuse if that is more than round-off explains. If the pool has no raw inputs, add a warning in place of the count.
+    """
     if not held.encoders:
         return document
     rows = Replayer.of_split(stored, pool, pool.validation).rows
@@ -142,11 +150,11 @@ def checked_from_raw(document: RouterDocument, pool: Pool, stored: StoredChoice,
     except NoRawInputsError as error:
         warnings = [*document.about.warnings, f"{UNCHECKED} {error}"]
         return replace(document, about=replace(document.about, warnings=warnings))
-    ours = Replayer(stored, served)
-    theirs = Replayer(stored, rows)
+    from_raw = Replayer(stored, served)
+    from_stored = Replayer(stored, rows)
     changed = np.zeros(len(rows), dtype=bool)
     for exported in document.all_plans:
-        changed |= (ours(exported.plan).paths.called != theirs(exported.plan).paths.called).any(axis=1)
+        changed |= (from_raw(exported.plan).paths.called != from_stored(exported.plan).paths.called).any(axis=1)
     if changed.mean() > MOST_CHANGED:
         raise InputError(
             f"From raw inputs, the exported encoder changes the calls of {changed.sum()} of {len(rows)} validation "
@@ -156,31 +164,35 @@ def checked_from_raw(document: RouterDocument, pool: Pool, stored: StoredChoice,
 
 
 def guaranteed(document: RouterDocument, pool: Pool, stored: StoredChoice, guarantee: Guarantee) -> RouterDocument:
-    """Learn-then-Test over the tolerances, from the safe end up to the first that fails."""
+    """Return the document with a guarantee, and with the last plan that keeps it as the active one.
+
+    This is Learn-then-Test over the tolerances, from the safe end up to the first that fails.
+    """
     if guarantee.kind == "calls" and document.about.escalates_unusable:
         raise InputError("A guarantee on calls cannot count escalated answers. Search without --escalate-unusable.")
     independent = independent_rows(pool)
     reference = document.about.reference
     replayer = Replayer.of_split(stored, pool, pool.calibration)
-    rows = np.isin(replayer.rows.positions, independent)
-    guarantee.require_rows(int(rows.sum()))
+    is_independent = np.isin(replayer.rows.positions, independent)
+    guarantee.require_rows(int(is_independent.sum()))
     ladder = document.plans[::-1]
     if guarantee.kind != "calls":  # the last resort is the reference alone
-        alone = ExportedPlan(level=None, plan=Single([reference]), overhead=0.0, last_share=1.0, measured={})
-        ladder = [alone, *document.plans]
+        reference_alone = ExportedPlan(level=None, plan=Single([reference]), overhead=0.0, last_share=1.0, measured={})
+        ladder = [reference_alone, *document.plans]
 
     def effects(exported: ExportedPlan) -> Effects | None:
+        """Return a plan's calls to the reference and its changes in quality; None if it cannot differ in quality."""
         models = exported.plan.models
         if models == [reference] and guarantee.kind != "calls":
             return None
         replayed = replayer(exported.plan)
         calls = replayed.paths.called @ np.equal(models, reference)
         differences = replayed.qualities - replayer.rows.outcome(reference)
-        return Effects(calls[rows], differences[rows], -differences[rows])
+        return Effects(calls[is_independent], differences[is_independent], -differences[is_independent])
 
     passed = guarantee.passed(map(effects, ladder))
     statement = guarantee.worded(PLAN_CLAIMS)
     if not passed:
         raise InputError(f"Even for the cheapest plan, calibration cannot show that {statement}.")
-    claim = Claim(**asdict(guarantee), statement=statement, rows=int(rows.sum()))
+    claim = Claim(**asdict(guarantee), statement=statement, rows=int(is_independent.sum()))
     return replace(document, active=ladder[passed - 1], guarantee=claim)

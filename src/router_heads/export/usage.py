@@ -1,4 +1,4 @@
-"""Sums up the tokens and costs of a pool's open rows, for the server's estimate of what a plan saves."""
+"""Sums up the tokens and costs of a pool's training and validation rows, so that a server can estimate savings."""
 
 from dataclasses import replace
 
@@ -16,8 +16,8 @@ from router_heads.protocol.ratios import FEWEST_UNITS, RatioSample
 GROUPS = 16  # of a model's calls; enough that a price's tiers apply to about the right share
 
 
-class _OpenUsage:
-    """The fair rows outside test, with each call's tokens and its logged cost."""
+class _FairRowUsage:
+    """The fair rows of training and validation, with each call's tokens and its logged cost."""
 
     def __init__(self, pool: Pool, stored: StoredChoice) -> None:
         split = TrainAndValidationRows(pool, "open")
@@ -34,22 +34,25 @@ class _OpenUsage:
         return tokens, ~np.isnan(tokens[:2]).any(axis=0)
 
     def beside_reference(self, model: str, among: np.ndarray) -> BesideReference | None:
+        """Return a model's tokens beside the reference's on the rows that `among` flags; None if those are too few."""
         tokens, is_counted = self._counted(model)
         reference_tokens, is_reference_counted = self._counted(self._reference)
         used = among & is_counted & is_reference_counted
         conversations = np.unique(self.rows.turns.conversations[used], return_inverse=True)[1]
-        both = [TokenCounts(*np.nan_to_num(counts[:, used])) for counts in (tokens, reference_tokens)]
-        inputs = RatioSample.of(*(np.bincount(conversations, INPUT_SIZE.of_counts(counts)) for counts in both))
-        outputs = RatioSample.of(*(np.bincount(conversations, np.asarray(counts.output)) for counts in both))
+        both_counts = [TokenCounts(*np.nan_to_num(counts[:, used])) for counts in (tokens, reference_tokens)]
+        inputs = RatioSample.of(*(np.bincount(conversations, INPUT_SIZE.of_counts(counts)) for counts in both_counts))
+        outputs = RatioSample.of(*(np.bincount(conversations, np.asarray(counts.output)) for counts in both_counts))
         return BesideReference(inputs, outputs) if inputs.units >= FEWEST_UNITS and inputs.x and outputs.x else None
 
     def of_model(self, model: str) -> ModelUsage | None:
+        """Return a model's mean cost and token counts, or None if none of its calls has both."""
         tokens, is_counted = self._counted(model)
         costs = self._costs[:, self.rows.models.index(model)]
         is_counted &= ~np.isnan(costs)
         if not is_counted.any():
             return None
         tokens = tokens[:, is_counted]
+        # A kind of token that the log never counts stays None, and does not become 0.
         is_stated = ~np.isnan(tokens).all(axis=1)
         groups = np.array_split(np.argsort(tokens[0], kind="stable"), min(GROUPS, is_counted.sum()))
         means = [np.nan_to_num(tokens[:, group]).mean(axis=1).tolist() for group in groups]
@@ -60,6 +63,7 @@ class _OpenUsage:
         )
 
     def with_spending(self, exported: ExportedPlan) -> ExportedPlan:
+        """Return the plan with what it spends on each model. In conversations, its `last_share` is per decision."""
         replayed = self.replayer(exported.plan)
         answered_by = replayed.paths.answered_by
         spending = {
@@ -75,10 +79,10 @@ class _OpenUsage:
 
 
 def with_usage(document: RouterDocument, pool: Pool, stored: StoredChoice) -> RouterDocument:
-    """Return the document with what its models and plans used on the rows outside test."""
-    usage = _OpenUsage(pool, stored)
+    """Return the document with what its models and plans used on the training and validation rows."""
+    usage = _FairRowUsage(pool, stored)
     models = {model: usage.of_model(model) for model in pool.model_names}
-    counted = {model: of_model for model, of_model in models.items() if of_model}
+    counted = {model: model_usage for model, model_usage in models.items() if model_usage}
     return replace(
         document,
         active=usage.with_spending(document.active),

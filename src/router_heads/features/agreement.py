@@ -14,7 +14,7 @@ from router_heads.storage.memo import Memoised
 
 RELEASED_RULE = 1
 CURRENT_RULE = 2
-_BEFORE_DETAIL = "\t"  # no key holds one otherwise
+_BEFORE_DETAIL = "\t"  # separates a key's result from its detail; no key holds a tab otherwise
 
 
 def _rule_2(text: str) -> str:
@@ -39,6 +39,7 @@ def final_answers(texts: Sequence[str], rule: int = RELEASED_RULE) -> np.ndarray
 
 
 def _one_adds_a_detail(first: str, second: str) -> bool:
+    """Return whether two keys have the same result, and at most one of them adds a detail to it."""
     return first.partition(_BEFORE_DETAIL)[0] == second or second.partition(_BEFORE_DETAIL)[0] == first
 
 

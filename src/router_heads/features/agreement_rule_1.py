@@ -19,15 +19,19 @@ _LISTED = re.compile(r"""\[(['"])(.*)\1\]""", re.DOTALL)  # as Python prints a l
 
 
 def _stated_result(text: str) -> str | None:
-    """What it marks as its result: in `\\boxed{}`, after `####`, or after "the answer is"."""
+    """Return the last result that a text marks in `\\boxed{}`, after `####` or after "the answer is", or None."""
     for pattern in _RESULTS:
-        found = pattern.findall(text)
-        if found:
-            return str(found[-1])
+        results = pattern.findall(text)
+        if results:
+            return str(results[-1])
     return None
 
 
 def _result(text: str) -> str:
+    """Return the part of an answer that is compared: its stated result, or else the whole text.
+
+    Of a long answer that states none and is no choice, it is the last number on the last line, if there is one.
+    """
     stated = _stated_result(text)
     if stated is not None:
         return stated
@@ -39,6 +43,7 @@ def _result(text: str) -> str:
 
 
 def _plain(word: str) -> str:
+    """Return a number without its commas and trailing decimal zeros, and any other word as it is."""
     if not _NUMBER.fullmatch(word):
         return word
     digits = word.replace(",", "")
@@ -46,12 +51,12 @@ def _plain(word: str) -> str:
 
 
 def _without_articles(words: list[str]) -> list[str]:
-    """Unless nothing else is there."""
+    """Return the words without "a", "an" and "the", unless that would leave none."""
     return [word for word in words if word not in _ARTICLES] or words
 
 
 def final_answer(text: str) -> str:
-    """Without reasoning, case, punctuation and articles. Of a multiple-choice answer, the letter."""
+    """Return an answer's result without case, punctuation and articles; for a multiple-choice one, its letter."""
     text = text.strip()
     listed = _LISTED.fullmatch(text)
     if listed:

@@ -10,10 +10,11 @@ from router_heads.features.featuriser import SMALL, Featuriser
 KINDS: list[type[Featuriser]] = [
     import_module(f"{kinds.__name__}.{module.name}").FEATURISER for module in iter_modules(kinds.__path__)
 ]
+# Every keyword that a featuriser takes from `Router.decide`.
 ARGUMENTS = frozenset(argument for kind in KINDS for argument in kind.arguments)
 
 READY_MADE = ("image", "text", "hidden", "confidence", "output", "features")  # a user may bring these as arrays
-STORED = (*READY_MADE, *(kind.name for kind in KINDS if kind.reads_columns))
+STORED = (*READY_MADE, *(kind.name for kind in KINDS if kind.reads_columns))  # kept in a pool's files
 DERIVED = ("length", "category")  # made from the table of rows, and used only on request
 STANDARDISED = ("hidden", "confidence", "features", "length")
 

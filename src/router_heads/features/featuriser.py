@@ -1,4 +1,4 @@
-"""What every featuriser is."""
+"""The interface of a featuriser, which turns raw inputs into branches, and the form in which fitted ones are stored."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -28,17 +28,19 @@ class FeatureForm:
 
     @property
     def image_slots(self) -> int:
+        """The most images that one input may have."""
         identity = self.encoders.get("image")
         return identity.slots if identity and identity.slots else 1
 
     @property
     def boilerplate(self) -> Boilerplate:
+        """The shared start and end that are removed from each text before it is encoded."""
         identity = self.encoders.get("text")
         return identity.boilerplate if identity and identity.boilerplate else Boilerplate()
 
     @property
     def conversation_rule(self) -> Rule | None:
-        """When a pool's plans decide in a conversation. A pair has no such rule, nor has what release 0.2 stored."""
+        """The rule for when a pool's plans decide in a conversation, or None for a pair and for release 0.2's files."""
         rule: Rule | None = self.recipes.get(RULE_KEY)
         if rule not in (None, *get_args(Rule)):
             raise unknown("rule for conversations", rule, get_args(Rule))
@@ -46,12 +48,12 @@ class FeatureForm:
 
     @property
     def raw_encoders(self) -> dict[str, EncoderIdentity]:
-        """Those that take raw inputs."""
+        """The encoders that take raw inputs, by branch. Features that came ready-made have none."""
         return {branch: identity for branch, identity in self.encoders.items() if not identity.is_ready_made}
 
 
 class Encoders(Protocol):
-    """The frozen encoders: with a cache at import, and as they are in a deployment."""
+    """The frozen encoders that featurisers call. Import supplies them with a cache, and a deployment without."""
 
     def identity(self, modality: str) -> EncoderIdentity: ...
 
@@ -62,24 +64,28 @@ class Encoders(Protocol):
 
 
 class Featuriser(ABC):
+    """Turns one kind of raw input into branches, in the same way at import and in a deployment."""
+
     name: ClassVar[str]
     arguments: ClassVar[tuple[str, ...]]  # its keywords of `Router.decide`, which are also the roles of its columns
     after: ClassVar[str | None] = None  # the model whose call gives this input; None if it exists before any
-    # Whether `import --features NAME=COLUMN` and `route` simply hand it a column for each argument. Its constructor
-    # then takes no argument, and it is fitted on the train split.
+    # Whether `import --features NAME=COLUMN` and `route` simply hand it a column for each argument. If so, its
+    # constructor takes no argument, and it is fitted on the train split.
     reads_columns: ClassVar[bool] = False
     numeric: ClassVar[tuple[str, ...]] = ()  # the arguments whose columns are numbers; the others are text
 
     @classmethod
     def branches(cls) -> tuple[str, ...]:
+        """Return the names of the branches that it can make."""
         return (cls.name,)
 
     def fit(self, batch: Batch) -> Self:
+        """Return a featuriser that is fitted to the batch. By default there is nothing to fit."""
         return self
 
     @abstractmethod
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
-        """Return `(inputs, width)` for each branch."""
+        """Return the batch's features: an `(inputs, width)` array for each branch."""
 
     @abstractmethod
     def store(self, form: FeatureForm) -> None:
@@ -91,12 +97,12 @@ class Featuriser(ABC):
         """Return the featuriser that was stored in the form, if there is one."""
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
-        """Return a caller's arguments as a batch, and whether they were one input."""
-        singles = {name: is_single(name, value) for name, value in given.items()}
-        batch = {name: [value] if singles[name] else list(value) for name, value in given.items()}
+        """Return a caller's arguments as a batch, and whether the caller passed a single input."""
+        is_single_by_name = {name: is_single(name, value) for name, value in given.items()}
+        batch = {name: [value] if is_single_by_name[name] else list(value) for name, value in given.items()}
         if len({len(values) for values in batch.values()}) > 1:
             raise InputError(f"{' and '.join(f'{name}=' for name in batch)} differ in their number of inputs.")
-        return batch, all(singles.values())
+        return batch, all(is_single_by_name.values())
 
 
 def is_single(name: str, value: Any) -> bool:
@@ -108,6 +114,7 @@ def is_single(name: str, value: Any) -> bool:
 
 
 def as_numbers(name: str, value: Any, dtype: type = np.float32) -> np.ndarray:
+    """Return a value, which may be a torch tensor, as an array of `dtype`. `name` is for the error message."""
     if type(value) is np.ndarray and value.dtype == dtype:
         return value
     try:

@@ -6,8 +6,10 @@ from statistics import fmean
 
 SELF_CHECK = "self-check"
 UNKNOWN = "unknown"
+# For each kind, how the log-probabilities of an answer's tokens become one number.
 FROM_TOKENS: dict[str, Callable[[Sequence[float]], float]] = {"first": itemgetter(0), "sum": sum, "mean": fmean}
 KINDS = (*FROM_TOKENS, SELF_CHECK)
+# The usual names of such a column, and the kind that each implies.
 COLUMNS = {
     "logprob": UNKNOWN,
     "log_prob": UNKNOWN,
@@ -24,4 +26,5 @@ COLUMNS = {
 
 
 def kind_named_by(column: str) -> str:
+    """Return the kind of log-probability that a column's name tells, or `UNKNOWN`."""
     return next((kind for name, kind in COLUMNS.items() if name in column.casefold() and kind != UNKNOWN), UNKNOWN)

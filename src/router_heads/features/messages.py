@@ -16,6 +16,7 @@ class Turn(NamedTuple):
 
 
 def _turn(message: Any) -> Turn:
+    """Return a message of any protocol or log as a turn, with a standard role and cleaned text."""
     speaker, text = speaker_and_text(message)
     role = spelling_key(speaker)
     return Turn(_ROLES.get(role, role), clean_text(text))
@@ -27,7 +28,10 @@ def message_text(message: Any) -> str:
 
 
 def asked_turns(chat: Any) -> list[Turn]:
-    """Return what the model was asked. A log may end with its answer, which a router must not read as the input."""
+    """Return the turns that the model was asked, without any assistant turns at the end.
+
+    A log may end with the model's answer, which a router must not read as the input.
+    """
     turns = [_turn(message) for message in chat]
     while turns and turns[-1].role == "assistant":
         turns.pop()
@@ -35,11 +39,12 @@ def asked_turns(chat: Any) -> list[Turn]:
 
 
 def last_user_text(chat: Any) -> str:
+    """Return the text of the user's last turn, or "" if there is none."""
     return next((turn.text for turn in reversed(asked_turns(chat)) if turn.role == "user"), "")
 
 
 def chat_text(chat: Any) -> str:
-    """Return a line for each turn, after its role. A lone turn of the user is a plain prompt."""
+    """Return a chat as one "role: text" entry for each turn. A lone turn of the user is returned as a plain prompt."""
     turns = [turn for turn in asked_turns(chat) if turn.text]
     if len(turns) == 1 and turns[0].role == "user":
         return turns[0].text
@@ -57,7 +62,7 @@ def with_tools(names: list[str], text: str) -> str:
 
 
 def with_system_prompt(system: str, text: str) -> str:
-    """Return a chat's text as it would be if the chat began with this system prompt. Its own takes precedence."""
+    """Return a chat's text as it would be if the chat began with this system prompt, unless it has one already."""
     if not (system and text) or text.startswith("system: "):
         return text
     has_roles = text.startswith(("user: ", "assistant: ", "tool: "))

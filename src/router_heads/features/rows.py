@@ -18,7 +18,7 @@ class Rows(Protocol):
 
 @dataclass(frozen=True)
 class Picked:
-    """`source[rows]`, without making it."""
+    """A lazy `source[rows]`, which copies only the rows that are asked for."""
 
     source: Rows
     rows: np.ndarray
@@ -33,6 +33,8 @@ class Picked:
 
 @dataclass(frozen=True)
 class Computed:
+    """A lazy array, which calls `compute` with the indices of the rows that are asked for."""
+
     shape: tuple[int, ...]
     compute: Callable[[np.ndarray], np.ndarray]
 
@@ -41,4 +43,5 @@ class Computed:
 
 
 def whole(rows: Rows) -> np.ndarray:
+    """Return all the rows as one array in memory."""
     return rows if isinstance(rows, np.ndarray) else rows[np.arange(rows.shape[0])]

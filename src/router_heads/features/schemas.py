@@ -20,11 +20,11 @@ from urllib.parse import unquote
 from router_heads.errors import InputError
 
 MOST_STEPS = 50_000  # for one answer with all its calls; a step takes a few microseconds
-MOST_SECONDS = 0.5  # of the thread's processor time, for work that steps measure badly, such as patterns
+MOST_SECONDS = 0.5  # of the thread's CPU time, for work that steps measure badly, such as patterns
 MOST_CHARACTERS = 500_000  # of one JSON text, since parsing it holds the GIL
 MOST_DIGITS = 100
 CHARACTERS_PER_STEP = 100
-MOST_PATTERN_SIZE = 500  # with its counted repeats written out, as `regex` compiles and caches them
+MOST_PATTERN_SIZE = 500  # characters, with counted repeats written out, as `regex` compiles and caches them
 MOST_MATCHED_CHARACTERS = 20_000
 MOST_MATCH_SECONDS = 0.05
 
@@ -48,45 +48,50 @@ class CannotTellError(Exception):
 
 
 class NotJsonError(Exception):
-    """The text is certainly no JSON."""
+    """The text is certainly not JSON."""
 
 
 def _require(condition: object) -> None:
+    """Give up on the check, by raising `CannotTellError`, unless the condition holds."""
     if not condition:
         raise CannotTellError
 
 
 class Budget:
-    """The work that is left for checking one answer."""
+    """The steps and the time that are left for checking one answer."""
 
     def __init__(self) -> None:
         self._steps = MOST_STEPS
         self._deadline = math.inf
-        self._next_look = MOST_STEPS
+        self._next_clock_check = MOST_STEPS
 
     def start_clock(self) -> None:
         """Set the deadline, unless it is set already."""
         self._deadline = min(self._deadline, time.thread_time() + MOST_SECONDS)
 
     def spend(self, steps: int = 1) -> None:
+        """Use up some steps. Raise `CannotTellError` once the steps or the time have run out."""
         self._steps -= steps
         _require(self._steps >= 0)
-        if self._steps < self._next_look:  # Reading the clock takes as long as a step.
+        if self._steps < self._next_clock_check:  # Reading the clock takes as long as a step.
             _require(time.thread_time() < self._deadline)
-            self._next_look = self._steps - 10
+            self._next_clock_check = self._steps - 10
 
     def spend_on(self, text: str) -> None:
+        """Use up steps in proportion to the length of a text."""
         self.spend(1 + len(text) // CHARACTERS_PER_STEP)
 
 
-_BUDGET = ContextVar[Budget]("budget")  # `jsonschema` passes nothing of ours on to a keyword.
+_BUDGET = ContextVar[Budget]("budget")  # `jsonschema` has no way to pass the budget to a keyword's function.
 
 
 def _refuse_constant(name: str) -> None:
+    """Refuse `NaN` and `Infinity`, which Python's parser accepts and JSON does not."""
     raise NotJsonError
 
 
 def _integer(digits: str) -> int:
+    """Return the integer, or give up if it has too many digits."""
     _require(len(digits) <= MOST_DIGITS)
     return int(digits)
 
@@ -102,6 +107,7 @@ _DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=_integer,
 
 
 def parsed_json(text: str, budget: Budget) -> Any:
+    """Return the value of a JSON text. Raise `NotJsonError` if it is invalid, or `CannotTellError` at a bound."""
     _require(len(text) <= MOST_CHARACTERS)
     budget.spend_on(text)
     try:
@@ -140,11 +146,11 @@ _COUNTS = (
 _UNSUPPORTED = ("unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef")
 
 
-def _is_number(value: Any) -> bool:
+def _is_finite_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
 
 
-def _are_names(value: Any) -> bool:
+def _is_list_of_strings(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
 
@@ -166,6 +172,8 @@ def _in_current_keywords(schema: Schema) -> Schema:
 
 @dataclass(repr=False)  # Error messages print schemas, and references may run in circles.
 class _Reference:
+    """A resolved `$ref`, which points to the copy of the schema that it names."""
+
     target: Schema
 
 
@@ -177,9 +185,11 @@ class _SchemaCopier:
         self._budget = budget
         self._references: dict[str, _Reference] = {}
         draft = root.get("$schema") if isinstance(root, dict) else None
+        # Up to draft 7, the keywords beside a `$ref` are ignored.
         self._references_stand_alone = isinstance(draft, str) and "/draft-0" in draft[:100]
 
     def copy(self, schema: Any) -> Schema:
+        """Return a schema's copy, with only its constraining keywords. Raise `CannotTellError` if it is unsupported."""
         self._budget.spend()
         if isinstance(schema, bool):
             return {} if schema else {"not": {}}
@@ -194,11 +204,11 @@ class _SchemaCopier:
         copied = {name: value for name, value in copied.items() if value is not None}
         # Gemini lists the values of a number's enum as strings.
         is_numeric = copied.get("type") in (["integer"], ["number"])
-        _require(not (is_numeric and _are_names(copied.get("enum"))))
+        _require(not (is_numeric and _is_list_of_strings(copied.get("enum"))))
         return {"anyOf": [{"type": ["null"]}, copied]} if schema.get("nullable") is True else copied
 
     def _require_same_base(self, schema: Any) -> None:
-        """Refuse an inner id, since it changes what the references below it mean."""
+        """Give up on a subschema that has an id, since that changes what the references below it mean."""
         has_id = isinstance(schema, dict) and any(isinstance(schema.get(name), str) for name in ("$id", "id"))
         _require(schema is self._root or not has_id)
 
@@ -219,7 +229,7 @@ class _SchemaCopier:
             return self._reference(value)
         if name == "type":
             names = [value] if isinstance(value, str) else value
-            _require(_are_names(names) and names and all(kind.lower() in _TYPES for kind in names))
+            _require(_is_list_of_strings(names) and names and all(kind.lower() in _TYPES for kind in names))
             return sorted({kind.lower() for kind in names})  # Gemini's are in upper case.
         if name in ("enum", "const"):
             values = value if name == "enum" else [value]
@@ -230,15 +240,15 @@ class _SchemaCopier:
     def _is_plain_constraint(self, name: str, value: Any) -> bool:
         """Tell whether a keyword is copied as it is, and refuse it if its value has the wrong form."""
         if name in _LIMITS:
-            _require(_is_number(value))
+            _require(_is_finite_number(value))
         elif name in _COUNTS:
-            _require(_is_number(value) and value >= 0)
+            _require(_is_finite_number(value) and value >= 0)
         elif name == "multipleOf":
-            _require(_is_number(value) and 0 < value < 10**MOST_DIGITS)
+            _require(_is_finite_number(value) and 0 < value < 10**MOST_DIGITS)
         elif name == "required":
-            _require(_are_names(value))
+            _require(_is_list_of_strings(value))
         elif name == "dependentRequired":
-            _require(isinstance(value, dict) and all(map(_are_names, self._as_json(value).values())))
+            _require(isinstance(value, dict) and all(map(_is_list_of_strings, self._as_json(value).values())))
         elif name == "pattern":
             _require(isinstance(value, str))
         elif name == "uniqueItems":
@@ -248,6 +258,7 @@ class _SchemaCopier:
         return True
 
     def _as_json(self, value: Any) -> Any:
+        """Return a value as it would be parsed from an answer, so that the two can be compared."""
         try:
             return parsed_json(json.dumps(value), self._budget)
         except (NotJsonError, TypeError, ValueError):
@@ -267,6 +278,7 @@ class _SchemaCopier:
                     _require(isinstance(target, dict) and key in target)
                     target = target[key]
                 self._require_same_base(target)
+            # It is recorded before its target is copied, since the target may refer back to it.
             reference = self._references[pointer] = _Reference({})
             reference.target = self.copy(target)
         return self._references[pointer]
@@ -283,6 +295,8 @@ def _blank_validator() -> Any:
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def bounded(keyword: Callable[..., Errors]) -> Callable[..., Errors]:
+        """Wrap a keyword's function, so that it spends from the budget and yields at most one, empty, error."""
+
         def check(validator: Any, value: Any, instance: Any, schema: Schema) -> Errors:
             budget = _BUDGET.get()
             budget.spend(1 + len(value) // 10 if isinstance(value, list | dict) else 1)
@@ -315,11 +329,12 @@ def _blank_validator() -> Any:
 
 
 def _follow_reference(validator: Any, reference: _Reference, instance: Any, schema: Schema) -> Errors:
+    """Check the instance against the schema that a `$ref` points to."""
     yield from validator.descend(instance, reference.target)
 
 
 def _one_of(validator: Any, branches: list[Schema], instance: Any, schema: Schema) -> Errors:
-    """Fail if no branch fits. If several do, they may differ in a `format`, which we do not check."""
+    """Fail if no branch fits. Give up if several do, since they may differ in a `format`, which we do not check."""
     fitting = sum(validator.evolve(schema=branch).is_valid(instance) for branch in branches)
     _require(fitting <= 1)
     if not fitting:
@@ -327,8 +342,11 @@ def _one_of(validator: Any, branches: list[Schema], instance: Any, schema: Schem
 
 
 def _multiple_of(validator: Any, divisor: float, instance: Any, schema: Schema) -> Errors:
-    """Divide the numbers as they are written, since in floats 0.07 is no multiple of 0.01."""
-    if _is_number(instance):
+    """Fail if a number is not a multiple of the divisor, and give up if rounding may explain that.
+
+    The numbers are divided as they are written, since in floats 0.07 is not a multiple of 0.01.
+    """
+    if _is_finite_number(instance):
         quotient = Fraction(str(instance)) / Fraction(str(divisor))
         remainder = abs(quotient - round(quotient))
         if remainder:
@@ -338,6 +356,7 @@ def _multiple_of(validator: Any, divisor: float, instance: Any, schema: Schema) 
 
 
 def _unique_items(validator: Any, is_unique: bool, instance: Any, schema: Schema) -> Errors:
+    """Fail if a list that must have unique items repeats one. Items are compared as JSON texts, in linear time."""
     if is_unique and isinstance(instance, list):
         texts = set()
         for item in instance:
@@ -349,11 +368,13 @@ def _unique_items(validator: Any, is_unique: bool, instance: Any, schema: Schema
 
 
 def _pattern(validator: Any, pattern: str, instance: Any, schema: Schema) -> Errors:
+    """Fail if a string does not match the pattern."""
     if isinstance(instance, str) and not _matches(pattern, instance):
         yield "no match"
 
 
 def _pattern_properties(validator: Any, by_pattern: Schema, instance: Any, schema: Schema) -> Errors:
+    """Check each property against the schema of every pattern that its name matches."""
     if isinstance(instance, dict):
         for pattern, value_schema in by_pattern.items():
             for name, value in instance.items():
@@ -362,6 +383,7 @@ def _pattern_properties(validator: Any, by_pattern: Schema, instance: Any, schem
 
 
 def _additional_properties(validator: Any, value_schema: Schema, instance: Any, schema: Schema) -> Errors:
+    """Check each property that neither `properties` nor `patternProperties` covers against `value_schema`."""
     if isinstance(instance, dict):
         _BUDGET.get().spend(len(instance) // 10)
         patterns = schema.get("patternProperties", ())
@@ -414,6 +436,7 @@ def _compiled_size(pattern: str) -> int:
 
 
 def _matches(pattern: str, text: str) -> bool:
+    """Tell whether a pattern matches anywhere in a text. Give up if either is too large, or the match is in doubt."""
     import regex
 
     _require(len(pattern) <= MOST_PATTERN_SIZE and len(text) <= MOST_MATCHED_CHARACTERS)

@@ -9,7 +9,7 @@ _SPACE = re.compile(r"\s")
 
 
 def clean_text(text: str) -> str:
-    """Return a text in one form, so that import and deployment encode the same characters."""
+    """Return a text with one form of line breaks and Unicode, so that import and deployment encode it alike."""
     text = text.replace("\0", "").strip().replace("\r\n", "\n").replace("\r", "\n")
     if text.isascii():
         return text

@@ -30,14 +30,15 @@ MOST_LOGGED_CALLS = 1_000
 
 
 def why_unusable(demands: Demands, text: str | None, calls: Sequence[ToolCall]) -> str | None:
-    """Return why an answer is plainly unusable, or None if it is usable or we cannot tell.
+    """Return why an answer is plainly unusable, as one of `CAUSES`, or None if it is usable or we cannot tell.
 
-    `demands` are the request's, `text` is the answer's and None for a refusal, and `calls` are its tool calls.
+    `demands` are the schemas that the request set, `text` is the answer's text or None for a refusal, and `calls` are
+    the answer's tool calls.
     """
     budget = Budget()
     if not calls:
-        is_free = text is None or demands.answer_schema is None
-        return None if is_free else _why_text_is_unusable(demands.answer_schema, text or "", budget)
+        is_unconstrained = text is None or demands.answer_schema is None
+        return None if is_unconstrained else _why_text_is_unusable(demands.answer_schema, text or "", budget)
     if demands.tool_schemas and any(call.name not in demands.tool_schemas for call in calls):
         return UNKNOWN_TOOL
     for call in calls:
@@ -48,6 +49,7 @@ def why_unusable(demands: Demands, text: str | None, calls: Sequence[ToolCall]) 
 
 
 def _why_text_is_unusable(schema: Any, text: str, budget: Budget) -> str | None:
+    """Return `INVALID_JSON` or `BROKEN_SCHEMA` if the text certainly has that fault, and otherwise None."""
     try:
         answer = parsed_json(text, budget)
     except NotJsonError:
@@ -58,6 +60,7 @@ def _why_text_is_unusable(schema: Any, text: str, budget: Budget) -> str | None:
 
 
 def _are_invalid_arguments(schema: Any, arguments: Any, budget: Budget) -> bool:
+    """Tell whether a tool call's arguments are certainly not a JSON object that fits the tool's schema."""
     try:
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
         parsed = {} if _is_empty(text) else parsed_json(text, budget)
@@ -96,32 +99,36 @@ def why_logged_answer_is_unusable(demands: Demands, answer: str) -> str | None:
 
 
 def _logged_calls(demands: Demands, answer: str, starts: list[re.Match[str]]) -> list[ToolCall]:
-    """Return the calls that a logged answer ends with beyond doubt. `starts` are the lines that open like a call."""
+    """Return the tool calls that a logged answer certainly ends with. `starts` are the lines that open like a call."""
     offered = demands.tool_schemas
     budget = Budget()
     end = len(answer)
     for start in starts:
-        if offered.get(start[1], {}) is None:  # Any later line may be a part of this tool's free text.
+        takes_free_text = offered.get(start[1], {}) is None
+        if takes_free_text:  # Any later line may be a part of that text.
             end = start.start()
             break
     calls: list[ToolCall] = []
     for start in reversed([start for start in starts if start.start() < end]):
-        rest = answer[start.end() : end].rstrip()
-        call = ToolCall(start[1], rest.removesuffix(")"))
+        after_bracket = answer[start.end() : end].rstrip()
+        call = ToolCall(start[1], after_bracket.removesuffix(")"))
         has_no_content = start.start() == 1 and answer[0] == "\n"
-        if not rest.endswith(")") or not _reads_as_a_call(call, call.name in offered, has_no_content, budget):
+        if not after_bracket.endswith(")") or not _reads_as_a_call(call, call.name in offered, has_no_content, budget):
             break
         calls.insert(0, call)
         end = start.start()
     content = answer[:end].strip()
-    if content.count("```") % 2:
+    if content.count("```") % 2:  # The calls are inside a code fence.
         return []
     follows_a_sentence = not content or content.endswith((".", "!", "?"))
     return calls if follows_a_sentence or any(call.name in offered for call in calls) else []
 
 
 def _reads_as_a_call(call: ToolCall, is_offered: bool, has_no_content: bool, budget: Budget) -> bool:
-    """Tell a call from code or prose. It takes more to believe in a call of a tool that was not offered."""
+    """Tell whether a line is a tool call, and not code or prose. A tool that was not offered needs more evidence.
+
+    `has_no_content` says that the message had no text before this line.
+    """
     is_object = False
     with contextlib.suppress(NotJsonError, CannotTellError):
         is_object = isinstance(parsed_json(call.arguments, budget), dict)

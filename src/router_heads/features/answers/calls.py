@@ -33,7 +33,10 @@ def without_fence(text: str) -> str:
 
 
 def _unpacked(value: Any) -> Any:
-    """Return a JSON value with the JSON in its strings read too, as a tool call's arguments often are."""
+    """Return a JSON value with the JSON objects in its strings parsed too, as a tool call's arguments often are.
+
+    Whole floats become integers, and a call loses its id, so that equal calls compare equal.
+    """
     if isinstance(value, dict):
         is_a_call = "function" in value or {"name", "input"} <= value.keys()
         return {name: _unpacked(item) for name, item in value.items() if not (is_a_call and name == "id")}
@@ -46,34 +49,42 @@ def _unpacked(value: Any) -> Any:
 
 
 def _canonical_json(value: Any) -> str:
+    """Return a value as JSON text in one spelling, with sorted keys."""
     return json.dumps(_unpacked(value), sort_keys=True, ensure_ascii=False)
 
 
 def _as_call(value: Any) -> Call | None:
-    """Return the name and arguments of an unpacked JSON value that is one tool call, in any provider's layout."""
+    """Return the name and arguments of a JSON value that is one tool call, in any provider's layout, or else None.
+
+    The value must have been through `_unpacked`.
+    """
     if not isinstance(value, dict):
         return None
     fields = {key: item for key, item in value.items() if key not in _BOOKKEEPING}
     name = fields.pop("name", None)
     if len(fields) != 1:
         return None
-    ((key, inner),) = fields.items()
-    if not isinstance(inner, dict):
+    ((key, content),) = fields.items()
+    if not isinstance(content, dict):
         return None
     if isinstance(name, str):
-        return (name, inner) if key in _ARGUMENT_KEYS else None
+        return (name, content) if key in _ARGUMENT_KEYS else None
     if key in _CALL_KEYS:
-        return _as_call(inner)
-    return (key, inner) if len(value) == 1 else None
+        return _as_call(content)
+    return (key, content) if len(value) == 1 else None
 
 
 def _calls_in_json(value: Any) -> list[Call] | None:
+    """Return the tool calls of a JSON value that is one call or a list of nothing but calls, or else None."""
     calls = [_as_call(item) for item in (value if isinstance(value, list) else [value])]
     return list(filter(None, calls)) if calls and all(calls) else None
 
 
 def _calls_with_json(text: str) -> list[Call] | None:
-    """Read calls as `message_text` writes them, or as local models do between `<tool_call>` tags."""
+    """Return the calls that are written as `name({...})` or between `<tool_call>` tags, or None if there are none.
+
+    `message_text` writes the first form, and local models the second. A tag that holds no call also gives None.
+    """
     calls: list[Call | None] = []
     position = 0
     while start := _CALL_WITH_JSON.search(text, position):
@@ -83,11 +94,14 @@ def _calls_with_json(text: str) -> list[Call] | None:
 
 
 def _calls_in_python(text: str) -> list[Call] | None:
-    """Read calls whose arguments are all named literals. The text is only parsed, and never run."""
+    """Return the calls of a Python expression if all their arguments are named literals, or else None.
+
+    The text is only parsed, and never run.
+    """
     if len(text) > _LONGEST_PYTHON:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):  # of a backslash that escapes nothing
+        with warnings.catch_warnings(action="ignore"):  # Python warns of a backslash that escapes nothing.
             expression = ast.parse(text, mode="eval").body
         calls = []
         for node in expression.elts if isinstance(expression, ast.List) else [expression]:
@@ -100,16 +114,21 @@ def _calls_in_python(text: str) -> list[Call] | None:
     return calls
 
 
-def _spelt(calls: list[Call]) -> str:
+def _canonical_spelling(calls: list[Call]) -> str:
     """Return the calls in one spelling. Providers allow no dot in a name, so tools get an underscore in its place."""
     return " ".join(f"{name.replace('.', '_')}({_canonical_json(arguments)})" for name, arguments in calls)
 
 
 def _canonical_python(text: str) -> str:
-    return "".join(other or repr(double or single) for double, single, other in _PYTHON_TOKEN.findall(text))
+    """Return Python code without the spaces between its tokens, and with its strings in one kind of quotes."""
+    return "".join(
+        token or repr(double_quoted or single_quoted)
+        for double_quoted, single_quoted, token in _PYTHON_TOKEN.findall(text)
+    )
 
 
 def is_code(text: str) -> bool:
+    """Return whether a text has a code fence, or a line that starts as program code does."""
     return "```" in text or bool(_CODE.search(text))
 
 
@@ -123,13 +142,16 @@ def canonical_calls(text: str) -> str | None:
     except (ValueError, RecursionError):
         return repr(text)
     if calls:
-        return _spelt(calls)
+        return _canonical_spelling(calls)
     if not (_CALL_IN_PYTHON.match(text) and text.endswith((")", "]"))):
         return None
     calls = _calls_in_python(text)
-    return _spelt(calls) if calls else _canonical_python(text.removeprefix("[").removesuffix("]"))
+    return _canonical_spelling(calls) if calls else _canonical_python(text.removeprefix("[").removesuffix("]"))
 
 
 def canonical_literal(text: str) -> str:
-    """Return a literal that holds strings, such as `['a', 'B']`, with their case and spaces. Else return ""."""
+    """Return a literal that holds strings, such as `['a', 'B']`, in one spelling; "" for any other text.
+
+    The strings keep their case and spaces.
+    """
     return _canonical_python(text) if re.match(r"[\[({ ]{0,9}[\"']", text) else ""

@@ -83,7 +83,10 @@ _ENDS_IN_A_NAME = re.compile(r"\bis \W{0,2}([A-Z][\w ]{1,40})\W*$")
 
 
 def opening_choice(passage: str) -> str | Unclear | None:
-    """Return the letter that a passage opens with, or UNCLEAR if it goes on to offer another."""
+    """Return the letter that a passage opens with, or UNCLEAR if it goes on to offer another.
+
+    Return None if it opens with no letter, or rejects that letter.
+    """
     passage = without_markup(passage.replace("\n", "! "))
     opening = _OPENING_LETTER.match(passage)
     if not opening:
@@ -98,14 +101,16 @@ def opening_choice(passage: str) -> str | Unclear | None:
         return None
     next_sentence = _NEXT_SENTENCE.search(rest, 1 if rest.startswith(".") else 0)  # "B. Paris" goes on
     rest = rest[: next_sentence.start()] if next_sentence else rest
-    rest = _RULING_OUT.split(EXPLANATION.split(rest.replace("as well as", "and"), maxsplit=1)[0], maxsplit=1)[0]
-    others = [_NEXT_IN_A_LIST.match(rest), *_ALTERNATIVE.finditer(rest)]
-    offered = {"".join(other.groups("")).upper() for other in others if other}
+    # Letters that are named in an explanation, or that are ruled out, are not on offer.
+    rest = EXPLANATION.split(rest.replace("as well as", "and"), maxsplit=1)[0]
+    rest = _RULING_OUT.split(rest, maxsplit=1)[0]
+    alternatives = [_NEXT_IN_A_LIST.match(rest), *_ALTERNATIVE.finditer(rest)]
+    offered = {"".join(alternative.groups("")).upper() for alternative in alternatives if alternative}
     return letter if offered <= {letter} else UNCLEAR
 
 
 def _chosen_in_passing(sentence: str) -> str | Unclear | None:
-    """Read "I would go with B" and "B is correct"."""
+    """Return the letter that a sentence picks, as in "I would go with B" or "B is correct"; UNCLEAR for several."""
     sentence = without_markup(sentence)
     for correct in reversed(list(_CALLED_CORRECT.finditer(sentence))):
         before = sentence[: correct.start()]
@@ -123,9 +128,10 @@ def _chosen_in_passing(sentence: str) -> str | Unclear | None:
 
 
 def _only_marked_letter(text: str) -> str | None:
-    """Return the one letter that stands in brackets or bold, unless its sentence may be speaking against it.
+    """Return the only letter that the text marks, unless its sentence may be speaking against it.
 
-    Among other sentences, one that is about a choice ("Option D comes second") may be a mere remark.
+    A letter is marked by brackets, by bold or by a word such as "option". Among other sentences, one that is about a
+    choice ("Option D comes second") may be a mere remark.
     """
     if len({"".join(letters) for letters in _MARKED.findall(text)}) != 1:
         return None
@@ -156,7 +162,7 @@ def _opens_with_a_review(text: str, last_sentence: str) -> bool:
 
 
 def unmarked_choice(text: str, *, guess: bool) -> str | Unclear | None:
-    """Return the choice of an answer that announces none.
+    """Return the choice of an answer that has no statement such as "the answer is B".
 
     That is the one that it picks in passing, or opens with, or has alone on its last line. With `guess`, which is for
     answers that are known to be choices, it may also be the only letter that it marks.
@@ -168,17 +174,19 @@ def unmarked_choice(text: str, *, guess: bool) -> str | Unclear | None:
             return letter
     if len(sentences) > 1 and _opens_with_a_review(text, sentences[0]):
         return None
-    listed = [letter.upper() for letter in _LISTED.findall(text)]
-    goes_through_them = len(set(listed)) > 1
+    listed_letters = [letter.upper() for letter in _LISTED.findall(text)]
+    reviews_the_choices = len(set(listed_letters)) > 1
     first_line, _, other_lines = text[:LONGEST_PASSAGE].partition("\n")
-    is_set_apart = len(without_markup(first_line)) <= 3 and other_lines.startswith("\n") and len(listed) > 2
-    if is_set_apart or not goes_through_them:
+    is_set_apart = len(without_markup(first_line)) <= 3 and other_lines.startswith("\n") and len(listed_letters) > 2
+    if is_set_apart or not reviews_the_choices:
         letter = opening_choice(text[:LONGEST_PASSAGE])
         if letter:
             return letter
     last_line = text[-LONGEST_PASSAGE:].rpartition("\n")[2]
     is_alone = len(without_markup(last_line).strip("().")) == 1
-    if (is_alone and not (goes_through_them and len(listed) == len(set(listed)))) or (guess and len(listed) == 1):
+    # After a review of the choices, a lone letter is the answer only if some letter is listed a second time.
+    only_lists_the_choices = reviews_the_choices and len(listed_letters) == len(set(listed_letters))
+    if (is_alone and not only_lists_the_choices) or (guess and len(listed_letters) == 1):
         letter = opening_choice(last_line)
         if letter:
             return letter

@@ -24,12 +24,16 @@ _CONTEXT = 40  # characters that are read on each side of a number
 
 
 class Quantity(NamedTuple):
+    """A number that an answer gives, with its unit."""
+
     value: Fraction  # 25 for 25%
     unit: str = ""  # a symbol of `UNITS`, or else the word that follows the number
     value_by_decimal_comma: Fraction | None = None  # of `1,250` and `1.250`, which other languages read otherwise
 
 
 class _Mention(NamedTuple):
+    """A number in a passage, and where it appears."""
+
     start: int
     end: int
     quantity: Quantity | None  # None if it is only a part of an expression, a date or a bound
@@ -159,7 +163,10 @@ _BOUND = re.compile(r"(?:at least|at most|up to|over|under|above|below|between|a
 
 
 def _decimal(digits: str) -> tuple[Fraction | None, Fraction | None]:
-    """Return what some digits mean, and what else they mean where a comma is the decimal mark."""
+    """Return the value of some digits, and their second reading where a comma is the decimal mark.
+
+    The second is None if there is no such reading. Both are None for digits that form no number.
+    """
     if len(digits) >= _MOST_DIGITS:
         return None, None
     if digits.isdigit():
@@ -175,7 +182,7 @@ def _decimal(digits: str) -> tuple[Fraction | None, Fraction | None]:
 
 
 def _value(number: re.Match[str], value: Fraction | None) -> Fraction | None:
-    """Return the value of a number's digits with its fraction, exponent, magnitudes and sign."""
+    """Return the `value` of a number's digits, with the number's fraction, exponent, magnitudes and sign applied."""
     if value is None or number[0] == number["digits"]:
         return value
     divisor = _decimal(number["divisor"] or number["below"] or "1")[0]
@@ -195,7 +202,10 @@ def _value(number: re.Match[str], value: Fraction | None) -> Fraction | None:
 
 
 def _mention(passage: str, number: re.Match[str]) -> _Mention | None:
-    """Return None for digits that belong to a name, such as H2O."""
+    """Return a match of `_NUMBER` as a mention with its unit, or None for digits in a name, such as H2O.
+
+    The mention has no quantity if the number is only a part of something else, as in `2x`, `3 + 4` or `(1, 2)`.
+    """
     before = passage[max(0, number.start() - _CONTEXT) : number.start()]
     if re.search(r"[A-Za-z]$|[A-Za-z]{2}-$", before) and number.start() == number.start("digits"):
         return None
@@ -228,8 +238,9 @@ def _mention(passage: str, number: re.Match[str]) -> _Mention | None:
     return _Mention(number.start(), end, Quantity(value * scale, unit, by_comma and by_comma * scale))
 
 
-@lru_cache(maxsize=16)  # one sentence is asked several things in a row
+@lru_cache(maxsize=16)  # several functions in a row ask for the same sentence
 def _mentions(passage: str) -> list[_Mention]:
+    """Return the numbers in a passage, in their order."""
     mentions = []
     position = 0
     while number := _NUMBER.search(passage, position):
@@ -241,6 +252,7 @@ def _mentions(passage: str) -> list[_Mention]:
 
 
 def _in_digits(number: re.Match[str]) -> str:
+    """Return a number in English words as digits. A "one" that may be a pronoun stays as it is."""
     total = group = 0
     for word in re.findall(r"\w+", number[0].casefold()):
         if word == "hundred":
@@ -255,6 +267,7 @@ def _in_digits(number: re.Match[str]) -> str:
 
 
 def _chinese_in_digits(numeral: re.Match[str]) -> str:
+    """Return a Chinese numeral as digits."""
     total = digit = 0
     for character in numeral[0].replace("两", "二"):
         if character in _CHINESE_DIGITS:
@@ -282,28 +295,30 @@ def lone_number(passage: str) -> Quantity | None:
         return None
     passage = _plain(passage).strip("\"' ").removesuffix(".").strip()
     mentions = _mentions(passage)
-    if (
-        len(mentions) != 1
-        or not _OPENING.fullmatch(passage, 0, mentions[0].start)
-        or "(" in passage[: mentions[0].start]
-    ):
+    if len(mentions) != 1:
         return None
-    rest = passage[mentions[0].end :]
-    has_name_for_unit = re.search(r" [A-Z][a-z]{2}", passage[mentions[0].start :])  # as in "12 Monkeys"
-    return None if rest not in ("", "です", "입니다") or has_name_for_unit else mentions[0].quantity
+    mention = mentions[0]
+    if not _OPENING.fullmatch(passage, 0, mention.start) or "(" in passage[: mention.start]:
+        return None
+    rest = passage[mention.end :]
+    has_name_for_unit = re.search(r" [A-Z][a-z]{2}", passage[mention.start :])  # as in "12 Monkeys"
+    return None if rest not in ("", "です", "입니다") or has_name_for_unit else mention.quantity
 
 
 def _is_same(first: Quantity | None, second: Quantity | None) -> bool:
-    """Return whether one may restate the other, as in "0.5, or 50%" and "2 hours, or 120 minutes"."""
+    """Return whether two quantities have one value, as in "0.5, or 50%". A fraction may be rounded by up to 1%."""
     if first is None or second is None:
         return False
-    values = [own.value / 100 if own.unit == PERCENT else own.value for own in (first, second)]
+    values = [quantity.value / 100 if quantity.unit == PERCENT else quantity.value for quantity in (first, second)]
     is_rounded = any(value.denominator > 1 for value in values) and abs(values[0] - values[1]) <= abs(values[0]) / 100
     return first.value == second.value or is_rounded
 
 
 def _has_rival(passage: str, chosen: _Mention) -> bool:
-    """Return whether a number is one of a list, a range or several alternatives."""
+    """Return whether the chosen number is one of a list, a range or several alternatives.
+
+    A number in another known unit, as in "2 hours, or 120 minutes", is taken for a conversion and is no alternative.
+    """
     for left, right in pairwise(_mentions(passage)):
         if chosen not in (left, right) or _is_same(left.quantity, right.quantity):
             continue
@@ -325,12 +340,15 @@ def _has_rival(passage: str, chosen: _Mention) -> bool:
 
 
 def _blanked(pattern: re.Pattern[str], passage: str) -> str:
-    """Return the passage with spaces for what the pattern matches, so that positions in it stay."""
+    """Return the passage with spaces in place of what the pattern matches, so that no position in it changes."""
     return pattern.sub(lambda part: " " * len(part[0]), passage)
 
 
 def _candidates(passage: str, is_stated: bool) -> list[_Mention]:
-    """Return the numbers of a sentence's main clause that it does not deny, from its conclusion on."""
+    """Return the numbers that may be a sentence's result. The sentence must have at least one number.
+
+    They are those of its main clause, from its last "so" or "therefore" on, that it does not deny.
+    """
     mentions = _mentions(passage)
     outside_asides = _blanked(_ASIDE, passage)
     mentions = [mention for mention in mentions if outside_asides[mention.start] != " "] or mentions
@@ -352,31 +370,43 @@ def _candidates(passage: str, is_stated: bool) -> list[_Mention]:
 
 
 def _ends_in_its_result(passage: str, mentions: list[_Mention]) -> bool:
-    """Return whether counts lead up to an amount, as in "4 tickets cost $120", or a share to what it comes to."""
-    *givens, last = [mention.quantity.unit if mention.quantity else "" for mention in mentions]
-    if givens == [PERCENT]:
+    """Return whether the numbers lead up to the last one, which is then the result.
+
+    Counts may lead up to an amount, as in "4 tickets cost $120", and a percentage to what it comes to.
+    """
+    *earlier_units, last_unit = [mention.quantity.unit if mention.quantity else "" for mention in mentions]
+    if earlier_units == [PERCENT]:
         return passage.endswith(", or ", 0, mentions[-1].start)
     is_one_clause = not re.search(
         r"[,;]|\b(?:and|while|that|which|\w+ing)\b", passage[mentions[0].end : mentions[-1].start]
     )
     is_a_price = re.match(r" (?:each|apiece)\b", passage[mentions[-1].end :])
-    return is_one_clause and not is_a_price and is_measure(last) and all(givens) and not any(map(is_measure, givens))
+    return (
+        is_one_clause
+        and not is_a_price
+        and is_measure(last_unit)
+        and all(earlier_units)
+        and not any(map(is_measure, earlier_units))
+    )
 
 
 def _result_among(
     passage: str, mentions: list[_Mention], is_stated: bool, calculated: Fraction | None
 ) -> _Mention | None:
-    """Return the number after the last `=`, or else the one that the wording sets apart from the givens."""
+    """Return the number after the last `=`, or else the one that the wording sets apart from the others, or None.
+
+    `calculated` is the result of the last calculation before the passage, if there is one.
+    """
 
     def follows(pattern: re.Pattern[str], mention: _Mention) -> bool:
         return bool(pattern.search(passage[max(0, mention.start - _CONTEXT) : mention.start]))
 
     first = mentions[0]
     opens_the_passage = bool(_OPENING.fullmatch(passage, 0, first.start))
-    signs = [sign.end() for sign in _EQUALS.finditer(_blanked(_ASIDE, passage), 0, mentions[-1].start)]
-    if signs:
-        last = next(mention for mention in mentions if mention.start >= signs[-1])
-        is_worked_backwards = last.quantity is None and len(signs) == 1 and passage[first.end :].startswith(" =")
+    equals_ends = [sign.end() for sign in _EQUALS.finditer(_blanked(_ASIDE, passage), 0, mentions[-1].start)]
+    if equals_ends:
+        last = next(mention for mention in mentions if mention.start >= equals_ends[-1])
+        is_worked_backwards = last.quantity is None and len(equals_ends) == 1 and passage[first.end :].startswith(" =")
         return first if is_worked_backwards else last
     if (is_stated and opens_the_passage) or len({mention.quantity for mention in mentions}) == 1:
         return first
@@ -387,18 +417,18 @@ def _result_among(
     if len({mention.quantity for mention in results}) == 1:
         return results[-1]
     unnamed = [mention for mention in mentions if not follows(_AS_NAME, mention)]
-    others = [mention for mention in unnamed if not follows(_AS_CIRCUMSTANCE, mention)]
-    if not others:
+    remaining = [mention for mention in unnamed if not follows(_AS_CIRCUMSTANCE, mention)]
+    if not remaining:
         is_a_year = len(unnamed) == 1 and re.fullmatch(r"[12]\d{3}", passage[unnamed[0].start :].rstrip(". "))
         return unnamed[0] if is_a_year else None
-    if len(others) == 1:
-        is_a_subject = re.fullmatch(r"(?i)(?:so|therefore|thus|hence)?,? ?", passage[: others[0].start])
-        return None if is_a_subject else others[0]
-    return others[-1] if _ends_in_its_result(passage, others) else None
+    if len(remaining) == 1:
+        is_a_subject = re.fullmatch(r"(?i)(?:so|therefore|thus|hence)?,? ?", passage[: remaining[0].start])
+        return None if is_a_subject else remaining[0]
+    return remaining[-1] if _ends_in_its_result(passage, remaining) else None
 
 
 def calculated_values(text: str, most: int) -> Iterator[Fraction]:
-    """Yield the numbers that follow a text's last few equals signs, the last one first."""
+    """Yield the numbers that follow a text's last `most` equals signs, the last one first."""
     for result in reversed(text.rsplit("=", most)[1:]):
         mentions = _mentions(_plain(result[:_CONTEXT]))
         if mentions and mentions[0].start == 0 and mentions[0].quantity:
@@ -406,6 +436,7 @@ def calculated_values(text: str, most: int) -> Iterator[Fraction]:
 
 
 def opens_with_a_number(passage: str) -> bool:
+    """Return whether only filler, such as "about" or "x =", comes before a passage's first number."""
     passage = _plain(passage)
     mentions = _mentions(passage)
     return bool(mentions and _OPENING.fullmatch(passage, 0, mentions[0].start))

@@ -104,6 +104,8 @@ _BEFORE_A_FORMULA = re.compile(r"\b(?:is|are|equals|be|get|obtain)\b:? |: |^(?:S
 
 
 class Meaning(NamedTuple):
+    """What an answer says, in a form that can be compared with another answer's."""
+
     result: str  # equal for answers that say the same, and empty for an empty answer
     detail: str = ""  # which another answer may leave out but not contradict, such as a unit
 
@@ -124,19 +126,18 @@ def _said(answer: str) -> str:
 
 
 def _without_lead_in(correction: str) -> str:
-    """Return "13" for ", no, it should be 13"."""
+    """Return a correction without the words that introduce it: "13" for ", no, it should be 13"."""
     return _LEAD_IN.sub("", correction, count=1)
 
 
 def _labelled_value(text: str) -> str | None:
-    """Return "Positive" for "Sentiment: Positive", if the lines that follow only explain it."""
+    """Return the value after an opening label, if the later lines only explain it: "Positive" for "Tone: Positive"."""
     labelled = _LABELLED_VALUE.match(text)
     if not labelled or _AGAINST.search(labelled[1]):
         return None
     rest = text[labelled.end() :]
-    return (
-        None if _OTHER_LABEL.search(rest) or HEDGING_SEQUEL.match(rest) or SECOND_THOUGHT.search(rest) else labelled[2]
-    )
+    is_in_doubt = _OTHER_LABEL.search(rest) or HEDGING_SEQUEL.match(rest) or SECOND_THOUGHT.search(rest)
+    return None if is_in_doubt else labelled[2]
 
 
 def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
@@ -150,7 +151,10 @@ def _closing_sentences(text: str) -> list[str]:
 
 
 def _bold_number(sentences: list[str]) -> tuple[Quantity, int] | None:
-    """Return the only number that stands alone in bold, and the position of the first sentence that has it so."""
+    """Return the only number that is set in bold by itself, and the index of the first sentence that has it so.
+
+    Return None if there are several, or if one is denied or hedged.
+    """
     bold: dict[Fraction, tuple[Quantity, int]] = {}
     for position, sentence in enumerate(sentences):
         for span in _BOLD.finditer(sentence):
@@ -163,14 +167,21 @@ def _bold_number(sentences: list[str]) -> tuple[Quantity, int] | None:
 
 
 def _breaks_off(text: str, last_sentence: str) -> bool:
-    """A result often has no full stop after it, so the sentence with the number must end in a word such as "the"."""
+    """Return whether a text was cut off in the middle of its last sentence.
+
+    A missing full stop is not enough, since a result often has none. The sentence must also come after the text's last
+    number, or end in a word such as "the".
+    """
     lacks_a_full_stop = text.endswith(last_sentence) and re.search(r"[\w,:=(×/+-]$", last_sentence)
     follows_the_number = re.search(r"\d", text) and not re.search(r"\d", last_sentence)
     return bool(lacks_a_full_stop and (follows_the_number or _BREAKS_OFF.search(last_sentence)))
 
 
 def _last_number(text: str, sentences: list[str]) -> Quantity | Unclear | None:
-    """Return the number of the last sentence that has one, unless what follows rejects it."""
+    """Return the number of the last sentence that has one, or UNCLEAR if what follows rejects it.
+
+    `sentences` are the text's closing ones, the last one first.
+    """
     has_digits = re.search(r"\d", text)
     for position, sentence in enumerate(sentences):
         if has_digits and not re.search(r"\d", sentence):
@@ -186,7 +197,10 @@ def _last_number(text: str, sentences: list[str]) -> Quantity | Unclear | None:
 
 
 def _is_a_step(bold: Quantity, position: int, numbered: list[str], *, opens_with_a_step: bool) -> bool:
-    """Return whether the number in bold, in the sentence at `position` from the end, is one on the way to a result."""
+    """Return whether the number in bold is only a step on the way to the result.
+
+    `numbered` are the sentences with numbers, the last one first, and the bold number is in the one at `position`.
+    """
     later = numbered[:position]
     if not later or _CONCLUDING.match(later[0]):
         return bool(later)
@@ -207,7 +221,7 @@ def _concluding_number(text: str, *, opens_with_a_step: bool) -> Quantity | Uncl
     sentences = _closing_sentences(text)
     last = _last_number(text, sentences)
     if last is None or _NEXT_STEP.fullmatch(sentences[0]):
-        return last and UNCLEAR
+        return None if last is None else UNCLEAR
     opening = [first_sentence(text)] if len(text) > 2 * LONGEST_PASSAGE else []
     numbered = [sentence for sentence in sentences + opening if re.search(r"\d|\*\*", sentence)]
     numbered = [sentence for sentence in numbered if number_in(sentence, is_stated=False)] if "**" in text else numbered
@@ -250,47 +264,54 @@ class Answer:
     def __init__(self, text: str) -> None:
         self._raw = text
         self._said = _said(text)
+        # The result in the answer's JSON, if it has one, and whether that JSON holds no other result.
         self._field, self._field_stands_alone = result_field(self._said)
         self.whole_text = plain_characters(self._said)
         self.text = self.whole_text if self._field is None else self._field
-        self._standing = self.text  # what the answer has not taken back
+        self._unretracted = self.text  # what follows the last retraction, such as "scratch that"
         retraction = _last_match(RETRACTION, self.text)
         if retraction:
-            self._standing = self.text[retraction.end() :].lstrip(" \n,.:;!—").removeprefix("- ")
+            self._unretracted = self.text[retraction.end() :].lstrip(" \n,.:;!—").removeprefix("- ")
 
     @property
     def has_second_thoughts(self) -> bool:
-        return self._standing != self.text or bool(SECOND_THOUGHT.search(self.text))
+        """Whether the answer takes something back, or hesitates with words such as "wait" or "actually"."""
+        return self._unretracted != self.text or bool(SECOND_THOUGHT.search(self.text))
 
     @cached_property
     def _statements(self) -> list[Statement]:
-        """Its statements of a result, the last one first. A string inside JSON is data, and states nothing."""
+        """The answer's statements of a result, the last one first. A string inside JSON is data, and states nothing."""
         if self._field is None and json_value(self._said) is not None:
             return []
-        marked = statements(self._standing)
-        if not marked and self._field is not None and len(self._standing) <= LONGEST_PASSAGE:
-            return [Statement(self._standing, Form.ENCLOSED, 0, len(self._standing))]
+        marked = statements(self._unretracted)
+        if not marked and self._field is not None and len(self._unretracted) <= LONGEST_PASSAGE:
+            return [Statement(self._unretracted, Form.ENCLOSED, 0, len(self._unretracted))]
         return marked
 
     def _sequel(self, statement: Statement) -> str:
+        """Return the text just after a statement, in which it may be hedged. An enclosed statement has none."""
         if statement.form is Form.ENCLOSED:
             return ""
-        return self._standing[statement.end : statement.end + _SEQUEL].partition("\n\n")[0]
+        return self._unretracted[statement.end : statement.end + _SEQUEL].partition("\n\n")[0]
 
     def _result(
         self,
-        stated: Callable[[Statement], _Result | Unclear | None],
-        unmarked: Callable[[str], _Result | Unclear | None],
+        read_statement: Callable[[Statement], _Result | Unclear | None],
+        read_unmarked: Callable[[str], _Result | Unclear | None],
     ) -> _Result | Unclear | None:
-        """Return the result of the last statement that has one, or else that of the text as a whole."""
-        text = self._standing
-        denied = []
+        """Return the result of the last statement that has one, or else that of the text as a whole.
+
+        `read_statement` and `read_unmarked` each look for one kind of result, such as a number. A later second thought
+        may replace the result, and one that the answer denies is UNCLEAR.
+        """
+        text = self._unretracted
+        denied_results = []
         result = None
         read_up_to = 0
         for statement in self._statements:
             if statement.is_denied:
-                denied.append(stated(statement))
-            elif result := stated(statement):
+                denied_results.append(read_statement(statement))
+            elif result := read_statement(statement):
                 read_up_to = statement.end
                 break
         second_thought = _last_match(SECOND_THOUGHT, text)
@@ -298,24 +319,26 @@ class Answer:
             later = text[second_thought.end() :].lstrip(" ,.")
             replacement = first_sentence(_without_lead_in(later))
             is_the_end = len(later) < len(replacement) + _LONGEST_LEAD_IN
-            revised = unmarked(replacement if is_the_end else later)
+            revised = read_unmarked(replacement if is_the_end else later)
             # "Actually, it's 13" replaces a stated result. Another number further on only puts it in doubt.
             replaces = not result or lone_number(replacement) or opening_choice(replacement)
             if revised and revised != result:
                 result = revised if replaces else UNCLEAR
-            result = result or unmarked(text[: second_thought.start()])
-        result = result or unmarked(text)
-        return UNCLEAR if result and result in denied else result
+            result = result or read_unmarked(text[: second_thought.start()])
+        result = result or read_unmarked(text)
+        return UNCLEAR if result and result in denied_results else result
 
     def _stated_choice(self, statement: Statement) -> str | Unclear | None:
+        """Return the letter that a statement chooses. An empty statement is UNCLEAR."""
         return opening_choice(statement.text + self._sequel(statement)) if statement.text else UNCLEAR
 
     def _stated_number(self, statement: Statement) -> Quantity | Unclear | None:
+        """Return the number that a statement gives, UNCLEAR if it has no single one, or None to look elsewhere."""
         if statement.form is Form.ENCLOSED:
             is_a_list = re.fullmatch(r"-?\d+,(?:\d\d?|\d{4,})", statement.text) and "\\boxed" in self.text
             return UNCLEAR if is_a_list else number_in(statement.text, is_stated=True) or UNCLEAR
         has_number_first = opens_with_a_number(statement.text)
-        if statement.form is Form.LABELLED and re.search(r"\d", self._standing[statement.end :]):
+        if statement.form is Form.LABELLED and re.search(r"\d", self._unretracted[statement.end :]):
             is_explained = EXPLANATION.search(statement.text) or "(" in statement.text
             is_a_step = "=" in statement.text and not (is_explained or lone_number(statement.text))
             if is_a_step or not has_number_first:
@@ -324,30 +347,35 @@ class Answer:
             return UNCLEAR
         if not (has_number_first or re.search(r"\d", statement.text)):
             return None
-        working = self._standing[: statement.start]
+        working = self._unretracted[: statement.start]
         return number_in(statement.text, is_stated=True, working=working, sequel=self._sequel(statement))
 
     def _choice(self, *, guess: bool) -> str | Unclear | None:
+        """Return the letter that the answer chooses. `guess` says that the question is known to have choices."""
         return self._result(self._stated_choice, lambda text: unmarked_choice(text, guess=guess))
 
     def _number(self, *, guess: bool) -> Quantity | Unclear | None:
+        """Return the number that the answer gives. `guess` says that the question is known to ask for one."""
         return self._result(self._stated_number, lambda text: _unmarked_number(text, guess=guess))
 
     @cached_property
     def choice(self) -> str | None:
-        """The capital letter that it chooses, if the question is known to have lettered choices."""
+        """The capital letter that the answer chooses, or None. Use it where the question has lettered choices."""
         choice = self._choice(guess=True)
         return None if choice is UNCLEAR else choice
 
     @cached_property
     def number(self) -> Quantity | None:
-        """The number that it gives, if the question is known to ask for one."""
+        """The number that the answer gives, or None. Use it where the question asks for one."""
         number = self._number(guess=True)
         return None if number is UNCLEAR else number
 
     @cached_property
     def _last_statement(self) -> Statement | None:
-        """A remark in words after a box, as in "this answer is exact", does not replace the box."""
+        """The last statement that the answer does not deny, or None.
+
+        A remark in words after a box, as in "this answer is exact", does not replace the box.
+        """
         asserted = [statement for statement in self._statements if not statement.is_denied]
         is_enclosed = any(statement.form is Form.ENCLOSED for statement in asserted)
         for statement in asserted:
@@ -358,18 +386,23 @@ class Answer:
 
     @cached_property
     def stated(self) -> str | None:
-        """The words or formula that it marks as its result, without the reasons that follow. None if it hedges."""
+        """The words or formula that the answer marks as its result, without its reasons.
+
+        It is None if the answer marks nothing, or hedges or denies what it marks.
+        """
         statement = self._last_statement
         if statement is None:
             return None
         phrase = without_layout(statement.text)
         if statement.form is not Form.ENCLOSED:
-            has_second_thoughts = SECOND_THOUGHT.search(self._standing, statement.end)
+            has_second_thoughts = SECOND_THOUGHT.search(self._unretracted, statement.end)
             if has_second_thoughts or HEDGING_SEQUEL.match(self._sequel(statement)):
                 return None
             phrase = EXPLANATION.split(phrase, maxsplit=1)[0].rstrip(" ,;(")
             phrase = _POLITE_ENDING.sub("", phrase.removesuffix("."))
-        denied = [words(other.text) for other in self._statements if other.is_denied and other.start > statement.start]
+        denied = [
+            words(denial.text) for denial in self._statements if denial.is_denied and denial.start > statement.start
+        ]
         return phrase if phrase and words(phrase) not in denied else None
 
     @property
@@ -381,22 +414,22 @@ class Answer:
             phrases.append(self.stated)
             if aside and not _HEDGE.search(aside[0]):
                 phrases.append(self.stated[: aside.start()])
-        elif self._standing != self.text:
-            phrases.append(_without_lead_in(self._standing))
+        elif self._unretracted != self.text:
+            phrases.append(_without_lead_in(self._unretracted))
         elif not self._statements and (value := _labelled_value(self.text)):
             phrases.append(value)
-        verdict = _YES_OR_NO.match(self.stated or self._standing)
-        if verdict and not SECOND_THOUGHT.search(self._standing) and (self.stated or not self._statements):
+        verdict = _YES_OR_NO.match(self.stated or self._unretracted)
+        if verdict and not SECOND_THOUGHT.search(self._unretracted) and (self.stated or not self._statements):
             phrases.append(verdict[1])
         return phrases
 
     @cached_property
     def formula(self) -> str | None:
-        """The mathematics that it states as its result, or else that it ends in, as LaTeX or plain text."""
+        """The mathematics that the answer states as its result, or else ends in, as LaTeX or plain text; or None."""
         if self._statements:
             passage = self.stated or ""
         else:
-            passage = without_layout(next(iter(last_sentences(self._standing)), "")).removesuffix(".")
+            passage = without_layout(next(iter(last_sentences(self._unretracted)), "")).removesuffix(".")
         if not is_formula(passage):
             *lead_in, passage = _BEFORE_A_FORMULA.split(passage)
             if re.search(r"not\b|n't|\bif\b|\bor\b", " ".join(lead_in), re.IGNORECASE):
@@ -404,15 +437,17 @@ class Answer:
         return passage if is_formula(passage) else None
 
     def _as_choice(self) -> Meaning | None:
+        """Return the meaning of an answer that plainly chooses a letter, or None. A name after it is the detail."""
         choice = self._choice(guess=False)
         if not isinstance(choice, str):
             return None
         statement = self._last_statement
-        opening = without_markup(statement.text if statement else first_sentence(self._standing))
+        opening = without_markup(statement.text if statement else first_sentence(self._unretracted))
         name = _NAME_AFTER_A_LETTER.match(opening)  # "C. Darwin" may be a choice or a man
         return Meaning(choice.casefold(), " ".join(words(name[1])) if name else "")
 
     def _as_number(self, *, guess: bool, literal: str = "") -> Meaning | None:
+        """Return the meaning of an answer that gives a number, or None. The detail is `literal`, or else the unit."""
         number = self._number(guess=guess)
         if not isinstance(number, Quantity):
             return None
@@ -420,6 +455,7 @@ class Answer:
         return Meaning(str(number.value), literal or (number.unit if is_a_unit else ""))
 
     def _stated_meaning(self, statement: Statement) -> Meaning | None:
+        """Return what the answer's last statement means, as a choice, a number or words, or None if that is unclear."""
         literal = canonical_literal(statement.text) if statement.form is Form.ENCLOSED else ""
         if opening_choice(statement.text) and "," not in literal:
             return self._as_choice()
@@ -431,29 +467,31 @@ class Answer:
             if not _ONE_UNKNOWN.fullmatch(phrase.partition("=")[0]) and re.search(r"[a-z].*=", phrase):
                 return Meaning(" ".join(words(phrase)))  # an equation
             return self._as_number(guess=True, literal=literal)
-        goes_on = bool(self._standing[statement.end :].strip(" .*"))
+        goes_on = bool(self._unretracted[statement.end :].strip(" .*"))
         if statement.form is Form.LABELLED and goes_on and (len(phrase.split()) > 4 or _COURTESY.match(phrase)):
             return self._as_number(guess=False)  # the label heads a solution
         aside = _ASIDE_AT_THE_END.search(self.stated)  # which may tell Paris (France) from Paris (Texas)
         return Meaning(" ".join(words(phrase)), literal or (" ".join(words(aside[0])) if aside else ""))
 
     def _unmarked_meaning(self) -> Meaning | None:
+        """Return the choice or number of an answer that marks no result, or None if it has no plain one."""
         if is_code(self.text):
             return None
-        is_short = len(self._standing) <= LONGEST_PASSAGE
-        if is_short and lone_number(self._standing):
+        is_short = len(self._unretracted) <= LONGEST_PASSAGE
+        if is_short and lone_number(self._unretracted):
             return self._as_number(guess=True)
-        is_an_equation = is_short and is_formula(self._standing) and re.search(r"[a-z].*=", self._standing)
+        is_an_equation = is_short and is_formula(self._unretracted) and re.search(r"[a-z].*=", self._unretracted)
         return self._as_choice() or (None if is_an_equation else self._as_number(guess=False))
 
     @cached_property
     def meaning(self) -> Meaning:
-        """What it says, where the kind of question is unknown.
+        """What the answer says, where the kind of question is unknown.
 
         Unless its result is plain, that is the whole answer, so that only the same words mean the same.
         """
         if not self._said:
-            return Meaning(" ".join(self._raw.split()) if without_thinking(self._raw) != self._raw.strip() else "")
+            is_only_reasoning = without_thinking(self._raw) != self._raw.strip()
+            return Meaning(" ".join(self._raw.split()) if is_only_reasoning else "")
         calls = None if self._field_stands_alone else canonical_calls(self._said)
         if calls:
             return Meaning(calls)
@@ -464,4 +502,5 @@ class Answer:
             if meaning:
                 return meaning
         is_verbatim = has_several_results or (self._field is None and is_code(self._said))
-        return Meaning(("" if is_verbatim else " ".join(words(self.text))) or repr(self._said))
+        wording = "" if is_verbatim else " ".join(words(self.text))
+        return Meaning(wording or repr(self._said))

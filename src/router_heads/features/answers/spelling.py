@@ -27,7 +27,7 @@ _CHARACTERS = str.maketrans(
 )
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 _RAISED = re.compile(f"[{_SUPERSCRIPTS}]+")
-_LOWERED = str.maketrans(_SUPERSCRIPTS, "0123456789-")
+_LOWERED = str.maketrans(_SUPERSCRIPTS, "0123456789-")  # each superscript as a plain character
 _ATOMS = re.compile(r"(?<=[A-Za-z)])[₀-₉]+")  # as in H₂O, and not the base of 101₂
 _CALCULATOR_NOTE = re.compile(r"<<[-+*/=().\d ]{3,80}>>")  # GSM8K's, which models copy
 
@@ -66,7 +66,7 @@ _WHOLE_NUMBER = re.compile(r"(\d[\d,]*)(?:\.0+)?")
 
 
 def by_spelling(table: dict[str, str]) -> dict[str, str]:
-    """Turn a table of each meaning's spellings, with spaces between them, into one of each spelling's meaning."""
+    """Invert a table: from each meaning's spellings, separated by spaces, to each spelling's meaning."""
     return {spelling: meaning for meaning, spellings in table.items() for spelling in spellings.split()}
 
 
@@ -124,6 +124,7 @@ def without_markup(passage: str) -> str:
 
 
 def _iso_date(date: re.Match[str]) -> str:
+    """Return a match of `_DATE` as YYYY-MM-DD, or as -MM-DD if it has no year."""
     month = MONTHS.index((date[1] or date[4])[:3].casefold().replace("ı", "i")) + 1
     day = int((date[2] or date[3]).casefold().rstrip("stndrh"))
     return f"{date[5] or ''}-{month:02}-{day:02}"

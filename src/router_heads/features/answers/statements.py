@@ -14,7 +14,7 @@ _CONTEXT = 80  # characters that are read before and after a statement
 
 
 class Unclear(Enum):
-    """A passage gives several results, or one that cannot be read. No earlier passage may stand in for it."""
+    """The result of a passage that gives several, or one that cannot be read. No earlier passage may replace it."""
 
     UNCLEAR = auto()
 
@@ -23,12 +23,16 @@ UNCLEAR = Unclear.UNCLEAR
 
 
 class Form(Enum):
+    """The way in which an answer marks its result."""
+
     ENCLOSED = auto()  # in a box, a tag or a field of JSON, so that its end is known
     ANNOUNCED = auto()  # after "the answer is"
     LABELLED = auto()  # after "Answer:", which may also head a whole solution
 
 
 class Statement(NamedTuple):
+    """A passage that an answer marks as its result, and where it appears."""
+
     text: str  # to the end of its enclosure or sentence
     form: Form
     start: int
@@ -134,10 +138,12 @@ FENCE = re.compile(r"```([\w+#-]{0,20})\n")
 
 
 def _last(matches: Iterator[re.Match[str]]) -> deque[re.Match[str]]:
+    """Return the last `MOST_STATEMENTS` matches."""
     return deque(matches, MOST_STATEMENTS)
 
 
 def _before(text: str, position: int) -> str:
+    """Return the few characters that come before a position."""
     return text[max(0, position - _CONTEXT) : position]
 
 
@@ -175,7 +181,11 @@ def json_value(text: str) -> Any:
 
 
 def result_field(text: str) -> tuple[str | None, bool]:
-    """Return the result in the JSON object that a text is or ends in, and whether the rest only remarks on it."""
+    """Return the result in the JSON object that a text is or ends in, and whether it is the object's only result.
+
+    It is the only one if its field is named as the answer, or all other fields are remarks, such as `reasoning`. A text
+    without such a result gives `(None, False)`.
+    """
     if text.endswith("```"):
         text = text[:-3].rpartition("```")[2].removeprefix("json").strip()
     fields = json_value(text)
@@ -192,6 +202,7 @@ def result_field(text: str) -> tuple[str | None, bool]:
 
 
 def _closing_brace(text: str, start: int) -> int | None:
+    """Return the position of the brace that closes the one before `start`, or None if none is near."""
     depth = 1
     for brace in _BRACE.finditer(text, start, start + LONGEST_PASSAGE):
         depth += 1 if brace[0] == "{" else -1
@@ -201,7 +212,10 @@ def _closing_brace(text: str, start: int) -> int | None:
 
 
 def _boxes(text: str) -> list[Statement]:
-    """Boxes that follow each other, as in `\\boxed{2} or \\boxed{3}`, are one statement of several results."""
+    """Return a statement for each `\\boxed{}` near the end. One that is never closed has an empty text.
+
+    Boxes that follow each other, as in `\\boxed{2} or \\boxed{3}`, are one statement of several results.
+    """
     boxes: list[Statement] = []
     for opening in _last(_BOX.finditer(text)):
         close = _closing_brace(text, opening.end())
@@ -224,12 +238,14 @@ def _boxes(text: str) -> list[Statement]:
 
 
 def _tags_and_fields(text: str) -> Iterator[Statement]:
+    """Yield the statements in `<answer>` tags, in `"answer":` fields and after `####`."""
     for opening in _last(_TAGGED.finditer(text)):
         passage = text[opening.end() : opening.end() + LONGEST_PASSAGE]
         content = _CLOSING_TAG.split(passage, maxsplit=1)[0]
         is_whole = len(content) < LONGEST_PASSAGE
-        yield Statement(content.strip() * is_whole, Form.ENCLOSED, opening.start(), opening.end() + len(content))
-    for name in _last(_FIELD.finditer(text)):  # of JSON that is broken, or stands among other text
+        result = content.strip() if is_whole else ""
+        yield Statement(result, Form.ENCLOSED, opening.start(), opening.end() + len(content))
+    for name in _last(_FIELD.finditer(text)):  # in JSON that is broken, or appears among other text
         value = _FIELD_VALUE.match(text, name.end(), name.end() + LONGEST_PASSAGE)
         if value:
             unescaped = json_value(f"[{value[0]}]") if value[1] else None
@@ -241,7 +257,10 @@ def _tags_and_fields(text: str) -> Iterator[Statement]:
 
 
 def _announcement(text: str, word: re.Match[str], link: re.Match[str]) -> Statement | None:
-    """Return what follows "the answer is" or "Answer:", unless the sentence does not assert it."""
+    """Return what follows "the answer is" or "Answer:", or None if the sentence does not assert it.
+
+    `word` matched "answer" or its like, and `link` the verb or colon after that.
+    """
     before = _before(text, word.start())
     if NOT_ASSERTED.search(before) or (link["heading"] is not None and not _HEADING.search(before)):
         return None
@@ -267,13 +286,14 @@ def _announcement(text: str, word: re.Match[str], link: re.Match[str]) -> Statem
 
 
 def _is_in_code(text: str, position: int) -> bool:
+    """Return whether the last code fence before a position opens a block in a programming language."""
     opening = text.rfind("```", 0, position)
     fence = FENCE.match(text, opening) if opening >= 0 else None
     return fence is not None and fence[1].casefold() not in ("", "json", "text", "latex", "markdown", "plaintext")
 
 
 def statements(text: str) -> list[Statement]:
-    """Return the statements of a result, the last one first."""
+    """Return the places where a text states its result, the last one first. Those inside code do not count."""
     marked = [*_boxes(text), *_tags_and_fields(text)]
     links = ((word, _ANNOUNCING.match(text, word.end())) for word in _ANSWER_WORD.finditer(text))
     for word, link in deque(((word, link) for word, link in links if link), MOST_STATEMENTS):

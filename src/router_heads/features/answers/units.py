@@ -22,7 +22,7 @@ _METRIC = {
 # Case tells mW from MW, and the newton from the variable n. A lone B is a choice or a billion.
 _SYMBOLS = {symbol: symbol for symbol in _METRIC if symbol != "B"} | {"K": "K", "C": "°c", "F": "°f"}
 _SAFE_IN_ANY_CASE = "m km cm mm nm g kg mg L mL μL s ms Hz kHz MHz GHz kW kWh kJ Pa kPa kB MB GB TB mol"
-UNITS = (  # by their spellings in lower case
+UNITS = (  # each unit's symbol, by its spellings in lower case
     by_spelling(_METRIC)
     | {symbol.casefold(): symbol for symbol in _SAFE_IN_ANY_CASE.split()}
     | by_spelling(
@@ -80,9 +80,11 @@ _NO_UNIT = re.compile(
 
 
 class Unit(NamedTuple):
+    """The unit, or other word, that follows a number in a passage."""
+
     symbol: str  # empty for a word such as "and", and the word itself for one that is no known unit
     written: str  # its name, without a power or a divisor
-    end: int
+    end: int  # the position after it in the passage
 
 
 def is_measure(unit: str) -> bool:
@@ -91,6 +93,10 @@ def is_measure(unit: str) -> bool:
 
 
 def _symbol(written: str, power: str | None) -> str:
+    """Return a unit's symbol with its power, such as `m^2`.
+
+    An unknown word is returned in lower case without a plural s, and a word such as "and" gives "".
+    """
     written = re.sub(r"(?i)degrees? (\w)\w*", r"°\1", written).replace(" ", "")
     name = written.casefold()
     symbol = _SYMBOLS.get(written) or UNITS.get(name) or ("" if _NO_UNIT.fullmatch(name) else name.removesuffix("s"))
@@ -108,7 +114,8 @@ def unit_at(passage: str, position: int) -> Unit | None:
     symbol = _symbol(unit["name"], unit["power"] or unit["shape"])
     divisor = _DIVISOR.match(passage, unit.end())
     if symbol and divisor:
-        below = _symbol(divisor["name"], divisor["power"])
-        if divisor["sign"] == "/" or (is_measure(symbol) and is_measure(below) and not {symbol, below} & _NO_RATE):
-            return Unit(f"{symbol}/{below}", unit["name"], divisor.end())
+        divisor_symbol = _symbol(divisor["name"], divisor["power"])
+        is_a_rate = is_measure(symbol) and is_measure(divisor_symbol) and not {symbol, divisor_symbol} & _NO_RATE
+        if divisor["sign"] == "/" or is_a_rate:
+            return Unit(f"{symbol}/{divisor_symbol}", unit["name"], divisor.end())
     return Unit(symbol, unit["name"], unit.end())

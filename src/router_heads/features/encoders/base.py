@@ -1,4 +1,4 @@
-"""What every frozen encoder is, how it is recorded, and how it is run and told from another."""
+"""The base class of frozen encoders, the identity under which one is recorded, and helpers to run and compare them."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -25,13 +25,14 @@ class EncoderIdentity:
     max_tokens: int | None = optional()
     pooling: str | None = optional()  # None for the mean over the tokens, as release 0.1 took it
     teacher: str | None = optional()
-    probe: list[float | None] | None = optional()  # what a function makes of fixed inputs; NaN is stored as null
+    probe: list[float | None] | None = optional()  # a function's output for fixed inputs; NaN is stored as null
     # Its featuriser adds these:
     slots: int | None = optional()
     boilerplate: Boilerplate | None = optional()
 
     @property
     def is_ready_made(self) -> bool:
+        """Whether the user brought the features as arrays, so that there is no encoder to run."""
         return self.kind == "arrays"
 
 
@@ -43,7 +44,10 @@ class GivenEncoders:
     image_encoder: EncoderChoice | None = None
 
     def by_modality(self, recorded: Collection[str]) -> dict[str, EncoderChoice]:
-        """`encoder` is that of the text or, where none is `recorded`, of the images."""
+        """Return the given encoders by modality. `recorded` are the modalities that have a recorded encoder.
+
+        `encoder` is for the text or, where no text encoder is recorded, for the images.
+        """
         choices = {}
         if self.encoder is not None:
             choices["text" if "text" in recorded else "image"] = self.encoder
@@ -57,7 +61,7 @@ class Encoder:
 
     batch_size = 32
     identity: EncoderIdentity
-    steps: TextSteps | None = None  # of one that cuts long texts
+    steps: TextSteps | None = None  # only an encoder that cuts long texts has them
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
         raise NotImplementedError
@@ -74,18 +78,20 @@ class Encoder:
         """Return each text's length as a share of the most that is read; above 1, it is cut."""
         if self.steps is None:
             return np.zeros(len(texts))
-        parts = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
-        return np.array([len(ids) for part in parts for ids in self.tokens(part)]) / self.steps.max_tokens
+        chunks = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
+        return np.array([len(ids) for chunk in chunks for ids in self.tokens(chunk)]) / self.steps.max_tokens
 
     def part_read(self, text: str) -> Hashable:
         """Return what is left of a text after its cut. Two texts with equal results get the same features."""
         return tuple(self.steps.cut(self.tokens([text])[0])) if self.steps else text
 
     def matches(self, recorded: EncoderIdentity) -> bool:
+        """Return whether this is the same encoder as the recorded one."""
         return recorded.fingerprint == self.identity.fingerprint
 
 
 def unit_rows(features: np.ndarray) -> np.ndarray:
+    """Return the rows scaled to unit length, as float32. A row of zeros stays zeros."""
     return (features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)).astype(np.float32)
 
 
@@ -102,11 +108,15 @@ def encode_all(encoder: Encoder, modality: str, items: Sequence[Any]) -> np.ndar
 def probes(modality: str, *, varied: bool = False) -> list[Any]:
     """Return fixed inputs, by which two encoders are compared.
 
-    Stored identities depend on the two that are not `varied`. The others are of other sizes and scripts.
+    Stored identities depend on the first two. `varied` adds inputs of other sizes and scripts.
     """
     if modality == "text":
-        more = ["a", "Été, STRASSE und 猫:\n\tf(x) = 2.5 * x² 🙂", " ".join(f"Add {n} and then" for n in range(400))]
-        return _PROBE_TEXTS + more if varied else list(_PROBE_TEXTS)
+        varied_texts = [
+            "a",
+            "Été, STRASSE und 猫:\n\tf(x) = 2.5 * x² 🙂",
+            " ".join(f"Add {n} and then" for n in range(400)),
+        ]
+        return _PROBE_TEXTS + varied_texts if varied else list(_PROBE_TEXTS)
     from PIL import Image
 
     ramp = np.arange(64 * 64 * 3).reshape(64, 64, 3)

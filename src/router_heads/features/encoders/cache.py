@@ -20,19 +20,23 @@ from router_heads.storage.progress import with_progress
 log = logging.getLogger(__name__)
 
 
-def _check(key: str, vector: bytes) -> str:
+def _checksum(key: str, vector: bytes) -> str:
     return digest(key.encode() + vector)[:16]
 
 
-def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[int], Any]) -> tuple[np.ndarray, int]:
+def _encode(
+    path: Path, encoder: Encoder, keys: Sequence[str], load_item: Callable[[int], Any]
+) -> tuple[np.ndarray, int]:
+    """Return the features for the keys, and how many had to be encoded and were added to the cache at `path`."""
     with closing(sqlite3.connect(path, timeout=60)) as store:
-        store.execute("PRAGMA synchronous = OFF")  # what a power cut damages is found, and encoded again
+        store.execute("PRAGMA synchronous = OFF")  # what a power cut damages is detected, and encoded again
         store.execute("CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, vector BLOB, checksum TEXT)")
         vectors: dict[int, bytes] = {}
         for row, key in enumerate(keys):
-            found = store.execute("SELECT vector, checksum FROM features WHERE key = ?", (key,)).fetchone()
-            if found and isinstance(found[0], bytes) and found[1] == _check(key, found[0]):
-                vectors[row] = found[0]
+            entry = store.execute("SELECT vector, checksum FROM features WHERE key = ?", (key,)).fetchone()
+            cached, checksum = entry or (None, None)
+            if isinstance(cached, bytes) and checksum == _checksum(key, cached):
+                vectors[row] = cached
         # Whole batches are committed in order, so a resumed import forms the same batches and gets the same bits.
         missing = [row for row in range(len(keys)) if row not in vectors]
         starts = range(0, len(missing), encoder.batch_size)
@@ -40,11 +44,11 @@ def _encode(path: Path, encoder: Encoder, keys: Sequence[str], item: Callable[[i
             log.info("Encoding %d inputs with %s; %d are cached.", len(missing), encoder.identity.name, len(vectors))
         for start in with_progress(starts, "Encoding"):
             rows = missing[start : start + encoder.batch_size]
-            features = encoder([item(row) for row in rows]).astype("<f4")
+            features = encoder([load_item(row) for row in rows]).astype("<f4")
             if not np.isfinite(features).all():
                 raise InputError(f"The encoder {encoder.identity.name} gave NaN or an infinite value.")
             vectors |= {row: vector.tobytes() for row, vector in zip(rows, features, strict=True)}
-            entries = [(keys[row], vectors[row], _check(keys[row], vectors[row])) for row in rows]
+            entries = [(keys[row], vectors[row], _checksum(keys[row], vectors[row])) for row in rows]
             with store:
                 store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", entries)
     if len({len(vector) for vector in vectors.values()}) > 1:
@@ -72,7 +76,7 @@ def encode_cached(encoder: Encoder, keys: Sequence[str], item: Callable[[int], A
 
 
 def encode_texts(encoder: Encoder, texts: Sequence[str]) -> tuple[Picked, int]:
-    """Return a row for each text, and how many different ones had to be encoded."""
+    """Return a row of features for each text, and how many distinct texts were not cached and had to be encoded."""
     distinct = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches need little padding
     vectors, encoded = encode_cached(encoder, [digest(text.encode()) for text in distinct], distinct.__getitem__)
     row_of = {text: row for row, text in enumerate(distinct)}

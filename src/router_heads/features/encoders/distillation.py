@@ -32,7 +32,7 @@ _EVALUATION_ROWS = 256
 
 # The student for texts.
 _MOST_UNSEEN_TOKENS = 32_000  # vocabularies list their commonest tokens first
-_OWN_VOCABULARY = 8000
+_TRAINED_VOCABULARY_SIZE = 8000
 _RARITY = 0.02  # a token with this share of all tokens has half the weight of a rare one
 _RIDGE = 1.0
 _TEXT_EPOCHS = 10
@@ -41,10 +41,10 @@ _TEXT_LEARNING_RATE = 3e-3
 
 # The student for images.
 _SIDE = 64  # pixels
-_SHIFT = 4  # in training, each batch is moved by up to so many
+_SHIFT = 4  # in training, each batch is moved by up to so many pixels
 _THUMBNAIL = ImageSteps([_SIDE, _SIDE], None, int(Image.Resampling.BILINEAR), None, 1 / 255, [0.5] * 3, [0.5] * 3)
 _LAYERS = ((16, 1), (32, 2), (64, 2), (128, 2), (256, 2))  # channels and stride
-_IMAGES_SEEN = 50_000
+_IMAGES_SEEN = 50_000  # over all epochs, which sets their number
 _FEWEST_IMAGE_EPOCHS = 5
 _MOST_IMAGE_EPOCHS = 30
 _IMAGE_BATCH_SIZE = 32
@@ -62,18 +62,20 @@ class Lesson:
 
     @classmethod
     def of(cls, inputs: int, ask_teacher: Callable[[], np.ndarray], seed: int) -> "Lesson":
+        """Split the inputs at random, and call `ask_teacher` for their vectors. `inputs` is their number."""
         if inputs < _FEWEST_INPUTS:
             raise InputError(f"Distilling needs {_FEWEST_INPUTS} different inputs or more; got {inputs}.")
         order = np.random.default_rng(seed).permutation(inputs)
-        count = min(_MOST_HELD_OUT, int(_HELD_OUT_SHARE * inputs))
-        return cls(ask_teacher(), order[count:], order[:count])
+        held_out_count = min(_MOST_HELD_OUT, int(_HELD_OUT_SHARE * inputs))
+        return cls(ask_teacher(), order[held_out_count:], order[:held_out_count])
 
     @property
     def centre(self) -> np.ndarray:
+        """The teacher's mean vector over the fitted inputs."""
         return self.targets[self.fitted].mean(axis=0)
 
     def similarity(self, vectors: np.ndarray) -> float:
-        """Return the mean cosine to the teacher on the held-out inputs."""
+        """Return the mean cosine between the teacher's vectors of the held-out inputs and these `vectors`."""
         cosines = (vectors * self.targets[self.held_out]).sum(axis=-1) / np.linalg.norm(vectors, axis=-1).clip(1e-12)
         return float(cosines.mean())
 
@@ -99,7 +101,7 @@ def _fit(
         return lesson.similarity(torch.cat([vectors(part) for part in parts]).numpy())
 
     schedules = [torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs) for optimizer in optimizers]
-    best = closeness()
+    best_similarity = closeness()
     best_weights = copy.deepcopy(student.state_dict())
     for epoch in range(1, epochs + 1):
         student.train()
@@ -112,31 +114,36 @@ def _fit(
                 optimizer.step()
         for schedule in schedules:
             schedule.step()
-        reached = closeness()
-        if reached > best:
-            best = reached
+        similarity = closeness()
+        if similarity > best_similarity:
+            best_similarity = similarity
             best_weights = copy.deepcopy(student.state_dict())
         if epoch % 5 == 0:
-            log.info("Epoch %d of %d: cosine to the teacher %.3f.", epoch, epochs, reached)
+            log.info("Epoch %d of %d: cosine to the teacher %.3f.", epoch, epochs, similarity)
     student.load_state_dict(best_weights)
     student.eval()
 
 
 def own_tokenizer(texts: Sequence[str]) -> str:
-    """Return a tokenizer for a teacher that has none to lend. It works on bytes, so no text is unknown to it."""
+    """Train a tokenizer on the texts, for a teacher that has none, and return it as JSON.
+
+    It works on bytes, so no text is unknown to it.
+    """
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=_OWN_VOCABULARY, min_frequency=2, initial_alphabet=alphabet, show_progress=False
+        vocab_size=_TRAINED_VOCABULARY_SIZE, min_frequency=2, initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator(texts, trainer)
     return str(tokenizer.to_str())
 
 
 class _TokenTable(nn.Module):
+    """The student for texts: a trainable vector and a fixed weight for each token, and a constant."""
+
     def __init__(self, table: np.ndarray, weights: np.ndarray) -> None:
         super().__init__()
         self.table = nn.EmbeddingBag.from_pretrained(torch.from_numpy(table), freeze=False, mode="sum", sparse=True)
@@ -151,19 +158,24 @@ class _TokenTable(nn.Module):
 
     @torch.no_grad()
     def align(self, texts: Sequence[np.ndarray], targets: np.ndarray) -> None:
-        """Turn the table by the linear map that best takes the texts' vectors to the teacher's."""
-        ours = self(texts)
-        theirs = torch.from_numpy(targets)
-        centred = ours - ours.mean(0)
-        identity = torch.eye(ours.shape[1])
+        """Transform the table by the linear map that best takes the texts' vectors to the teacher's.
+
+        The map is a ridge regression, shrunk towards the identity.
+        """
+        student = self(texts)
+        teacher = torch.from_numpy(targets)
+        centred = student - student.mean(0)
+        identity = torch.eye(student.shape[1])
         gram = centred.T @ centred + _RIDGE * identity
-        turn = torch.linalg.solve(gram, centred.T @ (theirs - theirs.mean(0)) + _RIDGE * identity)
-        size = (ours @ turn).norm(dim=1).mean().clamp(min=1e-6)
-        self.table.weight.copy_(self.table.weight @ turn / size)
-        self.constant.copy_((theirs.mean(0) - ours.mean(0) @ turn) / size)
+        linear_map = torch.linalg.solve(gram, centred.T @ (teacher - teacher.mean(0)) + _RIDGE * identity)
+        mean_norm = (student @ linear_map).norm(dim=1).mean().clamp(min=1e-6)
+        self.table.weight.copy_(self.table.weight @ linear_map / mean_norm)
+        self.constant.copy_((teacher.mean(0) - student.mean(0) @ linear_map) / mean_norm)
 
 
 class _ExportedTable(nn.Module):
+    """A fitted `_TokenTable` as it is exported: it takes token ids, and holds the weighted table in float16."""
+
     def __init__(self, student: _TokenTable, row_of: np.ndarray) -> None:
         super().__init__()
         self.row_of = torch.from_numpy(row_of.astype(np.int32))
@@ -179,19 +191,19 @@ class _ExportedTable(nn.Module):
 def distil_texts(
     texts: Sequence[str], lesson: Lesson, teach: Callable[[list[str]], np.ndarray], tokenizer_json: str, max_tokens: int
 ) -> PortableEncoder:
-    """Return a student for texts. `teach` gives the teacher's vectors of other texts."""
+    """Return a student that is fitted to the lesson's texts. `teach` gives the teacher's vectors of any texts."""
     tokenizer = Tokenizer.from_str(tokenizer_json)
     steps = TextSteps(max_tokens)
     ids = [np.array(steps.cut(encoding.ids)) for encoding in tokenizer.encode_batch(list(texts))]
-    size = max(tokenizer.get_vocab().values()) + 1
-    counts = np.bincount(np.concatenate([ids[row] for row in lesson.fitted]), minlength=size)
-    tokens = np.flatnonzero((counts > 0) | (np.arange(size) < _MOST_UNSEEN_TOKENS))
-    row_of = np.full(size, len(tokens))  # the last row is for all others, and has no weight
+    vocabulary_size = max(tokenizer.get_vocab().values()) + 1
+    counts = np.bincount(np.concatenate([ids[row] for row in lesson.fitted]), minlength=vocabulary_size)
+    tokens = np.flatnonzero((counts > 0) | (np.arange(vocabulary_size) < _MOST_UNSEEN_TOKENS))
+    row_of = np.full(vocabulary_size, len(tokens))  # all other tokens share a last row, of weight 0
     row_of[tokens] = np.arange(len(tokens))
 
     pieces = [tokenizer.decode([token]).removeprefix("##").strip() for token in tokens.tolist()]
-    alone = teach([piece or "." for piece in pieces])
-    table = np.vstack([alone - alone.mean(axis=0), np.zeros_like(alone[:1])])
+    token_vectors = teach([piece or "." for piece in pieces])
+    table = np.vstack([token_vectors - token_vectors.mean(axis=0), np.zeros_like(token_vectors[:1])])
     weights = np.append(_RARITY / (_RARITY + counts[tokens] / counts.sum()), 0).astype(np.float32)
     student = _TokenTable(table, weights)
     rows = [row_of[text_ids] for text_ids in ids]
@@ -215,15 +227,17 @@ def distil_texts(
 
 
 class _ThumbnailNetwork(nn.Module):
+    """The student for images: a few convolutions, averaged over the image, and a linear layer."""
+
     def __init__(self, centre: np.ndarray) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        before = 3
+        in_channels = 3
         for channels, stride in _LAYERS:
-            layers += [nn.Conv2d(before, channels, 3, stride, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU()]
-            before = channels
+            layers += [nn.Conv2d(in_channels, channels, 3, stride, 1, bias=False), nn.BatchNorm2d(channels), nn.ReLU()]
+            in_channels = channels
         self.layers = nn.Sequential(*layers)
-        self.output = nn.Linear(before, len(centre))
+        self.output = nn.Linear(in_channels, len(centre))
         with torch.no_grad():  # it starts near the teacher's mean vector
             self.output.weight.mul_(0.1)
             self.output.bias.copy_(torch.from_numpy(centre))
@@ -234,11 +248,13 @@ class _ThumbnailNetwork(nn.Module):
 
 
 def _shifted(pixels: Tensor) -> Tensor:
+    """Return a batch of thumbnails, moved by a few pixels in a random direction."""
     left, top = torch.randint(2 * _SHIFT + 1, (2,)).tolist()
     return nn.functional.pad(pixels, [_SHIFT] * 4, mode="replicate")[..., top : top + _SIDE, left : left + _SIDE]
 
 
 def distil_images(images: Iterable[Any], lesson: Lesson) -> PortableEncoder:
+    """Return a student that is fitted to the lesson's images."""
     thumbnails = np.stack([_THUMBNAIL.shaped(image) for image in images])
     student = _ThumbnailNetwork(lesson.centre).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

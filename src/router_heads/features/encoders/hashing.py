@@ -17,10 +17,11 @@ CHARACTERS_PER_TOKEN = 32  # far more than a token has, since hashing is cheap: 
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces: a character is a word
 _TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 _TOKEN_BOUNDARY = re.compile(rf"(?!\u0345)[\W{_UNSPACED}]")  # U+0345 is no letter, but becomes one in lower case
-_GROUPS = 16  # of features, which a long text's terms are summed in, one group at a time
+_GROUPS = 16  # a long text's features are summed in so many groups, one at a time, to save memory
 
 
 def _pairs(words: Iterable[str]) -> list[str]:
+    """Return each two neighbouring words as one term."""
     return [f"{first} {second}" for first, second in pairwise(words)]
 
 
@@ -31,17 +32,19 @@ def _counted(terms: list[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _features(hashes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the sum of the terms' damped counts, each at the position and with the sign that its hash gives."""
     weights = (1 + np.log(counts, dtype=np.float64)) * np.where(hashes >> np.uint64(63), -1, 1)
     return np.bincount((hashes % WIDTH).astype(int), weights, WIDTH)
 
 
-def _of_short_text(text: str) -> np.ndarray:
+def _short_text_features(text: str) -> np.ndarray:
+    """Return the features of a text's words and word pairs."""
     words = _TOKEN.findall(text.casefold())
     return _features(*_counted(words + _pairs(words)))
 
 
-def _of_long_text(text: str) -> np.ndarray:
-    """Return the same features to the last bit, with only one piece's terms in memory as strings."""
+def _long_text_features(text: str) -> np.ndarray:
+    """Return what `_short_text_features` would, to the last bit, with only one piece's terms in memory as strings."""
     word_tables = []
     pair_tables = []
     last_word: list[str] = []
@@ -62,9 +65,10 @@ def _of_long_text(text: str) -> np.ndarray:
 
 
 class HashingEncoder(Encoder):
-    """It reads `CHARACTERS_PER_TOKEN` characters for each of `max_tokens`, or without those all of a text.
+    """Encodes a text as the hashed counts of its words and word pairs.
 
-    Of a longer text it keeps both ends, as other encoders do. Releases 0.1 and 0.2 always read all.
+    It reads `CHARACTERS_PER_TOKEN` characters for each of `max_tokens`, or all of a text if that is None. Of a longer
+    text it keeps both ends, as other encoders do. Releases 0.1 and 0.2 always read all.
     """
 
     batch_size = 1024
@@ -87,5 +91,5 @@ class HashingEncoder(Encoder):
     def __call__(self, items: Sequence[str]) -> np.ndarray:
         features = np.zeros((len(items), WIDTH))
         for row, text in enumerate(map(self.part_read, items)):
-            features[row] = _of_long_text(text) if len(text) > PIECE_CHARACTERS else _of_short_text(text)
+            features[row] = _long_text_features(text) if len(text) > PIECE_CHARACTERS else _short_text_features(text)
         return unit_rows(features)

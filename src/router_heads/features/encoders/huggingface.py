@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _ALL_PATCHES = "all patches"
 _IMAGE_STEPS = ("do_", "size", "crop_", "resample", "rescale_", "image_mean", "image_std")
 
-_OWN_POOLING = "own"
+_MODEL_POOLING = "own"  # recorded for a model that defines its pooling itself
 # The tokens of one forward pass. On a CPU, a larger one leaves the processor's caches and gets slower.
 _CPU_PASS_TOKENS = 1536
 _GPU_PASS_TOKENS = 8192
@@ -67,10 +67,11 @@ class Pretrained:
             raise InputError(f"The encoder {name!r} lacks the weights {sorted(self.untrained)[:3]}.")
         self.model = model.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
         self.dual = hasattr(model, "get_text_features") and hasattr(model, "get_image_features")
-        alone = "image" if model.main_input_name == "pixel_values" else "text"
-        self.modalities = {"text", "image"} if self.dual else {alone}
+        sole_modality = "image" if model.main_input_name == "pixel_values" else "text"
+        self.modalities = {"text", "image"} if self.dual else {sole_modality}
 
     def load(self, auto_class: str, **options: Any) -> Any:
+        """Load a part of the model through a class of transformers, such as `AutoTokenizer`, running no remote code."""
         import transformers
 
         try:
@@ -80,14 +81,17 @@ class Pretrained:
             raise InputError(f"The encoder {self.name!r} cannot be loaded: {cause}") from None
 
     def identity(self, preprocessing: Any) -> EncoderIdentity:
+        """Return the identity of this model's weights together with the given preprocessing."""
         return EncoderIdentity("huggingface", self.name, digest([self._weights, preprocessing]))
 
     @cached_property
     def _weights(self) -> str:
+        """The digest of the weights that the checkpoint holds."""
         return _weights_digest(value for key, value in self.model.named_parameters() if key not in self.untrained)
 
 
 def _pooled(output: Any) -> Any:
+    """Return the pooled features of a model's output, which may be those features already."""
     return getattr(output, "pooler_output", output)
 
 
@@ -105,7 +109,7 @@ def passes_of_like_length(lengths: Sequence[int], most_tokens: int) -> list[list
 
 
 class TextEncoder(Encoder):
-    """The mean over the tokens, or an image-text model's own text features."""
+    """Encodes a text as the mean over its tokens, or as the text features of an image-text model."""
 
     batch_size = 128
     steps: TextSteps
@@ -122,7 +126,7 @@ class TextEncoder(Encoder):
         self.identity = replace(pretrained.identity(preprocessing), max_tokens=max_tokens)
 
     def vocabulary(self) -> list[Any]:
-        """Return what tells one tokenizer from another."""
+        """Return what tells one tokenizer from another: its vocabulary, and its ids for a sample text."""
         return [sorted(self.tokenizer.get_vocab().items()), self.tokenizer("A sample: Été, 12 apples!")["input_ids"]]
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
@@ -140,7 +144,7 @@ class TextEncoder(Encoder):
         return str(copy.to_str())
 
     def vectors(self, ids: Any, mask: Any) -> Any:
-        """Return `(texts, width)`, of any length, from tensors `(texts, tokens)`."""
+        """Return `(texts, width)` vectors, not yet of unit length, from tensors `(texts, tokens)`."""
         if self._dual:
             mask = mask if self.steps.pad_with is None else None
             return _pooled(self.model.get_text_features(input_ids=ids, attention_mask=mask))
@@ -152,7 +156,7 @@ class TextEncoder(Encoder):
         most_tokens = _CPU_PASS_TOKENS if self.model.device.type == "cpu" else _GPU_PASS_TOKENS
         passes = passes_of_like_length([len(row) for row in rows], most_tokens)
         vectors = np.concatenate([self._one_pass([rows[index] for index in indices]) for indices in passes])
-        return np.asarray(vectors[np.argsort(np.concatenate(passes))])
+        return np.asarray(vectors[np.argsort(np.concatenate(passes))])  # back in the order of `items`
 
     def _one_pass(self, rows: Sequence[list[int]]) -> np.ndarray:
         """Return the unit vectors of these token ids, which are padded to the longest."""
@@ -167,7 +171,10 @@ class TextEncoder(Encoder):
 
 
 class ImageEncoder(Encoder):
-    """A masked autoencoder sees all of its patches, in order, unless `masked` asks for release 0.1's random few."""
+    """Encodes an image as the model's pooled output, or else as the mean over its patches.
+
+    A masked autoencoder sees all of its patches, in order, unless `masked` asks for release 0.1's random few.
+    """
 
     batch_size = 8
 
@@ -183,9 +190,10 @@ class ImageEncoder(Encoder):
             self.model.config.mask_ratio = 0.0
             self.identity = replace(pretrained.identity([steps, _ALL_PATCHES]), pooling=_ALL_PATCHES)
         if not masked:
-            self._require_one_vector()
+            self._require_deterministic()
 
-    def _require_one_vector(self) -> None:
+    def _require_deterministic(self) -> None:
+        """Refuse a model that gives two different vectors for the same image."""
         import torch
 
         image = probes("image")[1:]
@@ -196,6 +204,7 @@ class ImageEncoder(Encoder):
                 )
 
     def vectors(self, inputs: Mapping[str, Any]) -> Any:
+        """Return `(images, width)` vectors, not yet of unit length, from the image processor's tensors."""
         import torch
 
         if self._pretrained.dual:
@@ -204,6 +213,7 @@ class ImageEncoder(Encoder):
             pixels = inputs["pixel_values"]
             patch = self.model.config.patch_size
             patches = (pixels.shape[2] // patch) * (pixels.shape[3] // patch)
+            # The model shuffles its patches by sorting this noise, so a ramp keeps them in order.
             inputs = {**inputs, "noise": torch.arange(patches).to(pixels).expand(pixels.shape[0], -1)}
         output = self.model(**inputs)
         features = None if self._pretrained.untrained else getattr(output, "pooler_output", None)
@@ -235,12 +245,13 @@ def _model_json(name: str, file: str) -> Any:
 
 
 def _is_mean(pooling: dict[str, Any]) -> bool:
+    """Return whether the pooling config of sentence-transformers, in its old or new form, asks for the plain mean."""
     flagged = [key for key, value in pooling.items() if key.startswith("pooling_mode_") and value]
     return pooling.get("pooling_mode", flagged) in ("mean", ["mean"], ["pooling_mode_mean_tokens"])
 
 
 def has_own_pooling(name: str) -> bool:
-    """Return whether a model needs sentence-transformers.
+    """Return whether a model defines pooling, layers or a prompt that need sentence-transformers.
 
     One that asks for the plain mean, as MiniLM does, does not: it keeps the identity that it always had.
     """
@@ -252,11 +263,12 @@ def has_own_pooling(name: str) -> bool:
         return True
     settings = _model_json(name, "config_sentence_transformers.json") or {}
     prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name"))
-    lowers = (_model_json(name, "sentence_bert_config.json") or {}).get("do_lower_case")
-    return bool(prompt or lowers) or not _is_mean(_model_json(name, f"{modules[1]['path']}/config.json") or {})
+    lower_cases = (_model_json(name, "sentence_bert_config.json") or {}).get("do_lower_case")
+    return bool(prompt or lower_cases) or not _is_mean(_model_json(name, f"{modules[1]['path']}/config.json") or {})
 
 
 def _sentence_transformer(name: str) -> Any:
+    """Load a frozen model with sentence-transformers, running no remote code."""
     import torch
 
     try:
@@ -284,12 +296,12 @@ class SentenceEncoder(TextEncoder):
         positions = getattr(model[0].auto_model.config, "max_position_embeddings", None) or max_tokens
         prompt = model.prompts.get(model.default_prompt_name) or ""
         self.steps = TextSteps(min(max_tokens, positions, model.max_seq_length or max_tokens), prompt)
-        self._prompt_tokens = self._count_prompt()
+        self._prompt_tokens = self._prompt_length()
         weights = _weights_digest(value for key, value in model.named_parameters() if "pooler" not in key)
         layers = [type(layer).__name__ for layer in model]
         preprocessing = [*self.vocabulary(), self.steps.max_tokens, HEAD_SHARE, prompt, layers, self._behaviour()]
         fingerprint = digest([weights, preprocessing])
-        self.identity = EncoderIdentity("huggingface", name, fingerprint, self.steps.max_tokens, _OWN_POOLING)
+        self.identity = EncoderIdentity("huggingface", name, fingerprint, self.steps.max_tokens, _MODEL_POOLING)
 
     def _behaviour(self) -> list[Any]:
         """Return what the layers do besides their weights, in words that do not change with the library's releases."""
@@ -299,8 +311,11 @@ class SentenceEncoder(TextEncoder):
             return activations
         return [*activations, str(pooling.pooling_mode), pooling.include_prompt]
 
-    def _count_prompt(self) -> dict[str, int]:
-        """Return the prompt's length, for a pooling that leaves it out. The token that ends a text is no part of it."""
+    def _prompt_length(self) -> dict[str, int]:
+        """Return the model's input `prompt_length`, for a pooling that leaves the prompt out; empty without a prompt.
+
+        The token that ends a text is not counted.
+        """
         if not self.steps.prompt:
             return {}
         (ids,) = self.tokens([""])

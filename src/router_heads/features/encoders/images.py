@@ -20,6 +20,7 @@ _BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,|(?=/9j/|iVBOR|R0lGOD|UklGR
 
 
 def _bytes_or_path(source: Any, root: Path) -> bytes | Path:
+    """Return the bytes of an inline image, which may be base64, or else the image's path beneath `root`."""
     if isinstance(source, bytes | io.BytesIO):
         return source if isinstance(source, bytes) else source.getvalue()
     inline = _BASE64.fullmatch(source) if isinstance(source, str) else None
@@ -30,11 +31,12 @@ def _bytes_or_path(source: Any, root: Path) -> bytes | Path:
 
 
 def image_bytes(source: Any, root: Path) -> bytes:
-    found = _bytes_or_path(source, root)
-    if isinstance(found, bytes):
-        return found
-    require_file(found, MAX_IMAGE_BYTES)
-    return found.read_bytes()
+    """Return the content of an image's file, or of an inline image."""
+    bytes_or_path = _bytes_or_path(source, root)
+    if isinstance(bytes_or_path, bytes):
+        return bytes_or_path
+    require_file(bytes_or_path, MAX_IMAGE_BYTES)
+    return bytes_or_path.read_bytes()
 
 
 def where_kept(source: Any, root: Path) -> bytes | str:
@@ -43,11 +45,11 @@ def where_kept(source: Any, root: Path) -> bytes | str:
         content = io.BytesIO()
         open_image(source).save(content, "PNG")
         return content.getvalue()
-    found = _bytes_or_path(source, root)
-    if isinstance(found, bytes):
-        return found
-    found = found.resolve()
-    return str(found.relative_to(Path.cwd()) if found.is_relative_to(Path.cwd()) else found)
+    bytes_or_path = _bytes_or_path(source, root)
+    if isinstance(bytes_or_path, bytes):
+        return bytes_or_path
+    path = bytes_or_path.resolve()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def open_image(source: Any, root: Path = Path()) -> Image.Image:
@@ -63,7 +65,7 @@ def open_image(source: Any, root: Path = Path()) -> Image.Image:
                 else Image.open(io.BytesIO(image_bytes(source, root)), formats=_FORMATS)
             )
             image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I;16"):
+        if image.mode.startswith("I;16"):  # 16-bit grey, which `convert` would clip and not scale
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -1,4 +1,4 @@
-"""From what a user names, be it a model, a folder or a function of their own, to an encoder for each modality."""
+"""Loads the encoder that a user names, which may be a model, a folder or the user's function."""
 
 import inspect
 import math
@@ -33,7 +33,10 @@ _FUNCTION = re.compile(r"[\w.]+:\w+")
 
 
 class CustomEncoder(Encoder):
-    """A user's function. Its weights are hidden, so its identity is its source and what it makes of fixed inputs."""
+    """A user's function as an encoder.
+
+    Its weights are hidden, so its identity is its source code and its output for fixed inputs.
+    """
 
     def __init__(self, function: Callable[..., Any], modality: str) -> None:
         self.function = function
@@ -58,18 +61,21 @@ class CustomEncoder(Encoder):
         return features
 
     def matches(self, recorded: EncoderIdentity) -> bool:
-        """Compare by behaviour and within round-off, since another machine gives other last digits."""
-        ours = np.array(self.identity.probe)
-        theirs = np.array(recorded.probe or [], dtype=float)
-        return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(ours).max())
+        """Return whether it gives the recorded output. Round-off is allowed, since machines differ in that."""
+        probe = np.array(self.identity.probe)
+        recorded_probe = np.array(recorded.probe or [], dtype=float)
+        return probe.shape == recorded_probe.shape and np.allclose(
+            probe, recorded_probe, rtol=1e-3, atol=1e-4 * np.abs(probe).max()
+        )
 
 
 def names_function(choice: str) -> bool:
+    """Return whether a name has the form `module:function`."""
     return bool(_FUNCTION.fullmatch(choice))
 
 
 class EncoderLoader:
-    """Loads each model once, also when it serves both modalities."""
+    """Loads encoders. A model that serves both modalities is loaded only once."""
 
     def __init__(self) -> None:
         self._models: dict[str, Pretrained] = {}
@@ -124,7 +130,7 @@ class EncoderLoader:
     def recorded(self, identity: EncoderIdentity, modality: str, choice: EncoderChoice | None = None) -> Encoder:
         """Return the encoder that a pair or a router recorded.
 
-        `choice` says where it is now, and must be the same one.
+        `choice` says where it is now. An encoder whose weights or preprocessing differ from the record is refused.
         """
         if choice is None and (identity.kind == "function" or _FUNCTION.fullmatch(identity.name)):
             # A stored file never makes us import code.

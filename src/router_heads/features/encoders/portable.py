@@ -32,6 +32,7 @@ ENCODER_FORMAT = Format("router-heads encoder", 1, "Distil it again, or restore 
 
 
 def cpu_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    """Return a quiet onnxruntime session that runs the graph on the CPU."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3  # errors only
@@ -40,6 +41,8 @@ def cpu_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
 
 @dataclass(frozen=True)
 class PortableForm:
+    """The stored description of a portable encoder: its files, and the steps for either texts or images."""
+
     precision: str  # of the weights: float32, float16 or int8
     files: dict[str, str]  # each one's digest
     bytes: int
@@ -52,12 +55,15 @@ class PortableForm:
 
 
 class PortableEncoder(Encoder):
-    """The graph takes one input at a time, so that no vector depends on its batch, as it would in int8."""
+    """An encoder that onnxruntime runs.
+
+    The graph takes one input at a time, so that no vector depends on its batch, as it would in int8.
+    """
 
     batch_size = 256
 
     def __init__(self, form: PortableForm, contents: Mapping[str, bytes], threads: int = 0) -> None:
-        """With 0 `threads`, onnxruntime takes one for each core."""
+        """Hold the files' `contents`, by name. With 0 `threads`, onnxruntime takes one for each core."""
         self.form = form
         self.contents = dict(contents)
         self.threads = threads
@@ -65,6 +71,7 @@ class PortableEncoder(Encoder):
 
     @classmethod
     def of(cls, graph: bytes, steps: TextSteps | ImageSteps, precision: str, tokenizer: str = "") -> "PortableEncoder":
+        """Return the encoder of a newly exported graph. One for texts also needs its `tokenizer`, as JSON."""
         text, image = (steps, None) if isinstance(steps, TextSteps) else (None, steps)
         contents = {GRAPHS["text"]: graph, TOKENIZER: tokenizer.encode()} if text else {GRAPHS["image"]: graph}
         files = {name: digest(content) for name, content in contents.items()}
@@ -72,6 +79,7 @@ class PortableEncoder(Encoder):
 
     @classmethod
     def read(cls, folder: Path, form: PortableForm, remedy: str, threads: int = 0) -> "PortableEncoder":
+        """Read an encoder's files from a folder, and check their digests. `remedy` is the advice if one is damaged."""
         names = [name for name in FILES if name in form.files]
         return cls(
             form, {name: verified(folder / name, form.files[name], remedy).read_bytes() for name in names}, threads
@@ -82,6 +90,7 @@ class PortableEncoder(Encoder):
             (folder / name).write_bytes(content)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave the session and the tokenizer out of a pickle. A copy makes them again."""
         return {name: value for name, value in vars(self).items() if name not in ("_session", "tokenizer")}
 
     @property
@@ -112,14 +121,14 @@ class PortableEncoder(Encoder):
         return self.contents[TOKENIZER].decode() if self.form.text else None
 
     def __call__(self, items: Sequence[Any]) -> np.ndarray:
-        text = self.form.text
-        image = self.form.image
-        if text:
-            inputs = (np.array([text.padded(text.cut(ids))], np.int64) for ids in self.tokens(items))
+        text_steps = self.form.text
+        image_steps = self.form.image
+        if text_steps:
+            inputs = (np.array([text_steps.padded(text_steps.cut(ids))], np.int64) for ids in self.tokens(items))
         else:
-            assert image
-            inputs = (image.scaled(image.shaped(item)[None]) for item in items)
-        return unit_rows(np.concatenate([self._session.run(None, {INPUT: one})[0] for one in inputs]))
+            assert image_steps
+            inputs = (image_steps.scaled(image_steps.shaped(item)[None]) for item in items)
+        return unit_rows(np.concatenate([self._session.run(None, {INPUT: array})[0] for array in inputs]))
 
 
 @dataclass(frozen=True)
@@ -137,6 +146,7 @@ class DistilledDocument:
 
 
 def is_distilled(name: str | Path) -> bool:
+    """Return whether a name is the folder of a distilled encoder."""
     return ENCODER_FORMAT.names(Path(name) / _DOCUMENT)
 
 
@@ -152,10 +162,15 @@ class DistilledEncoder(PortableEncoder):
         self.identity = EncoderIdentity("distilled", str(folder.resolve()), fingerprint, teacher=self.document.teacher)
 
     def taught_on(self) -> np.ndarray:
+        """Return the hashes of the inputs that it was distilled on."""
         return np.load(verified(self.folder / _TAUGHT_ON, self.document.taught_on, ENCODER_FORMAT.remedy))
 
 
 def require_replaceable(folder: Path, *, force: bool) -> None:
+    """Refuse a folder unless it is new or empty or, with `force`, holds a distilled encoder.
+
+    The working directory is always refused.
+    """
     if is_distilled(folder) and not force:
         raise InputError(
             f"{folder} holds a distilled encoder, which the pairs that were imported with it need. Choose another "
@@ -170,14 +185,16 @@ def require_replaceable(folder: Path, *, force: bool) -> None:
 
 
 def hashes_file(hashes: np.ndarray) -> bytes:
+    """Return the distinct hashes as the content of a `.npy` file."""
     content = io.BytesIO()
     np.save(content, np.unique(hashes), allow_pickle=False)
     return content.getvalue()
 
 
 def write_distilled(folder: Path, document: DistilledDocument, encoder: PortableEncoder, taught_on: bytes) -> None:
+    """Write a distilled encoder's folder whole, or leave it as it was. `taught_on` comes from `hashes_file`."""
     require_replaceable(folder, force=True)
-    with building(folder, replacing=[_DOCUMENT, _TAUGHT_ON, *FILES]) as private:
-        encoder.write(private)
-        (private / _TAUGHT_ON).write_bytes(taught_on)
-        ENCODER_FORMAT.write(private / _DOCUMENT, document)
+    with building(folder, replacing=[_DOCUMENT, _TAUGHT_ON, *FILES]) as staging:
+        encoder.write(staging)
+        (staging / _TAUGHT_ON).write_bytes(taught_on)
+        ENCODER_FORMAT.write(staging / _DOCUMENT, document)

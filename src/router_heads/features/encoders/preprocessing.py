@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-_SHORTEST_BOILERPLATE = 200  # characters; less leaves the encoder room enough
-_OUTLIERS = 0.05  # the share of the sorted texts, at each end, that need not have it
+_SHORTEST_BOILERPLATE = 200  # characters; a shorter one leaves the encoder enough room
+_OUTLIERS = 0.05  # the share of the sorted texts, at each end, that need not have the boilerplate
 
 HEAD_SHARE = 0.25  # of a text that is too long; the rest comes from its end, where few-shot prompts differ
-LONG_CHARACTERS = 1 << 14  # from which only a text's ends are tokenised, which saves time and memory
+LONG_CHARACTERS = 1 << 14  # from this length on, only a text's ends are tokenised, to save time and memory
 _END_CHARACTERS = 1 << 12
 Tokenize = Callable[[list[str]], list[list[int]]]
 
 
 def _shared_start(texts: Collection[str]) -> str:
+    """Return the start that nearly all the texts share, without a word that it cuts; "" if it is short."""
     ordered = sorted(texts)
     skip = int(_OUTLIERS * len(ordered))
     shared = commonprefix([ordered[skip], ordered[-1 - skip]])  # noqa: RUF071
@@ -39,9 +40,11 @@ class Boilerplate:
 
     @classmethod
     def find(cls, texts: Collection[str]) -> "Boilerplate":
+        """Return the start and the end that nearly all the distinct texts share."""
         distinct = set(texts)
         prefix = _shared_start(distinct)
-        return cls(prefix, _shared_start({text.removeprefix(prefix)[::-1] for text in distinct})[::-1])
+        reversed_rests = {text.removeprefix(prefix)[::-1] for text in distinct}
+        return cls(prefix, _shared_start(reversed_rests)[::-1])
 
     def strip(self, text: str) -> str:
         return text.removeprefix(self.prefix).removesuffix(self.suffix)
@@ -49,24 +52,25 @@ class Boilerplate:
 
 @dataclass(frozen=True)
 class TextSteps:
-    """From a text to the token ids that an encoder reads."""
+    """The steps from a text to the token ids that an encoder reads."""
 
     max_tokens: int
-    prompt: str = ""  # the model's own, which goes before every text
+    prompt: str = ""  # which the model defines, and which goes before every text
     pad_with: int | None = None  # for a model that was trained on full-length padding, with no mask
 
     def tokens(self, tokenize: Tokenize, texts: Sequence[str]) -> list[list[int]]:
-        """Return the ids of each text. Of a very long one, those of the middle are left out, which `cut` would drop."""
+        """Return the token ids of each text. For a very long text, the middle is left out, as `cut` would drop it."""
         short_texts = [self.prompt + text for text in texts if len(text) < LONG_CHARACTERS]
         short_ids = iter(tokenize(short_texts) if short_texts else ())
         return [
-            next(short_ids) if len(text) < LONG_CHARACTERS else self._of_both_ends(tokenize, text) for text in texts
+            next(short_ids) if len(text) < LONG_CHARACTERS else self._ids_of_both_ends(tokenize, text) for text in texts
         ]
 
-    def _of_both_ends(self, tokenize: Tokenize, text: str) -> list[int]:
-        """Return the ids of a text's two ends.
+    def _ids_of_both_ends(self, tokenize: Tokenize, text: str) -> list[int]:
+        """Return the token ids of a text's two ends.
 
-        Each has twice the tokens that are read, so those at its cut, which may differ, are never among them.
+        Each end has at least twice the tokens that are read. So the tokens where it was cut off, which may differ from
+        the whole text's, are never read.
         """
         size = _END_CHARACTERS
         while 2 * size < len(text):
@@ -77,18 +81,23 @@ class TextSteps:
         return tokenize([self.prompt + text])[0]
 
     def cut(self, ids: list[int]) -> list[int]:
+        """Return at most `max_tokens` ids, from the start and the end. An empty list becomes `[0]`."""
         if len(ids) <= self.max_tokens:
             return ids or [0]
         head = max(1, int(HEAD_SHARE * self.max_tokens))
         return ids[:head] + ids[head - self.max_tokens :]
 
     def padded(self, ids: list[int]) -> list[int]:
+        """Return the ids padded to `max_tokens`, if the model needs that."""
         return ids if self.pad_with is None else ids + [self.pad_with] * (self.max_tokens - len(ids))
 
 
 @dataclass(frozen=True)
 class ImageSteps:
-    """Resize to `size`, or so that the shorter side is `shortest`; take the middle `crop`; scale each channel."""
+    """The steps from an image to the pixels that an encoder reads.
+
+    Resize it to `size`, or so that the shorter side is `shortest`; take the middle `crop`; scale each channel.
+    """
 
     size: list[int] | None  # width and height
     shortest: int | None

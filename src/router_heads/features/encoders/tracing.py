@@ -1,4 +1,4 @@
-"""A torch module as an ONNX graph."""
+"""Exports a torch module as an ONNX graph."""
 
 import io
 import logging
@@ -16,6 +16,7 @@ Axes = Mapping[int, str]  # the axes of each input whose size may vary, and thei
 
 
 def _without_stack_traces(graph: bytes) -> bytes:
+    """Return the graph without the exporter's notes on where each part came from."""
     import onnx  # late, since it takes half a second and most commands export no graph
 
     model = onnx.load_from_string(graph)
@@ -26,9 +27,9 @@ def _without_stack_traces(graph: bytes) -> bytes:
 
 
 def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
-    """Export with torch's older exporter, which starts seconds sooner.
+    """Return a module's graph from torch's older exporter, which starts seconds sooner.
 
-    It is deprecated, and cannot see a branch on values.
+    That exporter is deprecated, and cannot see control flow that depends on values.
     """
     content = io.BytesIO()
     varying = {name: dict(axes) for name in inputs}
@@ -50,7 +51,7 @@ def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
 
 
 def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
-    """Export with torch's newer exporter. The module's `forward` must take its inputs as `*arrays`."""
+    """Return a module's graph from torch's newer exporter. Its `forward` must take its inputs as `*arrays`."""
     with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
@@ -67,14 +68,17 @@ def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
 
 
 def traced(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
-    """Export one of our own modules, which have no branch on values, with the quickest exporter that works."""
+    """Return the graph of a built-in module, whose control flow is fixed, from the quickest exporter that works."""
     with suppress(Exception):
         return recorded(module, example, inputs, output, axes)
     return captured(module, example, inputs, output, axes)
 
 
 def score_graph(module: nn.Module, example: Mapping[str, Tensor], what: str, *, is_built_in: bool) -> bytes:
-    """Return a graph from `(rows, width)` for each branch to a score. A user's module may branch on values."""
+    """Return a graph from `(rows, width)` for each branch to a score. `what` names the module in an error.
+
+    A user's module gets the newer exporter, since its control flow may depend on values.
+    """
     exporter = traced if is_built_in else captured
     try:
         return exporter(module, tuple(example.values()), list(example), "score", {0: "rows"})

@@ -1,1 +1,1 @@
-"""One featuriser a file. `features.branches` finds them."""
+"""The featurisers, one in each module. `features.branches` finds them."""

@@ -29,13 +29,13 @@ WORDS = "words"
 ENDING = "ending"
 MEASURES = "measures"
 _MISSING_LOGPROB = 2  # the position of that flag among the measures of a log-probability
-_FEW_MISSING = 0.02
+_FEW_MISSING = 0.02  # the share of answers that may lack a log-probability without a warning
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 _COMPLETE = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "tool_calls", "tool_use", "function_call"}
 
 
 def _ending(text: str) -> np.ndarray:
-    """Hashed pieces of the last characters' shape, in which each word is `a` and each number `0`."""
+    """Return hashed counts of the pieces of a text's last characters, where each word is `a` and each number `0`."""
     shape = re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", text[-ENDING_CHARACTERS:])) + "\0"
     pieces = {shape[start : start + size] for size in (1, 2, 3, 4) for start in range(len(shape) - size + 1)}
     return np.bincount((seeded_hashes(pieces, 0) % ENDING_WIDTH).astype(int), minlength=ENDING_WIDTH)
@@ -46,10 +46,11 @@ def _wording(text: str) -> np.ndarray:
     return np.concatenate([HashingEncoder()([text])[0], unit_rows(_ending(text)[None])[0]])
 
 
-wording = Memoised(_wording, most=50_000)  # which take 150 MB
+wording = Memoised(_wording, most=50_000)  # so many results take 150 MB
 
 
 def answer_texts(answers: Sequence[Any]) -> list[str]:
+    """Return the answers as cleaned texts, and refuse any that is not a string."""
     for row, answer in enumerate(answers):
         if not isinstance(answer, str):
             kind = type(answer).__name__
@@ -57,9 +58,9 @@ def answer_texts(answers: Sequence[Any]) -> list[str]:
     return [clean_text(answer) for answer in answers]
 
 
-def answer_parts(given: Any) -> Mapping[str, Any]:
-    """A caller gives an answer as its text, or as a dict of its parts."""
-    return given if isinstance(given, Mapping) else {"answer": given}
+def answer_parts(answer: Any) -> Mapping[str, Any]:
+    """Return an answer as a dict of its parts. A caller may give that dict, or only the text."""
+    return answer if isinstance(answer, Mapping) else {"answer": answer}
 
 
 def lacks_logprob(answers: Mapping[str, Any]) -> np.ndarray:
@@ -68,6 +69,7 @@ def lacks_logprob(answers: Mapping[str, Any]) -> np.ndarray:
 
 
 def _logprob_measures(values: Any) -> list[np.ndarray]:
+    """Return three columns: the probability, the log of minus the log-probability, and whether it is missing."""
     logprobs = as_numbers("logprob", values, np.float64)
     if logprobs.ndim != 1 or (logprobs > ROUND_OFF).any():
         raise InputError("logprob= takes one log-probability for each input, which is 0 or less.")
@@ -76,7 +78,10 @@ def _logprob_measures(values: Any) -> list[np.ndarray]:
 
 
 def _finish_measures(values: Sequence[Any]) -> list[np.ndarray]:
-    """Whether the answer was cut off, and whether it ended in some other unusual way. Providers' words differ."""
+    """Return two columns: whether the answer was cut off, and whether it ended in some other unusual way.
+
+    Providers have different words for the same finish reason.
+    """
     reasons = [value.strip().casefold() if isinstance(value, str) else "" for value in values]
     cut_off = np.array([reason in _CUT_OFF for reason in reasons], dtype=bool)
     complete = np.array([reason in _COMPLETE for reason in reasons], dtype=bool)
@@ -85,6 +90,11 @@ def _finish_measures(values: Sequence[Any]) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Answer(Featuriser):
+    """Makes the branch `answer`: an answer's hashed words and ending, and then its standardised measures.
+
+    The measures come from its length, its log-probability and its finish reason, where the log had those.
+    """
+
     name = "answer"
     arguments = ("answer", "logprob", "finish_reason")
     after = SMALL
@@ -97,7 +107,7 @@ class Answer(Featuriser):
 
     @property
     def blocks(self) -> dict[str, slice]:
-        """Where each part lies in the branch."""
+        """The columns of the branch that each block takes up."""
         if "answer" not in self.reads:
             return {MEASURES: slice(0, len(self.means))}
         end = WIDTH + ENDING_WIDTH
@@ -107,7 +117,8 @@ class Answer(Featuriser):
         """Return a warning if it was fitted on many answers without the log-probability that it reads."""
         if "logprob" not in self.reads:
             return None
-        missing = self.means[("answer" in self.reads) + _MISSING_LOGPROB]
+        first_logprob_measure = int("answer" in self.reads)  # The answer's length comes before it.
+        missing = self.means[first_logprob_measure + _MISSING_LOGPROB]
         if missing <= _FEW_MISSING:
             return None
         return (
@@ -116,7 +127,7 @@ class Answer(Featuriser):
         )
 
     def _raw_measures(self, batch: Batch) -> np.ndarray:
-        """NaN where a log-probability is missing."""
+        """Return the measures before they are standardised, with NaN where a log-probability is missing."""
         columns = []
         if "answer" in self.reads:
             columns.append(np.log1p([len(text) for text in answer_texts(batch["answer"])]))
@@ -127,15 +138,16 @@ class Answer(Featuriser):
         return np.column_stack(columns).astype(np.float64)
 
     def fit(self, batch: Batch) -> Self:
-        reading = replace(self, reads=[name for name in self.arguments if name in batch])
-        measures = np.ma.masked_invalid(reading._raw_measures(batch))
+        """Return a featuriser that reads the batch's arguments, with the means and deviations of their measures."""
+        unscaled = replace(self, reads=[name for name in self.arguments if name in batch])
+        measures = np.ma.masked_invalid(unscaled._raw_measures(batch))
         deviations = measures.std(axis=0).filled(0)
         scales = np.where(deviations > 1e-9, deviations, 1)
         means = measures.mean(axis=0).filled(0)
-        return replace(reading, means=means.round(9).tolist(), deviations=scales.round(9).tolist())
+        return replace(unscaled, means=means.round(9).tolist(), deviations=scales.round(9).tolist())
 
     def measures(self, batch: Batch) -> np.ndarray:
-        """The last block alone, which is quick to make."""
+        """Return the standardised measures, which are the branch's last block and are quick to make."""
         absent = [f"{name}=" for name in self.reads if name not in batch]
         if absent:
             raise InputError(f"This router reads the small model's answer: pass {' and '.join(absent)} too.")

@@ -24,6 +24,8 @@ _BEFORE_A_TURN = re.compile("\n(?=(?:system|user|assistant|tool): )")  # far qui
 
 @dataclass(frozen=True)
 class Chat(Text):
+    """Makes the branch `text` from all the turns of a chat."""
+
     name = "chat"
 
     always_system: bool = False  # whether every chat that it was fitted on has a system prompt
@@ -31,9 +33,10 @@ class Chat(Text):
     # this, and keeps its features.
     reads_steps: bool = False
     reads_tools: bool = False  # whether the names of the request's tools are a part of its text
-    _warned: list[bool] = field(default_factory=list)
+    _warned: list[bool] = field(default_factory=list)  # a list, so that a frozen instance can note its one warning
 
     def read_chat(self, chat: Any, tools: list[str]) -> str:
+        """Return the whole chat as a text, after the names of its `tools` if this featuriser reads those."""
         text = request_text(chat) if self.reads_steps else chat_text(chat)
         return with_tools(tools, text) if self.reads_tools else text
 
@@ -41,7 +44,10 @@ class Chat(Text):
         return replace(super().fit(batch), always_system=all(map(_HAS_SYSTEM.match, self.texts(batch))))
 
     def _is_a_step(self, turn: str) -> bool:
-        """Whether a turn after the user's last is read with it. Some agents put a long system message there."""
+        """Return whether a turn after the user's last one is read together with that one.
+
+        A system message is not, since some agents put a long one there.
+        """
         return self.reads_steps and not turn.startswith(_SYSTEM)
 
     def _ending_in_the_question(self, text: str) -> str:
@@ -51,18 +57,19 @@ class Chat(Text):
         results that follow it, which tell an agent's steps apart. That goes at the end, or alone if it needs more room.
         """
         starts = [match.start() for match in _BEFORE_A_TURN.finditer(f"\n{text}")]
-        asked = [start for start in starts if text.startswith(_USER, start)]
-        if not asked:
+        user_starts = [start for start in starts if text.startswith(_USER, start)]
+        if not user_starts:
             return self.boilerplate.strip(text)
-        bounds = [start for start in starts if start >= asked[-1]] + [len(text)]
-        question, *later = (text[start:end] for start, end in pairwise(bounds))
-        turn = "".join([question, *filter(self._is_a_step, later)]).strip()
-        others = text[: asked[-1]] + "".join(filterfalse(self._is_a_step, later))
-        if self.encoders.fill([turn])[0] > 1 - HEAD_SHARE:
-            return turn
-        return self.boilerplate.strip(f"{others.rstrip()}\n{turn}")
+        bounds = [start for start in starts if start >= user_starts[-1]] + [len(text)]
+        question, *later_turns = (text[start:end] for start, end in pairwise(bounds))
+        last_exchange = "".join([question, *filter(self._is_a_step, later_turns)]).strip()
+        earlier_text = text[: user_starts[-1]] + "".join(filterfalse(self._is_a_step, later_turns))
+        if self.encoders.fill([last_exchange])[0] > 1 - HEAD_SHARE:
+            return last_exchange
+        return self.boilerplate.strip(f"{earlier_text.rstrip()}\n{last_exchange}")
 
     def prepared(self, texts: list[str]) -> list[str]:
+        """Return each chat without its boilerplate, and rearranged if it is too long for the encoder."""
         stripped = super().prepared(texts)
         if not texts:
             return stripped
@@ -87,12 +94,12 @@ class Chat(Text):
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
-        found = super().restore(form, encoders)
-        return found and replace(found, **form.recipes[cls.name])
+        featuriser = super().restore(form, encoders)
+        return featuriser and replace(featuriser, **form.recipes[cls.name])
 
 
 def text_reader(form: FeatureForm, encoders: Encoders) -> Text | None:
-    """The featuriser of the text branch, be that of chats or of prompts."""
+    """Return the featuriser of the text branch, which is for either chats or plain prompts."""
     return Chat.restore(form, encoders) or Text.restore(form, encoders)
 
 

@@ -12,7 +12,7 @@ from router_heads.features.rows import Rows
 from router_heads.protocol.confidence import confidence_statistics
 
 TOP_PROBABILITY = "max_probability"  # the input of a score that uses confidence itself; NaN where there is none
-STATISTICS = "statistics"  # the maximum, margin and entropy in float64; no branch
+STATISTICS = "statistics"  # the maximum, margin and entropy in float64; not a branch
 # The recipes. A flagged confidence may be missing: the row is then zeros, and a last column tells.
 PROBABILITIES = "probabilities"
 VALUE = "value"
@@ -21,6 +21,7 @@ _CHUNK_VALUES = 1 << 20
 
 
 def _statistics(probabilities: Rows) -> np.ndarray:
+    """Return the maximum, margin and entropy of each row of probabilities. A large array is read in chunks."""
     count = probabilities.shape[0]
     width = probabilities.shape[-1]
     if isinstance(probabilities, np.ndarray) and probabilities.size <= _CHUNK_VALUES:
@@ -31,6 +32,8 @@ def _statistics(probabilities: Rows) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Confidence(Featuriser):
+    """Makes the branch `confidence`, and also `output` where the log had all the class probabilities."""
+
     name = "confidence"
     arguments = ("confidence", "probabilities")
     after = SMALL
@@ -47,22 +50,22 @@ class Confidence(Featuriser):
         return type(self)(FLAGGED if np.isnan(batch["confidence"]).any() else VALUE)
 
     def transform(self, batch: Batch) -> Mapping[str, Rows]:
-        made: dict[str, Rows] = {}
-        top = batch.get("confidence")
+        branches: dict[str, Rows] = {}
+        top_probability = batch.get("confidence")
         if "probabilities" in batch:
             statistics = _statistics(batch["probabilities"])
-            made[STATISTICS] = statistics
-            top = statistics[..., 0] if top is None else top
+            branches[STATISTICS] = statistics
+            top_probability = statistics[..., 0] if top_probability is None else top_probability
             if self.recipe == PROBABILITIES:
-                made |= {"confidence": statistics.astype(np.float32), "output": batch["probabilities"]}
-        top = np.reshape(np.asarray(top), (-1, 1))
-        made[TOP_PROBABILITY] = top
+                branches |= {"confidence": statistics.astype(np.float32), "output": batch["probabilities"]}
+        top_probability = np.reshape(np.asarray(top_probability), (-1, 1))
+        branches[TOP_PROBABILITY] = top_probability
         if self.recipe == VALUE:
-            made["confidence"] = top.astype(np.float32)
+            branches["confidence"] = top_probability.astype(np.float32)
         if self.recipe == FLAGGED:
-            valid = ~np.isnan(top)
-            made["confidence"] = np.hstack([np.where(valid, top, 0), valid]).astype(np.float32)
-        return made
+            valid = ~np.isnan(top_probability)
+            branches["confidence"] = np.hstack([np.where(valid, top_probability, 0), valid]).astype(np.float32)
+        return branches
 
     def store(self, form: FeatureForm) -> None:
         form.recipes["confidence"] = self.recipe
@@ -81,11 +84,11 @@ class Confidence(Featuriser):
             batch["probabilities"] = np.atleast_2d(probabilities)
             single = probabilities.ndim < 2
         if "confidence" in given:
-            top = as_numbers("confidence", given["confidence"], np.float64)
-            batch["confidence"] = top
-            if ((top < 0) | (top > 1)).any():
+            top_probability = as_numbers("confidence", given["confidence"], np.float64)
+            batch["confidence"] = top_probability
+            if ((top_probability < 0) | (top_probability > 1)).any():
                 raise InputError("confidence= must be in 0-1.")
-            single = single and top.ndim == 0
+            single = single and top_probability.ndim == 0
         return batch, single
 
 

@@ -1,4 +1,4 @@
-"""One or two images an input, through a frozen encoder."""
+"""One or two images for each input, through a frozen encoder. Each image takes one slot of the input's row."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,20 +14,23 @@ MAX_IMAGE_SLOTS = 2
 
 
 def join_slots(images: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """`(n, slots, width)` features and `(n, slots)` flags as one row each: the slots, zero if empty, then the flags."""
+    """Return one row for each input: the features of its slots, zeros for an empty one, and then a flag for each.
+
+    `images` is `(inputs, slots, width)`, and `valid` is `(inputs, slots)`.
+    """
     kept = np.where(valid[..., None] != 0, images, 0)
     return np.hstack([kept.reshape(len(images), -1), (valid != 0).astype(kept.dtype)])
 
 
 def slotted(images: Rows, valid: np.ndarray) -> Rows:
-    """`join_slots`, on demand."""
+    """Return what `join_slots` would, as a lazy array."""
     count, slots, width = images.shape
     return Computed((count, slots * (width + 1)), lambda rows: join_slots(images[rows], valid[rows]))
 
 
 @dataclass(frozen=True)
 class Image(Featuriser):
-    """A batch holds a tuple for each input, with None in an empty slot."""
+    """Makes the branch `image`. A batch holds a tuple of images for each input, with None in an empty slot."""
 
     name = "image"
     arguments = ("image",)
@@ -44,7 +47,9 @@ class Image(Featuriser):
         if self.slots == 1:
             return {"image": features}
         valid = np.array([[image is not None for image in images] for images in inputs])
-        return {"image": slotted(Picked(features, valid.cumsum().reshape(valid.shape) - 1), valid)}
+        # An empty slot points at the image before it, and `join_slots` then sets it to zeros.
+        feature_rows = valid.cumsum().reshape(valid.shape) - 1
+        return {"image": slotted(Picked(features, feature_rows), valid)}
 
     def store(self, form: FeatureForm) -> None:
         form.encoders["image"] = replace(self.encoders.identity("image"), slots=self.slots)

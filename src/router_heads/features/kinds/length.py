@@ -14,6 +14,8 @@ from router_heads.features.kinds.text import Text
 
 @dataclass(frozen=True)
 class Length(Featuriser):
+    """Makes the branch `length`: the log of one plus the text's number of characters."""
+
     name = "length"
     arguments = ("text", "length")
 
@@ -24,7 +26,7 @@ class Length(Featuriser):
         return {"length": np.log1p(characters).astype(np.float32).reshape(-1, 1)}
 
     def store(self, form: FeatureForm) -> None:
-        """It has nothing to fit."""
+        """Store nothing, since it has nothing to fit."""
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self:

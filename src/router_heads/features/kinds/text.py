@@ -22,7 +22,7 @@ _ANSWER_WORDS = re.compile("answer|response|completion|output|prediction|reply")
 
 
 def is_one_prompt(columns: Sequence[str]) -> bool:
-    """Whether a text that was joined from these columns is what the models were asked, and nothing more."""
+    """Return whether a text that was joined from these columns is what the models were asked, and nothing more."""
     if len(columns) == 1:
         name = columns[0].casefold()
         return bool(_PROMPT_WORDS.search(name)) or not _ANSWER_WORDS.search(name)
@@ -36,30 +36,32 @@ def is_one_chat(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class ReadChat:
-    """The text of a chat, which stands in its place so that each featuriser need not read the messages again."""
+    """The text of a chat, which is passed in the chat's place so that each featuriser need not read it again."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Text(Featuriser):
-    """It was fitted on plain prompts, so of a chat it reads the last user turn."""
+    """Makes the branch `text` from plain prompts. Of a chat, it reads only the last user turn."""
 
     name = "text"
     arguments = ("text",)
 
     encoders: Encoders
     boilerplate: Boilerplate = field(default_factory=Boilerplate)
-    rule: Rule | None = None  # which request of a conversation it reads; without one, that which it is given
+    rule: Rule | None = None  # which request of a conversation it reads; None for the one that it is given
 
     @classmethod
     def branches(cls) -> tuple[str, ...]:
         return ("text",)
 
     def read_chat(self, chat: Any, tools: list[str]) -> str:
+        """Return the part of a chat that this featuriser reads, as a text."""
         return last_user_text(chat)
 
-    def _chat(self, row: int, item: Any) -> str:
+    def _text_of_chat(self, row: int, item: Any) -> str:
+        """Return the text of an input that is a chat or a whole request. `row` is its position, for error messages."""
         if isinstance(item, ReadChat):
             return item.text
         chat, tools = (messages_of(item), tool_names(tools_of(item))) if is_request(item) else (item, [])
@@ -79,17 +81,18 @@ class Text(Featuriser):
         return text
 
     def texts(self, batch: Batch) -> list[str]:
-        """A text that stands many times is held once."""
+        """Return the cleaned text of each input. A text that appears many times is cleaned and held only once."""
         clean = cache(clean_text) if len(batch["text"]) > 1 else clean_text
         return [
-            clean(item) if isinstance(item, str) else self._chat(row, item) for row, item in enumerate(batch["text"])
+            clean(item) if isinstance(item, str) else self._text_of_chat(row, item)
+            for row, item in enumerate(batch["text"])
         ]
 
     def fit(self, batch: Batch) -> Self:
         return replace(self, boilerplate=Boilerplate.find(self.texts(batch)))
 
     def prepared(self, texts: list[str]) -> list[str]:
-        """What the encoder is given for each."""
+        """Return what the encoder is given for each text, which is the text without its boilerplate."""
         return [self.boilerplate.strip(text) for text in texts]
 
     def transform(self, batch: Batch) -> Mapping[str, Rows]:

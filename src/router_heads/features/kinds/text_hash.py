@@ -1,4 +1,7 @@
-"""A number from a hash of the text, which breaks the ties of a discrete score. No head reads it."""
+"""A text's lot, which breaks the ties of a discrete score. No head reads it.
+
+A lot is a number in 0-1 from a hash of the input, used as a repeatable random draw.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,18 +19,23 @@ TEXT_HASH = "text_hash"
 
 
 def lots(input_keys: np.ndarray) -> np.ndarray:
-    """A number in 0-1 for each key."""
+    """Return a lot, a number in 0-1, for each input's key."""
     return mixed_hashes(input_keys, 0) / 2.0**64
 
 
 def text_lots(texts: list[str]) -> np.ndarray:
-    """From the key that import gives an input which is a text alone, whatever its case and spacing."""
+    """Return each text's lot, whatever its case and spacing.
+
+    It comes from the key that import gives an input which is a text alone.
+    """
     hashes = seeded_hashes(map(without_case_and_spacing, texts), 0)
     return lots(mixed_hashes(np.zeros_like(hashes), 0) ^ hashes)
 
 
 @dataclass(frozen=True)
 class TextHash(Featuriser):
+    """Makes the branch `text_hash`, whose one column is the text's lot."""
+
     name = TEXT_HASH
     arguments = ("text",)
 
@@ -37,7 +45,7 @@ class TextHash(Featuriser):
         return {TEXT_HASH: text_lots(self.reader.texts(batch))[:, None]}
 
     def store(self, form: FeatureForm) -> None:
-        """It has nothing to fit."""
+        """Store nothing, since it has nothing to fit."""
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
