@@ -21,7 +21,7 @@ from router_heads.cli import (
     study_commands,
     traffic_commands,
 )
-from router_heads.cli.commands import overview
+from router_heads.cli.commands import ENTRIES, overview
 from router_heads.errors import DoubtError, InputError
 from router_heads.storage.process import importing_from_working_directory
 from router_heads.storage.text import printable
@@ -62,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
     for command in commands.choices.values():
         command.set_defaults(parser=command)
     return parser
+
+
+def command_parsers() -> dict[str, argparse.ArgumentParser]:
+    """Return by name the parser of each command that takes flags, from which the manual makes its reference."""
+    (commands,) = (action.choices for action in _parser()._actions if isinstance(action, argparse._SubParsersAction))
+    return {name: commands[name] for name in ENTRIES if name not in _HYDRA_COMMANDS}
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -37,7 +37,7 @@ class OperatingRule:
     """A way to choose the operating point on validation.
 
     Args:
-        rule: `published`, `best`, `max_calls`, `max_cost`, `min_quality` or `price`; docs/evaluate.md has each.
+        rule: `published`, `best`, `max_calls`, `max_cost`, `min_quality` or `price`; docs/reference/evaluate.md has each.
         value: The rule's limit or price. Rates and metrics are on the 0-1 scale.
     """
 

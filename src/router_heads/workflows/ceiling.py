@@ -100,7 +100,7 @@ def ceiling(
         encoding: The encoding of a text file; by default it is detected.
 
     Returns:
-        The `verdict`, each estimate with its interval, and `pairs`; docs/ceiling.md has the keys.
+        The `verdict`, each estimate with its interval, and `pairs`; docs/reference/ceiling.md has the keys.
     """
     matrix = read_matrix(outcomes, models, costs or {}, drop_bad_rows=drop_bad_rows, encoding=encoding)
     return ceiling_of(matrix, router, deterministic=deterministic, seed=seed).to_json()
