@@ -63,7 +63,7 @@ def covers(test_rows: int, draw: int, *, drawn_only: bool) -> tuple[bool, float]
         import_pair(log, "simulated", settings)
         pool = find_pool("simulated")
         stored = search_plans(pool, SearchSettings(within=2, reference="m1"), None)
-        stated = PlanResults(Study(), pool, stored, "simulation").own
+        stated = PlanResults(Study(), pool, stored, "simulation").active
         fresh = Replayer.of_split(stored, pool, pool.calibration)
         truth = fresh(stored.choice.at(2).plan)
     difference = (truth.qualities - fresh.rows.outcome("m1")).mean()

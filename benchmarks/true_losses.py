@@ -130,7 +130,7 @@ def main() -> None:
     logging.disable(logging.WARNING)
     header = ["Models", "Rows", "Searches", "Proven plans past their tolerance", "Proven saving within 1"]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        print_table([*header, "Mean loss of the usual plans", "Largest SE"], _rows(args))
+        print_table([*header, "Mean loss of the default plans", "Largest SE"], _rows(args))
 
 
 if __name__ == "__main__":

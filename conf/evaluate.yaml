@@ -27,8 +27,8 @@ operating_point:
 volume: null  # inputs a month; a number shows the monthly saving
 
 cost:
-  unit: null  # null: the pair's first
-  small: null  # a number replaces the pair's own
+  unit: null  # null: the pair's first unit
+  small: null  # a number replaces the pair's stored cost
   large: null
   encoder: null
   head: null

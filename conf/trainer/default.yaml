@@ -8,9 +8,9 @@ precision: 32  # 32, 64 or bf16
 gradient_clip_val: null
 accumulate_grad_batches: null
 
-# These are no part of a run's identity.
+# These are not part of a run's identity.
 accelerator: auto  # CUDA where there is one; or cpu, cuda
 threads: 0  # 0: torch's choice
-grouped: true  # false: every fit takes the plain path
+grouped: true  # false: train the fits one by one, and not in groups
 group_memory_mb: 1024  # for the heads that train together
 max_group_size: 32

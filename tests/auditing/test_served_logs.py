@@ -153,7 +153,7 @@ def test_a_graded_log_alone_gives_what_it_gives_beside_the_servers_and_the_page_
 
     older = [{key: row[key] for key in row if not key.startswith("router_")} for row in lines_of("graded.jsonl")]
     write_lines(Path("older.jsonl"), older)
-    cli("audit", "older.jsonl", "--reference", "big").refused("Name the server's log")
+    cli("audit", "older.jsonl", "--reference", "big").refused("Pass the server's original log")
     assert cli("audit", "served.jsonl", "older.jsonl", "--reference", "big", "--json").json == found[0]
 
 

@@ -81,7 +81,7 @@ def test_a_pair_is_read_without_its_test_rows():
 
 def test_nothing_missing_is_scored_zero(cli):
     for edit, words in (
-        (lambda own: own["model-2"].pop(), "5 samples, where K is 6"),
+        (lambda own: own["model-2"].pop(), "5 samples, but K, the number of samples for each query and model, is 6"),
         (lambda own: own.pop("model-2"), "no list of samples"),
         (lambda own: own["model-2"].__setitem__(0, None), "is not 0 or 1"),
     ):
@@ -98,7 +98,7 @@ def test_nothing_missing_is_scored_zero(cli):
 
 def test_guessed_model_columns_are_said_and_probabilities_are_never_models(cli):
     pd.DataFrame({"a": [0, 1], "b": [1, 0], "p0": [0.2, 0.9], "p1": [0.8, 0.1]}).to_csv("wide.csv", index=False)
-    assert "these are not: 'p0', 'p1'" in cli("ceiling", "--analyze", "wide.csv").out
+    assert "These columns are not: 'p0', 'p1'" in cli("ceiling", "--analyze", "wide.csv").out
     assert cli("ceiling", "--analyze", "wide.csv", "--models", "a,p0", "--json").json["models"] == ["a", "p0"]
     pd.read_csv("wide.csv")[["p0", "p1"]].to_csv("graded.csv", index=False)
     cli("ceiling", "--analyze", "graded.csv").refused("no 0/1 columns")

@@ -148,7 +148,7 @@ def test_an_instance_in_place_of_a_class_is_refused_with_the_way_out():
 @pytest.mark.parametrize("path", ["trainer.grouped=true", "trainer.grouped=false"])
 def test_several_loggers_get_each_fits_own_curve(cli, path):
     done = cli("train", "-m", *QUICK, "seed=0,1", "logger=[csv,tensorboard,wandb_offline]", path).ok()
-    assert ("plain path" in done.err) == path.endswith("false")
+    assert ("trained one by one" in done.err) == path.endswith("false")
     tracked = {run["config"]["run_id"]: run["history"] for run in offline_runs()}
     for run in runs():
         folder = Path("outputs/default/logs/p/four_difference", run.folder.name)

@@ -199,7 +199,10 @@ def test_per_pair_may_name_pairs_that_this_job_does_not_train(cli):
     ]
     assert "per_pair" not in cli("train", "-m", *QUICK[1:], "pair=p,one/a,two/b", *entries).ok().err
     assert [run.settings.optimizer["lr"] for run in runs()] == [0.1, 0.2, 0.003]
-    assert "per_pair.b names no pair" in cli("train", *QUICK[1:], "pair=one/a", *entries).ok().err
+    assert (
+        "per_pair.b does nothing, since this command finds no pair"
+        in cli("train", *QUICK[1:], "pair=one/a", *entries).ok().err
+    )
 
 
 def test_per_pair_reaches_two_models_of_a_pool(cli):

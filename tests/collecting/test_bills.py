@@ -166,7 +166,9 @@ def test_a_refused_prompt_is_missing_and_stops_nothing(collect, upstream, denial
 )
 def test_a_bad_key_or_no_credit_stops_the_run(collect, upstream, denial, limit, calls):
     upstream.faults["big"] = denial
-    collect("--concurrency", 1, "--limit", f"big={limit}", models=["big"]).refused("big refuses the key or the bill")
+    collect("--concurrency", 1, "--limit", f"big={limit}", models=["big"]).refused(
+        "big refuses the API key, or reports a billing problem"
+    )
     assert len(upstream.seen) == calls
 
 

@@ -233,7 +233,7 @@ def test_an_upstream_is_known_by_the_model_that_it_asks_for(collect, upstream):
 def test_a_logged_answer_does_not_stand_for_another_request(collect, upstream, flags, options):
     config = {"protocols": {"chat": options}} if options else {}
     result = collect([payload(0)], *flags, models=("grand",), **config).json
-    assert "bought again" in result["warnings"][0]
+    assert "requested again" in result["warnings"][0]
     assert upstream.called == ["grand"]
 
 

@@ -21,7 +21,9 @@ HIGH = {"model": "big", "set": {"reasoning_effort": "high"}}
 def test_a_log_refuses_another_option_under_the_same_name(collect, upstream, changed):
     collect(*write_config(upstream, low=LOW), "--limit", "low=2", models=[]).ok()
     assert Option.from_text(lines_of("log.jsonl")[0]["option"]) == Option("big", {"chat": Settings(LOW["set"])})
-    collect(*write_config(upstream, low=changed), "--limit", "low=4", models=[]).refused('"low"', "another option")
+    collect(*write_config(upstream, low=changed), "--limit", "low=4", models=[]).refused(
+        '"low"', "count as a different model"
+    )
     assert [seen.body["reasoning_effort"] for seen in upstream.seen] == ["low"] * 2
 
 
@@ -47,7 +49,7 @@ def test_the_cap_and_the_dry_run_judge_the_limit_that_is_sent(collect, upstream)
         assert collect(*longer, *flags, "--max-cost", 0.9, models=[]).json["calls"] == 0
     unlimited = (*write_config(upstream, big=price | {"drop": ["max_tokens"]}), "--max-tokens", 5)
     assert collect(*unlimited, "--dry-run", models=[]).json["estimates"]["big"]["most_cost"] is None
-    collect(*unlimited, "--max-cost", 9, models=[]).refused("removes that of --max-tokens")
+    collect(*unlimited, "--max-cost", 9, models=[]).refused("remove the one from --max-tokens")
 
 
 @pytest.mark.parametrize(
@@ -71,8 +73,8 @@ def test_an_option_goes_before_flags_and_rows_and_says_so(collect, upstream):
     write_lines(Path("p.jsonl"), [{"prompt": "hi", "reasoning_effort": "high", "top_p": 0.5}])
     config = write_config(upstream, low=LOW | {"drop": ["temperature"]})
     said = " ".join(collect(*config, "--temperature", 1, prompts="p.jsonl", models=[]).ok().err.split())
-    assert "before the flags' 'temperature'." in said
-    assert "before the rows' own 'reasoning_effort'." in said
+    assert "override the flags' 'temperature'." in said
+    assert "override the rows' own 'reasoning_effort'." in said
     body = upstream.seen[0].body
     assert (body["reasoning_effort"], body["top_p"], "temperature" in body) == ("low", 0.5, False)
 
@@ -127,6 +129,17 @@ def test_a_cache_that_another_option_warmed_is_warned_of(collect, upstream, is_s
     config = write_config(upstream, low=LOW, high=HIGH)
     warnings = collect(*config, "--concurrency", 1, prompts="p.jsonl", models=[]).json["warnings"]
     assert [text.startswith("In 8 calls, high") and "of low" in text for text in warnings] == [True] * is_shared
+
+
+def test_a_logged_call_with_cached_tokens_and_no_input_count_is_not_suspected(collect, upstream):
+    write_conversations([3, 2])
+    CachingProvider(upstream, "big")
+    collect("--samples", 2, prompts="p.jsonl", models=["big"]).ok()
+    lines = [{key: value for key, value in line.items() if key != "input_tokens"} for line in lines_of("log.jsonl")]
+    assert any(line.get("cached_tokens") for line in lines)
+    write_lines(Path("log.jsonl"), lines)
+    warnings = collect("--samples", 2, prompts="p.jsonl", models=["big"]).json["warnings"]
+    assert not any("from the cache" in warning for warning in warnings)
 
 
 def test_a_cache_that_another_sample_warmed_is_warned_of(collect, upstream):

@@ -168,7 +168,7 @@ def test_an_option_answers_only_with_its_settings_and_may_gain_a_protocol(run, u
     run(rows[:1], protocols=low).ok()
     assert run(rows, protocols=low | {"chat": {"set": {"reasoning_effort": "low"}}}).json["calls"] == 1
     assert [seen.body["reasoning"] for seen in upstream.seen] == [{"effort": "low"}] * 2
-    run(rows, protocols={"responses": {"set": {"reasoning": {"effort": "high"}}}}).refused("another option")
+    run(rows, protocols={"responses": {"set": {"reasoning": {"effort": "high"}}}}).refused("count as a different model")
 
 
 @each_protocol
@@ -178,7 +178,9 @@ def test_the_cap_and_the_dry_run_go_by_the_request_as_it_is_sent(run, upstream, 
     assert run(rows, "--dry-run", **entry).json["estimates"]["m"]["most_cost"] == pytest.approx(3)
     assert [run(rows, "--max-cost", cap, **entry).json["calls"] for cap in (2.9, 3)] == [0, 1]
     entry["protocols"] = {protocol: {"drop": [LIMITS[protocol]]}}
-    run(rows, "--max-cost", 9, "--max-tokens", 5, out="other.jsonl", **entry).refused("removes that of --max-tokens")
+    run(rows, "--max-cost", 9, "--max-tokens", 5, out="other.jsonl", **entry).refused(
+        "remove the one from --max-tokens"
+    )
 
 
 @each_new_protocol

@@ -175,7 +175,7 @@ def _said(*parts):
         ({"messages": HI, "tools": [{"functionDeclarations": [{"name": "f"}]}]}, "functionDeclarations"),
         ({"messages": HI, "tools": "search, calculator"}, "--ignore 'tools'"),
         ({"messages": HI, "metadata": {"tools": TOOLS}}, "'metadata.tools' may be a part of the request"),
-        ({"messages": HI, "tools": TOOLS, "kwargs": {"tools": [{"name": "g"}]}}, "otherwise than 'tools'"),
+        ({"messages": HI, "tools": TOOLS, "kwargs": {"tools": [{"name": "g"}]}}, "differently from 'tools'"),
         ({"messages": HI, "previous_response_id": "resp_1"}, "only its provider has"),
         ({"messages": HI, "thinking": {"type": "enabled", "budget_tokens": 2000}}, "thinking"),
         ({"messages": HI, "prompt": {"id": "pmpt_1"}}, "only its provider has"),
@@ -214,7 +214,7 @@ def test_columns_that_may_be_options_or_references_are_asked_about(collect, upst
     write_lines(Path("p.jsonl"), [{"question": "Which?", columns[0]: "x", columns[1]: "y", "gold": "y"}])
     flags = f"--text question --text {columns[0]} --text {columns[1]}"
     collect(prompts="p.jsonl").refused(flags)
-    assert "are asked without" in collect("--text", "question", "--dry-run", prompts="p.jsonl").ok().err
+    assert "the models do not see that" in collect("--text", "question", "--dry-run", prompts="p.jsonl").ok().err
     upstream.says = lambda model, body: Said("B")
     collect(*flags.split(), prompts="p.jsonl", models=["tiny"]).ok()
     assert prompt_of(upstream.seen[0].body).split() == ["Which?", "A.", "x", "B.", "y"]
@@ -248,7 +248,7 @@ def test_columns_of_data_are_not_taken_for_parts_of_the_request(collect, upstrea
     result = collect("--ignore", "system", prompts="p.jsonl", models=["tiny"]).ok()
     assert _asked(upstream) == [{"messages": chat("Add a and b")}]
     assert "do not hold 'seed'" in result.err
-    assert "'a', 'b' are taken for data" in result.err
+    assert "'a', 'b' are treated as data" in result.err
     assert lines_of("log.jsonl")[0]["system"] == "billing"
     collect("--ignore", "sistem", prompts="p.jsonl").refused("no column 'sistem'")
 

@@ -115,11 +115,11 @@ def test_an_encoder_that_is_left_out_or_cannot_be_exported_works_as_before(log, 
     assert Router.load("router").decide(text="add 1").score == pytest.approx(expected, abs=1e-5)
 
     monkeypatch.setattr(encoders, "MOST_WEIGHT_BYTES", 100)
-    assert "does not hold its text encoder (its weights pass" in " ".join(
+    assert "does not hold its text encoder (its weights exceed" in " ".join(
         cli("export", "--out", "router").ok().out.split()
     )
     assert Router.load("router").decide(text="add 1").score == pytest.approx(expected, abs=1e-5)
-    cli("export", "--out", "router", "--int8").refused("--int8 needs an exported", "its weights pass")
+    cli("export", "--out", "router", "--int8").refused("--int8 needs an exported", "its weights exceed")
 
 
 def test_an_export_that_gives_other_vectors_is_not_held(monkeypatch):
@@ -132,7 +132,9 @@ def test_an_export_that_gives_other_vectors_is_not_held(monkeypatch):
     fit_all("p", max_epochs=1)
     steps = encoders._image_steps
     monkeypatch.setattr(encoders, "_image_steps", lambda settings: steps(settings | {"image_std": 0.1}))
-    monkeypatch.setattr(encoders.tracing, "captured", encoders.tracing.recorded)  # which is quicker
+    monkeypatch.setattr(
+        encoders.tracing, "with_dynamo_exporter", encoders.tracing.with_torchscript_exporter
+    )  # which is quicker
     assert "gives other vectors" in export_router("router")["about"]["warnings"][-1]
     monkeypatch.setattr(encoders, "_image_steps", steps)
     for name in save_images(30):

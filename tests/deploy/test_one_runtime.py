@@ -94,7 +94,7 @@ def test_either_folder_loads_as_a_router_and_each_refuses_what_is_for_the_other(
     assert (type(pair), type(plans), isinstance(plans, Router)) == (Router, PlanRouter, True)
     refused = {
         "use with_tolerance": lambda: plans.with_budget(20),
-        "is for a pair's router": lambda: plans.refitted(np.arange(200), 20),
+        "is only for a pair's router": lambda: plans.refitted(np.arange(200), 20),
         "use with_budget": lambda: pair.with_tolerance(1),
         "Open it with Router.load": lambda: PlanRouter.load("pair"),
         "takes a pair's router": lambda: Cascade(plans, str, str),

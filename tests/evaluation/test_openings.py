@@ -55,4 +55,4 @@ def test_going_back_to_the_first_state_does_not_hide_a_detour(detour, words):
 def test_a_damaged_log_claims_nothing():
     (entry,) = Path("outputs/default/test_access").iterdir()
     entry.write_text("")
-    assert "cannot tell what changed" in evaluate_quietly()["test_access"]["statement"]
+    assert "it is unknown what changed" in evaluate_quietly()["test_access"]["statement"]

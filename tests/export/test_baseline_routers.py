@@ -107,7 +107,7 @@ def test_without_a_text_whole_categories_are_called_and_measured_and_ridge_is_sc
     card = export_router("category", baseline="category")
     validation = pair.validation
     assert card["inputs"] == {"category": 3}
-    assert "calls whole categories" in Path("category/card.md").read_text()
+    assert "escalates whole categories" in Path("category/card.md").read_text()
     assert len({budget["call"] for budget in card["budgets"]}) == 4
     calls = Router.load("category").decide(category=validation.column("category")).call
     assert card["measured"]["validation"]["metric"] == pytest.approx(validation.outcomes.metric(calls))

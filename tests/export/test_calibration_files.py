@@ -42,7 +42,7 @@ def test_copies_of_a_few_fresh_rows_count_once_or_are_refused():
     imported(log[:500])
     fit_all("p")
     copies = pd.concat([log[500:]] * 10).assign(first_id=lambda rows: rows["id"], id=range(1000, 1500))
-    with pytest.raises(InputError, match="An input stands 10 times in file.csv"):
+    with pytest.raises(InputError, match="An input appears 10 times in file.csv"):
         _export(copies)
     assert _export(copies.rename(columns={"first_id": "group"}))["guarantee"]["rows"] == 50
 

@@ -99,7 +99,7 @@ def test_inputs_that_tie_with_a_threshold_keep_their_side(objective):
         ({"text": None}, "needs the text branch"),
         ({"confidence": [np.nan]}, "confidence branch of input 0 .* NaN"),
         ({"hidden": np.full(6, 1e300)}, "hidden branch of input 0 .* infinite"),
-        ({"hidden": np.zeros((2, 6))}, "differ in their number of inputs"),
+        ({"hidden": np.zeros((2, 6))}, "have different numbers of inputs"),
         ({"hiden": np.zeros(6)}, "Did you mean 'hidden'"),
         ({"hidden": "six"}, "hidden must be numbers"),
     ],
@@ -186,7 +186,7 @@ def test_a_calibration_file_counts_groups_once_and_may_not_repeat_validation():
 def test_macro_f1_has_no_guarantee():
     planted_pair("pairs/p", sizes=SIZES, events=2)
     fit_all("p")
-    with pytest.raises(InputError, match="macro-F1"):
+    with pytest.raises(InputError, match="Macro-F1"):
         export_router("router", guarantee=Guarantee("harm", 0.1))
 
 

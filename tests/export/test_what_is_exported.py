@@ -64,7 +64,7 @@ def test_the_reports_only_pair_is_the_default_and_another_is_selected_anew(caplo
         _shipped()
     evaluate_quietly(pairs=["p"], split="validation")
     assert (_cells(_shipped())[0][0], _cells(_shipped("q"))) == ("p", [("q", "route", 0)])
-    assert "describes no current run of q" in caplog.text
+    assert "covers none of the current runs of q" in caplog.text
 
 
 def test_a_lost_run_is_named_and_a_renewed_pair_is_selected_anew(weaker, caplog):
@@ -76,7 +76,7 @@ def test_a_lost_run_is_named_and_a_renewed_pair_is_selected_anew(weaker, caplog)
     planted_pair("pairs/p", seed=1)
     fit_all("p", ["route"])
     assert _cells(_shipped()) == [("p", "route", 0)]
-    assert "selects anew" in caplog.text
+    assert "makes a new selection" in caplog.text
 
 
 def test_any_objective_can_be_exported_by_its_name(cli):
@@ -95,5 +95,7 @@ def test_any_objective_can_be_exported_by_its_name(cli):
     assert exported("--pair", "mine", "--objective", "error", "--average") == [run.run_id for run in seeds]
     assert exported("--run", best.run_id) == [best.run_id]  # which tells its pair
     cli("export", "--study", "both", "--out", "x", "--pair", "mine", "--objective", "eror").refused("mean 'error'?")
-    cli("export", "--out", "x", "--objective", "error", "--run", best.run_id).refused("Choose a run, or")
+    cli("export", "--out", "x", "--objective", "error", "--run", best.run_id).refused(
+        "Choose only one of a run, an objective's"
+    )
     cli("export", "--out", "x", "--objectives", "error").refused("usage: router-heads export", "--objectives")

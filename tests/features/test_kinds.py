@@ -138,7 +138,10 @@ def test_the_answers_measures_are_standardised_and_always_finite():
 def test_only_the_commonest_categories_are_told_apart_and_import_says_so():
     summary = imported(make_log(900).assign(category=np.arange(900) // 3))
     assert len(find_pair("p").categories) == 256
-    assert "Of the 300 categories, a router tells apart the 256 commonest in train." in summary["notes"]
+    assert (
+        "There are 300 categories, and a router tells apart only the 256 that are most common in train."
+        in summary["notes"]
+    )
 
 
 NEW_ROUTER = """

@@ -95,5 +95,5 @@ def test_import_counts_what_hashing_cuts_and_more_tokens_lift_the_limit():
     log["prompt"] = [f"{row // 2} {'a ' * 3000}{row} {'b ' * 4000}{row // 2}" for row in range(60)]
     cut = imported(log)
     assert cut["encoding"]["text"]["truncated"] == 60
-    assert "Truncation makes 30 texts equal to another. Raise --max-tokens." in cut["warnings"]
+    assert "Truncation makes 30 texts equal to another text. Raise --max-tokens." in cut["warnings"]
     assert imported(log, max_tokens=512)["encoding"]["text"]["truncated"] == 0

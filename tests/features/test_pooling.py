@@ -85,7 +85,7 @@ def test_a_masked_autoencoder_gives_the_same_vector_twice(monkeypatch):
     np.testing.assert_allclose(portable(encoder, "image")(images), encoder(images), atol=1e-5)
     assert not former.matches(encoder.identity)
     monkeypatch.setattr(huggingface.ImageEncoder, "vectors", lambda *given: torch.rand(1, 4))
-    with pytest.raises(InputError, match="gives another vector each time"):
+    with pytest.raises(InputError, match="gives a different vector each time"):
         EncoderLoader().load(name, "image")
 
 

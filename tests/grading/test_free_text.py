@@ -139,7 +139,7 @@ def test_a_bias_for_length_is_reported_and_a_strong_one_refused(grade, cli):
         "count": 0,
         "of_all": 10,
     }
-    grade(*AGAINST, judge=wordy(1), out="strong.jsonl").refused("says itself twice in 10 of 10")
+    grade(*AGAINST, judge=wordy(1), out="strong.jsonl").refused("merely repeats itself in 10 of 10")
     result = grade(*AGAINST, "--json", judge=wordy(0.3)).json
     assert result["judge_check"]["preferred_longer"]["count"] == result["judge_check"]["preferred_longer"]["of_all"]
     (warning,) = result["warnings"]
@@ -256,7 +256,7 @@ def test_auto_takes_the_compared_model_as_its_reference_and_corrects_by_own_grad
     assert (summary["reference"], summary["against"]) == ("grand", "grand")
     assert summary["own_grades"]["shift"]["value"] == pytest.approx(-0.125)
     assert (summary["own_grades"]["graded"], summary["own_grades"]["agreed"]) == (200, 140)
-    assert any("kinder to the plan" in warning for warning in summary["warnings"])
+    assert any("rates the plan higher" in warning for warning in summary["warnings"])
     text = " ".join(cli("auto", *flags).ok().out.split())
     assert "worse answers outnumber better ones by at most 20 in 100" in text
     assert "moves by −12.5 points" in text.replace("-", "−")
@@ -270,7 +270,7 @@ def test_auto_takes_the_compared_model_as_its_reference_and_corrects_by_own_grad
         (("--rubric", "rubrik.txt"), "rubrik.txt"),
         (("--scale", 1, 5), "--rubric"),
         (("--rubric", "Be good.", "--scale", 5, 1), "worst score"),
-        ((*AGAINST, "--rubric", "Be good."), "neither --against"),
+        ((*AGAINST, "--rubric", "Be good."), "cannot be combined with --against"),
         ((*AGAINST, "--limit", 0), "1 or more"),
         ((*AGAINST, "--own-grades", "prompt"), "worse, as good or better"),
         ((*AGAINST, "--own-grades", "mine"), "mine"),

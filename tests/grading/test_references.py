@@ -192,7 +192,7 @@ def test_inputs_whose_ids_stand_for_other_prompts_are_joined_on_the_prompt_or_re
     assert "joined on the prompt" in _grade(cli, "--inputs", "inputs.jsonl").json["notes"][0]
     assert _outcomes(cli, "--inputs", "inputs.jsonl") == [None, 1, 1, 1, 1, 1]
     _sums("inputs.jsonl", range(6), "What follows {}?", answer="{}")
-    _grade(cli, "--inputs", "inputs.jsonl").refused("other prompts", "What follows 0?", "--trust-ids")
+    _grade(cli, "--inputs", "inputs.jsonl").refused("different prompts", "What follows 0?", "--trust-ids")
     assert _outcomes(cli, "--inputs", "inputs.jsonl", "--trust-ids") == [1] * 6
 
 

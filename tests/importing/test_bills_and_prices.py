@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from router_heads import ImportSettings, InputError
+from router_heads.data.catalog import find_pool
 from router_heads.data.importing import costs
 from router_heads.data.importing.adapters import read_logs
 from router_heads.data.importing.joining import join
@@ -96,7 +97,7 @@ def test_litellms_own_file_agrees_with_the_catalogue_on_a_long_cached_call():
 def test_a_higher_price_that_cannot_be_applied_is_warned_of_once(more, caplog):
     prices = PriceList({"a": AMOUNTS | more})
     assert prices.price(["a"]) == prices.price(["a"]) == Price(**AMOUNTS)
-    assert [f"not applied: '{next(iter(more))}'" in message for message in caplog.messages] == [True]
+    assert [f"does not apply: '{next(iter(more))}'" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_a_higher_price_that_cannot_be_applied_is_warned_of_once(more, caplog):
         ("model,input,output,cached_input\na,1,2,cheap\n", "row 2, column 'cached_input': 'cheap' is not"),
         ("model,input,output,input_above_200k\na,1,2,-3\n", "'input_above_200k': '-3' is a negative"),
         ("model,call,cached_input\na,1,2\n", "no input and no output price"),
-        ("model,input,output,cached_input\na,1,2,0.1\na,1,2,0.5\n", "has the prices 'a', 'a' for 'a'"),
+        ("model,input,output,cached_input\na,1,2,0.1\na,1,2,0.5\n", "several entries that could price 'a': 'a', 'a'"),
     ],
 )
 def test_a_mistake_in_a_price_list_is_named(table, words):
@@ -170,7 +171,7 @@ def test_a_pair_believes_a_bill_too():
 def test_the_list_fills_the_rows_with_no_bill_or_one_of_0():
     model_costs, said = _read(_log(cost=[None, 0, 1900, 1900] * 10), prices=PRICES)
     assert model_costs[0].values[:4].tolist() == [2000, 2000, 1900, 1900]
-    assert "the cost of 10 rows of 'a'" in said
+    assert "The cost of 10 rows of 'a' comes from the price list" in said
     assert "unit" not in said
 
 
@@ -249,7 +250,7 @@ def test_a_repeated_import_keeps_its_costs_when_the_catalogue_has_changed(monkey
         imported(log.assign(input_tokens=5), pool=True, force=False)
     monkeypatch.setattr(costs, "catalogue_price", lambda *_: Price(9, 9, source="entry in genai-prices 9.0"))
     again = imported(log, pool=True, force=False)
-    assert (again["results"], "now has other prices" in again["warnings"][-1]) == (first["results"], True)
+    assert (again["results"], "now has different prices" in again["warnings"][-1]) == (first["results"], True)
     with pytest.raises(InputError, match="holds other data"):
         imported(log.assign(correct=1 - log["correct"]), pool=True, force=False)
 
@@ -297,6 +298,38 @@ def test_a_batchs_cached_and_reasoning_tokens_are_read():
     long = _long([Path("a.jsonl"), Path("b.jsonl")], ImportSettings(pool=True))
     counts = {name: values[0] for name, values in read_usage(long.models[0], long.tables[0]).counts.items()}
     assert counts == {"input_tokens": 1000, "output_tokens": 100, "cached_tokens": 500, "reasoning_tokens": 40}
+
+
+def test_a_batch_whose_replies_name_no_model_is_named_after_its_file():
+    body = {"model": "", "choices": [{"message": {"content": "4"}, "finish_reason": "stop"}]}
+    for model in "ab":
+        lines = [
+            {"custom_id": str(row), "correct": row % 2, "response": {"status_code": 200, "body": body}}
+            for row in range(20)
+        ]
+        write_lines(Path(f"{model}.jsonl"), lines)
+    long = _long([Path("a.jsonl"), Path("b.jsonl")], ImportSettings(pool=True))
+    assert [model.name for model in long.models] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings", "words"),
+    [
+        ({"input_tokens": -1}, {}, "is a negative count of tokens"),
+        ({"cost": -1}, {}, "is a negative cost"),
+        ({"took_ms": -1}, {"seconds": "took_ms"}, "is not a number of milliseconds"),
+        ({"took": -1}, {"seconds": "took"}, "is not a number of seconds"),
+    ],
+)
+def test_a_negative_amount_is_refused_as_what_it_is(columns, settings, words):
+    with pytest.raises(InputError, match=words):
+        imported(_log(**columns), pool=True, **settings)
+
+
+def test_a_pool_without_a_split_is_not_called_a_pair():
+    imported(_log(), pool=True)
+    with pytest.raises(InputError, match=r"^'p' has no calibration rows"):
+        _ = find_pool("p").calibration
 
 
 def test_promptfoos_details_give_the_providers_cache():

@@ -197,7 +197,9 @@ def test_a_calibration_file_counts_each_conversation_once():
 
 def test_too_few_conversations_to_compare_plans_are_named_as_the_cause():
     wide = _log(12, turns=10)
-    with pytest.raises(InputError, match="conversations or groups outside test, and 'p' has (9|10)"):
+    with pytest.raises(
+        InputError, match="conversations or groups in the training and validation rows, and 'p' has (9|10)"
+    ):
         auto(wide.drop(columns="truth"), "p", ImportSettings(pool=True, encoder="hashing", models=["small", "large"]))
 
 

@@ -108,7 +108,7 @@ def test_a_name_never_takes_another_vendors_price(model, prices, candidate):
 
 
 def test_a_name_that_several_vendors_sell_is_refused_with_them():
-    with pytest.raises(InputError, match="'groq/openai/oss', 'together_ai/openai/oss' for 'openai/oss'"):
+    with pytest.raises(InputError, match="'openai/oss': 'groq/openai/oss', 'together_ai/openai/oss'"):
         _costs(_log("mini", "openai/oss", cost=1), CATALOGUE)
 
 

@@ -101,7 +101,7 @@ def test_trials_are_taken_for_neither_a_model_nor_a_rating(cli):
     for model, right in RIGHT.items():
         rows = [{"task_id": int(row), "merit": float(right[row]), "trial": trial} for row in ROWS for trial in range(4)]
         write_lines(Path(f"{model}.jsonl"), rows)
-    for flags, words in [((), "'merit'"), (("--outcome", "trial"), "holds no outcomes")]:
+    for flags, words in [((), "'merit'"), (("--outcome", "trial"), "does not hold outcomes")]:
         refusal = cli(*IMPORT, "tiny.jsonl", "grand.jsonl", "--pool", *flags)
         refusal.refused(words)
         assert not offered(refusal)

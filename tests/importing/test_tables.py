@@ -101,15 +101,15 @@ def test_a_file_as_people_save_it_gives_the_clean_pair(form):
         ("a,b\n", "no rows"),
         ("", "is empty"),
         ('{"b": 1}\n{"b": \n', "row 2: not valid JSON"),
-        ('{"b": 1, "b": 2}\n', "stands twice"),
+        ('{"b": 1, "b": 2}\n', "appears twice"),
         ('{"b": ' + "[" * 100_000, "nested more than 64"),
         (b"\x80\x04pickle", "pickle"),
-        (b"PK\x03\x04cut short", "not a whole xlsx"),
-        (b"\x1f\x8bcut short", "not a whole gzip"),
-        (b"ARROW1cut short", "not a whole Arrow"),
+        (b"PK\x03\x04cut short", "not a complete xlsx"),
+        (b"\x1f\x8bcut short", "not a complete gzip"),
+        (b"ARROW1cut short", "not a complete Arrow"),
         ('[{"b": 1}, {"b": 2', "row 2: not valid JSON"),
         ('[{"b": 1} {"b": 2}]', "lacks a comma"),
-        ('[{"b": 1}, {"b": 1, "b": 2}]', "row 2.* stands twice"),
+        ('[{"b": 1}, {"b": 1, "b": 2}]', "row 2.* appears twice"),
         ('[{"b": ' + "[" * 5000 + "]" * 5000 + "}]", "nested more than 64"),
         ('[{"b": NaN}, {"b": oops}]', "not valid JSON"),
         ('[{"b": ' + "9" * 5000 + "}]", "not valid JSON"),
@@ -120,7 +120,7 @@ def test_a_file_as_people_save_it_gives_the_clean_pair(form):
         ('[{"b": NaN}', "not valid JSON"),
         ('[{"b": 1}] 2', "more after"),
         ('{"a": [{"b": 1}], "c": [{"b": 2}]}', "lists of records under 'a', 'c'"),
-        (b"PAR1cut short", "not a whole Parquet"),
+        (b"PAR1cut short", "not a complete Parquet"),
         ("a,b\né,1\n".encode() + b"\xe9,2\n", "line 3.* mixes encodings"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -151,7 +151,7 @@ def test_dates_are_ordered_or_refused():
     assert order("01/02/2026", "01/13/2026", "5 Jan 2026") == [0, 2, 1]
     assert order("2026-01-01T10:00+05:00", "2026-01-01T08:00Z") == [0, 1]
     for cells, words in (
-        (("01/02/2026", "03/04/2026"), "day could come first"),
+        (("01/02/2026", "03/04/2026"), "whether the day or the month comes first"),
         (("2026-01-01", "soon"), "not a date"),
     ):
         with pytest.raises(InputError, match=words):

@@ -31,7 +31,7 @@ def _harness(n, **more):
 @pytest.mark.parametrize("metric", ["brier_score", "wer", "toxicity", "exact_match_error"])
 def test_an_unknown_metric_is_not_taken_for_higher_is_right(metric):
     files = _models(lambda n, ok: _harness(n, **{metric: float(not ok)}))
-    with pytest.raises(InputError, match=f"(?s)no metric is one that is known.*--scale 1 0.*--outcome {metric}"):
+    with pytest.raises(InputError, match=f"(?s)none of its metrics is known.*--scale 1 0.*--outcome {metric}"):
         imported(files)
     assert imported(files, outcome=metric, scale=(1, 0))["states"] == [5, 10, 0, 5]
 
@@ -105,7 +105,7 @@ def test_vlmevalkit_scores_each_vqa_data_set_by_its_own_rule(data_set, matches, 
 
     imported(_models(row, f"{{}}_{data_set}_results.tsv", write))
     assert set(all_rows()["small_0"]) == {outcome}
-    with pytest.raises(InputError, match="(?s)does not say which this is.*'ANLS of eval_match'"):
+    with pytest.raises(InputError, match="(?s)does not say which data set this is.*'ANLS of eval_match'"):
         imported(_models(row, "{}.tsv", write))
 
 
@@ -152,7 +152,7 @@ def test_inspect_scorers_that_disagree_or_are_unknown_are_not_chosen_among():
     with pytest.raises(InputError, match="(?s)disagree.*--outcome scores.match.*--outcome scores.judge"):
         imported(files(match=lambda ok: "C" if ok else "I", judge=lambda ok: "P"))
     assert imported(["small.json", "large.json"], outcome="scores.judge")["states"] == [5, 5, 5, 5]
-    with pytest.raises(InputError, match="no score is known"):
+    with pytest.raises(InputError, match="none of its scores is known"):
         imported(files(harm=float))
     assert imported(files(match=lambda ok: "C" if ok else "I", harm=float))["states"] == [5, 10, 0, 5]
 

@@ -28,7 +28,7 @@ def test_no_plan_needs_a_log_probability_that_a_model_did_not_log(share):
     router = PlanRouter.load("router")
     for within in (0, 0.5, 1, 2, 5):
         assert router.with_tolerance(within).card["needs"]["answers"] == {"tiny": ["logprob"], "mid": ["answer"]}
-    assert any("of mid have no log-probability, so no plan reads it" in note for note in evaluate()["notes"])
+    assert any("of mid have no log-probability, so no plan reads that model's" in note for note in evaluate()["notes"])
 
 
 def test_a_few_answers_without_a_log_probability_are_escalated_while_choosing_too():
@@ -96,7 +96,7 @@ def test_a_gain_on_unseen_categories_comes_with_what_it_is_worth():
     assert "tiny answers 100.0% of the test inputs" in summary["sentence"]
     assert "mid alone did better on test" in summary["sentence"]
     assert (summary["unseen_category_share"], summary["savings"][3]["outdone_by"]) == (1, "mid")
-    assert any("other kinds of input" in warning for warning in export_router("router")["about"]["warnings"])
+    assert any("different kinds of input" in warning for warning in export_router("router")["about"]["warnings"])
 
 
 def test_a_plan_that_sends_all_of_test_to_one_model_gains_nothing_over_the_mix_at_its_cost():
@@ -116,7 +116,7 @@ def test_an_ordinary_verdict_has_none_of_those_clauses():
     summary = evaluate()
     assert summary["sentence"].split("; ")[2].startswith("test rules out a loss of more than")
     assert (summary["sentence"].count(";"), summary["unseen_category_share"]) == (2, 0)
-    assert not any("other kinds of input" in warning for warning in summary["warnings"])
+    assert not any("different kinds of input" in warning for warning in summary["warnings"])
 
 
 def test_the_oracle_of_one_sample_is_not_called_a_ceiling():
@@ -158,8 +158,8 @@ def test_exporting_a_plan_that_test_spoke_against_is_warned_of(cli):
     log.loc[log.query("model == 'mid' and correct").index[0], "correct"] = False  # so that `big` is the reference
     replaced = auto(log, "bad", settings, out="router")
     assert replaced["verdict"] == PlanRouter.load("router").card["option"]["verdict"] == "do_not_route"
-    assert "a server that is running on that folder takes it over" in replaced["warnings"][-1]
-    assert "`serve` would send requests by it" in cli("export", "--study", "bad", "--out", "other").ok().err
+    assert "a server that is running on that folder starts serving it" in replaced["warnings"][-1]
+    assert "`serve` would route requests by this plan" in cli("export", "--study", "bad", "--out", "other").ok().err
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def test_options_that_shared_a_cache_are_each_charged_for_their_own():
 
     log_of(chats(40, lambda *_: "task"), low=option("low", 100), high=option("high", 900))
     result = import_pair("log.jsonl", "p", ImportSettings(pool=True, encoder="hashing"))
-    assert sum("charged as if alone" in note for note in result["notes"]) == 2
+    assert sum("charged as if it had run alone" in note for note in result["notes"]) == 2
     pool = find_pool("p")
     turns = pool.train.column("turn")
     for name, output in (("low", 100), ("high", 900)):

@@ -118,7 +118,7 @@ def test_an_unknown_time_is_not_taken_for_zero():
     assert evaluate()["savings"][3]["seconds"] is None
     limited = search("p", SearchSettings(max_seconds=20))
     assert "mid" not in limited["chosen"][2]["models"]
-    assert "lacks too many times of 'mid'" in " ".join(limited["notes"])
+    assert "lacks the duration of too many calls to 'mid'" in " ".join(limited["notes"])
     with pytest.raises(InputError, match="needs the time of each call"):
         searched(log.drop(columns="seconds"), max_seconds=20)
 

@@ -140,7 +140,7 @@ def test_with_a_time_the_folds_that_count_go_forward():
     assert searched(log.assign(day=log["id"].astype(int) // 4), {"time": "day"})["kind"] == "cascade"
     pool = find_pool("p")
     days = TrainAndValidationRows(pool, "open").column("id").astype(int) // 4
-    counted = [fold for fold in folds_of(pool) if fold.counts]
+    counted = [fold for fold in folds_of(pool) if fold.is_scored]
     assert len(counted) == 5
     for fold in counted:
         assert days[fold.fitted].max() < days[fold.held_out].min()

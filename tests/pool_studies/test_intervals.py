@@ -24,7 +24,7 @@ def _split(rng, qualities, signal, rows=ROWS):
 def _gaps(qualities, signal):
     """Return each draw's gap between the two methods, and the first one's to the mixes: fixed, and by hulls on test."""
     rng = np.random.default_rng(0)
-    open_rows, _ = _split(rng, qualities, signal, 20_000)
+    train_and_validation, _ = _split(rng, qualities, signal, 20_000)
     _, on_validation = _split(rng, qualities, signal, 3000)
     gaps = []
     for _ in range(DRAWS):
@@ -32,7 +32,7 @@ def _gaps(qualities, signal):
         fixed = [routing.fixed(chosen.hull_prices) for routing, chosen in zip(on_test, on_validation, strict=True)]
         first, second, mixes = (
             SeedEstimate(np.array([routings.aiq]), routings.influences())
-            for routings in (*fixed, fixed_mixes(open_rows, test))
+            for routings in (*fixed, fixed_mixes(train_and_validation, test))
         )
         by_hulls = on_test[0].aiq - single_models_hull(test).mean_height(*test.cost_range())
         gaps.append((objective_gap(first, second, ROWS), objective_gap(first, mixes, ROWS), by_hulls))

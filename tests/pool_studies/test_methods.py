@@ -91,7 +91,7 @@ def test_every_method_drives_the_search_and_decides_without_torch_as_it_was_test
 
 
 @pytest.mark.parametrize(
-    ("predictor", "lack"), [(LeastSquares, "lacks predict_in_torch"), (Mistraced, "other predictions")]
+    ("predictor", "lack"), [(LeastSquares, "lacks predict_in_torch"), (Mistraced, "different predictions")]
 )
 def test_a_predictor_that_cannot_be_exported_is_still_tested_and_is_told_what_it_lacks(predictor, lack):
     result = rh.auto(pool_log("direct", rows=200), "p", HASHING, rh.SearchSettings(within=5, predictor=predictor))

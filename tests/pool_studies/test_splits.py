@@ -84,7 +84,7 @@ def test_each_split_of_a_pair_is_selected_and_tested_apart_and_the_interval_is_c
     assert reach > 0
     assert (row["low"], row["high"]) == pytest.approx((gaps.mean() - reach, gaps.mean() + reach))
     assert len(cli("compare", "--json").json["rows"]) == 6
-    cli("export", "--out", "router").refused("only serve to compare")
+    cli("export", "--out", "router").refused("only for comparing methods")
 
 
 def test_unseen_categories_are_reported_beside_a_pools_ordinary_split():

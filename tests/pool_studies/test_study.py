@@ -157,7 +157,7 @@ def test_pools_count_within_their_task_and_the_highest_mean_minus_sd_is_selected
     )
     assert not (RESULTS / "plots/b-methods.svg").exists()
     assert compared()["test_access"]["changed_after_first"]
-    with pytest.raises(rh.InputError, match="exported alone"):
+    with pytest.raises(rh.InputError, match="Only one pool can be exported"):
         rh.export_router("router")
 
 
@@ -237,7 +237,7 @@ def test_a_study_of_pairs_and_a_pool_keeps_the_results_of_both():
     assert list(compared()["pairs"]) == ["p+tiny+big"]
     assert compared(pairs=["p"])["selected"] == "direct"
     assert json.loads((RESULTS / "summary.json").read_text())["selected"] == "gain"
-    with pytest.raises(rh.InputError, match="evaluated apart"):
+    with pytest.raises(rh.InputError, match="evaluated separately"):
         compared(pairs=["p", "p+tiny+big"])
 
 

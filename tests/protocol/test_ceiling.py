@@ -58,7 +58,7 @@ def test_identical_models_are_seldom_router_bound(k):
     ("arguments", "label", "words"),
     [
         (((0, 0.02), 0.05, None, 100, 5, False), "POOL_BOUND", "more samples may change"),
-        (((0, 0.021), 0.05, 0.9, 100, 5, False), "INCONCLUSIVE", "gap closed is unreliable"),
+        (((0, 0.021), 0.05, 0.9, 100, 5, False), "INCONCLUSIVE", "(gap closed) is unreliable"),
         (((0.01, 0.1), 0.1, None, 100, 4, False), "ROUTER_BOUND", "weak evidence"),
         (((0.01, 0.1), 0.1, 0.49, 100, 5, False), "ROUTER_BOUND", "real headroom"),
         (((0.01, 0.1), 0.1, 0.5, 100, 5, False), "NEAR_CEILING", "at least half"),

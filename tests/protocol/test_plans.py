@@ -91,4 +91,4 @@ def test_the_advised_rows_settle_a_promising_plan_about_four_times_in_five():
 )
 def test_a_proven_plan_is_advised_if_it_saves_and_test_does_not_refute_it(points, saving, usual, verdict):
     gap = Difference(*(np.array(points) / 100))
-    assert proven_verdict(gap, saving, 0.01, is_single=False, usual=usual) == verdict
+    assert proven_verdict(gap, saving, 0.01, is_single=False, default_verdict=usual) == verdict

@@ -94,7 +94,9 @@ def test_nan_scores_are_refused():
 
 def test_equal_scores_call_nobody_and_say_so():
     notes = " ".join(Thresholds.fit(np.zeros(20), WORKED).notes())
-    assert all(words in notes for words in ("calls nobody", "loses to the large model", "less than half filled"))
+    assert all(
+        words in notes for words in ("never calls the large model", "loses to the large model", "less than half filled")
+    )
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_repeating_an_old_import_keeps_its_pair_and_force_splits_anew(expected, 
     before = files_under(f"pairs/{name}")
     again = cli(*command, "--json").json
     assert (again["states"], files_under(f"pairs/{name}")) == (expected["states"][name], before)
-    assert "--force splits anew" in again["notes"][-1]
+    assert "pass --force to split it again" in again["notes"][-1]
     cli(*command, "--fractions", "0.5", "0.3", "0.2").refused("holds other data")
     renewed = cli(*command, "--force", "--json").json
     assert renewed["states"] == expected["states"][name]
@@ -221,7 +221,7 @@ def test_conversations_that_a_release_split_are_warned_of_until_the_import_is_fo
     assert not is_warned(inspect_pair("cascade"))
     again = cli(*command, "--json").json
     assert is_warned(again)
-    assert "--force splits anew" in again["notes"][-1]
+    assert "pass --force to split it again" in again["notes"][-1]
     cli(*command, "--seed", "1").refused("holds other data")
     renewed = cli(*command, "--force", "--json").json
     assert not is_warned(renewed)

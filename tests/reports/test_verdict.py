@@ -15,7 +15,8 @@ from router_heads.studies.findings import findings_of
 from router_heads.studies.study_results import EvaluationSettings, on_validation
 from router_heads.studies.summary import Saving
 from router_heads.training.runs.study import Study
-from tests.support.planted import planted_pair
+from tests.support.logs import imported, make_log
+from tests.support.planted import evaluate_quietly, fit_all, planted_pair
 
 FOLDER = "my 'results' $HOME"
 SECOND = "a_second_pair_with_a_rather_long_name"
@@ -63,8 +64,8 @@ def test_the_answer_and_its_saving_come_first_and_the_next_command_exports_that_
     saved = 0.01 - 0.001 - 0.01 * card["measured"]["test"]["call"]
     figures = [pair["saving"][key] for key in ("share", "per_1000", "per_month")]
     assert figures == pytest.approx([saved / 0.01, 1000 * saved, 2e6 * saved])
-    question, sentence = sentence.split("\n", 1)
-    assert question == "Does a router at its operating point beat each of its two models alone?"
+    sentence, question = sentence.split("\nThe question was: ")
+    assert " ".join(question.split()) == "Does a router at its operating point beat each of its two models alone?"
     assert " ".join(sentence.split()).startswith(f"p: {pair['answer']}; it saves {1000 * saved:.2f} USD per 1,000")
     assert f"{10 - 1000 * saved:.2f}" in table
     monthly = f"{2e6 * saved:,.0f} USD a month"
@@ -93,6 +94,12 @@ def test_several_pairs_get_a_sentence_each_and_researchers_still_see_the_selecti
         assert "{mean:.4f} ± {sd:.4f}".format(**objective["validation_score25"]) in out
     assert f"Selected: {findings.summary.aggregates.selected}" in out
     cli(*_next_command(out.splitlines())).ok()  # although no policy meets the rule
+
+
+def test_too_few_groups_are_counted_as_groups():
+    imported(make_log(300).assign(user=lambda log: log.index % 20), group="user")
+    fit_all("p")
+    assert "test has only 4 independent groups of rows" in evaluate_quietly()["pairs"]["p"]["answer"]
 
 
 @pytest.mark.parametrize("volume", ["0", "-5", "many", "true", "inf"])

@@ -8,7 +8,7 @@ import router_heads as rh
 from router_heads.errors import InputError
 from router_heads.training.jobs import NAMED
 from router_heads.training.runs.components import Component
-from router_heads.training.runs.settings import Fit, ObjectiveSettings
+from router_heads.training.runs.settings import Fit, ObjectiveSettings, checked_seed
 from tests.conftest import ROOT
 from tests.protocol.test_thresholds import SCORES, WORKED
 from tests.support.logs import imported, make_log
@@ -24,6 +24,11 @@ def test_numpy_numbers_are_the_numbers_that_they_hold():
     assert summary["compared_on"]["seeds"] == [0]
     matrix = ROOT / "examples/simulated_matrix.json"
     assert rh.ceiling(matrix, seed=np.int64(1)) == rh.ceiling(matrix, seed=1)
+
+
+def test_a_seed_that_is_too_large_is_refused_with_the_limit():
+    with pytest.raises(rh.InputError, match=r"below 2\*\*63"):
+        checked_seed(2**63)
 
 
 def test_none_is_never_the_name_none(cli):

@@ -102,7 +102,7 @@ def test_past_the_limit_of_open_requests_the_refusal_is_at_once(direct, upstream
         ("cascade", ["--log", "router"], "cannot be written"),
         ("cascade", ["--logprob-kind", "sum"], "logged as 'mean'"),
         ("cascade", ["--upstream", "mid=localhost:1"], "base URL"),
-        ("cascade", ["--upstream", "mid=http://me:secret@localhost:1"], "holds a login"),
+        ("cascade", ["--upstream", "mid=http://me:secret@localhost:1"], "contains a login"),
         ("cascade", ["--upstream", "router=http://localhost:1"], "No upstream may be called"),
         ("unknown kind", [], "--logprob-kind"),
         ("unknown kind", ["--logprob-kind", "self-check"], "self_check"),

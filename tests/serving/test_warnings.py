@@ -30,7 +30,7 @@ def test_requests_without_the_category_are_warned_of_and_get_the_figure_that_was
     stated = evaluate()["savings"][-1]
     export_router("router")
     server = serve("router", *upstream.flags("tiny", "mid", "big"))
-    assert "x-router-category of each request. Without it, the plan had on test" in server.output
+    assert "x-router-category of each request. Without a category, the plan's figures on test were" in server.output
 
     server.ask("Request 1", extra_headers={"x-router-category": "sums"})
     server.ask("Request 1", model="big")
@@ -72,4 +72,4 @@ def test_a_new_export_that_failed_its_test_is_taken_over_with_a_warning(serve, u
     until(lambda: 'the verdict on this plan was "do not route"' in server.output, 5)
     assert (before["verdict"], server.health["verdict"]) == ("switch", "do_not_route")
     assert "router_do_not_route 1.0" in server.http.get("/metrics").text
-    assert Path("router/card.md").read_text().count("not shown to be worth leaving big") == 1
+    assert Path("router/card.md").read_text().count("not shown to be worth using instead of big") == 1

@@ -100,7 +100,7 @@ def test_an_annotation_that_cannot_be_checked_is_not_passed_over():
 
 def test_a_body_that_its_migration_cannot_read_is_refused_by_name():
     Format("note", 1, "").write(Path("note.json"), {"text": 3})
-    with pytest.raises(InputError, match="note.json .* not as format version 1 was written"):
+    with pytest.raises(InputError, match="note.json .* does not match format version 1"):
         Format("note", 2, "", {1: lambda body: {"words": body["text"].split()}}).read(Path("note.json"))
 
 

@@ -16,7 +16,7 @@ from router_heads.data.catalog import find_pool
 from router_heads.data.folds import STUDIED, PoolFold
 from router_heads.training.direct import FOR_POOLS
 from router_heads.training.grouped import stack
-from router_heads.training.grouped.grouping import what_groups_lack
+from router_heads.training.grouped.grouping import reasons_to_train_alone
 from router_heads.training.jobs import Job
 from router_heads.training.networks.scores import BuiltInScore
 from router_heads.training.objectives import BUILT_IN
@@ -40,7 +40,7 @@ def test_every_objective_has_the_same_losses_epoch_and_scores_on_both_paths(prec
     objectives = [*BUILT_IN, _own(users_parts.Weighted)]
     head = rh.HeadSettings(extra=("length", "category"))
     grouped = fit_all("p", objectives, [0, 1], study="grouped", head=head, **settings)
-    assert "plain path" not in caplog.text
+    assert "trained one by one" not in caplog.text
     plain = fit_all("p", objectives, [0, 1], study="plain", head=head, grouped=False, **settings)
     assert "22 of 22 fits" in caplog.text
     _assert_same_runs(grouped, plain, round_off)
@@ -54,7 +54,7 @@ def test_a_pools_objectives_have_the_same_losses_epoch_and_scores_on_both_paths(
     settings = {"precision": precision, "max_epochs": 12, "patience": 1, "batch_size": 64, "lr": 0.0003}
     objectives = [*FOR_POOLS, _own(pool_objectives.ErrorRate)]
     grouped = fit_all("p", objectives, [0, 1], study="grouped", **settings)
-    assert "plain path" not in caplog.text
+    assert "trained one by one" not in caplog.text
     plain = fit_all("p", objectives, [0, 1], study="plain", grouped=False, **settings)
     assert "8 of 8 fits" in caplog.text
     _assert_same_runs(grouped, plain, round_off)
@@ -62,7 +62,7 @@ def test_a_pools_objectives_have_the_same_losses_epoch_and_scores_on_both_paths(
 
 def test_a_pools_objective_that_draws_random_numbers_takes_the_plain_path():
     job = Job.of(rh.Fit("items", _own(pool_objectives.Noisy)), PoolFold(find_pool("items"), STUDIED))
-    assert what_groups_lack(job, []) == ["Noisy draws random numbers"]
+    assert reasons_to_train_alone(job, []) == ["Noisy draws random numbers"]
 
 
 def _assert_same_runs(grouped, plain, round_off):
@@ -99,7 +99,7 @@ def _assert_same_runs(grouped, plain, round_off):
 )
 def test_a_group_leaves_out_each_fit_that_asks_for_more_and_says_why(settings, reason):
     job = Job.of(rh.Fit("p", **settings), planted_pair("pairs/p"))
-    assert what_groups_lack(job, []) == ([reason] if reason else [])
+    assert reasons_to_train_alone(job, []) == ([reason] if reason else [])
 
 
 def test_one_line_names_the_fits_that_take_the_plain_path_and_their_hooks_run(caplog):
@@ -107,7 +107,10 @@ def test_one_line_names_the_fits_that_take_the_plain_path_and_their_hooks_run(ca
     planted_pair("pairs/p")
     fit_all("p", ["gain", _own(users_parts.Hooked)], max_epochs=3)
     (line,) = (record.message for record in caplog.records if record.name.startswith("router_heads"))
-    assert line == "1 of 2 fits ('hooked') take the plain path, one by one: Hooked defines on_train_epoch_start."
+    assert (
+        line
+        == "1 of 2 fits ('hooked') are trained one by one, and not in a group: Hooked defines on_train_epoch_start."
+    )
     assert files_under(".")["epochs.txt"] == b"012"
 
 

@@ -92,7 +92,7 @@ def test_a_checkpoint_loads_with_its_parts_and_a_resumed_fit_equals_an_unbroken_
     (metrics,) = Trainer(**QUIET).validate(loaded, datamodule=rh.PairDataModule("p"), verbose=False)
     assert metrics["validation_score25"] == pytest.approx(whole.fit_record.history[-1]["validation_score25"])
     assert rh.save_run(loaded) == rh.save_run(whole) == rh.save_run(resumed)
-    with pytest.raises(rh.InputError, match="has its head already"):
+    with pytest.raises(rh.InputError, match="already has a head"):
         loaded.using(head=rh.DeepHead)
 
 

@@ -38,25 +38,29 @@ def test_the_terminal_starts_with_the_verdict_fits_80_columns_and_gives_a_comman
     log.assign(model="some-maker/Model-3.1-Instruct-" + log["model"]).to_csv("my log.csv", index=False)
     shown = cli("auto", "my log.csv", *AUTO[2:], "--within", 4).ok().out
     assert re.match(
-        r"What is the cheapest plan within 4 .*big\? "
-        r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\); test rules out",
+        r"Route: ask .* \d+% cheaper than \S+big, at \S+ points \(\S+ to \S+\); test rules out.* "
+        r"The question was: What is the cheapest plan within 4 .*big\? ",
         " ".join(shown.split()),
     )
-    serve = re.search("Serve: (.*)", shown)
+    (serve,) = re.finditer("Next: (.*)", shown)
     upstreams = [f"{model}=URL" for model in Router.load("routers/p").card["option"]["plan"]["models"]]
     assert shlex.split(serve[1])[4::2] == upstreams
     assert "`serve` will need --logprob-kind" in " ".join(shown.split())
     assert max(map(cell_len, shown.replace(serve[0], "").splitlines())) <= 80
     assert shown.index("Saving") < shown.index("Next:")
-    assert "answered by" in cli(*shlex.split(re.search("Next: router-heads (.*)", shown)[1])).ok().out
+    assert "answered by" in cli(*shlex.split(re.search("\n  router-heads (route .*)", shown)[1])).ok().out
 
 
 def test_where_nothing_beats_the_reference_it_is_exported_all_the_same(cli):
     log = pool_log("two stages", rows=200)
     log.assign(cost=101 - log["cost"].clip(upper=100)).to_csv("log.csv", index=False)
     shown = cli(*AUTO).ok().out
-    assert shown.startswith("What is the cheapest plan within 1 of 100 points of big?\nDo not route: keep big")
+    assert shown.startswith("Do not route: keep big")
+    assert "\nThe question was: What is the cheapest plan within 1 of 100 points of big?\n" in shown
+    assert re.findall("Next: (nothing to do|.*)", shown) == ["nothing to do"]
     assert "--reference" in shown
+    np.save("features.npy", np.zeros((3, 2)))
+    cli("route", "routers/p", "features.npy").refused("this router reads none")
     assert Router.load("routers/p").decide(text="anything") == ("big", True, True)
 
 
@@ -64,6 +68,39 @@ def test_a_promising_plan_says_how_many_rows_would_settle_it():
     result = auto(pool_log("single", rows=200), "p", HASHING, SearchSettings(reference="big"))
     assert result["verdict"] == "promising"
     assert re.search(r"about [\d,]+ test rows would settle it", result["sentence"])
+
+
+def test_the_next_step_for_a_promising_plan_is_to_collect_more(cli):
+    pool_log("single", rows=200).to_csv("log.csv", index=False)
+    shown = cli(*AUTO, "--reference", "big").ok().out
+    step = json.loads((RESULTS / "summary.json").read_text())["next_step"]
+    upstreams = " ".join(f"--upstream {model}=URL" for model in step["models"])
+    assert shown.startswith("Promising: ")
+    assert re.findall("Next: (.*)", shown) == [
+        f"router-heads collect NEW_PROMPTS {upstreams} --limit {step['inputs']} --out new.jsonl"
+    ]
+
+
+def test_each_step_prints_its_answer_first_and_one_next_step(cli):
+    pool_log(rows=300).to_csv("log.csv", index=False)
+    verdict = "(Route|Switch|Promising|Do not route): "
+    for command, answer in [
+        ("import log.csv --pool --name a --encoder hashing", "Pool a: "),
+        ("import log.csv --pool --name b --encoder hashing", "Pool b: "),
+        ("inspect a", "Pool a: "),
+        ("ceiling --analyze a", "Verdict: "),
+        ("search a", "Chosen among "),
+        ("evaluate pairs=[a] split=validation", "Chosen among "),
+        ("evaluate pairs=[a,b] split=validation", "Chose the plans of a and b"),
+        ("evaluate pairs=[a]", verdict),
+        ("evaluate pairs=[a,b]", "The verdicts are: "),
+        ("evaluate pairs=[a] baselines=[ridge] plans=false logger=none", "The study has no trained objective"),
+        ("export --pair a --out router", "Written to router"),
+        ("route router log.csv", "Of 300 inputs, answered by"),
+    ]:
+        shown = cli(*command.split()).ok().out
+        assert re.match(answer, shown), command
+        assert len(re.findall("^Next: ", shown, re.MULTILINE)) == 1, command
 
 
 def test_a_log_of_answers_without_inputs_is_enough(cli):
@@ -138,7 +175,7 @@ def test_a_plan_that_failed_its_test_says_so_wherever_it_goes(cli):
     log.loc[(log["split"] == "test") & (log["model"] == "mid"), "correct"] = False
     log.to_csv("log.csv", index=False)
     shown = cli(*AUTO, "--split", "split", "--reference", "big", "--volume", 1000).ok().out
-    assert shown.splitlines()[1].startswith("Do not route: the best plan was to always use mid")
+    assert shown.startswith("Do not route: the best plan was to always use mid")
     assert "a month" not in shown
     assert re.search(
         r"\(-\d+\.\d to -\d+\.\d, over 200 rows\)", Path("routers/p/card.md").read_text().replace("\\", "")

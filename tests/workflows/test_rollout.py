@@ -94,7 +94,7 @@ def test_new_inputs_settle_an_exported_plan_and_the_judge_sees_only_answers_that
     export_router("reference", within=0, proven=True)
     cli("audit", "graded.jsonl", "--router", "reference").refused("big alone", "--no-proven")
     assert (
-        "Serve: router-heads serve reference"
+        "Next: router-heads serve reference"
         in cli("audit", "graded.jsonl", "--router", "reference", "--no-proven", "--within", 5).out
     )
     pool_log("two stages").to_csv("old.csv", index=False)

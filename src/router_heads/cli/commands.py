@@ -29,11 +29,11 @@ SECTIONS = {
     },
     "Step by step, and for studies": {
         "import": Entry("make a pair or a pool from the models' logs", "log.csv --name demo --small A --large B"),
-        "inspect": Entry("check a pair or pool, and show what it holds", "demo"),
+        "inspect": Entry("check a pair or pool, and show what it contains", "demo"),
         "ceiling": Entry("tell whether any router could beat the best single model", "--analyze demo"),
         "train": Entry("fit router heads; takes Hydra overrides, and -m sweeps", "sweep=recommended pair=demo"),
-        "search": Entry("choose a pool's plans, without opening test", "shop --within 2"),
-        "compare": Entry("set the variants of studies side by side", "default"),
+        "search": Entry("choose a pool's plans, without opening the test split", "shop --within 2"),
+        "compare": Entry("compare the variants of one or more studies", "default"),
         "evaluate": Entry("select on validation, then test and report; takes Hydra overrides", "study=default"),
         "export": Entry("write a deployable router", "--out router --max-calls 0.3"),
     },
@@ -42,7 +42,7 @@ SECTIONS = {
         "distil": Entry("make a small, fast encoder from a large one", "demo --out encoder"),
         "measure": Entry("time a pair's head and encoders, and count their operations", "demo"),
         "dashboard": Entry("upload a study's runs to W&B, and save a workspace", "--study default"),
-        "score": Entry("apply the protocol to your own scores", "--validation val.csv --test test.csv"),
+        "score": Entry("evaluate router scores that you computed yourself", "--validation val.csv --test test.csv"),
         "summarize": Entry("aggregate a table of fits and select an objective", "runs.csv"),
     },
 }
@@ -83,28 +83,34 @@ def add_command(
 
 def add_study_flags(parser: argparse.ArgumentParser, default: str | None = "default") -> None:
     """Add `--study` and `--output-dir`. With a `default` of None, the study is named after `--name`."""
-    help_text = f"the folder of runs and results (default: {default or 'that of --name'})"
+    help_text = f"the folder of runs and results (default: {default or 'the value of --name'})"
     parser.add_argument("--study", default=default, metavar="NAME", help=help_text)
-    parser.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
+    parser.add_argument(
+        "--output-dir", default="outputs", metavar="DIR", help="the folder that holds the studies (default: outputs)"
+    )
 
 
 def add_proven_flag(group: Any) -> None:
     """Add the flag that picks between the two plans which an export holds for each tolerance."""
-    help_text = "use the proven plan, or the one that aims at the tolerance on average (default: as it was searched)"
+    help_text = "use the proven plan, or with --no-proven the default plan (default: whichever is active)"
     group.add_argument("--proven", action=argparse.BooleanOptionalAction, help=help_text)
 
 
 def add_upstream_flags(group: Any) -> None:
     """Add `--upstream`, `--config` and `--timeout`."""
-    help_text = "where each model is served"
+    help_text = "a model's name and the base URL of its server"
     group.add_argument("--upstream", action="extend", nargs="+", default=[], metavar="MODEL=BASE_URL", help=help_text)
     add_config_flags(group)
 
 
 def add_config_flags(group: Any) -> None:
     """Add `--config` and `--timeout`."""
-    group.add_argument("--config", type=Path, metavar="FILE", help="YAML, with upstreams' names, keys and prices")
-    group.add_argument("--timeout", type=float, default=120, metavar="SECONDS", help="of a call (default: 120)")
+    group.add_argument(
+        "--config", type=Path, metavar="FILE", help="a YAML file with the upstreams' names, URLs, keys and prices"
+    )
+    group.add_argument(
+        "--timeout", type=float, default=120, metavar="SECONDS", help="how long to wait for one call (default: 120)"
+    )
 
 
 def print_result(

@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"router-heads {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of those below")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of the commands below")
     for name in _HYDRA_COMMANDS:
         commands.add_parser(name)
     for group in _GROUPS:
@@ -130,14 +130,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         _stop(f"Error: {error}", 2)
     except ModuleNotFoundError as error:
-        _stop(f"Error: {error}. The commands need the full install, without --no-deps; the small one runs `Router`.", 2)
+        _stop(
+            f"Error: {error}. The commands need the full install, without --no-deps. The small install can only run "
+            "`Router`.",
+            2,
+        )
     except MemoryError:
-        _stop("Error: this machine ran out of memory. Finished work is kept; free some, or use fewer rows.", 2)
+        _stop("Error: this machine ran out of memory. Finished work is kept; free some memory, or use fewer rows.", 2)
     except BrokenPipeError:
         # The reader has gone, as after `| head`. Silence the flush at exit, and exit as SIGPIPE (13) would.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + 13)
     except OSError as error:
-        _stop(f"Error: {error}. Finished work is kept; mend this and repeat the command.", 2)
+        _stop(f"Error: {error}. Finished work is kept; fix this and repeat the command.", 2)
     except KeyboardInterrupt:
         _stop("Interrupted. Finished work is kept; repeat the command to go on.", 128 + signal.SIGINT)

@@ -1,7 +1,6 @@
 """The commands that find the cheapest way to use the models, export it and run it on a file."""
 
 import argparse
-import shlex
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,21 +16,44 @@ if TYPE_CHECKING:
 _FOR_PAIRS = ("small", "large", "metric", "confidence", "probabilities", "hidden", "small-cost", "large-cost")
 # The metavar and the help of the flags of `export` that set a rule or a guarantee.
 _RULES = {
-    "max_calls": ("SHARE", "the best policy with at most this call rate on validation, such as 0.2"),
-    "max_cost": ("COST", "the best policy with at most this cost per input"),
-    "min_quality": ("METRIC", "the cheapest policy that reaches this metric"),
-    "price": ("PRICE", "the best policy if a call costs this share of a right answer"),
+    "max_calls": (
+        "SHARE",
+        "use the best policy that sends at most this share of validation to the large model, such as 0.2",
+    ),
+    "max_cost": ("COST", "use the best policy with at most this cost per input"),
+    "min_quality": ("METRIC", "use the cheapest policy that reaches this accuracy or macro-F1 on validation"),
+    "price": ("PRICE", "use the best policy, given that a call to the large model costs this share of a right answer"),
 }
 _GUARANTEES = {
-    "calls": ("B", "the call rate is at most B"),
+    "calls": ("B", "at most a share B of the inputs go to the large model"),
     "accuracy": ("EPSILON", "the accuracy is at most EPSILON below the large model's; 0.01 is one point"),
-    "harm": ("H", "harmful calls are at most a share H of all inputs"),
+    "harm": ("H", "calls that make the answer worse are at most a share H of all inputs"),
 }
 # The flags that `route` shares with `import`.
-_COLUMNS = ("text", "image", "category", "confidence", "probabilities", "hidden", "features", "answer", "logprob")
-_LOG_FLAGS = {"id": "COLUMN", "model_column": "COLUMN", "inputs": "FILE", "prices": "FILE", "sheet": "NAME"}
-_LOG_FLAGS |= {"session": "COLUMN"}
-_LOG_SWITCHES = ("trust_ids", "drop_bad_rows", "reprice")
+_COLUMNS = {
+    "text": "the prompt or chat",
+    "image": "the image",
+    "category": "the category",
+    "confidence": "the small model's highest probability",
+    "probabilities": "the small model's class probabilities",
+    "hidden": "the small model's hidden features",
+    "features": "ready-made features",
+    "answer": "a model's answer",
+    "logprob": "an answer's log-probability",
+}
+_LOG_FLAGS = {
+    "id": ("COLUMN", "the column that identifies an input and joins the files"),
+    "model_column": ("COLUMN", "the column that names each row's model"),
+    "inputs": ("FILE", "a separate table of inputs, joined on the id"),
+    "prices": ("FILE", "a price list, as in import"),
+    "sheet": ("NAME", "which sheet of a workbook to read"),
+    "session": ("COLUMN", "the column that names each row's conversation"),
+}
+_LOG_SWITCHES = {
+    "trust_ids": "join files by id even if their inputs are worded differently",
+    "drop_bad_rows": "drop unusable rows, instead of refusing the file",
+    "reprice": "let --prices replace the costs that the log has",
+}
 
 
 def _search_settings(options: argparse.Namespace) -> "SearchSettings":
@@ -63,26 +85,29 @@ def _auto(options: argparse.Namespace) -> None:
 
 def _search(options: argparse.Namespace) -> None:
     """Run `search`, and print the `evaluate` command that comes next."""
+    from router_heads.reports.commands import evaluate_command
     from router_heads.workflows.searching import search
 
     study_location = {"study": options.study, "output_dir": options.output_dir}
     result = search(options.pool, _search_settings(options), **study_location, show=not options.json)
-    next_command = ["router-heads", "evaluate", f"study={options.study}", f"pairs=[{result['pool']}]"]
-    if options.output_dir != "outputs":
-        next_command.append(f"output_dir={options.output_dir}")
-    print_result(options, result, lambda: [f"Next: {shlex.join(next_command)}"])
+    next_command = evaluate_command(options.study, options.output_dir, [f"pairs=[{result['pool']}]"])
+    print_result(options, result, lambda: [f"Next: {next_command}"])
 
 
 def _add_search_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("plans")
     group.add_argument(
-        "--within", type=float, default=1.0, metavar="POINTS", help="the quality that may be lost, of 100 (default: 1)"
+        "--within",
+        type=float,
+        default=1.0,
+        metavar="POINTS",
+        help="the tolerance: the points of quality, out of 100, that may be lost (default: 1)",
     )
     group.add_argument(
-        "--proven", action="store_true", help="put in force the plan that keeps --within with 95%% confidence"
+        "--proven", action="store_true", help="use the proven plan, which keeps the tolerance with 95%% confidence"
     )
     group.add_argument(
-        "--budget", type=float, metavar="COST", help="find the best quality for this mean cost of an input"
+        "--budget", type=float, metavar="COST", help="find the plan with the best quality at this mean cost per input"
     )
     group.add_argument(
         "--max-seconds",
@@ -90,7 +115,9 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="allow only plans that answer 95%% of the inputs within this time",
     )
-    group.add_argument("--reference", metavar="MODEL", help="the model to compare with (default: the best)")
+    group.add_argument(
+        "--reference", metavar="MODEL", help="the model to compare with (default: the one with the best quality)"
+    )
     group.add_argument("--direct", action="store_true", help="allow only plans that make one call")
     group.add_argument(
         "--escalate-unusable",
@@ -101,24 +128,27 @@ def _add_search_flags(parser: argparse.ArgumentParser) -> None:
         "--predictor",
         default="stacked",
         metavar="NAME",
-        help="of each model's quality: stacked (the default), ridge, knn, clusters, boosting, a pool's objective such "
-        "as direct, or your own module.Class",
+        help="what estimates each model's quality: stacked (the default), ridge, knn, clusters, boosting, a pool's "
+        "objective such as direct, or your own module.Class",
     )
     group.add_argument(
         "--without",
         action="append",
         default=[],
         metavar="INPUT",
-        help="one that production will not have: category, logprob, answer, finish_reason, text, image or features",
+        help="do not use this input, since production will lack it: category, logprob, answer, finish_reason, text, "
+        "image or features",
     )
 
 
 def _add_auto_and_search(commands: Any) -> None:
     auto = add_command(commands, "auto", _auto)
     auto.add_argument("files", nargs="+", metavar="FILE", help="the models' logs: tables, archives or folders")
-    auto.add_argument("--name", required=True, help="of the pool and its study")
-    auto.add_argument("--out", metavar="DIR", help="the router's folder (default: routers/NAME)")
-    auto.add_argument("--volume", type=float, metavar="N", help="inputs a month, to show the monthly saving")
+    auto.add_argument("--name", required=True, help="the name to give the pool and its study")
+    auto.add_argument("--out", metavar="DIR", help="where to write the router (default: routers/NAME)")
+    auto.add_argument(
+        "--volume", type=float, metavar="N", help="the number of inputs a month, to show the monthly saving"
+    )
     auto.add_argument("--no-encoder", action="store_true", help="leave the encoder out of the router")
     auto.add_argument("--pool", action="store_true", default=True, help=argparse.SUPPRESS)
     add_study_flags(auto, default=None)
@@ -126,15 +156,23 @@ def _add_auto_and_search(commands: Any) -> None:
     add_import_flags(auto, _FOR_PAIRS)
 
     search = add_command(commands, "search", _search)
-    search.add_argument("pool", metavar="POOL", help="its name or folder")
+    search.add_argument("pool", metavar="POOL", help="the pool's name or folder")
     add_study_flags(search)
     _add_search_flags(search)
 
 
-def _export(options: argparse.Namespace) -> None:
-    """Run `export`, and print the router's card."""
+def _exported_lines(folder: Path) -> list[str]:
+    """Return what `export` prints: where the router is, its card, and the next step."""
     from router_heads.deploy.card import card_lines
     from router_heads.deploy.folder import read_router
+    from router_heads.reports.commands import step_for_router
+
+    document = read_router(folder)[0]
+    return [f"Written to {folder}", *card_lines(document), f"Next: {step_for_router(folder, document)}"]
+
+
+def _export(options: argparse.Namespace) -> None:
+    """Run `export`, and print the router's card."""
     from router_heads.protocol.guarantees import Guarantee
     from router_heads.protocol.thresholds import OperatingRule
     from router_heads.workflows.exporting import export_router
@@ -162,41 +200,45 @@ def _export(options: argparse.Namespace) -> None:
         image_encoder=options.image_encoder,
         int8=options.int8,
     )
-    print_result(options, card, lambda: [*card_lines(read_router(Path(options.out))[0]), f"Written to {options.out}"])
+    print_result(options, card, lambda: _exported_lines(Path(options.out)))
 
 
 def _pair_lines(result: dict[str, Any]) -> list[str]:
-    """Return what `route` prints for a pair's router: each input's model and score, and the number of calls."""
+    """Return what `route` prints for a pair's router: the number of calls, and each input's model and score."""
     from router_heads.storage.text import one_line
 
     rows = result["decisions"]
     table = "\n".join(
         f"{'large' if row['call'] else 'small'}  {row['score']:10.6f}  {one_line(str(row['id']))}" for row in rows
     )
-    return ["model       score  input", table, f"{result['calls']:,} of {len(rows):,} inputs go to the large model."]
+    return [f"{result['calls']:,} of {len(rows):,} inputs go to the large model.", "model       score  input", table]
 
 
 def _plan_lines(result: dict[str, Any]) -> list[str]:
-    """Return what `route` prints for a pool's plan: the models called for each input, their shares, and the cost."""
+    """Return what `route` prints for a pool's plan: the models' shares, the cost, and each input's calls."""
     from router_heads.storage.text import amount, one_line
 
     rows = result["decisions"]
     table = "\n".join(f"{one_line(str(row['id']))}  {one_line(' → '.join(row['called']))}" for row in rows)
     shares = ", ".join(f"{model} {share:.1%}" for model, share in result["shares"].items())
-    lines = ["input  models called; the last one answers", table, f"Of {len(rows):,} inputs, answered by: {shares}."]
+    lines = [f"Of {len(rows):,} inputs, answered by: {shares}."]
     if result["cost"] is not None:
         lines.append(f"That costs {amount(1000 * result['cost'])} {result['cost_unit']} per 1,000 inputs.")
-    return lines
+    return [*lines, "input  models called; the last one answers", table]
 
 
 def _decision_lines(result: dict[str, Any]) -> list[str]:
-    """Return all that `route` prints: the decisions, and then any guarantee and warnings."""
+    """Return what `route` prints before its next step: the decisions, and then any guarantee and warnings."""
     lines = _pair_lines(result) if "policy" in result else _plan_lines(result)
     drift = result["drift"]
     if result["guarantee"]:
         lines.append(f"Guarantee: {result['guarantee']}.")
     if drift["drifted"]:
-        lines.append("Warning: the call rate has left its expected range, {:.1%} to {:.1%}.".format(*drift["expected"]))
+        lines.append(
+            "Warning: the share of escalated inputs is outside its expected range, {:.1%} to {:.1%}.".format(
+                *drift["expected"]
+            )
+        )
     return lines + [f"Warning: {warning}" for warning in result["warnings"]]
 
 
@@ -206,13 +248,14 @@ def _route(options: argparse.Namespace) -> None:
 
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.deploy.router import PlanRouter, Router
+    from router_heads.reports.commands import step_for_router
     from router_heads.workflows.routing import route
 
     router = Router.load(options.folder, encoder=options.encoder, image_encoder=options.image_encoder)
     had_guarantee = bool(router.guarantee)
     if options.budget is not None:
         if isinstance(router, PlanRouter):
-            raise InputError("--budget is for a pair's router. For another of a pool's plans, use --within.")
+            raise InputError("--budget is only for a pair's router. To pick another plan of a pool, use --within.")
         router = router.with_budget(options.budget)
     flag = "--proven" if options.within is None else "--within"
     if options.within is not None or options.proven is not None:
@@ -225,56 +268,101 @@ def _route(options: argparse.Namespace) -> None:
     columns = {role: getattr(options, role) or [] for role in _COLUMNS}
     settings = ImportSettings(**{name: getattr(options, name) for name in (*_LOG_FLAGS, *_LOG_SWITCHES)})
     result = route(router, options.input, columns, encoding=options.encoding, settings=settings)
-    print_result(options, result, lambda: _decision_lines(result))
+    if (options.budget, options.within, options.proven) == (None, None, None):
+        next_step = step_for_router(Path(options.folder), router.document)
+    else:
+        next_step = "to keep these decisions, export again with this budget or tolerance."
+    print_result(options, result, lambda: [*_decision_lines(result), f"Next: {next_step}"])
 
 
 def _add_export_and_route(commands: Any) -> None:
     export = add_command(commands, "export", _export)
     add_study_flags(export)
-    export.add_argument("--pair", metavar="NAME", help="a pair or a pool; needed if the study has several")
-    export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument("--pair", metavar="NAME", help="the pair or pool to export; needed if the study has several")
+    export.add_argument("--out", required=True, metavar="DIR", help="where to write the router")
     export.add_argument(
-        "--objective", metavar="NAME", help="its best seed on validation, in place of the selected one's"
+        "--objective",
+        metavar="NAME",
+        help="export this objective's best seed on validation, instead of the selected objective's",
     )
     router_choice = export.add_mutually_exclusive_group()
-    router_choice.add_argument("--run", dest="run_id", metavar="ID", help="this run, by its run_id in runs.csv")
-    router_choice.add_argument("--average", action="store_true", help="the mean score of the objective's seeds")
-    router_choice.add_argument("--baseline", metavar="NAME", help="ridge or category, in place of heads")
-    policy = export.add_argument_group("the default policy (one of these)").add_mutually_exclusive_group()
-    policy.add_argument("--best", action="store_true", help="the best of all budgets, never and always included")
+    router_choice.add_argument(
+        "--run", dest="run_id", metavar="ID", help="export this run, named by its run_id in runs.csv"
+    )
+    router_choice.add_argument(
+        "--average", action="store_true", help="export a router that averages the scores of the objective's seeds"
+    )
+    router_choice.add_argument(
+        "--baseline", metavar="NAME", help="export the baseline ridge or category, instead of a trained head"
+    )
+    policy = export.add_argument_group("the router's default policy (choose one)").add_mutually_exclusive_group()
+    policy.add_argument(
+        "--best",
+        action="store_true",
+        help="use the best policy over all call budgets, including never and always calling",
+    )
     for name, (metavar, help_text) in _RULES.items():
         policy.add_argument(f"--{name.replace('_', '-')}", type=float, metavar=metavar, help=help_text)
-    policy.add_argument("--within", type=float, metavar="POINTS", help="for a pool, the plan of this tolerance")
+    policy.add_argument(
+        "--within", type=float, metavar="POINTS", help="for a pool, make the plan for this tolerance the active one"
+    )
     for kind, (metavar, help_text) in _GUARANTEES.items():
         policy.add_argument(f"--guarantee-{kind}", type=float, metavar=metavar, help=f"guarantee that {help_text}")
     add_proven_flag(export)
-    export.add_argument("--no-encoder", action="store_true", help="leave the encoder out; raw inputs then need torch")
-    export.add_argument("--int8", action="store_true", help="a smaller, faster encoder, with thresholds of its own")
+    export.add_argument(
+        "--no-encoder",
+        action="store_true",
+        help="leave the encoder out of the router; deciding on raw inputs then needs torch",
+    )
+    export.add_argument(
+        "--int8",
+        action="store_true",
+        help="export a smaller, faster int8 encoder, and set the thresholds from its scores",
+    )
     export.add_argument("--delta", type=float, default=0.05, help="the chance that a guarantee fails (default: 0.05)")
-    export.add_argument("--calibration", metavar="FILE", help="fresh rows, in place of the calibration split")
+    export.add_argument(
+        "--calibration",
+        metavar="FILE",
+        help="a file of fresh rows to check the guarantee on, instead of the calibration split",
+    )
 
     route = add_command(commands, "route", _route)
-    route.add_argument("folder", metavar="DIR", help="an exported router")
+    route.add_argument("folder", metavar="DIR", help="the folder of an exported router")
     route.add_argument(
         "input",
         nargs="+",
         metavar="INPUT",
-        help="a table, a .txt file with a text a line, or a .npz of features; for a cascade, logs of answers",
+        help="the inputs: a table, a .txt file with one text per line, or a .npz of features; for a cascade, logs of "
+        "answers",
     )
-    route.add_argument("--budget", type=int, metavar="PERCENT", help="in place of the router's default policy")
+    route.add_argument(
+        "--budget",
+        type=int,
+        metavar="PERCENT",
+        help="for a pair's router, use this call budget instead of its default policy",
+    )
     plans = route.add_argument_group("for a pool's plans")
-    plans.add_argument("--within", type=float, metavar="POINTS", help="the plan of another tolerance")
+    plans.add_argument(
+        "--within", type=float, metavar="POINTS", help="use the plan for this tolerance, instead of the active plan"
+    )
     add_proven_flag(plans)
-    for name, metavar in _LOG_FLAGS.items():
-        plans.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help="as in import")
-    for name in _LOG_SWITCHES:
-        plans.add_argument(f"--{name.replace('_', '-')}", action="store_true", help="as in import")
-    for role in _COLUMNS:
-        route.add_argument(f"--{role}", action="append", metavar="COLUMN", help="as in import; default: the pair's")
-    route.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
+    for name, (metavar, help_text) in _LOG_FLAGS.items():
+        plans.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=help_text)
+    for name, help_text in _LOG_SWITCHES.items():
+        plans.add_argument(f"--{name.replace('_', '-')}", action="store_true", help=help_text)
+    for role, content in _COLUMNS.items():
+        help_text = f"the column with {content} (default: the one that was imported)"
+        route.add_argument(f"--{role}", action="append", metavar="COLUMN", help=help_text)
+    route.add_argument(
+        "--encoding", metavar="NAME", help="the file's text encoding, such as cp1251 (default: detected)"
+    )
     for parser in (export, route):
         parser.add_argument("--encoder", metavar="NAME", help="where the pair's encoder is, if it moved or is your own")
-        parser.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")
+        parser.add_argument(
+            "--image-encoder",
+            metavar="NAME",
+            help="where the pair's separate image encoder is, if it moved or is your own",
+        )
 
 
 def register(commands: Any) -> None:

@@ -39,21 +39,34 @@ def _serve(options: argparse.Namespace) -> None:
 def register(commands: Any) -> None:
     """Add the `serve` command."""
     serve = add_command(commands, "serve", _serve, has_result=False)
-    serve.add_argument("folder", type=Path, metavar="DIR", help="an exported router; a new export there is taken up")
+    serve.add_argument(
+        "folder",
+        type=Path,
+        metavar="DIR",
+        help="the folder of an exported router; a new export to it is loaded without a restart",
+    )
 
     models = serve.add_argument_group("upstreams")
     add_upstream_flags(models)
     models.add_argument(
         "--prices", type=Path, metavar="FILE", help="a price list, as in import; needs the full install"
     )
-    models.add_argument("--logprob-kind", choices=KINDS, help="that of the log, where the router does not know it")
+    models.add_argument(
+        "--logprob-kind",
+        choices=KINDS,
+        help="which kind of log-probability the router's log had, if the router does not know",
+    )
 
     clients = serve.add_argument_group("clients")
-    clients.add_argument("--host", default="127.0.0.1", help="(default: 127.0.0.1)")
-    clients.add_argument("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    clients.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    clients.add_argument(
+        "--port", type=int, default=8000, help="the port to listen on; 0 picks a free one (default: 8000)"
+    )
     key = clients.add_mutually_exclusive_group()
-    key.add_argument("--key-env", metavar="VARIABLE", help="the one that holds the key which clients must give")
-    key.add_argument("--no-key", action="store_true", help="allow another host than loopback without a key")
+    key.add_argument(
+        "--key-env", metavar="VARIABLE", help="the environment variable with the key that clients must send"
+    )
+    key.add_argument("--no-key", action="store_true", help="allow a --host other than loopback without requiring a key")
     clients.add_argument(
         "--allow-origin",
         action="append",
@@ -61,8 +74,16 @@ def register(commands: Any) -> None:
         metavar="ORIGIN",
         help="let a web page call the server, such as http://localhost:3000; repeat it for several",
     )
-    clients.add_argument("--max-body-mb", type=float, default=16, metavar="N", help="of a request (default: 16)")
-    clients.add_argument("--max-requests", type=int, default=1024, metavar="N", help="open at once (default: 1024)")
+    clients.add_argument(
+        "--max-body-mb", type=float, default=16, metavar="N", help="the largest request to accept, in MB (default: 16)"
+    )
+    clients.add_argument(
+        "--max-requests",
+        type=int,
+        default=1024,
+        metavar="N",
+        help="the most requests that may be open at once (default: 1024)",
+    )
 
     deciding = serve.add_argument_group("deciding")
     add_proven_flag(deciding)
@@ -70,10 +91,15 @@ def register(commands: Any) -> None:
         "--canary",
         type=float,
         metavar="SHARE",
-        help="only this share of conversations follows the plan, and the rest get the reference; 0 only logs the plan",
+        help="let only this share of conversations follow the plan, and give the rest the reference; 0 only logs the "
+        "plan",
     )
     deciding.add_argument(
-        "--max-conversations", type=int, default=100_000, metavar="N", help="to remember (default: 100,000)"
+        "--max-conversations",
+        type=int,
+        default=100_000,
+        metavar="N",
+        help="the most conversations to remember (default: 100,000)",
     )
     deciding.add_argument(
         "--escalate-unusable",
@@ -85,23 +111,31 @@ def register(commands: Any) -> None:
         action="store_true",
         help="let a request go to several models even if the provider runs its tools (search, code, MCP)",
     )
-    deciding.add_argument("--threads", type=int, default=1, metavar="N", help="cores for one decision (default: 1)")
+    deciding.add_argument(
+        "--threads", type=int, default=1, metavar="N", help="the CPU cores to use for one decision (default: 1)"
+    )
     deciding.add_argument("--encoder", metavar="NAME", help="where the encoder is, if the router does not hold it")
-    deciding.add_argument("--image-encoder", metavar="NAME", help="the same for a separate image encoder")
+    deciding.add_argument(
+        "--image-encoder", metavar="NAME", help="where a separate image encoder is, if the router does not hold it"
+    )
 
     traffic = serve.add_argument_group("learning from traffic")
-    traffic.add_argument("--log", type=Path, metavar="FILE", help="append a line of JSON for each decision")
-    traffic.add_argument("--log-text", action="store_true", help="log the whole requests and the answers too")
+    traffic.add_argument(
+        "--log", type=Path, metavar="FILE", help="append a line of JSON to this file for each decision"
+    )
+    traffic.add_argument("--log-text", action="store_true", help="also log the whole requests and their answers")
     traffic.add_argument(
         "--shadow",
         type=float,
         default=0,
         metavar="SHARE",
-        help="also ask the other models on this share of conversations",
+        help="send this share of conversations to the other models too, so that the answers can be compared",
     )
     traffic.add_argument(
-        "--shadow-reference", action="store_true", help="let the shadow ask only the reference, as an audit needs"
+        "--shadow-reference",
+        action="store_true",
+        help="send shadow requests only to the reference, which is enough for an audit",
     )
     traffic.add_argument(
-        "--shadow-cap", type=int, default=1000, metavar="N", help="the most such requests an hour (default: 1000)"
+        "--shadow-cap", type=int, default=1000, metavar="N", help="the most shadow requests an hour (default: 1000)"
     )

@@ -49,35 +49,70 @@ def _ceiling(options: argparse.Namespace) -> None:
 def _add_analyses(commands: Any) -> None:
     ceiling = add_command(commands, "ceiling", _ceiling)
     ceiling.add_argument(
-        "--analyze", required=True, nargs="+", metavar="MATRIX", help="a JSON matrix, tables, a pair or a pool"
+        "--analyze",
+        required=True,
+        nargs="+",
+        metavar="MATRIX",
+        help="the models' outcomes: a JSON matrix, tables, a pair or a pool",
     )
     ceiling.add_argument(
-        "--router-outcomes", "--trinity-per-query", metavar="FILE", help="a router's outcomes, as JSON {id: 0 or 1}"
+        "--router-outcomes",
+        "--trinity-per-query",
+        metavar="FILE",
+        help="compare a router with the ceiling; the file has its outcomes as JSON, {id: 0 or 1}",
     )
-    ceiling.add_argument("--deterministic", action="store_true", help="a model always gives the same answer")
-    ceiling.add_argument("--models", nargs="+", default=[], metavar="NAME", help="only these, in this order")
     ceiling.add_argument(
-        "--cost", type=_model_and_cost, action="append", default=[], metavar="MODEL=NUMBER", help="per input"
+        "--deterministic", action="store_true", help="assume that a model always gives the same answer to a query"
+    )
+    ceiling.add_argument("--models", nargs="+", default=[], metavar="NAME", help="use only these models, in this order")
+    ceiling.add_argument(
+        "--cost",
+        type=_model_and_cost,
+        action="append",
+        default=[],
+        metavar="MODEL=NUMBER",
+        help="a model's cost per input; repeat it for each model",
     )
     ceiling.add_argument("--drop-bad-rows", action="store_true", help="leave out a table's incomplete queries")
-    ceiling.add_argument("--encoding", metavar="NAME", help="of a table, such as cp1251 (default: detected)")
-    ceiling.add_argument("--seed", type=int, default=0, help="of the resampling")
+    ceiling.add_argument(
+        "--encoding", metavar="NAME", help="the tables' text encoding, such as cp1251 (default: detected)"
+    )
+    ceiling.add_argument("--seed", type=int, default=0, help="the random seed for the resampling (default: 0)")
 
     score = add_command(commands, "score", _score)
-    score.add_argument("--validation", required=True, metavar="FILE", help="score, small_correct, large_correct")
-    score.add_argument("--test", metavar="FILE", help="the same columns")
-    score.add_argument("--rule", default="published", help="published, best, max_calls, min_quality or price")
-    score.add_argument("--value", type=float, help="the rule's limit or price, in 0-1")
+    score.add_argument(
+        "--validation",
+        required=True,
+        metavar="FILE",
+        help="the validation rows, with the columns score, small_correct and large_correct",
+    )
+    score.add_argument(
+        "--test", metavar="FILE", help="the test rows, with the columns score, small_correct and large_correct"
+    )
+    score.add_argument(
+        "--rule",
+        default="published",
+        help="how to choose the threshold: published (the default), best, max_calls, min_quality or price",
+    )
+    score.add_argument("--value", type=float, help="the limit or price that --rule needs, from 0 to 1")
 
     summarize = add_command(commands, "summarize", _summarize)
-    summarize.add_argument("runs", metavar="RUNS", help="task, pair, objective, seed, validation_score25")
-    summarize.add_argument("--baselines", metavar="FILE", help="each pair's baselines, as in results/pairs.csv")
+    summarize.add_argument(
+        "runs",
+        metavar="RUNS",
+        help="a table of fits, with the columns task, pair, objective, seed and validation_score25",
+    )
+    summarize.add_argument(
+        "--baselines", metavar="FILE", help="a table of each pair's baselines, as in results/pairs.csv"
+    )
 
 
 def _measured_lines(result: dict[str, Any]) -> list[str]:
     """Return what `measure` prints: the costs of the encoder and the head, and how to give them to `evaluate`."""
     parts = {name: result[name] for name in ("encoder", "head") if result[name]}
-    lines = [f"{name}: {cost['GFLOPs']:.4g} GFLOPs, {cost['ms']:.3g} ms at batch one" for name, cost in parts.items()]
+    lines = [
+        f"{name}: {cost['GFLOPs']:.4g} GFLOPs, {cost['ms']:.3g} ms for a single input" for name, cost in parts.items()
+    ]
     lines += [
         f"The {branch} features come from an encoder of your own, which is not counted."
         for branch in result["not_measured"]
@@ -94,12 +129,17 @@ def _measure(options: argparse.Namespace) -> None:
 
 
 def _compare(options: argparse.Namespace) -> None:
+    """Run `compare`, and suggest evaluating the study that has the first of the best variants."""
+    from router_heads.reports.commands import evaluate_command
     from router_heads.reports.comparison_text import comparison_parts
     from router_heads.studies.comparison import compare_studies
     from router_heads.training.runs.study import Study
 
     comparison = compare_studies([Study(name, options.output_dir) for name in options.studies], options.pair)
-    print_result(options, comparison, lambda: comparison_parts(comparison))
+    # A row may belong to one of a study's other splits, which `evaluate` cannot be given by name.
+    best_study = next((row.study for row in comparison.rows if row.study in options.studies), options.studies[0])
+    next_step = f"Next: {evaluate_command(best_study, options.output_dir)}"
+    print_result(options, comparison, lambda: [*comparison_parts(comparison), next_step])
 
 
 def _dashboard(options: argparse.Namespace) -> None:
@@ -117,17 +157,29 @@ def _dashboard(options: argparse.Namespace) -> None:
 
 def _add_study_commands(commands: Any) -> None:
     compare = add_command(commands, "compare", _compare)
-    compare.add_argument("studies", nargs="*", default=["default"], metavar="STUDY", help="default: default")
-    compare.add_argument("--output-dir", default="outputs", metavar="DIR", help="where studies are (default: outputs)")
-    compare.add_argument("--pair", action="append", default=[], metavar="NAME", help="only this pair; may be repeated")
+    compare.add_argument(
+        "studies",
+        nargs="*",
+        default=["default"],
+        metavar="STUDY",
+        help="the studies to compare (default: the study named default)",
+    )
+    compare.add_argument(
+        "--output-dir", default="outputs", metavar="DIR", help="the folder that holds the studies (default: outputs)"
+    )
+    compare.add_argument(
+        "--pair", action="append", default=[], metavar="NAME", help="compare only on this pair or pool; may be repeated"
+    )
 
     measure = add_command(commands, "measure", _measure)
     measure.add_argument("pair", metavar="PAIR", help="a pair's name or folder")
 
     dashboard = add_command(commands, "dashboard", _dashboard)
     add_study_flags(dashboard)
-    dashboard.add_argument("--project", help="default: the one used in training, or else router-heads")
-    dashboard.add_argument("--entity", help="default: the one used in training, or else that of your W&B login")
+    dashboard.add_argument(
+        "--project", help="the W&B project (default: the one used in training, or else router-heads)"
+    )
+    dashboard.add_argument("--entity", help="the W&B entity (default: the one used in training, or else your login's)")
     dashboard.add_argument("--dry-run", action="store_true", help="build the dashboard and send nothing")
 
 

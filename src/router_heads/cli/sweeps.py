@@ -175,8 +175,8 @@ def _require_the_papers_pairs(master: DictConfig, jobs: Sequence[Sequence[str]])
     }
     if pairs and not any(stored_folder(pair) or pair_of_pool(pair) for pair in pairs):
         raise InputError(
-            "sweep=paper needs the paper's own pairs, from `router-heads import --paper RELEASE`. sweep=bundled runs "
-            "the same study on the bundled pairs."
+            "sweep=paper needs the paper's pairs, from `router-heads import --paper RELEASE`. sweep=bundled runs the "
+            "same study on the bundled pairs."
         )
 
 
@@ -214,12 +214,14 @@ def run_batch(
     # Optuna's sweeper has a `direction`, and Nevergrad's has `optim`.
     is_search = "direction" in master.hydra.sweeper or "optim" in master.hydra.sweeper
     if first_number == 0 and "minimize" in str(master.hydra.sweeper.get("direction")):
-        log.warning("This search looks for the lowest score. For the best, set hydra.sweeper.direction=maximize.")
+        log.warning(
+            "This search looks for the lowest score. To find the best score, set hydra.sweeper.direction=maximize."
+        )
     if is_search:  # such a sweeper writes its result there
         Path(master.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
     same_model_jobs = [number for number, (fit, _) in ready.items() if fit.small is not None and fit.small == fit.large]
     if 0 < len(same_model_jobs) < len(ready) and not is_search:
-        log.info("%d jobs have one model as both small and large, and are left out.", len(same_model_jobs))
+        log.info("%d jobs are skipped, since they name the same model as both small and large.", len(same_model_jobs))
         ends |= dict.fromkeys(same_model_jobs, math.nan)
     ends |= _train({number: job for number, job in ready.items() if number not in ends}, quiet=is_search)
     returns = []

@@ -60,7 +60,9 @@ def _call_settings(options: argparse.Namespace) -> "CallSettings":
 def _add_call_flags(group: Any) -> None:
     """Add the flags that say how `collect` and `grade` call models, and how much they may spend."""
     many_values = {"action": "extend", "nargs": "+", "default": []}
-    group.add_argument("--dry-run", action="store_true", help="estimate the calls and the bill, and make none")
+    group.add_argument(
+        "--dry-run", action="store_true", help="estimate the number of calls and their cost, without making any"
+    )
     group.add_argument("--prices", type=Path, metavar="FILE", help="a price list, as in import")
     group.add_argument(
         "--max-cost",
@@ -68,21 +70,35 @@ def _add_call_flags(group: Any) -> None:
         metavar="AMOUNT",
         help="the most to spend, earlier runs included; give it each time, since a run without it has no cap",
     )
-    group.add_argument("--max-tokens", type=int, metavar="N", help="of an answer")
-    group.add_argument("--temperature", type=float, metavar="T")
+    group.add_argument("--max-tokens", type=int, metavar="N", help="the most tokens that an answer may have")
+    group.add_argument("--temperature", type=float, metavar="T", help="the sampling temperature to send")
     group.add_argument(
-        "--set", **many_values, metavar="KEY=VALUE", help="another field of each request, such as top_p=0.9"
+        "--set", **many_values, metavar="KEY=VALUE", help="add a field to each request, such as top_p=0.9"
     )
-    group.add_argument("--concurrency", type=int, default=8, metavar="N", help="calls open at once (default: 8)")
-    group.add_argument("--rate", **many_values, metavar="MODEL=N", help="the most requests a minute")
-    group.add_argument("--retries", type=int, default=4, metavar="N", help="of a call that may yet work (default: 4)")
+    group.add_argument(
+        "--concurrency", type=int, default=8, metavar="N", help="the most calls to have open at once (default: 8)"
+    )
+    group.add_argument(
+        "--rate", **many_values, metavar="MODEL=N", help="the most requests a minute to send to this model"
+    )
+    group.add_argument(
+        "--retries",
+        type=int,
+        default=4,
+        metavar="N",
+        help="how often to retry a call after a temporary failure (default: 4)",
+    )
 
 
 def _add_file_flags(group: Any) -> None:
     """Add the flags that say how `collect` and `grade` read their file."""
-    group.add_argument("--text", action="append", default=[], metavar="COLUMN", help="the prompt or chat, as in import")
-    group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook")
-    group.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1251 (default: detected)")
+    group.add_argument(
+        "--text", action="append", default=[], metavar="COLUMN", help="the column with the prompt or chat, as in import"
+    )
+    group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook to read")
+    group.add_argument(
+        "--encoding", metavar="NAME", help="the file's text encoding, such as cp1251 (default: detected)"
+    )
 
 
 def _limits(words: Sequence[str], models: Iterable[str]) -> dict[str, int | None]:
@@ -128,9 +144,16 @@ def _add_collect(commands: Any) -> None:
         "prompts",
         type=Path,
         metavar="PROMPTS",
-        help="a log of LiteLLM, OpenTelemetry, Langfuse or serve; a table; or a .txt file with a prompt a line",
+        help="the prompts: a table, a .txt file with one per line, or a log of LiteLLM, OpenTelemetry, Langfuse or "
+        "serve",
     )
-    collect.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl file; a repeat adds to it")
+    collect.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="LOG",
+        help="the .jsonl file for the answers; repeating the command adds to it",
+    )
     models = collect.add_argument_group("models")
     add_upstream_flags(models)
     models.add_argument(
@@ -139,36 +162,69 @@ def _add_collect(commands: Any) -> None:
         nargs="+",
         default=[],
         metavar="[MODEL=]N",
-        help="ask every model, or this one, at most N random prompts, in whole conversations, or all",
+        help="ask every model, or just MODEL, at most N random prompts, keeping conversations whole; N may be all",
     )
-    models.add_argument("--seed", type=int, default=0, metavar="N", help="of that draw (default: 0)")
-    models.add_argument("--samples", type=int, default=1, metavar="K", help="answers to each prompt (default: 1)")
-    models.add_argument("--system", metavar="TEXT", help="a system prompt")
-    models.add_argument("--logprob-kind", choices=KINDS, default="mean", help="what to log (default: mean)")
+    models.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the random seed for the prompts that --limit draws (default: 0)",
+    )
+    models.add_argument(
+        "--samples", type=int, default=1, metavar="K", help="how many answers to collect for each prompt (default: 1)"
+    )
+    models.add_argument("--system", metavar="TEXT", help="a system prompt to send with the prompts")
+    models.add_argument(
+        "--logprob-kind", choices=KINDS, default="mean", help="which kind of log-probability to log (default: mean)"
+    )
     models.add_argument(
         "--protocol",
         choices=("chat", "responses", "messages"),
-        help="of plain prompts, and of rows whose shape does not tell (default: each upstream's first)",
+        help="the API to use for plain prompts, and for rows that do not show theirs (default: each upstream's first)",
     )
     models.add_argument(
-        "--anthropic-beta", action="append", default=[], metavar="NAME", help="for that header, which no log holds"
+        "--anthropic-beta",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="send this name in the anthropic-beta header, which logs do not record",
     )
     _add_call_flags(collect.add_argument_group("calls"))
-    file = collect.add_argument_group("the file")
+    file = collect.add_argument_group("reading the prompts")
     _add_file_flags(file)
-    file.add_argument("--id", metavar="COLUMN")
-    file.add_argument("--session", metavar="COLUMN", help="names each row's conversation (default: found as in import)")
-    file.add_argument("--logged-model", metavar="MODEL", help="of a gateway's log, take only this model's requests")
+    file.add_argument("--id", metavar="COLUMN", help="the column that identifies each prompt")
+    file.add_argument(
+        "--session",
+        metavar="COLUMN",
+        help="the column that names each row's conversation (default: found as in import)",
+    )
+    file.add_argument("--logged-model", metavar="MODEL", help="take only this model's requests from a gateway's log")
     file.add_argument(
         "--allow-provider-tools",
         action="store_true",
         help="also send the rows for which the provider runs tools, such as search, code or MCP",
     )
     file.add_argument(
-        "--ignore", action="append", default=[], metavar="COLUMN", help="send nothing of it, whatever its name"
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="do not send this column to the models, whatever its name",
     )
-    file.add_argument("--image", action="append", default=[], metavar="COLUMN", help="(default: image or image_path)")
-    file.add_argument("--image-root", type=Path, metavar="DIR", help="where image paths start (default: its folder)")
+    file.add_argument(
+        "--image",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="the column with the images (default: image or image_path)",
+    )
+    file.add_argument(
+        "--image-root",
+        type=Path,
+        metavar="DIR",
+        help="the folder that image paths are relative to (default: the folder of PROMPTS)",
+    )
 
 
 def _rubric_text(rubric: str | None) -> str | None:
@@ -194,7 +250,9 @@ def _judge_settings(options: argparse.Namespace) -> "JudgeSettings | None":
     if not options.judge:
         passed_flags = [name for name, value in flags.items() if value is not None and value is not False]
         if passed_flags:
-            raise InputError(f"--{passed_flags[0].replace('_', '-')} is for a --judge.")
+            raise InputError(
+                f"--{passed_flags[0].replace('_', '-')} only applies to a judge. Add --judge, or leave it out."
+            )
         return None
     name, has_url, _ = options.judge.partition("=")
     if not (has_url or options.config):
@@ -225,39 +283,94 @@ def _grade(options: argparse.Namespace) -> None:
 
 def _add_grade(commands: Any) -> None:
     grade = add_command(commands, "grade", _grade)
-    grade.add_argument("log", type=Path, metavar="LOG", help="of collect, serve or an OpenAI batch, or any table")
-    grade.add_argument("--out", type=Path, required=True, metavar="LOG", help="a .jsonl or .csv file")
+    grade.add_argument(
+        "log",
+        type=Path,
+        metavar="LOG",
+        help="the answers to grade: a log of collect or serve, an OpenAI batch's output, or any table",
+    )
+    grade.add_argument(
+        "--out", type=Path, required=True, metavar="LOG", help="the .jsonl or .csv file for the graded log"
+    )
     how = grade.add_argument_group("how to grade")
-    how.add_argument("--reference", metavar="COLUMN", help="the right answer, or a list of them; a judge sees it too")
-    how.add_argument("--rule", choices=("exact", "choice", "numeric", "contains"), help="(default: by the reference)")
-    how.add_argument("--function", metavar="module:name", help="takes a row as a dict, and returns 0 to 1 or None")
+    how.add_argument(
+        "--reference",
+        metavar="COLUMN",
+        help="the column with the right answer, or a list of right answers; a judge sees it too",
+    )
+    how.add_argument(
+        "--rule",
+        choices=("exact", "choice", "numeric", "contains"),
+        help="how to compare an answer with --reference (default: chosen from the reference)",
+    )
+    how.add_argument(
+        "--function",
+        metavar="module:name",
+        help="grade with your Python function, which takes a row as a dict and returns 0 to 1, or None",
+    )
     how.add_argument(
         "--only-differing",
         choices=("text", "result"),
-        help="for an audit: grade only where the models' answers differ, in their text or in their stated result",
+        help="for an audit: grade only the inputs on which the models' answers differ, in their text or in their "
+        "stated result",
     )
     judge = grade.add_argument_group("a judge")
     add_config_flags(judge)
-    judge.add_argument("--judge", metavar="MODEL=BASE_URL", help="or a name in --config")
     judge.add_argument(
-        "--against", metavar="MODEL", help="ask whether each answer is worse than its, as good or better"
+        "--judge",
+        metavar="MODEL=BASE_URL",
+        help="grade with this language model, given with its URL or by its name in --config",
     )
-    judge.add_argument("--both-orders", action="store_true", help="show each pair in both orders, for twice the calls")
-    judge.add_argument("--criterion", metavar="TEXT", help="a sentence that says when an answer is correct, or better")
-    judge.add_argument("--rubric", metavar="TEXT", help="what each score means, or a file that says so")
-    judge.add_argument("--scale", type=int, nargs=2, metavar=("LOW", "HIGH"), help="of a rubric (default: 1 5)")
-    judge.add_argument("--reasons", action="store_true", help="have it give reasons before its verdict")
-    judge.add_argument("--check", action="store_true", help="check it first, as --against and --rubric always do")
-    judge.add_argument("--own-grades", metavar="COLUMN", help="your grades of some answers, to compare with its")
     judge.add_argument(
-        "--limit", type=_count_or_all, metavar="N", help="judge at most N random inputs, or all; repeats keep it"
+        "--against",
+        metavar="MODEL",
+        help="ask the judge whether each answer is worse than this model's, as good or better",
+    )
+    judge.add_argument(
+        "--both-orders",
+        action="store_true",
+        help="show the judge the two answers in both orders, which doubles the calls",
+    )
+    judge.add_argument(
+        "--criterion", metavar="TEXT", help="a sentence that tells the judge when an answer is correct, or better"
+    )
+    judge.add_argument(
+        "--rubric",
+        metavar="TEXT",
+        help="have the judge score each answer by this rubric: a text or file that says what each score means",
+    )
+    judge.add_argument(
+        "--scale",
+        type=int,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the worst and the best score of --rubric (default: 1 5)",
+    )
+    judge.add_argument("--reasons", action="store_true", help="have the judge give reasons before its verdict")
+    judge.add_argument(
+        "--check", action="store_true", help="test the judge on control answers first; --against and --rubric always do"
+    )
+    judge.add_argument(
+        "--own-grades",
+        metavar="COLUMN",
+        help="the column with your own grades of some answers, to compare with the judge's",
+    )
+    judge.add_argument(
+        "--limit",
+        type=_count_or_all,
+        metavar="N",
+        help="judge at most N random inputs, or all; later runs keep this limit",
     )
     _add_call_flags(judge)
-    file = grade.add_argument_group("the file")
+    file = grade.add_argument_group("reading the log")
     _add_file_flags(file)
-    file.add_argument("--answer", metavar="COLUMN", help="the model's (default: response, and the like)")
-    file.add_argument("--inputs", type=Path, metavar="FILE", help="more columns, joined on the id or the prompt")
-    file.add_argument("--trust-ids", action="store_true", help="join --inputs on the id though the prompts differ")
+    file.add_argument(
+        "--answer", metavar="COLUMN", help="the column with the model's answer (default: response, and the like)"
+    )
+    file.add_argument(
+        "--inputs", type=Path, metavar="FILE", help="a table with more columns, joined on the id or the prompt"
+    )
+    file.add_argument("--trust-ids", action="store_true", help="join --inputs on the id even if the prompts differ")
 
 
 def register(commands: Any) -> None:

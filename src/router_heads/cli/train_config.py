@@ -86,7 +86,7 @@ def _refuse_unknown_entries(keys: Collection[object], reference: str, named: Col
         is_meant_for_this_job = name not in entries and get_close_matches(entry, [name])
         if not is_kept_elsewhere or is_meant_for_this_job:
             raise unknown("pair in per_pair,", key, dict.fromkeys(known))
-        _warn(f"per_pair.{key} names no pair that this command can find, so it does nothing. Is it misspelt?")
+        _warn(f"per_pair.{key} does nothing, since this command finds no pair of that name. Is it misspelt?")
 
 
 def _with_per_pair_settings(values: dict[str, Any], overrides: Sequence[str], swept: Collection[str]) -> dict[str, Any]:

@@ -81,7 +81,8 @@ def find_stored(reference: str | Path) -> Pair | Pool:
     dataset = find(reference)
     if isinstance(dataset, PoolFold):
         raise InputError(
-            f"{dataset.name!r} is a fold, which only serves to train. Name the pool {dataset.pool.name!r}."
+            f"{dataset.name!r} is a fold of a pool, and is only used for training. Name the pool "
+            f"{dataset.pool.name!r} instead."
         )
     return dataset
 
@@ -110,7 +111,10 @@ def find_pair(reference: str | Path, small: str | None = None, large: str | None
     dataset = find_stored(reference)
     if isinstance(dataset, Pair):
         if small is not None or large is not None:
-            raise InputError(f"small and large choose from a pool, and {dataset.name!r} is a pair. Import with --pool.")
+            raise InputError(
+                f"small and large choose two models of a pool, but {dataset.name!r} is a pair. Leave them out, or "
+                "import with --pool."
+            )
         return dataset
     if small is None or large is None:
         raise name_two_models(dataset, reference)

@@ -36,7 +36,7 @@ class Fold:
     fitted: np.ndarray
     held_out: np.ndarray
     # Whether the held-out rows count in comparing plans. In a split by time, only rows after the fitted ones do.
-    counts: bool = True
+    is_scored: bool = True
 
     def take(self, rows: np.ndarray) -> "Fold":
         """Return the fold with only the flags of these rows."""
@@ -59,7 +59,9 @@ def _forward_folds(moments: np.ndarray, units: np.ndarray) -> list[Fold]:
     in_first_period = periods == periods.min()
     is_odd = units % 2 == 1
     halves = [in_first_period & is_odd, in_first_period & ~is_odd]
-    folds = [Fold(f"half{index + 1}", in_first_period & ~half, half, counts=False) for index, half in enumerate(halves)]
+    folds = [
+        Fold(f"half{index + 1}", in_first_period & ~half, half, is_scored=False) for index, half in enumerate(halves)
+    ]
     return folds + [Fold(f"fold{index}", periods < index, periods == index) for index in np.unique(periods)[1:]]
 
 
@@ -78,10 +80,11 @@ def folds_of(pool: Pool) -> list[Fold]:
     units = seeded_hashes(unit_names(rows), _FOLD_SEED)
     moments = rows.column(MOMENT)
     folds = random_folds(units) if moments is None else _forward_folds(moments, units)
-    if not any(fold.counts for fold in folds) or any(len(set(units[fold.fitted])) < 2 for fold in folds):
+    if not any(fold.is_scored for fold in folds) or any(len(set(units[fold.fitted])) < 2 for fold in folds):
         raise InputError(
             f"The pool {pool.name!r} has too few rows to compare plans: train and validation hold {len(rows):,}, in "
-            f"{len(set(units)):,} separate inputs, conversations or groups. Bring more, or check --group and --time."
+            f"{len(set(units)):,} separate inputs, conversations or groups. Add more rows, or check --group and "
+            "--time."
         )
     return folds
 

@@ -130,7 +130,7 @@ class StoredSplit(Split):
         folder = self.owner.folder
         # Sibling pairs may share arrays, so a file may lie beside the pair's folder, but no further out.
         if Path(entry.path).is_absolute() or ".." in Path(entry.path).parts[1:]:
-            raise DamagedError(f"{folder / MANIFEST} points outside the pair: {entry.path}.")
+            raise DamagedError(f"{folder / MANIFEST} points outside its folder: {entry.path}.")
         return verified(folder / entry.path, entry.digest, self.owner.manifest.format.remedy)
 
     def damage(self) -> list[str]:
@@ -298,7 +298,7 @@ class Dataset(ABC):
     def _split(self, name: str) -> Split:
         """Open a split, or refuse it if it has no rows."""
         if not self.sizes.get(name):
-            raise InputError(f"The pair {self.name!r} has no {name} rows.")
+            raise InputError(f"{self.name!r} has no {name} rows.")
         return self._open(name)
 
     @cached_property

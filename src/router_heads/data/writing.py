@@ -178,7 +178,7 @@ def _checked_widths(splits: Mapping[str, SplitData], *, is_pool: bool) -> dict[s
     """
     for name in ("train", "validation", "test"):
         if name not in splits or splits[name].rows.empty:
-            raise InputError(f"The {name} split is empty. A pair needs train, validation and test rows.")
+            raise InputError(f"The {name} split is empty. A pair or pool needs train, validation and test rows.")
     widths = {branch: source.shape[1] for branch, source in splits["train"].features.items()}
     if not (widths or is_pool) or not all(widths.values()):
         raise InputError("The pair has no features: give text, images, confidences or feature arrays.")
@@ -211,7 +211,7 @@ def require_replaceable(folder: Path) -> None:
     """Refuse a folder whose name is not allowed, or that holds something other than a pair or pool."""
     checked_name("pair", folder.name)
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _holds_pair_or_pool(folder)):
-        raise InputError(f"{folder} exists and is not a pair. Choose another name.")
+        raise InputError(f"{folder} exists and is not a pair or pool. Choose another name.")
 
 
 def _written_files(folder: Path, splits: Collection[str], branches: Collection[str]) -> list[str]:

@@ -86,23 +86,25 @@ def _origin(document: RouterDocument) -> str:
 
 def _input_lines(document: RouterDocument) -> list[str]:
     """Return the sentences about what the router must be given, and where its features come from."""
-    lines = [f"It needs {document.needs.words}."]
+    lines = [f"The plan needs {document.needs.words}."]
     if document.inputs:
         widths = ", ".join(f"{branch} ({width})" for branch, width in document.inputs.items())
-        reader = "Scoring an input always needs" if document.about.pair_study else "Its plans read"
+        reader = "Scoring an input always needs" if document.about.pair_study else "The router's plans read"
         lines.append(f"{reader} these branches, with their widths: {widths}.")
     late_branches = [branch for branch in document.inputs if known_after(branch)]
     if late_branches:
-        lines.append(f"It decides after the small model's call, which gives {', '.join(late_branches)}.")
+        lines.append(f"The router decides after the small model's call, which gives {', '.join(late_branches)}.")
     elif document.active.plan.answers_read:
-        lines.append("The answer of the last model that is called is the one to use.")
+        lines.append("Use the answer of the last model that the plan calls.")
     for model, parts in document.needs.answers.items():
         if "logprob" in parts:
             kind = document.about.models[model].logprob
             kind_note = "" if kind in (None, UNKNOWN) else f" ({kind})"
-            lines.append(f"The log-probability of {model} must be of the kind that the log had{kind_note}.")
+            lines.append(f"The log-probability of {model} must be of the same kind as in the log{kind_note}.")
     if TEXT_HASH in document.inputs:
-        lines.append("A hash of the text breaks ties within a category, so pass the text too. It needs no encoder.")
+        lines.append(
+            "A hash of the text breaks ties within a category, so pass the text too. The hash needs no encoder."
+        )
     if document.text_columns and document.recipes.get("text") == "chat":
         lines.append("The text is a whole chat: pass its list of messages, with any system prompt.")
     if len(document.text_columns) > 1:
@@ -122,13 +124,15 @@ def _traffic_lines(document: RouterDocument) -> list[str]:
     for model in dict.fromkeys([*document.active.plan.models, about.reference]):
         option = about.models[model].option
         if option and option.has_settings:
-            lines.append(f"{model} is the model {option.model}, with {option.words}. `serve` sends that.")
+            lines.append(f"{model} is the model {option.model}, with {option.words}. `serve` sends those settings.")
     if document.conversation_rule != EACH_REQUEST and len(document.active.plan.models) > 1:
-        lines.append("It decides once for a conversation, and the model that answers first keeps the later turns.")
+        lines.append(
+            "The router decides once for each conversation, and the model that answers first also gets the later turns."
+        )
     if document.recipes.get("chat", {}).get("reads_tools") and document.text_columns:
-        lines.append("It reads the names of the tools too, so pass the whole request as the text.")
+        lines.append("The router reads the names of the tools too, so pass the whole request as the text.")
     if about.escalates_unusable:
-        lines.append(f"Its figures count on `serve` to ask {about.reference} whenever an answer is plainly unusable.")
+        lines.append(f"The figures assume that `serve` asks {about.reference} whenever an answer is plainly unusable.")
     return lines
 
 
@@ -140,12 +144,14 @@ def _evidence_lines(document: RouterDocument) -> list[str]:
         lines.append(f"{_WHERE[where]}: {figures_in_words(figures, document.about)}.")
         if figures.alone and figures.quality is not None and figures.quality < max(figures.alone) - TIE:
             small, large = figures.alone
-            lines.append(f"{_WHERE[where]} it is below the {'large' if large > small else 'small'} model alone.")
+            lines.append(
+                f"{_WHERE[where]} the router scores below the {'large' if large > small else 'small'} model alone."
+            )
     study = document.about.pair_study
     if study and study.costs and study.costs.small and not active.plan.answers_read:
         lines.append(
-            "These costs charge the small model for every input, as the published protocol does. Running, routing "
-            "and serving call only the model that answers, which costs less."
+            "These costs charge the small model for every input, as the published protocol does. `run`, `route` and "
+            "`serve` call only the model that answers, which costs less."
         )
     if active.verdict:
         lines.append(f"The verdict on test: {_verdict(active)}.")
@@ -153,7 +159,7 @@ def _evidence_lines(document: RouterDocument) -> list[str]:
         lines.append(f"The plan was chosen {_WHERE[where].lower()}, so its figures there are optimistic.")
     claim = document.guarantee
     if claim:
-        change = "changing the threshold" if document.level_name == BUDGET else "another tolerance"
+        change = "changing the threshold" if document.level_name == BUDGET else "choosing another tolerance"
         lines.append(
             f"Guarantee: {claim.statement}, from {claim.rows:,} calibration rows. It assumes that new inputs are drawn "
             f"like those rows, and {change} voids it."
@@ -164,17 +170,21 @@ def _evidence_lines(document: RouterDocument) -> list[str]:
 def _check_lines(document: RouterDocument) -> list[str]:
     """Return the sentences about how many decisions the exported graph and encoders change."""
     lines = [
-        f"{split.capitalize()} rows that any budget decides otherwise than evaluation, through round-off: "
-        f"{check.differing} of {check.rows:,}. Such rows lie on a threshold, where either decision will do."
+        f"{split.capitalize()} rows on which, at any budget, round-off makes the router decide differently from "
+        f"evaluation: {check.differing} of {check.rows:,}. Such rows lie on a threshold, where either decision will "
+        "do."
         for split, check in document.round_off_checks.items()
     ]
     for split, check in document.encoder_checks.items():
-        line = f"From raw inputs, the held encoder changes {check.changed:,} of {check.rows:,} {split} decisions"
+        line = (
+            f"From raw inputs, the router's exported encoder changes {check.changed:,} of {check.rows:,} {split} "
+            "decisions"
+        )
         if check.largest_score_change is not None:
-            line += f", and no score by more than {check.largest_score_change:.2g}"
+            line += f", and changes no score by more than {check.largest_score_change:.2g}"
         lines.append(f"{line}.")
     if any(form.precision == "int8" for form in (document.held_encoders or {}).values()):
-        lines.append("The thresholds and figures are of the int8 encoder's own scores.")
+        lines.append("The thresholds and figures come from the int8 encoder's scores.")
     return lines
 
 
@@ -210,7 +220,7 @@ def _plans_table(document: RouterDocument, plans: list[ExportedPlan]) -> list[st
         cells = [f"{exported.level:g}", exported.plan.words, ". ".join(measured) or "n/a", _verdict(exported)]
         rows.append([markdown_text(cell) for cell in cells[: len(header)]])
     plan = "proven plan" if plans[0].proven else "plan"
-    title = "The plan of each budget, in percent:" if is_budget else f"The {plan} of each tolerance, in points:"
+    title = "The plan for each call budget, in percent:" if is_budget else f"The {plan} for each tolerance, in points:"
     return [title, "", *(f"| {' | '.join(row)} |" for row in rows), ""]
 
 

@@ -53,7 +53,8 @@ class _TwoModels:
     def __post_init__(self) -> None:
         if not isinstance(self.router, Router) or isinstance(self.router, PlanRouter):
             raise InputError(
-                "A Cascade takes a pair's router, from Router.load(folder). A pool's plan has its own `run`."
+                "A Cascade takes a pair's router, from Router.load(folder). For a pool's plan, call the router's "
+                "`run` instead."
             )
         columns = self.router.document.text_columns
         if self.inputs is _as_text and not is_one_prompt(columns):
@@ -88,7 +89,7 @@ class _TwoModels:
         """Ask the large model if `fall_through` is set, and otherwise raise the small model's error."""
         if not self.fall_through:
             raise error
-        log.warning("The small model failed, so the large model is asked: %r", error)
+        log.warning("The small model failed, so the large model is asked instead: %r", error)
         yield CascadeReply((yield self.large), "large", score, error)
 
     def _small_first(self, query: Any) -> _Steps:
@@ -151,7 +152,7 @@ class Cascade(_TwoModels):
                 step = steps.throw(error)
                 continue
             if inspect.isawaitable(value):
-                log.warning("A model is async, so this Cascade cannot see it fail. Use AsyncCascade.")
+                log.warning("One of the models is async, so this Cascade cannot tell when it fails. Use AsyncCascade.")
             step = steps.send(value)
         return step
 

@@ -82,17 +82,17 @@ class ChatRouter:
         self.words = active.plan.words
         self.models = active.plan.models  # those that it calls, from the cheapest
         self.models_at_any_level = list(
-            dict.fromkeys(model for exported in document.alike for model in exported.plan.models)
+            dict.fromkeys(model for exported in document.plans_of_active_kind for model in exported.plan.models)
         )
         # Other names for a pair's models.
         self.roles = dict(zip(("small", "large"), self.models, strict=True)) if about.pair_study else {}
         self.reference = about.reference
-        self.reads = document.needs.answers  # by model, the parts of its answer that the plan reads
+        self.answer_parts = document.needs.answers  # by model, the parts of its answer that the plan reads
         self.logprob_kinds = {model: facts.logprob for model, facts in about.models.items()}
         self.mean_costs = {model: facts.cost for model, facts in about.models.items()}
         self.overhead = active.overhead
-        self.level = document.level_name  # whether its plans differ in budget or in tolerance
-        self.tolerance = None if self.level == BUDGET else active.level  # in points
+        self.level_name = document.level_name  # whether its plans differ in budget or in tolerance
+        self.tolerance = None if self.level_name == BUDGET else active.level  # in points
         self.is_proven = bool(active.proven)
         self.verdict = active.verdict  # None if it was not tested, and for a pair's router
         self.cautions = document.cautions
@@ -109,12 +109,14 @@ class ChatRouter:
         document = self.router.document
         figures = document.active.measured.get(WITHOUT_CATEGORY)
         if figures:
-            return f"Without it, the plan had on test {figures_in_words(figures, document.about)}."
-        return "Without it, decisions differ from those that were tested."
+            return f"Without a category, the plan's figures on test were {figures_in_words(figures, document.about)}."
+        return "Without a category, decisions differ from those that were tested."
 
-    def at(self, level: Any) -> "ChatRouter":
+    def at_level(self, level: Any) -> "ChatRouter":
         """Return the router at another budget or tolerance."""
-        return ChatRouter(self.router.with_budget(level) if self.level == BUDGET else self.router.with_tolerance(level))
+        return ChatRouter(
+            self.router.with_budget(level) if self.level_name == BUDGET else self.router.with_tolerance(level)
+        )
 
     def walk_with(self, arguments: DecideArguments) -> Walk:
         """Return the steps for the arguments that `reader` made."""

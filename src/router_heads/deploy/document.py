@@ -31,7 +31,9 @@ TEST = "test"
 WITHOUT_CATEGORY = "test_without_category"
 # The warning that a plan gets for each doubtful verdict.
 _DOUBTS = {
-    DO_NOT_ROUTE: 'On test, the verdict on this plan was "do not route": it was not shown to be worth leaving {}.',
+    DO_NOT_ROUTE: (
+        'On test, the verdict on this plan was "do not route": it was not shown to be worth using instead of {}.'
+    ),
     PROMISING: 'On test, this plan was only "promising": it may lose more than twice its tolerance against {}.',
 }
 _REFUTED = "On test, this proven plan clearly lost more than its tolerance against {}. Do not rely on the proof."
@@ -119,7 +121,7 @@ class ExportedPlan:
     measured: dict[str, Figures]  # by where they were measured
     verdict: str | None = optional()  # on test
     chosen_as: str | None = optional()  # why it is the active one, where its level does not tell
-    spending: dict[str, Spending] | None = optional()  # by model, on the rows outside test
+    spending: dict[str, Spending] | None = optional()  # by model, on the training and validation rows
     proven: bool | None = optional()  # whether it is within its tolerance with 95% confidence
 
     @property
@@ -198,7 +200,7 @@ class RouterDocument:
         unknown_models = {*called, self.about.reference} - self.about.models.keys()
         if unknown_models:
             raise InputError(
-                f"It names {listing(sorted(unknown_models))}, and its models are {listing(self.about.models)}."
+                f"Its plans name {listing(sorted(unknown_models))}, but its models are {listing(self.about.models)}."
             )
 
     @property
@@ -206,7 +208,7 @@ class RouterDocument:
         return [self.active, *self.plans, *(self.proven_plans or [])]
 
     @property
-    def alike(self) -> list[ExportedPlan]:
+    def plans_of_active_kind(self) -> list[ExportedPlan]:
         """The plan of each level: the proven ones if the active plan is proven, and else the others."""
         return self.proven_plans if self.active.proven and self.proven_plans else self.plans
 
@@ -274,14 +276,19 @@ class RouterDocument:
     def at_tolerance(self, within: float | None, *, proven: bool | None = None) -> "RouterDocument":
         """Return the document with the plan of a tolerance as the active one.
 
-        `proven` chooses between the proven and the usual plan. An argument that is None keeps the active plan's value.
+        `proven` chooses between the proven and the default plan. An argument that is None keeps its active value.
         """
         within = self.active.level if within is None else within
         if within is None:
-            raise InputError("The active plan was chosen for a budget or a guarantee. Name a tolerance with --within.")
-        plans = self.alike if proven is None else (self.proven_plans if proven else self.plans)
+            raise InputError(
+                "The active plan was chosen for a budget or a guarantee, so it has no tolerance. Name one with "
+                "--within."
+            )
+        plans = self.plans_of_active_kind if proven is None else (self.proven_plans if proven else self.plans)
         if plans is None:
-            raise InputError("An earlier release chose these plans, and proved none. Repeat auto with --proven.")
+            raise InputError(
+                "An earlier release exported this router, so it has no proven plans. Repeat auto with --proven."
+            )
         for exported in plans:
             if exported.level == within:
                 return self.activating(exported)

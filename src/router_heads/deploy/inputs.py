@@ -59,7 +59,10 @@ class RecordedEncoders:
         for modality in self._choices:
             self._encoder(modality)
             if modality in held and held[modality].form.precision == "int8":
-                log.warning("The thresholds were set for the router's own int8 encoder, not for the one passed.")
+                log.warning(
+                    "The thresholds were set for the router's int8 encoder, so they may not suit the encoder that was "
+                    "passed."
+                )
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the loaded encoders out of a pickle. A copy loads them again."""
@@ -89,8 +92,8 @@ class RecordedEncoders:
             return np.empty((0, self._widths[modality]))
         return encode_all(self._encoder(modality), modality, items)
 
-    def fill(self, texts: Sequence[str]) -> np.ndarray:
-        return self._encoder("text").fill(texts)
+    def share_of_limit(self, texts: Sequence[str]) -> np.ndarray:
+        return self._encoder("text").share_of_limit(texts)
 
 
 class GraphInputs:
@@ -177,7 +180,10 @@ class GraphInputs:
         if unknown_branches:
             raise unknown("branch", min(unknown_branches, key=str), self.widths)
         if not self._int8.isdisjoint(branches):
-            log.warning("This router's thresholds are for its own int8 encoder. Pass raw inputs, and not features.")
+            log.warning(
+                "This router's thresholds were set for its int8 encoder, so it must compute the features itself. Pass "
+                "raw inputs instead of features."
+            )
             self._int8 = frozenset()
         wanted = self.widths.keys() - branches.keys()
         if wanted:
@@ -198,7 +204,7 @@ class GraphInputs:
         arrays = {name: array[None] if array.ndim == 1 else array for name, array in arrays.items()}
         if len({len(array) for array in arrays.values()}) > 1:
             counts = {name: len(array) for name, array in arrays.items()}
-            raise InputError(f"The branches differ in their number of inputs: {counts}.")
+            raise InputError(f"The branches have different numbers of inputs: {counts}.")
         return arrays, single
 
 
@@ -266,7 +272,7 @@ class PlanInputs:
         """
         unexpected = raw.keys() - (ARGUMENTS - set(Answer.arguments))
         if unexpected:
-            advice = "" if unexpected.isdisjoint(Answer.arguments) else " It belongs in a model's answer."
+            advice = "" if unexpected.isdisjoint(Answer.arguments) else " Pass it as a key of a model's answer."
             raise TypeError(f"A plan takes no argument {min(unexpected)!r}.{advice}")
         raw = {name: value for name, value in raw.items() if value is not None}
         if self._text_reader and not features and is_one_chat(raw.get("text")):
@@ -297,7 +303,7 @@ class PlanInputs:
         parts = {**answer_parts(answer), **{part: values[0] for part, values in columns.items()}}
         late_branches, is_one_answer = self._late_inputs.arrays(features, {**raw, **parts})
         if not is_one_answer:
-            raise InputError(f"The answer of {model} has one value for each of its parts, and not a list.")
+            raise InputError(f"The answer of {model} must have one value for each of its parts, not a list of values.")
         return Known(self._with_scores({**known.inputs, **late_branches})).with_answers(model, columns)
 
     def scored(self, features: Features, raw: Mapping[str, Any]) -> tuple[Known, bool]:
@@ -313,8 +319,9 @@ class PlanInputs:
         kind = self._document.about.models[model].logprob
         if kind not in FROM_TOKENS:
             raise InputError(
-                f"The logprob of {model} is a list, and the log did not say how to make one number of that. Pass the "
-                "number that the log had, or import it with --logprob-kind first, sum or mean."
+                f"The logprob of {model} is a list, but the router does not know how the log reduced such lists to "
+                "one number. Pass one number of the kind that the log had, or import the log with --logprob-kind "
+                "first, sum or mean."
             )
         return FROM_TOKENS[kind](as_numbers(role, value, np.float64).tolist()) if len(value) else None
 
@@ -324,14 +331,16 @@ class PlanInputs:
         `answer` is a text, or a dict with its parts and anything else. In a batch, each text or part is a list.
         """
         if isinstance(answer, list | tuple) and any(isinstance(item, Mapping) for item in answer):
-            raise InputError(f"The answers of {model} are a list of dicts. A batch is one dict of lists.")
+            raise InputError(
+                f"The answers of {model} are a list of dicts. For a batch, pass one dict of lists instead."
+            )
         parts = answer_parts(answer)
         columns = {}
         for role in self._needs.answers[model]:
             if role not in parts:
                 raise InputError(
                     f"This plan reads the {role} of {model}. Give its answer as a dict with that key. For a pool, "
-                    f"`auto --without {role}` finds a plan that does without."
+                    f"`auto --without {role}` finds a plan that does not need it."
                 )
             values = [self._answer_part(model, role, parts[role])] if is_one else parts[role]
             if is_single(role, values) or len(values) != count:

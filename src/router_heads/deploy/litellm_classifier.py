@@ -22,10 +22,10 @@ class LiteLLMClassifier:
     def __init__(self, router: Router | str | Path, tiers: Mapping[str, str] | None = None) -> None:
         chat = ChatRouter(loaded(router))
         self._router = chat
-        if chat.reads:
+        if chat.answer_parts:
             raise InputError(
-                f"This router reads the answer of {listing(chat.reads)}, and LiteLLM picks a model before any call. "
-                "Find one with `auto --direct`, or put `router-heads serve` behind LiteLLM."
+                f"This router reads the answer of {listing(chat.answer_parts)}, and LiteLLM picks a model before any "
+                "call. Find a one-call plan with `auto --direct`, or put `router-heads serve` behind LiteLLM."
             )
         self._tiers = {} if tiers else {model: model for model in chat.models}
         for name, tier in (tiers or {}).items():

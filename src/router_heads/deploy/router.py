@@ -242,7 +242,9 @@ class Router:
     def _threshold(self) -> Threshold:
         """Return the active plan of a pair's router, and refuse for any other."""
         if not isinstance(self._plan, Threshold):
-            raise InputError("A budget is for a pair's router. For another of a pool's plans, use with_tolerance.")
+            raise InputError(
+                "A budget is only for a pair's router. To pick another plan of a pool, use with_tolerance."
+            )
         return self._plan
 
     def _with(self, document: RouterDocument) -> Self:

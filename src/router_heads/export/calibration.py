@@ -192,14 +192,14 @@ def _refuse_used_rows(rows: ComparedRows, path: Path) -> None:
     overlap = rows.overlap(("train", "validation"))
     if overlap:
         raise InputError(
-            f"{overlap.found:,} rows of {path} are in the pair's train or validation split, where the log's own "
-            f"repeats explain about {overlap.explained:,.0f}. A guarantee needs fresh rows."
+            f"{overlap.found:,} rows of {path} are in the pair's train or validation split, and repeats within the "
+            f"log would explain only about {overlap.explained:,.0f}. A guarantee needs fresh rows."
         )
     copies = rows.copies()
     if copies:
         raise InputError(
-            f"An input stands {copies:.3g} times in {path} on average, far more often than in the pair's log, and "
-            "copies are no independent evidence. Remove them, or give them one value in a column `group`."
+            f"An input appears {copies:.3g} times in {path} on average, far more often than in the pair's log, and "
+            "copies are not independent evidence. Remove them, or give them one value in a column `group`."
         )
 
 
@@ -275,7 +275,7 @@ def sample_from_file(export: RouterExport, path: Path, given: GivenEncoders, *, 
         if seen:
             export.warnings.append(
                 f"The encoder was distilled on {seen:,} of the calibration file's texts. The guarantee assumes that "
-                "they are like new inputs, which it has not learnt from."
+                "those texts are like new inputs, which the encoder has not been trained on."
             )
     id_column = log and log.table.find(*recorded.get("id", []))
     ids = log.table.labels(id_column, Table.ids) if log and id_column else None

@@ -102,14 +102,14 @@ def portable(encoder: Encoder, modality: str) -> PortableEncoder:
     if not isinstance(encoder, TextEncoder | ImageEncoder):
         raise InputError("it is your own function")
     if sum(value.nbytes for value in encoder.model.parameters()) > MOST_WEIGHT_BYTES:
-        raise InputError("its weights pass the 2 GB that an ONNX file can hold")
+        raise InputError("its weights exceed the 2 GB that an ONNX file can hold")
     if modality == "text" and not encoder.tokenizer_json():
         raise InputError("its tokenizer is not one that the tokenizers package can run")
     encoder.model.cpu()
     inputs = probes(modality, varied=True)
     expected = encoder(inputs)
     cause = ""
-    for exporter in (tracing.recorded, tracing.captured):
+    for exporter in (tracing.with_torchscript_exporter, tracing.with_dynamo_exporter):
         try:
             exported = _traced(encoder, exporter)
             distance = np.linalg.norm(exported(inputs) - expected, axis=1).max()
@@ -186,8 +186,8 @@ class HeldEncoders:
     def encode(self, modality: str, items: Sequence[Any]) -> np.ndarray:
         return encode_all(self.encoders[modality], modality, items)
 
-    def fill(self, texts: Sequence[str]) -> np.ndarray:
-        return self.encoders["text"].fill(texts)
+    def share_of_limit(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encoders["text"].share_of_limit(texts)
 
     def features(self, split: Split, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return the branches that these encoders make from the raw inputs of some of a split's rows."""
@@ -220,7 +220,7 @@ def _held(pair: Dataset, branches: Collection[str], given: GivenEncoders, *, int
             held.failed.append(modality)
             held.warnings.append(
                 f"The router does not hold its {modality} encoder ({str(error).rstrip('.')}). For raw inputs, a "
-                "deployment needs the one that made the training features, and what that runs on."
+                "deployment needs the encoder that made the training features, and the packages that it runs on."
             )
             continue
         if isinstance(encoder, DistilledEncoder):

@@ -22,7 +22,7 @@ from router_heads.studies.scorers import (
     head_scorer,
     recommended_scorer,
 )
-from router_heads.studies.selection import SelectedRouter, SelectionInForce, StoredSelection, fits_digest
+from router_heads.studies.selection import ActiveSelection, SelectedRouter, StoredSelection, fits_digest
 from router_heads.studies.study_results import EvaluationSettings, average_name, on_validation
 from router_heads.training.runs.recipe import MEMBERS
 from router_heads.training.runs.run import Run
@@ -31,9 +31,9 @@ from router_heads.training.runs.study import Study
 log = logging.getLogger(__name__)
 EXPORTABLE = ("ridge", "category")
 _WHOLE_CATEGORIES = (
-    "Evaluation broke ties within a category by a hash of each row's stored input, which a deployment cannot repeat "
-    "for this pair: that takes inputs which are a text alone. This router calls whole categories, so its budgets are "
-    "not filled, and the figures on its card are its own and not the report's."
+    "Evaluation broke ties within a category by a hash of each row's stored input. A deployed router can repeat that "
+    "only if the input is a single text, and this pair's is not. So this router escalates whole categories and may "
+    "call less than its budget allows. The figures on its card are measured for it, and differ from the report's."
 )
 
 
@@ -71,9 +71,11 @@ class WantedRouter:
 
     def __post_init__(self) -> None:
         if self.run and (self.average or self.objective):
-            raise InputError("Choose a run, or else an objective's best seed or average.")
+            raise InputError("Choose only one of a run, an objective's best seed, and the average of its seeds.")
         if self.baseline is not None and (self.run or self.average or self.objective):
-            raise InputError("A baseline has no runs. Choose a run, an objective, the average or a baseline.")
+            raise InputError(
+                "A baseline has no runs. Choose only one of a run, an objective, the average and a baseline."
+            )
 
     @property
     def run_id(self) -> str | None:
@@ -86,7 +88,7 @@ class ChosenRouter:
 
     pair_results: PairResults
     result: ScorerResult
-    in_force: SelectionInForce  # the active selection, which is logged if export opens test
+    active_choice: ActiveSelection  # the active selection, which is logged if export opens test
     warnings: list[str]
 
 
@@ -130,7 +132,10 @@ def _with_runs_named(study: Study, pair: Pair, reported: StoredSelection, *, sam
 
 def _selected_anew(study: Study, pair: Pair) -> StoredSelection:
     """Warn that the last report no longer applies, and return a new selection for the pair."""
-    log.warning("The last report describes no current run of %s, so export selects anew. Evaluate again.", pair.name)
+    log.warning(
+        "The last report covers none of the current runs of %s, so export makes a new selection. Run evaluate again.",
+        pair.name,
+    )
     return _selected_now(study, pair)
 
 
@@ -148,7 +153,9 @@ def _active_selection(
     in_scope = [run for cell, run in inventory.runs.items() if reported.rule.scope.holds(cell)]
     same_fits = fits_digest(in_scope) == reported.fits_digest
     if not same_fits:
-        log.warning("The study's fits have changed since the last report. Evaluate again to choose among them all.")
+        log.warning(
+            "The study's fits have changed since the last report. Run evaluate again to choose among all of them."
+        )
     if not reported_runs:
         return _with_runs_named(study, pair, reported, same_fits=same_fits)
     return reported
@@ -158,7 +165,7 @@ def _checkpoints(runs: dict[str, Run], run_ids: list[str], pair: Pair, left_out:
     """Return the checkpoints of these runs, and refuse if any is damaged or gone."""
     lost = [run_id for run_id in run_ids if run_id not in runs]
     if lost:
-        advice = "Repeat the train command, or evaluate again to choose among the rest."
+        advice = "Repeat the train command, or evaluate again to choose among the remaining runs."
         message = f"The last report chose the runs {listing(lost)}, which are damaged or gone. {advice}"
         raise InputError("\n".join([message, *left_out]))
     return [Checkpoint(runs[run_id], pair) for run_id in run_ids]
@@ -179,7 +186,7 @@ def _scorer(inventory: Inventory, pair: Pair, chosen: SelectedRouter, wanted: Wa
     runs = {run.run_id: run for cell, run in inventory.runs.items() if cell.pair == pair.name}
     if wanted.run_id is not None:
         if wanted.run_id not in runs:
-            advice = "runs.csv tells which is which, and --objective takes a name."
+            advice = "runs.csv lists each run's id. To choose by an objective's name, use --objective."
             raise InputError(f"{unknown(f'run of {pair.name}', wanted.run, runs)} {advice}")
         return head_scorer(Checkpoint(runs[wanted.run_id], pair))
     if wanted.objective is not None:
@@ -206,7 +213,7 @@ def choose(study: Study, pair_name: str | None, wanted: WantedRouter, rule: Oper
         scorer = _scorer(inventory, pair, choice.pairs[pair.name], wanted)
     else:
         scorer, warnings = _served_baseline(pair, wanted.baseline)
-    active_selection = choice.in_force
+    active_selection = choice.active_choice
     selected_rule = choice.rule.of(scorer.name)
     if rule is not None and rule != selected_rule:
         active_selection = replace(active_selection, rule=replace(active_selection.rule, exported_operating_point=rule))

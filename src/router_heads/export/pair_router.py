@@ -214,8 +214,8 @@ class RouterExport:
         error = np.abs(exact - traced).max()
         if not error <= MOST_ROUND_OFF * max(1.0, np.abs(exact).max()):
             raise InputError(
-                f"The graph's scores differ from evaluation's by {error:.3g} on {split.name}. A row's score must "
-                "depend on that row alone, through torch operations."
+                f"The exported graph's scores differ from evaluation's by {error:.3g} on {split.name}. A row's score "
+                "must depend on that row alone, through torch operations."
             )
         return exact, traced
 

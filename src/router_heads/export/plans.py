@@ -169,7 +169,10 @@ def guaranteed(document: RouterDocument, pool: Pool, stored: StoredChoice, guara
     This is Learn-then-Test over the tolerances, from the safe end up to the first that fails.
     """
     if guarantee.kind == "calls" and document.about.escalates_unusable:
-        raise InputError("A guarantee on calls cannot count escalated answers. Search without --escalate-unusable.")
+        raise InputError(
+            "A guarantee on calls cannot count the unusable answers that are escalated. Search again without "
+            "--escalate-unusable."
+        )
     independent = independent_rows(pool)
     reference = document.about.reference
     replayer = Replayer.of_split(stored, pool, pool.calibration)
@@ -193,6 +196,6 @@ def guaranteed(document: RouterDocument, pool: Pool, stored: StoredChoice, guara
     passed = guarantee.passed(map(effects, ladder))
     statement = guarantee.worded(PLAN_CLAIMS)
     if not passed:
-        raise InputError(f"Even for the cheapest plan, calibration cannot show that {statement}.")
+        raise InputError(f"Even for the cheapest plan, the calibration split cannot show that {statement}.")
     claim = Claim(**asdict(guarantee), statement=statement, rows=int(is_independent.sum()))
     return replace(document, active=ladder[passed - 1], guarantee=claim)

@@ -33,7 +33,7 @@ _RULES: dict[int, Callable[[str], str]] = {RELEASED_RULE: agreement_rule_1.final
 def final_answers(texts: Sequence[str], rule: int = RELEASED_RULE) -> np.ndarray:
     """Return a key for each answer, which `agree` compares with other keys of the same rule."""
     if rule not in _RULES:
-        raise InputError(f"Agreement rule {rule!r} is of a later release of router-heads. Upgrade to use it.")
+        raise InputError(f"Agreement rule {rule!r} comes from a later release of router-heads. Upgrade to use it.")
     keys = {text: _RULES[rule](text) for text in set(texts)}
     return np.array([keys[text] for text in texts], dtype=object)
 

@@ -59,7 +59,7 @@ class Encoders(Protocol):
 
     def encode(self, modality: str, items: Sequence[Any]) -> Rows: ...
 
-    def fill(self, texts: Sequence[str]) -> np.ndarray:
+    def share_of_limit(self, texts: Sequence[str]) -> np.ndarray:
         """Return each text's length as a share of the most that the encoder reads."""
 
 

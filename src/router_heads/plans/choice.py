@@ -118,7 +118,7 @@ class PlanChoice:
 
 
 @dataclass(frozen=True)
-class PlanInForce:
+class ActivePlan:
     """The active plan in words and a digest of the choice, which are logged with each opening of test."""
 
     selected: str
@@ -133,7 +133,7 @@ class StoredChoice:
     graph: Graph | None  # None if the choice has no heads
 
     @property
-    def in_force(self) -> PlanInForce:
+    def active_choice(self) -> ActivePlan:
         """The record of this choice that is logged when test is opened."""
         choice = self.choice
         # The digest covers only what decides, so that a unit's name or a note may change without spoiling the test.
@@ -147,7 +147,7 @@ class StoredChoice:
             deciding.append([plan_as_version_1(chosen.plan) for chosen in choice.proven])
         if choice.for_budget:
             deciding.append(plan_as_version_1(choice.for_budget.plan))
-        return PlanInForce(choice.active.plan.words, digest(as_json(deciding)))
+        return ActivePlan(choice.active.plan.words, digest(as_json(deciding)))
 
     def write(self, folder: Path) -> None:
         """Write the choice and its graph to the folder, in place of any earlier one."""

@@ -110,16 +110,16 @@ class DirectFits:
         return np.asarray(scores - means)
 
     def validation_aiq(self) -> float | None:
-        """Return the AIQ of the out-of-fold scores on the fair rows outside test, or None if there are none."""
+        """Return the AIQ of the out-of-fold scores on the fair training and validation rows, or None without any."""
         rows = PricedRows.of(self.pool, TrainAndValidationRows(self.pool, "open"))
-        counted = np.flatnonzero(np.any([fold.held_out for fold in folds_of(self.pool) if fold.counts], axis=0))
+        counted = np.flatnonzero(np.any([fold.held_out for fold in folds_of(self.pool) if fold.is_scored], axis=0))
         if rows is None or not np.isin(rows.positions, counted).any():
             return None
         scores, _ = self._held_out_scores
         return rows.among(counted).aiq(scores[counted])
 
     def refitted(self) -> tuple[Heads, Graph]:
-        """Trace the heads that were fitted on all rows outside test, and return their description and their graph."""
+        """Trace the heads that were fitted on all training and validation rows, and return them with their graph."""
         mean = self._predicted(REFIT, TrainAndValidationRows(self.pool, "open")).mean(axis=0)
         runs = [by_fold[REFIT] for by_fold in self.seeds]
         inputs = self.inputs
@@ -169,7 +169,7 @@ def direct_variants(study: Study, pool: Pool) -> tuple[list[DirectFits], list[st
             continue
         try:
             if fingerprints.get(run.cell.pair) != run.fingerprint:
-                raise InputError(f"The pool {pool.name} has changed since they were fitted.")
+                raise InputError(f"The pool {pool.name} has changed since these runs were fitted.")
             require_current(run.settings)
         except InputError as error:
             left_out.append(f"Stale runs of {run.cell.objective} on {pool.name}. {error}")
@@ -214,6 +214,6 @@ def best_variant(variants: Sequence[DirectFits]) -> DirectFits | None:
             measured.append((aiq, fits))
     measured.sort(key=lambda entry: -entry[0])
     for place, (aiq, fits) in enumerate(measured):
-        role = "is left out" if place else "goes to the search"
+        role = "is left out" if place else "is used in the search"
         log.info("The trained method %s has an out-of-fold AIQ of %.4f, and %s.", fits.name, aiq, role)
     return measured[0][1] if measured else None

@@ -24,7 +24,7 @@ DRAWS = 3
 class CurvePoint:
     """The test figures of the plan that so many labels lead to, as a mean over the draws."""
 
-    labels: int  # the most expensive model's outcomes outside test
+    labels: int  # the most expensive model's outcomes in the training and validation rows
     difference: float
     saving: float | None
 
@@ -85,7 +85,7 @@ def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
     than the default, whose nine further searches could take hours.
     """
     rows = _searched_rows(pool, results)
-    tested = results.own
+    tested = results.active
     settings = results.choice.settings
     if len(rows.models) < 2 or settings.budget or settings.max_seconds or settings.predictor != DEFAULT_PREDICTOR:
         return None

@@ -134,7 +134,7 @@ class Method:
         if not np.isfinite(predicted).all():
             raise InputError(
                 f"The predictor {self.name} gave NaN or infinity for {np.sum(~np.isfinite(predicted)):,} of its "
-                f"{predicted.size:,} predictions. If the pool has holes, note that a missing outcome is NaN in fit()."
+                f"{predicted.size:,} predictions. If the pool has missing outcomes, note that they are NaN in fit()."
             )
         return predicted
 
@@ -161,7 +161,7 @@ class Method:
         except Exception as error:
             raise InputError(f"ONNX Runtime cannot run its predict_in_torch(): {str(error)[:400]}") from None
         if actual.shape != expected.shape or not np.allclose(actual, expected, rtol=_ROUND_OFF, atol=_ROUND_OFF):
-            raise InputError("Its predict_in_torch() gives other predictions than its predict().")
+            raise InputError("Its predict_in_torch() gives different predictions from its predict().")
         return traced
 
     def stored(self, fitted: Predictor, features: Features, models: int) -> StoredPredictor:

@@ -141,7 +141,7 @@ class CrossFit:
         self.rows = rows
         self.folds = folds
         self.answers = {model: Answer().fit(take(parts, rows.ran([model]))) for model, parts in rows.answers.items()}
-        with_text = [model for model in self.judged_models if "answer" in rows.answers[model]]
+        with_text = [model for model in self.models_with_answers if "answer" in rows.answers[model]]
         self.final_answers = {
             model: final_answers(answer_texts(list(rows.answers[model]["answer"])), CURRENT_RULE)
             for model in with_progress(with_text, "Reading the answers")
@@ -150,7 +150,7 @@ class CrossFit:
         self.refitted: ByStage = {}
 
     @property
-    def judged_models(self) -> list[str]:
+    def models_with_answers(self) -> list[str]:
         """The models whose answers were logged, and could be followed by a call to a more expensive model."""
         return [model for model in self.rows.models[:-1] if model in self.rows.answers]
 
@@ -216,6 +216,6 @@ def cross_fitted(method: Method, rows: PoolRows, folds: Sequence[Fold]) -> OutOf
     branches = method.branches([branch for branch in rows.inputs if branch not in (LOT, HEADS)])
     moments: list[list[str]] = [[]] if branches else []
     if kind.reads_answers and (kind.reads is None or Answer.name in kind.reads):
-        moments += [[model] for model in cross_fit.judged_models]
+        moments += [[model] for model in cross_fit.models_with_answers]
     stages = [_fitted_stage(method, cross_fit, called, branches) for called in moments]
     return cross_fit.finished(PerStage, stages=stages)

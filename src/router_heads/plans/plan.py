@@ -137,7 +137,7 @@ class Plan(Family, ABC):
 
     @classmethod
     @abstractmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator["Trials"]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator["Trials"]:
         """Yield the plans of this kind that the search compares, with what each does on the out-of-fold rows."""
 
 

@@ -147,7 +147,7 @@ class FittedPredictor(Family, ABC):
         return False
 
     def cautions(self, stages: Stages) -> list[str]:
-        """Return a warning for each model whose answers these stages treat otherwise than the server does."""
+        """Return a warning for each model whose answers these stages treat differently from the server."""
         if self.escalates_without_logprob:
             return []
         cautions = [self.answers[called[-1]].logprob_caution(called[-1]) for called in stages if called]

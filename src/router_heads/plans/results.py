@@ -130,7 +130,7 @@ class PlanResults:
         self.choice = stored.choice
         self._stored = stored
         self._pool = pool
-        self.split = pool.open_test(lambda opened: study.log_test_opening(opened, by, stored.in_force))
+        self.split = pool.open_test(lambda opened: study.log_test_opening(opened, by, stored.active_choice))
         self._replayer = Replayer.of_split(stored, pool, self.split)
         self.rows = self._replayer.rows
         self._reference = self.rows.outcome(self.choice.reference)
@@ -161,7 +161,7 @@ class PlanResults:
 
     @property
     def mixed_models(self) -> list[str]:
-        """The models between which the best mixes lie. Like the plans, they were chosen outside test."""
+        """The models between which the best mixes lie. Like the plans, they were chosen without test."""
         return frontier(self._points_outside_test)
 
     def _over_best_mix(self, chosen: ChosenPlan, replayed: Replayed) -> Gap | None:
@@ -169,7 +169,7 @@ class PlanResults:
         plan = chosen.plan
         if not (plan.stages or plan.answers_read or plan.sources(self.choice.predictor)):  # a single model or a mix
             return None
-        # The models were picked outside test. Their shares are those that cost what the plan did on test.
+        # The models were picked without test. Their shares are those that cost what the plan did on test.
         points = {
             model: (self.rows.cost(model).mean(), self.choice.singles[model].quality) for model in self.mixed_models
         }
@@ -191,7 +191,7 @@ class PlanResults:
     def _saving_interval(self, plan: Plan, replayed: Replayed) -> tuple[float, float] | None:
         """Return the 95% interval of the plan's saving on test, or None if it cannot be stated.
 
-        The rows outside test are four times as many, so they tell how large a rare cost can be.
+        The training and validation rows are four times as many, so they tell how large a rare cost can be.
         """
         reference = self.choice.reference
         if self.choice.pricing.kind == UNPRICED:
@@ -212,8 +212,8 @@ class PlanResults:
         is_single = len(chosen.plan.models) == 1
         budget = choice.settings.budget
         if aim == "proven":
-            usual = at_tolerance(self.tested, chosen.within).verdict
-            return proven_verdict(gap, saved, tolerance, is_single=is_single, usual=usual)
+            default_verdict = at_tolerance(self.tested, chosen.within).verdict
+            return proven_verdict(gap, saved, tolerance, is_single=is_single, default_verdict=default_verdict)
         if aim == "budget" and budget is not None:
             if self._exceeds_budget(replayed, budget):
                 return DO_NOT_ROUTE
@@ -239,7 +239,7 @@ class PlanResults:
     def _without_category(self, chosen: ChosenPlan, aim: Aim) -> Figures | None:
         """Return the plan's figures on requests that name no category, or None if it reads no category.
 
-        A proof does not cover such requests, so they get the usual verdict.
+        A proof does not cover such requests, so they get the default plan's verdict.
         """
         if "category" not in self.choice.branches(chosen.plan):
             return None
@@ -305,7 +305,7 @@ class PlanResults:
         return self._tested(self.choice.for_budget, "budget") if self.choice.for_budget else None
 
     @property
-    def own(self) -> TestedPlan:
+    def active(self) -> TestedPlan:
         """The test figures of the active plan."""
         settings = self.choice.settings
         return self.for_budget or at_tolerance(self.proven if settings.proven else self.tested, settings.within)

@@ -169,7 +169,10 @@ def _time_notes(rows: PoolRows, max_seconds: float | None) -> list[str]:
     untimed = [model for model in rows.models if Seconds.of(rows.time(model)) is None]
     if max_seconds is None or not untimed:
         return []
-    return [f"The log lacks too many times of {listing(untimed)}, so under --max-seconds no plan relies on those."]
+    return [
+        f"The log lacks the duration of too many calls to {listing(untimed)}, so under --max-seconds no plan relies "
+        "on those models."
+    ]
 
 
 def _best_direct(out_of_fold: OutOfFold) -> Plan | None:
@@ -207,8 +210,9 @@ def _usable(pool: Pool, rows: PoolRows, folds: Sequence[Fold]) -> tuple[PoolRows
     units = len(set(rows.units[fair]))
     if units < FEWEST_UNITS:
         raise InputError(
-            f"Comparing plans takes a fair sample of at least {FEWEST_UNITS} separate inputs, conversations or "
-            f"groups outside test, and {pool.name!r} has {units}. A clear verdict usually takes a thousand or more."
+            f"Comparing plans takes a fair sample of at least {FEWEST_UNITS} separate inputs, conversations or groups "
+            f"in the training and validation rows, and {pool.name!r} has {units}. A clear verdict usually takes a "
+            "thousand or more."
         )
     others = ~rows.fair & ~np.isnan(rows.outcomes).all(axis=1)
     kept = np.union1d(fair, _sampled(rows, others, max(MOST_ROWS - len(fair), 0)))
@@ -220,11 +224,14 @@ def _notes(rows: PoolRows, fair_count: int, pool: Pool, pricing: PlanPricing) ->
     """Return the notes on missing costs, and on rows and models that the search left out."""
     notes = [pricing.note] if pricing.note else []
     if len(rows) >= MOST_ROWS:
-        notes.append(f"Plans were compared on a sample of {len(rows):,} of the {fair_count:,} open rows.")
+        notes.append(
+            f"Plans were compared on a sample of {len(rows):,} of the {fair_count:,} training and validation rows."
+        )
     unsearched = [model for model in pool.model_names if model not in rows.models]
     if unsearched:
         notes.append(
-            f"The {MOST_MODELS} models that are best for their cost were searched, and not {listing(unsearched)}."
+            f"Only the {MOST_MODELS} models that are best for their cost were searched. These were not: "
+            f"{listing(unsearched)}."
         )
     return notes
 
@@ -235,7 +242,8 @@ def _width_notes(rows: PoolRows, settings: SearchSettings) -> list[str]:
     if not too_wide or HEADS in rows.inputs or settings.predictor != DEFAULT_PREDICTOR:
         return []
     return [
-        f"No plan reads {listing(too_wide)}, which is wider than {WIDEST:,}. --predictor direct trains heads on it."
+        f"No plan reads {listing(too_wide)}, which has more than {WIDEST:,} features. --predictor direct trains heads "
+        "on it."
     ]
 
 
@@ -245,7 +253,10 @@ def _logprob_notes(rows: PoolRows) -> list[str]:
     for model in rows.models[:-1]:
         missing = rows.missing_share(model, "logprob") if "logprob" in rows.answers.get(model, {}) else 0
         if missing > MOST_MISSING_LOGPROBS:
-            notes.append(f"{percent(missing)} of the answers of {model} have no log-probability, so no plan reads it.")
+            notes.append(
+                f"{percent(missing)} of the answers of {model} have no log-probability, so no plan reads that model's "
+                "log-probability."
+            )
         elif missing:
             notes.append(
                 f"{missing:.1%} of the answers of {model} have no log-probability. A cascade sends those inputs to "
@@ -268,16 +279,16 @@ def search_plans(pool: Pool, settings: SearchSettings, fits: DirectFits | None) 
 
 def search_rows(
     pool: Pool,
-    open_rows: PoolRows,
+    train_and_validation: PoolRows,
     settings: SearchSettings,
     fits: DirectFits | None,
     folds: Sequence[Fold] | None = None,
 ) -> StoredChoice:
-    """Choose the usual and the proven plan of each tolerance on these training and validation rows.
+    """Choose the default and the proven plan of each tolerance on these training and validation rows.
 
     Every outcome trains the predictor, and only the fair rows choose. The `folds` are by default the pool's.
     """
-    trained_on, folds = _usable(pool, open_rows, folds or folds_of(pool))
+    trained_on, folds = _usable(pool, train_and_validation, folds or folds_of(pool))
     fair = np.flatnonzero(trained_on.fair)
     if settings.reference is not None:
         reference = pool.model_names[pool.position(settings.reference)]
@@ -312,17 +323,21 @@ def search_rows(
         return per_decision * deciding_share
 
     # Candidates are compared on the fair rows of the folds that count. With folds in time, the first period's do not.
-    counted = np.any([fold.held_out for fold in folds if fold.counts], axis=0)[fair]
+    counted = np.any([fold.held_out for fold in folds if fold.is_scored], axis=0)[fair]
     if not counted.any():
         raise InputError(
-            f"The fair rows of {pool.name!r} all lie at its start, so none can be predicted from the past."
+            f"{pool.name!r} is split by time, and all of its fair rows are in the earliest period, so none can be "
+            "predicted from earlier rows. Add later fair rows, or import without --time."
         )
     candidates = _compare_candidates(
         replace(out_of_fold, max_seconds=settings.max_seconds), reference, counted, overhead
     )
     estimates = candidates.estimates
     if not estimates.allowed.any():
-        raise InputError(f"No plan answers 95% of the later inputs within {settings.max_seconds:g} seconds.")
+        raise InputError(
+            f"No plan answers 95% of the inputs after the earliest period within {settings.max_seconds:g} seconds. "
+            "Raise --max-seconds."
+        )
     by_quality = pricing.kind == UNPRICED
     chosen = []
     proven = []
@@ -348,7 +363,7 @@ def search_rows(
         candidates=len(candidates.refits),
         rows=len(rows),
         units=int(rows.units.max() + 1),
-        notes=_notes(rows, int(open_rows.fair.sum()), pool, pricing)
+        notes=_notes(rows, int(train_and_validation.fair.sum()), pool, pricing)
         + logprob_notes
         + time_notes
         + _width_notes(rows, settings),

@@ -39,7 +39,7 @@ def _saving_words(saving: float, choice: PlanChoice) -> str:
     if choice.pricing.kind == CALLS:
         return f"it makes {percent(saving)} fewer calls to {reference}"
     if saving < 0:
-        return f"it is {-saving:.0%} dearer than {reference}"
+        return f"it is {-saving:.0%} more expensive than {reference}"
     return f"it is {percent(saving)} cheaper than {reference}"
 
 
@@ -101,7 +101,7 @@ def _caveats(tested: TestedPlan) -> list[str]:
 
 def _doubts(results: PlanResults, unseen: float | None) -> list[str]:
     """Return the clauses that keep a good figure from being taken for more than it is."""
-    tested = results.own
+    tested = results.active
     limit = results.choice.settings.max_seconds
     doubts = []
     if unseen is not None and unseen > _MOSTLY_UNSEEN:
@@ -137,7 +137,7 @@ def question(choice: PlanChoice) -> str:
 
 def _why_keep_reference(results: PlanResults) -> str:
     """Return the reason why the search chose the reference alone, as a clause."""
-    tested = results.own
+    tested = results.active
     settings = results.choice.settings
     if tested.test_cost is None:
         return f"no plan was better; {_UNPRICED}"
@@ -150,7 +150,7 @@ def _why_keep_reference(results: PlanResults) -> str:
 
 def verdict_sentence(results: PlanResults, unseen: float | None) -> str:
     """Return the verdict on the active plan. `unseen` is the share of test whose category the search never saw."""
-    tested = results.own
+    tested = results.active
     choice = results.choice
     settings = choice.settings
     label = tested.verdict.replace("_", " ").capitalize()
@@ -169,7 +169,7 @@ def verdict_sentence(results: PlanResults, unseen: float | None) -> str:
         clauses += _caveats(tested)
     clauses += _doubts(results, unseen)
     if settings.proven and tested.verdict == PROMISING:
-        usual = at_tolerance(results.tested, settings.within)
-        clauses.append(f"the promising plan, which is not yet proven, is to {uncapitalised(usual.plan)}")
-        clauses.append(_comparison(usual, choice))
+        default_plan = at_tolerance(results.tested, settings.within)
+        clauses.append(f"the promising plan, which is not yet proven, is to {uncapitalised(default_plan.plan)}")
+        clauses.append(_comparison(default_plan, choice))
     return f"{label}: {'; '.join(clauses)}."

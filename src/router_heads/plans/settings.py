@@ -67,7 +67,8 @@ class SearchSettings:
         object.__setattr__(self, "max_seconds", _checked_limit(self.max_seconds, "--max-seconds", "a time in seconds"))
         if self.proven and self.budget is not None:
             raise InputError(
-                "--proven asks for the cheapest safe plan, and --budget for the best one. Give one of them."
+                "--proven asks for the cheapest plan that is proven to keep the tolerance, and --budget for the best "
+                "plan at a cost. Give one of them."
             )
         without = [self.without] if isinstance(self.without, str) else self.without
         object.__setattr__(self, "without", sorted(left_out(without)))

@@ -301,7 +301,7 @@ def stacked(
     """
     stacking = _Stacking(rows, folds)
     fair = rows.fair
-    judged = stacking.judged_models
+    judged = stacking.models_with_answers
     for model in with_progress(judged, "Learning from the answers' wording"):
         if model in stacking.final_answers:
             stacking.read_wording(model)

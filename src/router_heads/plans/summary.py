@@ -52,7 +52,7 @@ class PlanSummary:
     learning_curve: LearningCurve | None
     needs: Needs
     predictor: str | None  # what makes the plan's predictions, in words
-    unseen_category_share: float | None  # of the test rows, those whose category no row outside test has
+    unseen_category_share: float | None  # of the test rows, those whose category no training or validation row has
     test_rows: int
     open_rows: int
     candidates: int
@@ -69,10 +69,10 @@ class PlanSummary:
     @property
     def keeps_reference(self) -> bool:
         """Whether the active plan is the reference alone."""
-        return list(self.own.shares) == [self.reference]
+        return list(self.active.shares) == [self.reference]
 
     @property
-    def own(self) -> TestedPlan:
+    def active(self) -> TestedPlan:
         """The test figures of the active plan."""
         return self.budget or at_tolerance(
             self.proven_savings if self.in_force == "proven" else self.savings, self.within
@@ -99,9 +99,8 @@ def _unseen_warnings(unseen: float | None) -> list[str]:
     if unseen is None or unseen < _MANY_UNSEEN:
         return []
     return [
-        f"The plans and the reference were chosen on other kinds of input than they were tested on: "
-        f"{unseen_rows(unseen)} is of a category that no other split has. A gain there may only mean that the "
-        "reference is poor at those."
+        f"The plans and the reference were chosen and tested on different kinds of input: {unseen_rows(unseen)} is of "
+        "a category that no other split has. A gain there may only mean that the reference is poor at those."
     ]
 
 
@@ -111,8 +110,8 @@ def _own_grades_warnings(own_grades: OwnGradesShift | None, tested: TestedPlan) 
     if shift is None or shift.high >= 0 or tested.difference.value + shift.value >= -tested.within / 100:
         return []
     return [
-        "The judge is clearly kinder to the plan than your own grades are, and by those the plan is beyond its "
-        "tolerance. Any proof holds only in the judge's eyes. Try another judge, or a --criterion."
+        "The judge clearly rates the plan higher than your own grades do, and by your grades the plan loses more than "
+        "its tolerance. Any proof holds only for the judge's grades. Try another judge, or a --criterion."
     ]
 
 
@@ -131,7 +130,7 @@ def _notes(pool: Pool, choice: PlanChoice, tested: TestedPlan) -> list[str]:
     """Return the search's notes, with any on a choice without proofs and on the reference."""
     notes = list(choice.notes)
     if choice.proven is None:
-        notes.append("An earlier release chose these plans, and proved none. --proven searches again.")
+        notes.append("An earlier release chose these plans, so none is proven. Pass --proven to search again.")
     reference = choice.singles[choice.reference]
     if tested.reference_cost == 0:
         notes.append(f"{choice.reference} costs nothing in this log, so there is no saving to state.")
@@ -139,8 +138,8 @@ def _notes(pool: Pool, choice: PlanChoice, tested: TestedPlan) -> list[str]:
     was_picked_as_best = choice.settings.reference is None and choice.reference != pool.about.against
     if was_picked_as_best and has_more_expensive and tested.verdict == DO_NOT_ROUTE:
         notes.append(
-            f"The reference is the best model, {choice.reference}. If you use a dearer one today, name it with "
-            "--reference to see what leaving it would save."
+            f"The reference is the best model, {choice.reference}. If you use a more expensive one today, name it "
+            "with --reference to see the saving against it."
         )
     return notes
 
@@ -150,7 +149,7 @@ def _logprob_notes(pool: Pool, needs: Needs) -> list[str]:
     models_read = [model for model in pool.models if "logprob" in needs.answers.get(model.name, [])]
     if all(model.logprob != UNKNOWN for model in models_read):
         return []
-    return ["The log does not tell which kind its log-probabilities are, so `serve` will need --logprob-kind."]
+    return ["The log does not say which kind its log-probabilities are, so `serve` will need --logprob-kind."]
 
 
 def _labels_to_settle(tested: TestedPlan, test_rows: int, sample_rows: int) -> int | None:
@@ -173,8 +172,8 @@ def plan_summary(
     results = PlanResults(study, pool, stored, by)
     choice = stored.choice
     within = choice.settings.within
-    active = results.own
-    usual = at_tolerance(results.tested, within)
+    active = results.active
+    default_plan = at_tolerance(results.tested, within)
     plan = choice.active.plan
     unseen = _unseen_category_share(pool, results)
     watched = {"choice_digest": "the choice of plans"}
@@ -199,7 +198,7 @@ def plan_summary(
         next_step=next_step(results) if active.verdict == PROMISING and not choice.for_budget else None,
         examples=examples(results),
         monthly=Monthly.of(active.test_cost, active.reference_cost, volume),
-        labels_to_settle=_labels_to_settle(usual, len(results.rows), pool.fair_sample.rows),
+        labels_to_settle=_labels_to_settle(default_plan, len(results.rows), pool.fair_sample.rows),
         learning_curve=learning_curve(pool, results) if with_curve else None,
         needs=needs,
         predictor=choice.predicted_by(plan),
@@ -224,7 +223,7 @@ def plan_summary(
             *traffic_warnings(pool, results),
             *_own_grades_warnings(own_grades, active),
         ],
-        test_access=access_history(study, [pool], stored.in_force, watched, "the choice of plans has not changed"),
+        test_access=access_history(study, [pool], stored.active_choice, watched, "the choice of plans has not changed"),
         against=pool.about.against,
         own_grades=own_grades,
     )

@@ -9,7 +9,10 @@ from router_heads.protocol.outcomes import TIE
 LEAST_TIMED = 0.9  # the share of the rows whose time must be known
 _MOST_TOO_SLOW = 0.05  # the share of the rows that may be over a limit, which is thus on the 95th percentile
 _MARGIN = 2.0  # in standard errors of that share
-HOW_TO_TIME = "Give them in a column `seconds`, or name it with --seconds; an earlier import then needs --force."
+HOW_TO_TIME = (
+    "Give the durations in a column `seconds`, or name their column with --seconds. If the pool is already imported, "
+    "add --force."
+)
 
 
 @dataclass(frozen=True)

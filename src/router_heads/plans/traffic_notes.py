@@ -15,21 +15,22 @@ def _conversation_notes(pool: Pool, results: PlanResults) -> list[str]:
     turns = results.rows.turns
     rule = pool.about.form.conversation_rule
     if not turns.exist:
-        is_noted = rule == FIRST_REQUEST and len(results.own.shares) > 1
+        is_noted = rule == FIRST_REQUEST and len(results.active.shares) > 1
         note = "In a conversation or an agent's run, the server decides once, at the first request."
         return [note] if is_noted else []
-    when = "each request outside a tool loop" if rule == EACH_REQUEST else "once for each"
+    when = "for each request outside a tool loop" if rule == EACH_REQUEST else "once for each conversation"
     notes = [
         f"The test rows are turns of {len(set(turns.conversations)):,} conversations, and the plan decides {when}. An "
         "input in these figures is one turn.",
-        "Each turn has the history that was logged. That measures the next step, and not where an agent would have "
-        "ended up with another model; a log of whole runs measures that.",
+        "Each turn was answered with the history that was logged. So the figures measure the next step, and not where "
+        "an agent would have ended up with another model. To measure that, use a log of whole runs.",
     ]
     replayed = results.active_replay
     if replayed.lost_caches.any():
         share = replayed.lost_caches.sum() / replayed.costs.sum()
         notes.append(
-            f"Caches that are lost when the plan changes model are counted, and are {percent(share)} of its cost."
+            "The plan's cost includes the prompt caches that are lost when it changes model. They make up "
+            f"{percent(share)} of that cost."
         )
     return notes
 
@@ -43,9 +44,9 @@ def _unusable_notes(results: PlanResults) -> list[str]:
     share = float((rows.unusable[np.arange(len(rows)), paths.answered_by] & is_not_reference).mean())
     if choice.settings.escalate_unusable:
         return [
-            f"An unusable answer goes to {choice.reference}, as {share:.1%} of the plan's on test would. Every "
-            "model's figures include that. A stream that has begun cannot be escalated, so for clients that stream "
-            "from a one-call plan, the figures without the flag hold."
+            f"An unusable answer is escalated to {choice.reference}, which on test applies to {share:.1%} of the "
+            "plan's answers. Every model's figures include these escalations. A stream that has begun cannot be "
+            "escalated, so if clients stream from a one-call plan, use the figures without --escalate-unusable."
         ]
     if not share:
         return []
@@ -70,12 +71,13 @@ def _changes_model(results: PlanResults) -> bool:
 def traffic_warnings(pool: Pool, results: PlanResults) -> list[str]:
     """Return warnings about costs that the figures cannot count, since the log lacks them."""
     warnings = []
-    indexes = [pool.model_names.index(model) for model in results.own.shares]
+    indexes = [pool.model_names.index(model) for model in results.active.shares]
     savings = model_columns(pool, results.split, CACHE_SAVING, np.nan)[:, indexes]
     if _changes_model(results) and np.isnan(savings).all(axis=0).any():
         warnings.append(
-            "The plan changes model within conversations, and the log does not tell what the lost cache costs. If "
-            "your provider caches prompts, the saving will be smaller. A plan that decides once does not lose it."
+            "The plan changes model within conversations, and the log does not say what losing the prompt cache "
+            "costs. If your provider caches prompts, the saving will be smaller. A plan that decides once for each "
+            "conversation keeps the cache."
         )
     unchecked = [index for index in indexes if f"{UNUSABLE}_{index}" not in pool.columns]
     if results.choice.settings.escalate_unusable and unchecked:

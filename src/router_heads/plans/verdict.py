@@ -52,11 +52,13 @@ def plan_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_
     return DO_NOT_ROUTE
 
 
-def proven_verdict(gap: Difference, saving: float | None, tolerance: float, *, is_single: bool, usual: str) -> str:
-    """Return the verdict on a proven plan. `usual` is that on the plan which aims at the tolerance on average."""
+def proven_verdict(
+    gap: Difference, saving: float | None, tolerance: float, *, is_single: bool, default_verdict: str
+) -> str:
+    """Return the verdict on a proven plan. `default_verdict` is the verdict on the default plan."""
     if saving is not None and saving >= LEAST_SAVING - TIE and gap.high >= -tolerance:
         return SWITCH if is_single else ROUTE
-    return DO_NOT_ROUTE if usual == DO_NOT_ROUTE else PROMISING
+    return DO_NOT_ROUTE if default_verdict == DO_NOT_ROUTE else PROMISING
 
 
 def rounded_up(count: float) -> int:

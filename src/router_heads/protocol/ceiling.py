@@ -18,7 +18,10 @@ RELIABLE_SAMPLES = 5
 _MEANING = {
     "POOL_BOUND": "No router can gain much over the best single model. Change the models, not the router.",
     "ROUTER_BOUND": "There is real headroom over the best single model, and a better router can gain it.",
-    "NEAR_CEILING": "There is real headroom, and the router has at least half of it. More needs a better pool.",
+    "NEAR_CEILING": (
+        "There is real headroom, and the router already gains at least half of it. To gain much more, use better "
+        "models."
+    ),
     "INCONCLUSIVE": "These data do not show whether routing can help.",
 }
 
@@ -196,11 +199,15 @@ def ceiling_verdict(
     if one_sample:
         sentences.append("With one sample, luck looks like headroom. Pass --deterministic if answers never vary.")
     if k < RELIABLE_SAMPLES and not deterministic:
-        sentences.append(f"K = {k} is below {RELIABLE_SAMPLES}, which is weak evidence.")
+        sentences.append(
+            f"There are only K = {k} samples for each query and model. Fewer than {RELIABLE_SAMPLES} are weak evidence."
+        )
     if label == "POOL_BOUND" and naive > SMALL_HEADROOM:
         sentences.append(f"The naive headroom is {naive:.3f}, so more samples may change this.")
     if gap_closed is not None and low <= ZERO:
-        sentences.append("The interval includes 0, so the gap closed is unreliable.")
+        sentences.append(
+            "The interval includes 0, so the share of the headroom that the router gains (gap closed) is unreliable."
+        )
     if gap_closed is not None and gap_closed > 1:
         sentences.append("A gap closed above 1 means that the router was scored on other samples or got lucky.")
     return label, " ".join(sentences)

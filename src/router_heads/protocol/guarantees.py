@@ -63,7 +63,9 @@ class Guarantee:
         if self.kind not in CLAIMS:
             raise unknown("guarantee", self.kind, CLAIMS)
         if not (0 < self.limit < 1 and 0 < self.delta < 1):
-            raise InputError(f"A guarantee's limit and delta lie between 0 and 1; got {self.limit} and {self.delta}.")
+            raise InputError(
+                f"A guarantee's limit and delta must be between 0 and 1; got {self.limit} and {self.delta}."
+            )
 
     def __str__(self) -> str:
         return self.worded(CLAIMS)

@@ -37,7 +37,9 @@ class Outcomes:
         self.truth = None if truth is None else _columns(truth)
         shapes = [array.shape for array in (self.small, self.large, self.truth) if array is not None]
         if len(set(shapes)) > 1 or self.small.ndim != 2 or not self.small.size:
-            raise InputError(f"Outcomes need one shape, (rows,) or (rows, events), with a row or more; got {shapes}.")
+            raise InputError(
+                f"Outcomes need one shape, (rows,) or (rows, events), with at least one row; got {shapes}."
+            )
         for name, array in (("small", self.small), ("large", self.large)):
             if self.truth is None:
                 _require((array >= 0) & (array <= 1), f"The {name} model's correctness must be in 0-1")

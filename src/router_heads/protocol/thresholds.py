@@ -37,7 +37,7 @@ class OperatingRule:
     """A way to choose the operating point on validation.
 
     Args:
-        rule: `published`, `best`, `max_calls`, `max_cost`, `min_quality` or `price`; docs/reference/evaluate.md has each.
+        rule: `published`, `best`, `max_calls`, `max_cost`, `min_quality` or `price`; see docs/reference/evaluate.md.
         value: The rule's limit or price. Rates and metrics are on the 0-1 scale.
     """
 
@@ -161,7 +161,7 @@ class Thresholds:
                 if curve and curve.metric[self.budget] < curve.metric[end] - TIE:
                     notes.append(f"the operating point loses to the {model} model alone on {split}")
         if not self.validation.call[self.budget]:
-            notes.append("the operating point calls nobody on validation")
+            notes.append("the operating point never calls the large model on validation")
         budgets = np.array([5, 10, 15, 20, 25, self.budget])
         if (self.validation.call[budgets] < UNDERFILLED * budgets / 100).any():
             notes.append("tied scores or few rows leave a budget less than half filled")

@@ -43,12 +43,12 @@ def _quality_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
     axes.fill_between(
         positions, in_points["low"], in_points["high"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval"
     )
-    axes.plot(positions, in_points["value"], color=BLUE, label="all so far")
-    axes.plot(positions, in_points["recent"], ".", color=GREY, label="each stretch alone")
+    axes.plot(positions, in_points["value"], color=BLUE, label="all requests so far")
+    axes.plot(positions, in_points["recent"], ".", color=GREY, label="each period alone")
     axes.axhline(-findings.within, color=ORANGE, linestyle="--", label=f"a loss of {points_lost(findings.within)}")
     if findings.fall:
         noticed = pd.Timestamp(findings.fall.noticed)
-        axes.axvline(noticed, color=DARK, linestyle=":", label="the fall is clear")
+        axes.axvline(noticed, color=DARK, linestyle=":", label="the drop is clear")
     # The first intervals span everything, and would flatten the rest.
     in_view = [*in_points["value"], *in_points["recent"], *in_points[["low", "high"]].iloc[-1], -findings.within]
     axes.set_ylim(max(min(in_view) - _MARGIN, -100), min(max(in_view) + _MARGIN, 100))
@@ -66,14 +66,19 @@ def _money_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     _legend(axes)
     return finished(
-        axes, "money", "Money, on the sample that compares the two. It leaves out the shadow and the judge."
+        axes,
+        "money",
+        "Cost, on the requests that compare the plan with the reference. It leaves out the cost of the shadow and the "
+        "judge.",
     )
 
 
 def require_replaceable(page: Path) -> None:
     """Refuse a path that exists and is not the page of an earlier audit."""
     if page.is_dir() or (page.exists() and _SIGNATURE not in page.read_bytes()):
-        raise InputError(f"{page} exists and is no page of an audit, so it is left alone. Name another with --out.")
+        raise InputError(
+            f"{page} exists and is not an audit's report, so it is left alone. Name another file with --out."
+        )
 
 
 def write_audit_page(page: Path, plans: list[Findings], course: Course) -> None:

@@ -3,16 +3,26 @@
 from router_heads.plans.sentences import gap_words
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable
 from router_heads.storage.text import amount, counted, percent, points, points_lost
-from router_heads.traffic.auditing.findings import ARMS, COSTS_MORE, FEEDBACK, FELL, HOLDS, LOSES, PAIRED, Findings
+from router_heads.traffic.auditing.findings import (
+    ARMS,
+    BROKEN,
+    COSTS_MORE,
+    FEEDBACK,
+    FELL,
+    HOLDS,
+    LOSES,
+    PAIRED,
+    Findings,
+)
 
 # For each basis of the comparison, the words that follow "over 100 requests".
 _BASES = {
-    PAIRED: "on which the plan's answer is set beside the reference's",
+    PAIRED: "on which the plan's answer is compared with the reference's",
     ARMS: "that were graded, between the two arms of the canary",
     FEEDBACK: "with feedback, between the two arms of the canary",
 }
 _NO_GRADES = (
-    "the drawn requests have no grades yet. Run `grade` on the log, which needs --log-text, and audit its output"
+    "the sampled requests have no grades yet. Run `grade` on the log, which needs --log-text, and audit its output"
 )
 _NO_SAMPLE = (
     "nothing compares the plan with {} yet. That takes feedback or grades on both arms of a --canary, or a --shadow "
@@ -52,13 +62,13 @@ def quality_lines(findings: Findings) -> list[str]:
     lines = [f"The plan: {findings.plan}."] if findings.plan else []
     lines += [
         f"Quality: {gap_words(findings.difference)}, over {counted(findings.compared, 'request')} "
-        f"{_BASES[findings.basis]}. The 95% interval holds however often you look."
+        f"{_BASES[findings.basis]}. The 95% interval stays valid however often you audit."
     ]
     fall = findings.fall
     if fall:
         lines.append(
-            f"From about {_moment(fall.since)} until the fall was clear, at {_moment(fall.noticed)}, it was at "
-            f"{points(fall.difference)} points. After a repair, audit from then on with --since."
+            f"From about {_moment(fall.since)} until the drop was clear, at {_moment(fall.noticed)}, the difference "
+            f"was {points(fall.difference)} points. Once the cause is fixed, use --since to audit only later requests."
         )
     if findings.more_requests:
         lines.append(f"About {counted(findings.more_requests, 'more request')} like these would settle it.")
@@ -78,7 +88,8 @@ def money_lines(findings: Findings) -> list[str]:
         interval = findings.saving_interval
         brackets = f" ({percent(interval[0])} to {percent(interval[1])})" if interval else ""
         lines.append(
-            f"Saving: {percent(findings.saving)}{brackets} against {findings.reference}, where the plan is followed."
+            f"Saving: {percent(findings.saving)}{brackets} against {findings.reference}, on the requests that follow "
+            "the plan."
         )
     if money.cost is not None:
         reference_clause = f", and {findings.reference} alone would have cost {cost(money.reference_cost)}"
@@ -106,14 +117,30 @@ def exports_table(plans: list[Findings]) -> TextTable:
         for plan in plans
     ]
     header = ["Export", "Status", "Requests", "Points (95%)", "Saving"]
-    return TextTable("Each export in the log", header, rows, "The status above is that of the last.", labels=2)
+    return TextTable("Each export in the log", header, rows, "The status above is for the latest export.", labels=2)
 
 
-def audit_parts(plans: list[Findings], report: str) -> list[TextTable | str]:
-    """Return what `audit` prints. The latest plan is last in `plans`."""
+def _next_step(findings: Findings, deploy: str | None) -> str:
+    """Return what to do after an audit. `deploy` is the step for a replayed plan that holds."""
+    if findings.status == HOLDS:
+        return deploy or "nothing to change; audit again when there are new requests."
+    if findings.status == BROKEN:
+        return f"use {findings.reference} instead of this plan, and run `auto` on recent logs to find a new one."
+    if findings.basis is not None:
+        return "gather and grade more requests, and audit again."
+    if findings.drawn:
+        return "grade the log with `router-heads grade`, and audit its output."
+    return "serve with --shadow SHARE and --log-text, then grade the log and audit again."
+
+
+def audit_parts(plans: list[Findings], report: str, deploy: str | None = None) -> list[TextTable | str]:
+    """Return what `audit` prints. The latest plan is last in `plans`.
+
+    `deploy` says how to put the plan to use, if it was replayed and is not served yet.
+    """
     latest = plans[-1]
     parts: list[TextTable | str] = [status_sentence(latest), ""]
     parts += [f"- {line}" for line in (*quality_lines(latest), *money_lines(latest), *latest.notes)]
     if len(plans) > 1:
         parts.append(exports_table(plans))
-    return [*parts, f"Report: {report}"]
+    return [*parts, f"Next: {_next_step(latest, deploy)}", f"Report: {report}"]

@@ -1,16 +1,23 @@
-"""Builds the command that a report suggests next, quoted for a shell."""
+"""Builds the step that a report suggests next. Commands are quoted for a shell."""
 
 import shlex
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from router_heads.data.importing.settings import ImportSettings
 from router_heads.deploy.chat_router import ChatReader
 from router_heads.deploy.document import RouterDocument
 from router_heads.errors import InputError
 from router_heads.features.encoders.loading import names_function
-from router_heads.training.runs.study import Study
+from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING
+
+if TYPE_CHECKING:  # `route` uses this module, and needs no training code
+    from router_heads.training.runs.study import Study
+
+NOTHING_TO_DEPLOY = "nothing to do, since no router is shown to be worth deploying."
+TEST_WHEN_CHOSEN = "once you have finished choosing, repeat this command with split=test."
 
 
 def _new_folder() -> str:
@@ -29,7 +36,28 @@ def as_path(path: str | Path) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
 
 
-def export_command(study: Study, pair: str | None, flags: Sequence[str] = ()) -> str:
+def command_note(purpose: str, command: str) -> str:
+    """Return a note with a command that is not the next step. The command is on a line that is never wrapped."""
+    return f"- {purpose}:\n  {command}"
+
+
+def evaluate_command(study: str, output_dir: str, overrides: Sequence[str] = ()) -> str:
+    """Return the `evaluate` command for a study."""
+    words = ["router-heads", "evaluate", f"study={study}", *overrides]
+    if output_dir != "outputs":
+        words.append(f"output_dir={output_dir}")
+    return shlex.join(words)
+
+
+def collect_command(models: Sequence[str], prompts: int) -> str:
+    """Return the `collect` command that asks these models a number of new prompts."""
+    words = ["router-heads", "collect", "NEW_PROMPTS"]
+    for model in models:
+        words += _flag("--upstream", f"{model}=URL")
+    return shlex.join([*words, "--limit", str(prompts), "--out", "new.jsonl"])
+
+
+def export_command(study: "Study", pair: str | None, flags: Sequence[str] = ()) -> str:
     """Return the `export` command for a study, which writes to a folder that does not exist yet."""
     words = ["router-heads", "export"]
     if study.name != "default":
@@ -74,3 +102,18 @@ def serve_command(router: Path, document: RouterDocument) -> str | None:
     for model in dict.fromkeys([*document.active.plan.models, *fallbacks]):
         words += _flag("--upstream", f"{model}=URL")
     return shlex.join(words)
+
+
+def python_step(router: Path) -> str:
+    """Return how to put a router to use that `serve` cannot run."""
+    return f"call Router.load({str(router)!r}) in your program."
+
+
+def step_for_router(router: Path, document: RouterDocument) -> str:
+    """Return what to do with an exported router: deploy it, unless it has a doubtful verdict and no guarantee."""
+    verdict = None if document.guarantee else document.active.verdict
+    if verdict == DO_NOT_ROUTE:
+        return NOTHING_TO_DEPLOY
+    if verdict == PROMISING:
+        return "collect and grade new inputs, and check the plan with `audit --router`."
+    return serve_command(router, document) or python_step(router)

@@ -16,8 +16,8 @@ _FIGURES = {
     "test_call": "Test calls",
 }
 _NOTE = (
-    "Mean ± SD over seeds, best on validation first. Test figures stand only where a study's last report has them; "
-    "choose by validation."
+    "Mean ± SD over seeds, with the best on validation first. Test figures appear only if the study's last report has "
+    "them. Choose by the validation figures."
 )
 
 
@@ -38,8 +38,19 @@ def _unusual_settings(row: VariantRow, rows: list[VariantRow]) -> str:
     return " ".join(texts) or "-"
 
 
+def _best_lines(comparison: Comparison) -> list[str]:
+    """Return a line for each pair or pool, which names its best variant on validation."""
+    best_rows: dict[str, VariantRow] = {}
+    for row in comparison.rows:  # each pair's best row comes first
+        best_rows.setdefault(row.pair, row)
+    return [
+        f"Best on validation for {pair}: {row.objective} ({row.variant}) of the study {row.study}."
+        for pair, row in best_rows.items()
+    ]
+
+
 def comparison_parts(comparison: Comparison) -> list[TextTable | str]:
-    """Return what `compare` prints: a table with a row for each variant, and the comparison's notes."""
+    """Return what `compare` prints: the best variants, a table with a row for each variant, and the notes."""
     setting_keys = comparison.differing
     rows = []
     figures = [figure for figure in _FIGURES if any(getattr(row, figure) for row in comparison.rows)]
@@ -59,7 +70,7 @@ def comparison_parts(comparison: Comparison) -> list[TextTable | str]:
         "Study",
         "Pair",
         "Objective",
-        *(["Unlike most rows"] if len(setting_keys) > MOST_COLUMNS else setting_keys),
+        *(["Settings that differ"] if len(setting_keys) > MOST_COLUMNS else setting_keys),
     ]
     header = [*labels, "Seeds", *(_FIGURES[figure] for figure in figures)]
-    return [TextTable("Variants", header, rows, _NOTE, len(labels)), *comparison.notes]
+    return [*_best_lines(comparison), TextTable("Variants", header, rows, _NOTE, len(labels)), *comparison.notes]

@@ -193,7 +193,12 @@ def _states_table(pair: Pair) -> TextTable:
         ]
         rows.append(["all", f"{total:,}", *_counts(states), *model_metrics])
     header = ["Split", "Rows", "Both correct", "Rescue", "Harm", "Both wrong", "Small", "Large"]
-    return TextTable("Rows, states and each model's metric", header, rows, "Test and calibration count only in `all`.")
+    return TextTable(
+        "Rows, states and each model's metric",
+        header,
+        rows,
+        "The test and calibration rows are counted only in the row `all`.",
+    )
 
 
 def _name_and_task(stored: Pair | Pool) -> str:
@@ -238,7 +243,7 @@ def _models_table(pool: Pool) -> TextTable:
             row.append(NOT_AVAILABLE if model.cost is None else amount(1000 * model.cost))
     note = "Compare these with what your own tool reported."
     if pool.about.row_cost_unit:
-        note += " The cost is a mean outside test."
+        note += " The cost is the mean over the training and validation rows."
     return TextTable("Each model on all of its rows", header, rows, note)
 
 

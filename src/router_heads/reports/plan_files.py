@@ -35,8 +35,9 @@ from router_heads.storage.typed import as_json
 
 _MIXES = "best random mixes"
 _CAPTION = (
-    "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The plans "
-    "and the mixes were chosen before test was opened. The oracle knows the outcomes, luck and all."
+    "A plan is labelled with its tolerance in points, and its bar is the 95% interval against the reference. The "
+    "plans and the mixes were chosen before test was opened. The oracle knows the outcomes, including the lucky "
+    "guesses."
 )
 _MOST_LABELS = 20
 _FILES = (REPORT, "summary.json", "savings.csv", "cost.svg", "cost.png")
@@ -72,12 +73,12 @@ def _draw_plans(axes: Axes, summary: PlanSummary) -> PlansByPoint:
         plans_by_point.setdefault((1000 * (tested.test_cost or 0), tested.test_quality), []).append(tested)
     for (cost, quality), plans_here in plans_by_point.items():
         gap = plans_here[0].difference
-        is_active = summary.own in plans_here
+        is_active = summary.active in plans_here
         bar_lengths = [[gap.value - gap.low], [gap.high - gap.value]]
         colour = ORANGE if is_active else BLUE
         layer = 5 if is_active else 4
         axes.errorbar(cost, quality, bar_lengths, fmt="o", color=colour, elinewidth=0.8, markersize=7, zorder=layer)
-    axes.plot([], [], "o", color=ORANGE, label="the plan in force")
+    axes.plot([], [], "o", color=ORANGE, label="the active plan")
     axes.plot([], [], "o", color=BLUE, label="other plans")
     return plans_by_point
 
@@ -94,7 +95,7 @@ def _cost_and_quality(summary: PlanSummary) -> Axes:
     """Return axes with the cost and test quality of each model, the best mixes, the oracle and the plans."""
     axes = Figure(figsize=(9, 5.4)).add_axes((0.11, 0.2, 0.87, 0.77), ylabel="Quality on test")
     axes.set_xlabel(f"Cost of 1,000 inputs, in {short_label(summary.cost_unit or '')}")
-    reference_quality = summary.own.reference_quality
+    reference_quality = summary.active.reference_quality
     models = {model: (1000 * (alone.cost or 0), alone.quality) for model, alone in summary.models.items()}
     axes.plot(*zip(*models.values(), strict=True), "s", color=DARK, markersize=5, label="each model", zorder=3)
     segments = [
@@ -112,10 +113,10 @@ def _cost_and_quality(summary: PlanSummary) -> Axes:
     marks = np.vstack([list(models.values()), oracle, _along_bars(plans_by_point, reference_quality)])
     labels = Labels(axes, marks, _along_lines(axes, reference_quality))
     # Earlier labels get the better places, so the active plan and the models that matter to it go first.
-    for point, plans_here in sorted(plans_by_point.items(), key=lambda item: summary.own not in item[1]):
+    for point, plans_here in sorted(plans_by_point.items(), key=lambda item: summary.active not in item[1]):
         names = [_plan_label(tested, summary) for tested in plans_here]
-        labels.add(", ".join(names), point, ORANGE if summary.own in plans_here else BLUE)
-    key_models = (summary.reference, *summary.own.shares, *summary.mixed_models)
+        labels.add(", ".join(names), point, ORANGE if summary.active in plans_here else BLUE)
+    key_models = (summary.reference, *summary.active.shares, *summary.mixed_models)
     for model in sorted(models, key=lambda name: name not in key_models)[:_MOST_LABELS]:
         labels.add(short_label(model.rpartition("/")[2] or model), models[model], DARK)
     axes.legend(loc="upper center", bbox_to_anchor=(0.46, -0.14), ncols=6, frameon=False, fontsize=8.5)
@@ -124,14 +125,14 @@ def _cost_and_quality(summary: PlanSummary) -> Axes:
 
 def _cost_plot(summary: PlanSummary) -> Plot | None:
     """Return the plot of cost against quality, or None for a pool without costs."""
-    if summary.own.test_cost is None:
+    if summary.active.test_cost is None:
         return None
     with styled():
         return finished(_cost_and_quality(summary), "cost", _CAPTION)
 
 
 def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
-    """Return the rows of `savings.csv`: one for each tolerance's usual plan, with nested figures as columns."""
+    """Return the rows of `savings.csv`: one for each tolerance's default plan, with nested figures as columns."""
     rows = [as_json(tested) for tested in summary.savings]
     for row in rows:
         del row["shares"], row["over_best_mix"], row["short_plan"]
@@ -140,10 +141,10 @@ def _savings_frame(summary: PlanSummary) -> pd.DataFrame:
     return pd.json_normalize(rows, sep="_")
 
 
-def write_plan_results(summary: PlanSummary, folder: Path, of_study: dict[str, Any]) -> None:
+def write_plan_results(summary: PlanSummary, folder: Path, method_keys: dict[str, Any]) -> None:
     """Write a pool's report, summary, table of savings and plot.
 
-    `of_study` has the keys that the comparison of methods adds to `summary.json`.
+    `method_keys` has the keys that the comparison of methods adds to `summary.json`.
     """
     plot = _cost_plot(summary)
     is_proven = summary.in_force == "proven"
@@ -165,7 +166,7 @@ def write_plan_results(summary: PlanSummary, folder: Path, of_study: dict[str, A
     )
     with building(folder, replacing=_FILES) as private:
         (private / REPORT).write_text(page, encoding="utf-8")
-        (private / "summary.json").write_text(to_json(as_json(summary) | of_study), encoding="utf-8")
+        (private / "summary.json").write_text(to_json(as_json(summary) | method_keys), encoding="utf-8")
         (private / "savings.csv").write_text(csv_text(_savings_frame(summary)), encoding="utf-8")
         if plot:
             (private / "cost.svg").write_bytes(plot.svg)

@@ -24,7 +24,7 @@ def seconds_words(seconds: Seconds) -> str:
 
 def _money(summary: PlanSummary) -> Tile:
     """Return the tile on the active plan's saving and cost."""
-    plan = summary.own
+    plan = summary.active
     if plan.saving is None or plan.test_cost is None or plan.reference_cost is None:
         return Tile("The money", "Unknown", "The log has no costs to compare.")
     details = []
@@ -46,7 +46,7 @@ def _most_lost(summary: PlanSummary) -> Tile:
     That is its tolerance if the proven plan is active and test does not refute it, and else the low end of its
     interval.
     """
-    plan = summary.own
+    plan = summary.active
     title = "The most that it can lose"
     if summary.keeps_reference:
         return Tile(title, "Nothing", "The plan is the reference itself.")
@@ -61,7 +61,7 @@ def _most_lost(summary: PlanSummary) -> Tile:
 
 def tiles(summary: PlanSummary) -> list[Tile]:
     """Return the report's tiles: the plan, the money, the most that it can lose and, if it was measured, the time."""
-    plan = summary.own
+    plan = summary.active
     shares = [f"{model} answers {percent(share)}" for model, share in plan.shares.items()]
     figure = counted(len(shares), "model")
     shown = [Tile("The plan", figure, f"{in_prose(shares)} of the inputs."), _money(summary), _most_lost(summary)]
@@ -77,7 +77,7 @@ def tiles(summary: PlanSummary) -> list[Tile]:
 
 
 def _proven_plan_lines(summary: PlanSummary) -> list[str]:
-    """Return a line about the proven plan if the usual plan is the active one, and else none."""
+    """Return a line about the proven plan if the default plan is the active one, and else none."""
     proven = summary.proven
     if proven is None or summary.in_force != "savings" or proven.saving is None:
         return []
@@ -89,7 +89,7 @@ def _proven_plan_lines(summary: PlanSummary) -> list[str]:
     if summary.is_proven:
         return [f"This plan is also proven: with 95% confidence it loses at most {tolerance}."]
     return [
-        f"The proven plan, which --proven puts in force, saves {percent(proven.saving)}: {uncapitalised(proven.plan)}. "
+        f"The proven plan, which you get with --proven, saves {percent(proven.saving)}: {uncapitalised(proven.plan)}. "
         f"With 95% confidence it loses at most {tolerance}."
     ]
 
@@ -103,8 +103,8 @@ def _next_step(summary: PlanSummary) -> list[str]:
     grades = ""
     if step.inputs_to_grade:
         grades = (
-            f" If a judge grades them and only the stated result matters, `--only-differing result` pays it for just "
-            f"the {step.inputs_to_grade:,} or so on which the answers differ."
+            " If a judge grades them and only the stated result matters, pass `--only-differing result`. The judge is "
+            f"then called only for the {step.inputs_to_grade:,} or so inputs on which the answers differ."
         )
     flag = " --no-proven" if summary.in_force == "proven" else ""
     return [
@@ -128,7 +128,7 @@ def _do_not_route_lines(summary: PlanSummary) -> list[str]:
             "plan that is fast enough was shown to keep its quality. Allow more time, or a wider tolerance."
         ]
     if summary.verdict == DO_NOT_ROUTE and not summary.keeps_reference and summary.in_force != "budget":
-        return [f"The evidence says to keep {summary.reference}. The plan is here for you to look into."]
+        return [f"The evidence says to keep {summary.reference}. The plan is shown only so that you can examine it."]
     return []
 
 
@@ -137,7 +137,7 @@ def _meaning_of_a_point(summary: PlanSummary) -> list[str]:
     if summary.against != summary.reference:
         return []
     return [
-        f"A judge compared each answer with that of {summary.against}, which scores 50. So within "
+        f"A judge compared each answer with the answer of {summary.against}, which scores 50. So within "
         f"{points_lost(summary.within)} means that worse answers outnumber better ones by at most "
         f"{2 * summary.within:g} in 100. Those outcomes are model-labelled."
     ]
@@ -149,11 +149,15 @@ def _user_grades_lines(summary: PlanSummary) -> list[str]:
     if grades is None:
         return []
     if grades.shift is None:
-        return ["Too few of the answers that the plan depends on have your own grade to correct its difference."]
-    corrected = points(summary.own.difference.value + grades.shift.value)
+        return [
+            "Too few of the answers that the plan depends on have a grade of yours, so the judge's figure cannot be "
+            "corrected."
+        ]
+    corrected = points(summary.active.difference.value + grades.shift.value)
     return [
         f"The judge agrees with {grades.agreed:,} of your {grades.graded:,} grades of answers that the plan depends "
-        f"on. By yours, its difference moves by {gap_words(grades.shift)}, to {corrected}."
+        f"on. By your grades, the plan's difference from the reference moves by {gap_words(grades.shift)}, to "
+        f"{corrected}."
     ]
 
 

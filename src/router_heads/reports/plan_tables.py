@@ -1,21 +1,25 @@
 """A pool's results as tables and lines of text."""
 
+from collections.abc import Sequence
+
 from router_heads.plans.choice import PlanChoice
 from router_heads.plans.learning_curve import DRAWS
-from router_heads.plans.plan import DO_NOT_ROUTE, Plan
+from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING, Plan
 from router_heads.plans.results import Figures, TestedPlan, at_tolerance
 from router_heads.plans.rows import UNPRICED
 from router_heads.plans.sentences import gap_words
 from router_heads.plans.summary import PlanSummary, monthly_words
 from router_heads.plans.timing import Seconds
 from router_heads.protocol.cost import saving
+from router_heads.reports.commands import NOTHING_TO_DEPLOY, collect_command
 from router_heads.reports.plan_headline import advice, seconds_words
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
 from router_heads.storage.text import amount, percent, points
 
 _USUAL_NOTE = (
-    "Each is unproven, and aims at its row's tolerance on average. Its verdict is route or switch if test shows that "
-    "it loses no more than twice that, and promising if more inputs could show it. At 0, that takes a gain."
+    "These plans are not proven: each aims to keep its row's tolerance on average. The verdict is route or switch if "
+    "test shows that the plan loses no more than twice its tolerance, and promising if more inputs could show that. "
+    "At a tolerance of 0, test must show a gain."
 )
 _PROVEN_NOTE = (
     "With 95% confidence, each plan loses at most its row's tolerance, in points. Its verdict is route or switch if it "
@@ -66,11 +70,11 @@ def _time_cell(seconds: Seconds | None) -> str:
 
 
 def tolerance_table(summary: PlanSummary, *, proven: bool, narrow: bool) -> TextTable:
-    """Return the table of the proven plans or of the usual ones, with a row for each tolerance.
+    """Return the table of the proven plans or of the default ones, with a row for each tolerance.
 
     Without costs all tolerances have much the same plan, so only one is shown. `narrow` is for the terminal.
     """
-    active = summary.own
+    active = summary.active
     shown = summary.proven_savings if proven else summary.savings
     if active.test_cost is None:
         shown = [at_tolerance(shown, summary.within)]
@@ -100,13 +104,13 @@ def tolerance_table(summary: PlanSummary, *, proven: bool, narrow: bool) -> Text
     if is_timed:
         header.append("Time:\nmedian,\n95th")
         rows = [[*row, time] for row, time in zip(rows, times, strict=True)]
-    notes = ["* The plan in force."] if any(tested is active for tested in shown) else []
+    notes = ["* The active plan."] if any(tested is active for tested in shown) else []
     if summary.budget and not proven:
-        notes.append("The plan for the budget is judged by whether it keeps to that.")
+        notes.append("The plan for the budget is judged by whether it stays within that budget.")
     notes.append(_PROVEN_NOTE if proven else _USUAL_NOTE)
     if narrow:
         notes.append(_legend({tested.kind for tested in shown}))
-    title = f"{'The proven plans' if proven else 'The usual plans'}, on {summary.test_rows:,} test rows"
+    title = f"{'The proven plans' if proven else 'The default plans'}, on {summary.test_rows:,} test rows"
     return TextTable(title, header, rows, " ".join(notes).strip(), labels=2)
 
 
@@ -124,7 +128,7 @@ def model_table(summary: PlanSummary) -> TextTable:
 
 def category_table(summary: PlanSummary) -> TextTable:
     """Return a table of which models answer each category under the active plan, and with what quality."""
-    active = summary.own
+    active = summary.active
 
     def cells(name: str, rows: int, quality: float, reference: float, shares: dict[str, float]) -> list[str]:
         return [name, f"{rows:,}", *(f"{share:.0%}" for share in shares.values()), f"{quality:.1%}", f"{reference:.1%}"]
@@ -143,9 +147,9 @@ def curve_table(summary: PlanSummary) -> TextTable | None:
         return None
     rows = [[f"{point.labels:,}", points(point.difference), percent(point.saving)] for point in curve.points]
     note = (
-        f"The plan within {summary.within:g} on test, had {curve.model} run on fewer of the rows outside test. Each "
-        f"row but the last is a mean of {DRAWS} searches over the chosen plan's models and inputs. If the saving still "
-        "grows at the end, more are likely to pay."
+        f"The test figures of the plan within {summary.within:g}, if {curve.model} had run on fewer of the training "
+        f"and validation rows. Each row but the last is a mean of {DRAWS} searches over the chosen plan's models and "
+        "inputs. If the saving still grows in the last rows, more graded answers are likely to pay off."
     )
     return TextTable(
         "What more graded answers buy", [f"Outcomes of {curve.model}", "Points", "Saving"], rows, note, labels=0
@@ -166,11 +170,11 @@ def oracle_lines(summary: PlanSummary) -> list[str]:
     else:
         closed = number(oracle.router_gap_closed, "z.0%")
         lines.append(
-            f"Picking the model with the highest predicted quality from the input, whatever it costs, has "
+            "Picking the model with the highest predicted quality from the input, whatever it costs, has "
             f"{oracle.direct_quality:.1%} on test. The picks come from {oracle.direct_predictor}. The share of the "
             f"gap to the oracle that they close (router_gap_closed) is {closed}; since that gap includes luck, a low "
-            "share does not show that a better router exists. To change plans now because of a test figure would "
-            "spoil that figure."
+            "share does not show that a better router exists. If you change plans because of a test figure, that "
+            "figure is no longer a fair estimate."
         )
     return lines
 
@@ -178,25 +182,28 @@ def oracle_lines(summary: PlanSummary) -> list[str]:
 def remarks(summary: PlanSummary) -> list[str]:
     """Return the lines that follow the table: what the active plan needs, how it compares, and how it was chosen."""
     lines = [f"The plan needs {summary.needs.words}."]
-    if summary.own.without_category:
+    if summary.active.without_category:
         lines.append(
-            "The server's clients must name each request's category in the header x-router-category. If yours will "
-            "change only the URL, find a plan for them with --without category."
+            "The server's clients must name each request's category in the header x-router-category. If your clients "
+            "will change only the base URL, find a plan for them with --without category."
         )
     if summary.predictor:
         lines.append(f"Its predictions come from {summary.predictor}.")
     if summary.monthly and (summary.verdict != DO_NOT_ROUTE or summary.keeps_reference):
         lines.insert(0, monthly_words(summary.monthly, summary.cost_unit))
-    first, *later = summary.own.shares
-    if later and not summary.own.shares[first] and first in summary.needs.answers:
-        lines.append(f"{first} answers no input. Its answer helps to judge that of {later[0]}.")
-    if summary.own.saving_interval and not summary.keeps_reference:
-        low, high = summary.own.saving_interval
+    first, *later = summary.active.shares
+    if later and not summary.active.shares[first] and first in summary.needs.answers:
+        lines.append(f"{first} gives no final answers. Its answer only helps to judge the answer of {later[0]}.")
+    if summary.active.saving_interval and not summary.keeps_reference:
+        low, high = summary.active.saving_interval
         lines.append(f"The saving's 95% interval is {percent(low)} to {percent(high)}.")
-    if summary.own.over_best_mix and summary.own.test_cost is not None:
-        lines.append(f"Against the best random mix at its cost, it is at {gap_words(summary.own.over_best_mix)}.")
+    if summary.active.over_best_mix and summary.active.test_cost is not None:
+        lines.append(
+            f"Against the best random mix of the same cost, the plan is at {gap_words(summary.active.over_best_mix)}."
+        )
     lines.append(
-        f"It was chosen among {summary.candidates:,} plans, by cross-validation on {summary.open_rows:,} other rows."
+        f"The plan was chosen among {summary.candidates:,} plans, by cross-validation on {summary.open_rows:,} "
+        "training and validation rows."
     )
     return lines + summary.notes
 
@@ -216,7 +223,10 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
         label = "Budget" if choice.for_budget else f"{chosen.within:g}"
         rows.append([f"{label} *" if chosen is active else label, chosen.plan.short, gap, *costs])
     header = ["Within", "Plan", "Points ± SE", _cost_heading(choice.pricing.unit), "Saving"]
-    note = f"These rows chose the plans, so the figures are optimistic. {_legend({row.plan.kind for row in shown})}"
+    note = (
+        "The plans were chosen on these rows, so the figures are optimistic. "
+        f"{_legend({row.plan.kind for row in shown})}"
+    )
     title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
     needs = choice.needs(active.plan)
     return [
@@ -227,16 +237,29 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     ]
 
 
+def step_for_verdict(summary: PlanSummary, deploy: str) -> str:
+    """Return what to do next. `deploy` is the step for a plan that is worth using; a promising one needs more data."""
+    if summary.verdict == DO_NOT_ROUTE:
+        return NOTHING_TO_DEPLOY
+    if summary.verdict != PROMISING:
+        return deploy
+    if summary.next_step is None:
+        return "collect and grade more inputs, and search again on the larger log."
+    return collect_command(summary.next_step.models, summary.next_step.inputs)
+
+
 def plan_parts(
-    summary: PlanSummary, next_command: str, report: str, serve_command: str | None = None
+    summary: PlanSummary, next_step: str | None, report: str, command_notes: Sequence[str] = ()
 ) -> list[TextTable | str]:
-    """Return a pool's results for the terminal: the verdict, the table of plans, the next commands, and remarks."""
-    parts: list[TextTable | str] = [summary.question, summary.sentence, *advice(summary)]
+    """Return a pool's results for the terminal: the verdict, the question, the table of plans, the next step and notes.
+
+    `next_step` is None if the output gives the next step elsewhere. `command_notes` offer other commands.
+    """
+    parts: list[TextTable | str] = [summary.sentence, f"The question was: {summary.question}", *advice(summary)]
     parts.append(tolerance_table(summary, proven=summary.in_force == "proven", narrow=True))
-    parts.append(f"Next: {next_command}")
-    if serve_command:
-        parts.append(f"Serve: {serve_command}")
-    parts += [f"Report: {report}", ""]
+    if next_step:
+        parts.append(f"Next: {next_step}")
+    parts += [f"Report: {report}", "", *command_notes]
     parts += [f"- {line}" for line in remarks(summary)]
     parts += [f"- Warning: {warning}" for warning in summary.warnings]
     if summary.test_access.warning:

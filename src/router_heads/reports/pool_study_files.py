@@ -39,8 +39,8 @@ def _plot(summary: PoolStudySummary, pool: str, curves: pd.DataFrame, methods: S
     as_quality_axis(axes)
     method_curves.add_legend(axes)
     caption = (
-        f"Each method at the prices that validation chose. {method_curves.band_words(methods)} Models below the curves "
-        "are cut off."
+        f"Each method at the prices that were chosen on validation. {method_curves.band_words(methods)} Models below "
+        "the curves are cut off."
     )
     return finished(axes, method_curves.NAME, caption, with_pdf=True)
 

@@ -73,7 +73,7 @@ def difference_table(summary: PoolStudySummary) -> TextTable:
         ["Method", "Points", "95% interval", "Shown to be"],
         rows,
         note=f"Each interval covers {covers}. One in twenty may miss by chance.",
-        more="differences.csv has every two methods, and each pool.",
+        more="differences.csv compares every two methods, overall and on each pool.",
     )
 
 
@@ -89,8 +89,9 @@ def point_table(summary: PoolStudySummary, pool: str) -> TextTable:
         rows.append(row)
     header = ["Method", *(name for within in _SHOWN_TOLERANCES for name in (f"Within {within:g}:\npoints", "Saving"))]
     note = (
-        f"Against {figures.reference}, as means over seeds. Validation chose each price, with no margin for luck and "
-        "nothing for the router's own cost. Where no price keeps a tolerance there, nothing is routed or saved."
+        f"Against {figures.reference}, as means over seeds. Each price was chosen on validation, with no margin for "
+        "luck and without the cost of the router itself. Where no price keeps a tolerance on validation, nothing is "
+        "routed or saved."
     )
     more = "points.csv has more tolerances, and the SDs."
     return TextTable(f"Loss and saving of {pool} on {summary.split}", header, rows, note, more=more)
@@ -104,11 +105,12 @@ def variant_table(summary: PoolStudySummary) -> TextTable:
     ]
     return TextTable(
         "Variants",
-        ["Pool", "Objective", "Variant", "Seeds", "Validation AIQ", "Stands"],
+        ["Pool", "Objective", "Variant", "Seeds", "Validation AIQ", "Represents objective"],
         rows,
-        note="Among the variants with the most seeds, the highest validation mean − SD stands for its objective.",
+        note="Among an objective's variants with the most seeds, the one with the highest validation mean − SD "
+        "represents it.",
         labels=3,
-        more="To compare them as methods, give each its own objective.name.",
+        more="To compare them as methods, give each a different objective.name.",
     )
 
 
@@ -129,7 +131,7 @@ def answer(summary: PoolStudySummary) -> str:
     better = [method for method, gap in gaps.items() if gap.is_gain]
     worse = [method for method, gap in gaps.items() if gap.is_loss]
     if not better and not worse:
-        return f"{sentence} Test tells no other method apart from it."
+        return f"{sentence} On test, no other method clearly differs from it."
     clauses = [f"{in_prose(names)} to be {side}" for names, side in ((better, "better"), (worse, "worse")) if names]
     return f"{sentence} Test shows {', and '.join(clauses)}."
 
@@ -157,7 +159,7 @@ def remarks(summary: PoolStudySummary) -> list[str]:
     if summary.missing:
         grid = summary.compared_on
         lines.append(
-            f"The grid is incomplete, so methods are compared only on {in_prose(grid.pairs)} with the seeds "
+            f"The grid of fits is incomplete, so methods are compared only on {in_prose(grid.pairs)} with the seeds "
             f"{', '.join(map(str, grid.seeds))}. Missing: {'; '.join(map(str, summary.missing))}."
         )
     return lines + [f"Left out: {reason}" for reason in summary.left_out]
@@ -166,7 +168,12 @@ def remarks(summary: PoolStudySummary) -> list[str]:
 def pool_study_parts(summary: PoolStudySummary, report: str) -> list[TextTable | str]:
     """Return the evaluation for the terminal."""
     sentences = filter(None, (pool_sentence(summary, pool) for pool in summary.pools))
-    parts: list[TextTable | str] = [QUESTION, answer(summary), *sentences, *study_tables(summary)]
+    parts: list[TextTable | str] = [
+        answer(summary),
+        *sentences,
+        f"The question was: {QUESTION}",
+        *study_tables(summary),
+    ]
     if len(summary.pools) == 1:
         parts.append(point_table(summary, *summary.pools))
     return [*parts, f"Report: {report}", *(f"- {line}" for line in remarks(summary)), summary.test_access.statement]

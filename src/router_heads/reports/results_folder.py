@@ -86,5 +86,5 @@ def read_results(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]
         filled = [path for path in paths if path.read_text(encoding="utf-8").strip()]
         tables = {path.stem: pd.read_csv(path, converters=dict.fromkeys(_TEXT_COLUMNS, str)) for path in filled}
     except (OSError, ValueError) as error:
-        raise InputError(f"{folder} is not as evaluation wrote it ({error}). Evaluate again.") from None
+        raise InputError(f"{folder} has changed since evaluate wrote it ({error}). Evaluate again.") from None
     return summary, tables

@@ -107,10 +107,10 @@ class SelectionText:
         for row in self.aggregates.variants:
             names = [row.pair, self.shown_name(row.objective), row.variant]
             rows.append([*names, str(len(row.seeds)), spread(row.spread), "yes" if row.stands else ""])
-        header = ["Pair", "Objective", "Variant", "Seeds", "Validation Score25", "Stands"]
+        header = ["Pair", "Objective", "Variant", "Seeds", "Validation Score25", "Represents objective"]
         note = (
-            "Among the variants with the most seeds, the highest validation mean − SD stands for the pair and "
-            "objective."
+            "Among an objective's variants with the most seeds on a pair, the one with the highest validation mean − "
+            "SD represents it."
         )
         return TextTable("Variants", header, rows, note, 3)
 
@@ -124,7 +124,7 @@ class SelectionText:
         if len(self.aggregates.compared_on.seeds) == 1:
             covers = "the test rows alone, since there is one seed"
         note = f"Each interval covers {covers}. One in twenty misses by chance."
-        more = "differences.csv has every two objectives, and each pair."
+        more = "differences.csv compares every two objectives, overall and on each pair."
         title = f"Test Score25 against {self.aggregates.selected}"
         return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note, more=more)
 
@@ -167,7 +167,8 @@ class SelectionText:
             lines = self._selected_objective_lines()
             if recommended:
                 lines.append(
-                    f"That compares single heads. The answer and export{for_pairs} use the router {RECOMMENDED}."
+                    f"That selection is among single heads. The verdict and export{for_pairs} use the router "
+                    f"{RECOMMENDED}."
                 )
         return [*lines, *self.aggregates.notes, *(f"Missing: {cell}" for cell in self.aggregates.missing)]
 

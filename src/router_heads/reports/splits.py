@@ -46,7 +46,8 @@ def _mean_table(over_splits: OverSplits, pair: str | None) -> TextTable:
     counts = {kind: max((row.count for row in means.values() if row.splits == kind), default=0) for kind in kinds}
     header = ["Method", *(kind.capitalize() + ("" if kind == STORED else f" ({counts[kind]})") for kind in kinds)]
     note = (
-        "In points: mean ± SD over splits, of each split's mean over seeds. Each split selects on its own validation."
+        "In points: mean ± SD over splits, of each split's mean over seeds. Each split makes a separate selection on "
+        "its validation rows."
     )
     if pair is None and len(_pairs(over_splits)) > 1:
         note += f" It is the mean over {in_prose(_pairs(over_splits))}, in which each task counts equally."
@@ -67,8 +68,17 @@ def _difference_table(over_splits: OverSplits, kind: str) -> TextTable:
         ["Method", "Points", "95% interval", "Shown to be"],
         rows if count > 1 else [],
         note=f"Over {counted(count, 'split')}, with the correction of Nadeau and Bengio for the rows that they share.",
-        more="differences.csv has every two methods, and each pair or pool.",
+        more="differences.csv compares every two methods, overall and on each pair or pool.",
     )
+
+
+def split_answer(over: OverSplits) -> str:
+    """Return a sentence that names the method with the highest mean for each kind of split."""
+    clauses = []
+    for kind in _kinds(over):
+        best = max((row for row in over.means if row.splits == kind and row.pair is None), key=lambda row: row.mean)
+        clauses.append(f"{best.method} over {kind}, with {100 * best.mean:.2f}")
+    return f"Highest mean {_FIGURES[over.figure]}: {'; '.join(clauses)}."
 
 
 def split_tables(over: OverSplits) -> list[TextTable]:

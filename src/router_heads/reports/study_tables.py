@@ -16,8 +16,8 @@ from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number, sp
 from router_heads.studies.findings import Findings
 
 SD_SCOPE = (
-    "The SD covers the router's seeds only: not the encoder, the two models, their responses or the splits. "
-    "Mean − SD is a heuristic and no confidence bound. The intervals cover the choice of test rows."
+    "The SD covers the router's seeds only: not the encoder, the two models, their responses or the splits. Mean − SD "
+    "is a heuristic, not a confidence bound. The intervals cover the choice of test rows."
 )
 MOST_CATEGORIES = 60
 
@@ -111,7 +111,7 @@ def control_table(findings: Findings) -> TextTable:
         if variant != "default":
             label += f" ({variant})"
         rows.append([pair, label, scored_as, *(spread(Spread(column.mean(), column.std())) for column in columns)])
-    header = ["Pair", "Checkpoint of", "Scored as", "Own score", "Control", "Difference"]
+    header = ["Pair", "Checkpoint of", "Scored as", "Its own score", "Control", "Difference"]
     note = f"{HEADINGS[figure]} of the same weights under the other four-state score. Controls never enter selection."
     return TextTable("Same-checkpoint controls", header, rows, note, 3)
 
@@ -131,7 +131,7 @@ def interval_table(findings: Findings) -> TextTable:
         rows.append([name, verdict.resampled, verdict.better_model, *gaps])
     header = ["Pair", "Resampled", "Better alone", "Points over it", "Sign test", "Points over confidence", "Sign test"]
     note = (
-        "Seed means on test, with 95% paired bootstrap intervals. The exact sign test (wins:losses) is of the seed "
+        "Seed means on test, with 95% paired bootstrap intervals. The exact sign test (wins:losses) is for the seed "
         "that is best on validation, and applies to 0/1 outcomes."
     )
     return TextTable("Gains at the operating point", header, rows, note, 3)
@@ -144,7 +144,7 @@ def call_table(findings: Findings) -> TextTable:
         row = _router_row(findings, name, pair.router)
         shift = f"{100 * (row['test_call'] - row['validation_call']):+.1f}"
         rows.append([name, _spread(row, "validation_call"), _spread(row, "test_call"), shift])
-    note = "The threshold goes to test unchanged. A large shift means that the two splits are not alike."
+    note = "The same threshold is used on both splits. A large shift means that the two splits are not alike."
     return TextTable("Call rates on validation and test", ["Pair", "Validation", "Test", "Shift (points)"], rows, note)
 
 
@@ -167,8 +167,9 @@ def cost_table(findings: Findings) -> TextTable:
             figures = [number(getattr(cost, key), ".1%" if key.startswith("saving") else ".4g") for key in columns]
             rows.append([name, cost.unit or "", *figures])
     note = (
-        "Each router is at its own operating point, so read a saving beside the metrics. Break-even is the large "
-        "model's cost below which the router's own overhead does not pay; n/a where it avoids no calls."
+        "The routers are at different operating points, so compare their metrics as well as their savings. Break-even "
+        "is the large model's cost below which the router's overhead outweighs its saving; n/a where it avoids no "
+        "calls."
     )
     return TextTable("Cost per input on test", ["Pair", "Unit", *columns.values()], rows, note, 2)
 

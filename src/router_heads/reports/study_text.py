@@ -3,7 +3,7 @@
 import math
 
 from router_heads.protocol.cost import saving
-from router_heads.reports.commands import export_command
+from router_heads.reports.commands import NOTHING_TO_DEPLOY, TEST_WHEN_CHOSEN, command_note, export_command
 from router_heads.reports.selection_tables import SelectionText
 from router_heads.reports.study_tables import narrow_router_table
 from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number
@@ -69,7 +69,7 @@ def _pairs_table(findings: Findings) -> TextTable:
     return TextTable(_title(findings), header, rows)
 
 
-def _next_command(results: StudyResults, findings: Findings) -> str:
+def _export_command(results: StudyResults, findings: Findings) -> str:
     """Return the command that exports the first pair that is worth routing, or else the first pair."""
     pairs = findings.summary.pairs
     name = next((name for name, verdict in findings.summary.verdicts.items() if verdict.route), next(iter(pairs)))
@@ -92,9 +92,19 @@ def study_parts(results: StudyResults, findings: Findings) -> list[TextTable | s
     summary = findings.summary
     pairs = summary.pairs
     only_pair = next(iter(pairs)) if len(pairs) == 1 else None
-    parts: list[TextTable | str] = [summary.question, *(_sentence(name, pair) for name, pair in pairs.items())]
+    parts: list[TextTable | str] = [_sentence(name, pair) for name, pair in pairs.items()]
+    parts.append(f"The question was: {summary.question}")
     parts.append(_options_table(findings, only_pair) if only_pair and findings.tested else _pairs_table(findings))
-    parts += [f"Next: {_next_command(results, findings)}", f"Report: {results.study.results / 'report.html'}"]
+    export = _export_command(results, findings)
+    if not findings.tested:
+        next_step = TEST_WHEN_CHOSEN
+    elif any(verdict.route for verdict in summary.verdicts.values()):
+        next_step = export
+    else:
+        next_step = NOTHING_TO_DEPLOY
+    parts += [f"Next: {next_step}", f"Report: {results.study.results / 'report.html'}"]
+    if next_step != export:
+        parts.append(command_note("To export the router anyway", export))
     for name, pair in pairs.items():
         parts += _reasons(name, pair)
     parts.append(f"\nThe operating point, or the threshold in use, is {summary.operating_point} on validation.")

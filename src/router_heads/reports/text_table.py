@@ -13,7 +13,7 @@ from router_heads.storage.text import markdown_text, printable
 WIDTH = 80  # of a verdict in the terminal
 NOT_AVAILABLE = "n/a"
 WIDEST = 170  # where there is no terminal to ask
-_KEPT_WHOLE = ("  ", "Next:", "Serve:", "Report:")  # lines that hold a command or a path
+_KEPT_WHOLE = ("  ", "Next:", "Report:")  # lines that hold a command or a path
 _WORD = re.compile(r"(?:`[^`]*`|\S)+")  # a command in backticks counts as one
 
 
@@ -80,7 +80,7 @@ def show(parts: Iterable[TextTable | str], *, width: int | None = None, stderr: 
     """Print tables and paragraphs. A narrow terminal folds cells; it never cuts a figure short.
 
     With `width`, tables fit that many columns and paragraphs wrap between words. A line that starts with two spaces,
-    "Next:", "Serve:" or "Report:" stays whole, so that a command or a path can be copied.
+    "Next:" or "Report:" stays whole, so that a command or a path can be copied.
     """
     from rich import box
     from rich.console import Console

@@ -12,6 +12,7 @@ from router_heads.traffic.collecting.spending import Bill, Estimate, total_cost
 from router_heads.traffic.grading.results import Graded, GradeDryRun, JudgeCheck, OwnGrades, Tally
 
 MOST_CAUSES = 5
+_AFTER_A_DRY_RUN = "Next: repeat this command without --dry-run."
 
 
 def _amount(value: float | None) -> str:
@@ -38,7 +39,7 @@ def _bill_sentences(bill: Bill, payee: str) -> list[str]:
             f"The cost of {counted(bill.unknown_calls, 'call')} is unknown, for lack of a price or a count of tokens."
         )
         if bill.allowance:
-            unknown += f" --max-cost counts {amount(bill.allowance)} for that."
+            unknown += f" --max-cost counts an estimate of {amount(bill.allowance)} for those calls."
         sentences.append(unknown)
     if bill.interrupted:
         sentences.append(
@@ -68,17 +69,19 @@ def estimate_parts(result: CollectDryRun | GradeDryRun) -> list[TextTable | str]
     """Return what a dry run prints: the calls left to make with their estimated cost, and what was spent so far."""
     spent = _bill_sentences(result.bill, "The work so far")
     if not result.estimates:
-        return ["A dry run: no call is left to make.", *spent]
+        return ["A dry run: no call is left to make.", *spent, _AFTER_A_DRY_RUN]
     total = _total(result.estimates.values())
     rows = [_estimate_row(model, estimate) for model, estimate in result.estimates.items()]
     rows.append(_estimate_row("All", total))
     header = ["Model", "Calls", "Tokens in", "Tokens out", "Cost", "At most"]
-    note = "Tokens are estimates, and none is taken to be cached. A model that reasons may cost several times as much."
+    note = "Tokens are estimates, and assume no caching. A model that reasons may cost several times as much."
     if total.cost is None:
-        note += " A cost needs --prices or --config, and its bound --max-tokens too."
+        note += " To estimate the cost, give --prices or --config. For an upper bound, give --max-tokens too."
     elif total.most_cost is None:
-        note += " A bound on the cost needs --max-tokens."
-    return [TextTable("A dry run: the calls that are left to make", header, rows, note), *spent]
+        note += " For an upper bound on the cost, give --max-tokens."
+    cost = "at an unknown cost" if total.cost is None else f"for about {amount(total.cost)}"
+    answer = f"A dry run: the command would make {counted(total.calls, 'call')}, {cost}."
+    return [answer, TextTable("The calls that are left to make", header, rows, note), *spent, _AFTER_A_DRY_RUN]
 
 
 def _failures(causes: dict[str, int]) -> str:
@@ -103,15 +106,16 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
     if any(totals.cached_tokens for totals in result.models.values()):
         header.append("Cached input tokens")
         rows = [[*row, _cached_cell(totals)] for row, totals in zip(rows, result.models.values(), strict=True)]
+    answer_count = sum(totals.answers for totals in result.models.values())
     parts: list[TextTable | str] = [
-        f"Calls made: {result.calls:,}.",
+        f"{result.log} has {counted(answer_count, 'answer')}. Calls made: {result.calls:,}.",
         f"Prompts in the fair sample: {result.fair_sample:,} of {result.prompts:,}.",
         TextTable(f"In {result.log}", header, rows),
         *_bill_sentences(result.bill, "The log"),
     ]
     counts_from_log = {model: totals.from_log for model, totals in result.models.items() if totals.from_log}
     parts += [
-        f"Answers of {model} that came from your log, and were not bought again: {count:,}."
+        f"Answers of {model} that came from your log, and were not requested again: {count:,}."
         for model, count in counts_from_log.items()
     ]
     parts += [
@@ -121,12 +125,16 @@ def collected_parts(result: Collected) -> list[TextTable | str]:
     ]
     if result.calls_left:
         parts.append(
-            f"--max-cost stopped it at {amount(result.spent)}, with {counted(result.calls_left, 'call')} left. "
+            f"--max-cost stopped the run at {amount(result.spent)}, with {counted(result.calls_left, 'call')} left. "
             "Raise it to go on; a repeat without it has no cap."
         )
     parts += [f"Warning: {warning}" for warning in result.warnings]
-    if not any(totals.answers for totals in result.models.values()):
-        return [*parts, "No model has answered, so there is nothing to grade yet."]
+    if not answer_count:
+        return [
+            *parts,
+            "No model has answered, so there is nothing to grade yet.",
+            "Next: check the failures, --limit and --max-cost, and repeat this command.",
+        ]
     log = Path(result.log)
     graded_path = log.with_stem(f"{log.stem}-graded")
     grading_flags = ["--reference", "COLUMN"]
@@ -155,7 +163,7 @@ def _grades_table(result: Graded) -> TextTable:
         return TextTable(f"In {result.log}", header, rows)
     for row, totals in zip(rows, result.models.values(), strict=True):
         row += [f"{count:,}" for count in (totals.compared or {}).values()]
-    note = f"Each answer is compared with that of {result.against}, which has a quality of 50% by definition."
+    note = f"Each answer is compared with the answer of {result.against}, which has a quality of 50% by definition."
     return TextTable(f"In {result.log}", [*header, "Worse", "As good", "Better"], rows, note)
 
 
@@ -171,11 +179,12 @@ def _check_sentences(check: JudgeCheck) -> list[str]:
     if check.followed_position.of_all:
         hidden = " Those count as ties on average, which hides some losses." if check.followed_position.count else ""
         sentences.append(
-            f"It chose by position in {_tally_words(check.followed_position)} pairs shown in both orders.{hidden}"
+            f"The judge chose by position in {_tally_words(check.followed_position)} pairs shown in both "
+            f"orders.{hidden}"
         )
     biases = []
     if check.preferred_padding.of_all:
-        biases.append(f"an answer that only says itself twice in {_tally_words(check.preferred_padding)} cases")
+        biases.append(f"an answer that merely repeats itself in {_tally_words(check.preferred_padding)} cases")
     if check.preferred_longer.of_all:
         biases.append(f"the longer answer in {_tally_words(check.preferred_longer)} pairs that it told apart")
     return [*sentences, f"As for length, it preferred {', and '.join(biases)}."] if biases else sentences
@@ -184,18 +193,21 @@ def _check_sentences(check: JudgeCheck) -> list[str]:
 def _user_grades_sentence(user_grades: OwnGrades) -> str:
     """Describe how often the judge agrees with the user's grades, and how those move each model's quality."""
     if not user_grades.agreed.of_all:
-        return "None of your own grades is of an answer that the judge graded."
+        return "You graded none of the answers that the judge graded."
     shifts = in_prose([f"{points(shift)} points for {model}" for model, shift in user_grades.shifts.items()])
     return (
-        f"It agrees with {_tally_words(user_grades.agreed)} of your own grades. By yours, the quality moves by "
-        f"{shifts}. `auto` says what that means for the plan."
+        f"The judge agrees with {_tally_words(user_grades.agreed)} of your own grades. By your grades, the quality "
+        f"moves by {shifts}. `auto` says what that means for the plan."
     )
 
 
 def graded_parts(result: Graded) -> list[TextTable | str]:
     """Return what `grade` prints: the grades, the judge's check and cost, any warnings, and the next command."""
     graders = ", ".join(f"{grader} ({count:,})" for grader, count in result.graded_by.items())
-    parts: list[TextTable | str] = [f"Graded by: {graders or 'nothing, since no answers differ'}."]
+    parts: list[TextTable | str] = [
+        f"{result.log} has {counted(sum(result.graded_by.values()), 'graded answer')}.",
+        f"Graded by: {graders or 'nothing, since no answers differ'}.",
+    ]
     if result.models:
         parts.append(_grades_table(result))
     if result.judge_check:
@@ -205,7 +217,7 @@ def graded_parts(result: Graded) -> list[TextTable | str]:
     if result.left_ungraded:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in result.left_ungraded.items())
         parts.append(f"Answers that needed no grade: {causes}.")
-    parts += [f"Missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
+    parts += [f"Grades missing for {count:,}: {cause}." for cause, count in list(result.missing.items())[:MOST_CAUSES]]
     parts += _bill_sentences(result.bill, "The judge")
     parts += [f"Note: {note}" for note in result.notes]
     parts += [f"Warning: {warning}" for warning in result.warnings]

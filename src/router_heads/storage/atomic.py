@@ -133,7 +133,7 @@ def _carry_over(old: Path, new: Path, replaced: Collection[Path]) -> None:
             if any(replaced_file.parent == path for replaced_file in replaced) and not any(target.iterdir()):
                 target.rmdir()
         elif target.exists():
-            raise InputError(f"{path} was not written by router-heads, and is in the way of a file that is. Move it.")
+            raise InputError(f"{path} was not written by router-heads, which needs to write a file there. Move it.")
         else:
             try:
                 os.link(path, target, follow_symlinks=False)

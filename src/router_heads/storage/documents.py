@@ -47,7 +47,7 @@ def _unique_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: set[str] = set()
         for key, _ in items:
             if key in seen:
-                raise ValueError(f"the key {key[:60]!r} stands twice in one object")
+                raise ValueError(f"the key {key[:60]!r} appears twice in one object")
             seen.add(key)
     return by_key
 
@@ -116,7 +116,9 @@ class Format:
         document = plain({"format": self.name, "format_version": self.version, **as_json(body)})
         text = to_json({**document, "checksum": digest(document)})
         if len(text) > MAX_DOCUMENT_BYTES:
-            raise InputError(f"The {self.name} would take {len(text):,} bytes, and {MAX_DOCUMENT_BYTES:,} can be read.")
+            raise InputError(
+                f"The {self.name} would take {len(text):,} bytes, but at most {MAX_DOCUMENT_BYTES:,} can be read back."
+            )
         write_file(path, text)
 
     def names(self, path: Path) -> bool:
@@ -151,7 +153,7 @@ class Format:
                 for step in range(version, self.version):
                     document = self.migrations[step](document)
             except (LookupError, TypeError, AttributeError) as error:  # a migration reads a body that is unchecked
-                raise MismatchError((), f"is not as format version {version} was written ({error!r})") from None
+                raise MismatchError((), f"does not match format version {version} ({error!r})") from None
         return document
 
     def load(self, path: Path, kind: type[Document]) -> Document:

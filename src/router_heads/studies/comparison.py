@@ -103,7 +103,7 @@ def _reported_figures(study: Study, datasets: Mapping[str, Dataset], column: str
         table = pd.read_csv(path, usecols=[column, "run_id", *figures], converters={column: str, "run_id": str})
         table = table.astype(dict.fromkeys(figures, float))
     except ValueError as error:
-        raise InputError(f"{path} is not as evaluation wrote it ({error}). Evaluate again.") from None
+        raise InputError(f"{path} has changed since evaluate wrote it ({error}). Evaluate again.") from None
     return {(row[column], row["run_id"]): row for row in table.to_dict("records") if row[column] in current}
 
 
@@ -163,7 +163,7 @@ def _fold_rows(study: Study, pool: Pool, listed: Sequence[VariantRow]) -> tuple[
     variants, left_out = direct_variants(study, pool)
     choice = _current_choice(study, pool)
     rows = []
-    notes = [f"{pool.name} has no fair sample, so no AIQ. {pool.unfairness}"] if pool.unfairness else []
+    notes = [f"{pool.name} has no fair sample, so it has no AIQ. {pool.unfairness}"] if pool.unfairness else []
     for fits in variants:
         cell = fits.first_run.cell
         if choice and choice.runs == fits.run_ids:
@@ -179,7 +179,10 @@ def _fold_rows(study: Study, pool: Pool, listed: Sequence[VariantRow]) -> tuple[
         seeds = [runs[REFIT].cell.seed for runs in fits.seeds]
         row = VariantRow(study.name, pool.name, cell.objective, cell.variant, _settings(fits.first_run), seeds)
         rows.append(replace(row, validation_aiq=Spread.of(measured) if measured else None))
-        notes.append(f"{fits.name} on {pool.name} has only runs on folds, so its AIQ is out of fold, on other rows.")
+        notes.append(
+            f"{fits.name} on {pool.name} has only runs on folds, so its AIQ is measured out of fold, and not on the "
+            "validation rows."
+        )
     return rows, notes + [f"Left out of {study.name}: {reason}" for reason in left_out]
 
 

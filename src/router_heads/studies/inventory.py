@@ -103,7 +103,9 @@ def read_inventory(study: Study, scope: Scope) -> Inventory:
         )
         advice = "Train first" + (f", or choose one of the studies {listing(other_studies)}." if other_studies else ".")
         if study.other_splits():
-            advice = "Its runs with split_seed or hold_out only serve to compare methods. Train without those too."
+            advice = (
+                "Its runs with split_seed or hold_out are only for comparing methods. Train without those settings too."
+            )
         raise InputError("\n".join([f"{study.folder} has no finished runs. {advice}", *damaged]))
     views: dict[str, View] = {}
     unopened: dict[str, InputError] = {}
@@ -133,7 +135,7 @@ def read_inventory(study: Study, scope: Scope) -> Inventory:
         try:
             if run.fingerprint != view.fingerprint:
                 what = "pair" if isinstance(view, Pair) else "pool"
-                raise InputError(f"The {what} {cell.pair} has changed since they were fitted.")
+                raise InputError(f"The {what} {cell.pair} has changed since these runs were fitted.")
             # A cell that has a run on the present data is not awaited, even if the run's code has since changed.
             finished.add(run.cell)
             require_current(run.settings)
@@ -157,7 +159,15 @@ def read_inventory(study: Study, scope: Scope) -> Inventory:
 
 def no_usable_runs(study: Study, left_out: list[str]) -> InputError:
     """Return the error for a study without usable runs, which lists why each was left out."""
-    return InputError("\n".join([f"{study.folder} has no usable runs for this choice. Train again.", *left_out]))
+    return InputError(
+        "\n".join(
+            [
+                f"{study.folder} has no usable runs for the pairs, objectives and seeds that were asked for. Train "
+                "again.",
+                *left_out,
+            ]
+        )
+    )
 
 
 def take_inventory(study: Study, scope: Scope) -> Inventory:
@@ -167,7 +177,7 @@ def take_inventory(study: Study, scope: Scope) -> Inventory:
         return inventory
     if inventory.pools and not inventory.left_out:
         raise InputError(
-            f"{study.folder} has no pair's runs for this choice, only those of the pools "
-            f"{listing(inventory.pools)}. Name one or more of those as `pairs`."
+            f"{study.folder} has no runs of a pair among those that were asked for, only runs of the pools "
+            f"{listing(inventory.pools)}. Name one or more of those pools as `pairs`."
         )
     raise no_usable_runs(study, inventory.left_out)

@@ -29,7 +29,7 @@ def _fair_rows(pool: Pool, split: Split) -> PricedRows:
     rows = PricedRows.of(pool, split)
     if rows is None:
         cause = pool.unfairness or f"No {split.name} row is fair and has every model's outcome."
-        raise InputError(f"No saving can be stated for {pool.name!r}, and no method compared. {cause}")
+        raise InputError(f"No saving can be stated for {pool.name!r}, and no methods can be compared. {cause}")
     return rows
 
 
@@ -39,7 +39,7 @@ class PoolResults:
 
     pool: Pool
     reference: int  # the position of the best model on train and validation
-    open_rows: PricedRows  # the fair training and validation rows
+    train_and_validation: PricedRows  # the fair training and validation rows
     validation: PricedRows
     heads: dict[Cell, MethodFit] = field(default_factory=dict)  # of every variant
     methods: dict[str, list[MethodFit]] = field(default_factory=dict)  # each objective's best variant, and baselines
@@ -64,7 +64,7 @@ class PoolResults:
     @property
     def fixed_mixes(self) -> FixedRoutings | None:
         """The test results of the mixes that were best on train and validation, or None until test is open."""
-        return fixed_mixes(self.open_rows, self.test) if self.test else None
+        return fixed_mixes(self.train_and_validation, self.test) if self.test else None
 
     def prices(self, fit: MethodFit) -> list[float | None]:
         """Return for each tolerance the price of the cheapest routing that keeps it on validation, or None."""
@@ -80,7 +80,7 @@ class PoolResults:
 
 
 @dataclass(frozen=True)
-class MethodsInForce:
+class ActiveMethods:
     """The active selection. Each opening of test is logged with it, so that a later one can tell what has changed."""
 
     selected: str | None
@@ -98,7 +98,7 @@ class PoolStudy:
     selection: Selection | None  # None if only predictors are compared
     seeds: Sequence[int]  # of the selection, and of the baselines
     pools: dict[str, PoolResults]
-    in_force: MethodsInForce
+    active_choice: ActiveMethods
     split: str = "validation"
 
     def write_selection(self) -> None:
@@ -107,14 +107,14 @@ class PoolStudy:
             name: {method: list(map(results.prices, fits)) for method, fits in results.methods.items()}
             for name, results in self.pools.items()
         }
-        document = asdict(self.in_force) | {"tolerances": TOLERANCES, "prices": prices}
+        document = asdict(self.active_choice) | {"tolerances": TOLERANCES, "prices": prices}
         SELECTION_FORMAT.write(self.study.folder / "pool_selection.json", document)
 
     def open_test(self) -> None:
         """Open each pool's test split, log the opening, and score every fit on it."""
         for results in self.pools.values():
             results.carry_to(
-                results.pool.open_test(lambda pool: self.study.log_test_opening(pool, "evaluate", self.in_force))
+                results.pool.open_test(lambda pool: self.study.log_test_opening(pool, "evaluate", self.active_choice))
             )
         self.split = "test"
 
@@ -122,7 +122,9 @@ class PoolStudy:
         """Return the history of the openings of these pools' test rows."""
         pools = [results.pool for results in self.pools.values()]
         watched = {"fits_digest": "the fits", "rule": "the filters or your own predictors"}
-        return access_history(self.study, pools, self.in_force, watched, "neither the fits nor the filters changed")
+        return access_history(
+            self.study, pools, self.active_choice, watched, "neither the fits nor the filters changed"
+        )
 
 
 def pools_on_validation(
@@ -154,5 +156,7 @@ def pools_on_validation(
                 results.methods[method.name] = fits
     rule: dict[str, object] = {name: sorted(values) for name, values in asdict(scope).items()}
     rule["predictors"] = {method.name: method.source for method in baselines if method.source}
-    in_force = MethodsInForce(selection.selected if selection else None, len(runs), fits_digest(runs.values()), rule)
-    return PoolStudy(study, inventory, selection, seeds, by_name, in_force)
+    active_choice = ActiveMethods(
+        selection.selected if selection else None, len(runs), fits_digest(runs.values()), rule
+    )
+    return PoolStudy(study, inventory, selection, seeds, by_name, active_choice)

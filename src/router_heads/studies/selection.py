@@ -55,7 +55,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class SelectionInForce:
+class ActiveSelection:
     """The active selection. Each opening of test is logged with it, so that a later one can tell what has changed."""
 
     selected: str | None
@@ -74,7 +74,7 @@ class ComparedOn:
 
 
 @dataclass(frozen=True)
-class StoredSelection(SelectionInForce):
+class StoredSelection(ActiveSelection):
     """The contents of `selection.json`: the active selection, and each pair's router."""
 
     compared_on: ComparedOn
@@ -82,9 +82,9 @@ class StoredSelection(SelectionInForce):
     cost: CostSettings = field(default_factory=CostSettings)
 
     @property
-    def in_force(self) -> SelectionInForce:
+    def active_choice(self) -> ActiveSelection:
         """The part of it that is logged with each opening of test."""
-        return SelectionInForce(self.selected, self.fits, self.fits_digest, self.rule)
+        return ActiveSelection(self.selected, self.fits, self.fits_digest, self.rule)
 
     def write(self, study: Study) -> None:
         SELECTION_FORMAT.write(study.folder / SELECTION, self)

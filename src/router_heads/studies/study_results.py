@@ -19,10 +19,10 @@ from router_heads.studies.scorers import (
     recommended_scorer,
 )
 from router_heads.studies.selection import (
+    ActiveSelection,
     ComparedOn,
     Rules,
     SelectedRouter,
-    SelectionInForce,
     StoredSelection,
     fits_digest,
 )
@@ -56,7 +56,7 @@ class StudyResults:
     def rule(self) -> OperatingRule:
         return self.settings.rule or OperatingRule()
 
-    def in_force(self) -> SelectionInForce:
+    def active_choice(self) -> ActiveSelection:
         """Return the active selection, which is logged with each opening of test."""
         runs = self.inventory.runs.values()
         scope = Scope(**{name: sorted(values) for name, values in asdict(self.settings.scope).items()})
@@ -65,7 +65,7 @@ class StudyResults:
             rules = replace(rules, recommended_operating_point=self.settings.rule or RECOMMENDED_RULE)
         if self.rule.rule == "max_cost" and self.settings.cost != CostSettings():
             rules = replace(rules, cost=self.settings.cost)
-        return SelectionInForce(self.selection.selected, len(runs), fits_digest(runs), rules)
+        return ActiveSelection(self.selection.selected, len(runs), fits_digest(runs), rules)
 
     def _run_ids(self, pair: str, objectives: Iterable[str]) -> list[str]:
         """Return the ids of the runs that represent these objectives on a pair, for every seed."""
@@ -88,7 +88,7 @@ class StudyResults:
             )
         grid = self.selection.grid
         compared = ComparedOn(list(grid.pairs), list(grid.objectives), list(grid.seeds))
-        return StoredSelection(**vars(self.in_force()), compared_on=compared, pairs=pairs, cost=self.settings.cost)
+        return StoredSelection(**vars(self.active_choice()), compared_on=compared, pairs=pairs, cost=self.settings.cost)
 
     def write_selection(self) -> None:
         self.stored_selection().write(self.study)
@@ -97,13 +97,15 @@ class StudyResults:
         """Return the history of the openings of these pairs' test rows."""
         pairs = [pair_results.pair for pair_results in self.pairs.values()]
         watched = {"fits_digest": "the fits", "rule": "the rule or the filters", "selected": "the selected objective"}
-        return access_history(self.study, pairs, self.in_force(), watched, "neither the fits nor the rule changed")
+        return access_history(self.study, pairs, self.active_choice(), watched, "neither the fits nor the rule changed")
 
     def open_test(self) -> None:
         """Open each pair's test split, log the opening, and apply the validation thresholds to it."""
         for pair_results in self.pairs.values():
             pair_results.carry_to(
-                pair_results.pair.open_test(lambda pair: self.study.log_test_opening(pair, "evaluate", self.in_force()))
+                pair_results.pair.open_test(
+                    lambda pair: self.study.log_test_opening(pair, "evaluate", self.active_choice())
+                )
             )
         self.split = "test"
 

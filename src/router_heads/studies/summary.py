@@ -57,8 +57,9 @@ def aggregate(
         notes.append("With one seed the SD is undefined, so the objective is selected by the mean.")
     if selection.missing:
         notes.append(
-            f"The grid is incomplete. Objectives are compared only on its complete part: {', '.join(grid.objectives)} "
-            f"on {', '.join(grid.pairs)} with the seeds {', '.join(map(str, grid.seeds))}."
+            "The grid of fits is incomplete. Objectives are compared only on its complete part: "
+            f"{', '.join(grid.objectives)} on {', '.join(grid.pairs)} with the seeds "
+            f"{', '.join(map(str, grid.seeds))}."
         )
     counts = count_wins(by_pair.values())
     return Aggregates(

@@ -146,9 +146,10 @@ class PairJudge:
         call = self.results.router.mean("test_call")
         figures = f"{_gap_in_words(gap, f'the {self.better} model')} with {call:.0%} of calls"
         if self.results.pair.unfairness:
-            return False, "cannot tell: the rows on which both models ran are no fair sample"
+            return False, "cannot tell: the rows on which both models ran are not a fair sample"
         if self.units < FEWEST_UNITS:
-            return False, f"cannot tell: test has only {self.units} independent rows; the router is {figures}"
+            units = "rows" if self.groups is None else "groups of rows"
+            return False, f"cannot tell: test has only {self.units} independent {units}; the router is {figures}"
         if gap.is_gain:
             return True, f"route: {figures}"
         saved_share = min(1 - call, self.cost.saving_over_large) if self.cost else 1 - call

@@ -132,7 +132,9 @@ def _check_trainer_keys(settings: TrainerSettings) -> None:
     known = {*keyword_defaults(Trainer), *vars(settings)} - {"parameters"}
     for name, value in settings.parameters.items():
         if name in _SEPARATE_GROUPS:
-            raise InputError(f"trainer.{name} has a config group of its own: write {_SEPARATE_GROUPS[name]}...")
+            raise InputError(
+                f"trainer.{name} is set through a separate config group: write {_SEPARATE_GROUPS[name]}..."
+            )
         if name not in known:
             raise unknown("key", f"trainer.{name}", [f"trainer.{key}" for key in sorted(known)])
         one_device = value == 1 or (name == "devices" and isinstance(value, list) and len(value) == 1)

@@ -68,7 +68,7 @@ class Objective(LightningModule):
     def using(self, *, head: Any = None, optimizer: Any = None, scheduler: Any = None) -> Self:
         """Choose another head, optimiser or scheduler, each in a form that `Fit` takes, and return this module."""
         if head is not None and hasattr(self, "head_scaling"):
-            raise InputError("This module has its head already. Choose another on a new module.")
+            raise InputError("This module already has a head. To use another head, make a new module.")
         self.fit_parts = FitParts(
             self.fit_parts.head if head is None else HeadSettings.of(head),
             self.fit_parts.optimizer if optimizer is None else OptimizerSettings.of(optimizer),
@@ -129,8 +129,9 @@ class Objective(LightningModule):
         rows = len(logits)
         if losses.shape == (rows, rows) and rows not in (*logits.shape[1:], *target.shape[1:]):
             raise InputError(
-                f"{type(self).__name__}: loss() must give one value for each row, and gave one for every two. "
-                f"Logits are (rows, {self.outputs}); take logits[:, 0] before comparing them with a target (rows,)."
+                f"{type(self).__name__}: loss() must give one value for each row, but gave a (rows, rows) matrix, "
+                f"which is a sign of broadcasting. Logits are (rows, {self.outputs}); take logits[:, 0] before "
+                "comparing them with a target (rows,)."
             )
         return losses
 

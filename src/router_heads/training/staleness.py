@@ -8,7 +8,9 @@ from router_heads.training.runs.run import RunSettings, StoredObjective
 def _require_source(what: str, stored: StoredClass | StoredObjective, root: type) -> None:
     """Refuse a user's class whose source, or that of its bases under `root`, differs from the stored digest."""
     if source_digest(import_class(what, stored.target), root) != stored.source:
-        raise InputError(f"The file that defines {stored.target} has changed since they were fitted. Train them again.")
+        raise InputError(
+            f"The file that defines {stored.target} has changed since these runs were fitted. Train them again."
+        )
 
 
 def require_current(settings: RunSettings) -> None:

@@ -33,7 +33,7 @@ class DivergedError(InputError):
     """Raised when a fit's loss or scores stop being finite."""
 
     def __init__(self, epoch: int, advice: str = "Lower optimizer.lr.") -> None:
-        super().__init__(f"It diverged in epoch {epoch}: its loss or scores are not finite. {advice}")
+        super().__init__(f"The fit diverged in epoch {epoch}: its loss or scores are not finite. {advice}")
 
 
 @dataclass

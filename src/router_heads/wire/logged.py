@@ -502,10 +502,12 @@ def chat_function_call(choice: Any) -> Document:
     return chat_tool_choice(choice) if is_choice else {}
 
 
-def chat_thinking(setting: Any) -> Document:
+def refuse_thinking(setting: Any) -> Document:
     """Raise if Anthropic's `thinking` is enabled, since it cannot be left out then. Any other value sets no field."""
     if isinstance(setting, dict) and setting.get("type") not in (None, "disabled"):
-        raise InputError("sets Anthropic's thinking, which Chat Completions lacks; --set reasoning_effort=… is like it")
+        raise InputError(
+            "sets Anthropic's thinking, which Chat Completions lacks; --set reasoning_effort=… has a similar effect"
+        )
     return {}
 
 
@@ -519,7 +521,7 @@ def refuse_stored_prompt(prompt: Any) -> Document:
 def refuse_other_endpoint(url: Any) -> Document:
     """Raise if `url` is that of embeddings, moderations or images. Any other value sets no field."""
     if re.fullmatch(r"/v1/(embeddings|moderations|images/.*)", str(url)):
-        raise InputError(f"is a request to {url}, and no chat")
+        raise InputError(f"is a request to {url}, which is not a chat endpoint")
     return {}
 
 

@@ -17,9 +17,9 @@ from router_heads.plans.settings import SearchSettings
 from router_heads.plans.stacking import reading_answers_once
 from router_heads.protocol.cost import require_volume
 from router_heads.reports import text_table
-from router_heads.reports.commands import route_command, serve_command
+from router_heads.reports.commands import command_note, route_command, serve_command
 from router_heads.reports.contents import contents_parts
-from router_heads.reports.plan_tables import plan_parts
+from router_heads.reports.plan_tables import plan_parts, step_for_verdict
 from router_heads.reports.text_table import WIDTH
 from router_heads.storage.documents import json_object, python_value
 from router_heads.storage.typed import as_json
@@ -80,7 +80,7 @@ def auto(
         text_table.show(contents_parts(imported), width=WIDTH, stderr=True)
     pool = Pool(IMPORTED / name)
     if any(model.cost is None for model in pool.models):
-        log.warning("Some model has no cost, so there will be no saving in money or time. %s", HOW_TO_PRICE)
+        log.warning("Some model has no cost, so the report will show no saving in money or time. %s", HOW_TO_PRICE)
     log.info("2 of 4: choosing plans.")
     stored = current_choice(store, pool, search)
     log.info("3 of 4: testing them.")
@@ -88,17 +88,24 @@ def auto(
     export_fault = stored.choice.predictor.export_fault
     if export_fault:
         warnings = [f"No router was exported. {export_fault}", *summary.warnings]
-        next_step, serve = "give the predictor a working predict_in_torch(), and repeat this command", None
+        next_step = "give the predictor a working predict_in_torch(), and repeat this command."
+        command_notes = []
     else:
         log.info("4 of 4: exporting them to %s.\n", folder)
         encoders = GivenEncoders(settings.encoder, settings.image_encoder) if with_encoder else None
         is_replacing = holds_router(folder)
         exported = export_plans(folder, store, pool, encoders, tested=summary)
         warnings = exported.about.warnings + takeover_warnings(folder, exported, is_replacing=is_replacing)
-        next_step, serve = route_command(folder, logs, settings), serve_command(folder, exported)
+        replay = route_command(folder, logs, settings)
+        serve = serve_command(folder, exported)
+        next_step = step_for_verdict(summary, serve or replay)
+        commands = {"To see the plan's decisions on the log": replay, "To serve the plan despite the verdict": serve}
+        command_notes = [
+            command_note(purpose, command) for purpose, command in commands.items() if command and command != next_step
+        ]
 
     summary = replace(summary, warnings=imported.more_warnings + warnings)
     report = report_path(store, pool)
     if show:
-        text_table.show(plan_parts(summary, next_step, str(report), serve), width=WIDTH)
+        text_table.show(plan_parts(summary, next_step, str(report), command_notes), width=WIDTH)
     return json_object(as_json(summary) | {"router": None if export_fault else folder, "report": report})

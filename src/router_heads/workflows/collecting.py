@@ -101,7 +101,9 @@ def _check_arguments(
 ) -> None:
     """Refuse arguments that cannot work together, before any prompt is read or any model is called."""
     if out.suffix.lower() != ".jsonl":
-        raise InputError(f"The log grows a line at a time, so --out must end in .jsonl, as {out.stem}.jsonl does.")
+        raise InputError(
+            f"The log is written one line at a time, so --out must end in .jsonl, such as {out.stem}.jsonl."
+        )
     if not upstreams:
         raise InputError("Name the models with --upstream MODEL=BASE_URL, or in --config.")
     require_named(settings.limits, upstreams, "--limit")
@@ -135,7 +137,8 @@ def _open_source(
         return PromptFile(source, settings, gateway.requests), gateway.answers
     if settings.logged_model:
         raise InputError(
-            f"--logged-model is for a log of LiteLLM, OpenTelemetry or Langfuse; {source} is read as none."
+            f"--logged-model is only for a log of LiteLLM, OpenTelemetry or Langfuse, and {source} was not recognised "
+            "as one."
         )
     file = PromptFile(source, settings)
     return file, LoggedAnswers.of_our_server(file.server_lines) if may_be_traffic and file.server_lines else None
@@ -155,8 +158,9 @@ def _read_prompts(file: PromptFile, journal: Journal) -> PromptSet:
         if [prompt.digest for prompt in full_prompts.prompts] == [prompt.digest for prompt in as_begun.prompts]:
             return full_prompts
     warning = (
-        f"{journal.path} was begun by a release that sent only a row's prompt or chat, and it goes on so. These rows "
-        "say more, such as a system prompt, tools or options. To send that too, collect into another --out."
+        f"{journal.path} was begun by a release that sent only a row's prompt or chat, so this run does the same. "
+        "These rows hold more, such as a system prompt, tools or options. To send that too, collect into another "
+        "--out."
     )
     file.notes = [*notes, (logging.WARNING, warning)]
     return as_begun
@@ -177,13 +181,15 @@ def _log_what_is_sent(
     renamed = new_names(prompts[0].carried)
     if renamed:
         log.info(
-            "The file's %s would pass for the new calls', so the log has them after `%s`.", listing(renamed), PREFIX
+            "The file's columns %s could be mistaken for fields of the new calls, so the log prefixes them with `%s`.",
+            listing(renamed),
+            PREFIX,
         )
     row_settings = [prompt.settings(prompt.native.protocol if prompt.native else chat) for prompt in prompts]
     overriding = [name for name in calls.parameters if name not in chat.LIMIT_FIELDS]
     replaced = [name for name in overriding if any(name in row for row in row_settings)]
     if replaced:
-        log.warning("The flags replace the rows' own %s.", listing(replaced))
+        log.warning("The flags override the rows' settings for %s.", listing(replaced))
     first_settings = row_settings[0] | dict(calls.parameters)
     options = [upstream.option.on(upstream.served_protocols[0].NAME) for upstream in upstreams.values()]
     is_repeatable = any(chat.is_repeatable(option.applied(first_settings)) for option in options)
@@ -209,8 +215,9 @@ def _flag_warnings(answer_log: AnswerLog) -> list[str]:
             if differing:
                 warnings.append(
                     f"{first} and {second} are the same upstream model and option, and differ only in the flags of "
-                    f"collect ({listing(differing)}). Flags are no part of an option, so `serve` would send both the "
-                    "same requests. Put what tells them apart in each upstream's `set`, and collect into another --out."
+                    f"collect ({listing(differing)}). Flags are not stored as a model's settings, so `serve` would "
+                    "send both the same requests. Put what tells them apart in each upstream's `set`, and collect "
+                    "into another --out."
                 )
     return warnings
 
@@ -242,22 +249,22 @@ def _model_answers(lines: Sequence[Line]) -> ModelAnswers:
 def _answer_warnings(answer_log: AnswerLog, models: Mapping[str, ModelAnswers], fair: set[str]) -> list[str]:
     """Return warnings about answers that were cut off, answers without a cost, and failed calls in the fair sample."""
     warnings = [
-        f"Answers of {model} that were cut off at the limit of tokens: {totals.cut_off:,} of {totals.answers:,}."
+        f"Answers of {model} that were cut off at the token limit: {totals.cut_off:,} of {totals.answers:,}."
         for model, totals in models.items()
         if totals.cut_off > MOST_CUT_OFF * totals.answers
     ]
     unpriced = [line["model"] for line in answer_log.answers if "cost" not in line and line.keys() >= _COUNTS]
     if unpriced and answer_log.bill.known:
         warnings.append(
-            f"Some answers of {listing(dict.fromkeys(unpriced))} have no cost. Repeat the command with --prices, which "
-            "books their tokens without asking them again."
+            f"Some answers of {listing(dict.fromkeys(unpriced))} have no cost. Repeat the command with --prices, "
+            "which prices their tokens without asking them again."
         )
     failed = {line["id"] for line in answer_log.lines.values() if line.get("error") and line["sample"] == 0}
     holes = failed & fair  # prompts of the fair sample that lack an answer
     if len(holes) > MOST_HOLES * len(fair):
         warnings.append(
-            f"Prompts of the sample that lack an answer because a call failed: {len(holes):,} of {len(fair):,}. "
-            "That makes it unfair, and no saving can be stated from it. Repeat the command to try them again. "
+            f"Prompts of the sample that lack an answer because a call failed: {len(holes):,} of {len(fair):,}. That "
+            "makes the sample unfair, and no saving can be stated from it. Repeat the command to try them again. "
             "Where a model can never answer, set `correct` to 0 on its line of the graded log."
         )
     return warnings
@@ -322,7 +329,12 @@ def _limits(
     limits = {model: from_flags.get(model, earlier.get(model)) for model in models}
     for model, limit in limits.items():
         if model not in from_flags and limit is not None:
-            log.info("%s keeps its limit of %d; --limit %s lifts it.", model, limit, shlex.quote(f"{model}=all"))
+            log.info(
+                "%s keeps the limit of %d prompts from an earlier run; --limit %s lifts it.",
+                model,
+                limit,
+                shlex.quote(f"{model}=all"),
+            )
     return limits
 
 
@@ -360,7 +372,7 @@ class _Collection:
         if logged:
             self._take_logged_answers(logged)
         self.prices = self._prices()
-        self.corrections = self.answer_log.book(self.prices)
+        self.corrections = self.answer_log.reprice(self.prices)
         asked = {model: set[str]() for model in upstreams} | self.answer_log.asked()
         asked_by_the_end = {model: ids | self.wanted.get(model, set()) for model, ids in asked.items()}
         self.fair = _fair_sample(self.order, asked_by_the_end)
@@ -417,9 +429,9 @@ class _Collection:
                 for prompt_id in conversation.turns
             ]
             self.cautions.append(
-                f"{journal.path} was begun by a release that drew single prompts, and it goes on so, to keep its fair "
-                "sample. That cuts conversations, and warms no cache in order. To draw them whole, collect into "
-                "another --out."
+                f"{journal.path} was begun by a release that drew single prompts, so this run does the same, to keep "
+                "the fair sample. That splits conversations, and their turns cannot use the prompt cache. To draw "
+                "whole conversations, collect into another --out."
             )
         asked = self.answer_log.asked()
         # What an earlier run was allowed to send stays in the sample.
@@ -440,8 +452,8 @@ class _Collection:
             lower = max((end for end in ends if end < limit), default=0)
             higher = min(end for end in ends if end > limit)
             note = (
-                f"A limit cuts no conversation, so that of {model} allows {counted(lower, 'prompt')} and not "
-                f"{limit:,}. --limit {shlex.quote(f'{model}={higher}')} takes in the next conversation."
+                f"A limit never splits a conversation, so {model} gets {counted(lower, 'prompt')} instead of "
+                f"{limit:,}. --limit {shlex.quote(f'{model}={higher}')} would include the next conversation."
             )
             if lower:
                 log.info("%s", note)
@@ -554,8 +566,9 @@ class _Collection:
         if limit is None or len(self.fair) >= len(asked) or reach <= limit:
             return []
         return [
-            f"Of the prompts that {model} has had, the fair sample holds only {len(self.fair):,} of {len(asked):,}, "
-            f"since others now come between them. --limit {shlex.quote(f'{model}={reach}')} brings them all back."
+            f"Of the prompts that {model} has been asked, the fair sample holds only {len(self.fair):,} of "
+            f"{len(asked):,}, since other prompts now come before some of them in the random order. --limit "
+            f"{shlex.quote(f'{model}={reach}')} brings them all back."
         ]
 
     def _unrepeated_call_warnings(self) -> list[str]:
@@ -574,7 +587,7 @@ class _Collection:
         # A kill leaves no time to correct the marks, so a conversation is marked `fair` only once it is whole.
         has_turns = any(len(conversation.turns) > 1 for conversation in self.order)
         fair_meanwhile = _fair_sample(self.order, answer_log.asked()) if has_turns else self.fair
-        answer_log.tidy(fair_meanwhile, self.limits)
+        answer_log.rewrite(fair_meanwhile, self.limits)
         warnings = self.corrections + self.cautions
         for warning in warnings:  # at once, since the run may not come to its end
             log.warning("%s", warning)
@@ -590,7 +603,7 @@ class _Collection:
             caller.run()
         finally:
             self.fair = _fair_sample(self.order, answer_log.asked())
-            answer_log.tidy(self.fair, self.limits)
+            answer_log.rewrite(self.fair, self.limits)
         models = {}
         for model in answer_log.asked():
             lines = [line for line in answer_log.lines.values() if line["model"] == model]
@@ -623,7 +636,7 @@ def _with_earlier_session(settings: CollectSettings, journal: Journal) -> Collec
     column = journal.lines[-1].get(SESSION_COLUMN) if journal.lines else None
     if settings.file.session or not column or not option_of(journal.lines[-1]):
         return settings
-    log.info("The log keeps its --session %s.", shlex.quote(column))
+    log.info("Using --session %s, as the log's earlier runs did.", shlex.quote(column))
     return replace(settings, file=replace(settings.file, session=column))
 
 

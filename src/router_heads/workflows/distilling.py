@@ -16,7 +16,7 @@ from router_heads.data.importing.settings import Names, names
 from router_heads.errors import InputError
 from router_heads.features.encoders.base import Encoder, EncoderChoice, EncoderIdentity, encode_all, unit_rows
 from router_heads.features.encoders.cache import encode_cached, encode_texts
-from router_heads.features.encoders.distillation import Lesson, distil_images, distil_texts, own_tokenizer
+from router_heads.features.encoders.distillation import Lesson, distil_images, distil_texts, train_tokenizer
 from router_heads.features.encoders.images import image_key, open_image
 from router_heads.features.encoders.loading import DEFAULTS, MAX_TOKENS, EncoderLoader
 from router_heads.features.encoders.portable import (
@@ -63,7 +63,7 @@ def _from_texts(inputs: list[str], teacher: Encoder, recorded: EncoderIdentity |
     boilerplate = recorded.boilerplate if recorded and recorded.boilerplate else Boilerplate.find(inputs)
     texts = sorted({boilerplate.strip(text) for text in inputs} - {""})
     lesson = Lesson.of(len(texts), partial(_teacher_vectors, teacher, texts), seed)
-    tokenizer = teacher.tokenizer_json() or own_tokenizer([texts[row] for row in lesson.fitted])
+    tokenizer = teacher.tokenizer_json() or train_tokenizer([texts[row] for row in lesson.fitted])
     max_tokens = teacher.steps.max_tokens if teacher.steps else MAX_TOKENS
     student = distil_texts(texts, lesson, partial(_teacher_vectors, teacher), tokenizer, max_tokens)
     return Taught(student, lesson, texts, inputs)

@@ -1,7 +1,7 @@
 """Evaluates a study's pools: it compares their methods, and tests the plans that the search chooses for each."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,20 @@ from typing import Any
 from router_heads.data.pool import Pool
 from router_heads.errors import InputError
 from router_heads.plans.choice import StoredChoice, pool_folder
+from router_heads.plans.plan import DO_NOT_ROUTE, PROMISING
 from router_heads.plans.stacking import reading_answers_once
 from router_heads.plans.summary import PlanSummary, plan_summary
-from router_heads.reports.commands import export_command
+from router_heads.reports.commands import TEST_WHEN_CHOSEN, command_note, export_command
 from router_heads.reports.dashboard import log_evaluation
 from router_heads.reports.method_curves import require_methods
 from router_heads.reports.plan_files import write_plan_results
-from router_heads.reports.plan_tables import choice_parts, plan_parts
+from router_heads.reports.plan_tables import choice_parts, plan_parts, step_for_verdict
 from router_heads.reports.pool_study_files import write_pool_results
 from router_heads.reports.pool_study_tables import pool_study_parts
 from router_heads.reports.results_folder import REPORT
 from router_heads.reports.text_table import TextTable
 from router_heads.storage.documents import json_object
+from router_heads.storage.text import in_prose
 from router_heads.studies.inventory import Inventory, Scope, read_inventory
 from router_heads.studies.pool_findings import FLOOR, PoolFindings, pool_findings
 from router_heads.studies.pool_methods import pool_baselines
@@ -85,8 +87,8 @@ def _require_fair_samples(pools: Sequence[Pool]) -> None:
     for pool in pools:
         if pool.unfairness and fair:
             raise InputError(
-                f"No saving can be stated for {pool.name!r}, and no method compared. {pool.unfairness} To evaluate the "
-                f"others, add pairs=[{','.join(fair)}]."
+                f"No saving can be stated for {pool.name!r}, and no methods can be compared. {pool.unfairness} To "
+                f"evaluate the others, add pairs=[{','.join(fair)}]."
             )
 
 
@@ -134,15 +136,38 @@ def _compare_methods(methods: PoolStudy, asked: Asked) -> tuple[PoolFindings, Ev
     return findings, Evaluated(summary, parts, _split_figures(methods, findings))
 
 
-def _evaluate_plans(
-    study: Study, pool: Pool, stored: StoredChoice, asked: Asked, method_keys: dict[str, Any]
-) -> Evaluated:
-    """Return a summary of one pool's chosen plans. On the test split, they are tested and their report is written."""
-    if asked.split == "validation":
-        return Evaluated(choice_summary(stored.choice) | method_keys, choice_parts(stored.choice), None)
-    summary = report_on_test(study, pool, stored, "evaluate", asked.volume, method_keys)
-    parts = plan_parts(summary, export_command(study, pool.name), str(report_path(study, pool)))
-    return Evaluated(json_object(summary) | method_keys, parts, None)
+def _pool_heading(pool: Pool) -> str:
+    return f"\nThe plans of {pool.name}, which may also read answers:"
+
+
+def _chosen_parts(choices: Mapping[Pool, StoredChoice], *, follows_methods: bool) -> list[TextTable | str]:
+    """Return each pool's chosen plans for the terminal, before test is opened, and the next step."""
+    parts: list[TextTable | str] = []
+    if len(choices) > 1 and not follows_methods:
+        parts.append(f"Chose the plans of {in_prose([pool.name for pool in choices])}. Test has not been opened.")
+    for pool, stored in choices.items():
+        if follows_methods or len(choices) > 1:
+            parts.append(_pool_heading(pool))
+        parts += choice_parts(stored.choice)
+    return [*parts, f"Next: {TEST_WHEN_CHOSEN}"]
+
+
+def _tested_parts(study: Study, tested: Mapping[Pool, PlanSummary], *, follows_methods: bool) -> list[TextTable | str]:
+    """Return each pool's tested plans for the terminal. Only the first pool with the best verdict gets a next step."""
+    parts: list[TextTable | str] = []
+    if len(tested) > 1 and not follows_methods:
+        verdicts = [f"{summary.verdict.replace('_', ' ')} for {pool.name}" for pool, summary in tested.items()]
+        parts.append(f"The verdicts are: {'; '.join(verdicts)}.")
+    ranks = {PROMISING: 1, DO_NOT_ROUTE: 2}  # `route` and `switch` come before both
+    best_pool = min(tested, key=lambda pool: ranks.get(tested[pool].verdict, 0))
+    for pool, summary in tested.items():
+        if follows_methods or len(tested) > 1:
+            parts.append(_pool_heading(pool))
+        export = export_command(study, pool.name)
+        next_step = step_for_verdict(summary, export) if pool is best_pool else None
+        notes = [] if next_step == export else [command_note("To export the plan", export)]
+        parts += plan_parts(summary, next_step, str(report_path(study, pool)), notes)
+    return parts
 
 
 @reading_answers_once()
@@ -161,17 +186,24 @@ def evaluate_pools(study: Study, pools: Sequence[Pool], asked: Asked, *, with_pl
     choices = {pool: current_choice(study, pool, active_settings(study, pool)) for pool in pools if with_plans}
     findings, evaluated = _compare_methods(methods, asked) if methods else (None, Evaluated({}, [], None))
     summary = evaluated.summary | {"pools": dict(evaluated.summary.get("pools", {}))}
-    parts = list(evaluated.parts)
+    tested: dict[Pool, PlanSummary] = {}
     for pool in pools:
         pool_summary = findings.keys_for_plans(pool.name) if findings else _NO_STUDY
-        if with_plans:
-            plans = _evaluate_plans(study, pool, choices[pool], asked, pool_summary)
-            pool_summary = plans.summary
-            parts += [f"\nThe plans of {pool.name}, which may also read answers:"] if parts or len(pools) > 1 else []
-            parts += plans.parts
+        if with_plans and asked.split == "validation":
+            pool_summary = choice_summary(choices[pool].choice) | pool_summary
+        elif with_plans:
+            tested[pool] = report_on_test(study, pool, choices[pool], "evaluate", asked.volume, pool_summary)
+            pool_summary = json_object(tested[pool]) | pool_summary
         if len(pools) == 1:
             summary |= pool_summary
         else:
             summary["pools"][pool.name] = summary["pools"].get(pool.name, {}) | pool_summary
+    parts = list(evaluated.parts)
+    if tested:
+        parts += _tested_parts(study, tested, follows_methods=methods is not None)
+    elif with_plans:
+        parts += _chosen_parts(choices, follows_methods=methods is not None)
+    else:
+        parts.append("Next: to get a plan that you can export, repeat this command with plans=true.")
     # A lone pool without compared methods gets only the summary of its plans.
     return Evaluated(summary if findings or len(pools) > 1 else pool_summary, parts, evaluated.figures)

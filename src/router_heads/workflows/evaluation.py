@@ -14,7 +14,7 @@ from router_heads.reports import text_table
 from router_heads.reports.dashboard import log_evaluation
 from router_heads.reports.method_curves import require_methods
 from router_heads.reports.results_folder import REPORT
-from router_heads.reports.splits import split_tables, write_split_results
+from router_heads.reports.splits import split_answer, split_tables, write_split_results
 from router_heads.reports.study_files import write_results
 from router_heads.reports.study_text import study_parts
 from router_heads.reports.text_table import WIDTH
@@ -63,7 +63,9 @@ def _over_splits(study: Study, evaluated: Mapping[Study, Evaluated]) -> Evaluate
     """Write the report over all splits, and return the stored split's evaluation, if any, with those figures added."""
     figures = [result.figures for result in evaluated.values() if result.figures]
     if len({result.figure for result in figures}) > 1:
-        raise InputError("Some splits of this study have pairs, and others pools. Name those of one kind as `pairs`.")
+        raise InputError(
+            "Some splits of this study have pairs, and others have pools. Name those of one kind as `pairs`."
+        )
     joined = joined_splits(figures)
     folder = study.results / "splits"
     write_split_results(joined, study.name, folder)
@@ -75,6 +77,8 @@ def _over_splits(study: Study, evaluated: Mapping[Study, Evaluated]) -> Evaluate
         if result.summary["test_access"]["changed_after_first"]
     ]
     parts = [*stored.parts, *split_tables(joined), *joined.notes, *warnings, f"Report: {folder / REPORT}"]
+    if study not in evaluated:  # the stored split's text would have had the answer and the next step
+        parts = [split_answer(joined), *parts, "Next: to get a router, train without split_seed and hold_out."]
     return Evaluated(stored.summary | {"splits": json_object(joined)}, parts, None)
 
 

@@ -53,7 +53,7 @@ def _choice_to_export(study: Study, pool: Pool) -> StoredChoice:
 
 def _test_figures(study: Study, pool: Pool, stored: StoredChoice) -> PlanSummary | None:
     """Return the plans' test results, or None unless the study has already opened these test rows for this choice."""
-    if study.has_opened(pool, stored.in_force.choice_digest):
+    if study.has_opened(pool, stored.active_choice.choice_digest):
         return plan_summary(study, pool, stored, "export", None)
     return None
 
@@ -70,10 +70,10 @@ def takeover_warnings(out: Path, document: RouterDocument, *, is_replacing: bool
     warning = f'The verdict is "do not route", and the plan was exported to {out} all the same.'
     if is_replacing:
         return [
-            f"{warning} It replaced the router that was there, and a server that is running on that folder takes it "
-            "over at once. To go back, export the earlier study there again."
+            f"{warning} It replaced the router that was there, and a server that is running on that folder starts "
+            "serving it at once. To go back, export the earlier study there again."
         ]
-    return [f"{warning} `serve` would send requests by it."]
+    return [f"{warning} `serve` would route requests by this plan."]
 
 
 @reading_answers_once()
@@ -95,7 +95,7 @@ def export_plans(
     """
     stored = _choice_to_export(study, pool)
     if stored.choice.predictor.export_fault:
-        raise InputError(f"{stored.choice.predictor.export_fault} Mend that, and repeat auto or search.")
+        raise InputError(f"{stored.choice.predictor.export_fault} Fix that, and repeat auto or search.")
     encoders = encoders_for(out, pool, read_branches(stored.choice), to_hold)
     document = plans_document(pool, stored.choice, tested or _test_figures(study, pool, stored), encoders)
     document = with_usage(document, pool, stored)
@@ -169,7 +169,7 @@ def export_router(
     if (rule and guarantee) or (calibration and not guarantee):
         raise InputError("Choose a rule or a guarantee; a calibration file needs a guarantee.")
     if int8 and not with_encoder:
-        raise InputError("--int8 is a form of the encoder, which --no-encoder leaves out. Give one of them.")
+        raise InputError("--int8 changes the exported encoder, and --no-encoder leaves it out. Give only one of them.")
     require_replaceable(Path(out))
     store = Study(study, output_dir)
     given_encoders = GivenEncoders(encoder, image_encoder)
@@ -191,11 +191,12 @@ def export_router(
         raise InputError(f"{flag} is for a pool's plans. For a pair, use --min-quality or --guarantee-accuracy.")
     chosen = choose(store, Path(pair).name if pair else None, wanted, rule)
     stored_pair = chosen.pair_results.pair
-    active_choice = chosen.in_force
+    active_choice = chosen.active_choice
     calibrated_on_test = False
     if guarantee and stored_pair.metric != "accuracy":
         raise InputError(
-            "Guarantees are for accuracy pairs: macro-F1 is no mean over rows, so the bounds do not apply."
+            "Guarantees are only for pairs that are measured by accuracy. Macro-F1 is not a mean over rows, so the "
+            "bounds do not apply."
         )
     held_encoders = encoders_for(Path(out), stored_pair, chosen.result.scorer.branches, to_hold, int8=int8)
     export = RouterExport(chosen.pair_results, chosen.result, held_encoders)

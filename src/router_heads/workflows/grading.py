@@ -49,16 +49,21 @@ class GradeSettings:
         if not (self.reference or self.function or self.judge):
             raise InputError("Say how to grade: --reference COLUMN, --function module:name or --judge MODEL=BASE_URL.")
         if self.function and (self.judge or self.reference):
-            raise InputError("--function grades alone. It gets every column, so it needs no --reference.")
+            raise InputError(
+                "--function cannot be combined with another way of grading. It gets every column, so it needs no "
+                "--reference."
+            )
         if self.rule and (self.judge or not self.reference):
-            raise InputError("--rule is for grading by --reference alone.")
+            raise InputError("--rule only applies when --reference alone does the grading.")
         if self.only_differing and not (self.judge or self.function):
-            raise InputError("--only-differing spares a --judge or a --function. With --reference alone, leave it out.")
+            raise InputError(
+                "--only-differing saves calls to a --judge or a --function. With --reference alone, leave it out."
+            )
         has_custom_measure = self.function or (self.judge and (self.judge.criterion or self.judge.rubric))
         if self.only_differing == RESULT and has_custom_measure:
             raise InputError(
-                "Under a --criterion, a --rubric or a --function, more than the result may count. Use "
-                "--only-differing text."
+                "With a --criterion, a --rubric or a --function, two answers with the same result may get different "
+                "grades. Use --only-differing text."
             )
 
 
@@ -75,7 +80,7 @@ def _check_out(source: Path, out: Path) -> None:
         first_line = file.readline()
     is_collected_log = out.resolve() == source.resolve() and b'"input_digest"' in first_line
     if b"graded_by" not in first_line and not is_collected_log:
-        raise InputError(f"{out} exists and was not written by grade, so it is left alone. Name another.")
+        raise InputError(f"{out} exists and was not written by grade, so it is left alone. Name another file.")
 
 
 def _graded_row(row: Line, grade: Grade, facts: Line) -> Line:
@@ -139,7 +144,7 @@ def _notes(log: Answers, grades: Sequence[Grade], *, compares_models: bool) -> l
     graded = [(row, grade) for row, grade in zip(log.rows, grades, strict=True) if grade.outcome is not None]
     cut_off = sum(chat.means_token_limit(str(answered.row.get("finish_reason"))) for answered, _ in graded)
     if cut_off:
-        notes.append(f"Answers that were cut off at the limit of tokens, and are graded as they stand: {cut_off:,}.")
+        notes.append(f"Answers that were cut off at the token limit, and are graded as they are: {cut_off:,}.")
     # The outcomes that an earlier run of `grade` gave the other way: 0 for 1, or 1 for 0.
     changed = sum(
         str(answered.row.get("correct")) == str(int(not grade.outcome))
@@ -153,7 +158,7 @@ def _notes(log: Answers, grades: Sequence[Grade], *, compares_models: bool) -> l
         shown = f"Accuracies are over the {counted(fair_count, 'fair request')} only, which every model answered"
         if not fair_count:
             shown = "No accuracy is given without fair requests, which `serve --shadow` draws for all models"
-        notes.append(f"{shown}: of the others, the router chose which model saw which.")
+        notes.append(f"{shown}. For the other requests, the router chose which model answered.")
     return notes
 
 
@@ -169,7 +174,7 @@ def _judge_caveats(judge: str, judged: Judged, *, is_checked: bool) -> list[str]
     caveats = []
     outcomes = [grade.outcome for grade in judged.grades.values() if grade.by == judge]
     if not is_checked and outcomes:
-        caveats.append("The judge was not checked, as `grade --check` would do.")
+        caveats.append("The judge was not checked. Pass --check to `grade` to test it.")
     if len(outcomes) >= _FEWEST_FOR_A_PATTERN and len(set(outcomes) - {None}) == 1:
         caveats.append(
             "The judge gave every answer the same grade, so it may miss the differences that matter to you. Read some "
@@ -178,7 +183,7 @@ def _judge_caveats(judge: str, judged: Judged, *, is_checked: bool) -> list[str]
     padding = judged.check.preferred_padding if judged.check else None
     if padding and padding.count > 1:
         caveats.append(
-            f"The judge preferred an answer that only says itself twice in {padding.count} of {padding.of_all} cases, "
+            f"The judge preferred an answer that merely repeats itself in {padding.count} of {padding.of_all} cases, "
             "so it flatters a wordy model."
         )
     return caveats
@@ -212,7 +217,7 @@ def grade(
     if judge_settings:
         require_callable({judge_settings.judge.name: judge_settings.judge}, calls)
     elif calls.dry_run:
-        raise InputError("--dry-run is for a --judge; other grading costs nothing.")
+        raise InputError("--dry-run is only for a --judge; other grading costs nothing.")
     against = judge_settings.against if judge_settings else None
     with only_writer(out):
         log = read_answers(

@@ -28,14 +28,15 @@ from router_heads.protocol.prices import TOKEN_COLUMNS
 from router_heads.reports.contents import Contents
 from router_heads.storage.atomic import checked_name
 
-_KEPT = "An earlier release imported this. It is kept with its vectors and splits; --force splits anew."
+_KEPT = "An earlier release imported this. It is kept with its vectors and splits; pass --force to split it again."
 _OTHER_COSTS = (
     "These logs now give other costs than the stored ones, or other counts of tokens. The stored ones are kept. The "
-    "earlier release took some unknown costs for zero, priced no cache and put a price list before a bill, so a saving "
-    "from them may be wrong. --force imports them anew."
+    "earlier release took some unknown costs for zero, priced no cache and put a price list before a bill, so a "
+    "saving from them may be wrong. Pass --force to import them again."
 )
 _OTHER_CATALOGUE = (
-    f"{CATALOGUE} now has other prices than those of the stored costs, which are kept. --force imports them anew."
+    f"{CATALOGUE} now has different prices from those behind the stored costs. The stored costs are kept; pass "
+    "--force to import them again."
 )
 _COST_COLUMN = re.compile(rf"(small|large)_cost|(cost|cache_saving|{'|'.join(TOKEN_COLUMNS)})_\d+")
 

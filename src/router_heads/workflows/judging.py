@@ -16,7 +16,7 @@ from router_heads.traffic.grading.answers import Answered, Answers, Grade
 from router_heads.traffic.grading.differing import are_equal
 from router_heads.traffic.grading.journal import GradeJournal
 from router_heads.traffic.grading.judge import CAP_REACHED, Judge
-from router_heads.traffic.grading.judge_checks import JudgeChecks, Pair
+from router_heads.traffic.grading.judge_checks import AnswerAndReference, JudgeChecks
 from router_heads.traffic.grading.questions import AS_GOOD, Comparing, Judgement, Scoring
 from router_heads.traffic.grading.results import JudgeCheck
 from router_heads.traffic.upstreams.config import Upstream
@@ -50,16 +50,16 @@ class JudgeSettings:
     def __post_init__(self) -> None:
         if self.rubric is not None and (self.against or self.criterion):
             raise InputError(
-                "--rubric scores each answer by itself, so it goes with neither --against nor --criterion."
+                "--rubric scores each answer by itself, so it cannot be combined with --against or --criterion."
             )
         if self.rubric is not None and not self.rubric.strip():
             raise InputError("--rubric is empty. Give what each score means, as a text or a file.")
         if self.scale and not self.rubric:
-            raise InputError("--scale is for a --rubric.")
+            raise InputError("--scale only applies to a --rubric.")
         if self.scale and not 0 <= self.scale[0] < self.scale[1] <= _LONGEST_SCALE:
             raise InputError(f"--scale takes the worst score and then the best, from 0 to {_LONGEST_SCALE}.")
         if self.both_orders and not self.against:
-            raise InputError("--both-orders is for a comparison --against a model.")
+            raise InputError("--both-orders only applies to a comparison with --against.")
         if isinstance(self.limit, int) and self.limit < 1:
             raise InputError(f"--limit takes a number of inputs, 1 or more; got {self.limit}.")
 
@@ -98,7 +98,7 @@ def _limit(settings: JudgeSettings, earlier: int | None) -> int | None:
     The limit is remembered, since a forgotten flag must not have every input judged.
     """
     if settings.limit is None and earlier:
-        log.info("The judge keeps its limit of %d inputs; --limit all lifts it.", earlier)
+        log.info("The judge keeps its limit of %d inputs from an earlier run; --limit all lifts it.", earlier)
     return None if settings.limit == "all" else settings.limit or earlier
 
 
@@ -143,7 +143,10 @@ class Judging:
             return len(self._conversations)
         sizes = [len({self._rows[position].input for position in turns}) for turns in self._conversations]
         if sizes[0] > limit:
-            raise InputError(f"--limit cuts no conversation, and the first that is drawn has {sizes[0]:,} turns.")
+            raise InputError(
+                f"--limit never splits a conversation, and the first one that is drawn has {sizes[0]:,} turns. Raise "
+                "the limit."
+            )
         return sum(end <= limit for end in accumulate(sizes))
 
     def _lacks_its_task(self, answered: Answered) -> bool:
@@ -202,7 +205,7 @@ class Judging:
                 self._settled[position] = Grade(None, self.judge.name, _NO_HISTORY)
             else:
                 self._judgements[position] = comparing.judgement(answered, reference)
-                pairs.append(Pair(answered, reference))
+                pairs.append(AnswerAndReference(answered, reference))
             if reference and not self._lacks_its_task(reference):
                 originals[reference.input] = reference
         return JudgeChecks(comparing, list(originals.values()), pairs, len(pairs)) if pairs else None

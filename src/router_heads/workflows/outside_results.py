@@ -64,7 +64,7 @@ def _row_of_each(table: Table, keys: list[Any]) -> dict[Any, int]:
     rows: dict[Any, int] = {}
     for row, key in enumerate(keys):
         if rows.setdefault(key, row) != row:
-            raise InputError(f"{table.place(row)}: {key} stands twice, also in row {table.lines[rows[key]]}.")
+            raise InputError(f"{table.place(row)}: {key} appears twice, also in row {table.lines[rows[key]]}.")
     return rows
 
 

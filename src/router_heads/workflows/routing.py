@@ -82,7 +82,7 @@ def _mean_cost(
         total += float(np.nan_to_num(costs, nan=document.about.models[model].cost or 0).sum())
     needs_note = unknown_costs and not document.about.pair_study  # a pair's file is never read for costs
     notes = (
-        [f"{unknown_costs:,} calls have no cost in the file, and count at their model's mean."] if needs_note else []
+        [f"{unknown_costs:,} calls have no cost in the file, so their model's mean cost is used."] if needs_note else []
     )
     if document.about.escalates_unusable:
         notes.append("The decisions and the cost leave out the unusable answers that the server escalates.")

@@ -44,8 +44,8 @@ def _objective_asked(study: Study, pool: Pool | None, name: str) -> ObjectiveSet
     if name not in objectives:
         choices = [DEFAULT_PREDICTOR, *stored_predictors(), *objectives]
         raise InputError(
-            f"{unknown('predictor', name, choices)} Name your own as module.Class. An objective of yours also goes by "
-            "its name, once this study has trained it on the pool."
+            f"{unknown('predictor', name, choices)} Name your own as module.Class. You can also name an objective of "
+            "yours, once this study has trained it on the pool."
         )
     return ObjectiveSettings(name)
 
@@ -91,7 +91,7 @@ def direct_routers(study: Study, pool: Pool, settings: SearchSettings) -> list[D
     )
     if named_objective and not fit:
         fit = Fit(pool.location, named_objective)
-    fault = "The pool has no input for them to read."
+    fault = "The pool has no input for the heads to read."
     if fit and branches:
         from router_heads.workflows.training import train_folds
 

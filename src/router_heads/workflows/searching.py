@@ -133,7 +133,7 @@ def _pool_names(study: Study, names: Collection[str]) -> list[str]:
     if 0 < len(named) < len(set(names)):
         pair_names = listing(name for name in names if name not in named)
         raise InputError(
-            f"Pools and pairs are evaluated apart. Name either the pool {listing(named)}, or {pair_names}."
+            f"Pools and pairs are evaluated separately. Name either the pool {listing(named)}, or {pair_names}."
         )
     return named
 
@@ -147,7 +147,9 @@ def pool_meant(study: Study, names: Collection[str]) -> Pool | None:
     """Return the one pool that an export is about, or None if it is about a pair."""
     pools = pools_meant(study, names)
     if len(pools) > 1:
-        raise InputError(f"A pool is exported alone. Name one of {listing(pool.name for pool in pools)} with --pair.")
+        raise InputError(
+            f"Only one pool can be exported at a time. Name one of {listing(pool.name for pool in pools)} with --pair."
+        )
     return pools[0] if pools else None
 
 

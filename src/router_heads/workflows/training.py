@@ -14,7 +14,7 @@ from router_heads.data.pool import Pool
 from router_heads.errors import DamagedError, InputError, listing
 from router_heads.features.branches import DERIVED
 from router_heads.storage.process import importing_from_working_directory
-from router_heads.training.grouped.grouping import group_jobs, what_groups_lack
+from router_heads.training.grouped.grouping import group_jobs, reasons_to_train_alone
 from router_heads.training.jobs import Job, define
 from router_heads.training.module import Objective
 from router_heads.training.runs.components import class_path
@@ -119,12 +119,18 @@ def _already_there(jobs: Iterable[Job], worker: Worker, force: bool) -> FitEnds:
 
 def _tasks(jobs: Sequence[Job], logger: LoggerSettings, at_least: int) -> list[Task]:
     """Split the jobs into tasks: first the groups, then one task for each fit that needs something that groups lack."""
-    unsupported = {job.identity: what_groups_lack(job, logger.others) for job in jobs}
+    unsupported = {job.identity: reasons_to_train_alone(job, logger.others) for job in jobs}
     plain = [job for job in jobs if unsupported[job.identity]]
     if plain:
         objectives = listing(dict.fromkeys(job.objective.name for job in plain))
         reasons = ", ".join(dict.fromkeys(reason for job in plain for reason in unsupported[job.identity]))
-        log.info("%d of %d fits (%s) take the plain path, one by one: %s.", len(plain), len(jobs), objectives, reasons)
+        log.info(
+            "%d of %d fits (%s) are trained one by one, and not in a group: %s.",
+            len(plain),
+            len(jobs),
+            objectives,
+            reasons,
+        )
     groups = group_jobs([job for job in jobs if not unsupported[job.identity]], at_least)
     return [Task(group, grouped=True) for group in groups] + [Task([job], grouped=False) for job in plain]
 
@@ -277,6 +283,7 @@ def save_run(
     is_new = write_run(folder, job.identity, job.address, job.task, job.settings, trained, replace=force)
     if not is_new and not np.array_equal(Run(folder).validation_logits(), trained.validation_logits):
         raise InputError(
-            f"{folder} holds another fit of {job.identity.cell}. Give this one a variant= of its own, or force=True."
+            f"{folder} holds another fit of {job.identity.cell}. Give this one a different variant=, or pass "
+            "force=True."
         )
     return folder

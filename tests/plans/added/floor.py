@@ -35,13 +35,13 @@ class Floor(Plan):
     def first_calls(self, predictor, known):
         return self._choices(predictor.qualities(known))
 
-    def _refitted(self, open_rows):
-        return Refitted(self, float(np.mean(self._choices(open_rows.refitted[()]) == len(self.models) - 1)))
+    def _refitted(self, out_of_fold):
+        return Refitted(self, float(np.mean(self._choices(out_of_fold.refitted[()]) == len(self.models) - 1)))
 
     @classmethod
-    def candidates(cls, open_rows):
-        if () in open_rows.predicted:
-            plans = [cls(open_rows.rows.models, floor) for floor in (0.5, 0.9)]
-            choices = np.array([plan._choices(open_rows.predicted[()]) for plan in plans])
-            refits = [partial(plan._refitted, open_rows) for plan in plans]
-            yield Trials(plans[0], refits, *open_rows.one_call(plans[0].models, choices))
+    def candidates(cls, out_of_fold):
+        if () in out_of_fold.predicted:
+            plans = [cls(out_of_fold.rows.models, floor) for floor in (0.5, 0.9)]
+            choices = np.array([plan._choices(out_of_fold.predicted[()]) for plan in plans])
+            refits = [partial(plan._refitted, out_of_fold) for plan in plans]
+            yield Trials(plans[0], refits, *out_of_fold.one_call(plans[0].models, choices))

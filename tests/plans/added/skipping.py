@@ -30,9 +30,9 @@ class Skipping(Plan):
         return np.where(known.answers[self.models[1]]["logprob"] < -0.3, 2, DONE)
 
     @classmethod
-    def candidates(cls, open_rows):
-        plan = cls(open_rows.rows.models)
-        perfect_and_free = np.ones((1, len(open_rows.rows))), np.zeros((1, len(open_rows.rows)))
+    def candidates(cls, out_of_fold):
+        plan = cls(out_of_fold.rows.models)
+        perfect_and_free = np.ones((1, len(out_of_fold.rows))), np.zeros((1, len(out_of_fold.rows)))
         yield Trials(plan, [partial(Refitted, plan, 0.3)], *perfect_and_free)
 
 

@@ -104,5 +104,7 @@ def read_logs(sources: Sequence[Source], settings: ImportSettings, hints: Sequen
             if log:
                 logs.append(log)
         if len(logs) == logs_before:
-            raise InputError(f"{source} holds summaries, and no log with a row for each input. {AS_A_LONG_LOG}")
+            raise InputError(
+                f"{source} holds only summaries. Import needs a log with a row for each input. {AS_A_LONG_LOG}"
+            )
     return logs

@@ -54,7 +54,7 @@ def _read_long_table(sources: Sequence[Source], settings: ImportSettings, *, is_
     requests = [log for log in logs if log.is_inputs_only]
     results = [log for log in logs if not log.is_inputs_only]
     if not results:
-        raise InputError("The files hold inputs, and no model's results.")
+        raise InputError("The files hold only inputs. Add a file with the models' results.")
     for log in results:
         require_graded_alike(log)
         if settings.model_column:
@@ -114,13 +114,15 @@ def _require_inputs(
         return
     advice = long.models[0].log.where_inputs_are
     if advice is None and settings.pool and _has_answers(long, settings):
-        long.notes.append("No input was found, so plans read only the answers. --text, --image or --inputs names it.")
+        long.notes.append(
+            "No input was found, so plans read only the answers. Name the input with --text, --image or --inputs."
+        )
         return
     advice = advice or (
         "Name the inputs with --text, --image or --inputs, or give --confidence, --probabilities, --hidden or "
         "--features."
     )
-    raise InputError(f"{long.own.source} gives a router nothing to go on. {advice}")
+    raise InputError(f"{long.first_rows.source} gives a router nothing to go on. {advice}")
 
 
 def _note_what_is_unused(
@@ -130,16 +132,17 @@ def _note_what_is_unused(
     category_count = 0 if categories is None else len(set(categories))
     if category_count > MAX_CATEGORIES:
         long.notes.append(
-            f"Of the {category_count:,} categories, a router tells apart the {MAX_CATEGORIES} commonest in train."
+            f"There are {category_count:,} categories, and a router tells apart only the {MAX_CATEGORIES} that are "
+            "most common in train."
         )
     if settings.pool:
         return
-    if "confidence" not in ready_made.features and long.own.find("confidence"):
+    if "confidence" not in ready_made.features and long.first_rows.find("confidence"):
         long.notes.append("The column 'confidence' is not used; pass --confidence if it is the small model's.")
     answer = None if settings.answer else detail_column(long.models[0], "answer")
     if answer:
         long.notes.append(
-            f"The small model's answer is not used; {shlex.join(['--answer', answer])} makes it an input."
+            f"The small model's answer is not used; {shlex.join(['--answer', answer])} lets the router read it."
         )
 
 

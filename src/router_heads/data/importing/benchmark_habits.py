@@ -77,7 +77,7 @@ def _with_turns_apart(log: Log) -> Log:
         return log
     if not log.table.find("conversation_id"):
         log = replace(log, table=log.table.with_column("conversation_id", log.table.column(log.id)))
-    note = f"An input is a {log.id!r} and a {turn!r}."
+    note = f"Each input is identified by its {log.id!r} and its {turn!r}."
     return _with_joint_id(replace(log, notes=[*log.notes, note]), [str(log.id), turn])
 
 
@@ -158,5 +158,5 @@ def with_prompts_of_turns(inputs: Log, joined: Table, results: Table) -> tuple[L
     by_number = (dict(enumerate(structure(cell) or (), 1)) for cell in joined.raw_cells(column))
     prompts = object_array([turns.get(number) for turns, number in zip(by_number, numbers, strict=True)])
     if results.find(TURN):
-        results.refuse(pd.isna(prompts), TURN, f"is no turn of its question in {joined.source}, counted from 1")
+        results.refuse(pd.isna(prompts), TURN, f"is not a turn of its question in {joined.source}, counted from 1")
     return replace(inputs, text=[_PROMPT_OF_TURN]), joined.with_column(_PROMPT_OF_TURN, prompts)

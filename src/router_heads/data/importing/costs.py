@@ -173,7 +173,8 @@ class _CostReader:
         unbilled_rows = int((self._has_outcome() & ~is_billed & ~np.isnan(costs)).sum())
         if unbilled_rows:
             self.notes.append(
-                f"The price list gives the cost of {unbilled_rows:,} rows of {self.model.name!r} with no bill."
+                f"The cost of {unbilled_rows:,} rows of {self.model.name!r} comes from the price list, since the log "
+                "has no bill for them."
             )
         # Where the list confirms the bills, they are in its unit. Elsewhere that is only assumed.
         bill_unit = unit if agrees else _column_unit(self.model, self.column)
@@ -272,9 +273,9 @@ class _CostReader:
             long_rows = int((inputs > above).sum())
             if long_rows:
                 self.warnings.append(
-                    f"{long_rows:,} rows of {name!r} have more than {above:,.0f} input tokens, and take the price of "
-                    "long inputs. If a row sums several calls, as an agent's run does, that overstates its cost: log "
-                    "the bill, or list a price without tiers."
+                    f"{long_rows:,} rows of {name!r} have more than {above:,.0f} input tokens, and are charged at the "
+                    "price for long inputs. If a row sums several calls, as an agent's run does, that overstates its "
+                    "cost: log the bill, or list a price without tiers."
                 )
 
     def _cache_savings(self, price: Price | None, counts: Counts, *, is_logged: np.ndarray) -> np.ndarray | None:
@@ -301,8 +302,8 @@ class _CostReader:
 
 def _assumed_unit_warning(models: Sequence[str], unit: str) -> str:
     return (
-        f"The costs of {listing(models)} name no unit, and are taken to be in {unit} like the others. If they are, "
-        f"--cost-unit {unit} says so."
+        f"The costs of {listing(models)} name no unit, and are assumed to be in {unit} like the others. If that is "
+        f"right, confirm it with --cost-unit {unit}."
     )
 
 
@@ -361,7 +362,7 @@ def _pair_costs(long: LongTable, costs: list[ModelCost | None], settings: Import
         return [small, large]
     model, flag = (long.models[0], "--small-cost") if is_small_unknown else (long.models[1], "--large-cost")
     long.warnings.append(
-        f"{model.name!r} has no cost on any of its rows, so the pair has no costs. {flag} gives one, which may be 0."
+        f"{model.name!r} has no cost on any of its rows, so the pair has no costs. Give one with {flag}; it may be 0."
     )
     return [None, None]
 
@@ -384,7 +385,7 @@ def _catalogue_cost(reader: _CostReader, long: LongTable, *, is_in_usd: bool) ->
     if not reader.settings.cost_unit and replace(reader, notes=[], warnings=[]).from_catalogue():
         long.notes.append(
             f"{CATALOGUE} has a price for {reader.model.name!r}, which is not used. If the other costs are in USD, "
-            "--cost-unit USD says so."
+            "pass --cost-unit USD to use it."
         )
     return None
 
@@ -403,7 +404,8 @@ def _unit_warnings(long: LongTable, costs: Sequence[ModelCost | None], settings:
     if not all(_is_same_unit(unit, last_unit) for unit in stated_units.values()):
         units_in_words = ", ".join(f"{name!r} in {unit}" for name, unit in stated_units.items())
         return [
-            f"The costs are in different units, so no saving can be trusted: {units_in_words}. Price all in one list."
+            f"The costs are in different units, so no saving can be trusted: {units_in_words}. Give all the models' "
+            "prices in one list, with --prices."
         ]
     unnamed = [name for name in units if name not in stated_units]
     return [_assumed_unit_warning(unnamed, last_unit)] if unnamed else []
@@ -452,7 +454,7 @@ def read_costs(long: LongTable, settings: ImportSettings) -> list[ModelCost | No
     ]
     if prices and with_logged_costs:
         long.warnings.append(
-            f"The price list has no price for {listing(with_logged_costs)}, so their own costs are used."
+            f"The price list has no price for {listing(with_logged_costs)}, so their logged costs are used."
         )
     for reader in readers:
         long.notes += reader.notes

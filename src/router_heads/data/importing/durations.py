@@ -24,7 +24,8 @@ def read_seconds(model: ModelLog, table: Table, named: str | None) -> tuple[str,
         values, unreadable = table.parse(column)
         is_no_duration = unreadable | np.isinf(values) | (values < 0)
         if named:
-            table.refuse(is_no_duration, column, "is not a number of seconds")
+            unit = "seconds" if scales[name] == 1 else "milliseconds"
+            table.refuse(is_no_duration, column, f"is not a number of {unit}")
         seconds = np.where(is_no_duration, np.nan, values * scales[name])
         if not np.isnan(seconds).all():
             return column, seconds

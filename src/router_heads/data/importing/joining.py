@@ -156,7 +156,7 @@ class _KeyedLog:
         """Flag the rows whose id is neither blank nor repeated, and add the others to `rejects`."""
         blank = self.ids == ""
         repeated = _index(self.ids).duplicated(keep=False) & ~blank
-        rejects.add(self.log.table, blank, self.column, "is no id")
+        rejects.add(self.log.table, blank, self.column, "is not an id")
         rejects.add(self.log.table, repeated, self.column, "is a repeated id")
         return ~(blank | repeated)
 
@@ -271,7 +271,9 @@ def _join_several_tables(models: list[ModelLog], settings: ImportSettings, *, sp
         rows = [np.arange(len(first.ids))] * len(keyed_logs)
         repeats = 0 if first.is_text else int(_index(first.ids).duplicated().sum())
         if repeats:
-            first.log.notes.append(f"{repeats:,} rows repeat an id, for every model alike. Each counts as an input.")
+            first.log.notes.append(
+                f"{repeats:,} rows repeat an id, in the same way for every model. Each row counts as a separate input."
+            )
     else:
         rows = (
             _all_rows(keyed_logs, rejects, sparse=sparse) if settings.pool else _common_rows(first, others[0], rejects)
@@ -292,7 +294,7 @@ def _join_several_tables(models: list[ModelLog], settings: ImportSettings, *, sp
         long.notes.append(f"The files have no id, and are joined on {first.column!r}.")
     for other_keyed in others:
         index = next(index for index, model in enumerate(models) if model.log is other_keyed.log)
-        differs = _flag_different_inputs((first.log, long.own), (other_keyed.log, long.tables[index]), settings)
+        differs = _flag_different_inputs((first.log, long.first_rows), (other_keyed.log, long.tables[index]), settings)
         _drop_different_inputs(long, long.tables[index], differs, other_keyed.column, first.log)
     return long
 
@@ -317,22 +319,24 @@ def _add_inputs(long: LongTable, log: Log, settings: ImportSettings) -> None:
     column = long.id_column
     ids = long.ids
     named = settings.id
-    if column and column not in log.table.columns and long.own.has(column, *column.split(",")) and "," in column:
+    if column and column not in log.table.columns and long.first_rows.has(column, *column.split(",")) and "," in column:
         column = column.partition(",")[0]  # of an id of several columns, the inputs have only the first
-        ids = long.own.ids(column)
+        ids = long.first_rows.ids(column)
         named = None
     same_column = log.table.find(column) if column and not (log.id and name_key(column) in IDS) else None
     keyed = _KeyedLog.of(log, named or same_column)
     if keyed is None or ids is None or column is None:
-        raise InputError(f"--inputs joins on an id, which {log.table.source} or the logs lack. Name it with --id.")
+        raise InputError(
+            f"--inputs joins on an id, but {log.table.source} or the logs have no id column. Name it with --id."
+        )
     rows = keyed.rows_of(ids, keyed.usable(long.rejects))
     long.described.append((log, log.table.take(rows)))
-    long.drop(long.own, rows == BLANK, column, _LACKS.format(log.table.source))
-    long.described[-1] = with_prompts_of_turns(*long.described[-1], long.own)
+    long.drop(long.first_rows, rows == BLANK, column, _LACKS.format(log.table.source))
+    long.described[-1] = with_prompts_of_turns(*long.described[-1], long.first_rows)
     model_log = long.models[0].log
     if model_log.compared is None and log.text == model_log.text:
-        differs = _flag_different_inputs(long.described[-1], (model_log, long.own), settings)
-        _drop_different_inputs(long, long.own, differs, column, log)
+        differs = _flag_different_inputs(long.described[-1], (model_log, long.first_rows), settings)
+        _drop_different_inputs(long, long.first_rows, differs, column, log)
 
 
 def join(

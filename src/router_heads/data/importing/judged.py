@@ -36,7 +36,7 @@ def compared_against(long: LongTable) -> str | None:
     }
     if len(names) > 1:
         ways = listing(f"against {name}" if name else "by themselves" for name in sorted(names))
-        raise InputError(f"Some answers were graded in another way than others ({ways}). Grade them all in one way.")
+        raise InputError(f"The answers were graded in different ways ({ways}). Grade them all in one way.")
     return next(iter(names), None)
 
 
@@ -55,7 +55,9 @@ def judge_warnings(long: LongTable) -> list[str]:
 
 def comparison_words(against: str) -> str:
     """Return a sentence on what quality means in a log that was graded against a model."""
-    return f"An answer scores 0 if it is worse than that of {against}, 50 if it is as good, and 100 if it is better."
+    return (
+        f"An answer scores 0 if it is worse than the answer of {against}, 50 if it is as good, and 100 if it is better."
+    )
 
 
 def sample_warnings(long: LongTable) -> list[str]:

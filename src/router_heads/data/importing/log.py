@@ -105,5 +105,5 @@ def first_samples(log: Log) -> Log:
     is_first = log.table.numbers(log.sample) == 0
     if is_first.all():
         return log
-    note = "Of several samples of an input, the first is used. `ceiling` reads them all."
+    note = "Where an input has several samples, only the first is used. `ceiling` reads them all."
     return replace(log, table=log.table.take(np.flatnonzero(is_first)), notes=[*log.notes, note])

@@ -35,7 +35,7 @@ class Rejects:
     def add(self, table: Table, bad: np.ndarray, column: str, rule: str, *, without_large: bool = False) -> None:
         """Record the rows that `bad` flags, which break the `rule`, or refuse the first unless they are `allowed`."""
         if bad.any() and not self.allowed:
-            raise InputError(f"{table.complaint(bad, column, rule)} Mend it, or drop such rows with --drop-bad-rows.")
+            raise InputError(f"{table.complaint(bad, column, rule)} Fix it, or drop such rows with --drop-bad-rows.")
         self.rows += [Reject(table.place(row, column), rule) for row in np.flatnonzero(bad).tolist()]
         if without_large:
             self.without_large += int(bad.sum())
@@ -47,7 +47,7 @@ class LongTable:
 
     models: list[ModelLog]  # of a pair, the small one and then the large one
     tables: list[Table]  # each model's rows
-    own: Table  # each input's row in the first model's log that has it
+    first_rows: Table  # each input's row in the first model's log that has it
     ids: np.ndarray | None
     id_column: str | None
     positions: np.ndarray  # each input's position as it was read, which is its row in any ready-made array
@@ -76,13 +76,13 @@ class LongTable:
     @property
     def input_tables(self) -> list[Table]:
         """The lined-up rows of each of the `input_logs`, in the same order."""
-        return [*(table for _, table in self.described), self.own]
+        return [*(table for _, table in self.described), self.first_rows]
 
     def keep(self, rows: np.ndarray) -> None:
         """Keep only the inputs at these positions, in every table. Tables that were shared stay shared."""
         taken = {id(table): table.take(rows) for table in (*self.tables, *self.input_tables)}
         self.tables = [taken[id(table)] for table in self.tables]
-        self.own = taken[id(self.own)]
+        self.first_rows = taken[id(self.first_rows)]
         self.described = [(log, taken[id(table)]) for log, table in self.described]
         self.positions = self.positions[rows]
         self.ids = None if self.ids is None else self.ids[rows]
@@ -111,16 +111,16 @@ class LongTable:
             runs = pd.DataFrame(ran[repeated]).groupby(ids[repeated].to_numpy()).transform("sum")
             repeated[repeated] = (runs > 1).any(axis=1)
         blank = (ids == "").to_numpy()
-        self.drop(self.own, blank, self.id_column, "is no id")
-        self.drop(self.own, repeated[~blank], self.id_column, "is a repeated id")
+        self.drop(self.first_rows, blank, self.id_column, "is not an id")
+        self.drop(self.first_rows, repeated[~blank], self.id_column, "is a repeated id")
 
     def holder(self, column: str) -> Table:
         """Return the first of the `input_tables` that has this column, or refuse the column if none has it."""
         for table in self.input_tables:
             if table.find(column):
                 return table
-        self.own.require(column)
-        return self.own
+        self.first_rows.require(column)
+        return self.first_rows
 
     def texts(self, column: str) -> np.ndarray:
         """Return the texts of a column about the input, from whichever table has it."""
@@ -157,5 +157,7 @@ def fair_rows(log: Log, settings: ImportSettings) -> Log:
         return log
     if not marks.any():
         raise InputError(f"{log.table.source}: {column!r} marks no row as fair. Import it with --pool to train on it.")
-    note = f"A pair keeps only the rows that {column!r} marks as fair. With --pool, the others serve for training."
+    note = (
+        f"A pair keeps only the rows that {column!r} marks as fair. With --pool, the other rows are used for training."
+    )
     return replace(log, table=log.table.take(np.flatnonzero(marks)), notes=[*log.notes, note])

@@ -60,14 +60,14 @@ def read_json_matrix(path: Path) -> Matrix | None:
     document = parse_json(text, str(path))
     tasks = document.get("tasks")
     if not isinstance(tasks, list) or not tasks:
-        raise InputError(f'{path}: "tasks" must be a list with a query or more.')
+        raise InputError(f'{path}: "tasks" must be a list of one or more queries.')
     queries: dict[str, dict[str, Any]] = {}
     for number, task in enumerate(tasks, 1):
         name = cell_text(task.get("id", task.get("task_id"))) if isinstance(task, dict) else ""
         if not name or not isinstance(task.get("per_model"), dict) or not task["per_model"]:
             raise InputError(f'{path}, query {name or number!r}: a query needs an "id" and "per_model".')
         if queries.setdefault(name, task["per_model"]) is not task["per_model"]:
-            raise InputError(f"{path}: the query {name!r} stands twice.")
+            raise InputError(f"{path}: the query {name!r} appears twice.")
     models = list(dict.fromkeys(model for samples in queries.values() for model in samples))
     sample_count = document.get("k")
     values = []
@@ -80,7 +80,10 @@ def read_json_matrix(path: Path) -> Matrix | None:
             if sample_count is None:
                 sample_count = len(model_samples)
             if str(len(model_samples)) != cell_text(sample_count):
-                raise InputError(f"{where}: {len(model_samples)} samples, where K is {sample_count}.")
+                raise InputError(
+                    f"{where}: {len(model_samples)} samples, but K, the number of samples for each query and model, "
+                    f"is {sample_count}."
+                )
             values += [_binary_outcome(value, where) for value in model_samples]
     outcomes = np.array(values).reshape(len(queries), len(models), -1)
     notes = []

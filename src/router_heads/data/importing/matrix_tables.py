@@ -75,7 +75,10 @@ def _wide_models(log: Log, wanted: Sequence[str], notes: list[str]) -> list[Mode
     if not columns:
         columns = outcome_like(log.table)
         other_columns = listing([name for name in log.table.columns if name not in columns], 20)
-        notes.append(f"Every 0/1 column is taken as a model, and these are not: {other_columns}. --models chooses.")
+        notes.append(
+            f"Every 0/1 column is taken as a model. These columns are not: {other_columns}. Choose the models with "
+            "--models."
+        )
     model_of = {column: model for model, column in log.models.items()}
     return [ModelLog(model_of.get(column, column), log, [column], is_wide=True) for column in columns]
 
@@ -101,8 +104,8 @@ def _all_entries(
         models = [own_rows(model, model_logs[model], (), ImportSettings(), by_task=by_task) for model in chosen]
     if not models:
         raise InputError(
-            f"{first.table.source} has no 0/1 columns. Name graded ones with --models; "
-            "for predictions, import a pair first."
+            f"{first.table.source} has no 0/1 columns. If the outcomes are grades between 0 and 1, name their columns "
+            "with --models. If they are predictions, import a pair first."
         )
     entries = []
     costs = {}
@@ -150,7 +153,8 @@ def table_matrix(sources: Sequence[Any], wanted: Sequence[str], *, drop: bool, e
         row, column = np.argwhere(ragged)[0]
         raise InputError(
             f"{source}: the query {counts.index[row]!r} has {counts.iat[row, column]} samples of {models[column]!r}, "
-            f"where K is {sample_count}. --drop-bad-rows leaves such queries out."
+            f"but K, the number of samples for each query and model, is {sample_count}. --drop-bad-rows leaves such "
+            "queries out."
         )
     ids = counts.index[~ragged.any(axis=1)]
     entries = entries[entries["query"].isin(ids)]
@@ -177,7 +181,10 @@ def _stored_notes(dataset: Pair | Pool) -> list[str]:
     """Return the notes that go with a ceiling of a stored pair or pool."""
     notes = ["Test and calibration rows are left out.", *dataset.warnings]
     if "group" in dataset.columns:
-        notes.append("The intervals resample single rows, so they are too narrow where turns or duplicates are alike.")
+        notes.append(
+            "The intervals resample single rows, so they are too narrow where rows are related, as turns and "
+            "duplicates are."
+        )
     return notes
 
 
@@ -204,10 +211,15 @@ def pool_matrix(pool: Pool, wanted: Sequence[str]) -> Matrix:
     drawn = np.concatenate([flags(split, FAIR) for split in (pool.train, pool.validation)])
     complete = drawn & ~np.isnan(outcomes).any(axis=1)
     if not complete.any():
-        raise InputError(f"No input of {pool.name!r} has an outcome of all of {listing(names)}. Choose with --models.")
+        raise InputError(
+            f"No input of {pool.name!r} has an outcome for every one of {listing(names)}. Choose fewer with --models."
+        )
     notes = _stored_notes(pool)
     if not complete.all():
-        notes.append(f"{(~complete).sum():,} inputs lack some model's outcome or the mark of fair, and are left out.")
+        notes.append(
+            f"{(~complete).sum():,} inputs are left out, since they lack some model's outcome or are not marked as "
+            "fair."
+        )
     costs = {model.name: model.cost for model in models if model.cost is not None}
     return Matrix(
         _stored_ids(pool)[complete].tolist(), names, outcomes[complete, :, None], pool.name, costs=costs, notes=notes

@@ -171,7 +171,9 @@ def _default_outcome(logs: Sequence[Log], log: Log, all_logs: Sequence[Log], set
     if log_to_check.is_plain:
         binary = outcome_like(log_to_check.table, scale=settings.scale)
         if len(binary) == 1 and not settings.pool and not says_wrong(binary[0]):
-            log.notes.append(f"{binary[0]!r} is the only column of outcomes, and is read as right where it is high.")
+            log.notes.append(
+                f"{binary[0]!r} is the only column of outcomes, and a high value in it is read as a right answer."
+            )
             return binary[0]
         has_plausible = any(could_be_outcome(name, [part.table for part in all_logs]) for name in binary)
         candidates = binary if has_plausible else [*binary, *outcome_like(log_to_check.table, graded=True)]
@@ -245,10 +247,10 @@ def wide_columns(model: ModelLog, words: Sequence[str]) -> dict[str, str]:
     return columns
 
 
-def read_amounts(table: Table, column: str, *, blank: bool) -> np.ndarray:
-    """Read costs or counts of tokens, which may not be negative."""
+def read_amounts(table: Table, column: str, *, blank: bool, what: str = "cost") -> np.ndarray:
+    """Read costs or counts of tokens, which may not be negative. `what` says which they are, for the refusal."""
     values = table.numbers(column, blank=blank)
-    table.refuse(values < 0, column, "is a negative cost")
+    table.refuse(values < 0, column, f"is a negative {what}")
     return values
 
 
@@ -281,7 +283,9 @@ def stated_logprob_kind(table: Table) -> str | None:
     kinds = stated[np.isin(stated, KINDS)]
     if not len(kinds):
         return None
-    table.refuse(np.isin(stated, KINDS) & (stated != kinds[0]), "logprob_kind", f"is not {kinds[0]!r}, as others are")
+    table.refuse(
+        np.isin(stated, KINDS) & (stated != kinds[0]), "logprob_kind", f"is not {kinds[0]!r}, as it is in other rows"
+    )
     return str(kinds[0])
 
 

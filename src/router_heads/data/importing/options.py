@@ -31,8 +31,9 @@ def logged_option(model: str, table: Table) -> Option | None:
     for first, second in combinations(options, 2):
         if not first.agrees_with(second):
             raise InputError(
-                f"{table.source}: {model!r} was asked with {first.words}, and also with {second.words}. Those are two "
-                "options, so give each its own name in the column `model`, or keep the rows of one."
+                f"{table.source}: {model!r} was asked with {first.words}, and also with {second.words}. Different "
+                "settings count as different models, so give each a separate name in the column `model`, or keep only "
+                "the rows of one."
             )
     settings = {name: entry for option in options for name, entry in option.settings.items()}
     return Option(options[0].model, settings) if options else None

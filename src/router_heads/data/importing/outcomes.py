@@ -91,7 +91,9 @@ def stray_cells(table: Table, column: str, outcomes: np.ndarray, settings: Impor
         return stray
     complaint = table.complaint(stray, column, outcome_rule(settings))
     if says_no_outcome(column):
-        raise NotOutcomesError(f"{complaint} By its name, the column holds no outcomes. Name one that does.")
+        raise NotOutcomesError(
+            f"{complaint} Its name suggests that the column does not hold outcomes. Name a column that does."
+        )
     advice = "If the column holds predictions, name the true answers with --label."
     if unreadable[stray].any() or not np.isfinite(values[stray]).all():
         raise NotOutcomesError(f"{complaint} {advice}")
@@ -158,7 +160,7 @@ def punctuation_warnings(long: LongTable, labels: list[str]) -> list[str]:
                 example = listing([predictions[near[0]]])
                 warnings.append(
                     f"{len(near):,} predictions of {model.name!r} count as wrong and differ from the label only in "
-                    f"punctuation, as {example} does. If they are right, remove it and import again."
+                    f"punctuation, as {example} does. If they are right, remove the punctuation and import again."
                 )
     return warnings
 
@@ -175,7 +177,10 @@ def totals_warnings(outcomes: np.ndarray) -> list[str]:
     graded = int(((outcomes > 0) & (outcomes < 1)).any(axis=1).sum())
     if not 0 < graded <= 2:
         return []
-    return [f"{graded} rows have graded outcomes and all others 0 or 1. Is one a row of totals?"]
+    return [
+        f"{graded} rows have outcomes between 0 and 1, while all others have exactly 0 or 1. Is one of them a row of "
+        "totals?"
+    ]
 
 
 def extreme_warnings(outcomes: Mapping[str, np.ndarray], *, from_labels: bool) -> list[str]:
@@ -188,8 +193,8 @@ def extreme_warnings(outcomes: Mapping[str, np.ndarray], *, from_labels: bool) -
     warnings = []
     if never and from_labels:
         complaint = (
-            f"No prediction of {never} equals its label. Are both written alike? --label compares whole texts; for a "
-            "result that stands in a sentence, use `router-heads grade` with --reference."
+            f"No prediction of {never} equals its label. Are both written in the same way? --label compares whole "
+            "texts; for a result that appears within a sentence, use `router-heads grade` with --reference."
         )
         if all(np.nanmax(values) == 0 for values in outcomes.values()):
             raise DoubtError(complaint)

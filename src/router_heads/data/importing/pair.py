@@ -96,7 +96,9 @@ def _default_columns(logs: Sequence[Log], settings: ImportSettings) -> tuple[lis
             return [], []
     if log.cost_unit and len(columns) > 1:
         columns.sort(key=lambda column: _mean_cost(log, column))
-        log.notes.append("The cheapest model is taken as small and the dearest as large; --small and --large choose.")
+        log.notes.append(
+            "The cheapest model is taken as small and the most expensive as large; --small and --large choose."
+        )
     elif len(columns) == 2:
         log.notes.append(f"{columns[0]!r} is taken as the small model because its column comes first.")
     else:
@@ -169,7 +171,8 @@ def pair_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog]
 def _escalation_warning(dropped: int) -> str:
     return (
         f"{dropped:,} rows without the large model's outcome were dropped. If the large model answered only the rows "
-        "that were escalated, the rest are no fair sample, and every figure and threshold from this pair is biased."
+        "that were escalated, the remaining rows are not a fair sample, and every figure and threshold from this pair "
+        "is biased."
     )
 
 
@@ -199,8 +202,9 @@ def pair_warnings(splits: Mapping[str, SplitData], events: Sequence[str]) -> lis
     standard_error = np.sqrt(train.var() / len(train) + validation.var() / len(validation))
     if abs(train.mean() - validation.mean()) > max(SHIFT, SHIFT_Z * standard_error):
         warnings.append(
-            f"The small model is right on {train.mean():.1%} of train and {validation.mean():.1%} of validation. If it "
-            "was trained on one of them, thresholds will call another share of new inputs than they promise."
+            f"The small model is right on {train.mean():.1%} of train and {validation.mean():.1%} of validation. If "
+            "it was trained on one of them, thresholds will escalate a different share of new inputs than they "
+            "promise."
         )
     return warnings + feature_warnings(splits["train"])
 
@@ -230,7 +234,7 @@ class PairReader(ResultReader):
             stray_cells(table, column, outcomes, self.settings)
             return np.isnan(outcomes), outcome_rule(self.settings)
         if not self.f1:
-            return table.texts(column) == "", "is no answer"
+            return table.texts(column) == "", "is not an answer"
         values, unreadable = table.parse(column, words=True)
         return unreadable | ~(np.isin(values, (0, 1)) | (np.isnan(values) & blank_allowed)), "is not true or false"
 
@@ -245,7 +249,7 @@ class PairReader(ResultReader):
                 long.drop(long.tables[index], bad, column, rule, without_large=model is self.large)
         if self.f1:  # one blank event is a missing prediction; a wholly blank row may never have been asked
             blank = np.all([long.tables[1].texts(column) == "" for column in self.large.outcomes], axis=0)
-            rule = "is one of a row with no prediction at all (write `null` for a model that gave none)"
+            rule = "is in a row with no prediction at all (write `null` for a model that gave none)"
             long.drop(long.tables[1], blank, self.large.outcomes[0], rule, without_large=True)
         long.drop_bad_ids()  # last, since an id no longer repeats once its row without outcomes is dropped
 
@@ -268,7 +272,7 @@ class PairReader(ResultReader):
         if self.labels:
             return doubts
         doubts += guessed_column_warnings(self.long, self.settings)
-        table = self.long.own
+        table = self.long.first_rows
         named = " ".join(self.small.outcomes).casefold()
         is_guessed = self.small.log.is_plain and not any(word in named for word in OUTCOMES)
         label = table.find(*LABELS) if is_guessed else None
@@ -300,7 +304,10 @@ class PairReader(ResultReader):
         long.warnings += self._doubt_warnings(outcomes)
         unused = None if self.costs[1] else cost_column(self.large, long.tables[1])
         if unused:
-            long.notes.append(f"The column {unused!r} is not used; --cost, or --small-cost and --large-cost, take it.")
+            long.notes.append(
+                f"The column {unused!r} is not used. To use it, name it with --cost, or with --small-cost and "
+                "--large-cost."
+            )
 
     def understood(self) -> dict[str, list[str]]:
         columns = {"small": self.small.outcomes, "large": self.large.outcomes, "label": self.labels}

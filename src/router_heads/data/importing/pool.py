@@ -212,7 +212,7 @@ def _models_note(log: Log, columns: dict[str, str]) -> str:
         name for name in log.table.columns if name not in known and not any(model in name for model in columns)
     ]
     exceptions = f", and {listing(other_columns, 12)} are not" if other_columns else ""
-    return f"Each column of outcomes is taken as a model{exceptions}; --models chooses."
+    return f"Each column of outcomes is taken as a model{exceptions}; choose others with --models."
 
 
 def _wide_models(logs: Sequence[Log], settings: ImportSettings) -> list[ModelLog] | None:
@@ -311,7 +311,7 @@ class PoolReader(ResultReader):
         if len(self.labels) > 1:
             raise InputError("A pool has one outcome for each input and model. Import several events as a pair.")
         for label in self.labels:
-            long.drop(long.holder(label), long.texts(label) == "", label, "is no answer")
+            long.drop(long.holder(label), long.texts(label) == "", label, "is not an answer")
         outcomes = self._all_outcomes()
         for model, table, model_outcomes in zip(long.models, long.tables, outcomes.T, strict=True):
             column = model.outcomes[0]
@@ -402,7 +402,7 @@ class PoolReader(ResultReader):
         for role in ("answer", "logprob", SECONDS):
             column = getattr(self.settings, role)
             if column and not any(role in columns for columns in self.read_from):
-                raise InputError(f"No model has a column {column!r}. There are {listing(long.own.columns, 30)}.")
+                raise InputError(f"No model has a column {column!r}. There are {listing(long.first_rows.columns, 30)}.")
         long.warnings += totals_warnings(self.outcomes) + self._cost_warnings()
         by_model = {repr(model.name): outcomes for model, outcomes in zip(long.models, self.outcomes.T, strict=True)}
         long.warnings += extreme_warnings(by_model, from_labels=bool(self.labels))
@@ -410,7 +410,7 @@ class PoolReader(ResultReader):
         if self.labels:
             long.warnings += punctuation_warnings(long, self.labels)
         if any(self.costs) and cost_unit(self.costs, self.settings) == "units":
-            long.notes.append("The costs have no unit; --cost-unit USD names one.")
+            long.notes.append("The costs have no unit. Name one, as in --cost-unit USD.")
 
     def _unusable(self, index: int, demands: list[Demands] | None) -> np.ndarray | None:
         """Flag a model's answers that are plainly unusable, or return None if the log cannot tell."""
@@ -439,8 +439,9 @@ class PoolReader(ResultReader):
                 rise = np.nansum(cost.values) / np.nansum(logged.values) - 1
                 if rise >= 0.005:
                     self.long.notes.append(
-                        f"{self.long.models[index].name!r} found requests in a cache that another option of its model "
-                        f"had just filled. It is charged as if alone, which is {rise:.0%} more than the log's cost."
+                        f"{self.long.models[index].name!r} found requests in a cache that the same model had just "
+                        f"filled under other settings. It is charged as if it had run alone, which is {rise:.0%} more "
+                        "than the log's cost."
                     )
 
     def read_traffic(self, turns: Turns) -> None:
@@ -461,8 +462,8 @@ class PoolReader(ResultReader):
         if not turns.has_starts and not self.more_columns.keys().isdisjoint(answer_columns):
             self.more_columns = {name: kept for name, kept in self.more_columns.items() if name not in answer_columns}
             long.notes.append(
-                "A cascade runs at the start of a conversation or tool loop. The log lacks that request for "
-                f"{turns.lacks_start.mean():.0%} of its rows, so plans read no answers."
+                "A cascade runs on the first request of a conversation or tool loop. The log lacks that request for "
+                f"{turns.lacks_start.mean():.0%} of its rows, so no plan reads the answers."
             )
 
     def understood(self) -> dict[str, list[str]]:

@@ -51,7 +51,9 @@ _VENDORS = {"google": "gemini", "vertex": "vertex_ai", "grok": "xai", "fireworks
 _VENDORS |= {"together": "together_ai", "togetherai": "together_ai", "ollama_chat": "ollama"}
 _VENDORS |= {"bedrock_converse": "bedrock", "cohere_chat": "cohere"}
 _DATE = r"_(\d{4}_?\d\d_?\d\d|latest)$"
-_PRICE_LIST_LAYOUT = "A price list has `model`, and `input` and `output` for a million tokens, or `call` for one call."
+_PRICE_LIST_LAYOUT = (
+    "A price list needs the column `model`, and either `input` and `output` (per million tokens) or `call` (per call)."
+)
 
 
 def _vendor_and_model(key: str) -> tuple[str, str]:
@@ -241,8 +243,9 @@ class PriceList:
         self._rows_in_use.add(entry.row)
         if higher:
             log.warning(
-                "%r also has higher prices that are not applied: %s. Calls that meet them cost more than is booked, "
-                "or counted towards a cap. The prices that are applied are %s, each also as in `input_above_200k`.",
+                "%r also has higher prices that router-heads does not apply: %s. A call that is billed at one of them "
+                "costs more than is logged or counted towards --max-cost. The prices that are applied are %s, and "
+                "their forms for long inputs, such as `input_above_200k`.",
                 entry.name,
                 listing(higher),
                 listing(PRICE_KEYS, len(PRICE_KEYS)),
@@ -255,8 +258,9 @@ class PriceList:
     def _ambiguous(self, model: str, entries: Sequence[_Entry]) -> InputError:
         """Return the error for a model that several entries could price."""
         return InputError(
-            f"{self.table.source} has the prices {listing((entry.name for entry in entries), 12)} for {model!r}. Call "
-            f"the model by the right one of those names, or keep only that one and list it as {model!r}."
+            f"{self.table.source} has several entries that could price {model!r}: "
+            f"{listing((entry.name for entry in entries), 12)}. Rename the model to the right one, or keep only that "
+            f"entry and list it as {model!r}."
         )
 
     def _find_entry(self, spellings: Sequence[str]) -> _Entry | None:
@@ -324,7 +328,8 @@ class PriceList:
         if similar:
             return InputError(
                 f"{self.table.source} has no price for {model!r}, only for {listing(similar, 12)}, which may be sold "
-                f"by another vendor. If one of those is yours, call the model so, or list its price as {model!r}."
+                "by another vendor. If one of those is yours, give the model that name, or list its price as "
+                f"{model!r}."
             )
         names = [entry.name for entry in self._entries]
         return InputError(f"{self.table.source} has no price for {model!r}. It lists {listing(names, 20)}.")

@@ -267,10 +267,10 @@ class Conversations:
         """The note for the user on how many conversations there are, and how they were found."""
         sizes = np.bincount(self.labels)
         sizes = sizes[sizes > 1]
-        source = f"the column {self.column!r} tells" if self.column else "one chat continues another"
+        source = f"the column {self.column!r} shows" if self.column else "one chat continues another"
         return (
             f"{sizes.sum():,} rows are turns of {len(sizes):,} conversations, as {source}; the longest has "
-            f"{sizes.max():,}. Each lies in one split, and counts once in an interval."
+            f"{sizes.max():,}. Each conversation stays in one split, and counts as one observation in the intervals."
         )
 
     def _telling_duplicates(self, inputs: np.ndarray) -> np.ndarray:

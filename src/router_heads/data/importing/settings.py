@@ -174,8 +174,8 @@ class ImportSettings:
         late = [branch for branch, source in sources.items() if source is not None and known_after(branch)]
         if late:
             raise InputError(
-                f"The {late[0]} branch comes from one model's call, and a pool's inputs are known before any. Import "
-                "a pair, or name each model's own columns with --answer and --logprob."
+                f"The {late[0]} branch comes from one model's call, but a pool's inputs must be known before any "
+                "call. Import a pair, or name the columns of each model's answer with --answer and --logprob."
             )
 
     @property

@@ -133,8 +133,8 @@ def _day_first(table: Table, column: str, texts: np.ndarray) -> bool:
         row = next((row for row, match in matches.items() if int(match[1]) != int(match[3])), None)
         if row is not None:
             raise InputError(
-                f"{table.place(row, column)}: in {texts[row]!r} the day could come first or the month. Write dates "
-                "as 2026-01-31."
+                f"{table.place(row, column)}: it is unclear whether the day or the month comes first in "
+                f"{texts[row]!r}. Write dates as 2026-01-31."
             )
     return day_first
 
@@ -177,7 +177,7 @@ class Placed:
 def drop_unplaceable(long: LongTable, settings: ImportSettings) -> None:
     """Drop the rows that are blank in the column of --group, --split or --time."""
     for column in filter(None, (settings.group, settings.split, settings.time)):
-        long.drop(long.holder(column), long.texts(column) == "", column, "cannot place its row in a split")
+        long.drop(long.holder(column), long.texts(column) == "", column, "does not say which split its row belongs in")
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,8 @@ def _split_units(
         late = int((times[~in_test] > times[in_test].min(initial=np.inf)).sum())
         if late:
             assignment.warnings.append(
-                f"{late} rows from the test period are in earlier splits, with their duplicates, conversation or group."
+                f"{late} rows from the test period were put in earlier splits, to stay with their duplicates, "
+                "conversation or group."
             )
     elif settings.split:
         user_splits = own_splits(long.holder(settings.split), settings.split)
@@ -220,12 +221,12 @@ def _split_units(
         spanning = units.spanning(user_splits)
         if spanning:
             assignment.warnings.append(
-                f"Your split separates {spanning} sets of duplicate inputs, conversations or groups, so results may be "
-                "flattered."
+                f"Your split separates {spanning} sets of duplicate inputs, conversations or groups, so the results "
+                "may look better than they are."
             )
     else:
         assignment = _Assignment(units, random_splits(units, strata, *shares, settings.seed))
-        if long.own.find("split") and len(set(long.own.texts("split"))) > 1:
+        if long.first_rows.find("split") and len(set(long.first_rows.texts("split"))) > 1:
             assignment.notes.append("The column 'split' is not used; --split split would keep your own splits.")
     return assignment
 
@@ -242,8 +243,8 @@ def _ways_to_keep_whole(conversations: Conversations) -> list[Conversations]:
 def _too_few_warning(conversations: Conversations) -> str:
     named = f"The conversations that {conversations.column!r} names" if conversations.column else "The conversations"
     return (
-        f"{named} are too few to fill every split, so turns of one lie in several. Test figures then tell little "
-        "about new conversations. Bring more of them."
+        f"{named} are too few to fill every split, so the turns of one conversation end up in several splits. Test "
+        "figures then tell little about new conversations. Add more conversations."
     )
 
 
@@ -296,7 +297,7 @@ def place(
     if empty:
         raise InputError(
             f"The {empty} split would be empty: there are {len(long):,} rows in {len(units.sizes):,} sets of "
-            "duplicate inputs or groups. Bring more rows, or check --split, --time and --group."
+            "duplicate inputs or groups. Add more rows, or check --split, --time and --group."
         )
 
     long.notes += assignment.notes
@@ -306,7 +307,7 @@ def place(
     if conversations.templates and not settings.group:
         long.notes.append(
             f"{conversations.templates:,} chats are each continued by more than {MOST_BRANCHES} others, which are "
-            "taken for separate conversations. If they are runs of one task, name it in a column and pass --group."
+            "treated as separate conversations. If they are runs of one task, name it in a column and pass --group."
         )
     leaders = ids[units.leaders][units.of_row] if units.sizes.max() > 1 else None
     return Placed(ids, leaders, id_hashes if inputs is None else inputs, assignment.splits, times, conversation_column)

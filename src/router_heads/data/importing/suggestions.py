@@ -122,7 +122,10 @@ def no_outcome_error(
     """
     table = log.table
     if log.awaits_grading:
-        cause = f"{table.source} has no outcomes yet: its answers are not graded. --outcome names a column of your own."
+        cause = (
+            f"{table.source} has no outcomes yet: its answers are not graded. If a column does hold outcomes, name it "
+            "with --outcome."
+        )
         return InputError(f"{cause} {_how_to_grade(models, settings)}")
     tables = [model.table for model in models]
     if log.is_plain:

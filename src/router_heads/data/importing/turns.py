@@ -32,7 +32,7 @@ _OUR_COLUMN = "session"  # names the conversation in the logs of `collect` and `
 def session_column(long: LongTable, named: str | None) -> str | None:
     """Return the column that surely names conversations: the one that the user `named`, or that of our own logs."""
     is_ours = any(model.log.format in (answer_log.FORMAT, decision_log.FORMAT) for model in long.models)
-    return named or (long.own.find(_OUR_COLUMN) if is_ours else None)
+    return named or (long.first_rows.find(_OUR_COLUMN) if is_ours else None)
 
 
 class _Depth(NamedTuple):
@@ -278,25 +278,30 @@ def pool_turns(reader: TurnReader, fair: np.ndarray, long: LongTable, *, per_req
     if turns.rule == OPENING and _is_sampled_by_request(turns, fair):
         turns = reader.turns(EACH_REQUEST)
         long.warnings.append(
-            "The fair sample holds single turns of conversations, so plans decide each request, and their costs miss "
-            "the cache that a change of model loses. `collect` and `serve --shadow` draw whole conversations."
+            "The fair sample holds single turns of conversations, so plans decide for each request, and their costs "
+            "leave out the prompt cache that is lost when the model changes. `collect` and `serve --shadow` draw "
+            "whole conversations."
         )
     elif turns.rule == OPENING and not reader.is_named and _opens_with_examples(turns):
         turns = reader.turns(EACH_REQUEST)
         long.warnings.append(
-            "The conversations all begin with the same earlier turns, such as examples, so their openings tell "
-            "nothing and plans decide each request. With the examples in the system prompt, they can decide once."
+            "The conversations all begin with the same earlier turns, such as examples, so their first requests look "
+            "alike and plans decide for each request. Move the examples to the system prompt, and plans can decide "
+            "once for each conversation."
         )
     elif turns.rule == EACH_REQUEST and not per_request:
         long.notes.append(
-            "The chats have earlier turns that are no rows of the log, so plans decide each request. If those are "
-            "conversations and your provider caches them, log them whole: a change of model loses the cache."
+            "The chats have earlier turns that are not rows of the log, so plans decide for each request. If those "
+            "are conversations and your provider caches them, log them whole: a change of model loses the cache."
         )
     if turns.rule == OPENING:
-        long.notes.append("Plans decide once for a conversation, from its opening. --per-request decides each turn.")
+        long.notes.append(
+            "Plans decide once for a conversation, from its first request. With --per-request they decide at each turn."
+        )
     if turns.rule == OPENING and turns.exist and not reader.has_histories:
         long.warnings.append(
-            "The rows of a conversation do not hold its earlier turns. If its requests do not either, the server's "
-            "clients must name it in the header x-router-session, or they will not get the plan that was tested."
+            "The rows of a conversation do not hold its earlier turns. If the live requests do not hold them either, "
+            "the server's clients must name the conversation in the header x-router-session, or they will not get the "
+            "plan that was tested."
         )
     return turns

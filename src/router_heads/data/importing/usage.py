@@ -140,7 +140,7 @@ def _read_counts(table: Table, column_sets: list[dict[str, str]]) -> Usage:
     for columns in column_sets:
         for count, names in _NAMES.items():
             for name in (name for name in names if name in columns):
-                values = read_amounts(table, columns[name], blank=True)
+                values = read_amounts(table, columns[name], blank=True, what="count of tokens")
                 is_filled = ~np.isnan(values)
                 is_part = count in (CACHED, CACHE_WRITE, CACHE_WRITE_HOUR, REASONING)
                 # Gateways add another provider's name for a part, with a count of 0.

@@ -74,7 +74,7 @@ class Encoder:
         """Return the tokenizer as the tokenizers package stores one, or None if it has no such tokenizer."""
         return None
 
-    def fill(self, texts: Sequence[str]) -> np.ndarray:
+    def share_of_limit(self, texts: Sequence[str]) -> np.ndarray:
         """Return each text's length as a share of the most that is read; above 1, it is cut."""
         if self.steps is None:
             return np.zeros(len(texts))

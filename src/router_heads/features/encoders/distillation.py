@@ -119,12 +119,12 @@ def _fit(
             best_similarity = similarity
             best_weights = copy.deepcopy(student.state_dict())
         if epoch % 5 == 0:
-            log.info("Epoch %d of %d: cosine to the teacher %.3f.", epoch, epochs, similarity)
+            log.info("Epoch %d of %d: cosine similarity to the teacher %.3f.", epoch, epochs, similarity)
     student.load_state_dict(best_weights)
     student.eval()
 
 
-def own_tokenizer(texts: Sequence[str]) -> str:
+def train_tokenizer(texts: Sequence[str]) -> str:
     """Train a tokenizer on the texts, for a teacher that has none, and return it as JSON.
 
     It works on bytes, so no text is unknown to it.

@@ -79,7 +79,7 @@ class HashingEncoder(Encoder):
         fingerprint = f"hashing-1-{WIDTH}-{self._most_characters}" if max_tokens else f"hashing-1-{WIDTH}"
         self.identity = EncoderIdentity("hashing", "hashing", fingerprint, max_tokens)
 
-    def fill(self, texts: Sequence[str]) -> np.ndarray:
+    def share_of_limit(self, texts: Sequence[str]) -> np.ndarray:
         return np.array([len(text) for text in texts]) / (self._most_characters or np.inf)
 
     def part_read(self, text: str) -> str:

@@ -38,8 +38,8 @@ def start_transformers(name: str) -> str:
     except ImportError:
         missing = needs_extra(f"The encoder {name!r}", "encoders")
         raise InputError(
-            f"{missing}\nFor text, --encoder hashing needs nothing more, nor does a router that was exported with its "
-            "encoder."
+            f"{missing}\nFor text, --encoder hashing needs no extra packages, and neither does a router that was "
+            "exported with its encoder."
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -200,7 +200,8 @@ class ImageEncoder(Encoder):
         with torch.random.fork_rng(devices=[]):
             if not np.allclose(self(image), self(image), atol=1e-5):
                 raise InputError(
-                    f"The encoder {self._pretrained.name!r} gives another vector each time. Choose another."
+                    f"The encoder {self._pretrained.name!r} gives a different vector each time for the same input. "
+                    "Choose another encoder."
                 )
 
     def vectors(self, inputs: Mapping[str, Any]) -> Any:

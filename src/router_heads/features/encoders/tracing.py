@@ -26,7 +26,9 @@ def _without_stack_traces(graph: bytes) -> bytes:
     return model.SerializeToString()
 
 
-def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
+def with_torchscript_exporter(
+    module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes
+) -> bytes:
     """Return a module's graph from torch's older exporter, which starts seconds sooner.
 
     That exporter is deprecated, and cannot see control flow that depends on values.
@@ -50,7 +52,9 @@ def recorded(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
     return _without_stack_traces(content.getvalue())
 
 
-def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
+def with_dynamo_exporter(
+    module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes
+) -> bytes:
     """Return a module's graph from torch's newer exporter. Its `forward` must take its inputs as `*arrays`."""
     with warnings.catch_warnings(), log_level(logging.ERROR, "torch.onnx"):
         warnings.simplefilter("ignore")
@@ -70,8 +74,8 @@ def captured(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[st
 def traced(module: nn.Module, example: tuple[Tensor, ...], inputs: Sequence[str], output: str, axes: Axes) -> bytes:
     """Return the graph of a built-in module, whose control flow is fixed, from the quickest exporter that works."""
     with suppress(Exception):
-        return recorded(module, example, inputs, output, axes)
-    return captured(module, example, inputs, output, axes)
+        return with_torchscript_exporter(module, example, inputs, output, axes)
+    return with_dynamo_exporter(module, example, inputs, output, axes)
 
 
 def score_graph(module: nn.Module, example: Mapping[str, Tensor], what: str, *, is_built_in: bool) -> bytes:
@@ -79,7 +83,7 @@ def score_graph(module: nn.Module, example: Mapping[str, Tensor], what: str, *, 
 
     A user's module gets the newer exporter, since its control flow may depend on values.
     """
-    exporter = traced if is_built_in else captured
+    exporter = traced if is_built_in else with_dynamo_exporter
     try:
         return exporter(module, tuple(example.values()), list(example), "score", {0: "rows"})
     except Exception as error:

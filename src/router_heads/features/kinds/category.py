@@ -73,7 +73,7 @@ class Category(Featuriser):
         """Warn that training did not have these categories, and remember them so as to warn only once."""
         self._warned_of.update(new)
         if new == [""]:
-            log.warning("An input has no category, unlike those of training, so its decision may be worse.")
+            log.warning("An input has no category, unlike the training inputs, so its decision may be worse.")
         elif new:
             log.warning("Training had no category %s, so such inputs are scored as having none.", listing(sorted(new)))
 

@@ -64,7 +64,7 @@ class Chat(Text):
         question, *later_turns = (text[start:end] for start, end in pairwise(bounds))
         last_exchange = "".join([question, *filter(self._is_a_step, later_turns)]).strip()
         earlier_text = text[: user_starts[-1]] + "".join(filterfalse(self._is_a_step, later_turns))
-        if self.encoders.fill([last_exchange])[0] > 1 - HEAD_SHARE:
+        if self.encoders.share_of_limit([last_exchange])[0] > 1 - HEAD_SHARE:
             return last_exchange
         return self.boilerplate.strip(f"{earlier_text.rstrip()}\n{last_exchange}")
 
@@ -73,7 +73,7 @@ class Chat(Text):
         stripped = super().prepared(texts)
         if not texts:
             return stripped
-        for row in np.flatnonzero(self.encoders.fill(stripped) > 1):
+        for row in np.flatnonzero(self.encoders.share_of_limit(stripped) > 1):
             stripped[row] = self._ending_in_the_question(texts[row])
         return stripped
 

@@ -44,13 +44,13 @@ class Agreement(Plan):
         return np.where(predictor.answers_agree(known), DONE, 2)
 
     @classmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator[Trials]:
         """Yield a plan for every three models of which the two cheaper have logged answers."""
-        finals = open_rows.final_answers
-        for first, second, last in combinations(open_rows.rows.models, 3):
+        finals = out_of_fold.final_answers
+        for first, second, last in combinations(out_of_fold.rows.models, 3):
             if first in finals and second in finals:
                 plan = cls([first, second, last])
                 same = agree(finals[first], finals[second])
                 refit = partial(Refitted, plan, 1 - float(same.mean()))
                 every_row = np.ones_like(same)
-                yield Trials(plan, [refit], *open_rows.calls_in_turn(plan.models, every_row[None], ~same[None]))
+                yield Trials(plan, [refit], *out_of_fold.calls_in_turn(plan.models, every_row[None], ~same[None]))

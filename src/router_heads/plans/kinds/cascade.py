@@ -72,17 +72,17 @@ class Cascade(Plan):
         return np.where(scores > self.cut_offs[stage - 1], stage, DONE)
 
     @classmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator[Trials]:
         """Yield the cascades of every two and every three models whose stages can be predicted.
 
         A candidate is the share of the inputs that go on at each stage. Refitting turns those into cut-offs.
         """
-        for first, last in combinations(open_rows.rows.models, 2):
-            if (first,) in open_rows.predicted:
-                yield _two_models(open_rows, first, last)
-        for first, second, last in with_progress(list(combinations(open_rows.rows.models, 3)), "Trying cascades"):
-            if (first, second) in open_rows.predicted:
-                yield _three_models(open_rows, first, second, last)
+        for first, last in combinations(out_of_fold.rows.models, 2):
+            if (first,) in out_of_fold.predicted:
+                yield _two_models(out_of_fold, first, last)
+        for first, second, last in with_progress(list(combinations(out_of_fold.rows.models, 3)), "Trying cascades"):
+            if (first, second) in out_of_fold.predicted:
+                yield _three_models(out_of_fold, first, second, last)
 
 
 def _scores(predicted: Qualities, latest: str, last: str, relative_cost: np.ndarray, lots: ArrayLike) -> np.ndarray:

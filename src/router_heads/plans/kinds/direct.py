@@ -49,29 +49,29 @@ class Direct(Plan):
     def first_calls(self, predictor: FittedPredictor, known: Known) -> np.ndarray:
         return np.asarray(_choices(self.models, predictor.qualities(known), predictor.costs, known, [self.price])[0])
 
-    def refitted(self, open_rows: "OutOfFold") -> Refitted:
+    def refitted(self, out_of_fold: "OutOfFold") -> Refitted:
         """Return the plan with only the models that the refitted predictor ever picks."""
-        lines = open_rows.predictor.costs
-        choices = _choices(self.models, open_rows.refitted[()], lines, open_rows.known, [self.price])
+        lines = out_of_fold.predictor.costs
+        choices = _choices(self.models, out_of_fold.refitted[()], lines, out_of_fold.known, [self.price])
         models = [self.models[position] for position in np.unique(choices)]
         plan = Direct(models, self.price) if len(models) > 1 else Single(models)
         return Refitted(plan, float((choices == choices.max()).mean()))
 
     @classmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator[Trials]:
         """Yield a plan at each price for every two models, and for all of them, if the input predicts anything."""
-        if () not in open_rows.predicted:
+        if () not in out_of_fold.predicted:
             return
-        lines = open_rows.predictor.costs
+        lines = out_of_fold.predictor.costs
         prices = np.unique(PRICES / (max(line.mean for line in lines.values()) or np.inf))
-        every_model = open_rows.rows.models
+        every_model = out_of_fold.rows.models
         subsets = [list(two) for two in combinations(every_model, 2)]
         if len(every_model) > 2:
             subsets.append(every_model)
         for models in subsets:
-            choices = _choices(models, open_rows.predicted[()], lines, open_rows.known, prices.tolist())
+            choices = _choices(models, out_of_fold.predicted[()], lines, out_of_fold.known, prices.tolist())
             is_varied = np.ptp(choices, axis=1) > 0  # any other candidate is a single model
             plans = [cls(models, price) for price in prices[is_varied].tolist()]
             if plans:
-                refits = [partial(plan.refitted, open_rows) for plan in plans]
-                yield Trials(plans[0], refits, *open_rows.one_call(models, choices[is_varied]))
+                refits = [partial(plan.refitted, out_of_fold) for plan in plans]
+                yield Trials(plans[0], refits, *out_of_fold.one_call(models, choices[is_varied]))

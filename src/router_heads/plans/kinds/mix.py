@@ -43,17 +43,17 @@ class Mix(Plan):
         return (known.inputs[LOT] < self.share).astype(int)
 
     @classmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator[Trials]:
         """Yield the mixes of every two models at each share, if there is an input to hash.
 
         A mix is judged by what it gives on average, since which inputs its hash picks is only noise.
         """
-        if not open_rows.has_lots:
+        if not out_of_fold.has_lots:
             return
         weights = np.column_stack([1 - _SHARES, _SHARES])
-        for models in map(list, combinations(open_rows.rows.models, 2)):
+        for models in map(list, combinations(out_of_fold.rows.models, 2)):
             plans = [cls(models, share) for share in _SHARES.tolist()]
             refits = [partial(Refitted, plan, plan.share) for plan in plans]
-            qualities, costs, too_slow = open_rows.each_alone(models)
+            qualities, costs, too_slow = out_of_fold.each_alone(models)
             too_slow = None if too_slow is None else weights @ too_slow
             yield Trials(plans[0], refits, weights @ qualities, weights @ costs, too_slow)

@@ -24,8 +24,8 @@ class Single(Plan):
         return f"Always use {self.models[0]}"
 
     @classmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator[Trials]:
         """Yield one plan for each model."""
-        models = open_rows.rows.models
+        models = out_of_fold.rows.models
         plans = [cls([model]) for model in models]
-        yield Trials(plans[0], [partial(Refitted, plan, 1.0) for plan in plans], *open_rows.each_alone(models))
+        yield Trials(plans[0], [partial(Refitted, plan, 1.0) for plan in plans], *out_of_fold.each_alone(models))

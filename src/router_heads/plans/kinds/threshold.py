@@ -85,6 +85,6 @@ class Threshold(Plan):
         return np.where(self._calls_large(known), 1, DONE)
 
     @classmethod
-    def candidates(cls, open_rows: "OutOfFold") -> Iterator[Trials]:
+    def candidates(cls, out_of_fold: "OutOfFold") -> Iterator[Trials]:
         """Yield nothing. A study of a pair chooses the threshold on validation, as the paper does."""
         return iter(())

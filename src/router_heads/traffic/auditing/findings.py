@@ -35,8 +35,8 @@ MOST_HOLES = 0.02  # the share of the requests that may lack a cost, or lack a g
 MOST_WORSE = 20  # the worse answers that are listed
 READINGS = 60  # the points in time that the plots show
 _NO_TOLERANCE = (
-    "The plan's own tolerance is not known, or it has none, as a plan for a budget does. So 1 point is taken; name "
-    "the loss that you accept with --within."
+    "The plan's tolerance is not known, or it was chosen for a budget and has none. So 1 point is assumed; name the "
+    "loss that you accept with --within."
 )
 
 
@@ -215,24 +215,25 @@ def _notes(traffic: PlanTraffic, basis: str | None, saving: float | None) -> lis
     unanswered = int((~drawn["has_answers"]).sum())
     if basis == PAIRED and unanswered:
         notes.append(
-            f"Left out are {counted(unanswered, 'drawn request')} for which a shadow's call failed or was not made."
+            f"The audit leaves out {counted(unanswered, 'sampled request')} for which a shadow call failed or was not "
+            "made."
         )
     differing = drawn[drawn["has_answers"] & evidence.needs_grades(drawn)]
     ungraded = evidence.differences(differing).isna().mean()
     if basis == PAIRED and ungraded > MOST_HOLES:
         notes.append(
-            f"Of the drawn requests whose answers differ, {percent(ungraded)} lack a grade. As large a share of the "
-            "others is left out too, which is fair if the gaps are random."
+            f"Of the sampled requests whose answers differ, {percent(ungraded)} lack a grade. The same share of the "
+            "other requests is left out too, which is fair if the grades are missing at random."
         )
     trials = int((requests["is_drawn"] & (requests["arm"] == CONTROL_ARM)).sum())
     if basis == PAIRED and trials:
         notes.append(
-            f"For {counted(trials, 'drawn request')} the client got the reference, and the shadow tried the plan."
+            f"For {counted(trials, 'sampled request')} the client got the reference, and the shadow tried the plan."
         )
     if basis == FEEDBACK:
         notes.append("Feedback measures the plan only if clients are as likely to report a bad answer in either arm.")
     if saving is None and basis:
-        notes.append("The saving is unknown, since too many calls have no cost. Give the upstreams prices.")
+        notes.append("The saving is unknown, since too many calls have no cost. Give each upstream a price.")
     return notes + traffic.notes
 
 

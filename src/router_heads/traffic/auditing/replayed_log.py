@@ -77,7 +77,7 @@ def read_replayed(
     models = document.active.plan.models
     if models == [reference]:
         hint = " To audit the unproven plan, add --no-proven." if document.active.proven else ""
-        raise InputError(f"The plan in force is {reference} alone, so there is nothing to compare.{hint}")
+        raise InputError(f"The active plan is {reference} alone, so there is nothing to compare.{hint}")
     wanted = Wanted(document.needs.inputs, about.columns, document.form)
     log = ReplayLog(
         paths, wanted, {}, {model: facts.columns for model, facts in about.models.items()}, replace(settings, pool=True)
@@ -87,7 +87,7 @@ def read_replayed(
     if len(tables) < len(needed):
         lacking = [model for model in needed if model not in tables]
         raise InputError(
-            f"The audit needs answers of {listing(needed)}, and {paths[0]} has none of {listing(lacking)}."
+            f"The audit needs answers of {listing(needed)}, and {paths[0]} has no answers of {listing(lacking)}."
         )
     _require_new_inputs(document, log.input_texts(), paths[0])
 
@@ -138,7 +138,9 @@ def read_replayed(
         )
     notes = judge_warnings(log.long)
     if (is_fair & ~is_counted).any():
-        notes.append(f"Left out are {(is_fair & ~is_counted).sum():,} inputs for which a call is missing or failed.")
+        notes.append(
+            f"{(is_fair & ~is_counted).sum():,} inputs are left out, since a call is missing or failed for them."
+        )
     if about.escalates_unusable:
         notes.append("The figures leave out the unusable answers that the server escalates.")
     return PlanTraffic(

@@ -52,15 +52,15 @@ def _call_table(table: Table, path: Path) -> Table | None:
     if table.has(answer_log.MARKER, "id", "model", "time") and not table.find("input_digest"):
         return table
     raise InputError(
-        f"{path} is no log of `serve`, graded or not. To audit a plan on another graded log, such as one of "
-        "`collect`, name the plan's folder with --router."
+        f"{path} is not a log of `serve`, nor a graded copy of one. To audit a plan on another graded log, such as "
+        "one of `collect`, name the plan's folder with --router."
     )
 
 
 def _times(table: Table) -> pd.Series:
     """Return each row's time in UTC, and refuse a cell that holds none."""
     times = pd.to_datetime(pd.Series(table.texts("time")), utc=True, format="ISO8601", errors="coerce")
-    table.refuse(times.isna().to_numpy(), "time", "is no time as the server writes it")
+    table.refuse(times.isna().to_numpy(), "time", "is not a time as the server writes it")
     return times
 
 
@@ -100,7 +100,7 @@ def _reference_of(calls: pd.DataFrame, named: str | None) -> str:
     """Return the reference that the user `named`, or else the latest one in the log."""
     logged = calls["compared_with"].dropna()
     if named is None and logged.empty:
-        raise InputError("The log does not tell the plan's reference. Name it with --reference MODEL.")
+        raise InputError("The log does not say which model is the plan's reference. Name it with --reference MODEL.")
     return named or str(logged.iloc[-1])
 
 
@@ -168,7 +168,7 @@ def _notes(calls: pd.DataFrame, answered: int) -> list[str]:
     notes = []
     unanswered = calls["id"].nunique() - answered
     if unanswered:
-        notes.append(f"Left out are {counted(unanswered, 'request')} that got no whole answer.")
+        notes.append(f"The audit leaves out {counted(unanswered, 'request')} that got no complete answer.")
     judges = judges_among(calls["graded_by"].dropna())
     if judges:
         notes.append(f"The outcomes are model-labelled, by {listing(judges)}.")
@@ -212,15 +212,15 @@ def read_served(
     logs = [read_as_table(path, ImportSettings(pool=True, encoding=encoding)).table for path in paths]
     tables = [table for table in map(_call_table, logs, paths) if table is not None]
     if not tables:
-        raise InputError(f"{listing(map(str, paths))} holds no request yet.")
+        raise InputError(f"{listing(map(str, paths))} holds no requests yet.")
     calls = pd.concat(map(_call_frame, tables), ignore_index=True)
     calls["has_failed"] = calls["error"].notna()
     calls = calls.groupby(["id", "model", "has_failed"], sort=False, as_index=False).last()
     calls[FEEDBACK] = calls["id"].map(_latest_feedback(logs)).fillna(calls[FEEDBACK])
     if calls[ROLE].isna().all():
         raise InputError(
-            "An earlier release graded this log, and did not keep which answers were sent. Name the server's log "
-            "beside it."
+            "An earlier release graded this log, and did not keep which answers were sent. Pass the server's original "
+            "log too."
         )
     logged_models = {*calls["model"], *calls["compared_with"].dropna()}
     if reference is not None and reference not in logged_models:

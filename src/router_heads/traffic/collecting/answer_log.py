@@ -320,11 +320,13 @@ class AnswerLog:
             if changes:
                 may_differ = len(self._settings) > 1 and before.get("draw") == seed
                 advice = (
-                    f" To ask the other models otherwise, leave {model!r} out of the command." if may_differ else ""
+                    f" To ask the other models with the new settings, leave {model!r} out of the command."
+                    if may_differ
+                    else ""
                 )
                 raise InputError(
-                    f"{self.path} has answers of {model!r} with other settings: {'; '.join(changes)}. Repeat those, "
-                    f"or collect into another --out.{advice}"
+                    f"{self.path} has answers of {model!r} with other settings: {'; '.join(changes)}. Use the earlier "
+                    f"settings, or collect into another --out.{advice}"
                 )
 
     def _require_same_options(self) -> None:
@@ -335,8 +337,8 @@ class AnswerLog:
             if before and now and not before.agrees_with(now):
                 raise InputError(
                     f"{self.path} has answers of {model!r} with {before.words}, and its upstream now has {now.words}. "
-                    "That is another option: restore the config, give the new one a name of its own, or collect "
-                    "into another --out."
+                    "Different settings count as a different model: restore the config, give the new settings a "
+                    "separate upstream name, or collect into another --out."
                 )
 
     def _last_lines(self) -> dict[str, Line]:
@@ -358,10 +360,10 @@ class AnswerLog:
             by_option.setdefault(option, {})[model] = settings
         return by_option
 
-    def book(self, prices: Mapping[str, Price]) -> list[str]:
+    def reprice(self, prices: Mapping[str, Price]) -> list[str]:
         """Recompute each call's cost from its tokens at these prices. Return a sentence for each model that changes.
 
-        Nothing is written until `tidy`, which replaces all the costs at once.
+        Nothing is written until `rewrite`, which replaces all the costs at once.
         """
         corrections = []
         greatest_rise = 1.0
@@ -380,17 +382,17 @@ class AnswerLog:
             factor = sum(new for _, new in known_costs) / old_sum if old_sum else 1.0
             greatest_rise = max(greatest_rise, factor)
             for line in lines:
-                self._rebook(line, price, factor)
+                self._reprice_line(line, price, factor)
             if any(old is not None and (new is None or not math.isclose(old, new)) for old, new in costs):
                 corrections.append(
-                    f"The price of {model} has changed, so its calls in {self.path} are booked at the new one: "
-                    f"{amount(total_bill(lines).known)} in place of {amount(old_total)}. Grade the log again, since a "
+                    f"The price of {model} has changed, so its calls in {self.path} now cost "
+                    f"{amount(total_bill(lines).known)} instead of {amount(old_total)}. Grade the log again, since a "
                     "graded copy has the old costs."
                 )
         self.open_calls.scale(greatest_rise)
         return corrections
 
-    def _rebook(self, line: Line, price: Price, factor: float) -> None:
+    def _reprice_line(self, line: Line, price: Price, factor: float) -> None:
         """Rewrite a line's cost and bill at a new price.
 
         The tokens of its earlier tries are not stored, so their amounts are scaled by `factor`, by which the model's
@@ -482,7 +484,7 @@ class AnswerLog:
         self.lines[key] = self._journal.lines[-1]
 
     def take_from_log(self, prompt_id: str, call: Line, seed: int) -> None:
-        """Add a call that a log of traffic holds for a prompt. Nothing is written until `tidy`."""
+        """Add a call that a log of traffic holds for a prompt. Nothing is written until `rewrite`."""
         model = call["model"]
         option = option_of(call)
         line = {MARKER: VERSION, "id": prompt_id, "model": model, "sample": 0, FROM_LOG: True} | call
@@ -500,7 +502,7 @@ class AnswerLog:
                 costs[line["model"]].append(line["cost"])
         return sorted(costs, key=lambda model: fmean(costs[model])) if all(costs.values()) else list(costs)
 
-    def tidy(self, fair: Collection[str], limits: Mapping[str, int | None]) -> None:
+    def rewrite(self, fair: Collection[str], limits: Mapping[str, int | None]) -> None:
         """Rewrite the log in the order of the prompts, and within a prompt from the cheapest model.
 
         Each line gets its prompt's current columns, its model's limit, and a mark of whether the prompt is in `fair`.

@@ -36,7 +36,7 @@ from router_heads.traffic.upstreams.client import Client, Request
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import (
     BAD_REPLY,
-    CUT_OFF,
+    BROKE_OFF,
     EMPTY,
     NO_LOGPROBS,
     TIMED_OUT,
@@ -59,9 +59,9 @@ FIRST_WAIT = 0.5
 LONGEST_WAIT = 30.0
 INTERRUPTED = "interrupted"  # the error of a call that was open at a kill
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_MAY_BE_BILLED = (TIMED_OUT, CUT_OFF, BAD_REPLY)
-_BAD_KEY = "refuses the key or the bill; `key_env` in --config names the key's variable"
-_FIX_AND_REPEAT = "mend this and repeat the command"
+_MAY_BE_BILLED = (TIMED_OUT, BROKE_OFF, BAD_REPLY)
+_BAD_KEY = "refuses the API key, or reports a billing problem; `key_env` in --config names the key's variable"
+_FIX_AND_REPEAT = "fix this and repeat the command"
 _ASK_ALONE = "ask it without that setting, into the same --out, in a command that names no other model"
 _FIX_OPTION = "take it out of the upstream's `set`"
 _UNSUPPORTED = re.compile(
@@ -139,7 +139,13 @@ def warn_of_replaced_settings(
             if sent.get(name) != value or (name in protocol.LIMIT_FIELDS and sets_a_limit and name not in option.set):
                 replaced[name] = None
     if replaced:
-        log.warning("The option of %s (%s) goes before %s %s.", upstream.name, option.words, whose, listing(replaced))
+        log.warning(
+            "The settings of %s in the config (%s) override %s %s.",
+            upstream.name,
+            option.words,
+            whose,
+            listing(replaced),
+        )
 
 
 def has_provider_tools(upstream: Upstream, request: Request) -> bool:
@@ -246,14 +252,14 @@ class _Pace:
 
 def _failure_text(failure: CallFailedError) -> str:
     """Return a failure's reason, with the start of the upstream's reply if there was one."""
-    if failure.reply is None:
+    if failure.error_reply is None:
         return failure.reason
-    return f"{failure.reason}, {one_line(failure.reply.body.decode(errors='replace'))[:300]}"
+    return f"{failure.reason}, {one_line(failure.error_reply.body.decode(errors='replace'))[:300]}"
 
 
 def _is_unexplained_denial(failure: CallFailedError) -> bool:
     """Tell whether a failure is a 403 that names neither the key nor moderation, and so may be about either."""
-    reply = failure.reply
+    reply = failure.error_reply
     if reply is None or reply.status != 403 or failure.is_moderation:
         return False
     return not replace(reply, status=400).is_about_the_key  # as a 400, only the reply's text can blame the key
@@ -261,13 +267,13 @@ def _is_unexplained_denial(failure: CallFailedError) -> bool:
 
 def _may_lack_the_path(upstream: Upstream, request: Request, failure: CallFailedError) -> bool:
     """Tell whether a failure may mean that a server, whose config names no protocols, has only Chat Completions."""
-    is_absent = failure.reply is not None and failure.reply.status in (404, 405)
+    is_absent = failure.error_reply is not None and failure.error_reply.status in (404, 405)
     return is_absent and upstream.protocols is None and request.protocol is not chat
 
 
 def _lasting_cause(failure: CallFailedError, protocol: WireProtocol) -> str | None:
     """Return the cause of a failure that every other call to this model would meet, and None for any other."""
-    reply = failure.reply
+    reply = failure.error_reply
     if reply is None or failure.is_moderation or _is_unexplained_denial(failure):
         return None
     if reply.is_about_the_key:
@@ -284,7 +290,7 @@ def _lasting_cause(failure: CallFailedError, protocol: WireProtocol) -> str | No
 
 def _unsupported(parameters: Iterable[str], failure: CallFailedError) -> str | None:
     """Return the first of the `parameters` that the upstream's error calls unsupported, or None."""
-    reply = failure.reply
+    reply = failure.error_reply
     if reply is None or not reply.may_blame_a_parameter:
         return None
     if not _UNSUPPORTED.search(f"{reply.error.code} {reply.error.message}"):
@@ -470,7 +476,8 @@ class Caller:
             self._lacks_protocol.add((model, protocol.NAME))
             log.warning(
                 "%s answers %s at %s, so its requests are rewritten as Chat Completions, without thinking, cache "
-                "markers and other fields which that lacks. `protocols: [chat]` in its config says so beforehand.",
+                "markers and other fields that this API lacks. To use it from the start, write `protocols: [chat]` in "
+                "its config.",
                 model,
                 failure.reason,
                 protocol.PATH,
@@ -495,7 +502,7 @@ class Caller:
             advice = _FIX_OPTION if refused_setting in option_settings else _ASK_ALONE
             self._stop(upstream, f"refuses the setting `{refused_setting}`", failure, advice)
             return False
-        wait = failure.reply.wait if failure.reply else None
+        wait = failure.error_reply.wait if failure.error_reply else None
         if wait is not None or failure.reason == "429":
             self._paces[upstream.name].hold(_backoff(failures) if wait is None else wait)
         would_fail_again = failure.is_about_the_request or _is_unexplained_denial(failure)
@@ -655,8 +662,9 @@ class Caller:
             return
         self._warned_of.add((model, "limit"))
         log.warning(
-            "%s billed %s output tokens for a limit of %s, as some do for reasoning. The cap allows for its dearest "
-            "call so far, and dearer ones may pass it; a lower --concurrency narrows that.",
+            "%s billed %s output tokens for a limit of %s, as some models do for reasoning. --max-cost now assumes "
+            "that each call may cost as much as the most expensive one so far. Calls that cost more can still exceed "
+            "the cap; a lower --concurrency limits by how much.",
             model,
             f"{billed:,}",
             f"{limit:,}",
@@ -664,7 +672,7 @@ class Caller:
 
     def _progress(self) -> None:
         """Log how many calls are made, and what they have cost."""
-        spent = f"; {amount(self.cap.spent)} billed or allowed for in all" if self.cap.spent else ""
+        spent = f"; {amount(self.cap.spent)} counted as spent in all" if self.cap.spent else ""
         log.info("%s of %s calls made, %s failed%s.", f"{self.done:,}", f"{self.calls:,}", self.failed, spent)
 
     def _interrupt(self, signal_number: int, workers: Sequence[asyncio.Task[None]]) -> None:

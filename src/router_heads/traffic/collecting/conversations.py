@@ -116,10 +116,10 @@ class RowConversations:
         sizes = [len(rows) for rows in self.rows if len(rows) > 1]
         if not sizes:
             return None
-        source = f"the column {self._column!r} tells" if self._column else "one chat continues another"
+        source = f"the column {self._column!r} shows" if self._column else "one chat continues another"
         note = (
             f"{sum(sizes):,} prompts are turns of {counted(len(sizes), 'conversation')}, as {source}; the longest has "
-            f"{max(sizes):,}. Each is drawn whole, and sent turn by turn."
+            f"{max(sizes):,}. Each conversation is sampled as a whole, and sent turn by turn."
         )
         if self._column and self._is_guessed:
             note += f" If that column means something else, pass --ignore {self._column!r}."

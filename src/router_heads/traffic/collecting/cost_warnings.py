@@ -29,20 +29,20 @@ def price_warnings(model: str, price: Price | None, calls: Collection[Line]) -> 
     if abs(billed - priced) > MOST_DIFFERENCE * min(billed, priced):
         warnings.append(
             f"The provider of {model} billed {amount(billed)} for calls that its price puts at {amount(priced)}. The "
-            "bills are booked, but --max-cost and --dry-run go by the price, so correct it."
+            "log records the bills, but --max-cost and --dry-run use the price, so correct the price."
         )
     unbilled = [call for call in calls if not call.get("cost_is_billed")]
     cached = sum(call.get("cached_tokens") or 0 for call in unbilled)
     if cached and price.input and price.cached_input is None:
         warnings.append(
             f"{model} read {cached:,.0f} tokens from its cache, and its price has no `cached_input`, so they are "
-            "booked as full input. That overstates its cost if they are billed for less; add that price."
+            "charged at the full input price. That overstates its cost if they are billed for less; add that price."
         )
     written = sum(call.get("cache_write_tokens") or 0 for call in unbilled)
     if written and price.input and price.cache_write is None:
         warnings.append(
             f"{model} wrote {written:,.0f} tokens to its cache, and its price has no `cache_write`, so they are "
-            "booked as plain input. That understates its cost if they are billed for more; add that price."
+            "charged at the plain input price. That understates its cost if they are billed for more; add that price."
         )
     return warnings
 
@@ -85,7 +85,11 @@ def borrowed_cache_warnings(
         if line.get("input_tokens") or not line.get("error"):  # a refused call warms nothing
             same_requests[line["id"], served_names[line["model"]]].append(line)
     suspects = [
-        line for lines in same_requests.values() if len(lines) > 1 for line in lines if line.get("cached_tokens")
+        line
+        for lines in same_requests.values()
+        if len(lines) > 1
+        for line in lines
+        if line.get("cached_tokens") and line.get("input_tokens")
     ]
     if not suspects:
         return []
@@ -116,9 +120,10 @@ def borrowed_cache_warnings(
         has_samples = any(sample for _, other_model, sample in answer_log.lines if other_model == model)
         sources = in_prose([*same_model_options, *(["its other samples"] if has_samples else [])])
         warnings.append(
-            f"In {counted(len(tokens), 'call')}, {model} read about {sum(tokens):,.0f} more tokens from the cache than "
-            f"its own earlier turns explain. The same requests of {sources} probably warmed it, so the log understates "
-            "its cost. For true costs, collect each option or sample anew once the cache of the one before has expired."
+            f"In {counted(len(tokens), 'call')}, {model} read about {sum(tokens):,.0f} more tokens from the cache "
+            f"than its earlier turns explain. The same requests of {sources} probably filled the cache, so the log "
+            "understates its cost. For true costs, collect each option or sample again after the previous one's cache "
+            "has expired."
         )
     return warnings
 
@@ -136,7 +141,7 @@ def cold_cache_warnings(answer_log: AnswerLog, resumed: Iterable[tuple[Key, Key]
             if (answer_log.lines[key].get("cached_tokens") or 0) < warm_tokens / 2:
                 cold_calls[key[1]] += 1
     return [
-        f"In {counted(calls, 'call')}, {model} resumed a conversation with a cold cache. Those cost more than they "
-        "would have without the pause."
+        f"In {counted(calls, 'call')}, {model} resumed a conversation after its cache had expired. Those calls cost "
+        "more than they would have without the pause."
         for model, calls in cold_calls.items()
     ]

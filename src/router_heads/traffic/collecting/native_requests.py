@@ -76,11 +76,11 @@ class NativeRequest:
             )
             raise InputError(
                 f"{place}: {column!r} refers to a history or prompt that only its provider has. Remove its "
-                f"conversation, or log requests that hold all of it.{advice}"
+                f"conversation, or log requests that hold the whole history.{advice}"
             )
         problem = self.protocol.request_problem(self.body)
         if problem:
-            raise InputError(f"{place} is no request of the protocol {self.protocol.NAME}: {problem.message}")
+            raise InputError(f"{place} is not a valid request of the protocol {self.protocol.NAME}: {problem.message}")
 
 
 class NativeRequests:

@@ -97,7 +97,7 @@ def prompt_columns(source: Log, named: Sequence[str], ignored: Collection[str]) 
     if named:
         left_out = [name for name in parts if name not in columns]
         if left_out:
-            log.warning("--text does not name %s, so the models are asked without.", listing(left_out))
+            log.warning("--text does not name %s, so the models do not see that.", listing(left_out))
         return columns
     if len(parts) > 1:
         choices = [_text_flags(parts), _text_flags(columns)]
@@ -154,7 +154,11 @@ def option_labels(table: Table, named: Collection[str], ignored: Collection[str]
             continue
         if word or not _are_data(table, list(labels)):
             return labels
-        log.warning("%s are taken for data and not sent. If they are options, name them with --text.", listing(labels))
+        log.warning(
+            "The columns %s are treated as data, and are not sent. If they are the options of a question, name them "
+            "with --text.",
+            listing(labels),
+        )
     return {}
 
 

@@ -252,7 +252,7 @@ def _texts_or_chats(
     columns = list(parts)
     texts = joined_text(list(parts.values()))
     if len(columns) > 1:
-        table.refuse(texts == "", columns[0], "is no prompt")
+        table.refuse(texts == "", columns[0], "is not a prompt")
         return [{"prompt": text} for text in texts]
     inputs: list[Line] = []
     for row, (cell, text) in enumerate(zip(table.raw_cells(columns[0]), texts, strict=True)):
@@ -260,12 +260,12 @@ def _texts_or_chats(
             messages = read_chat(cell)
         except InputError as error:
             if row not in left_out:
-                raise InputError(f"{table.place(row)}: {columns[0]!r} {error}. Mend or remove the row.") from None
+                raise InputError(f"{table.place(row)}: {columns[0]!r} {error}. Fix or remove the row.") from None
             messages = None
         prompt = cell if isinstance(cell, str) else text
         inputs.append({"prompt": prompt} if messages is None else {"messages": messages})
     is_empty = np.array([fields.get("messages") == [] for fields in inputs])
-    table.refuse((texts == "") | is_empty, columns[0], "is no prompt")
+    table.refuse((texts == "") | is_empty, columns[0], "is not a prompt")
     return inputs
 
 
@@ -314,7 +314,7 @@ def _ids(table: Table, column: str | None, digests: Sequence[str]) -> list[str]:
     if column:
         ids = table.ids(column)
         counts = Counter(ids)
-        table.refuse(ids == "", column, "is no id")
+        table.refuse(ids == "", column, "is not an id")
         table.refuse(np.array([counts[name] > 1 for name in ids]), column, "is a repeated id")
         return list(ids)
     seen = Counter[str]()
@@ -523,7 +523,7 @@ class PromptFile:
         if not self._is_served and has_cache_marks(rewritten):
             note = (
                 "The rows' `cache_control` is not sent, since most servers lack it. A model that caches only where it "
-                "is asked to will cost more here than it did for them."
+                "is asked to will cost more here than it did in the logged requests."
             )
             self.notes.append((logging.WARNING, note))
 

@@ -64,7 +64,7 @@ def _number(field: str, cell: Any, *, whole: bool = False, maximum: float = math
     text = bare_number(str(cell))
     number = parse_number(text, "." if whole or "," not in text else ",")
     if number is None or not math.isfinite(number) or abs(number) > maximum or (whole and not number.is_integer()):
-        raise InputError(f"has {listing([cell])}, which is no value for `{field}`")
+        raise InputError(f"has {listing([cell])}, which is not a valid value for `{field}`")
     if isinstance(cell, int):
         return {field: cell}
     return {field: int(number) if whole else number}
@@ -116,7 +116,7 @@ def _system(cell: Any) -> Document:
     if isinstance(cell, str) and not (has_parts or is_blocks):
         return {"system": cell}
     if not (has_parts or isinstance(value, list)):
-        raise InputError(f"has {listing([cell])}, which is no system prompt")
+        raise InputError(f"has {listing([cell])}, which is not a system prompt")
     return {"system": logged.text_alone(value["parts"] if has_parts else value)}
 
 
@@ -124,7 +124,7 @@ def _json_schema(cell: Any) -> Document:
     """Read a cell as the JSON schema that the answer must follow."""
     schema = structure(cell)
     if not isinstance(schema, dict):
-        raise InputError(f"has {listing([cell])}, which is no JSON schema")
+        raise InputError(f"has {listing([cell])}, which is not a JSON schema")
     return logged.chat_json_schema(schema)
 
 
@@ -159,7 +159,7 @@ _READERS: dict[str, _Reader] = {
     **{name: partial(_as_it_is, name) for name in _SENT_AS_THEY_ARE},
     **{name: partial(_provider_field, name) for name in _PROVIDER_FIELDS},
     "stop_sequences": partial(_as_it_is, "stop"),
-    "thinking": partial(_parsed, logged.chat_thinking),
+    "thinking": partial(_parsed, logged.refuse_thinking),
     "prompt": logged.refuse_stored_prompt,
     "url": logged.refuse_other_endpoint,
     **dict.fromkeys(
@@ -388,7 +388,7 @@ class RowRequests:
                 fields = self._fields(cell, request, is_chat=is_chat)
                 for field, value in fields.items():
                     if request.setdefault(field, value) != value:
-                        raise InputError(f"sets `{field}` otherwise than {sources[field]!r} does")
+                        raise InputError(f"sets `{field}` differently from {sources[field]!r}")
                     sources.setdefault(field, cell.column)
             except InputError as error:
                 raise InputError(

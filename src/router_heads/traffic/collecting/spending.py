@@ -172,10 +172,10 @@ def require_bounded(upstream: Upstream, protocol: WireProtocol, parameters: Mapp
         return
     if output_bound(protocol, flags):
         raise InputError(
-            f"--max-cost needs a token limit, and the option of {upstream.name!r} removes that of --max-tokens "
-            f"({settings.words}). Give it a limit in its `set`."
+            f"--max-cost needs a token limit, but the settings of {upstream.name!r} remove the one from --max-tokens "
+            f"({settings.words}). Give that upstream a limit in its `set`."
         )
-    raise InputError("--max-cost needs --max-tokens, since one long answer could otherwise pass the cap.")
+    raise InputError("--max-cost needs --max-tokens, since one long answer could otherwise exceed the cap.")
 
 
 class OpenCalls:

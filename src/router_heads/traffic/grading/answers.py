@@ -366,7 +366,8 @@ def _own_grades_in(inputs: Log, column: str, log: Log, joined_rows: _InputRows, 
     graded_models = sorted(set(models) - {against})
     if len(graded_models) > 1 and ((input_models == "") & (cells != "")).any():
         raise InputError(
-            f"{inputs.table.source} needs a column `model`, to say which of {listing(graded_models)} a grade is of."
+            f"{inputs.table.source} needs a column `model`, to say which of {listing(graded_models)} each grade "
+            "belongs to."
         )
     only_model = next(iter(graded_models), None)
     return [
@@ -458,7 +459,7 @@ def _why_nothing_joins(log: Log, inputs: Log) -> str:
     for name, (log_keys, input_keys) in keys.items():
         if shared := sorted(set(log_keys) & set(input_keys) - {""}):
             return (
-                f"Each {name} that {inputs.table.source} shares with {log.table.source} stands there on several rows "
+                f"Each {name} that {inputs.table.source} shares with {log.table.source} appears there on several rows "
                 f"that differ ({listing(shared)}). Keep one row for each {name}."
             )
     return f"{inputs.table.source} shares no id and no prompt with {log.table.source}."
@@ -497,11 +498,13 @@ def _join(
             row = strays[0]
             example = [_last_questions(log)[row], _last_questions(inputs)[by_id[row]]]
             cause = (
-                f"In {inputs.table.source} the ids stand for other prompts than in {counted(len(strays), 'answer')}, "
-                f"such as {log.table.place(row)} ({listing(example)})."
+                f"In {inputs.table.source} the ids belong to different prompts than in the log. That affects "
+                f"{counted(len(strays), 'answer')}, such as {log.table.place(row)} ({listing(example)})."
             )
             if all(input_row is None for input_row in joined_rows):
-                advice = "No prompt is in both. Name the right file, or trust the ids if only the wording differs."
+                advice = (
+                    "No prompt is in both files. Name the right file, or trust the ids if only the wording differs."
+                )
                 raise DoubtError(f"{cause} {advice}", [["--trust-ids"]])
             notes.append(f"{cause} They are joined on the prompt instead.")
     unjoined = joined_rows.count(None)

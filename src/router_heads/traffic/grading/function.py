@@ -70,7 +70,9 @@ def by_function(answers: Sequence[Answered], name: str, journal: GradeJournal) -
             journal.add(key, grade)
         grades.append(journal.grades[key])
         if errors == len(grades) == MOST_ERRORS_AT_THE_START:
-            raise InputError(f"For each of the first answers, {grades[0].why_not}. It takes one argument, the row.")
+            raise InputError(
+                f"For each of the first answers, {grades[0].why_not}. The function must take one argument, the row."
+            )
         if time.monotonic() - last_progress > PROGRESS_SECONDS:
             last_progress = time.monotonic()
             log.info("%s of %s answers graded.", f"{len(grades):,}", f"{len(answers):,}")

@@ -107,7 +107,7 @@ class Judge:
             grade = Grade(None, self.name, "the judge's reply was no verdict")
             if not self._has_shown_a_reply:
                 self._has_shown_a_reply = True
-                log.warning("A reply of the judge is no verdict: %r", (call.answer or "")[:200])
+                log.warning("A reply of the judge is not a verdict: %r", (call.answer or "")[:200])
         else:
             grade = Grade(outcome, self.name)
         if key not in self.journal.grades:  # an answer that was too hard before says nothing about the rest

@@ -27,7 +27,7 @@ _SHORTEST_TO_CUT = 60  # characters; the start of a shorter answer may say all o
 _NEAREST_OTHERS = 50  # among which another request's answer is looked for
 
 
-class Pair(NamedTuple):
+class AnswerAndReference(NamedTuple):
     """An answer that differs from the reference model's, together with that model's answer."""
 
     answered: Answered
@@ -90,7 +90,11 @@ class JudgeChecks:
     """The further questions that check a judge, and what its verdicts on them show."""
 
     def __init__(
-        self, method: Scoring | Comparing, originals: Sequence[Answered], pairs: Sequence[Pair], answers: int
+        self,
+        method: Scoring | Comparing,
+        originals: Sequence[Answered],
+        pairs: Sequence[AnswerAndReference],
+        answers: int,
     ) -> None:
         """Prepare the controls, the padded answers, and the pairs in both orders.
 
@@ -149,8 +153,8 @@ class JudgeChecks:
         faults = []
         if caught.count < LEAST_CONTROLS_CAUGHT * caught.of_all:
             faults.append(
-                f"saw that a cut-off answer or another request's was worse in only {caught.count} of {caught.of_all} "
-                f"cases, where {LEAST_CONTROLS_CAUGHT:.0%} are needed"
+                f"saw that a cut-off answer or the answer to another request was worse in only {caught.count} of "
+                f"{caught.of_all} cases, where {LEAST_CONTROLS_CAUGHT:.0%} are needed"
             )
         if by_position.count > MOST_BY_POSITION * by_position.of_all:
             faults.append(
@@ -159,7 +163,7 @@ class JudgeChecks:
         padding = check.preferred_padding
         if padding.count > MOST_PADDING_PREFERRED * _PADDED_ANSWERS:
             faults.append(
-                f"preferred an answer that only says itself twice in {padding.count} of {padding.of_all} cases"
+                f"preferred an answer that merely repeats itself in {padding.count} of {padding.of_all} cases"
             )
         return f"{', and '.join(faults)}. Try a stronger judge, or --reasons" if faults else None
 

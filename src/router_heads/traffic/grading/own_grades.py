@@ -52,7 +52,7 @@ def own_outcomes(rows: Sequence[Answered], scale: tuple[int, int] | None, agains
         if row.input not in reference_outcomes and (text in TRUTHS or not has_ties):
             raise InputError(
                 f"--own-grades has {row.own_grade!r} for {row.input[:60]!r}, which does not say how that answer "
-                f"compares with that of {against}. Write worse, as good or better, or grade that answer too."
+                f"compares with the answer of {against}. Write worse, as good or better, or grade that answer too."
             )
         return compared(outcome, reference_outcomes.get(row.input, AS_GOOD))
 

@@ -256,10 +256,13 @@ def _notes(answers: Sequence[Answered], grades: Sequence[Grade]) -> list[str]:
     )
     notes = []
     if without_result:
-        notes.append(f"No single choice or number was found in {counted(without_result, 'answer')}, counted as wrong.")
+        notes.append(
+            f"No single choice or number was found in {counted(without_result, 'answer')}, which count as wrong."
+        )
     if contained:
         notes.append(
-            f"The reference is among other words in {counted(contained, 'wrong answer')}; --rule contains accepts that."
+            f"In {counted(contained, 'wrong answer')}, the reference appears among other words; --rule contains "
+            "accepts that."
         )
     return notes
 
@@ -287,5 +290,5 @@ def by_reference(rows: Sequence[Answered], rule: str | None) -> tuple[list[Grade
     if separators.has_decimal_comma:
         notes.append("The references' commas are read as decimal marks; --rule exact reads them as lists.")
     if maths.given_up:
-        notes.append(f"Comparing took too long for {counted(maths.given_up, 'formula')}, counted as wrong.")
+        notes.append(f"Comparing took too long for {counted(maths.given_up, 'formula')}, which count as wrong.")
     return grades, notes

@@ -48,13 +48,15 @@ class Access:
             presented = [key.encode("latin-1") for key in chat.presented_keys(request.headers)]
             if not any(hmac.compare_digest(key, self.key.encode()) for key in presented):
                 raise RefusalError(
-                    401, "invalid_api_key", f"This server needs its own key, as `{protocol.KEY_HEADER}`."
+                    401, "invalid_api_key", f"This server needs a key. Send it as `{protocol.KEY_HEADER}`."
                 )
             return
         origin = request.headers.get("origin", "http://localhost")
         if not (_is_local_page(origin) or origin in self.origins):
             # Any page in the operator's browser can post to loopback, and would spend the upstreams' keys.
-            message = "A server without a key takes no request from a web page that --allow-origin does not name."
+            message = (
+                "This server has no key, so it accepts requests from a web page only if --allow-origin names that page."
+            )
             raise RefusalError(403, "origin_refused", message)
 
     def for_pages(self, app: ASGIApp) -> ASGIApp:

@@ -58,7 +58,7 @@ def _logprob_kind(router: ChatRouter, model: str, upstream: Upstream) -> str:
     kind = upstream.logprob_kind or logged
     if kind == UNKNOWN:
         raise InputError(
-            f"The router reads the log-probability of {model!r}, and its log did not tell which kind that is. Name it "
+            f"The router reads the log-probability of {model!r}, and its log did not say which kind that is. Name it "
             f"with --logprob-kind: {', '.join(FROM_TOKENS)} or {SELF_CHECK}."
         )
     if logged not in (UNKNOWN, kind):
@@ -66,7 +66,7 @@ def _logprob_kind(router: ChatRouter, model: str, upstream: Upstream) -> str:
     if kind == SELF_CHECK and upstream.self_check is None:
         raise InputError(
             f"The router reads a self-check of {model!r}. Give its question in --config, as `self_check`, or find a "
-            "plan that does without, by `auto --without logprob`."
+            "plan that does not need it, with `auto --without logprob`."
         )
     return kind
 
@@ -86,14 +86,16 @@ class ServedRouter:
         called = [*router.models, router.reference] if self.escalates_unusable else router.models
         lacking = self.without_upstream(list(dict.fromkeys(called)))
         if lacking:
-            alias = " They may be called small and large." if set(router.roles) - set(router.models) else ""
+            alias = (
+                " The upstreams may also be called small and large." if set(router.roles) - set(router.models) else ""
+            )
             raise InputError(
                 f"The router calls {listing(dict.fromkeys(called))}, and has no upstream for {listing(lacking)} among "
                 f"{listing(upstreams)}. Give each model one with --upstream MODEL=BASE_URL.{alias}"
             )
         self.logprob_kinds = {
             self.by_model[model].name: _logprob_kind(router, model, self.by_model[model])
-            for model, roles in router.reads.items()
+            for model, roles in router.answer_parts.items()
             if "logprob" in roles
         }
         self.is_priced = any(upstream.price for upstream in upstreams.values())
@@ -104,10 +106,10 @@ class ServedRouter:
         """Return those of the models that have no upstream."""
         return [model for model in models if model not in self.by_model]
 
-    def at(self, level: float) -> "ServedRouter":
+    def at_level(self, level: float) -> "ServedRouter":
         """Return this router at another budget or tolerance, which a client has asked for."""
         if level not in self._by_level:
-            router = self.router.at(level)
+            router = self.router.at_level(level)
             lacking = self.without_upstream(router.models)
             if lacking:
                 raise InputError(f"The plan within {level:g} calls {listing(lacking)}, which this server cannot reach.")
@@ -289,7 +291,11 @@ class ActiveRouter:
             served = self._load()
         except Exception as error:  # whatever is wrong with the new one, the old one serves on
             self.problem = str(error)
-            log.warning("%s has changed, and the earlier router stays in service: %s", self.folder / DOCUMENT, error)
+            log.warning(
+                "%s has changed but cannot be served, so the earlier router stays in service: %s",
+                self.folder / DOCUMENT,
+                error,
+            )
             return
         self.problem = None
         if served.version != self.served.version:

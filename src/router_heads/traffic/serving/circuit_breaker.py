@@ -21,9 +21,9 @@ def _is_the_upstreams_fault(call: Call) -> bool:
 
     Only such failures count, so that one client's bad requests cannot send everyone's to an expensive model.
     """
-    if call.reply is None:
+    if call.error_reply is None:
         return call.error == TIMED_OUT
-    return call.reply.status in (408, 429) or call.reply.status >= 500 or call.reply.is_about_the_key
+    return call.error_reply.status in (408, 429) or call.error_reply.status >= 500 or call.error_reply.is_about_the_key
 
 
 @dataclass
@@ -91,7 +91,7 @@ class CircuitBreakers:
         """Count a failure, and rest the upstream if it asked for a wait or has failed too often in a row."""
         state = self._states[call.upstream.name]
         now = self._clock()
-        rest_seconds = min(call.reply.wait or 0, LONGEST_RETRY_AFTER) if call.reply else 0.0
+        rest_seconds = min(call.error_reply.wait or 0, LONGEST_RETRY_AFTER) if call.error_reply else 0.0
         is_new_failure = call.started >= state.since  # calls that were open when the rest began share its cause
         if is_new_failure:
             state.failures += 1
@@ -103,7 +103,10 @@ class CircuitBreakers:
         if state.cause is None:
             state.rests += 1
             log.warning(
-                "%s rests after a failure (%s). It is probed in %.3g s.", call.upstream.name, call.error, rest_seconds
+                "%s is resting after a failure (%s), so requests skip it. It will be tried again in %.3g s.",
+                call.upstream.name,
+                call.error,
+                rest_seconds,
             )
         if is_new_failure:
             state.since = now

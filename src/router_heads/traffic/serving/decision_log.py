@@ -88,7 +88,7 @@ class DecisionLog:
         if record.resting:
             fields[RESTING] = record.resting
         if record.level is not None:
-            fields[record.served.router.level] = record.level
+            fields[record.served.router.level_name] = record.level
         await self._add(self._line(record, fields, record.calls))
 
     async def add_shadow(self, record: RequestRecord, calls: list[Call], resting: list[str]) -> None:

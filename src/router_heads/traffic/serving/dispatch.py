@@ -288,7 +288,7 @@ class Dispatcher:
 
     async def _pass_on_failure(self, failure: CallFailedError) -> None:
         """Give the client what the upstream of the latest call said, unless that is about the operator's key."""
-        error = failure.reply
+        error = failure.error_reply
         if error and error.status >= 400 and (error.is_moderation or error.status not in KEY_STATUSES):
             await self.reply.pass_on_error(error)
         elif failure.whole and chat.is_completion(failure.whole.view):
@@ -303,7 +303,11 @@ class Dispatcher:
 
 def _is_refused(call: Call) -> bool:
     """Tell whether a call got a 4xx. A timeout or a rate limit is none, since it says only that the model is busy."""
-    return call.reply is not None and 400 <= call.reply.status < 500 and call.reply.status not in (408, 429)
+    return (
+        call.error_reply is not None
+        and 400 <= call.error_reply.status < 500
+        and call.error_reply.status not in (408, 429)
+    )
 
 
 def _owner_of_tool_loop(record: RequestRecord) -> Upstream | None:
@@ -313,13 +317,13 @@ def _owner_of_tool_loop(record: RequestRecord) -> Upstream | None:
 
 def _is_about_the_request(call: Call) -> bool:
     """Tell whether a call failed with an error that blames the request, and not the upstream or its key."""
-    return call.reply is not None and call.reply.is_about_the_request
+    return call.error_reply is not None and call.error_reply.is_about_the_request
 
 
 def _refusal_of_the_reference(record: RequestRecord) -> ErrorReply | None:
     """Return the reference's refusal of the request, which the client would have got without a router, or None."""
     reference_calls = (call for call in record.calls if call.upstream is record.served.reference)
-    return next((call.reply for call in reference_calls if _is_about_the_request(call)), None)
+    return next((call.error_reply for call in reference_calls if _is_about_the_request(call)), None)
 
 
 def _calls_after_cheap_refusal(record: RequestRecord) -> list[Call] | None:
@@ -363,8 +367,10 @@ def _refusal_to_pass_on(record: RequestRecord) -> ErrorReply | None:
     failed = [call for call in record.failed if call.error != NO_LOGPROBS]
     owner = _owner_of_tool_loop(record)
     if owner:  # the others may reject its signatures, which must not end a loop that a retry could continue
-        return next((call.reply for call in failed if call.upstream is owner and _is_about_the_request(call)), None)
-    unanimous_refusal = failed[-1].reply if failed and all(map(_is_about_the_request, failed)) else None
+        return next(
+            (call.error_reply for call in failed if call.upstream is owner and _is_about_the_request(call)), None
+        )
+    unanimous_refusal = failed[-1].error_reply if failed and all(map(_is_about_the_request, failed)) else None
     return _refusal_of_the_reference(record) or unanimous_refusal
 
 
@@ -396,9 +402,11 @@ def _nobody_answered(record: RequestRecord) -> RefusalError:
     message = f"No model answered: {causes}."
     if reasons and reasons <= {"404", "405"}:
         message += (
-            " Either the model's name or the upstream's URL is wrong, which usually ends in /v1, or its server lacks "
-            f"this path. {GATEWAY_ADVICE}"
+            " The model's name may be wrong, or the upstream's URL (which usually ends in /v1), or its server may "
+            f"lack this path. {GATEWAY_ADVICE}"
         )
     elif "401" in reasons:
-        message += " A 401 is about the router's key for that upstream, whose variable `key_env` in --config names."
+        message += (
+            " A 401 means that the upstream refused the router's key. `key_env` in --config names the key's variable."
+        )
     return RefusalError(status, "upstream_failed", message)

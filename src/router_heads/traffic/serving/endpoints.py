@@ -148,8 +148,12 @@ class Service:
             try:
                 return json_response(await self._client.count_tokens(upstream, record.request.sent))
             except CallFailedError as failure:
-                if failure.reply and failure.reply.status >= 400 and failure.reply.status not in KEY_STATUSES:
-                    return upstreams_error_response(failure.reply)
+                if (
+                    failure.error_reply
+                    and failure.error_reply.status >= 400
+                    and failure.error_reply.status not in KEY_STATUSES
+                ):
+                    return upstreams_error_response(failure.error_reply)
                 message = f"{upstream.name} did not count the tokens ({failure.reason})."
                 raise RefusalError(502, "upstream_failed", message) from None
 
@@ -212,7 +216,7 @@ class Service:
         while not step.final and served.by_model[step.model].name in answers:
             answer = answers[served.by_model[step.model].name]
             lacks_logprob = isinstance(answer, dict) and "logprob" in answer and answer["logprob"] is None
-            if lacks_logprob and "logprob" in served.router.reads[step.model]:
+            if lacks_logprob and "logprob" in served.router.answer_parts[step.model]:
                 return Step(served.router.models[-1], call=True, final=True)
             step = await stepper(answer)
         return step
@@ -236,7 +240,7 @@ class Service:
                 step = await self._next_step(served, self._threads.stepper(served.router, request), answers)
             except InputError as error:
                 raise invalid_request(f"The router cannot decide: {error}") from None
-            needs = [] if step.final else served.router.reads[step.model]
+            needs = [] if step.final else served.router.answer_parts[step.model]
             upstream = served.by_model[step.model]
             if step.final:
                 self._memory.remember(record.conversation, request.turn, upstream, reply=None)
@@ -310,7 +314,7 @@ def _as_refusal(error: Exception) -> RefusalError:
         return RefusalError(error.status_code, "unknown_url", _PATHS)
     if isinstance(error, ClientDisconnect):
         return RefusalError(400, "client_left", "The request was cut short.")
-    return RefusalError(500, "server_error", "The router's server failed; its output tells why.")
+    return RefusalError(500, "server_error", "The router's server failed; its output says why.")
 
 
 def application(service: Service) -> ASGIApp:

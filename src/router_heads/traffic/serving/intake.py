@@ -22,8 +22,8 @@ def _require_served(upstreams: Iterable[Upstream], protocol: WireProtocol) -> No
     message = f"{listing(upstream.name for upstream in lacking)} cannot be asked on /v1{protocol.PATH}."
     if not all(upstream.option.covers(protocol.NAME) for upstream in lacking):
         message += (
-            " An option with settings serves only the protocols that it has settings for. If its server speaks this "
-            f"one, add `protocols: {{{protocol.NAME}: {{set: ...}}}}` to its config."
+            " An upstream with `set` or `drop` serves only the protocols that it has settings for. If its server "
+            f"speaks this one, add `protocols: {{{protocol.NAME}: {{set: ...}}}}` to its config."
         )
     raise RefusalError(400, "unsupported_protocol", f"{message} {GATEWAY_ADVICE}")
 
@@ -71,8 +71,8 @@ class Intake:
         has_held_history = request.turn.held_history is not None
         if has_held_history and stays_with is None:
             message = (
-                "The request goes on from a reply that this server does not remember, so it cannot tell which "
-                "upstream holds that. Send the whole conversation, or name that upstream as the model."
+                "The request continues a reply that this server does not remember, so it cannot tell which upstream "
+                "holds that reply. Send the whole conversation, or name that upstream as the model."
             )
             raise RefusalError(400, "previous_response_not_found", message, "previous_response_id")
         return RequestRecord(
@@ -104,4 +104,6 @@ class Intake:
         record.changed_model = conversation.upstream not in (None, kept.upstream)
         self._memory.remember(conversation, record.request.turn, kept.upstream, kept.message)
         conversation.input_tokens = kept.tokens.input
-        record.is_all_the_references = kept.upstream == record.served.reference and not conversation.has_changed_model
+        record.only_reference_has_answered = (
+            kept.upstream == record.served.reference and not conversation.has_changed_model
+        )

@@ -107,44 +107,93 @@ class Metrics:
         self.requests = self._counter("requests", "Requests, by decision and by how they ended.", "decision", "end")
         self.refusals = self._counter("refusals", "Requests that the server itself refused.", "code")
         self.calls = self._counter("calls", "Calls to upstreams.", "model", "purpose", "result")
-        self.tokens = self._counter("tokens", "Tokens that upstreams counted.", "model", "direction")
-        self.token_parts = self._counter("token_parts", "Of those, the cached, written and reasoning.", "model", "kind")
-        self.cost = self._counter("cost", "What the calls cost, where that is known.", "model", "purpose")
-        self.unknown_calls = self._counter("calls_of_unknown_cost", "Calls that no cost includes.", "model", "purpose")
-        self.known_requests = self._counter("requests_of_known_cost", "Routed requests in the next two sums.")
-        self.routed_cost = self._counter("routed_cost", "What those requests cost, with the router's own overhead.")
-        self.reference_cost = self._counter("reference_cost", "What the reference would have cost for them.")
-        self.unknown_answers = self._counter(
-            "answers_of_unknown_cost", "Routed answers that those sums leave out, by the cost that is unknown.", "of"
+        self.tokens = self._counter("tokens", "Tokens that the upstreams reported, by direction.", "model", "direction")
+        self.token_parts = self._counter(
+            "token_parts",
+            "Tokens that were read from a cache, written to a cache or spent on reasoning. They are included in the "
+            "tokens metric.",
+            "model",
+            "kind",
         )
-        self.passed_over = self._counter("passed_over", "Requests that went around a resting upstream.", "model")
-        self.without_category = self._counter("requests_without_category", "Requests that lacked a needed category.")
-        self.lost_lines = self._counter("log_lines_lost", "Lines that the log could not take.")
+        self.cost = self._counter("cost", "The cost of the calls whose cost is known.", "model", "purpose")
+        self.unknown_calls = self._counter(
+            "calls_of_unknown_cost",
+            "Calls whose cost is unknown, and so is left out of the cost metrics.",
+            "model",
+            "purpose",
+        )
+        self.known_requests = self._counter(
+            "requests_of_known_cost", "Routed requests that are counted in the routed cost and the reference cost."
+        )
+        self.routed_cost = self._counter(
+            "routed_cost", "The cost of the routed requests of known cost, including the router's overhead."
+        )
+        self.reference_cost = self._counter(
+            "reference_cost", "What the reference would have cost for the routed requests of known cost."
+        )
+        self.unknown_answers = self._counter(
+            "answers_of_unknown_cost",
+            "Routed answers that are left out of the routed cost and the reference cost, by which cost is unknown.",
+            "of",
+        )
+        self.passed_over = self._counter(
+            "passed_over", "Requests that skipped an upstream because it was resting after failures.", "model"
+        )
+        self.without_category = self._counter(
+            "requests_without_category", "Requests that named no category, although the router reads one."
+        )
+        self.lost_lines = self._counter("log_lines_lost", "Lines that could not be written to the log.")
         self.feedback = self._counter("feedback", "Outcomes that clients have reported.")
-        self.shadow_skips = self._counter("shadow_skips", "Drawn conversations that met a cap, or cannot be repeated.")
+        self.shadow_skips = self._counter(
+            "shadow_skips",
+            "Conversations that were sampled for the shadow but skipped, since a cap was reached or they cannot be "
+            "sent again.",
+        )
         self.unusable = self._counter("unusable", "Answers that were plainly unusable.", "model", "cause", "action")
-        self.request_seconds = self._histogram("request_seconds", "From a request's arrival to its reply's end.")
-        self.deciding_seconds = self._histogram("deciding_seconds", "The router's own part of that.")
-        self.call_seconds = self._histogram("call_seconds", "From a call's start to its end.", "model")
+        self.request_seconds = self._histogram(
+            "request_seconds", "Seconds from a request's arrival to the end of its reply."
+        )
+        self.deciding_seconds = self._histogram(
+            "deciding_seconds", "Seconds that the router spent deciding on a request."
+        )
+        self.call_seconds = self._histogram(
+            "call_seconds", "Seconds from the start of a call to an upstream to its end.", "model"
+        )
         self.open_requests = self._gauge("open_requests", "Requests that are being answered.")
-        resting = self._gauge("upstream_resting", "1 while an upstream rests after failures.", "model")
+        resting = self._gauge("upstream_resting", "1 while an upstream is resting after failures, else 0.", "model")
         for name in active.upstreams:
             resting.labels(name).set_function(partial(breakers.is_resting, name))
-        self._live_gauge("saving", "1 - routed cost / reference cost; NaN once an answer's is unknown.", self._saving)
-        self._live_gauge("saving_low", "The low end of its 95% interval, or NaN.", lambda: self._saving_interval()[0])
-        self._live_gauge("saving_high", "The high end of that interval, or NaN.", lambda: self._saving_interval()[1])
-        self._live_gauge("conversations", "Those that the server remembers.", lambda: len(memory))
-        self._live_gauge("drifted", "1 once the last model's share has left its range.", lambda: self._drift().drifted)
         self._live_gauge(
-            "last_model_share", "Of the decisions, those for the last model.", lambda: self._drift().call_rate
+            "saving",
+            "The saving, 1 - routed cost / reference cost. NaN once the cost of an answer is unknown.",
+            self._saving,
+        )
+        self._live_gauge(
+            "saving_low", "The low end of the saving's 95% interval, or NaN.", lambda: self._saving_interval()[0]
+        )
+        self._live_gauge(
+            "saving_high", "The high end of the saving's 95% interval, or NaN.", lambda: self._saving_interval()[1]
+        )
+        self._live_gauge("conversations", "Conversations that the server remembers.", lambda: len(memory))
+        self._live_gauge(
+            "drifted",
+            "1 once the share of decisions for the plan's last model has left its expected range, else 0.",
+            lambda: self._drift().drifted,
+        )
+        self._live_gauge(
+            "last_model_share",
+            "The share of decisions that went to the plan's last model.",
+            lambda: self._drift().call_rate,
         )
         self._live_gauge(
             "do_not_route",
-            "1 while the plan in service has that verdict.",
+            "1 while the served plan's verdict on test is do_not_route, else 0.",
             lambda: active.served.router.verdict == DO_NOT_ROUTE,
         )
         self._live_gauge(
-            "export_refused", "1 while the folder holds what cannot be served.", lambda: bool(active.problem)
+            "export_refused",
+            "1 while the router's folder holds an export that cannot be served, else 0.",
+            lambda: bool(active.problem),
         )
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
@@ -273,7 +322,8 @@ class Metrics:
         if not (sent and self._active.served.escalates_unusable):
             return None
         return (
-            f"{sent:,} unusable answers were sent, as in a stream, though the plan's figures count on their escalation."
+            f"{sent:,} unusable answers were sent to clients, as happens in a stream, though the plan's figures "
+            "assume that they are escalated."
         )
 
     def text(self) -> bytes:

@@ -54,9 +54,9 @@ def _require_same_effort(upstream: Upstream, measured: Option) -> None:
 def _contradiction(upstream: Upstream, measured: Option, what: str) -> InputError:
     """Return the error for a config that differs in `what` from the settings that were measured."""
     return InputError(
-        f"{upstream.name!r} was measured with {measured.words}, and the config gives it {upstream.option.words}. "
-        f"They differ in {what}, so the plan's figures would not hold. Leave that out of the config, which then sends "
-        "what was measured, or collect its answers again with the new settings."
+        f"{upstream.name!r} was measured with {measured.words}, and the config gives it {upstream.option.words}. They "
+        f"differ in {what}, so the plan's figures would not hold. Remove those settings from the config, so that the "
+        "server sends the measured ones, or collect the model's answers again with the new settings."
     )
 
 
@@ -89,14 +89,14 @@ def warn_of_differences(upstream: Upstream, facts: ModelFacts) -> None:
     name = upstream.name
     uncovered = [protocol for protocol in upstream.protocols or () if not upstream.option.covers(protocol)]
     if uncovered:
-        log.warning("%s has no settings for %s, and so does not serve that.", name, listing(uncovered))
+        log.warning("%s has no settings for %s, so it cannot serve that protocol.", name, listing(uncovered))
     if option is None:
         return
     if upstream.served_name != option.model:
         log.warning("%s was measured as the model %s, and is now %s.", name, option.model, upstream.served_name)
     for protocol, settings in upstream.settings.items():
         if not option.covers(protocol):
-            log.warning("The settings of %s for %s are the config's, and were not measured.", name, protocol)
+            log.warning("The settings of %s for %s come from the config, and were not measured.", name, protocol)
         elif newly_dropped := [path for path in settings.drop if path not in option.on(protocol).drop]:
             log.warning(
                 "The config drops %s from requests to %s, which was measured with them.", listing(newly_dropped), name

@@ -71,7 +71,7 @@ class RequestRecord:
     # Its conversation as the answer left it.
     earlier_input: float = 0.0  # the input tokens of the turn before, which this request repeats
     changed_model: bool = False  # whether another model answered the turn before
-    is_all_the_references: bool = False  # whether the reference has given every answer so far
+    only_reference_has_answered: bool = False  # whether the reference has given every answer so far
 
     @property
     def failed(self) -> list[Call]:
@@ -136,7 +136,7 @@ class RequestRecord:
         that lacks the log-probabilities that it reads.
         """
         router = self.served.router
-        if router.reads and (self.was_decided or self.has_side_effects):
+        if router.answer_parts and (self.was_decided or self.has_side_effects):
             return self.served.by_model[router.models[-1]], FORGOTTEN if self.was_decided else PROVIDER_TOOLS
         kinds = self.served.logprob_kinds.values()
         if kinds and not all(gives_logprobs(self.request.protocol, kind) for kind in kinds):

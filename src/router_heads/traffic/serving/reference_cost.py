@@ -33,8 +33,8 @@ _TYPICAL_PRICE = replace(INPUT_SIZE, output=4.0)
 # Why there is no estimate.
 WRONG_PRICE = "The reference's bills differ from its price by more than a tenth."
 NO_CACHE_PRICE = "Calls have cached tokens, and a price lacks `cached_input`."
-NO_PRICES = "Calls have cached tokens, which mean costs do not count. Give the upstreams prices."
-NO_LENGTHS = "The options differ in their settings, and the log does not tell how long the reference's answers are."
+NO_PRICES = "Calls have cached tokens, which mean costs do not count. Give each upstream a price."
+NO_LENGTHS = "The upstreams differ in their settings, and the log does not say how long the reference's answers are."
 NO_COST = "A call or the reference has no price, or no count of tokens."
 
 
@@ -197,7 +197,7 @@ class ReferenceCost:
         It needs none if it has no answer, or if the reference has answered its whole conversation. The size ignores the
         reported cache counts, since the shadow's calls warm the caches.
         """
-        if record.kept is None or record.is_all_the_references:
+        if record.kept is None or record.only_reference_has_answered:
             return None
         tokens = record.kept.tokens
         size = _TYPICAL_PRICE.of(TokenCounts(tokens.input, tokens.output).with_cached(record.earlier_input))
@@ -247,7 +247,8 @@ class ReferenceCost:
             return None
         return (
             f"The reference has no answer or no cost for a turn of {self._holes:,} of {drawn:,} shadowed "
-            "conversations, so the shadow cannot measure the saving. It may refuse another model's tool calls."
+            "conversations, so the shadow cannot measure the saving. The reference may be refusing another model's "
+            "tool calls."
         )
 
     def by_shadow(self, *, is_last_resort: bool) -> Total | None:

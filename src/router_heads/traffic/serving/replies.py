@@ -136,7 +136,9 @@ class Reply:
 
     async def send_failure(self, refusal: RefusalError) -> None:
         """Send an error of our own, with the first wait that a failed upstream asked for."""
-        errors = [call.reply for call in self._record.failed if call.reply and call.reply.wait is not None]
+        errors = [
+            call.error_reply for call in self._record.failed if call.error_reply and call.error_reply.wait is not None
+        ]
         await self._settle(self._record, FAILED)
         headers = self._record.headers | _retry_after(errors[0] if errors else None)
         await self._send_response(error_response(refusal, self._protocol, headers))

@@ -51,7 +51,7 @@ def price_warning(document: RouterDocument, by_model: Mapping[str, Upstream]) ->
     """Return a warning if the upstreams' prices take away most of what the active plan saved."""
     reference = document.about.reference
     savings = _savings(document, {model: upstream.price for model, upstream in by_model.items()})
-    advice = "Find a plan for them with `auto --prices FILE --reprice`."
+    advice = "Find a plan for today's prices with `auto --prices FILE --reprice`."
     if savings:
         logged_saving, saving_today = savings
         if logged_saving <= 0 or saving_today >= LEAST_KEPT * logged_saving:
@@ -62,8 +62,8 @@ def price_warning(document: RouterDocument, by_model: Mapping[str, Upstream]) ->
             else f"costs {-saving_today:.0%} more than {reference} alone"
         )
         return (
-            f"Today's prices undo the plan: it saved {percent(logged_saving)} at the log's, and {effect} at these. "
-            f"{advice}"
+            f"Today's prices undo the plan's saving: it saved {percent(logged_saving)} at the log's prices, and "
+            f"{effect} at today's. {advice}"
         )
     other_upstreams = [by_model[model] for model in document.active.plan.models if model != reference]
     if (
@@ -71,5 +71,5 @@ def price_warning(document: RouterDocument, by_model: Mapping[str, Upstream]) ->
         and reference in by_model
         and all(_is_no_cheaper(other_upstream, by_model[reference]) for other_upstream in other_upstreams)
     ):
-        return f"Today's prices undo the plan: none of its other models is cheaper than {reference}. {advice}"
+        return f"Today's prices undo the plan's saving: none of its other models is cheaper than {reference}. {advice}"
     return None

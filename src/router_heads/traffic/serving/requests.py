@@ -226,7 +226,7 @@ def _parse(content: bytearray, headers: Headers, protocol: WireProtocol, *, is_l
 
 def _level_asked(request: HttpRequest, served: ServedRouter) -> float | None:
     """Return the budget or tolerance that a header names, or None if there is no such header."""
-    header = f"x-router-{served.router.level}"
+    header = f"x-router-{served.router.level_name}"
     for name in (f"x-router-{BUDGET}", f"x-router-{WITHIN}"):
         if name != header and name in request.headers:
             raise invalid_request(f"This router takes the header {header}, and not {name}.")
@@ -245,7 +245,7 @@ def router_asked(request: HttpRequest, served: ServedRouter) -> tuple[ServedRout
     """Return the router at the budget or tolerance that the request names, and that level or None."""
     level = _level_asked(request, served)
     try:
-        return (served if level is None else served.at(level)), level
+        return (served if level is None else served.at_level(level)), level
     except InputError as error:
         raise invalid_request(str(error)) from None
 

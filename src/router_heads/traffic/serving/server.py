@@ -65,7 +65,7 @@ def _address(settings: ServeSettings) -> tuple[socket.AddressFamily, str]:
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
     except (OSError, UnicodeError):
-        raise InputError(f"--host {settings.host!r} is no address of this machine.") from None
+        raise InputError(f"--host {settings.host!r} is not an address of this machine.") from None
     host = str(address[0])
     if not (is_loopback(host) or settings.key_env or settings.no_key):
         raise InputError(
@@ -101,11 +101,11 @@ def _log_start_notes(served: ServedRouter, settings: ServeSettings) -> None:
     routed_names = {upstream.name for upstream in served.by_model.values()}
     unrouted_names = [name for name in served.upstreams if name not in routed_names]
     if unrouted_names:
-        log.warning("The router does not know %s, so no routed request is answered there.", listing(unrouted_names))
+        log.warning("The router does not know %s, so it sends no routed requests there.", listing(unrouted_names))
     lacking = served.without_upstream(served.router.models_at_any_level)
     if lacking:
         log.info(
-            "A request for another tolerance is refused if its plan calls %s, for want of an upstream.",
+            "A request for another tolerance is refused if its plan calls %s, for which there is no upstream.",
             listing(lacking),
         )
     unpriced = [name for name, upstream in served.upstreams.items() if upstream.price is None]
@@ -115,7 +115,7 @@ def _log_start_notes(served: ServedRouter, settings: ServeSettings) -> None:
         )
     if settings.canary is not None:
         log.info(
-            "A canary: %g%% of the conversations follow the plan, and the rest get %s.",
+            "Canary: %g%% of the conversations follow the plan, and the rest get %s.",
             100 * settings.canary,
             served.reference_name,
         )

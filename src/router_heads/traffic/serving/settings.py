@@ -42,7 +42,7 @@ class ServeSettings:
         if self.canary is not None and not 0 <= self.canary <= 1:
             raise InputError(f"--canary takes a share from 0 to 1, such as 0.1; got {self.canary}.")
         if self.shadow_reference and not self.shadow:
-            raise InputError("--shadow-reference narrows the shadow. Add --shadow SHARE.")
+            raise InputError("--shadow-reference only says which model --shadow asks. Add --shadow SHARE.")
         if (self.shadow or self.log_text) and self.log is None:
             raise InputError("--shadow and --log-text write to the log. Add --log FILE.")
         for origin in self.allow_origin:

@@ -36,7 +36,7 @@ class Call:
     started: float = field(default_factory=time.perf_counter)
     seconds: float | None = None  # None until it has ended
     error: str | None = None
-    reply: ErrorReply | None = None  # of a call that the upstream refused
+    error_reply: ErrorReply | None = None  # of a call that the upstream refused
     usage: Document = field(default_factory=dict)  # as `chat.billed_usage` gives it
     is_charged: bool = False  # whether the model has begun to answer
     whole: WholeReply | None = None  # unless it was streamed or has failed
@@ -81,8 +81,10 @@ class Call:
     @property
     def may_have_run(self) -> bool:
         """Whether the provider may have begun the work. It has not if it was out of reach or turned the call away."""
-        if self.reply and not self.is_charged:
-            return self.reply.status == 408 or (self.reply.status >= 500 and self.reply.status not in (503, 529))
+        if self.error_reply and not self.is_charged:
+            return self.error_reply.status == 408 or (
+                self.error_reply.status >= 500 and self.error_reply.status not in (503, 529)
+            )
         return self.error not in (UNREACHABLE, NO_LOGPROBS)
 
     def set_answer(self, message: Document) -> None:
@@ -107,7 +109,7 @@ class Call:
 
     def fail(self, failure: CallFailedError) -> None:
         """End the call as failed, and keep the upstream's error and any usage that is billed."""
-        self.reply = failure.reply
+        self.error_reply = failure.error_reply
         if failure.whole:
             self.is_charged = True
             self.usage = usage_of(failure.whole.view) or self.usage
@@ -122,7 +124,7 @@ def usage_of(completion: Document) -> Document:
 
 def _is_about_logprobs(failure: CallFailedError) -> bool:
     """Tell whether an upstream refused a request for asking for log-probabilities, as its error's text suggests."""
-    reply = failure.reply
+    reply = failure.error_reply
     return reply is not None and reply.status < 500 and not reply.is_moderation and b"logprob" in reply.body.lower()
 
 
@@ -159,7 +161,7 @@ async def _self_check(client: Client, call: Call, request: Mapping[str, Any]) ->
         return None
     call.usage = chat.joint_usage(call.usage, usage_of(completion))
     if chat.begins_with_reasoning(completion):
-        _warn_of_self_check(client, call, "the model reasons first, so its first token is no verdict")
+        _warn_of_self_check(client, call, "the model reasons first, so its first token is not a verdict")
         return None
     candidates = chat.first_token_candidates(completion)
     if not candidates:

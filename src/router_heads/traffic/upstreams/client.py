@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from router_heads.traffic.upstreams.config import Upstream
 from router_heads.traffic.upstreams.failures import (
     BAD_REPLY,
-    CUT_OFF,
+    BROKE_OFF,
     EMPTY,
     MODERATED,
     PROVIDER_ERROR,
@@ -78,7 +78,7 @@ async def _guarded_timeout(seconds: float | None) -> AsyncIterator[None]:
     except aiohttp.ClientConnectorError:
         raise CallFailedError(UNREACHABLE) from None
     except (aiohttp.ClientError, OSError):
-        raise CallFailedError(CUT_OFF) from None
+        raise CallFailedError(BROKE_OFF) from None
     except (HttpProcessingError, ValueError, RecursionError):
         raise CallFailedError(BAD_REPLY) from None
 
@@ -146,7 +146,7 @@ async def _next_event(response: aiohttp.ClientResponse, timeout: float) -> bytes
             if line.startswith(b"data:"):
                 lines.append(line[len(b"data:") :].strip())
             elif line.startswith(b"error:"):  # as some versions of llama.cpp end a stream
-                raise CallFailedError(CUT_OFF)
+                raise CallFailedError(BROKE_OFF)
             elif any(lines) and not line.strip():
                 break
             else:
@@ -240,7 +240,7 @@ class Client:
             try:
                 whole = await self.complete(upstream, request.with_body(sent))
             except CallFailedError as failure:
-                reply = failure.reply
+                reply = failure.error_reply
                 if reply is None or not reply.may_blame_a_parameter:
                     raise
                 parameter = chat.rejected_parameter(sent, reply.error)
@@ -280,7 +280,7 @@ class Client:
                 chunk = stream.view(event)
                 _raise_if_refused(event, chunk, upstream, protocol, opening)
                 if chunk is None:
-                    raise CallFailedError(CUT_OFF if progress.has_begun else BAD_REPLY)
+                    raise CallFailedError(BROKE_OFF if progress.has_begun else BAD_REPLY)
                 if chat.has_failed(chunk):
                     billed_chunk = chat.with_usage(chunk, await _usage_after(chunk, response))
                     raise CallFailedError(PROVIDER_ERROR, whole=WholeReply(billed_chunk, billed_chunk))
@@ -290,4 +290,4 @@ class Client:
             # Some servers leave out the event that marks the end, and then only the finish reasons show it.
             has_end_mark = stream.has_ended or (data is not None and protocol is chat)
             if not (progress.has_begun if has_end_mark else progress.is_finished):
-                raise CallFailedError(CUT_OFF)
+                raise CallFailedError(BROKE_OFF)

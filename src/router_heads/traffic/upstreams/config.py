@@ -33,7 +33,7 @@ def key_in(variable: str, owner: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not key:
         named = f" {variable}" if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) else ""
-        raise InputError(f"The environment variable{named}, which is to hold the key of {owner}, is not set.")
+        raise InputError(f"The environment variable{named}, which should hold the key of {owner}, is not set.")
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"The key of {owner} holds characters that no header can carry.")
     return key
@@ -86,7 +86,7 @@ class Upstream:
 
     @cached_property
     def base_url(self) -> URL:
-        """Its checked URL, without a protocol's path at the end, such as `/chat/completions`."""
+        """Its checked URL, without any protocol's path at the end."""
         try:
             base = URL(self.url)
         except ValueError:
@@ -94,7 +94,10 @@ class Upstream:
         if base.scheme not in ("http", "https") or not base.host:
             raise InputError(f"The upstream {self.name!r} needs a base URL, such as http://localhost:8080/v1.")
         if base.user or base.password:
-            raise InputError(f"The URL of the upstream {self.name!r} holds a login. Name its key's variable, key_env.")
+            raise InputError(
+                f"The URL of the upstream {self.name!r} contains a login. Remove it, and name the key's environment "
+                "variable as `key_env`."
+            )
         path = base.path.rstrip("/")
         protocol_path = next((protocol.PATH for protocol in PROTOCOLS.values() if path.endswith(protocol.PATH)), "")
         return base.with_path(path.removesuffix(protocol_path)).with_query(base.query)
@@ -218,7 +221,7 @@ def _set_fields(value: Any, where: str, protocol: WireProtocol) -> dict[str, Any
         )
     reserved = [name for name in settings if name in protocol.FIELDS_WE_SET]
     if reserved:
-        raise InputError(f"{where} cannot change {listing(reserved)}, which each call sets itself.")
+        raise InputError(f"{where} cannot change {listing(reserved)}, which router-heads sets for each call.")
     try:
         return dict(json.loads(json.dumps(settings, allow_nan=False)))
     except (TypeError, ValueError):
@@ -295,7 +298,10 @@ def _read_upstream(value: Any, where: str, default: Upstream) -> Upstream:
     fields = _fields(entry, where, _READERS | dict.fromkeys(_OPTION_KEYS, lambda value, _: value))
     fields = chat.without_fields(fields, *_OPTION_KEYS) | _option_fields(entry, where)
     if any(fields.get(name, "").startswith("$") for name in ("url", "key_env", "model", "proxy")):
-        raise InputError(f"{where}: `$` is not expanded. `key_env` takes a variable's bare name, and the rest values.")
+        raise InputError(
+            f"{where}: `$` is not expanded. Write a variable's bare name in `key_env`, and literal values everywhere "
+            "else."
+        )
     if "self_check" in fields:
         kind = fields.setdefault("logprob_kind", logprobs.SELF_CHECK)
         if kind != logprobs.SELF_CHECK:
@@ -313,7 +319,7 @@ def _upstreams_in_file(path: Path, default: Upstream) -> dict[str, Upstream]:
         place = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", "unreadable text")
         if isinstance(error, DuplicateKeyError):  # whose message would show the values
-            problem = "a key stands twice"
+            problem = "a key appears twice"
         raise InputError(f"{path}{place}: not valid YAML ({problem}).") from None
     entries = _fields(document, str(path), {"upstreams": _mapping}).get("upstreams", {})
     return {

@@ -16,7 +16,7 @@ from router_heads.wire.chat import Document
 # The reasons of a failure that has no status of its own.
 TIMED_OUT = "timeout"
 UNREACHABLE = "unreachable"
-CUT_OFF = "cut-off"
+BROKE_OFF = "cut-off"
 BAD_REPLY = "bad-reply"
 PROVIDER_ERROR = "provider-error"  # a 200 in which the provider says that it failed
 EMPTY = "empty"  # a 200 with neither text, refusal nor tool call
@@ -141,15 +141,15 @@ class CallFailedError(Exception):
         """
         super().__init__(reason)
         self.reason = reason
-        self.reply = reply
+        self.error_reply = reply
         self.whole = whole
 
     @property
     def is_moderation(self) -> bool:
         """Whether the provider's moderation refused the request or stopped the answer."""
-        return self.reason == MODERATED or (self.reply is not None and self.reply.is_moderation)
+        return self.reason == MODERATED or (self.error_reply is not None and self.error_reply.is_moderation)
 
     @property
     def is_about_the_request(self) -> bool:
         """Whether this model would refuse the same request again, though it may answer others."""
-        return self.reason == MODERATED or (self.reply is not None and self.reply.is_about_the_request)
+        return self.reason == MODERATED or (self.error_reply is not None and self.error_reply.is_about_the_request)

@@ -79,7 +79,7 @@ def _instance_obstacles(job: Job) -> list[str]:
     return [f"{name} draws random numbers"] if draws else []
 
 
-def what_groups_lack(job: Job, loggers: Sequence[Component]) -> list[str]:
+def reasons_to_train_alone(job: Job, loggers: Sequence[Component]) -> list[str]:
     """Return the reasons why a fit must take the plain path. There are none if it can train in a group."""
     fit = job.fit
     reasons = [] if fit.trainer.grouped else ["trainer.grouped=false"]

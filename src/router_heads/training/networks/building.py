@@ -95,7 +95,7 @@ def new_head(objective: Any, settings: HeadSettings, inputs: Mapping[str, int], 
     if custom_head is None:
         return build_head(settings, inputs, objective.outputs, seed)
     if settings.component() != HeadSettings().component():
-        raise InputError(f"{type(objective).__name__} makes its own head, so the head's settings would do nothing.")
+        raise InputError(f"{type(objective).__name__} builds its head itself, so the head's settings would do nothing.")
     with _seeded(seed):
         _try_out(custom_head, inputs, objective.outputs)
     return custom_head

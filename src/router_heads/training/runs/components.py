@@ -92,8 +92,8 @@ class Component:
         if isinstance(value, Mapping | str):
             raise InputError(f"{key} needs a _target_, the import path of its class; got {value!r}.")
         raise InputError(
-            f"{key} takes a class with its arguments, as Component(MyClass, {{...}}), since each fit builds its own "
-            f"and is stored with them; got a {type(value).__name__}."
+            f"{key} takes a class with its arguments, as Component(MyClass, {{...}}), since each fit builds a new "
+            f"instance and stores the arguments; got a {type(value).__name__}."
         )
 
 

@@ -47,7 +47,7 @@ def checked_seed(seed: Any, name: str = "seed") -> int:
     """Return the seed as a Python int, and refuse anything but a whole number from 0 to 2**63 - 1."""
     seed = python_value(seed)
     if not isinstance(seed, int) or isinstance(seed, bool) or not 0 <= seed < 2**63:
-        raise InputError(f"The {name} must be a whole number, 0 or more; got {seed!r}.")
+        raise InputError(f"The {name} must be a whole number, 0 or more and below 2**63; got {seed!r}.")
     return seed
 
 
@@ -164,8 +164,8 @@ class ClassSection(Section):
             values = {"_target_": component.target, **component.parameters}
         if callable(values):
             raise InputError(
-                f"{cls.key} takes a class, a Component or a dict with a _target_, since each fit builds its own; got a "
-                f"{type(values).__name__}."
+                f"{cls.key} takes a class, a Component or a dict with a _target_, since each fit builds a new "
+                f"instance; got a {type(values).__name__}."
             )
         settings, parameters = cls._split(values)
         target = values.get("_target_")

@@ -251,7 +251,7 @@ def access_history(
             "test figures are not from an untouched test set."
         )
     elif damaged:
-        statement = "The log of openings is damaged, so it cannot tell what changed after test was first opened."
+        statement = "The log of openings is damaged, so it is unknown what changed after test was first opened."
     elif relevant_openings:
         statement = f"Test was first opened at {relevant_openings[0].time}; {unchanged} after that."
     else:
@@ -260,6 +260,7 @@ def access_history(
         statement += f" The same test rows were also opened by the studies {', '.join(studies)}."
     if study.other_splits():
         statement += (
-            " The study's other splits train and validate on some of these test rows, so choose nothing by them."
+            " The study's other splits train and validate on some of these test rows, so do not use their results to "
+            "make choices."
         )
     return AccessHistory(" ".join([statement, *damaged]), bool(changed), studies, relevant_openings)

@@ -57,8 +57,8 @@ def require_graded_alike(log: Log) -> None:
     """Refuse to learn from a log in which only the answers that differ were graded, since those are the hard ones."""
     if log.format == FORMAT and any(log.table.texts_or_blank(LEFT_UNGRADED)):
         raise InputError(
-            f"{log.table.source} was graded with --only-differing, which is enough for `audit` and would mislead here. "
-            "Repeat `grade` without that flag; the verdicts so far are kept."
+            f"{log.table.source} was graded with --only-differing, which is enough for `audit` but would give "
+            "misleading figures here. Repeat `grade` without that flag; the verdicts so far are kept."
         )
 
 

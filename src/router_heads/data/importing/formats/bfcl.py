@@ -80,5 +80,5 @@ def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
     else:
         log.model = next(iter(failures), {}).get("model_name")
     log.task = name_match[1]
-    log.where_inputs_are = "BFCL's scores lack the questions that were answered rightly. Give its data as --inputs."
+    log.where_inputs_are = "BFCL's scores lack the questions that were answered correctly. Give its data as --inputs."
     return log

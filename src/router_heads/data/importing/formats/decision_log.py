@@ -86,7 +86,7 @@ def is_decision_log(table: Table) -> bool:
     """Tell whether a table is the server's log. Refuse one with lines from elsewhere, or from a later release."""
     if not table.has(DECISION_MARKER, "id", "calls"):
         return False
-    table.refuse(table.texts(DECISION_MARKER) == "", DECISION_MARKER, "shows a line that the server did not write")
+    table.refuse(table.texts(DECISION_MARKER) == "", DECISION_MARKER, "marks a line that the server did not write")
     if (table.numbers(DECISION_MARKER) > DECISION_VERSION).any():
         raise InputError(f"{table.source} was written by a later release of router-heads. Upgrade to read it.")
     return True

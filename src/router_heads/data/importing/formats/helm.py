@@ -58,7 +58,9 @@ def from_file(file: UserFile, settings: ImportSettings) -> Log | None:
     state_path = file.path.with_name(_STATE)
     state = UserFile(state_path, Reading()).document if state_path.is_file() else None
     if state is None:
-        raise InputError(f"{file.name} is of a run of HELM, whose texts are in {_STATE}. Keep both in one folder.")
+        raise InputError(
+            f"{file.name} belongs to a HELM run, whose texts are in {_STATE}. Keep both files in one folder."
+        )
     table = table_of(_records(file, state), file.name)
     log = Log(file.path, table, FORMAT, "instance_id", ["prompt"])
     log.model = state["adapter_spec"]["model"]

@@ -120,7 +120,7 @@ def _choose_outcome(log: Log, lettered: set[str]) -> None:
         log.doubtful = [name for name in scores if name not in recognised]
         return
     log.doubtful = recognised or scores
-    log.doubt = "no score is known to be higher for a right answer" if scores else "it has not been scored"
+    log.doubt = "none of its scores is known to be higher for a right answer" if scores else "it has not been scored"
     if recognised:
         log.doubt = f"its scorers, {listing(recognised)}, disagree"
 
@@ -139,7 +139,7 @@ def _log(file: UserFile, header: dict[str, Any], samples: Iterable[dict[str, Any
     log.references = ["target"]
     log.cost_unit = "USD"
     if header.get("status") != "success":
-        log.notes.append(f"{file.name} is of a run that did not finish.")
+        log.notes.append(f"{file.name} comes from a run that did not finish.")
     _choose_outcome(log, lettered)
     log.details = {role: role for role in ("cost", *TOKEN_COLUMNS) if table.find(role)}
     return average_repeats(log, ["id"])
@@ -156,7 +156,7 @@ def _from_archive(file: UserFile) -> Log:
     names = member_names(file.stored)
     headers: list[str] = [name for name in ("header.json", "_journal/start.json") if name in names]
     if not headers:
-        raise InputError(f"{file.name} has no header.json, so it is no Inspect log.")
+        raise InputError(f"{file.name} has no header.json, so it is not an Inspect log.")
     samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
     return _log(file, next(parsed_members(headers)), parsed_members(samples))
 

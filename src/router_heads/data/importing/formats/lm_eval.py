@@ -72,7 +72,7 @@ def add_metrics(log: Log, read_metric: MetricReader, settings: ImportSettings) -
     keys = dict.fromkeys(name.split(".")[0] for name in log.table.columns)
     metrics = dict(filter(None, [read_metric(log, key) for key in keys if key not in _NOT_METRICS]))
     log.doubtful = [name for name, is_known in metrics.items() if not is_known]
-    log.doubt = "no metric is one that is known to be higher for a right answer"
+    log.doubt = "none of its metrics is known to be higher for a right answer"
     values = {name: log.table.outcomes(name) for name, is_known in metrics.items() if is_known}
     is_scored = {name: ~np.isnan(column) for name, column in values.items()}
     if len(values) > 1 and np.sum(list(is_scored.values()), axis=0).max() == 1:
@@ -118,7 +118,7 @@ def keep_one_filter(log: Log, wanted: str | None) -> None:
         raise unknown(f"filter in {log.table.source}", wanted, filters)
     log.table = log.table.take(np.flatnonzero(names == (wanted or filters[0])))
     if not wanted:
-        log.notes.append(f"The filter is {filters[0]!r}, of {listing(filters)}; --filter chooses another.")
+        log.notes.append(f"The filter is {filters[0]!r}, out of {listing(filters)}; --filter chooses another.")
 
 
 def _listed_tasks(results: Path) -> list[str]:

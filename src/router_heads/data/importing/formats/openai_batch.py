@@ -94,7 +94,8 @@ def _outputs(file: UserFile, settings: ImportSettings) -> Log:
     log.id = "custom_id"
     log.model_column = None
     log.where_inputs_are = "The prompts are in the batch's file of requests: name it beside the outputs."
-    log.model = Counter(filter(None, table.texts(f"{_BODY}.model"))).most_common(1)[0][0]
+    model_counts = Counter(filter(None, table.texts_or_blank(f"{_BODY}.model")))
+    log.model = model_counts.most_common(1)[0][0] if model_counts else None  # then the file's name is the model's
     log.doubt = (
         "a batch's output has answers, and no outcomes. Add them with `router-heads grade`, give the true answers with "
         "--inputs FILE --label COLUMN, or add a field `correct` to each line"

@@ -55,7 +55,7 @@ def _add_vqa_outcomes(log: Log) -> None:
         log.doubtful = list(_RULES)
         log.doubt = (
             "eval_match holds distances for DocVQA and InfoVQA and matches for other data sets, and the file's name "
-            "does not say which this is"
+            "does not say which data set this is"
         )
 
 

@@ -90,9 +90,9 @@ class CachedEncoders:
         """Return a vector for each text or image, from the cache where it is there."""
         return self._texts(items) if modality == "text" else self._images(items)
 
-    def fill(self, texts: Sequence[str]) -> np.ndarray:
+    def share_of_limit(self, texts: Sequence[str]) -> np.ndarray:
         """Return the share of the encoder's length limit that each text takes. Above 1, the text is truncated."""
-        return self._encoders["text"].fill(texts)
+        return self._encoders["text"].share_of_limit(texts)
 
     def taught_on(self, modality: str) -> np.ndarray | None:
         """Return the hashes of the inputs that a distilled encoder learnt from, or None for another encoder."""
@@ -103,11 +103,11 @@ class CachedEncoders:
         """Return how many of the texts are truncated, and warn if truncation makes different texts equal."""
         encoder = self._encoders["text"]
         counts = Counter(texts)
-        truncated = list(compress(counts, encoder.fill(list(counts)) > 1))
+        truncated = list(compress(counts, encoder.share_of_limit(list(counts)) > 1))
         kept_parts = {hash(encoder.part_read(text)) for text in truncated}
         if len(kept_parts) < len(truncated):
             self.warnings.append(
-                f"Truncation makes {len(truncated) - len(kept_parts)} texts equal to another. Raise --max-tokens."
+                f"Truncation makes {len(truncated) - len(kept_parts)} texts equal to another text. Raise --max-tokens."
             )
         return sum(counts[text] for text in truncated)
 
@@ -189,7 +189,7 @@ class RawInputs:
         """Drop or refuse the rows with a blank text, unless the inputs also have images."""
         texts = None if self.images else self.texts()
         if texts is not None:
-            self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is no text")
+            self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is not a text")
 
     def drop_broken_images(self) -> None:
         """Drop or refuse the rows with a missing or broken image, and add a column with each image's key.
@@ -214,7 +214,7 @@ class RawInputs:
                 except InputError as error:
                     keys.append(_BROKEN)
                     causes.append(str(error).rstrip("."))
-            long.own = long.own.with_column(_KEY_COLUMN.format(column), keys)
+            long.first_rows = long.first_rows.with_column(_KEY_COLUMN.format(column), keys)
             rule = "is a missing or broken image" + (f" ({causes[0]})" if causes and not long.rejects.allowed else "")
             long.drop(table, np.array(keys) == _BROKEN, column, rule)
 
@@ -279,8 +279,8 @@ class RawInputs:
             if seen:
                 warnings.append(
                     f"The {modality} encoder was distilled on the {modality} of {seen:,} test or calibration rows, so "
-                    "it may do better there than on new inputs. Import with the split flags of the pair that it came "
-                    "from, or distil it from this one."
+                    "it may do better there than on new inputs. Import with the split flags of the pair that the "
+                    "encoder came from, or distil it from this pair."
                 )
         return warnings
 

@@ -49,7 +49,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{path} is not a whole NumPy file of numbers ({str(error)[:100]}).") from None
+        raise InputError(f"{path} is not a complete NumPy file of numbers ({str(error)[:100]}).") from None
 
 
 def checked_array(value: Any, branch: str, rows: int) -> np.ndarray:
@@ -63,7 +63,7 @@ def checked_array(value: Any, branch: str, rows: int) -> np.ndarray:
         arrays = read_arrays(Path(value))
         if branch not in arrays and len(arrays) != 1:
             raise InputError(
-                f"{what} holds the arrays {listing(arrays)}; it needs one alone, or one called {branch!r}."
+                f"{what} holds the arrays {listing(arrays)}; it must hold only one array, or one called {branch!r}."
             )
         value = arrays[branch] if branch in arrays else next(iter(arrays.values()))
     array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
@@ -123,7 +123,7 @@ class GivenFeatures:
             table = long.input_tables[0]
             columns = matching_columns(table, value)
         except InputError:
-            table = long.own
+            table = long.first_rows
             columns = matching_columns(table, value)
         self._check_and_record(name, columns)
         return np.hstack([table.vectors(column) for column in columns])
@@ -225,7 +225,8 @@ def read_column_inputs(long: LongTable, leaks: Leaks, settings: ImportSettings) 
         named_columns = _named_columns(kind, long, settings)
         # The small model's output is read from its rows: a file of inputs may use the same name for the true answer.
         tables = {
-            argument: long.own if kind.after else long.holder(column) for argument, column in named_columns.items()
+            argument: long.first_rows if kind.after else long.holder(column)
+            for argument, column in named_columns.items()
         }
         columns = {argument: tables[argument].require(column) for argument, column in named_columns.items()}
         leaks.refuse(f"the {kind.name}", columns.values())

@@ -62,7 +62,7 @@ class Leaks:
         self._uncalled_names.append("large")
         cost = settings.large_cost
         if long.is_one_table and isinstance(cost, str) and not _is_known_cost(cost, settings):
-            self._forbidden_columns.update(long.own.present(cost))
+            self._forbidden_columns.update(long.first_rows.present(cost))
 
     def _is_about_an_uncalled_model(self, column: str) -> bool:
         """Tell whether a column is about a model not yet called. The longest name that fits decides whose it is."""
@@ -84,8 +84,9 @@ class Leaks:
         if leaks:
             whose = "a model" if self.is_pool else "the large model"
             raise DoubtError(
-                f"{listing(leaks)} cannot be used as {use}: a router does not know the label, the outcomes or anything "
-                f"from {whose} when it decides. If a column is known by then, give it a name without the model's."
+                f"{listing(leaks)} cannot be used as {use}: a router does not know the label, the outcomes or "
+                f"anything from {whose} when it decides. If a column is known by then, rename it so that it does not "
+                "contain the model's name."
             )
 
     def refuse_if_it_varies(self, use: str, columns: Collection[str]) -> None:
@@ -93,8 +94,8 @@ class Leaks:
         long = self.long
         if not self.is_pool or long.is_one_table:
             return
-        for column in (name for name in columns if long.holder(name) is long.own):
-            input_texts = long.own.texts(column)
+        for column in (name for name in columns if long.holder(name) is long.first_rows):
+            input_texts = long.first_rows.texts(column)
             for model_texts in (table.texts(column) for table in long.tables if table.find(column)):
                 if np.any((input_texts != model_texts) & (model_texts != "")):
                     raise DoubtError(

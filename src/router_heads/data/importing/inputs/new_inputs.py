@@ -84,6 +84,10 @@ def _from_arrays(path: Path, needed: list[str]) -> dict[str, Any]:
     """
     arrays = read_arrays(path)
     if "" in arrays:
+        if not needed:
+            raise InputError(
+                f"{path} is an array of features, and this router reads none. Give a table or a .txt file."
+            )
         if len(needed) > 1:
             raise InputError(f"{path} is one array, and this router needs {needed}. Use a .npz file with those names.")
         arrays = {needed[0]: arrays[""]}
@@ -216,7 +220,7 @@ class _TableArguments:
             return
         texts = self.texts(columns)
         if "image" not in self.wanted.branches:
-            table.refuse(texts == "", columns[0], "is no text")
+            table.refuse(texts == "", columns[0], "is not a text")
         arguments["text"] = list(texts)
 
     def read(self) -> dict[str, Any]:
@@ -257,7 +261,9 @@ def _small_models_rows(log: Log, wanted: Wanted) -> Log:
     if is_small.all() or not is_small.any():
         return log
     if Answer.name not in wanted.branches:
-        note = f"{log.table.source} has rows of several models in {column!r}, and each row is taken for an input."
+        note = (
+            f"{log.table.source} has rows of several models in {column!r}, and each row is treated as a separate input."
+        )
         return replace(log, guesses=[*log.guesses, note])
     note = f"Only the {is_small.sum():,} rows of {wanted.small!r} are decided, since the router reads its answer."
     return replace(log, table=log.table.take(np.flatnonzero(is_small)), guesses=[*log.guesses, note])
@@ -385,8 +391,12 @@ class ReplayLog:
     def arguments(self) -> dict[str, Any]:
         """Return the arguments of `decide` for the rows at which the plan decides."""
         arguments = _TableArguments(self.log, self.wanted, self.named, self.long.tables).read()
-        if "category" in self.wanted.branches and "category" not in arguments and self.long.own.find(FILE_COLUMN):
-            arguments["category"] = list(self.long.own.texts(FILE_COLUMN))
+        if (
+            "category" in self.wanted.branches
+            and "category" not in arguments
+            and self.long.first_rows.find(FILE_COLUMN)
+        ):
+            arguments["category"] = list(self.long.first_rows.texts(FILE_COLUMN))
         return self._at_decisions(arguments) if self.turns else arguments
 
     @cached_property
@@ -456,9 +466,9 @@ class ReplayLog:
             absent = rows[:0] if model_log.is_wide else rows[table.texts(_PRESENT)[rows] == ""]
         if len(absent):
             raise InputError(
-                f"The plan calls {model!r} on the input {self.ids[absent[0]]!r} and reads its answer, which "
-                f"{self.long.own.source} lacks, as it does for {len(absent) - 1:,} more. A cascade is replayed on a "
-                "log of answers; for new inputs, use `run` in Python."
+                f"The plan calls {model!r} on the input {self.ids[absent[0]]!r} and reads its answer, but "
+                f"{self.long.first_rows.source} lacks that answer and {len(absent) - 1:,} more. A cascade is replayed "
+                "on a log of answers; for new inputs, use `run` in Python."
             )
 
     def answers(self, model: str, roles: Sequence[str], rows: np.ndarray) -> dict[str, np.ndarray]:

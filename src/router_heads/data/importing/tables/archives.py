@@ -31,7 +31,7 @@ def reading_as(kind: str, name: str) -> Iterator[None]:
         # An error from the system is the disk's fault, not the file's.
         if isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL:
             raise
-        raise InputError(f"{name} is not a whole {kind} ({str(error)[:150]}).") from None
+        raise InputError(f"{name} is not a complete {kind} ({str(error)[:150]}).") from None
 
 
 def _limit(stored: Path, most_bytes: int) -> int:

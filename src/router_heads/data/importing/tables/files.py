@@ -159,7 +159,8 @@ class UserFile:
             return [document]
         if len(record_keys) > 1:
             raise InputError(
-                f"{self.name} has lists of records under {listing(record_keys)}. Save the one to read alone."
+                f"{self.name} has lists of records under {listing(record_keys)}. Save the list that you want as a "
+                "separate file."
             )
         return list(document[record_keys[0]])
 

@@ -124,7 +124,7 @@ def _checked_size(value: Any, levels: int = MAX_DEPTH) -> int:
     """Return about how many bytes a value takes. Deep nesting and repeated keys are refused, as in `parse_json`."""
     if type(value) is _Object:
         if value.repeated_key is not None:
-            raise ijson.JSONError(f"the key {value.repeated_key[:60]!r} stands twice in one object")
+            raise ijson.JSONError(f"the key {value.repeated_key[:60]!r} appears twice in one object")
         value = value.values()
     elif type(value) is not list:
         return _SCALAR_BYTES

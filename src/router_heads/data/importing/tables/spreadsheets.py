@@ -169,7 +169,7 @@ def read_delimited(file: TextFile, hints: Collection[str], lone: Collection[str]
             return table(lines(), quoting=csv.QUOTE_NONE)
         padding = re.compile(rf'" +(?={re.escape(separator)}|$)')  # spaces after a closing quote
         return table((padding.sub('"', line) for line in lines()), strict=True)
-    raise InputError(f"{file.name}, {cause}. A quote is left open or stands inside a cell, or the file is cut short.")
+    raise InputError(f"{file.name}, {cause}. A quote is left open or appears inside a cell, or the file is cut short.")
 
 
 def _sheet_rows(sheet: Any, source: str) -> Iterator[_Row]:

@@ -35,7 +35,7 @@ def checked_encoding(name: str) -> str:
         "".encode(name)
         b"a\0\0\0".decode(name, errors="replace")
     except (LookupError, UnicodeError):
-        raise InputError(f"Unknown encoding {name!r}. Usual ones are utf-8, utf-16, {', '.join(_LEGACY)}.") from None
+        raise InputError(f"Unknown encoding {name!r}. Common ones are utf-8, utf-16, {', '.join(_LEGACY)}.") from None
     return name
 
 

@@ -20,7 +20,7 @@ from router_heads.wire.protocols import WireProtocol
 NAME = "LiteLLM"
 HOW_TO_LOG = (
     "Its spend logs hold whole texts only with `store_prompts_in_spend_logs: true` and a high "
-    "MAX_STRING_LENGTH_PROMPT_IN_DB, and nothing does with `turn_off_message_logging`."
+    "MAX_STRING_LENGTH_PROMPT_IN_DB. None of its logs hold them with `turn_off_message_logging`."
 )
 MARKS_OF_CUTS: tuple[str, ...] = (
     "litellm_truncated",

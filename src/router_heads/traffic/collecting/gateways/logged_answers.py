@@ -96,7 +96,7 @@ class LoggedAnswers:
             if upstream is None:
                 log.info(
                     "The answers of %r come from the log. No upstream is known to be that model. If one is, add "
-                    "`model: %s` to it or give it that name, so that they are not bought again.",
+                    "`model: %s` to it or give it that name, so that they are not requested again.",
                     model,
                     model,
                 )
@@ -110,8 +110,8 @@ class LoggedAnswers:
                 reusable = {}
             if upstream and len(reusable) < len(answers):
                 warnings.append(
-                    f"The log's answers of {model!r} are bought again, since the flags or its `set` and `drop` ask it "
-                    "otherwise than it was asked then."
+                    f"The log's answers of {model!r} are requested again, since the flags or its `set` and `drop` "
+                    "differ from the settings of the logged requests."
                 )
             name = upstream.name if upstream else model
             model_fields = {"model": name, OPTION_COLUMN: option.text}
@@ -129,5 +129,8 @@ class LoggedAnswers:
             "sample is drawn from all requests, and each upstream is asked those that it has not answered."
         )
         if unused:
-            warning += f" The answers of {in_prose(list(map(repr, unused)))} are not used, for lack of an upstream."
+            warning += (
+                f" The answers of {in_prose(list(map(repr, unused)))} are not used, since there is no upstream for "
+                "them."
+            )
         return warning

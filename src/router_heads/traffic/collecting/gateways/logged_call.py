@@ -21,7 +21,7 @@ class Cause(Enum):
     NO_TEXT = "were logged without their texts"
     SHORTENED = "the logger shortened or redacted"
     NO_TOOLS = "use tools whose definitions were not logged"
-    HELD = "go on from a history or prompt that only their provider has"
+    HELD = "continue from a history or prompt that only their provider has"
     UNREADABLE = "hold something that cannot be read or sent again"
 
     @property

@@ -168,8 +168,8 @@ def _doubts(rows: Sequence[_Row], reader: GatewayReader) -> list[str]:
     if incomplete > _MOST_INCOMPLETE * len(rows):
         doubts.append(
             f"In {counted(incomplete, 'call')}, the model was billed for far more input than {reader.NAME} logged. "
-            "Unless that is for images or files, the log lacks a part of them, such as tools or a system prompt, and "
-            "the other models will be asked without it."
+            "Unless that is for images or files, the log lacks a part of those requests, such as tools or a system "
+            "prompt, and the other models will be asked without it."
         )
     return doubts
 
@@ -220,7 +220,7 @@ def read_gateway_log(
         raise InputError(f"No call in {path} has a field {session_field!r} for --session.")
     notes = [(logging.INFO, f"{path} is a log of {reader.NAME}, with {counted(len(rows), 'usable call')}.")]
     if left_out:
-        notes.append((logging.INFO, f"Left out are {_counts_in_words(left_out)}."))
+        notes.append((logging.INFO, f"These calls are left out: {_counts_in_words(left_out)}."))
 
     caveats = []
     unusable = Counter({cause: count for cause, count in left_out.items() if cause.narrows_the_sample})
@@ -239,7 +239,7 @@ def read_gateway_log(
             f"that {only!r} gets now. For all of them, collect with an upstream for {only!r} and no --logged-model."
         )
     elif others:
-        notes.append((logging.INFO, f"Left out are {counted(others.total(), 'call')} to {listing(others)}."))
+        notes.append((logging.INFO, f"The sample leaves out {counted(others.total(), 'call')} to {listing(others)}."))
     rows = {call_id: row for call_id, row in rows.items() if row.model not in others}
     notes += [(logging.WARNING, doubt) for doubt in _doubts(list(rows.values()), reader)]
 
