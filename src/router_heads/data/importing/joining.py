@@ -156,7 +156,7 @@ class _KeyedLog:
         """Flag the rows whose id is neither blank nor repeated, and add the others to `rejects`."""
         blank = self.ids == ""
         repeated = _index(self.ids).duplicated(keep=False) & ~blank
-        rejects.add(self.log.table, blank, self.column, "is not an id")
+        rejects.add(self.log.table, blank, self.column, "is no id")
         rejects.add(self.log.table, repeated, self.column, "is a repeated id")
         return ~(blank | repeated)
 

@@ -111,7 +111,7 @@ class LongTable:
             runs = pd.DataFrame(ran[repeated]).groupby(ids[repeated].to_numpy()).transform("sum")
             repeated[repeated] = (runs > 1).any(axis=1)
         blank = (ids == "").to_numpy()
-        self.drop(self.first_rows, blank, self.id_column, "is not an id")
+        self.drop(self.first_rows, blank, self.id_column, "is no id")
         self.drop(self.first_rows, repeated[~blank], self.id_column, "is a repeated id")
 
     def holder(self, column: str) -> Table:

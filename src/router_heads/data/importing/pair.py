@@ -234,7 +234,7 @@ class PairReader(ResultReader):
             stray_cells(table, column, outcomes, self.settings)
             return np.isnan(outcomes), outcome_rule(self.settings)
         if not self.f1:
-            return table.texts(column) == "", "is not an answer"
+            return table.texts(column) == "", "is no answer"
         values, unreadable = table.parse(column, words=True)
         return unreadable | ~(np.isin(values, (0, 1)) | (np.isnan(values) & blank_allowed)), "is not true or false"
 
@@ -249,7 +249,7 @@ class PairReader(ResultReader):
                 long.drop(long.tables[index], bad, column, rule, without_large=model is self.large)
         if self.f1:  # one blank event is a missing prediction; a wholly blank row may never have been asked
             blank = np.all([long.tables[1].texts(column) == "" for column in self.large.outcomes], axis=0)
-            rule = "is in a row with no prediction at all (write `null` for a model that gave none)"
+            rule = "is one of a row with no prediction at all (write `null` for a model that gave none)"
             long.drop(long.tables[1], blank, self.large.outcomes[0], rule, without_large=True)
         long.drop_bad_ids()  # last, since an id no longer repeats once its row without outcomes is dropped
 

@@ -311,7 +311,7 @@ class PoolReader(ResultReader):
         if len(self.labels) > 1:
             raise InputError("A pool has one outcome for each input and model. Import several events as a pair.")
         for label in self.labels:
-            long.drop(long.holder(label), long.texts(label) == "", label, "is not an answer")
+            long.drop(long.holder(label), long.texts(label) == "", label, "is no answer")
         outcomes = self._all_outcomes()
         for model, table, model_outcomes in zip(long.models, long.tables, outcomes.T, strict=True):
             column = model.outcomes[0]

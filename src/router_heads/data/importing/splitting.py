@@ -177,7 +177,7 @@ class Placed:
 def drop_unplaceable(long: LongTable, settings: ImportSettings) -> None:
     """Drop the rows that are blank in the column of --group, --split or --time."""
     for column in filter(None, (settings.group, settings.split, settings.time)):
-        long.drop(long.holder(column), long.texts(column) == "", column, "does not say which split its row belongs in")
+        long.drop(long.holder(column), long.texts(column) == "", column, "cannot place its row in a split")
 
 
 @dataclass(frozen=True)

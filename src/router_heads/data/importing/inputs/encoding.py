@@ -189,7 +189,7 @@ class RawInputs:
         """Drop or refuse the rows with a blank text, unless the inputs also have images."""
         texts = None if self.images else self.texts()
         if texts is not None:
-            self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is not a text")
+            self.long.drop(self.long.holder(self.text[0]), texts == "", self.text[0], "is no text")
 
     def drop_broken_images(self) -> None:
         """Drop or refuse the rows with a missing or broken image, and add a column with each image's key.
