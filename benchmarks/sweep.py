@@ -143,13 +143,13 @@ def main() -> None:
     header = [
         "Data",
         "Epochs",
-        "(a) Lightning",
-        "(b) Loop",
-        "(c) Floor",
+        "Lightning",
+        "Loop",
+        "Floor",
         "Product",
-        "Over (a)",
-        "Over (b)",
-        "Times (c)",
+        "Speed-up over Lightning",
+        "Over the loop",
+        "Multiple of the floor",
     ]
     print_table(header, (_row(name, case) for name, case in cases.items()))
 

@@ -194,3 +194,14 @@ def test_feedback_counts_wherever_it_was_logged_and_the_latest_stands(audit, cli
     apart = cli("audit", "feedback.jsonl", "requests.jsonl", "--reference", "big", "--json").json
     assert together["basis"] == "feedback"
     assert (apart["basis"], apart["difference"]) == (together["basis"], together["difference"])
+
+
+def test_a_plan_does_not_hold_once_the_sample_has_stopped(audit):
+    good = [request(n) for n in range(1500)]
+    unsampled = [request(n, None, drawn=False) for n in range(1500, 2500)]
+    stopped = audit(good + unsampled)
+    assert (stopped["status"], stopped["unchecked"], stopped["more_requests"]) == ("undecided", 1000, None)
+    briefly = audit(good + unsampled[:100])
+    assert (briefly["status"], briefly["unchecked"]) == ("holds", 100)
+    sparse = audit([request(n, drawn=n % 10 == 0) for n in range(1000)] + unsampled[:150], "--within", 20)
+    assert (sparse["status"], sparse["unchecked"]) == ("holds", 0)  # such a gap may be chance

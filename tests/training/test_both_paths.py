@@ -190,3 +190,12 @@ def test_library_calls_leave_the_process_as_they_found_it():
     after[-1].pop("WANDB_SERVICE", None)  # W&B's own, for the helper process that it keeps until exit
     before[-1].pop("WANDB_SERVICE", None)
     assert after == before
+
+
+@pytest.mark.parametrize("grouped", [True, False])
+def test_a_loss_that_fails_inside_torch_is_named_with_its_own_line_and_its_shapes(grouped):
+    planted_pair("pairs/p")
+    fit = rh.Fit("p", _own(users_parts.ForgetsOutputs), trainer={"grouped": grouped, "batch_size": 32})
+    (failure,) = rh.train([fit], logger=rh.LoggerSettings("none"), progress=False).failures
+    assert "users_parts.py, line" in failure.message
+    assert "logits (32, 1) and a target (32, 2). The class's `outputs`" in failure.message

@@ -123,3 +123,14 @@ class Witness(Callback):
     def on_train_epoch_end(self, trainer, module):
         seen = trainer.gradient_clip_val, trainer.optimizers[0].param_groups[0]["lr"], type(module.head).__name__
         Path(self.file).write_text(f"{seen} {trainer.callback_metrics['validation_score25']:.6f}")
+
+
+class ForgetsOutputs(Objective):
+    def target(self, rows):
+        return rows.states[:, 1:3]
+
+    def loss(self, logits, target):
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, target, reduction="none").sum(dim=1)
+
+    def score(self, logits):
+        return logits[:, 0]

@@ -66,6 +66,7 @@ def _search_settings(options: argparse.Namespace) -> "SearchSettings":
 
 
 def _auto(options: argparse.Namespace) -> None:
+    logging.getLogger(__name__).info("Loading the libraries.")
     from router_heads.workflows.auto import auto
 
     result = auto(

@@ -410,7 +410,10 @@ _PATTERN_PART = re.compile(
 
 @functools.lru_cache(maxsize=256)
 def _compiled_size(pattern: str) -> int:
-    """Return a pattern's length with its repeats written out. The timeout of `regex` does not cover compiling."""
+    """Return about how large a pattern is once its least repeats are written out, and refuse one that is too large.
+
+    Unsupported syntax is refused too. This check is needed since the timeout of `regex` does not cover compiling.
+    """
     group_sizes = [0]  # of the groups that are open, from the outermost
     last_size = 0  # of what a repeat would apply to
     position = 0

@@ -97,7 +97,9 @@ def learning_curve(pool: Pool, results: PlanResults) -> LearningCurve | None:
         for sample in samples
     ]
     with sharing_features():
-        figures = [_on_test(pool, sample, results) for sample in with_progress(large_enough, "Trying fewer labels")]
+        figures = [
+            _on_test(pool, sample, results) for sample in with_progress(large_enough, "Measuring the learning curve")
+        ]
     points = []
     for labels, quality, cost in np.reshape(figures, (-1, DRAWS, 3)).mean(axis=1).tolist():
         saved = saving(cost, tested.reference_cost) if tested.reference_cost else None

@@ -64,6 +64,11 @@ def quality_lines(findings: Findings) -> list[str]:
         f"Quality: {gap_words(findings.difference)}, over {counted(findings.compared, 'request')} "
         f"{_BASES[findings.basis]}. The 95% interval stays valid however often you audit."
     ]
+    if findings.unchecked:
+        lines.append(
+            f"That says nothing about the latest {counted(findings.unchecked, 'request')}, of which none was compared. "
+            "The shadow may have reached its hourly --shadow-cap, or those requests are not graded yet."
+        )
     fall = findings.fall
     if fall:
         lines.append(
@@ -123,14 +128,19 @@ def exports_table(plans: list[Findings]) -> TextTable:
 def _next_step(findings: Findings, deploy: str | None) -> str:
     """Return what to do after an audit. `deploy` is the step for a replayed plan that holds."""
     if findings.status == HOLDS:
-        return deploy or "nothing to change; audit again when there are new requests."
+        return deploy or "keep serving the plan, raise any --canary, and audit again when there are new requests."
     if findings.status == BROKEN:
-        return f"use {findings.reference} instead of this plan, and run `auto` on recent logs to find a new one."
+        return (
+            f"use {findings.reference} instead of this plan, as a server does with --canary 0, and run `auto` on "
+            "recent logs to find a new one."
+        )
+    if findings.unchecked:
+        return "lower --shadow or raise --shadow-cap, so that the sample goes on; then grade the log and audit again."
     if findings.basis is not None:
         return "gather and grade more requests, and audit again."
     if findings.drawn:
         return "grade the log with `router-heads grade`, and audit its output."
-    return "serve with --shadow SHARE and --log-text, then grade the log and audit again."
+    return "serve with --shadow SHARE and --log-text, within --shadow-cap; then grade the log and audit again."
 
 
 def audit_parts(plans: list[Findings], report: str, deploy: str | None = None) -> list[TextTable | str]:

@@ -242,6 +242,8 @@ def _models_table(pool: Pool) -> TextTable:
         for row, model in zip(rows, pool.models, strict=True):
             row.append(NOT_AVAILABLE if model.cost is None else amount(1000 * model.cost))
     note = "Compare these with what your own tool reported."
+    if pool.about.against:
+        note = f"A judge compared each answer with that of {pool.about.against}, so 0.5 means as good as that model."
     if pool.about.row_cost_unit:
         note += " The cost is the mean over the training and validation rows."
     return TextTable("Each model on all of its rows", header, rows, note)

@@ -233,7 +233,7 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
         f"Chosen among {choice.candidates:,} plans: {active.plan.words}. It needs {needs.words}.",
         TextTable(title, header, rows, note.strip(), labels=2),
         *choice.notes,
-        *(f"Warning: {warning}" for warning in choice.warnings),
+        *(f"Warning: {warning}" for warning in (*choice.warnings, choice.predictor.export_fault) if warning),
     ]
 
 

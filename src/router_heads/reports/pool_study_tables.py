@@ -4,7 +4,7 @@ import math
 
 from router_heads.protocol.selection import Spread
 from router_heads.protocol.uncertainty import Difference
-from router_heads.reports.selection_tables import gap_cells
+from router_heads.reports.selection_tables import gap_cells, shown_variant
 from router_heads.reports.text_table import TextTable, spread
 from router_heads.storage.text import counted, in_prose, percent, points
 from router_heads.studies.pool_findings import FLOOR, MethodFigures, PoolStudySummary
@@ -70,7 +70,7 @@ def difference_table(summary: PoolStudySummary) -> TextTable:
     covers = "the test rows and the seeds" if len(summary.compared_on.seeds) > 1 else "the test rows alone"
     return TextTable(
         f"Fixed test AIQ against {against}",
-        ["Method", "Points", "95% interval", "Shown to be"],
+        ["Method", "Points", "95% interval", "Clearly better or worse"],
         rows,
         note=f"Each interval covers {covers}. One in twenty may miss by chance.",
         more="differences.csv compares every two methods, overall and on each pool.",
@@ -100,12 +100,19 @@ def point_table(summary: PoolStudySummary, pool: str) -> TextTable:
 def variant_table(summary: PoolStudySummary) -> TextTable:
     """Return the table of each objective's variants, which marks the one that represents the objective."""
     rows = [
-        [row.pair, row.objective, row.variant, str(len(row.seeds)), _in_points(row.spread), "yes" if row.stands else ""]
+        [
+            row.pair,
+            row.objective,
+            shown_variant(row.variant),
+            str(len(row.seeds)),
+            _in_points(row.spread),
+            "yes" if row.stands else "",
+        ]
         for row in summary.variants
     ]
     return TextTable(
         "Variants",
-        ["Pool", "Objective", "Variant", "Seeds", "Validation AIQ", "Represents objective"],
+        ["Pool", "Objective", "Variant", "Seeds", "Validation AIQ", "Used"],
         rows,
         note="Among an objective's variants with the most seeds, the one with the highest validation mean − SD "
         "represents it.",
@@ -147,7 +154,8 @@ def pool_sentence(summary: PoolStudySummary, pool: str) -> str | None:
     verb = "beats" if gap.is_gain else "is worse than" if gap.is_loss else "is not shown to beat"
     rival = "the best single model" if figures.cost_unit is None else "random mixes of the best models"
     interval = "" if math.isnan(gap.low) else f" ({points(gap.low)} to {points(gap.high)})"
-    return f"{pool}: {best}, the best on validation, {verb} {rival}: {points(gap.value)} points of fixed AIQ{interval}."
+    lead = f"{points(gap.value)} points of fixed AIQ{interval}"
+    return f"{pool}: {best}, the best on validation by mean − SD, {verb} {rival}: {lead}."
 
 
 def remarks(summary: PoolStudySummary) -> list[str]:

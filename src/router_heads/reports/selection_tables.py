@@ -1,6 +1,7 @@
 """The selection among a study's objectives, as tables and sentences."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from router_heads.reports.text_table import NOT_AVAILABLE, TextTable, number, sp
 from router_heads.storage.text import points
 from router_heads.studies.summary import Aggregates, ObjectiveDifference, StudySummary
 from router_heads.training.runs.recipe import MEMBERS
+from router_heads.training.runs.run import DEFAULT_VARIANT
 
 RECOMMENDED = "recommended"  # importing its own module would make `summarize` import torch
 EXACT_BUDGET = "† Exact budgets rank the whole test batch: for analysis only, since a deployed router cannot."
@@ -22,6 +24,11 @@ HEADINGS = {
     "validation_call": "Validation calls",
     "test_call": "Test calls",
 }
+
+
+def shown_variant(variant: str) -> str:
+    """Return a variant's name for a table, without the source's digest, which an objective's runs all share."""
+    return re.sub(r"objective\.source=\w+ ?", "", variant).strip().replace("objective.", "") or DEFAULT_VARIANT
 
 
 def form_of(figure: str) -> str:
@@ -105,12 +112,12 @@ class SelectionText:
         """Return the table of each objective's variants, which marks the one that represents the objective."""
         rows = []
         for row in self.aggregates.variants:
-            names = [row.pair, self.shown_name(row.objective), row.variant]
+            names = [row.pair, self.shown_name(row.objective), shown_variant(row.variant)]
             rows.append([*names, str(len(row.seeds)), spread(row.spread), "yes" if row.stands else ""])
-        header = ["Pair", "Objective", "Variant", "Seeds", "Validation Score25", "Represents objective"]
+        header = ["Pair", "Objective", "Variant", "Seeds", "Validation Score25", "Used"]
         note = (
             "Among an objective's variants with the most seeds on a pair, the one with the highest validation mean − "
-            "SD represents it."
+            "SD is used for it."
         )
         return TextTable("Variants", header, rows, note, 3)
 
@@ -126,7 +133,9 @@ class SelectionText:
         note = f"Each interval covers {covers}. One in twenty misses by chance."
         more = "differences.csv compares every two objectives, overall and on each pair."
         title = f"Test Score25 against {self.aggregates.selected}"
-        return TextTable(title, ["Objective", "Points", "95% interval", "Shown to be"], rows, note, more=more)
+        return TextTable(
+            title, ["Objective", "Points", "95% interval", "Clearly better or worse"], rows, note, more=more
+        )
 
     def tables(self, *, narrow: bool = False) -> list[TextTable]:
         """Return the table of objectives, and those of variants and differences where they apply."""

@@ -65,9 +65,9 @@ def _difference_table(over_splits: OverSplits, kind: str) -> TextTable:
     ]
     return TextTable(
         f"{_FIGURES[over_splits.figure]} against {over_splits.compared_with}, over {kind}",
-        ["Method", "Points", "95% interval", "Shown to be"],
+        ["Method", "Points", "95% interval", "Clearly better or worse"],
         rows if count > 1 else [],
-        note=f"Over {counted(count, 'split')}, with the correction of Nadeau and Bengio for the rows that they share.",
+        note=f"Over {counted(count, 'split')}, with wider intervals for the rows that they share (Nadeau and Bengio).",
         more="differences.csv compares every two methods, overall and on each pair or pool.",
     )
 

@@ -125,7 +125,14 @@ class Objective(LightningModule):
 
     def checked_loss(self, logits: Tensor, target: Tensor) -> Tensor:
         """Return `loss`, and refuse a result of shape `(rows, rows)` that comes from accidental broadcasting."""
-        losses = self.loss(logits, target)
+        try:
+            losses = self.loss(logits, target)
+        except (RuntimeError, ValueError, IndexError) as error:
+            error.add_note(
+                f"loss() was given logits {tuple(logits.shape)} and a target {tuple(target.shape)}. The class's "
+                "`outputs` sets the number of logits."
+            )
+            raise
         rows = len(logits)
         if losses.shape == (rows, rows) and rows not in (*logits.shape[1:], *target.shape[1:]):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Checks that the code behind a stored run has not changed. For built-in classes this imports nothing."""
+"""Checks that the code behind a stored run has not changed. Only a user's classes are imported for that."""
 
 from router_heads.errors import InputError
 from router_heads.training.runs.components import StoredClass, import_class, source_digest

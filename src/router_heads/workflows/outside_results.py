@@ -104,9 +104,10 @@ def aggregate_runs(runs: Source, baselines: Source | None) -> Aggregates:
     """Select an objective from a table of fits, and aggregate its figures. `baselines` adds the counts of wins."""
     table = read_table(runs, ("task", "pair", "objective", "seed", "validation_score25"))
     cells, tasks = _cells(table)
-    _row_of_each(table, cells)
+    _row_of_each(table, cells)  # which refuses a fit that has two rows
     figures = {
-        name: dict(zip(cells, _shares(table, name, required=name == FIGURES[0]), strict=True)) for name in FIGURES
+        name: dict(zip(cells, _shares(table, name, required=name == "validation_score25"), strict=True))
+        for name in FIGURES
     }
     selection = select(figures["validation_score25"], tasks)
     by_pair: dict[str, PairFigures] = {}

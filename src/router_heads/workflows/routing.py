@@ -29,7 +29,7 @@ class _RoutedFile:
     column_names: Sequence[str] = ()
     ids: Sequence[Any] | None = None
     notes: Sequence[str] = ()
-    answers: ReplayLog | None = None  # a log of a pool's models, with their answers and costs
+    log: ReplayLog | None = None  # a log of a pool's models, with their answers and costs
 
 
 def _read_for_pair(
@@ -41,12 +41,11 @@ def _read_for_pair(
     recorded = document.about.columns
     wanted = Wanted(document.branches_to_read, recorded, document.form, document.active.plan.models[0])
     arguments, log = read_new_inputs(sources[0], wanted, columns, settings.encoding)
-    if log is None:
+    if log is None:  # the file is an array or plain text, and has no columns
         return _RoutedFile(arguments)
     id_column = log.table.find(*recorded.get("id", [])) or log.id
-    return _RoutedFile(
-        arguments, log.table.columns, list(log.table.texts(id_column)) if id_column else None, log.guesses
-    )
+    ids = list(log.table.texts(id_column)) if id_column else None
+    return _RoutedFile(arguments, log.table.columns, ids, notes=log.guesses)
 
 
 def _read_for_pool(
@@ -110,7 +109,8 @@ def route(
 
     Returns:
         `decisions`, each with its `id`, the `model` that answers and all that are `called`; the `shares` of the
-        models, and the mean `cost`. From a pair's router, each decision also has a `score`, and whether to `call`.
+        models, and the mean `cost`. It also has the `plan` in words, its `verdict`, `guarantee` and `drift`, and
+        `warnings`. From a pair's router, each decision also has a `score`, and whether to `call` the large model.
     """
     router = loaded(router)
     document = router.document
@@ -118,13 +118,14 @@ def route(
     settings = settings or ImportSettings()
     read = _read_for_pair if document.about.pair_study else _read_for_pool
     file = read(document, sources, columns or {}, replace(settings, encoding=encoding or settings.encoding))
-    log = file.answers
+    log = file.log
 
     def ask(model: str, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return what the plan reads of a model's logged answers to these rows, in place of calling it."""
         return log.answers(model, document.needs.answers[model], rows) if log else {}
 
     try:
+        # The plan decides once for a conversation, so only the rows at which it decides are replayed.
         paths, known = router.replay(ask, len(log.deciding_rows) if log else None, **file.arguments)
     except MissingBranchError as error:
         raise missing_branch(error.branch, error.arguments, sources[0], document.inputs, file.column_names) from None
@@ -133,7 +134,7 @@ def route(
             raise
         raise InputError(f"{sources[0]}: {error}") from None
     decision_count = len(paths.called)
-    if log and log.turns:
+    if log and log.turns:  # each later turn gets the decision of its conversation
         paths = paths.at_each_turn(log.turns.deciding)
     models = np.array(paths.models)
     ids = range(1, len(paths.called) + 1) if file.ids is None else file.ids
@@ -154,7 +155,8 @@ def route(
     }
     if document.about.pair_study:
         calls = paths.called[:, 1]
-        for decision, score, call in zip(decisions, known.inputs[HEADS][:, 0].tolist(), calls.tolist(), strict=True):
+        scores = known.inputs[HEADS][:, 0]  # a pair's head has one output
+        for decision, score, call in zip(decisions, scores.tolist(), calls.tolist(), strict=True):
             decision |= {"score": score, "call": call}
         summary |= {"calls": int(calls.sum()), "policy": as_policy(document.active)}
     return {"decisions": decisions, **plain(summary)}

@@ -99,12 +99,13 @@ class Failure:
 
     @classmethod
     def of(cls, fit: object, error: BaseException) -> "Failure":
-        """Return the failure for an exception. An unexpected one also gets its type, and the line that raised it."""
+        """Return the failure for an exception. An unexpected one also gets its type and last line outside torch."""
         if isinstance(error, InputError | OSError):
             return cls(str(fit), str(error))
-        last_frame = traceback.extract_tb(error.__traceback__)[-1:]  # empty if the error has no traceback
-        place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in last_frame)
-        return cls(str(fit), f"{type(error).__name__}: {error}{place}")
+        frames = traceback.extract_tb(error.__traceback__)  # empty if the error has no traceback
+        outside_torch = [frame for frame in frames if "torch" not in Path(frame.filename).parts]
+        place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in outside_torch[-1:])
+        return cls(str(fit), " ".join([f"{type(error).__name__}: {error}{place}", *getattr(error, "__notes__", [])]))
 
 
 @dataclass(frozen=True)

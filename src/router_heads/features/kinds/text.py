@@ -102,16 +102,22 @@ class Text(Featuriser):
         return {"text": self.encoders.encode("text", [prepared[text] for text in texts])}
 
     def store(self, form: FeatureForm) -> None:
+        """Write its encoder and its name into the form in which a pool or router stores its featurisers."""
         form.encoders["text"] = replace(self.encoders.identity("text"), boilerplate=self.boilerplate)
         form.recipes["text"] = self.name
 
     @classmethod
     def restore(cls, form: FeatureForm, encoders: Encoders) -> Self | None:
+        """Return the featuriser that a form describes, or None if it names another class for the text.
+
+        The form's rule for conversations is set by import, and not by `store`.
+        """
         if form.recipes.get("text", Text.name) != cls.name:
             return None
         return cls(encoders, form.boilerplate, form.conversation_rule)
 
     def as_batch(self, given: Mapping[str, Any]) -> tuple[Batch, bool]:
+        """Return a caller's `text=` as a batch, and whether it was a single input. A list of messages is one input."""
         if is_one_chat(given["text"]):
             return {"text": [given["text"]]}, True
         return super().as_batch(given)

@@ -32,6 +32,9 @@ DEFAULT_TOLERANCE = 1.0
 COST_ALPHA = 0.005  # with the interval's 2.5% and the detector's 2%, `broken` is wrong in at most 5% of audits
 FEWEST_FOR_COSTS = 30  # the units that it takes to show that a plan costs more
 MOST_HOLES = 0.02  # the share of the requests that may lack a cost, or lack a grade without a note
+# The sample has stopped if the latest conversations, at its earlier rate, should have added this many and added none.
+STOPPED_SAMPLE = 20
+MOST_UNCHECKED = 0.1  # the share of the requests that may follow a sample's end, if the plan is to hold
 MOST_WORSE = 20  # the worse answers that are listed
 READINGS = 60  # the points in time that the plots show
 _NO_TOLERANCE = (
@@ -90,6 +93,7 @@ class Findings:
     basis: str | None  # what the quality is measured by; None if nothing measures it
     drawn: int  # the requests for which a shadow was asked
     compared: int  # the requests behind the difference
+    unchecked: int  # the latest requests, if the shadow's sample stopped before them; otherwise 0
     difference: Gap | None  # with its 95% confidence sequence
     fall: FallFound | None
     more_requests: int | None  # about how many more would settle it, of the same traffic
@@ -277,6 +281,16 @@ class Audit:
             return int((outcomes.notna() & (requests["arm"] != "")).sum())
         return int(self._units["size"].sum())
 
+    def _unchecked(self) -> int:
+        """Return how many requests came after the shadow's sample stopped, as it does at its cap, or else 0."""
+        if self.basis != PAIRED or not self.traffic.is_served:
+            return 0
+        conversations = self.traffic.requests["conversation"]
+        end = int(self._units["last"].max()) + 1
+        is_opening = ~conversations.duplicated().to_numpy()
+        sampled_share = len(self._units) / is_opening[:end].sum()
+        return len(conversations) - end if sampled_share * is_opening[end:].sum() >= STOPPED_SAMPLE else 0
+
     def findings(self) -> Findings:
         """Judge the plan's quality and cost, and return the status with the figures behind it."""
         traffic = self.traffic
@@ -290,8 +304,10 @@ class Audit:
         fall = self._fall()
         causes = {LOSES: gap and gap.high < limit, FELL: fall, COSTS_MORE: costs_more(costs)}
         cause = next((name for name, is_shown in causes.items() if is_shown), None)
-        status = BROKEN if cause else HOLDS if gap and gap.low > limit else UNDECIDED
-        growth = totals.growth_to_settle(limit) if totals and status == UNDECIDED else None
+        unchecked = self._unchecked()
+        is_current = unchecked <= MOST_UNCHECKED * len(requests)
+        status = BROKEN if cause else HOLDS if gap and gap.low > limit and is_current else UNDECIDED
+        growth = totals.growth_to_settle(limit) if totals and status == UNDECIDED and is_current else None
         worse = _worse(requests, self.basis)
         return Findings(
             export=traffic.export,
@@ -306,6 +322,7 @@ class Audit:
             basis=self.basis,
             drawn=int(requests["is_drawn"].sum()),
             compared=self._compared(),
+            unchecked=unchecked,
             difference=gap,
             fall=fall,
             more_requests=None if growth is None else rounded_up(max((growth - 1) * len(requests), 1)),

@@ -98,7 +98,7 @@ class Metrics:
     """The server's counts of requests, calls, costs and times, for `/metrics` and `/health`."""
 
     def __init__(self, active: ActiveRouter, breakers: CircuitBreakers, memory: Memory) -> None:
-        self.reference = ReferenceCost()
+        self.reference_estimator = ReferenceCost()
         self._memory = memory
         self._active = active
         self._breakers = breakers
@@ -221,17 +221,18 @@ class Metrics:
     def _all_reference_cost(self) -> Total | None:
         """Return what the reference would have cost for all routed requests, or None if that is unknown.
 
-        The shadow's total goes before the sum of estimates. It covers only the requests whose routed cost is known, and
-        so is used only if that is all of them.
+        There are two estimates. The preferred one scales up what the reference really billed for the shadow's sample.
+        It needs the cost of every routed request, and accepts a smaller sample if the other estimate is missing. That
+        other one is the sum of an estimate for each request.
         """
         unknown_costs = _counts_by(self.unknown_answers, "of")
         lacks_estimates = REFERENCE_COST in unknown_costs
         shadow_total = (
-            None if ROUTED_COST in unknown_costs else self.reference.by_shadow(is_last_resort=lacks_estimates)
+            None if ROUTED_COST in unknown_costs else self.reference_estimator.by_shadow(is_last_resort=lacks_estimates)
         )
         if shadow_total or lacks_estimates:
             return shadow_total
-        return self.reference.by_estimates(_total(self.reference_cost))
+        return self.reference_estimator.by_estimates(_total(self.reference_cost))
 
     def _saving(self) -> float:
         """Return the saving on all routed requests, or NaN if either cost is unknown.
@@ -279,13 +280,15 @@ class Metrics:
     def _count_cost(self, record: RequestRecord) -> None:
         """Add a routed request's cost and the reference's estimated cost to their sums.
 
-        A stream that was left or broke off has no usage. It is left out, but only an answer makes a sum unknown.
+        A request whose cost is unknown is left out of the sums. If it ended in a whole answer, the totals then count as
+        unknown; a stream that was left or broke off never has a usage, and does not spoil them.
         """
         cost = record.cost
         estimated = estimate(record)
         reference_cost = estimated.cost
+        # The shadow can later stand in for a missing estimate, so the estimator also gets answers that lack one.
         if cost is not None and (reference_cost is not None or record.end == ANSWERED):
-            self.reference.add(record, estimated)
+            self.reference_estimator.add(record, estimated)
         if cost is not None and reference_cost is not None:
             self.known_requests.inc()
             self.routed_cost.inc(cost)
@@ -304,7 +307,7 @@ class Metrics:
         self.request_seconds.observe(seconds)
         for call in record.calls:
             self.count_call(call, record.served, REPLY)
-        if record.is_named:
+        if record.is_named:  # the client asked for one model, so there was no decision and no saving
             return
         self.deciding_seconds.observe(record.deciding_seconds)
         for name in record.resting:
@@ -349,7 +352,7 @@ class Metrics:
             "saving_basis": reference.basis if reference and has_saving else None,
             "saving_unknown": None
             if has_saving or not _total(self.unknown_answers)
-            else self.reference.why_unknown or NO_COST,
+            else self.reference_estimator.why_unknown or NO_COST,
             "shadow_cost": _totals_by(self.cost, "purpose").get(SHADOW, 0.0) if is_shadow_known else None,
             "calls_of_unknown_cost": _counts_by(self.unknown_calls, "model"),
             "known": {
@@ -369,7 +372,9 @@ class Metrics:
             "router": served.version,
             "plan": served.router.words,
             "verdict": served.router.verdict,
-            "warnings": list(filter(None, [*served.warnings, self.reference.shadow_warning, self._sent_warning()])),
+            "warnings": list(
+                filter(None, [*served.warnings, self.reference_estimator.shadow_warning, self._sent_warning()])
+            ),
             "proven": served.router.is_proven,
             "canary": self._active.settings.canary,
             "guarantee": served.router.router.guarantee,

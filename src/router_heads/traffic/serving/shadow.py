@@ -10,7 +10,7 @@ from functools import partial
 from router_heads.traffic.serving.circuit_breaker import CircuitBreakers
 from router_heads.traffic.serving.conversations import Conversation
 from router_heads.traffic.serving.decision_log import DecisionLog
-from router_heads.traffic.serving.monitoring import SHADOW, Metrics
+from router_heads.traffic.serving.monitoring import SHADOW, Metrics, warn_sparingly
 from router_heads.traffic.serving.record import CANCELLED, REFUSED, RequestRecord
 from router_heads.traffic.serving.requests import RouterThreads
 from router_heads.traffic.serving.settings import ServeSettings
@@ -53,7 +53,14 @@ class Shadow:
         now = time.monotonic()
         while self._drawn_at and self._drawn_at[0] < now - CAP_SECONDS:
             self._drawn_at.popleft()
-        return len(self._drawn_at) < self.settings.shadow_cap and self._open < MOST_OPEN
+        if len(self._drawn_at) >= self.settings.shadow_cap:
+            warn_sparingly(
+                "The shadow has reached --shadow-cap, which is %s requests an hour, and samples none until there is "
+                "room. Lower --shadow, or raise the cap.",
+                f"{self.settings.shadow_cap:,}",
+            )
+            return False
+        return self._open < MOST_OPEN
 
     def draw(self, record: RequestRecord) -> bool:
         """Decide whether a request is in the sample. If it is, the caller must pass it to `follow` once it has ended.
@@ -122,7 +129,7 @@ class Shadow:
             for call in calls:
                 call.end(CANCELLED)
                 self.metrics.count_call(call, served, SHADOW)
-            self.metrics.reference.add_shadow(record, calls)
+            self.metrics.reference_estimator.add_shadow(record, calls)
             if calls or resting or needs_plan_trial:
                 await self.log.add_shadow(record, calls, resting)
 

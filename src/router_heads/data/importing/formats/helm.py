@@ -38,7 +38,7 @@ def _texts(state: dict[str, Any]) -> dict[tuple[str, int], dict[str, Any]]:
 
 
 def _records(file: UserFile, state: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield a row for each instance and trial, which may have an entry for each of the scenario's metrics."""
+    """Yield one row for each instance and trial, with its texts and the metrics of all of the file's entries for it."""
     rows = _texts(state)
     is_perturbed = file.table.texts_or_blank("perturbation.name") != ""
     entries = file.table.records(["instance_id", "train_trial_index", "stats"])
