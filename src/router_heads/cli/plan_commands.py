@@ -1,6 +1,7 @@
 """The commands that find the cheapest way to use the models, export it and run it on a file."""
 
 import argparse
+import logging
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -245,7 +246,6 @@ def _decision_lines(result: dict[str, Any]) -> list[str]:
 
 def _route(options: argparse.Namespace) -> None:
     """Run `route`, with another threshold or plan than the router's if `--budget`, `--within` or `--proven` asks."""
-    import logging
 
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.deploy.router import PlanRouter, Router
