@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from router_heads.traffic.auditing.evidence import in_pauses
 from tests.support.logs import write_lines
 from tests.support.servers import lines_of
 
@@ -196,12 +197,20 @@ def test_feedback_counts_wherever_it_was_logged_and_the_latest_stands(audit, cli
     assert (apart["basis"], apart["difference"]) == (together["basis"], together["difference"])
 
 
-def test_a_plan_does_not_hold_once_the_sample_has_stopped(audit):
+def test_a_plan_does_not_hold_if_the_sample_has_paused_or_stopped(audit):
     good = [request(n) for n in range(1500)]
     unsampled = [request(n, None, drawn=False) for n in range(1500, 2500)]
     stopped = audit(good + unsampled)
     assert (stopped["status"], stopped["unchecked"], stopped["more_requests"]) == ("undecided", 1000, None)
+    resumed = audit(good + unsampled + [request(n) for n in range(2500, 2520)])
+    assert (resumed["status"], resumed["unchecked"]) == ("undecided", 1000)
     briefly = audit(good + unsampled[:100])
     assert (briefly["status"], briefly["unchecked"]) == ("holds", 100)
     sparse = audit([request(n, drawn=n % 10 == 0) for n in range(1000)] + unsampled[:150], "--within", 20)
     assert (sparse["status"], sparse["unchecked"]) == ("holds", 0)  # such a gap may be chance
+
+
+@pytest.mark.parametrize("rates", [(0.02, 0.02), (0.5, 0.5), (1, 0.01), (0.01, 1)])
+def test_chance_and_a_change_of_the_shadows_share_make_no_pause(rates):
+    draws = np.random.default_rng(0).random((100, 20_000)) < np.repeat(rates, 10_000)
+    assert max(in_pauses(is_sampled).mean() for is_sampled in draws) < 0.03

@@ -66,8 +66,8 @@ def quality_lines(findings: Findings) -> list[str]:
     ]
     if findings.unchecked:
         lines.append(
-            f"That says nothing about the latest {counted(findings.unchecked, 'request')}, of which none was compared. "
-            "The shadow may have reached its hourly --shadow-cap, or those requests are not graded yet."
+            f"That says nothing about {counted(findings.unchecked, 'request')} that came while none was compared. The "
+            "shadow may have reached its hourly --shadow-cap, or those requests are not graded yet."
         )
     fall = findings.fall
     if fall:
@@ -127,7 +127,7 @@ def exports_table(plans: list[Findings]) -> TextTable:
 
 def _next_step(findings: Findings, deploy: str | None) -> str:
     """Return what to do after an audit. `deploy` is the step for a replayed plan that holds."""
-    if findings.status == HOLDS:
+    if findings.status == HOLDS and not findings.unchecked:
         return deploy or "keep serving the plan, raise any --canary, and audit again when there are new requests."
     if findings.status == BROKEN:
         return (
@@ -135,7 +135,10 @@ def _next_step(findings: Findings, deploy: str | None) -> str:
             "recent logs to find a new one."
         )
     if findings.unchecked:
-        return "lower --shadow or raise --shadow-cap, so that the sample goes on; then grade the log and audit again."
+        return (
+            "grade the whole log. If the shadow reached its cap, lower --shadow or raise --shadow-cap, and audit "
+            "--since then."
+        )
     if findings.basis is not None:
         return "gather and grade more requests, and audit again."
     if findings.drawn:

@@ -223,6 +223,8 @@ def _result_lines(models: list[PoolModel]) -> list[str]:
     lines = []
     for role in dict.fromkeys(["outcome", "cost", *(role for model in models for role in model.read_from)]):
         columns = [model.read_from[role] for model in models if role in model.read_from]
+        if role == "cost" and not columns and any(model.cost is not None for model in models):
+            continue  # the costs came from no column, but from a price list or a measurement
         line = f"  {role.replace('_', ' ')}: {listing(dict.fromkeys(columns), _MOST_COLUMNS)}"
         if 0 < len(columns) < len(models):
             line += f", for {len(columns)} of the models"

@@ -229,8 +229,10 @@ def choice_parts(choice: PlanChoice) -> list[TextTable | str]:
     )
     title = f"Against {choice.reference}, out of fold on {choice.rows:,} rows"
     needs = choice.needs(active.plan)
+    predictor = choice.predicted_by(active.plan)
+    predictions = f"Its predictions come from {predictor}." if predictor else "It uses no predictor."
     return [
-        f"Chosen among {choice.candidates:,} plans: {active.plan.words}. It needs {needs.words}.",
+        f"Chosen among {choice.candidates:,} plans: {active.plan.words}. It needs {needs.words}. {predictions}",
         TextTable(title, header, rows, note.strip(), labels=2),
         *choice.notes,
         *(f"Warning: {warning}" for warning in (*choice.warnings, choice.predictor.export_fault) if warning),

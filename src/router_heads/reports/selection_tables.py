@@ -117,7 +117,7 @@ class SelectionText:
         header = ["Pair", "Objective", "Variant", "Seeds", "Validation Score25", "Used"]
         note = (
             "Among an objective's variants with the most seeds on a pair, the one with the highest validation mean − "
-            "SD is used for it."
+            "SD is used for it. A variant names only the settings that differ from the defaults."
         )
         return TextTable("Variants", header, rows, note, 3)
 

@@ -17,6 +17,9 @@ from router_heads.training.runs.components import Arguments
 from router_heads.training.runs.settings import HeadSettings, OptimizerSettings, scheduler_in
 from router_heads.training.state import FitRecord, add_fit, rebuilt, restore_fit
 
+_SHAPE_ERRORS = (RuntimeError, ValueError, IndexError)  # what torch raises for a tensor of the wrong shape
+_OUTPUTS_HINT = "The class's `outputs` sets the number of logits."
+
 
 class Objective(LightningModule):
     """A router head with its training. A subclass sets `outputs` and defines `target`, `loss` and `score`.
@@ -121,17 +124,19 @@ class Objective(LightningModule):
         """Return the scores for these logits, computed in float64."""
         if not isinstance(logits, Tensor):
             raise InputError("Calling an objective turns logits into scores. For logits, call head_logits(features).")
-        return self.score(logits.double())
+        try:
+            return self.score(logits.double())
+        except _SHAPE_ERRORS as error:
+            error.add_note(f"score() was given logits {tuple(logits.shape)}. {_OUTPUTS_HINT}")
+            raise
 
     def checked_loss(self, logits: Tensor, target: Tensor) -> Tensor:
         """Return `loss`, and refuse a result of shape `(rows, rows)` that comes from accidental broadcasting."""
         try:
             losses = self.loss(logits, target)
-        except (RuntimeError, ValueError, IndexError) as error:
-            error.add_note(
-                f"loss() was given logits {tuple(logits.shape)} and a target {tuple(target.shape)}. The class's "
-                "`outputs` sets the number of logits."
-            )
+        except _SHAPE_ERRORS as error:
+            shapes = f"logits {tuple(logits.shape)} and a target {tuple(target.shape)}"
+            error.add_note(f"loss() was given {shapes}. {_OUTPUTS_HINT}")
             raise
         rows = len(logits)
         if losses.shape == (rows, rows) and rows not in (*logits.shape[1:], *target.shape[1:]):

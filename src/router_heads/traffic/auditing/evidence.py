@@ -9,6 +9,25 @@ import pandas as pd
 
 from router_heads.storage.lines import CONTROL_ARM, PLAN_ARM
 
+PAUSE_LENGTH = 20  # a gap in the sample is a pause if it is this many times as long as the gaps around it
+_NEIGHBOURS = 20  # the gaps on each side that it is compared with
+
+
+def in_pauses(is_sampled: np.ndarray) -> np.ndarray:
+    """Flag the items, in order of arrival, that came during a pause of a random sample or after its end.
+
+    A gap must be far longer than the gaps on both of its sides, so a sample whose rate was lowered has no pause.
+    """
+    sampled = np.flatnonzero(is_sampled)
+    gaps = np.diff(sampled, append=len(is_sampled))  # from each sampled item to the next, or to the end
+    flags = np.zeros(len(is_sampled), dtype=bool)
+    for index in np.flatnonzero(gaps > PAUSE_LENGTH):
+        sides = gaps[max(index - _NEIGHBOURS, 0) : index], gaps[index + 1 : index + 1 + _NEIGHBOURS]
+        usual_gap = max((side.mean() for side in sides if len(side)), default=np.inf)
+        if gaps[index] > PAUSE_LENGTH * usual_gap:
+            flags[sampled[index] + 1 : sampled[index] + gaps[index]] = True
+    return flags
+
 
 def without_bias(needs_figure: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     """Flag the requests that count, where those flagged in `needs_figure` need a figure which may be missing.

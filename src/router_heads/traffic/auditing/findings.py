@@ -32,9 +32,7 @@ DEFAULT_TOLERANCE = 1.0
 COST_ALPHA = 0.005  # with the interval's 2.5% and the detector's 2%, `broken` is wrong in at most 5% of audits
 FEWEST_FOR_COSTS = 30  # the units that it takes to show that a plan costs more
 MOST_HOLES = 0.02  # the share of the requests that may lack a cost, or lack a grade without a note
-# The sample has stopped if the latest conversations, at its earlier rate, should have added this many and added none.
-STOPPED_SAMPLE = 20
-MOST_UNCHECKED = 0.1  # the share of the requests that may follow a sample's end, if the plan is to hold
+MOST_UNCHECKED = 0.1  # the share of the requests that may fall into pauses of the sample, if the plan is to hold
 MOST_WORSE = 20  # the worse answers that are listed
 READINGS = 60  # the points in time that the plots show
 _NO_TOLERANCE = (
@@ -93,7 +91,7 @@ class Findings:
     basis: str | None  # what the quality is measured by; None if nothing measures it
     drawn: int  # the requests for which a shadow was asked
     compared: int  # the requests behind the difference
-    unchecked: int  # the latest requests, if the shadow's sample stopped before them; otherwise 0
+    unchecked: int  # the requests that came while the shadow's sample had paused or stopped
     difference: Gap | None  # with its 95% confidence sequence
     fall: FallFound | None
     more_requests: int | None  # about how many more would settle it, of the same traffic
@@ -282,14 +280,13 @@ class Audit:
         return int(self._units["size"].sum())
 
     def _unchecked(self) -> int:
-        """Return how many requests came after the shadow's sample stopped, as it does at its cap, or else 0."""
+        """Return how many requests came while the shadow's sample had paused, as it does at its cap."""
         if self.basis != PAIRED or not self.traffic.is_served:
             return 0
         conversations = self.traffic.requests["conversation"]
-        end = int(self._units["last"].max()) + 1
-        is_opening = ~conversations.duplicated().to_numpy()
-        sampled_share = len(self._units) / is_opening[:end].sum()
-        return len(conversations) - end if sampled_share * is_opening[end:].sum() >= STOPPED_SAMPLE else 0
+        sizes = conversations.groupby(conversations, sort=False).size()
+        is_compared = sizes.index.isin(conversations.iloc[self._units["last"].to_numpy(dtype=int)])
+        return int(sizes[evidence.in_pauses(is_compared)].sum())
 
     def findings(self) -> Findings:
         """Judge the plan's quality and cost, and return the status with the figures behind it."""
@@ -305,9 +302,9 @@ class Audit:
         causes = {LOSES: gap and gap.high < limit, FELL: fall, COSTS_MORE: costs_more(costs)}
         cause = next((name for name, is_shown in causes.items() if is_shown), None)
         unchecked = self._unchecked()
-        is_current = unchecked <= MOST_UNCHECKED * len(requests)
-        status = BROKEN if cause else HOLDS if gap and gap.low > limit and is_current else UNDECIDED
-        growth = totals.growth_to_settle(limit) if totals and status == UNDECIDED and is_current else None
+        is_covered = unchecked <= MOST_UNCHECKED * len(requests)
+        status = BROKEN if cause else HOLDS if gap and gap.low > limit and is_covered else UNDECIDED
+        growth = totals.growth_to_settle(limit) if totals and status == UNDECIDED and is_covered else None
         worse = _worse(requests, self.basis)
         return Findings(
             export=traffic.export,
