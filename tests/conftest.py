@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -53,6 +54,15 @@ def upstream():
     stand_in = StandIn()
     yield stand_in
     stand_in.close()
+
+
+@pytest.fixture
+def three_protocols():
+    """A stand-in that also speaks Responses and Messages, which a module may use as its `upstream`."""
+    from tests.support.protocols import ThreeProtocols
+
+    with contextlib.closing(ThreeProtocols()) as stand_in:
+        yield stand_in
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from router_heads.data.catalog import find_pool
 from tests.collecting.caching_provider import write_config
 from tests.support.logged_requests import LIMITS, SYSTEM, agent_request, as_row
 from tests.support.logs import write_lines
-from tests.support.protocols import PROTOCOLS, Call, Says, ThreeProtocols, tokens_of
+from tests.support.protocols import PROTOCOLS, Call, Says, tokens_of
 from tests.support.servers import chat, lines_of
 
 NEW = PROTOCOLS[1:]
@@ -20,10 +20,8 @@ PRICE = {"input": 1000, "output": 2000, "cached_input": 100, "cache_write": 1250
 
 
 @pytest.fixture
-def upstream():
-    stand_in = ThreeProtocols()
-    yield stand_in
-    stand_in.close()
+def upstream(three_protocols):
+    return three_protocols
 
 
 @pytest.fixture

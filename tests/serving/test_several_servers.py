@@ -13,7 +13,6 @@ import pytest
 from tests.conftest import ROOT
 from tests.serving.test_api import FACT, RIDDLE, SUM
 from tests.serving.test_conversations import TOOLS, route_of, said, tool_step
-from tests.support.protocols import ThreeProtocols
 from tests.support.servers import chat, lines_of
 from tests.support.upstreams import until
 
@@ -21,10 +20,8 @@ NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 
 
 @pytest.fixture
-def upstream():
-    stand_in = ThreeProtocols()
-    yield stand_in
-    stand_in.close()
+def upstream(three_protocols):
+    return three_protocols
 
 
 @pytest.fixture

@@ -246,7 +246,6 @@ def _decision_lines(result: dict[str, Any]) -> list[str]:
 
 def _route(options: argparse.Namespace) -> None:
     """Run `route`, with another threshold or plan than the router's if `--budget`, `--within` or `--proven` asks."""
-
     from router_heads.data.importing.settings import ImportSettings
     from router_heads.deploy.router import PlanRouter, Router
     from router_heads.reports.commands import step_for_router

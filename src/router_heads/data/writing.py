@@ -111,9 +111,8 @@ def _write_table(path: Path, frame: pd.DataFrame, step: int = 1 << 20) -> None:
             writer.write_table(part)
 
 
-def _stored_vectors(folder: Path, split: str, about: Description) -> dict[str, Path]:
+def _stored_vectors(folder: Path, stored: Manifest, split: str, about: Description) -> dict[str, Path]:
     """Return the undamaged files in which a stored split holds the vectors of pretrained encoders, by branch."""
-    stored = read_manifest(folder)
     files = stored.splits[split].files if split in stored.splits else {}
     paths = {}
     for branch, encoder in about.encoders.items():
@@ -233,9 +232,8 @@ def _state_totals(splits: Mapping[str, SplitData]) -> list[float]:
     return list((states.astype(int) if (states % 1 == 0).all() else states).tolist())
 
 
-def _require_same_data(folder: Path, entries: Mapping[str, SplitEntry]) -> None:
+def _require_same_data(folder: Path, old: Manifest, entries: Mapping[str, SplitEntry]) -> None:
     """Raise `OtherDataError` unless the splits stored in `folder` have the same fingerprints as the new `entries`."""
-    old = read_manifest(folder)
     old_fingerprints = {name: entry.fingerprint for name, entry in old.splits.items()}
     new_fingerprints = {name: entry.fingerprint for name, entry in entries.items()}
     if old_fingerprints != new_fingerprints:
@@ -264,13 +262,13 @@ def write_rows(
     splits = {name: splits[name] for name in SPLITS if name in splits and len(splits[name].rows)}
     train = splits["train"].rows
     with building(folder, replacing=_written_files(folder, splits, branches)) as staging:
-        is_repeat = not replace and (folder / MANIFEST).exists()
+        stored = read_manifest(folder) if not replace and (folder / MANIFEST).exists() else None
         entries = {}
         for name, data in splits.items():
-            stored_vectors = _stored_vectors(folder, name, about) if is_repeat else {}
+            stored_vectors = _stored_vectors(folder, stored, name, about) if stored else {}
             entries[name] = _write_split(staging, name, data, shared, len(models or ()), stored_vectors)
-        if is_repeat:
-            _require_same_data(folder, entries)
+        if stored:
+            _require_same_data(folder, stored, entries)
         manifest = Manifest(
             about=about,
             metric="accuracy" if models else outcomes_of(train).metric_name,
