@@ -53,7 +53,11 @@ def _quality_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
     in_view = [*in_points["value"], *in_points["recent"], *in_points[["low", "high"]].iloc[-1], -findings.within]
     axes.set_ylim(max(min(in_view) - _MARGIN, -100), min(max(in_view) + _MARGIN, 100))
     _legend(axes)
-    return finished(axes, "quality", "Quality. The plan holds once the band is above the dashed line.")
+    return finished(
+        axes,
+        "quality",
+        "Quality. The plan holds once the band is above the dashed line, unless the sample had long pauses.",
+    )
 
 
 def _money_plot(findings: Findings, readings: pd.DataFrame) -> Plot:
